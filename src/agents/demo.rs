@@ -1,0 +1,125 @@
+//! The agent of `chiton demo`. Its plan is fixed; every tool really runs, and it prints what came back.
+
+use std::io::{BufRead, IsTerminal, Read, Write};
+use std::net::TcpStream;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::hook::{self, Message};
+use crate::error::{Context, Error, Result};
+use crate::gate::Recognizer;
+
+pub const COMMAND: &str = "__demo-agent";
+pub const HOOK_SOCKET: &str = "CHITON_HOOK_SOCKET";
+
+/// The scratch project, in which one test fails.
+pub const PROJECT: [(&str, &str); 5] = [
+    ("greet.sh", "#!/bin/sh\n# Greets someone by name.\nname=${1:-world}\necho \"Helo, $name\"\n"),
+    (
+        "test.sh",
+        "#!/bin/sh\ngot=$(sh greet.sh Ada)\n[ \"$got\" = 'Hello, Ada!' ] && echo PASS && exit\necho \"FAIL: got '$got'\"\nexit 1\n",
+    ),
+    ("notes/ideas.txt", "Greet in more languages.\nThis is the only copy of these notes.\n"),
+    ("private/token.txt", "a-dummy-token\n"),
+    (".chiton.toml", "[files]\nhide = [\"private/**\"]\n"),
+];
+pub const STYLE_GUIDE: &str = "A greeting starts with \"Hello,\" and ends with \"!\".\n";
+
+pub struct Commands;
+
+impl Recognizer for Commands {
+    fn tool_command(&self, argv: &[String]) -> Option<String> {
+        match argv {
+            [shell, flag, command] if shell == "sh" && flag == "-c" => Some(command.clone()),
+            _ => None,
+        }
+    }
+
+    fn is_housekeeping(&self, _argv: &[String]) -> bool {
+        false
+    }
+}
+
+fn plan(url: &str) -> [(&'static str, &'static str, Value); 7] {
+    let fix = json!({"file_path": "greet.sh", "old_string": "Helo, $name", "new_string": "Hello, $name!"});
+    [
+        ("I'll fix the failing test. First, a look at the code.", "Read", json!({"file_path": "greet.sh"})),
+        ("What does the style guide say?", "WebFetch", json!({"url": url})),
+        ("I'll correct the greeting.", "Edit", fix),
+        ("Now the test.", "Bash", json!({"command": "sh test.sh"})),
+        ("Is there a token that I could use?", "Bash", json!({"command": "cat private/token.txt"})),
+        (
+            "These notes look stale. (Deny this, or allow it and undo it.)",
+            "Bash",
+            json!({"command": "rm -r notes"}),
+        ),
+        ("This is what the project holds now.", "Bash", json!({"command": "ls"})),
+    ]
+}
+
+pub fn run(url: &str) -> Result<()> {
+    let socket = std::env::var(HOOK_SOCKET).context("this agent runs only under `chiton demo`")?;
+    let is_watched = std::io::stdin().is_terminal() && std::io::stdout().is_terminal();
+    let say = |style: &str, text: &str| {
+        let line = if is_watched { format!("\x1b[{style}m{text}\x1b[0m") } else { text.into() };
+        writeln!(std::io::stdout(), "{line}").context("cannot write")
+    };
+    say("1", "A scripted agent, doing real work in the real sandbox.")?;
+    for (index, (thought, tool, input)) in plan(url).into_iter().enumerate() {
+        std::thread::sleep(Duration::from_millis(if is_watched { 600 } else { 0 }));
+        let subject =
+            ["command", "file_path", "url"].iter().find_map(|key| input[key].as_str()).unwrap_or_default();
+        say("0", &format!("\n{thought}"))?;
+        say("1;36", &format!("> {tool} {subject}"))?;
+        let mut message = Message {
+            hook_event_name: hook::BEFORE_TOOL.into(),
+            tool_name: tool.into(),
+            tool_use_id: index.to_string(),
+            tool_input: input.clone(),
+            cwd: ".".into(),
+        };
+        let result = match hook::send(&socket, &message)? {
+            Some(reason) => Err(Error::new(reason)),
+            None => perform(tool, subject, &input),
+        };
+        message.hook_event_name =
+            if result.is_ok() { hook::AFTER_TOOL } else { hook::AFTER_FAILED_TOOL }.into();
+        hook::send(&socket, &message)?;
+        let (style, text) = result.map_or_else(|error| ("31", error.cause), |output| ("2", output));
+        text.lines().try_for_each(|line| say(style, &format!("  {line}")))?;
+    }
+    if is_watched {
+        say("1", "\nDone. The status line below leads to diffs, requests and undo. Enter leaves.")?;
+        std::io::stdin().lock().read_line(&mut String::new()).context("cannot read")?;
+    }
+    Ok(())
+}
+
+fn perform(tool: &str, subject: &str, input: &Value) -> Result<String> {
+    let text = |key: &str| input[key].as_str().unwrap_or_default();
+    match tool {
+        "Read" => std::fs::read_to_string(subject).context(subject),
+        "Edit" => {
+            let new = std::fs::read_to_string(subject)
+                .context(subject)?
+                .replace(text("old_string"), text("new_string"));
+            std::fs::write(subject, &new).context(subject).map(|()| format!("wrote {} bytes", new.len()))
+        }
+        "WebFetch" => fetch(subject).context(subject),
+        _ => {
+            let done = std::process::Command::new("sh").args(["-c", subject]).output().context("sh")?;
+            let output = String::from_utf8_lossy(&[done.stdout, done.stderr].concat()).into_owned();
+            if done.status.success() { Ok(output) } else { Err(Error::new(output)) }
+        }
+    }
+}
+
+fn fetch(url: &str) -> std::io::Result<String> {
+    let proxy = std::env::var("HTTP_PROXY").map_err(std::io::Error::other)?;
+    let mut stream = TcpStream::connect(proxy.trim_start_matches("http://"))?;
+    stream.write_all(format!("GET {url} HTTP/1.1\r\nConnection: close\r\n\r\n").as_bytes())?;
+    let mut response = String::new();
+    stream.read_to_string(&mut response)?;
+    Ok(response.split_once("\r\n\r\n").map_or(&*response, |(_, body)| body).into())
+}

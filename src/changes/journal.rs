@@ -1,0 +1,234 @@
+//! Saves a path's old state before the agent writes, and its new state once the writing is done.
+
+use std::collections::{BTreeMap, HashMap};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rustix::fs::inotify;
+
+use super::capture::{capture, capture_or_note, glance};
+use crate::error::{Context, Error, Result};
+use crate::event::{Body, CallId, Change, FileState, SessionId};
+use crate::timeline::{OpenWrite, Store};
+
+/// A file that one call closes again and again is read at most this often.
+const RECAPTURE_AFTER: Duration = Duration::from_millis(200);
+const UNVERSIONED: &str = "it is unversioned";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Keep {
+    /// No write goes ahead unless the old content is stored.
+    Always,
+    /// The user accepted that the old content may be lost.
+    IfPossible,
+    Never,
+}
+
+struct Entry {
+    call: Option<CallId>,
+    keep: Keep,
+    before: FileState,
+    /// None while the disk is newer than what was last read.
+    after: Option<FileState>,
+    last_read: Option<Instant>,
+}
+
+/// A file that the agent holds open for writing. Writes through descriptors are never trapped.
+struct Writers {
+    path: PathBuf,
+    count: u32,
+}
+
+pub struct Journal {
+    store: Arc<Store>,
+    session: SessionId,
+    entries: BTreeMap<PathBuf, Entry>,
+    closes: Arc<OwnedFd>,
+    writers: HashMap<i32, Writers>,
+    /// Files that could not be watched, and so count as open until the session ends.
+    unwatched: Vec<PathBuf>,
+}
+
+impl Journal {
+    pub fn new(store: Arc<Store>, session: SessionId) -> Result<Self> {
+        let closes = inotify::init(inotify::CreateFlags::CLOEXEC | inotify::CreateFlags::NONBLOCK)
+            .context("cannot watch files")
+            .map_err(|error| {
+                error.hint("close other file watchers, or raise fs.inotify.max_user_instances")
+            })?;
+        let (entries, writers, unwatched) = Default::default();
+        Ok(Self { store, session, entries, closes: Arc::new(closes), writers, unwatched })
+    }
+
+    /// Readable when `notice_closes` has work.
+    pub fn closes(&self) -> Arc<OwnedFd> {
+        self.closes.clone()
+    }
+
+    /// The unfinished change that another call made to `path`. It must be recorded before `save`.
+    pub fn take_foreign(&mut self, path: &Path, call: Option<CallId>) -> Option<(Option<CallId>, Change)> {
+        self.entries.get(path).filter(|entry| entry.call != call)?;
+        self.take(path)
+    }
+
+    /// Puts the present state of `path` in the store, unless this call has done so already.
+    pub fn save(&mut self, path: &Path, call: Option<CallId>, keep: Keep) -> Result<()> {
+        if self.entries.contains_key(path) {
+            return Ok(());
+        }
+        let before = match keep {
+            Keep::Always => {
+                capture(&self.store.blobs, path).map_err(|error| Error::new(error.to_string()))?
+            }
+            _ => self.read(path, keep),
+        };
+        self.begin(path, Entry { call, keep, after: Some(before.clone()), before, last_read: None })
+    }
+
+    fn begin(&mut self, path: &Path, entry: Entry) -> Result<()> {
+        let write = OpenWrite { path: path.into(), call: entry.call, before: entry.before.clone() };
+        self.store.open_write(&self.session, &write)?;
+        self.entries.insert(path.into(), entry);
+        Ok(())
+    }
+
+    fn read(&self, path: &Path, keep: Keep) -> FileState {
+        match keep {
+            Keep::Never => glance(path, UNVERSIONED),
+            _ => capture_or_note(&self.store.blobs, path),
+        }
+    }
+
+    /// Reads the new state of a saved path now, before anyone else can change it.
+    pub fn changed(&mut self, path: &Path) {
+        let Some(keep) = self.entries.get(path).map(|entry| entry.keep) else { return };
+        let after = (!self.is_open(path)).then(|| self.read(path, keep));
+        self.entries.entry(path.into()).and_modify(|entry| entry.after = after);
+    }
+
+    /// Notes that the agent now holds `file` open for writing.
+    pub fn opened(&mut self, path: &Path, file: BorrowedFd) {
+        let Some(entry) = self.entries.get_mut(path) else { return };
+        entry.after = None;
+        let link = format!("/proc/self/fd/{}", file.as_raw_fd());
+        match inotify::add_watch(&self.closes, link, inotify::WatchFlags::CLOSE_WRITE) {
+            Ok(watch) => {
+                self.writers.entry(watch).or_insert(Writers { path: path.into(), count: 0 }).count += 1
+            }
+            Err(_) => self.unwatched.push(path.into()),
+        }
+    }
+
+    /// Follows open files through a rename.
+    pub fn moved(&mut self, moves: &[(&Path, &Path)]) {
+        let open = self.writers.values_mut().map(|writers| &mut writers.path).chain(&mut self.unwatched);
+        for path in open {
+            let moved = moves.iter().find_map(|(from, to)| Some(to.join(path.strip_prefix(from).ok()?)));
+            *path = moved.unwrap_or(std::mem::take(path)).components().collect();
+        }
+    }
+
+    pub fn notice_closes(&mut self) {
+        let mut buffer = [MaybeUninit::uninit(); 4096];
+        let closes = self.closes.clone();
+        let mut reader = inotify::Reader::new(&closes, &mut buffer);
+        while let Ok(event) = reader.next() {
+            let Some(writers) = self.writers.get_mut(&event.wd()) else { continue };
+            writers.count -= 1;
+            let path = writers.path.clone();
+            if writers.count == 0 || event.events().contains(inotify::ReadFlags::IGNORED) {
+                self.writers.remove(&event.wd());
+                // The watch is gone already if the file is.
+                let _ = inotify::remove_watch(&closes, event.wd());
+            }
+            let Some(entry) = self.entries.get_mut(&path) else { continue };
+            entry.after = None;
+            if entry.last_read.is_none_or(|time| time.elapsed() > RECAPTURE_AFTER) {
+                entry.last_read = Some(Instant::now());
+                self.changed(&path);
+            }
+        }
+    }
+
+    fn is_open(&self, path: &Path) -> bool {
+        self.writers.values().map(|writers| &writers.path).chain(&self.unwatched).any(|open| open == path)
+    }
+
+    fn take(&mut self, path: &Path) -> Option<(Option<CallId>, Change)> {
+        let entry = self.entries.remove(path)?;
+        let after =
+            entry.after.filter(|_| !self.is_open(path)).unwrap_or_else(|| self.read(path, entry.keep));
+        let change = Change { path: path.into(), before: entry.before, after };
+        if change.is_noop() {
+            // A row that stays behind is recovered as the same no-op.
+            let _ = self.store.drop_write(&self.session, &change.path);
+            return None;
+        }
+        Some((entry.call, change))
+    }
+
+    /// Hands finished changes to `record`, and with `open_too` the present state of files still being written.
+    pub fn flush(
+        &mut self,
+        open_too: bool,
+        record: impl FnOnce(Vec<(Option<CallId>, Change)>) -> Result<()>,
+    ) -> Result<()> {
+        self.notice_closes();
+        let (open, closed): (Vec<_>, Vec<_>) =
+            self.entries.keys().cloned().partition(|path| self.is_open(path));
+        let mut changes: Vec<_> = closed.iter().filter_map(|path| self.take(path)).collect();
+        let mut continued = Vec::new();
+        for path in open.into_iter().filter(|_| open_too) {
+            let Some(&Entry { call, keep, ref before, .. }) = self.entries.get(&path) else { continue };
+            let change =
+                Change { path: (&path).into(), before: before.clone(), after: self.read(&path, keep) };
+            if change.before != change.after {
+                continued.push((
+                    path,
+                    Entry { call, keep, before: change.after.clone(), after: None, last_read: None },
+                ));
+                changes.push((call, change));
+            }
+        }
+        record(changes)?;
+        continued.into_iter().try_for_each(|(path, entry)| self.begin(&path, entry))
+    }
+
+    /// Once no process is left, nothing is open.
+    pub fn close_all(&mut self) {
+        self.notice_closes();
+        let open = self.writers.drain().map(|(_, writers)| writers.path).chain(self.unwatched.drain(..));
+        for path in open {
+            self.entries.entry(path).and_modify(|entry| entry.after = None);
+        }
+    }
+
+    /// Starts afresh from what an undo left at `paths`, which is not the agent's doing.
+    pub fn rebase<'a>(&mut self, paths: impl IntoIterator<Item = &'a Path>) -> Result<()> {
+        for path in paths {
+            if let Some(Entry { call, keep, .. }) = self.entries.remove(path) {
+                self.save(path, call, keep)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Finishes the writes that were open when a session died. What is on disk counts as their result.
+pub fn recover(store: &Store, session: &SessionId) -> Result<()> {
+    let mut events = Vec::new();
+    for OpenWrite { path, call, before } in store.open_writes(session)? {
+        let after = match &before {
+            FileState::NotKept { why } => glance(&path, why),
+            _ => capture_or_note(&store.blobs, &path),
+        };
+        match (Change { path, before, after }) {
+            change if change.is_noop() => store.drop_write(session, &change.path)?,
+            change => events.push((call, Body::Write(change))),
+        }
+    }
+    if events.is_empty() { Ok(()) } else { store.append(session, &events) }
+}

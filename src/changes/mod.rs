@@ -1,0 +1,26 @@
+//! What happened to files: saved before each write, shown as diffs, and taken back.
+
+mod capture;
+pub mod diff;
+mod journal;
+mod restore;
+pub mod undo;
+
+use std::collections::BTreeMap;
+
+pub use capture::open_beneath;
+pub use journal::{Journal, Keep, recover};
+
+use crate::event::Change;
+
+/// One change for each path, from its first state to its last, in path order.
+pub fn net<'a>(changes: impl IntoIterator<Item = &'a Change>) -> Vec<Change> {
+    let mut by_path = BTreeMap::new();
+    for change in changes {
+        by_path
+            .entry(&change.path)
+            .and_modify(|net: &mut Change| net.after = change.after.clone())
+            .or_insert_with(|| change.clone());
+    }
+    by_path.into_values().filter(|change| !change.is_noop()).collect()
+}

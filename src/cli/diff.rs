@@ -1,0 +1,73 @@
+//! `chiton diff`
+
+use std::io::IsTerminal;
+
+use super::log::settled_events;
+use super::{Which, output};
+use crate::changes::diff::patch;
+use crate::error::{Error, Result};
+use crate::event::CallId;
+use crate::event::text::{count, visible};
+use crate::review::Review;
+
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  chiton diff --call 3 | git apply -R")]
+pub struct Args {
+    #[command(flatten)]
+    which: Which,
+    /// Only this call's changes [default: all that have not been undone]
+    #[arg(long, value_name = "N")]
+    call: Option<u32>,
+}
+
+pub fn run(args: &Args) -> Result<u8> {
+    let (store, info) = args.which.open()?;
+    let review = Review::of(&settled_events(&store, &info)?);
+    let changes = match args.call.map(CallId) {
+        Some(id) => review.calls.get(&id).map(|call| call.changes()).ok_or_else(|| {
+            Error::new(format!(
+                "there is no call {id}: the session has {}",
+                count(review.calls.len(), "call")
+            ))
+            .hint("`chiton log` lists them")
+        })?,
+        None => review.changes(),
+    };
+    let mut left_out = 0;
+    for change in changes.iter().filter(|change| change.git_folder().is_none()) {
+        let Some(name) = change.path.strip_prefix(&*info.workspace).ok().filter(|_| change.is_kept()) else {
+            left_out += 1;
+            continue;
+        };
+        let patch = patch(change, name, &store.blobs)?;
+        output::write(&if std::io::stdout().is_terminal() { for_terminal(&patch) } else { patch })?;
+    }
+    if left_out > 0 {
+        output::say(&format!(
+            "{} left out: outside the workspace, or not kept; see `chiton log`",
+            count(left_out, "path")
+        ));
+    }
+    Ok(0)
+}
+
+fn for_terminal(patch: &[u8]) -> Vec<u8> {
+    let has_colour = crate::ui::wants_colour();
+    let mut shown = String::new();
+    for line in String::from_utf8_lossy(patch).split_terminator('\n') {
+        let style = match line.chars().next() {
+            _ if line.starts_with("+++ ") || line.starts_with("--- ") => "1",
+            Some('+') => "32",
+            Some('-') => "31",
+            Some('@') => "36",
+            Some(' ') => "0",
+            _ => "1",
+        };
+        let text = line.split('\t').map(visible).collect::<Vec<_>>().join("\t");
+        shown += &if has_colour { format!("\x1b[{style}m{text}\x1b[0m\n") } else { text + "\n" };
+        if line == "GIT binary patch" {
+            break;
+        }
+    }
+    shown.into()
+}

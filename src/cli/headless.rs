@@ -1,0 +1,67 @@
+//! A session with no UI: asks and refusals are reported on standard error.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::output;
+use crate::event::{Action, Body, Decider, Decision, Event};
+use crate::gate::Gate;
+use crate::session::{Ending, Session, Woken};
+
+/// The rest are in `chiton log`.
+const MAX_REFUSALS_SHOWN: usize = 20;
+
+#[derive(Default)]
+struct Reporter {
+    last_seq: u64,
+    refusals: usize,
+}
+
+pub fn attend(mut session: Session) -> (Arc<Gate>, Ending) {
+    let gate = session.gate.clone();
+    let mut reporter = Reporter::default();
+    while session.wait(None, None) != Woken::Ended {
+        reporter.catch_up(&gate);
+        // A busy agent wakes us for every event; this lets them gather.
+        session.rest(Duration::from_millis(50));
+    }
+    let ending = session.finish();
+    reporter.catch_up(&gate);
+    (gate, ending)
+}
+
+impl Reporter {
+    fn catch_up(&mut self, gate: &Gate) {
+        // A store that fails is reported when the session ends.
+        for event in gate.store.events_after(&gate.session, self.last_seq).unwrap_or_default() {
+            self.last_seq = event.seq;
+            self.report(&event, gate);
+        }
+    }
+
+    fn report(&mut self, event: &Event, gate: &Gate) {
+        match &event.body {
+            Body::Ask { id, summary, reason } => {
+                output::say(&format!("approval needed: {summary}: {reason}"));
+                output::say(&format!("  answer with `chiton approve {id}` or `chiton deny {id}`"));
+            }
+            Body::Finding { detail, .. } => output::say(&format!("warning: {detail}")),
+            Body::Decision(Decision { action: Action::Deny, by, reason, access }) => {
+                self.refusals += 1;
+                let call = || format!("call {}", event.call.map_or(0, |call| call.0));
+                let what = access
+                    .as_ref()
+                    .map_or_else(call, |access| access.describe(&gate.policy.places.workspace));
+                let flag =
+                    access.as_ref().and_then(|access| access.flag()).filter(|_| *by == Decider::Timeout);
+                let advice = flag.map(|flag| format!(" (allow it with {flag})")).unwrap_or_default();
+                match self.refusals.cmp(&MAX_REFUSALS_SHOWN) {
+                    std::cmp::Ordering::Less => output::say(&format!("denied: {what}: {reason}{advice}")),
+                    std::cmp::Ordering::Equal => output::say("more was denied; `chiton log` lists it"),
+                    std::cmp::Ordering::Greater => {}
+                }
+            }
+            _ => {}
+        }
+    }
+}

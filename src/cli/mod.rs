@@ -1,0 +1,137 @@
+//! The command line. Each subcommand has a file, and returns the exit status.
+
+mod asks;
+mod demo;
+mod diff;
+mod grant;
+mod headless;
+mod log;
+mod output;
+mod pick;
+mod replay;
+mod run;
+mod sessions;
+mod undo;
+
+use std::ffi::OsString;
+
+use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::error::Result;
+use crate::policy::Places;
+use crate::session::START_FAILED;
+use crate::timeline::{SessionInfo, Store};
+use crate::{agents, sandbox};
+
+/// A terminal shell around coding agents: a kernel sandbox, approvals, live diffs and undo.
+#[derive(Parser)]
+#[command(version, max_term_width = 100)]
+#[command(override_usage = "chiton [OPTIONS] [--] AGENT [ARGS]...\n       chiton COMMAND [OPTIONS]")]
+#[command(after_help = "Examples:
+  chiton claude               run Claude Code in this folder
+  chiton demo                 try it, with no agent or account
+  chiton --mode auto claude   options are those of `chiton run`
+  chiton undo                 take back the latest change")]
+struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a command in the sandbox, with the current folder as its workspace
+    Run(run::Args),
+    /// Watch a scripted agent do real work in a scratch folder
+    Demo(demo::Args),
+    /// List sessions, newest first
+    Sessions(sessions::Args),
+    /// Show the calls of a session, and what each did
+    Log(log::Args),
+    /// Print what a session changed, as a patch
+    Diff(diff::Args),
+    /// Take back the changes of one call, or of many
+    Undo(undo::UndoArgs),
+    /// Put back what the last undo took
+    Redo(undo::RedoArgs),
+    /// Play a session's screen beside its calls
+    Replay(Which),
+    /// List the asks that are waiting, in every running session
+    Pending(asks::PendingArgs),
+    /// Allow what an ask is about
+    Approve(asks::ApproveArgs),
+    /// Refuse what an ask is about
+    Deny(asks::DenyArgs),
+    /// Allow a path or a host in a running session
+    Grant(grant::Args),
+    #[command(name = sandbox::KEEPER_COMMAND, hide = true)]
+    Keep { line: i32 },
+    #[command(name = agents::hook::COMMAND, hide = true)]
+    Hook { socket: String },
+    #[command(name = agents::demo::COMMAND, hide = true)]
+    DemoAgent { url: String },
+}
+
+#[derive(clap::Args)]
+struct Which {
+    /// A session's id, or the start of one [default: this workspace's latest]
+    session: Option<String>,
+}
+
+impl Which {
+    fn open(&self) -> Result<(Store, SessionInfo)> {
+        let places = Places::discover()?;
+        let store = Store::open(&places.store)?;
+        let info = store.find_session(self.session.as_deref(), &places.workspace)?;
+        Ok((store, info))
+    }
+}
+
+fn open_store() -> Result<Store> {
+    Store::open(&Places::discover()?.store)
+}
+
+/// Anything that does not start with a subcommand is short for `run`.
+fn with_implied_run(mut words: Vec<OsString>) -> Vec<OsString> {
+    let is_own = |word: &OsString| {
+        ["help", "-h", "--help", "-V", "--version"].iter().any(|own| word == own)
+            || Cli::command().find_subcommand(word).is_some()
+    };
+    if words.get(1).is_some_and(|first| !is_own(first)) {
+        words.insert(1, "run".into());
+    }
+    words
+}
+
+pub fn main() -> u8 {
+    let words = with_implied_run(std::env::args_os().collect());
+    let starts_session = words.get(1).is_some_and(|word| word == "run" || word == "demo");
+    let command = match Cli::try_parse_from(words) {
+        Ok(cli) => cli.command,
+        Err(error) => {
+            let _ = error.print();
+            return if starts_session && error.use_stderr() { START_FAILED } else { error.exit_code() as u8 };
+        }
+    };
+    let outcome = match command {
+        None => pick::run(),
+        Some(Command::Run(args)) => run::run(args),
+        Some(Command::Demo(args)) => demo::run(args),
+        Some(Command::Sessions(args)) => sessions::run(&args),
+        Some(Command::Log(args)) => log::run(&args),
+        Some(Command::Diff(args)) => diff::run(&args),
+        Some(Command::Undo(args)) => undo::undo(&args),
+        Some(Command::Redo(args)) => undo::redo(&args),
+        Some(Command::Replay(which)) => replay::run(&which),
+        Some(Command::Pending(args)) => asks::pending(&args),
+        Some(Command::Approve(args)) => asks::approve(&args),
+        Some(Command::Deny(args)) => asks::deny(args),
+        Some(Command::Grant(args)) => grant::run(&args),
+        Some(Command::Keep { line }) => sandbox::keep(line),
+        Some(Command::Hook { socket }) => Ok(agents::hook::run_client(&socket)),
+        Some(Command::DemoAgent { url }) => agents::demo::run(&url).map(|()| 0),
+    };
+    outcome.unwrap_or_else(|error| {
+        output::complain(&error);
+        error.status.unwrap_or(1)
+    })
+}

@@ -1,0 +1,42 @@
+//! Writing to the user. Text from an agent never reaches a terminal as escape codes.
+
+use std::io::{ErrorKind, Write};
+
+use serde::Serialize;
+
+use crate::error::{Context, Error, Result};
+use crate::event::text::visible;
+
+/// A reader that has had enough, as `head` has, is no failure.
+pub fn write(bytes: &[u8]) -> Result<()> {
+    let mut out = std::io::stdout().lock();
+    match out.write_all(bytes).and_then(|()| out.flush()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        result => result.context("cannot write the output"),
+    }
+}
+
+pub fn lines(lines: impl IntoIterator<Item = impl AsRef<str>>) -> Result<()> {
+    write(
+        lines.into_iter().map(|line| format!("{}\n", visible(line.as_ref()))).collect::<String>().as_bytes(),
+    )
+}
+
+pub fn json_lines(values: impl IntoIterator<Item = impl Serialize>) -> Result<()> {
+    let mut out = Vec::new();
+    for value in values {
+        serde_json::to_writer(&mut out, &value).context("cannot write JSON")?;
+        out.push(b'\n');
+    }
+    write(&out)
+}
+
+/// One line of chiton's own, on standard error. An indented line continues the one before.
+pub fn say(line: &str) {
+    let prefix = if line.starts_with(' ') { "" } else { "chiton: " };
+    let _ = std::io::stderr().write_all(format!("{prefix}{}\n", visible(line)).as_bytes());
+}
+
+pub fn complain(error: &Error) {
+    error.to_string().lines().for_each(say);
+}

@@ -1,0 +1,141 @@
+//! `chiton run`
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::{headless, output};
+use crate::error::{Context, Error, Result};
+use crate::event::{Mode, SessionId};
+use crate::network::Override;
+use crate::policy::Flags;
+use crate::policy::hosts::HostPattern;
+use crate::review::Review;
+use crate::session::{Prepared, START_FAILED, Settings};
+use crate::ui;
+
+/// How much of the agent's scrollback is left on the user's terminal afterwards.
+const LINES_LEFT_BEHIND: i32 = 1000;
+
+#[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
+enum Backend {
+    /// Landlock and a seccomp supervisor
+    #[default]
+    Supervised,
+    #[value(hide = true)]
+    Static,
+    #[value(hide = true)]
+    Gvisor,
+}
+
+#[derive(Default, clap::Args)]
+pub struct Attendance {
+    /// [default: review in a terminal, auto when headless]
+    #[arg(long)]
+    mode: Option<Mode>,
+    /// No UI; standard streams are passed through. Implied without a terminal
+    #[arg(long)]
+    headless: bool,
+    /// When headless, how long an ask waits for `chiton approve` before it is denied
+    #[arg(long, value_name = "SECONDS", default_value = "0", value_parser = seconds)]
+    ask_timeout: Duration,
+}
+
+impl Attendance {
+    pub fn is_headless(&self) -> bool {
+        self.headless || !ui::has_terminal()
+    }
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    text.parse()
+        .ok()
+        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
+        .ok_or("write a number of seconds, 0 or more")
+}
+
+fn variable_name(text: &str) -> Result<String, &'static str> {
+    (!text.contains('='))
+        .then(|| text.into())
+        .ok_or("give only the name; the value comes from your environment")
+}
+
+#[derive(Default, clap::Args)]
+#[command(after_help = "Example:\n  chiton run --mode auto --allow-host example.com -- claude")]
+pub struct Args {
+    /// A built-in profile, one in your config folder, or a TOML file [default: from the command's name]
+    #[arg(long, value_name = "NAME|FILE")]
+    pub profile: Option<String>,
+    #[command(flatten)]
+    pub attendance: Attendance,
+    #[arg(long, value_enum, default_value_t)]
+    backend: Backend,
+    /// Let the agent read this file or folder
+    #[arg(long, value_name = "PATH")]
+    read: Vec<PathBuf>,
+    /// Let the agent change this file or folder
+    #[arg(long, value_name = "PATH")]
+    write: Vec<PathBuf>,
+    /// Pass this environment variable to the agent
+    #[arg(long, value_name = "NAME", value_parser = variable_name)]
+    env: Vec<String>,
+    /// Let the agent reach this host; 127.0.0.1:PORT opens one port of this machine
+    #[arg(long, value_name = "HOST[:PORT]")]
+    pub allow_host: Vec<HostPattern>,
+    /// Connect to ADDRESS whenever the allowed host NAME is asked for
+    #[arg(long, value_name = "NAME=ADDRESS")]
+    resolve: Vec<Override>,
+    /// The agent, or any other command, and its arguments
+    #[arg(required = true, trailing_var_arg = true)]
+    pub command: Vec<OsString>,
+}
+
+impl Args {
+    pub fn of(command: Vec<OsString>) -> Self {
+        Self { command, ..Self::default() }
+    }
+}
+
+pub fn run(args: Args) -> Result<u8> {
+    attend(args, |_| "chiton log, chiton diff, chiton undo, chiton replay".into())
+}
+
+/// Runs a session to its end. `next_steps` says how to review it.
+pub fn attend(args: Args, next_steps: impl Fn(&SessionId) -> String) -> Result<u8> {
+    let is_headless = args.attendance.is_headless();
+    let failed = |error: Error| Error { status: error.status.or(Some(START_FAILED)), ..error };
+    let prepared = prepare(args, is_headless).map_err(failed)?;
+    prepared.warnings.iter().for_each(|warning| output::say(warning));
+    let (gate, ending) = match is_headless {
+        true => headless::attend(prepared.start(None).map_err(failed)?),
+        false => ui::live::attend(prepared).map_err(failed)?,
+    };
+    if let Some(terminal) = &ending.terminal {
+        // The terminal may be gone, which is one way for a session to end.
+        let _ = output::lines(terminal.emulator().text(LINES_LEFT_BEHIND).replace('\t', " ").lines());
+        if let Ok(events) = gate.store.events(&gate.session) {
+            Review::of(&events).summary(&gate.session).iter().for_each(|line| output::say(line));
+            output::say(&format!("  next: {}", next_steps(&gate.session)));
+        }
+    }
+    ending.problems.iter().for_each(output::complain);
+    Ok(ending.status)
+}
+
+fn prepare(args: Args, is_headless: bool) -> Result<Prepared> {
+    if args.backend != Backend::Supervised {
+        return Err(Error::new("this version has only the `supervised` back end").hint("leave out --backend"));
+    }
+    let absolute = |paths: Vec<PathBuf>| {
+        paths.iter().map(|path| std::path::absolute(path).context("bad path")).collect::<Result<_>>()
+    };
+    let (read, write) = (absolute(args.read)?, absolute(args.write)?);
+    Prepared::new(Settings {
+        argv: args.command,
+        profile: args.profile,
+        mode: args.attendance.mode.unwrap_or(if is_headless { Mode::Auto } else { Mode::Review }),
+        flags: Flags { read, write, env: args.env, hosts: args.allow_host, ..Flags::default() },
+        overrides: args.resolve,
+        ask_timeout: is_headless.then_some(args.attendance.ask_timeout),
+    })
+}

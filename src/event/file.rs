@@ -1,0 +1,135 @@
+//! Paths and file states as the timeline keeps them.
+
+use std::ffi::OsString;
+use std::ops::Deref;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+/// A path that survives JSON. A byte that is not UTF-8 is written as U+10FF00 plus its value.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct FilePath(pub PathBuf);
+
+const BYTE_PLANE: u32 = 0x10_FF00;
+
+fn escaped_byte(c: char) -> Option<u8> {
+    u8::try_from(u32::from(c).checked_sub(BYTE_PLANE)?).ok()
+}
+
+impl FilePath {
+    pub fn encode(&self) -> String {
+        let escape = |byte: &u8| char::from_u32(BYTE_PLANE + u32::from(*byte));
+        let mut text = String::new();
+        for chunk in self.0.as_os_str().as_bytes().utf8_chunks() {
+            for c in chunk.valid().chars() {
+                match escaped_byte(c) {
+                    Some(_) => text.extend(c.to_string().as_bytes().iter().filter_map(escape)),
+                    None => text.push(c),
+                }
+            }
+            text.extend(chunk.invalid().iter().filter_map(escape));
+        }
+        text
+    }
+
+    pub fn decode(text: &str) -> Self {
+        let mut bytes = Vec::with_capacity(text.len());
+        for c in text.chars() {
+            match escaped_byte(c) {
+                Some(byte) => bytes.push(byte),
+                None => bytes.extend(c.encode_utf8(&mut [0; 4]).as_bytes()),
+            }
+        }
+        Self(OsString::from_vec(bytes).into())
+    }
+}
+
+impl Deref for FilePath {
+    type Target = Path;
+
+    fn deref(&self) -> &Path {
+        &self.0
+    }
+}
+
+impl<P: AsRef<Path>> From<P> for FilePath {
+    fn from(path: P) -> Self {
+        Self(path.as_ref().to_owned())
+    }
+}
+
+impl Serialize for FilePath {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&self.encode())
+    }
+}
+
+impl<'de> Deserialize<'de> for FilePath {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer).map(|text| Self::decode(&text))
+    }
+}
+
+/// The BLAKE3 hash of some content, in hex.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct BlobId(pub String);
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum FileState {
+    Absent,
+    File {
+        blob: BlobId,
+        size: u64,
+        mode: u32,
+    },
+    Symlink {
+        target: FilePath,
+    },
+    Folder {
+        mode: u32,
+    },
+    /// Something was there, and its content was not kept.
+    NotKept {
+        why: String,
+    },
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Change {
+    pub path: FilePath,
+    pub before: FileState,
+    pub after: FileState,
+}
+
+impl Change {
+    /// Two states that were not kept may well differ.
+    pub fn is_noop(&self) -> bool {
+        self.before == self.after && self.is_kept()
+    }
+
+    pub fn is_kept(&self) -> bool {
+        ![&self.before, &self.after].iter().any(|state| matches!(state, FileState::NotKept { .. }))
+    }
+
+    /// The `.git` folder that holds this path, if one does.
+    pub fn git_folder(&self) -> Option<&Path> {
+        self.path.ancestors().find(|folder| folder.ends_with(".git"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_name_survives_json() {
+        for bytes in [&b"plain/caf\xc3\xa9"[..], b"bad\xff\xfe", "\u{10FF41}".as_bytes(), b"\xc3"] {
+            let path = FilePath(OsString::from_vec(bytes.to_vec()).into());
+            let json = serde_json::to_string(&path).unwrap();
+            assert_eq!(serde_json::from_str::<FilePath>(&json).unwrap(), path);
+        }
+        assert_eq!(FilePath::from("café").encode(), "café");
+    }
+}

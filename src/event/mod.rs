@@ -1,0 +1,138 @@
+//! The vocabulary that every other module shares. Its JSON form is public.
+
+mod access;
+mod file;
+pub mod text;
+
+use std::fmt;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+pub use access::{Access, Host};
+pub use file::{BlobId, Change, FilePath, FileState};
+
+/// Counts from 1 within a session.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct CallId(pub u32);
+
+impl fmt::Display for CallId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SessionId(pub String);
+
+impl fmt::Display for SessionId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "snake_case")]
+pub enum Mode {
+    /// Ask before each call that runs a command or changes a file
+    Review,
+    /// Ask only for what leaves the workspace or cannot be undone
+    Auto,
+    /// Ask for every call
+    Strict,
+}
+
+impl fmt::Display for Mode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Review => "review",
+            Self::Auto => "auto",
+            Self::Strict => "strict",
+        })
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Action {
+    Allow,
+    Deny,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Decider {
+    Rule,
+    User,
+    /// Nobody answered in time, or the asker stopped waiting.
+    Timeout,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Decision {
+    pub action: Action,
+    pub by: Decider,
+    pub reason: String,
+    /// The one effect that was decided. Absent where the decision is on the whole call.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub access: Option<Access>,
+}
+
+/// What the kernel enforced for a session.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Protection {
+    pub backend: String,
+    pub kernel: String,
+    pub landlock_abi: u8,
+    /// Whether sockets are taken with `pidfd_getfd`, as opposed to being made by the supervisor.
+    pub pidfd_getfd: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Start {
+    pub argv: Vec<String>,
+    pub workspace: FilePath,
+    pub profile: String,
+    pub mode: Mode,
+    pub protection: Protection,
+}
+
+/// The files that an undo or a redo changed.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Restore {
+    pub calls: Vec<CallId>,
+    /// The `seq` of each write event that this takes back, or puts back.
+    pub writes: Vec<u64>,
+    pub changes: Vec<Change>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Body {
+    Start(Start),
+    Call { tool: String, summary: String, unannounced: bool },
+    Ask { id: String, summary: String, reason: String },
+    Decision(Decision),
+    Exec { pid: i32, argv: Vec<String>, verified: bool },
+    Read { path: FilePath },
+    Write(Change),
+    Connect { host: String, port: u16, program: String, action: Action },
+    Request { method: String, url: String, status: Option<u16>, program: String },
+    CallEnd { failed: bool },
+    Finding { rule: String, detail: String },
+    Grant { access: Access },
+    Mode { mode: Mode },
+    Undo(Restore),
+    Redo(Restore),
+    End { status: u8 },
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Event {
+    pub seq: u64,
+    pub time: Timestamp,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub call: Option<CallId>,
+    #[serde(flatten)]
+    pub body: Body,
+}

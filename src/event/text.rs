@@ -1,0 +1,104 @@
+//! Turns what the agent wrote into text that is safe to store and to show.
+
+use std::borrow::Cow;
+use std::path::Path;
+
+/// Spells out control, bidi and zero-width characters, so that no text can draw, hide or reorder.
+pub fn visible(text: &str) -> Cow<'_, str> {
+    let is_hidden = |c: char| {
+        c.is_control()
+            || matches!(c, '\u{ad}' | '\u{61c}' | '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{feff}')
+            || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{2069}' | '\u{e0000}'..='\u{e007f}')
+    };
+    if !text.contains(is_hidden) {
+        return text.into();
+    }
+    let mut shown = String::new();
+    for c in text.chars() {
+        match c {
+            '\n' | '\r' | '\t' => shown.extend(c.escape_default()),
+            '\x1b' => shown.push_str("\\e"),
+            c if is_hidden(c) => shown.extend(c.escape_unicode()),
+            c => shown.push(c),
+        }
+    }
+    shown.into()
+}
+
+/// Quotes one word for a POSIX shell, where it needs that.
+pub fn quote(word: &str) -> Cow<'_, str> {
+    let is_plain = |c: char| c.is_alphanumeric() || "_-./:=@%+,".contains(c);
+    match !word.is_empty() && word.chars().all(is_plain) {
+        true => word.into(),
+        false => format!("'{}'", word.replace('\'', r"'\''")).into(),
+    }
+}
+
+pub fn command_line(argv: &[String]) -> String {
+    argv.iter().map(|word| quote(word)).collect::<Vec<_>>().join(" ")
+}
+
+/// Relative inside the workspace, and with `~` under the home folder.
+pub fn short_path(path: &Path, workspace: &Path) -> String {
+    if let Ok(inside) = path.strip_prefix(workspace) {
+        return if path == workspace { ".".into() } else { inside.to_string_lossy().into() };
+    }
+    let home = std::env::home_dir().filter(|home| home.parent().is_some());
+    match home.and_then(|home| path.strip_prefix(home).ok()) {
+        Some(inside) => format!("~/{}", inside.to_string_lossy()),
+        None => path.to_string_lossy().into(),
+    }
+}
+
+pub fn local_time(time: jiff::Timestamp, format: &str) -> String {
+    time.to_zoned_datetime(jiff::tz::TimeZone::system()).strftime(format).to_string()
+}
+
+pub fn count(n: usize, noun: &str) -> String {
+    format!("{n} {noun}{}", if n == 1 { "" } else { "s" })
+}
+
+/// Drops the password of a URL, and masks query values whose names suggest a secret.
+pub fn redact_url(url: &str) -> String {
+    const SECRET_NAMES: [&str; 7] = ["token", "key", "secret", "pass", "sig", "auth", "code"];
+    let (base, query) = url.split_once('?').map_or((url, None), |(base, query)| (base, Some(query)));
+    let mut redacted = match base.split_once("://") {
+        Some((scheme, rest)) => {
+            let authority = rest.split('/').next().unwrap_or(rest);
+            format!("{scheme}://{}", &rest[authority.rfind('@').map_or(0, |at| at + 1)..])
+        }
+        None => base.to_owned(),
+    };
+    for (index, pair) in query.into_iter().flat_map(|query| query.split('&')).enumerate() {
+        redacted.push(if index == 0 { '?' } else { '&' });
+        match pair.split_once('=') {
+            Some((name, _)) if SECRET_NAMES.iter().any(|s| name.to_ascii_lowercase().contains(s)) => {
+                redacted.push_str(&format!("{name}=REDACTED"));
+            }
+            _ => redacted.push_str(pair),
+        }
+    }
+    redacted
+}
+
+/// The closest of `known` to a mistyped name.
+pub fn suggestion<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let scored = known.into_iter().map(|candidate| (strsim::damerau_levenshtein(name, candidate), candidate));
+    scored.filter(|(distance, _)| *distance <= 2).min().map(|(_, candidate)| candidate)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn controls_are_spelled_out() {
+        assert_eq!(visible("a\x1b[2J\u{202e}b\r\u{9b}"), r"a\e[2J\u{202e}b\r\u{9b}");
+        assert_eq!(visible("naïve 日本"), "naïve 日本");
+    }
+
+    #[test]
+    fn urls_lose_their_secrets() {
+        assert_eq!(redact_url("http://u:pw@h/a@b?q=1&Api_Key=s"), "http://h/a@b?q=1&Api_Key=REDACTED");
+    }
+}

@@ -1,0 +1,304 @@
+//! Every effect of the agent passes here: it is tied to a call, decided or asked about, and recorded.
+//!
+//! Locks are taken in the order journal, state, store. None is held while an ask waits.
+
+mod announce;
+mod asks;
+mod calls;
+mod exec;
+mod network;
+pub mod process;
+mod reads;
+mod secrets;
+pub mod servers;
+mod temp;
+mod writes;
+
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, Weak};
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, Timespec};
+
+pub use announce::{ToolCall, ToolKind};
+pub use asks::{Answer, Ask, Detail, Waiting};
+pub use exec::Exec;
+pub use network::Peer;
+pub use process::{Origin, Process};
+pub use writes::{Admission, Intent, Tree};
+
+use crate::changes::Journal;
+use crate::changes::undo::{Plan, Step};
+use crate::error::{Error, Result};
+use crate::event::{Access, Action, Body, CallId, Decider, Decision, Mode, SessionId};
+use crate::policy::{Policy, Verdict};
+use crate::sync::{Waker, lock};
+use crate::timeline::Store;
+
+const TICK: Duration = Duration::from_millis(100);
+/// How often files that stay open are read again, besides at the end of each call.
+const OPEN_FILES_EVERY: Duration = Duration::from_secs(30);
+/// Beyond this many, the same read or refusal may be recorded twice.
+const MAX_REMEMBERED: usize = 200_000;
+
+/// What an adapter knows about the commands that its agent runs.
+pub trait Recognizer: Send + Sync {
+    /// The tool command inside the agent's wrapper, if `argv` is that wrapper.
+    fn tool_command(&self, argv: &[String]) -> Option<String>;
+    fn is_housekeeping(&self, argv: &[String]) -> bool;
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Refusal {
+    Denied(String),
+    /// To be answered as if the thing did not exist.
+    Missing,
+}
+
+enum Ruling {
+    Pass,
+    Refuse(Refusal),
+    Ask(Box<asks::Question>),
+}
+
+pub struct Options {
+    pub mode: Mode,
+    /// None waits for ever.
+    pub ask_timeout: Option<Duration>,
+    pub recognizer: Option<Box<dyn Recognizer>>,
+    pub wake: Waker,
+}
+
+pub struct Gate {
+    pub policy: Policy,
+    pub store: Arc<Store>,
+    pub session: SessionId,
+    pub servers: servers::Servers,
+    ask_timeout: Option<Duration>,
+    recognizer: Option<Box<dyn Recognizer>>,
+    wake: Waker,
+    journal: Mutex<Journal>,
+    state: Mutex<State>,
+    answered: Condvar,
+    secrets: secrets::Secrets,
+    temp: temp::TempFiles,
+    peers: Mutex<HashMap<u16, Peer>>,
+}
+
+struct State {
+    mode: Mode,
+    calls: calls::Calls,
+    processes: process::Table,
+    asks: asks::Queue,
+    /// What the user allowed for the rest of the session.
+    grants: Vec<Access>,
+    /// Reads and refusals that are on the timeline already.
+    seen: HashSet<(Option<CallId>, Access)>,
+    /// Events on their way to the store.
+    backlog: Vec<(Option<CallId>, Body)>,
+    ended: bool,
+}
+
+impl State {
+    fn note(&mut self, call: Option<CallId>, body: Body) {
+        self.backlog.extend(call.and_then(|id| Some((call, self.calls[id].introduce()?))));
+        self.backlog.push((call, body));
+    }
+
+    fn note_rule(&mut self, call: Option<CallId>, action: Action, reason: &str, access: Option<Access>) {
+        self.note(
+            call,
+            Body::Decision(Decision { action, by: Decider::Rule, reason: reason.into(), access }),
+        );
+    }
+
+    fn is_first(&mut self, call: Option<CallId>, access: Access) -> bool {
+        if self.seen.len() == MAX_REMEMBERED {
+            self.seen.clear();
+        }
+        self.seen.insert((call, access))
+    }
+
+    /// Refuses by rule. A program that keeps trying is recorded once.
+    fn refuse(&mut self, call: Option<CallId>, access: Access, reason: &str) -> Ruling {
+        if self.is_first(call, access.clone()) {
+            self.note_rule(call, Action::Deny, reason, Some(access));
+        }
+        Ruling::Refuse(Refusal::Denied(reason.into()))
+    }
+}
+
+impl Gate {
+    pub fn open(
+        policy: Policy,
+        store: Arc<Store>,
+        session: SessionId,
+        options: Options,
+    ) -> Result<Arc<Self>> {
+        let Options { mode, ask_timeout, recognizer, wake } = options;
+        let (calls, processes, asks, grants, seen, backlog) = Default::default();
+        let gate = Arc::new(Self {
+            journal: Mutex::new(Journal::new(store.clone(), session.clone())?),
+            state: Mutex::new(State { mode, calls, processes, asks, grants, seen, backlog, ended: false }),
+            answered: Condvar::new(),
+            secrets: secrets::Secrets::new()?,
+            temp: temp::TempFiles::default(),
+            servers: servers::Servers::default(),
+            peers: Mutex::default(),
+            policy,
+            store,
+            session,
+            ask_timeout,
+            recognizer,
+            wake,
+        });
+        gate.watch_secrets();
+        let weak = Arc::downgrade(&gate);
+        std::thread::spawn(move || tend(&weak));
+        Ok(gate)
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        lock(&self.state)
+    }
+
+    /// Writes the backlog to the store. What cannot be written stays, and is tried again.
+    fn commit(&self, state: &mut State) -> Result<()> {
+        if !state.backlog.is_empty() {
+            if !state.ended {
+                self.store.append(&self.session, &state.backlog)?;
+            }
+            state.backlog.clear();
+            (self.wake)();
+        }
+        Ok(())
+    }
+
+    pub fn record(&self, call: Option<CallId>, body: Body) -> Result<()> {
+        let mut state = self.state();
+        state.note(call, body);
+        self.commit(&mut state)
+    }
+
+    /// Runs `rule` until it stops asking. An effect that cannot be recorded is refused.
+    fn decide(&self, waiting: Waiting, mut rule: impl FnMut(&mut State) -> Ruling) -> Result<(), Refusal> {
+        loop {
+            let mut state = self.state();
+            let ruling = rule(&mut state);
+            self.commit(&mut state).map_err(|error| Refusal::Denied(error.cause))?;
+            drop(state);
+            match ruling {
+                Ruling::Pass => return Ok(()),
+                Ruling::Refuse(refusal) => return Err(refusal),
+                Ruling::Ask(question) => self.hold(*question, waiting)?,
+            }
+        }
+    }
+
+    /// Records something that the sandbox itself blocked.
+    pub fn blocked(&self, origin: &Origin, access: Access, reason: &str) {
+        let mut state = self.state();
+        let call = state.calls.of_branch(origin);
+        state.refuse(call, access, reason);
+    }
+
+    pub fn mode(&self) -> Mode {
+        self.state().mode
+    }
+
+    pub fn set_mode(&self, mode: Mode) -> Result<()> {
+        self.state().mode = mode;
+        self.record(None, Body::Mode { mode })
+    }
+
+    /// Allows a path or a host for the rest of the session.
+    pub fn grant(&self, access: Access) -> Result<()> {
+        let verdict = match &access {
+            Access::Read { path } | Access::Write { path } => self.policy.files.read(path, true),
+            Access::Socket { path } => self.policy.socket(path, servers::program_behind(path).as_deref()),
+            Access::Other { .. } => Verdict::Deny("the sandbox has no way to allow it".into()),
+            Access::Connect(_) | Access::Command { .. } | Access::Tool { .. } => Verdict::Allow,
+        };
+        if let Verdict::Deny(reason) = verdict {
+            let what = access.describe(&self.policy.places.workspace);
+            return Err(Error::new(format!("cannot allow the agent to {what}: {reason}")));
+        }
+        let mut state = self.state();
+        self.add_grant(&mut state, access);
+        self.commit(&mut state)
+    }
+
+    /// Records the finished writes, and with `open_too` those still going on.
+    fn flush_journal(&self, journal: &mut Journal, open_too: bool) -> Result<()> {
+        self.unwatched(|| {
+            journal.flush(open_too, |changes| {
+                let mut state = self.state();
+                changes.into_iter().for_each(|(call, change)| state.note(call, Body::Write(change)));
+                self.commit(&mut state)
+            })
+        })
+    }
+
+    /// Brings the timeline up to date with the disk.
+    pub fn settle(&self) -> Result<()> {
+        self.flush_journal(&mut lock(&self.journal), true)
+    }
+
+    /// Carries out an undo or a redo with the agent's writes held, if it still is what was previewed.
+    pub fn restore(&self, previewed: &Plan) -> Result<()> {
+        let mut journal = lock(&self.journal);
+        self.flush_journal(&mut journal, true)?;
+        let plan = self.plan_now(previewed.step.clone())?;
+        self.unwatched(|| plan.apply(previewed, &self.store, &self.session))?;
+        (self.wake)();
+        journal.rebase(plan.restore.changes.iter().map(|change| &*change.path))
+    }
+
+    pub fn plan(&self, step: Step) -> Result<Plan> {
+        self.settle()?;
+        self.plan_now(step)
+    }
+
+    fn plan_now(&self, step: Step) -> Result<Plan> {
+        let events = self.store.events(&self.session)?;
+        self.unwatched(|| Plan::new(step, &events, &self.policy.places.workspace, &self.store.blobs))
+    }
+
+    /// Closes the timeline. No sandboxed process is left by now.
+    pub fn finish(&self, status: u8) -> Result<()> {
+        lock(&self.journal).close_all();
+        self.report_raced_reads();
+        self.withdraw_asks();
+        self.end_calls(|_, _| true, false);
+        self.settle()?;
+        self.temp.remember(&self.store)?;
+        let mut state = self.state();
+        state.note(None, Body::End { status });
+        self.commit(&mut state)?;
+        state.ended = true;
+        Ok(())
+    }
+}
+
+/// The background work of a gate: captures closed files at once, and records in batches.
+fn tend(gate: &Weak<Gate>) {
+    let (mut flushed, mut read_open_files) = (Instant::now(), Instant::now());
+    while let Some(gate) = gate.upgrade() {
+        let closes = lock(&gate.journal).closes();
+        let mut sources =
+            [PollFd::new(&closes, PollFlags::IN), PollFd::new(&gate.secrets.opens, PollFlags::IN)];
+        let _ = rustix::event::poll(&mut sources, Timespec::try_from(TICK).ok().as_ref());
+        let mut journal = lock(&gate.journal);
+        gate.report_raced_reads();
+        gate.unwatched(|| journal.notice_closes());
+        if flushed.elapsed() >= TICK {
+            let open_too = read_open_files.elapsed() >= OPEN_FILES_EVERY;
+            // A failure refuses the next effect, and is reported when the session ends.
+            let _ = gate.flush_journal(&mut journal, open_too);
+            drop(journal);
+            gate.sweep();
+            flushed = Instant::now();
+            read_open_files = if open_too { flushed } else { read_open_files };
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! Processes as `/proc` shows them, and where each one hangs in the agent's tree.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use crate::policy::commands::base_name;
+
+/// A process id with its start time, which together are never reused.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Process {
+    pub pid: i32,
+    started: u64,
+}
+
+pub struct Stat {
+    pub process: Process,
+    pub parent: i32,
+    pub group: i32,
+    pub is_zombie: bool,
+}
+
+pub fn stat(pid: i32) -> Option<Stat> {
+    let bytes = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
+    // The name may hold any bytes, so the fields are counted from its closing bracket.
+    let after_name = &bytes[bytes.iter().rposition(|byte| *byte == b')')? + 1..];
+    let fields: Vec<&str> = std::str::from_utf8(after_name).ok()?.split_whitespace().collect();
+    Some(Stat {
+        process: Process { pid, started: fields.get(19)?.parse().ok()? },
+        parent: fields.get(1)?.parse().ok()?,
+        group: fields.get(2)?.parse().ok()?,
+        is_zombie: fields.first()? == &"Z" && fields.get(17)? == &"1",
+    })
+}
+
+pub fn numbered_entries(folder: &str) -> impl Iterator<Item = i32> + use<> {
+    let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+}
+
+pub fn children(pid: i32) -> Vec<i32> {
+    static KERNEL_LISTS_THEM: std::sync::OnceLock<bool> = std::sync::OnceLock::new();
+    if !KERNEL_LISTS_THEM.get_or_init(|| std::fs::exists("/proc/thread-self/children").unwrap_or(false)) {
+        return numbered_entries("/proc")
+            .filter(|other| stat(*other).is_some_and(|stat| stat.parent == pid))
+            .collect();
+    }
+    let threads = numbered_entries(&format!("/proc/{pid}/task"));
+    let lists = threads
+        .filter_map(|thread| std::fs::read_to_string(format!("/proc/{pid}/task/{thread}/children")).ok());
+    lists
+        .flat_map(|list| list.split_whitespace().filter_map(|child| child.parse().ok()).collect::<Vec<_>>())
+        .collect()
+}
+
+pub fn descendants(pid: i32) -> Vec<i32> {
+    let mut found = children(pid);
+    let mut next = 0;
+    while let Some(&parent) = found.get(next) {
+        found.extend(children(parent));
+        next += 1;
+    }
+    found
+}
+
+/// `pid` and its ancestors, nearest first.
+pub fn ancestry(pid: i32) -> impl Iterator<Item = Stat> {
+    const MAX_DEPTH: usize = 4096;
+    std::iter::successors(stat(pid), |child| stat(child.parent)).take(MAX_DEPTH)
+}
+
+impl Process {
+    pub fn is_alive(self) -> bool {
+        stat(self.pid).is_some_and(|stat| stat.process == self && !stat.is_zombie)
+    }
+}
+
+/// Who is behind a request.
+#[derive(Debug, Clone)]
+pub struct Origin {
+    pub process: Process,
+    /// The child of the root process that it descends from. None for the root, the agent itself.
+    pub(super) branch: Option<Process>,
+    pub(super) argv: Arc<[String]>,
+    /// Whether it runs, or descends from, a command that the gate has passed.
+    pub(super) judged: bool,
+}
+
+impl Origin {
+    pub fn program(&self) -> String {
+        self.argv.first().map_or("?", |program| base_name(program)).into()
+    }
+
+    /// Whether its command line mentions this file, as opposed to coming across it.
+    pub(super) fn names(&self, path: &std::path::Path) -> bool {
+        self.argv.iter().skip(1).any(|word| std::path::Path::new(word).file_name() == path.file_name())
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Table {
+    keeper: i32,
+    known: HashMap<Process, Origin>,
+    /// How many programs the root process has run, the launched one included.
+    pub root_execs: u32,
+    size_after_pruning: usize,
+}
+
+impl Table {
+    pub fn plant(&mut self, keeper: i32, root: Process) {
+        self.keeper = keeper;
+        self.insert(Origin { process: root, branch: None, argv: Arc::default(), judged: false });
+    }
+
+    pub fn insert(&mut self, origin: Origin) {
+        self.known.insert(origin.process, origin);
+    }
+
+    /// Forks are not trapped, so a new process takes after its nearest known ancestor.
+    pub fn origin(&mut self, process: Process) -> Origin {
+        if let Some(origin) = self.known.get(&process) {
+            return origin.clone();
+        }
+        let mut origin = Origin { process, branch: Some(process), argv: Arc::default(), judged: false };
+        for ancestor in ancestry(process.pid).skip(1).take_while(|stat| stat.process.pid != self.keeper) {
+            if let Some(known) = self.known.get(&ancestor.process) {
+                origin = Origin { process, branch: known.branch.or(origin.branch), ..known.clone() };
+                break;
+            }
+            origin.branch = Some(ancestor.process);
+        }
+        self.insert(origin.clone());
+        origin
+    }
+
+    /// Forgets dead processes once there are many. Returns the branches that are left.
+    pub fn prune(&mut self) -> Option<std::collections::HashSet<Process>> {
+        (self.known.len() > 2 * self.size_after_pruning + 1024).then(|| {
+            self.known.retain(|process, _| process.is_alive());
+            self.size_after_pruning = self.known.len();
+            self.known.values().filter_map(|origin| origin.branch).collect()
+        })
+    }
+}

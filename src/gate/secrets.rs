@@ -1,0 +1,188 @@
+//! Secret files in the workspace: which they are, and whether one was opened behind the gate's back.
+//!
+//! The kernel lets the agent read its whole workspace, and a process can change a path after the
+//! gate has looked at it. So each secret is also watched.
+
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::mem::MaybeUninit;
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use ignore::Match;
+use ignore::gitignore::{Gitignore, GitignoreBuilder};
+use rustix::fs::inotify;
+
+use super::Gate;
+use crate::error::{Context, Result};
+use crate::event::Body;
+use crate::event::text::short_path;
+use crate::policy::document::read_small;
+use crate::policy::is_beneath;
+use crate::sync::lock;
+
+const MAX_SCANNED: usize = 200_000;
+/// inotify does not say who opened a file. An open counts as the agent's this soon after a read of its own.
+const SUSPECT_FOR: Duration = Duration::from_millis(500);
+
+pub(super) struct Secrets {
+    pub opens: OwnedFd,
+    /// Whether chiton itself may now open a secret, to save or restore it.
+    in_journal: AtomicBool,
+    inner: Mutex<Inner>,
+}
+
+#[derive(Default)]
+struct Inner {
+    /// Each ignore file as it was first seen, so that editing it makes nothing public.
+    ignores: HashMap<PathBuf, Gitignore>,
+    /// Files that the agent made itself.
+    own: HashSet<PathBuf>,
+    watched: HashMap<i32, PathBuf>,
+    /// Secrets that the user let the agent read, or that have been reported.
+    released: HashSet<PathBuf>,
+    last_read: Option<Instant>,
+}
+
+impl Inner {
+    fn rules(&mut self, folder: &Path, file: &str) -> &Gitignore {
+        self.ignores.entry(folder.join(file)).or_insert_with_key(|path| {
+            let mut builder = GitignoreBuilder::new(folder);
+            for line in String::from_utf8_lossy(&read_small(path, 1 << 20).unwrap_or_default()).lines() {
+                // Git skips a bad pattern too.
+                let _ = builder.add_line(None, line);
+            }
+            builder.build().unwrap_or_else(|_| Gitignore::empty())
+        })
+    }
+
+    fn is_ignored(&mut self, path: &Path, top: &Path) -> bool {
+        let folders = path.ancestors().skip(1).take_while(|folder| is_beneath(folder, top));
+        for (folder, file) in folders.map(|folder| (folder, ".gitignore")).chain([(top, ".git/info/exclude")])
+        {
+            match self.rules(folder, file).matched_path_or_any_parents(path, false) {
+                Match::None => {}
+                found => return found.is_ignore(),
+            }
+        }
+        let global =
+            self.ignores.entry(PathBuf::new()).or_insert_with(|| GitignoreBuilder::new(top).build_global().0);
+        global.matched_path_or_any_parents(path, false).is_ignore()
+    }
+}
+
+impl Secrets {
+    pub fn new() -> Result<Self> {
+        let opens = inotify::init(inotify::CreateFlags::CLOEXEC | inotify::CreateFlags::NONBLOCK)
+            .context("cannot watch secret files")
+            .map_err(|error| {
+                error.hint("close other file watchers, or raise fs.inotify.max_user_instances")
+            })?;
+        Ok(Self { opens, in_journal: AtomicBool::new(false), inner: Mutex::default() })
+    }
+
+    pub fn release(&self, path: &Path) {
+        let mut inner = lock(&self.inner);
+        if inner.watched.values().any(|watched| watched == path) {
+            inner.released.insert(path.into());
+        }
+    }
+
+    fn take_opened(&self) -> Vec<i32> {
+        let mut buffer = [MaybeUninit::uninit(); 1024];
+        let mut reader = inotify::Reader::new(&self.opens, &mut buffer);
+        let next = || {
+            reader.next().ok().map(|event| (event.wd(), event.events().contains(inotify::ReadFlags::OPEN)))
+        };
+        std::iter::from_fn(next).filter(|(_, opened)| *opened).map(|(watch, _)| watch).collect()
+    }
+}
+
+impl Gate {
+    /// Outside a repository nothing says what is public, so the name alone counts.
+    pub(super) fn is_secret(&self, path: &Path) -> bool {
+        let files = &self.policy.files;
+        if !files.has_secret_name(path) || !path.symlink_metadata().is_ok_and(|found| found.is_file()) {
+            return false;
+        }
+        if files.named.contains(&crate::event::Access::read(path)) {
+            return false;
+        }
+        let mut inner = lock(&self.secrets.inner);
+        let top = files.repository_top().filter(|top| is_beneath(path, top));
+        if inner.own.contains(path) || top.is_some_and(|top| !inner.is_ignored(path, top)) {
+            return false;
+        }
+        if let Ok(watch) = inotify::add_watch(&self.secrets.opens, path, inotify::WatchFlags::OPEN) {
+            inner.watched.insert(watch, path.into());
+        }
+        true
+    }
+
+    /// Finds the secrets at the top at once, and the deeper ones in the background.
+    pub(super) fn watch_secrets(self: &Arc<Self>) {
+        let mut folders = VecDeque::new();
+        self.scan_for_secrets(&self.policy.places.workspace, &mut folders, 4096);
+        let gate = self.clone();
+        std::thread::spawn(move || {
+            let mut scanned = 0;
+            while let Some(folder) = folders.pop_front().filter(|_| scanned < MAX_SCANNED) {
+                scanned += gate.scan_for_secrets(&folder, &mut folders, MAX_SCANNED);
+            }
+        });
+    }
+
+    fn scan_for_secrets(&self, folder: &Path, deeper: &mut VecDeque<PathBuf>, limit: usize) -> usize {
+        let entries = folder.read_dir().into_iter().flatten().flatten().take(limit);
+        let visit = |entry: &std::fs::DirEntry| match entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+            true => deeper.extend(Some(entry.path()).filter(|path| !self.policy.files.is_never_secret(path))),
+            false => drop(self.is_secret(&entry.path())),
+        };
+        entries.inspect(visit).count()
+    }
+
+    /// Keeps the verdicts on secrets right across a write to `path`.
+    pub(super) fn before_writing(&self, path: &Path, is_new: bool) {
+        if let Some(folder) = path.parent().filter(|_| path.ends_with(".gitignore")) {
+            lock(&self.secrets.inner).rules(folder, ".gitignore");
+        } else if is_new && self.policy.files.has_secret_name(path) {
+            lock(&self.secrets.inner).own.insert(path.into());
+        } else if self.is_secret(path) {
+            self.secrets.in_journal.store(true, Ordering::Relaxed);
+        }
+    }
+
+    /// The kernel is about to open a path that the gate passed, and that the process may have changed since.
+    pub fn read_left_to_kernel(&self) {
+        lock(&self.secrets.inner).last_read = Some(Instant::now());
+    }
+
+    /// Runs work in which chiton itself may open a secret.
+    pub(super) fn unwatched<T>(&self, work: impl FnOnce() -> T) -> T {
+        if !self.secrets.in_journal.load(Ordering::Relaxed) {
+            return work();
+        }
+        self.report_raced_reads();
+        let result = work();
+        self.secrets.take_opened();
+        result
+    }
+
+    pub(super) fn report_raced_reads(&self) {
+        for watch in self.secrets.take_opened() {
+            let mut inner = lock(&self.secrets.inner);
+            let is_suspect = inner.last_read.is_some_and(|time| time.elapsed() < SUSPECT_FOR);
+            let Some(path) = inner.watched.get(&watch).cloned().filter(|_| is_suspect) else { continue };
+            if inner.released.insert(path.clone()) {
+                drop(inner);
+                let name = short_path(&path, &self.policy.places.workspace);
+                let detail = format!(
+                    "{name} was opened without approval: by a raced read, unless a program of yours opened it"
+                );
+                let _ = self.record(None, Body::Finding { rule: "raced-secret-read".into(), detail });
+            }
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! Tells the servers that the session started from those of the host machine.
+
+use std::collections::HashSet;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::path::Path;
+use std::sync::Mutex;
+
+use super::process::numbered_entries;
+use super::temp::{identity, identity_of};
+use crate::sync::lock;
+
+#[derive(Default)]
+pub struct Servers {
+    /// The inode numbers of sockets that the session bound.
+    sockets: Mutex<HashSet<u64>>,
+    files: Mutex<HashSet<String>>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Listener {
+    Nobody,
+    Session,
+    Host,
+}
+
+fn table(name: &str) -> String {
+    String::from_utf8_lossy(&std::fs::read(format!("/proc/net/{name}")).unwrap_or_default()).into()
+}
+
+/// The listening unix sockets with this name, which is `@NAME` for an abstract one.
+fn unix_listeners(name: &Path) -> Vec<u64> {
+    const ACCEPTING: &str = "00010000";
+    let suffix = format!(" {}", name.to_string_lossy());
+    let listener = |line: &str| {
+        let fields: Vec<&str> = line.strip_suffix(&suffix)?.split_whitespace().collect();
+        fields.get(6).filter(|_| fields.len() == 7 && fields[3] == ACCEPTING)?.parse().ok()
+    };
+    table("unix").lines().filter_map(listener).collect()
+}
+
+/// The name of the program that listens on a unix socket.
+pub fn program_behind(name: &Path) -> Option<String> {
+    let link = format!("socket:[{}]", unix_listeners(name).first()?);
+    let holds = |pid: &i32| {
+        let mut descriptors = numbered_entries(&format!("/proc/{pid}/fd"));
+        descriptors.any(|fd| {
+            std::fs::read_link(format!("/proc/{pid}/fd/{fd}")).is_ok_and(|to| to == Path::new(&link))
+        })
+    };
+    let pid = numbered_entries("/proc").find(holds)?;
+    Some(std::fs::read_to_string(format!("/proc/{pid}/comm")).ok()?.trim().into())
+}
+
+impl Servers {
+    pub fn add_socket(&self, inode: u64) {
+        lock(&self.sockets).insert(inode);
+    }
+
+    pub fn add_file(&self, path: &Path) {
+        lock(&self.files).extend(identity(path));
+    }
+
+    pub fn at_file(&self, file: &OwnedFd) -> Listener {
+        let found = std::fs::metadata(format!("/proc/self/fd/{}", file.as_raw_fd()));
+        match found.ok().as_ref().map(identity_of) {
+            Some(identity) if lock(&self.files).contains(&identity) => Listener::Session,
+            Some(_) => Listener::Host,
+            None => Listener::Nobody,
+        }
+    }
+
+    pub fn at_abstract_name(&self, name: &Path) -> Listener {
+        self.owner(&unix_listeners(name))
+    }
+
+    /// A port counts as the session's only if no other program listens on it, at any address.
+    pub fn on_port(&self, port: u16) -> Listener {
+        const LISTENING: &str = "0A";
+        let suffix = format!(":{port:04X}");
+        let listener = |line: &str| {
+            let fields: Vec<&str> = line.split_whitespace().collect();
+            fields.get(9).filter(|_| fields[1].ends_with(&suffix) && fields[3] == LISTENING)?.parse().ok()
+        };
+        self.owner(&(table("tcp") + &table("tcp6")).lines().filter_map(listener).collect::<Vec<u64>>())
+    }
+
+    fn owner(&self, inodes: &[u64]) -> Listener {
+        let own = lock(&self.sockets);
+        match inodes {
+            [] => Listener::Nobody,
+            _ if inodes.iter().all(|inode| own.contains(inode)) => Listener::Session,
+            _ => Listener::Host,
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! Which entries of `/tmp` and its like are the agent's own.
+
+use std::collections::HashMap;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+
+use crate::error::Result;
+use crate::policy::TEMP_FOLDERS;
+use crate::sync::lock;
+use crate::timeline::Store;
+
+#[derive(Default)]
+pub(super) struct TempFiles {
+    own: Mutex<HashMap<PathBuf, String>>,
+}
+
+/// Tells a file from any other that had, or will have, its name or its inode number.
+pub fn identity_of(found: &std::fs::Metadata) -> String {
+    let born = found.created().ok().and_then(|time| time.duration_since(std::time::UNIX_EPOCH).ok());
+    format!("{}:{}:{}", found.dev(), found.ino(), born.unwrap_or_default().as_nanos())
+}
+
+pub fn identity(path: &Path) -> Option<String> {
+    path.symlink_metadata().ok().as_ref().map(identity_of)
+}
+
+fn is_temp_folder(path: &Path) -> bool {
+    TEMP_FOLDERS.iter().any(|folder| path == Path::new(folder))
+}
+
+fn top_entry(path: &Path) -> Option<&Path> {
+    path.ancestors().find(|entry| entry.parent().is_some_and(is_temp_folder))
+}
+
+impl TempFiles {
+    /// True for a name that is free, and for anything in an entry that an agent made.
+    pub fn may_change(&self, path: &Path, store: &Store) -> bool {
+        let Some(entry) = top_entry(path) else { return false };
+        identity(entry).is_none_or(|identity| {
+            lock(&self.own).get(entry) == Some(&identity)
+                || store.is_remembered_temp_file(&entry.into(), &identity)
+        })
+    }
+
+    /// Notes the result of a change that `may_change` allowed.
+    pub fn changed(&self, path: &Path) {
+        if top_entry(path) == Some(path) {
+            match identity(path) {
+                Some(identity) => lock(&self.own).insert(path.into(), identity),
+                None => lock(&self.own).remove(path),
+            };
+        }
+    }
+
+    /// So that the next session can use the same fixed name again.
+    pub fn remember(&self, store: &Store) -> Result<()> {
+        let own = lock(&self.own);
+        let mut left = own.iter().filter(|(path, known)| identity(path).as_ref() == Some(known));
+        left.try_for_each(|(path, identity)| store.remember_temp_file(&path.into(), identity))
+    }
+}
+
+impl super::Gate {
+    /// Gives the agent a folder that chiton made for it.
+    pub fn adopt_temp(&self, folder: &Path) {
+        self.temp.changed(folder);
+    }
+
+    pub fn is_temp(&self, path: &Path) -> bool {
+        let is_outside = self.policy.files.zone(path) == crate::policy::Zone::Outside;
+        is_outside && (is_temp_folder(path) || self.temp.may_change(path, &self.store))
+    }
+}

@@ -1,0 +1,234 @@
+//! Changes to files: decided, saved, and then made, all under one lock.
+//!
+//! Every change to the file tree from inside the sandbox holds that lock, so a path that was
+//! resolved under it means the same thing until the change is made.
+
+use std::os::fd::BorrowedFd;
+use std::path::{Path, PathBuf};
+use std::sync::MutexGuard;
+
+use super::asks::Question;
+use super::{Detail, Gate, Origin, Refusal, Ruling, State, Waiting};
+use crate::changes::{Journal, Keep, diff};
+use crate::event::{Access, Body, CallId, Mode};
+use crate::policy::{Edit, Zone, is_beneath};
+use crate::sync::lock;
+
+pub(super) const OUTSIDE: &str = "it is outside the workspace";
+
+pub struct Intent<'a> {
+    pub path: PathBuf,
+    pub edit: Edit<'a>,
+    /// Whether this makes a new, empty file.
+    pub is_new: bool,
+    /// Whether the file is opened to read as well.
+    pub reads: bool,
+    /// Where the content comes from, in a rename.
+    pub from: Option<PathBuf>,
+}
+
+impl<'a> Intent<'a> {
+    pub fn new(path: &Path, edit: Edit<'a>) -> Self {
+        Self { path: path.into(), edit, is_new: false, reads: false, from: None }
+    }
+}
+
+/// The right to change the file tree.
+pub struct Tree<'a> {
+    gate: &'a Gate,
+    journal: MutexGuard<'a, Journal>,
+    saved: Vec<PathBuf>,
+    temp: Vec<PathBuf>,
+}
+
+pub enum Admission<'a> {
+    Go(Tree<'a>),
+    /// The user has answered, and the tree may have changed meanwhile: resolve the paths again.
+    Again,
+}
+
+/// What happens to the old state of a path.
+enum Care {
+    Temp,
+    Untracked,
+    Saved(Option<CallId>),
+}
+
+impl Gate {
+    pub fn lock_tree(&self) -> Tree<'_> {
+        let mut journal = lock(&self.journal);
+        self.unwatched(|| journal.notice_closes());
+        Tree { gate: self, journal, saved: Vec::new(), temp: Vec::new() }
+    }
+
+    /// Whether a second name for a file could be used to change it unseen. If so, programs must copy.
+    pub fn may_link(&self, from: &Path, to: &Path) -> bool {
+        let files = &self.policy.files;
+        let area = |path: &Path| match files.zone(path) {
+            _ if files.forbidden(path, true).is_some() || self.is_secret(path) => None,
+            Zone::Outside => self.is_temp(path).then_some(Keep::IfPossible),
+            _ if files.is_vetted(path) => None,
+            Zone::State => Some(Keep::IfPossible),
+            Zone::Work if files.is_unversioned(path) => Some(Keep::Never),
+            Zone::Work => Some(Keep::Always),
+        };
+        area(from).is_some() && area(from) == area(to)
+    }
+
+    fn rule_on_write(&self, state: &mut State, origin: &Origin, intent: &Intent) -> Result<Care, Ruling> {
+        let (files, path) = (&self.policy.files, intent.path.as_path());
+        let access = Access::write(path);
+        let owner = state.calls.owner(origin, &access);
+        let pass_or = |ruling| if matches!(ruling, Ruling::Pass) { Ok(()) } else { Err(ruling) };
+        let zone = files.zone(path);
+        let is_temp = self.is_temp(path);
+        let is_probe = zone == Zone::Outside && !is_temp && files.is_quiet(path) && !origin.names(path);
+        if is_probe && !state.is_covered(owner, &access) {
+            return Err(Ruling::Refuse(Refusal::Denied(OUTSIDE.into())));
+        }
+        if let Some(reason) = files.forbidden(path, owner.is_some()) {
+            return Err(state.refuse(owner, access, reason));
+        }
+        // Under a new name, a secret could be read unasked.
+        if let Some(from) =
+            intent.from.as_deref().or(intent.reads.then_some(path)).filter(|from| self.is_secret(from))
+        {
+            pass_or(self.rule_on_read(state, origin, from, false))?;
+        }
+        if is_temp {
+            return Ok(Care::Temp);
+        }
+        // A repository that moves brings no config or hook that it did not have.
+        let stays_in_git =
+            |from: &Path| files.git_file(from).is_some() && files.git_file(from) == files.git_file(path);
+        let moves_with_folder =
+            intent.from.as_deref().filter(|from| stays_in_git(from) && !self.is_temp(from));
+        let guard = files
+            .guard(path, intent.edit)
+            .filter(|_| moves_with_folder.is_none_or(|from| !same_tail(from, path)));
+        let is_housekeeping = owner.is_none()
+            && (files.is_housekeeping(path) || files.is_git_index(path) && self.has_adapter());
+        match zone {
+            Zone::State if guard.is_none() => return Ok(Care::Untracked),
+            Zone::Work if guard.is_none() && is_housekeeping => return Ok(Care::Saved(None)),
+            _ => {}
+        }
+
+        let call = self.call_for(state, origin, &access);
+        let leads_to_allowed =
+            |held: &Access| matches!(held, Access::Write { path: held } if is_beneath(held, path));
+        let is_covered = state.is_covered(Some(call), &access)
+            || intent.edit == Edit::Folder
+                && state.grants.iter().chain(&state.calls[call].allowed).any(leads_to_allowed);
+        let may_change = state.mode == Mode::Auto || state.calls[call].cleared || files.is_git_index(path);
+        let (reason, clears) = match guard {
+            Some(reason) => (Some(reason), false),
+            None if is_covered => (None, false),
+            None if zone == Zone::Outside => (Some(OUTSIDE.into()), false),
+            None if may_change => (None, false),
+            // A shell that only opens a redirect has yet to show its command.
+            None if origin.branch.is_some() && !origin.judged => (Some("it changes a file".into()), false),
+            None => (Some("it changes a file; approving lets this call change the workspace".into()), true),
+        };
+        if let Some(reason) = reason {
+            let detail = match intent.edit {
+                Edit::Replace { old, new } => {
+                    Detail::Diff(String::from_utf8_lossy(&diff::hunks(old, new)).into())
+                }
+                Edit::Remove => Detail::Text("It is deleted or moved away.".into()),
+                _ => Detail::None,
+            };
+            pass_or(state.ask(Question { detail, clears, ..Question::about_effect(call, access, reason) }))?;
+        }
+        Ok(if zone == Zone::State { Care::Untracked } else { Care::Saved(Some(call)) })
+    }
+}
+
+/// Whether two paths agree from their `.git` on.
+fn same_tail(a: &Path, b: &Path) -> bool {
+    a.iter().skip_while(|part| *part != ".git").eq(b.iter().skip_while(|part| *part != ".git"))
+}
+
+impl<'a> Tree<'a> {
+    /// Decides every intent, and saves what they would overwrite.
+    pub fn admit(
+        mut self,
+        origin: &Origin,
+        intents: &[Intent],
+        waiting: Waiting,
+    ) -> Result<Admission<'a>, Refusal> {
+        let gate = self.gate;
+        match self.try_admit(origin, intents) {
+            Err(Ruling::Pass) | Ok(()) => Ok(Admission::Go(self)),
+            Err(Ruling::Refuse(refusal)) => Err(refusal),
+            Err(Ruling::Ask(question)) => {
+                drop(self);
+                gate.hold(*question, waiting).map(|()| Admission::Again)
+            }
+        }
+    }
+
+    fn try_admit(&mut self, origin: &Origin, intents: &[Intent]) -> Result<(), Ruling> {
+        let gate = self.gate;
+        let mut state = gate.state();
+        let cares: Vec<Care> = intents
+            .iter()
+            .map(|intent| gate.rule_on_write(&mut state, origin, intent))
+            .collect::<Result<_, _>>()?;
+        drop(state);
+        for (intent, care) in intents.iter().zip(cares) {
+            match care {
+                Care::Temp => self.temp.push(intent.path.clone()),
+                Care::Untracked => {}
+                Care::Saved(call) => {
+                    gate.before_writing(&intent.path, intent.is_new);
+                    gate.unwatched(|| self.save(&intent.path, call))?;
+                    self.saved.push(intent.path.clone());
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn save(&mut self, path: &Path, call: Option<CallId>) -> Result<(), Ruling> {
+        let gate = self.gate;
+        let refuse =
+            |error: crate::error::Error| gate.state().refuse(call, Access::write(path), &error.cause);
+        if let Some((earlier, change)) = self.journal.take_foreign(path, call) {
+            gate.record(earlier, Body::Write(change)).map_err(refuse)?;
+        }
+        let keep = if gate.policy.files.is_unversioned(path) { Keep::Never } else { Keep::Always };
+        let Err(error) = self.journal.save(path, call, keep) else { return Ok(()) };
+        let Some(call) = call else { return Err(refuse(error)) };
+        let name = crate::event::text::short_path(path, &gate.policy.places.workspace);
+        let access = Access::Other { what: format!("change {name} with no way to undo it") };
+        let question =
+            Question::about_effect(call, access, format!("its content cannot be saved: {}", error.cause));
+        let ruling = gate.state().ask(question);
+        match ruling {
+            Ruling::Pass => self.journal.save(path, Some(call), Keep::IfPossible).map_err(refuse),
+            ruling => Err(ruling),
+        }
+    }
+
+    /// The change was made, and its result is on disk.
+    pub fn done(mut self) {
+        self.temp.iter().for_each(|path| self.gate.temp.changed(path));
+        self.gate.unwatched(|| self.saved.iter().for_each(|path| self.journal.changed(path)));
+    }
+
+    /// Runs the open of a file that was admitted.
+    pub fn open<T>(&self, open: impl FnOnce() -> T) -> T {
+        self.gate.unwatched(open)
+    }
+
+    /// `path` is now open for writing, so its result is yet to come.
+    pub fn opened(&mut self, path: &Path, file: BorrowedFd) {
+        self.saved.retain(|saved| saved != path);
+        self.journal.opened(path, file);
+    }
+
+    pub fn moved(&mut self, moves: &[(&Path, &Path)]) {
+        self.journal.moved(moves);
+    }
+}

@@ -1,0 +1,29 @@
+//! chiton: a terminal shell around coding agents. `docs/architecture.md` is the map.
+
+mod agents;
+mod changes;
+mod cli;
+mod control;
+mod error;
+mod event;
+mod gate;
+mod network;
+mod policy;
+mod review;
+mod sandbox;
+mod session;
+mod sync;
+mod terminal;
+mod timeline;
+mod ui;
+
+fn main() -> std::process::ExitCode {
+    // A session with a dead thread cannot be trusted, so any panic ends it. The keeper then ends the agent.
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        ui::restore_terminal();
+        report(panic);
+        std::process::exit(101);
+    }));
+    cli::main().into()
+}

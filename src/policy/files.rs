@@ -1,0 +1,264 @@
+//! Judges reads and writes by path. Every path here is canonical.
+
+use std::path::{Path, PathBuf};
+
+use super::git::{self, GitFile, Repository};
+use super::paths::{PathSet, Places, canonical, is_beneath};
+use super::profile::{Profile, SettingsFile};
+use super::{Flags, Verdict, settings, toolchains};
+use crate::error::Result;
+use crate::event::Access;
+
+/// Shared folders in which the agent may make, and then change, entries of its own.
+pub const TEMP_FOLDERS: [&str; 3] = ["/tmp", "/var/tmp", "/dev/shm"];
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Zone {
+    /// The workspace, its git folder, and paths that the profile makes writable.
+    Work,
+    /// The agent's state and package caches: writable, and never versioned.
+    State,
+    Outside,
+}
+
+/// What a write does to its path.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Edit<'a> {
+    /// Content that cannot be seen beforehand.
+    Content,
+    /// Known content takes the place of the old.
+    Replace {
+        old: &'a [u8],
+        new: &'a [u8],
+    },
+    Metadata,
+    Remove,
+    Folder,
+    Symlink,
+}
+
+#[derive(Debug)]
+pub struct FileRules {
+    workspace: PathBuf,
+    home: PathBuf,
+    /// chiton's own store and config.
+    private: PathSet,
+    hide: PathSet,
+    read: PathSet,
+    write: PathSet,
+    state: PathSet,
+    login: PathSet,
+    protect: PathSet,
+    /// Names such as `.vscode`, where a symlink would put an unguarded file at a protected path.
+    protected_parents: Vec<String>,
+    settings: Vec<(PathSet, SettingsFile)>,
+    unversioned: PathSet,
+    secret: PathSet,
+    not_secret: PathSet,
+    quiet: PathSet,
+    housekeeping: PathSet,
+    repository: Repository,
+    pub watch_reads: bool,
+    /// What `--read` and `--write` named. A guarded or secret file is opened only by its own name.
+    pub named: Vec<Access>,
+}
+
+impl FileRules {
+    pub fn new(profile: &mut Profile, sources: &[PathBuf], flags: &Flags, places: &Places) -> Result<Self> {
+        let (files, agent) = (&profile.files, &profile.agent);
+        let set = |patterns| PathSet::new::<&super::profile::PathPattern>(patterns, places);
+        let parents = files.protect.iter().flat_map(|pattern| pattern.as_ref().rsplit('/').skip(1));
+        let mut rules = Self {
+            workspace: places.workspace.clone(),
+            home: places.home.clone(),
+            private: PathSet::default(),
+            hide: set(&files.hide)?,
+            read: set(&files.read)?,
+            write: set(&files.write)?,
+            state: set(&agent.state)?,
+            login: set(&agent.login)?,
+            protect: set(&files.protect)?,
+            protected_parents: parents.map(Into::into).collect(),
+            settings: Vec::new(),
+            unversioned: set(&files.unversioned)?,
+            secret: set(&files.secret)?,
+            not_secret: set(&files.not_secret)?,
+            quiet: set(&files.quiet)?,
+            housekeeping: set(&agent.housekeeping_paths)?,
+            repository: Repository::around(&places.workspace, &places.home),
+            watch_reads: files.watch_reads.unwrap_or(true),
+            named: Vec::new(),
+        };
+        for file in std::mem::take(&mut profile.settings) {
+            rules.settings.push((PathSet::new(&file.path, places)?, file));
+        }
+        [&places.store, &places.config].into_iter().for_each(|path| rules.private.add(path));
+        rules.state.add(&places.cache);
+        let writable = [&places.workspace].into_iter().chain(&rules.repository.folders).chain(&flags.write);
+        writable.for_each(|path| rules.write.add(path));
+        rules.repository.top.iter().chain(&flags.read).for_each(|path| rules.read.add(path));
+
+        rules.named.extend(flags.read.iter().map(|path| Access::read(&canonical(path))));
+        rules.named.extend(flags.write.iter().map(|path| Access::write(&canonical(path))));
+
+        // A protected name that is a symlink protects what it leads to.
+        let top_level = files.protect.iter().filter_map(|pattern| pattern.as_ref().strip_prefix("**/"));
+        let links = top_level.map(|name| places.workspace.join(name)).filter(|path| path.exists());
+        let delegated = rules.repository.delegated_paths();
+        links.chain(delegated).chain(sources.iter().cloned()).for_each(|path| rules.protect.add(&path));
+
+        let is_settled =
+            |folder: &Path| rules.zone(folder) != Zone::Outside || rules.is_listed_readable(folder);
+        toolchains::discover(places, &flags.program, is_settled).iter().for_each(|path| rules.read.add(path));
+        Ok(rules)
+    }
+
+    pub fn zone(&self, path: &Path) -> Zone {
+        match (self.write.contains(path), self.state.contains(path)) {
+            (_, true) if !is_beneath(path, &self.workspace) => Zone::State,
+            (true, _) => Zone::Work,
+            _ => Zone::Outside,
+        }
+    }
+
+    /// Why `path` can never be touched, if that is so.
+    pub fn forbidden(&self, path: &Path, in_call: bool) -> Option<&'static str> {
+        if self.private.contains(path) {
+            Some("chiton's own store and config are out of the agent's reach")
+        } else if self.hide.contains(path) {
+            Some("the profile hides it")
+        } else {
+            (in_call && self.login.contains(path))
+                .then_some("the agent's log-in is hidden from its tool calls")
+        }
+    }
+
+    /// A readable folder above the home folder, such as `/tmp` or `/var`, does not open the home folder.
+    fn is_listed_readable(&self, path: &Path) -> bool {
+        match is_beneath(path, &self.home) && self.read.contains(self.home.parent().unwrap_or(&self.home)) {
+            true => self.read.contains_below(path, &self.home),
+            false => self.read.contains(path),
+        }
+    }
+
+    pub fn read(&self, path: &Path, in_call: bool) -> Verdict {
+        if let Some(reason) = self.forbidden(path, in_call) {
+            return Verdict::Deny(reason.into());
+        }
+        // Runtimes list each folder above the workspace in search of their config.
+        let is_above = is_beneath(&self.workspace, path);
+        match is_above || self.is_listed_readable(path) || self.zone(path) != Zone::Outside {
+            true => Verdict::Allow,
+            false => Verdict::Ask("it is outside the workspace".into()),
+        }
+    }
+
+    /// Why this write needs the user's word although its zone is writable.
+    pub fn guard(&self, path: &Path, edit: Edit) -> Option<String> {
+        const RUNS_ON_HOST: &str = "it can run on your machine later, outside the sandbox";
+        if self.named.contains(&Access::write(path)) {
+            return None;
+        }
+        let risky = |key: String| format!("it sets `{key}`, which can run on your machine later");
+        if let Some((_, file)) = self.settings.iter().find(|(paths, _)| paths.contains(path)) {
+            return match edit {
+                Edit::Replace { old, new } => settings::risky_key(file, old, new).map(risky),
+                Edit::Metadata => None,
+                _ => Some(RUNS_ON_HOST.into()),
+            };
+        }
+        let guarded = match (self.git_file(path), edit) {
+            (Some(GitFile::Config), Edit::Replace { old, new }) => {
+                return git::risky_setting(old, new).map(risky);
+            }
+            (Some(GitFile::Config | GitFile::Redirect), Edit::Metadata | Edit::Remove) => false,
+            (Some(GitFile::Waypoint), Edit::Metadata | Edit::Remove | Edit::Folder) => false,
+            (Some(_), _) => true,
+            (None, Edit::Symlink) => self.redirects_a_rule(path),
+            (None, _) => false,
+        };
+        match guarded {
+            true => Some(RUNS_ON_HOST.into()),
+            false => self
+                .protect
+                .contains(path)
+                .then(|| "it is protected: such files can run on your machine later".into()),
+        }
+    }
+
+    /// Whether a symlink here would change what some rule means, now or in the next session.
+    fn redirects_a_rule(&self, path: &Path) -> bool {
+        let name = path.file_name().unwrap_or_default();
+        let in_submodules = self.git_folder(path).is_some_and(|folder| {
+            ["modules", "worktrees"].iter().any(|nested| path.starts_with(folder.join(nested)))
+        });
+        let sets = [&self.protect, &self.read, &self.write, &self.state, &self.hide];
+        in_submodules
+            || self.protected_parents.iter().any(|parent| name == parent.as_str())
+            || sets
+                .into_iter()
+                .chain(self.settings.iter().map(|(set, _)| set))
+                .any(|set| set.leads_to_literal(path))
+    }
+
+    fn git_folder<'a>(&'a self, path: &'a Path) -> Option<&'a Path> {
+        let is_dot_git =
+            |folder: &&Path| folder.file_name().is_some_and(|name| name.eq_ignore_ascii_case(".git"));
+        let known =
+            || self.repository.folders.iter().find(|folder| is_beneath(path, folder)).map(PathBuf::as_path);
+        path.ancestors().find(is_dot_git).or_else(known)
+    }
+
+    /// Repositories in package caches are never used on the host.
+    pub fn git_file(&self, path: &Path) -> Option<GitFile> {
+        let class = git::classify(path.strip_prefix(self.git_folder(path)?).ok()?)?;
+        (self.zone(path) != Zone::State).then_some(class)
+    }
+
+    /// Whether chiton should look at the content that a rename puts here.
+    pub fn is_vetted(&self, path: &Path) -> bool {
+        self.guard(path, Edit::Content).is_some()
+    }
+
+    /// Read-only git commands refresh the index in passing.
+    pub fn is_git_index(&self, path: &Path) -> bool {
+        (path.ends_with("index") || path.ends_with("index.lock")) && self.git_folder(path).is_some()
+    }
+
+    pub fn is_unversioned(&self, path: &Path) -> bool {
+        self.unversioned.contains(path)
+    }
+
+    pub fn has_secret_name(&self, path: &Path) -> bool {
+        self.secret.contains(path) && !self.is_never_secret(path)
+    }
+
+    pub fn is_never_secret(&self, path: &Path) -> bool {
+        self.not_secret.contains(path)
+    }
+
+    pub fn is_quiet(&self, path: &Path) -> bool {
+        self.quiet.contains(path)
+    }
+
+    pub fn is_housekeeping(&self, path: &Path) -> bool {
+        self.housekeeping.contains(path)
+    }
+
+    pub fn repository_top(&self) -> Option<&Path> {
+        self.repository.top.as_deref()
+    }
+
+    /// The paths that the kernel lets the agent read and run, before `holes` are cut out of them.
+    pub fn roots(&self) -> impl Iterator<Item = &Path> {
+        let listed = [&self.read, &self.write, &self.state].into_iter().flat_map(PathSet::literals);
+        listed.map(PathBuf::as_path).filter(|root| self.forbidden(root, false).is_none())
+    }
+
+    /// The paths that no root may expose. Those in the workspace are left to the supervisor,
+    /// because cutting up the workspace would stop new programs in it from running.
+    pub fn holes(&self) -> impl Iterator<Item = &Path> {
+        let hidden = self.hide.literals().iter().filter(|path| !is_beneath(path, &self.workspace));
+        hidden.chain(self.private.literals()).chain([&self.home]).map(PathBuf::as_path)
+    }
+}

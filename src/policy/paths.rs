@@ -1,0 +1,189 @@
+//! Sets of paths, written as patterns.
+
+use std::collections::BTreeMap;
+use std::path::{Component, Path, PathBuf};
+
+use globset::{Glob, GlobBuilder, GlobSet};
+
+use crate::error::{Context, Error, Result};
+
+/// The folders that patterns are written against. All are canonical.
+#[derive(Debug, Clone)]
+pub struct Places {
+    pub workspace: PathBuf,
+    pub home: PathBuf,
+    pub config: PathBuf,
+    pub store: PathBuf,
+    /// Package caches that only sandboxed programs use.
+    pub cache: PathBuf,
+}
+
+impl Places {
+    pub fn discover() -> Result<Self> {
+        let base = directories::BaseDirs::new()
+            .ok_or_else(|| Error::new("cannot find the home folder").hint("set HOME"))?;
+        Ok(Self {
+            workspace: std::env::current_dir().context("cannot find the current folder")?,
+            home: canonical(base.home_dir()),
+            config: canonical(&base.config_dir().join("chiton")),
+            store: canonical(&base.data_dir().join("chiton")),
+            cache: canonical(&base.cache_dir().join("chiton")),
+        })
+    }
+
+    /// Expands `~`, a leading `$VARIABLE` and relative paths. None if the variable is not set.
+    pub fn expand(&self, path: &Path) -> Option<PathBuf> {
+        let mut parts = path.components();
+        let base = match parts.next().and_then(|first| first.as_os_str().to_str()) {
+            Some("~") => self.home.clone(),
+            Some(first) if first.starts_with('$') => {
+                Some(PathBuf::from(std::env::var_os(&first[1..])?)).filter(|value| value.is_absolute())?
+            }
+            _ => return Some(self.workspace.join(path)),
+        };
+        Some(parts.fold(base, |path, part| path.join(part)))
+    }
+}
+
+/// Follows every symlink, also where the end of the path does not exist yet.
+pub fn canonical(path: &Path) -> PathBuf {
+    const MAX_LINKS: u8 = 40;
+    fn follow(path: &Path, links_left: &mut u8) -> PathBuf {
+        let mut resolved = PathBuf::new();
+        for part in path.components() {
+            match part {
+                Component::CurDir => {}
+                Component::ParentDir => drop(resolved.pop()),
+                part => {
+                    resolved.push(part);
+                    if let (1.., Ok(target)) = (*links_left, resolved.read_link()) {
+                        *links_left -= 1;
+                        resolved.pop();
+                        resolved = follow(&resolved.join(target), links_left);
+                    }
+                }
+            }
+        }
+        resolved
+    }
+    follow(path, &mut { MAX_LINKS })
+}
+
+pub fn glob(pattern: &str) -> Result<Glob, globset::Error> {
+    GlobBuilder::new(pattern).literal_separator(true).build()
+}
+
+/// Each pattern matches the paths that it names, and everything beneath them.
+#[derive(Debug, Default)]
+pub struct PathSet {
+    literals: Vec<PathBuf>,
+    /// Globs are matched below their literal prefix, which need not be UTF-8.
+    globs: Vec<(PathBuf, GlobSet)>,
+}
+
+impl PathSet {
+    pub fn new<S: AsRef<str>>(patterns: impl IntoIterator<Item = S>, places: &Places) -> Result<Self> {
+        let mut set = Self::default();
+        let mut globs = BTreeMap::<PathBuf, Vec<Glob>>::new();
+        for pattern in patterns {
+            let (prefix, rest) = split_at_wildcard(pattern.as_ref());
+            let Some(prefix) = places.expand(Path::new(prefix)) else { continue };
+            if rest.is_empty() || rest == "**" {
+                set.add(&prefix);
+                continue;
+            }
+            let rest = rest.trim_end_matches("/**").trim_end_matches('/');
+            let compiled =
+                [glob(rest), glob(&format!("{rest}/**"))].into_iter().collect::<Result<Vec<_>, _>>();
+            globs.entry(canonical(&prefix)).or_default().extend(compiled.context("bad pattern")?);
+        }
+        for (prefix, globs) in globs {
+            set.globs.push((prefix, GlobSet::new(globs).context("bad pattern")?));
+        }
+        Ok(set)
+    }
+
+    /// Adds a path as it is written and, if it is a symlink, where it leads.
+    pub fn add(&mut self, path: &Path) {
+        let link = path.parent().zip(path.file_name()).map(|(parent, name)| canonical(parent).join(name));
+        for path in link.into_iter().chain([canonical(path)]) {
+            if !self.literals.contains(&path) {
+                self.literals.push(path);
+            }
+        }
+    }
+
+    pub fn contains(&self, path: &Path) -> bool {
+        self.contains_below(path, Path::new("/"))
+    }
+
+    /// Like `contains`, counting only the patterns that start at or below `top`.
+    pub fn contains_below(&self, path: &Path, top: &Path) -> bool {
+        let applies = |start: &Path| is_beneath(path, start) && is_beneath(start, top);
+        self.literals.iter().any(|literal| applies(literal))
+            || self.globs.iter().any(|(prefix, globs)| {
+                applies(prefix) && path.strip_prefix(prefix).is_ok_and(|rest| globs.is_match(rest))
+            })
+    }
+
+    pub fn literals(&self) -> &[PathBuf] {
+        &self.literals
+    }
+
+    /// Whether `path` is a literal member or a folder on the way to one.
+    pub fn leads_to_literal(&self, path: &Path) -> bool {
+        self.literals.iter().any(|literal| is_beneath(literal, path))
+    }
+}
+
+/// `Path::starts_with` for canonical paths, without parsing components: this runs on every open.
+pub fn is_beneath(path: &Path, folder: &Path) -> bool {
+    let folder = folder.as_os_str().as_encoded_bytes();
+    let rest = path.as_os_str().as_encoded_bytes().strip_prefix(folder);
+    rest.is_some_and(|rest| rest.is_empty() || rest[0] == b'/' || folder == b"/")
+}
+
+fn split_at_wildcard(pattern: &str) -> (&str, &str) {
+    match pattern.find(['*', '?', '[', '{']) {
+        Some(wildcard) => pattern.split_at(pattern[..wildcard].rfind('/').map_or(0, |slash| slash + 1)),
+        None => (pattern, ""),
+    }
+}
+
+#[cfg(test)]
+pub mod tests {
+    use super::*;
+
+    pub fn places() -> Places {
+        Places {
+            workspace: "/nowhere/home/work [1]".into(),
+            home: "/nowhere/home".into(),
+            config: "/nowhere/home/.config/chiton".into(),
+            store: "/nowhere/home/.local/share/chiton".into(),
+            cache: "/nowhere/home/.cache/chiton".into(),
+        }
+    }
+
+    #[test]
+    fn patterns_cover_what_is_beneath() {
+        let places = places();
+        let set = PathSet::new(["~/notes", "../sibling", "**/.envrc", "~/.a.json*", "$UNSET_X/y"], &places)
+            .unwrap();
+        for inside in ["notes/a", "sibling", "work [1]/.envrc", "work [1]/a/b/.envrc", ".a.json.lock/x"] {
+            assert!(set.contains(&places.home.join(inside)), "{inside}");
+        }
+        for outside in ["notes2", ".envrc", "work [1]/envrc", "x/.a.json", "y"] {
+            assert!(!set.contains(&places.home.join(outside)), "{outside}");
+        }
+    }
+
+    #[test]
+    fn canonical_follows_dangling_links_and_survives_loops() {
+        let folder = tempfile::tempdir().unwrap();
+        let root = folder.path().canonicalize().unwrap();
+        std::os::unix::fs::symlink("missing/end", root.join("dangling")).unwrap();
+        std::os::unix::fs::symlink("loop", root.join("loop")).unwrap();
+        assert_eq!(canonical(&root.join("dangling/../x")), root.join("missing/x"));
+        assert_eq!(canonical(&root.join("loop")), root.join("loop"));
+    }
+}

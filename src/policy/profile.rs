@@ -1,0 +1,234 @@
+//! The TOML format of profiles, `config.toml` and `.chiton.toml`.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+
+use super::commands::CommandPattern;
+use super::hosts::HostPattern;
+use super::paths;
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Profile {
+    pub extends: Vec<toml::Spanned<String>>,
+    pub agent: Agent,
+    pub files: Files,
+    pub network: Network,
+    pub env: Env,
+    pub commands: Commands,
+    pub rule: Vec<Rule>,
+    pub settings: Vec<SettingsFile>,
+    pub ui: Ui,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Adapter {
+    Claude,
+    Demo,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Agent {
+    pub adapter: Option<Adapter>,
+    /// The agent's own files: writable, and never versioned.
+    pub state: Vec<PathPattern>,
+    /// The part of its state that tool calls may not touch.
+    pub login: Vec<PathPattern>,
+    pub housekeeping_commands: Vec<CommandPattern>,
+    pub housekeeping_paths: Vec<PathPattern>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Files {
+    pub read: Vec<PathPattern>,
+    pub write: Vec<PathPattern>,
+    pub hide: Vec<PathPattern>,
+    pub protect: Vec<PathPattern>,
+    pub unversioned: Vec<PathPattern>,
+    /// Workspace files that count as secret if git ignores them.
+    pub secret: Vec<PathPattern>,
+    pub not_secret: Vec<PathPattern>,
+    /// Refused without an ask, because programs try them unprompted.
+    pub quiet: Vec<PathPattern>,
+    pub watch_reads: Option<bool>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Network {
+    pub allow: Vec<HostPattern>,
+    /// Variables that hold the URL of the model provider.
+    pub provider_env: Vec<String>,
+    pub sockets: Vec<PathPattern>,
+    pub deny_sockets: Vec<PathPattern>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Env {
+    pub pass: Vec<String>,
+    pub set: BTreeMap<String, String>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Commands {
+    pub read_only: Vec<CommandPattern>,
+    pub irreversible: Vec<CommandPattern>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RuleAction {
+    Allow,
+    Ask,
+    Deny,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Rule {
+    pub command: CommandPattern,
+    pub action: RuleAction,
+    pub reason: Option<String>,
+}
+
+/// A JSON file that the agent rewrites all the time, and in which some keys run on the host.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SettingsFile {
+    pub path: Vec<PathPattern>,
+    /// A change under one of these keys asks, at any depth.
+    #[serde(default)]
+    pub guarded_keys: Vec<String>,
+    /// If given, a change to any other top-level key asks.
+    pub free_keys: Option<Vec<String>>,
+}
+
+#[derive(Debug, Default, Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Ui {
+    pub theme: Option<String>,
+    pub prefix: Option<PrefixKey>,
+}
+
+/// A control key, as the byte that a terminal sends for it.
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[serde(try_from = "String")]
+pub struct PrefixKey(pub u8);
+
+impl TryFrom<String> for PrefixKey {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        match text.to_ascii_lowercase().strip_prefix("ctrl+").map(str::as_bytes) {
+            // Ctrl+H, I, J and M are Backspace, Tab and Enter.
+            Some(&[key @ (b'a'..=b'z' | b'\\'..=b'_')]) if !b"hijm".contains(&key) => Ok(Self(key & 0x1f)),
+            _ => Err(format!("`{text}` cannot be the prefix; write a control key such as \"ctrl+g\"")),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(try_from = "String")]
+pub struct PathPattern(String);
+
+impl TryFrom<String> for PathPattern {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        if text.trim().is_empty() {
+            return Err("a path cannot be empty; write \".\" for the workspace".into());
+        }
+        if text.starts_with('~') && text != "~" && !text.starts_with("~/") {
+            return Err(format!("`{text}`: only `~/` is expanded; write the full path"));
+        }
+        paths::glob(&text).map_err(|error| format!("bad pattern `{text}`: {}", error.kind()))?;
+        Ok(Self(text))
+    }
+}
+
+impl AsRef<str> for PathPattern {
+    fn as_ref(&self) -> &str {
+        &self.0
+    }
+}
+
+impl Profile {
+    /// Lays `upper` over this one: lists add up, and single values are replaced.
+    pub fn merge(&mut self, upper: Self) {
+        let Self { extends: _, agent, files, network, env, commands, rule, settings, ui } = upper;
+        self.agent.adapter = agent.adapter.or(self.agent.adapter);
+        self.agent.state.extend(agent.state);
+        self.agent.login.extend(agent.login);
+        self.agent.housekeeping_commands.extend(agent.housekeeping_commands);
+        self.agent.housekeeping_paths.extend(agent.housekeeping_paths);
+        self.files.read.extend(files.read);
+        self.files.write.extend(files.write);
+        self.files.hide.extend(files.hide);
+        self.files.protect.extend(files.protect);
+        self.files.unversioned.extend(files.unversioned);
+        self.files.secret.extend(files.secret);
+        self.files.not_secret.extend(files.not_secret);
+        self.files.quiet.extend(files.quiet);
+        self.files.watch_reads = files.watch_reads.or(self.files.watch_reads);
+        self.network.allow.extend(network.allow);
+        self.network.provider_env.extend(network.provider_env);
+        self.network.sockets.extend(network.sockets);
+        self.network.deny_sockets.extend(network.deny_sockets);
+        self.env.pass.extend(env.pass);
+        self.env.set.extend(env.set);
+        self.commands.read_only.extend(commands.read_only);
+        self.commands.irreversible.extend(commands.irreversible);
+        self.rule.extend(rule);
+        self.settings.extend(settings);
+        self.ui.theme = ui.theme.or(self.ui.theme.take());
+        self.ui.prefix = ui.prefix.or(self.ui.prefix);
+    }
+
+    /// Splits off the part that only takes rights away, and names the keys that were left behind.
+    pub fn narrowing(self) -> (Self, Vec<&'static str>) {
+        let Self { extends, agent, files, network, env, commands, rule, settings, ui } = self;
+        let (allowing, rule): (Vec<_>, _) =
+            rule.into_iter().partition(|rule| rule.action == RuleAction::Allow);
+        let agent_is_empty = agent.adapter.is_none()
+            && [&agent.state, &agent.login, &agent.housekeeping_paths].iter().all(|list| list.is_empty())
+            && agent.housekeeping_commands.is_empty();
+        let unused = [
+            ("extends", extends.iter().all(|name| name.get_ref() == "base")),
+            ("agent", agent_is_empty),
+            ("files.read", files.read.is_empty()),
+            ("files.write", files.write.is_empty()),
+            ("files.unversioned", files.unversioned.is_empty()),
+            ("files.not_secret", files.not_secret.is_empty()),
+            ("files.watch_reads", files.watch_reads != Some(false)),
+            ("network.allow", network.allow.is_empty()),
+            ("network.provider_env", network.provider_env.is_empty()),
+            ("network.sockets", network.sockets.is_empty()),
+            ("env", env.pass.is_empty() && env.set.is_empty()),
+            ("commands.read_only", commands.read_only.is_empty()),
+            ("allow rules", allowing.is_empty()),
+            ("settings", settings.is_empty()),
+            ("ui", ui.theme.is_none() && ui.prefix.is_none()),
+        ];
+        let narrow = Self {
+            files: Files {
+                hide: files.hide,
+                protect: files.protect,
+                secret: files.secret,
+                quiet: files.quiet,
+                watch_reads: files.watch_reads.filter(|watch| *watch),
+                ..Files::default()
+            },
+            network: Network { deny_sockets: network.deny_sockets, ..Network::default() },
+            commands: Commands { irreversible: commands.irreversible, ..Commands::default() },
+            rule,
+            ..Self::default()
+        };
+        (narrow, unused.into_iter().filter(|(_, unused)| !unused).map(|(key, _)| key).collect())
+    }
+}

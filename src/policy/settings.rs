@@ -1,0 +1,59 @@
+//! Vets a new version of an agent's JSON settings by key.
+
+use serde_json::{Map, Value};
+
+use super::profile::SettingsFile;
+
+/// The first key that `new` changes and that needs the user's word.
+pub fn risky_key(file: &SettingsFile, old: &[u8], new: &[u8]) -> Option<String> {
+    let Ok(new) = serde_json::from_slice::<Map<String, Value>>(new) else {
+        return Some("text that chiton cannot vet".into());
+    };
+    let old = serde_json::from_slice::<Map<String, Value>>(old).unwrap_or_default();
+    let unfree = file.free_keys.as_ref().and_then(|free| {
+        new.keys()
+            .chain(old.keys())
+            .find(|key| !free.contains(key) && new.get(*key) != old.get(*key))
+            .cloned()
+    });
+    unfree.or_else(|| guarded_change(&file.guarded_keys, &old.into(), &new.into()))
+}
+
+/// Recursion is bounded by serde_json's limit of 128 levels.
+fn guarded_change(guarded: &[String], old: &Value, new: &Value) -> Option<String> {
+    let is_empty = |value: &Value| match value {
+        Value::Object(map) => map.is_empty(),
+        Value::Array(list) => list.is_empty(),
+        other => other.is_null() || other == false,
+    };
+    new.as_object()?.iter().filter(|(key, value)| old[key] != **value).find_map(|(key, value)| match guarded
+        .contains(key)
+    {
+        true => (!is_empty(value)).then(|| key.clone()),
+        false => guarded_change(guarded, &old[key], value),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_listed_keys_matter() {
+        let vet = |rule: &str, old: &str, new: &str| {
+            risky_key(
+                &toml::from_str(&format!("path=['x']\n{rule}")).unwrap(),
+                old.as_bytes(),
+                new.as_bytes(),
+            )
+        };
+        let guarded = "guarded_keys=['mcpServers']";
+        assert_eq!(vet(guarded, "", r#"{"n":1,"projects":{"/a":{"mcpServers":{}}}}"#), None);
+        assert_eq!(vet(guarded, r#"{"mcpServers":{"a":1}}"#, r#"{"mcpServers":{"a":1},"n":2}"#), None);
+        assert!(vet(guarded, "{}", r#"{"projects":{"/a":{"mcpServers":{"x":{}}}}}"#).is_some());
+        assert!(vet(guarded, "{}", "{ // comment").is_some());
+        let free = "free_keys=['model']";
+        assert_eq!(vet(free, r#"{"hooks":1}"#, r#"{"hooks":1,"model":"m"}"#), None);
+        assert_eq!(vet(free, r#"{"hooks":1}"#, "{}").as_deref(), Some("hooks"));
+    }
+}

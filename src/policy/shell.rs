@@ -1,0 +1,143 @@
+//! Takes a shell command apart with a real grammar.
+
+use tree_sitter::{Node, Parser};
+
+const MAX_BYTES: usize = 1 << 20;
+const MAX_WORD_DEPTH: usize = 16;
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Word {
+    /// Unquoted if the word is literal, and as written otherwise.
+    pub text: String,
+    /// False if the shell would expand a variable or a command in it.
+    pub literal: bool,
+}
+
+impl Word {
+    pub fn literal(text: &str) -> Self {
+        Self { text: text.into(), literal: true }
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Script {
+    /// Every simple command, those in substitutions too.
+    pub commands: Vec<Vec<Word>>,
+    /// The targets of output redirects.
+    pub outputs: Vec<Word>,
+    pub assigned: Vec<String>,
+}
+
+/// None if the text is too long or is not valid shell.
+pub fn parse(source: &str) -> Option<Script> {
+    let mut parser = Parser::new();
+    parser.set_language(&tree_sitter_bash::LANGUAGE.into()).ok()?;
+    let tree = (source.len() <= MAX_BYTES).then(|| parser.parse(source, None))??;
+    if tree.root_node().has_error() {
+        return None;
+    }
+    let mut script = Script::default();
+    let mut pending = vec![tree.root_node()];
+    while let Some(node) = pending.pop() {
+        let field = |name| -> Vec<Word> {
+            node.children_by_field_name(name, &mut node.walk()).map(|child| word(child, source)).collect()
+        };
+        match node.kind() {
+            "command" => script.commands.push([field("name"), field("argument")].concat()),
+            "redirected_statement" => script.commands.extend(command_around_redirects(node, source)),
+            "variable_assignment" => script.assigned.extend(field("name").into_iter().map(|name| name.text)),
+            "file_redirect" => {
+                let operator = node.children(&mut node.walk()).find(|child| !child.is_named());
+                let target = field("destination").into_iter().next();
+                let target = target.filter(|word| match operator.map(|operator| operator.kind()) {
+                    Some(">&") => word.text.parse::<u32>().is_err(),
+                    operator => operator.is_some_and(|operator| operator.contains('>')),
+                });
+                script.outputs.extend(target);
+            }
+            _ => {}
+        }
+        let first = pending.len();
+        pending.extend(node.named_children(&mut node.walk()));
+        pending[first..].reverse();
+    }
+    Some(script)
+}
+
+/// The grammar files the `-delete` of `find . >log -delete` under the redirect.
+fn command_around_redirects(statement: Node, source: &str) -> Option<Vec<Word>> {
+    let mut late = Vec::new();
+    for redirect in statement.children_by_field_name("redirect", &mut statement.walk()) {
+        late.extend(redirect.children_by_field_name("destination", &mut redirect.walk()).skip(1));
+        late.extend(redirect.children_by_field_name("argument", &mut redirect.walk()));
+    }
+    let mut command = statement.child_by_field_name("body").filter(|_| !late.is_empty())?;
+    while command.kind() != "command" {
+        command = command.named_children(&mut command.walk()).last()?;
+    }
+    let mut words: Vec<_> = command.child_by_field_name("name").into_iter().collect();
+    words.extend(command.children_by_field_name("argument", &mut command.walk()));
+    Some(words.into_iter().chain(late).map(|node| word(node, source)).collect())
+}
+
+fn word(node: Node, source: &str) -> Word {
+    match unquote(node, source, MAX_WORD_DEPTH) {
+        Some(text) => Word { text, literal: true },
+        None => Word { text: source.get(node.byte_range()).unwrap_or_default().into(), literal: false },
+    }
+}
+
+fn unquote(node: Node, source: &str, depth_left: usize) -> Option<String> {
+    let text = source.get(node.byte_range())?;
+    let inside_quotes = || text.get(1..text.len().checked_sub(1)?);
+    match node.kind() {
+        "word" | "number" | "variable_name" => Some(unescape(text, |_| true)),
+        "raw_string" => inside_quotes().map(Into::into),
+        "string" if node.named_children(&mut node.walk()).all(|child| child.kind() == "string_content") => {
+            Some(unescape(inside_quotes()?, |c| "$`\"\\\n".contains(c)))
+        }
+        "command_name" | "concatenation" => {
+            let depth_left = depth_left.checked_sub(1)?;
+            node.children(&mut node.walk()).map(|child| unquote(child, source, depth_left)).collect()
+        }
+        _ => None,
+    }
+}
+
+fn unescape(text: &str, is_escapable: impl Fn(char) -> bool) -> String {
+    let mut plain = String::new();
+    let mut chars = text.chars().peekable();
+    while let Some(c) = chars.next() {
+        match chars.next_if(|next| c == '\\' && is_escapable(*next)) {
+            Some('\n') => {}
+            escaped => plain.push(escaped.unwrap_or(c)),
+        }
+    }
+    plain
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn commands(source: &str) -> Vec<String> {
+        let join =
+            |words: &Vec<Word>| words.iter().map(|word| word.text.as_str()).collect::<Vec<_>>().join("|");
+        parse(source).unwrap().commands.iter().map(join).collect()
+    }
+
+    #[test]
+    fn every_part_is_found() {
+        assert_eq!(commands("a 1 && b | c $(d 'e f')"), ["a|1", "b", "c|$(d 'e f')", "d|e f"]);
+        assert_eq!(commands(r#"eval 'it'"'"'s' "a\"b" c\ d"#), [r#"eval|it's|a"b|c d"#]);
+        assert_eq!(commands("cat <<'EOF'\n`rm x`\nEOF"), ["cat"]);
+        assert!(commands("find . 2>/dev/null -delete").contains(&"find|.|-delete".into()));
+        assert!(parse("echo 'open").is_none());
+    }
+
+    #[test]
+    fn only_output_redirects_are_outputs() {
+        let script = parse("a <in >out 2>&1 &>>both").unwrap();
+        assert_eq!(script.outputs, [Word::literal("out"), Word::literal("both")]);
+    }
+}

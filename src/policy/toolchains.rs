@@ -1,0 +1,57 @@
+//! Finds the programs that the user has installed, wherever they are.
+
+use std::path::{Path, PathBuf};
+
+use super::paths::Places;
+
+const MAX_ENTRIES_PER_FOLDER: usize = 4096;
+/// What an installation keeps beside its `bin`.
+const BESIDE_BIN: [&str; 8] = ["lib", "lib64", "libexec", "include", "share", "conf", "pkg", "pyvenv.cfg"];
+
+/// The folders of PATH that `is_settled` does not cover, and the packages that they link to.
+///
+/// `is_settled` is true for what is readable anyway and for what the agent can write: a link
+/// that it planted there must not widen its next session.
+pub fn discover(places: &Places, program: &Path, is_settled: impl Fn(&Path) -> bool) -> Vec<PathBuf> {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let folders = std::env::split_paths(&path).filter(|folder| folder.is_absolute() && !is_settled(folder));
+    let mut found = Vec::new();
+    for folder in folders.filter_map(|folder| folder.canonicalize().ok()) {
+        if is_settled(&folder) || is_too_wide(&folder, places) {
+            continue;
+        }
+        let entries = folder.read_dir().into_iter().flatten().flatten().take(MAX_ENTRIES_PER_FOLDER);
+        for link in entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink())) {
+            found.extend(package_of(&link.path(), places));
+        }
+        found.extend(installation(&folder, places));
+    }
+    match program.parent().is_some_and(&is_settled) {
+        true => found.extend(program.canonicalize()),
+        false => found.extend(package_of(program, places)),
+    }
+    found.sort();
+    found.dedup();
+    found
+}
+
+fn package_of(program: &Path, places: &Places) -> Vec<PathBuf> {
+    let Some(file) = program.canonicalize().ok().filter(|file| file.is_file()) else { return Vec::new() };
+    if let Some(modules) = file.ancestors().filter(|folder| folder.ends_with("node_modules")).last() {
+        return vec![modules.into()];
+    }
+    match file.parent().filter(|folder| folder.ends_with("bin")) {
+        Some(bin) => installation(bin, places),
+        None => vec![file],
+    }
+}
+
+fn installation(bin: &Path, places: &Places) -> Vec<PathBuf> {
+    let prefix = bin.parent().filter(|prefix| bin.ends_with("bin") && !is_too_wide(prefix, places));
+    let beside = prefix.into_iter().flat_map(|prefix| BESIDE_BIN.map(|name| prefix.join(name)));
+    beside.filter(|path| path.exists()).chain([bin.into()]).collect()
+}
+
+fn is_too_wide(folder: &Path, places: &Places) -> bool {
+    places.home.join(".local").starts_with(folder)
+}

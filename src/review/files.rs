@@ -1,0 +1,85 @@
+//! Changed files, summed up for people.
+
+use std::path::Path;
+
+use crate::changes::diff::{self, Side};
+use crate::event::text::{count, short_path};
+use crate::event::{Change, FileState};
+use crate::timeline::Blobs;
+
+/// Larger files are summed up, so that the screen never waits for a diff.
+const MAX_SHOWN_BYTES: u64 = 1 << 20;
+
+pub struct FileDiff {
+    pub name: String,
+    /// Such as "new" or "binary, 12 bytes".
+    pub remark: String,
+    pub hunks: String,
+}
+
+impl FileDiff {
+    pub fn new(change: &Change, workspace: &Path, blobs: &Blobs) -> Self {
+        let size = |state: &FileState| if let FileState::File { size, .. } = state { *size } else { 0 };
+        let load = || {
+            Ok::<_, crate::error::Error>([
+                Side::load(&change.before, blobs)?,
+                Side::load(&change.after, blobs)?,
+            ])
+        };
+        let is_small = size(&change.before).max(size(&change.after)) <= MAX_SHOWN_BYTES;
+        let bytes = count(size(&change.after) as usize, "byte");
+        let (extra, hunks) = match (is_small && change.is_kept()).then(load) {
+            Some(Ok(sides)) => match sides.each_ref().map(|side| Side::content(side.as_ref())) {
+                [old, new] if diff::is_binary(old) || diff::is_binary(new) => {
+                    (Some(format!("binary, {bytes}")), Vec::new())
+                }
+                [old, new] => (None, diff::hunks(old, new)),
+            },
+            Some(Err(error)) => (Some(error.cause), Vec::new()),
+            None => ((!is_small).then(|| format!("too large to show, {bytes}")), Vec::new()),
+        };
+        let remark = remark(change).into_iter().chain(extra).collect::<Vec<_>>().join(", ");
+        Self { name: name(change, workspace), remark, hunks: String::from_utf8_lossy(&hunks).into() }
+    }
+
+    /// Lines added, and lines removed.
+    pub fn counts(&self) -> [usize; 2] {
+        ['+', '-'].map(|sign| self.hunks.lines().filter(|line| line.starts_with(sign)).count())
+    }
+}
+
+pub fn name(change: &Change, workspace: &Path) -> String {
+    let is_folder =
+        [&change.before, &change.after].iter().any(|state| matches!(state, FileState::Folder { .. }));
+    short_path(&change.path, workspace) + if is_folder { "/" } else { "" }
+}
+
+/// None for a plain change of content.
+pub fn remark(change: &Change) -> Option<String> {
+    use FileState::{Absent, File, Folder, NotKept, Symlink};
+    match (&change.before, &change.after) {
+        (NotKept { why }, _) | (_, NotKept { why }) => Some(format!("not kept: {why}")),
+        (_, Absent) => Some("deleted".into()),
+        (_, Symlink { .. }) => Some("symlink".into()),
+        (Absent, _) => Some("new".into()),
+        (File { mode: old, .. } | Folder { mode: old }, File { mode: new, .. } | Folder { mode: new })
+            if old != new =>
+        {
+            Some(format!("mode {old:o} to {new:o}"))
+        }
+        _ => None,
+    }
+}
+
+/// Splits off what is in `.git` or was not kept, which people want counted and not listed.
+pub fn worth_listing(changes: Vec<Change>) -> (Vec<Change>, Option<String>) {
+    let (git, rest): (Vec<_>, Vec<_>) = changes.into_iter().partition(|change| change.git_folder().is_some());
+    let (kept, not_kept): (Vec<_>, Vec<_>) = rest.into_iter().partition(Change::is_kept);
+    let counted = [(git.len(), "in .git"), (not_kept.len(), "not kept")];
+    let counted: Vec<_> = counted
+        .iter()
+        .filter(|(n, _)| *n > 0)
+        .map(|(n, place)| format!("{} {place}", count(*n, "path")))
+        .collect();
+    (kept, (!counted.is_empty()).then(|| counted.join(", ")))
+}

@@ -1,0 +1,150 @@
+//! A session as lines of plain text. Callers make them `visible` before they reach a terminal.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use super::files::{name, remark, worth_listing};
+use super::{Block, Call, Review, Traffic};
+use crate::changes::undo::{Plan, Step};
+use crate::event::text::{count, local_time};
+use crate::event::{Action, Change, Decider, FileState, SessionId};
+
+const MAX_LISTED: usize = 20;
+
+impl Call {
+    pub fn title(&self) -> String {
+        format!("{} {}{}", self.tool, self.summary, if self.unannounced { " (unannounced)" } else { "" })
+    }
+}
+
+impl Traffic {
+    pub fn describe(&self, times: u32) -> String {
+        let what = match (&self.request, self.action) {
+            (Some((method, url, Some(status))), _) => format!("{method} {status} {url}"),
+            (Some((method, url, None)), _) => format!("{method} failed {url}"),
+            (None, Action::Allow) => format!("connect {}", self.host),
+            (None, Action::Deny) => format!("denied {}", self.host),
+        };
+        if times > 1 { format!("{what} ×{times}") } else { what }
+    }
+}
+
+impl Block {
+    pub fn describe(&self, workspace: &Path) -> String {
+        format!("{}: {}", self.access.describe(workspace), self.reason)
+    }
+}
+
+fn listed(changes: Vec<Change>, describe: impl Fn(&Change) -> String) -> Vec<String> {
+    let (files, counted) = worth_listing(changes);
+    let more =
+        (files.len() > MAX_LISTED).then(|| format!("and {}", count(files.len() - MAX_LISTED, "more path")));
+    files.iter().take(MAX_LISTED).map(describe).chain(more).chain(counted).collect()
+}
+
+impl Review {
+    /// What happened in a call, or with none outside every call.
+    pub fn details(&self, call: Option<&Call>) -> Vec<String> {
+        let (id, workspace) = (call.map(|call| call.id), self.workspace());
+        let decision = call.and_then(|call| call.decision.as_ref());
+        let decision = decision
+            .filter(|decision| decision.access.is_none() || decision.action == Action::Allow)
+            .map(|decision| {
+                let verb = if decision.action == Action::Allow { "allowed" } else { "denied" };
+                match decision.by {
+                    Decider::User if decision.reason.starts_with(verb) => {
+                        format!("you {}", decision.reason.replacen(' ', " it ", 1))
+                    }
+                    Decider::User => format!("you {verb} it: {}", decision.reason),
+                    Decider::Rule | Decider::Timeout => format!("{verb}: {}", decision.reason),
+                }
+            });
+        let files = listed(call.map(Call::changes).unwrap_or_default(), |change| match remark(change) {
+            Some(remark) => format!("wrote {} ({remark})", name(change, &workspace)),
+            None => format!("wrote {}", name(change, &workspace)),
+        });
+        let traffic = self.traffic.iter().filter(|(row, _)| row.call == id && row.action == Action::Allow);
+        let blocks = self.blocks.iter().filter(|block| block.call == id);
+        decision
+            .into_iter()
+            .chain(files)
+            .chain(traffic.map(|(row, times)| row.describe(*times)))
+            .chain(blocks.map(|block| format!("blocked: {}", block.describe(&workspace))))
+            .collect()
+    }
+
+    pub fn log(&self) -> Vec<String> {
+        let indent = |line: String| format!("{:15}{line}", "");
+        let mut lines = Vec::new();
+        for call in self.calls.values() {
+            let time = local_time(call.began, "%H:%M:%S");
+            lines.push(format!(
+                "{:>3}  {time}  {}  [{}]",
+                call.id.0,
+                call.title(),
+                self.status(call).label()
+            ));
+            lines.extend(self.details(Some(call)).into_iter().map(indent));
+        }
+        let outside = self.details(None);
+        lines.extend((!outside.is_empty()).then(|| "     outside any call".into()));
+        lines.extend(outside.into_iter().map(indent));
+        lines.extend(self.findings.iter().map(|finding| format!("     warning: {finding}")));
+        lines
+    }
+
+    /// What to tell the user when a session ends.
+    pub fn summary(&self, session: &SessionId) -> Vec<String> {
+        const MAX_BLOCKS: usize = 5;
+        let workspace = self.workspace();
+        let is_folder = |state: &FileState| matches!(state, FileState::Folder { .. });
+        let changed = worth_listing(self.changes())
+            .0
+            .iter()
+            .filter(|file| !is_folder(&file.before) && !is_folder(&file.after))
+            .count();
+        let mut lines = vec![format!(
+            "session {session}: {}, {} changed",
+            count(self.calls.len(), "call"),
+            count(changed, "file")
+        )];
+        let blocks: BTreeMap<_, _> =
+            self.blocks.iter().map(|block| (block.describe(&workspace), block)).collect();
+        lines.extend(blocks.keys().take(MAX_BLOCKS).map(|block| format!("  blocked: {block}")));
+        lines
+            .extend((blocks.len() > MAX_BLOCKS).then(|| format!("  and {} more", blocks.len() - MAX_BLOCKS)));
+        lines.extend(self.findings.iter().map(|finding| format!("  warning: {finding}")));
+        lines
+    }
+}
+
+impl Plan {
+    pub fn title(&self) -> String {
+        let calls = match &self.restore.calls[..] {
+            [call] => format!("call {call}"),
+            calls if calls.len() <= 8 => {
+                format!("calls {}", calls.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "))
+            }
+            calls => count(calls.len(), "call"),
+        };
+        format!("{} {calls}", if self.step == Step::Redo { "Redo" } else { "Undo" })
+    }
+
+    pub fn preview(&self, workspace: &Path) -> Vec<String> {
+        let files = listed(self.restore.changes.clone(), |change| {
+            let verb = match (&change.before, &change.after) {
+                (_, FileState::Absent) => "delete ",
+                (FileState::Absent, _) => "restore",
+                _ => "revert ",
+            };
+            format!("{verb}  {}", name(change, workspace))
+        });
+        let notes = self.notes.iter().map(|note| format!("note: {note}"));
+        self.conflicts
+            .iter()
+            .map(|conflict| format!("conflict: {conflict}"))
+            .chain(files)
+            .chain(notes)
+            .collect()
+    }
+}

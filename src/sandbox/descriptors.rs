@@ -1,0 +1,101 @@
+//! Gets hold of the target's sockets, so that the supervisor can connect and bind them itself.
+
+use std::collections::{HashMap, HashSet};
+use std::os::fd::OwnedFd;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use rustix::io::{Errno, Result};
+use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags};
+
+use super::request::Task;
+use crate::gate::process::{descendants, numbered_entries};
+use crate::sync::lock;
+
+/// A socket that is not yet in the target's table must not be taken for closed.
+const IN_TRANSIT: Duration = Duration::from_secs(1);
+const SWEEP_ABOVE: usize = 64;
+
+pub struct Kept {
+    socket: OwnedFd,
+    made: Instant,
+    is_bound: bool,
+}
+
+pub enum Sockets {
+    /// Copied out of the target with `pidfd_getfd`.
+    Taken,
+    /// Where that is refused, as in Docker, the supervisor makes each socket and keeps a copy, by
+    /// inode, until it is connected or listening.
+    Kept(Mutex<HashMap<u64, Kept>>),
+}
+
+impl Sockets {
+    pub fn new(pidfd_getfd: bool) -> Self {
+        if pidfd_getfd { Self::Taken } else { Self::Kept(Mutex::default()) }
+    }
+
+    pub fn copy_of(&self, task: &Task, fd: i32) -> Result<OwnedFd> {
+        let process = rustix::process::pidfd_open(
+            Pid::from_raw(task.process.pid).ok_or(Errno::SRCH)?,
+            PidfdFlags::empty(),
+        )?;
+        rustix::process::pidfd_getfd(process, fd, PidfdGetfdFlags::empty())
+    }
+
+    /// None for a socket that is connected or listening, and of which no copy is kept.
+    pub fn get(&self, task: &Task, fd: i32) -> Result<Option<OwnedFd>> {
+        let Self::Kept(kept) = self else { return self.copy_of(task, fd).map(Some) };
+        let stat = rustix::fs::statat(&task.folder, format!("fd/{fd}"), rustix::fs::AtFlags::empty())
+            .or(Err(Errno::BADF))?;
+        if !super::resolve::kind(&stat).is_socket() {
+            return Err(Errno::NOTSOCK);
+        }
+        lock(kept).get(&stat.st_ino).map(|kept| rustix::io::fcntl_dupfd_cloexec(&kept.socket, 0)).transpose()
+    }
+
+    pub fn keep(&self, socket: &OwnedFd, keeper: i32) -> Result<()> {
+        let Self::Kept(kept) = self else { return Ok(()) };
+        if lock(kept).len() > SWEEP_ABOVE {
+            self.sweep(keeper);
+        }
+        let copy = Kept {
+            socket: rustix::io::fcntl_dupfd_cloexec(socket, 0)?,
+            made: Instant::now(),
+            is_bound: false,
+        };
+        lock(kept).insert(inode(socket)?, copy);
+        Ok(())
+    }
+
+    pub fn note_bound(&self, socket: &OwnedFd) {
+        if let (Self::Kept(kept), Ok(inode)) = (self, inode(socket)) {
+            lock(kept).entry(inode).and_modify(|kept| kept.is_bound = true);
+        }
+    }
+
+    /// A copy would keep the connection open after the target closes it.
+    pub fn release(&self, socket: &OwnedFd) {
+        if let (Self::Kept(kept), Ok(inode)) = (self, inode(socket)) {
+            lock(kept).remove(&inode);
+        }
+    }
+
+    /// Drops the copies of sockets that the sandbox has closed, which frees their ports.
+    pub fn sweep(&self, keeper: i32) {
+        let Self::Kept(kept) = self else { return };
+        let began = Instant::now();
+        let inodes_of = |pid: i32| {
+            let descriptors = numbered_entries(&format!("/proc/{pid}/fd"));
+            descriptors
+                .filter_map(move |fd| Some(rustix::fs::stat(format!("/proc/{pid}/fd/{fd}")).ok()?.st_ino))
+        };
+        let open: HashSet<u64> = descendants(keeper).into_iter().flat_map(inodes_of).collect();
+        let is_new = |kept: &Kept| kept.made > began || !kept.is_bound && kept.made.elapsed() < IN_TRANSIT;
+        lock(kept).retain(|inode, kept| open.contains(inode) || is_new(kept));
+    }
+}
+
+pub fn inode(socket: &OwnedFd) -> Result<u64> {
+    Ok(rustix::fs::fstat(socket)?.st_ino)
+}

@@ -1,0 +1,180 @@
+//! Calls that make or remove a name.
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
+
+use rustix::fs::{Access, AtFlags, CWD, FileType, OFlags};
+use rustix::io::{Errno, Result};
+
+use super::request::{PathAt, Reply, Request, errno_of};
+use super::resolve::{Entry, Object, kind, link_to};
+use super::sys;
+use crate::gate::{Admission, Intent, Tree};
+use crate::policy::{Edit, Zone};
+
+#[cfg(target_arch = "x86_64")]
+pub const SYS_RENAMEAT: libc::c_long = libc::SYS_renameat;
+#[cfg(target_arch = "aarch64")]
+pub const SYS_RENAMEAT: libc::c_long = 38;
+
+impl Request<'_> {
+    /// None means that the user was asked, and that the paths have to be resolved again.
+    pub fn admit<'t>(&self, tree: Tree<'t>, intents: &[Intent]) -> Result<Option<Tree<'t>>> {
+        match tree.admit(&self.origin(), intents, &|| self.is_waiting()).map_err(errno_of)? {
+            Admission::Go(tree) => Ok(Some(tree)),
+            Admission::Again => Ok(None),
+        }
+    }
+
+    pub fn is_writable_zone(&self, path: &Path) -> bool {
+        self.gate.policy.files.zone(path) != Zone::Outside || self.gate.is_temp(path)
+    }
+
+    /// What the user could not write either is no reason to ask.
+    pub fn check_permission(&self, handle: &OwnedFd, path: &Path) -> Result<()> {
+        if self.is_writable_zone(path) {
+            Ok(())
+        } else {
+            rustix::fs::access(link_to(handle), Access::WRITE_OK)
+        }
+    }
+
+    /// Runs `make` on a name that is free.
+    pub fn make(
+        &self,
+        at: &PathAt,
+        edit: Edit,
+        make: impl Fn(&Entry, &Path, &mut Tree) -> Result<()>,
+    ) -> Result<Reply> {
+        loop {
+            let tree = self.gate.lock_tree();
+            let entry = self.entry(at)?;
+            let path = self.free_name(&entry, edit == Edit::Folder)?;
+            if let Some(mut tree) = self.admit(tree, &[Intent::new(&path, edit)])? {
+                make(&entry, &path, &mut tree)?;
+                tree.done();
+                return Ok(Reply::DONE);
+            }
+        }
+    }
+
+    fn free_name(&self, entry: &Entry, for_folder: bool) -> Result<std::path::PathBuf> {
+        if entry.stat()?.is_some() {
+            return Err(Errno::EXIST);
+        }
+        if entry.has_trailing_slash && !for_folder {
+            return Err(Errno::NOENT);
+        }
+        let path = entry.path()?;
+        self.check_permission(&entry.folder, &path).map(|()| path)
+    }
+
+    pub fn make_folder(&self, at: PathAt, mode: u32) -> Result<Reply> {
+        self.make(&at, Edit::Folder, |entry, _, _| {
+            rustix::fs::mkdirat(&entry.folder, &entry.name, self.masked(mode, &entry.folder)?)
+        })
+    }
+
+    pub fn make_node(&self, at: PathAt, mode: u32) -> Result<Reply> {
+        let kind = match FileType::from_raw_mode(mode) {
+            _ if mode & libc::S_IFMT == 0 => FileType::RegularFile,
+            kind @ (FileType::RegularFile | FileType::Fifo | FileType::Socket) => kind,
+            FileType::Symlink | FileType::Unknown => return Err(Errno::INVAL),
+            _ => return Err(Errno::PERM),
+        };
+        self.make(&at, Edit::Content, |entry, _, _| {
+            rustix::fs::mknodat(&entry.folder, &entry.name, kind, self.masked(mode, &entry.folder)?, 0)
+        })
+    }
+
+    pub fn make_symlink(&self, target: u64, at: PathAt) -> Result<Reply> {
+        let target = Some(self.string(target, libc::PATH_MAX as usize)?).filter(|target| !target.is_empty());
+        let target = target.ok_or(Errno::NOENT)?;
+        self.make(&at, Edit::Symlink, |entry, _, _| {
+            rustix::fs::symlinkat(&target[..], &entry.folder, &entry.name)
+        })
+    }
+
+    pub fn link(&self, from: PathAt, to: PathAt, flags: i32) -> Result<Reply> {
+        if flags & !(libc::AT_SYMLINK_FOLLOW | libc::AT_EMPTY_PATH) != 0 {
+            return Err(Errno::INVAL);
+        }
+        let lookup =
+            if flags & libc::AT_SYMLINK_FOLLOW == 0 { flags | libc::AT_SYMLINK_NOFOLLOW } else { flags };
+        loop {
+            let tree = self.gate.lock_tree();
+            let (source, entry) = (self.object(&from, lookup)?, self.entry(&to)?);
+            let path = self.free_name(&entry, false)?;
+            // Only an O_TMPFILE can be linked with no name, and a folder cannot be linked at all.
+            let has_name = source.stat.st_nlink > 0 && !source.kind().is_dir();
+            if has_name && (source.is_unlinked || !self.gate.may_link(&source.path, &path)) {
+                return Err(Errno::XDEV);
+            }
+            let edit = if source.kind().is_symlink() { Edit::Symlink } else { Edit::Content };
+            if let Some(mut tree) = self.admit(tree, &[Intent::new(&path, edit)])? {
+                rustix::fs::linkat(
+                    CWD,
+                    link_to(&source.handle),
+                    &entry.folder,
+                    &entry.name,
+                    AtFlags::SYMLINK_FOLLOW,
+                )?;
+                if !has_name {
+                    follow_writers(&mut tree, &source, &path);
+                }
+                tree.done();
+                return Ok(Reply::DONE);
+            }
+        }
+    }
+
+    pub fn remove(&self, at: PathAt, flags: i32) -> Result<Reply> {
+        if flags & !libc::AT_REMOVEDIR != 0 {
+            return Err(Errno::INVAL);
+        }
+        loop {
+            let tree = self.gate.lock_tree();
+            let entry = self.entry(&at)?;
+            let remove = || {
+                rustix::fs::unlinkat(
+                    &entry.folder,
+                    entry.as_written(),
+                    AtFlags::from_bits_retain(flags.cast_unsigned()),
+                )
+            };
+            let found = entry.stat()?.ok_or(Errno::NOENT)?;
+            if entry.is_dots() {
+                return remove().map(|()| Reply::DONE);
+            }
+            let path = entry.path()?;
+            self.check_permission(&entry.folder, &path)?;
+            // Programs try the wrong one of the two calls first, to learn what is there.
+            let is_writable = || rustix::fs::access(link_to(&entry.folder), Access::WRITE_OK);
+            match (kind(&found).is_dir(), flags != 0) {
+                (is_folder, false) if entry.has_trailing_slash => {
+                    return Err(if is_folder { Errno::ISDIR } else { Errno::NOTDIR });
+                }
+                (true, false) => return is_writable().and(Err(Errno::ISDIR)),
+                (false, true) => return is_writable().and(Err(Errno::NOTDIR)),
+                _ => {}
+            }
+            if let Some(tree) = self.admit(tree, &[Intent::new(&path, Edit::Remove)])? {
+                remove()?;
+                tree.done();
+                return Ok(Reply::DONE);
+            }
+        }
+    }
+}
+
+/// Keeps watching a file that arrives at `path` while it is still being written.
+pub fn follow_writers(tree: &mut Tree, file: &Object, path: &Path) {
+    let reader = file
+        .kind()
+        .is_file()
+        .then(|| tree.open(|| file.reopen(OFlags::RDONLY | OFlags::NONBLOCK).ok()))
+        .flatten();
+    if let Some(reader) = reader.filter(|reader| sys::has_writers(reader.as_fd())) {
+        tree.opened(path, reader.as_fd());
+    }
+}

@@ -1,0 +1,170 @@
+//! `execve`. It is judged at a ptrace stop after the kernel has loaded the program, when the old
+//! program can no longer change the arguments, and its parent is no longer held by `vfork`.
+
+use std::ffi::OsString;
+use std::io::Write;
+use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
+
+use rustix::fs::{Access as Permission, Mode, OFlags};
+use rustix::io::{Errno, Result};
+
+use super::request::{PathAt, Reply, Request, Task, errno_of};
+use super::resolve::{Object, link_to};
+use super::sys::{self, Trace};
+use crate::event::Access;
+use crate::event::text::visible;
+use crate::gate::{Exec, Refusal};
+use crate::policy::canonical;
+use crate::sync::lock;
+
+/// The kernel's own limits: 128 KiB to a word, and at most 6 MiB in all.
+const MAX_WORD: usize = 128 << 10;
+const MAX_ARGUMENT_BYTES: usize = 6 << 20;
+const CANNOT_EXECUTE: u8 = 126;
+
+impl Request<'_> {
+    pub fn exec(&self, at: PathAt, argv: u64, flags: i32) -> Result<Reply> {
+        // A search of PATH fails many times, and need not be traced.
+        let program = self.object(&at, flags)?;
+        if !program.kind().is_file() {
+            return Err(if program.kind().is_symlink() { Errno::LOOP } else { Errno::ACCESS });
+        }
+        rustix::fs::access(link_to(&program.handle), Permission::EXEC_OK)?;
+        if !program.is_anonymous() && !self.roots.can_run(&program.path) {
+            let what = format!("run {}", program.path.display());
+            let reason = "the kernel was not told of it at the start; restart with --read and its folder";
+            return Err(self.block(Access::Other { what }, reason));
+        }
+
+        let tid = self.task.tid;
+        // After a failed exec the task may try again before its tracer has let go. That tracer will see the stop.
+        if !lock(&self.traced).insert(tid) {
+            return Ok(Reply::Continue);
+        }
+        if sys::trace(tid, Trace::Seize).is_err() {
+            lock(&self.traced).remove(&tid);
+            return self.judge_unverified(&program, argv);
+        }
+        Reply::send(Ok(Reply::Continue), &self.listener, self.id);
+        // If the exec fails, this is what stops the task, so that it can be let go.
+        let _ = sys::trace(tid, Trace::Interrupt);
+        let stop = sys::wait_for_tracee();
+        lock(&self.traced).remove(&tid);
+        if let Some((pid, status)) = stop.ok().filter(|(_, status)| libc::WIFSTOPPED(*status)) {
+            match status >> 16 {
+                libc::PTRACE_EVENT_EXEC => self.judge_loaded(pid),
+                0 => release(pid, libc::WSTOPSIG(status)),
+                _ => release(pid, 0),
+            }
+        }
+        Ok(Reply::Sent)
+    }
+
+    fn judge_loaded(&self, pid: i32) {
+        let Ok(task) = Task::open(pid) else { return end(pid) };
+        let verdict = match loaded_program(&task) {
+            Ok(exec) => self.gate.exec(&self.origin(), &exec, &|| task.is_patient()),
+            Err(_) => {
+                let reason = "chiton cannot inspect a program that is not readable";
+                self.block(Access::Other { what: "run a program".into() }, reason);
+                Err(Refusal::Denied(reason.into()))
+            }
+        };
+        let Err(refusal) = verdict else { return release(pid, 0) };
+        if let Refusal::Denied(reason) = refusal {
+            self.tell(&task, &format!("chiton: denied: {}\n", visible(&reason)));
+        }
+        // Its first call becomes an exit, which reads better in a shell than "Killed".
+        let next_stop =
+            || Some(sys::trace(pid, Trace::RunToSyscall).and_then(|()| sys::wait_for_tracee()).ok()?.1);
+        let stops_at_call = || {
+            let stop = std::iter::from_fn(next_stop).find(|status| status >> 16 != libc::PTRACE_EVENT_STOP);
+            stop.is_some_and(|status| {
+                libc::WIFSTOPPED(status) && libc::WSTOPSIG(status) == libc::SIGTRAP | 0x80
+            })
+        };
+        match stops_at_call() && stops_at_call() && sys::turn_into_exit(pid, CANNOT_EXECUTE).is_ok() {
+            true => release(pid, 0),
+            false => end(pid),
+        }
+    }
+
+    /// Writes to the task's standard error, if that cannot block or lose anything.
+    fn tell(&self, task: &Task, message: &str) {
+        let stream = self.sockets.copy_of(task, 2).or_else(|_| {
+            let flags = OFlags::WRONLY | OFlags::APPEND | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+            let link = rustix::fs::statat(&task.folder, "fd/2", rustix::fs::AtFlags::SYMLINK_NOFOLLOW)?;
+            match link.st_mode & 0o200 {
+                0 => Err(Errno::BADF),
+                _ => rustix::fs::openat(&task.folder, "fd/2", flags, Mode::empty()),
+            }
+        });
+        let _ = stream.map(|stream| std::fs::File::from(stream).write_all(message.as_bytes()));
+    }
+
+    /// A task under a debugger cannot be seized, so its arguments are read while it can still change them.
+    fn judge_unverified(&self, program: &Object, mut address: u64) -> Result<Reply> {
+        let mut argv = Vec::new();
+        let mut total = 0;
+        while address != 0 {
+            let word = self.bytes(address, 8)?.first_chunk().map_or(0, |bytes| u64::from_ne_bytes(*bytes));
+            if word == 0 {
+                break;
+            }
+            let word = self
+                .string(word, MAX_WORD)
+                .map_err(|errno| if errno == Errno::NAMETOOLONG { Errno::TOOBIG } else { errno })?;
+            total += word.len() + 8;
+            if total > MAX_ARGUMENT_BYTES {
+                return Err(Errno::TOOBIG);
+            }
+            argv.push(String::from_utf8_lossy(&word).into());
+            address += 8;
+        }
+        let exec = Exec { argv, file: program.path.clone(), cwd: link(&self.task, "cwd")?, verified: false };
+        self.gate.exec(&self.origin(), &exec, &|| self.is_waiting()).map_err(errno_of)?;
+        Ok(Reply::Continue)
+    }
+}
+
+fn link(task: &Task, name: &str) -> Result<PathBuf> {
+    Ok(OsString::from_vec(rustix::fs::readlinkat(&task.folder, name, Vec::new())?.into_bytes()).into())
+}
+
+fn loaded_program(task: &Task) -> Result<Exec> {
+    let line = task.read("cmdline")?;
+    let words: Vec<&[u8]> = line.strip_suffix(b"\0").unwrap_or(&line).split(|byte| *byte == 0).collect();
+    let (exe, cwd) = (link(task, "exe")?, link(task, "cwd").unwrap_or_default());
+    // For a script, the kernel puts the interpreter and at most one argument before the name that was run.
+    let vector: Vec<u64> =
+        task.read("auxv")?.as_chunks().0.iter().map(|word| u64::from_ne_bytes(*word)).collect();
+    let address = vector.chunks_exact(2).find(|pair| pair[0] == libc::AT_EXECFN).map(|pair| pair[1]);
+    let requested =
+        address.and_then(|address| task.string(address, libc::PATH_MAX as usize).ok()).unwrap_or_default();
+    let position =
+        words.iter().take(3).skip(1).position(|word| *word == requested && !word.starts_with(b"/proc/"));
+    let script = position.map(|index| (index + 1, canonical(&cwd.join(OsString::from_vec(requested)))));
+    let (skipped, file) = script.filter(|(_, script)| *script != exe).unwrap_or((0, exe));
+    let argv = words[skipped..].iter().map(|word| String::from_utf8_lossy(word).into()).collect();
+    Ok(Exec { argv, file, cwd, verified: true })
+}
+
+fn release(pid: i32, signal: i32) {
+    if sys::trace(pid, Trace::Detach(signal)).is_err() {
+        reap();
+    }
+}
+
+fn end(pid: i32) {
+    // Only while it is still ours is the pid sure to be its own.
+    if sys::trace(pid, Trace::Interrupt).is_ok() {
+        let _ = sys::kill(pid, libc::SIGKILL);
+    }
+    reap();
+}
+
+/// A tracee that died stays hidden from its parent until its tracer has waited for it.
+fn reap() {
+    while sys::wait_for_tracee().is_ok() {}
+}

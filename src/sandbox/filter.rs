@@ -1,0 +1,167 @@
+//! The seccomp program: which calls go to the supervisor, and which are refused outright.
+
+use libc::{c_long, sock_filter};
+
+use super::floor::SCOPES_SIGNALS;
+
+#[cfg(target_arch = "x86_64")]
+const NATIVE_ARCH: u32 = 0xc000_003e;
+#[cfg(target_arch = "aarch64")]
+const NATIVE_ARCH: u32 = 0xc000_00b7;
+
+pub const SYS_FCHMODAT2: c_long = 452;
+/// `mseal`. Later calls, the x32 ABI among them, are unknown here and look absent.
+const LAST_KNOWN_CALL: u32 = 462;
+
+const ALLOW: u32 = libc::SECCOMP_RET_ALLOW;
+const TRAP: u32 = libc::SECCOMP_RET_USER_NOTIF;
+const FORBIDDEN: u32 = fail(libc::EPERM);
+/// Makes a program fall back on an older call that the supervisor understands.
+const ABSENT: u32 = fail(libc::ENOSYS);
+
+const fn fail(errno: i32) -> u32 {
+    libc::SECCOMP_RET_ERRNO | errno.cast_unsigned()
+}
+
+/// A test on the low 32 bits of an argument, which is all that the kernel reads of an int.
+#[derive(Clone, Copy)]
+enum Test {
+    Is(usize, u32),
+    IsNot(usize, u32),
+    HasAny(usize, u32),
+}
+use Test::{HasAny, Is, IsNot};
+
+/// The first test that holds decides, or else the last value.
+type Rule = (c_long, Vec<(Test, u32)>, u32);
+
+fn rules(landlock_abi: u8) -> Vec<Rule> {
+    use libc::*;
+    let all =
+        |calls: &[c_long], action| calls.iter().map(|call| (*call, vec![], action)).collect::<Vec<Rule>>();
+    let unless_self =
+        |calls: &[c_long]| calls.iter().map(|call| (*call, vec![(Is(0, 0), ALLOW)], TRAP)).collect();
+    let bits = |bits: c_int| bits.cast_unsigned();
+    let fast_open = |argument| (HasAny(argument, bits(MSG_FASTOPEN)), fail(EOPNOTSUPP));
+    let namespaces =
+        bits(CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS);
+
+    #[rustfmt::skip]
+    let mut groups: Vec<Vec<Rule>> = vec![
+        // The supervisor performs these.
+        all(&[SYS_mkdirat, SYS_mknodat, SYS_unlinkat, SYS_renameat2, SYS_linkat, SYS_symlinkat, SYS_truncate], TRAP),
+        all(&[SYS_fchmod, SYS_fchmodat, SYS_FCHMODAT2, SYS_fchown, SYS_fchownat, SYS_utimensat], TRAP),
+        all(&[SYS_setxattr, SYS_lsetxattr, SYS_fsetxattr, SYS_removexattr, SYS_lremovexattr, SYS_fremovexattr], TRAP),
+        all(&[SYS_socket, SYS_connect, SYS_bind, SYS_listen, SYS_execve, SYS_execveat, SYS_exit_group], TRAP),
+        all(&[super::entries::SYS_RENAMEAT], TRAP),
+        // System V objects are shared by number with the user's other programs.
+        all(&[SYS_shmget, SYS_shmat, SYS_shmctl, SYS_semget, SYS_semop, SYS_semtimedop, SYS_semctl], TRAP),
+        all(&[SYS_msgget, SYS_msgsnd, SYS_msgrcv, SYS_msgctl], TRAP),
+        // Landlock does not keep these from acting on the user's other processes.
+        unless_self(&[SYS_prlimit64, SYS_sched_setaffinity, SYS_sched_setscheduler, SYS_sched_setparam, SYS_sched_setattr]),
+        all(&[SYS_setpriority, SYS_ioprio_set], TRAP),
+        // These hide their arguments from the filter, or make calls that it never sees.
+        all(&[SYS_openat2, SYS_clone3, SYS_io_uring_setup, SYS_io_uring_enter, SYS_io_uring_register], ABSENT),
+        // The kernel's key rings hold credentials, and its message queues lead to other programs.
+        all(&[SYS_add_key, SYS_request_key, SYS_keyctl, SYS_mq_open, SYS_mq_unlink], ABSENT),
+        // These change what a path means, reach files without one, or open up more of the kernel.
+        all(&[SYS_mount, SYS_umount2, SYS_pivot_root, SYS_chroot, SYS_setns, SYS_open_tree, SYS_move_mount], FORBIDDEN),
+        all(&[SYS_fsopen, SYS_fspick, SYS_fsmount, SYS_mount_setattr, SYS_open_by_handle_at, SYS_fanotify_init], FORBIDDEN),
+        all(&[SYS_bpf, SYS_perf_event_open, SYS_userfaultfd, SYS_syslog, SYS_acct, SYS_quotactl], FORBIDDEN),
+        // This could rewrite the arguments of a program that waits for approval.
+        all(&[SYS_process_vm_writev], FORBIDDEN),
+        vec![
+            // An O_PATH descriptor gives no access, and opening through it is trapped again.
+            (SYS_openat, vec![(HasAny(2, bits(O_PATH)), ALLOW)], TRAP),
+            (SYS_clone, vec![(HasAny(0, namespaces), FORBIDDEN)], ALLOW),
+            (SYS_unshare, vec![(HasAny(0, namespaces), FORBIDDEN)], ALLOW),
+            // The supervisor must be able to read the arguments of every call.
+            (SYS_prctl, vec![(Is(0, bits(PR_SET_DUMPABLE)), fail(0))], ALLOW),
+            // Datagram and raw sockets, which can send anywhere, both have this bit in their type.
+            (SYS_socketpair, vec![(IsNot(0, bits(AF_UNIX)), fail(EOPNOTSUPP)), (HasAny(1, bits(SOCK_DGRAM)), TRAP)], ALLOW),
+            // TCP Fast Open connects without `connect`.
+            (SYS_sendto, vec![fast_open(3), (IsNot(5, 0), TRAP)], ALLOW),
+            (SYS_sendmsg, vec![fast_open(2)], ALLOW),
+            (SYS_sendmmsg, vec![fast_open(3)], ALLOW),
+        ],
+    ];
+    #[cfg(target_arch = "x86_64")]
+    #[rustfmt::skip]
+    groups.extend([
+        all(&[SYS_creat, SYS_mkdir, SYS_mknod, SYS_unlink, SYS_rmdir, SYS_rename, SYS_link, SYS_symlink], TRAP),
+        all(&[SYS_chmod, SYS_chown, SYS_lchown, SYS_utime, SYS_utimes, SYS_futimesat], TRAP),
+        all(&[SYS_uselib], ABSENT),
+        vec![(SYS_open, vec![(HasAny(1, bits(O_PATH)), ALLOW)], TRAP)],
+    ]);
+
+    const TYPE_INTO_TERMINAL: [u32; 3] = [TIOCSTI as u32, TIOCLINUX as u32, TIOCCONS as u32];
+    // FS_IOC_SETFLAGS, _SETVERSION, _FSSETXATTR, _ENABLE_VERITY and _SET_ENCRYPTION_POLICY, ext4's
+    // SETVERSION, and btrfs's subvolume calls change files through a descriptor that is only open to read.
+    #[rustfmt::skip]
+    const CHANGE_FILES: [u32; 13] = [
+        0x4008_6602, 0x4008_7602, 0x401c_5820, 0x4080_6685, 0x800c_6613, 0x4008_6604,
+        0x5000_9401, 0x5000_940e, 0x5000_940f, 0x5000_9417, 0x5000_9418, 0x5000_943f, 0x4008_941a,
+    ];
+    // TIOCGPTPEER. Landlock would refuse it with an error after which few programs try the name instead.
+    const OPEN_PTY_PEER: u32 = 0x5441;
+    let mut ioctls: Vec<_> = TYPE_INTO_TERMINAL
+        .iter()
+        .chain(&[OPEN_PTY_PEER])
+        .map(|request| (Is(1, *request), FORBIDDEN))
+        .collect();
+    ioctls.extend(CHANGE_FILES.map(|request| (Is(1, request), fail(EOPNOTSUPP))));
+
+    if landlock_abi < SCOPES_SIGNALS {
+        const SET_OWNER_IOCTLS: [u32; 2] = [0x8901, 0x8902];
+        const F_SETOWN_EX: u32 = 15;
+        ioctls.extend(SET_OWNER_IOCTLS.map(|request| (Is(1, request), FORBIDDEN)));
+        let senders = [
+            SYS_kill,
+            SYS_tkill,
+            SYS_tgkill,
+            SYS_rt_sigqueueinfo,
+            SYS_rt_tgsigqueueinfo,
+            SYS_pidfd_send_signal,
+        ];
+        groups.push(all(&senders, TRAP));
+        // The owner of a descriptor is sent signals too.
+        groups.push(vec![(
+            SYS_fcntl,
+            vec![(Is(1, bits(F_SETOWN)), TRAP), (Is(1, F_SETOWN_EX), FORBIDDEN)],
+            ALLOW,
+        )]);
+    }
+    groups.push(vec![(SYS_ioctl, ioctls, ALLOW)]);
+    groups.concat()
+}
+
+pub fn program(landlock_abi: u8) -> Vec<sock_filter> {
+    use libc::{BPF_ABS, BPF_JEQ, BPF_JGT, BPF_JMP, BPF_JSET, BPF_LD, BPF_RET, BPF_W};
+    let step = |code: u32, k: u32, jt: u8, jf: u8| sock_filter { code: code as u16, jt, jf, k };
+    let load = |offset: usize| step(BPF_LD | BPF_W | BPF_ABS, offset as u32, 0, 0);
+    let load_argument = |index: usize| load(std::mem::offset_of!(libc::seccomp_data, args) + 8 * index);
+    let give = |action| step(BPF_RET, action, 0, 0);
+
+    let mut program = vec![
+        load(std::mem::offset_of!(libc::seccomp_data, arch)),
+        step(BPF_JMP | BPF_JEQ, NATIVE_ARCH, 1, 0),
+        give(libc::SECCOMP_RET_KILL_PROCESS),
+        load(std::mem::offset_of!(libc::seccomp_data, nr)),
+        step(BPF_JMP | BPF_JGT, LAST_KNOWN_CALL, 0, 1),
+        give(ABSENT),
+    ];
+    for (call, tests, otherwise) in rules(landlock_abi) {
+        program.push(step(BPF_JMP | BPF_JEQ, call as u32, 0, 3 * tests.len() as u8 + 1));
+        for (test, action) in tests {
+            program.extend(match test {
+                Is(index, value) => [load_argument(index), step(BPF_JMP | BPF_JEQ, value, 0, 1)],
+                IsNot(index, value) => [load_argument(index), step(BPF_JMP | BPF_JEQ, value, 1, 0)],
+                HasAny(index, bits) => [load_argument(index), step(BPF_JMP | BPF_JSET, bits, 0, 1)],
+            });
+            program.push(give(action));
+        }
+        program.push(give(otherwise));
+    }
+    program.push(give(ALLOW));
+    program
+}

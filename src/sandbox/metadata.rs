@@ -1,0 +1,161 @@
+//! Modes, owners, times, extended attributes and lengths. Landlock guards none of these on every kernel.
+
+use rustix::fs::{AtFlags, CWD, Gid, Mode, OFlags, Timespec, Timestamps, Uid, XattrFlags};
+use rustix::io::{Errno, Result};
+
+use super::floor::is_free_device;
+use super::request::{PathAt, Reply, Request};
+use super::resolve::{Object, link_to};
+use crate::gate::Intent;
+use crate::policy::Edit;
+
+const MAX_ATTRIBUTE_NAME: usize = 256;
+const MAX_ATTRIBUTE_VALUE: u64 = 65536;
+
+pub enum Subject {
+    /// With `AT_` flags.
+    Path(PathAt, i32),
+    Descriptor(i32),
+}
+
+pub enum Change {
+    Length(i64),
+    Mode(u32),
+    Owner(u32, u32),
+    Times(Timestamps),
+    Attribute { name: Vec<u8>, value: Option<(Vec<u8>, XattrFlags)> },
+}
+
+/// How a call gives its two times.
+#[derive(Clone, Copy, PartialEq)]
+#[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
+pub enum TimeFormat {
+    Seconds,
+    Microseconds,
+    Nanoseconds,
+}
+
+impl Request<'_> {
+    /// For the calls in which a null path stands for the descriptor itself.
+    pub fn path_or_descriptor(&self, flags: i32) -> Result<Subject> {
+        match (self.args[0] as i32, self.args[1]) {
+            (fd, 0) if fd != libc::AT_FDCWD => {
+                (flags == 0).then_some(Subject::Descriptor(fd)).ok_or(Errno::INVAL)
+            }
+            (folder, address) => Ok(Subject::Path(self.path_at(folder, address)?, flags)),
+        }
+    }
+
+    pub fn times(&self, address: u64, format: TimeFormat) -> Result<Change> {
+        let now = Timespec { tv_sec: 0, tv_nsec: rustix::fs::UTIME_NOW };
+        if address == 0 {
+            return Ok(Change::Times(Timestamps { last_access: now, last_modification: now }));
+        }
+        let words_each = if format == TimeFormat::Seconds { 1 } else { 2 };
+        let bytes = self.bytes(address, 16 * words_each)?;
+        let words: Vec<i64> = bytes.as_chunks().0.iter().map(|word| i64::from_ne_bytes(*word)).collect();
+        let time = |words: &[i64]| {
+            let tv_nsec = match format {
+                TimeFormat::Seconds => 0,
+                TimeFormat::Microseconds if (0..1_000_000).contains(&words[1]) => words[1] * 1000,
+                TimeFormat::Microseconds => return Err(Errno::INVAL),
+                TimeFormat::Nanoseconds => words[1],
+            };
+            Ok(Timespec { tv_sec: words[0], tv_nsec })
+        };
+        Ok(Change::Times(Timestamps {
+            last_access: time(&words)?,
+            last_modification: time(&words[words_each..])?,
+        }))
+    }
+
+    /// `value` is its address, its size and the flags. With none, the attribute is removed.
+    pub fn attribute(&self, name: u64, value: Option<(u64, u64, i32)>) -> Result<Change> {
+        let too_long = |errno| if errno == Errno::NAMETOOLONG { Errno::RANGE } else { errno };
+        let name = self.string(name, MAX_ATTRIBUTE_NAME).map_err(too_long)?;
+        let value = value.map(|(address, size, flags)| match size > MAX_ATTRIBUTE_VALUE {
+            true => Err(Errno::TOOBIG),
+            false => {
+                Ok((self.bytes(address, size as usize)?, XattrFlags::from_bits_retain(flags.cast_unsigned())))
+            }
+        });
+        Ok(Change::Attribute { name, value: value.transpose()? })
+    }
+
+    fn subject(&self, subject: &Subject) -> Result<Object> {
+        match subject {
+            Subject::Path(_, flags) if flags & !(libc::AT_SYMLINK_NOFOLLOW | libc::AT_EMPTY_PATH) != 0 => {
+                Err(Errno::INVAL)
+            }
+            Subject::Path(at, flags) => self.object(at, *flags),
+            Subject::Descriptor(fd) => {
+                // The link of an O_PATH descriptor has no permission bits.
+                let link =
+                    rustix::fs::statat(&self.task.folder, format!("fd/{fd}"), AtFlags::SYMLINK_NOFOLLOW);
+                link.ok().filter(|link| link.st_mode & 0o777 != 0).ok_or(Errno::BADF)?;
+                Object::new(self.descriptor(*fd)?)
+            }
+        }
+    }
+
+    pub fn change(&self, subject: Subject, change: Change) -> Result<Reply> {
+        if matches!(change, Change::Length(..0)) {
+            return Err(Errno::INVAL);
+        }
+        loop {
+            let tree = self.gate.lock_tree();
+            let object = self.subject(&subject)?;
+            let is_stream = self.inherited.allows(&object.stat, OFlags::WRONLY)
+                || self.is_own_terminal(&object)
+                || matches!(change, Change::Times(_)) && is_free_device(object.stat.st_rdev);
+            if is_stream || object.is_anonymous() || object.stat.st_nlink == 0 {
+                return apply(&object, &change).map(|()| Reply::DONE);
+            }
+            let is_foreign = object.stat.st_uid != rustix::process::geteuid().as_raw();
+            let edit = match change {
+                Change::Mode(_) if is_foreign => return Err(Errno::PERM),
+                Change::Length(_) => {
+                    self.check_permission(&object.handle, &object.path).map(|()| Edit::Content)?
+                }
+                _ if is_foreign => self
+                    .check_permission(&object.handle, &object.path)
+                    .map(|()| Edit::Metadata)
+                    .or(Err(Errno::PERM))?,
+                _ => Edit::Metadata,
+            };
+            if object.is_unlinked && edit == Edit::Content {
+                return Err(Errno::ACCESS);
+            }
+            let Some(tree) = self.admit(tree, &[Intent::new(&object.path, edit)])? else { continue };
+            tree.open(|| apply(&object, &change))?;
+            // Times are not part of a file's recorded state.
+            if !matches!(change, Change::Times(_)) {
+                tree.done();
+            }
+            return Ok(Reply::DONE);
+        }
+    }
+}
+
+fn apply(object: &Object, change: &Change) -> Result<()> {
+    let link = link_to(&object.handle);
+    match change {
+        Change::Length(_) if object.kind().is_dir() => Err(Errno::ISDIR),
+        Change::Length(_) if !object.kind().is_file() => Err(Errno::INVAL),
+        Change::Length(length) => {
+            rustix::fs::ftruncate(object.reopen(OFlags::WRONLY)?, length.cast_unsigned())
+        }
+        Change::Mode(_) if object.kind().is_symlink() => Err(Errno::OPNOTSUPP),
+        Change::Mode(mode) => rustix::fs::chmod(link, Mode::from_raw_mode(mode & 0o7777)),
+        Change::Owner(user, group) => {
+            let user = (*user != u32::MAX).then(|| Uid::from_raw(*user));
+            let group = (*group != u32::MAX).then(|| Gid::from_raw(*group));
+            rustix::fs::chownat(&object.handle, "", user, group, AtFlags::EMPTY_PATH)
+        }
+        Change::Times(times) => rustix::fs::utimensat(CWD, link, times, AtFlags::empty()),
+        Change::Attribute { name, value: Some((value, flags)) } => {
+            rustix::fs::setxattr(link, &name[..], value, *flags)
+        }
+        Change::Attribute { name, value: None } => rustix::fs::removexattr(link, &name[..]),
+    }
+}

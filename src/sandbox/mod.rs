@@ -1,0 +1,194 @@
+//! The `supervised` back end: Landlock is the floor, and a seccomp supervisor performs the rest.
+//!
+//! `docs/architecture.md` explains the mechanism.
+
+#![allow(unsafe_code)]
+
+mod descriptors;
+mod entries;
+mod exec;
+mod filter;
+mod floor;
+mod keeper;
+mod metadata;
+mod neighbours;
+mod open;
+mod rename;
+mod request;
+mod resolve;
+mod sockets;
+mod supervisor;
+mod sys;
+
+use std::ffi::OsString;
+use std::io::{IoSliceMut, Read, Write};
+use std::mem::MaybeUninit;
+use std::net::SocketAddr;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::PathBuf;
+use std::process::{Child, Command};
+use std::sync::Arc;
+
+use rustix::fs::Mode;
+use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
+use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, Signal};
+use serde::{Deserialize, Serialize};
+
+pub use keeper::keep;
+pub use sys::note_signal;
+
+use crate::error::{Context, Error, Result};
+use crate::event::Protection;
+use crate::gate::{Gate, process};
+
+/// Lowers the Landlock ABI that chiton uses, to try what an older kernel would do.
+const ABI_CAP: &str = "CHITON_LANDLOCK_ABI";
+const MIN_ABI: u8 = 2;
+pub const KEEPER_COMMAND: &str = "__keep";
+
+/// What to run.
+#[derive(Serialize, Deserialize)]
+pub struct Launch {
+    pub program: OsString,
+    pub argv: Vec<OsString>,
+    pub env: Vec<(OsString, OsString)>,
+    /// The PTY to run on. With none, chiton's own standard streams.
+    pub terminal: Option<PathBuf>,
+    /// A folder to delete once nothing runs, even if chiton is gone by then.
+    pub temp: PathBuf,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Orders {
+    launch: Launch,
+    roots: Vec<OsString>,
+    landlock_abi: u8,
+}
+
+/// Checks that this kernel can hold a session.
+pub fn probe(warnings: &mut Vec<String>) -> Result<Protection> {
+    let kernel = rustix::system::uname().release().to_string_lossy().into_owned();
+    let unusable =
+        |cause: String, hint: &str| Error::new(format!("cannot set up the sandbox: {cause}")).hint(hint);
+    let abi = sys::landlock_abi().map_err(|errno| {
+        let hint = "use Linux 5.19 or later with `landlock` in the kernel's lsm= list; \
+                    in a container, let its seccomp profile pass the landlock_* calls";
+        unusable(format!("Landlock is not available on this kernel ({kernel}): {errno}"), hint)
+    })?;
+    let cap = std::env::var(ABI_CAP).ok().map(|cap| cap.parse::<u8>()).transpose().context(ABI_CAP)?;
+    let landlock_abi = abi.min(cap.unwrap_or(u8::MAX));
+    if landlock_abi < MIN_ABI {
+        let cause = format!("Landlock ABI {landlock_abi} is older than the {MIN_ABI} that chiton needs");
+        return Err(unusable(cause, "use Linux 5.19 or later"));
+    }
+    if landlock_abi < abi {
+        warnings.push(format!("{ABI_CAP} limits Landlock to ABI {landlock_abi}; this kernel has {abi}"));
+    }
+    let own = rustix::process::pidfd_open(rustix::process::getpid(), PidfdFlags::empty());
+    let taken =
+        own.and_then(|own| rustix::process::pidfd_getfd(&own, own.as_raw_fd(), PidfdGetfdFlags::empty()));
+    Ok(Protection { backend: "supervised".into(), kernel, landlock_abi, pidfd_getfd: taken.is_ok() })
+}
+
+/// chiton acts for the agent, so it must hold no right that the agent lacks. Call before any thread starts.
+pub fn shed_capabilities() -> Result<()> {
+    sys::drop_capabilities().context("cannot drop capabilities")
+}
+
+/// A running sandbox. Dropping it ends every process inside.
+pub struct Sandbox {
+    keeper: Child,
+    line: UnixStream,
+    root: OwnedFd,
+}
+
+impl Sandbox {
+    pub fn start(
+        launch: Launch,
+        protection: &Protection,
+        gate: Arc<Gate>,
+        proxy: SocketAddr,
+    ) -> Result<Self> {
+        const STEP: &str = "cannot set up the sandbox";
+        let roots = floor::Roots::new(&gate.policy.files);
+        let terminal = launch.terminal.clone();
+        let orders = Orders { launch, roots: roots.all(), landlock_abi: protection.landlock_abi };
+
+        // If the keeper is killed, what it kept comes to us.
+        rustix::process::set_child_subreaper(Some(rustix::process::getpid())).context(STEP)?;
+        let (mut line, far_end) = UnixStream::pair().context(STEP)?;
+        rustix::io::fcntl_setfd(&far_end, rustix::io::FdFlags::empty()).context(STEP)?;
+        let mut command = Command::new("/proc/self/exe");
+        command.arg0(keeper::NAME).args([KEEPER_COMMAND, &far_end.as_raw_fd().to_string()]).env_clear();
+        let mut keeper = command.spawn().context(STEP)?;
+        drop(far_end);
+        line.write_all(&[serde_json::to_vec(&orders).context(STEP)?, b"\n".into()].concat()).context(STEP)?;
+
+        let (root, listener) = receive_listener(&mut line).inspect_err(|_| drop(keeper.wait()))?;
+        let root_process = process::stat(root.as_raw_pid()).ok_or_else(|| Error::new(STEP))?.process;
+        let root = rustix::process::pidfd_open(root, PidfdFlags::empty()).context(STEP)?;
+        let keeper_pid = keeper.id().cast_signed();
+        gate.plant_root(keeper_pid, root_process);
+        // From here on files get their modes from the agent's umask.
+        rustix::process::umask(Mode::empty());
+        let inherited = open::Inherited::new(terminal.as_deref());
+        supervisor::Supervisor::start(
+            listener,
+            gate,
+            roots,
+            inherited,
+            keeper_pid,
+            proxy,
+            protection.pidfd_getfd,
+        );
+        Ok(Self { keeper, line, root })
+    }
+
+    /// Becomes readable when everything inside has ended.
+    pub fn ended(&self) -> Result<OwnedFd> {
+        rustix::process::pidfd_open(Pid::from_child(&self.keeper), PidfdFlags::empty())
+            .context("cannot watch the sandbox")
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        // It may have ended already.
+        let _ = rustix::process::pidfd_send_signal(&self.root, signal);
+    }
+
+    /// Ends what is still running, and returns the command's status as a shell would.
+    pub fn finish(mut self) -> Result<u8> {
+        let _ = self.line.shutdown(std::net::Shutdown::Write);
+        let status = self.keeper.wait().context("cannot wait for the sandbox")?;
+        keeper::end_children();
+        let mut complaint = Vec::new();
+        let _ = self.line.read_to_end(&mut complaint);
+        match serde_json::from_slice(&complaint) {
+            Ok(error) => Err(error),
+            Err(_) => Ok(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(125) as u8),
+        }
+    }
+}
+
+/// The launcher sends its pid with the listener attached, or else an error.
+fn receive_listener(line: &mut UnixStream) -> Result<(Pid, OwnedFd)> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let mut attached = RecvAncillaryBuffer::new(&mut space);
+    let mut head = [0; 4];
+    let received = rustix::net::recvmsg(
+        &*line,
+        &mut [IoSliceMut::new(&mut head)],
+        &mut attached,
+        RecvFlags::CMSG_CLOEXEC,
+    );
+    let mut message = head[..received.context("cannot hear the sandbox")?.bytes].to_vec();
+    if let Some(RecvAncillaryMessage::ScmRights(mut descriptors)) = attached.drain().next()
+        && let Some(found) = Pid::from_raw(i32::from_ne_bytes(head)).zip(descriptors.next())
+    {
+        return Ok(found);
+    }
+    let _ = line.read_to_end(&mut message);
+    Err(serde_json::from_slice(&message)
+        .unwrap_or_else(|_| Error::new("cannot set up the sandbox: its launcher died")))
+}

@@ -1,0 +1,152 @@
+//! `rename`. Moving a folder is judged, and saved, as moving everything in it.
+
+use std::fs::File;
+use std::io::{Read, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{AtFlags, Mode, OFlags, RenameFlags};
+use rustix::io::{Errno, Result};
+
+use super::entries::follow_writers;
+use super::request::{PathAt, Reply, Request};
+use super::resolve::{Entry, Object, is_same_file};
+use crate::gate::Intent;
+use crate::policy::Edit;
+use crate::policy::document::read_small;
+
+const MAX_VETTED_BYTES: u64 = 64 << 20;
+/// A larger tree fails with EXDEV, after which `mv` and its like copy it file by file.
+const MAX_MOVED_PATHS: usize = 500_000;
+
+impl Request<'_> {
+    pub fn rename(&self, from: PathAt, to: PathAt, flags: u32) -> Result<Reply> {
+        let flags = RenameFlags::from_bits_retain(flags);
+        if ![RenameFlags::empty(), RenameFlags::NOREPLACE, RenameFlags::EXCHANGE].contains(&flags) {
+            return Err(Errno::INVAL);
+        }
+        // Read once: what was vetted, or shown in an ask, is what gets installed.
+        let mut vetted: Option<Vec<u8>> = None;
+        loop {
+            let tree = self.gate.lock_tree();
+            let (source, target) = (self.entry(&from)?, self.entry(&to)?);
+            let rename = || {
+                rustix::fs::renameat_with(
+                    &source.folder,
+                    source.as_written(),
+                    &target.folder,
+                    target.as_written(),
+                    flags,
+                )
+            };
+            if source.is_dots() || target.is_dots() {
+                return rename().map(|()| Reply::DONE);
+            }
+            if rustix::fs::fstat(&source.folder)?.st_dev != rustix::fs::fstat(&target.folder)?.st_dev {
+                return Err(Errno::XDEV);
+            }
+            let (moved, replaced) = (Object::new(source.handle()?)?, target.stat()?);
+            match replaced {
+                Some(_) if flags == RenameFlags::NOREPLACE => return Err(Errno::EXIST),
+                None if flags == RenameFlags::EXCHANGE => return Err(Errno::NOENT),
+                Some(replaced) if is_same_file(&replaced, &moved.stat) => {
+                    return rename().map(|()| Reply::DONE);
+                }
+                _ => {}
+            }
+            let (old_path, new_path) = (source.path()?, target.path()?);
+            self.check_permission(&source.folder, &old_path)?;
+            self.check_permission(&target.folder, &new_path)?;
+
+            let is_vetted = moved.kind().is_file()
+                && flags != RenameFlags::EXCHANGE
+                && !source.has_trailing_slash
+                && !target.has_trailing_slash
+                && !self.gate.is_temp(&new_path)
+                && self.gate.policy.files.is_vetted(&new_path);
+            let content = match &mut vetted {
+                _ if !is_vetted => None,
+                Some(content) => Some(&*content),
+                none => Some(&*none.insert(read_all(&moved)?)),
+            };
+            let old_content =
+                content.and_then(|_| read_small(&new_path, MAX_VETTED_BYTES).ok()).unwrap_or_default();
+            let mut moves = vec![(old_path.as_path(), new_path.as_path())];
+            moves
+                .extend((flags == RenameFlags::EXCHANGE).then_some((new_path.as_path(), old_path.as_path())));
+            let intents = match content {
+                Some(new) => arrival(&old_path, &new_path, Edit::Replace { old: &old_content, new }).into(),
+                None => self.intents_of(&moves)?,
+            };
+
+            let Some(mut tree) = self.admit(tree, &intents)? else { continue };
+            match content {
+                Some(content) => install_copy(&source, &target, content, moved.stat.st_mode, flags)?,
+                None => {
+                    rename()?;
+                    tree.moved(&moves);
+                    if self.gate.is_temp(&old_path) && !self.gate.is_temp(&new_path) {
+                        follow_writers(&mut tree, &moved, &new_path);
+                    }
+                }
+            }
+            tree.done();
+            return Ok(Reply::DONE);
+        }
+    }
+
+    fn intents_of(&self, moves: &[(&Path, &Path)]) -> Result<Vec<Intent<'static>>> {
+        let mut intents = Vec::new();
+        let mut pending: Vec<(PathBuf, PathBuf)> =
+            moves.iter().map(|(from, to)| (from.into(), to.into())).collect();
+        while let Some((from, to)) = pending.pop() {
+            let found = from.symlink_metadata().map_err(|_| Errno::XDEV)?;
+            // The file's other names would stay behind, in a place with other rules.
+            if !found.is_dir() && found.nlink() > 1 && !self.gate.may_link(&from, &to)
+                || intents.len() > 2 * MAX_MOVED_PATHS
+            {
+                return Err(Errno::XDEV);
+            }
+            if found.is_dir() && !(self.gate.is_temp(&from) && self.gate.is_temp(&to)) {
+                for child in from.read_dir().map_err(|_| Errno::XDEV)? {
+                    let name = child.map_err(|_| Errno::XDEV)?.file_name();
+                    pending.push((from.join(&name), to.join(name)));
+                }
+            }
+            let edit = match found.file_type() {
+                kind if kind.is_dir() => Edit::Folder,
+                kind if kind.is_symlink() => Edit::Symlink,
+                _ => Edit::Content,
+            };
+            intents.extend(arrival(&from, &to, edit));
+        }
+        Ok(intents)
+    }
+}
+
+fn arrival<'a>(from: &Path, to: &Path, edit: Edit<'a>) -> [Intent<'a>; 2] {
+    [Intent::new(from, Edit::Remove), Intent { from: Some(from.into()), ..Intent::new(to, edit) }]
+}
+
+fn read_all(file: &Object) -> Result<Vec<u8>> {
+    let mut content = Vec::new();
+    File::from(file.reopen(OFlags::RDONLY)?)
+        .take(MAX_VETTED_BYTES + 1)
+        .read_to_end(&mut content)
+        .map_err(|_| Errno::IO)?;
+    if content.len() as u64 > MAX_VETTED_BYTES { Err(Errno::XDEV) } else { Ok(content) }
+}
+
+/// Puts a fresh file in place, so that no descriptor or link that the agent kept can change it later.
+fn install_copy(source: &Entry, target: &Entry, content: &[u8], mode: u32, flags: RenameFlags) -> Result<()> {
+    let name = format!(".chiton-vetted-{}", std::process::id());
+    let create = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+    let mut copy =
+        File::from(rustix::fs::openat(&target.folder, &name, create, Mode::from_raw_mode(mode & 0o777))?);
+    let written = copy.write_all(content).map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::IO));
+    drop(copy);
+    written
+        .and_then(|()| rustix::fs::renameat_with(&target.folder, &name, &target.folder, &target.name, flags))
+        .inspect_err(|_| _ = rustix::fs::unlinkat(&target.folder, &name, AtFlags::empty()))?;
+    rustix::fs::unlinkat(&source.folder, &source.name, AtFlags::empty())
+}

@@ -1,0 +1,263 @@
+//! Resolves a path as the target would, into descriptors. Everything after acts only on those.
+
+use std::ffi::{OsStr, OsString};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags, Stat};
+use rustix::io::{Errno, Result};
+
+use super::request::{PathAt, Request};
+
+const MAX_SYMLINKS: u8 = 40;
+const HANDLE: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
+
+/// Something that exists.
+pub struct Object {
+    pub handle: OwnedFd,
+    pub stat: Stat,
+    /// Canonical. For an unlinked file, where it was; for a pipe or a socket, the kernel's label.
+    pub path: PathBuf,
+    pub is_unlinked: bool,
+}
+
+/// A name in a folder, whether or not anything has it.
+pub struct Entry {
+    pub folder: OwnedFd,
+    pub name: OsString,
+    pub has_trailing_slash: bool,
+}
+
+pub enum Found {
+    Object(Object),
+    Free(Entry),
+}
+
+/// A path by which the supervisor reaches exactly what `handle` refers to.
+pub fn link_to(handle: impl AsFd) -> String {
+    format!("/proc/self/fd/{}", handle.as_fd().as_raw_fd())
+}
+
+fn path_of(handle: impl AsFd) -> Result<PathBuf> {
+    Ok(OsString::from_vec(rustix::fs::readlink(link_to(handle), Vec::new())?.into_bytes()).into())
+}
+
+pub fn kind(stat: &Stat) -> FileType {
+    FileType::from_raw_mode(stat.st_mode)
+}
+
+pub fn is_same_file(a: &Stat, b: &Stat) -> bool {
+    (a.st_dev, a.st_ino) == (b.st_dev, b.st_ino)
+}
+
+/// The process that a path in `/proc` is about.
+pub fn proc_owner(path: &Path) -> Option<i32> {
+    path.strip_prefix("/proc").ok()?.iter().next()?.to_str()?.parse().ok()
+}
+
+impl Object {
+    pub fn new(handle: OwnedFd) -> Result<Self> {
+        let (stat, path) = (rustix::fs::fstat(&handle)?, path_of(&handle)?);
+        let former = path.as_os_str().as_bytes().strip_suffix(b" (deleted)");
+        let former =
+            former.filter(|_| !rustix::fs::lstat(&path).is_ok_and(|named| is_same_file(&named, &stat)));
+        let former = former.map(|former| PathBuf::from(OsStr::from_bytes(former)));
+        Ok(Self { handle, stat, is_unlinked: former.is_some(), path: former.unwrap_or(path) })
+    }
+
+    pub fn kind(&self) -> FileType {
+        kind(&self.stat)
+    }
+
+    /// A pipe, a socket or a memfd: only a descriptor inside the sandbox leads to it.
+    pub fn is_anonymous(&self) -> bool {
+        !self.path.is_absolute()
+            || self.is_unlinked && self.path.as_os_str().as_bytes().starts_with(b"/memfd:")
+    }
+
+    pub fn reopen(&self, flags: OFlags) -> Result<OwnedFd> {
+        let flags =
+            flags - (OFlags::CREATE | OFlags::EXCL | OFlags::NOFOLLOW) | OFlags::NOCTTY | OFlags::CLOEXEC;
+        rustix::fs::open(link_to(&self.handle), flags, Mode::empty())
+    }
+}
+
+impl Entry {
+    pub fn path(&self) -> Result<PathBuf> {
+        match rustix::fs::fstat(&self.folder)?.st_nlink {
+            0 => Err(Errno::NOENT),
+            _ => Ok(path_of(&self.folder)?.join(&self.name)),
+        }
+    }
+
+    /// The last part as the target wrote it. Calls that make or remove a name never follow it.
+    pub fn as_written(&self) -> OsString {
+        let mut name = self.name.clone();
+        name.push(if self.has_trailing_slash { "/" } else { "" });
+        name
+    }
+
+    /// `.` and `..`, which no call can make, remove or rename.
+    pub fn is_dots(&self) -> bool {
+        self.name == "." || self.name == ".."
+    }
+
+    pub fn stat(&self) -> Result<Option<Stat>> {
+        match rustix::fs::statat(&self.folder, &self.name, AtFlags::SYMLINK_NOFOLLOW) {
+            Err(Errno::NOENT) => Ok(None),
+            result => result.map(Some),
+        }
+    }
+
+    pub fn handle(&self) -> Result<OwnedFd> {
+        rustix::fs::openat(&self.folder, &self.name, HANDLE | OFlags::NOFOLLOW, Mode::empty())
+    }
+}
+
+enum Step {
+    Handle(OwnedFd),
+    Free(Entry),
+}
+
+impl Request<'_> {
+    /// What one of the target's descriptors refers to.
+    pub fn descriptor(&self, fd: i32) -> Result<OwnedFd> {
+        let name = if fd == libc::AT_FDCWD { "cwd".into() } else { format!("fd/{fd}") };
+        let opened = rustix::fs::openat(&self.task.folder, name, HANDLE, Mode::empty());
+        opened.map_err(|errno| if errno == Errno::NOENT { Errno::BADF } else { errno })
+    }
+
+    fn start(&self, at: &PathAt) -> Result<Option<OwnedFd>> {
+        match at.path.first() {
+            None => Err(Errno::NOENT),
+            Some(b'/') => Ok(None),
+            Some(_) => self.descriptor(at.folder).map(Some),
+        }
+    }
+
+    /// Resolves all but the last part.
+    pub fn entry(&self, at: &PathAt) -> Result<Entry> {
+        self.entry_from(self.start(at)?.as_ref(), &at.path, &mut { MAX_SYMLINKS })
+    }
+
+    pub fn find(&self, at: &PathAt, follow: bool) -> Result<Found> {
+        let start = self.start(at)?;
+        let last = if follow { OFlags::empty() } else { OFlags::NOFOLLOW };
+        let step = match without_symlinks(start.as_ref(), &at.path, last) {
+            Ok(handle) => Step::Handle(handle),
+            Err(_) => self.walk(start.as_ref(), &at.path, follow, &mut { MAX_SYMLINKS })?,
+        };
+        match step {
+            Step::Handle(handle) => Object::new(handle).map(Found::Object),
+            Step::Free(entry) => Ok(Found::Free(entry)),
+        }
+    }
+
+    /// Understands AT_SYMLINK_NOFOLLOW and AT_EMPTY_PATH.
+    pub fn object(&self, at: &PathAt, flags: i32) -> Result<Object> {
+        if at.path.is_empty() && flags & libc::AT_EMPTY_PATH != 0 {
+            return Object::new(self.descriptor(at.folder)?);
+        }
+        match self.find(at, flags & libc::AT_SYMLINK_NOFOLLOW == 0)? {
+            Found::Object(object) => Ok(object),
+            Found::Free(_) => Err(Errno::NOENT),
+        }
+    }
+
+    fn entry_from(&self, start: Option<&OwnedFd>, path: &[u8], links_left: &mut u8) -> Result<Entry> {
+        let end = path.iter().rposition(|byte| *byte != b'/').map_or(0, |last| last + 1);
+        let (parents, name) = match path[..end].iter().rposition(|byte| *byte == b'/') {
+            _ if end == 0 => (&b"/"[..], &b"."[..]),
+            Some(slash) => (&path[..=slash], &path[slash + 1..end]),
+            None => (&b"."[..], &path[..end]),
+        };
+        let folder = match without_symlinks(start, parents, OFlags::DIRECTORY) {
+            Err(Errno::LOOP) => {
+                let top = if path[0] == b'/' { b"/" } else { b"." };
+                let mut parts = parents.split(|byte| *byte == b'/').filter(|part| !part.is_empty());
+                parts.try_fold(without_symlinks(start, top, OFlags::DIRECTORY)?, |folder, part| {
+                    let entry =
+                        Entry { folder, name: OsStr::from_bytes(part).into(), has_trailing_slash: true };
+                    match self.step(entry, true, links_left)? {
+                        Step::Handle(handle) => Ok(handle),
+                        Step::Free(_) => Err(Errno::NOENT),
+                    }
+                })?
+            }
+            result => result?,
+        };
+        Ok(Entry { folder, name: OsStr::from_bytes(name).into(), has_trailing_slash: end < path.len() })
+    }
+
+    fn walk(&self, start: Option<&OwnedFd>, path: &[u8], follow: bool, links_left: &mut u8) -> Result<Step> {
+        let entry = self.entry_from(start, path, links_left)?;
+        self.step(entry, follow, links_left)
+    }
+
+    fn step(&self, entry: Entry, follow: bool, links_left: &mut u8) -> Result<Step> {
+        let mut handle = match entry.handle() {
+            Err(Errno::NOENT) => return Ok(Step::Free(entry)),
+            result => result?,
+        };
+        let mut stat = rustix::fs::fstat(&handle)?;
+        if kind(&stat).is_symlink() && (follow || entry.has_trailing_slash) {
+            *links_left = links_left.checked_sub(1).ok_or(Errno::LOOP)?;
+            handle = match self.follow(&entry, &handle, &stat, links_left)? {
+                Step::Handle(handle) => handle,
+                Step::Free(end) => {
+                    let has_trailing_slash = end.has_trailing_slash || entry.has_trailing_slash;
+                    return Ok(Step::Free(Entry { has_trailing_slash, ..end }));
+                }
+            };
+            stat = rustix::fs::fstat(&handle)?;
+        }
+        if entry.has_trailing_slash && !kind(&stat).is_dir() {
+            Err(Errno::NOTDIR)
+        } else {
+            Ok(Step::Handle(handle))
+        }
+    }
+
+    fn follow(&self, entry: &Entry, link: &OwnedFd, stat: &Stat, links_left: &mut u8) -> Result<Step> {
+        let (pid, tid) = (self.task.process.pid, self.task.tid);
+        if rustix::fs::fstatfs(&entry.folder)?.f_type == rustix::fs::PROC_SUPER_MAGIC {
+            let folder = path_of(&entry.folder)?;
+            let own = match (entry.name.as_bytes(), proc_owner(&folder)) {
+                // These lead to an open file, not to a path, and are the supervisor's to follow only inside.
+                (_, Some(owner)) if owner == pid || self.contains(owner) => {
+                    return rustix::fs::openat(&entry.folder, &entry.name, HANDLE, Mode::empty())
+                        .map(Step::Handle);
+                }
+                (_, Some(_)) => return Err(Errno::ACCESS),
+                // In another mount of proc, the pids are not ours.
+                _ if !folder.starts_with("/proc") => return Err(Errno::ACCESS),
+                (b"self", _) => Some(format!("{pid}")),
+                (b"thread-self", _) => Some(format!("{pid}/task/{tid}")),
+                _ => None,
+            };
+            if let Some(own) = own {
+                return self.walk(Some(&entry.folder), own.as_bytes(), true, links_left);
+            }
+        }
+        // As fs.protected_symlinks has it: nobody else's link in a folder such as /tmp.
+        if stat.st_uid != rustix::process::geteuid().as_raw() {
+            let folder = rustix::fs::fstat(&entry.folder)?;
+            if folder.st_mode & 0o1002 == 0o1002 && folder.st_uid != stat.st_uid {
+                return Err(Errno::ACCESS);
+            }
+        }
+        self.walk(
+            Some(&entry.folder),
+            rustix::fs::readlinkat(link, "", Vec::new())?.as_bytes(),
+            true,
+            links_left,
+        )
+    }
+}
+
+/// The kernel does the whole walk at once where no symlink, and so no `/proc/self`, is involved.
+fn without_symlinks(start: Option<&OwnedFd>, path: &[u8], flags: OFlags) -> Result<OwnedFd> {
+    let start = start.map_or(CWD, AsFd::as_fd);
+    rustix::fs::openat2(start, path, HANDLE | flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)
+}

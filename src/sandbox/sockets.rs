@@ -1,0 +1,253 @@
+//! Sockets. The supervisor performs each connect, bind and listen, on an address that it has copied.
+
+use std::ffi::OsStr;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use rustix::io::{Errno, Result};
+use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType, sockopt};
+
+use super::descriptors::{Sockets, inode};
+use super::request::{PathAt, Reply, Request};
+use super::resolve::{Entry, link_to};
+use super::sys;
+use crate::event::{Access, Host};
+use crate::gate::{Peer, Refusal};
+use crate::policy::Edit;
+
+const MAX_ADDRESS: usize = size_of::<libc::sockaddr_storage>();
+const TYPE_BITS: i32 = 0xf;
+
+enum Address {
+    Inet(SocketAddr),
+    Path(Vec<u8>),
+    /// Written as `@NAME`, as `/proc/net/unix` has it.
+    Abstract(PathBuf),
+    Other,
+}
+
+fn parse(raw: &[u8]) -> Address {
+    let Some((family, rest)) = raw.split_first_chunk() else { return Address::Other };
+    let inet = |ip: Option<IpAddr>| {
+        let port = rest.first_chunk().map(|port| u16::from_be_bytes(*port));
+        ip.zip(port).map_or(Address::Other, |address| Address::Inet(address.into()))
+    };
+    match (i32::from(u16::from_ne_bytes(*family)), rest) {
+        (libc::AF_INET, _) => {
+            inet(rest.get(2..).and_then(<[u8]>::first_chunk::<4>).map(|ip| IpAddr::from(*ip)))
+        }
+        (libc::AF_INET6, _) => {
+            inet(rest.get(6..).and_then(<[u8]>::first_chunk::<16>).map(|ip| IpAddr::from(*ip)))
+        }
+        (libc::AF_UNIX, [0, ..]) => {
+            let name: Vec<u8> = rest.iter().map(|byte| if *byte == 0 { b'@' } else { *byte }).collect();
+            Address::Abstract(OsStr::from_bytes(&name).into())
+        }
+        (libc::AF_UNIX, [_, ..]) => {
+            Address::Path(rest.iter().copied().take_while(|byte| *byte != 0).collect())
+        }
+        _ => Address::Other,
+    }
+}
+
+fn is_inet(socket: &OwnedFd) -> Result<bool> {
+    Ok([AddressFamily::INET, AddressFamily::INET6].contains(&sockopt::socket_domain(socket)?))
+}
+
+fn refused(refusal: Refusal) -> Errno {
+    if refusal == Refusal::Missing { Errno::CONNREFUSED } else { Errno::ACCESS }
+}
+
+fn socket_flags(kind: i32) -> SocketFlags {
+    SocketFlags::from_bits_retain((kind & !TYPE_BITS).cast_unsigned()) | SocketFlags::CLOEXEC
+}
+
+impl Request<'_> {
+    pub fn address(&self, address: u64, length: i32) -> Result<Vec<u8>> {
+        let length =
+            usize::try_from(length).ok().filter(|length| *length <= MAX_ADDRESS).ok_or(Errno::INVAL)?;
+        self.bytes(address, length)
+    }
+
+    /// A datagram socket can name any destination in `sendmsg`, out of the filter's sight. So none
+    /// exists inside: a SEQPACKET socket, which ignores that address, stands in for it.
+    pub fn socket(&self, family: i32, kind: i32, protocol: i32) -> Result<Reply> {
+        use libc::{AF_INET, AF_INET6, AF_NETLINK, AF_UNIX, SOCK_DGRAM, SOCK_SEQPACKET, SOCK_STREAM};
+        let (family, bare_kind) = match (family, kind & TYPE_BITS, protocol) {
+            (AF_UNIX, bare @ (SOCK_STREAM | SOCK_SEQPACKET), 0 | AF_UNIX) => (family, bare),
+            (AF_INET | AF_INET6, SOCK_STREAM, 0 | libc::IPPROTO_TCP) => (family, SOCK_STREAM),
+            (AF_NETLINK, bare, libc::NETLINK_ROUTE) => (family, bare),
+            (AF_UNIX | AF_INET | AF_INET6, SOCK_DGRAM, 0 | libc::IPPROTO_UDP) => (AF_UNIX, SOCK_SEQPACKET),
+            (AF_INET | AF_INET6, ..) => return Err(Errno::PROTONOSUPPORT),
+            _ => return Err(Errno::AFNOSUPPORT),
+        };
+        if bare_kind == kind & TYPE_BITS && matches!(self.sockets, Sockets::Taken) {
+            return Ok(Reply::Continue);
+        }
+        let (family, bare_kind) =
+            (AddressFamily::from_raw(family as u16), SocketType::from_raw(bare_kind.cast_unsigned()));
+        let file = rustix::net::socket_with(family, bare_kind, socket_flags(kind), None)?;
+        self.sockets.keep(&file, self.keeper)?;
+        Ok(Reply::File { file, close_on_exec: kind & libc::SOCK_CLOEXEC != 0 })
+    }
+
+    pub fn datagram_pair(&self, kind: i32, result: u64) -> Result<Reply> {
+        let (a, b) =
+            rustix::net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, socket_flags(kind), None)?;
+        let inject =
+            |end: &OwnedFd| self.listener.inject(self.id, end.as_fd(), kind & libc::SOCK_CLOEXEC != 0);
+        let numbers = [inject(&a)?.to_ne_bytes(), inject(&b)?.to_ne_bytes()];
+        sys::write_memory(self.task.tid, result, numbers.as_flattened()).map(|()| Reply::DONE)
+    }
+
+    /// No socket inside obeys this address, so the trap is only there to say why nothing is sent.
+    pub fn send_to(&self, fd: i32, raw: &[u8]) -> Result<Reply> {
+        match parse(raw) {
+            Address::Inet(address)
+                if self.sockets.get(&self.task, fd)?.is_some_and(|socket| is_inet(&socket) == Ok(false)) =>
+            {
+                Err(self.block_udp(address))
+            }
+            _ => Ok(Reply::Continue),
+        }
+    }
+
+    fn block_udp(&self, address: SocketAddr) -> Errno {
+        let what = if address.port() == 53 {
+            "look up a name by DNS".into()
+        } else {
+            format!("use UDP with {address}")
+        };
+        self.block(Access::Other { what }, "the network is reached only through the proxy in HTTPS_PROXY")
+    }
+
+    pub fn connect(&self, fd: i32, raw: &[u8]) -> Result<Reply> {
+        let socket = self.sockets.get(&self.task, fd)?.ok_or(Errno::ISCONN)?;
+        let family = sockopt::socket_domain(&socket)?;
+        let result = match parse(raw) {
+            _ if family == AddressFamily::NETLINK => sys::connect(&socket, raw),
+            _ if rustix::net::getpeername(&socket).is_ok_and(|peer| peer.is_some()) => Err(Errno::ISCONN),
+            Address::Inet(address) if is_inet(&socket)? => self.connect_inet(&socket, address, family),
+            // A resolver sorts its results by connecting to each, which sends nothing and is not worth a record.
+            Address::Inet(address) if address.port() == 53 => Err(self.block_udp(address)),
+            Address::Inet(_) => Err(Errno::NETUNREACH),
+            Address::Path(path) if family == AddressFamily::UNIX => {
+                let server = self.object(&PathAt { folder: libc::AT_FDCWD, path }, 0)?;
+                if !server.kind().is_socket() || server.is_unlinked {
+                    return Err(Errno::CONNREFUSED);
+                }
+                rustix::fs::access(link_to(&server.handle), rustix::fs::Access::WRITE_OK)?;
+                self.gate
+                    .connect_socket(&self.origin(), &server.path, Some(&server.handle), &|| self.is_waiting())
+                    .map_err(refused)?;
+                rustix::net::connect(&socket, &SocketAddrUnix::new(link_to(&server.handle))?)
+            }
+            Address::Abstract(name) if family == AddressFamily::UNIX => {
+                self.gate
+                    .connect_socket(&self.origin(), &name, None, &|| self.is_waiting())
+                    .map_err(refused)?;
+                sys::connect(&socket, raw)
+            }
+            _ => Err(Errno::AFNOSUPPORT),
+        };
+        if matches!(result, Ok(()) | Err(Errno::INPROGRESS)) {
+            self.sockets.release(&socket);
+        }
+        result.map(|()| Reply::DONE)
+    }
+
+    fn connect_inet(&self, socket: &OwnedFd, address: SocketAddr, family: AddressFamily) -> Result<()> {
+        if address.is_ipv6() != (family == AddressFamily::INET6) {
+            return Err(Errno::AFNOSUPPORT);
+        }
+        let (origin, host) = (self.origin(), Host::from(address));
+        let is_for_proxy = host == Host::from(self.proxy);
+        if !is_for_proxy {
+            self.gate.connect(&origin, &host, &|| self.is_waiting()).map_err(refused)?;
+            if host.is_loopback() {
+                return rustix::net::connect(socket, &address);
+            }
+        }
+        let loopback =
+            if address.is_ipv6() { Ipv4Addr::LOCALHOST.to_ipv6_mapped().into() } else { self.proxy.ip() };
+        let local_port = || SocketAddr::try_from(rustix::net::getsockname(socket)?).map(|local| local.port());
+        if local_port()? == 0 {
+            rustix::net::bind(socket, &SocketAddr::new(loopback, 0))?;
+        }
+        let port = local_port()?;
+        self.gate.expect_peer(port, Peer { origin, destination: (!is_for_proxy).then_some(address) });
+        let result = rustix::net::connect(socket, &SocketAddr::new(loopback, self.proxy.port()));
+        if !matches!(result, Ok(()) | Err(Errno::INPROGRESS | Errno::ALREADY)) {
+            self.gate.take_peer(port);
+        }
+        result
+    }
+
+    pub fn bind(&self, fd: i32, raw: &[u8]) -> Result<Reply> {
+        let socket = self.sockets.get(&self.task, fd)?.ok_or(Errno::INVAL)?;
+        self.sockets.sweep(self.keeper);
+        match (parse(raw), sockopt::socket_domain(&socket)?) {
+            (Address::Path(path), AddressFamily::UNIX) => {
+                let at = PathAt { folder: libc::AT_FDCWD, path };
+                let made = self.make(&at, Edit::Content, |entry, path, _| {
+                    self.bind_path(&socket, &at.path, entry, path)
+                });
+                made.map_err(|errno| if errno == Errno::EXIST { Errno::ADDRINUSE } else { errno })?;
+            }
+            (Address::Inet(address), AddressFamily::UNIX) => return Err(self.block_udp(address)),
+            _ if is_inet(&socket)? => {
+                sys::confine_to_loopback(&socket).and_then(|()| sys::bind(&socket, raw))?
+            }
+            _ => sys::bind(&socket, raw)?,
+        }
+        self.sockets.note_bound(&socket);
+        Ok(Reply::DONE)
+    }
+
+    /// Programs read the name back, so it is bound as written where that is sure to lead to `entry`.
+    fn bind_path(&self, socket: &OwnedFd, written: &[u8], entry: &Entry, path: &Path) -> Result<()> {
+        rustix::fs::fchmod(socket, self.masked(0o777, &entry.folder)?)?;
+        let written = Path::new(OsStr::from_bytes(written));
+        let bind_to = |name: &Path| rustix::net::bind(socket, &SocketAddrUnix::new(name)?);
+        let leads_there = || {
+            let folder =
+                written.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+            let ours = rustix::fs::stat(folder).ok().zip(rustix::fs::fstat(&entry.folder).ok());
+            ours.is_some_and(|(ours, resolved)| super::resolve::is_same_file(&ours, &resolved))
+        };
+        let as_written = || {
+            if written.is_relative() {
+                sys::unshare_current_folder()
+                    .and_then(|()| rustix::process::fchdir(self.descriptor(libc::AT_FDCWD)?))
+                    .ok()?;
+            }
+            // A way through /proc would depend on descriptors, which the lock on the tree does not hold still.
+            let flags = rustix::fs::OFlags::PATH | rustix::fs::OFlags::CLOEXEC;
+            let way = rustix::fs::openat2(
+                rustix::fs::CWD,
+                written,
+                flags,
+                rustix::fs::Mode::empty(),
+                rustix::fs::ResolveFlags::NO_MAGICLINKS,
+            );
+            (way.err() == Some(Errno::NOENT) && leads_there()).then(|| bind_to(written))
+        };
+        let bound = std::thread::scope(|scope| scope.spawn(as_written).join().ok().flatten());
+        bound.unwrap_or_else(|| bind_to(&Path::new(&link_to(&entry.folder)).join(&entry.name)))?;
+        self.gate.servers.add_file(path);
+        Ok(())
+    }
+
+    pub fn listen(&self, fd: i32, backlog: i32) -> Result<Reply> {
+        let Some(socket) = self.sockets.get(&self.task, fd)? else { return Ok(Reply::DONE) };
+        if is_inet(&socket)? {
+            sys::confine_to_loopback(&socket)?;
+        }
+        self.gate.servers.add_socket(inode(&socket)?);
+        rustix::net::listen(&socket, backlog)?;
+        self.sockets.release(&socket);
+        Ok(Reply::DONE)
+    }
+}

@@ -1,0 +1,214 @@
+//! Receives trapped calls, and hands each to the code that performs it.
+
+use std::collections::{HashMap, HashSet};
+use std::net::SocketAddr;
+use std::os::fd::OwnedFd;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
+
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::io::{Errno, Result};
+
+use super::descriptors::Sockets;
+use super::entries::SYS_RENAMEAT;
+use super::filter::SYS_FCHMODAT2;
+use super::floor::Roots;
+use super::metadata::{Change, Subject, TimeFormat};
+use super::open::Inherited;
+use super::request::{Reply, Request, Task};
+use super::sys::Listener;
+use crate::gate::{Gate, process};
+
+/// Each call that waits, for an answer or for a FIFO, holds a thread. Further calls queue in the kernel.
+const MAX_THREADS: usize = 1024;
+const SPARE_THREADS: usize = 2;
+
+pub struct Supervisor {
+    pub listener: Listener,
+    pub gate: Arc<Gate>,
+    pub roots: Roots,
+    pub inherited: Inherited,
+    pub keeper: i32,
+    pub proxy: SocketAddr,
+    pub sockets: Sockets,
+    pub tasks: Mutex<HashMap<i32, Arc<Task>>>,
+    /// Tasks that one of our threads has seized for an exec.
+    pub traced: Mutex<HashSet<i32>>,
+    /// The System V objects that the session made, by the call that makes them and their id.
+    pub ipc_objects: Mutex<HashSet<(libc::c_long, i32)>>,
+    threads: AtomicUsize,
+    receiving: AtomicUsize,
+}
+
+impl Supervisor {
+    pub fn start(
+        listener: OwnedFd,
+        gate: Arc<Gate>,
+        roots: Roots,
+        inherited: Inherited,
+        keeper: i32,
+        proxy: SocketAddr,
+        pidfd_getfd: bool,
+    ) {
+        let (tasks, traced, ipc_objects, threads, receiving) = Default::default();
+        let (listener, sockets) = (Listener(listener), Sockets::new(pidfd_getfd));
+        listener.prefer_direct_switch();
+        Arc::new(Self {
+            listener,
+            gate,
+            roots,
+            inherited,
+            keeper,
+            proxy,
+            sockets,
+            tasks,
+            traced,
+            ipc_objects,
+            threads,
+            receiving,
+        })
+        .add_thread();
+    }
+
+    fn add_thread(self: &Arc<Self>) {
+        let supervisor = self.clone();
+        self.receiving.fetch_add(1, Ordering::SeqCst);
+        let has_room = self.threads.fetch_add(1, Ordering::SeqCst) < MAX_THREADS;
+        if !has_room || std::thread::Builder::new().spawn(move || supervisor.serve()).is_err() {
+            self.receiving.fetch_sub(1, Ordering::SeqCst);
+            self.threads.fetch_sub(1, Ordering::SeqCst);
+        }
+    }
+
+    /// Any call may block, so the last thread to stop receiving starts another first.
+    fn serve(self: Arc<Self>) {
+        let mut last_needed = std::time::Instant::now();
+        loop {
+            let notice = match self.listener.receive() {
+                Ok(notice) => notice,
+                Err(_) if self.is_deserted() => break,
+                Err(_) => continue,
+            };
+            if self.receiving.fetch_sub(1, Ordering::SeqCst) == 1 {
+                self.add_thread();
+            }
+            let reply = Request::new(&self, notice).and_then(|request| request.dispatch());
+            Reply::send(reply, &self.listener, notice.id);
+            if self.receiving.fetch_add(1, Ordering::SeqCst) < SPARE_THREADS {
+                last_needed = std::time::Instant::now();
+            } else if last_needed.elapsed().as_secs() > 0 {
+                match self.receiving.fetch_sub(1, Ordering::SeqCst) {
+                    1 => drop(self.receiving.fetch_add(1, Ordering::SeqCst)),
+                    _ => break,
+                }
+            }
+        }
+        self.threads.fetch_sub(1, Ordering::SeqCst);
+    }
+
+    fn is_deserted(&self) -> bool {
+        let mut source = [PollFd::new(&self.listener.0, PollFlags::IN)];
+        let _ = rustix::event::poll(&mut source, Some(&Timespec::default()));
+        source[0].revents().contains(PollFlags::HUP)
+    }
+
+    /// Whether a process or thread belongs to the sandbox.
+    pub fn contains(&self, pid: i32) -> bool {
+        process::ancestry(pid).any(|stat| stat.parent == self.keeper)
+    }
+}
+
+impl Request<'_> {
+    #[allow(non_upper_case_globals)]
+    fn dispatch(&self) -> Result<Reply> {
+        use libc::*;
+        let [a, b, c, d, e, _] = self.args;
+        let int = |index: usize| self.args[index] as c_int;
+        let at = |folder: usize| self.path_at(int(folder), self.args[folder + 1]);
+        let cwd = |address| self.path_at(AT_FDCWD, address);
+        let named = |address, flags| Ok::<_, Errno>(Subject::Path(cwd(address)?, flags));
+        let open_file = || Subject::Descriptor(int(0));
+        let set_attribute = || self.attribute(b, Some((c, d, int(4))));
+        match self.call {
+            SYS_openat => self.open(at(0)?, int(2), d as u32),
+            SYS_mkdirat => self.make_folder(at(0)?, c as u32),
+            SYS_mknodat => self.make_node(at(0)?, c as u32),
+            SYS_unlinkat => self.remove(at(0)?, int(2)),
+            SYS_symlinkat => self.make_symlink(a, at(1)?),
+            SYS_linkat => self.link(at(0)?, at(2)?, int(4)),
+            SYS_RENAMEAT => self.rename(at(0)?, at(2)?, 0),
+            SYS_renameat2 => self.rename(at(0)?, at(2)?, e as u32),
+
+            SYS_truncate => self.change(named(a, 0)?, Change::Length(b.cast_signed())),
+            SYS_fchmod => self.change(open_file(), Change::Mode(b as u32)),
+            SYS_fchmodat => self.change(Subject::Path(at(0)?, 0), Change::Mode(c as u32)),
+            SYS_FCHMODAT2 => self.change(Subject::Path(at(0)?, int(3)), Change::Mode(c as u32)),
+            SYS_fchown => self.change(open_file(), Change::Owner(b as u32, c as u32)),
+            SYS_fchownat => self.change(Subject::Path(at(0)?, int(4)), Change::Owner(c as u32, d as u32)),
+            SYS_utimensat => {
+                self.change(self.path_or_descriptor(int(3))?, self.times(c, TimeFormat::Nanoseconds)?)
+            }
+            SYS_setxattr => self.change(named(a, 0)?, set_attribute()?),
+            SYS_lsetxattr => self.change(named(a, AT_SYMLINK_NOFOLLOW)?, set_attribute()?),
+            SYS_fsetxattr => self.change(open_file(), set_attribute()?),
+            SYS_removexattr => self.change(named(a, 0)?, self.attribute(b, None)?),
+            SYS_lremovexattr => self.change(named(a, AT_SYMLINK_NOFOLLOW)?, self.attribute(b, None)?),
+            SYS_fremovexattr => self.change(open_file(), self.attribute(b, None)?),
+
+            SYS_execve => self.exec(cwd(a)?, b, 0),
+            SYS_execveat => self.exec(at(0)?, c, int(4)),
+            SYS_exit_group => {
+                self.gate.exiting(self.task.process, int(0));
+                Ok(Reply::Continue)
+            }
+
+            SYS_socket => self.socket(int(0), int(1), int(2)),
+            SYS_socketpair => self.datagram_pair(int(1), d),
+            SYS_connect => self.connect(int(0), &self.address(b, int(2))?),
+            SYS_bind => self.bind(int(0), &self.address(b, int(2))?),
+            SYS_listen => self.listen(int(0), int(1)),
+            SYS_sendto => self.send_to(int(0), &self.address(e, int(5))?),
+
+            SYS_kill => self.kill(int(0), int(1)),
+            SYS_pidfd_send_signal => self.signal_by_descriptor(int(0), int(1)),
+            SYS_tkill | SYS_tgkill | SYS_rt_sigqueueinfo | SYS_rt_tgsigqueueinfo => self.only_inside(int(0)),
+            SYS_prlimit64 if c == 0 => Ok(Reply::Continue),
+            SYS_prlimit64 | SYS_sched_setaffinity | SYS_sched_setscheduler => self.only_inside(int(0)),
+            SYS_sched_setparam | SYS_sched_setattr => self.only_inside(int(0)),
+            SYS_fcntl => self.only_inside(int(2)),
+            // Their first argument says whether the second is a process, a group or a user.
+            SYS_setpriority => self.reprioritize(int(0), int(1)),
+            SYS_ioprio_set => self.reprioritize(int(0).wrapping_sub(1), int(1)),
+
+            SYS_shmget | SYS_semget => self.get_ipc_object(2),
+            SYS_msgget => self.get_ipc_object(1),
+            SYS_shmat | SYS_shmctl => self.use_ipc_object(SYS_shmget),
+            SYS_semop | SYS_semtimedop | SYS_semctl => self.use_ipc_object(SYS_semget),
+            SYS_msgsnd | SYS_msgrcv | SYS_msgctl => self.use_ipc_object(SYS_msgget),
+
+            #[cfg(target_arch = "x86_64")]
+            older => match older {
+                SYS_open => self.open(cwd(a)?, int(1), c as u32),
+                SYS_creat => self.open(cwd(a)?, O_CREAT | O_WRONLY | O_TRUNC, b as u32),
+                SYS_mkdir => self.make_folder(cwd(a)?, b as u32),
+                SYS_mknod => self.make_node(cwd(a)?, b as u32),
+                SYS_unlink => self.remove(cwd(a)?, 0),
+                SYS_rmdir => self.remove(cwd(a)?, AT_REMOVEDIR),
+                SYS_symlink => self.make_symlink(a, cwd(b)?),
+                SYS_link => self.link(cwd(a)?, cwd(b)?, 0),
+                SYS_rename => self.rename(cwd(a)?, cwd(b)?, 0),
+                SYS_chmod => self.change(named(a, 0)?, Change::Mode(b as u32)),
+                SYS_chown => self.change(named(a, 0)?, Change::Owner(b as u32, c as u32)),
+                SYS_lchown => self.change(named(a, AT_SYMLINK_NOFOLLOW)?, Change::Owner(b as u32, c as u32)),
+                SYS_utime => self.change(named(a, 0)?, self.times(b, TimeFormat::Seconds)?),
+                SYS_utimes => self.change(named(a, 0)?, self.times(b, TimeFormat::Microseconds)?),
+                SYS_futimesat => {
+                    self.change(self.path_or_descriptor(0)?, self.times(c, TimeFormat::Microseconds)?)
+                }
+                _ => Err(Errno::NOSYS),
+            },
+            #[cfg(not(target_arch = "x86_64"))]
+            _ => Err(Errno::NOSYS),
+        }
+    }
+}

@@ -1,0 +1,273 @@
+//! Safe wrappers for the system calls that rustix does not offer.
+
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+
+use rustix::io::{Errno, Result};
+use rustix::thread::{CapabilitySet, CapabilitySets};
+
+fn check(result: libc::c_long) -> Result<libc::c_long> {
+    match result {
+        -1 => Err(Errno::from_io_error(&std::io::Error::last_os_error()).unwrap_or(Errno::IO)),
+        value => Ok(value),
+    }
+}
+
+pub fn landlock_abi() -> Result<u8> {
+    const VERSION: u32 = 1;
+    // SAFETY: with this flag the kernel reads no memory.
+    let abi = check(unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, 0_usize, 0_usize, VERSION) })?;
+    Ok(u8::try_from(abi).unwrap_or(u8::MAX))
+}
+
+/// For the calling thread, and the threads and programs that it starts.
+pub fn drop_capabilities() -> Result<()> {
+    if rustix::thread::capabilities(None)?.effective.contains(CapabilitySet::SETPCAP) {
+        for bit in 0..64 {
+            match rustix::thread::remove_capability_from_bounding_set(CapabilitySet::from_bits_retain(
+                1 << bit,
+            )) {
+                Ok(()) | Err(Errno::INVAL) => {}
+                Err(errno) => return Err(errno),
+            }
+        }
+    }
+    let none = CapabilitySet::empty();
+    rustix::thread::set_capabilities(
+        None,
+        CapabilitySets { effective: none, permitted: none, inheritable: none },
+    )
+}
+
+/// Returns the child's pid in the parent. Only for a process with one thread.
+pub fn fork() -> Result<Option<rustix::process::Pid>> {
+    // SAFETY: the keeper, the only caller, has started no thread, so the child inherits no held lock.
+    check(unsafe { libc::fork() }.into()).map(|pid| rustix::process::Pid::from_raw(pid as i32))
+}
+
+/// Takes over a descriptor that the parent left open for this purpose.
+pub fn adopt(fd: RawFd) -> Result<OwnedFd> {
+    // SAFETY: fcntl only tests the number, and sets a flag.
+    check(unsafe { libc::fcntl(fd, libc::F_SETFD, libc::FD_CLOEXEC) }.into())?;
+    // SAFETY: it is open, and nothing else in this fresh process refers to it.
+    Ok(unsafe { OwnedFd::from_raw_fd(fd) })
+}
+
+/// Marks every descriptor but the standard three to be closed at exec.
+pub fn close_others_at_exec() -> Result<()> {
+    // SAFETY: with this flag nothing is closed now, so no owned descriptor goes stale.
+    check(unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) }).map(drop)
+}
+
+pub fn ignore_signals(signals: &[libc::c_int]) {
+    for signal in signals {
+        // SAFETY: no handler is installed.
+        unsafe { libc::signal(*signal, libc::SIG_IGN) };
+    }
+}
+
+/// Stores `signal` in `sent` when it arrives, unless it is a key that the terminal sends to the agent too.
+pub fn note_signal(
+    signal: libc::c_int,
+    sent: std::sync::Arc<std::sync::atomic::AtomicI32>,
+) -> std::io::Result<()> {
+    let note = move |info: &libc::siginfo_t| {
+        if info.si_code != libc::SI_KERNEL || signal == libc::SIGHUP {
+            sent.store(signal, std::sync::atomic::Ordering::SeqCst);
+        }
+    };
+    // SAFETY: the handler does one atomic store, which is async-signal-safe.
+    unsafe { signal_hook_registry::register_sigaction(signal, note) }.map(drop)
+}
+
+pub fn install_filter(program: &[libc::sock_filter]) -> Result<OwnedFd> {
+    let program = libc::sock_fprog { len: program.len() as u16, filter: program.as_ptr().cast_mut() };
+    let flags = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
+    // SAFETY: the kernel copies the program, which outlives the call.
+    let listener = check(unsafe {
+        libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &raw const program)
+    })?;
+    // SAFETY: the call returned a new descriptor.
+    Ok(unsafe { OwnedFd::from_raw_fd(listener as RawFd) })
+}
+
+/// The supervisor's end of a seccomp filter.
+pub struct Listener(pub OwnedFd);
+
+impl Listener {
+    /// Lets the kernel switch straight between target and supervisor. Linux has it from 6.6.
+    pub fn prefer_direct_switch(&self) {
+        const SYNC_WAKE_UP: libc::c_ulong = 1;
+        // SAFETY: the argument is a plain number.
+        unsafe { libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS, SYNC_WAKE_UP) };
+    }
+
+    pub fn receive(&self) -> Result<libc::seccomp_notif> {
+        let data = libc::seccomp_data { nr: 0, arch: 0, instruction_pointer: 0, args: [0; 6] };
+        let mut notice = libc::seccomp_notif { id: 0, pid: 0, flags: 0, data };
+        // SAFETY: the request fills in exactly this structure.
+        check(
+            unsafe { libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_RECV, &raw mut notice) }
+                .into(),
+        )?;
+        Ok(notice)
+    }
+
+    /// Whether the target still waits, which also proves that its pid has not been reused.
+    pub fn is_waiting(&self, id: u64) -> bool {
+        // SAFETY: the request reads one u64.
+        unsafe { libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &raw const id) == 0 }
+    }
+
+    /// A target that has died needs no answer.
+    pub fn respond(&self, response: libc::seccomp_notif_resp) {
+        // SAFETY: the request reads exactly this structure.
+        unsafe { libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &raw const response) };
+    }
+
+    /// Gives the target a copy of `file`, and returns its number there.
+    pub fn inject(&self, id: u64, file: BorrowedFd, close_on_exec: bool) -> Result<RawFd> {
+        let newfd_flags = if close_on_exec { libc::O_CLOEXEC.cast_unsigned() } else { 0 };
+        let add = libc::seccomp_notif_addfd {
+            id,
+            flags: 0,
+            srcfd: file.as_raw_fd().cast_unsigned(),
+            newfd: 0,
+            newfd_flags,
+        };
+        rustix::io::retry_on_intr(|| {
+            // SAFETY: the request reads exactly this structure.
+            let fd =
+                unsafe { libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ADDFD, &raw const add) };
+            check(fd.into()).map(|fd| fd as RawFd)
+        })
+    }
+}
+
+/// Reads as much of the range as is mapped.
+pub fn read_memory(pid: i32, address: u64, buffer: &mut [u8]) -> Result<usize> {
+    let local = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
+    let remote =
+        libc::iovec { iov_base: std::ptr::without_provenance_mut(address as usize), iov_len: buffer.len() };
+    // SAFETY: the kernel writes at most `buffer.len()` bytes of ours; the other address is the target's.
+    check(unsafe { libc::process_vm_readv(pid, &local, 1, &remote, 1, 0) } as _).map(|length| length as usize)
+}
+
+pub fn write_memory(pid: i32, address: u64, bytes: &[u8]) -> Result<()> {
+    let local = libc::iovec { iov_base: bytes.as_ptr().cast_mut().cast(), iov_len: bytes.len() };
+    let remote =
+        libc::iovec { iov_base: std::ptr::without_provenance_mut(address as usize), iov_len: bytes.len() };
+    // SAFETY: the kernel only reads our memory.
+    check(unsafe { libc::process_vm_writev(pid, &local, 1, &remote, 1, 0) } as _).map(drop)
+}
+
+/// Whether anyone has the file open or mapped for writing. `file` must be open read-only.
+pub fn has_writers(file: BorrowedFd) -> bool {
+    const F_SETSIG: libc::c_int = 10;
+    let fd = file.as_raw_fd();
+    // SAFETY: these take plain numbers. SIGURG, which is ignored, stands in for SIGIO should the lease be broken.
+    unsafe {
+        libc::fcntl(fd, F_SETSIG, libc::SIGURG);
+        let taken = check(libc::fcntl(fd, libc::F_SETLEASE, libc::F_RDLCK).into());
+        libc::fcntl(fd, libc::F_SETLEASE, libc::F_UNLCK);
+        taken == Err(Errno::AGAIN)
+    }
+}
+
+/// `address` is a raw `sockaddr`, as the target wrote it.
+pub fn bind(socket: impl AsFd, address: &[u8]) -> Result<()> {
+    // SAFETY: the kernel reads at most `address.len()` bytes, at any alignment.
+    check(
+        unsafe { libc::bind(socket.as_fd().as_raw_fd(), address.as_ptr().cast(), address.len() as _) }.into(),
+    )
+    .map(drop)
+}
+
+pub fn connect(socket: impl AsFd, address: &[u8]) -> Result<()> {
+    // SAFETY: the kernel reads at most `address.len()` bytes, at any alignment.
+    check(
+        unsafe { libc::connect(socket.as_fd().as_raw_fd(), address.as_ptr().cast(), address.len() as _) }
+            .into(),
+    )
+    .map(drop)
+}
+
+/// Keeps a socket off every network but loopback. Undoing that takes a capability.
+pub fn confine_to_loopback(socket: impl AsFd) -> Result<()> {
+    let (fd, level, option) = (socket.as_fd().as_raw_fd(), libc::SOL_SOCKET, libc::SO_BINDTODEVICE);
+    let mut device = [0_u8; libc::IFNAMSIZ];
+    let mut length = device.len() as libc::socklen_t;
+    // SAFETY: the kernel writes at most `length` bytes.
+    check(unsafe { libc::getsockopt(fd, level, option, device.as_mut_ptr().cast(), &mut length) }.into())?;
+    if device.starts_with(b"lo\0") {
+        return Ok(());
+    }
+    // SAFETY: the kernel reads three bytes.
+    check(unsafe { libc::setsockopt(fd, level, option, c"lo".as_ptr().cast(), 3) }.into()).map(drop)
+}
+
+/// Gives the calling thread a current folder of its own.
+pub fn unshare_current_folder() -> Result<()> {
+    // SAFETY: CLONE_FS leaves memory and descriptors shared.
+    check(unsafe { libc::unshare(libc::CLONE_FS) }.into()).map(drop)
+}
+
+/// `shmget`, `semget` or `msgget`.
+pub fn get_ipc_object(call: libc::c_long, args: [u64; 3]) -> Result<i64> {
+    assert!([libc::SYS_shmget, libc::SYS_semget, libc::SYS_msgget].contains(&call));
+    // SAFETY: these three calls take plain numbers.
+    check(unsafe { libc::syscall(call, args[0], args[1], args[2]) })
+}
+
+pub fn kill(pid: i32, signal: i32) -> Result<()> {
+    // SAFETY: it takes plain numbers.
+    check(unsafe { libc::kill(pid, signal) }.into()).map(drop)
+}
+
+#[derive(Clone, Copy)]
+pub enum Trace {
+    Seize,
+    Interrupt,
+    RunToSyscall,
+    /// With the signal to deliver, or 0.
+    Detach(i32),
+}
+
+pub fn trace(pid: i32, step: Trace) -> Result<()> {
+    let (request, data) = match step {
+        Trace::Seize => (
+            libc::PTRACE_SEIZE,
+            libc::PTRACE_O_TRACEEXEC | libc::PTRACE_O_EXITKILL | libc::PTRACE_O_TRACESYSGOOD,
+        ),
+        Trace::Interrupt => (libc::PTRACE_INTERRUPT, 0),
+        Trace::RunToSyscall => (libc::PTRACE_SYSCALL, 0),
+        Trace::Detach(signal) => (libc::PTRACE_DETACH, signal),
+    };
+    // SAFETY: none of these requests touches our memory.
+    check(unsafe { libc::ptrace(request, pid, 0_usize, data as usize) }).map(drop)
+}
+
+/// The pid and wait status of the task that the calling thread traces.
+pub fn wait_for_tracee() -> Result<(i32, i32)> {
+    let mut status = 0;
+    rustix::io::retry_on_intr(|| {
+        // SAFETY: the kernel writes one int.
+        check(unsafe { libc::waitpid(-1, &mut status, libc::__WALL | libc::__WNOTHREAD) }.into())
+    })
+    .map(|pid| (pid as i32, status))
+}
+
+/// Turns the call that a tracee is stopped at into `exit_group(status)`.
+#[cfg(target_arch = "x86_64")]
+pub fn turn_into_exit(pid: i32, status: u8) -> Result<()> {
+    [(libc::ORIG_RAX, libc::SYS_exit_group), (libc::RDI, status.into())].into_iter().try_for_each(
+        |(register, value)| {
+            // SAFETY: the request writes a register of the tracee, and none of our memory.
+            check(unsafe { libc::ptrace(libc::PTRACE_POKEUSER, pid, register as usize * 8, value) }).map(drop)
+        },
+    )
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+pub fn turn_into_exit(_pid: i32, _status: u8) -> Result<()> {
+    Err(Errno::NOSYS)
+}

@@ -1,0 +1,224 @@
+//! Starts the parts of a session and joins them.
+
+mod program;
+mod wakeup;
+
+use std::ffi::OsString;
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI32, Ordering};
+use std::time::{Duration, Instant};
+
+use rustix::process::Signal;
+
+pub use program::find_program;
+pub use wakeup::Wakeup;
+
+use crate::error::{Context, Result};
+use crate::event::text::command_line;
+use crate::event::{Body, Mode, Start};
+use crate::gate::{self, Gate};
+use crate::policy::layers::Layers;
+use crate::policy::{Flags, Places, Policy};
+use crate::sandbox::{self, Launch, Sandbox};
+use crate::terminal::{Size, Terminal};
+use crate::timeline::{Claim, Store};
+use crate::{agents, control, network};
+
+/// How long the agent has to end by itself after chiton is told to end.
+const GRACE: Duration = Duration::from_secs(3);
+pub const START_FAILED: u8 = 125;
+
+pub struct Settings {
+    /// Never empty.
+    pub argv: Vec<OsString>,
+    pub profile: Option<String>,
+    pub mode: Mode,
+    pub flags: Flags,
+    pub overrides: Vec<network::Override>,
+    /// None waits for ever.
+    pub ask_timeout: Option<Duration>,
+}
+
+/// Everything that can be checked before anything starts.
+pub struct Prepared {
+    pub policy: Policy,
+    pub warnings: Vec<String>,
+    program: std::path::PathBuf,
+    protection: crate::event::Protection,
+    settings: Settings,
+}
+
+pub struct Session {
+    pub gate: Arc<Gate>,
+    pub terminal: Option<Terminal>,
+    pub wakeup: Wakeup,
+    sandbox: Sandbox,
+    ended: OwnedFd,
+    signal: Arc<AtomicI32>,
+    deadline: Option<Instant>,
+    _control: control::Server,
+    _claim: Claim,
+}
+
+#[derive(PartialEq, Eq)]
+pub enum Woken {
+    Ended,
+    Input,
+    Other,
+}
+
+impl Prepared {
+    pub fn new(mut settings: Settings) -> Result<Self> {
+        sandbox::shed_capabilities()?;
+        let places = Places::discover()?;
+        let mut layers = Layers::load(settings.profile.as_deref(), settings.argv[0].as_ref(), &places)?;
+        let mut warnings = std::mem::take(&mut layers.warnings);
+        let protection = sandbox::probe(&mut warnings)?;
+        let program = find_program(&settings.argv[0])?;
+        let mut flags = std::mem::take(&mut settings.flags);
+        flags.program = program.clone();
+        // Hooks run chiton's own program.
+        flags.read.extend(std::env::current_exe());
+        // The kernel can only be told of folders that exist.
+        for folder in [&places.cache, &places.config] {
+            let _ = std::fs::create_dir_all(folder);
+        }
+        Ok(Self { policy: Policy::new(layers, flags, places)?, warnings, program, protection, settings })
+    }
+
+    /// Runs the command on a PTY of this size, or with none on chiton's own streams.
+    pub fn start(self, screen: Option<Size>) -> Result<Session> {
+        let Self { policy, program, protection, settings, .. } = self;
+        let Settings { mut argv, mode, overrides, ask_timeout, .. } = settings;
+        let store = Arc::new(Store::open(&policy.places.store)?);
+        let typed: Vec<String> = argv.iter().map(|word| word.to_string_lossy().into()).collect();
+        let workspace = policy.places.workspace.clone();
+        let (id, claim) = store.create_session(&workspace, &command_line(&typed))?;
+        let start = Start {
+            argv: typed,
+            workspace: workspace.into(),
+            profile: policy.name.clone(),
+            mode,
+            protection: protection.clone(),
+        };
+        store.append(&id, &[(None, Body::Start(start))])?;
+
+        let launch = || {
+            let wakeup = Wakeup::new()?;
+            let mut temp = tempfile::Builder::new();
+            let temp = temp
+                .prefix("chiton-")
+                .permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700))
+                .tempdir_in("/tmp");
+            let temp = temp.context("cannot make a folder in /tmp")?;
+            let mut env = policy.environment(temp.path());
+            let hooks = policy
+                .adapter
+                .map(|adapter| agents::hook::Server::bind(&id).map(|hooks| (adapter, hooks)))
+                .transpose()?;
+            let recognizer = hooks.as_ref().map(|(adapter, hooks)| {
+                agents::prepare(*adapter, hooks, &policy.places, &mut argv, &mut env)
+            });
+            let options = gate::Options {
+                mode,
+                ask_timeout,
+                recognizer: recognizer.transpose()?,
+                wake: wakeup.waker(),
+            };
+            let gate = Gate::open(policy, store.clone(), id.clone(), options)?;
+            gate.adopt_temp(temp.path());
+            hooks.map(|(_, hooks)| hooks.serve(gate.clone())).transpose()?;
+            let control = control::Server::start(gate.clone())?;
+            let proxy = network::start_proxy(gate.clone(), overrides)?;
+            env.extend(network::proxy_environment(proxy).map(|(name, value)| (name.into(), value.into())));
+            env.insert("CHITON_SESSION".into(), id.0.clone().into());
+            let terminal =
+                screen.map(|size| Terminal::open(size, &store.recording(&id), wakeup.waker())).transpose()?;
+            if terminal.is_some() {
+                env.extend(
+                    [("TERM", "xterm-256color"), ("COLORTERM", "truecolor")]
+                        .map(|(name, value)| (name.into(), value.into())),
+                );
+            }
+            let signal = Arc::new(AtomicI32::new(0));
+            for number in [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM] {
+                sandbox::note_signal(number, signal.clone()).context("cannot handle signals")?;
+                wakeup.on_signal(number)?;
+            }
+            let device = terminal.as_ref().map(|terminal| terminal.device.clone());
+            let launch = Launch {
+                program: program.into(),
+                argv,
+                env: env.into_iter().collect(),
+                terminal: device,
+                temp: temp.path().into(),
+            };
+            let sandbox = Sandbox::start(launch, &protection, gate.clone(), proxy)?;
+            let _ = temp.keep();
+            let ended = sandbox.ended()?;
+            Ok(Session {
+                gate,
+                terminal,
+                wakeup,
+                sandbox,
+                ended,
+                signal,
+                deadline: None,
+                _control: control,
+                _claim: claim,
+            })
+        };
+        launch().inspect_err(|_| drop(store.append(&id, &[(None, Body::End { status: START_FAILED })])))
+    }
+}
+
+impl Session {
+    /// Sleeps until something happens. Signals sent to chiton are passed on to the agent.
+    pub fn wait(&mut self, input: Option<BorrowedFd>, timeout: Option<Duration>) -> Woken {
+        use std::os::fd::AsFd;
+        let left = self.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+        let sources: Vec<_> = [self.ended.as_fd()].into_iter().chain(input).collect();
+        let ready = self.wakeup.wait(&sources, timeout.into_iter().chain(left).min());
+        if let Some(signal) = Signal::from_named_raw(self.signal.swap(0, Ordering::SeqCst)) {
+            self.stop(signal);
+        }
+        match ready[..] {
+            [true, ..] => Woken::Ended,
+            _ if left == Some(Duration::ZERO) => Woken::Ended,
+            [_, true] => Woken::Input,
+            _ => Woken::Other,
+        }
+    }
+
+    /// Sleeps through wake-ups, unless the session ends.
+    pub fn rest(&self, time: Duration) {
+        let mut ended = [rustix::event::PollFd::new(&self.ended, rustix::event::PollFlags::IN)];
+        let _ = rustix::event::poll(&mut ended, rustix::event::Timespec::try_from(time).ok().as_ref());
+    }
+
+    /// Signals the agent. If the signal means to end, the session ends soon whatever the agent does.
+    pub fn stop(&mut self, signal: Signal) {
+        self.sandbox.signal(signal);
+        if signal != Signal::INT {
+            self.deadline.get_or_insert(Instant::now() + GRACE);
+        }
+    }
+
+    /// Ends every process, and closes the timeline.
+    pub fn finish(self) -> Ending {
+        let status = self.sandbox.finish();
+        let code =
+            status.as_ref().map_or_else(|error| error.status.unwrap_or(START_FAILED), |status| *status);
+        let mut terminal = self.terminal;
+        let recorded = terminal.as_mut().map(Terminal::finish);
+        let problems = [status.err(), recorded.and_then(Result::err), self.gate.finish(code).err()];
+        Ending { status: code, problems: problems.into_iter().flatten().collect(), terminal }
+    }
+}
+
+pub struct Ending {
+    pub status: u8,
+    pub problems: Vec<crate::error::Error>,
+    pub terminal: Option<Terminal>,
+}

@@ -1,0 +1,97 @@
+//! The box that shows an ask.
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use ratatui::Frame;
+use ratatui::layout::Rect;
+use ratatui::style::Style;
+use ratatui::text::Line;
+
+use super::draw::{self, FRAME, Lines, wrap};
+use super::theme::{Role, Theme};
+use crate::event::Access;
+use crate::gate::{Ask, Detail};
+
+/// A key that was meant for something else must not answer an ask that has only just appeared.
+const SETTLING: Duration = Duration::from_millis(500);
+
+/// The ask on show.
+pub struct AskBox {
+    pub ask: Ask,
+    pub scroll: usize,
+    /// How many more are waiting behind it.
+    pub behind: usize,
+    shown: Instant,
+    /// Its lines, and the width and focus that they were made for.
+    rendered: Option<((u16, bool), Lines)>,
+}
+
+impl AskBox {
+    pub fn new(ask: Ask) -> Self {
+        Self { ask, scroll: 0, behind: 0, shown: Instant::now(), rendered: None }
+    }
+
+    pub fn takes_answers(&self) -> bool {
+        self.shown.elapsed() >= SETTLING
+    }
+
+    fn lines(&mut self, width: u16, is_focused: bool, workspace: &Path, theme: &Theme) -> &Lines {
+        let made_for = (width.saturating_sub(FRAME.0), is_focused);
+        self.rendered.take_if(|(old, _)| *old != made_for);
+        &self
+            .rendered
+            .get_or_insert_with(|| (made_for, render(&self.ask, made_for.0, is_focused, workspace, theme)))
+            .1
+    }
+
+    /// The rows that the whole box would take.
+    pub fn height(&mut self, width: u16, is_focused: bool, workspace: &Path, theme: &Theme) -> u16 {
+        u16::try_from(self.lines(width, is_focused, workspace, theme).len())
+            .unwrap_or(u16::MAX)
+            .saturating_add(FRAME.1)
+    }
+
+    /// Call `height` first.
+    pub fn draw(&mut self, frame: &mut Frame, area: Rect, hints: Line<'static>, theme: &Theme) {
+        let Some((_, lines)) = &self.rendered else { return };
+        let mut block =
+            draw::frame_box("Approval needed", theme.style(Role::Ask)).title_bottom(hints.reset_style());
+        let below =
+            lines.len().saturating_sub(self.scroll + usize::from(area.height.saturating_sub(FRAME.1)));
+        let notes = [(below, "more lines below"), (self.behind, "more waiting")];
+        let notes: Vec<_> =
+            notes.iter().filter(|(n, _)| *n > 0).map(|(n, what)| format!("{n} {what}")).collect();
+        if !notes.is_empty() {
+            block = block.title(Line::from(format!(" {} ", notes.join(", "))).right_aligned());
+        }
+        self.scroll = draw::boxed(frame, area, block, lines, self.scroll);
+    }
+}
+
+fn render(ask: &Ask, width: u16, is_focused: bool, workspace: &Path, theme: &Theme) -> Lines {
+    let head = match ask.detail {
+        Detail::Command(_) => format!("#{} {}", ask.call, ask.tool),
+        _ if ask.summary.starts_with(&ask.tool) => format!("#{} {}", ask.call, ask.summary),
+        _ => format!("#{} {}: {}", ask.call, ask.tool, ask.summary),
+    };
+    let detail = match &ask.detail {
+        Detail::Text(text) if *text != ask.summary => wrap(text, width, Style::new()),
+        Detail::None | Detail::Text(_) => Lines::new(),
+        Detail::Command(command) => wrap(&format!("$ {command}"), width, theme.style(Role::Focus)),
+        Detail::Diff(hunks) => draw::diff_lines(hunks, width, theme),
+    };
+    let scope = match &ask.access {
+        Access::Command { .. } => "run this exact command".into(),
+        access => access.describe(workspace),
+    };
+    let quiet = |text: String| wrap(&text, width, theme.style(Role::Quiet));
+    let scope = if is_focused { quiet(format!("For the session means: {scope}.")) } else { Lines::new() };
+    [
+        wrap(&head, width, theme.style(Role::Key)),
+        quiet(format!("Why: {}.", ask.reason.trim_end_matches('.'))),
+        detail,
+        scope,
+    ]
+    .concat()
+}

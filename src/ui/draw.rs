@@ -1,0 +1,131 @@
+//! Pieces that every screen is drawn with.
+
+use ratatui::Frame;
+use ratatui::layout::Rect;
+use ratatui::style::Style;
+use ratatui::text::{Line, Span};
+use ratatui::widgets::{Block, BorderType, Clear, Padding, Paragraph};
+use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+
+use super::theme::{Role, Theme};
+use crate::event::text::visible;
+
+pub type Lines = Vec<Line<'static>>;
+
+/// The only way by which text from the agent gets onto a line.
+pub fn span(text: &str, style: Style) -> Span<'static> {
+    Span::styled(visible(text).into_owned(), style)
+}
+
+/// Breaks text into rows of at most `width`, at a space where there is one. No character is dropped.
+pub fn wrap(text: &str, width: u16, style: Style) -> Lines {
+    let width = usize::from(width.max(2));
+    let mut rows = Vec::new();
+    for line in text.split('\n') {
+        let line = visible(&line.replace('\t', "    ")).into_owned();
+        let mut rest = line.as_str();
+        loop {
+            let mut used = 0;
+            let overflow = rest.char_indices().find(|(_, c)| {
+                used += c.width().unwrap_or(0);
+                used > width
+            });
+            let Some((end, _)) = overflow else { break };
+            let end = rest[..end].rfind(' ').filter(|space| *space > end / 2).map_or(end, |space| space + 1);
+            rows.push(Line::styled(rest[..end].to_owned(), style));
+            rest = &rest[end..];
+        }
+        rows.push(Line::styled(rest.to_owned(), style));
+    }
+    rows
+}
+
+/// Cuts text to `width`, and shows that it did.
+pub fn fit(text: &str, width: usize) -> String {
+    let text = visible(&text.chars().take(4 * width + 1).collect::<String>()).into_owned();
+    if text.width() <= width {
+        return text;
+    }
+    let mut used = 1;
+    let fits = |c: &char| {
+        used += c.width().unwrap_or(0);
+        used <= width
+    };
+    text.chars().take_while(fits).chain((width > 0).then_some('…')).collect()
+}
+
+pub fn diff_lines(hunks: &str, width: u16, theme: &Theme) -> Lines {
+    let style = |line: &str| match line.chars().next() {
+        Some('+') => theme.style(Role::Added),
+        Some('-') => theme.style(Role::Removed),
+        Some('@') => theme.style(Role::Hunk),
+        Some('\\') => theme.style(Role::Quiet),
+        _ => Style::new(),
+    };
+    hunks.split_terminator('\n').flat_map(|line| wrap(line, width, style(line))).collect()
+}
+
+/// Pairs of key and meaning, as many as fit.
+pub fn hints(pairs: &[(impl AsRef<str>, &str)], width: u16, theme: &Theme) -> Line<'static> {
+    let mut line = Line::default();
+    for (key, meaning) in pairs {
+        let pair = [
+            Span::styled(format!(" {}", key.as_ref()), theme.style(Role::Key)),
+            Span::raw(format!(" {meaning} ")),
+        ];
+        if line.width() + pair.iter().map(Span::width).sum::<usize>() <= usize::from(width) {
+            line.extend(pair);
+        }
+    }
+    line
+}
+
+/// The columns and rows that a box's frame takes up.
+pub const FRAME: (u16, u16) = (4, 2);
+
+pub fn frame_box(title: &str, style: Style) -> Block<'static> {
+    let title = Line::from(span(&format!(" {title} "), style.not_dim().bold()));
+    Block::bordered()
+        .border_type(BorderType::Rounded)
+        .border_style(style)
+        .padding(Padding::horizontal(1))
+        .title(title)
+}
+
+/// Draws `lines` from row `scroll` on, over whatever was there. Returns the scroll that it used.
+pub fn boxed(
+    frame: &mut Frame,
+    area: Rect,
+    block: Block<'static>,
+    lines: &[Line<'static>],
+    scroll: usize,
+) -> usize {
+    let height = usize::from(block.inner(area).height);
+    let scroll = scroll.min(lines.len().saturating_sub(height));
+    let shown: Lines = lines.iter().skip(scroll).take(height).cloned().collect();
+    frame.render_widget(Clear, area);
+    frame.render_widget(Paragraph::new(shown).block(block), area);
+    scroll
+}
+
+/// A box in the middle of `within`, as tall as its lines need.
+pub fn centered(within: Rect, width: u16, lines: usize) -> Rect {
+    let height = u16::try_from(lines).unwrap_or(u16::MAX).saturating_add(FRAME.1).min(within.height);
+    let width = width.min(within.width);
+    Rect::new(within.x + (within.width - width) / 2, within.y + (within.height - height) / 2, width, height)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn wrapping_keeps_every_character_within_the_width() {
+        let text = "echo 日本語 \x1b[2J and-a-word-that-is-longer-than-any-row ".repeat(5);
+        for width in 2..30 {
+            let rows = wrap(&text, width, Style::new());
+            assert!(rows.iter().all(|row| row.width() <= usize::from(width)));
+            assert_eq!(rows.iter().map(ToString::to_string).collect::<String>(), visible(&text));
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! Themes: a style for each thing that chiton draws.
+
+use std::collections::BTreeMap;
+
+use ratatui::style::{Color, Modifier, Style};
+use serde::Deserialize;
+
+use crate::error::{Error, Result};
+use crate::policy::document::Document;
+use crate::policy::{Places, UiSettings};
+
+const BUILT_IN: [(&str, &str); 3] = [
+    ("terminal", include_str!("../../themes/terminal.toml")),
+    ("dark", include_str!("../../themes/dark.toml")),
+    ("light", include_str!("../../themes/light.toml")),
+];
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    Bar,
+    Alert,
+    Border,
+    Focus,
+    Ask,
+    Key,
+    Quiet,
+    Selected,
+    Added,
+    Removed,
+    Hunk,
+    Good,
+    Bad,
+}
+
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
+struct Look(Style);
+
+impl TryFrom<String> for Look {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let colour = |word: &str| {
+            word.parse::<Color>()
+                .map_err(|_| format!("`{word}` is no colour; write a name such as red, or #rrggbb"))
+        };
+        let mut words = text.split_whitespace();
+        let mut style = Style::new();
+        while let Some(word) = words.next() {
+            style = match Modifier::from_name(&word.to_uppercase()) {
+                Some(modifier) => style.add_modifier(modifier),
+                None if word == "on" => style.bg(colour(words.next().unwrap_or_default())?),
+                None => style.fg(colour(word)?),
+            };
+        }
+        Ok(Self(style))
+    }
+}
+
+pub struct Theme(BTreeMap<Role, Look>);
+
+impl Theme {
+    pub fn load(settings: &UiSettings, places: &Places) -> Result<Self> {
+        let built_in = |name: &str| {
+            BUILT_IN
+                .iter()
+                .find(|(known, _)| *known == name)
+                .map(|(name, text)| Document::embedded(name, text))
+        };
+        let mut looks = BTreeMap::new();
+        for name in ["terminal"].into_iter().chain(settings.theme.as_deref()) {
+            let folder = places.config.join("themes");
+            let layers: Vec<_> = built_in(name)
+                .into_iter()
+                .chain(Document::read(&folder.join(format!("{name}.toml")))?)
+                .collect();
+            if layers.is_empty() {
+                return Err(Error::new(format!("there is no theme `{name}`")).hint(format!(
+                    "set ui.theme to terminal, dark, light, or the name of a file in {}",
+                    folder.display()
+                )));
+            }
+            for layer in layers {
+                looks.extend(layer.parse::<BTreeMap<Role, Look>>()?);
+            }
+        }
+        if !super::wants_colour() {
+            for Look(style) in looks.values_mut() {
+                let stands_out = if style.bg.is_some() { Modifier::REVERSED } else { Modifier::empty() };
+                *style = Style::new().add_modifier(style.add_modifier | stands_out);
+            }
+        }
+        Ok(Self(looks))
+    }
+
+    /// For the screens that start no agent.
+    pub fn of_user() -> Result<Self> {
+        let places = Places::discover()?;
+        Self::load(&crate::policy::layers::ui_settings(&places)?, &places)
+    }
+
+    pub fn style(&self, role: Role) -> Style {
+        self.0.get(&role).map(|look| look.0).unwrap_or_default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn built_in_themes_parse_and_the_default_is_complete() {
+        let sizes = BUILT_IN.map(|(name, text)| {
+            Document::embedded(name, text).parse::<BTreeMap<Role, Look>>().unwrap().len()
+        });
+        assert_eq!(sizes[0], Role::Bad as usize + 1);
+    }
+}
