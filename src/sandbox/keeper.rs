@@ -106,7 +106,7 @@ fn watch(line: &UnixStream, root: Pid, launch: &Launch) -> Result<u8> {
                     Some(status) if pid == root => return Ok(status as u8),
                     // On its own terminal there is no shell that could ever continue it.
                     None if pid == root && launch.terminal.is_some() => {
-                        drop(rustix::process::kill_process_group(root, Signal::CONT))
+                        _ = rustix::process::kill_process_group(root, Signal::CONT);
                     }
                     _ => {}
                 }
