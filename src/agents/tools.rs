@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::hook::Message;
 use crate::changes::diff;
 use crate::event::Host;
-use crate::event::text::{redact_url, short_path};
+use crate::event::text::short_path;
 use crate::gate::{Detail, ToolCall, ToolKind};
 use crate::policy::document::read_small;
 use crate::policy::{Policy, canonical};
@@ -55,7 +55,7 @@ pub fn describe(message: &Message, policy: &Policy) -> ToolCall {
             )
         }
         ("WebFetch", _, _, Some((url, host))) => {
-            (redact_url(url), ToolKind::Fetch(host), Detail::Text(url.into()))
+            (url.into(), ToolKind::Fetch(host), Detail::Text(url.into()))
         }
         _ => {
             let gist = ["description", "query", "subject", "skill"].into_iter().find_map(text);

@@ -10,12 +10,15 @@ use std::time::{Duration, Instant};
 use rustix::fs::inotify;
 
 use super::capture::{capture, capture_or_note, glance};
+use super::git_index;
 use crate::error::{Context, Error, Result};
 use crate::event::{Body, CallId, Change, FileState, SessionId};
 use crate::timeline::{OpenWrite, Store};
 
 /// A file that one call closes again and again is read at most this often.
 const RECAPTURE_AFTER: Duration = Duration::from_millis(200);
+/// Lock files and drafts are gone again by this age, and leave no event.
+const FLEETING: Duration = Duration::from_millis(100);
 const UNVERSIONED: &str = "it is unversioned";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -34,6 +37,13 @@ struct Entry {
     /// None while the disk is newer than what was last read.
     after: Option<FileState>,
     last_read: Option<Instant>,
+    began: Instant,
+}
+
+impl Entry {
+    fn new(call: Option<CallId>, keep: Keep, before: FileState, after: Option<FileState>) -> Self {
+        Self { call, keep, before, after, last_read: None, began: Instant::now() }
+    }
 }
 
 /// A file that the agent holds open for writing. Writes through descriptors are never trapped.
@@ -85,7 +95,7 @@ impl Journal {
             }
             _ => self.read(path, keep),
         };
-        self.begin(path, Entry { call, keep, after: Some(before.clone()), before, last_read: None })
+        self.begin(path, Entry::new(call, keep, before.clone(), Some(before)))
     }
 
     fn begin(&mut self, path: &Path, entry: Entry) -> Result<()> {
@@ -162,7 +172,7 @@ impl Journal {
         let after =
             entry.after.filter(|_| !self.is_open(path)).unwrap_or_else(|| self.read(path, entry.keep));
         let change = Change { path: path.into(), before: entry.before, after };
-        if change.is_noop() {
+        if change.is_noop() || git_index::is_refresh(&change, &self.store.blobs) {
             // A row that stays behind is recovered as the same no-op.
             let _ = self.store.drop_write(&self.session, &change.path);
             return None;
@@ -170,15 +180,15 @@ impl Journal {
         Some((entry.call, change))
     }
 
-    /// Hands finished changes to `record`, and with `open_too` the present state of files still being written.
+    /// Hands finished changes to `record`. With `open_too` it hands over all, files still being written included.
     pub fn flush(
         &mut self,
         open_too: bool,
         record: impl FnOnce(Vec<(Option<CallId>, Change)>) -> Result<()>,
     ) -> Result<()> {
         self.notice_closes();
-        let (open, closed): (Vec<_>, Vec<_>) =
-            self.entries.keys().cloned().partition(|path| self.is_open(path));
+        let due = self.entries.iter().filter(|(_, entry)| open_too || entry.began.elapsed() >= FLEETING);
+let (open, closed): (Vec<_>, Vec<_>) = due.map(|(path, _)| path.clone()).partition(|path| self.is_open(path));
         let mut changes: Vec<_> = closed.iter().filter_map(|path| self.take(path)).collect();
         let mut continued = Vec::new();
         for path in open.into_iter().filter(|_| open_too) {
@@ -188,7 +198,7 @@ impl Journal {
             if change.before != change.after {
                 continued.push((
                     path,
-                    Entry { call, keep, before: change.after.clone(), after: None, last_read: None },
+                    Entry::new(call, keep, change.after.clone(), None),
                 ));
                 changes.push((call, change));
             }

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::capture::{MAX_FILE_BYTES, capture_or_note};
 use super::diff::is_binary;
+use super::git_index::{has_same_entries, is_index};
 use crate::error::{Context, Error, Result};
 use crate::event::text::{count, short_path};
 use crate::event::{Action, Body, CallId, Change, Event, FilePath, FileState, Restore};
@@ -112,8 +113,7 @@ fn select(events: &[Event], calls: Calls, paths: &[FilePath]) -> Result<(Restore
     let last_call = events.iter().filter_map(|event| event.call).max().unwrap_or(CallId(0));
     let changed_a_file = |call: &CallId| {
         let changes = super::net(writes.iter().filter(|write| write.1 == *call).map(|write| write.2));
-        let is_index = |change: &Change| change.git_folder().is_some() && change.path.ends_with("index");
-        changes.iter().any(|change| change.is_kept() && !is_index(change))
+        changes.iter().any(Change::is_kept)
     };
     let (first, last) = match calls {
         Calls::One(call) | Calls::After(call) if call > last_call => {
@@ -197,6 +197,9 @@ impl Planner<'_> {
         use FileState::{Absent, File, Folder};
         Ok(match (&change.before, &change.after, now) {
             (before, after, now) if now == after || now == before => Ok(before.clone()),
+            (before, after, now) if is_index(change) && has_same_entries(after, now, self.blobs) => {
+                Ok(before.clone())
+            }
             (Absent, Folder { .. }, Folder { .. }) => Ok(Absent),
             (Folder { .. }, Absent, Folder { .. }) => Ok(now.clone()),
             (File { .. }, File { .. }, File { .. }) if change.git_folder().is_none() => {

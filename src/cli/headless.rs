@@ -1,10 +1,11 @@
 //! A session with no UI: asks and refusals are reported on standard error.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::output;
-use crate::event::{Action, Body, Decider, Decision, Event};
+use crate::event::{Action, Body, CallId, Decider, Decision, Event};
 use crate::gate::Gate;
 use crate::session::{Ending, Session, Woken};
 
@@ -15,6 +16,8 @@ const MAX_REFUSALS_SHOWN: usize = 20;
 struct Reporter {
     last_seq: u64,
     refusals: usize,
+    /// The summaries of the calls that have not ended.
+    calls: HashMap<Option<CallId>, String>,
 }
 
 pub fn attend(mut session: Session) -> (Arc<Gate>, Ending) {
@@ -45,10 +48,12 @@ impl Reporter {
                 output::say(&format!("approval needed: {summary}: {reason}"));
                 output::say(&format!("  answer with `chiton approve {id}` or `chiton deny {id}`"));
             }
+            Body::Call { summary, .. } => drop(self.calls.insert(event.call, summary.clone())),
+            Body::CallEnd { .. } => drop(self.calls.remove(&event.call)),
             Body::Finding { detail, .. } => output::say(&format!("warning: {detail}")),
             Body::Decision(Decision { action: Action::Deny, by, reason, access }) => {
                 self.refusals += 1;
-                let call = || format!("call {}", event.call.map_or(0, |call| call.0));
+                let call = || self.calls.get(&event.call).cloned().unwrap_or("a command".into());
                 let what = access
                     .as_ref()
                     .map_or_else(call, |access| access.describe(&gate.policy.places.workspace));

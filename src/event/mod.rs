@@ -2,6 +2,7 @@
 
 mod access;
 mod file;
+mod redact;
 pub mod text;
 
 use std::fmt;
@@ -11,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 pub use access::{Access, Host};
 pub use file::{BlobId, Change, FilePath, FileState};
+pub use redact::redact;
 
 /// Counts from 1 within a session.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

@@ -58,29 +58,6 @@ pub fn count(n: usize, noun: &str) -> String {
     format!("{n} {noun}{}", if n == 1 { "" } else { "s" })
 }
 
-/// Drops the password of a URL, and masks query values whose names suggest a secret.
-pub fn redact_url(url: &str) -> String {
-    const SECRET_NAMES: [&str; 7] = ["token", "key", "secret", "pass", "sig", "auth", "code"];
-    let (base, query) = url.split_once('?').map_or((url, None), |(base, query)| (base, Some(query)));
-    let mut redacted = match base.split_once("://") {
-        Some((scheme, rest)) => {
-            let authority = rest.split('/').next().unwrap_or(rest);
-            format!("{scheme}://{}", &rest[authority.rfind('@').map_or(0, |at| at + 1)..])
-        }
-        None => base.to_owned(),
-    };
-    for (index, pair) in query.into_iter().flat_map(|query| query.split('&')).enumerate() {
-        redacted.push(if index == 0 { '?' } else { '&' });
-        match pair.split_once('=') {
-            Some((name, _)) if SECRET_NAMES.iter().any(|s| name.to_ascii_lowercase().contains(s)) => {
-                redacted.push_str(&format!("{name}=REDACTED"));
-            }
-            _ => redacted.push_str(pair),
-        }
-    }
-    redacted
-}
-
 /// The closest of `known` to a mistyped name.
 pub fn suggestion<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let scored = known.into_iter().map(|candidate| (strsim::damerau_levenshtein(name, candidate), candidate));
@@ -95,10 +72,5 @@ mod tests {
     fn controls_are_spelled_out() {
         assert_eq!(visible("a\x1b[2J\u{202e}b\r\u{9b}"), r"a\e[2J\u{202e}b\r\u{9b}");
         assert_eq!(visible("naïve 日本"), "naïve 日本");
-    }
-
-    #[test]
-    fn urls_lose_their_secrets() {
-        assert_eq!(redact_url("http://u:pw@h/a@b?q=1&Api_Key=s"), "http://h/a@b?q=1&Api_Key=REDACTED");
     }
 }

@@ -13,7 +13,7 @@ use tokio::net::{TcpListener, TcpStream};
 
 use super::dial::{self, Dialer, Failure, Override};
 use crate::error::{Context, Result};
-use crate::event::text::redact_url;
+
 use crate::event::{Body, Host};
 use crate::gate::{Gate, Origin};
 
@@ -135,7 +135,7 @@ async fn relay(
     };
     let event = |status| Body::Request {
         method: method.to_string(),
-        url: redact_url(&uri.to_string()),
+        url: uri.to_string(),
         status,
         program: client.origin.program(),
     };

@@ -52,7 +52,10 @@ fn launch(orders: &Orders, line: &UnixStream) -> Result<std::convert::Infallible
     sys::close_others_at_exec().context("cannot close inherited descriptors")?;
     sys::drop_capabilities().context("cannot drop capabilities")?;
     rustix::thread::set_no_new_privs(true).context("cannot set no_new_privs")?;
-    floor::restrict(&orders.roots, orders.landlock_abi).context(format_args!("{STEP}: Landlock"))?;
+    floor::restrict(&orders.roots, orders.landlock_abi).map_err(|error| {
+        Error::new(format!("{STEP}: Landlock: {error}"))
+            .hint("in a container, let its seccomp profile pass the landlock_* calls")
+    })?;
     let listener = sys::install_filter(&filter::program(orders.landlock_abi)).map_err(|errno| {
         Error::new(format!("{STEP}: no seccomp listener: {errno}")).hint(match errno {
             Errno::BUSY => {

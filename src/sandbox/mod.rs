@@ -127,6 +127,7 @@ impl Sandbox {
         line.write_all(&[serde_json::to_vec(&orders).context(STEP)?, b"\n".into()].concat()).context(STEP)?;
 
         let (root, listener) = receive_listener(&mut line).inspect_err(|_| drop(keeper.wait()))?;
+        check_oversight(root)?;
         let root_process = process::stat(root.as_raw_pid()).ok_or_else(|| Error::new(STEP))?.process;
         let root = rustix::process::pidfd_open(root, PidfdFlags::empty()).context(STEP)?;
         let keeper_pid = keeper.id().cast_signed();
@@ -169,6 +170,21 @@ impl Sandbox {
             Err(_) => Ok(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(125) as u8),
         }
     }
+}
+
+/// The supervisor reads each call's arguments from memory, and judges each exec at a ptrace stop.
+fn check_oversight(root: Pid) -> Result<()> {
+    use rustix::io::Errno;
+    // Both attempts are meant to fail, only not for want of permission.
+    let (what, refusal) = match sys::read_memory(root.as_raw_pid(), 0, &mut [0]) {
+        Err(Errno::FAULT) => ("use ptrace on it", sys::trace(root.as_raw_pid(), sys::Trace::Interrupt).err()),
+        result => ("read its memory", result.err()),
+    };
+    refusal.filter(|errno| *errno != Errno::SRCH).map_or(Ok(()), |errno| {
+        Err(Error::new(format!("cannot set up the sandbox: chiton may not {what}: {errno}")).hint(
+            "set kernel.yama.ptrace_scope to 0 or 1; in a container, let its seccomp profile pass ptrace and process_vm_readv",
+        ))
+    })
 }
 
 /// The launcher sends its pid with the listener attached, or else an error.

@@ -14,7 +14,7 @@ use rustix::process::Signal;
 pub use program::find_program;
 pub use wakeup::Wakeup;
 
-use crate::error::{Context, Result};
+use crate::error::{Context, Error, Result};
 use crate::event::text::command_line;
 use crate::event::{Body, Mode, Start};
 use crate::gate::{self, Gate};
@@ -28,6 +28,7 @@ use crate::{agents, control, network};
 /// How long the agent has to end by itself after chiton is told to end.
 const GRACE: Duration = Duration::from_secs(3);
 pub const START_FAILED: u8 = 125;
+const SESSION_VARIABLE: &str = "CHITON_SESSION";
 
 pub struct Settings {
     /// Never empty.
@@ -71,7 +72,11 @@ pub enum Woken {
 impl Prepared {
     pub fn new(mut settings: Settings) -> Result<Self> {
         sandbox::shed_capabilities()?;
-        let places = Places::discover()?;
+        if std::env::var_os(SESSION_VARIABLE).is_some() {
+    return Err(Error::new("this is inside a session, and a process tree can have only one supervisor")
+        .hint("start chiton outside any other chiton"));
+}
+let places = Places::discover()?;
         let mut layers = Layers::load(settings.profile.as_deref(), settings.argv[0].as_ref(), &places)?;
         let mut warnings = std::mem::take(&mut layers.warnings);
         let protection = sandbox::probe(&mut warnings)?;
@@ -132,7 +137,7 @@ impl Prepared {
             let control = control::Server::start(gate.clone())?;
             let proxy = network::start_proxy(gate.clone(), overrides)?;
             env.extend(network::proxy_environment(proxy).map(|(name, value)| (name.into(), value.into())));
-            env.insert("CHITON_SESSION".into(), id.0.clone().into());
+            env.insert(SESSION_VARIABLE.into(), id.0.clone().into());
             let terminal =
                 screen.map(|size| Terminal::open(size, &store.recording(&id), wakeup.waker())).transpose()?;
             if terminal.is_some() {
@@ -219,6 +224,6 @@ impl Session {
 
 pub struct Ending {
     pub status: u8,
-    pub problems: Vec<crate::error::Error>,
+    pub problems: Vec<Error>,
     pub terminal: Option<Terminal>,
 }

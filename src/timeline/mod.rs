@@ -92,7 +92,7 @@ impl Store {
                     session.0,
                     Timestamp::now().to_string(),
                     call.map(|call| call.0),
-                    to_json(body)?
+                    to_json(&body.redacted())?
                 ])?;
             }
             tx.commit()

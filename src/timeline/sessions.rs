@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::{Store, damaged};
 use crate::error::{Context, Error, Result};
-use crate::event::{FilePath, SessionId};
+use crate::event::{FilePath, SessionId, redact};
 
 #[derive(Debug, Clone, Serialize)]
 pub struct SessionInfo {
@@ -35,7 +35,8 @@ impl Store {
         let id = SessionId(format!("{:08x}", u32::from_ne_bytes(random)));
         let claim =
             self.claim(&id)?.ok_or_else(|| Error::new(format!("session {id} exists")).hint("start again"))?;
-        let row = [&id.0, &Timestamp::now().to_string(), &FilePath::from(workspace).encode(), command];
+        let row =
+            [&id.0, &Timestamp::now().to_string(), &FilePath::from(workspace).encode(), &redact(command)];
         self.with(|db| db.execute("INSERT INTO sessions VALUES (?, ?, ?, ?)", row))?;
         Ok((id, claim))
     }

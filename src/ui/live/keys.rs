@@ -7,7 +7,7 @@ use crate::error::{Error, Result};
 use crate::event::Mode;
 use crate::gate::Answer;
 use crate::terminal::Terminal;
-use crate::terminal::input::{Input, Key};
+use crate::terminal::input::{Input, Key, Splitter};
 use crate::ui::keymap::{self, Command, movement};
 use crate::ui::panes::Pane;
 use crate::ui::screen;
@@ -76,6 +76,12 @@ impl Live {
             _ if is_agents => {
                 self.after_prefix = false;
                 return Ok(Some(input));
+            }
+            // Alt means nothing here, so this is Esc, and a key that followed it closely.
+            Input::Key(Key::Other, bytes) if bytes.len() == 2 && bytes[0] == 0x1b => {
+                self.route(Input::Key(Key::Escape, bytes[..1].into()), terminal)?;
+                let second = Splitter::default().feed(&bytes[1..]).pop();
+                return second.map_or(Ok(None), |second| self.route(second, terminal));
             }
             Input::Key(key, _) => match self.dialog.take() {
                 Some(dialog) => self.in_dialog(dialog, key)?,

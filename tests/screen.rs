@@ -1,0 +1,155 @@
+//! The live screen and replay, on a PTY.
+
+use alacritty_terminal::term::TermMode;
+use alacritty_terminal::term::cell::Flags;
+use alacritty_terminal::vte::ansi::{Color, Rgb};
+
+use crate::harness::{PREFIX, Server, Terminal, World, eventually};
+
+const SMALL: (u16, u16) = (80, 24);
+const LARGE: (u16, u16) = (200, 50);
+
+fn shell(world: &World, size: (u16, u16), flags: &[&str]) -> Terminal {
+    let mut terminal = world.terminal(size, &[&["chiton"], flags, &["--", "bash", "--norc"]].concat());
+    terminal.shows("bash-");
+    terminal
+}
+
+#[test]
+fn typing_colour_resize_and_ctrl_c_work() {
+    let world = World::new();
+    let mut terminal = shell(&world, SMALL, &[]);
+    terminal.shows("base · review · supervised · 0 asks");
+    let cell = terminal.press("printf '\\e[1;38;2;1;2;3mpain%s\\e[m\\n' ted\r").cell("painted");
+    assert_eq!((cell.fg, cell.flags), (Color::Spec(Rgb { r: 1, g: 2, b: 3 }), Flags::BOLD));
+    terminal.press("stty size\r").shows("22 80");
+    terminal.resize(LARGE).shows("Diffs").press("stty size\r").shows("49 120");
+    terminal
+        .press("sleep 600\r")
+        .shows("sleep 600 running")
+        .press("\x03echo status $?\r")
+        .shows("status 130");
+    terminal.resize((1, 1)).resize(SMALL).press("exit 7\r").exits(7);
+}
+
+#[test]
+fn a_paste_arrives_whole_and_the_prefix_twice_arrives_once() {
+    let world = World::new();
+    let paste = format!("\x1b[200~{}{PREFIX}q\x1b[201~", "a line\r".repeat(200));
+    let script = format!(r"stty raw -echo; printf '\e[?2004hready'; head -c {} >typed", paste.len() + 1);
+    let mut terminal = world.terminal(SMALL, &["chiton", "--mode", "auto", "bash", "-c", &script]);
+    terminal.until("ready", |screen| screen.starts_with("ready")).press(&paste).command(PREFIX).exits(0);
+    assert_eq!(world.read("typed"), paste + PREFIX);
+}
+
+#[test]
+fn the_terminal_is_restored_on_every_way_out() {
+    let mut world = World::new();
+    world.set("CHITON_TEST_PANIC", "1");
+    let agent = r#"printf "\e[?1000h\e[?1006h\e[?25lready"; read -r; exit 3"#;
+    let script = format!(
+        "a=$(stty -g); chiton bash -c '{agent}' </dev/tty & echo $! >../pid; wait $!; s=$?
+         [ $a = $(stty -g) ] && echo restored $s; sleep 600"
+    );
+    type Way<'a> = &'a dyn Fn(&mut Terminal);
+    let mut ways: Vec<(Way, u8)> = vec![(&|terminal| _ = terminal.press("\r"), 3)];
+    let terminate = |_: &mut Terminal| drop(world.bare("kill $(cat ../pid)").ok());
+    ways.push((&terminate, 143));
+    ways.push((&|terminal| _ = terminal.command("qy"), 129));
+    if cfg!(debug_assertions) {
+        ways.push((&|terminal| _ = terminal.command("!"), 101));
+    }
+    for (leave, status) in ways {
+        let mut terminal = world.terminal(SMALL, &["bash", "-c", &script]);
+        terminal.shows("ready");
+        assert!(terminal.mode().contains(TermMode::ALT_SCREEN | TermMode::SGR_MOUSE));
+        leave(&mut terminal);
+        assert_eq!(terminal.shows(&format!("restored {status}")).mode(), TermMode::default());
+    }
+}
+
+#[test]
+fn an_ask_is_allowed_denied_or_allowed_for_the_session() {
+    let world = World::new();
+    let mut terminal = shell(&world, SMALL, &[]);
+    terminal.press("touch made\r").asked("$ touch made").shows("1 ask waiting");
+    assert!(!world.exists("made"));
+    terminal.command("y").shows("wrote made");
+    terminal.press("rm made\r").asked("$ rm made").command("n").shows("the user said no");
+    terminal.press("rm made\r").asked("$ rm made").command("ar").press("keep it\r").shows("denied: keep it");
+    assert!(world.exists("made"));
+    terminal.press("rm made\r").asked("$ rm made").command("as").drops("Approval needed");
+    terminal.press("rm made\r").shows("No such file");
+}
+
+#[test]
+fn r6_an_ask_takes_no_key_that_was_meant_for_the_agent() {
+    let world = World::new();
+    let script = r#"stty raw -echo; touch made & read -rN 9 keys; printf 'got %q' "$keys"; wait"#;
+    let mut terminal = world.terminal(SMALL, &["chiton", "bash", "-c", script]);
+    terminal.asked("touch made").press("y1\nans\x1b[200~yes\x1b[201~").shows(r"got $'y1\nansyes'");
+    assert!(!world.exists("made"));
+    terminal.command("y").exits(0);
+    assert!(world.exists("made"));
+}
+
+#[test]
+fn an_answer_that_was_meant_for_one_ask_does_not_answer_the_next() {
+    let world = World::new();
+    let mut terminal = world.terminal(SMALL, &["chiton", "bash", "-c", "touch a & touch b & wait"]);
+    terminal.shows("2 asks waiting").asked("touch").command("y").shows("1 ask waiting").command("y");
+    terminal.shows("This ask is new").asked("touch").command("n").exits(0);
+    assert_ne!(world.exists("a"), world.exists("b"));
+}
+
+#[test]
+fn the_mode_is_switched_while_running() {
+    let world = World::new();
+    let mut terminal = shell(&world, SMALL, &[]);
+    terminal.command("m").shows("asks only for").press("touch made\r").shows("wrote made");
+    terminal.command("m").shows("strict").press("ls\r").asked("$ ls");
+}
+
+#[test]
+fn diffs_and_requests_show_beside_the_agent_with_their_calls() {
+    let (world, server) = (World::new(), Server::start());
+    world.write("file", "old text\n");
+    for size in [LARGE, SMALL] {
+        let mut terminal = shell(&world, size, &["--mode", "auto", "--allow-host", &server.host()]);
+        terminal.press(&format!("sed -i s/old/new/ file; curl -s {}\r", server.url("/page"))).shows("served");
+        if size == SMALL {
+            terminal.command("d");
+        }
+        terminal.shows("#1 exec sed").shows("-old text").shows("+new text");
+        terminal.command("w").shows(&format!("#2    GET 200 {}", server.url("/page")));
+        terminal.command("u").shows("revert   file");
+        assert_eq!(world.read("file"), "new text\n");
+        terminal.press("y");
+        eventually("the undo", || (world.read("file") == "old text\n").then_some(()));
+        terminal.command("t").shows("undone").press("\x1bexit\r").exits(0);
+    }
+}
+
+#[test]
+fn replay_plays_the_screen_beside_the_calls() {
+    let world = World::new();
+    let mut terminal = shell(&world, SMALL, &["--mode", "auto"]);
+    terminal.press("touch one; echo $((6 * 7))\r").shows("42");
+    terminal.press("touch two; printf '\\e[H\\e[2J%s' $((7 * 8)) later\r").shows("later").drops("42\n");
+    terminal.press("exit\r").exits(0);
+    let mut replay = world.terminal(SMALL, &["chiton", "replay"]);
+    replay.shows("touch one").shows("touch two").shows("ended").shows("later");
+    let shows_first = |screen: &str| screen.lines().any(|line| line.starts_with("42"));
+    replay.press("k").until("the first call's screen", shows_first).drops("later").press("q").exits(0);
+    world.chiton(&["replay"]).exits(1).says("chiton log");
+}
+
+#[test]
+fn text_from_the_agent_is_never_taken_for_escape_codes() {
+    let world = World::new();
+    world.inside(r"echo $'\e]0;title\a' >$'\e]0;name\a'").ok();
+    for (command, shown) in [("log", r"\e]0;name"), ("diff", r"\e]0;title")] {
+        let mut terminal = world.terminal(LARGE, &["chiton", command]);
+        assert!(!terminal.shows(shown).output().contains("\x1b]0;"), "{command}");
+    }
+}
