@@ -4,8 +4,13 @@ mod agents;
 mod harness;
 
 mod approvals;
+mod boundary;
 mod demo;
+mod doctor;
+mod everyday;
+mod fidelity;
 mod profiles;
 mod run;
 mod screen;
 mod timeline;
+mod tools;

@@ -100,7 +100,7 @@ fn a_commit_is_undone_although_the_index_was_refreshed() {
         let refresh = "touch -d 2020-01-01 tool; git status -s";
         world.inside(&format!("echo x >>poem; {commit} second; {refresh}; :")).ok();
         let log = world.chiton(&["log"]).out;
-assert!(!log.split_once("exec git status").unwrap().1.contains("in .git"), "{log}");
+        assert!(!log.split_once("exec git status").unwrap().1.contains("in .git"), "{log}");
         world.bare(&refresh.replace("2020", "2021")).ok();
         world.chiton(&["undo", "--to", "0", "--yes"]).ok().lacks("history was kept");
         assert_eq!(

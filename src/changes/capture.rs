@@ -63,7 +63,8 @@ fn inspect(
             let target = rustix::fs::readlinkat(&handle, "", Vec::new())?;
             Ok(FileState::Symlink { target: OsString::from_vec(target.into_bytes()).into() })
         }
-        _ => Ok(not_kept("it is a socket, FIFO or device")),
+        FileType::Fifo | FileType::Socket => Ok(FileState::Node { mode: stat.st_mode }),
+        _ => Ok(not_kept("it is a device")),
     }
 }
 

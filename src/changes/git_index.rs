@@ -1,10 +1,9 @@
-//! Compares two versions of a git index by their entries. `git status` rewrites the file only to
-//! refresh its stat data, which is no change.
+//! Reads a git index without its stat data, which `git status` refreshes in passing.
 
 use crate::event::{Change, FileState};
 use crate::timeline::Blobs;
 
-const MAX_INDEX_BYTES: u64 = 64 << 20;
+pub const MAX_INDEX_BYTES: u64 = 64 << 20;
 /// Of SHA-1 and SHA-256. The index does not say which it uses.
 const HASH_LENGTHS: [usize; 2] = [20, 32];
 
@@ -22,31 +21,51 @@ pub fn has_same_entries(a: &FileState, b: &FileState, blobs: &Blobs) -> bool {
         _ => None,
     };
     let Some((a, b)) = load(a).zip(load(b)) else { return false };
-    let parse = |index| HASH_LENGTHS.into_iter().find_map(|length| entries(index, length));
     parse(&a).is_some_and(|entries| Some(entries) == parse(&b))
 }
 
-/// Each entry's mode, object, flags and name, end to end. None unless the whole file parses.
-fn entries(index: &[u8], hash_length: usize) -> Option<Vec<u8>> {
+#[derive(PartialEq)]
+pub struct Entry<'a> {
+    /// Empty for an extension that stands for further entries, as that of a split index does.
+    pub name: Vec<u8>,
+    mode: &'a [u8],
+    object_and_flags: &'a [u8],
+}
+
+/// None unless the whole file parses.
+pub fn parse(index: &[u8]) -> Option<Vec<Entry<'_>>> {
+    HASH_LENGTHS.into_iter().find_map(|length| entries(index, length))
+}
+
+fn entries(index: &[u8], hash_length: usize) -> Option<Vec<Entry<'_>>> {
     let number = |at: usize| Some(u32::from_be_bytes(*index.get(at..)?.first_chunk()?) as usize);
     let version = number(4).filter(|version| index.starts_with(b"DIRC") && (2..=4).contains(version))?;
-    let (mut kept, mut at) = (Vec::new(), 12);
+    let (mut entries, mut at) = (Vec::<Entry>::new(), 12);
     for _ in 0..number(8)? {
         let flags = at + 40 + hash_length;
-        let mut name = flags + if index.get(flags)? & 0x40 == 0 { 2 } else { 4 };
+        let mut start = flags + if index.get(flags)? & 0x40 == 0 { 2 } else { 4 };
+        let (mode, object_and_flags) = (&index[at + 24..at + 28], index.get(at + 40..start)?);
+        let mut shared: &[u8] = &[];
         if version == 4 {
-            // A number of any length says how much of the name before this one to drop.
-            name += index.get(name..)?.iter().position(|byte| byte & 0x80 == 0)? + 1;
+            // A number, seven bits to a byte, says how much of the name before this one to drop.
+            let digits =
+                &index[start..][..=index[start..].iter().take(3).position(|byte| byte & 0x80 == 0)?];
+            let dropped = digits.iter().fold(0, |sum, byte| (sum << 7 | usize::from(byte & 0x7f)) + 1) - 1;
+            let earlier = entries.last().map_or(shared, |entry| &entry.name);
+            (shared, start) = (&earlier[..earlier.len().checked_sub(dropped)?], start + digits.len());
         }
-        let end = name + index.get(name..)?.iter().position(|byte| *byte == 0)? + 1;
-        kept.extend([&index[at + 24..at + 28], &index[at + 40..end]].concat());
-        at = if version == 4 { end } else { at + (end - at).next_multiple_of(8) };
+        let end = start + index[start..].iter().position(|byte| *byte == 0)?;
+        let name = Some([shared, &index[start..end]].concat())
+            .filter(|name| name.len() < libc::PATH_MAX as usize)?;
+        entries.push(Entry { name, mode, object_and_flags });
+        at = if version == 4 { end + 1 } else { at + (end + 1 - at).next_multiple_of(8) };
     }
-    // An extension with a capital is a cache. The others, such as a split index, add entries.
     while at + hash_length < index.len() {
         let extension = index.get(at..at + 8 + number(at + 4)?)?;
-        kept.extend(if extension[0].is_ascii_uppercase() { &[] } else { extension });
+        if !extension[0].is_ascii_uppercase() {
+            entries.push(Entry { name: Vec::new(), mode: &[], object_and_flags: extension });
+        }
         at += extension.len();
     }
-    (at + hash_length == index.len()).then_some(kept)
+    (at + hash_length == index.len()).then_some(entries)
 }

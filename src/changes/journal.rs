@@ -48,7 +48,8 @@ impl Entry {
 
 /// A file that the agent holds open for writing. Writes through descriptors are never trapped.
 struct Writers {
-    path: PathBuf,
+    /// Each of its hard links.
+    paths: Vec<PathBuf>,
     count: u32,
 }
 
@@ -120,21 +121,28 @@ impl Journal {
     }
 
     /// Notes that the agent now holds `file` open for writing.
-    pub fn opened(&mut self, path: &Path, file: BorrowedFd) {
-        let Some(entry) = self.entries.get_mut(path) else { return };
-        entry.after = None;
+    pub fn opened(&mut self, names: &[PathBuf], file: BorrowedFd) {
+        let mut paths = names.to_vec();
+        paths.retain(|path| self.entries.get_mut(path).map(|entry| entry.after = None).is_some());
+        if paths.is_empty() {
+            return;
+        }
         let link = format!("/proc/self/fd/{}", file.as_raw_fd());
         match inotify::add_watch(&self.closes, link, inotify::WatchFlags::CLOSE_WRITE) {
             Ok(watch) => {
-                self.writers.entry(watch).or_insert(Writers { path: path.into(), count: 0 }).count += 1
+                let writers = self.writers.entry(watch).or_insert(Writers { paths: Vec::new(), count: 0 });
+                paths.retain(|path| !writers.paths.contains(path));
+                writers.paths.extend(paths);
+                writers.count += 1;
             }
-            Err(_) => self.unwatched.push(path.into()),
+            Err(_) => self.unwatched.extend(paths),
         }
     }
 
     /// Follows open files through a rename.
     pub fn moved(&mut self, moves: &[(&Path, &Path)]) {
-        let open = self.writers.values_mut().map(|writers| &mut writers.path).chain(&mut self.unwatched);
+        let open =
+            self.writers.values_mut().flat_map(|writers| &mut writers.paths).chain(&mut self.unwatched);
         for path in open {
             let moved = moves.iter().find_map(|(from, to)| Some(to.join(path.strip_prefix(from).ok()?)));
             *path = moved.unwrap_or(std::mem::take(path)).components().collect();
@@ -148,23 +156,29 @@ impl Journal {
         while let Ok(event) = reader.next() {
             let Some(writers) = self.writers.get_mut(&event.wd()) else { continue };
             writers.count -= 1;
-            let path = writers.path.clone();
+            let paths = writers.paths.clone();
             if writers.count == 0 || event.events().contains(inotify::ReadFlags::IGNORED) {
                 self.writers.remove(&event.wd());
                 // The watch is gone already if the file is.
                 let _ = inotify::remove_watch(&closes, event.wd());
             }
-            let Some(entry) = self.entries.get_mut(&path) else { continue };
-            entry.after = None;
-            if entry.last_read.is_none_or(|time| time.elapsed() > RECAPTURE_AFTER) {
-                entry.last_read = Some(Instant::now());
-                self.changed(&path);
+            for path in paths {
+                let Some(entry) = self.entries.get_mut(&path) else { continue };
+                entry.after = None;
+                if entry.last_read.is_none_or(|time| time.elapsed() > RECAPTURE_AFTER) {
+                    entry.last_read = Some(Instant::now());
+                    self.changed(&path);
+                }
             }
         }
     }
 
     fn is_open(&self, path: &Path) -> bool {
-        self.writers.values().map(|writers| &writers.path).chain(&self.unwatched).any(|open| open == path)
+        self.writers
+            .values()
+            .flat_map(|writers| &writers.paths)
+            .chain(&self.unwatched)
+            .any(|open| open == path)
     }
 
     fn take(&mut self, path: &Path) -> Option<(Option<CallId>, Change)> {
@@ -188,7 +202,8 @@ impl Journal {
     ) -> Result<()> {
         self.notice_closes();
         let due = self.entries.iter().filter(|(_, entry)| open_too || entry.began.elapsed() >= FLEETING);
-let (open, closed): (Vec<_>, Vec<_>) = due.map(|(path, _)| path.clone()).partition(|path| self.is_open(path));
+        let (open, closed): (Vec<_>, Vec<_>) =
+            due.map(|(path, _)| path.clone()).partition(|path| self.is_open(path));
         let mut changes: Vec<_> = closed.iter().filter_map(|path| self.take(path)).collect();
         let mut continued = Vec::new();
         for path in open.into_iter().filter(|_| open_too) {
@@ -196,10 +211,7 @@ let (open, closed): (Vec<_>, Vec<_>) = due.map(|(path, _)| path.clone()).partiti
             let change =
                 Change { path: (&path).into(), before: before.clone(), after: self.read(&path, keep) };
             if change.before != change.after {
-                continued.push((
-                    path,
-                    Entry::new(call, keep, change.after.clone(), None),
-                ));
+                continued.push((path, Entry::new(call, keep, change.after.clone(), None)));
                 changes.push((call, change));
             }
         }
@@ -210,7 +222,8 @@ let (open, closed): (Vec<_>, Vec<_>) = due.map(|(path, _)| path.clone()).partiti
     /// Once no process is left, nothing is open.
     pub fn close_all(&mut self) {
         self.notice_closes();
-        let open = self.writers.drain().map(|(_, writers)| writers.path).chain(self.unwatched.drain(..));
+        let open =
+            self.writers.drain().flat_map(|(_, writers)| writers.paths).chain(self.unwatched.drain(..));
         for path in open {
             self.entries.entry(path).and_modify(|entry| entry.after = None);
         }

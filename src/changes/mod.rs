@@ -2,7 +2,7 @@
 
 mod capture;
 pub mod diff;
-mod git_index;
+pub mod git_index;
 mod journal;
 mod restore;
 pub mod undo;

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::os::fd::{AsRawFd, OwnedFd};
 
-use rustix::fs::{AtFlags, Mode, OFlags};
+use rustix::fs::{AtFlags, FileType, Mode, OFlags};
 
 use super::capture::{capture_or_note, open_beneath};
 use super::undo::Plan;
@@ -87,7 +87,7 @@ fn write_all(changes: &[Change], blobs: &Blobs) -> Result<()> {
             FileState::Folder { .. } if !is_folder(&change.before) => {
                 each(change, &|parent, name| Ok(rustix::fs::mkdirat(parent, name, Mode::RWXU)?))?;
             }
-            FileState::File { .. } | FileState::Symlink { .. } => {
+            FileState::File { .. } | FileState::Symlink { .. } | FileState::Node { .. } => {
                 each(change, &|parent, name| replace(parent, name, &change.after, blobs))?;
             }
             _ => {}
@@ -115,6 +115,15 @@ fn replace(
             rustix::fs::fchmod(&file, Mode::from_raw_mode(*mode))?;
         } else if let FileState::Symlink { target } = state {
             rustix::fs::symlinkat(&target.0, parent, &temp)?;
+        } else if let FileState::Node { mode } = *state {
+            rustix::fs::mknodat(parent, &temp, FileType::from_raw_mode(mode), Mode::from_raw_mode(mode), 0)?;
+            let node = rustix::fs::openat(
+                parent,
+                &temp,
+                OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC,
+                Mode::empty(),
+            )?;
+            rustix::fs::chmod(format!("/proc/self/fd/{}", node.as_raw_fd()), Mode::from_raw_mode(mode))?;
         }
         Ok(rustix::fs::renameat(parent, &temp, parent, name)?)
     };

@@ -3,6 +3,7 @@
 mod asks;
 mod demo;
 mod diff;
+mod doctor;
 mod grant;
 mod headless;
 mod log;
@@ -63,6 +64,10 @@ enum Command {
     Deny(asks::DenyArgs),
     /// Allow a path or a host in a running session
     Grant(grant::Args),
+    /// Test the sandbox on this machine, and report what it does and does not cover
+    Doctor(doctor::Args),
+    #[command(name = sandbox::probes::COMMAND, hide = true)]
+    Probe { attempt: sandbox::probes::Attempt, target: OsString },
     #[command(name = sandbox::KEEPER_COMMAND, hide = true)]
     Keep { line: i32 },
     #[command(name = agents::hook::COMMAND, hide = true)]
@@ -126,6 +131,8 @@ pub fn main() -> u8 {
         Some(Command::Approve(args)) => asks::approve(&args),
         Some(Command::Deny(args)) => asks::deny(args),
         Some(Command::Grant(args)) => grant::run(&args),
+        Some(Command::Doctor(args)) => doctor::run(&args),
+        Some(Command::Probe { attempt, target }) => attempt.make(&target).map(|()| 0),
         Some(Command::Keep { line }) => sandbox::keep(line),
         Some(Command::Hook { socket }) => Ok(agents::hook::run_client(&socket)),
         Some(Command::DemoAgent { url }) => agents::demo::run(&url).map(|()| 0),

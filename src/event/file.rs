@@ -90,6 +90,10 @@ pub enum FileState {
     Folder {
         mode: u32,
     },
+    /// A FIFO or the name of a socket. The mode includes the type.
+    Node {
+        mode: u32,
+    },
     /// Something was there, and its content was not kept.
     NotKept {
         why: String,

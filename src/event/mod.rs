@@ -90,6 +90,16 @@ pub struct Protection {
     pub pidfd_getfd: bool,
 }
 
+impl fmt::Display for Protection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "{} back end on Linux {} with Landlock ABI {}",
+            self.backend, self.kernel, self.landlock_abi
+        )
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Start {
     pub argv: Vec<String>,

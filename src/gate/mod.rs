@@ -6,6 +6,7 @@ mod announce;
 mod asks;
 mod calls;
 mod exec;
+mod links;
 mod network;
 pub mod process;
 mod reads;

@@ -59,7 +59,7 @@ impl Gate {
         let access = Access::read(path);
         let owner = state.calls.owner(origin, &access);
         let is_probe = || files.is_quiet(path) && !origin.names(path);
-        let reason = match self.read_verdict(path, owner.is_some()) {
+        let reason = match self.read_verdict(path, owner.is_some() || origin.branch.is_some()) {
             Verdict::Allow if is_folder || !is_beneath(path, &self.policy.places.workspace) => {
                 return Ruling::Pass;
             }
@@ -68,8 +68,7 @@ impl Gate {
             Verdict::Deny(reason) => return state.refuse(owner, access, &reason),
             Verdict::Ask(_) if is_folder && self.is_public_folder(path) => return Ruling::Pass,
             Verdict::Ask(_) if self.is_granted(state, owner, &access) => {
-                self.secrets.release(path);
-                return self.pass_read(state, owner, path);
+                return self.pass_granted_read(state, owner, path);
             }
             Verdict::Ask(_) if is_probe() => return Ruling::Refuse(Refusal::Missing),
             Verdict::Ask(reason) => reason,
@@ -84,13 +83,21 @@ impl Gate {
         }
         let reason = if is_folder { format!("{reason}; approving opens the whole folder") } else { reason };
         let call = self.call_for(state, origin, &access);
-        state.ask(Question::about_effect(call, access, reason))
+        match state.ask(Question::about_effect(call, access, reason)) {
+            Ruling::Pass => self.pass_granted_read(state, Some(call), path),
+            ruling => ruling,
+        }
     }
 
     /// Listing `/dev` or `/var/tmp` gives nothing of the user's away.
     fn is_public_folder(&self, path: &Path) -> bool {
         (path.components().count() <= 2 || path == Path::new("/dev/pts") || self.is_temp(path))
             && path != self.policy.places.home
+    }
+
+    fn pass_granted_read(&self, state: &mut State, owner: Option<CallId>, path: &Path) -> Ruling {
+        self.secrets.release(path);
+        self.pass_read(state, owner, path)
     }
 
     fn pass_read(&self, state: &mut State, owner: Option<CallId>, path: &Path) -> Ruling {

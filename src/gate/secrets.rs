@@ -4,8 +4,10 @@
 //! gate has looked at it. So each secret is also watched.
 
 use std::collections::{HashMap, HashSet, VecDeque};
+use std::ffi::OsStr;
 use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
@@ -16,11 +18,12 @@ use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use rustix::fs::inotify;
 
 use super::Gate;
+use crate::changes::git_index;
 use crate::error::{Context, Result};
 use crate::event::Body;
 use crate::event::text::short_path;
 use crate::policy::document::read_small;
-use crate::policy::is_beneath;
+use crate::policy::{FileRules, is_beneath};
 use crate::sync::lock;
 
 const MAX_SCANNED: usize = 200_000;
@@ -38,6 +41,8 @@ pub(super) struct Secrets {
 struct Inner {
     /// Each ignore file as it was first seen, so that editing it makes nothing public.
     ignores: HashMap<PathBuf, Gitignore>,
+    /// The files with a secret's name that git tracked before the agent first changed the index.
+    tracked: Option<HashSet<PathBuf>>,
     /// Files that the agent made itself.
     own: HashSet<PathBuf>,
     watched: HashMap<i32, PathBuf>,
@@ -56,6 +61,17 @@ impl Inner {
             }
             builder.build().unwrap_or_else(|_| Gitignore::empty())
         })
+    }
+
+    fn tracked(&mut self, files: &FileRules) -> &HashSet<PathBuf> {
+        let read = || {
+            let (index, top) =
+                (read_small(&files.git_index()?, git_index::MAX_INDEX_BYTES).ok()?, files.repository_top()?);
+            let paths =
+                git_index::parse(&index)?.into_iter().map(|entry| top.join(OsStr::from_bytes(&entry.name)));
+            Some(paths.filter(|path| files.has_secret_name(path)).collect())
+        };
+        self.tracked.get_or_insert_with(|| read().unwrap_or_default())
     }
 
     fn is_ignored(&mut self, path: &Path, top: &Path) -> bool {
@@ -81,6 +97,12 @@ impl Secrets {
                 error.hint("close other file watchers, or raise fs.inotify.max_user_instances")
             })?;
         Ok(Self { opens, in_journal: AtomicBool::new(false), inner: Mutex::default() })
+    }
+
+    fn watch(&self, path: &Path) {
+        let mut inner = lock(&self.inner);
+        let events = inotify::WatchFlags::OPEN | inotify::WatchFlags::DONT_FOLLOW;
+        inner.watched.extend(inotify::add_watch(&self.opens, path, events).map(|watch| (watch, path.into())));
     }
 
     pub fn release(&self, path: &Path) {
@@ -112,12 +134,13 @@ impl Gate {
         }
         let mut inner = lock(&self.secrets.inner);
         let top = files.repository_top().filter(|top| is_beneath(path, top));
-        if inner.own.contains(path) || top.is_some_and(|top| !inner.is_ignored(path, top)) {
+        if inner.own.contains(path)
+            || top.is_some_and(|top| !inner.is_ignored(path, top) || inner.tracked(files).contains(path))
+        {
             return false;
         }
-        if let Ok(watch) = inotify::add_watch(&self.secrets.opens, path, inotify::WatchFlags::OPEN) {
-            inner.watched.insert(watch, path.into());
-        }
+        drop(inner);
+        self.secrets.watch(path);
         true
     }
 
@@ -138,6 +161,9 @@ impl Gate {
         let entries = folder.read_dir().into_iter().flatten().flatten().take(limit);
         let visit = |entry: &std::fs::DirEntry| match entry.file_type().is_ok_and(|kind| kind.is_dir()) {
             true => deeper.extend(Some(entry.path()).filter(|path| !self.policy.files.is_never_secret(path))),
+            false if self.policy.files.forbidden(&entry.path(), true).is_some() => {
+                self.secrets.watch(&entry.path())
+            }
             false => drop(self.is_secret(&entry.path())),
         };
         entries.inspect(visit).count()
@@ -147,6 +173,8 @@ impl Gate {
     pub(super) fn before_writing(&self, path: &Path, is_new: bool) {
         if let Some(folder) = path.parent().filter(|_| path.ends_with(".gitignore")) {
             lock(&self.secrets.inner).rules(folder, ".gitignore");
+        } else if self.policy.files.is_git_index(path) {
+            lock(&self.secrets.inner).tracked(&self.policy.files);
         } else if is_new && self.policy.files.has_secret_name(path) {
             lock(&self.secrets.inner).own.insert(path.into());
         } else if self.is_secret(path) {

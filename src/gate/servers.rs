@@ -27,13 +27,18 @@ fn table(name: &str) -> String {
     String::from_utf8_lossy(&std::fs::read(format!("/proc/net/{name}")).unwrap_or_default()).into()
 }
 
-/// The listening unix sockets with this name, which is `@NAME` for an abstract one.
+/// The listening unix sockets with this name, which is `@NAME` for an abstract one. One that was
+/// bound by a relative path counts if its last part fits.
 fn unix_listeners(name: &Path) -> Vec<u64> {
     const ACCEPTING: &str = "00010000";
-    let suffix = format!(" {}", name.to_string_lossy());
     let listener = |line: &str| {
-        let fields: Vec<&str> = line.strip_suffix(&suffix)?.split_whitespace().collect();
-        fields.get(6).filter(|_| fields.len() == 7 && fields[3] == ACCEPTING)?.parse().ok()
+        let fields: Vec<&str> = line.split_whitespace().take(7).collect();
+        let inode = fields.get(6).filter(|_| fields[3] == ACCEPTING)?;
+        let bound = line.split_once(&format!(" {inode} "))?.1;
+        let may_be_it = name.is_absolute()
+            && !bound.starts_with(['/', '@'])
+            && Path::new(bound).file_name() == name.file_name();
+        inode.parse().ok().filter(|_| may_be_it || bound == name.to_string_lossy())
     };
     table("unix").lines().filter_map(listener).collect()
 }

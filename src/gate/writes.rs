@@ -23,13 +23,15 @@ pub struct Intent<'a> {
     pub is_new: bool,
     /// Whether the file is opened to read as well.
     pub reads: bool,
+    /// Whether the file itself changes, under every name that it has.
+    pub in_place: bool,
     /// Where the content comes from, in a rename.
     pub from: Option<PathBuf>,
 }
 
 impl<'a> Intent<'a> {
     pub fn new(path: &Path, edit: Edit<'a>) -> Self {
-        Self { path: path.into(), edit, is_new: false, reads: false, from: None }
+        Self { path: path.into(), edit, is_new: false, reads: false, in_place: false, from: None }
     }
 }
 
@@ -61,21 +63,14 @@ impl Gate {
         Tree { gate: self, journal, saved: Vec::new(), temp: Vec::new() }
     }
 
-    /// Whether a second name for a file could be used to change it unseen. If so, programs must copy.
-    pub fn may_link(&self, from: &Path, to: &Path) -> bool {
-        let files = &self.policy.files;
-        let area = |path: &Path| match files.zone(path) {
-            _ if files.forbidden(path, true).is_some() || self.is_secret(path) => None,
-            Zone::Outside => self.is_temp(path).then_some(Keep::IfPossible),
-            _ if files.is_vetted(path) => None,
-            Zone::State => Some(Keep::IfPossible),
-            Zone::Work if files.is_unversioned(path) => Some(Keep::Never),
-            Zone::Work => Some(Keep::Always),
-        };
-        area(from).is_some() && area(from) == area(to)
-    }
-
-    fn rule_on_write(&self, state: &mut State, origin: &Origin, intent: &Intent) -> Result<Care, Ruling> {
+    /// `is_shared` is for a file that has another name outside the workspace.
+    fn rule_on_write(
+        &self,
+        state: &mut State,
+        origin: &Origin,
+        intent: &Intent,
+        is_shared: bool,
+    ) -> Result<Care, Ruling> {
         let (files, path) = (&self.policy.files, intent.path.as_path());
         let access = Access::write(path);
         let owner = state.calls.owner(origin, &access);
@@ -86,7 +81,7 @@ impl Gate {
         if is_probe && !state.is_covered(owner, &access) {
             return Err(Ruling::Refuse(Refusal::Denied(OUTSIDE.into())));
         }
-        if let Some(reason) = files.forbidden(path, owner.is_some()) {
+        if let Some(reason) = files.forbidden(path, owner.is_some() || origin.branch.is_some()) {
             return Err(state.refuse(owner, access, reason));
         }
         // Under a new name, a secret could be read unasked.
@@ -98,14 +93,12 @@ impl Gate {
         if is_temp {
             return Ok(Care::Temp);
         }
-        // A repository that moves brings no config or hook that it did not have.
-        let stays_in_git =
-            |from: &Path| files.git_file(from).is_some() && files.git_file(from) == files.git_file(path);
-        let moves_with_folder =
-            intent.from.as_deref().filter(|from| stays_in_git(from) && !self.is_temp(from));
-        let guard = files
-            .guard(path, intent.edit)
-            .filter(|_| moves_with_folder.is_none_or(|from| !same_tail(from, path)));
+        let guard = match intent.from.as_deref().filter(|from| !self.is_temp(from)) {
+            Some(from) => files.guard_arrival(from, path, intent.edit),
+            None => files.guard(path, intent.edit),
+        };
+        let guard = guard
+            .or_else(|| is_shared.then(|| "it is a hard link, and changes outside the workspace too".into()));
         let is_housekeeping = owner.is_none()
             && (files.is_housekeeping(path) || files.is_git_index(path) && self.has_adapter());
         match zone {
@@ -144,11 +137,6 @@ impl Gate {
     }
 }
 
-/// Whether two paths agree from their `.git` on.
-fn same_tail(a: &Path, b: &Path) -> bool {
-    a.iter().skip_while(|part| *part != ".git").eq(b.iter().skip_while(|part| *part != ".git"))
-}
-
 impl<'a> Tree<'a> {
     /// Decides every intent, and saves what they would overwrite.
     pub fn admit(
@@ -170,10 +158,17 @@ impl<'a> Tree<'a> {
 
     fn try_admit(&mut self, origin: &Origin, intents: &[Intent]) -> Result<(), Ruling> {
         let gate = self.gate;
+        let in_place = intents.iter().find(|intent| intent.in_place);
+        let names = in_place.map_or(Some(Vec::new()), |intent| gate.other_names(&intent.path));
+        let others = names.iter().flatten().zip(in_place.iter().cycle());
+        let others: Vec<_> = others
+            .map(|(path, intent)| Intent { reads: intent.reads, ..Intent::new(path, intent.edit) })
+            .collect();
+        let intents: Vec<_> = intents.iter().chain(&others).collect();
         let mut state = gate.state();
         let cares: Vec<Care> = intents
             .iter()
-            .map(|intent| gate.rule_on_write(&mut state, origin, intent))
+            .map(|intent| gate.rule_on_write(&mut state, origin, intent, names.is_none()))
             .collect::<Result<_, _>>()?;
         drop(state);
         for (intent, care) in intents.iter().zip(cares) {
@@ -222,10 +217,15 @@ impl<'a> Tree<'a> {
         self.gate.unwatched(open)
     }
 
-    /// `path` is now open for writing, so its result is yet to come.
-    pub fn opened(&mut self, path: &Path, file: BorrowedFd) {
+    /// What was admitted is now open for writing, so its result is yet to come.
+    pub fn opened(&mut self, file: BorrowedFd) {
+        self.journal.opened(&std::mem::take(&mut self.saved), file);
+    }
+
+    /// A file that is still being written has arrived at `path`.
+    pub fn arrived_open(&mut self, path: &Path, file: BorrowedFd) {
         self.saved.retain(|saved| saved != path);
-        self.journal.opened(path, file);
+        self.journal.opened(&[path.into()], file);
     }
 
     pub fn moved(&mut self, moves: &[(&Path, &Path)]) {

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use super::document::read_small;
 use super::git::{self, GitFile, Repository};
 use super::paths::{PathSet, Places, canonical, is_beneath};
 use super::profile::{Profile, SettingsFile};
@@ -34,7 +35,10 @@ pub enum Edit<'a> {
     Metadata,
     Remove,
     Folder,
-    Symlink,
+    Symlink {
+        /// Whether it is known to lead to another name in its own folder.
+        is_local: bool,
+    },
 }
 
 #[derive(Debug)]
@@ -169,12 +173,26 @@ impl FileRules {
         }
         let guarded = match (self.git_file(path), edit) {
             (Some(GitFile::Config), Edit::Replace { old, new }) => {
-                return git::risky_setting(old, new).map(risky);
+                let is_inside = |tree: &str| {
+                    self.leads_plainly(path, tree).is_some_and(|tree| {
+                        self.git_folder(&tree).is_none()
+                            && !self.protect.leads_to_literal(&tree)
+                            && !self.protect.contains(&tree)
+                    })
+                };
+                return git::risky_setting(old, new, is_inside).map(risky);
+            }
+            (Some(GitFile::Waypoint | GitFile::Redirect), Edit::Replace { new, .. }) => {
+                !self.is_sound_pointer(path, new)
             }
             (Some(GitFile::Config | GitFile::Redirect), Edit::Metadata | Edit::Remove) => false,
             (Some(GitFile::Waypoint), Edit::Metadata | Edit::Remove | Edit::Folder) => false,
             (Some(_), _) => true,
-            (None, Edit::Symlink) => self.redirects_a_rule(path),
+            // Git makes a local link in each new git folder, to see if it can.
+            (None, Edit::Symlink { is_local }) => {
+                self.redirects_a_rule(path)
+                    || self.is_in_nested_git_folder(path) && (!is_local || path.ends_with("hooks"))
+            }
             (None, _) => false,
         };
         match guarded {
@@ -186,15 +204,65 @@ impl FileRules {
         }
     }
 
+    /// The guard on what a rename brings from `from`.
+    pub fn guard_arrival(&self, from: &Path, path: &Path, edit: Edit) -> Option<String> {
+        let tail = |path| Path::iter(path).skip_while(|part| *part != ".git");
+        match self
+            .git_file(path)
+            .filter(|class| self.git_file(from) == Some(*class) && tail(from).eq(tail(path)))
+        {
+            // Where a pointer leads depends on where it is.
+            Some(GitFile::Waypoint | GitFile::Redirect) if edit == Edit::Content => {
+                let new = read_small(from, 8192).unwrap_or_default();
+                self.guard(path, Edit::Replace { old: &[], new: &new })
+            }
+            // A repository that moves brings no config or hook that it did not have.
+            Some(GitFile::Config | GitFile::Hook) => None,
+            _ => self.guard(path, edit),
+        }
+    }
+
+    /// Where a path that is written in `file` leads, if that is in the writable zone and by no symlink.
+    fn leads_plainly(&self, file: &Path, written: &str) -> Option<PathBuf> {
+        let (climb, rest) = written.split_at(written.len() - written.trim_start_matches("../").len());
+        let (climb, rest) = if rest == ".." { (written, "") } else { (climb, rest) };
+        let target: PathBuf = canonical(&file.parent()?.join(climb)).join(rest).components().collect();
+        (canonical(&target) == target && self.zone(&target) == Zone::Work).then_some(target)
+    }
+
+    /// Whether a `.git` or `commondir` file sends git to a folder whose config and hooks are guarded, and
+    /// which cannot be swapped for another.
+    fn is_sound_pointer(&self, file: &Path, content: &[u8]) -> bool {
+        let check = || {
+            let written = std::str::from_utf8(content)
+                .ok()?
+                .strip_suffix('\n')
+                .filter(|line| !line.contains(char::is_control))?;
+            if file.ends_with("commondir") {
+                return Some(written == "../.." && file.ancestors().nth(2)?.ends_with("worktrees"));
+            }
+            let written = written.strip_prefix("gitdir: ")?;
+            let target = self.leads_plainly(file, written)?;
+            let folder = self.git_folder(&target)?;
+            let is_fixed = self.repository.folders.iter().any(|known| known == folder)
+                || folder.parent() == Some(&self.workspace)
+                || file.starts_with(folder.parent()?);
+            Some(is_fixed && target.parent().is_some_and(|parent| self.is_in_nested_git_folder(parent)))
+        };
+        check().unwrap_or(false)
+    }
+
+    fn is_in_nested_git_folder(&self, path: &Path) -> bool {
+        self.git_folder(path).is_some_and(|folder| {
+            ["modules", "worktrees"].iter().any(|nested| path.starts_with(folder.join(nested)))
+        })
+    }
+
     /// Whether a symlink here would change what some rule means, now or in the next session.
     fn redirects_a_rule(&self, path: &Path) -> bool {
         let name = path.file_name().unwrap_or_default();
-        let in_submodules = self.git_folder(path).is_some_and(|folder| {
-            ["modules", "worktrees"].iter().any(|nested| path.starts_with(folder.join(nested)))
-        });
         let sets = [&self.protect, &self.read, &self.write, &self.state, &self.hide];
-        in_submodules
-            || self.protected_parents.iter().any(|parent| name == parent.as_str())
+        self.protected_parents.iter().any(|parent| name == parent.as_str())
             || sets
                 .into_iter()
                 .chain(self.settings.iter().map(|(set, _)| set))
@@ -206,7 +274,11 @@ impl FileRules {
             |folder: &&Path| folder.file_name().is_some_and(|name| name.eq_ignore_ascii_case(".git"));
         let known =
             || self.repository.folders.iter().find(|folder| is_beneath(path, folder)).map(PathBuf::as_path);
-        path.ancestors().find(is_dot_git).or_else(known)
+        let is_bare = |folder: &&Path| folder.extension().is_some_and(|extension| extension == "git");
+        path.ancestors()
+            .find(is_dot_git)
+            .or_else(known)
+            .or_else(|| path.ancestors().skip(1).take_while(|folder| *folder != self.workspace).find(is_bare))
     }
 
     /// Repositories in package caches are never used on the host.
@@ -245,6 +317,10 @@ impl FileRules {
         self.housekeeping.contains(path)
     }
 
+    pub fn git_index(&self) -> Option<PathBuf> {
+        Some(self.repository.folders.last()?.join("index"))
+    }
+
     pub fn repository_top(&self) -> Option<&Path> {
         self.repository.top.as_deref()
     }
@@ -259,6 +335,10 @@ impl FileRules {
     /// because cutting up the workspace would stop new programs in it from running.
     pub fn holes(&self) -> impl Iterator<Item = &Path> {
         let hidden = self.hide.literals().iter().filter(|path| !is_beneath(path, &self.workspace));
-        hidden.chain(self.private.literals()).chain([&self.home]).map(PathBuf::as_path)
+        hidden
+            .chain(self.login.literals())
+            .chain(self.private.literals())
+            .chain([&self.home])
+            .map(PathBuf::as_path)
     }
 }

@@ -102,7 +102,8 @@ const HARMLESS_KEYS: &[&str] = &[
 ];
 
 /// The first setting of `new` that `old` lacks and that is not known to be harmless.
-pub fn risky_setting(old: &[u8], new: &[u8]) -> Option<String> {
+/// `is_inside` vets the work tree of a submodule.
+pub fn risky_setting(old: &[u8], new: &[u8], is_inside: impl Fn(&str) -> bool) -> Option<String> {
     let Some(new) = parse_config(new) else { return Some("text that chiton cannot vet".into()) };
     let old = parse_config(old).unwrap_or_default();
     let is_harmless = |(key, value): &(String, String)| {
@@ -111,6 +112,7 @@ pub fn risky_setting(old: &[u8], new: &[u8]) -> Option<String> {
             && (value.starts_with('-')
                 || value.split(['/', '[']).next().is_some_and(|head| head.contains("::")));
         HARMLESS_KEYS.iter().any(|pattern| wildcard_matches(pattern, key)) && !names_helper
+            || key == "core.worktree" && !value.contains(['\\', '#', ';']) && is_inside(value)
     };
     new.into_iter().find(|setting| !old.contains(setting) && !is_harmless(setting)).map(|(key, _)| key)
 }
@@ -153,7 +155,7 @@ mod tests {
     #[test]
     fn config_is_vetted_by_key() {
         let old = "[core]\n\teditor = vi\n";
-        let vet = |added: &str| risky_setting(old.as_bytes(), format!("{old}{added}").as_bytes());
+        let vet = |added: &str| risky_setting(old.as_bytes(), format!("{old}{added}").as_bytes(), |_| false);
         assert_eq!(vet("[branch \"a/b\"]\n\tremote = origin\n[remote \"o\"]\n\turl = ssh://[::1]/x\n"), None);
         assert_eq!(vet("\tHooksPath = x\n").as_deref(), Some("core.hookspath"));
         assert_eq!(vet("\teditor = evil\n").as_deref(), Some("core.editor"));

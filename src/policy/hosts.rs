@@ -38,6 +38,13 @@ impl HostPattern {
     }
 }
 
+impl std::fmt::Display for HostPattern {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}{}", if self.subdomains { "*." } else { "" }, self.name)?;
+        self.port.iter().try_for_each(|port| write!(f, ":{port}"))
+    }
+}
+
 impl From<Host> for HostPattern {
     fn from(host: Host) -> Self {
         Self { name: host.name().into(), subdomains: false, port: Some(host.port()) }

@@ -102,6 +102,11 @@ impl Policy {
         self.housekeeping.iter().any(|pattern| pattern.matches(&argv))
     }
 
+    /// What the profile opens by name: hosts, then sockets of this machine.
+    pub fn openings(&self) -> (Vec<String>, &[PathBuf]) {
+        (self.hosts.iter().map(ToString::to_string).collect(), self.sockets.literals())
+    }
+
     pub fn is_provider(&self, host: &Host) -> bool {
         self.providers.contains(host)
     }
@@ -223,7 +228,7 @@ mod tests {
         ] {
             assert!(guarded(path, Edit::Content), "{path}");
         }
-        assert!(guarded(".vscode", Edit::Symlink) && !guarded(".vscode", Edit::Folder));
+        assert!(guarded(".vscode", Edit::Symlink { is_local: true }) && !guarded(".vscode", Edit::Folder));
         assert!(!guarded(".git", Edit::Folder) && !guarded("src/config", Edit::Content));
     }
 

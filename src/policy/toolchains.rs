@@ -8,6 +8,10 @@ const MAX_ENTRIES_PER_FOLDER: usize = 4096;
 /// What an installation keeps beside its `bin`.
 const BESIDE_BIN: [&str; 8] = ["lib", "lib64", "libexec", "include", "share", "conf", "pkg", "pyvenv.cfg"];
 
+/// What Go and Homebrew keep there too. The first name shows that it is one of theirs.
+const OWN_LAYOUTS: [&[&str]; 2] =
+    [&["pkg/tool", "src", "api", "misc", "VERSION", "go.env"], &["Cellar", "opt", "etc", "Library"]];
+
 /// The folders of PATH that `is_settled` does not cover, and the packages that they link to.
 ///
 /// `is_settled` is true for what is readable anyway and for what the agent can write: a link
@@ -48,7 +52,11 @@ fn package_of(program: &Path, places: &Places) -> Vec<PathBuf> {
 
 fn installation(bin: &Path, places: &Places) -> Vec<PathBuf> {
     let prefix = bin.parent().filter(|prefix| bin.ends_with("bin") && !is_too_wide(prefix, places));
-    let beside = prefix.into_iter().flat_map(|prefix| BESIDE_BIN.map(|name| prefix.join(name)));
+    let beside = prefix.into_iter().flat_map(|prefix| {
+        let own =
+            OWN_LAYOUTS.iter().filter(|names| prefix.join(names[0]).exists()).flat_map(|names| names.iter());
+        BESIDE_BIN.iter().chain(own).map(|name| prefix.join(name))
+    });
     beside.filter(|path| path.exists()).chain([bin.into()]).collect()
 }
 

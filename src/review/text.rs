@@ -75,7 +75,9 @@ impl Review {
 
     pub fn log(&self) -> Vec<String> {
         let indent = |line: String| format!("{:15}{line}", "");
-        let mut lines = Vec::new();
+        let mut lines = Vec::from_iter(self.start.iter().map(|start| {
+            format!("     profile {}, {} mode, {}", start.profile, start.mode, start.protection)
+        }));
         for call in self.calls.values() {
             let time = local_time(call.began, "%H:%M:%S");
             lines.push(format!(

@@ -78,10 +78,15 @@ impl Request<'_> {
     pub fn make_node(&self, at: PathAt, mode: u32) -> Result<Reply> {
         let kind = match FileType::from_raw_mode(mode) {
             _ if mode & libc::S_IFMT == 0 => FileType::RegularFile,
-            kind @ (FileType::RegularFile | FileType::Fifo | FileType::Socket) => kind,
             FileType::Symlink | FileType::Unknown => return Err(Errno::INVAL),
-            _ => return Err(Errno::PERM),
+            FileType::Directory => return Err(Errno::PERM),
+            kind => kind,
         };
+        if kind.is_char_device() || kind.is_block_device() {
+            let entry = self.entry(&at)?;
+            self.free_name(&entry, false)?;
+            return rustix::fs::access(link_to(&entry.folder), Access::WRITE_OK).and(Err(Errno::PERM));
+        }
         self.make(&at, Edit::Content, |entry, _, _| {
             rustix::fs::mknodat(&entry.folder, &entry.name, kind, self.masked(mode, &entry.folder)?, 0)
         })
@@ -90,7 +95,8 @@ impl Request<'_> {
     pub fn make_symlink(&self, target: u64, at: PathAt) -> Result<Reply> {
         let target = Some(self.string(target, libc::PATH_MAX as usize)?).filter(|target| !target.is_empty());
         let target = target.ok_or(Errno::NOENT)?;
-        self.make(&at, Edit::Symlink, |entry, _, _| {
+        let is_local = !target.contains(&b'/') && !target.starts_with(b".");
+        self.make(&at, Edit::Symlink { is_local }, |entry, _, _| {
             rustix::fs::symlinkat(&target[..], &entry.folder, &entry.name)
         })
     }
@@ -110,7 +116,8 @@ impl Request<'_> {
             if has_name && (source.is_unlinked || !self.gate.may_link(&source.path, &path)) {
                 return Err(Errno::XDEV);
             }
-            let edit = if source.kind().is_symlink() { Edit::Symlink } else { Edit::Content };
+            let edit =
+                if source.kind().is_symlink() { Edit::Symlink { is_local: false } } else { Edit::Content };
             if let Some(mut tree) = self.admit(tree, &[Intent::new(&path, edit)])? {
                 rustix::fs::linkat(
                     CWD,
@@ -119,9 +126,7 @@ impl Request<'_> {
                     &entry.name,
                     AtFlags::SYMLINK_FOLLOW,
                 )?;
-                if !has_name {
-                    follow_writers(&mut tree, &source, &path);
-                }
+                follow_writers(&mut tree, &source, &path);
                 tree.done();
                 return Ok(Reply::DONE);
             }
@@ -175,6 +180,6 @@ pub fn follow_writers(tree: &mut Tree, file: &Object, path: &Path) {
         .then(|| tree.open(|| file.reopen(OFlags::RDONLY | OFlags::NONBLOCK).ok()))
         .flatten();
     if let Some(reader) = reader.filter(|reader| sys::has_writers(reader.as_fd())) {
-        tree.opened(path, reader.as_fd());
+        tree.arrived_open(path, reader.as_fd());
     }
 }

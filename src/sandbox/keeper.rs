@@ -123,13 +123,17 @@ fn watch(line: &UnixStream, root: Pid, launch: &Launch) -> Result<u8> {
         }
     };
     let status = wait();
-    end_children();
-    let _ = std::fs::remove_dir_all(&launch.temp);
+    clean_up(&launch.temp);
     status.context("cannot watch the sandbox")
 }
 
+pub fn clean_up(temp: &Path) {
+    end_children();
+    let _ = std::fs::remove_dir_all(temp);
+}
+
 /// Kills and reaps this subreaper's children, and the orphans that they leave, until there are none.
-pub fn end_children() {
+fn end_children() {
     let own = std::process::id().cast_signed();
     loop {
         // An unreaped child's pid cannot have been reused.

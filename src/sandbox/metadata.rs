@@ -99,8 +99,15 @@ impl Request<'_> {
     }
 
     pub fn change(&self, subject: Subject, change: Change) -> Result<Reply> {
-        if matches!(change, Change::Length(..0)) {
-            return Err(Errno::INVAL);
+        let is_omitted = |time: &Timespec| time.tv_nsec == rustix::fs::UTIME_OMIT;
+        match &change {
+            Change::Length(..0) => return Err(Errno::INVAL),
+            Change::Times(times)
+                if is_omitted(&times.last_access) && is_omitted(&times.last_modification) =>
+            {
+                return Ok(Reply::DONE);
+            }
+            _ => {}
         }
         loop {
             let tree = self.gate.lock_tree();
@@ -126,7 +133,13 @@ impl Request<'_> {
             if object.is_unlinked && edit == Edit::Content {
                 return Err(Errno::ACCESS);
             }
-            let Some(tree) = self.admit(tree, &[Intent::new(&object.path, edit)])? else { continue };
+            // Git touches the objects that it shares with other clones, and times are harmless there.
+            let in_place = match change {
+                Change::Mode(mode) => mode & 0o7777 != object.stat.st_mode & 0o7777,
+                _ => !matches!(change, Change::Times(_)),
+            };
+            let intent = Intent { in_place, ..Intent::new(&object.path, edit) };
+            let Some(tree) = self.admit(tree, &[intent])? else { continue };
             tree.open(|| apply(&object, &change))?;
             // Times are not part of a file's recorded state.
             if !matches!(change, Change::Times(_)) {

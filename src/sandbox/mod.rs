@@ -13,6 +13,8 @@ mod keeper;
 mod metadata;
 mod neighbours;
 mod open;
+mod pointers;
+pub mod probes;
 mod rename;
 mod request;
 mod resolve;
@@ -102,6 +104,7 @@ pub struct Sandbox {
     keeper: Child,
     line: UnixStream,
     root: OwnedFd,
+    temp: PathBuf,
 }
 
 impl Sandbox {
@@ -113,7 +116,7 @@ impl Sandbox {
     ) -> Result<Self> {
         const STEP: &str = "cannot set up the sandbox";
         let roots = floor::Roots::new(&gate.policy.files);
-        let terminal = launch.terminal.clone();
+        let (terminal, temp) = (launch.terminal.clone(), launch.temp.clone());
         let orders = Orders { launch, roots: roots.all(), landlock_abi: protection.landlock_abi };
 
         // If the keeper is killed, what it kept comes to us.
@@ -144,7 +147,7 @@ impl Sandbox {
             proxy,
             protection.pidfd_getfd,
         );
-        Ok(Self { keeper, line, root })
+        Ok(Self { keeper, line, root, temp })
     }
 
     /// Becomes readable when everything inside has ended.
@@ -162,7 +165,7 @@ impl Sandbox {
     pub fn finish(mut self) -> Result<u8> {
         let _ = self.line.shutdown(std::net::Shutdown::Write);
         let status = self.keeper.wait().context("cannot wait for the sandbox")?;
-        keeper::end_children();
+        keeper::clean_up(&self.temp);
         let mut complaint = Vec::new();
         let _ = self.line.read_to_end(&mut complaint);
         match serde_json::from_slice(&complaint) {

@@ -61,6 +61,9 @@ impl Request<'_> {
             entry.stat()?;
             return Err(if is_exclusive && entry.is_dots() { Errno::EXIST } else { Errno::ISDIR });
         }
+        if let Some(reply) = self.draft_pointer(&at, flags, mode)? {
+            return Ok(reply);
+        }
         let changes = writes(flags) || flags.contains(OFlags::TRUNC);
         loop {
             let tree = (changes || flags.contains(OFlags::CREATE)).then(|| self.gate.lock_tree());
@@ -161,6 +164,7 @@ impl Request<'_> {
         self.check_permission(&object.handle, &object.path)?;
         let intent = Intent {
             reads: flags & OFlags::ACCMODE != OFlags::WRONLY,
+            in_place: true,
             ..Intent::new(&object.path, Edit::Content)
         };
         let Some(mut tree) = self.admit(tree, &[intent])? else { return Ok(None) };
@@ -170,7 +174,7 @@ impl Request<'_> {
         }
         let file = tree.open(|| object.reopen(flags))?;
         if writes(flags) {
-            tree.opened(&object.path, file.as_fd());
+            tree.opened(file.as_fd());
         }
         tree.done();
         Ok(Some(hand_over(file, flags)))
@@ -192,7 +196,7 @@ impl Request<'_> {
                 result => result?,
             };
         if writes(flags) {
-            tree.opened(&path, file.as_fd());
+            tree.opened(file.as_fd());
         }
         tree.done();
         Ok(Some(hand_over(file, flags)))
@@ -266,6 +270,6 @@ fn is_terminal(stat: &Stat) -> bool {
     matches!(rustix::fs::major(stat.st_rdev), 4 | 5 | 7 | PTY_MAJOR..=143)
 }
 
-fn hand_over(file: OwnedFd, flags: OFlags) -> Reply {
+pub fn hand_over(file: OwnedFd, flags: OFlags) -> Reply {
     Reply::File { file, close_on_exec: flags.contains(OFlags::CLOEXEC) }
 }

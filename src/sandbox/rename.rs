@@ -81,7 +81,10 @@ impl Request<'_> {
 
             let Some(mut tree) = self.admit(tree, &intents)? else { continue };
             match content {
-                Some(content) => install_copy(&source, &target, content, moved.stat.st_mode, flags)?,
+                Some(content) => {
+                    install_copy(&target, content, moved.stat.st_mode, flags)?;
+                    rustix::fs::unlinkat(&source.folder, &source.name, AtFlags::empty())?;
+                }
                 None => {
                     rename()?;
                     tree.moved(&moves);
@@ -115,7 +118,7 @@ impl Request<'_> {
             }
             let edit = match found.file_type() {
                 kind if kind.is_dir() => Edit::Folder,
-                kind if kind.is_symlink() => Edit::Symlink,
+                kind if kind.is_symlink() => Edit::Symlink { is_local: false },
                 _ => Edit::Content,
             };
             intents.extend(arrival(&from, &to, edit));
@@ -138,7 +141,7 @@ fn read_all(file: &Object) -> Result<Vec<u8>> {
 }
 
 /// Puts a fresh file in place, so that no descriptor or link that the agent kept can change it later.
-fn install_copy(source: &Entry, target: &Entry, content: &[u8], mode: u32, flags: RenameFlags) -> Result<()> {
+pub fn install_copy(target: &Entry, content: &[u8], mode: u32, flags: RenameFlags) -> Result<()> {
     let name = format!(".chiton-vetted-{}", std::process::id());
     let create = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
     let mut copy =
@@ -147,6 +150,5 @@ fn install_copy(source: &Entry, target: &Entry, content: &[u8], mode: u32, flags
     drop(copy);
     written
         .and_then(|()| rustix::fs::renameat_with(&target.folder, &name, &target.folder, &target.name, flags))
-        .inspect_err(|_| _ = rustix::fs::unlinkat(&target.folder, &name, AtFlags::empty()))?;
-    rustix::fs::unlinkat(&source.folder, &source.name, AtFlags::empty())
+        .inspect_err(|_| _ = rustix::fs::unlinkat(&target.folder, &name, AtFlags::empty()))
 }

@@ -85,10 +85,11 @@ impl Object {
 
 impl Entry {
     pub fn path(&self) -> Result<PathBuf> {
-        match rustix::fs::fstat(&self.folder)?.st_nlink {
-            0 => Err(Errno::NOENT),
-            _ => Ok(path_of(&self.folder)?.join(&self.name)),
-        }
+        let path = path_of(&self.folder)?.join(&self.name);
+        // No name can be made in a folder that was removed, nor in /proc.
+        let is_closed = rustix::fs::fstat(&self.folder)?.st_nlink == 0
+            || path.starts_with("/proc") && self.stat()?.is_none();
+        if is_closed { Err(Errno::NOENT) } else { Ok(path) }
     }
 
     /// The last part as the target wrote it. Calls that make or remove a name never follow it.

@@ -15,6 +15,7 @@ use super::filter::SYS_FCHMODAT2;
 use super::floor::Roots;
 use super::metadata::{Change, Subject, TimeFormat};
 use super::open::Inherited;
+use super::pointers::Draft;
 use super::request::{Reply, Request, Task};
 use super::sys::Listener;
 use crate::gate::{Gate, process};
@@ -36,6 +37,7 @@ pub struct Supervisor {
     pub traced: Mutex<HashSet<i32>>,
     /// The System V objects that the session made, by the call that makes them and their id.
     pub ipc_objects: Mutex<HashSet<(libc::c_long, i32)>>,
+    pub drafts: Mutex<HashMap<process::Process, Draft>>,
     threads: AtomicUsize,
     receiving: AtomicUsize,
 }
@@ -50,7 +52,7 @@ impl Supervisor {
         proxy: SocketAddr,
         pidfd_getfd: bool,
     ) {
-        let (tasks, traced, ipc_objects, threads, receiving) = Default::default();
+        let (tasks, traced, ipc_objects, drafts, threads, receiving) = Default::default();
         let (listener, sockets) = (Listener(listener), Sockets::new(pidfd_getfd));
         listener.prefer_direct_switch();
         Arc::new(Self {
@@ -64,6 +66,7 @@ impl Supervisor {
             tasks,
             traced,
             ipc_objects,
+            drafts,
             threads,
             receiving,
         })
@@ -129,6 +132,8 @@ impl Request<'_> {
         let named = |address, flags| Ok::<_, Errno>(Subject::Path(cwd(address)?, flags));
         let open_file = || Subject::Descriptor(int(0));
         let set_attribute = || self.attribute(b, Some((c, d, int(4))));
+        self.install_pointer()
+            .or_else(|errno| if self.call == SYS_exit_group { Ok(()) } else { Err(errno) })?;
         match self.call {
             SYS_openat => self.open(at(0)?, int(2), d as u32),
             SYS_mkdirat => self.make_folder(at(0)?, c as u32),

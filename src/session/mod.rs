@@ -73,10 +73,12 @@ impl Prepared {
     pub fn new(mut settings: Settings) -> Result<Self> {
         sandbox::shed_capabilities()?;
         if std::env::var_os(SESSION_VARIABLE).is_some() {
-    return Err(Error::new("this is inside a session, and a process tree can have only one supervisor")
-        .hint("start chiton outside any other chiton"));
-}
-let places = Places::discover()?;
+            return Err(Error::new(
+                "this is inside a session, and a process tree can have only one supervisor",
+            )
+            .hint("start chiton outside any other chiton"));
+        }
+        let places = Places::discover()?;
         let mut layers = Layers::load(settings.profile.as_deref(), settings.argv[0].as_ref(), &places)?;
         let mut warnings = std::mem::take(&mut layers.warnings);
         let protection = sandbox::probe(&mut warnings)?;

@@ -19,9 +19,9 @@ fn bash(command: &str) -> (&'static str, Value) {
 }
 
 #[test]
-#[ignore = "needs the agents that .ci/agents installs"]
+#[ignore = "needs what .ci/isolated installs"]
 fn approve_deny_diff_request_undo_and_replay() {
-    let (mut world, server) = (super::world(), Server::start());
+    let (mut world, server) = (World::with_installed_programs(), Server::start());
     world.write("greeting.txt", "helo\n");
     world.write("notes.txt", "the only copy\n");
     world.bare("git init -q && git add . && git commit -qm first").ok();
@@ -59,9 +59,9 @@ fn approve_deny_diff_request_undo_and_replay() {
 }
 
 #[test]
-#[ignore = "needs the agents that .ci/agents installs"]
+#[ignore = "needs what .ci/isolated installs"]
 fn headless_calls_stay_inside_the_sandbox() {
-    let mut world = super::world();
+    let mut world = World::with_installed_programs();
     world.write("~/.ssh/id", SECRET);
     let (made, key) = (world.path("src/made.txt"), world.path("~/.ssh/id"));
     let model = log_in(
@@ -84,9 +84,9 @@ fn headless_calls_stay_inside_the_sandbox() {
 }
 
 #[test]
-#[ignore = "needs the agents that .ci/agents installs"]
+#[ignore = "needs what .ci/isolated installs"]
 fn it_starts_with_no_ask_even_in_strict_mode() {
-    let mut world = super::world();
+    let mut world = World::with_installed_programs();
     world.bare("git init -q").ok();
     let _model = log_in(&mut world, Vec::new());
     let mut terminal = world.terminal((80, 24), &["chiton", "--mode", "strict", "claude"]);

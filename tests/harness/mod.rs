@@ -49,6 +49,26 @@ impl World {
         Self::build(folder, NOBODY)
     }
 
+    /// With the programs of `.ci/isolated` on its PATH. They call home, so there must be no network.
+    pub fn with_installed_programs() -> Self {
+        let devices = std::fs::read_to_string("/proc/thread-self/net/dev").unwrap();
+        let is_used = |line: &&str| {
+            !line.trim_start().starts_with("lo:") && line.split_whitespace().nth(1) != Some("0")
+        };
+        assert_eq!(devices.lines().skip(2).find(is_used), None, "run these tests with .ci/isolated");
+        let mut world = Self::new();
+        world.set("PATH", format!("{}/bin:/usr/bin:/bin", world.root.display()));
+        ["node_modules/.bin", "python/bin"]
+            .iter()
+            .for_each(|folder| world.add_to_path(&installed().join(folder)));
+        world
+    }
+
+    pub fn add_to_path(&mut self, folder: &Path) {
+        let (_, path) = self.env.iter().find(|(name, _)| name == "PATH").unwrap();
+        self.set("PATH", format!("{}:{}", folder.display(), path.display()));
+    }
+
     /// For the tests of what chiton does when root starts it.
     pub fn of_root() -> Self {
         assert!(become_user(0), "this test must be started as root");
@@ -192,7 +212,7 @@ impl World {
         found.unwrap_or_else(|| panic!("no call with {text}: {calls:#?}"))["call"].clone()
     }
 
-    /// Every path below `name`, with its type, mode and content.
+    /// Every path below `name`, with its type, mode and content. 
     pub fn tree(&self, name: &str) -> Vec<String> {
         let top = self.path(name);
         let (mut pending, mut found) = (vec![top.clone()], Vec::new());
@@ -218,6 +238,10 @@ impl Drop for World {
             let _ = std::fs::remove_dir_all(&self.root);
         }
     }
+}
+
+pub fn installed() -> PathBuf {
+    std::env::var_os("CHITON_TEST_INSTALLED").expect("run these tests with .ci/isolated").into()
 }
 
 fn children(folder: &Path) -> Vec<PathBuf> {
@@ -355,4 +379,12 @@ impl Ran {
     pub fn json(self) -> Vec<Value> {
         self.ok().out.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
     }
+}
+
+/// One word for the `syscalls` program: `call!(SYS_mkdirat, "-100 s:name {}", 0o755)`.
+#[macro_export]
+macro_rules! call {
+    ($number:expr, $($arguments:tt)*) => {
+        format!("'{} {}' ", $number, format_args!($($arguments)*))
+    };
 }

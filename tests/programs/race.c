@@ -78,6 +78,7 @@ int main(int count, char **words) {
     if (count != 5) return 99;
     what = words[1], values[0] = words[3], values[1] = words[4];
     address.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
+    if (is("swap")) unlink("flip.new");
     pthread_create(&flipper, NULL, flip, NULL);
     for (int round = atoi(words[2]); round > 0; round--) {
         worked += attempt();

@@ -1,0 +1,71 @@
+//! The `.git` and `commondir` files of worktrees and submodules, which tell git where its hooks are.
+//!
+//! Git writes these in place, so their content is unknown at the open. It gets a file in memory
+//! instead, and what it wrote there is vetted and installed at its next call.
+
+use std::os::fd::OwnedFd;
+
+use rustix::fs::{MemfdFlags, Mode, OFlags, RenameFlags};
+use rustix::io::{Errno, Result};
+
+use super::open::hand_over;
+use super::rename::install_copy;
+use super::request::{PathAt, Reply, Request};
+use super::resolve::{Entry, kind, link_to};
+use crate::gate::Intent;
+use crate::policy::Edit;
+use crate::policy::document::read_small;
+use crate::sync::lock;
+
+const MAX_POINTER_BYTES: u64 = 8192;
+/// Only a git that was killed at the wrong moment leaves one behind.
+const MAX_DRAFTS: usize = 64;
+
+pub struct Draft {
+    entry: Entry,
+    content: OwnedFd,
+    mode: Mode,
+}
+
+impl Request<'_> {
+    /// None for any other open.
+    pub fn draft_pointer(&self, at: &PathAt, flags: OFlags, mode: u32) -> Result<Option<Reply>> {
+        let replaces = flags & (OFlags::ACCMODE | OFlags::CREATE | OFlags::TRUNC | OFlags::EXCL)
+            == OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC;
+        let is_pointer = at.path.ends_with(b".git") || at.path.ends_with(b"/commondir");
+        if !replaces || !is_pointer || self.origin().program() != "git" {
+            return Ok(None);
+        }
+        let entry = self.entry(at)?;
+        let path = entry.path()?;
+        let is_plain = entry.stat()?.is_none_or(|found| kind(&found).is_file());
+        let mut drafts = lock(&self.drafts);
+        let is_guarded = self.gate.policy.files.git_file(&path).is_some() && !self.gate.is_temp(&path);
+        if !is_plain || !is_guarded || drafts.len() == MAX_DRAFTS {
+            return Ok(None);
+        }
+        let content = rustix::fs::memfd_create("git-pointer", MemfdFlags::CLOEXEC)?;
+        let file = rustix::io::fcntl_dupfd_cloexec(&content, 0)?;
+        drafts.insert(self.task.process, Draft { mode: self.masked(mode, &entry.folder)?, entry, content });
+        Ok(Some(hand_over(file, flags)))
+    }
+
+    /// A failure fails the call at hand, which is how git comes to hear of it.
+    pub fn install_pointer(&self) -> Result<()> {
+        let Some(Draft { entry, content, mode }) = lock(&self.drafts).remove(&self.task.process) else {
+            return Ok(());
+        };
+        let new = read_small(link_to(&content).as_ref(), MAX_POINTER_BYTES).or(Err(Errno::FBIG))?;
+        loop {
+            let (tree, path) = (self.gate.lock_tree(), entry.path()?);
+            let old = read_small(&path, MAX_POINTER_BYTES).unwrap_or_default();
+            if let Some(tree) =
+                self.admit(tree, &[Intent::new(&path, Edit::Replace { old: &old, new: &new })])?
+            {
+                install_copy(&entry, &new, mode.as_raw_mode(), RenameFlags::empty())?;
+                tree.done();
+                return Ok(());
+            }
+        }
+    }
+}
