@@ -40,8 +40,8 @@ fn operation() -> impl Strategy<Value = String> {
     let mode =
         || select(&[0o777, 0o755, 0o755, 0o700, 0o644, 0o1777, 0o2755, 0o4755, 0o555, 0o300, 0o444, 0][..]);
     // What is in a folder that its owner cannot list cannot be saved, so chiton does not move one.
-let open_mode = || mode().prop_map(|mode| mode | 0o500);
-let (fd, follow) = (|| 3..7, || flags(&[AT_SYMLINK_NOFOLLOW, AT_EMPTY_PATH]));
+    let open_mode = || mode().prop_map(|mode| mode | 0o500);
+    let (fd, follow) = (|| 3..7, || flags(&[AT_SYMLINK_NOFOLLOW, AT_EMPTY_PATH]));
     let access = select(
         &[
             O_RDONLY,

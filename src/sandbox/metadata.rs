@@ -114,6 +114,7 @@ impl Request<'_> {
             let object = self.subject(&subject)?;
             let is_stream = self.inherited.allows(&object.stat, OFlags::WRONLY)
                 || self.is_own_terminal(&object)
+                || self.may_write_in_proc(&object.path)
                 || matches!(change, Change::Times(_)) && is_free_device(object.stat.st_rdev);
             if is_stream || object.is_anonymous() || object.stat.st_nlink == 0 {
                 return apply(&object, &change).map(|()| Reply::DONE);

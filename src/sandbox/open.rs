@@ -252,7 +252,7 @@ impl Request<'_> {
     }
 
     /// A process inside may be tuned. Its memory is only for itself and its debugger.
-    fn may_write_in_proc(&self, path: &Path) -> bool {
+    pub fn may_write_in_proc(&self, path: &Path) -> bool {
         let own = self.task.process.pid;
         let is_debugger = |pid: i32| {
             let tracer =

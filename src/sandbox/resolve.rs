@@ -77,8 +77,9 @@ impl Object {
     }
 
     pub fn reopen(&self, flags: OFlags) -> Result<OwnedFd> {
-        let flags =
-            flags - (OFlags::CREATE | OFlags::EXCL | OFlags::NOFOLLOW) | OFlags::NOCTTY | OFlags::CLOEXEC;
+        let flags = flags.difference(OFlags::CREATE | OFlags::EXCL | OFlags::NOFOLLOW)
+            | OFlags::NOCTTY
+            | OFlags::CLOEXEC;
         rustix::fs::open(link_to(&self.handle), flags, Mode::empty())
     }
 }

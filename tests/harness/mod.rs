@@ -212,7 +212,7 @@ impl World {
         found.unwrap_or_else(|| panic!("no call with {text}: {calls:#?}"))["call"].clone()
     }
 
-    /// Every path below `name`, with its type, mode and content. 
+    /// Every path below `name`, with its type, mode and content.
     pub fn tree(&self, name: &str) -> Vec<String> {
         let top = self.path(name);
         let (mut pending, mut found) = (vec![top.clone()], Vec::new());
