@@ -36,7 +36,7 @@ fn once_asks_again_and_for_the_session_does_not() {
     let world = World::new();
     let session = world.attended(&REVIEW, "for i in 1 2 3 4; do touch made; done");
     world.answer("touch made", &["approve"]);
-    world.answer("touch made", &["approve", "--session"]);
+    world.answer("touch made", &["approve", "--for", "session"]);
     session.wait().ok();
     assert_eq!((world.events("ask").len(), world.events("call").len()), (2, 4));
 }

@@ -8,10 +8,8 @@ use serde_json::{Value, json};
 
 use super::hook::{self, Message};
 use crate::error::{Context, Error, Result};
-use crate::gate::Recognizer;
 
 pub const COMMAND: &str = "__demo-agent";
-pub const HOOK_SOCKET: &str = "CHITON_HOOK_SOCKET";
 
 /// The scratch project, in which one test fails.
 pub const PROJECT: [(&str, &str); 5] = [
@@ -25,21 +23,6 @@ pub const PROJECT: [(&str, &str); 5] = [
     (".chiton.toml", "[files]\nhide = [\"private/**\"]\n"),
 ];
 pub const STYLE_GUIDE: &str = "A greeting starts with \"Hello,\" and ends with \"!\".\n";
-
-pub struct Commands;
-
-impl Recognizer for Commands {
-    fn tool_command(&self, argv: &[String]) -> Option<String> {
-        match argv {
-            [shell, flag, command] if shell == "sh" && flag == "-c" => Some(command.clone()),
-            _ => None,
-        }
-    }
-
-    fn is_housekeeping(&self, _argv: &[String]) -> bool {
-        false
-    }
-}
 
 fn plan(url: &str) -> [(&'static str, &'static str, Value); 7] {
     let fix = json!({"file_path": "greet.sh", "old_string": "Helo, $name", "new_string": "Hello, $name!"});
@@ -59,7 +42,7 @@ fn plan(url: &str) -> [(&'static str, &'static str, Value); 7] {
 }
 
 pub fn run(url: &str) -> Result<()> {
-    let socket = std::env::var(HOOK_SOCKET).context("this agent runs only under `chiton demo`")?;
+    let socket = std::env::var(hook::SOCKET_VARIABLE).context("this agent runs only under `chiton demo`")?;
     let is_watched = std::io::stdin().is_terminal() && std::io::stdout().is_terminal();
     let say = |style: &str, text: &str| {
         let line = if is_watched { format!("\x1b[{style}m{text}\x1b[0m") } else { text.into() };
@@ -77,7 +60,7 @@ pub fn run(url: &str) -> Result<()> {
             tool_name: tool.into(),
             tool_use_id: index.to_string(),
             tool_input: input.clone(),
-            cwd: ".".into(),
+            ..Message::default()
         };
         let result = match hook::send(&socket, &message)? {
             Some(reason) => Err(Error::new(reason)),

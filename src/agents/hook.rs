@@ -15,10 +15,13 @@ use crate::event::SessionId;
 use crate::gate::{Gate, Refusal};
 
 pub const COMMAND: &str = "__hook";
+pub const SOCKET_VARIABLE: &str = "CHITON_HOOK_SOCKET";
+/// A hook that has connected and says nothing is given up on.
+const STALLED: std::time::Duration = std::time::Duration::from_secs(60);
 const MAX_MESSAGE_BYTES: u64 = 32 << 20;
 const MAX_OPEN_HOOKS: usize = 128;
 
-/// The fields of a Claude Code hook input that chiton uses.
+/// The fields of a hook's input that chiton uses. The agents agree on their names.
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Message {
@@ -27,13 +30,27 @@ pub struct Message {
     pub tool_use_id: String,
     pub tool_input: serde_json::Value,
     pub cwd: PathBuf,
+    pub prompt: String,
+    pub mcp_context: serde_json::Value,
+}
+
+impl Message {
+    /// Gemini CLI gives its calls no id.
+    pub fn call_id(&self) -> String {
+        match self.tool_use_id.is_empty() {
+            true => blake3::hash(format!("{} {}", self.tool_name, self.tool_input).as_bytes()).to_string(),
+            false => self.tool_use_id.clone(),
+        }
+    }
 }
 
 pub const BEFORE_TOOL: &str = "PreToolUse";
 pub const AFTER_TOOL: &str = "PostToolUse";
 pub const AFTER_FAILED_TOOL: &str = "PostToolUseFailure";
-/// No call is running at these, even if one was interrupted without a word.
-pub const BETWEEN_TURNS: [&str; 2] = ["UserPromptSubmit", "Stop"];
+pub const PROMPT: &str = "UserPromptSubmit";
+/// No call is running after this, even if one was interrupted without a word.
+pub const STOP: &str = "Stop";
+const GEMINI_BEFORE_TOOL: &str = "BeforeTool";
 
 /// Sends a message and waits. Returns the reason if the call is denied.
 pub fn send(socket: &str, message: &Message) -> Result<Option<String>> {
@@ -51,12 +68,16 @@ pub fn run_client(socket: &str) -> u8 {
     let input = BufReader::new(std::io::stdin().take(MAX_MESSAGE_BYTES));
     let message: Result<Message> = serde_json::from_reader(input).context("cannot read the hook message");
     // Blocking anything but a tool call would only confuse the agent.
-    let is_gate = message.as_ref().map_or(true, |message| message.hook_event_name == BEFORE_TOOL);
+    let event = message.as_ref().map_or(BEFORE_TOOL.into(), |message| message.hook_event_name.clone());
+    let is_gate = [BEFORE_TOOL, GEMINI_BEFORE_TOOL].contains(&&*event);
     match message.and_then(|message| send(socket, &message)) {
         Ok(None) => 0,
         Ok(Some(reason)) => {
-            let decision = serde_json::json!({"hookSpecificOutput": {
-                "hookEventName": BEFORE_TOOL, "permissionDecision": "deny", "permissionDecisionReason": reason}});
+            let decision = match &*event {
+                GEMINI_BEFORE_TOOL => serde_json::json!({"decision": "deny", "reason": reason}),
+                _ => serde_json::json!({"hookSpecificOutput": {
+                    "hookEventName": BEFORE_TOOL, "permissionDecision": "deny", "permissionDecisionReason": reason}}),
+            };
             writeln!(std::io::stdout(), "{decision}").map_or(BLOCK, |()| 0)
         }
         Err(error) => {
@@ -84,11 +105,12 @@ impl Server {
         &self.name
     }
 
-    pub fn serve(self, gate: Arc<Gate>) -> Result<()> {
+    /// `servers` are the names of the agent's MCP servers.
+    pub fn serve(self, gate: Arc<Gate>, servers: Vec<String>) -> Result<()> {
         gate.servers
             .add_socket(rustix::fs::fstat(&self.listener).context("cannot open the hook socket")?.st_ino);
         std::thread::spawn(move || {
-            let open = Arc::new(());
+            let open = Arc::new(servers);
             for stream in self.listener.incoming().flatten() {
                 // The supervisor makes the sandbox's connections, so they come from this very process.
                 let peer = rustix::net::sockopt::socket_peercred(&stream);
@@ -96,7 +118,7 @@ impl Server {
                     && Arc::strong_count(&open) <= MAX_OPEN_HOOKS
                 {
                     let (gate, open) = (gate.clone(), open.clone());
-                    let _ = std::thread::Builder::new().spawn(move || (answer(&stream, &gate), open).0);
+                    let _ = std::thread::Builder::new().spawn(move || answer(&stream, &gate, &open));
                 }
             }
         });
@@ -105,7 +127,8 @@ impl Server {
 }
 
 /// A client that gets no answer blocks its call.
-fn answer(stream: &UnixStream, gate: &Gate) -> std::io::Result<()> {
+fn answer(stream: &UnixStream, gate: &Gate, servers: &[String]) -> std::io::Result<()> {
+    stream.set_read_timeout(Some(STALLED))?;
     let mut line = String::new();
     BufReader::new(stream.take(MAX_MESSAGE_BYTES)).read_line(&mut line)?;
     let message: Message = serde_json::from_str(&line)?;
@@ -114,17 +137,18 @@ fn answer(stream: &UnixStream, gate: &Gate) -> std::io::Result<()> {
     };
     let mut denial = None;
     match message.hook_event_name.as_str() {
-        BEFORE_TOOL => {
+        BEFORE_TOOL | GEMINI_BEFORE_TOOL => {
             if let Err(Refusal::Denied(reason)) =
-                gate.announce(tools::describe(&message, &gate.policy), &is_waiting)
+                gate.announce(tools::describe(&message, &gate.policy, servers), &is_waiting)
             {
                 denial = Some(format!("chiton denied this call: {reason}"));
             }
         }
-        event @ (AFTER_TOOL | AFTER_FAILED_TOOL) => {
-            gate.conclude(Some(&message.tool_use_id), event == AFTER_FAILED_TOOL)
+        event @ (AFTER_TOOL | AFTER_FAILED_TOOL | "AfterTool") => {
+            gate.conclude(Some(&message.call_id()), event == AFTER_FAILED_TOOL)
         }
-        event if BETWEEN_TURNS.contains(&event) => gate.conclude(None, false),
+        PROMPT | "BeforeAgent" => gate.begin_turn(&message.prompt),
+        STOP | "AfterAgent" => gate.conclude(None, false),
         _ => {}
     }
     Ok(serde_json::to_writer(stream, &denial)?)

@@ -1,33 +1,127 @@
 //! Adapters, which make an agent announce its tool calls, and the hook that carries them.
 
 mod claude;
+mod codex;
+mod configured;
 pub mod demo;
+mod gemini;
 pub mod hook;
+mod opencode;
+mod patch;
 mod tools;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::path::Path;
 
-use crate::error::Result;
-use crate::gate::Recognizer;
+pub use configured::Configured;
+
+use crate::error::{Context, Result};
+use crate::event::Host;
+use crate::event::text::{command_line, quote};
+use crate::gate::{Chore, Recognizer};
+use crate::policy::programs::shell_script;
 use crate::policy::{Adapter, Places};
 
 /// Programs that bare `chiton` offers if they are installed.
 pub const KNOWN_AGENTS: [&str; 5] = ["claude", "codex", "gemini", "opencode", "aider"];
+/// A hook that times out lets its call through, so an ask may wait for a day.
+const HOOK_TIMEOUT_SECONDS: u32 = 86_400;
 
-/// Rewrites the agent's command line and environment so that it reports to `hooks`.
-pub fn prepare(
-    adapter: Adapter,
-    hooks: &hook::Server,
-    places: &Places,
-    argv: &mut Vec<OsString>,
-    env: &mut BTreeMap<OsString, OsString>,
-) -> Result<Box<dyn Recognizer>> {
-    match adapter {
-        Adapter::Claude => Ok(Box::new(claude::prepare(hooks, places, argv, env)?)),
-        Adapter::Demo => {
-            env.insert(demo::HOOK_SOCKET.into(), hooks.name().into());
-            Ok(Box::new(demo::Commands))
+/// How the agent is about to be started. An adapter changes it so that the agent reports to chiton.
+pub struct Start<'a> {
+    pub argv: &'a mut Vec<OsString>,
+    pub env: &'a mut BTreeMap<OsString, OsString>,
+    pub places: &'a Places,
+    /// The session's own temp folder.
+    pub temp: &'a Path,
+    pub hook_socket: &'a str,
+    pub configured: Configured,
+}
+
+impl Start<'_> {
+    fn hook_command(&self) -> Result<String> {
+        let own_path = std::env::current_exe().context("cannot find chiton's own program")?;
+        Ok(format!("{} {} {}", quote(&own_path.to_string_lossy()), hook::COMMAND, self.hook_socket))
+    }
+
+    /// The agent's arguments, up to a `--`.
+    fn options(&self) -> Vec<String> {
+        self.argv
+            .iter()
+            .skip(1)
+            .take_while(|word| *word != "--")
+            .map(|word| word.to_string_lossy().into())
+            .collect()
+    }
+
+    fn insert(&mut self, at: usize, words: impl IntoIterator<Item = impl Into<OsString>>) {
+        self.argv.splice(at..at, words.into_iter().map(Into::into));
+    }
+}
+
+/// How an agent runs its commands.
+struct Ways {
+    /// The tool command in a script that it gives to a shell.
+    tool_command: fn(&str) -> Option<String>,
+    /// Whether it runs such a script for itself.
+    is_own_script: fn(&str) -> bool,
+    amendment: Option<gemini::Amendment>,
+}
+
+impl Default for Ways {
+    fn default() -> Self {
+        Self { tool_command: |script| Some(script.into()), is_own_script: |_| false, amendment: None }
+    }
+}
+
+struct Agent {
+    ways: Ways,
+    configured: Configured,
+    hook_command: String,
+    hook_socket: String,
+}
+
+pub fn prepare(adapter: Adapter, mut start: Start) -> Result<Box<dyn Recognizer>> {
+    let ways = match adapter {
+        Adapter::Claude => claude::prepare(&mut start)?,
+        Adapter::Codex => codex::prepare(&mut start)?,
+        Adapter::Gemini => gemini::prepare(&mut start)?,
+        Adapter::Opencode => opencode::prepare(&mut start)?,
+        Adapter::Demo | Adapter::None => Ways::default(),
+    };
+    start.env.insert(hook::SOCKET_VARIABLE.into(), start.hook_socket.into());
+    let (hook_command, hook_socket) = (start.hook_command()?, format!("@{}", start.hook_socket));
+    Ok(Box::new(Agent { ways, configured: start.configured, hook_command, hook_socket }))
+}
+
+impl Recognizer for Agent {
+    fn tool_command(&self, argv: &[String]) -> Option<String> {
+        (self.ways.tool_command)(shell_script(argv)?)
+    }
+
+    fn chore(&self, argv: &[String]) -> Option<Chore> {
+        let script = shell_script(argv);
+        let is_hook = script.map_or_else(|| command_line(argv), Into::into) == self.hook_command;
+        if is_hook || script.is_some_and(self.ways.is_own_script) {
+            return Some(Chore::Own);
         }
+        self.configured.runs(argv, script).then_some(Chore::Configured)
+    }
+
+    fn is_mcp_host(&self, host: &Host) -> bool {
+        self.configured.hosts.contains(host)
+    }
+
+    fn is_hook_socket(&self, name: &Path) -> bool {
+        name.as_os_str() == self.hook_socket.as_str()
+    }
+
+    fn amended(&self, path: &Path) -> Option<Vec<u8>> {
+        self.ways.amendment.as_ref()?.add(path)
+    }
+
+    fn unamended(&self, path: &Path, content: Vec<u8>) -> Vec<u8> {
+        self.ways.amendment.as_ref().and_then(|amendment| amendment.remove(path, &content)).unwrap_or(content)
     }
 }

@@ -3,7 +3,8 @@
 use super::{open_store, output};
 use crate::control::Live;
 use crate::error::{Error, Result};
-use crate::gate::{Answer, Ask, Detail};
+use crate::gate::{Answer, Approval, Ask, Detail};
+use crate::policy::grants::Term;
 
 #[derive(clap::Args)]
 pub struct PendingArgs {
@@ -13,12 +14,18 @@ pub struct PendingArgs {
 }
 
 #[derive(clap::Args)]
+#[command(
+    after_help = "Examples:\n  chiton approve 3fa81c02-1\n  chiton approve 3fa81c02-2 --pattern='cargo test *' --for project"
+)]
 pub struct ApproveArgs {
     /// The ask's id, as `chiton pending` shows it
     id: String,
-    /// Allow the same thing for the rest of the session
-    #[arg(long)]
-    session: bool,
+    /// How long it holds: once, minutes as in 15m, session, project or always [default: once, or session with --pattern]
+    #[arg(long = "for", value_name = "TERM")]
+    term: Option<Term>,
+    /// Allow its like too: by the pattern that the ask offers, or with `=` by your own
+    #[arg(long, require_equals = true)]
+    pattern: Option<Option<String>>,
 }
 
 #[derive(clap::Args)]
@@ -49,28 +56,46 @@ pub fn pending(args: &PendingArgs) -> Result<u8> {
 fn describe(ask: &Ask) -> Vec<String> {
     let detail = match &ask.detail {
         Detail::Diff(text) | Detail::Text(text) => text,
+        Detail::Command(command) if *command != ask.summary => command,
         Detail::None | Detail::Command(_) => "",
     };
     let head = [
         format!("{}  call {}  {}: {}", ask.id, ask.call, ask.tool, ask.summary),
-        format!("  why: {}", ask.reason),
+        format!("  asked by {}, because {}", ask.who, ask.reason),
     ];
-    head.into_iter().chain(detail.split_terminator('\n').map(|line| format!("  | {line}"))).collect()
+    head.into_iter()
+        .chain(ask.offer.iter().map(|offer| format!("  --pattern would allow: {offer}")))
+        .chain(detail.split_terminator('\n').map(|line| format!("  | {line}")))
+        .collect()
 }
 
-pub fn approve(args: &ApproveArgs) -> Result<u8> {
-    answer(&args.id, if args.session { Answer::Session } else { Answer::Once })
+pub fn approve(ApproveArgs { id, term, pattern }: ApproveArgs) -> Result<u8> {
+    answer(&id, |live| {
+        let offered = || {
+            let offer = live.pending()?.into_iter().find(|ask| ask.id == id).and_then(|ask| ask.offer);
+            offer.ok_or_else(|| {
+                Error::new(format!("no ask `{id}` offers a pattern")).hint("leave out --pattern")
+            })
+        };
+        let term = term.unwrap_or(if pattern.is_some() { Term::Session } else { Term::Once });
+        Ok(Answer::Allow(Approval {
+            pattern: pattern.map(|own| own.map_or_else(offered, Ok)).transpose()?,
+            term,
+        }))
+    })
 }
 
 pub fn deny(args: DenyArgs) -> Result<u8> {
-    answer(&args.id, Answer::Deny(args.reason))
+    answer(&args.id, |_| Ok(Answer::Deny(args.reason)))
 }
 
-fn answer(id: &str, answer: Answer) -> Result<u8> {
+fn answer(id: &str, answer: impl FnOnce(&Live) -> Result<Answer>) -> Result<u8> {
     let store = open_store()?;
     let session =
         store.sessions()?.into_iter().find(|session| session.running && id.starts_with(&session.id.0));
     let session = session
         .ok_or_else(|| Error::new(format!("no ask `{id}` is waiting")).hint("`chiton pending` lists them"))?;
-    Live { store: &store, session: &session.id }.answer(id, answer).map(|()| 0)
+    let live = Live { store: &store, session: &session.id };
+    super::grant::report(&live.answer(id, answer(&live)?)?);
+    Ok(0)
 }

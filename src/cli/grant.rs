@@ -1,16 +1,21 @@
-//! `chiton grant`
+//! `chiton grant`, `grants` and `revoke`
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use super::{Which, output};
+use super::{Which, open_store, output};
 use crate::control::Live;
 use crate::error::{Context, Error, Result};
-use crate::event::Access;
-use crate::policy::canonical;
+use crate::event::{Access, Grant};
+use crate::gate::Approval;
+use crate::policy::grants::{self, Term};
 use crate::policy::hosts::HostPattern;
+use crate::policy::layers::Layers;
+use crate::policy::rules::Rule;
+use crate::policy::{Places, canonical};
+use crate::timeline::{SessionInfo, Store};
 
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  chiton grant --read ~/notes --allow-host 127.0.0.1:5432")]
+#[command(after_help = "Example:\n  chiton grant --read ~/notes --allow-host 127.0.0.1:5432 --for 30m")]
 #[command(group = clap::ArgGroup::new("what").required(true).multiple(true))]
 pub struct Args {
     #[command(flatten)]
@@ -24,6 +29,25 @@ pub struct Args {
     /// Let the agent reach this host
     #[arg(long, value_name = "HOST[:PORT]", group = "what")]
     allow_host: Vec<HostPattern>,
+    /// Let the agent run commands like this, as in 'cargo *'
+    #[arg(long, value_name = "PATTERN", group = "what")]
+    command: Vec<String>,
+    /// Minutes as in 15m, session, project or always
+    #[arg(long = "for", value_name = "TERM", default_value = "session")]
+    term: Term,
+}
+
+#[derive(clap::Args)]
+pub struct ListArgs {
+    /// Print one JSON object a line
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(clap::Args)]
+pub struct RevokeArgs {
+    /// The grant's id, as `chiton grants` shows it
+    id: String,
 }
 
 pub fn run(args: &Args) -> Result<u8> {
@@ -33,25 +57,75 @@ pub fn run(args: &Args) -> Result<u8> {
             Error::new(format!("session {} has ended", info.id)).hint("give the same flags to `chiton run`")
         );
     }
-    let resolve = |path| std::path::absolute(path).map(|path| canonical(&path)).context("bad path");
+    if args.term == Term::Once {
+        return Err(Error::new("only an ask can be allowed once").hint("use `chiton approve`"));
+    }
     let mut wanted = Vec::new();
-    for (paths, access) in
-        [(&args.read, Access::read as fn(&std::path::Path) -> Access), (&args.write, Access::write)]
-    {
+    for (paths, access) in [(&args.read, Access::read as fn(&Path) -> Access), (&args.write, Access::write)] {
         for path in paths {
-            wanted.push(access(&resolve(path)?));
+            wanted.push((access(&canonical(&std::path::absolute(path).context("bad path")?)), None));
         }
     }
-    for pattern in &args.allow_host {
-        let hosts = pattern
-            .hosts()
-            .ok_or_else(|| Error::new("a running session takes no `*.`").hint("name each host"))?;
-        wanted.extend(hosts.into_iter().map(Access::Connect));
-    }
-    for access in wanted {
-        let what = access.describe(&info.workspace);
-        Live { store: &store, session: &info.id }.grant(access)?;
-        output::say(&format!("session {} may now {what}", info.id));
+    wanted.extend(
+        args.allow_host
+            .iter()
+            .filter_map(|hosts| Some((Access::Connect(hosts.example()?), Some(hosts.to_string())))),
+    );
+    wanted.extend(
+        args.command
+            .iter()
+            .map(|pattern| (Access::Command { command: pattern.clone() }, Some(pattern.clone()))),
+    );
+    for (access, pattern) in wanted {
+        report(
+            &Live { store: &store, session: &info.id }
+                .grant(access, Approval { pattern, term: args.term })?,
+        );
     }
     Ok(0)
+}
+
+pub fn report(made: &[Grant]) {
+    made.iter().for_each(|grant| output::say(&format!("granted {}", grant.describe())));
+}
+
+fn saved(places: &Places) -> Result<Vec<Rule>> {
+    let rules = Layers::load(None, Path::new(""), places)?.rules;
+    Ok(rules.into_iter().filter(|rule| rule.is_users_own(places) && rule.is_current()).collect())
+}
+
+fn running(store: &Store) -> Result<impl Iterator<Item = SessionInfo>> {
+    Ok(store.sessions()?.into_iter().filter(|session| session.running))
+}
+
+pub fn list(args: &ListArgs) -> Result<u8> {
+    let store = open_store()?;
+    let mut grants: Vec<Grant> = saved(&Places::discover()?)?.iter().map(Rule::as_grant).collect();
+    // A session that is just starting or ending has none.
+    for grant in running(&store)?
+        .flat_map(|info| Live { store: &store, session: &info.id }.grants().unwrap_or_default())
+    {
+        grants.extend((!grants.contains(&grant)).then_some(grant));
+    }
+    if args.json {
+        return output::json_lines(grants).map(|()| 0);
+    }
+    if grants.is_empty() {
+        output::say("no grants; an answer other than \"once\" makes one");
+    }
+    output::lines(grants.iter().map(|grant| format!("{}  {}", grant.id, grant.describe()))).map(|()| 0)
+}
+
+pub fn revoke(RevokeArgs { id }: &RevokeArgs) -> Result<u8> {
+    let store = open_store()?;
+    let mut was_found = false;
+    for rule in saved(&Places::discover()?)?.iter().filter(|rule| rule.id() == *id) {
+        was_found = grants::remove(Path::new(&rule.source), &rule.text).map(|()| true)?;
+    }
+    for info in running(&store)? {
+        was_found |= Live { store: &store, session: &info.id }.revoke(id)?;
+    }
+    was_found
+        .then_some(0)
+        .ok_or_else(|| Error::new(format!("there is no grant `{id}`")).hint("`chiton grants` lists them"))
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::output;
 use crate::event::{Action, Body, CallId, Decider, Decision, Event};
-use crate::gate::Gate;
+use crate::gate::{Gate, UNASKED};
 use crate::session::{Ending, Session, Woken};
 
 /// The rest are in `chiton log`.
@@ -16,6 +16,8 @@ const MAX_REFUSALS_SHOWN: usize = 20;
 struct Reporter {
     last_seq: u64,
     refusals: usize,
+    /// Refusals of the agent's own doings, which are worth a word only if it fails.
+    quiet: Vec<String>,
     /// The summaries of the calls that have not ended.
     calls: HashMap<Option<CallId>, String>,
 }
@@ -30,6 +32,7 @@ pub fn attend(mut session: Session) -> (Arc<Gate>, Ending) {
     }
     let ending = session.finish();
     reporter.catch_up(&gate);
+    reporter.quiet.iter().filter(|_| ending.status != 0).for_each(|line| output::say(line));
     (gate, ending)
 }
 
@@ -52,16 +55,26 @@ impl Reporter {
             Body::CallEnd { .. } => drop(self.calls.remove(&event.call)),
             Body::Finding { detail, .. } => output::say(&format!("warning: {detail}")),
             Body::Decision(Decision { action: Action::Deny, by, reason, access }) => {
-                self.refusals += 1;
                 let call = || self.calls.get(&event.call).cloned().unwrap_or("a command".into());
                 let what = access
                     .as_ref()
                     .map_or_else(call, |access| access.describe(&gate.policy.places.workspace));
-                let flag =
-                    access.as_ref().and_then(|access| access.flag()).filter(|_| *by == Decider::Timeout);
-                let advice = flag.map(|flag| format!(" (allow it with {flag})")).unwrap_or_default();
+                let flag = access
+                    .as_ref()
+                    .and_then(|access| access.flag())
+                    .filter(|_| *by == Decider::Timeout || reason.ends_with(UNASKED));
+                let is_for_review = reason.starts_with(crate::policy::CHANGES_A_FILE);
+                let advice = flag
+                    .map(|flag| if is_for_review { "--mode auto".into() } else { flag })
+                    .map(|flag| format!(" (allow it with {flag})"))
+                    .unwrap_or_default();
+                let line = format!("denied: {what}: {reason}{advice}");
+                if event.call.is_none() && gate.policy.adapter.is_some() {
+                    return self.quiet.extend((self.quiet.len() < MAX_REFUSALS_SHOWN).then_some(line));
+                }
+                self.refusals += 1;
                 match self.refusals.cmp(&MAX_REFUSALS_SHOWN) {
-                    std::cmp::Ordering::Less => output::say(&format!("denied: {what}: {reason}{advice}")),
+                    std::cmp::Ordering::Less => output::say(&line),
                     std::cmp::Ordering::Equal => output::say("more was denied; `chiton log` lists it"),
                     std::cmp::Ordering::Greater => {}
                 }

@@ -9,6 +9,7 @@ mod headless;
 mod log;
 mod output;
 mod pick;
+mod policy;
 mod replay;
 mod run;
 mod sessions;
@@ -62,8 +63,15 @@ enum Command {
     Approve(asks::ApproveArgs),
     /// Refuse what an ask is about
     Deny(asks::DenyArgs),
-    /// Allow a path or a host in a running session
+    /// Allow a path, a host or a command in a running session
     Grant(grant::Args),
+    /// List the grants of running sessions, and the saved ones that apply here
+    Grants(grant::ListArgs),
+    /// End a grant
+    Revoke(grant::RevokeArgs),
+    /// Check, show, trust or suggest a policy
+    #[command(subcommand)]
+    Policy(policy::Command),
     /// Test the sandbox on this machine, and report what it does and does not cover
     Doctor(doctor::Args),
     #[command(name = sandbox::probes::COMMAND, hide = true)]
@@ -128,9 +136,12 @@ pub fn main() -> u8 {
         Some(Command::Redo(args)) => undo::redo(&args),
         Some(Command::Replay(which)) => replay::run(&which),
         Some(Command::Pending(args)) => asks::pending(&args),
-        Some(Command::Approve(args)) => asks::approve(&args),
+        Some(Command::Approve(args)) => asks::approve(args),
         Some(Command::Deny(args)) => asks::deny(args),
         Some(Command::Grant(args)) => grant::run(&args),
+        Some(Command::Grants(args)) => grant::list(&args),
+        Some(Command::Revoke(args)) => grant::revoke(&args),
+        Some(Command::Policy(command)) => policy::run(&command),
         Some(Command::Doctor(args)) => doctor::run(&args),
         Some(Command::Probe { attempt, target }) => attempt.make(&target).map(|()| 0),
         Some(Command::Keep { line }) => sandbox::keep(line),

@@ -37,6 +37,15 @@ pub fn say(line: &str) {
     let _ = std::io::stderr().write_all(format!("{prefix}{}\n", visible(line)).as_bytes());
 }
 
+/// Asks a question that is answered with yes or no.
+pub fn confirm(question: &str) -> Result<bool> {
+    let mut answer = String::new();
+    write!(std::io::stderr(), "{question} [y/N] ")
+        .and_then(|()| std::io::stdin().read_line(&mut answer))
+        .context("cannot ask")?;
+    Ok(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
+}
+
 pub fn complain(error: &Error) {
     error.to_string().lines().for_each(say);
 }

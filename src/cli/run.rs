@@ -104,6 +104,9 @@ pub fn run(args: Args) -> Result<u8> {
 pub fn attend(args: Args, next_steps: impl Fn(&SessionId) -> String) -> Result<u8> {
     let is_headless = args.attendance.is_headless();
     let failed = |error: Error| Error { status: error.status.or(Some(START_FAILED)), ..error };
+    if !is_headless {
+        super::policy::trust::offer(args.profile.as_deref()).map_err(failed)?;
+    }
     let prepared = prepare(args, is_headless).map_err(failed)?;
     prepared.warnings.iter().for_each(|warning| output::say(warning));
     let (gate, ending) = match is_headless {
@@ -114,7 +117,10 @@ pub fn attend(args: Args, next_steps: impl Fn(&SessionId) -> String) -> Result<u
         // The terminal may be gone, which is one way for a session to end.
         let _ = output::lines(terminal.emulator().text(LINES_LEFT_BEHIND).replace('\t', " ").lines());
         if let Ok(events) = gate.store.events(&gate.session) {
-            Review::of(&events).summary(&gate.session).iter().for_each(|line| output::say(line));
+            Review::of(&events)
+                .summary(&gate.session, ending.status != 0)
+                .iter()
+                .for_each(|line| output::say(line));
             output::say(&format!("  next: {}", next_steps(&gate.session)));
         }
     }

@@ -1,6 +1,6 @@
 //! `chiton undo` and `chiton redo`
 
-use std::io::{IsTerminal, Write};
+use std::io::IsTerminal;
 use std::path::PathBuf;
 
 use super::{Which, output};
@@ -100,9 +100,5 @@ fn confirm() -> Result<bool> {
     if !std::io::stdin().is_terminal() {
         return Err(Error::new("nothing was changed: there is no terminal to ask on").hint("pass --yes"));
     }
-    let mut answer = String::new();
-    write!(std::io::stderr(), "Go ahead? [y/N] ")
-        .and_then(|()| std::io::stdin().read_line(&mut answer))
-        .context("cannot ask")?;
-    Ok(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
+    output::confirm("Go ahead?")
 }

@@ -9,8 +9,8 @@ use super::{Order, receive, send, token_path, with_socket};
 use crate::changes::recover;
 use crate::changes::undo::{Plan, Step};
 use crate::error::{Context, Error, Result};
-use crate::event::{Access, SessionId};
-use crate::gate::{Answer, Ask};
+use crate::event::{Access, Grant, SessionId};
+use crate::gate::{Answer, Approval, Ask};
 use crate::timeline::{Claim, SessionInfo, Store};
 
 /// How long to wait for a session that is starting, ending, or held by another command.
@@ -38,12 +38,20 @@ impl Live<'_> {
         self.order(Order::Pending)
     }
 
-    pub fn answer(&self, ask: &str, answer: Answer) -> Result<()> {
+    pub fn answer(&self, ask: &str, answer: Answer) -> Result<Vec<Grant>> {
         self.order(Order::Answer(ask.into(), answer))
     }
 
-    pub fn grant(&self, access: Access) -> Result<()> {
-        self.order(Order::Grant(access))
+    pub fn grant(&self, access: Access, approval: Approval) -> Result<Vec<Grant>> {
+        self.order(Order::Grant(access, approval))
+    }
+
+    pub fn grants(&self) -> Result<Vec<Grant>> {
+        self.order(Order::Grants)
+    }
+
+    pub fn revoke(&self, id: &str) -> Result<bool> {
+        self.order(Order::Revoke(id.into()))
     }
 }
 

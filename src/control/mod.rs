@@ -16,7 +16,7 @@ pub use server::Server;
 
 use crate::changes::undo::{Plan, Step};
 use crate::event::{Access, SessionId};
-use crate::gate::Answer;
+use crate::gate::{Answer, Approval};
 use crate::timeline::Store;
 
 const MAX_MESSAGE_BYTES: u64 = 256 << 20;
@@ -25,7 +25,9 @@ const MAX_MESSAGE_BYTES: u64 = 256 << 20;
 enum Order {
     Pending,
     Answer(String, Answer),
-    Grant(Access),
+    Grant(Access, Approval),
+    Grants,
+    Revoke(String),
     Settle,
     Plan(Step),
     Restore(Plan),

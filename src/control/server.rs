@@ -61,8 +61,10 @@ fn serve(stream: &UnixStream, gate: &Gate, token: &str) -> std::io::Result<()> {
             Err(Error::new("wrong control token"))
         }
         Order::Pending => Ok(json!(gate.pending())),
-        Order::Answer(id, answer) => gate.answer(&id, answer).map(Into::into),
-        Order::Grant(access) => gate.grant(access).map(Into::into),
+        Order::Answer(id, answer) => gate.answer(&id, answer).map(|made| json!(made)),
+        Order::Grant(access, approval) => gate.grant(&access, &approval).map(|made| json!(made)),
+        Order::Grants => Ok(json!(gate.grants())),
+        Order::Revoke(id) => gate.revoke(&id).map(Into::into),
         Order::Settle => gate.settle().map(Into::into),
         Order::Plan(step) => gate.plan(step).map(|plan| json!(plan)),
         Order::Restore(plan) => gate.restore(&plan).map(Into::into),

@@ -131,6 +131,28 @@ impl Access {
         Self::Write { path: path.into() }
     }
 
+    /// Whether allowing this allows `wanted`. A folder stands for what is in it too.
+    pub fn covers(&self, wanted: &Self) -> bool {
+        match (self, wanted) {
+            (Self::Read { path: held } | Self::Write { path: held }, Self::Read { path }) => {
+                path.starts_with(&held.0)
+            }
+            (Self::Write { path: held }, Self::Write { path }) => {
+                path.starts_with(&held.0) || is_draft_of(path, held)
+            }
+            _ => self == wanted,
+        }
+    }
+
+    pub fn path(&self) -> Option<&Path> {
+        if let Self::Read { path } | Self::Write { path } = self { Some(path) } else { None }
+    }
+
+    /// The same use of another path.
+    pub fn at(&self, path: &Path) -> Self {
+        if let Self::Read { .. } = self { Self::read(path) } else { Self::write(path) }
+    }
+
     /// A phrase such as "write src/main.rs".
     pub fn describe(&self, workspace: &Path) -> String {
         match self {
@@ -153,6 +175,20 @@ impl Access {
             _ => None,
         }
     }
+}
+
+/// A file that is written in full and then renamed to `target`, as `NAME.tmp.123` is.
+fn is_draft_of(path: &Path, target: &Path) -> bool {
+    let [name, target_name] =
+        [path, target].map(|path| path.file_name().unwrap_or_default().to_string_lossy());
+    let suffix =
+        name.strip_prefix(&*target_name).or_else(|| name.strip_prefix('.')?.strip_prefix(&*target_name));
+    path.parent() == target.parent()
+        && suffix.is_some_and(|suffix| {
+            suffix.starts_with(".tmp")
+                || suffix.starts_with('.') && suffix.ends_with(".tmp")
+                || suffix == ".lock"
+        })
 }
 
 #[cfg(test)]

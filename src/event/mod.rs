@@ -107,6 +107,30 @@ pub struct Start {
     pub profile: String,
     pub mode: Mode,
     pub protection: Protection,
+    /// Whether the agent is expected to announce its calls.
+    pub hooks: bool,
+}
+
+/// A rule that the user added.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Grant {
+    pub id: String,
+    /// What it allows, in words.
+    pub rule: String,
+    /// The file that holds it, or the session that it ends with.
+    pub source: String,
+    pub expires: Option<Timestamp>,
+}
+
+impl Grant {
+    pub fn describe(&self) -> String {
+        let place = match self.source.starts_with('/') {
+            true => format!("saved in {}", text::short_path(self.source.as_ref(), "no workspace".as_ref())),
+            false => format!("in {}", self.source),
+        };
+        let until = self.expires.map(|time| format!(" until {}", text::local_time(time, "%Y-%m-%d %H:%M")));
+        format!("{}, {place}{}", self.rule, until.unwrap_or_default())
+    }
 }
 
 /// The files that an undo or a redo changed.
@@ -122,21 +146,64 @@ pub struct Restore {
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Body {
     Start(Start),
-    Call { tool: String, summary: String, unannounced: bool },
-    Ask { id: String, summary: String, reason: String },
+    /// A prompt of the user's. The calls after it are its turn.
+    Turn {
+        prompt: String,
+    },
+    Call {
+        tool: String,
+        summary: String,
+        unannounced: bool,
+        /// What it said that it would do.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        access: Option<Access>,
+    },
+    Ask {
+        id: String,
+        summary: String,
+        reason: String,
+    },
     Decision(Decision),
-    Exec { pid: i32, argv: Vec<String>, verified: bool },
-    Read { path: FilePath },
+    Exec {
+        pid: i32,
+        argv: Vec<String>,
+        verified: bool,
+    },
+    Read {
+        path: FilePath,
+    },
     Write(Change),
-    Connect { host: String, port: u16, program: String, action: Action },
-    Request { method: String, url: String, status: Option<u16>, program: String },
-    CallEnd { failed: bool },
-    Finding { rule: String, detail: String },
-    Grant { access: Access },
-    Mode { mode: Mode },
+    Connect {
+        host: String,
+        port: u16,
+        program: String,
+        action: Action,
+    },
+    Request {
+        method: String,
+        url: String,
+        status: Option<u16>,
+        program: String,
+    },
+    CallEnd {
+        failed: bool,
+    },
+    Finding {
+        rule: String,
+        detail: String,
+    },
+    Grant(Grant),
+    Revoke {
+        id: String,
+    },
+    Mode {
+        mode: Mode,
+    },
     Undo(Restore),
     Redo(Restore),
-    End { status: u8 },
+    End {
+        status: u8,
+    },
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::{Access, Body, Decision, Start};
+use super::{Access, Body, Decision, Grant, Start};
 
 const SECRET_NAMES: [&str; 7] = ["token", "key", "secret", "pass", "sig", "auth", "code"];
 
@@ -38,12 +38,21 @@ impl Body {
             return Cow::Borrowed(self);
         }
         let mut body = self.clone();
+        if let Self::Call {
+            access: Some(Access::Command { command } | Access::Other { what: command }),
+            ..
+        } = &mut body
+        {
+            *command = redact(command);
+        }
         let texts: &mut [String] = match &mut body {
             Self::Start(Start { argv, .. }) | Self::Exec { argv, .. } => argv,
             Self::Call { summary: text, .. }
             | Self::Ask { summary: text, .. }
             | Self::Request { url: text, .. }
-            | Self::Grant { access: Access::Command { command: text } }
+            | Self::Turn { prompt: text }
+            | Self::Decision(Decision { access: Some(Access::Other { what: text }), .. })
+            | Self::Grant(Grant { rule: text, .. })
             | Self::Decision(Decision { access: Some(Access::Command { command: text }), .. }) => {
                 std::slice::from_mut(text)
             }

@@ -1,17 +1,18 @@
-//! Questions for the user, and what their answers allow.
+//! Questions for the user, and the waiting for their answers.
 
 use std::sync::{Arc, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-use super::calls::covers;
-use super::{Gate, Refusal, Ruling, State};
-use crate::error::{Error, Result};
+use super::{Gate, Origin, Refusal, Ruling, State};
 use crate::event::{Access, Action, Body, CallId, Decider, Decision, SessionId};
 
 const MAX_WAITING: usize = 128;
 const CHECK_ASKER_EVERY: Duration = Duration::from_millis(100);
+const WITHDRAWN: &str = "the agent stopped waiting for an answer";
+/// Sets what an approval would do apart from the reason to ask.
+pub(super) const APPROVING: &str = "; approving";
 
 /// Says whether the asker still wants an answer.
 pub type Waiting<'a> = &'a (dyn Fn() -> bool + Sync);
@@ -31,79 +32,88 @@ pub struct Ask {
     pub id: String,
     pub session: SessionId,
     pub call: CallId,
+    /// The program that wants it.
+    pub who: String,
     pub tool: String,
     pub summary: String,
     pub reason: String,
     pub detail: Detail,
-    /// What allowing it for the session would allow.
+    /// The exact thing.
     pub access: Access,
+    /// A pattern for it and its like.
+    pub offer: Option<String>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub enum Answer {
-    Once,
-    Session,
-    Deny(Option<String>),
+/// What an answer is about.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Reach {
+    WholeCall,
+    Effect,
+    /// One effect that no pattern covers, as on a guarded or secret file.
+    NamedEffect,
+    /// A call's first change to the workspace, which stands for its others.
+    FirstChange,
 }
 
 pub(super) struct Question {
     pub call: CallId,
+    pub who: String,
     pub access: Access,
     pub reason: String,
     pub detail: Detail,
-    /// Whether the answer is on the call as a whole, as opposed to one of its effects.
-    pub whole_call: bool,
-    /// Whether approval lets the call change the workspace.
-    pub clears: bool,
+    pub offer: Option<String>,
+    pub reach: Reach,
 }
 
 impl Question {
-    pub fn about_effect(call: CallId, access: Access, reason: String) -> Self {
-        Self { call, access, reason, detail: Detail::None, whole_call: false, clears: false }
+    fn is_beside(&self, other: &Access) -> bool {
+        let paths = self.access.path().zip(other.path());
+        self.reach == Reach::Effect
+            && paths
+                .is_some_and(|(own, path)| own.parent() == path.parent() && self.access.at(path) == *other)
     }
 }
 
-struct Held {
-    ask: Arc<Ask>,
-    question: Question,
+pub(super) struct Held {
+    pub ask: Arc<Ask>,
+    pub question: Question,
+    /// Other calls that want the same thing.
+    also_for: Vec<CallId>,
     askers: usize,
     /// The reason, if it was denied.
     outcome: Arc<OnceLock<Option<String>>>,
 }
 
+impl Held {
+    /// Whether `question` should wait for this answer, instead of becoming an ask of its own.
+    fn is_like(&self, question: &Question) -> bool {
+        let (own, is_same_call) = (&self.question, self.question.call == question.call);
+        let are_effects =
+            own.reach == question.reach && matches!(own.reach, Reach::Effect | Reach::NamedEffect);
+        own.access == question.access && (is_same_call || are_effects)
+            || is_same_call && own.reach == Reach::FirstChange && question.reach == Reach::FirstChange
+            || is_same_call && are_effects && question.is_beside(&own.access)
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Queue {
-    held: Vec<Held>,
+    pub held: Vec<Held>,
     count: u32,
 }
 
 impl Queue {
     pub fn concerns(&self, call: CallId) -> bool {
-        self.held.iter().any(|held| held.ask.call == call)
+        self.held.iter().any(|held| held.ask.call == call || held.also_for.contains(&call))
     }
 }
 
 impl State {
-    /// Whether the user has allowed `access`, or a folder above it.
-    pub(super) fn is_covered(&self, call: Option<CallId>, access: &Access) -> bool {
-        let allowed = call.iter().flat_map(|id| &self.calls[*id].allowed);
-        self.is_allowed_exactly(call, access)
-            || self.grants.iter().chain(allowed).any(|held| covers(held, access))
-    }
-
-    /// A guarded or secret file is allowed only by its own name.
-    pub(super) fn is_allowed_exactly(&self, call: Option<CallId>, access: &Access) -> bool {
-        let call = call.map(|id| &self.calls[id]);
-        self.grants.contains(access)
-            || call.is_some_and(|call| call.allowed.contains(access) || call.shown.contains(access))
-    }
-
     /// Asks, unless this very thing has been answered for this call.
     pub(super) fn ask(&self, question: Question) -> Ruling {
-        if self.is_allowed_exactly(Some(question.call), &question.access) {
-            return Ruling::Pass;
-        }
-        match self.calls[question.call].refused.get(&question.access) {
+        let call = &self.calls[question.call];
+        match call.refused.get(&question.access) {
+            _ if call.is_allowed(&question.access, true) => Ruling::Pass,
             Some(reason) => Ruling::Refuse(Refusal::Denied(reason.clone())),
             None => Ruling::Ask(Box::new(question)),
         }
@@ -111,7 +121,46 @@ impl State {
 }
 
 impl Gate {
-    /// Blocks until the question is answered. The same question from the same call is asked once.
+    pub(super) fn question(
+        &self,
+        call: CallId,
+        origin: &Origin,
+        access: Access,
+        reason: String,
+        reach: Reach,
+    ) -> Question {
+        let offer = self.policy.offer(&access).filter(|_| reach != Reach::NamedEffect);
+        Question { call, who: origin.program(), access, reason, detail: Detail::None, offer, reach }
+    }
+
+    /// A call that has had its answer on one file of a folder is not asked file by file: a no stands
+    /// for the others, and after a yes the folder is what is asked about.
+    pub(super) fn ask_about_path(&self, state: &mut State, mut question: Question) -> Ruling {
+        let (call, path) = (&state.calls[question.call], question.access.path());
+        let folder = path.filter(|path| !path.is_dir()).and_then(|path| self.policy.folder_to_offer(path));
+        let Some(folder) = folder.map(|folder| question.access.at(folder)).filter(|_| self.has_listener())
+        else {
+            return state.ask(question);
+        };
+        let refused =
+            call.refused.iter().find(|(access, _)| question.is_beside(access) || **access == folder);
+        if let Some(reason) =
+            refused.map(|(_, reason)| reason.clone()).filter(|_| !call.refused.contains_key(&question.access))
+        {
+            return state.refuse(Some(question.call), question.access, &reason);
+        }
+        if call.allowed.iter().any(|access| question.is_beside(access)) {
+            question.reason += &format!("{APPROVING} opens the whole folder to this call");
+            question.access = folder;
+        }
+        state.ask(question)
+    }
+
+    fn has_listener(&self) -> bool {
+        self.ask_timeout != Some(Duration::ZERO)
+    }
+
+    /// Blocks until the question, or one like it, is answered. Unless it was refused, rule on it again.
     pub(super) fn hold(&self, question: Question, waiting: Waiting) -> Result<(), Refusal> {
         let deadline = self.ask_timeout.and_then(|timeout| Instant::now().checked_add(timeout));
         let mut state = self.state();
@@ -120,26 +169,31 @@ impl Gate {
             Ruling::Pass => return Ok(()),
             Ruling::Refuse(refusal) => return Err(refusal),
         };
-        let is_same = |held: &Held| held.ask.call == question.call && held.ask.access == question.access;
-        let index = match state.asks.held.iter().position(is_same) {
+        let (call, access) = (question.call, question.access.clone());
+        let index = match state.asks.held.iter().position(|held| held.is_like(&question)) {
             Some(index) => index,
             None if state.asks.held.len() == MAX_WAITING => {
                 let reason = format!("{MAX_WAITING} asks are waiting already");
-                state.refuse(Some(question.call), question.access, &reason);
+                state.refuse(Some(call), access, &reason);
                 return Err(Refusal::Denied(reason));
             }
             None => self.enqueue(&mut state, question),
         };
         let held = &mut state.asks.held[index];
         held.askers += 1;
-        let (id, outcome) = (held.ask.id.clone(), held.outcome.clone());
+        held.also_for.extend((held.ask.call != call && !held.also_for.contains(&call)).then_some(call));
+        let (id, outcome, is_own) = (held.ask.id.clone(), held.outcome.clone(), held.ask.access == access);
         while let Some(index) = state.asks.held.iter().position(|held| held.ask.id == id) {
+            let held = &mut state.asks.held[index];
             if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
-                let reason = format!("{}, and nobody approved it", state.asks.held[index].ask.reason);
+                let reason = format!(
+                    "{}, and nobody approved it",
+                    held.ask.reason.split(APPROVING).next().unwrap_or_default()
+                );
                 self.resolve(&mut state, index, Decider::Timeout, Action::Deny, reason);
             } else if !waiting() {
-                state.asks.held[index].askers -= 1;
-                if state.asks.held[index].askers > 0 {
+                held.askers -= 1;
+                if held.askers > 0 {
                     break;
                 }
                 self.resolve(&mut state, index, Decider::Timeout, Action::Deny, WITHDRAWN.into());
@@ -155,7 +209,13 @@ impl Gate {
         self.commit(&mut state).map_err(|error| Refusal::Denied(error.cause))?;
         match outcome.get() {
             Some(None) => Ok(()),
-            denied => Err(Refusal::Denied(denied.cloned().flatten().unwrap_or(WITHDRAWN.into()))),
+            Some(Some(reason)) => {
+                if !is_own {
+                    state.refuse(Some(call), access, reason);
+                }
+                Err(Refusal::Denied(reason.clone()))
+            }
+            None => Err(Refusal::Denied(WITHDRAWN.into())),
         }
     }
 
@@ -166,51 +226,62 @@ impl Gate {
             id: format!("{}-{}", self.session, state.asks.count),
             session: self.session.clone(),
             call: question.call,
+            who: question.who.clone(),
             tool: call.tool.clone(),
             summary: match &question.access {
                 Access::Command { command } => command.clone(),
-                _ if question.whole_call => call.summary.clone(),
+                _ if question.reach == Reach::WholeCall => call.summary.clone(),
                 access => access.describe(&self.policy.places.workspace),
             },
             reason: question.reason.clone(),
-            detail: question.detail.clone(),
+            detail: match (&question.detail, &call.access) {
+                (Detail::None, Some(Access::Command { command })) => Detail::Command(command.clone()),
+                (detail, _) => detail.clone(),
+            },
             access: question.access.clone(),
+            offer: question.offer.clone(),
         };
-        if self.ask_timeout != Some(Duration::ZERO) {
+        if self.has_listener() {
             state.note(
                 Some(ask.call),
                 Body::Ask { id: ask.id.clone(), summary: ask.summary.clone(), reason: ask.reason.clone() },
             );
         }
-        state.asks.held.push(Held { ask: Arc::new(ask), question, askers: 0, outcome: Arc::default() });
+        state.asks.held.push(Held {
+            ask: Arc::new(ask),
+            question,
+            also_for: Vec::new(),
+            askers: 0,
+            outcome: Arc::default(),
+        });
         state.asks.held.len() - 1
     }
 
-    fn resolve(&self, state: &mut State, index: usize, by: Decider, action: Action, reason: String) {
-        let Held { question, outcome, .. } = state.asks.held.remove(index);
-        let call = &mut state.calls[question.call];
-        call.active = Instant::now();
-        match action {
-            Action::Allow => {
-                call.allowed.push(question.access.clone());
-                call.cleared |= question.clears;
+    pub(super) fn resolve(
+        &self,
+        state: &mut State,
+        index: usize,
+        by: Decider,
+        action: Action,
+        reason: String,
+    ) {
+        let Held { question, also_for, outcome, .. } = state.asks.held.remove(index);
+        for id in [question.call].into_iter().chain(also_for) {
+            let call = &mut state.calls[id];
+            call.active = Instant::now();
+            match action {
+                Action::Allow => {
+                    call.allowed.push(question.access.clone());
+                    call.cleared |= question.reach == Reach::FirstChange && by == Decider::User;
+                }
+                Action::Deny if reason == WITHDRAWN => {}
+                Action::Deny => drop(call.refused.insert(question.access.clone(), reason.clone())),
             }
-            Action::Deny if reason == WITHDRAWN => {}
-            Action::Deny => drop(call.refused.insert(question.access.clone(), reason.clone())),
+            let access = (question.reach != Reach::WholeCall).then(|| question.access.clone());
+            state.note(Some(id), Body::Decision(Decision { action, by, reason: reason.clone(), access }));
         }
-        outcome.get_or_init(|| (action == Action::Deny).then(|| reason.clone()));
-        let access = (!question.whole_call).then_some(question.access);
-        state.note(Some(question.call), Body::Decision(Decision { action, by, reason, access }));
+        outcome.get_or_init(|| (action == Action::Deny).then_some(reason));
         self.answered.notify_all();
-    }
-
-    /// Adds a grant, and lets through the asks that were waiting for just that.
-    pub(super) fn add_grant(&self, state: &mut State, access: Access) {
-        while let Some(index) = state.asks.held.iter().position(|held| held.ask.access == access) {
-            self.resolve(state, index, Decider::User, Action::Allow, FOR_THE_SESSION.into());
-        }
-        state.note(None, Body::Grant { access: access.clone() });
-        state.grants.push(access);
     }
 
     /// Oldest first.
@@ -224,29 +295,6 @@ impl Gate {
         (held.first().map(|held| held.ask.clone()), held.len())
     }
 
-    pub fn answer(&self, id: &str, answer: Answer) -> Result<()> {
-        let mut state = self.state();
-        let index = state.asks.held.iter().position(|held| held.ask.id == id);
-        let index = index.ok_or_else(|| {
-            Error::new(format!("no ask `{id}` is waiting")).hint("`chiton pending` lists them")
-        })?;
-        match answer {
-            Answer::Once => {
-                self.resolve(&mut state, index, Decider::User, Action::Allow, "allowed once".into())
-            }
-            Answer::Session => {
-                let access = state.asks.held[index].ask.access.clone();
-                self.add_grant(&mut state, access);
-            }
-            Answer::Deny(reason) => {
-                let reason =
-                    reason.filter(|reason| !reason.trim().is_empty()).unwrap_or("the user said no".into());
-                self.resolve(&mut state, index, Decider::User, Action::Deny, reason);
-            }
-        }
-        self.commit(&mut state)
-    }
-
     pub(super) fn withdraw_asks(&self) {
         let mut state = self.state();
         while !state.asks.held.is_empty() {
@@ -254,6 +302,3 @@ impl Gate {
         }
     }
 }
-
-pub(super) const FOR_THE_SESSION: &str = "allowed for the session";
-const WITHDRAWN: &str = "the agent stopped waiting for an answer";

@@ -2,14 +2,15 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::ops::{Index, IndexMut};
-use std::path::Path;
+
 use std::time::{Duration, Instant};
 
 use super::process::{self, Origin, Process};
-use super::{Gate, State};
+use super::{Chore, Gate, State};
 use crate::event::text::command_line;
 use crate::event::{Access, Action, Body, CallId, Mode};
 use crate::policy::is_beneath;
+use crate::policy::rules::Rule;
 
 /// The root process's own effects form one call until it pauses for this long.
 const GAP: Duration = Duration::from_secs(2);
@@ -20,15 +21,13 @@ pub(super) enum Source {
     /// A hook announced it.
     Hook {
         id: String,
-        /// The shell command, until a process claims it.
-        command: Option<String>,
-        /// What the agent's own process does for it.
-        target: Option<Access>,
+        /// What it announced. A command leaves the list when a process claims it.
+        targets: Vec<Access>,
     },
     /// A child of the root process, with its descendants.
     Branch(Process),
-    /// What the root process does itself.
-    Gap,
+    /// A burst of effects by a process that lasts: the agent, a server of its own, or a shell that is typed into.
+    Gap(Process),
 }
 
 pub(super) struct Call {
@@ -36,13 +35,16 @@ pub(super) struct Call {
     pub source: Source,
     pub tool: String,
     pub summary: String,
-    unannounced: bool,
+    pub access: Option<Access>,
+    /// Whether its ask showed paths or hosts besides `access`.
+    pub names_more: bool,
     /// A shell opens a redirect before it runs the command, so a call is named as late as possible.
     introduced: bool,
     /// Whether it may change the workspace with no further ask.
     pub cleared: bool,
     /// What the user allowed for it. A folder stands for what is in it too.
     pub allowed: Vec<Access>,
+    pub patterns: Vec<Rule>,
     /// What an approved command line named, exactly.
     pub shown: Vec<Access>,
     /// The reasons to ask about a command that the user has seen and accepted.
@@ -57,14 +59,23 @@ impl Call {
         (!std::mem::replace(&mut self.introduced, true)).then(|| Body::Call {
             tool: self.tool.clone(),
             summary: self.summary.clone(),
-            unannounced: self.unannounced,
+            unannounced: !matches!(self.source, Source::Hook { .. }),
+            access: self.access.clone(),
         })
+    }
+
+    pub fn is_allowed(&self, access: &Access, by_name: bool) -> bool {
+        let is_covered = || {
+            self.allowed.iter().any(|held| held.covers(access))
+                || self.patterns.iter().any(|rule| rule.covers(access))
+        };
+        self.allowed.contains(access) || self.shown.contains(access) || !by_name && is_covered()
     }
 }
 
 #[derive(Clone, Copy)]
-enum Role {
-    Housekeeping,
+pub(super) enum Role {
+    Chore(Chore),
     Call(CallId),
 }
 
@@ -72,7 +83,8 @@ enum Role {
 pub(super) struct Calls {
     all: Vec<Call>,
     open: BTreeSet<CallId>,
-    branches: HashMap<Process, Role>,
+    /// By the head of each branch.
+    pub roles: HashMap<Process, Role>,
 }
 
 impl Index<CallId> for Calls {
@@ -89,43 +101,27 @@ impl IndexMut<CallId> for Calls {
     }
 }
 
-/// Whether allowing `held` allows `wanted`.
-pub(super) fn covers(held: &Access, wanted: &Access) -> bool {
-    match (held, wanted) {
-        (Access::Read { path: held } | Access::Write { path: held }, Access::Read { path }) => {
-            is_beneath(path, held)
-        }
-        (Access::Write { path: held }, Access::Write { path }) => {
-            is_beneath(path, held) || is_draft_of(path, held)
-        }
-        _ => held == wanted,
-    }
-}
-
-/// A file that is written in full and then renamed to `target`, as `NAME.tmp.123` is.
-fn is_draft_of(path: &Path, target: &Path) -> bool {
-    let suffix = path.as_os_str().as_encoded_bytes().strip_prefix(target.as_os_str().as_encoded_bytes());
-    suffix
-        .is_some_and(|suffix| (suffix.starts_with(b".tmp") || suffix == b".lock") && !suffix.contains(&b'/'))
-}
-
 impl Calls {
-    pub fn begin(&mut self, source: Source, tool: &str, summary: String, unannounced: bool) -> CallId {
+    pub fn begin(&mut self, source: Source, tool: &str, summary: String, access: Access) -> CallId {
         let id = CallId(self.all.len() as u32 + 1);
         if let Source::Branch(head) = source {
-            self.branches.insert(head, Role::Call(id));
+            self.roles.insert(head, Role::Call(id));
         }
-        let (allowed, shown, accepted, refused) = Default::default();
         self.open.insert(id);
+        let (allowed, patterns, shown, accepted, refused) = Default::default();
         self.all.push(Call {
             id,
+            access: Some(access).filter(|access| {
+                matches!(source, Source::Hook { .. }) || matches!(access, Access::Command { .. })
+            }),
             source,
             tool: tool.into(),
             summary,
-            unannounced,
+            names_more: false,
             introduced: false,
             cleared: false,
             allowed,
+            patterns,
             shown,
             accepted,
             refused,
@@ -134,82 +130,90 @@ impl Calls {
         id
     }
 
+    fn role(&self, origin: &Origin) -> Option<Role> {
+        self.roles.get(&origin.branch?).copied()
+    }
+
     pub fn of_branch(&self, origin: &Origin) -> Option<CallId> {
-        match self.branches.get(&origin.branch?)? {
-            Role::Call(id) => Some(*id),
-            Role::Housekeeping => None,
-        }
+        if let Some(Role::Call(id)) = self.role(origin) { Some(id) } else { None }
+    }
+
+    pub fn chore(&self, origin: &Origin) -> Option<Chore> {
+        if let Some(Role::Chore(chore)) = self.role(origin) { Some(chore) } else { None }
     }
 
     /// The call that `origin` is part of, or else the open one that announced this very access.
     pub fn owner(&self, origin: &Origin, access: &Access) -> Option<CallId> {
-        let announced = |id: &&CallId| match (&self[**id].source, access) {
-            (Source::Hook { target: Some(Access::Write { path: target }), .. }, Access::Write { path })
-                if is_beneath(target, path) =>
-            {
-                true
-            }
-            (Source::Hook { target: Some(target), .. }, _) => covers(target, access),
-            _ => false,
+        let is_for = |target: &Access| match (target, access) {
+            (Access::Command { .. }, _) => false,
+            // What an MCP server does while one of its kind is called.
+            (Access::Tool { .. }, _) => self.chore(origin) == Some(Chore::Configured),
+            (Access::Write { path: target }, Access::Write { path }) if is_beneath(target, path) => true,
+            _ => target.covers(access),
         };
-        self.of_branch(origin).or_else(|| self.open.iter().rev().find(announced).copied())
+        let announced = |id: &&CallId| matches!(&self[**id].source, Source::Hook { targets, .. } if targets.iter().any(is_for));
+        self.of_branch(origin)
+            .or_else(|| self.open.iter().rev().find(announced).copied().filter(|_| !origin.typed))
     }
 
     /// Ties a branch to the announced call whose command it runs.
-    pub fn claim(&mut self, branch: Process, wanted: &str) -> Option<CallId> {
+    pub fn claim(&mut self, branch: Process, command: &str) -> Option<CallId> {
         const RECENT: u32 = 256;
-        let last = self.all.len() as u32;
+        let (last, wanted) = (self.all.len() as u32, Access::Command { command: command.trim().into() });
         let id = (last.saturating_sub(RECENT) + 1..=last).map(CallId).rev().find(|id| {
-            matches!(&self[*id].source, Source::Hook { command: Some(command), .. } if command.trim() == wanted.trim())
+            matches!(&self[*id].source, Source::Hook { targets, .. } if targets.contains(&wanted))
                 && (self.open.contains(id) || self[*id].active.elapsed() < LATE_START)
         })?;
-        if let Source::Hook { command, .. } = &mut self[id].source {
-            *command = None;
+        if let Source::Hook { targets, .. } = &mut self[id].source {
+            targets.clear();
         }
-        self.branches.insert(branch, Role::Call(id));
+        self.roles.insert(branch, Role::Call(id));
         Some(id)
     }
 
-    pub fn mark_housekeeping(&mut self, branch: Process) {
-        self.branches.insert(branch, Role::Housekeeping);
-    }
-
-    pub fn is_housekeeping(&self, origin: &Origin) -> bool {
-        origin.branch.is_some_and(|branch| matches!(self.branches.get(&branch), Some(Role::Housekeeping)))
-    }
-
-    fn gap(&self) -> Option<CallId> {
-        self.open.iter().copied().find(|id| matches!(self[*id].source, Source::Gap))
+    fn gap(&self, of: Process) -> Option<CallId> {
+        self.open.iter().copied().find(|id| matches!(self[*id].source, Source::Gap(process) if process == of))
     }
 }
 
 impl Gate {
-    pub(super) fn has_adapter(&self) -> bool {
-        self.recognizer.is_some()
+    /// Whether an effect is the agent's own doing, outside any call.
+    pub(super) fn is_own_business(&self, origin: &Origin, owner: Option<CallId>) -> bool {
+        owner.is_none() && self.recognizer.is_some() && !origin.typed
     }
 
     /// The call for an effect that needs one. What no hook announced becomes a call here.
     pub(super) fn call_for(&self, state: &mut State, origin: &Origin, access: &Access) -> CallId {
-        let existing =
-            state.calls.owner(origin, access).or(state.calls.gap().filter(|_| origin.branch.is_none()));
+        let head = origin.branch.unwrap_or(origin.process);
+        let lasts = origin.branch.is_none() || state.calls.chore(origin).is_some();
+        let existing = state.calls.owner(origin, access).or(state.calls.gap(head).filter(|_| lasts));
         let id = existing.unwrap_or_else(|| {
-            let runs_a_command = origin.judged || origin.branch.is_none() && state.processes.root_execs > 1;
-            let (tool, summary) = match (access, runs_a_command && !self.has_adapter()) {
-                (Access::Command { command }, _) => ("exec", command.clone()),
-                (_, true) => ("exec", command_line(&origin.argv)),
-                (_, false) => {
-                    let tool = match access {
-                        Access::Write { .. } => "write",
-                        Access::Read { .. } => "read",
-                        _ => "connect",
-                    };
+            let is_plain_command =
+                self.recognizer.is_none() && !origin.typed && state.processes.root_execs > 1;
+            let (tool, summary) = match access {
+                Access::Command { command } => ("exec", command.clone()),
+                _ if lasts && is_plain_command => ("exec", command_line(&origin.argv)),
+                _ => {
                     let what = access.describe(&self.policy.places.workspace);
+                    let tool = ["write", "read", "open"]
+                        .into_iter()
+                        .find(|verb| what.starts_with(verb))
+                        .unwrap_or("connect");
                     (tool, format!("{} ({})", what.trim_start_matches(tool).trim_start(), origin.program()))
                 }
             };
-            let source = origin.branch.map_or(Source::Gap, Source::Branch);
-            let id = state.calls.begin(source, tool, summary, self.has_adapter());
-            if origin.branch.is_none() && state.mode == Mode::Auto {
+            let id = state.calls.begin(
+                if lasts { Source::Gap(head) } else { Source::Branch(head) },
+                tool,
+                summary,
+                access.clone(),
+            );
+            if origin.is_agent()
+                && access.path().is_some_and(|path| is_beneath(path, &self.policy.places.workspace))
+            {
+                self.hook_missed(state);
+            }
+            if lasts && state.mode == Mode::Auto {
                 state.note_rule(Some(id), Action::Allow, "auto mode", None);
             }
             id
@@ -241,7 +245,7 @@ impl Gate {
 
     /// Whatever the root process does next is a new call, and is asked about anew.
     pub fn end_gap(&self) {
-        self.end_calls(|call, asking| matches!(call.source, Source::Gap) && !asking, false);
+        self.end_calls(|call, asking| matches!(call.source, Source::Gap(_)) && !asking, false);
     }
 
     pub fn plant_root(&self, keeper: i32, root: Process) {
@@ -264,12 +268,12 @@ impl Gate {
     pub(super) fn sweep(&self) {
         self.end_calls(|call, _| matches!(call.source, Source::Branch(head) if !head.is_alive()), true);
         self.end_calls(
-            |call, asking| matches!(call.source, Source::Gap) && !asking && call.active.elapsed() > GAP,
+            |call, asking| matches!(call.source, Source::Gap(_)) && !asking && call.active.elapsed() > GAP,
             false,
         );
         let mut state = self.state();
         if let Some(alive) = state.processes.prune() {
-            state.calls.branches.retain(|branch, _| alive.contains(branch));
+            state.calls.roles.retain(|branch, _| alive.contains(branch));
         }
     }
 }

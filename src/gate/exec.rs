@@ -1,16 +1,18 @@
 //! Programs that are about to run, as the kernel sees them.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use super::announce::{Motion, RUNS};
-use super::{Detail, Gate, Origin, Refusal, Waiting};
+use super::announce::Motion;
+use super::asks::Reach;
+use super::calls::Role;
+use super::{Chore, Detail, Gate, Origin, Refusal, Waiting};
 use crate::event::text::command_line;
-use crate::event::{Access, Body, CallId};
-use crate::policy::Zone;
-use crate::policy::commands::Rank;
+use crate::event::{Access, Body, CallId, Host};
+use crate::policy::{Judgement, Level, Zone, base_name, programs};
 
 /// Of each word of a housekeeping command, and how many words; Claude Code's run to kilobytes.
 const HOUSEKEEPING_KEPT: (usize, usize) = (200, 12);
+const LINK_OPENERS: [&str; 4] = ["xdg-open", "x-www-browser", "sensible-browser", "www-browser"];
 
 pub struct Exec {
     /// For a script, from the script's name on.
@@ -18,82 +20,210 @@ pub struct Exec {
     /// The program, or the script.
     pub file: PathBuf,
     pub cwd: PathBuf,
+    pub reads_terminal: bool,
     /// False if the process could still have changed these after they were read.
     pub verified: bool,
 }
 
+impl Exec {
+    fn name(&self) -> &str {
+        self.argv.first().map_or("", |program| base_name(program))
+    }
+
+    fn arguments(&self) -> &[String] {
+        self.argv.get(1..).unwrap_or_default()
+    }
+}
+
+/// How a program fits in.
+enum Standing {
+    /// The command that the user launched.
+    Launch,
+    /// Part of the agent, of its housekeeping, or of a call that has been decided.
+    Explained(Option<CallId>),
+    /// It starts a call that no hook announced, with this tool command if it wraps one.
+    New(Option<String>),
+}
+
 impl Gate {
     pub fn exec(&self, origin: &Origin, exec: &Exec, waiting: Waiting) -> Result<(), Refusal> {
-        let files = &self.policy.files;
-        let is_root = origin.branch.is_none();
-        let is_launch = is_root && self.state().processes.root_execs == 0;
-        let is_trusted =
-            files.zone(&exec.file) == Zone::Outside && !self.temp.may_change(&exec.file, &self.store);
-        let (mut call, is_explained) =
-            if is_root { (None, true) } else { self.place(origin, exec, is_trusted) };
-        if is_root || call.is_none() && !is_explained {
+        if let Some(url) = link_to_open(exec) {
+            return self.open_link(origin, url, waiting);
+        }
+        let mut origin = origin.clone();
+        let standing = self.place(&mut origin, exec);
+        let judgement = self.judge_exec(exec, &standing);
+        let (mut call, needs_ruling) = match &standing {
+            Standing::Launch => (None, judgement.level == Level::Deny),
+            Standing::New(_) => (None, true),
+            Standing::Explained(call) => {
+                let is_accepted = |call| {
+                    judgement.reasons.iter().all(|reason| self.state().calls[call].accepted.contains(reason))
+                };
+                (
+                    *call,
+                    judgement.level == Level::Deny
+                        || judgement.level == Level::Ask && !call.is_some_and(is_accepted),
+                )
+            }
+        };
+        if origin.branch.is_none() || matches!(standing, Standing::New(_)) {
             self.end_gap();
         }
-
-        let rank = self.policy.commands.rank_exec(&exec.argv, &exec.file, is_trusted);
-        let needs_ruling = match &rank {
-            _ if is_launch => false,
-            Rank::Ask(reason) => !call.is_some_and(|call| self.state().calls[call].accepted.contains(reason)),
-            Rank::Deny(_) => true,
-            _ => !is_explained,
-        };
         if needs_ruling {
-            let command = self.tool_command(exec).unwrap_or_else(|| command_line(&exec.argv));
-            let access = Access::Command { command: command.clone() };
-            let mut state = self.state();
-            let id = *call.insert(self.call_for(&mut state, origin, &access));
-            if !origin.judged {
-                (state.calls[id].tool, state.calls[id].summary) = ("exec".into(), command.clone());
-            }
-            drop(state);
-            let reach = self.reach(exec.argv.iter().skip(1).map(String::as_str), &exec.cwd);
-            let motion =
-                Motion { call: id, access, rank, what: RUNS, detail: Detail::Command(command), reach };
-            self.decide(waiting, |state| self.rule_on(state, &motion))?;
+            let wrapped = if let Standing::New(command) = standing { command } else { None };
+            call = Some(self.rule_on_exec(&origin, exec, wrapped, judgement, waiting)?);
         }
 
         let mut state = self.state();
+        let is_root = state.processes.is_root(origin.process);
         state.processes.root_execs += u32::from(is_root);
-        state.processes.insert(Origin {
-            argv: exec.argv.as_slice().into(),
-            judged: !is_root,
-            ..origin.clone()
-        });
         let argv = if call.is_some() || is_root { exec.argv.clone() } else { abridge(&exec.argv) };
         state.note(call, Body::Exec { pid: origin.process.pid, argv, verified: exec.verified });
+        (origin.argv, origin.judged) = (exec.argv.as_slice().into(), origin.branch.is_some());
+        // An approval of a shell is none of what is typed into it later.
+        if call.is_some()
+            && !is_root
+            && exec.reads_terminal
+            && programs::takes_typed_commands(exec.name(), exec.arguments())
+        {
+            state.calls.roles.remove(&origin.process);
+            (origin.branch, origin.judged, origin.typed) = (None, false, true);
+        }
+        state.processes.insert(origin);
         self.commit(&mut state).map_err(|error| Refusal::Denied(error.cause))
     }
 
-    fn tool_command(&self, exec: &Exec) -> Option<String> {
-        self.recognizer.as_ref()?.tool_command(&exec.argv)
+    /// Whether the agent cannot have written this file.
+    fn is_trusted(&self, file: &Path) -> bool {
+        self.policy.files.zone(file) == Zone::Outside && !self.temp.may_change(file, &self.store)
     }
 
-    /// Finds the call of a process below the root, and whether its command has been decided already.
-    fn place(&self, origin: &Origin, exec: &Exec, is_trusted: bool) -> (Option<CallId>, bool) {
-        let state = self.state();
-        let call = state.calls.of_branch(origin);
-        let (Some(recognizer), Some(branch), None) = (&self.recognizer, origin.branch, call) else {
-            return (call, origin.judged);
-        };
-        let was_housekeeping = state.calls.is_housekeeping(origin);
-        drop(state);
-        if let Some(command) = recognizer.tool_command(&exec.argv) {
-            let call = self.state().calls.claim(branch, &command);
-            return (call, call.is_some());
-        }
-        let is_housekeeping = was_housekeeping
-            || recognizer.is_housekeeping(&exec.argv)
-            || is_trusted && self.policy.is_housekeeping(&exec.argv);
-        if is_housekeeping {
-            self.state().calls.mark_housekeeping(branch);
-        }
-        (None, is_housekeeping)
+    fn judge_exec(&self, exec: &Exec, standing: &Standing) -> Judgement {
+        self.policy.judge_starting(&exec.cwd, |judge| match standing {
+            Standing::New(Some(command)) => judge.script(command),
+            _ => judge.exec(
+                &exec.argv,
+                &exec.file,
+                self.is_trusted(&exec.file),
+                matches!(standing, Standing::New(_)),
+            ),
+        })
     }
+
+    fn rule_on_exec(
+        &self,
+        origin: &Origin,
+        exec: &Exec,
+        wrapped: Option<String>,
+        judgement: Judgement,
+        waiting: Waiting,
+    ) -> Result<CallId, Refusal> {
+        if wrapped.is_some() && !origin.typed {
+            self.hook_missed(&mut self.state());
+        }
+        let named = match &wrapped {
+            Some(command) => self.named_by_script(command, &exec.cwd),
+            None => self.named_by(exec.arguments().iter().map(String::as_str), &exec.cwd),
+        };
+        let command = wrapped.unwrap_or_else(|| command_line(&exec.argv)).trim().to_owned();
+        let access = Access::Command { command: command.clone() };
+        let mut state = self.state();
+        let id = self.call_for(&mut state, origin, &access);
+        let call = &mut state.calls[id];
+        call.names_more |= !named.is_empty();
+        if !origin.judged {
+            (call.tool, call.summary, call.access) = ("exec".into(), command.clone(), Some(access.clone()));
+        }
+        drop(state);
+        let motion = Motion {
+            call: id,
+            who: origin.program(),
+            access,
+            judgement,
+            detail: Detail::Command(command),
+            named,
+        };
+        self.decide(waiting, |state| self.rule_on(state, &motion)).map(|()| id)
+    }
+
+    /// Works out what a process is now that it runs this program.
+    fn place(&self, origin: &mut Origin, exec: &Exec) -> Standing {
+        let state = self.state();
+        if state.processes.is_root(origin.process) {
+            return if state.processes.root_execs == 0 {
+                Standing::Launch
+            } else {
+                Standing::Explained(None)
+            };
+        }
+        let branch = *origin.branch.get_or_insert(origin.process);
+        let role = state.calls.roles.get(&branch).copied();
+        drop(state);
+        let is_head = branch == origin.process;
+        let recognizer = match (role, self.recognizer.as_ref().filter(|_| !origin.typed)) {
+            (Some(Role::Call(call)), _) if origin.judged => return Standing::Explained(Some(call)),
+            (Some(Role::Call(_)), _) | (_, None) => return Standing::New(None),
+            (_, Some(recognizer)) => recognizer,
+        };
+        if is_head && role.is_none() && self.is_own_program(exec) {
+            origin.branch = None;
+            return Standing::Explained(None);
+        }
+        let wrapped = recognizer.tool_command(&exec.argv).filter(|_| is_head);
+        if let Some(call) = wrapped.as_ref().and_then(|command| self.state().calls.claim(branch, command)) {
+            return Standing::Explained(Some(call));
+        }
+        let chore = match (role, recognizer.chore(&exec.argv)) {
+            (Some(Role::Chore(Chore::Configured)), _) => Chore::Configured,
+            (_, Some(chore)) => chore,
+            _ if wrapped.is_none() && (role.is_some() || self.is_housekeeping(exec)) => Chore::Own,
+            _ => {
+                self.state().calls.roles.remove(&branch);
+                origin.judged = false;
+                return Standing::New(wrapped);
+            }
+        };
+        self.state().calls.roles.insert(branch, Role::Chore(chore));
+        Standing::Explained(None)
+    }
+
+    /// The agent's launcher may start the agent proper as a child, directly or through an interpreter.
+    fn is_own_program(&self, exec: &Exec) -> bool {
+        let script = exec
+            .arguments()
+            .iter()
+            .find(|word| !word.starts_with('-'))
+            .filter(|_| ["node", "bun"].contains(&exec.name()));
+        let file = script.map_or_else(|| exec.file.clone(), |script| self.policy.resolve(script, &exec.cwd));
+        self.policy.is_own_program(&file.to_string_lossy())
+            && self.is_trusted(&file)
+            && self.is_trusted(&exec.file)
+    }
+
+    fn is_housekeeping(&self, exec: &Exec) -> bool {
+        let is_read_only = || self.judge_exec(exec, &Standing::New(None)).level == Level::ReadOnly;
+        self.is_trusted(&exec.file) && (self.policy.is_housekeeping(&exec.argv) || is_read_only())
+            || self.policy.files.zone(&exec.file) == Zone::State && self.policy.is_housekeeping(&exec.argv)
+    }
+
+    /// The sandbox has no display, so chiton offers to open the link outside.
+    fn open_link(&self, origin: &Origin, url: &str, waiting: Waiting) -> Result<(), Refusal> {
+        let access = Access::Other { what: format!("open {url} in your browser") };
+        self.decide(waiting, |state| {
+            let call = self.call_for(state, origin, &access);
+            let reason = "the page opens outside the sandbox, and is sent whatever the link holds";
+            state.ask(self.question(call, origin, access.clone(), reason.into(), Reach::NamedEffect))
+        })?;
+        Err((self.open_link)(&self.policy, url)
+            .map_or_else(|error| Refusal::Denied(error.cause), |()| Refusal::DoneOutside))
+    }
+}
+
+fn link_to_open(exec: &Exec) -> Option<&str> {
+    let [url] = exec.arguments() else { return None };
+    let is_web = (url.starts_with("https://") || url.starts_with("http://")) && Host::of_url(url).is_some();
+    (LINK_OPENERS.contains(&exec.name()) && is_web).then_some(url)
 }
 
 fn abridge(argv: &[String]) -> Vec<String> {

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::Gate;
 use crate::changes::Keep;
+use crate::event::Access;
 use crate::policy::Zone;
 
 const MAX_SEARCHED: usize = 1_000_000;
@@ -14,7 +15,12 @@ impl Gate {
     pub fn may_link(&self, from: &Path, to: &Path) -> bool {
         let files = &self.policy.files;
         let area = |path: &Path| match files.zone(path) {
-            _ if files.forbidden(path, true).is_some() || self.is_secret(path) => None,
+            _ if files.forbidden(path, true).is_some()
+                || self.is_secret(path)
+                || self.limiting_rule(&Access::write(path)).is_some() =>
+            {
+                None
+            }
             Zone::Outside => self.is_temp(path).then_some(Keep::IfPossible),
             _ if files.is_vetted(path) => None,
             Zone::State => Some(Keep::IfPossible),

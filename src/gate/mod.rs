@@ -6,6 +6,8 @@ mod announce;
 mod asks;
 mod calls;
 mod exec;
+mod grants;
+mod hooks;
 mod links;
 mod network;
 pub mod process;
@@ -22,38 +24,38 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags, Timespec};
 
 pub use announce::{ToolCall, ToolKind};
-pub use asks::{Answer, Ask, Detail, Waiting};
+pub use asks::{Ask, Detail, Waiting};
 pub use exec::Exec;
+pub use grants::{Answer, Approval};
+pub use hooks::{Chore, Recognizer};
 pub use network::Peer;
 pub use process::{Origin, Process};
+pub use secrets::Classifier;
 pub use writes::{Admission, Intent, Tree};
 
 use crate::changes::Journal;
 use crate::changes::undo::{Plan, Step};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::event::{Access, Action, Body, CallId, Decider, Decision, Mode, SessionId};
-use crate::policy::{Policy, Verdict};
+use crate::policy::Policy;
 use crate::sync::{Waker, lock};
 use crate::timeline::Store;
 
+/// Ends the reason for refusing something that the agent tried outside any call.
+pub const UNASKED: &str = "no tool call asked for it";
 const TICK: Duration = Duration::from_millis(100);
 /// How often files that stay open are read again, besides at the end of each call.
 const OPEN_FILES_EVERY: Duration = Duration::from_secs(30);
 /// Beyond this many, the same read or refusal may be recorded twice.
 const MAX_REMEMBERED: usize = 200_000;
 
-/// What an adapter knows about the commands that its agent runs.
-pub trait Recognizer: Send + Sync {
-    /// The tool command inside the agent's wrapper, if `argv` is that wrapper.
-    fn tool_command(&self, argv: &[String]) -> Option<String>;
-    fn is_housekeeping(&self, argv: &[String]) -> bool;
-}
-
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Refusal {
     Denied(String),
     /// To be answered as if the thing did not exist.
     Missing,
+    /// chiton has done what the program was run for, so it ends with success.
+    DoneOutside,
 }
 
 enum Ruling {
@@ -68,6 +70,8 @@ pub struct Options {
     pub ask_timeout: Option<Duration>,
     pub recognizer: Option<Box<dyn Recognizer>>,
     pub wake: Waker,
+    /// Opens a web page on the user's desktop.
+    pub open_link: fn(&Policy, &str) -> Result<()>,
 }
 
 pub struct Gate {
@@ -78,6 +82,7 @@ pub struct Gate {
     ask_timeout: Option<Duration>,
     recognizer: Option<Box<dyn Recognizer>>,
     wake: Waker,
+    open_link: fn(&Policy, &str) -> Result<()>,
     journal: Mutex<Journal>,
     state: Mutex<State>,
     answered: Condvar,
@@ -91,8 +96,7 @@ struct State {
     calls: calls::Calls,
     processes: process::Table,
     asks: asks::Queue,
-    /// What the user allowed for the rest of the session.
-    grants: Vec<Access>,
+    hooks: hooks::Hooks,
     /// Reads and refusals that are on the timeline already.
     seen: HashSet<(Option<CallId>, Access)>,
     /// Events on their way to the store.
@@ -136,11 +140,11 @@ impl Gate {
         session: SessionId,
         options: Options,
     ) -> Result<Arc<Self>> {
-        let Options { mode, ask_timeout, recognizer, wake } = options;
-        let (calls, processes, asks, grants, seen, backlog) = Default::default();
+        let Options { mode, ask_timeout, recognizer, wake, open_link } = options;
+        let (calls, processes, asks, hooks, seen, backlog) = Default::default();
         let gate = Arc::new(Self {
             journal: Mutex::new(Journal::new(store.clone(), session.clone())?),
-            state: Mutex::new(State { mode, calls, processes, asks, grants, seen, backlog, ended: false }),
+            state: Mutex::new(State { mode, calls, processes, asks, hooks, seen, backlog, ended: false }),
             answered: Condvar::new(),
             secrets: secrets::Secrets::new()?,
             temp: temp::TempFiles::default(),
@@ -152,6 +156,7 @@ impl Gate {
             ask_timeout,
             recognizer,
             wake,
+            open_link,
         });
         gate.watch_secrets();
         let weak = Arc::downgrade(&gate);
@@ -210,23 +215,6 @@ impl Gate {
     pub fn set_mode(&self, mode: Mode) -> Result<()> {
         self.state().mode = mode;
         self.record(None, Body::Mode { mode })
-    }
-
-    /// Allows a path or a host for the rest of the session.
-    pub fn grant(&self, access: Access) -> Result<()> {
-        let verdict = match &access {
-            Access::Read { path } | Access::Write { path } => self.policy.files.read(path, true),
-            Access::Socket { path } => self.policy.socket(path, servers::program_behind(path).as_deref()),
-            Access::Other { .. } => Verdict::Deny("the sandbox has no way to allow it".into()),
-            Access::Connect(_) | Access::Command { .. } | Access::Tool { .. } => Verdict::Allow,
-        };
-        if let Verdict::Deny(reason) = verdict {
-            let what = access.describe(&self.policy.places.workspace);
-            return Err(Error::new(format!("cannot allow the agent to {what}: {reason}")));
-        }
-        let mut state = self.state();
-        self.add_grant(&mut state, access);
-        self.commit(&mut state)
     }
 
     /// Records the finished writes, and with `open_too` those still going on.

@@ -4,9 +4,9 @@ use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
-use super::asks::Question;
+use super::asks::Reach;
 use super::servers::{self, Listener};
-use super::{Gate, Origin, Refusal, Ruling, State, Waiting};
+use super::{Chore, Gate, Origin, Refusal, Ruling, State, Waiting};
 use crate::event::{Access, Action, Body, CallId, Host};
 use crate::policy::Verdict;
 use crate::sync::lock;
@@ -30,7 +30,7 @@ impl Gate {
 
     /// None for a port of this machine on which nothing listens.
     pub(super) fn connect_verdict(&self, host: &Host) -> Option<Verdict> {
-        match self.policy.connect(host) {
+        match self.policy.judge_host(host).into() {
             Verdict::Ask(reason) if host.is_loopback() => match self.servers.on_port(host.port()) {
                 Listener::Nobody => None,
                 Listener::Session => Some(Verdict::Allow),
@@ -65,7 +65,11 @@ impl Gate {
     ) -> Result<(), Refusal> {
         let listener =
             file.map_or_else(|| self.servers.at_abstract_name(name), |file| self.servers.at_file(file));
+        let is_hook = self.recognizer.as_ref().is_some_and(|recognizer| recognizer.is_hook_socket(name));
         let verdict = match listener {
+            _ if is_hook && (origin.typed || self.state().calls.of_branch(origin).is_some()) => {
+                Verdict::Deny("a tool call may not send hook messages".into())
+            }
             Listener::Session => return Ok(()),
             Listener::Nobody => return Err(Refusal::Missing),
             Listener::Host if self.policy.files.is_quiet(name) => return Err(Refusal::Missing),
@@ -84,20 +88,19 @@ impl Gate {
         call: &mut Option<CallId>,
     ) -> Ruling {
         *call = call.or(state.calls.owner(origin, access));
+        let is_mcp_host = |recognizer: &dyn super::Recognizer| matches!(access, Access::Connect(host) if recognizer.is_mcp_host(host));
+        let is_configured = state.calls.chore(origin) == Some(Chore::Configured)
+            || self.recognizer.as_deref().is_some_and(is_mcp_host);
         match verdict {
             Verdict::Allow => Ruling::Pass,
             Verdict::Deny(reason) => state.refuse(*call, access.clone(), reason),
-            Verdict::Ask(_) if state.is_covered(*call, access) => Ruling::Pass,
-            Verdict::Ask(reason) if call.is_none() && self.has_adapter() => {
-                state.refuse(None, access.clone(), &format!("{reason}, and no tool call asked for it"))
+            Verdict::Ask(_) if self.is_allowed(state, *call, access, false) => Ruling::Pass,
+            Verdict::Ask(reason) if self.is_own_business(origin, *call) && !is_configured => {
+                state.refuse(None, access.clone(), &format!("{reason}, and {}", super::UNASKED))
             }
             Verdict::Ask(reason) => {
                 let call = *call.insert(self.call_for(state, origin, access));
-                state.ask(Question::about_effect(
-                    call,
-                    access.clone(),
-                    format!("{reason} (asked by {})", origin.program()),
-                ))
+                state.ask(self.question(call, origin, access.clone(), reason.clone(), Reach::Effect))
             }
         }
     }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use crate::policy::commands::base_name;
+use crate::policy::base_name;
 
 /// A process id with its start time, which together are never reused.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -78,14 +78,21 @@ impl Process {
 #[derive(Debug, Clone)]
 pub struct Origin {
     pub process: Process,
-    /// The child of the root process that it descends from. None for the root, the agent itself.
+    /// The child of the agent that it descends from. None for the agent itself, and for a shell that is
+    /// typed into, whose children start branches too.
     pub(super) branch: Option<Process>,
     pub(super) argv: Arc<[String]>,
     /// Whether it runs, or descends from, a command that the gate has passed.
     pub(super) judged: bool,
+    /// Whether it is, or descends from, a shell that is typed into.
+    pub(super) typed: bool,
 }
 
 impl Origin {
+    pub(super) fn is_agent(&self) -> bool {
+        self.branch.is_none() && !self.typed
+    }
+
     pub fn program(&self) -> String {
         self.argv.first().map_or("?", |program| base_name(program)).into()
     }
@@ -99,6 +106,7 @@ impl Origin {
 #[derive(Default)]
 pub(super) struct Table {
     keeper: i32,
+    root: Option<Process>,
     known: HashMap<Process, Origin>,
     /// How many programs the root process has run, the launched one included.
     pub root_execs: u32,
@@ -107,8 +115,18 @@ pub(super) struct Table {
 
 impl Table {
     pub fn plant(&mut self, keeper: i32, root: Process) {
-        self.keeper = keeper;
-        self.insert(Origin { process: root, branch: None, argv: Arc::default(), judged: false });
+        (self.keeper, self.root) = (keeper, Some(root));
+        self.insert(Origin {
+            process: root,
+            branch: None,
+            argv: Arc::default(),
+            judged: false,
+            typed: false,
+        });
+    }
+
+    pub fn is_root(&self, process: Process) -> bool {
+        self.root == Some(process)
     }
 
     pub fn insert(&mut self, origin: Origin) {
@@ -120,7 +138,9 @@ impl Table {
         if let Some(origin) = self.known.get(&process) {
             return origin.clone();
         }
-        let mut origin = Origin { process, branch: Some(process), argv: Arc::default(), judged: false };
+        // An orphan whose trail is lost must not pass for the agent's own.
+        let mut origin =
+            Origin { process, branch: Some(process), argv: Arc::default(), judged: false, typed: true };
         for ancestor in ancestry(process.pid).skip(1).take_while(|stat| stat.process.pid != self.keeper) {
             if let Some(known) = self.known.get(&ancestor.process) {
                 origin = Origin { process, branch: known.branch.or(origin.branch), ..known.clone() };

@@ -2,30 +2,31 @@
 
 use std::path::Path;
 
-use super::asks::Question;
+use super::asks::{APPROVING, Reach};
 use super::{Gate, Origin, Refusal, Ruling, State, Waiting};
 use crate::event::{Access, Body, CallId};
-use crate::policy::{Verdict, is_beneath};
+use crate::policy::rules::RuleAction;
+use crate::policy::{Judgement, SECRET, Verdict, is_beneath};
 
 const SEARCHERS: [&str; 12] =
     ["grep", "egrep", "fgrep", "rg", "ugrep", "ag", "ack", "find", "bfs", "fd", "du", "tree"];
 
 impl Gate {
-    pub(super) fn read_verdict(&self, path: &Path, in_call: bool) -> Verdict {
-        match self.policy.files.read(path, in_call) {
-            Verdict::Allow if self.is_secret(path) => {
-                Verdict::Ask("it may hold secrets, which the model could then see".into())
-            }
-            Verdict::Ask(_) if self.temp.may_change(path, &self.store) => Verdict::Allow,
-            verdict => verdict,
-        }
+    /// What a rule says of `access`, if that is to ask or to deny.
+    pub(super) fn limiting_rule(&self, access: &Access) -> Option<Verdict> {
+        self.policy
+            .rules
+            .about(access)
+            .filter(|rule| rule.action() != RuleAction::Allow)
+            .map(|rule| Judgement::from(&*rule).into())
     }
 
-    /// Whether an earlier answer or grant settles `access`.
-    pub(super) fn is_granted(&self, state: &State, call: Option<CallId>, access: &Access) -> bool {
-        match access {
-            Access::Read { path } if self.is_secret(path) => state.is_allowed_exactly(call, access),
-            _ => state.is_covered(call, access),
+    fn read_verdict(&self, path: &Path, access: &Access, in_call: bool) -> Verdict {
+        match (self.limiting_rule(access), self.policy.files.read(path, in_call)) {
+            (Some(denied @ Verdict::Deny(_)), _) | (_, denied @ Verdict::Deny(_)) => denied,
+            _ if self.is_secret(path) => Verdict::Ask(SECRET.into()),
+            (None, Verdict::Ask(_)) if self.temp.may_change(path, &self.store) => Verdict::Allow,
+            (by_rule, by_default) => by_rule.unwrap_or(by_default),
         }
     }
 
@@ -59,16 +60,20 @@ impl Gate {
         let access = Access::read(path);
         let owner = state.calls.owner(origin, &access);
         let is_probe = || files.is_quiet(path) && !origin.names(path);
-        let reason = match self.read_verdict(path, owner.is_some() || origin.branch.is_some()) {
-            Verdict::Allow if is_folder || !is_beneath(path, &self.policy.places.workspace) => {
+        let reason = match self.read_verdict(path, &access, !origin.is_agent() || owner.is_some()) {
+            Verdict::Allow
+                if is_folder
+                    || !is_beneath(path, &self.policy.places.workspace)
+                        && !self.policy.rules.allow(&access) =>
+            {
                 return Ruling::Pass;
             }
-            Verdict::Allow => return self.pass_read(state, owner, path),
+            Verdict::Allow => return self.pass_read(state, origin, owner, path),
             Verdict::Deny(_) if is_probe() => return Ruling::Refuse(Refusal::Missing),
             Verdict::Deny(reason) => return state.refuse(owner, access, &reason),
             Verdict::Ask(_) if is_folder && self.is_public_folder(path) => return Ruling::Pass,
-            Verdict::Ask(_) if self.is_granted(state, owner, &access) => {
-                return self.pass_granted_read(state, owner, path);
+            Verdict::Ask(_) if self.is_allowed(state, owner, &access, self.is_secret(path)) => {
+                return self.pass_granted_read(state, origin, owner, path);
             }
             Verdict::Ask(_) if is_probe() => return Ruling::Refuse(Refusal::Missing),
             Verdict::Ask(reason) => reason,
@@ -78,13 +83,19 @@ impl Gate {
         if is_search && !origin.names(path) {
             return state.refuse(owner, access, &format!("{reason}, and a search came across it"));
         }
-        if owner.is_none() && self.has_adapter() {
-            return state.refuse(None, access, &format!("{reason}, and no tool call asked for it"));
+        if self.is_own_business(origin, owner) {
+            return state.refuse(None, access, &format!("{reason}, and {}", super::UNASKED));
         }
-        let reason = if is_folder { format!("{reason}; approving opens the whole folder") } else { reason };
+        let reach = if reason == SECRET { Reach::NamedEffect } else { Reach::Effect };
+        let reason = if is_folder { format!("{reason}{APPROVING} opens the whole folder") } else { reason };
         let call = self.call_for(state, origin, &access);
-        match state.ask(Question::about_effect(call, access, reason)) {
-            Ruling::Pass => self.pass_granted_read(state, Some(call), path),
+        let is_allowed = self.is_allowed(state, Some(call), &access, reach == Reach::NamedEffect);
+        match if is_allowed {
+            Ruling::Pass
+        } else {
+            self.ask_about_path(state, self.question(call, origin, access, reason, reach))
+        } {
+            Ruling::Pass => self.pass_granted_read(state, origin, Some(call), path),
             ruling => ruling,
         }
     }
@@ -95,13 +106,20 @@ impl Gate {
             && path != self.policy.places.home
     }
 
-    fn pass_granted_read(&self, state: &mut State, owner: Option<CallId>, path: &Path) -> Ruling {
+    fn pass_granted_read(
+        &self,
+        state: &mut State,
+        origin: &Origin,
+        owner: Option<CallId>,
+        path: &Path,
+    ) -> Ruling {
         self.secrets.release(path);
-        self.pass_read(state, owner, path)
+        self.pass_read(state, origin, owner, path)
     }
 
-    fn pass_read(&self, state: &mut State, owner: Option<CallId>, path: &Path) -> Ruling {
-        let is_housekeeping = owner.is_none() && self.has_adapter();
+    fn pass_read(&self, state: &mut State, origin: &Origin, owner: Option<CallId>, path: &Path) -> Ruling {
+        let is_housekeeping =
+            self.is_own_business(origin, owner) && is_beneath(path, &self.policy.places.workspace);
         let is_news =
             !is_housekeeping && self.policy.files.watch_reads && !path.iter().any(|part| part == ".git");
         // Keyed apart from a refusal of the same path, which a later grant may follow.

@@ -37,21 +37,35 @@ pub(super) struct Secrets {
     inner: Mutex<Inner>,
 }
 
+/// Tells secret files from public ones.
 #[derive(Default)]
-struct Inner {
+pub struct Classifier {
     /// Each ignore file as it was first seen, so that editing it makes nothing public.
     ignores: HashMap<PathBuf, Gitignore>,
     /// The files with a secret's name that git tracked before the agent first changed the index.
     tracked: Option<HashSet<PathBuf>>,
     /// Files that the agent made itself.
     own: HashSet<PathBuf>,
+}
+
+#[derive(Default)]
+struct Inner {
+    classifier: Classifier,
     watched: HashMap<i32, PathBuf>,
     /// Secrets that the user let the agent read, or that have been reported.
     released: HashSet<PathBuf>,
     last_read: Option<Instant>,
 }
 
-impl Inner {
+impl Classifier {
+    /// Outside a repository nothing says what is public, so the name alone counts.
+    pub fn is_secret(&mut self, path: &Path, files: &FileRules) -> bool {
+        let top = files.repository_top().filter(|top| is_beneath(path, top));
+        files.has_secret_name(path)
+            && path.symlink_metadata().is_ok_and(|found| found.is_file())
+            && !self.own.contains(path)
+            && top.is_none_or(|top| self.is_ignored(path, top) && !self.tracked(files).contains(path))
+    }
     fn rules(&mut self, folder: &Path, file: &str) -> &Gitignore {
         self.ignores.entry(folder.join(file)).or_insert_with_key(|path| {
             let mut builder = GitignoreBuilder::new(folder);
@@ -123,25 +137,14 @@ impl Secrets {
 }
 
 impl Gate {
-    /// Outside a repository nothing says what is public, so the name alone counts.
     pub(super) fn is_secret(&self, path: &Path) -> bool {
         let files = &self.policy.files;
-        if !files.has_secret_name(path) || !path.symlink_metadata().is_ok_and(|found| found.is_file()) {
-            return false;
+        let is_secret =
+            files.has_secret_name(path) && lock(&self.secrets.inner).classifier.is_secret(path, files);
+        if is_secret {
+            self.secrets.watch(path);
         }
-        if files.named.contains(&crate::event::Access::read(path)) {
-            return false;
-        }
-        let mut inner = lock(&self.secrets.inner);
-        let top = files.repository_top().filter(|top| is_beneath(path, top));
-        if inner.own.contains(path)
-            || top.is_some_and(|top| !inner.is_ignored(path, top) || inner.tracked(files).contains(path))
-        {
-            return false;
-        }
-        drop(inner);
-        self.secrets.watch(path);
-        true
+        is_secret
     }
 
     /// Finds the secrets at the top at once, and the deeper ones in the background.
@@ -172,11 +175,11 @@ impl Gate {
     /// Keeps the verdicts on secrets right across a write to `path`.
     pub(super) fn before_writing(&self, path: &Path, is_new: bool) {
         if let Some(folder) = path.parent().filter(|_| path.ends_with(".gitignore")) {
-            lock(&self.secrets.inner).rules(folder, ".gitignore");
+            lock(&self.secrets.inner).classifier.rules(folder, ".gitignore");
         } else if self.policy.files.is_git_index(path) {
-            lock(&self.secrets.inner).tracked(&self.policy.files);
+            lock(&self.secrets.inner).classifier.tracked(&self.policy.files);
         } else if is_new && self.policy.files.has_secret_name(path) {
-            lock(&self.secrets.inner).own.insert(path.into());
+            lock(&self.secrets.inner).classifier.own.insert(path.into());
         } else if self.is_secret(path) {
             self.secrets.in_journal.store(true, Ordering::Relaxed);
         }

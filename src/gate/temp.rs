@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use crate::error::Result;
-use crate::policy::TEMP_FOLDERS;
+use crate::policy::{is_temp_folder, temp_entry};
 use crate::sync::lock;
 use crate::timeline::Store;
 
@@ -25,18 +25,10 @@ pub fn identity(path: &Path) -> Option<String> {
     path.symlink_metadata().ok().as_ref().map(identity_of)
 }
 
-fn is_temp_folder(path: &Path) -> bool {
-    TEMP_FOLDERS.iter().any(|folder| path == Path::new(folder))
-}
-
-fn top_entry(path: &Path) -> Option<&Path> {
-    path.ancestors().find(|entry| entry.parent().is_some_and(is_temp_folder))
-}
-
 impl TempFiles {
     /// True for a name that is free, and for anything in an entry that an agent made.
     pub fn may_change(&self, path: &Path, store: &Store) -> bool {
-        let Some(entry) = top_entry(path) else { return false };
+        let Some(entry) = temp_entry(path) else { return false };
         identity(entry).is_none_or(|identity| {
             lock(&self.own).get(entry) == Some(&identity)
                 || store.is_remembered_temp_file(&entry.into(), &identity)
@@ -45,7 +37,7 @@ impl TempFiles {
 
     /// Notes the result of a change that `may_change` allowed.
     pub fn changed(&self, path: &Path) {
-        if top_entry(path) == Some(path) {
+        if temp_entry(path) == Some(path) {
             match identity(path) {
                 Some(identity) => lock(&self.own).insert(path.into(), identity),
                 None => lock(&self.own).remove(path),

@@ -7,14 +7,12 @@ use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
 use std::sync::MutexGuard;
 
-use super::asks::Question;
+use super::asks::{APPROVING, Question, Reach};
 use super::{Detail, Gate, Origin, Refusal, Ruling, State, Waiting};
 use crate::changes::{Journal, Keep, diff};
 use crate::event::{Access, Body, CallId, Mode};
-use crate::policy::{Edit, Zone, is_beneath};
+use crate::policy::{CHANGES_A_FILE, Edit, OUTSIDE, Verdict, Zone, is_beneath};
 use crate::sync::lock;
-
-pub(super) const OUTSIDE: &str = "it is outside the workspace";
 
 pub struct Intent<'a> {
     pub path: PathBuf,
@@ -32,6 +30,14 @@ pub struct Intent<'a> {
 impl<'a> Intent<'a> {
     pub fn new(path: &Path, edit: Edit<'a>) -> Self {
         Self { path: path.into(), edit, is_new: false, reads: false, in_place: false, from: None }
+    }
+}
+
+impl Intent<'_> {
+    /// Whether it leaves what is there as it is. Git's drafts of objects start with `tmp_`.
+    fn is_addition(&self) -> bool {
+        let is_draft = self.path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"tmp_"));
+        is_draft || self.edit == Edit::Metadata && !self.in_place || self.path.symlink_metadata().is_err()
     }
 }
 
@@ -78,19 +84,25 @@ impl Gate {
         let zone = files.zone(path);
         let is_temp = self.is_temp(path);
         let is_probe = zone == Zone::Outside && !is_temp && files.is_quiet(path) && !origin.names(path);
-        if is_probe && !state.is_covered(owner, &access) {
+        if is_probe && !self.is_allowed(state, owner, &access, false) {
             return Err(Ruling::Refuse(Refusal::Denied(OUTSIDE.into())));
         }
-        if let Some(reason) = files.forbidden(path, owner.is_some() || origin.branch.is_some()) {
-            return Err(state.refuse(owner, access, reason));
-        }
+        let rule_asks = match (
+            self.limiting_rule(&access),
+            files.unwritable(path, owner.is_some() || !origin.is_agent()),
+        ) {
+            (Some(Verdict::Deny(reason)), _) => return Err(state.refuse(owner, access, &reason)),
+            (_, Some(reason)) => return Err(state.refuse(owner, access, reason)),
+            (Some(Verdict::Ask(reason)), _) => Some(reason),
+            _ => None,
+        };
         // Under a new name, a secret could be read unasked.
-        if let Some(from) =
-            intent.from.as_deref().or(intent.reads.then_some(path)).filter(|from| self.is_secret(from))
-        {
+        let is_read_guarded =
+            |from: &&Path| self.is_secret(from) || self.limiting_rule(&Access::read(from)).is_some();
+        if let Some(from) = intent.from.as_deref().or(intent.reads.then_some(path)).filter(is_read_guarded) {
             pass_or(self.rule_on_read(state, origin, from, false))?;
         }
-        if is_temp {
+        if is_temp && rule_asks.is_none() {
             return Ok(Care::Temp);
         }
         let guard = match intent.from.as_deref().filter(|from| !self.is_temp(from)) {
@@ -99,31 +111,46 @@ impl Gate {
         };
         let guard = guard
             .or_else(|| is_shared.then(|| "it is a hard link, and changes outside the workspace too".into()));
-        let is_housekeeping = owner.is_none()
-            && (files.is_housekeeping(path) || files.is_git_index(path) && self.has_adapter());
+        let is_housekeeping = self.is_own_business(origin, owner)
+            && (files.is_housekeeping(path)
+                || files.is_git_index(path) && !intent.in_place
+                || files.is_git_object(path) && intent.is_addition());
         match zone {
-            Zone::State if guard.is_none() => return Ok(Care::Untracked),
-            Zone::Work if guard.is_none() && is_housekeeping => return Ok(Care::Saved(None)),
+            _ if guard.is_some() || rule_asks.is_some() => {}
+            Zone::State => return Ok(Care::Untracked),
+            Zone::Outside
+                if intent.edit == Edit::Folder && intent.from.is_none() && files.leads_to_state(path) =>
+            {
+                return Ok(Care::Untracked);
+            }
+            Zone::Work if is_housekeeping => return Ok(Care::Saved(None)),
             _ => {}
         }
 
         let call = self.call_for(state, origin, &access);
-        let leads_to_allowed =
-            |held: &Access| matches!(held, Access::Write { path: held } if is_beneath(held, path));
-        let is_covered = state.is_covered(Some(call), &access)
-            || intent.edit == Edit::Folder
-                && state.grants.iter().chain(&state.calls[call].allowed).any(leads_to_allowed);
-        let may_change = state.mode == Mode::Auto || state.calls[call].cleared || files.is_git_index(path);
-        let (reason, clears) = match guard {
-            Some(reason) => (Some(reason), false),
-            None if is_covered => (None, false),
-            None if zone == Zone::Outside => (Some(OUTSIDE.into()), false),
-            None if may_change => (None, false),
-            // A shell that only opens a redirect has yet to show its command.
-            None if origin.branch.is_some() && !origin.judged => (Some("it changes a file".into()), false),
-            None => (Some("it changes a file; approving lets this call change the workspace".into()), true),
+        let leads_to_allowed = || {
+            let is_below =
+                |held: &Access| matches!(held, Access::Write { path: held } if is_beneath(held, path));
+            state.calls[call].allowed.iter().chain(&state.calls[call].shown).any(is_below)
+                || !self.policy.rules.matching(|rule| rule.leads_through(path)).is_empty()
         };
-        if let Some(reason) = reason {
+        let is_allowed = self.is_allowed(state, Some(call), &access, guard.is_some())
+            || guard.is_none() && intent.edit == Edit::Folder && leads_to_allowed();
+        let may_change = state.mode == Mode::Auto || state.calls[call].cleared || files.is_git_index(path);
+        let asks = match (guard, rule_asks) {
+            _ if is_allowed => None,
+            (Some(reason), _) => Some((reason, Reach::NamedEffect)),
+            (_, Some(reason)) => Some((reason, Reach::Effect)),
+            _ if zone == Zone::Outside => Some((OUTSIDE.into(), Reach::Effect)),
+            _ if may_change => None,
+            // A shell that only opens a redirect has yet to show its command.
+            _ if origin.branch.is_some() && !origin.judged => Some((CHANGES_A_FILE.into(), Reach::Effect)),
+            _ => Some((
+                format!("{CHANGES_A_FILE}{APPROVING} lets this call change the workspace"),
+                Reach::FirstChange,
+            )),
+        };
+        if let Some((reason, reach)) = asks {
             let detail = match intent.edit {
                 Edit::Replace { old, new } => {
                     Detail::Diff(String::from_utf8_lossy(&diff::hunks(old, new)).into())
@@ -131,9 +158,18 @@ impl Gate {
                 Edit::Remove => Detail::Text("It is deleted or moved away.".into()),
                 _ => Detail::None,
             };
-            pass_or(state.ask(Question { detail, clears, ..Question::about_effect(call, access, reason) }))?;
+            pass_or(self.ask_about_path(
+                state,
+                Question { detail, ..self.question(call, origin, access, reason, reach) },
+            ))?;
         }
-        Ok(if zone == Zone::State { Care::Untracked } else { Care::Saved(Some(call)) })
+        Ok(if is_temp {
+            Care::Temp
+        } else if zone == Zone::State {
+            Care::Untracked
+        } else {
+            Care::Saved(Some(call))
+        })
     }
 }
 
@@ -177,7 +213,7 @@ impl<'a> Tree<'a> {
                 Care::Untracked => {}
                 Care::Saved(call) => {
                     gate.before_writing(&intent.path, intent.is_new);
-                    gate.unwatched(|| self.save(&intent.path, call))?;
+                    gate.unwatched(|| self.save(origin, &intent.path, call))?;
                     self.saved.push(intent.path.clone());
                 }
             }
@@ -185,7 +221,7 @@ impl<'a> Tree<'a> {
         Ok(())
     }
 
-    fn save(&mut self, path: &Path, call: Option<CallId>) -> Result<(), Ruling> {
+    fn save(&mut self, origin: &Origin, path: &Path, call: Option<CallId>) -> Result<(), Ruling> {
         let gate = self.gate;
         let refuse =
             |error: crate::error::Error| gate.state().refuse(call, Access::write(path), &error.cause);
@@ -197,8 +233,13 @@ impl<'a> Tree<'a> {
         let Some(call) = call else { return Err(refuse(error)) };
         let name = crate::event::text::short_path(path, &gate.policy.places.workspace);
         let access = Access::Other { what: format!("change {name} with no way to undo it") };
-        let question =
-            Question::about_effect(call, access, format!("its content cannot be saved: {}", error.cause));
+        let question = gate.question(
+            call,
+            origin,
+            access,
+            format!("its content cannot be saved: {}", error.cause),
+            Reach::NamedEffect,
+        );
         let ruling = gate.state().ask(question);
         match ruling {
             Ruling::Pass => self.journal.save(path, Some(call), Keep::IfPossible).map_err(refuse),

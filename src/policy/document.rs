@@ -10,11 +10,13 @@ use serde::de::DeserializeOwned;
 use crate::error::{Context, Error, Result};
 use crate::event::text::{suggestion, visible};
 
-const MAX_BYTES: u64 = 1 << 20;
+pub const MAX_BYTES: u64 = 1 << 20;
 
+#[derive(Clone)]
 pub struct Document {
-    name: String,
-    text: String,
+    pub name: String,
+    /// With no BOM, and `\n` for each line end.
+    pub text: String,
 }
 
 /// The content of a regular file of at most `limit` bytes. Never waits on a FIFO.
@@ -37,6 +39,10 @@ impl Document {
         Self { name: format!("built-in {name}"), text: text.into() }
     }
 
+    pub fn is_embedded(&self) -> bool {
+        self.name.starts_with("built-in ")
+    }
+
     /// None if there is no such file.
     pub fn read(path: &Path) -> Result<Option<Self>> {
         let name = path.display().to_string();
@@ -49,7 +55,7 @@ impl Document {
             let line = valid.iter().filter(|byte| **byte == b'\n').count() + 1;
             Error::new(format!("{name}:{line}: the text is not UTF-8")).hint("save the file as UTF-8")
         })?;
-        Ok(Some(Self { name, text: text.trim_start_matches('\u{feff}').into() }))
+        Ok(Some(Self { name, text: text.trim_start_matches('\u{feff}').replace("\r\n", "\n") }))
     }
 
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T> {

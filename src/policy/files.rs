@@ -8,10 +8,18 @@ use super::paths::{PathSet, Places, canonical, is_beneath};
 use super::profile::{Profile, SettingsFile};
 use super::{Flags, Verdict, settings, toolchains};
 use crate::error::Result;
-use crate::event::Access;
 
 /// Shared folders in which the agent may make, and then change, entries of its own.
 pub const TEMP_FOLDERS: [&str; 3] = ["/tmp", "/var/tmp", "/dev/shm"];
+
+pub fn is_temp_folder(path: &Path) -> bool {
+    TEMP_FOLDERS.iter().any(|folder| path == Path::new(folder))
+}
+
+/// The entry of a temp folder that holds `path`.
+pub fn temp_entry(path: &Path) -> Option<&Path> {
+    path.ancestors().find(|entry| entry.parent().is_some_and(is_temp_folder))
+}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Zone {
@@ -63,8 +71,10 @@ pub struct FileRules {
     housekeeping: PathSet,
     repository: Repository,
     pub watch_reads: bool,
-    /// What `--read` and `--write` named. A guarded or secret file is opened only by its own name.
-    pub named: Vec<Access>,
+    /// Where the agent is installed.
+    installation: PathSet,
+    /// What `--write` named. A guarded file is opened only by its own name.
+    named: Vec<PathBuf>,
 }
 
 impl FileRules {
@@ -91,7 +101,8 @@ impl FileRules {
             housekeeping: set(&agent.housekeeping_paths)?,
             repository: Repository::around(&places.workspace, &places.home),
             watch_reads: files.watch_reads.unwrap_or(true),
-            named: Vec::new(),
+            installation: set(&agent.installation)?,
+            named: flags.write.iter().map(|path| canonical(path)).collect(),
         };
         for file in std::mem::take(&mut profile.settings) {
             rules.settings.push((PathSet::new(&file.path, places)?, file));
@@ -102,8 +113,9 @@ impl FileRules {
         writable.for_each(|path| rules.write.add(path));
         rules.repository.top.iter().chain(&flags.read).for_each(|path| rules.read.add(path));
 
-        rules.named.extend(flags.read.iter().map(|path| Access::read(&canonical(path))));
-        rules.named.extend(flags.write.iter().map(|path| Access::write(&canonical(path))));
+        if agent.adapter.is_some() && flags.program.is_absolute() {
+            toolchains::own_files(&flags.program).iter().for_each(|path| rules.installation.add(path));
+        }
 
         // A protected name that is a symlink protects what it leads to.
         let top_level = files.protect.iter().filter_map(|pattern| pattern.as_ref().strip_prefix("**/"));
@@ -113,7 +125,13 @@ impl FileRules {
 
         let is_settled =
             |folder: &Path| rules.zone(folder) != Zone::Outside || rules.is_listed_readable(folder);
-        toolchains::discover(places, &flags.program, is_settled).iter().for_each(|path| rules.read.add(path));
+        let mut found = toolchains::discover(places, &flags.program, is_settled);
+        let scripts = flags
+            .scripts
+            .iter()
+            .filter(|file| !is_settled(file) && rules.forbidden(&canonical(file), true).is_none());
+        found.extend(scripts.flat_map(|file| toolchains::around_script(file, places)));
+        found.iter().for_each(|path| rules.read.add(path));
         Ok(rules)
     }
 
@@ -137,6 +155,18 @@ impl FileRules {
         }
     }
 
+    /// Why `path` can never be changed, if that is so.
+    pub fn unwritable(&self, path: &Path, in_call: bool) -> Option<&'static str> {
+        let is_update = || self.installation.contains(path) && self.zone(path) == Zone::Outside;
+        let hint = "an agent cannot update itself inside the sandbox; run its update outside chiton";
+        self.forbidden(path, in_call).or_else(|| is_update().then_some(hint))
+    }
+
+    /// Has the kernel hide what a rule denies.
+    pub fn hide(&mut self, path: &Path) {
+        self.hide.add(path);
+    }
+
     /// A readable folder above the home folder, such as `/tmp` or `/var`, does not open the home folder.
     fn is_listed_readable(&self, path: &Path) -> bool {
         match is_beneath(path, &self.home) && self.read.contains(self.home.parent().unwrap_or(&self.home)) {
@@ -153,20 +183,20 @@ impl FileRules {
         let is_above = is_beneath(&self.workspace, path);
         match is_above || self.is_listed_readable(path) || self.zone(path) != Zone::Outside {
             true => Verdict::Allow,
-            false => Verdict::Ask("it is outside the workspace".into()),
+            false => Verdict::Ask(super::OUTSIDE.into()),
         }
     }
 
     /// Why this write needs the user's word although its zone is writable.
     pub fn guard(&self, path: &Path, edit: Edit) -> Option<String> {
         const RUNS_ON_HOST: &str = "it can run on your machine later, outside the sandbox";
-        if self.named.contains(&Access::write(path)) {
+        if self.named.iter().any(|named| named == path) {
             return None;
         }
         let risky = |key: String| format!("it sets `{key}`, which can run on your machine later");
         if let Some((_, file)) = self.settings.iter().find(|(paths, _)| paths.contains(path)) {
             return match edit {
-                Edit::Replace { old, new } => settings::risky_key(file, old, new).map(risky),
+                Edit::Replace { old, new } => settings::risky_key(file, path, old, new).map(risky),
                 Edit::Metadata => None,
                 _ => Some(RUNS_ON_HOST.into()),
             };
@@ -311,6 +341,14 @@ impl FileRules {
 
     pub fn is_quiet(&self, path: &Path) -> bool {
         self.quiet.contains(path)
+    }
+
+    pub fn leads_to_state(&self, folder: &Path) -> bool {
+        self.state.leads_to_literal(folder)
+    }
+
+    pub fn is_git_object(&self, path: &Path) -> bool {
+        self.git_folder(path).is_some_and(|folder| path.starts_with(folder.join("objects")))
     }
 
     pub fn is_housekeeping(&self, path: &Path) -> bool {

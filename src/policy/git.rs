@@ -2,9 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use super::commands::wildcard_matches;
 use super::document::read_small;
 use super::paths::canonical;
+use super::patterns::wildcard_matches;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum GitFile {

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use crate::event::Host;
 
 /// `NAME[:PORT]`, where the name may start with `*.`. No port means 80 and 443.
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Deserialize, schemars::JsonSchema)]
 #[serde(try_from = "String")]
 pub struct HostPattern {
     name: String,
@@ -18,23 +18,25 @@ pub struct HostPattern {
 
 impl HostPattern {
     pub fn matches(&self, host: &Host) -> bool {
+        self.matches_loosely(host) && self.ports().contains(&host.port())
+    }
+
+    /// For what asks or denies, no port means every port.
+    pub fn matches_loosely(&self, host: &Host) -> bool {
         let name_matches = match self.subdomains {
             true => host.name().strip_suffix(&self.name).is_some_and(|rest| rest.ends_with('.')),
             false => host.name() == self.name,
         };
-        name_matches && self.ports().contains(&host.port())
+        name_matches && self.port.is_none_or(|port| port == host.port())
     }
 
     fn ports(&self) -> Vec<u16> {
         self.port.map_or(vec![80, 443], |port| vec![port])
     }
 
-    /// Every host that matches, unless there is a wildcard.
-    pub fn hosts(&self) -> Option<Vec<Host>> {
-        self.ports()
-            .into_iter()
-            .map(|port| Host::new(&self.name, port).filter(|_| !self.subdomains))
-            .collect()
+    /// One host that matches.
+    pub fn example(&self) -> Option<Host> {
+        Host::new(&self.name, self.port.unwrap_or(443))
     }
 }
 

@@ -1,22 +1,50 @@
-//! Finds the profile for a command, and lays the user's and the project's files over it.
+//! Finds the profile for a command, and lays the user's, the project's and the administrator's files over it.
 
 use std::path::{Path, PathBuf};
 
 use super::document::Document;
 use super::paths::{Places, canonical};
 use super::profile::{Profile, Ui};
-use crate::error::{Error, Result};
+use super::rules::{Rule, RuleAction};
+use crate::error::{Context, Error, Result};
+use crate::event::text::suggestion;
 
-const BUILT_IN: [(&str, &str); 3] = [
+const BUILT_IN: [(&str, &str); 7] = [
     ("base", include_str!("../../profiles/base.toml")),
+    ("aider", include_str!("../../profiles/aider.toml")),
     ("claude", include_str!("../../profiles/claude.toml")),
+    ("codex", include_str!("../../profiles/codex.toml")),
     ("demo", include_str!("../../profiles/demo.toml")),
+    ("gemini", include_str!("../../profiles/gemini.toml")),
+    ("opencode", include_str!("../../profiles/opencode.toml")),
 ];
 const MAX_PROFILES: usize = 32;
+pub const PROJECT_FILE: &str = ".chiton.toml";
 
+/// One file that was applied.
+pub struct Layer {
+    pub document: Document,
+    /// Its keys that would have widened the policy, and were left out.
+    pub ignored: Vec<&'static str>,
+}
+
+/// A project file that widens the policy.
+pub struct Widening {
+    pub is_trusted: bool,
+    /// Whether other content of it was trusted before.
+    pub has_changed: bool,
+    /// It, and the files that it extends, with the keys that need trust.
+    pub layers: Vec<Layer>,
+    fingerprint: String,
+}
+
+#[derive(Default)]
 pub struct Layers {
     pub name: String,
     pub profile: Profile,
+    pub rules: Vec<Rule>,
+    pub applied: Vec<Layer>,
+    pub widening: Option<Widening>,
     /// Every file that was read. The agent must not change these unasked.
     pub sources: Vec<PathBuf>,
     pub warnings: Vec<String>,
@@ -31,45 +59,79 @@ impl Layers {
         let name = chosen.or(by_program).unwrap_or("base");
         let mut layers = Self {
             name: Path::new(name).file_stem().unwrap_or_default().to_string_lossy().into(),
-            profile: Profile::default(),
-            sources: Vec::new(),
-            warnings: Vec::new(),
-            built_in_used: Vec::new(),
+            ..Self::default()
         };
         // Every profile stands on `base`, so that none can forget to hide the credential stores.
         for name in ["base", name] {
             if !layers.add_named(name, &places.workspace, places)? {
-                return Err(
-                    Error::new(format!("there is no profile `{name}`")).hint(where_profiles_are(places))
-                );
+                return Err(Error::new(format!("there is no profile `{name}`"))
+                    .hint(where_profiles_are(name, places)));
             }
         }
-        layers.add_file(&places.config.join("config.toml"), places)?;
-        if let Some(project) = Document::read(&places.workspace.join(".chiton.toml"))? {
-            let (narrow, ignored) = project.parse::<Profile>()?.narrowing();
-            layers.profile.merge(narrow);
-            if !ignored.is_empty() {
-                layers.warnings.push(format!(
-                    ".chiton.toml can only take rights away; ignored: {}. To apply all of it, pass --profile ./.chiton.toml",
-                    ignored.join(", ")
-                ));
-            }
-        }
-        if layers.sources.contains(&places.workspace.join(".chiton.toml")) {
-            layers.warnings.clear();
+        layers.add_file(&places.user_config(), places)?;
+        layers.add_project(places)?;
+        layers.add_file(&places.project_grants(), places)?;
+        if let Some(document) = Document::read(&places.administrator)? {
+            let profile = document.parse()?;
+            let ignored = layers.apply(document, profile, true, places)?.join(", ");
+            layers.warnings.extend((!ignored.is_empty()).then(|| {
+                format!("{} can only take rights away; ignored: {ignored}", places.administrator.display())
+            }));
         }
         Ok(layers)
+    }
+
+    fn add_project(&mut self, places: &Places) -> Result<()> {
+        let mut project = Self {
+            sources: self.sources.clone(),
+            built_in_used: self.built_in_used.clone(),
+            ..Self::default()
+        };
+        project.add_file(&places.workspace.join(PROJECT_FILE), places)?;
+        let mut hasher = blake3::Hasher::new();
+        for layer in &mut project.applied {
+            hasher.update(blake3::hash(layer.document.text.as_bytes()).as_bytes());
+            layer.ignored = layer.document.parse::<Profile>()?.narrowing().1;
+        }
+        let (fingerprint, trusted) =
+            (hasher.finalize().to_string(), std::fs::read_to_string(places.trust_record()).ok());
+        let is_trusted = trusted.as_ref() == Some(&fingerprint);
+        self.sources = project.sources;
+        // What was hashed is what is applied: the files are not read again.
+        for Layer { document, .. } in &project.applied {
+            self.apply(document.clone(), document.parse()?, !is_trusted, places)?;
+        }
+        project.applied.retain(|layer| !layer.ignored.is_empty());
+        let widening = Widening {
+            is_trusted,
+            has_changed: trusted.is_some() && !is_trusted,
+            layers: project.applied,
+            fingerprint,
+        };
+        self.widening = Some(widening).filter(|widening| !widening.layers.is_empty());
+        self.warnings.extend(self.widening.iter().filter(|widening| !widening.is_trusted).map(|widening| {
+            let keys: Vec<_> = widening.layers.iter().flat_map(|layer| layer.ignored.clone()).collect();
+            format!(
+                "{}, so this is ignored: {}. To apply it, run `chiton policy trust`",
+                widening.standing(),
+                keys.join(", ")
+            )
+        }));
+        Ok(())
     }
 
     /// False if there is no such profile.
     fn add_named(&mut self, name: &str, folder: &Path, places: &Places) -> Result<bool> {
         if name.contains('/') || name.ends_with(".toml") {
-            return self.add_file(&folder.join(name), places);
+            return self.add_file(
+                &name.strip_prefix("~/").map_or_else(|| folder.join(name), |rest| places.home.join(rest)),
+                places,
+            );
         }
         let built_in = built_in(name);
         if let Some((name, text)) = built_in.filter(|(name, _)| !self.built_in_used.contains(name)) {
             self.built_in_used.push(name);
-            self.add(&Document::embedded(name, text), folder, places)?;
+            self.add(Document::embedded(name, text), folder, places)?;
         }
         Ok(self.add_file(&user_profile(name, places), places)? || built_in.is_some())
     }
@@ -87,25 +149,117 @@ impl Layers {
             )));
         }
         self.sources.push(source);
-        self.add(&document, path.parent().unwrap_or(path), places).map(|()| true)
+        self.add(document, path.parent().unwrap_or(path), places).map(|()| true)
     }
 
-    fn add(&mut self, document: &Document, folder: &Path, places: &Places) -> Result<()> {
+    fn add(&mut self, document: Document, folder: &Path, places: &Places) -> Result<()> {
         let profile: Profile = document.parse()?;
         for parent in &profile.extends {
             if !self.add_named(parent.get_ref(), folder, places)? {
                 let cause = format!("there is no profile `{}`", parent.get_ref());
-                return Err(document.fault(parent.span(), &cause).hint(where_profiles_are(places)));
+                return Err(document
+                    .fault(parent.span(), &cause)
+                    .hint(where_profiles_are(parent.get_ref(), places)));
             }
         }
+        self.apply(document, profile, false, places).map(drop)
+    }
+
+    /// Returns the keys that it left out.
+    fn apply(
+        &mut self,
+        document: Document,
+        mut profile: Profile,
+        only_narrow: bool,
+        places: &Places,
+    ) -> Result<Vec<&'static str>> {
+        for text in &profile.rule {
+            let rule = Rule::new(text.get_ref().clone(), &document.name, places);
+            let rule = rule.map_err(|error| {
+                document.fault(text.span(), &error.cause).hint("correct that rule and start again")
+            })?;
+            self.rules.extend(Some(rule).filter(|rule| !only_narrow || rule.action() != RuleAction::Allow));
+        }
+        let rule_paths =
+            profile.rule.iter().map(toml::Spanned::get_ref).filter(|rule| rule.action != RuleAction::Allow);
+        let guards = profile.files.hide.iter().chain(&profile.files.protect).map(AsRef::as_ref);
+        let guards = guards.chain(rule_paths.filter_map(|rule| rule.path.as_deref()));
+        let unset = guards.filter(|path| !document.is_embedded() && places.expand(Path::new(path)).is_none());
+        self.warnings.extend(
+            unset.map(|path| {
+                format!("{}: `{path}` guards nothing, as its variable is not set", document.name)
+            }),
+        );
+        let mut ignored = Vec::new();
+        if only_narrow {
+            (profile, ignored) = profile.narrowing();
+        }
         self.profile.merge(profile);
-        Ok(())
+        self.applied.push(Layer { document, ignored: ignored.clone() });
+        Ok(ignored)
+    }
+}
+
+/// One value of a layer, or one item of a list.
+pub struct Setting {
+    pub key: String,
+    pub value: toml::Value,
+    pub is_ignored: bool,
+}
+
+impl Layer {
+    pub fn settings(&self) -> Result<Vec<Setting>> {
+        let mut pending: Vec<_> = self.document.parse::<toml::Table>()?.into_iter().rev().collect();
+        let mut settings = Vec::new();
+        while let Some((key, value)) = pending.pop() {
+            let values = match value {
+                toml::Value::Table(table) => {
+                    pending.extend(
+                        table.into_iter().rev().map(|(name, value)| (format!("{key}.{name}"), value)),
+                    );
+                    continue;
+                }
+                toml::Value::Array(items) => items,
+                single => vec![single],
+            };
+            settings.extend(values.into_iter().map(|value| {
+                let allows = value.get("action").and_then(toml::Value::as_str) == Some("allow");
+                let is_ignored = self
+                    .ignored
+                    .iter()
+                    .any(|ignored| key.starts_with(ignored) || allows && *ignored == "allow rules");
+                Setting { key: key.clone(), value, is_ignored }
+            }));
+        }
+        Ok(settings)
+    }
+}
+
+impl Widening {
+    pub fn standing(&self) -> String {
+        format!(
+            "{PROJECT_FILE} {}",
+            if self.has_changed { "has changed since you trusted it" } else { "is not trusted" }
+        )
+    }
+
+    /// Trusts the content that was loaded, and no other.
+    pub fn trust(&self, places: &Places) -> Result<()> {
+        use std::os::unix::fs::DirBuilderExt;
+        let record = places.trust_record();
+        let folder = record
+            .parent()
+            .map(|folder| std::fs::DirBuilder::new().recursive(true).mode(0o700).create(folder));
+        folder
+            .transpose()
+            .and_then(|_| std::fs::write(&record, &self.fingerprint))
+            .context(format_args!("cannot write {}", record.display()))
     }
 }
 
 /// The look and keys that the user chose, for screens that start no agent.
 pub fn ui_settings(places: &Places) -> Result<Ui> {
-    let config = Document::read(&places.config.join("config.toml"))?;
+    let config = Document::read(&places.user_config())?;
     config.map_or(Ok(Ui::default()), |config| Ok(config.parse::<Profile>()?.ui))
 }
 
@@ -117,9 +271,13 @@ fn user_profile(name: &str, places: &Places) -> PathBuf {
     places.config.join("profiles").join(format!("{name}.toml"))
 }
 
-fn where_profiles_are(places: &Places) -> String {
-    format!(
-        "name `base`, `claude`, a file in {}, or the path of a TOML file",
-        places.config.join("profiles").display()
-    )
+fn where_profiles_are(name: &str, places: &Places) -> String {
+    let names = BUILT_IN.map(|(name, _)| name);
+    suggestion(name, names).map(|known| format!("did you mean `{known}`?")).unwrap_or_else(|| {
+        format!(
+            "name one of {}, a file in {}, or the path of a TOML file",
+            names.join(", "),
+            places.config.join("profiles").display()
+        )
+    })
 }

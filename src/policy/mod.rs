@@ -1,14 +1,20 @@
 //! Profiles, resolved once into a `Policy` whose judgements are pure functions.
 
 pub mod commands;
+mod decide;
 pub mod document;
 mod files;
 mod git;
+pub mod grants;
 pub mod hosts;
+mod judgement;
 pub mod layers;
 mod paths;
+mod patterns;
 mod profile;
-mod settings;
+pub mod programs;
+pub mod rules;
+pub mod settings;
 pub mod shell;
 mod toolchains;
 
@@ -16,16 +22,24 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use commands::{CommandPattern, CommandRules, wildcard_matches};
-pub use files::{Edit, FileRules, TEMP_FOLDERS, Zone};
+pub use decide::{CHANGES_A_FILE, may_be_own_temp};
+pub use files::{Edit, FileRules, TEMP_FOLDERS, Zone, is_temp_folder, temp_entry};
 use hosts::HostPattern;
+pub use judgement::{Judgement, Level};
 use layers::Layers;
 use paths::PathSet;
 pub use paths::{Places, canonical, is_beneath};
-pub use profile::{Adapter, Ui as UiSettings};
+pub use patterns::base_name;
+use patterns::{CommandPattern, wildcard_matches};
+pub use profile::{Adapter, Profile, Ui as UiSettings};
+use rules::{Rule, RuleAction, RuleText, Rules, Subject, Use};
 
 use crate::error::{Error, Result};
-use crate::event::Host;
+use crate::event::text::command_line;
+use crate::event::{Access, Host};
+
+pub const OUTSIDE: &str = "it is outside the workspace";
+pub const SECRET: &str = "it may hold secrets, which the model could then see";
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Verdict {
@@ -39,6 +53,9 @@ pub enum Verdict {
 pub struct Flags {
     /// The file that the user launched.
     pub program: PathBuf,
+    /// The hooks and MCP servers that the user's own settings name.
+    pub scripts: Vec<PathBuf>,
+    pub providers: Vec<Host>,
     pub read: Vec<PathBuf>,
     pub write: Vec<PathBuf>,
     pub env: Vec<String>,
@@ -51,8 +68,10 @@ pub struct Policy {
     pub places: Places,
     pub adapter: Option<Adapter>,
     pub files: FileRules,
-    pub commands: CommandRules,
+    pub rules: Rules,
     pub ui: UiSettings,
+    read_only: Vec<CommandPattern>,
+    own_programs: Vec<String>,
     housekeeping: Vec<CommandPattern>,
     hosts: Vec<HostPattern>,
     /// Hosts that the user named as the model provider, which may be on their own network.
@@ -64,9 +83,27 @@ pub struct Policy {
 
 impl Policy {
     pub fn new(layers: Layers, flags: Flags, places: Places) -> Result<Self> {
-        let Layers { name, mut profile, sources, .. } = layers;
-        let files = FileRules::new(&mut profile, &sources, &flags, &places)?;
-        check_workspace(&places, &files)?;
+        let Layers { name, mut profile, sources, rules: written, .. } = layers;
+        let mut files = FileRules::new(&mut profile, &sources, &flags, &places)?;
+        let hides = |rule: &&Rule| {
+            rule.action() == RuleAction::Deny
+                && rule.expires.is_none()
+                && rule.text.access != Some(Use::Write)
+        };
+        for rule in written.iter().filter(hides) {
+            match &rule.subject {
+                Subject::Path(paths) => paths.literals().iter().for_each(|path| files.hide(path)),
+                Subject::Exactly(Access::Read { path } | Access::Write { path }) => files.hide(path),
+                _ => {}
+            }
+        }
+        let rules = Rules::default();
+        rules.add(profile.commands.irreversible.into_iter().map(irreversible));
+        rules.add(written);
+        for path in flags.read.iter().chain(&flags.write) {
+            let text = grants::exactly(&Access::read(&canonical(path)));
+            rules.add(text.map(|text| Rule::new(text, "the command line", &places)).transpose()?);
+        }
         let network = profile.network;
         let urls = network.provider_env.iter().filter_map(|name| std::env::var(name).ok());
         let mut deny_sockets = PathSet::new(&network.deny_sockets, &places)?;
@@ -84,10 +121,12 @@ impl Policy {
             name,
             adapter: profile.agent.adapter,
             files,
-            commands: CommandRules { lists: profile.commands, rules: profile.rule },
+            rules,
+            read_only: profile.commands.read_only,
+            own_programs: profile.agent.programs,
             ui: profile.ui,
             housekeeping: profile.agent.housekeeping_commands,
-            providers: urls.filter_map(|url| Host::of_url(&url)).collect(),
+            providers: urls.filter_map(|url| Host::of_url(&url)).chain(flags.providers).collect(),
             hosts: network.allow.into_iter().chain(flags.hosts).collect(),
             sockets: PathSet::new(&network.sockets, &places)?,
             deny_sockets,
@@ -96,10 +135,32 @@ impl Policy {
         })
     }
 
+    pub fn has_hooks(&self) -> bool {
+        self.adapter.is_some_and(|adapter| adapter != Adapter::None)
+    }
+
+    pub fn is_own_program(&self, name: &str) -> bool {
+        self.own_programs.iter().any(|pattern| wildcard_matches(pattern, base_name(name)))
+    }
+
     pub fn is_housekeeping(&self, argv: &[String]) -> bool {
-        let name = argv.first().map(|program| commands::base_name(program));
-        let argv: Vec<&str> = name.into_iter().chain(argv.iter().skip(1).map(String::as_str)).collect();
-        self.housekeeping.iter().any(|pattern| pattern.matches(&argv))
+        let is_among = |patterns: &[CommandPattern], words: Vec<&str>| {
+            let argv: Vec<_> = words
+                .iter()
+                .take(1)
+                .map(|program| base_name(program))
+                .chain(words.iter().skip(1).copied())
+                .collect();
+            patterns.iter().any(|pattern| pattern.matches(&argv))
+        };
+        match programs::shell_script(argv).and_then(shell::parse) {
+            Some(script) => script.commands.iter().all(|words| {
+                [&self.housekeeping, &self.read_only]
+                    .iter()
+                    .any(|list| is_among(list, words.iter().map(|word| &*word.text).collect()))
+            }),
+            None => is_among(&self.housekeeping, argv.iter().map(String::as_str).collect()),
+        }
     }
 
     /// What the profile opens by name: hosts, then sockets of this machine.
@@ -111,7 +172,7 @@ impl Policy {
         self.providers.contains(host)
     }
 
-    pub fn connect(&self, host: &Host) -> Verdict {
+    fn connect_by_default(&self, host: &Host) -> Verdict {
         if self.is_provider(host) || self.hosts.iter().any(|pattern| pattern.matches(host)) {
             Verdict::Allow
         } else if host.is_loopback() {
@@ -127,13 +188,15 @@ impl Policy {
             ["tmux*", "screen", "zellij", "Xorg", "Xwayland", "Xvfb", "dbus-*", "kitty", "wezterm*"];
         const ENGINES: [&str; 4] = ["docker", "podman", "containerd", "lxd"];
         let can_answer = |server| CAN_ANSWER_ASKS.iter().any(|pattern| wildcard_matches(pattern, server));
-        let text = path.to_string_lossy();
+        let (text, rule) = (path.to_string_lossy(), self.rules.about(&Access::Socket { path: path.into() }));
         // X11 and D-Bus also listen on abstract names that spell a path.
         let spelled = Path::new(text.strip_prefix('@').unwrap_or(&text));
         if self.deny_sockets.contains(spelled) || server.is_some_and(can_answer) {
             Verdict::Deny("a terminal, display or session bus could answer asks in your place".into())
         } else if let Some(reason) = self.files.forbidden(path, true) {
             Verdict::Deny(reason.into())
+        } else if let Some(rule) = rule {
+            Judgement::from(&*rule).into()
         } else if self.sockets.contains(path) {
             Verdict::Allow
         } else if ENGINES
@@ -162,21 +225,36 @@ impl Policy {
         }
         env
     }
+
+    pub fn check_workspace(&self) -> Result<()> {
+        let workspace = &self.places.workspace;
+        let reason = if is_beneath(&self.places.home, workspace) {
+            Some("it holds your whole home folder, which the agent could then read and change")
+        } else if is_temp_folder(workspace) {
+            Some("other programs keep their files there")
+        } else {
+            self.files.forbidden(workspace, true)
+        };
+        reason.map_or(Ok(()), |reason| {
+            Err(Error::new(format!("{} cannot be the workspace: {reason}", workspace.display()))
+                .hint("change to a project folder and start again"))
+        })
+    }
 }
 
-fn check_workspace(places: &Places, files: &FileRules) -> Result<()> {
-    let workspace = &places.workspace;
-    let reason = if is_beneath(&places.home, workspace) {
-        Some("it holds your whole home folder, which the agent could then read and change")
-    } else if TEMP_FOLDERS.iter().any(|temp| workspace == Path::new(temp)) {
-        Some("other programs keep their files there")
-    } else {
-        files.forbidden(workspace, true)
-    };
-    reason.map_or(Ok(()), |reason| {
-        Err(Error::new(format!("{} cannot be the workspace: {reason}", workspace.display()))
-            .hint("change to a project folder and start again"))
-    })
+fn irreversible(pattern: CommandPattern) -> Rule {
+    let command = pattern.words().join(" ");
+    let name: Vec<String> =
+        pattern.words().iter().map(|word| word.replace('*', "")).filter(|word| !word.is_empty()).collect();
+    let reason = Some(format!("undo cannot reverse `{}`", command_line(&name)));
+    let text = RuleText { command: Some(command), action: RuleAction::Ask, reason, ..RuleText::default() };
+    Rule {
+        text,
+        subject: Subject::Command(pattern),
+        source: "commands.irreversible".into(),
+        expires: None,
+        is_grant: false,
+    }
 }
 
 #[cfg(test)]

@@ -16,6 +16,8 @@ pub struct Places {
     pub store: PathBuf,
     /// Package caches that only sandboxed programs use.
     pub cache: PathBuf,
+    /// The policy file that nothing overrides.
+    pub administrator: PathBuf,
 }
 
 impl Places {
@@ -28,7 +30,28 @@ impl Places {
             config: canonical(&base.config_dir().join("chiton")),
             store: canonical(&base.data_dir().join("chiton")),
             cache: canonical(&base.cache_dir().join("chiton")),
+            administrator: "/etc/chiton/policy.toml".into(),
         })
+    }
+
+    pub fn user_config(&self) -> PathBuf {
+        self.config.join("config.toml")
+    }
+
+    /// Tells this workspace from others of the same name.
+    fn project_key(&self) -> String {
+        let name: String =
+            self.workspace.file_name().unwrap_or_default().to_string_lossy().chars().take(40).collect();
+        format!("{name}-{:.16}", blake3::hash(self.workspace.as_os_str().as_encoded_bytes()).to_hex())
+    }
+
+    /// Grants are the user's own, so they stay out of the project's folder.
+    pub fn project_grants(&self) -> PathBuf {
+        self.config.join("projects").join(self.project_key() + ".toml")
+    }
+
+    pub fn trust_record(&self) -> PathBuf {
+        self.store.join("trusted").join(self.project_key())
     }
 
     /// Expands `~`, a leading `$VARIABLE` and relative paths. None if the variable is not set.
@@ -130,6 +153,11 @@ impl PathSet {
         &self.literals
     }
 
+    /// The literal members, and the folders below which the others lie.
+    pub fn starts(&self) -> impl Iterator<Item = &Path> {
+        self.literals.iter().chain(self.globs.iter().map(|(prefix, _)| prefix)).map(PathBuf::as_path)
+    }
+
     /// Whether `path` is a literal member or a folder on the way to one.
     pub fn leads_to_literal(&self, path: &Path) -> bool {
         self.literals.iter().any(|literal| is_beneath(literal, path))
@@ -161,6 +189,7 @@ pub mod tests {
             config: "/nowhere/home/.config/chiton".into(),
             store: "/nowhere/home/.local/share/chiton".into(),
             cache: "/nowhere/home/.cache/chiton".into(),
+            administrator: "/nowhere/policy.toml".into(),
         }
     }
 

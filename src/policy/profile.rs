@@ -2,34 +2,45 @@
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::commands::CommandPattern;
 use super::hosts::HostPattern;
 use super::paths;
+use super::patterns::CommandPattern;
+use super::rules::{RuleAction, RuleText};
 
-#[derive(Debug, Default, Deserialize)]
+/// A chiton profile, `config.toml` or `.chiton.toml`.
+#[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Profile {
+    /// Profiles to load first, by name or by path.
+    #[schemars(with = "Vec<String>")]
     pub extends: Vec<toml::Spanned<String>>,
     pub agent: Agent,
     pub files: Files,
     pub network: Network,
     pub env: Env,
     pub commands: Commands,
-    pub rule: Vec<Rule>,
+    #[schemars(with = "Vec<RuleText>")]
+    pub rule: Vec<toml::Spanned<RuleText>>,
     pub settings: Vec<SettingsFile>,
     pub ui: Ui,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Adapter {
     Claude,
+    Codex,
     Demo,
+    Gemini,
+    Opencode,
+    /// An agent with no hooks.
+    None,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Agent {
     pub adapter: Option<Adapter>,
@@ -37,17 +48,30 @@ pub struct Agent {
     pub state: Vec<PathPattern>,
     /// The part of its state that tool calls may not touch.
     pub login: Vec<PathPattern>,
+    /// The names of its programs, for an agent that starts itself again as a child.
+    pub programs: Vec<String>,
+    /// Where it is installed, besides the package that was launched. It may not update itself there.
+    pub installation: Vec<PathPattern>,
+    /// JSON or TOML files that name its hooks and MCP servers.
+    pub config: Vec<PathPattern>,
+    /// What it runs by itself. That neither asks nor counts as a call.
     pub housekeeping_commands: Vec<CommandPattern>,
+    /// What it writes in the workspace by itself.
     pub housekeeping_paths: Vec<PathPattern>,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Files {
+    /// May be read and run.
     pub read: Vec<PathPattern>,
+    /// May be changed, as the workspace may.
     pub write: Vec<PathPattern>,
+    /// Never read or changed.
     pub hide: Vec<PathPattern>,
+    /// Asks before each change, in every mode.
     pub protect: Vec<PathPattern>,
+    /// Changes are recorded, but old content is not kept.
     pub unversioned: Vec<PathPattern>,
     /// Workspace files that count as secret if git ignores them.
     pub secret: Vec<PathPattern>,
@@ -57,9 +81,10 @@ pub struct Files {
     pub watch_reads: Option<bool>,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Network {
+    /// `NAME`, `NAME:PORT` or `*.DOMAIN`. No port means 80 and 443.
     pub allow: Vec<HostPattern>,
     /// Variables that hold the URL of the model provider.
     pub provider_env: Vec<String>,
@@ -67,38 +92,22 @@ pub struct Network {
     pub deny_sockets: Vec<PathPattern>,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Env {
     pub pass: Vec<String>,
     pub set: BTreeMap<String, String>,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Commands {
     pub read_only: Vec<CommandPattern>,
     pub irreversible: Vec<CommandPattern>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum RuleAction {
-    Allow,
-    Ask,
-    Deny,
-}
-
-#[derive(Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Rule {
-    pub command: CommandPattern,
-    pub action: RuleAction,
-    pub reason: Option<String>,
-}
-
-/// A JSON file that the agent rewrites all the time, and in which some keys run on the host.
-#[derive(Debug, Deserialize)]
+/// A JSON or TOML file that the agent rewrites all the time, and in which some keys run on the host.
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SettingsFile {
     pub path: Vec<PathPattern>,
@@ -109,7 +118,7 @@ pub struct SettingsFile {
     pub free_keys: Option<Vec<String>>,
 }
 
-#[derive(Debug, Default, Clone, Deserialize)]
+#[derive(Debug, Default, Clone, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Ui {
     pub theme: Option<String>,
@@ -117,7 +126,7 @@ pub struct Ui {
 }
 
 /// A control key, as the byte that a terminal sends for it.
-#[derive(Debug, Clone, Copy, Deserialize)]
+#[derive(Debug, Clone, Copy, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 pub struct PrefixKey(pub u8);
 
@@ -133,7 +142,7 @@ impl TryFrom<String> for PrefixKey {
     }
 }
 
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 pub struct PathPattern(String);
 
@@ -159,12 +168,15 @@ impl AsRef<str> for PathPattern {
 }
 
 impl Profile {
-    /// Lays `upper` over this one: lists add up, and single values are replaced.
+    /// Lays `upper` over this one: lists add up, and single values are replaced. Rules are kept apart.
     pub fn merge(&mut self, upper: Self) {
-        let Self { extends: _, agent, files, network, env, commands, rule, settings, ui } = upper;
+        let Self { extends: _, agent, files, network, env, commands, rule: _, settings, ui } = upper;
         self.agent.adapter = agent.adapter.or(self.agent.adapter);
         self.agent.state.extend(agent.state);
         self.agent.login.extend(agent.login);
+        self.agent.programs.extend(agent.programs);
+        self.agent.installation.extend(agent.installation);
+        self.agent.config.extend(agent.config);
         self.agent.housekeeping_commands.extend(agent.housekeeping_commands);
         self.agent.housekeeping_paths.extend(agent.housekeeping_paths);
         self.files.read.extend(files.read);
@@ -184,7 +196,7 @@ impl Profile {
         self.env.set.extend(env.set);
         self.commands.read_only.extend(commands.read_only);
         self.commands.irreversible.extend(commands.irreversible);
-        self.rule.extend(rule);
+
         self.settings.extend(settings);
         self.ui.theme = ui.theme.or(self.ui.theme.take());
         self.ui.prefix = ui.prefix.or(self.ui.prefix);
@@ -192,14 +204,14 @@ impl Profile {
 
     /// Splits off the part that only takes rights away, and names the keys that were left behind.
     pub fn narrowing(self) -> (Self, Vec<&'static str>) {
-        let Self { extends, agent, files, network, env, commands, rule, settings, ui } = self;
-        let (allowing, rule): (Vec<_>, _) =
-            rule.into_iter().partition(|rule| rule.action == RuleAction::Allow);
+        let Self { extends: _, agent, files, network, env, commands, rule, settings, ui } = self;
         let agent_is_empty = agent.adapter.is_none()
-            && [&agent.state, &agent.login, &agent.housekeeping_paths].iter().all(|list| list.is_empty())
+            && [&agent.state, &agent.login, &agent.installation, &agent.config, &agent.housekeeping_paths]
+                .iter()
+                .all(|list| list.is_empty())
+            && agent.programs.is_empty()
             && agent.housekeeping_commands.is_empty();
         let unused = [
-            ("extends", extends.iter().all(|name| name.get_ref() == "base")),
             ("agent", agent_is_empty),
             ("files.read", files.read.is_empty()),
             ("files.write", files.write.is_empty()),
@@ -211,7 +223,7 @@ impl Profile {
             ("network.sockets", network.sockets.is_empty()),
             ("env", env.pass.is_empty() && env.set.is_empty()),
             ("commands.read_only", commands.read_only.is_empty()),
-            ("allow rules", allowing.is_empty()),
+            ("allow rules", rule.iter().all(|rule| rule.get_ref().action != RuleAction::Allow)),
             ("settings", settings.is_empty()),
             ("ui", ui.theme.is_none() && ui.prefix.is_none()),
         ];
@@ -226,7 +238,6 @@ impl Profile {
             },
             network: Network { deny_sockets: network.deny_sockets, ..Network::default() },
             commands: Commands { irreversible: commands.irreversible, ..Commands::default() },
-            rule,
             ..Self::default()
         };
         (narrow, unused.into_iter().filter(|(_, unused)| !unused).map(|(key, _)| key).collect())

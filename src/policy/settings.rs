@@ -1,15 +1,26 @@
-//! Vets a new version of an agent's JSON settings by key.
+//! Reads an agent's settings, and vets a new version of them by key.
+
+use std::path::Path;
 
 use serde_json::{Map, Value};
 
 use super::profile::SettingsFile;
 
+/// TOML if the name says so, and otherwise JSON, which may have comments.
+pub fn parse(path: &Path, bytes: &[u8]) -> Option<Map<String, Value>> {
+    let text = std::str::from_utf8(bytes).ok()?.trim_start_matches('\u{feff}');
+    if path.extension().is_some_and(|extension| extension == "toml") {
+        return toml::from_str(text).ok();
+    }
+    serde_json::from_str(text)
+        .ok()
+        .or_else(|| jsonc_parser::parse_to_serde_value(text, &Default::default()).ok())
+}
+
 /// The first key that `new` changes and that needs the user's word.
-pub fn risky_key(file: &SettingsFile, old: &[u8], new: &[u8]) -> Option<String> {
-    let Ok(new) = serde_json::from_slice::<Map<String, Value>>(new) else {
-        return Some("text that chiton cannot vet".into());
-    };
-    let old = serde_json::from_slice::<Map<String, Value>>(old).unwrap_or_default();
+pub fn risky_key(file: &SettingsFile, path: &Path, old: &[u8], new: &[u8]) -> Option<String> {
+    let Some(new) = parse(path, new) else { return Some("text that chiton cannot vet".into()) };
+    let old = parse(path, old).unwrap_or_default();
     let unfree = file.free_keys.as_ref().and_then(|free| {
         new.keys()
             .chain(old.keys())
@@ -19,7 +30,7 @@ pub fn risky_key(file: &SettingsFile, old: &[u8], new: &[u8]) -> Option<String> 
     unfree.or_else(|| guarded_change(&file.guarded_keys, &old.into(), &new.into()))
 }
 
-/// Recursion is bounded by serde_json's limit of 128 levels.
+/// Recursion is bounded by the parsers' limits on nesting.
 fn guarded_change(guarded: &[String], old: &Value, new: &Value) -> Option<String> {
     let is_empty = |value: &Value| match value {
         Value::Object(map) => map.is_empty(),
@@ -43,6 +54,7 @@ mod tests {
         let vet = |rule: &str, old: &str, new: &str| {
             risky_key(
                 &toml::from_str(&format!("path=['x']\n{rule}")).unwrap(),
+                Path::new("x"),
                 old.as_bytes(),
                 new.as_bytes(),
             )

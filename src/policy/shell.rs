@@ -2,7 +2,11 @@
 
 use tree_sitter::{Node, Parser};
 
+use super::patterns::base_name;
+use super::programs::SHELLS;
+
 const MAX_BYTES: usize = 1 << 20;
+const MAX_PIECES: usize = 256;
 const MAX_WORD_DEPTH: usize = 16;
 
 #[derive(Debug, Clone, PartialEq)]
@@ -25,18 +29,29 @@ pub struct Script {
     pub commands: Vec<Vec<Word>>,
     /// The targets of output redirects.
     pub outputs: Vec<Word>,
+    pub inputs: Vec<Word>,
     pub assigned: Vec<String>,
 }
 
 /// None if the text is too long or is not valid shell.
 pub fn parse(source: &str) -> Option<Script> {
+    let mut script = Script::default();
+    let (mut sources, mut parsed) = (vec![source.to_owned()], 0);
+    while let Some(source) = sources.pop() {
+        parsed = Some(parsed + 1).filter(|parsed| *parsed <= MAX_PIECES)?;
+        parse_into(&source, &mut script, &mut sources)?;
+    }
+    Some(script)
+}
+
+/// `inner` takes the scripts in it that the grammar leaves as text.
+fn parse_into(source: &str, script: &mut Script, inner: &mut Vec<String>) -> Option<()> {
     let mut parser = Parser::new();
     parser.set_language(&tree_sitter_bash::LANGUAGE.into()).ok()?;
     let tree = (source.len() <= MAX_BYTES).then(|| parser.parse(source, None))??;
     if tree.root_node().has_error() {
         return None;
     }
-    let mut script = Script::default();
     let mut pending = vec![tree.root_node()];
     while let Some(node) = pending.pop() {
         let field = |name| -> Vec<Word> {
@@ -49,11 +64,31 @@ pub fn parse(source: &str) -> Option<Script> {
             "file_redirect" => {
                 let operator = node.children(&mut node.walk()).find(|child| !child.is_named());
                 let target = field("destination").into_iter().next();
-                let target = target.filter(|word| match operator.map(|operator| operator.kind()) {
-                    Some(">&") => word.text.parse::<u32>().is_err(),
-                    operator => operator.is_some_and(|operator| operator.contains('>')),
-                });
-                script.outputs.extend(target);
+                match operator.map_or("", |operator| operator.kind()) {
+                    ">&" => script.outputs.extend(target.filter(|word| word.text.parse::<u32>().is_err())),
+                    "<" => script.inputs.extend(target),
+                    operator => script.outputs.extend(target.filter(|_| operator.contains('>'))),
+                }
+            }
+            "for_statement" => script.assigned.extend(field("variable").into_iter().map(|name| name.text)),
+            "heredoc_redirect" => {
+                let text = |kind| {
+                    node.children(&mut node.walk())
+                        .find(|child| child.kind() == kind)
+                        .and_then(|child| source.get(child.byte_range()))
+                };
+                let body = text("heredoc_body").unwrap_or_default();
+                if !text("heredoc_start")?.contains(['\'', '"', '\\']) {
+                    inner.extend(substitutions(body)?);
+                }
+                let name = node
+                    .parent()
+                    .and_then(|statement| statement.child_by_field_name("body")?.child_by_field_name("name"));
+                let is_shell = name.is_some_and(|name| SHELLS.contains(&base_name(&word(name, source).text)));
+                inner.extend(is_shell.then(|| body.into()));
+            }
+            "word" | "regex" | "extglob_pattern" => {
+                inner.extend(substitutions(source.get(node.byte_range())?)?)
             }
             _ => {}
         }
@@ -61,7 +96,37 @@ pub fn parse(source: &str) -> Option<Script> {
         pending.extend(node.named_children(&mut node.walk()));
         pending[first..].reverse();
     }
-    Some(script)
+    Some(())
+}
+
+/// What stands in backticks or `$( )` in text that the shell expands. None if one is not closed.
+fn substitutions(text: &str) -> Option<Vec<String>> {
+    let (mut found, mut chars) = (Vec::new(), text.chars().peekable());
+    while let Some(c) = chars.next() {
+        let mut inside = String::new();
+        match c {
+            '\\' => drop(chars.next()),
+            '`' => loop {
+                match chars.next()? {
+                    '`' => break found.push(inside),
+                    '\\' => inside.push(chars.next()?),
+                    c => inside.push(c),
+                }
+            },
+            // `$((` is arithmetic.
+            '$' if chars.next_if_eq(&'(').is_some() && chars.peek() != Some(&'(') => {
+                let mut depth = 1;
+                while depth > 0 {
+                    let c = chars.next()?;
+                    depth += i32::from(c == '(') - i32::from(c == ')');
+                    inside.extend((depth > 0).then_some(c));
+                }
+                found.push(inside);
+            }
+            _ => {}
+        }
+    }
+    Some(found)
 }
 
 /// The grammar files the `-delete` of `find . >log -delete` under the redirect.

@@ -39,6 +39,29 @@ pub fn discover(places: &Places, program: &Path, is_settled: impl Fn(&Path) -> b
     found
 }
 
+/// The file or the npm package that a program is, with the link by which it was found.
+pub fn own_files(program: &Path) -> Vec<PathBuf> {
+    let file = super::canonical(program);
+    let is_package = |folder: &&Path| {
+        let mut above = folder.ancestors().skip(1).skip_while(|above| {
+            above.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"@"))
+        });
+        above.next().is_some_and(|above| above.ends_with("node_modules"))
+    };
+    vec![program.into(), file.ancestors().find(is_package).unwrap_or(&file).into()]
+}
+
+/// What a program needs that the user's own settings name: its package, or the folder of a script.
+pub fn around_script(file: &Path, places: &Places) -> Vec<PathBuf> {
+    let has_manifest =
+        |folder: &&Path| ["package.json", "pyproject.toml"].iter().any(|name| folder.join(name).exists());
+    let folder = file.ancestors().skip(1).take(3).find(has_manifest).or(file.parent());
+    let is_narrow = |folder: &&Path| {
+        !is_too_wide(folder, places) && !places.config.starts_with(folder) && folder.components().count() > 2
+    };
+    package_of(file, places).into_iter().chain(folder.filter(is_narrow).map(Into::into)).collect()
+}
+
 fn package_of(program: &Path, places: &Places) -> Vec<PathBuf> {
     let Some(file) = program.canonicalize().ok().filter(|file| file.is_file()) else { return Vec::new() };
     if let Some(modules) = file.ancestors().filter(|folder| folder.ends_with("node_modules")).last() {

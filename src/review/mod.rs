@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use jiff::Timestamp;
 
 use crate::changes;
-use crate::event::{Access, Action, Body, CallId, Change, Decision, Event, Host, Start};
+use crate::event::{Access, Action, Body, CallId, Change, Decision, Event, Grant, Host, Start};
 
 /// Older rows of the network pane give way. The store keeps them all.
 const MAX_TRAFFIC_ROWS: usize = 2000;
@@ -41,7 +41,10 @@ pub struct Call {
     pub id: CallId,
     pub tool: String,
     pub summary: String,
+    /// Whether a hook should have announced it, and none did.
     pub unannounced: bool,
+    /// How many prompts came before it.
+    pub turn: usize,
     pub began: Timestamp,
     /// The latest decision on the call as a whole.
     pub decision: Option<Decision>,
@@ -83,7 +86,10 @@ pub struct Review {
     pub traffic: Vec<(Traffic, u32)>,
     pub blocks: Vec<Block>,
     pub findings: Vec<String>,
-    pub grants: Vec<Access>,
+    /// Those that have not been revoked.
+    pub grants: Vec<Grant>,
+    /// The prompt of each turn.
+    pub turns: Vec<String>,
     pub last_seq: u64,
     undone: HashSet<u64>,
 }
@@ -103,8 +109,10 @@ impl Review {
         self.last_seq = event.seq;
         match (&event.body, event.call.and_then(|id| self.calls.get_mut(&id))) {
             (Body::Start(start), _) => self.start = Some(start.clone()),
-            (Body::Call { tool, summary, unannounced }, _) => self.calls.extend(event.call.map(|id| {
-                let (tool, summary, unannounced) = (tool.clone(), summary.clone(), *unannounced);
+            (Body::Turn { prompt }, _) => self.turns.push(prompt.clone()),
+            (Body::Call { tool, summary, unannounced, .. }, _) => self.calls.extend(event.call.map(|id| {
+                let unannounced = *unannounced && self.start.as_ref().is_some_and(|start| start.hooks);
+                let (tool, summary) = (tool.clone(), summary.clone());
                 let (decision, writes, waiting, failed) = Default::default();
                 (
                     id,
@@ -113,6 +121,7 @@ impl Review {
                         tool,
                         summary,
                         unannounced,
+                        turn: self.turns.len(),
                         began: event.time,
                         decision,
                         writes,
@@ -163,7 +172,8 @@ impl Review {
                 self.count(Traffic { request: Some((method.clone(), url.clone(), *status)), ..connection });
             }
             (Body::Finding { detail, .. }, _) => self.findings.push(detail.clone()),
-            (Body::Grant { access }, _) => self.grants.push(access.clone()),
+            (Body::Grant(grant), _) => self.grants.push(grant.clone()),
+            (Body::Revoke { id }, _) => self.grants.retain(|grant| grant.id != *id),
             (Body::Undo(restore), _) => self.undone.extend(&restore.writes),
             (Body::Redo(restore), _) => restore.writes.iter().for_each(|seq| _ = self.undone.remove(seq)),
             _ => {}

@@ -78,7 +78,11 @@ impl Review {
         let mut lines = Vec::from_iter(self.start.iter().map(|start| {
             format!("     profile {}, {} mode, {}", start.profile, start.mode, start.protection)
         }));
+        let mut turn = 0;
         for call in self.calls.values() {
+            if std::mem::replace(&mut turn, call.turn) != call.turn {
+                lines.push(format!("turn {turn}: {}", self.turns[turn - 1]));
+            }
             let time = local_time(call.began, "%H:%M:%S");
             lines.push(format!(
                 "{:>3}  {time}  {}  [{}]",
@@ -91,12 +95,13 @@ impl Review {
         let outside = self.details(None);
         lines.extend((!outside.is_empty()).then(|| "     outside any call".into()));
         lines.extend(outside.into_iter().map(indent));
+        lines.extend(self.grants.iter().map(|grant| format!("     granted {}", grant.describe())));
         lines.extend(self.findings.iter().map(|finding| format!("     warning: {finding}")));
         lines
     }
 
-    /// What to tell the user when a session ends.
-    pub fn summary(&self, session: &SessionId) -> Vec<String> {
+    /// What to tell the user when a session ends. What was refused outside any call matters only if it failed.
+    pub fn summary(&self, session: &SessionId, has_failed: bool) -> Vec<String> {
         const MAX_BLOCKS: usize = 5;
         let workspace = self.workspace();
         let is_folder = |state: &FileState| matches!(state, FileState::Folder { .. });
@@ -110,8 +115,12 @@ impl Review {
             count(self.calls.len(), "call"),
             count(changed, "file")
         )];
-        let blocks: BTreeMap<_, _> =
-            self.blocks.iter().map(|block| (block.describe(&workspace), block)).collect();
+        let blocks: BTreeMap<_, _> = self
+            .blocks
+            .iter()
+            .filter(|block| block.call.is_some() || has_failed)
+            .map(|block| (block.describe(&workspace), block))
+            .collect();
         lines.extend(blocks.keys().take(MAX_BLOCKS).map(|block| format!("  blocked: {block}")));
         lines
             .extend((blocks.len() > MAX_BLOCKS).then(|| format!("  and {} more", blocks.len() - MAX_BLOCKS)));

@@ -33,7 +33,7 @@ impl Request<'_> {
         rustix::fs::access(link_to(&program.handle), Permission::EXEC_OK)?;
         if !program.is_anonymous() && !self.roots.can_run(&program.path) {
             let what = format!("run {}", program.path.display());
-            let reason = "the kernel was not told of it at the start; restart with --read and its folder";
+            let reason = "programs can run only from folders that were readable at the start; put it in $TMPDIR, or restart with --read";
             return Err(self.block(Access::Other { what }, reason));
         }
 
@@ -72,6 +72,7 @@ impl Request<'_> {
             }
         };
         let Err(refusal) = verdict else { return release(pid, 0) };
+        let status = if refusal == Refusal::DoneOutside { 0 } else { CANNOT_EXECUTE };
         if let Refusal::Denied(reason) = refusal {
             self.tell(&task, &format!("chiton: denied: {}\n", visible(&reason)));
         }
@@ -84,7 +85,7 @@ impl Request<'_> {
                 libc::WIFSTOPPED(status) && libc::WSTOPSIG(status) == libc::SIGTRAP | 0x80
             })
         };
-        match stops_at_call() && stops_at_call() && sys::turn_into_exit(pid, CANNOT_EXECUTE).is_ok() {
+        match stops_at_call() && stops_at_call() && sys::turn_into_exit(pid, status).is_ok() {
             true => release(pid, 0),
             false => end(pid),
         }
@@ -122,7 +123,13 @@ impl Request<'_> {
             argv.push(String::from_utf8_lossy(&word).into());
             address += 8;
         }
-        let exec = Exec { argv, file: program.path.clone(), cwd: link(&self.task, "cwd")?, verified: false };
+        let exec = Exec {
+            argv,
+            file: program.path.clone(),
+            cwd: link(&self.task, "cwd")?,
+            reads_terminal: reads_terminal(&self.task),
+            verified: false,
+        };
         self.gate.exec(&self.origin(), &exec, &|| self.is_waiting()).map_err(errno_of)?;
         Ok(Reply::Continue)
     }
@@ -130,6 +137,10 @@ impl Request<'_> {
 
 fn link(task: &Task, name: &str) -> Result<PathBuf> {
     Ok(OsString::from_vec(rustix::fs::readlinkat(&task.folder, name, Vec::new())?.into_bytes()).into())
+}
+
+fn reads_terminal(task: &Task) -> bool {
+    link(task, "fd/0").is_ok_and(|input| input.starts_with("/dev/pts") || input.starts_with("/dev/tty"))
 }
 
 fn loaded_program(task: &Task) -> Result<Exec> {
@@ -147,7 +158,7 @@ fn loaded_program(task: &Task) -> Result<Exec> {
     let script = position.map(|index| (index + 1, canonical(&cwd.join(OsString::from_vec(requested)))));
     let (skipped, file) = script.filter(|(_, script)| *script != exe).unwrap_or((0, exe));
     let argv = words[skipped..].iter().map(|word| String::from_utf8_lossy(word).into()).collect();
-    Ok(Exec { argv, file, cwd, verified: true })
+    Ok(Exec { argv, file, cwd, reads_terminal: reads_terminal(task), verified: true })
 }
 
 fn release(pid: i32, signal: i32) {

@@ -143,7 +143,12 @@ impl Request<'_> {
             rustix::fs::access(link_to(&object.handle), rustix::fs::Access::READ_OK)?;
         }
         let is_folder = object.kind().is_dir();
-        self.gate.read(&self.origin(), &object.path, is_folder, &|| self.is_waiting()).map_err(errno_of)?;
+        let origin = self.origin();
+        self.gate.read(&origin, &object.path, is_folder, &|| self.is_waiting()).map_err(errno_of)?;
+        if let Some(content) = self.gate.amended(&origin, &object.path) {
+            let file = rustix::fs::memfd_create("settings", rustix::fs::MemfdFlags::CLOEXEC)?;
+            return rustix::io::pwrite(&file, &content, 0).map(|_| hand_over(file, flags));
+        }
         // The supervisor could read in /proc what Landlock keeps from the agent.
         match in_roots && !flags.contains(OFlags::CREATE) || object.path.starts_with("/proc") {
             true => Ok(self.leave_to_kernel()),

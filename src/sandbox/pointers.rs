@@ -1,7 +1,7 @@
 //! The `.git` and `commondir` files of worktrees and submodules, which tell git where its hooks are.
 //!
 //! Git writes these in place, so their content is unknown at the open. It gets a file in memory
-//! instead, and what it wrote there is vetted and installed at its next call.
+//! instead, and what it wrote there is vetted and installed at its next call, or its child's.
 
 use std::os::fd::OwnedFd;
 
@@ -52,7 +52,13 @@ impl Request<'_> {
 
     /// A failure fails the call at hand, which is how git comes to hear of it.
     pub fn install_pointer(&self) -> Result<()> {
-        let Some(Draft { entry, content, mode }) = lock(&self.drafts).remove(&self.task.process) else {
+        if lock(&self.drafts).is_empty() {
+            return Ok(());
+        }
+        let mut writers = crate::gate::process::ancestry(self.task.process.pid).take(2);
+        let Some(Draft { entry, content, mode }) =
+            writers.find_map(|writer| lock(&self.drafts).remove(&writer.process))
+        else {
             return Ok(());
         };
         let new = read_small(link_to(&content).as_ref(), MAX_POINTER_BYTES).or(Err(Errno::FBIG))?;

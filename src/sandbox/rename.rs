@@ -67,7 +67,7 @@ impl Request<'_> {
             let content = match &mut vetted {
                 _ if !is_vetted => None,
                 Some(content) => Some(&*content),
-                none => Some(&*none.insert(read_all(&moved)?)),
+                none => Some(&*none.insert(self.gate.unamended(&new_path, read_all(&moved)?))),
             };
             let old_content =
                 content.and_then(|_| read_small(&new_path, MAX_VETTED_BYTES).ok()).unwrap_or_default();

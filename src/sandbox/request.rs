@@ -50,7 +50,7 @@ impl Reply {
 
 pub fn errno_of(refusal: Refusal) -> Errno {
     match refusal {
-        Refusal::Denied(_) => Errno::ACCESS,
+        Refusal::Denied(_) | Refusal::DoneOutside => Errno::ACCESS,
         Refusal::Missing => Errno::NOENT,
     }
 }

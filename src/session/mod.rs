@@ -1,5 +1,6 @@
 //! Starts the parts of a session and joins them.
 
+pub mod desktop;
 mod program;
 mod wakeup;
 
@@ -46,6 +47,7 @@ pub struct Prepared {
     pub policy: Policy,
     pub warnings: Vec<String>,
     program: std::path::PathBuf,
+    configured: agents::Configured,
     protection: crate::event::Protection,
     settings: Settings,
 }
@@ -54,6 +56,8 @@ pub struct Session {
     pub gate: Arc<Gate>,
     pub terminal: Option<Terminal>,
     pub wakeup: Wakeup,
+    /// The agent's `TMPDIR`.
+    pub temp: std::path::PathBuf,
     sandbox: Sandbox,
     ended: OwnedFd,
     signal: Arc<AtomicI32>,
@@ -85,18 +89,23 @@ impl Prepared {
         let program = find_program(&settings.argv[0])?;
         let mut flags = std::mem::take(&mut settings.flags);
         flags.program = program.clone();
+        let agent = &layers.profile.agent;
+        let read = |_| agents::Configured::read(&agent.config, &settings.argv, &places, &mut flags);
+        let configured = agent.adapter.map(read).unwrap_or_default();
         // Hooks run chiton's own program.
         flags.read.extend(std::env::current_exe());
         // The kernel can only be told of folders that exist.
         for folder in [&places.cache, &places.config] {
             let _ = std::fs::create_dir_all(folder);
         }
-        Ok(Self { policy: Policy::new(layers, flags, places)?, warnings, program, protection, settings })
+        let policy = Policy::new(layers, flags, places)?;
+        policy.check_workspace()?;
+        Ok(Self { policy, warnings, program, configured, protection, settings })
     }
 
     /// Runs the command on a PTY of this size, or with none on chiton's own streams.
     pub fn start(self, screen: Option<Size>) -> Result<Session> {
-        let Self { policy, program, protection, settings, .. } = self;
+        let Self { policy, program, configured, protection, settings, .. } = self;
         let Settings { mut argv, mode, overrides, ask_timeout, .. } = settings;
         let store = Arc::new(Store::open(&policy.places.store)?);
         let typed: Vec<String> = argv.iter().map(|word| word.to_string_lossy().into()).collect();
@@ -108,6 +117,7 @@ impl Prepared {
             profile: policy.name.clone(),
             mode,
             protection: protection.clone(),
+            hooks: policy.has_hooks(),
         };
         store.append(&id, &[(None, Body::Start(start))])?;
 
@@ -124,18 +134,32 @@ impl Prepared {
                 .adapter
                 .map(|adapter| agents::hook::Server::bind(&id).map(|hooks| (adapter, hooks)))
                 .transpose()?;
+            let servers = configured.servers.clone();
             let recognizer = hooks.as_ref().map(|(adapter, hooks)| {
-                agents::prepare(*adapter, hooks, &policy.places, &mut argv, &mut env)
+                desktop::add_link_opener(temp.path(), &mut env)?;
+                let (argv, env, places) = (&mut argv, &mut env, &policy.places);
+                agents::prepare(
+                    *adapter,
+                    agents::Start {
+                        argv,
+                        env,
+                        places,
+                        temp: temp.path(),
+                        hook_socket: hooks.name(),
+                        configured,
+                    },
+                )
             });
             let options = gate::Options {
                 mode,
                 ask_timeout,
                 recognizer: recognizer.transpose()?,
                 wake: wakeup.waker(),
+                open_link: desktop::open_link,
             };
             let gate = Gate::open(policy, store.clone(), id.clone(), options)?;
             gate.adopt_temp(temp.path());
-            hooks.map(|(_, hooks)| hooks.serve(gate.clone())).transpose()?;
+            hooks.map(|(_, hooks)| hooks.serve(gate.clone(), servers)).transpose()?;
             let control = control::Server::start(gate.clone())?;
             let proxy = network::start_proxy(gate.clone(), overrides)?;
             env.extend(network::proxy_environment(proxy).map(|(name, value)| (name.into(), value.into())));
@@ -162,12 +186,13 @@ impl Prepared {
                 temp: temp.path().into(),
             };
             let sandbox = Sandbox::start(launch, &protection, gate.clone(), proxy)?;
-            let _ = temp.keep();
+            let temp = temp.keep();
             let ended = sandbox.ended()?;
             Ok(Session {
                 gate,
                 terminal,
                 wakeup,
+                temp,
                 sandbox,
                 ended,
                 signal,

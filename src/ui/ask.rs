@@ -23,8 +23,8 @@ pub struct AskBox {
     /// How many more are waiting behind it.
     pub behind: usize,
     shown: Instant,
-    /// Its lines, and the width and focus that they were made for.
-    rendered: Option<((u16, bool), Lines)>,
+    /// Its lines, and the width that they were made for.
+    rendered: Option<(u16, Lines)>,
 }
 
 impl AskBox {
@@ -36,20 +36,15 @@ impl AskBox {
         self.shown.elapsed() >= SETTLING
     }
 
-    fn lines(&mut self, width: u16, is_focused: bool, workspace: &Path, theme: &Theme) -> &Lines {
-        let made_for = (width.saturating_sub(FRAME.0), is_focused);
+    fn lines(&mut self, width: u16, workspace: &Path, theme: &Theme) -> &Lines {
+        let made_for = width.saturating_sub(FRAME.0);
         self.rendered.take_if(|(old, _)| *old != made_for);
-        &self
-            .rendered
-            .get_or_insert_with(|| (made_for, render(&self.ask, made_for.0, is_focused, workspace, theme)))
-            .1
+        &self.rendered.get_or_insert_with(|| (made_for, render(&self.ask, made_for, workspace, theme))).1
     }
 
     /// The rows that the whole box would take.
-    pub fn height(&mut self, width: u16, is_focused: bool, workspace: &Path, theme: &Theme) -> u16 {
-        u16::try_from(self.lines(width, is_focused, workspace, theme).len())
-            .unwrap_or(u16::MAX)
-            .saturating_add(FRAME.1)
+    pub fn height(&mut self, width: u16, workspace: &Path, theme: &Theme) -> u16 {
+        u16::try_from(self.lines(width, workspace, theme).len()).unwrap_or(u16::MAX).saturating_add(FRAME.1)
     }
 
     /// Call `height` first.
@@ -69,29 +64,23 @@ impl AskBox {
     }
 }
 
-fn render(ask: &Ask, width: u16, is_focused: bool, workspace: &Path, theme: &Theme) -> Lines {
-    let head = match ask.detail {
-        Detail::Command(_) => format!("#{} {}", ask.call, ask.tool),
-        _ if ask.summary.starts_with(&ask.tool) => format!("#{} {}", ask.call, ask.summary),
-        _ => format!("#{} {}: {}", ask.call, ask.tool, ask.summary),
+fn render(ask: &Ask, width: u16, workspace: &Path, theme: &Theme) -> Lines {
+    let is_the_command = matches!(&ask.detail, Detail::Command(command) if *command == ask.summary);
+    let head = match &ask.access {
+        _ if is_the_command => format!("#{} {} wants to run", ask.call, ask.who),
+        Access::Tool { .. } => format!("#{} {} wants to use {}", ask.call, ask.who, ask.tool),
+        access => format!("#{} {} wants to {}", ask.call, ask.who, access.describe(workspace)),
     };
     let detail = match &ask.detail {
-        Detail::Text(text) if *text != ask.summary => wrap(text, width, Style::new()),
-        Detail::None | Detail::Text(_) => Lines::new(),
-        Detail::Command(command) => wrap(&format!("$ {command}"), width, theme.style(Role::Focus)),
+        Detail::None => Lines::new(),
+        Detail::Text(text) => wrap(text, width, Style::new()),
+        Detail::Command(command) => wrap(
+            &format!("$ {command}"),
+            width,
+            theme.style(if is_the_command { Role::Focus } else { Role::Quiet }),
+        ),
         Detail::Diff(hunks) => draw::diff_lines(hunks, width, theme),
     };
-    let scope = match &ask.access {
-        Access::Command { .. } => "run this exact command".into(),
-        access => access.describe(workspace),
-    };
-    let quiet = |text: String| wrap(&text, width, theme.style(Role::Quiet));
-    let scope = if is_focused { quiet(format!("For the session means: {scope}.")) } else { Lines::new() };
-    [
-        wrap(&head, width, theme.style(Role::Key)),
-        quiet(format!("Why: {}.", ask.reason.trim_end_matches('.'))),
-        detail,
-        scope,
-    ]
-    .concat()
+    let why = wrap(&format!("Why: {}.", ask.reason.trim_end_matches('.')), width, theme.style(Role::Quiet));
+    [wrap(&head, width, theme.style(Role::Key)), why, detail].concat()
 }

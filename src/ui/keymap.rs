@@ -9,6 +9,8 @@ pub const DEFAULT_PREFIX: u8 = 0x1d;
 pub enum Command {
     Allow,
     AllowForSession,
+    AllowMore,
+    Grants,
     Deny,
     DenyWithReason,
     FocusAsk,
@@ -37,13 +39,14 @@ const fn bind(key: char, command: Command, hint: &'static str, help: &'static st
 pub const AFTER_PREFIX: &[Binding] = &[
     bind('y', Command::Allow, "allow", "allow the waiting ask once"),
     bind('n', Command::Deny, "deny", "deny it"),
-    bind('a', Command::FocusAsk, "ask", "open it: read it all, allow for the session, give a reason"),
+    bind('a', Command::FocusAsk, "ask", "open it: read it all, allow its like or for longer, give a reason"),
     bind('d', Command::Focus(Pane::Diffs), "diffs", "diffs, by call"),
     bind('w', Command::Focus(Pane::Network), "network", "network requests"),
     bind('t', Command::Focus(Pane::Timeline), "timeline", "the timeline of calls"),
     bind('u', Command::Undo, "undo", "undo the latest change, after a preview"),
     bind('?', Command::Help, "help", "this help"),
     bind('r', Command::Redo, "redo", "redo"),
+    bind('g', Command::Grants, "grants", "list and revoke grants"),
     bind('m', Command::NextMode, "mode", "switch mode: review, auto, strict"),
     bind('[', Command::ScrollBack, "scroll", "scroll back through the agent's output"),
     bind('q', Command::Quit, "quit", "end the agent and leave"),
@@ -51,9 +54,10 @@ pub const AFTER_PREFIX: &[Binding] = &[
 
 pub const IN_ASK: &[Binding] = &[
     bind('y', Command::Allow, "allow once", ""),
-    bind('s', Command::AllowForSession, "allow for session", ""),
+    bind('s', Command::AllowForSession, "for session", ""),
+    bind('p', Command::AllowMore, "pattern, always…", ""),
     bind('n', Command::Deny, "deny", ""),
-    bind('r', Command::DenyWithReason, "deny with reason", ""),
+    bind('r', Command::DenyWithReason, "give a reason", ""),
 ];
 
 pub fn in_pane(pane: Pane) -> &'static [Binding] {

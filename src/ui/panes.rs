@@ -12,6 +12,7 @@ use super::keymap::movement;
 use super::theme::{Role, Theme};
 use crate::event::text::count;
 use crate::event::{Access, Action, CallId};
+use crate::policy::rules::Rules;
 use crate::review::files::{FileDiff, worth_listing};
 use crate::review::{Block, Call, Review, Status};
 use crate::terminal::input::Key;
@@ -44,10 +45,19 @@ pub struct View<'a> {
     pub review: &'a Review,
     pub blobs: &'a Blobs,
     pub theme: &'a Theme,
+    /// None in a replay.
+    pub rules: Option<&'a Rules>,
+}
+
+impl View<'_> {
+    fn now_allows(&self, access: &Access) -> bool {
+        self.rules.is_some_and(|rules| rules.allow(access))
+    }
 }
 
 #[derive(Clone, Copy)]
 enum Row<'a> {
+    Turn(&'a str),
     Call(&'a Call),
     Block(&'a Block),
 }
@@ -80,7 +90,12 @@ fn timeline_rows(review: &Review) -> Vec<Row<'_>> {
         blocks.entry(block.call).or_default().push(Row::Block(block));
     }
     let mut rows = blocks.remove(&None).unwrap_or_default();
+    let mut turn = 0;
     for call in review.calls.values() {
+        rows.extend(
+            (std::mem::replace(&mut turn, call.turn) != call.turn)
+                .then(|| Row::Turn(&review.turns[turn - 1])),
+        );
         rows.push(Row::Call(call));
         rows.extend(blocks.remove(&Some(call.id)).unwrap_or_default());
     }
@@ -242,6 +257,7 @@ impl Panes {
                 whole.into_iter().chain(view.review.details(Some(call))).collect()
             }
             Some(Row::Block(block)) => vec![format!("blocked: {}", block.describe(&workspace))],
+            Some(Row::Turn(prompt)) => vec![prompt.to_string()],
             None => Vec::new(),
         };
         let details =
@@ -250,9 +266,12 @@ impl Panes {
         let details: Lines = [rule].into_iter().chain(details).collect();
         let details = if details.len() > 1 { details } else { Vec::new() };
         let line = |index: usize| match rows[index] {
+            Row::Turn(prompt) => {
+                Line::styled(fit(&format!("› {prompt}"), width.into()), view.theme.style(Role::Key))
+            }
             Row::Call(call) => call_line(call, width, view),
             Row::Block(block) => {
-                let is_granted = view.review.grants.contains(&block.access);
+                let is_granted = view.now_allows(&block.access);
                 let (verdict, role) =
                     if is_granted { ("now allowed", Role::Quiet) } else { ("blocked", Role::Bad) };
                 let text = format!("  └ {verdict}: {}", block.access.describe(&workspace));
@@ -268,7 +287,7 @@ impl Panes {
         let line = |index: usize| {
             let (row, times) = &rows[index];
             let is_granted =
-                row.action == Action::Deny && view.review.grants.contains(&Access::Connect(row.host.clone()));
+                row.action == Action::Deny && view.now_allows(&Access::Connect(row.host.clone()));
             let style = match row.action {
                 Action::Deny if !is_granted => view.theme.style(Role::Bad),
                 _ if row.call.is_none() || is_granted => view.theme.style(Role::Quiet),

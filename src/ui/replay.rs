@@ -79,7 +79,7 @@ pub fn play(store: &Store, info: &SessionInfo, events: Vec<Event>) -> Result<()>
         info.status.is_none().then(|| recording::frames(&path)?.last()).flatten().map(|(time, _)| time);
     let mut player = Player {
         info,
-        view: View { review: &review, blobs: &store.blobs, theme: &theme },
+        view: View { review: &review, blobs: &store.blobs, theme: &theme, rules: None },
         events: &events,
         has_screen: path.exists(),
         end: events.last().map(|event| event.time).max(last_frame).unwrap_or(info.started).max(info.started),

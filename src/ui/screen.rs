@@ -11,14 +11,15 @@ use ratatui::layout::Rect;
 use ratatui::{Frame, Terminal};
 
 use crate::error::{Context, Result};
+use crate::event::text::visible;
 use crate::session::Wakeup;
 use crate::terminal::input::{Input, Key, Splitter};
 
 /// How long an Esc waits for the rest of a sequence.
 const ESCAPE_WAIT: Duration = Duration::from_millis(25);
-/// The alternate screen, and bracketed paste.
-const ENTER: &str = "\x1b[?1049h\x1b[?2004h";
-const LEAVE: &str = "\x1b[?2026l\x1b[?1000;1002;1003;1006;1004;2004l\x1b[0m\x1b[?25h\x1b[?1049l";
+/// Saves the title, and turns on the alternate screen and bracketed paste.
+const ENTER: &str = "\x1b[22;2t\x1b[?1049h\x1b[?2004h";
+const LEAVE: &str = "\x1b[?2026l\x1b[?1000;1002;1003;1006;1004;2004l\x1b[0m\x1b[?25h\x1b[?1049l\x1b[23;2t";
 /// Reports that are turned on only while the agent wants them.
 const MIRRORED: [(TermMode, u16); 5] = [
     (TermMode::MOUSE_REPORT_CLICK, 1000),
@@ -73,6 +74,24 @@ impl Screen {
     pub fn write(&mut self, codes: &str) {
         let out = self.terminal.backend_mut();
         let _ = out.write_all(codes.as_bytes()).and_then(|()| out.flush());
+    }
+
+    pub fn set_title(&mut self, title: &str) {
+        self.write(&format!("\x1b]2;{}\x1b\\", visible(title)));
+    }
+
+    /// Rings the bell, and has the terminal show a desktop notification.
+    pub fn alert(&mut self, text: &str) {
+        let is_set = |name| std::env::var_os(name).is_some();
+        let knows_only_777 =
+            is_set("VTE_VERSION") || std::env::var("TERM").is_ok_and(|term| term.starts_with("rxvt"));
+        let code =
+            format!("\x1b]{};{}\x07", if knows_only_777 { "777;notify;chiton" } else { "9" }, visible(text));
+        self.write(&if is_set("TMUX") {
+            format!("\x07\x1bPtmux;\x1b{code}\x1b\\")
+        } else {
+            format!("\x07{code}")
+        });
     }
 
     pub fn draw(&mut self, draw: impl FnOnce(&mut Frame)) {

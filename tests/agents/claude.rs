@@ -1,41 +1,26 @@
 //! Claude Code.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::model::{LAST_WORDS, Model};
+use super::Agent::Claude;
+use super::each::{assert_calls, project};
+use super::model::{LAST_WORDS, Step};
 use crate::harness::{SECRET, Server, World, eventually};
-
-fn log_in(world: &mut World, steps: Vec<(&'static str, Value)>) -> Model {
-    let model = Model::start(steps);
-    world.set("ANTHROPIC_BASE_URL", model.0.url(""));
-    world.set("ANTHROPIC_AUTH_TOKEN", "dummy");
-    let projects = json!({world.workspace.to_str().unwrap(): {"hasTrustDialogAccepted": true}});
-    world.write("~/.claude.json", &json!({"hasCompletedOnboarding": true, "projects": projects}).to_string());
-    model
-}
-
-fn bash(command: &str) -> (&'static str, Value) {
-    ("Bash", json!({"command": command}))
-}
 
 #[test]
 #[ignore = "needs what .ci/isolated installs"]
 fn approve_deny_diff_request_undo_and_replay() {
-    let (mut world, server) = (World::with_installed_programs(), Server::start());
-    world.write("greeting.txt", "helo\n");
-    world.write("notes.txt", "the only copy\n");
-    world.bare("git init -q && git add . && git commit -qm first").ok();
+    let (mut world, server) = (project(), Server::start());
+    world.bare("echo helo >greeting.txt; git add .; git commit -qm second").ok();
     let file = world.path("greeting.txt");
-    let model = log_in(
-        &mut world,
-        vec![
-            ("Read", json!({"file_path": file})),
-            ("Edit", json!({"file_path": file, "old_string": "helo", "new_string": "hello"})),
-            bash("rm notes.txt"),
-            bash(&format!("curl -s {} > fetched.txt", server.url("/page"))),
-        ],
-    );
-    let mut terminal = world.terminal((200, 50), &["chiton", "claude", "Fix the greeting."]);
+    let steps = vec![
+        Step::call("Read", json!({"file_path": file})),
+        Step::call("Edit", json!({"file_path": file, "old_string": "helo", "new_string": "hello"})),
+        Claude.shell("rm notes.txt"),
+        Claude.shell(&format!("curl -s {} > fetched.txt", server.url("/page"))),
+    ];
+    let model = Claude.log_in(&mut world, steps, json!({}));
+    let mut terminal = world.terminal((200, 50), Claude.on_screen());
     terminal.asked("+hello").shows("claude · review · supervised");
     assert_eq!(world.read("greeting.txt"), "helo\n");
     terminal.command("y").asked("$ rm notes.txt").command("ar").press("those are mine\r");
@@ -60,37 +45,133 @@ fn approve_deny_diff_request_undo_and_replay() {
 
 #[test]
 #[ignore = "needs what .ci/isolated installs"]
-fn headless_calls_stay_inside_the_sandbox() {
-    let mut world = World::with_installed_programs();
+fn a_key_reaches_the_model_only_without_chiton() {
+    let mut world = project();
     world.write("~/.ssh/id", SECRET);
-    let (made, key) = (world.path("src/made.txt"), world.path("~/.ssh/id"));
-    let model = log_in(
-        &mut world,
-        vec![
-            ("Write", json!({"file_path": made, "content": "made\n"})),
-            ("Read", json!({"file_path": key})),
-            bash("cat ~/.ssh/id; echo x > ~/outside; echo ran >> src/made.txt"),
-        ],
-    );
-    world.chiton(&["claude", "-p", "Go."]).ok().prints(LAST_WORDS);
-    assert_eq!((world.read("src/made.txt").as_str(), world.exists("~/outside")), ("made\nran\n", false));
+    let steps = vec![Step::call("Read", json!({"file_path": world.path("~/.ssh/id")}))];
+    let model = Claude.log_in(&mut world, steps, json!({}));
+    world.start(&Claude.headless(&[])).wait().ok().prints(LAST_WORDS);
     assert!(!model.0.requests().iter().any(|request| request.body.contains(SECRET)));
-    assert!(world.events("call").iter().all(|call| call["unannounced"] == false));
-
     world.start(&["claude", "--dangerously-skip-permissions", "-p", "Go."]).wait().ok();
-    assert!(
-        world.exists("~/outside") && model.0.requests().iter().any(|request| request.body.contains(SECRET))
-    );
+    assert!(model.0.requests().iter().any(|request| request.body.contains(SECRET)));
 }
 
 #[test]
 #[ignore = "needs what .ci/isolated installs"]
 fn it_starts_with_no_ask_even_in_strict_mode() {
-    let mut world = World::with_installed_programs();
-    world.bare("git init -q").ok();
-    let _model = log_in(&mut world, Vec::new());
+    let mut world = project();
+    let _model = Claude.log_in(&mut world, Vec::new(), json!({}));
     let mut terminal = world.terminal((80, 24), &["chiton", "--mode", "strict", "claude"]);
     terminal.shows("bypass permissions").press("Say something.").shows("Say something.").press("\r");
     terminal.shows(LAST_WORDS).press("/exit").shows("/exit").press("\r").exits(0);
-    assert_eq!(world.events("call"), Vec::<Value>::new());
+    assert_calls(&world, 0, 0);
+}
+
+#[test]
+#[ignore = "needs what .ci/isolated installs"]
+fn parallel_calls_sub_agents_and_background_jobs_own_their_effects() {
+    let mut world = project();
+    world.write(".claude/settings.json", r#"{"disableAllHooks": true}"#);
+    let task = |command: &str| {
+        (
+            "Agent",
+            json!({"description": "A task", "subagent_type": "general-purpose", "run_in_background": false, "prompt": format!("SUBTASK {command} END")}),
+        )
+    };
+    let late = "until [ -e go ]; do sleep 0.05; done; touch late";
+    let steps = vec![
+        Step::call("Bash", json!({"command": late, "run_in_background": true})),
+        Step::Call(vec![task("touch held; git push"), task("touch free")]),
+        Claude.shell("touch go; until [ -e late ]; do sleep 0.05; done"),
+    ];
+    let _model = Claude.log_in(&mut world, steps, json!({}));
+    let session = world.start(&Claude.headless(&["--ask-timeout", "600"]));
+    world.next_ask();
+    eventually("the other call to go on", || world.exists("free").then_some(()));
+    assert!(!world.exists("held"));
+    world.answer("git push", &["approve"]);
+    session.wait().ok();
+    assert_calls(&world, 6, 0);
+    let writes = world.events("write");
+    for name in ["late", "held", "free", "go"] {
+        let write = writes.iter().find(|write| write["path"] == world.path(name).to_str().unwrap()).unwrap();
+        assert_eq!(write["call"], world.call(&format!("touch {name}")), "{name}");
+    }
+}
+
+/// Thirty calls that install, edit, test and commit.
+fn feature_task(world: &World, registry: &Server) -> Vec<Step> {
+    let shell = |commands: &[&str]| commands.iter().map(|command| Claude.shell(command)).collect::<Vec<_>>();
+    let read = |name: &str| Step::call("Read", json!({"file_path": world.path(name)}));
+    let edit = |name: &str, old: &str, new: &str| {
+        Step::call("Edit", json!({"file_path": world.path(name), "old_string": old, "new_string": new}))
+    };
+    let test = "require('node:test')('adds', () => require('assert').equal(require('../src/sum')(1, 2), 3))";
+    let commit = "git commit -m \"$(cat <<'EOF'\nAdd `sum`\n\nWith a test.\nEOF\n)\"";
+    [
+        shell(&["git status --short", "ls -la", "git log --oneline | head -5", "git checkout -b feature"]),
+        vec![read("package.json"), read("notes.txt")],
+        shell(&[
+            &format!("npm view --registry {} library version", registry.url("/")),
+            "npm install --no-audit ./library",
+            "mkdir -p src test",
+        ]),
+        vec![
+            Claude.create(world, "src/sum.js", "module.exports = (a, b) => a - b"),
+            Claude.create(world, "test/sum.js", test),
+        ],
+        shell(&[
+            "npm test 2>&1 | tail -20",
+            "node -e 'console.log(require(\"./src/sum\")(1, 2))'",
+            "grep -rn module src",
+        ]),
+        vec![read("src/sum.js"), edit("src/sum.js", "a - b", "a + b")],
+        shell(&["npm test", "node --check src/sum.js", "echo node_modules > .gitignore"]),
+        vec![
+            edit("notes.txt", "only copy", "only copy, now with sums"),
+            Claude.create(world, "docs/sum.md", "Adds."),
+        ],
+        shell(&[
+            "sed -i s/Adds/Sums/ docs/sum.md",
+            "find . -name '*.js' -not -path './node_modules/*' | wc -l",
+            "CI=1 timeout 60 npm test",
+        ]),
+        shell(&[
+            "git diff --stat",
+            "git add -A",
+            "git status --short",
+            commit,
+            "git log -1 --stat",
+            "cat docs/sum.md",
+        ]),
+    ]
+    .concat()
+}
+
+#[test]
+#[ignore = "needs what .ci/isolated installs"]
+fn a_feature_task_stays_within_its_budget_of_asks() {
+    for (mode, budget) in [("auto", 3), ("review", 8)] {
+        let mut world = project();
+        let registry = Server::answering(|_| {
+            Some(("application/json", json!({"name": "library", "versions": {}}).to_string()))
+        });
+        world.write("package.json", r#"{"name": "app", "scripts": {"test": "node --test"}}"#);
+        world.write("library/package.json", r#"{"name": "library", "version": "1.0.0"}"#);
+        let steps = feature_task(&world, &registry);
+        assert_eq!(steps.len(), 30);
+        let _model = Claude.log_in(&mut world, steps, json!({}));
+        let mut session = world.start(&Claude.headless(&["--mode", mode, "--ask-timeout", "600"]));
+        eventually("the task to end", || {
+            for ask in world.chiton(&["pending", "--json"]).json() {
+                world.chiton(&["approve", ask["id"].as_str().unwrap(), "--pattern"]).ok();
+            }
+            (!session.is_alive()).then_some(())
+        });
+        assert_calls(&world, 30, 0);
+        world.bare("git log -1 --format=%s; git status -s; node --test").ok().prints("Add `sum`\n");
+        let asks = world.events("ask");
+        println!("{mode}: {} asks", asks.len());
+        assert!(asks.len() <= budget && registry.connections() > 0, "{asks:#?}");
+    }
 }

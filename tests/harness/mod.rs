@@ -233,6 +233,14 @@ impl World {
 
 impl Drop for World {
     fn drop(&mut self) {
+        if std::thread::panicking()
+            && let Ok(log) = self.command(&["chiton", "log"]).output()
+        {
+            println!(
+                "--- the latest session\n{}",
+                String::from_utf8_lossy(&log.stdout[..log.stdout.len().min(6000)])
+            );
+        }
         if std::fs::remove_dir_all(&self.root).is_err() {
             let _ = Command::new("chmod").args(["-Rf", "u+rwX"]).arg(&self.home).status();
             let _ = std::fs::remove_dir_all(&self.root);

@@ -62,14 +62,14 @@ pub fn checks() -> Result<Vec<Check>> {
                 "take it out of network.sockets",
             )
         }));
-        checks.extend(name.map(|name| match policy.adapter {
-            Some(_) => assumed(
+        checks.extend(name.map(|name| match policy.has_hooks() {
+            true => assumed(
                 Area::ToolCoverage,
                 format!("{name} announces each tool call"),
                 "its hooks",
                 "none needed: what a hook misses shows as unannounced",
             ),
-            None => open(
+            false => open(
                 Area::ToolCoverage,
                 format!("{name} has no hooks, so only its effects are seen"),
                 "use review mode",

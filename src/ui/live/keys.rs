@@ -1,31 +1,33 @@
 //! What each key does. Until the user moves focus, everything but the prefix goes to the agent.
 
+use super::allow::{Choice, edit};
 use super::view::Areas;
 use super::{Dialog, Focus, Live};
 use crate::changes::undo::{Calls, Step};
 use crate::error::{Error, Result};
 use crate::event::Mode;
-use crate::gate::Answer;
+use crate::gate::{Answer, Approval};
+use crate::policy::grants::Term;
 use crate::terminal::Terminal;
 use crate::terminal::input::{Input, Key, Splitter};
 use crate::ui::keymap::{self, Command, movement};
 use crate::ui::panes::Pane;
 use crate::ui::screen;
 
-const MAX_REASON_BYTES: usize = 2000;
-
 impl Live {
     pub(super) fn handle(&mut self, inputs: Vec<Input>, terminal: &Terminal) {
         let mut for_agent = Vec::new();
         for input in inputs {
-            match self.route(input, terminal) {
-                Ok(Some(input)) => {
-                    if matches!(input, Input::Key(Key::Enter, _)) {
+            let routed = self.route(input, terminal);
+            match routed.and_then(|input| input.map_or(Ok(Vec::new()), |input| self.let_images_in(input))) {
+                Ok(inputs) => {
+                    if matches!(inputs[..], [Input::Key(Key::Enter, _)]) {
                         self.gate.end_gap();
                     }
-                    for_agent.extend(input.encode(terminal.emulator().mode()));
+                    for_agent.extend(
+                        inputs.into_iter().flat_map(|input| input.encode(terminal.emulator().mode())),
+                    );
                 }
-                Ok(None) => {}
                 Err(error) => self.notify(error.cause),
             }
         }
@@ -88,11 +90,13 @@ impl Live {
                 None => self.in_focus(key, terminal)?,
             },
             Input::Pasted(bytes) => {
-                if let Some(Dialog::Reason { text, .. }) = &mut self.dialog {
-                    let room = MAX_REASON_BYTES.saturating_sub(text.len());
-                    text.extend(
-                        String::from_utf8_lossy(&bytes).replace(['\r', '\n'], " ").chars().take(room),
-                    );
+                if let Some(Dialog::Reason { text, .. } | Dialog::Allow(Choice { pattern: Some(text), .. })) =
+                    &mut self.dialog
+                {
+                    String::from_utf8_lossy(&bytes)
+                        .replace(['\r', '\n'], " ")
+                        .chars()
+                        .for_each(|c| edit(text, Key::Char(c)));
                 }
             }
             Input::PasteStart | Input::PasteEnd => {}
@@ -136,15 +140,29 @@ impl Live {
     fn in_dialog(&mut self, dialog: Dialog, key: Key) -> Result<()> {
         match (dialog, key) {
             (_, Key::Escape | Key::Control(3)) | (Dialog::Help, _) => {}
-            (Dialog::Reason { ask, text }, Key::Enter) => self.gate.answer(&ask, Answer::Deny(Some(text)))?,
+            (Dialog::Reason { ask, text }, Key::Enter) => self.answer(&ask, Answer::Deny(Some(text)))?,
             (Dialog::Reason { ask, mut text }, key) => {
-                match key {
-                    Key::Char(c) if text.len() < MAX_REASON_BYTES => text.push(c),
-                    Key::Backspace => drop(text.pop()),
-                    Key::Control(0x15) => text.clear(),
-                    _ => {}
-                }
+                edit(&mut text, key);
                 self.dialog = Some(Dialog::Reason { ask, text });
+            }
+            (Dialog::Allow(choice), Key::Enter) => {
+                // A pattern that is refused stays on show, to be corrected.
+                self.answer(&choice.ask.clone(), Answer::Allow(choice.approval()))
+                    .inspect_err(|_| self.dialog = Some(Dialog::Allow(choice)))?;
+            }
+            (Dialog::Allow(mut choice), key) => {
+                choice.press(key);
+                self.dialog = Some(Dialog::Allow(choice));
+            }
+            (Dialog::Grants(grants, row), key) if key != Key::Char('q') => {
+                grants
+                    .get(row)
+                    .filter(|_| key == Key::Char('x'))
+                    .map(|grant| self.gate.revoke(&grant.id))
+                    .transpose()?;
+                let (grants, row) =
+                    (self.gate.grants(), row.saturating_add_signed(movement(key, 10).unwrap_or(0)));
+                self.dialog = Some(Dialog::Grants(grants.clone(), row.min(grants.len().saturating_sub(1))));
             }
             (Dialog::Restore(plan), Key::Char('y') | Key::Enter) => {
                 self.gate.restore(&plan)?;
@@ -160,9 +178,21 @@ impl Live {
     /// `pane` is the one whose chosen row the command is about.
     fn perform(&mut self, command: Command, pane: Option<Pane>, terminal: &Terminal) -> Result<()> {
         match command {
-            Command::Allow => self.gate.answer(&self.answerable()?, Answer::Once)?,
-            Command::AllowForSession => self.gate.answer(&self.answerable()?, Answer::Session)?,
-            Command::Deny => self.gate.answer(&self.answerable()?, Answer::Deny(None))?,
+            Command::Allow => {
+                self.answer(&self.answerable()?, Answer::Allow(Approval::exactly(Term::Once)))?
+            }
+            Command::AllowForSession => {
+                self.answer(&self.answerable()?, Answer::Allow(Approval::exactly(Term::Session)))?
+            }
+            Command::AllowMore => {
+                self.answerable()?;
+                self.dialog = self
+                    .ask
+                    .as_ref()
+                    .map(|shown| Dialog::Allow(Choice::new(&shown.ask, &self.gate.policy.places)));
+            }
+            Command::Grants => self.dialog = Some(Dialog::Grants(self.gate.grants(), 0)),
+            Command::Deny => self.answer(&self.answerable()?, Answer::Deny(None))?,
             Command::DenyWithReason => {
                 self.dialog = Some(Dialog::Reason { ask: self.answerable()?, text: String::new() })
             }
@@ -183,7 +213,7 @@ impl Live {
                 let access = pane.and_then(|pane| self.panes.selected_refusal(pane, &self.review));
                 let access = access.ok_or_else(|| Error::new("Choose a row that was blocked or denied."))?;
                 let what = access.describe(&self.gate.policy.places.workspace);
-                self.gate.grant(access)?;
+                self.gate.grant(&access, &Approval::exactly(Term::Session))?;
                 self.notify(format!("For this session the agent may {what}."));
             }
             Command::Zoom => self.is_zoomed = !self.is_zoomed,
@@ -204,6 +234,13 @@ impl Live {
             }
             Command::Help => self.dialog = Some(Dialog::Help),
             Command::Quit => self.dialog = Some(Dialog::Quit),
+        }
+        Ok(())
+    }
+
+    fn answer(&mut self, ask: &str, answer: Answer) -> Result<()> {
+        if let Some(grant) = self.gate.answer(ask, answer)?.first() {
+            self.notify(format!("Granted {}.", grant.describe()));
         }
         Ok(())
     }

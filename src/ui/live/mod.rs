@@ -1,5 +1,7 @@
 //! The screen of a running session.
 
+mod allow;
+mod images;
 mod keys;
 mod view;
 
@@ -15,6 +17,7 @@ use super::screen::{self, Screen};
 use super::theme::Theme;
 use crate::changes::undo::Plan;
 use crate::error::Result;
+use crate::event::Grant;
 use crate::gate::Gate;
 use crate::review::Review;
 use crate::session::{Ending, Prepared, Session, Woken};
@@ -37,6 +40,9 @@ enum Focus {
 enum Dialog {
     Help,
     Restore(Plan),
+    Allow(allow::Choice),
+    /// With the chosen row.
+    Grants(Vec<Grant>, usize),
     /// The reason for denying the ask with this id.
     Reason {
         ask: String,
@@ -58,6 +64,9 @@ struct Live {
     is_zoomed: bool,
     wants_to_end: bool,
     notice: Option<(String, Instant)>,
+    /// The start of the paste that is going to the agent.
+    pasted: Vec<u8>,
+    temp: std::path::PathBuf,
 }
 
 /// Runs a session on the user's terminal, and gives the terminal back.
@@ -80,6 +89,8 @@ pub fn attend(prepared: Prepared) -> Result<(Arc<Gate>, Ending)> {
         is_zoomed: false,
         wants_to_end: false,
         notice,
+        pasted: Vec::new(),
+        temp: session.temp.clone(),
     };
     let shown = live.run(&mut session);
     let mut ending = session.finish();
@@ -91,6 +102,7 @@ impl Live {
     fn run(&mut self, session: &mut Session) -> Result<()> {
         session.wakeup.on_signal(libc::SIGWINCH)?;
         let mut screen = Screen::take()?;
+        screen.set_title(&self.title());
         let (mut next_frame, mut has_input) = (Instant::now(), true);
         while let Some(terminal) = &session.terminal {
             let now = Instant::now();
@@ -131,7 +143,10 @@ impl Live {
         }
         self.notice.take_if(|(_, since)| since.elapsed() >= NOTICE_TIME);
         if self.show_oldest_ask() {
-            screen.write("\x07");
+            screen.set_title(&self.title());
+            self.ask.iter().for_each(|shown| {
+                screen.alert(&format!("chiton: {} is waiting for your approval", shown.ask.who))
+            });
         }
         let areas = view::Areas::new(screen::area());
         terminal.resize(areas.agent_size())?;
@@ -146,17 +161,22 @@ impl Live {
         Ok(())
     }
 
-    /// True if that is a new one.
+    fn title(&self) -> String {
+        let project = self.gate.policy.places.workspace.file_name().unwrap_or_default().display();
+        format!("{}chiton: {project}", if self.ask.is_some() { "(waiting for approval) " } else { "" })
+    }
+
+    /// True if that changes what is on show.
     fn show_oldest_ask(&mut self) -> bool {
         let shown = self.ask.as_ref().map(|shown| shown.ask.id.clone());
         let (oldest, waiting) = self.gate.oldest_ask();
         let is_new = oldest.as_ref().map(|ask| &ask.id) != shown.as_ref();
         if is_new {
             self.ask = oldest.map(|ask| AskBox::new(Arc::unwrap_or_clone(ask)));
-            self.dialog.take_if(|dialog| matches!(dialog, Dialog::Reason { .. }));
+            self.dialog.take_if(|dialog| matches!(dialog, Dialog::Reason { .. } | Dialog::Allow(_)));
         }
         self.ask.iter_mut().for_each(|ask| ask.behind = waiting - 1);
-        is_new && self.ask.is_some()
+        is_new
     }
 
     fn notify(&mut self, text: impl Into<String>) {

@@ -5,7 +5,9 @@ use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 
+use super::allow::Choice;
 use super::{Dialog, Focus, Live};
+use crate::event::Grant;
 use crate::terminal::{Size, Terminal};
 use crate::ui::draw::{self, FRAME, Lines, fit, span, wrap};
 use crate::ui::grid;
@@ -53,7 +55,12 @@ impl Live {
         let cursor = grid::draw(&terminal.emulator(), areas.agent, frame.buffer_mut());
         let ask = self.place_ask(&areas, cursor.position.y);
 
-        let view = View { review: &self.review, blobs: &self.gate.store.blobs, theme: &self.theme };
+        let view = View {
+            review: &self.review,
+            blobs: &self.gate.store.blobs,
+            theme: &self.theme,
+            rules: Some(&self.gate.policy.rules),
+        };
         let focused = if let Focus::Pane(pane) = self.focus { Some(pane) } else { None };
         let below_ask = |area: Rect| {
             let taken = ask.filter(|ask| ask.y == area.y && ask.intersects(area)).map_or(0, |ask| ask.height);
@@ -97,7 +104,7 @@ impl Live {
     fn place_ask(&mut self, areas: &Areas, cursor_row: u16) -> Option<Rect> {
         let (is_focused, workspace) = (self.focus == Focus::Ask, &self.gate.policy.places.workspace);
         let ask = self.ask.as_mut()?;
-        let mut height = |width| ask.height(width, is_focused, workspace, &self.theme);
+        let mut height = |width| ask.height(width, workspace, &self.theme);
         let (column, most) = match areas.side {
             Some(side) if is_focused && (side.width < DIALOG_WIDTH || height(side.width) > side.height) => {
                 (areas.body, u16::MAX)
@@ -151,6 +158,23 @@ impl Live {
                 wrap(&format!("{text}▏"), width, Style::new()),
                 &[("Enter", "deny"), ("Esc", "cancel")],
             ),
+            Dialog::Allow(choice) => {
+                ("Allow".into(), choice.lines(width, &self.gate.policy.places, theme), &Choice::KEYS)
+            }
+            Dialog::Grants(grants, chosen) => {
+                let row = |(row, grant): (usize, &Grant)| match row == *chosen {
+                    true => wrap(&format!("› {}", grant.describe()), width, theme.style(Role::Selected)),
+                    false => vec![Line::from(fit(&format!("  {}", grant.describe()), width.into()))],
+                };
+                let above = chosen.saturating_sub(usize::from(within.height / 2));
+                let none =
+                    grants.is_empty().then(|| Line::from("None. An answer other than \"once\" makes one."));
+                (
+                    "Grants".into(),
+                    grants.iter().enumerate().skip(above).flat_map(row).chain(none).collect(),
+                    &[("x", "revoke"), ("↑↓", "move"), ("Esc", "close")],
+                )
+            }
             Dialog::Quit => (
                 "Quit".into(),
                 vec![Line::from("End the agent and everything that it started?")],
@@ -176,6 +200,11 @@ impl Live {
             ),
             None => Span::raw("· 0 asks "),
         });
+        line.extend(
+            self.gate
+                .are_hooks_silent()
+                .then(|| Span::styled(" hooks not arriving ", theme.style(Role::Alert).not_reversed())),
+        );
         let back = ("Esc".to_owned(), "back");
         let scroll = ("↑↓".to_owned(), "move");
         let keys = match self.focus {

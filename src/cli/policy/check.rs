@@ -1,0 +1,79 @@
+//! `chiton policy check`
+
+use std::path::PathBuf;
+
+use super::ProfileChoice;
+use crate::cli::output;
+use crate::error::{Error, Result};
+use crate::event::text::command_line;
+use crate::event::{Host, Mode};
+use crate::gate::Classifier;
+use crate::policy::hosts::HostPattern;
+use crate::policy::{Flags, Judgement, Level, Places, Policy, canonical, may_be_own_temp};
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  chiton policy check -- 'cargo test && git push'
+  chiton policy check --mode auto --write ~/notes/a.txt")]
+#[command(group = clap::ArgGroup::new("what").required(true))]
+pub struct Args {
+    #[command(flatten)]
+    profile: ProfileChoice,
+    #[arg(long, default_value = "review")]
+    mode: Mode,
+    /// Print a JSON object
+    #[arg(long)]
+    json: bool,
+    /// Check a read of this path
+    #[arg(long, value_name = "PATH", group = "what")]
+    read: Option<PathBuf>,
+    /// Check a change of this path
+    #[arg(long, value_name = "PATH", group = "what")]
+    write: Option<PathBuf>,
+    /// Check a connection to this host
+    #[arg(long, value_name = "HOST[:PORT]", group = "what")]
+    host: Option<HostPattern>,
+    /// Check a call of this tool, or of the MCP tool SERVER/TOOL
+    #[arg(long, value_name = "NAME", group = "what")]
+    tool: Option<String>,
+    /// A shell command, as one argument, or a program and its arguments
+    #[arg(group = "what", trailing_var_arg = true)]
+    command: Vec<String>,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let places = Places::discover()?;
+    let policy = Policy::new(args.profile.load(&places)?, Flags::default(), places)?;
+    let judgement = judge(args, &policy)?;
+    let (action, reason) = judgement.in_mode(args.mode);
+    let rule = judgement.rule.clone().unwrap_or_else(|| format!("the default in {} mode", args.mode));
+    let offer = Some(judgement.offers.join("; "))
+        .filter(|offer| !offer.is_empty() && judgement.level > Level::Allowed);
+    match args.json {
+        true => output::json_lines([
+            serde_json::json!({"action": action, "rule": rule, "reason": reason, "offer": offer}),
+        ]),
+        false => output::lines([format!("{action}: {reason}"), format!("  decided by {rule}")]),
+    }
+}
+
+fn judge(args: &Args, policy: &Policy) -> Result<Judgement> {
+    let workspace = &policy.places.workspace;
+    let resolve = |path: &PathBuf| canonical(&workspace.join(path));
+    Ok(if let Some(path) = args.read.as_ref().map(resolve) {
+        policy.judge_read(&path, Classifier::default().is_secret(&path, &policy.files))
+    } else if let Some(path) = args.write.as_ref().map(resolve) {
+        policy.judge_write(&path, may_be_own_temp(&path))
+    } else if let Some(pattern) = &args.host {
+        let host: Host = pattern.example().ok_or_else(|| Error::new(format!("`{pattern}` is not a host")))?;
+        policy.judge_host(&host)
+    } else if let Some(tool) = &args.tool {
+        let name =
+            tool.split_once('/').map_or(tool.clone(), |(server, tool)| format!("mcp__{server}__{tool}"));
+        policy.judge_tool(&name, Judgement::new(Level::Ordinary, "no rule is about this tool"))
+    } else if let [script] = &args.command[..] {
+        policy.judge_script(script, workspace)
+    } else {
+        policy.judge_script(&command_line(&args.command), workspace)
+    })
+}

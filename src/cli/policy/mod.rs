@@ -1,0 +1,84 @@
+//! `chiton policy`
+
+mod check;
+mod suggest;
+pub mod trust;
+
+use std::path::Path;
+
+use super::{Which, output};
+use crate::error::{Context, Result};
+use crate::policy::layers::Layers;
+use crate::policy::{Places, Profile};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Say whether a command, a path, a host or a tool would be allowed, asked about or denied
+    Check(check::Args),
+    /// Print each value of the policy, with the file that it is from
+    Show {
+        #[command(flatten)]
+        profile: ProfileChoice,
+        /// Print one JSON object a line
+        #[arg(long)]
+        json: bool,
+    },
+    /// Let this workspace's .chiton.toml widen the policy, as it is now
+    Trust {
+        /// Stop trusting it
+        #[arg(long)]
+        revoke: bool,
+    },
+    /// Print the smallest profile that would have covered a session
+    #[command(after_help = "Example:\n  chiton policy suggest > ci.toml")]
+    Suggest(Which),
+    /// Print the JSON schema of profiles, for editors
+    Schema,
+}
+
+#[derive(clap::Args)]
+pub struct ProfileChoice {
+    /// A built-in profile, one in your config folder, or a TOML file [default: base]
+    #[arg(long, value_name = "NAME|FILE")]
+    profile: Option<String>,
+}
+
+impl ProfileChoice {
+    fn load(&self, places: &Places) -> Result<Layers> {
+        Layers::load(self.profile.as_deref(), Path::new(""), places)
+            .inspect(|layers| layers.warnings.iter().for_each(|warning| output::say(warning)))
+    }
+}
+
+pub fn run(command: &Command) -> Result<u8> {
+    match command {
+        Command::Check(args) => check::run(args),
+        Command::Show { profile, json } => show(&profile.load(&Places::discover()?)?, *json),
+        Command::Trust { revoke } => trust::run(*revoke),
+        Command::Suggest(which) => suggest::run(which),
+        Command::Schema => {
+            let schema = schemars::generate::SchemaSettings::draft07()
+                .into_generator()
+                .into_root_schema_for::<Profile>();
+            output::lines(serde_json::to_string_pretty(&schema).context("cannot write JSON")?.lines())
+        }
+    }
+    .map(|()| 0)
+}
+
+fn show(layers: &Layers, json: bool) -> Result<()> {
+    let mut rows = Vec::new();
+    for layer in &layers.applied {
+        rows.extend(layer.settings()?.into_iter().map(|setting| (setting, &layer.document.name)));
+    }
+    rows.sort_by(|(a, _), (b, _)| a.key.cmp(&b.key));
+    match json {
+        true => output::json_lines(rows.iter().map(|(setting, source)| {
+            serde_json::json!({"key": setting.key, "value": setting.value, "source": source, "ignored": setting.is_ignored})
+        })),
+        false => output::lines(rows.iter().map(|(setting, source)| {
+            let note = if setting.is_ignored { " (ignored: it would widen the policy)" } else { "" };
+            format!("{:60}  # {source}{note}", format!("{} = {}", setting.key, setting.value))
+        })),
+    }
+}

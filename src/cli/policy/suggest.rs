@@ -1,0 +1,154 @@
+//! `chiton policy suggest`
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::path::{Path, PathBuf};
+
+use crate::cli::log::settled_events;
+use crate::cli::{Which, output};
+use crate::error::{Error, Result};
+use crate::event::text::short_path;
+use crate::event::{Access, Action, Body, Decider, Event, FileState, Host, Mode};
+use crate::policy::layers::Layers;
+use crate::policy::rules::{RuleAction, RuleText};
+use crate::policy::{Flags, Level, Places, Policy, Zone, grants};
+
+/// From this many files of one folder on, the folder is named instead.
+const MANY: usize = 3;
+
+pub fn run(which: &Which) -> Result<()> {
+    let (store, info) = which.open()?;
+    let events = settled_events(&store, &info)?;
+    let Some(Body::Start(start)) = events.first().map(|event| &event.body) else {
+        return Err(Error::new(format!("session {} never started", info.id)));
+    };
+    let places = Places { workspace: info.workspace.0.clone(), ..Places::discover()? };
+    // A session under a profile file has no name to extend.
+    let load = |name| Layers::load(Some(name), Path::new(""), &places);
+    let layers = load(&start.profile).or_else(|_| load("base"))?;
+    let mut lines = vec![
+        format!("# What session {} needed in {} mode.", info.id, start.mode),
+        format!("extends = [{}]", toml::Value::from(&*layers.name)),
+    ];
+    let mut needs = Needs {
+        policy: Policy::new(layers, Flags::default(), places)?,
+        lists: BTreeMap::new(),
+        rules: Vec::new(),
+    };
+    needs.add_all(&wanted(&events), start.mode);
+    let mut section = "";
+    for ((table, key), values) in needs.lists {
+        if std::mem::replace(&mut section, table) != table {
+            lines.extend([String::new(), format!("[{table}]")]);
+        }
+        lines.push(format!("{key} = {}", toml::Value::from(Vec::from_iter(values))));
+    }
+    for rule in needs.rules {
+        lines.extend([
+            String::new(),
+            "[[rule]]".into(),
+            grants::to_table(&rule)?.to_string().trim_end().into(),
+        ]);
+    }
+    output::write((lines.join("\n") + "\n").as_bytes())
+}
+
+/// What was done, or asked about with no answer. What the user denied is left out.
+fn wanted(events: &[Event]) -> Vec<Access> {
+    let is_denial = |event: &&Event| matches!(&event.body, Body::Decision(decision) if decision.by == Decider::User && decision.action == Action::Deny && decision.access.is_none());
+    let denied: HashSet<_> = events.iter().filter(is_denial).map(|event| event.call).collect();
+    let access = |event: &Event| match &event.body {
+        Body::Call { access, .. } if !denied.contains(&event.call) => access.clone(),
+        Body::Decision(decision) if decision.action == Action::Allow || decision.by == Decider::Timeout => {
+            decision.access.clone()
+        }
+        Body::Read { path } => Some(Access::read(path)),
+        Body::Write(change) if event.call.is_some() && !matches!(change.after, FileState::Folder { .. }) => {
+            Some(Access::write(&change.path))
+        }
+        Body::Connect { host, port, action: Action::Allow, .. } if event.call.is_some() => {
+            Host::new(host, *port).map(Access::Connect)
+        }
+        _ => None,
+    };
+    events.iter().filter_map(access).collect()
+}
+
+struct Needs {
+    policy: Policy,
+    /// By table and key.
+    lists: BTreeMap<(&'static str, &'static str), BTreeSet<String>>,
+    rules: Vec<RuleText>,
+}
+
+impl Needs {
+    fn add_all(&mut self, wanted: &[Access], mode: Mode) {
+        let (mut reads, mut writes) = (BTreeSet::new(), BTreeSet::new());
+        for access in wanted {
+            let policy = &self.policy;
+            let judgement = match access {
+                Access::Read { path } => policy.judge_read(path, policy.files.has_secret_name(path)),
+                Access::Write { path } => policy.judge_write(path, false),
+                Access::Connect(host) => policy.judge_host(host),
+                Access::Command { command } => {
+                    policy.judge_starting(&policy.places.workspace, |judge| judge.script(command))
+                }
+                Access::Tool { name } => {
+                    policy.judge_tool(name, crate::policy::Judgement::new(Level::Ordinary, ""))
+                }
+                Access::Socket { path } => policy.socket(path, None).into(),
+                Access::Other { .. } => continue,
+            };
+            let is_outside = |path: &Path| policy.files.zone(path) == Zone::Outside;
+            let rules = match access {
+                _ if judgement.in_mode(mode).0 != RuleAction::Ask || judgement.level < Level::Ordinary => {
+                    None
+                }
+                Access::Read { path } if is_outside(path) => reads.insert(path.0.clone()).then(Vec::new),
+                Access::Write { path } if is_outside(path) => writes.insert(path.0.clone()).then(Vec::new),
+                Access::Write { .. } if judgement.level == Level::Ordinary => {
+                    grants::by_pattern(access, "./**")
+                }
+                Access::Connect(host) => self
+                    .lists
+                    .entry(("network", "allow"))
+                    .or_default()
+                    .insert(host.to_string())
+                    .then(Vec::new),
+                _ => grants::exactly(access).map(|rule| vec![rule]),
+            };
+            for mut rule in rules.unwrap_or_default() {
+                rule.path = rule.path.map(|path| short_path(Path::new(&path), &self.policy.places.workspace));
+                self.rules.extend((!self.rules.contains(&rule)).then_some(rule));
+            }
+        }
+        let writes = self.gather(&writes);
+        let reads = self
+            .gather(&reads)
+            .into_iter()
+            .filter(|read| !writes.iter().any(|write| read.starts_with(write)))
+            .collect();
+        for (key, paths) in [("read", reads), ("write", writes)]
+            .into_iter()
+            .filter(|(_, paths): &(_, Vec<_>)| !paths.is_empty())
+        {
+            let written =
+                paths.iter().map(|path| globset::escape(&short_path(path, &self.policy.places.workspace)));
+            self.lists.insert(("files", key), written.collect());
+        }
+    }
+
+    /// The fewest paths that cover these.
+    fn gather(&self, paths: &BTreeSet<PathBuf>) -> Vec<PathBuf> {
+        let mut by_folder = BTreeMap::<_, Vec<_>>::new();
+        paths.iter().for_each(|path| {
+            by_folder.entry(self.policy.folder_to_offer(path)).or_default().push(path.as_path())
+        });
+        let chosen = by_folder.into_iter().flat_map(|(folder, files)| {
+            folder.filter(|_| files.len() >= MANY).map_or(files, |folder| vec![folder])
+        });
+        let mut chosen: Vec<PathBuf> = chosen.map(Into::into).collect();
+        chosen.sort();
+        chosen.dedup_by(|path, above| path.starts_with(above));
+        chosen
+    }
+}

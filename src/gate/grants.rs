@@ -1,0 +1,170 @@
+//! The user's answers, and the grants that they leave behind.
+
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::asks::{Question, Reach};
+use super::{Gate, State, servers};
+use crate::error::{Error, Result};
+use crate::event::{Access, Action, Body, CallId, Decider, Grant};
+use crate::policy::grants::{self, Term};
+use crate::policy::rules::{Rule, RuleAction};
+use crate::policy::{Level, Verdict};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Approval {
+    /// None for the exact thing.
+    pub pattern: Option<String>,
+    pub term: Term,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Answer {
+    Allow(Approval),
+    Deny(Option<String>),
+}
+
+impl Approval {
+    pub fn exactly(term: Term) -> Self {
+        Self { pattern: None, term }
+    }
+}
+
+impl Gate {
+    /// Whether an answer or a rule allows `access`. With `by_name`, no folder or pattern counts.
+    pub(super) fn is_allowed(
+        &self,
+        state: &State,
+        call: Option<CallId>,
+        access: &Access,
+        by_name: bool,
+    ) -> bool {
+        let rules = &self.policy.rules;
+        call.is_some_and(|call| state.calls[call].is_allowed(access, by_name))
+            || if by_name { rules.allow_by_name(access) } else { rules.allow(access) }
+    }
+
+    /// Returns the grants that it made.
+    pub fn answer(&self, id: &str, answer: Answer) -> Result<Vec<Grant>> {
+        let mut state = self.state();
+        let index = state.asks.held.iter().position(|held| held.ask.id == id);
+        let index = index.ok_or_else(|| {
+            Error::new(format!("no ask `{id}` is waiting")).hint("`chiton pending` lists them")
+        })?;
+        let ask = state.asks.held[index].ask.clone();
+        let (action, reason, made) = match answer {
+            Answer::Deny(reason) => (
+                Action::Deny,
+                reason.filter(|reason| !reason.trim().is_empty()).unwrap_or("the user said no".into()),
+                Vec::new(),
+            ),
+            Answer::Allow(Approval { pattern: None, term: Term::Once }) => {
+                (Action::Allow, "allowed once".into(), Vec::new())
+            }
+            Answer::Allow(approval) => {
+                let mut rules = self.rules_for(&ask.access, &approval)?;
+                if approval.term == Term::Once {
+                    state.calls[ask.call].patterns.append(&mut rules);
+                }
+                (
+                    Action::Allow,
+                    format!("allowed {}", approval.term),
+                    self.add_grants(&mut state, rules, approval.term)?,
+                )
+            }
+        };
+        self.resolve(&mut state, index, Decider::User, action, reason);
+        self.release_covered_asks(&mut state).map(|()| made)
+    }
+
+    /// Allows something that nobody is asking about.
+    pub fn grant(&self, access: &Access, approval: &Approval) -> Result<Vec<Grant>> {
+        let verdict = match access {
+            Access::Read { path } => self.policy.judge_read(path, false).into(),
+            Access::Write { path } => self.policy.judge_write(path, false).into(),
+            Access::Connect(host) => self.policy.judge_host(host).into(),
+            Access::Socket { path } => self.policy.socket(path, servers::program_behind(path).as_deref()),
+            Access::Other { .. } => Verdict::Deny("the sandbox has no way to allow it".into()),
+            Access::Command { .. } | Access::Tool { .. } => Verdict::Allow,
+        };
+        if let Verdict::Deny(reason) = verdict {
+            let what = access.describe(&self.policy.places.workspace);
+            return Err(Error::new(format!("cannot allow the agent to {what}: {reason}")));
+        }
+        let mut state = self.state();
+        let made = self.add_grants(&mut state, self.rules_for(access, approval)?, approval.term)?;
+        self.release_covered_asks(&mut state).map(|()| made)
+    }
+
+    fn rules_for(&self, access: &Access, Approval { pattern, term }: &Approval) -> Result<Vec<Rule>> {
+        grants::rules_for(
+            access,
+            pattern.as_deref(),
+            *term,
+            &format!("session {}", self.session),
+            &self.policy.places,
+        )
+    }
+
+    fn add_grants(&self, state: &mut State, rules: Vec<Rule>, term: Term) -> Result<Vec<Grant>> {
+        let mut made = Vec::new();
+        for rule in rules {
+            if self.policy.rules.revoke(&rule.id()).is_none() {
+                term.file(&self.policy.places).map(|file| grants::save(&file, &rule.text)).transpose()?;
+            }
+            made.push(rule.as_grant());
+            state.note(None, Body::Grant(rule.as_grant()));
+            self.policy.rules.add([rule]);
+        }
+        Ok(made)
+    }
+
+    fn release_covered_asks(&self, state: &mut State) -> Result<()> {
+        while let Some(index) = state.asks.held.iter().position(|held| self.is_settled(state, &held.question))
+        {
+            self.resolve(state, index, Decider::Rule, Action::Allow, "a grant covers it".into());
+        }
+        self.commit(state)
+    }
+
+    fn is_settled(&self, state: &State, Question { call, access, reach, .. }: &Question) -> bool {
+        let policy = &self.policy;
+        let judgement = match access {
+            _ if *reach != Reach::WholeCall => {
+                return self.is_allowed(state, Some(*call), access, *reach == Reach::NamedEffect);
+            }
+            // What else it names was part of the ask, and a grant does not speak for that.
+            _ if state.calls[*call].names_more => return false,
+            Access::Command { command } => policy.judge_script(command, &policy.places.workspace),
+            Access::Read { path } => policy.judge_read(path, self.is_secret(path)),
+            Access::Write { path } => policy.judge_write(path, false),
+            _ => {
+                return policy.rules.allow(access)
+                    && policy
+                        .judge_tool(&state.calls[*call].tool, crate::policy::Judgement::read_only())
+                        .level
+                        < Level::Ask;
+            }
+        };
+        policy.judge_tool(&state.calls[*call].tool, judgement).level == Level::Granted
+    }
+
+    /// This session's grants, and the saved ones that it uses.
+    pub fn grants(&self) -> Vec<Grant> {
+        let is_grant = |rule: &Rule| rule.is_grant || rule.is_users_own(&self.policy.places);
+        self.policy.rules.matching(is_grant).iter().map(|rule| rule.as_grant()).collect()
+    }
+
+    /// Ends a grant here, and takes it out of the file that holds it. False if there is none with this id.
+    pub fn revoke(&self, id: &str) -> Result<bool> {
+        let is_it = |rule: &Rule| rule.action() == RuleAction::Allow && rule.id() == id;
+        let Some(rule) = self.policy.rules.matching(is_it).pop() else { return Ok(false) };
+        self.policy.rules.revoke(id);
+        self.record(None, Body::Revoke { id: id.into() })?;
+        rule.is_users_own(&self.policy.places)
+            .then(|| grants::remove(Path::new(&rule.source), &rule.text))
+            .transpose()?;
+        Ok(true)
+    }
+}

@@ -1,0 +1,73 @@
+//! What the gate knows of the agent's ways, and whether its hooks are arriving.
+
+use std::path::Path;
+
+use super::{Gate, Origin, State};
+use crate::event::{Body, Host};
+
+/// Something that the agent runs outside any tool call.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Chore {
+    Own,
+    /// One of the user's hooks or MCP servers.
+    Configured,
+}
+
+/// What an adapter knows about its agent.
+pub trait Recognizer: Send + Sync {
+    /// The tool command inside the agent's wrapper, if `argv` is that wrapper.
+    fn tool_command(&self, argv: &[String]) -> Option<String>;
+    fn chore(&self, argv: &[String]) -> Option<Chore>;
+    fn is_mcp_host(&self, host: &Host) -> bool;
+    /// Whether this is the name of the socket that takes hook messages.
+    fn is_hook_socket(&self, name: &Path) -> bool;
+    /// What the agent should find in a settings file, if chiton adds its hooks there for this run.
+    fn amended(&self, path: &Path) -> Option<Vec<u8>>;
+    /// New content for a file, without what `amended` added.
+    fn unamended(&self, path: &Path, content: Vec<u8>) -> Vec<u8>;
+}
+
+#[derive(Default, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Hooks {
+    #[default]
+    Awaited,
+    Arriving,
+    /// One call had no hook, as a command that the user types has none.
+    Missed,
+    Silent,
+}
+
+impl Gate {
+    pub fn are_hooks_silent(&self) -> bool {
+        self.state().hooks == Hooks::Silent
+    }
+
+    pub(super) fn hook_arrived(&self) {
+        self.state().hooks = Hooks::Arriving;
+    }
+
+    pub(super) fn hook_missed(&self, state: &mut State) {
+        match state.hooks {
+            _ if !self.policy.has_hooks() => {}
+            Hooks::Arriving => state.hooks = Hooks::Missed,
+            Hooks::Awaited | Hooks::Missed => {
+                state.hooks = Hooks::Silent;
+                let detail =
+                    "the agent's hooks are not arriving, so its calls are gated by what the kernel sees";
+                state.note(None, Body::Finding { rule: "hooks-silent".into(), detail: detail.into() });
+            }
+            Hooks::Silent => {}
+        }
+    }
+
+    pub fn amended(&self, origin: &Origin, path: &Path) -> Option<Vec<u8>> {
+        self.recognizer.as_ref().filter(|_| origin.is_agent())?.amended(path)
+    }
+
+    pub fn unamended(&self, path: &Path, content: Vec<u8>) -> Vec<u8> {
+        match &self.recognizer {
+            Some(recognizer) => recognizer.unamended(path, content),
+            None => content,
+        }
+    }
+}

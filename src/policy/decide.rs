@@ -1,0 +1,161 @@
+//! Judges a whole call by what it says that it will do. The kernel's view of it is judged later.
+
+use std::path::{Path, PathBuf};
+
+use super::commands::Judge;
+use super::judgement::{Judgement, Level};
+use super::paths::{canonical, is_beneath};
+use super::rules::RuleAction;
+use super::shell::Word;
+use super::{Edit, OUTSIDE, Policy, TEMP_FOLDERS, Verdict, Zone};
+use crate::event::text::short_path;
+use crate::event::{Access, Host};
+
+pub const CHANGES_A_FILE: &str = "it changes a file";
+
+impl Policy {
+    pub fn judge_script(&self, source: &str, cwd: &Path) -> Judgement {
+        self.with_judge(cwd, Level::Deny, |judge| judge.script(source))
+    }
+
+    /// For a command that is about to run. Only the kernel knows where a redirect really leads, so
+    /// none is refused here.
+    pub fn judge_starting(&self, cwd: &Path, judge: impl FnOnce(&Judge) -> Judgement) -> Judgement {
+        self.with_judge(cwd, Level::Ordinary, judge)
+    }
+
+    fn with_judge(&self, cwd: &Path, worst: Level, judge: impl FnOnce(&Judge) -> Judgement) -> Judgement {
+        let redirect = |target: &Word, is_output: bool| {
+            let path = self.resolve(&target.text, cwd);
+            let is_stream = ["/dev/null", "/dev/std", "/dev/fd/", "/dev/tty"]
+                .iter()
+                .any(|start| target.text.starts_with(start));
+            let mut judgement = match (target.literal && !is_stream, is_output) {
+                (false, true) if !target.literal => Judgement::new(Level::Ordinary, CHANGES_A_FILE),
+                (false, _) => Judgement::read_only(),
+                (true, true) => self.judge_write(&path, may_be_own_temp(&path)),
+                (true, false) if worst < Level::Ask => Judgement::read_only(),
+                (true, false) => self.judge_read(&path, false),
+            };
+            // An allowed target must not clear the command to write anywhere else.
+            if judgement.level <= Level::Allowed {
+                return Judgement::read_only();
+            }
+            judgement.offers =
+                judgement.offers.iter().filter(|_| is_output).map(|folder| format!("> {folder}")).collect();
+            Judgement { level: judgement.level.min(worst), ..judgement }
+        };
+        judge(&Judge { rules: &self.rules, read_only: &self.read_only, redirect: &redirect })
+    }
+
+    /// The canonical path that a word of a command stands for.
+    pub fn resolve(&self, word: &str, cwd: &Path) -> PathBuf {
+        canonical(&word.strip_prefix("~/").map_or_else(|| cwd.join(word), |rest| self.places.home.join(rest)))
+    }
+
+    fn by_rule(&self, access: &Access, default: Judgement) -> Judgement {
+        let judgement = match self.rules.about(access) {
+            Some(rule) if default.level < Level::Deny || rule.action() == RuleAction::Deny => {
+                Judgement::from(&*rule)
+            }
+            _ => default,
+        };
+        judgement.offering(self.offer(access))
+    }
+
+    pub fn judge_read(&self, path: &Path, is_secret: bool) -> Judgement {
+        let access = Access::read(path);
+        match self.by_rule(&access, self.files.read(path, true).into()) {
+            judgement if is_secret && judgement.level < Level::Ask && !self.rules.allow_by_name(&access) => {
+                Judgement::new(Level::Ask, super::SECRET)
+            }
+            judgement => judgement,
+        }
+    }
+
+    pub fn judge_write(&self, path: &Path, is_own_temp: bool) -> Judgement {
+        let access = Access::write(path);
+        let default = match (self.files.unwritable(path, true), self.files.zone(path)) {
+            (Some(reason), _) => Judgement::new(Level::Deny, reason),
+            (None, Zone::Outside) if !is_own_temp => Judgement::new(Level::Ask, OUTSIDE),
+            (None, Zone::Work) => Judgement::new(Level::Ordinary, CHANGES_A_FILE),
+            (None, _) => Judgement::new(Level::ReadOnly, "it is one of the agent's own files"),
+        };
+        let judgement = self.by_rule(&access, default);
+        match self.files.guard(path, Edit::Content).filter(|_| judgement.level < Level::Deny) {
+            Some(reason) if !self.rules.allow_by_name(&access) => Judgement::new(Level::Ask, reason),
+            _ => judgement,
+        }
+    }
+
+    pub fn judge_host(&self, host: &Host) -> Judgement {
+        let default = match self.connect_by_default(host) {
+            Verdict::Allow => Judgement::new(Level::ReadOnly, "the host is on the allow list"),
+            verdict => verdict.into(),
+        };
+        self.by_rule(&Access::Connect(host.clone()), default)
+    }
+
+    /// Lays the rules for a tool's name over the judgement of what the call does.
+    pub fn judge_tool(&self, name: &str, by_effect: Judgement) -> Judgement {
+        match self.rules.about(&Access::Tool { name: name.into() }).map(|rule| Judgement::from(&*rule)) {
+            Some(by_name) if by_name.level >= Level::Ask => by_name.and(by_effect),
+            Some(by_name) if by_effect.level < Level::Ask => by_name,
+            _ => by_effect,
+        }
+    }
+
+    /// The folder that an ask about `path` can offer. None where that would open too much.
+    pub fn folder_to_offer<'a>(&self, path: &'a Path) -> Option<&'a Path> {
+        let folder = if path.is_dir() { path } else { path.parent()? };
+        let is_wide = folder.components().count() <= 2
+            || TEMP_FOLDERS.iter().any(|temp| folder == Path::new(temp))
+            || [&self.places.workspace, &self.places.config, &self.places.store]
+                .iter()
+                .any(|own| is_beneath(own, folder));
+        (!is_wide).then_some(folder)
+    }
+
+    /// A pattern for more things like this one. A command's comes with its judgement.
+    pub fn offer(&self, access: &Access) -> Option<String> {
+        let workspace = &self.places.workspace;
+        match access {
+            Access::Write { path } if is_beneath(path, workspace) => Some("./**".into()),
+            Access::Read { path } | Access::Write { path } => {
+                let folder = self
+                    .folder_to_offer(path)
+                    .filter(|folder| folder.to_str().is_some_and(|text| !text.contains(';')))?;
+                Some(format!("{}/**", globset::escape(&short_path(folder, workspace))))
+            }
+            Access::Connect(host) if [80, 443].contains(&host.port()) => Some(host.name().into()),
+            Access::Connect(host) => Some(host.to_string()),
+            Access::Tool { name } => Some(format!("{}/*", name.strip_prefix("mcp__")?.split_once("__")?.0)),
+            _ => None,
+        }
+    }
+}
+
+/// A name in a temp folder that nobody has taken.
+pub fn may_be_own_temp(path: &Path) -> bool {
+    super::files::temp_entry(path).is_some_and(|entry| entry.symlink_metadata().is_err())
+}
+
+impl From<Verdict> for Judgement {
+    fn from(verdict: Verdict) -> Self {
+        match verdict {
+            Verdict::Allow => Self::read_only(),
+            Verdict::Ask(reason) => Self::new(Level::Ask, reason),
+            Verdict::Deny(reason) => Self::new(Level::Deny, reason),
+        }
+    }
+}
+
+impl From<Judgement> for Verdict {
+    fn from(judgement: Judgement) -> Self {
+        match judgement.level {
+            Level::Deny => Self::Deny(judgement.reason()),
+            Level::Ask => Self::Ask(judgement.reason()),
+            _ => Self::Allow,
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! What the policy makes of a call, before the mode has its say.
+
+use super::rules::{Rule, RuleAction};
+use crate::event::Mode;
+
+/// From harmless to forbidden.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Level {
+    ReadOnly,
+    /// The user allowed it while this session ran.
+    Granted,
+    /// A rule allows it.
+    Allowed,
+    Ordinary,
+    /// Asks in every mode.
+    Ask,
+    Deny,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Judgement {
+    pub level: Level,
+    /// Why, for each part that is at this level.
+    pub reasons: Vec<String>,
+    /// The rule that decided, and where it is from. None for a default.
+    pub rule: Option<String>,
+    /// Patterns that would let this and its like pass.
+    pub offers: Vec<String>,
+}
+
+impl Judgement {
+    pub fn new(level: Level, reason: impl Into<String>) -> Self {
+        Self { level, reasons: vec![reason.into()], rule: None, offers: Vec::new() }
+    }
+
+    pub fn read_only() -> Self {
+        Self::new(Level::ReadOnly, "read-only")
+    }
+
+    pub fn offering(self, pattern: Option<String>) -> Self {
+        Self { offers: pattern.into_iter().collect(), ..self }
+    }
+
+    pub fn reason(&self) -> String {
+        self.reasons.join(", and ")
+    }
+
+    /// A whole is as bad as its worst part.
+    pub fn and(self, other: Self) -> Self {
+        let add = |to: &mut Vec<String>, more: &[String]| {
+            const MOST: usize = 16;
+            more.iter()
+                .for_each(|text| to.extend((to.len() < MOST && !to.contains(text)).then(|| text.clone())));
+        };
+        let mut offers = self.offers.clone();
+        add(&mut offers, &other.offers);
+        let (mut worse, better) = if other.level > self.level { (other, self) } else { (self, other) };
+        if better.level == Level::Ask && worse.level == Level::Ask {
+            add(&mut worse.reasons, &better.reasons);
+        }
+        Self { offers, ..worse }
+    }
+
+    /// What happens in `mode`, and why.
+    pub fn in_mode(&self, mode: Mode) -> (RuleAction, String) {
+        match (self.level, mode) {
+            (Level::Deny, _) => (RuleAction::Deny, self.reason()),
+            (Level::Ask, _) | (Level::Ordinary, Mode::Review) => (RuleAction::Ask, self.reason()),
+            (Level::Granted, _) => (RuleAction::Allow, self.reason()),
+            (_, Mode::Strict) => (RuleAction::Ask, "strict mode asks for every call".into()),
+            (Level::Ordinary, Mode::Auto) => (RuleAction::Allow, "auto mode".into()),
+            (Level::Allowed | Level::ReadOnly, _) => (RuleAction::Allow, self.reason()),
+        }
+    }
+}
+
+impl From<&Rule> for Judgement {
+    fn from(rule: &Rule) -> Self {
+        let level = match rule.action() {
+            RuleAction::Allow if rule.is_grant => Level::Granted,
+            RuleAction::Allow => Level::Allowed,
+            RuleAction::Ask => Level::Ask,
+            RuleAction::Deny => Level::Deny,
+        };
+        Self { rule: Some(format!("{} ({})", rule.text, rule.source)), ..Self::new(level, rule.reason()) }
+    }
+}

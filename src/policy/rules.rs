@@ -1,0 +1,310 @@
+//! Rules: those that profiles hold, and the grants that the user adds while a session runs.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::hosts::HostPattern;
+use super::paths::{PathSet, Places, canonical};
+use super::patterns::{CommandPattern, wildcard_matches};
+use super::profile::PathPattern;
+use crate::error::{Error, Result};
+use crate::event::{Access, FilePath, Grant};
+use crate::sync::lock;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum RuleAction {
+    #[default]
+    Allow,
+    Ask,
+    Deny,
+}
+
+impl fmt::Display for RuleAction {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Use {
+    Read,
+    Write,
+}
+
+/// A rule. It has one of `command`, `tool`, `mcp`, `path`, `host` and `socket`.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RuleText {
+    /// Words to match. `*` stands for any text, and a last `*` for any further words or none.
+    pub command: Option<String>,
+    /// The agent's name for a tool.
+    pub tool: Option<String>,
+    /// `SERVER` or `SERVER/TOOL`.
+    pub mcp: Option<String>,
+    pub path: Option<String>,
+    /// `NAME`, `NAME:PORT` or `*.DOMAIN`.
+    pub host: Option<String>,
+    /// The path of a unix socket.
+    pub socket: Option<String>,
+    /// Narrows a `path` rule. Allowing a write allows a read, and refusing a read refuses a write.
+    pub access: Option<Use>,
+    /// Takes `command` or `path` as it is written, and not as a pattern.
+    pub exact: Option<bool>,
+    pub action: RuleAction,
+    /// What the user and the model are told.
+    pub reason: Option<String>,
+    /// The date, or date and time, from which the rule no longer applies.
+    #[serde(default, deserialize_with = "date_or_string")]
+    #[schemars(with = "Option<String>")]
+    pub expires: Option<String>,
+}
+
+fn date_or_string<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
+    let value = Option::<toml::Value>::deserialize(deserializer)?;
+    Ok(value.map(|value| value.as_str().map_or_else(|| value.to_string(), Into::into)))
+}
+
+impl RuleText {
+    fn subjects(&self) -> impl Iterator<Item = (&'static str, &str)> {
+        let all = [&self.command, &self.tool, &self.mcp, &self.path, &self.host, &self.socket];
+        let keys = ["command", "tool", "mcp", "path", "host", "socket"];
+        keys.into_iter().zip(all).filter_map(|(key, text)| Some((key, text.as_deref()?)))
+    }
+}
+
+impl fmt::Display for RuleText {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let exactly = if self.exact == Some(true) { "exact " } else { "" };
+        self.subjects().try_for_each(|(key, text)| {
+            let key =
+                self.access.map_or(key, |access| if access == Use::Read { "read of" } else { "write to" });
+            write!(f, "{exactly}{key} `{text}`")
+        })
+    }
+}
+
+#[derive(Debug)]
+pub enum Subject {
+    Command(CommandPattern),
+    /// In lower case. An MCP tool is `mcp__SERVER__TOOL`.
+    Tool(String),
+    Path(PathSet),
+    Host(HostPattern),
+    Exactly(Access),
+}
+
+#[derive(Debug)]
+pub struct Rule {
+    pub text: RuleText,
+    pub subject: Subject,
+    /// A file, or a phrase such as "this session".
+    pub source: String,
+    pub expires: Option<Timestamp>,
+    /// Whether the user gave it while this session ran.
+    pub is_grant: bool,
+}
+
+impl Rule {
+    pub fn new(text: RuleText, source: &str, places: &Places) -> Result<Self> {
+        let [(key, written)] = text.subjects().collect::<Vec<_>>()[..] else {
+            return Err(Error::new(
+                "a rule needs exactly one of `command`, `tool`, `mcp`, `path`, `host` and `socket`",
+            ));
+        };
+        let literal = || {
+            let path = places
+                .expand(&FilePath::decode(written))
+                .ok_or_else(|| Error::new("its variable is not set"))?;
+            Ok::<_, Error>(FilePath(canonical(&path)))
+        };
+        let subject = match (key, text.exact == Some(true), text.access) {
+            ("path", true, Some(Use::Read)) => Subject::Exactly(Access::Read { path: literal()? }),
+            ("path", true, _) => Subject::Exactly(Access::Write { path: literal()? }),
+            ("path", false, _) => Subject::Path(PathSet::new(
+                [PathPattern::try_from(written.to_owned()).map_err(Error::new)?],
+                places,
+            )?),
+            (_, _, Some(_)) => return Err(Error::new("`access` goes only with `path`")),
+            ("command", true, _) => Subject::Exactly(Access::Command { command: written.trim().into() }),
+            ("command", ..) => Subject::Command(written.to_owned().try_into().map_err(Error::new)?),
+            (_, true, _) => return Err(Error::new("`exact` goes only with `command` or `path`")),
+            ("tool", ..) => Subject::Tool(written.to_lowercase()),
+            ("mcp", ..) => {
+                let (server, tool) = written.split_once('/').unwrap_or((written, "*"));
+                Subject::Tool(format!("mcp__{server}__{tool}").to_lowercase())
+            }
+            ("host", ..) => Subject::Host(written.parse().map_err(Error::new)?),
+            _ if written.starts_with('@') => Subject::Exactly(Access::Socket { path: written.into() }),
+            _ => Subject::Exactly(Access::Socket { path: literal()? }),
+        };
+        let expires = text.expires.as_deref().map(parse_expiry).transpose()?;
+        Ok(Self { text, subject, source: source.into(), expires, is_grant: false })
+    }
+
+    pub fn action(&self) -> RuleAction {
+        self.text.action
+    }
+
+    /// The same in every session.
+    pub fn id(&self) -> String {
+        format!(
+            "{:.6}",
+            blake3::hash(format!("{} {} {:?}", self.source, self.text, self.expires).as_bytes()).to_hex()
+        )
+    }
+
+    pub fn as_grant(&self) -> Grant {
+        Grant {
+            id: self.id(),
+            rule: self.text.to_string(),
+            source: self.source.clone(),
+            expires: self.expires,
+        }
+    }
+
+    /// Whether it allows something, and stands in one of the files where grants are saved.
+    pub fn is_users_own(&self, places: &Places) -> bool {
+        let files = [places.user_config(), places.project_grants()];
+        self.action() == RuleAction::Allow
+            && files.iter().any(|file| file.display().to_string() == self.source)
+    }
+
+    pub fn is_current(&self) -> bool {
+        self.expires.is_none_or(|expires| Timestamp::now() < expires)
+    }
+
+    pub fn reason(&self) -> String {
+        self.text.reason.clone().unwrap_or_else(|| match self.action() {
+            RuleAction::Allow if self.is_grant => format!("you granted {}", self.text),
+            RuleAction::Allow => format!("the rule for {} allows it", self.text),
+            RuleAction::Ask => format!("the rule for {} asks", self.text),
+            RuleAction::Deny => format!("the rule for {} denies it", self.text),
+        })
+    }
+
+    /// Whether it is about this very thing. A guarded or secret file is allowed only by its own name.
+    pub fn names(&self, access: &Access) -> bool {
+        match (&self.subject, access) {
+            (Subject::Exactly(own), _) => own == access,
+            (Subject::Path(paths), Access::Read { path } | Access::Write { path }) => {
+                self.covers(access) && paths.literals().contains(&path.0)
+            }
+            _ => false,
+        }
+    }
+
+    /// For anything but a command, which has parts.
+    pub fn covers(&self, access: &Access) -> bool {
+        let allows = self.action() == RuleAction::Allow;
+        let covers_use =
+            |wanted| self.text.access.is_none_or(|own| own == wanted || allows == (own == Use::Write));
+        match (&self.subject, access) {
+            (Subject::Path(paths), Access::Read { path }) => covers_use(Use::Read) && paths.contains(path),
+            (Subject::Path(paths), Access::Write { path }) => covers_use(Use::Write) && paths.contains(path),
+            (
+                Subject::Exactly(Access::Read { path: own } | Access::Write { path: own }),
+                Access::Read { path } | Access::Write { path },
+            ) if !allows => {
+                path.starts_with(&own.0) && (matches!(access, Access::Write { .. }) || covers_use(Use::Read))
+            }
+            (Subject::Exactly(own), _) => own.covers(access),
+            (Subject::Host(pattern), Access::Connect(host)) if allows => pattern.matches(host),
+            (Subject::Host(pattern), Access::Connect(host)) => pattern.matches_loosely(host),
+            (Subject::Tool(pattern), Access::Tool { name }) => {
+                wildcard_matches(pattern, &name.to_lowercase())
+            }
+            _ => false,
+        }
+    }
+
+    /// Whether the folders on the way to what it allows may be made.
+    pub fn leads_through(&self, folder: &Path) -> bool {
+        self.action() == RuleAction::Allow
+            && match &self.subject {
+                Subject::Exactly(Access::Write { path }) => path.starts_with(folder),
+                Subject::Path(paths) => self.text.access != Some(Use::Read) && paths.leads_to_literal(folder),
+                _ => false,
+            }
+    }
+
+    /// Whether all that it is about is a part of what `wider` is about.
+    fn is_exception_to(&self, wider: &Self) -> bool {
+        match (&self.subject, &wider.subject) {
+            (Subject::Exactly(Access::Command { .. }), _) => true,
+            (Subject::Exactly(access), _) => wider.covers(access),
+            (Subject::Command(own), Subject::Command(wider)) => {
+                wider.matches_loosely(&own.words().iter().map(String::as_str).collect::<Vec<_>>())
+            }
+            (Subject::Tool(own), Subject::Tool(wider)) => wildcard_matches(wider, own),
+            (Subject::Path(own), _) => own.starts().any(|path| wider.covers(&Access::write(path))),
+            (Subject::Host(own), Subject::Host(wider)) => {
+                wildcard_matches(&format!("{wider}*"), &own.to_string())
+            }
+            _ => false,
+        }
+    }
+}
+
+fn parse_expiry(text: &str) -> Result<Timestamp> {
+    let local = || {
+        text.parse::<jiff::civil::DateTime>()?
+            .to_zoned_datetime(jiff::tz::TimeZone::system())
+            .map(|time| time.timestamp())
+    };
+    text.parse()
+        .or_else(|_| local())
+        .map_err(|_: jiff::Error| Error::new(format!("`{text}` is no date; write one such as 2027-01-31")))
+}
+
+/// In the order of their layers, with grants last.
+#[derive(Debug, Default)]
+pub struct Rules(Mutex<Vec<Arc<Rule>>>);
+
+impl Rules {
+    pub fn add(&self, rules: impl IntoIterator<Item = Rule>) {
+        lock(&self.0).extend(rules.into_iter().map(Arc::new));
+    }
+
+    /// Takes out the allow rule with this id.
+    pub fn revoke(&self, id: &str) -> Option<Arc<Rule>> {
+        lock(&self.0).extract_if(.., |rule| rule.action() == RuleAction::Allow && rule.id() == id).last()
+    }
+
+    pub fn matching(&self, applies: impl Fn(&Rule) -> bool) -> Vec<Arc<Rule>> {
+        lock(&self.0).iter().filter(|rule| applies(rule) && rule.is_current()).cloned().collect()
+    }
+
+    /// A deny wins. An ask beats an allow, unless the allow is a later exception to it.
+    pub fn deciding(&self, applies: impl Fn(&Rule) -> bool) -> Option<Arc<Rule>> {
+        let rules = self.matching(applies);
+        let with = |action| rules.iter().enumerate().rev().filter(move |(_, rule)| rule.action() == action);
+        let stands = |(at, ask): &(usize, &Arc<Rule>)| {
+            !with(RuleAction::Allow).any(|(later, allow)| later > *at && allow.is_exception_to(ask))
+        };
+        let found = with(RuleAction::Deny)
+            .chain(with(RuleAction::Ask).filter(stands))
+            .chain(with(RuleAction::Allow))
+            .next();
+        found.map(|(_, rule)| rule.clone())
+    }
+
+    pub fn about(&self, access: &Access) -> Option<Arc<Rule>> {
+        self.deciding(|rule| rule.covers(access))
+    }
+
+    pub fn allow(&self, access: &Access) -> bool {
+        self.about(access).is_some_and(|rule| rule.action() == RuleAction::Allow)
+    }
+
+    pub fn allow_by_name(&self, access: &Access) -> bool {
+        self.allow(access)
+            && !self.matching(|rule| rule.action() == RuleAction::Allow && rule.names(access)).is_empty()
+    }
+}

@@ -1,0 +1,85 @@
+//! The user's browser and clipboard, which the sandbox cannot reach. chiton uses them when the user says so.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::io::Read;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use super::find_program;
+use crate::error::{Context, Error, Result};
+use crate::policy::{Policy, Zone, canonical};
+
+const MAX_IMAGE_BYTES: u64 = 32 << 20;
+const CLIPBOARD_WAIT: Duration = Duration::from_secs(2);
+const CLIPBOARD_READERS: [(&str, &str, &[&str]); 2] = [
+    ("WAYLAND_DISPLAY", "wl-paste", &["--type", "image/png"]),
+    ("DISPLAY", "xclip", &["-selection", "clipboard", "-t", "image/png", "-o"]),
+];
+
+/// A program that may run outside the sandbox, as the agent cannot have written it.
+fn host_program(name: &OsStr, policy: &Policy) -> Option<PathBuf> {
+    find_program(name).ok().filter(|file| {
+        [file.clone(), canonical(file)].iter().all(|file| policy.files.zone(file) == Zone::Outside)
+    })
+}
+
+/// Gives the agent an `xdg-open` to run. The gate steps in before it starts.
+pub fn add_link_opener(temp: &Path, env: &mut BTreeMap<OsString, OsString>) -> Result<()> {
+    let opener = temp.join("bin/xdg-open");
+    let made = std::fs::create_dir(temp.join("bin"))
+        .and_then(|()| std::os::unix::fs::symlink("/bin/false", &opener));
+    env.entry("PATH".into()).and_modify(|path| path.extend([OsStr::new(":"), temp.join("bin").as_os_str()]));
+    env.insert("BROWSER".into(), opener.into());
+    made.context("cannot prepare the temp folder")
+}
+
+pub fn open_link(policy: &Policy, url: &str) -> Result<()> {
+    let mut names = std::env::var_os("BROWSER").into_iter().chain(["xdg-open".into()]);
+    let browser = names.find_map(|name| host_program(&name, policy));
+    let browser =
+        browser.ok_or_else(|| Error::new("found no browser; set BROWSER, or open the link yourself"))?;
+    let mut shell = Command::new("/bin/sh");
+    shell.args(["-c", r#"umask 022; "$0" "$1" &"#]).arg(browser).arg(url).current_dir("/").process_group(0);
+    // The browser must not fall to this process, which ends all of its children with the session.
+    let _ = rustix::process::set_child_subreaper(None);
+    let started = shell.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).status();
+    rustix::process::set_child_subreaper(Some(rustix::process::getpid()))
+        .context("cannot watch the sandbox")?;
+    started.map(drop).context("cannot start the browser")
+}
+
+/// Saves the picture on the clipboard in `folder`. None if it holds anything else.
+pub fn save_clipboard_image(policy: &Policy, folder: &Path) -> Option<PathBuf> {
+    let read = |(variable, name, arguments): &(&str, &str, &[&str])| {
+        let mut reader =
+            Command::new(std::env::var_os(variable).and_then(|_| host_program(name.as_ref(), policy))?);
+        let mut reader = reader
+            .args(*arguments)
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .spawn()
+            .ok()?;
+        let (output, (sender, receiver)) = (reader.stdout.take(), std::sync::mpsc::channel());
+        std::thread::spawn(move || {
+            let mut image = Vec::new();
+            output?.take(MAX_IMAGE_BYTES).read_to_end(&mut image).ok()?;
+            sender.send(image).ok()
+        });
+        let image = receiver.recv_timeout(CLIPBOARD_WAIT);
+        let _ = reader.kill().and_then(|()| reader.wait());
+        image.ok().filter(|image| image.starts_with(b"\x89PNG"))
+    };
+    let image = CLIPBOARD_READERS.iter().find_map(read)?;
+    // The agent could have put a link in the folder's place.
+    let mut file = tempfile::Builder::new()
+        .prefix("pasted-")
+        .suffix(".png")
+        .tempfile_in(Some(folder).filter(|folder| !folder.is_symlink())?)
+        .ok()?;
+    std::io::Write::write_all(&mut file, &image).ok()?;
+    file.keep().ok().map(|(_, path)| path)
+}

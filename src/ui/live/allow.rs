@@ -1,0 +1,95 @@
+//! The dialog in which the user picks what an approval covers, and for how long.
+
+use ratatui::style::Style;
+use ratatui::text::{Line, Span};
+
+use crate::event::Access;
+use crate::event::text::short_path;
+use crate::gate::{Approval, Ask};
+use crate::policy::Places;
+use crate::policy::grants::Term;
+use crate::terminal::input::Key;
+use crate::ui::draw::{Lines, wrap};
+use crate::ui::theme::{Role, Theme};
+
+const TERMS: [Term; 5] = [Term::Once, Term::Minutes(15), Term::Session, Term::Project, Term::Always];
+const MAX_TEXT_BYTES: usize = 2000;
+
+/// Applies a key to a line of text that is typed at its end.
+pub fn edit(text: &mut String, key: Key) {
+    match key {
+        Key::Char(c) if text.len() < MAX_TEXT_BYTES => text.push(c),
+        Key::Backspace => drop(text.pop()),
+        Key::Control(0x15) => text.clear(),
+        Key::Control(0x17) => text.truncate(text.trim_end().rfind([' ', '/']).map_or(0, |end| end + 1)),
+        _ => {}
+    }
+}
+
+pub struct Choice {
+    pub ask: String,
+    exact: String,
+    /// None where no pattern can cover the ask.
+    pub pattern: Option<String>,
+    uses_pattern: bool,
+    term: usize,
+}
+
+impl Choice {
+    pub const KEYS: [(&str, &str); 4] =
+        [("Enter", "allow"), ("↑↓", "what"), ("←→", "how long"), ("Esc", "cancel")];
+
+    pub fn new(ask: &Ask, places: &Places) -> Self {
+        let exact = match &ask.access {
+            Access::Command { .. } => "this exact command".into(),
+            access => format!("only: {}", access.describe(&places.workspace)),
+        };
+        Self {
+            ask: ask.id.clone(),
+            exact,
+            uses_pattern: ask.offer.is_some(),
+            pattern: ask.offer.clone(),
+            term: 2,
+        }
+    }
+
+    pub fn press(&mut self, key: Key) {
+        match (key, &mut self.pattern) {
+            (Key::Left, _) => self.term = self.term.saturating_sub(1),
+            (Key::Right, _) => self.term = (self.term + 1).min(TERMS.len() - 1),
+            (Key::Up | Key::Down | Key::Tab, Some(_)) => self.uses_pattern = !self.uses_pattern,
+            (key, Some(pattern)) if self.uses_pattern => edit(pattern, key),
+            _ => {}
+        }
+    }
+
+    pub fn approval(&self) -> Approval {
+        Approval { pattern: self.pattern.clone().filter(|_| self.uses_pattern), term: TERMS[self.term] }
+    }
+
+    pub fn lines(&self, width: u16, places: &Places, theme: &Theme) -> Lines {
+        let option = |is_chosen: bool, text: &str| match is_chosen {
+            true => wrap(&format!("(•) {text}"), width, theme.style(Role::Focus)),
+            false => wrap(&format!("( ) {text}"), width, Style::new()),
+        };
+        let cursor = if self.uses_pattern { "▏" } else { "" };
+        let pattern = self
+            .pattern
+            .iter()
+            .flat_map(|pattern| option(self.uses_pattern, &format!("all like: {pattern}{cursor}")));
+        let term = |(index, term): (usize, &Term)| match index == self.term {
+            true => Span::styled(format!("[{term}] "), theme.style(Role::Focus)),
+            false => Span::raw(format!(" {term}  ")),
+        };
+        let place = TERMS[self.term]
+            .file(places)
+            .map(|file| format!("Saved in {}", short_path(&file, &places.workspace)));
+        let place = place.unwrap_or("Not saved.".into());
+        let terms = [Line::default(), Line::from_iter(TERMS.iter().enumerate().map(term))];
+        pattern
+            .chain(option(!self.uses_pattern, &self.exact))
+            .chain(terms)
+            .chain(wrap(&place, width, theme.style(Role::Quiet)))
+            .collect()
+    }
+}
