@@ -15,14 +15,23 @@ fn r5_always_offers_an_editable_rule_and_shows_where_it_goes() {
         world.terminal((80, 24), &["chiton", "bash", "-c", "touch a.mjs; touch b.mjs; touch c.js"]);
     terminal.asked("$ touch a.mjs").command("ap").shows("all like: touch *");
     terminal.press("\x1b[C\x1b[C").shows("[always]").shows("Saved in ~/.config/chiton/config.toml");
-    terminal.press("'\r").shows("not closed").press("\x7f.mjs\r").asked("c.js").command("n").exits(1);
+    terminal
+        .press("'\r")
+        .shows("not closed")
+        .press("\x7f.m\r")
+        .shows("does not match")
+        .press("js\r")
+        .asked("c.js")
+        .command("n")
+        .exits(1);
     assert!(world.exists("b.mjs") && !world.exists("c.js"));
     assert_eq!(
         world.read("~/dotfiles/chiton.toml"),
         format!("{original}\r\n[[rule]]\r\ncommand = \"touch *.mjs\"\r\naction = \"allow\"\r\n")
     );
 
-    world.inside_with(&REVIEW, "touch d.mjs; :").lacks("denied");
+    let running = world.attended(&REVIEW, "touch d.mjs; echo ready; sleep 600");
+    running.line("ready");
     let grants = world.chiton(&["grants", "--json"]).json();
     world.chiton(&["revoke", grants[0]["id"].as_str().unwrap()]).ok();
     assert_eq!(world.read(CONFIG), original);

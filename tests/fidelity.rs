@@ -84,7 +84,7 @@ fn lay_out(world: &World) {
     world.write(&format!("{START}/b"), "older");
 }
 
-fn config() -> Config {
+pub fn config() -> Config {
     let number = |name, default| std::env::var(name).map_or(default, |value| value.parse().unwrap());
     let rng_seed = RngSeed::Fixed(number("CHITON_TEST_SEED", 1).into());
     Config {
@@ -114,5 +114,22 @@ proptest! {
             prop_assert_eq!(expected, got, "{}\n{}", operation, sandboxed.0.err);
         }
         prop_assert_eq!((bare.0.out, bare.1), (sandboxed.0.out, sandboxed.1));
+    }
+
+    #[test]
+    fn undo_gives_the_old_tree_and_redo_the_new(calls in prop::collection::vec(prop::collection::vec(operation(), 1..120), 1..4)) {
+        let world = World::new();
+        lay_out(&world);
+        world.write(&format!("{START}/a/c"), &"large enough to be moved ".repeat(20));
+        world.bare(&format!("ln {START}/b {START}/a/a")).ok();
+        let script: String = (0..calls.len()).map(|call| format!("(cd {START}; exec syscalls) <call{call}\n")).collect();
+        calls.iter().enumerate().for_each(|(call, operations)| world.write(&format!("call{call}"), &operations.join("\n")));
+        let before = world.tree(".");
+        world.inside(&script);
+        let after = world.tree(".");
+        world.chiton(&["undo", "--to", "0", "--yes"]).ok();
+        prop_assert_eq!(world.tree("."), before.clone());
+        world.chiton(&["redo", "--yes"]);
+        prop_assert_eq!(world.tree("."), after);
     }
 }

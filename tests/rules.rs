@@ -159,6 +159,51 @@ fn r3_a_quoted_heredoc_is_data() {
 }
 
 #[test]
+fn valid_commands_parse() {
+    expect(
+        &world(),
+        AUTO,
+        "allow",
+        &[
+            "python3 - <<'EOF' 2>&1 | tail -5\nprint(1)\nEOF",
+            "cat > a <<'EOF'; ls\ngit commit\nEOF",
+            "cat > c.py <<'PY'\nPYTHON = 1\n  PY\nPY",
+            "cat > a <<'EOF'\n\\begin{a} it's\nEOF",
+            "cat <<A <<-\"B\"\na\nA\n\tb\n\tB\nls",
+            "echo == a ==; ls",
+            "n=$((10#$x << 2))",
+            "exec 3<>/dev/null",
+            "echo '<<a' \"<<b\" # <<c it's\nls <<<d",
+            "case a in a) cat <<E\n)\nE\n;; esac",
+            "echo $'it\\'s'",
+        ],
+    );
+    expect(
+        &world(),
+        AUTO,
+        "deny",
+        &[
+            "cat <<A; git commit\na\nA",
+            "cat <<A\na\nA\ngit commit",
+            "echo '<<A'\ngit commit\nA",
+            "echo $((1<<A))\ngit commit\nA",
+        ],
+    );
+}
+
+#[test]
+fn a_redirect_is_followed_through_cd() {
+    let world = World::new();
+    expect(&world, AUTO, "allow", &["cd src && echo x >../f", "(cd ~); echo x >f"]);
+    expect(
+        &world,
+        AUTO,
+        "ask",
+        &["cd .. && echo x >f", "cd; echo x >f", "cd .git/hooks && echo x >h", "echo x >>\"$HOME/f\""],
+    );
+}
+
+#[test]
 fn r4_every_part_is_judged_and_a_redirect_by_its_target() {
     let world = world();
     expect(
@@ -219,6 +264,11 @@ fn read_only_commands_pass_and_their_writing_forms_do_not() {
             "rg -n x src",
             "git branch",
             "[ -f a ] && cat a",
+            "find . | xargs grep -l a",
+            "find . -exec wc -l {} +",
+            "sed -n '/fn main/,/^}/p' f",
+            "sed s/a/b/g f",
+            "set -euo pipefail; ls",
             "/bin/cat $f",
         ],
     );
@@ -229,7 +279,11 @@ fn read_only_commands_pass_and_their_writing_forms_do_not() {
         &[
             "find . -delete",
             "find . >/dev/null -delete",
-            "find . -exec cat {} +",
+            "find . -exec sort {} +",
+            "find . -exec cat {} + -delete",
+            "ls | xargs sort",
+            "sed 's/a/b/w f' g",
+            "sed '/a/e' f",
             "find . -fprint f",
             "sort -o f f",
             "sort -uo f",

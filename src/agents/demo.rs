@@ -62,7 +62,7 @@ pub fn run(url: &str) -> Result<()> {
             tool_input: input.clone(),
             ..Message::default()
         };
-        let result = match hook::send(&socket, &message)? {
+        let result = match hook::send(&socket, &message)?.denial {
             Some(reason) => Err(Error::new(reason)),
             None => perform(tool, subject, &input),
         };

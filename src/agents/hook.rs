@@ -52,8 +52,15 @@ pub const PROMPT: &str = "UserPromptSubmit";
 pub const STOP: &str = "Stop";
 const GEMINI_BEFORE_TOOL: &str = "BeforeTool";
 
-/// Sends a message and waits. Returns the reason if the call is denied.
-pub fn send(socket: &str, message: &Message) -> Result<Option<String>> {
+#[derive(Default, Serialize, Deserialize)]
+pub struct Reply {
+    /// The reason, if the call is denied.
+    pub denial: Option<String>,
+    /// Something for the model to know.
+    pub news: Option<String>,
+}
+
+pub fn send(socket: &str, message: &Message) -> Result<Reply> {
     let exchange = || {
         let mut stream = UnixStream::connect_addr(&SocketAddr::from_abstract_name(socket)?)?;
         stream.write_all(&[serde_json::to_vec(message)?, b"\n".into()].concat())?;
@@ -71,8 +78,12 @@ pub fn run_client(socket: &str) -> u8 {
     let event = message.as_ref().map_or(BEFORE_TOOL.into(), |message| message.hook_event_name.clone());
     let is_gate = [BEFORE_TOOL, GEMINI_BEFORE_TOOL].contains(&&*event);
     match message.and_then(|message| send(socket, &message)) {
-        Ok(None) => 0,
-        Ok(Some(reason)) => {
+        Ok(Reply { denial: None, news: None }) => 0,
+        Ok(Reply { denial: None, news }) => {
+            let context = serde_json::json!({"hookSpecificOutput": {"hookEventName": event, "additionalContext": news}});
+            writeln!(std::io::stdout(), "{context}").map_or(1, |()| 0)
+        }
+        Ok(Reply { denial: Some(reason), .. }) => {
             let decision = match &*event {
                 GEMINI_BEFORE_TOOL => serde_json::json!({"decision": "deny", "reason": reason}),
                 _ => serde_json::json!({"hookSpecificOutput": {
@@ -151,5 +162,9 @@ fn answer(stream: &UnixStream, gate: &Gate, servers: &[String]) -> std::io::Resu
         STOP | "AfterAgent" => gate.conclude(None, false),
         _ => {}
     }
-    Ok(serde_json::to_writer(stream, &denial)?)
+    let takes_news = [PROMPT, "BeforeAgent", AFTER_TOOL, "AfterTool"].contains(&&*message.hook_event_name);
+    Ok(serde_json::to_writer(
+        stream,
+        &Reply { denial, news: takes_news.then(|| gate.take_news()).flatten() },
+    )?)
 }

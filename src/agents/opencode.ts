@@ -18,12 +18,18 @@ interface Call {
 
 interface Hooks {
   "tool.execute.before"(call: Call, output: { args: unknown }): Promise<void>;
-  "tool.execute.after"(call: Call): Promise<void>;
+  "tool.execute.after"(call: Call, result: { output?: string }): Promise<void>;
   "chat.message"(input: unknown, output: { parts: { text?: string }[] }): Promise<void>;
 }
 
-/** Resolves to the reason if the call is denied. */
-async function send(message: Message): Promise<string | null> {
+interface Reply {
+  /** The reason, if the call is denied. */
+  denial: string | null;
+  /** Something for the model to know. */
+  news: string | null;
+}
+
+async function send(message: Message): Promise<Reply> {
   const reply = await new Promise<string>((resolve, reject) => {
     let text = "";
     const socket = connect({ path: `\0${process.env.CHITON_HOOK_SOCKET}` });
@@ -31,22 +37,30 @@ async function send(message: Message): Promise<string | null> {
     socket.setEncoding("utf8").on("data", (piece: string) => (text += piece));
     socket.on("error", reject).on("close", () => resolve(text));
   });
-  return JSON.parse(reply) as string | null;
+  return JSON.parse(reply) as Reply;
+}
+
+/** Only a tool call is held up by a failure to reach chiton. */
+async function newsAfter(message: Message): Promise<string> {
+  const news = (await send(message).catch(() => null))?.news;
+  return news ? `\n\n${news}` : "";
 }
 
 export async function Chiton({ directory }: { directory: string }): Promise<Hooks> {
   return {
     async "tool.execute.before"({ tool, callID }, { args }) {
       const call = { tool_name: tool, tool_use_id: callID, tool_input: args, cwd: directory };
-      const denial = await send({ hook_event_name: "PreToolUse", ...call });
+      const { denial } = await send({ hook_event_name: "PreToolUse", ...call });
       if (denial !== null) throw new Error(denial);
     },
-    async "tool.execute.after"({ callID }) {
-      await send({ hook_event_name: "PostToolUse", tool_use_id: callID }).catch(() => null);
+    async "tool.execute.after"({ callID }, result) {
+      const news = await newsAfter({ hook_event_name: "PostToolUse", tool_use_id: callID });
+      if (news) result.output = (result.output ?? "") + news;
     },
     async "chat.message"(_input, { parts }) {
       const prompt = parts.map((part) => part.text ?? "").join(" ");
-      await send({ hook_event_name: "UserPromptSubmit", prompt }).catch(() => null);
+      const last = parts.filter((part) => part.text !== undefined).at(-1);
+      if (last) last.text += await newsAfter({ hook_event_name: "UserPromptSubmit", prompt });
     },
   };
 }

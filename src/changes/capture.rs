@@ -7,46 +7,95 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
 
-use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags};
+use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags, Stat};
 use rustix::io::Errno;
 
-use crate::event::FileState;
+use super::links::LinkFinder;
+use crate::event::{BlobId, FileState, Links};
+use crate::policy::StoreLimits;
 use crate::timeline::Blobs;
-
-pub const MAX_FILE_BYTES: u64 = 512 << 20;
 
 /// Opens a canonical path. A symlink on the way means that it no longer is one, and fails with ELOOP.
 pub fn open_beneath(path: &Path, flags: OFlags) -> Result<OwnedFd, Errno> {
     rustix::fs::openat2(CWD, path, flags | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::NO_SYMLINKS)
 }
 
-/// Fails if there is content that could not be saved.
-pub fn capture(blobs: &Blobs, path: &Path) -> io::Result<FileState> {
-    inspect(path, |handle, size, mode| {
-        if size > MAX_FILE_BYTES {
-            return Err(io::Error::other(format!("it is larger than {} MiB", MAX_FILE_BYTES >> 20)));
-        }
-        let (blob, size) = blobs.put(open_to_read(handle, mode)?, MAX_FILE_BYTES)?;
-        Ok(FileState::File { blob, size, mode })
-    })
+/// A path by which this process reaches exactly what `handle` refers to.
+pub fn link_to(handle: impl std::os::fd::AsFd) -> String {
+    format!("/proc/self/fd/{}", handle.as_fd().as_raw_fd())
 }
 
-pub fn capture_or_note(blobs: &Blobs, path: &Path) -> FileState {
-    capture(blobs, path).unwrap_or_else(not_kept)
+#[derive(Clone, Copy)]
+pub struct Camera<'a> {
+    pub blobs: &'a Blobs,
+    pub links: &'a LinkFinder,
+    /// None for what the user asked for, which is kept whatever it takes.
+    pub limits: Option<StoreLimits>,
+}
+
+impl Camera<'_> {
+    /// Fails if there is content that could not be saved.
+    pub fn capture(self, path: &Path) -> io::Result<FileState> {
+        let (largest, budget) =
+            self.limits.map_or((u64::MAX, u64::MAX), |limits| (limits.max_file_size.0, limits.max_size.0));
+        self.read_file(path, |file, size| match size > largest {
+            true => Err(io::Error::other(format!(
+                "it is larger than store.max_file_size ({})",
+                crate::event::text::bytes(largest)
+            ))),
+            false => self.blobs.put(file, largest, budget),
+        })
+    }
+
+    pub fn capture_or_note(self, path: &Path) -> FileState {
+        self.capture(path)
+            .unwrap_or_else(|error| FileState::NotKept { why: error.to_string(), stamp: stamp(path) })
+    }
+
+    /// Names the content, and stores nothing.
+    pub fn identify(self, path: &Path) -> io::Result<FileState> {
+        self.read_file(path, |file, _| Blobs::hash(file))
+    }
+
+    fn read_file(
+        self,
+        path: &Path,
+        read: impl FnOnce(File, u64) -> io::Result<(BlobId, u64)>,
+    ) -> io::Result<FileState> {
+        inspect(path, |handle, stat| {
+            let mode = stat.st_mode & 0o7777;
+            let (blob, size) = read(open_to_read(handle, mode)?, stat.st_size.cast_unsigned())?;
+            // Git links and unlinks every object that it writes.
+            let is_linked = stat.st_nlink > 1 && !path.iter().any(|part| part == ".git");
+            let names = if is_linked { self.links.other_names(path).0 } else { Vec::new() };
+            Ok(FileState::File {
+                blob,
+                size,
+                mode,
+                links: Links(names.into_iter().map(Into::into).collect()),
+            })
+        })
+    }
+}
+
+/// Changes whenever a file does.
+pub fn stamp(path: &Path) -> Option<String> {
+    let stat = rustix::fs::lstat(path).ok()?;
+    Some(format!("{} {} {}.{}", stat.st_ino, stat.st_size, stat.st_ctime, stat.st_ctime_nsec))
 }
 
 /// The state of a path whose content is not wanted.
 pub fn glance(path: &Path, why: &str) -> FileState {
-    inspect(path, |_, _, _| Ok(not_kept(why))).unwrap_or_else(not_kept)
+    inspect(path, |_, _| Ok(not_kept(why))).unwrap_or_else(not_kept)
 }
 
 fn not_kept(why: impl ToString) -> FileState {
-    FileState::NotKept { why: why.to_string() }
+    FileState::NotKept { why: why.to_string(), stamp: None }
 }
 
 fn inspect(
     path: &Path,
-    file: impl FnOnce(&OwnedFd, u64, u32) -> io::Result<FileState>,
+    file: impl FnOnce(&OwnedFd, &Stat) -> io::Result<FileState>,
 ) -> io::Result<FileState> {
     let handle = match open_beneath(path, OFlags::PATH | OFlags::NOFOLLOW) {
         Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP | Errno::NAMETOOLONG) if is_unreachable(path) => {
@@ -55,10 +104,9 @@ fn inspect(
         result => result?,
     };
     let stat = rustix::fs::fstat(&handle)?;
-    let mode = stat.st_mode & 0o7777;
     match FileType::from_raw_mode(stat.st_mode) {
-        FileType::RegularFile => file(&handle, stat.st_size.cast_unsigned(), mode),
-        FileType::Directory => Ok(FileState::Folder { mode }),
+        FileType::RegularFile => file(&handle, &stat),
+        FileType::Directory => Ok(FileState::Folder { mode: stat.st_mode & 0o7777 }),
         FileType::Symlink => {
             let target = rustix::fs::readlinkat(&handle, "", Vec::new())?;
             Ok(FileState::Symlink { target: OsString::from_vec(target.into_bytes()).into() })
@@ -75,7 +123,7 @@ fn is_unreachable(path: &Path) -> bool {
 
 /// Lends the owner the right to read, if the file's mode withholds it.
 fn open_to_read(handle: &OwnedFd, mode: u32) -> io::Result<File> {
-    let link = format!("/proc/self/fd/{}", handle.as_raw_fd());
+    let link = link_to(handle);
     File::open(&link).or_else(|error| {
         if mode & 0o400 != 0 || rustix::fs::chmod(&link, Mode::from_raw_mode(mode | 0o400)).is_err() {
             return Err(error);

@@ -19,10 +19,30 @@ pub fn is_binary(content: &[u8]) -> bool {
     content.contains(&0)
 }
 
+/// Only `\n` ends a line for git, while `similar` would also split at a lone `\r`.
+fn lines(text: &[u8]) -> Vec<&[u8]> {
+    text.split_inclusive(|byte| *byte == b'\n').collect()
+}
+
+/// `old` with those of the hunks toward `new` that `is_taken` picks by number, and how many there are.
+pub fn with_hunks(old: &[u8], new: &[u8], is_taken: impl Fn(usize) -> bool) -> (Vec<u8>, usize) {
+    let [old, new] = [old, new].map(lines);
+    let hunks = TextDiff::configure().timeout(EFFORT).diff_slices(&old, &new).grouped_ops(3);
+    let (mut out, mut copied) = (Vec::new(), 0);
+    for step in hunks.iter().zip(1..).filter(|(_, number)| is_taken(*number)).flat_map(|(hunk, _)| hunk) {
+        if step.tag() != similar::DiffTag::Equal {
+            let start = step.old_range().start.max(copied);
+            out.extend(old[copied..start].iter().chain(&new[step.new_range()]).copied().flatten());
+            copied = step.old_range().end.max(start);
+        }
+    }
+    out.extend(old[copied..].concat());
+    (out, hunks.len())
+}
+
 /// The hunks between two texts, with three lines of context.
 pub fn hunks(old: &[u8], new: &[u8]) -> Vec<u8> {
-    // Only `\n` ends a line for git, while `similar` would also split at a lone `\r`.
-    let [old, new] = [old, new].map(|text| text.split_inclusive(|byte| *byte == b'\n').collect::<Vec<_>>());
+    let [old, new] = [old, new].map(lines);
     let diff = TextDiff::configure().timeout(EFFORT).diff_slices(&old, &new);
     let mut out = Vec::new();
     for hunk in diff.unified_diff().iter_hunks() {

@@ -2,17 +2,20 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rustix::fs::inotify;
 
-use super::capture::{capture, capture_or_note, glance};
+use super::capture::{Camera, glance, link_to};
 use super::git_index;
-use crate::error::{Context, Error, Result};
+use super::links::LinkFinder;
+use super::restore::Restoration;
+use crate::error::{Context, Result};
 use crate::event::{Body, CallId, Change, FileState, SessionId};
+use crate::policy::StoreLimits;
 use crate::timeline::{OpenWrite, Store};
 
 /// A file that one call closes again and again is read at most this often.
@@ -25,6 +28,10 @@ const UNVERSIONED: &str = "it is unversioned";
 pub enum Keep {
     /// No write goes ahead unless the old content is stored.
     Always,
+    /// The same, and on the disk too, as the write destroys the only other copy.
+    Synced,
+    /// The file is about to be deleted by `move_to_store`, which is what stores it.
+    ByMove,
     /// The user accepted that the old content may be lost.
     IfPossible,
     Never,
@@ -56,6 +63,8 @@ struct Writers {
 pub struct Journal {
     store: Arc<Store>,
     session: SessionId,
+    limits: StoreLimits,
+    pub links: LinkFinder,
     entries: BTreeMap<PathBuf, Entry>,
     closes: Arc<OwnedFd>,
     writers: HashMap<i32, Writers>,
@@ -64,14 +73,23 @@ pub struct Journal {
 }
 
 impl Journal {
-    pub fn new(store: Arc<Store>, session: SessionId) -> Result<Self> {
+    pub fn new(store: Arc<Store>, session: SessionId, workspace: &Path, limits: StoreLimits) -> Result<Self> {
         let closes = inotify::init(inotify::CreateFlags::CLOEXEC | inotify::CreateFlags::NONBLOCK)
             .context("cannot watch files")
             .map_err(|error| {
                 error.hint("close other file watchers, or raise fs.inotify.max_user_instances")
             })?;
         let (entries, writers, unwatched) = Default::default();
-        Ok(Self { store, session, entries, closes: Arc::new(closes), writers, unwatched })
+        Ok(Self {
+            store,
+            session,
+            limits,
+            links: LinkFinder::new(workspace),
+            entries,
+            closes: Arc::new(closes),
+            writers,
+            unwatched,
+        })
     }
 
     /// Readable when `notice_closes` has work.
@@ -85,18 +103,40 @@ impl Journal {
         self.take(path)
     }
 
+    fn camera(&self) -> Camera<'_> {
+        Camera { blobs: &self.store.blobs, links: &self.links, limits: Some(self.limits) }
+    }
+
     /// Puts the present state of `path` in the store, unless this call has done so already.
-    pub fn save(&mut self, path: &Path, call: Option<CallId>, keep: Keep) -> Result<()> {
+    pub fn save(&mut self, path: &Path, call: Option<CallId>, keep: Keep) -> std::io::Result<()> {
         if self.entries.contains_key(path) {
             return Ok(());
         }
         let before = match keep {
-            Keep::Always => {
-                capture(&self.store.blobs, path).map_err(|error| Error::new(error.to_string()))?
-            }
-            _ => self.read(path, keep),
+            Keep::Always | Keep::Synced => self.camera().capture(path)?,
+            Keep::ByMove => self.camera().identify(path)?,
+            Keep::IfPossible | Keep::Never => self.read(path, keep),
         };
-        self.begin(path, Entry::new(call, keep, before.clone(), Some(before)))
+        let at_stake = before.blob().filter(|_| keep == Keep::Synced).cloned();
+        at_stake.iter().try_for_each(|blob| self.store.blobs.sync(blob))?;
+        let begun = self.begin(path, Entry::new(call, keep, before.clone(), Some(before)));
+        begun
+            .and_then(|()| at_stake.map_or(Ok(()), |_| self.store.sync()))
+            .map_err(|error| std::io::Error::other(error.cause))
+    }
+
+    /// Deletes a file that was saved with `Keep::ByMove`. None if it was not, and must be unlinked.
+    /// After a failure nothing has changed, and nothing is saved.
+    pub fn move_to_store(
+        &mut self,
+        path: &Path,
+        place: (BorrowedFd, &std::ffi::OsStr),
+    ) -> Option<std::io::Result<()>> {
+        let entry = self.entries.get_mut(path).filter(|entry| entry.keep == Keep::ByMove)?;
+        entry.keep = Keep::Always;
+        let FileState::File { blob, size, .. } = &entry.before else { return None };
+        let moved = self.store.blobs.adopt(place, (blob, *size), self.limits.max_size.0);
+        Some(moved.inspect_err(|_| drop(self.entries.remove(path))))
     }
 
     fn begin(&mut self, path: &Path, entry: Entry) -> Result<()> {
@@ -109,7 +149,7 @@ impl Journal {
     fn read(&self, path: &Path, keep: Keep) -> FileState {
         match keep {
             Keep::Never => glance(path, UNVERSIONED),
-            _ => capture_or_note(&self.store.blobs, path),
+            _ => self.camera().capture_or_note(path),
         }
     }
 
@@ -127,8 +167,7 @@ impl Journal {
         if paths.is_empty() {
             return;
         }
-        let link = format!("/proc/self/fd/{}", file.as_raw_fd());
-        match inotify::add_watch(&self.closes, link, inotify::WatchFlags::CLOSE_WRITE) {
+        match inotify::add_watch(&self.closes, link_to(file), inotify::WatchFlags::CLOSE_WRITE) {
             Ok(watch) => {
                 let writers = self.writers.entry(watch).or_insert(Writers { paths: Vec::new(), count: 0 });
                 paths.retain(|path| !writers.paths.contains(path));
@@ -233,20 +272,40 @@ impl Journal {
     pub fn rebase<'a>(&mut self, paths: impl IntoIterator<Item = &'a Path>) -> Result<()> {
         for path in paths {
             if let Some(Entry { call, keep, .. }) = self.entries.remove(path) {
-                self.save(path, call, keep)?;
+                self.save(path, call, keep).context("cannot save a file")?;
             }
         }
         Ok(())
     }
 }
 
-/// Finishes the writes that were open when a session died. What is on disk counts as their result.
+/// Recovers every session that died, before later work could be taken for its own.
+pub fn recover_all(store: &Store) -> Result<()> {
+    for session in store.unfinished_sessions()? {
+        store.claim(&session)?.map(|_claim| recover(store, &session)).transpose()?;
+    }
+    Ok(())
+}
+
+/// Finishes the restore and the writes that were open when a session died. What is on disk counts as
+/// the result of a write. The caller holds the session.
 pub fn recover(store: &Store, session: &SessionId) -> Result<()> {
-    let mut events = Vec::new();
-    for OpenWrite { path, call, before } in store.open_writes(session)? {
+    let (mut events, writes) = (Vec::new(), store.open_writes(session)?);
+    // The writes were flushed before the restore began, and what it wrote is not theirs.
+    let restored = store
+        .unfinished_restore::<Restoration>(session)?
+        .map(|restoration| restoration.changes)
+        .unwrap_or_default();
+    Restoration::resume(store, session)?;
+    let info =
+        (!writes.is_empty()).then(|| store.find_session(Some(&session.0), Path::new(""))).transpose()?;
+    let links = LinkFinder::new(info.as_ref().map_or(Path::new(""), |info| &info.workspace));
+    let camera = Camera { blobs: &store.blobs, links: &links, limits: Some(StoreLimits::default()) };
+    for OpenWrite { path, call, before } in writes {
         let after = match &before {
-            FileState::NotKept { why } => glance(&path, why),
-            _ => capture_or_note(&store.blobs, &path),
+            _ if restored.iter().any(|change| change.path == path) => before.clone(),
+            FileState::NotKept { why, .. } => glance(&path, why),
+            _ => camera.capture_or_note(&path),
         };
         match (Change { path, before, after }) {
             change if change.is_noop() => store.drop_write(session, &change.path)?,

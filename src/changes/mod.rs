@@ -2,15 +2,19 @@
 
 mod capture;
 pub mod diff;
+pub mod fork;
 pub mod git_index;
 mod journal;
+mod links;
+mod planner;
 mod restore;
 pub mod undo;
 
 use std::collections::BTreeMap;
 
-pub use capture::open_beneath;
-pub use journal::{Journal, Keep, recover};
+pub use capture::{link_to, open_beneath};
+pub use journal::{Journal, Keep, recover, recover_all};
+pub use planner::Conflict;
 
 use crate::event::Change;
 

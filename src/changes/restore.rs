@@ -1,131 +1,248 @@
-//! Carries out a plan: all of it, or none.
+//! Writes a set of changes: all of it or none, even across a crash.
 
+use std::collections::{BTreeSet, HashMap};
+use std::ffi::OsStr;
 use std::fs::File;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::Path;
 
-use rustix::fs::{AtFlags, FileType, Mode, OFlags};
+use rustix::fs::{Access, AtFlags, CWD, FileType, Mode, OFlags};
+use serde::{Deserialize, Serialize};
 
-use super::capture::{capture_or_note, open_beneath};
-use super::undo::Plan;
+use super::capture::{Camera, link_to, open_beneath};
+use super::links::LinkFinder;
 use crate::error::{Context, Error, Result};
-use crate::event::{Change, FileState, SessionId};
+use crate::event::{Body, CallId, Change, FileState, SessionId};
 use crate::timeline::{Blobs, Store};
 
-impl Plan {
-    pub fn check(&self) -> Result<()> {
-        self.conflicts.first().map_or(Ok(()), |first| {
-            Err(Error::new(format!("nothing was changed, because of a conflict in {first}"))
-                .hint("undo the later calls too with --to, or pick other files with --path"))
-        })
+/// Syncing more one by one would take long. The rest reach the disk within seconds.
+const MAX_SYNCED: usize = 200;
+
+#[derive(Serialize, Deserialize)]
+pub struct Restoration {
+    /// From what is on disk to what will be, in path order. Both contents are in the store.
+    pub changes: Vec<Change>,
+    /// What is recorded once they are written.
+    pub events: Vec<(Option<CallId>, Body)>,
+}
+
+impl Restoration {
+    pub fn carry_out(&self, store: &Store, session: &SessionId) -> Result<()> {
+        let nothing_changed =
+            |error: Error| error.hint("nothing was changed; fix that, or pick other files with --path");
+        self.check(&store.blobs).map_err(nothing_changed)?;
+        for blob in self.changes.iter().filter_map(|change| change.before.blob()).take(MAX_SYNCED) {
+            store
+                .blobs
+                .sync(blob)
+                .context("cannot save what would be overwritten")
+                .map_err(nothing_changed)?;
+        }
+        store.begin_restore(session, self)?;
+        self.conclude(Writer::new(&store.blobs, session).write_all(&self.changes), store, session)
     }
 
-    /// Applies this fresh plan if it is the one that the user saw, and records it. If a write or the
-    /// record fails, the files are put back.
-    pub fn apply(&self, previewed: &Self, store: &Store, session: &SessionId) -> Result<()> {
-        let blobs = &store.blobs;
-        if self.restore != previewed.restore {
-            return Err(
-                Error::new("the files changed after the preview, so nothing was changed").hint("try again")
-            );
-        }
-        self.check()?;
-        let changes = &self.restore.changes;
-        for change in changes {
-            if let FileState::File { blob, .. } = &change.after {
-                let nothing_changed =
-                    |error: Error| error.hint("nothing was changed; pick other files with --path");
-                blobs.copy(blob, std::io::sink()).map_err(nothing_changed)?;
-            }
-        }
-        let Err(error) =
-            write_all(changes, blobs).and_then(|()| store.append(session, &[(None, self.event())]))
-        else {
+    /// Finishes the restore that a crash interrupted, or takes it back if that fails.
+    pub fn resume(store: &Store, session: &SessionId) -> Result<()> {
+        let Some(restoration) = store.unfinished_restore::<Self>(session)? else { return Ok(()) };
+        let written = Writer::new(&store.blobs, session).write_the_rest(&restoration.changes);
+        // Once it has been taken back, it is no concern of the command at hand.
+        restoration
+            .conclude(written, store, session)
+            .or_else(|error| store.unfinished_restore::<Self>(session)?.map_or(Ok(()), |_| Err(error)))
+    }
+
+    fn conclude(&self, written: Result<()>, store: &Store, session: &SessionId) -> Result<()> {
+        let Err(error) = written.and_then(|()| store.end_restore(session, &self.events)) else {
             return Ok(());
         };
-        let back = changes.iter().map(|change| Change {
-            path: change.path.clone(),
-            before: capture_or_note(blobs, &change.path),
-            after: change.before.clone(),
-        });
-        Err(match write_all(&back.filter(|change| !change.is_noop()).collect::<Vec<_>>(), blobs) {
-            Ok(()) => error.hint("nothing was changed; fix that and try again"),
-            Err(second) => {
-                error.hint(format!("some files were changed, and {second}; fix that and try again"))
-            }
+        let back: Vec<_> = self.changes.iter().map(Change::reversed).collect();
+        Err(
+            match Writer::new(&store.blobs, session)
+                .write_the_rest(&back)
+                .and_then(|()| store.end_restore(session, &[]))
+            {
+                Ok(()) => error.hint("nothing was changed; fix that and try again"),
+                Err(second) => error.hint(format!(
+                    "it is half done ({}); fix that, and `chiton log` finishes it",
+                    second.cause
+                )),
+            },
+        )
+    }
+
+    fn check(&self, blobs: &Blobs) -> Result<()> {
+        let mut contents = self.changes.iter().filter_map(|change| change.after.blob());
+        contents.try_for_each(|blob| blobs.copy(blob, io::sink()))?;
+        let own_folders: BTreeSet<&Path> = self.changes.iter().map(|change| &*change.path).collect();
+        let folders: BTreeSet<&Path> = own_folders.iter().filter_map(|path| path.parent()).collect();
+        folders.difference(&own_folders).try_for_each(|folder| {
+            let writable = open_beneath(folder, OFlags::PATH)
+                .and_then(|folder| rustix::fs::access(link_to(&folder), Access::WRITE_OK));
+            writable.context(format_args!("cannot write in {}", folder.display()))
         })
     }
 }
 
-/// `changes` are in path order, so a folder comes before what it holds.
-fn write_all(changes: &[Change], blobs: &Blobs) -> Result<()> {
-    let is_folder = |state: &FileState| matches!(state, FileState::Folder { .. });
-    let each = |change: &Change, step: &dyn Fn(&OwnedFd, &std::ffi::OsStr) -> std::io::Result<()>| {
-        let run = || {
-            let (parent, name) =
-                change.path.parent().zip(change.path.file_name()).ok_or(rustix::io::Errno::INVAL)?;
-            step(&open_beneath(parent, OFlags::PATH | OFlags::DIRECTORY)?, name)
+pub(super) struct Writer<'a> {
+    blobs: &'a Blobs,
+    /// The name under which each file is written before it takes its place.
+    draft: String,
+    no_links: LinkFinder,
+}
+
+impl<'a> Writer<'a> {
+    pub fn new(blobs: &'a Blobs, session: &SessionId) -> Self {
+        Self { blobs, draft: format!(".chiton-restore-{session}"), no_links: LinkFinder::new(Path::new("")) }
+    }
+
+    fn look(&self, path: &Path) -> io::Result<FileState> {
+        Camera { blobs: self.blobs, links: &self.no_links, limits: None }.identify(path)
+    }
+
+    /// Writes what is left of `changes`. A path that holds neither side's content has been changed by
+    /// someone else, and stays.
+    fn write_the_rest(&self, changes: &[Change]) -> Result<()> {
+        let mut rest = Vec::new();
+        for change in changes {
+            let _ = in_folder(change, |folder, _| {
+                Ok(rustix::fs::unlinkat(folder, &self.draft, AtFlags::empty())?)
+            });
+            let now =
+                self.look(&change.path).context(format_args!("cannot read {}", change.path.display()))?;
+            let is_ours = [&change.before, &change.after]
+                .iter()
+                .any(|side| **side == now || side.is_folder() && now.is_folder());
+            let is_done = now == change.after
+                && !now.is_folder()
+                && change.after.links().is_empty()
+                && change.before != change.after;
+            if !is_done && (is_ours || now == FileState::Absent) {
+                rest.push(Change { before: now, ..change.clone() });
+            }
+        }
+        self.write_all(&rest)
+    }
+
+    /// `changes` are in path order, so a folder comes before what it holds.
+    pub fn write_all(&self, changes: &[Change]) -> Result<()> {
+        let set_mode = |change: &Change, mode: u32| {
+            in_folder(change, |_, _| {
+                let folder = open_beneath(&change.path, OFlags::PATH | OFlags::DIRECTORY)?;
+                Ok(rustix::fs::chmod(link_to(&folder), Mode::from_raw_mode(mode))?)
+            })
         };
-        run().context(format_args!("cannot restore {}", change.path.display()))
-    };
-    let set_mode = |change: &Change, mode: u32| {
-        each(change, &|_, _| {
-            let folder = open_beneath(&change.path, OFlags::PATH | OFlags::DIRECTORY)?;
-            Ok(rustix::fs::chmod(format!("/proc/self/fd/{}", folder.as_raw_fd()), Mode::from_raw_mode(mode))?)
+        let check_unchanged = |change: &Change, expected: &FileState| match self.look(&change.path)? {
+            now if now == *expected || now.is_folder() && expected.is_folder() => Ok(()),
+            _ => Err(io::Error::other("it changed just now")),
+        };
+        let goes_first = |change: &Change| {
+            change.after == FileState::Absent || change.before.is_folder() != change.after.is_folder()
+        };
+        for change in changes {
+            if let FileState::Folder { mode } = change.before {
+                set_mode(change, mode | 0o700)?;
+            }
+        }
+        for change in
+            changes.iter().rev().filter(|change| change.before != FileState::Absent && goes_first(change))
+        {
+            let flags = if change.before.is_folder() { AtFlags::REMOVEDIR } else { AtFlags::empty() };
+            in_folder(change, |folder, name| {
+                check_unchanged(change, &change.before)
+                    .and_then(|()| Ok(rustix::fs::unlinkat(folder, name, flags)?))
+            })?;
+        }
+        for change in changes {
+            match &change.after {
+                FileState::Folder { .. } if change.before.is_folder() => {}
+                FileState::Folder { .. } => {
+                    in_folder(change, |folder, name| Ok(rustix::fs::mkdirat(folder, name, Mode::RWXU)?))?
+                }
+                FileState::Absent | FileState::NotKept { .. } => {}
+                state => self.replace(change, |folder| {
+                    self.write_draft(folder, state)?;
+                    check_unchanged(
+                        change,
+                        if goes_first(change) { &FileState::Absent } else { &change.before },
+                    )
+                })?,
+            }
+        }
+        self.link_again(changes)?;
+        changes.iter().rev().try_for_each(|change| match change.after {
+            FileState::Folder { mode } => set_mode(change, mode),
+            _ => Ok(()),
         })
-    };
-    for change in changes.iter().filter(|change| is_folder(&change.before)) {
-        set_mode(change, 0o700)?;
     }
-    for change in changes.iter().rev().filter(|change| change.before != FileState::Absent) {
-        if change.after == FileState::Absent || is_folder(&change.before) != is_folder(&change.after) {
-            let flags = if is_folder(&change.before) { AtFlags::REMOVEDIR } else { AtFlags::empty() };
-            each(change, &|parent, name| Ok(rustix::fs::unlinkat(parent, name, flags)?))?;
-        }
-    }
-    for change in changes {
-        match &change.after {
-            FileState::Folder { .. } if !is_folder(&change.before) => {
-                each(change, &|parent, name| Ok(rustix::fs::mkdirat(parent, name, Mode::RWXU)?))?;
+
+    /// Joins the names that were one file, where they hold the same again.
+    fn link_again(&self, changes: &[Change]) -> Result<()> {
+        let by_path: HashMap<&Path, &Change> = changes.iter().map(|change| (&*change.path, change)).collect();
+        for change in changes.iter().filter(|change| !change.after.links().is_empty()) {
+            let mut names: Vec<&Path> =
+                change.after.links().iter().chain([&change.path]).map(|name| &**name).collect();
+            names.retain(|name| self.look(name).is_ok_and(|now| now == change.after));
+            // A name that is not being restored keeps its file.
+            names.sort_by_key(|name| (by_path.contains_key(name), *name));
+            for other in names.iter().skip(1).filter_map(|name| by_path.get(name)) {
+                self.replace(other, |folder| {
+                    let file = open_beneath(names[0], OFlags::PATH | OFlags::NOFOLLOW)?;
+                    Ok(rustix::fs::linkat(CWD, link_to(&file), folder, &self.draft, AtFlags::SYMLINK_FOLLOW)?)
+                })?;
             }
-            FileState::File { .. } | FileState::Symlink { .. } | FileState::Node { .. } => {
-                each(change, &|parent, name| replace(parent, name, &change.after, blobs))?;
-            }
-            _ => {}
         }
+        Ok(())
     }
-    changes.iter().rev().try_for_each(|change| match change.after {
-        FileState::Folder { mode } => set_mode(change, mode),
-        _ => Ok(()),
-    })
+
+    /// Renames the draft that `make` makes onto the path, which is thus never half written.
+    fn replace(&self, change: &Change, make: impl Fn(&OwnedFd) -> io::Result<()>) -> Result<()> {
+        in_folder(change, |folder, name| {
+            let renamed =
+                make(folder).and_then(|()| Ok(rustix::fs::renameat(folder, &self.draft, folder, name)?));
+            // A rename onto another name of the same file leaves both.
+            let _ = rustix::fs::unlinkat(folder, &self.draft, AtFlags::empty());
+            renamed
+        })
+    }
+
+    fn write_draft(&self, folder: &OwnedFd, state: &FileState) -> io::Result<()> {
+        let (file, mode) = match state {
+            FileState::File { blob, mode, .. } => {
+                let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+                let file =
+                    File::from(rustix::fs::openat(folder, &self.draft, flags, Mode::RUSR | Mode::WUSR)?);
+                self.blobs.copy(blob, &file).map_err(|error| io::Error::other(error.cause))?;
+                (file.into(), mode)
+            }
+            FileState::Node { mode } => {
+                rustix::fs::mknodat(folder, &self.draft, FileType::from_raw_mode(*mode), Mode::RUSR, 0)?;
+                (
+                    rustix::fs::openat(
+                        folder,
+                        &self.draft,
+                        OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC,
+                        Mode::empty(),
+                    )?,
+                    mode,
+                )
+            }
+            FileState::Symlink { target } => {
+                return Ok(rustix::fs::symlinkat(&target.0, folder, &self.draft)?);
+            }
+            _ => return Ok(()),
+        };
+        Ok(rustix::fs::chmod(link_to(&file), Mode::from_raw_mode(*mode))?)
+    }
 }
 
-/// Writes beside the target and renames, so that the target is never half written.
-fn replace(
-    parent: &OwnedFd,
-    name: &std::ffi::OsStr,
-    state: &FileState,
-    blobs: &Blobs,
-) -> std::io::Result<()> {
-    let temp = format!(".chiton-restore-{}", std::process::id());
-    let write = || {
-        if let FileState::File { blob, mode, .. } = state {
-            let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-            let file = File::from(rustix::fs::openat(parent, &temp, flags, Mode::RUSR | Mode::WUSR)?);
-            blobs.copy(blob, &file).map_err(|error| std::io::Error::other(error.cause))?;
-            rustix::fs::fchmod(&file, Mode::from_raw_mode(*mode))?;
-        } else if let FileState::Symlink { target } = state {
-            rustix::fs::symlinkat(&target.0, parent, &temp)?;
-        } else if let FileState::Node { mode } = *state {
-            rustix::fs::mknodat(parent, &temp, FileType::from_raw_mode(mode), Mode::from_raw_mode(mode), 0)?;
-            let node = rustix::fs::openat(
-                parent,
-                &temp,
-                OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC,
-                Mode::empty(),
-            )?;
-            rustix::fs::chmod(format!("/proc/self/fd/{}", node.as_raw_fd()), Mode::from_raw_mode(mode))?;
-        }
-        Ok(rustix::fs::renameat(parent, &temp, parent, name)?)
+/// Runs `step` on the folder of a path, which is reached by no symlink, and its name there.
+fn in_folder(change: &Change, step: impl FnOnce(&OwnedFd, &OsStr) -> io::Result<()>) -> Result<()> {
+    let run = || {
+        let (parent, name) =
+            change.path.parent().zip(change.path.file_name()).ok_or(rustix::io::Errno::INVAL)?;
+        step(&open_beneath(parent, OFlags::PATH | OFlags::DIRECTORY)?, name)
     };
-    write().inspect_err(|_| _ = rustix::fs::unlinkat(parent, &temp, AtFlags::empty()))
+    run().context(format_args!("cannot restore {}", change.path.display()))
 }

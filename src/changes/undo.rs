@@ -1,20 +1,16 @@
-//! Works out what an undo or a redo would do. Nothing here touches the workspace.
+//! Picks what an undo or a redo is about, and plans it.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
-use std::io::Cursor;
-use std::path::{Path, PathBuf};
+use std::collections::{BTreeSet, HashSet};
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::capture::{MAX_FILE_BYTES, capture_or_note};
-use super::diff::is_binary;
-use super::git_index::{has_same_entries, is_index};
-use crate::error::{Context, Error, Result};
-use crate::event::text::{count, short_path};
-use crate::event::{Action, Body, CallId, Change, Event, FilePath, FileState, Restore};
-use crate::timeline::Blobs;
-
-const MAX_MERGE_BYTES: u64 = 8 << 20;
+use super::planner::{Conflict, Planner};
+use super::restore::Restoration;
+use crate::error::{Error, Result};
+use crate::event::text::{command_line, count, short_path};
+use crate::event::{Action, Body, CallId, Change, Event, FilePath, FileState, Restore, SessionId};
+use crate::timeline::{Blobs, Store};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Calls {
@@ -26,10 +22,11 @@ pub enum Calls {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Step {
-    /// With no paths, every file.
+    /// With no paths, every file. Hunks count from 1 within the one path.
     Undo {
         calls: Calls,
         paths: Vec<FilePath>,
+        hunks: Vec<usize>,
     },
     Redo,
 }
@@ -39,15 +36,30 @@ pub struct Plan {
     pub step: Step,
     /// Its changes go from what is on disk now to what will be.
     pub restore: Restore,
-    pub conflicts: Vec<String>,
+    pub conflicts: Vec<Conflict>,
     /// What stays as it is, and why.
     pub notes: Vec<String>,
 }
 
 impl Plan {
     pub fn new(step: Step, events: &[Event], workspace: &Path, blobs: &Blobs) -> Result<Self> {
+        let mut planner = Planner::new(blobs, workspace);
         let (mut restore, forward) = match &step {
-            Step::Undo { calls, paths } => select(events, *calls, paths)?,
+            Step::Undo { calls, paths, hunks } => {
+                let (mut restore, mut forward, range) = select(events, *calls, paths)?;
+                planner.notes.extend(beyond_undo(events, range).into_iter().filter(|_| paths.is_empty()));
+                if !hunks.is_empty() && !forward.is_empty() {
+                    let [change] = &super::net(&forward)[..] else {
+                        return Err(
+                            Error::new("a hunk is part of one file").hint("name that file with --path")
+                        );
+                    };
+                    forward =
+                        vec![Change { before: planner.with_hunks(change, hunks, false)?, ..change.clone() }];
+                    restore.writes.clear();
+                }
+                (restore, forward)
+            }
             Step::Redo => {
                 let undo = undo_stack(events).pop();
                 let undo = undo.ok_or_else(|| {
@@ -56,31 +68,44 @@ impl Plan {
                 (Restore { changes: Vec::new(), ..undo.clone() }, undo.changes.clone())
             }
         };
-        let mut planner = Planner {
-            blobs,
-            workspace,
-            files: BTreeMap::new(),
-            conflicts: BTreeMap::new(),
-            notes: Vec::new(),
-        };
         planner.take_back(&forward)?;
         planner.spare_git_history(matches!(step, Step::Undo { .. }));
         planner.check_folders();
-        if step != Step::Redo {
-            planner.notes.extend(sent_requests(events, &restore.calls));
-        }
-        restore.changes =
-            planner.files.into_values().filter(|change| change.before != change.after).collect();
-        let conflicts =
-            planner.conflicts.iter().map(|(path, why)| format!("{}: {why}", short_path(path, workspace)));
-        Ok(Self { step, restore, conflicts: conflicts.collect(), notes: planner.notes })
+        restore.changes = planner.changes();
+        Ok(Self { step, restore, conflicts: planner.conflicts.into_values().collect(), notes: planner.notes })
     }
 
-    pub fn event(&self) -> Body {
-        match self.step {
-            Step::Undo { .. } => Body::Undo(self.restore.clone()),
-            Step::Redo => Body::Redo(self.restore.clone()),
+    pub fn is_empty(&self) -> bool {
+        self.restore.calls.is_empty()
+    }
+
+    pub fn check(&self, workspace: &Path) -> Result<()> {
+        self.conflicts.first().map_or(Ok(()), |Conflict { path, why, .. }| {
+            Err(Error::new(format!(
+                "nothing was changed, because of a conflict in {}: {why}",
+                short_path(path, workspace)
+            ))
+            .hint("undo the later calls too with --to, or pick other parts with --path and --hunk"))
+        })
+    }
+
+    /// Applies this fresh plan if it is the one that the user saw, and records it.
+    pub fn apply(
+        &self,
+        previewed: &Self,
+        store: &Store,
+        session: &SessionId,
+        workspace: &Path,
+    ) -> Result<()> {
+        if self.restore != previewed.restore {
+            return Err(
+                Error::new("the files changed after the preview, so nothing was changed").hint("try again")
+            );
         }
+        self.check(workspace)?;
+        let event = if self.step == Step::Redo { Body::Redo } else { Body::Undo }(self.restore.clone());
+        Restoration { changes: self.restore.changes.clone(), events: vec![(None, event)] }
+            .carry_out(store, session)
     }
 }
 
@@ -97,203 +122,105 @@ fn undo_stack(events: &[Event]) -> Vec<&Restore> {
     stack
 }
 
-fn select(events: &[Event], calls: Calls, paths: &[FilePath]) -> Result<(Restore, Vec<Change>)> {
+type CallRange = std::ops::RangeInclusive<CallId>;
+
+pub fn check_call(call: CallId, events: &[Event]) -> Result<CallId> {
+    let last = events.iter().filter_map(|event| event.call).max().unwrap_or(CallId(0));
+    let has = count(last.0 as usize, "call");
+    (call <= last).then_some(last).ok_or_else(|| {
+        Error::new(format!("there is no call {call}: the session has {has}")).hint("`chiton log` lists them")
+    })
+}
+
+fn select(events: &[Event], calls: Calls, paths: &[FilePath]) -> Result<(Restore, Vec<Change>, CallRange)> {
     let undone: HashSet<u64> =
         undo_stack(events).iter().flat_map(|restore| restore.writes.iter().copied()).collect();
+    // A file comes back with the folders that went with it.
+    let is_wanted = |change: &Change| {
+        let is_way_to = |path: &FilePath| {
+            path.starts_with(&change.path.0) && change.before.is_folder() && change.after == FileState::Absent
+        };
+        paths.is_empty() || paths.iter().any(|path| change.path.starts_with(&path.0) || is_way_to(path))
+    };
     let mut writes: Vec<(u64, CallId, &Change)> = events
         .iter()
         .filter_map(|event| match &event.body {
-            Body::Write(change) if !undone.contains(&event.seq) => Some((event.seq, event.call?, change)),
+            Body::Write(change) if !undone.contains(&event.seq) && is_wanted(change) => {
+                Some((event.seq, event.call?, change))
+            }
             _ => None,
         })
-        .filter(|(_, _, change)| {
-            paths.is_empty() || paths.iter().any(|path| change.path.starts_with(&path.0))
-        })
         .collect();
-    let last_call = events.iter().filter_map(|event| event.call).max().unwrap_or(CallId(0));
     let changed_a_file = |call: &CallId| {
         let changes = super::net(writes.iter().filter(|write| write.1 == *call).map(|write| write.2));
-        changes.iter().any(Change::is_kept)
+        let can_go_back = |change: &Change| {
+            change.is_kept() || matches!(change.after, FileState::NotKept { stamp: Some(_), .. })
+        };
+        changes.iter().any(|change| {
+            can_go_back(change)
+                && !(change.before.is_folder()
+                    && paths.iter().any(|path| path.starts_with(&change.path.0) && *path != change.path))
+        })
     };
-    let (first, last) = match calls {
-        Calls::One(call) | Calls::After(call) if call > last_call => {
-            let has = count(last_call.0 as usize, "call");
-            return Err(Error::new(format!("there is no call {call}: the session has {has}"))
-                .hint("`chiton log` lists them"));
-        }
-        Calls::One(call) => (call, call),
-        Calls::After(call) => (CallId(call.0 + 1), last_call),
+    let range = match calls {
+        Calls::One(call) => check_call(call, events).map(|_| call..=call)?,
+        Calls::After(call) => CallId(call.0.saturating_add(1))..=check_call(call, events)?,
         Calls::Latest => {
             let candidates: BTreeSet<_> = writes.iter().map(|write| write.1).collect();
             let call = candidates.into_iter().rev().find(changed_a_file).unwrap_or(CallId(0));
-            (call, call)
+            call..=call
         }
     };
-    writes.retain(|(_, call, _)| (first..=last).contains(call));
+    writes.retain(|(_, call, _)| range.contains(call));
     let calls: BTreeSet<_> = writes.iter().map(|write| write.1).collect();
-    let seqs = writes.iter().map(|write| write.0).collect();
-    let restore = Restore { calls: calls.into_iter().collect(), writes: seqs, changes: Vec::new() };
-    Ok((restore, writes.into_iter().map(|write| write.2.clone()).collect()))
+    let restore = Restore {
+        calls: calls.into_iter().collect(),
+        writes: writes.iter().map(|write| write.0).collect(),
+        changes: Vec::new(),
+    };
+    Ok((restore, writes.into_iter().map(|write| write.2.clone()).collect(), range))
 }
 
-fn sent_requests(events: &[Event], calls: &[CallId]) -> BTreeSet<String> {
+/// What these calls did that left the machine or the workspace.
+fn beyond_undo(events: &[Event], calls: CallRange) -> BTreeSet<String> {
     let note = |event: &Event| match (&event.body, event.call.filter(|call| calls.contains(call))?) {
         (Body::Connect { host, port, action: Action::Allow, .. }, call) => {
             Some(format!("what call {call} sent to {host}:{port} cannot be taken back"))
+        }
+        (Body::Exec { argv, irreversible: true, .. }, call) => {
+            Some(format!("what call {call} did with `{}` cannot be taken back", command_line(argv)))
         }
         _ => None,
     };
     events.iter().filter_map(note).collect()
 }
 
-struct Planner<'a> {
-    blobs: &'a Blobs,
-    workspace: &'a Path,
-    files: BTreeMap<PathBuf, Change>,
-    conflicts: BTreeMap<PathBuf, &'static str>,
-    notes: Vec<String>,
-}
-
-impl Planner<'_> {
-    fn take_back(&mut self, forward: &[Change]) -> Result<()> {
-        // Steps that follow on from each other count as one, so that no half-written state has to merge.
-        let mut runs = BTreeMap::<&Path, Vec<Change>>::new();
-        for change in forward {
-            let runs = runs.entry(&change.path).or_default();
-            match runs.last_mut() {
-                Some(run) if run.after == change.before => run.after = change.after.clone(),
-                _ => runs.push(change.clone()),
-            }
-        }
-        let mut not_kept = Vec::new();
-        for (path, runs) in runs {
-            let lost = runs.iter().flat_map(|run| [&run.before, &run.after]).find_map(|state| match state {
-                FileState::NotKept { why } => Some(why),
-                _ => None,
-            });
-            if let Some(why) = lost {
-                not_kept.push(format!("{} stays as it is: {why}", short_path(path, self.workspace)));
-                continue;
-            }
-            let now = capture_or_note(self.blobs, path);
-            let mut target = now.clone();
-            for run in runs.iter().rev().filter(|run| !run.is_noop()) {
-                match self.revert(run, &target)? {
-                    Ok(state) => target = state,
-                    Err(why) => drop(self.conflicts.insert(path.into(), why)),
-                }
-            }
-            self.files.insert(path.into(), Change { path: path.into(), before: now, after: target });
-        }
-        if let [first, rest @ ..] = &not_kept[..] {
-            let more = format!(" (and {} not kept)", count(rest.len(), "more path"));
-            self.notes.push(first.clone() + if rest.is_empty() { "" } else { &more });
-        }
-        Ok(())
-    }
-
-    /// `now` without `change`, or why there is no such thing.
-    fn revert(&self, change: &Change, now: &FileState) -> Result<Result<FileState, &'static str>> {
-        use FileState::{Absent, File, Folder};
-        Ok(match (&change.before, &change.after, now) {
-            (before, after, now) if now == after || now == before => Ok(before.clone()),
-            (before, after, now) if is_index(change) && has_same_entries(after, now, self.blobs) => {
-                Ok(before.clone())
-            }
-            (Absent, Folder { .. }, Folder { .. }) => Ok(Absent),
-            (Folder { .. }, Absent, Folder { .. }) => Ok(now.clone()),
-            (File { .. }, File { .. }, File { .. }) if change.git_folder().is_none() => {
-                self.merge([&change.after, now, &change.before])?.ok_or("the same lines have changed since")
-            }
-            (_, _, Absent) => Err("it has been deleted since"),
-            _ => Err("it has changed since"),
-        })
-    }
-
-    /// Merges three files, given as base, ours and theirs. None on a conflict.
-    fn merge(&self, states: [&FileState; 3]) -> Result<Option<FileState>> {
-        let files = states.map(|state| match state {
-            FileState::File { blob, size, mode } => Some(((blob, *size), *mode)),
-            _ => None,
-        });
-        let [Some(base), Some(ours), Some(theirs)] = files else { return Ok(None) };
-        let mode = if ours.1 == base.1 { theirs.1 } else { ours.1 };
-        if let Some((blob, size)) =
-            [(ours, theirs), (theirs, ours)].iter().find(|(a, _)| a.0 == base.0).map(|(_, b)| b.0)
-        {
-            return Ok(Some(FileState::File { blob: blob.clone(), size, mode }));
-        }
-        if [base, ours, theirs].iter().any(|((_, size), _)| *size > MAX_MERGE_BYTES) {
-            return Ok(None);
-        }
-        let [base, ours, theirs] = [base, ours, theirs].map(|((blob, _), _)| self.blobs.get(blob));
-        let (base, ours, theirs) = (base?, ours?, theirs?);
-        let merge = similar::TextMerge::from_lines(&base[..], &ours[..], &theirs[..]);
-        if merge.is_conflicted() || [&base, &ours, &theirs].iter().any(|text| is_binary(text)) {
-            return Ok(None);
-        }
-        let mut merged = Vec::new();
-        let stored =
-            merge.to_writer(&mut merged).and_then(|()| self.blobs.put(Cursor::new(merged), MAX_FILE_BYTES));
-        let (blob, size) = stored.context("cannot store the merged file")?;
-        Ok(Some(FileState::File { blob, size, mode }))
-    }
-
-    /// Refs, HEAD and index go back together or not at all, and undo removes no object from a repository that stays.
-    fn spare_git_history(&mut self, spare_objects: bool) {
-        let git_folders: BTreeSet<PathBuf> =
-            self.files.values().filter_map(|file| file.git_folder().map(Into::into)).collect();
-        for git in git_folders {
-            let moved_on = self.conflicts.keys().any(|path| path.starts_with(&git));
-            let is_removed = self.files.get(&git).is_some_and(|folder| folder.after == FileState::Absent);
-            let objects = git.join("objects");
-            self.conflicts.retain(|path, _| !path.starts_with(&git));
-            self.files.retain(|path, file| match path.starts_with(&objects) {
-                true => file.before == FileState::Absent || !moved_on && (is_removed || !spare_objects),
-                false => !moved_on || !path.starts_with(&git),
-            });
-            if moved_on {
-                let git = short_path(&git, self.workspace);
-                self.notes.push(format!("git history was kept, because {git} has changed since"));
-            }
-        }
-    }
-
-    /// A folder goes only if it ends up empty, and a file comes back only into a folder.
-    fn check_folders(&mut self) {
-        let is_folder = |state: &FileState| matches!(state, FileState::Folder { .. });
-        let mut kept: Option<PathBuf> = None;
-        for path in self.files.keys().rev().cloned().collect::<Vec<_>>() {
-            let file = &self.files[&path];
-            let stays =
-                |child: PathBuf| self.files.get(&child).is_none_or(|child| child.after != FileState::Absent);
-            let holds_more = || {
-                path.read_dir()
-                    .map_or(true, |mut entries| entries.any(|e| e.map_or(true, |e| stays(e.path()))))
-            };
-            if !is_folder(&file.before) || is_folder(&file.after) || !holds_more() {
-                continue;
-            }
-            if file.after == FileState::Absent {
-                self.files.remove(&path);
-                kept = Some(path);
-            } else {
-                self.conflicts.insert(path, "it is now a folder that holds other files");
-            }
-        }
-        self.notes.extend(
-            kept.map(|path| format!("{} stays: it holds other files", short_path(&path, self.workspace))),
-        );
-        for (path, file) in &self.files {
-            let Some(parent) =
-                path.parent().filter(|_| file.after != file.before && file.after != FileState::Absent)
-            else {
-                continue;
-            };
-            let on_disk = || parent.symlink_metadata().is_ok_and(|parent| parent.is_dir());
-            if !self.files.get(parent).map_or_else(on_disk, |parent| is_folder(&parent.after)) {
-                self.conflicts.insert(path.clone(), "its folder is gone");
-            }
-        }
-    }
+/// What to tell the agent of these undos and redos. None if they left everything as it was.
+pub fn news(events: &[Event], workspace: &Path) -> Option<String> {
+    const MAX_NAMED: usize = 30;
+    let restores = events.iter().filter_map(|event| {
+        if let Body::Undo(restore) | Body::Redo(restore) = &event.body { Some(restore) } else { None }
+    });
+    let (git, files): (Vec<_>, Vec<_>) = super::net(restores.flat_map(|restore| &restore.changes))
+        .into_iter()
+        .partition(|change| change.git_folder().is_some());
+    let describe = |change: &Change| {
+        let verb = match (&change.before, &change.after) {
+            (_, FileState::Absent) => "deleted",
+            (FileState::Absent, _) => "restored",
+            _ => "reverted",
+        };
+        format!("{} ({verb})", short_path(&change.path, workspace))
+    };
+    let more = (files.len() > MAX_NAMED).then(|| format!("{} more", files.len() - MAX_NAMED));
+    let parts: Vec<_> = files
+        .iter()
+        .take(MAX_NAMED)
+        .map(describe)
+        .chain(more)
+        .chain((!git.is_empty()).then(|| "git's index or history".into()))
+        .collect();
+    (!parts.is_empty()).then(|| {
+        format!("The user undid or redid earlier changes with chiton, on purpose. This affects: {}. Read these again before you rely on them.", parts.join(", "))
+    })
 }

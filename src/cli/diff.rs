@@ -6,9 +6,10 @@ use super::log::settled_events;
 use super::{Which, output};
 use crate::changes::diff::patch;
 use crate::error::{Error, Result};
-use crate::event::CallId;
 use crate::event::text::{count, visible};
+use crate::event::{CallId, Change};
 use crate::review::Review;
+use crate::timeline::Blobs;
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  chiton diff --call 3 | git apply -R")]
@@ -22,7 +23,7 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<u8> {
     let (store, info) = args.which.open()?;
-    let review = Review::of(&settled_events(&store, &info)?);
+    let review = Review::of(&info.workspace, &settled_events(&store, &info)?);
     let changes = match args.call.map(CallId) {
         Some(id) => review.calls.get(&id).map(|call| call.changes()).ok_or_else(|| {
             Error::new(format!(
@@ -33,13 +34,17 @@ pub fn run(args: &Args) -> Result<u8> {
         })?,
         None => review.changes(),
     };
+    print(&changes, &info.workspace, &store.blobs).map(|()| 0)
+}
+
+pub fn print(changes: &[Change], workspace: &std::path::Path, blobs: &Blobs) -> Result<()> {
     let mut left_out = 0;
     for change in changes.iter().filter(|change| change.git_folder().is_none()) {
-        let Some(name) = change.path.strip_prefix(&*info.workspace).ok().filter(|_| change.is_kept()) else {
+        let Some(name) = change.path.strip_prefix(workspace).ok().filter(|_| change.is_kept()) else {
             left_out += 1;
             continue;
         };
-        let patch = patch(change, name, &store.blobs)?;
+        let patch = patch(change, name, blobs)?;
         output::write(&if std::io::stdout().is_terminal() { for_terminal(&patch) } else { patch })?;
     }
     if left_out > 0 {
@@ -48,7 +53,7 @@ pub fn run(args: &Args) -> Result<u8> {
             count(left_out, "path")
         ));
     }
-    Ok(0)
+    Ok(())
 }
 
 fn for_terminal(patch: &[u8]) -> Vec<u8> {

@@ -29,7 +29,9 @@ pub fn run(args: &Args) -> Result<u8> {
     let events = settled_events(&store, &info)?;
     match args.json {
         true => output::json_lines(events),
-        false => output::lines([sessions::describe(&info)].into_iter().chain(Review::of(&events).log())),
+        false => output::lines(
+            [sessions::describe(&info)].into_iter().chain(Review::of(&info.workspace, &events).log()),
+        ),
     }
     .map(|()| 0)
 }

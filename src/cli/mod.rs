@@ -4,6 +4,8 @@ mod asks;
 mod demo;
 mod diff;
 mod doctor;
+mod fork;
+mod gc;
 mod grant;
 mod headless;
 mod log;
@@ -55,6 +57,13 @@ enum Command {
     Undo(undo::UndoArgs),
     /// Put back what the last undo took
     Redo(undo::RedoArgs),
+    /// Review, merge or discard what an agent did with --fork
+    #[command(subcommand)]
+    Fork(fork::Command),
+    /// Delete a session, and the content that only it kept
+    Delete(gc::DeleteArgs),
+    /// Delete the sessions that are over the store's budgets, and merged forks
+    Gc(gc::Args),
     /// Play a session's screen beside its calls
     Replay(Which),
     /// List the asks that are waiting, in every running session
@@ -93,14 +102,15 @@ struct Which {
 impl Which {
     fn open(&self) -> Result<(Store, SessionInfo)> {
         let places = Places::discover()?;
-        let store = Store::open(&places.store)?;
+        let store = open_store()?;
         let info = store.find_session(self.session.as_deref(), &places.workspace)?;
         Ok((store, info))
     }
 }
 
 fn open_store() -> Result<Store> {
-    Store::open(&Places::discover()?.store)
+    let store = Store::open(&Places::discover()?.store)?;
+    crate::changes::recover_all(&store).map(|()| store)
 }
 
 /// Anything that does not start with a subcommand is short for `run`.
@@ -142,6 +152,9 @@ pub fn main() -> u8 {
         Some(Command::Grants(args)) => grant::list(&args),
         Some(Command::Revoke(args)) => grant::revoke(&args),
         Some(Command::Policy(command)) => policy::run(&command),
+        Some(Command::Fork(command)) => fork::run(&command),
+        Some(Command::Delete(args)) => gc::delete(&args),
+        Some(Command::Gc(args)) => gc::run(&args),
         Some(Command::Doctor(args)) => doctor::run(&args),
         Some(Command::Probe { attempt, target }) => attempt.make(&target).map(|()| 0),
         Some(Command::Keep { line }) => sandbox::keep(line),

@@ -85,6 +85,12 @@ pub struct Args {
     /// Connect to ADDRESS whenever the allowed host NAME is asked for
     #[arg(long, value_name = "NAME=ADDRESS")]
     resolve: Vec<Override>,
+    /// Work in a copy of the workspace; `chiton fork` then merges or discards it
+    #[arg(long)]
+    fork: bool,
+    /// The same, from how a call left things; 0 is the start of the session
+    #[arg(long, value_name = "[SESSION:]CALL")]
+    fork_from: Option<super::fork::Point>,
     /// The agent, or any other command, and its arguments
     #[arg(required = true, trailing_var_arg = true)]
     pub command: Vec<OsString>,
@@ -117,13 +123,18 @@ pub fn attend(args: Args, next_steps: impl Fn(&SessionId) -> String) -> Result<u
         // The terminal may be gone, which is one way for a session to end.
         let _ = output::lines(terminal.emulator().text(LINES_LEFT_BEHIND).replace('\t', " ").lines());
         if let Ok(events) = gate.store.events(&gate.session) {
-            Review::of(&events)
+            Review::of(&gate.policy.places.workspace, &events)
                 .summary(&gate.session, ending.status != 0)
                 .iter()
                 .for_each(|line| output::say(line));
             output::say(&format!("  next: {}", next_steps(&gate.session)));
         }
     }
+    if gate.policy.places.origin.is_some() {
+        output::say(&format!("the fork is in {}", gate.policy.places.workspace.display()));
+        output::say("  next: chiton fork diff, chiton fork merge, chiton fork discard");
+    }
+    super::gc::run_if_due(&gate.store, &gate.policy).err().iter().for_each(output::complain);
     ending.problems.iter().for_each(output::complain);
     Ok(ending.status)
 }
@@ -136,12 +147,26 @@ fn prepare(args: Args, is_headless: bool) -> Result<Prepared> {
         paths.iter().map(|path| std::path::absolute(path).context("bad path")).collect::<Result<_>>()
     };
     let (read, write) = (absolute(args.read)?, absolute(args.write)?);
-    Prepared::new(Settings {
+    let flags = Flags { read, write, env: args.env, hosts: args.allow_host, ..Flags::default() };
+    let mut settings = Settings {
         argv: args.command,
         profile: args.profile,
         mode: args.attendance.mode.unwrap_or(if is_headless { Mode::Auto } else { Mode::Review }),
-        flags: Flags { read, write, env: args.env, hosts: args.allow_host, ..Flags::default() },
+        flags,
+        origin: None,
         overrides: args.resolve,
         ask_timeout: is_headless.then_some(args.attendance.ask_timeout),
-    })
+    };
+    if args.fork || args.fork_from.is_some() {
+        // What cannot start should fail before the copy is made.
+        let Prepared { policy, .. } = Prepared::new(settings.clone())?;
+        let is_file = |profile: &&mut String| profile.contains('/') || profile.ends_with(".toml");
+        if let Some(file) = settings.profile.as_mut().filter(is_file) {
+            *file = policy.resolve(file, &policy.places.workspace).to_string_lossy().into();
+        }
+        std::env::set_current_dir(super::fork::create(&policy, args.fork_from.as_ref())?)
+            .context("cannot enter the fork")?;
+        settings.origin = Some(policy.places.workspace);
+    }
+    Prepared::new(settings)
 }

@@ -34,6 +34,7 @@ pub fn describe(session: &SessionInfo) -> String {
     };
     let command =
         if session.command.contains(crate::agents::demo::COMMAND) { "demo" } else { &session.command };
+    let place = |folder: &Path| short_path(folder, Path::new("no workspace"));
     let cut = command.char_indices().nth(COMMAND_CHARS).map(|(end, _)| format!("{}…", &command[..end]));
     format!(
         "{}  {}  {state:8}  {:>9}  {}  in {}",
@@ -41,6 +42,9 @@ pub fn describe(session: &SessionInfo) -> String {
         local_time(session.started, "%Y-%m-%d %H:%M"),
         count(session.calls as usize, "call"),
         cut.as_deref().unwrap_or(command),
-        short_path(&session.workspace, Path::new("no workspace")),
+        session
+            .fork_of
+            .as_ref()
+            .map_or_else(|| place(&session.workspace), |origin| format!("a fork of {}", place(origin))),
     )
 }

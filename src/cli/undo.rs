@@ -15,7 +15,8 @@ use crate::policy::canonical;
 
 Examples:
   chiton undo --call 3
-  chiton undo --to 0 --path src")]
+  chiton undo --to 0 --path src
+  chiton undo --call 3 --path src/main.rs --hunk 2")]
 pub struct UndoArgs {
     #[command(flatten)]
     which: Which,
@@ -28,6 +29,9 @@ pub struct UndoArgs {
     /// Only this file or folder
     #[arg(long)]
     path: Vec<PathBuf>,
+    /// Only this hunk of that file, counted from 1 in the call's diff
+    #[arg(long, value_name = "N", requires = "path")]
+    hunk: Vec<usize>,
     #[command(flatten)]
     consent: Consent,
 }
@@ -41,7 +45,7 @@ pub struct RedoArgs {
 }
 
 #[derive(clap::Args)]
-struct Consent {
+pub struct Consent {
     /// Show what would change, and change nothing
     #[arg(long)]
     dry_run: bool,
@@ -57,17 +61,18 @@ pub fn undo(args: &UndoArgs) -> Result<u8> {
         .map(Calls::One)
         .or(args.to.map(CallId).map(Calls::After))
         .unwrap_or(Calls::Latest);
-    // A symlink is a file of its own here, so the last part is not followed.
-    let resolve = |path: &PathBuf| {
-        let path = std::path::absolute(path).context("bad --path")?;
-        Ok(path
-            .parent()
-            .zip(path.file_name())
-            .map_or_else(|| canonical(&path), |(folder, name)| canonical(folder).join(name))
-            .into())
-    };
-    let paths = args.path.iter().map(resolve).collect::<Result<_>>()?;
-    take(Step::Undo { calls, paths }, &args.which, &args.consent)
+
+    let paths = args.path.iter().map(|path| resolve(path).map(Into::into)).collect::<Result<_>>()?;
+    take(Step::Undo { calls, paths, hunks: args.hunk.clone() }, &args.which, &args.consent)
+}
+
+/// A symlink is a file of its own here, so the last part is not followed.
+pub fn resolve(path: &std::path::Path) -> Result<PathBuf> {
+    let path = std::path::absolute(path).context("bad path")?;
+    Ok(path
+        .parent()
+        .zip(path.file_name())
+        .map_or_else(|| canonical(&path), |(folder, name)| canonical(folder).join(name)))
 }
 
 pub fn redo(args: &RedoArgs) -> Result<u8> {
@@ -77,18 +82,20 @@ pub fn redo(args: &RedoArgs) -> Result<u8> {
 fn take(step: Step, which: &Which, consent: &Consent) -> Result<u8> {
     let (store, info) = which.open()?;
     let plan = Handle::open(&store, &info)?.plan(step)?;
-    if plan.restore.writes.is_empty() {
-        output::say(&format!("nothing to undo: no such change of session {} is left", info.id));
+    if plan.is_empty() {
+        plan.notes.iter().for_each(|note| output::say(&format!("note: {note}")));
+        if matches!(&plan.step, Step::Undo { paths, .. } if !paths.is_empty()) {
+            return Err(Error::new(format!("session {} has no change to that path left to undo", info.id))
+                .hint("`chiton log` lists its changes"));
+        }
+        output::say(&format!("nothing to undo in session {}; `chiton sessions` lists earlier ones", info.id));
         return Ok(0);
     }
     let preview = plan.preview(&info.workspace).into_iter().map(|line| format!("  {line}"));
     output::lines([format!("{} of session {}:", plan.title(), info.id)].into_iter().chain(preview))?;
-    plan.check()?;
-    if consent.dry_run {
+    plan.check(&info.workspace)?;
+    if !consent.is_given()? {
         return Ok(0);
-    }
-    if !consent.yes && !confirm()? {
-        return Err(Error::new("nothing was changed"));
     }
     Handle::open(&store, &info)?.restore(&plan)?;
     let back = if plan.step == Step::Redo { "undo" } else { "redo" };
@@ -96,9 +103,15 @@ fn take(step: Step, which: &Which, consent: &Consent) -> Result<u8> {
     Ok(0)
 }
 
-fn confirm() -> Result<bool> {
-    if !std::io::stdin().is_terminal() {
-        return Err(Error::new("nothing was changed: there is no terminal to ask on").hint("pass --yes"));
+impl Consent {
+    /// False for a dry run. A no is an error.
+    pub fn is_given(&self) -> Result<bool> {
+        if self.dry_run || self.yes {
+            return Ok(!self.dry_run);
+        }
+        if !std::io::stdin().is_terminal() {
+            return Err(Error::new("nothing was changed: there is no terminal to ask on").hint("pass --yes"));
+        }
+        output::confirm("Go ahead?")?.then_some(true).ok_or_else(|| Error::new("nothing was changed"))
     }
-    output::confirm("Go ahead?")
 }

@@ -87,7 +87,12 @@ impl<'a> Handle<'a> {
     pub fn restore(&self, previewed: &Plan) -> Result<()> {
         let store = self.live.store;
         match self.claim {
-            Some(_) => self.plan(previewed.step.clone())?.apply(previewed, store, &self.info.id),
+            Some(_) => self.plan(previewed.step.clone())?.apply(
+                previewed,
+                store,
+                &self.info.id,
+                &self.info.workspace,
+            ),
             None => self.live.order(Order::Restore(previewed.clone())),
         }
     }

@@ -83,6 +83,8 @@ pub enum FileState {
         blob: BlobId,
         size: u64,
         mode: u32,
+        #[serde(default, skip_serializing_if = "Links::is_empty")]
+        links: Links,
     },
     Symlink {
         target: FilePath,
@@ -97,7 +99,41 @@ pub enum FileState {
     /// Something was there, and its content was not kept.
     NotKept {
         why: String,
+        /// For a file that was too large to keep, what tells whether it has changed since.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        stamp: Option<String>,
     },
+}
+
+/// The other names that a file had in the workspace. They say nothing about its content, so they
+/// take no part in comparisons.
+#[derive(Debug, Clone, Default, Eq, Serialize, Deserialize)]
+pub struct Links(pub Vec<FilePath>);
+
+impl Links {
+    fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+impl PartialEq for Links {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl FileState {
+    pub fn is_folder(&self) -> bool {
+        matches!(self, Self::Folder { .. })
+    }
+
+    pub fn blob(&self) -> Option<&BlobId> {
+        if let Self::File { blob, .. } = self { Some(blob) } else { None }
+    }
+
+    pub fn links(&self) -> &[FilePath] {
+        if let Self::File { links, .. } = self { &links.0 } else { &[] }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -110,7 +146,13 @@ pub struct Change {
 impl Change {
     /// Two states that were not kept may well differ.
     pub fn is_noop(&self) -> bool {
-        self.before == self.after && self.is_kept()
+        self.before == self.after
+            && self.is_kept()
+            && self.before.links().is_empty() == self.after.links().is_empty()
+    }
+
+    pub fn reversed(&self) -> Self {
+        Self { path: self.path.clone(), before: self.after.clone(), after: self.before.clone() }
     }
 
     pub fn is_kept(&self) -> bool {

@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 pub use access::{Access, Host};
-pub use file::{BlobId, Change, FilePath, FileState};
+pub use file::{BlobId, Change, FilePath, FileState, Links};
 pub use redact::redact;
 
 /// Counts from 1 within a session.
@@ -137,7 +137,7 @@ impl Grant {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Restore {
     pub calls: Vec<CallId>,
-    /// The `seq` of each write event that this takes back, or puts back.
+    /// The `seq` of each write event that this takes back, or puts back. None for a single hunk.
     pub writes: Vec<u64>,
     pub changes: Vec<Change>,
 }
@@ -168,6 +168,9 @@ pub enum Body {
         pid: i32,
         argv: Vec<String>,
         verified: bool,
+        /// Whether it is on the list of commands that undo cannot reverse.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        irreversible: bool,
     },
     Read {
         path: FilePath,
@@ -201,6 +204,10 @@ pub enum Body {
     },
     Undo(Restore),
     Redo(Restore),
+    /// What the agent was told of undos.
+    Told {
+        text: String,
+    },
     End {
         status: u8,
     },

@@ -54,6 +54,15 @@ pub fn local_time(time: jiff::Timestamp, format: &str) -> String {
     time.to_zoned_datetime(jiff::tz::TimeZone::system()).strftime(format).to_string()
 }
 
+pub fn bytes(n: u64) -> String {
+    match n.max(1).ilog(1024).min(4) as usize {
+        0 => format!("{n} B"),
+        power => {
+            format!("{:.1} {}iB", n as f64 / 1024_f64.powi(power as i32), ["K", "M", "G", "T"][power - 1])
+        }
+    }
+}
+
 pub fn count(n: usize, noun: &str) -> String {
     format!("{n} {noun}{}", if n == 1 { "" } else { "s" })
 }

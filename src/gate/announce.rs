@@ -145,7 +145,10 @@ impl Gate {
 
     pub(super) fn named_by_script(&self, source: &str, cwd: &Path) -> Vec<Access> {
         let script = shell::parse(source).unwrap_or_default();
-        let words = script.commands.iter().flat_map(|words| words.iter().skip(1));
+        let is_certain = |word: &&shell::Word| {
+            !script.changes_folder || word.text.starts_with(['/', '~']) || word.text.contains("://")
+        };
+        let words = script.commands.iter().flat_map(|words| words.iter().skip(1)).filter(is_certain);
         self.named_by(words.chain(&script.outputs).chain(&script.inputs).map(|word| word.text.as_str()), cwd)
     }
 

@@ -79,7 +79,15 @@ impl Gate {
         let is_root = state.processes.is_root(origin.process);
         state.processes.root_execs += u32::from(is_root);
         let argv = if call.is_some() || is_root { exec.argv.clone() } else { abridge(&exec.argv) };
-        state.note(call, Body::Exec { pid: origin.process.pid, argv, verified: exec.verified });
+        state.note(
+            call,
+            Body::Exec {
+                pid: origin.process.pid,
+                argv,
+                verified: exec.verified,
+                irreversible: self.policy.is_irreversible(&exec.argv),
+            },
+        );
         (origin.argv, origin.judged) = (exec.argv.as_slice().into(), origin.branch.is_some());
         // An approval of a shell is none of what is typed into it later.
         if call.is_some()

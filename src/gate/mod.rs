@@ -143,7 +143,12 @@ impl Gate {
         let Options { mode, ask_timeout, recognizer, wake, open_link } = options;
         let (calls, processes, asks, hooks, seen, backlog) = Default::default();
         let gate = Arc::new(Self {
-            journal: Mutex::new(Journal::new(store.clone(), session.clone())?),
+            journal: Mutex::new(Journal::new(
+                store.clone(),
+                session.clone(),
+                &policy.places.workspace,
+                policy.limits,
+            )?),
             state: Mutex::new(State { mode, calls, processes, asks, hooks, seen, backlog, ended: false }),
             answered: Condvar::new(),
             secrets: secrets::Secrets::new()?,
@@ -238,9 +243,16 @@ impl Gate {
         let mut journal = lock(&self.journal);
         self.flush_journal(&mut journal, true)?;
         let plan = self.plan_now(previewed.step.clone())?;
-        self.unwatched(|| plan.apply(previewed, &self.store, &self.session))?;
+        self.unwatched(|| plan.apply(previewed, &self.store, &self.session, &self.policy.places.workspace))?;
         (self.wake)();
         journal.rebase(plan.restore.changes.iter().map(|change| &*change.path))
+    }
+
+    /// What the agent has yet to be told of undos in its workspace. From now on it counts as told.
+    pub fn take_news(&self) -> Option<String> {
+        let workspace = &self.policy.places.workspace;
+        let text = crate::changes::undo::news(&self.store.untold(workspace).ok()?, workspace)?;
+        self.record(None, Body::Told { text: text.clone() }).ok().map(|()| text)
     }
 
     pub fn plan(&self, step: Step) -> Result<Plan> {

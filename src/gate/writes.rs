@@ -23,13 +23,23 @@ pub struct Intent<'a> {
     pub reads: bool,
     /// Whether the file itself changes, under every name that it has.
     pub in_place: bool,
+    /// Whether the file can be deleted by `Tree::move_to_store`.
+    pub movable: bool,
     /// Where the content comes from, in a rename.
     pub from: Option<PathBuf>,
 }
 
 impl<'a> Intent<'a> {
     pub fn new(path: &Path, edit: Edit<'a>) -> Self {
-        Self { path: path.into(), edit, is_new: false, reads: false, in_place: false, from: None }
+        Self {
+            path: path.into(),
+            edit,
+            is_new: false,
+            reads: false,
+            in_place: false,
+            movable: false,
+            from: None,
+        }
     }
 }
 
@@ -116,6 +126,9 @@ impl Gate {
                 || files.is_git_index(path) && !intent.in_place
                 || files.is_git_object(path) && intent.is_addition());
         match zone {
+            _ if guard.is_some() && files.is_quiet(path) && self.is_own_business(origin, owner) => {
+                return Err(state.refuse(None, access, &format!("it is guarded, and {}", super::UNASKED)));
+            }
             _ if guard.is_some() || rule_asks.is_some() => {}
             Zone::State => return Ok(Care::Untracked),
             Zone::Outside
@@ -195,8 +208,10 @@ impl<'a> Tree<'a> {
     fn try_admit(&mut self, origin: &Origin, intents: &[Intent]) -> Result<(), Ruling> {
         let gate = self.gate;
         let in_place = intents.iter().find(|intent| intent.in_place);
-        let names = in_place.map_or(Some(Vec::new()), |intent| gate.other_names(&intent.path));
-        let others = names.iter().flatten().zip(in_place.iter().cycle());
+        let linked = in_place.filter(|intent| gate.is_versioned(&intent.path));
+        let (names, are_all) =
+            linked.map_or((Vec::new(), true), |intent| self.journal.links.other_names(&intent.path));
+        let others = names.iter().zip(in_place.iter().cycle());
         let others: Vec<_> = others
             .map(|(path, intent)| Intent { reads: intent.reads, ..Intent::new(path, intent.edit) })
             .collect();
@@ -204,7 +219,7 @@ impl<'a> Tree<'a> {
         let mut state = gate.state();
         let cares: Vec<Care> = intents
             .iter()
-            .map(|intent| gate.rule_on_write(&mut state, origin, intent, names.is_none()))
+            .map(|intent| gate.rule_on_write(&mut state, origin, intent, !are_all))
             .collect::<Result<_, _>>()?;
         drop(state);
         for (intent, care) in intents.iter().zip(cares) {
@@ -213,7 +228,7 @@ impl<'a> Tree<'a> {
                 Care::Untracked => {}
                 Care::Saved(call) => {
                     gate.before_writing(&intent.path, intent.is_new);
-                    gate.unwatched(|| self.save(origin, &intent.path, call))?;
+                    gate.unwatched(|| self.save(origin, intent, call))?;
                     self.saved.push(intent.path.clone());
                 }
             }
@@ -221,30 +236,54 @@ impl<'a> Tree<'a> {
         Ok(())
     }
 
-    fn save(&mut self, origin: &Origin, path: &Path, call: Option<CallId>) -> Result<(), Ruling> {
-        let gate = self.gate;
-        let refuse =
-            |error: crate::error::Error| gate.state().refuse(call, Access::write(path), &error.cause);
+    fn save(&mut self, origin: &Origin, intent: &Intent, call: Option<CallId>) -> Result<(), Ruling> {
+        let (gate, path) = (self.gate, &intent.path);
+        let refuse = |cause: String| gate.state().refuse(call, Access::write(path), &cause);
         if let Some((earlier, change)) = self.journal.take_foreign(path, call) {
-            gate.record(earlier, Body::Write(change)).map_err(refuse)?;
+            gate.record(earlier, Body::Write(change)).map_err(|error| refuse(error.cause))?;
         }
-        let keep = if gate.policy.files.is_unversioned(path) { Keep::Never } else { Keep::Always };
+        let keep = match intent.edit {
+            _ if gate.policy.files.is_unversioned(path) => Keep::Never,
+            Edit::Remove if intent.movable => Keep::ByMove,
+            Edit::Content if intent.in_place => Keep::Synced,
+            _ => Keep::Always,
+        };
         let Err(error) = self.journal.save(path, call, keep) else { return Ok(()) };
-        let Some(call) = call else { return Err(refuse(error)) };
+        let Some(call) = call else { return Err(refuse(error.to_string())) };
         let name = crate::event::text::short_path(path, &gate.policy.places.workspace);
-        let access = Access::Other { what: format!("change {name} with no way to undo it") };
+        // A full store would otherwise ask for every file.
+        let what = if error.kind() == std::io::ErrorKind::StorageFull { "files" } else { &name };
+        let access = Access::Other { what: format!("change {what} with no way to undo it") };
         let question = gate.question(
             call,
             origin,
             access,
-            format!("its content cannot be saved: {}", error.cause),
+            format!("{name} cannot be saved: {error}"),
             Reach::NamedEffect,
         );
         let ruling = gate.state().ask(question);
         match ruling {
-            Ruling::Pass => self.journal.save(path, Some(call), Keep::IfPossible).map_err(refuse),
+            Ruling::Pass => self
+                .journal
+                .save(path, Some(call), Keep::IfPossible)
+                .map_err(|error| refuse(error.to_string())),
             ruling => Err(ruling),
         }
+    }
+
+    /// Deletes an admitted file, if it was saved to be moved. After a failure, admit it again as not movable.
+    pub fn move_to_store(
+        &mut self,
+        path: &Path,
+        folder: BorrowedFd,
+        name: &std::ffi::OsStr,
+    ) -> Option<std::io::Result<()>> {
+        self.journal.move_to_store(path, (folder, name))
+    }
+
+    /// Notes that the file at `path` is about to get another name.
+    pub fn will_link(&self, inode: u64, path: &Path) {
+        self.journal.links.note(inode, path);
     }
 
     /// The change was made, and its result is on disk.

@@ -114,6 +114,15 @@ impl Judge<'_> {
         });
         let inner = programs::wrapped(name, arguments).zip(nesting_left.checked_sub(1)).map(
             |(wrapped, nesting_left)| {
+                let only_adds_words = match (name, &wrapped.inner) {
+                    ("xargs" | "find", Inner::Commands(all)) => {
+                        let is_other = |word: &&Word| !word.text.starts_with("-exec");
+                        let others: Vec<Word> = arguments.iter().filter(is_other).cloned().collect();
+                        all.iter().all(|words| programs::never_writes(words))
+                            && !programs::writes_or_runs(name, &others)
+                    }
+                    _ => false,
+                };
                 let inner = match wrapped.inner {
                     Inner::Script(source) => self.nested_script(&source, nesting_left),
                     Inner::Commands(all) => all
@@ -121,7 +130,9 @@ impl Judge<'_> {
                         .map(|words| self.command(words, nesting_left))
                         .fold(Judgement::read_only(), Judgement::and),
                 };
-                (inner, wrapped.is_transparent && is_known_program)
+                let is_transparent =
+                    wrapped.is_transparent || only_adds_words && inner.level == Level::ReadOnly;
+                (inner, is_transparent && is_known_program)
             },
         );
         let ordinary = || Judgement::new(Level::Ordinary, RUNS).offering(offer(1));

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::commands::Judge;
 use super::judgement::{Judgement, Level};
 use super::paths::{canonical, is_beneath};
-use super::rules::RuleAction;
+use super::rules::{Rule, RuleAction, Rules};
 use super::shell::Word;
 use super::{Edit, OUTSIDE, Policy, TEMP_FOLDERS, Verdict, Zone};
 use crate::event::text::short_path;
@@ -50,7 +50,11 @@ impl Policy {
 
     /// The canonical path that a word of a command stands for.
     pub fn resolve(&self, word: &str, cwd: &Path) -> PathBuf {
-        canonical(&word.strip_prefix("~/").map_or_else(|| cwd.join(word), |rest| self.places.home.join(rest)))
+        canonical(
+            &Path::new(word)
+                .strip_prefix("~")
+                .map_or_else(|_| cwd.join(word), |rest| self.places.home.join(rest)),
+        )
     }
 
     fn by_rule(&self, access: &Access, default: Judgement) -> Judgement {
@@ -103,6 +107,16 @@ impl Policy {
             Some(by_name) if by_effect.level < Level::Ask => by_name,
             _ => by_effect,
         }
+    }
+
+    /// Whether these rules allow `access`, or for a command some part of it.
+    pub fn is_matched_by(&self, access: &Access, rules: Vec<Rule>) -> bool {
+        let own = Rules::default();
+        own.add(rules);
+        let Access::Command { command } = access else { return own.allow(access) };
+        let redirect = |_: &Word, _| Judgement::read_only();
+        let judge = |rules| Judge { rules, read_only: &self.read_only, redirect: &redirect }.script(command);
+        judge(&own) != judge(&Rules::default()) || !own.matching(|rule| rule.text.path.is_some()).is_empty()
     }
 
     /// The folder that an ask about `path` can offer. None where that would open too much.

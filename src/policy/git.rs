@@ -33,6 +33,12 @@ pub fn classify(inside: &Path) -> Option<GitFile> {
     guarded.or((parts.is_empty() || parts == ["hooks"]).then_some(GitFile::Waypoint))
 }
 
+/// Where a file leads that holds `prefix` and a path.
+pub fn pointer(file: &Path, prefix: &str) -> Option<PathBuf> {
+    let text = String::from_utf8(read_small(file, 4096).ok()?).ok()?;
+    Some(canonical(&file.parent()?.join(text.strip_prefix(prefix)?.trim())))
+}
+
 /// The repository around a workspace.
 #[derive(Debug, Default)]
 pub struct Repository {
@@ -45,10 +51,6 @@ impl Repository {
     /// Stops below the home folder, which some people keep under git as a whole.
     pub fn around(workspace: &Path, home: &Path) -> Self {
         let is_git_folder = |folder: &Path| folder.join("HEAD").is_file();
-        let pointer = |file: &Path, prefix: &str| {
-            let text = String::from_utf8(read_small(file, 4096).ok()?).ok()?;
-            Some(canonical(&file.parent()?.join(text.strip_prefix(prefix)?.trim())))
-        };
         for top in workspace.ancestors().take_while(|folder| !home.starts_with(folder)) {
             let dot_git = top.join(".git");
             let own = pointer(&dot_git, "gitdir:").unwrap_or_else(|| canonical(&dot_git));

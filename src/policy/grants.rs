@@ -59,9 +59,10 @@ impl fmt::Display for Term {
 }
 
 impl Term {
-    /// Where a grant of this term is saved.
+    /// Where a grant of this term is saved. One that is made in a fork ends with it.
     pub fn file(self, places: &Places) -> Option<PathBuf> {
         match self {
+            _ if places.workspace.starts_with(&places.forks) => None,
             Self::Project => Some(places.project_grants()),
             Self::Always => Some(places.user_config()),
             _ => None,
@@ -163,7 +164,8 @@ pub fn remove(file: &Path, rule: &RuleText) -> Result<()> {
     let is_it =
         |table: &Table| toml::from_str::<RuleText>(&table.to_string()).is_ok_and(|found| found == *rule);
     edit(file, |document| {
-        let rules = match document.get_mut("rule")? {
+        let Some(rules) = document.get_mut("rule") else { return Some(()) };
+        let rules = match rules {
             Item::ArrayOfTables(rules) => rules,
             inline => {
                 let is_it = |value: &toml_edit::Value| {

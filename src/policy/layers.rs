@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::document::Document;
 use super::paths::{Places, canonical};
-use super::profile::{Profile, Ui};
+use super::profile::{Profile, StoreLimits};
 use super::rules::{Rule, RuleAction};
 use crate::error::{Context, Error, Result};
 use crate::event::text::suggestion;
@@ -190,6 +190,10 @@ impl Layers {
                 format!("{}: `{path}` guards nothing, as its variable is not set", document.name)
             }),
         );
+        let is_misplaced =
+            profile.store != StoreLimits::default() && Path::new(&document.name) != places.user_config();
+        self.warnings
+            .extend(is_misplaced.then(|| format!("{}: [store] counts only in config.toml", document.name)));
         let mut ignored = Vec::new();
         if only_narrow {
             (profile, ignored) = profile.narrowing();
@@ -257,10 +261,9 @@ impl Widening {
     }
 }
 
-/// The look and keys that the user chose, for screens that start no agent.
-pub fn ui_settings(places: &Places) -> Result<Ui> {
-    let config = Document::read(&places.user_config())?;
-    config.map_or(Ok(Ui::default()), |config| Ok(config.parse::<Profile>()?.ui))
+/// The user's `config.toml` alone, for what is not particular to an agent or a project.
+pub fn user_settings(places: &Places) -> Result<Profile> {
+    Document::read(&places.user_config())?.map_or(Ok(Profile::default()), |config| config.parse())
 }
 
 fn built_in(name: &str) -> Option<(&'static str, &'static str)> {

@@ -4,8 +4,9 @@ pub mod commands;
 mod decide;
 pub mod document;
 mod files;
-mod git;
+pub mod git;
 pub mod grants;
+mod heredocs;
 pub mod hosts;
 mod judgement;
 pub mod layers;
@@ -31,13 +32,14 @@ use paths::PathSet;
 pub use paths::{Places, canonical, is_beneath};
 pub use patterns::base_name;
 use patterns::{CommandPattern, wildcard_matches};
-pub use profile::{Adapter, Profile, Ui as UiSettings};
+pub use profile::{Adapter, Profile, StoreLimits, Ui as UiSettings};
 use rules::{Rule, RuleAction, RuleText, Rules, Subject, Use};
 
 use crate::error::{Error, Result};
 use crate::event::text::command_line;
 use crate::event::{Access, Host};
 
+const IRREVERSIBLE: &str = "commands.irreversible";
 pub const OUTSIDE: &str = "it is outside the workspace";
 pub const SECRET: &str = "it may hold secrets, which the model could then see";
 
@@ -49,7 +51,7 @@ pub enum Verdict {
 }
 
 /// What the command line adds to a profile.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Clone)]
 pub struct Flags {
     /// The file that the user launched.
     pub program: PathBuf,
@@ -70,6 +72,7 @@ pub struct Policy {
     pub files: FileRules,
     pub rules: Rules,
     pub ui: UiSettings,
+    pub limits: StoreLimits,
     read_only: Vec<CommandPattern>,
     own_programs: Vec<String>,
     housekeeping: Vec<CommandPattern>,
@@ -125,6 +128,7 @@ impl Policy {
             read_only: profile.commands.read_only,
             own_programs: profile.agent.programs,
             ui: profile.ui,
+            limits: layers::user_settings(&places)?.store,
             housekeeping: profile.agent.housekeeping_commands,
             providers: urls.filter_map(|url| Host::of_url(&url)).chain(flags.providers).collect(),
             hosts: network.allow.into_iter().chain(flags.hosts).collect(),
@@ -133,6 +137,21 @@ impl Policy {
             env: profile.env,
             places,
         })
+    }
+
+    pub fn is_irreversible(&self, argv: &[String]) -> bool {
+        let words: Vec<_> = argv.iter().map(|word| shell::Word::literal(word)).collect();
+        let Some((name, arguments)) = words.split_first().map(|(first, rest)| (base_name(&first.text), rest))
+        else {
+            return false;
+        };
+        let arguments = programs::past_global_flags(name, arguments).0.iter().map(|word| &*word.text);
+        let argv: Vec<_> = [name].into_iter().chain(arguments).collect();
+        let is_listed = |rule: &Rule| {
+            rule.source == IRREVERSIBLE
+                && matches!(&rule.subject, Subject::Command(pattern) if pattern.matches_loosely(&argv))
+        };
+        !self.rules.matching(is_listed).is_empty()
     }
 
     pub fn has_hooks(&self) -> bool {
@@ -251,7 +270,7 @@ fn irreversible(pattern: CommandPattern) -> Rule {
     Rule {
         text,
         subject: Subject::Command(pattern),
-        source: "commands.irreversible".into(),
+        source: IRREVERSIBLE.into(),
         expires: None,
         is_grant: false,
     }

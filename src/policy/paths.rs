@@ -16,6 +16,10 @@ pub struct Places {
     pub store: PathBuf,
     /// Package caches that only sandboxed programs use.
     pub cache: PathBuf,
+    /// Where forks are made.
+    pub forks: PathBuf,
+    /// In a fork, the workspace that it is a copy of.
+    pub origin: Option<PathBuf>,
     /// The policy file that nothing overrides.
     pub administrator: PathBuf,
 }
@@ -30,6 +34,8 @@ impl Places {
             config: canonical(&base.config_dir().join("chiton")),
             store: canonical(&base.data_dir().join("chiton")),
             cache: canonical(&base.cache_dir().join("chiton")),
+            forks: canonical(&base.data_dir().join("chiton-forks")),
+            origin: None,
             administrator: "/etc/chiton/policy.toml".into(),
         })
     }
@@ -40,9 +46,10 @@ impl Places {
 
     /// Tells this workspace from others of the same name.
     fn project_key(&self) -> String {
+        let project = self.origin.as_ref().unwrap_or(&self.workspace);
         let name: String =
-            self.workspace.file_name().unwrap_or_default().to_string_lossy().chars().take(40).collect();
-        format!("{name}-{:.16}", blake3::hash(self.workspace.as_os_str().as_encoded_bytes()).to_hex())
+            project.file_name().unwrap_or_default().to_string_lossy().chars().take(40).collect();
+        format!("{name}-{:.16}", blake3::hash(project.as_os_str().as_encoded_bytes()).to_hex())
     }
 
     /// Grants are the user's own, so they stay out of the project's folder.
@@ -189,6 +196,8 @@ pub mod tests {
             config: "/nowhere/home/.config/chiton".into(),
             store: "/nowhere/home/.local/share/chiton".into(),
             cache: "/nowhere/home/.cache/chiton".into(),
+            forks: "/nowhere/forks".into(),
+            origin: None,
             administrator: "/nowhere/policy.toml".into(),
         }
     }

@@ -25,7 +25,45 @@ pub struct Profile {
     #[schemars(with = "Vec<RuleText>")]
     pub rule: Vec<toml::Spanned<RuleText>>,
     pub settings: Vec<SettingsFile>,
+    pub store: StoreLimits,
     pub ui: Ui,
+}
+
+/// Read from `config.toml` alone, as all projects share the store.
+#[derive(Debug, Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct StoreLimits {
+    /// Of all saved content, as in "10 GiB".
+    pub max_size: Bytes,
+    /// Of a file that is copied to be saved.
+    pub max_file_size: Bytes,
+    /// Older sessions are deleted.
+    pub max_age_days: u16,
+}
+
+impl Default for StoreLimits {
+    fn default() -> Self {
+        Self { max_size: Bytes(10 << 30), max_file_size: Bytes(512 << 20), max_age_days: 90 }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+#[serde(try_from = "String")]
+pub struct Bytes(pub u64);
+
+impl TryFrom<String> for Bytes {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+        let power = ["b", "kb", "mb", "gb", "tb"]
+            .iter()
+            .position(|known| *known == unit.to_lowercase().replace('i', ""));
+        let base: f64 = if unit.contains('i') { 1024.0 } else { 1000.0 };
+        let size = number.trim().parse::<f64>().ok().filter(|number| *number >= 0.0).zip(power);
+        size.map(|(number, power)| Self((number * base.powi(power as i32)) as u64))
+            .ok_or(format!("`{text}` is no size; write one such as \"500 MB\" or \"10 GiB\""))
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -170,7 +208,8 @@ impl AsRef<str> for PathPattern {
 impl Profile {
     /// Lays `upper` over this one: lists add up, and single values are replaced. Rules are kept apart.
     pub fn merge(&mut self, upper: Self) {
-        let Self { extends: _, agent, files, network, env, commands, rule: _, settings, ui } = upper;
+        let Self { extends: _, agent, files, network, env, commands, rule: _, settings, store: _, ui } =
+            upper;
         self.agent.adapter = agent.adapter.or(self.agent.adapter);
         self.agent.state.extend(agent.state);
         self.agent.login.extend(agent.login);
@@ -204,7 +243,7 @@ impl Profile {
 
     /// Splits off the part that only takes rights away, and names the keys that were left behind.
     pub fn narrowing(self) -> (Self, Vec<&'static str>) {
-        let Self { extends: _, agent, files, network, env, commands, rule, settings, ui } = self;
+        let Self { extends: _, agent, files, network, env, commands, rule, settings, store: _, ui } = self;
         let agent_is_empty = agent.adapter.is_none()
             && [&agent.state, &agent.login, &agent.installation, &agent.config, &agent.housekeeping_paths]
                 .iter()

@@ -130,7 +130,7 @@ pub fn shell_script(argv: &[String]) -> Option<&str> {
 
 pub fn changes_what_runs(variable: &str) -> bool {
     is_among(
-        "*PATH LD_* GIT_* *ENV *PAGER *EDITOR *_OPTIONS *OPT *OPTS *_WRAPPER *_RUNNER RUSTC CC IFS HOME SHELL PS4 XDG_*",
+        "*PATH LD_* GIT_* *ENV *PAGER *EDITOR *_OPTIONS *OPT *OPTS *_WRAPPER *_RUNNER RUSTC CC HOME SHELL PS4 XDG_*",
         variable,
     )
 }
@@ -151,17 +151,37 @@ pub fn writes_or_runs(name: &str, arguments: &[Word]) -> bool {
         // Their second operand is an output.
         "uniq" | "xxd" if operands().count() > 1 => return true,
         "uniq" | "xxd" => "",
-        // Only printing by line number.
+
         "sed" => {
-            let is_range =
-                |script: &Word| script.text.chars().all(|c| c.is_ascii_digit() || ",;$pq ".contains(c));
-            let has_flag = |word: &Word| word.text.starts_with('-') && word.text != "-n";
-            return !operands().next().is_some_and(is_range)
+            let has_flag = |word: &Word| word.text.starts_with('-') && !is_among("-n -E -r -nE", &word.text);
+            return !operands().next().is_some_and(|script| sed_only_prints(&script.text))
                 || arguments.iter().any(|word| !word.literal || has_flag(word));
         }
         _ => return false,
     };
     arguments.iter().any(|word| !word.literal || is_among(flags, &word.text))
+}
+
+/// Addresses with `p`, `d` or `q`, or a plain substitution.
+fn sed_only_prints(script: &str) -> bool {
+    let is_plain = |text: &str| text.chars().all(|c| c.is_ascii_digit() || ",;$pdqgI! ".contains(c));
+    let parts: Vec<&str> = script.split('/').collect();
+    match parts[..] {
+        _ if script.contains("\\/")
+            || parts.iter().any(|part| part.matches('[').count() != part.matches(']').count()) =>
+        {
+            false
+        }
+        ["s", _, _, flags] => is_plain(flags),
+        _ => parts.len() % 2 == 1 && parts.iter().step_by(2).all(|part| is_plain(part)),
+    }
+}
+
+/// Whether a read-only program stays so, whatever words are added to its command.
+pub fn never_writes(words: &[Word]) -> bool {
+    words
+        .first()
+        .is_some_and(|name| !writes_or_runs(&name.text, &[Word { text: "-v".into(), literal: false }]))
 }
 
 /// Whether this runs whatever is typed into it, as a shell with no script does.

@@ -1,11 +1,24 @@
 //! Takes a shell command apart with a real grammar.
 
+use std::path::PathBuf;
+
 use tree_sitter::{Node, Parser};
+
+use super::heredocs;
 
 use super::patterns::base_name;
 use super::programs::SHELLS;
 
 const MAX_BYTES: usize = 1 << 20;
+/// Valid forms that the grammar refuses, and harmless stand-ins for them.
+const RESPELLINGS: [(&str, &str); 6] = [
+    (" == ", " '==' "),
+    (" ==;", " '==';"),
+    (" ==\n", " '=='\n"),
+    ("<>", ">>"),
+    ("10#", ""),
+    (" \\> ", " = "),
+];
 const MAX_PIECES: usize = 256;
 const MAX_WORD_DEPTH: usize = 16;
 
@@ -27,7 +40,8 @@ impl Word {
 pub struct Script {
     /// Every simple command, those in substitutions too.
     pub commands: Vec<Vec<Word>>,
-    /// The targets of output redirects.
+    pub changes_folder: bool,
+    /// The targets of redirects, from the folder in which the script begins.
     pub outputs: Vec<Word>,
     pub inputs: Vec<Word>,
     pub assigned: Vec<String>,
@@ -48,17 +62,46 @@ pub fn parse(source: &str) -> Option<Script> {
 fn parse_into(source: &str, script: &mut Script, inner: &mut Vec<String>) -> Option<()> {
     let mut parser = Parser::new();
     parser.set_language(&tree_sitter_bash::LANGUAGE.into()).ok()?;
-    let tree = (source.len() <= MAX_BYTES).then(|| parser.parse(source, None))??;
-    if tree.root_node().has_error() {
-        return None;
+    let (plain, heredocs) = (source.len() <= MAX_BYTES).then(|| heredocs::take_out(source))??;
+    for heredoc in heredocs.iter().filter(|heredoc| heredoc.expands) {
+        inner.extend(substitutions(&heredoc.body)?);
     }
+    let respelled =
+        || RESPELLINGS.iter().fold(format!("{plain} "), |text, (from, to)| text.replace(from, to));
+    let mut attempt =
+        |text: String| Some((parser.parse(&text, None).filter(|tree| !tree.root_node().has_error())?, text));
+    let (tree, source) = attempt(plain.clone()).or_else(|| attempt(respelled()))?;
+    let source = source.as_str();
+    // Where each `cd` led, and the end of the subshell in which that holds. None if it is not known.
+    let mut folders: Vec<(Option<PathBuf>, usize)> = Vec::new();
     let mut pending = vec![tree.root_node()];
     while let Some(node) = pending.pop() {
         let field = |name| -> Vec<Word> {
             node.children_by_field_name(name, &mut node.walk()).map(|child| word(child, source)).collect()
         };
+        folders.retain(|(_, end)| node.start_byte() < *end);
         match node.kind() {
-            "command" => script.commands.push([field("name"), field("argument")].concat()),
+            "command" => {
+                let words = [field("name"), field("argument")].concat();
+                if words.first().is_some_and(|name| ["cd", "pushd", "popd"].contains(&&*name.text)) {
+                    let is_own_shell = |node: &Node| {
+                        ["subshell", "command_substitution", "process_substitution"].contains(&node.kind())
+                    };
+                    let end = std::iter::successors(Some(node), Node::parent)
+                        .find(is_own_shell)
+                        .map_or(usize::MAX, |shell| shell.end_byte());
+                    let folder =
+                        Some(from_folder(words.get(1).cloned().unwrap_or(Word::literal("~")), &folders));
+                    let is_known = |folder: &Word| {
+                        folder.literal
+                            && words[0].text != "popd"
+                            && !words.iter().any(|word| word.text.starts_with('-'))
+                    };
+                    folders.push((folder.filter(is_known).map(|folder| folder.text.into()), end));
+                    script.changes_folder = true;
+                }
+                script.commands.push(words);
+            }
             "redirected_statement" => script.commands.extend(command_around_redirects(node, source)),
             "variable_assignment" => script.assigned.extend(field("name").into_iter().map(|name| name.text)),
             "file_redirect" => {
@@ -66,27 +109,26 @@ fn parse_into(source: &str, script: &mut Script, inner: &mut Vec<String>) -> Opt
                 let target = field("destination").into_iter().next();
                 match operator.map_or("", |operator| operator.kind()) {
                     ">&" => script.outputs.extend(target.filter(|word| word.text.parse::<u32>().is_err())),
-                    "<" => script.inputs.extend(target),
-                    operator => script.outputs.extend(target.filter(|_| operator.contains('>'))),
+                    "<" => match target.as_ref().and_then(|word| {
+                        heredocs.get(word.text.strip_prefix(heredocs::STAND_IN)?.parse::<usize>().ok()?)
+                    }) {
+                        Some(heredoc) => {
+                            let is_shell = script
+                                .commands
+                                .last()
+                                .and_then(|words| words.first())
+                                .is_some_and(|name| SHELLS.contains(&base_name(&name.text)));
+                            inner.extend(is_shell.then(|| heredoc.body.clone()));
+                        }
+                        None => script.inputs.extend(target.map(|word| from_folder(word, &folders))),
+                    },
+                    operator => script.outputs.extend(
+                        target.filter(|_| operator.contains('>')).map(|word| from_folder(word, &folders)),
+                    ),
                 }
             }
             "for_statement" => script.assigned.extend(field("variable").into_iter().map(|name| name.text)),
-            "heredoc_redirect" => {
-                let text = |kind| {
-                    node.children(&mut node.walk())
-                        .find(|child| child.kind() == kind)
-                        .and_then(|child| source.get(child.byte_range()))
-                };
-                let body = text("heredoc_body").unwrap_or_default();
-                if !text("heredoc_start")?.contains(['\'', '"', '\\']) {
-                    inner.extend(substitutions(body)?);
-                }
-                let name = node
-                    .parent()
-                    .and_then(|statement| statement.child_by_field_name("body")?.child_by_field_name("name"));
-                let is_shell = name.is_some_and(|name| SHELLS.contains(&base_name(&word(name, source).text)));
-                inner.extend(is_shell.then(|| body.into()));
-            }
+
             "word" | "regex" | "extglob_pattern" => {
                 inner.extend(substitutions(source.get(node.byte_range())?)?)
             }
@@ -97,6 +139,23 @@ fn parse_into(source: &str, script: &mut Script, inner: &mut Vec<String>) -> Opt
         pending[first..].reverse();
     }
     Some(())
+}
+
+/// A path as seen from where the script began.
+fn from_folder(word: Word, folders: &[(Option<PathBuf>, usize)]) -> Word {
+    let unquoted = word.text.replace('"', "");
+    let below_home = unquoted.strip_prefix("$HOME").or(unquoted.strip_prefix("${HOME}"));
+    match (
+        below_home.filter(|rest| !word.literal && rest.starts_with('/') && !rest.contains(['$', '`'])),
+        folders.last(),
+    ) {
+        (Some(rest), _) => Word::literal(&format!("~{rest}")),
+        (_, Some((folder, _))) if word.literal && !word.text.starts_with(['/', '~']) => match folder {
+            Some(folder) => Word::literal(&folder.join(&word.text).to_string_lossy()),
+            None => Word { literal: false, ..word },
+        },
+        _ => word,
+    }
 }
 
 /// What stands in backticks or `$( )` in text that the shell expands. None if one is not closed.

@@ -58,7 +58,7 @@ pub fn name(change: &Change, workspace: &Path) -> String {
 pub fn remark(change: &Change) -> Option<String> {
     use FileState::{Absent, File, Folder, NotKept, Symlink};
     match (&change.before, &change.after) {
-        (NotKept { why }, _) | (_, NotKept { why }) => Some(format!("not kept: {why}")),
+        (NotKept { why, .. }, _) | (_, NotKept { why, .. }) => Some(format!("not kept: {why}")),
         (_, Absent) => Some("deleted".into()),
         (_, Symlink { .. }) => Some("symlink".into()),
         (Absent, _) => Some("new".into()),
@@ -71,10 +71,14 @@ pub fn remark(change: &Change) -> Option<String> {
     }
 }
 
-/// Splits off what is in `.git` or was not kept, which people want counted and not listed.
+/// Splits off what is in `.git` or is unversioned, which people want counted and not listed.
 pub fn worth_listing(changes: Vec<Change>) -> (Vec<Change>, Option<String>) {
     let (git, rest): (Vec<_>, Vec<_>) = changes.into_iter().partition(|change| change.git_folder().is_some());
-    let (kept, not_kept): (Vec<_>, Vec<_>) = rest.into_iter().partition(Change::is_kept);
+    let (kept, not_kept): (Vec<_>, Vec<_>) = rest.into_iter().partition(|change| {
+        ![&change.before, &change.after]
+            .iter()
+            .any(|state| matches!(state, FileState::NotKept { stamp: None, .. }))
+    });
     let counted = [(git.len(), "in .git"), (not_kept.len(), "not kept")];
     let counted: Vec<_> = counted
         .iter()

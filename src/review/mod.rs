@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use jiff::Timestamp;
 
 use crate::changes;
-use crate::event::{Access, Action, Body, CallId, Change, Decision, Event, Grant, Host, Start};
+use crate::event::{Access, Action, Body, CallId, Change, Decider, Decision, Event, Grant, Host, Start};
 
 /// Older rows of the network pane give way. The store keeps them all.
 const MAX_TRAFFIC_ROWS: usize = 2000;
@@ -48,6 +48,8 @@ pub struct Call {
     pub began: Timestamp,
     /// The latest decision on the call as a whole.
     pub decision: Option<Decision>,
+    /// The single effects that the user allowed.
+    pub approved: Vec<Access>,
     /// With their `seq`.
     pub writes: Vec<(u64, Change)>,
     waiting: bool,
@@ -80,35 +82,37 @@ pub struct Block {
 
 #[derive(Default)]
 pub struct Review {
+    pub workspace: PathBuf,
+    /// None for the merge of a fork.
     pub start: Option<Start>,
     pub calls: BTreeMap<CallId, Call>,
     /// Oldest first, each with how often it happened.
     pub traffic: Vec<(Traffic, u32)>,
     pub blocks: Vec<Block>,
     pub findings: Vec<String>,
-    /// Those that have not been revoked.
-    pub grants: Vec<Grant>,
+    /// Each with whether it was revoked.
+    pub grants: Vec<(Grant, bool)>,
     /// The prompt of each turn.
     pub turns: Vec<String>,
     pub last_seq: u64,
     undone: HashSet<u64>,
+    /// What undos and redos of single hunks changed, with their `seq`.
+    hunks: Vec<(u64, Change)>,
 }
 
 impl Review {
-    pub fn of<'a>(events: impl IntoIterator<Item = &'a Event>) -> Self {
-        let mut review = Self::default();
+    pub fn of<'a>(workspace: &std::path::Path, events: impl IntoIterator<Item = &'a Event>) -> Self {
+        let mut review = Self { workspace: workspace.into(), ..Self::default() };
         events.into_iter().for_each(|event| review.add(event));
         review
-    }
-
-    pub fn workspace(&self) -> PathBuf {
-        self.start.as_ref().map(|start| start.workspace.0.clone()).unwrap_or_default()
     }
 
     pub fn add(&mut self, event: &Event) {
         self.last_seq = event.seq;
         match (&event.body, event.call.and_then(|id| self.calls.get_mut(&id))) {
-            (Body::Start(start), _) => self.start = Some(start.clone()),
+            (Body::Start(start), _) => {
+                (self.workspace, self.start) = (start.workspace.0.clone(), Some(start.clone()))
+            }
             (Body::Turn { prompt }, _) => self.turns.push(prompt.clone()),
             (Body::Call { tool, summary, unannounced, .. }, _) => self.calls.extend(event.call.map(|id| {
                 let unannounced = *unannounced && self.start.as_ref().is_some_and(|start| start.hooks);
@@ -121,6 +125,7 @@ impl Review {
                         tool,
                         summary,
                         unannounced,
+                        approved: Vec::new(),
                         turn: self.turns.len(),
                         began: event.time,
                         decision,
@@ -134,6 +139,12 @@ impl Review {
             (Body::Decision(decision), call) => {
                 if let Some(call) = call {
                     call.waiting = false;
+                    call.approved.extend(
+                        decision
+                            .access
+                            .clone()
+                            .filter(|_| decision.action == Action::Allow && decision.by == Decider::User),
+                    );
                     if decision.access.is_none() || call.decision.is_none() {
                         call.decision = Some(decision.clone());
                     }
@@ -172,8 +183,13 @@ impl Review {
                 self.count(Traffic { request: Some((method.clone(), url.clone(), *status)), ..connection });
             }
             (Body::Finding { detail, .. }, _) => self.findings.push(detail.clone()),
-            (Body::Grant(grant), _) => self.grants.push(grant.clone()),
-            (Body::Revoke { id }, _) => self.grants.retain(|grant| grant.id != *id),
+            (Body::Grant(grant), _) => self.grants.push((grant.clone(), false)),
+            (Body::Revoke { id }, _) => {
+                self.grants.iter_mut().for_each(|(grant, revoked)| *revoked |= grant.id == *id)
+            }
+            (Body::Undo(restore) | Body::Redo(restore), _) if restore.writes.is_empty() => {
+                self.hunks.extend(restore.changes.iter().map(|change| (event.seq, change.clone())));
+            }
             (Body::Undo(restore), _) => self.undone.extend(&restore.writes),
             (Body::Redo(restore), _) => restore.writes.iter().for_each(|seq| _ = self.undone.remove(seq)),
             _ => {}
@@ -210,6 +226,8 @@ impl Review {
     pub fn changes(&self) -> Vec<Change> {
         let mut writes: Vec<_> = self.calls.values().flat_map(|call| &call.writes).collect();
         writes.retain(|(seq, _)| !self.undone.contains(seq));
+        let changed: HashSet<_> = writes.iter().map(|(_, change)| &change.path).collect();
+        writes.extend(self.hunks.iter().filter(|(_, change)| changed.contains(&change.path)));
         writes.sort_by_key(|(seq, _)| *seq);
         changes::net(writes.into_iter().map(|(_, change)| change))
     }

@@ -5,8 +5,9 @@ use std::path::Path;
 
 use super::files::{name, remark, worth_listing};
 use super::{Block, Call, Review, Traffic};
+use crate::changes::Conflict;
 use crate::changes::undo::{Plan, Step};
-use crate::event::text::{count, local_time};
+use crate::event::text::{count, local_time, short_path};
 use crate::event::{Action, Change, Decider, FileState, SessionId};
 
 const MAX_LISTED: usize = 20;
@@ -45,28 +46,28 @@ fn listed(changes: Vec<Change>, describe: impl Fn(&Change) -> String) -> Vec<Str
 impl Review {
     /// What happened in a call, or with none outside every call.
     pub fn details(&self, call: Option<&Call>) -> Vec<String> {
-        let (id, workspace) = (call.map(|call| call.id), self.workspace());
+        let (id, workspace) = (call.map(|call| call.id), self.workspace.clone());
         let decision = call.and_then(|call| call.decision.as_ref());
-        let decision = decision
-            .filter(|decision| decision.access.is_none() || decision.action == Action::Allow)
-            .map(|decision| {
-                let verb = if decision.action == Action::Allow { "allowed" } else { "denied" };
-                match decision.by {
-                    Decider::User if decision.reason.starts_with(verb) => {
-                        format!("you {}", decision.reason.replacen(' ', " it ", 1))
-                    }
-                    Decider::User => format!("you {verb} it: {}", decision.reason),
-                    Decider::Rule | Decider::Timeout => format!("{verb}: {}", decision.reason),
+        let decision = decision.filter(|decision| decision.access.is_none()).map(|decision| {
+            let verb = if decision.action == Action::Allow { "allowed" } else { "denied" };
+            match decision.by {
+                Decider::User if decision.reason.starts_with(verb) => {
+                    format!("you {}", decision.reason.replacen(' ', " it ", 1))
                 }
-            });
+                Decider::User => format!("you {verb} it: {}", decision.reason),
+                Decider::Rule | Decider::Timeout => format!("{verb}: {}", decision.reason),
+            }
+        });
         let files = listed(call.map(Call::changes).unwrap_or_default(), |change| match remark(change) {
             Some(remark) => format!("wrote {} ({remark})", name(change, &workspace)),
             None => format!("wrote {}", name(change, &workspace)),
         });
         let traffic = self.traffic.iter().filter(|(row, _)| row.call == id && row.action == Action::Allow);
         let blocks = self.blocks.iter().filter(|block| block.call == id);
+        let approved = call.iter().flat_map(|call| &call.approved).take(MAX_LISTED);
         decision
             .into_iter()
+            .chain(approved.map(|access| format!("you let it {}", access.describe(&workspace))))
             .chain(files)
             .chain(traffic.map(|(row, times)| row.describe(*times)))
             .chain(blocks.map(|block| format!("blocked: {}", block.describe(&workspace))))
@@ -95,7 +96,9 @@ impl Review {
         let outside = self.details(None);
         lines.extend((!outside.is_empty()).then(|| "     outside any call".into()));
         lines.extend(outside.into_iter().map(indent));
-        lines.extend(self.grants.iter().map(|grant| format!("     granted {}", grant.describe())));
+        lines.extend(self.grants.iter().map(|(grant, revoked)| {
+            format!("     granted {}{}", grant.describe(), if *revoked { " (revoked)" } else { "" })
+        }));
         lines.extend(self.findings.iter().map(|finding| format!("     warning: {finding}")));
         lines
     }
@@ -103,12 +106,12 @@ impl Review {
     /// What to tell the user when a session ends. What was refused outside any call matters only if it failed.
     pub fn summary(&self, session: &SessionId, has_failed: bool) -> Vec<String> {
         const MAX_BLOCKS: usize = 5;
-        let workspace = self.workspace();
-        let is_folder = |state: &FileState| matches!(state, FileState::Folder { .. });
+        let workspace = self.workspace.clone();
+
         let changed = worth_listing(self.changes())
             .0
             .iter()
-            .filter(|file| !is_folder(&file.before) && !is_folder(&file.after))
+            .filter(|file| !file.before.is_folder() && !file.after.is_folder())
             .count();
         let mut lines = vec![format!(
             "session {session}: {}, {} changed",
@@ -138,24 +141,44 @@ impl Plan {
             }
             calls => count(calls.len(), "call"),
         };
-        format!("{} {calls}", if self.step == Step::Redo { "Redo" } else { "Undo" })
+        let part = match &self.step {
+            Step::Undo { hunks, .. } if !hunks.is_empty() => format!("{} of ", count(hunks.len(), "hunk")),
+            Step::Undo { paths, .. } if !paths.is_empty() => "part of ".into(),
+            _ => String::new(),
+        };
+        format!("{} {part}{calls}", if self.step == Step::Redo { "Redo" } else { "Undo" })
     }
 
     pub fn preview(&self, workspace: &Path) -> Vec<String> {
-        let files = listed(self.restore.changes.clone(), |change| {
-            let verb = match (&change.before, &change.after) {
-                (_, FileState::Absent) => "delete ",
-                (FileState::Absent, _) => "restore",
-                _ => "revert ",
-            };
-            format!("{verb}  {}", name(change, workspace))
-        });
-        let notes = self.notes.iter().map(|note| format!("note: {note}"));
-        self.conflicts
-            .iter()
-            .map(|conflict| format!("conflict: {conflict}"))
-            .chain(files)
-            .chain(notes)
-            .collect()
+        preview(
+            &self.restore.changes,
+            &self.conflicts,
+            &self.notes,
+            ["delete ", "restore", "revert "],
+            workspace,
+        )
     }
+}
+
+/// `verbs` are for a path that goes, one that comes, and one that changes.
+pub fn preview(
+    changes: &[Change],
+    conflicts: &[Conflict],
+    notes: &[String],
+    verbs: [&str; 3],
+    workspace: &Path,
+) -> Vec<String> {
+    let files = listed(changes.to_vec(), |change| {
+        let verb = match (&change.before, &change.after) {
+            (_, FileState::Absent) => verbs[0],
+            (FileState::Absent, _) => verbs[1],
+            _ => verbs[2],
+        };
+        format!("{verb}  {}", name(change, workspace))
+    });
+    let conflicts = conflicts.iter().take(MAX_LISTED).flat_map(|Conflict { path, why, since }| {
+        let head = format!("conflict: {}: {why}", short_path(path, workspace));
+        [head].into_iter().chain(since.lines().take(MAX_LISTED).map(|line| format!("  | {line}")))
+    });
+    conflicts.chain(files).chain(notes.iter().map(|note| format!("note: {note}"))).collect()
 }

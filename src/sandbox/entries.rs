@@ -119,6 +119,7 @@ impl Request<'_> {
             let edit =
                 if source.kind().is_symlink() { Edit::Symlink { is_local: false } } else { Edit::Content };
             if let Some(mut tree) = self.admit(tree, &[Intent::new(&path, edit)])? {
+                tree.will_link(source.stat.st_ino, &source.path);
                 rustix::fs::linkat(
                     CWD,
                     link_to(&source.handle),
@@ -137,6 +138,7 @@ impl Request<'_> {
         if flags & !libc::AT_REMOVEDIR != 0 {
             return Err(Errno::INVAL);
         }
+        let mut may_move = true;
         loop {
             let tree = self.gate.lock_tree();
             let entry = self.entry(&at)?;
@@ -163,12 +165,44 @@ impl Request<'_> {
                 (false, true) => return is_writable().and(Err(Errno::NOTDIR)),
                 _ => {}
             }
-            if let Some(tree) = self.admit(tree, &[Intent::new(&path, Edit::Remove)])? {
-                remove()?;
+            let movable = may_move && self.is_movable(&entry, &found, &path);
+            if let Some(mut tree) =
+                self.admit(tree, &[Intent { movable, ..Intent::new(&path, Edit::Remove) }])?
+            {
+                match tree.move_to_store(&path, entry.folder.as_fd(), &entry.name) {
+                    Some(Ok(())) => {}
+                    Some(Err(_)) => {
+                        may_move = false;
+                        continue;
+                    }
+                    None => remove()?,
+                }
                 tree.done();
                 return Ok(Reply::DONE);
             }
         }
+    }
+
+    /// Whether a file can be saved by moving it: nothing else leads to it, so it cannot change in the store.
+    fn is_movable(&self, entry: &Entry, found: &rustix::fs::Stat, path: &Path) -> bool {
+        /// Smaller files take one block either way.
+        const WORTH_MOVING: i64 = 256;
+        let files = &self.gate.policy.files;
+        let is_watched = files.has_secret_name(path) || files.forbidden(path, true).is_some();
+        let open = || {
+            rustix::fs::openat(
+                &entry.folder,
+                &entry.name,
+                OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC,
+                rustix::fs::Mode::empty(),
+            )
+        };
+        kind(found).is_file()
+            && found.st_nlink == 1
+            && found.st_size >= WORTH_MOVING
+            && !is_watched
+            && self.gate.is_versioned(path)
+            && open().is_ok_and(|file| sys::is_open_only_here(file.as_fd()))
     }
 }
 

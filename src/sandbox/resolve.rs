@@ -1,7 +1,7 @@
 //! Resolves a path as the target would, into descriptors. Everything after acts only on those.
 
 use std::ffi::{OsStr, OsString};
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
@@ -9,6 +9,7 @@ use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags, Stat};
 use rustix::io::{Errno, Result};
 
 use super::request::{PathAt, Request};
+pub use crate::changes::link_to;
 
 const MAX_SYMLINKS: u8 = 40;
 const HANDLE: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
@@ -32,11 +33,6 @@ pub struct Entry {
 pub enum Found {
     Object(Object),
     Free(Entry),
-}
-
-/// A path by which the supervisor reaches exactly what `handle` refers to.
-pub fn link_to(handle: impl AsFd) -> String {
-    format!("/proc/self/fd/{}", handle.as_fd().as_raw_fd())
 }
 
 fn path_of(handle: impl AsFd) -> Result<PathBuf> {

@@ -160,14 +160,22 @@ pub fn write_memory(pid: i32, address: u64, bytes: &[u8]) -> Result<()> {
 
 /// Whether anyone has the file open or mapped for writing. `file` must be open read-only.
 pub fn has_writers(file: BorrowedFd) -> bool {
+    try_lease(file, libc::F_RDLCK) == Err(Errno::AGAIN)
+}
+
+pub fn is_open_only_here(file: BorrowedFd) -> bool {
+    try_lease(file, libc::F_WRLCK).is_ok()
+}
+
+fn try_lease(file: BorrowedFd, kind: libc::c_int) -> Result<()> {
     const F_SETSIG: libc::c_int = 10;
     let fd = file.as_raw_fd();
     // SAFETY: these take plain numbers. SIGURG, which is ignored, stands in for SIGIO should the lease be broken.
     unsafe {
         libc::fcntl(fd, F_SETSIG, libc::SIGURG);
-        let taken = check(libc::fcntl(fd, libc::F_SETLEASE, libc::F_RDLCK).into());
+        let taken = check(libc::fcntl(fd, libc::F_SETLEASE, kind).into());
         libc::fcntl(fd, libc::F_SETLEASE, libc::F_UNLCK);
-        taken == Err(Errno::AGAIN)
+        taken.map(drop)
     }
 }
 

@@ -31,12 +31,15 @@ const GRACE: Duration = Duration::from_secs(3);
 pub const START_FAILED: u8 = 125;
 const SESSION_VARIABLE: &str = "CHITON_SESSION";
 
+#[derive(Clone)]
 pub struct Settings {
     /// Never empty.
     pub argv: Vec<OsString>,
     pub profile: Option<String>,
     pub mode: Mode,
     pub flags: Flags,
+    /// In a fork, the workspace that it is a copy of.
+    pub origin: Option<std::path::PathBuf>,
     pub overrides: Vec<network::Override>,
     /// None waits for ever.
     pub ask_timeout: Option<Duration>,
@@ -82,7 +85,7 @@ impl Prepared {
             )
             .hint("start chiton outside any other chiton"));
         }
-        let places = Places::discover()?;
+        let places = Places { origin: settings.origin.take(), ..Places::discover()? };
         let mut layers = Layers::load(settings.profile.as_deref(), settings.argv[0].as_ref(), &places)?;
         let mut warnings = std::mem::take(&mut layers.warnings);
         let protection = sandbox::probe(&mut warnings)?;
@@ -108,6 +111,7 @@ impl Prepared {
         let Self { policy, program, configured, protection, settings, .. } = self;
         let Settings { mut argv, mode, overrides, ask_timeout, .. } = settings;
         let store = Arc::new(Store::open(&policy.places.store)?);
+        crate::changes::recover_all(&store)?;
         let typed: Vec<String> = argv.iter().map(|word| word.to_string_lossy().into()).collect();
         let workspace = policy.places.workspace.clone();
         let (id, claim) = store.create_session(&workspace, &command_line(&typed))?;

@@ -1,62 +1,217 @@
-//! File content, compressed and named by its hash.
+//! File content, named by its hash. It is compressed, unless it came by a move and `gc` has not yet seen it.
 
-use std::fs::File;
+use std::ffi::OsStr;
+use std::fs::{DirBuilder, File};
 use std::io::{self, Read, Seek, Write};
-use std::path::PathBuf;
+use std::os::fd::BorrowedFd;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, SystemTime};
+
+use rustix::fs::{AtFlags, CWD, Mode, Timespec, Timestamps};
 
 use crate::error::{Context, Result};
 use crate::event::BlobId;
 
-const CHUNK: usize = 256 << 10;
+const CHUNK: usize = 64 << 10;
 const LEVEL: i32 = 1;
+const RAW: &str = "raw";
+/// Left free, so that a full disk can still be recorded and asked about.
+const MAX_RESERVE: u64 = 64 << 20;
 
 pub struct Blobs {
     folder: PathBuf,
+    /// What the store is known to hold, and what this process has added since, in bytes.
+    pub(super) counted: AtomicU64,
+    pub(super) uncounted: AtomicU64,
+}
+
+/// A file of the blob folder.
+pub struct Stored {
+    /// None for what a crash left behind.
+    pub id: Option<BlobId>,
+    pub bytes: u64,
+    path: PathBuf,
+    about: std::fs::Metadata,
 }
 
 impl Blobs {
     pub(super) fn new(folder: PathBuf) -> Self {
-        Self { folder }
+        Self { folder, counted: 0.into(), uncounted: 0.into() }
     }
 
-    fn path(&self, id: &BlobId) -> PathBuf {
+    /// Compressed, then raw.
+    fn paths(&self, id: &BlobId) -> [PathBuf; 2] {
         let (head, tail) = id.0.split_at_checked(2).unwrap_or_default();
-        self.folder.join(head).join(tail)
+        let path = self.folder.join(head).join(tail);
+        [path.clone(), path.with_extension(RAW)]
     }
 
-    /// Stores the first `limit` bytes of `content`. Returns their id and size.
-    pub fn put(&self, mut content: impl Read + Seek, limit: u64) -> io::Result<(BlobId, u64)> {
-        let (id, size) = copy_hashed(content.by_ref().take(limit), io::sink())?;
-        if self.path(&id).exists() {
+    pub fn hash(content: impl Read) -> io::Result<(BlobId, u64)> {
+        copy_hashed(content, io::sink())
+    }
+
+    pub fn used(&self) -> u64 {
+        self.counted.load(Relaxed) + self.uncounted.load(Relaxed)
+    }
+
+    /// Whether the blob is there. If so, it is marked as in use, which keeps a running `gc` off it.
+    pub fn reuse(&self, id: &BlobId) -> bool {
+        let now = Timespec { tv_sec: 0, tv_nsec: rustix::fs::UTIME_NOW };
+        let touch = |path: &PathBuf| {
+            rustix::fs::utimensat(
+                CWD,
+                path,
+                &Timestamps { last_access: now, last_modification: now },
+                AtFlags::empty(),
+            )
+        };
+        // A power cut can leave an empty file behind.
+        self.paths(id)
+            .iter()
+            .any(|path| touch(path).is_ok() && path.metadata().is_ok_and(|blob| blob.len() > 0))
+    }
+
+    fn check_budget(&self, size: u64, budget: u64) -> io::Result<()> {
+        match self.used().saturating_add(size) > budget {
+            true => Err(io::Error::new(
+                io::ErrorKind::StorageFull,
+                "the store is over its budget (run `chiton gc`, or raise store.max_size)",
+            )),
+            false => Ok(()),
+        }
+    }
+
+    /// Stores the first `limit` bytes of `content`, if the store then stays within `budget`. Returns their id and size.
+    pub fn put(&self, mut content: impl Read + Seek, limit: u64, budget: u64) -> io::Result<(BlobId, u64)> {
+        let (id, size) = Self::hash(content.by_ref().take(limit))?;
+        if self.reuse(&id) {
             return Ok((id, size));
+        }
+        self.check_budget(size, budget)?;
+        let disk = rustix::fs::statvfs(&self.folder)?;
+        if disk.f_blocks > 0
+            && disk.f_bavail * disk.f_frsize < size + MAX_RESERVE.min(disk.f_blocks * disk.f_frsize / 8)
+        {
+            return Err(io::Error::new(io::ErrorKind::StorageFull, "the disk that holds the store is full"));
         }
         // The file may have changed since, so the name comes from what this pass reads.
         content.rewind()?;
+        self.compress(content.take(limit), size)
+    }
+
+    fn compress(&self, content: impl Read, expected_size: u64) -> io::Result<(BlobId, u64)> {
         let mut temp = tempfile::NamedTempFile::new_in(&self.folder)?;
         let mut encoder = zstd::Encoder::new(temp.as_file_mut(), LEVEL)?;
-        encoder.set_parameter(zstd::zstd_safe::CParameter::WindowLog(size.max(1024).ilog2().min(19) + 1))?;
-        let (id, size) = copy_hashed(content.take(limit), &mut encoder)?;
-        encoder.finish()?;
-        let path = self.path(&id);
-        path.parent().map(std::fs::create_dir_all).transpose()?;
+        encoder.set_parameter(zstd::zstd_safe::CParameter::WindowLog(
+            expected_size.max(1024).ilog2().min(19) + 1,
+        ))?;
+        let (id, size) = copy_hashed(content, &mut encoder)?;
+        self.uncounted.fetch_add(encoder.finish()?.stream_position()?, Relaxed);
+        let [path, _] = self.paths(&id);
+        make_parent(&path)?;
         temp.persist(path)?;
         Ok((id, size))
     }
 
+    /// Deletes a file by moving it into the store. Nobody may have it open, and `id` is its hash.
+    pub fn adopt(
+        &self,
+        (folder, name): (BorrowedFd, &OsStr),
+        (id, size): (&BlobId, u64),
+        budget: u64,
+    ) -> io::Result<()> {
+        if self.reuse(id) {
+            return Ok(rustix::fs::unlinkat(folder, name, AtFlags::empty())?);
+        }
+        self.check_budget(size, budget)?;
+        let [_, path] = self.paths(id);
+        make_parent(&path)?;
+        rustix::fs::renameat(folder, name, CWD, &path)?;
+        self.uncounted.fetch_add(size, Relaxed);
+        // It could be read before, and lies in a private folder.
+        let _ = rustix::fs::chmod(&path, Mode::RUSR);
+        Ok(())
+    }
+
+    /// The file and its form. `gc` makes the compressed one before it removes the raw one.
+    fn open(&self, id: &BlobId) -> io::Result<(File, &'static str)> {
+        let [compressed, raw] = self.paths(id);
+        let open = |path, form| File::open(path).map(|file| (file, form));
+        open(&raw, RAW).or_else(|_| open(&compressed, ""))
+    }
+
+    /// Has a blob outlast a power cut.
+    pub fn sync(&self, id: &BlobId) -> io::Result<()> {
+        self.open(id)?.0.sync_all()?;
+        self.paths(id)[0].parent().map_or(Ok(()), |folder| File::open(folder)?.sync_all())
+    }
+
     /// Writes a blob to `target`, and fails if it is not what its name says.
     pub fn copy(&self, id: &BlobId, target: impl Write) -> Result<()> {
-        let path = self.path(id);
-        let copy = || match copy_hashed(zstd::Decoder::new(File::open(&path)?)?, target)? {
-            (found, _) if found == *id => Ok(()),
-            _ => Err(io::Error::other("it is damaged")),
+        let copy = || {
+            let (found, _) = match self.open(id)? {
+                (file, RAW) => copy_hashed(file, target)?,
+                (file, _) => copy_hashed(zstd::Decoder::new(file)?, target)?,
+            };
+            if found == *id { Ok(()) } else { Err(io::Error::other("it is damaged")) }
         };
-        copy().context(format_args!("cannot get the saved content {}", path.display()))
+        copy().context(format_args!("cannot get the saved content {}", self.paths(id)[0].display()))
     }
 
     pub fn get(&self, id: &BlobId) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
         self.copy(id, &mut bytes).map(|()| bytes)
     }
+
+    pub fn is_empty(&self) -> bool {
+        self.folder.read_dir().is_ok_and(|mut entries| entries.next().is_none())
+    }
+
+    pub(super) fn list(&self) -> Vec<Stored> {
+        let entries =
+            |folder: &Path| folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+        let paths = entries(&self.folder)
+            .flat_map(|path| if path.is_dir() { entries(&path).collect() } else { vec![path] });
+        let stored = |path: PathBuf| {
+            let name = path.strip_prefix(&self.folder).ok()?.with_extension("").to_str()?.replace('/', "");
+            let about = path.metadata().ok()?;
+            Some(Stored { id: (name.len() == 64).then_some(BlobId(name)), bytes: about.len(), path, about })
+        };
+        paths.filter_map(stored).collect()
+    }
+
+    /// Deletes a blob unless it has been used since `time`. True if it did.
+    pub(super) fn remove_if_idle(&self, blob: &Stored, time: SystemTime) -> bool {
+        let changed = SystemTime::UNIX_EPOCH
+            + Duration::new(blob.about.ctime().cast_unsigned(), blob.about.ctime_nsec() as u32);
+        // Once it is set aside nobody can start to use it, so a second look is final.
+        let aside = blob.path.with_extension("gone");
+        if changed >= time || std::fs::rename(&blob.path, &aside).is_err() {
+            return false;
+        }
+        match aside.metadata().and_then(|now| now.modified()).ok() == blob.about.modified().ok() {
+            true => std::fs::remove_file(aside).is_ok(),
+            false => std::fs::rename(aside, &blob.path).is_err(),
+        }
+    }
+
+    pub(super) fn compress_if_raw(&self, blob: &Stored) -> io::Result<()> {
+        if blob.path.extension().is_some_and(|form| form == RAW) {
+            let (id, _) = self.compress(File::open(&blob.path)?, blob.bytes)?;
+            if Some(&id) == blob.id.as_ref() {
+                File::open(&self.paths(&id)[0])?
+                    .sync_all()
+                    .and_then(|()| std::fs::remove_file(&blob.path))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn make_parent(path: &Path) -> io::Result<()> {
+    path.parent().map_or(Ok(()), |folder| DirBuilder::new().recursive(true).mode(0o700).create(folder))
 }
 
 fn copy_hashed(source: impl Read, mut target: impl Write) -> io::Result<(BlobId, u64)> {

@@ -1,6 +1,8 @@
 //! The store: sessions and their events in SQLite, with file content beside it.
 
 mod blobs;
+mod forks;
+mod gc;
 mod sessions;
 
 use std::fs::DirBuilder;
@@ -10,9 +12,11 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use rusqlite::{Connection, TransactionBehavior, params};
+use rusqlite::{Connection, OptionalExtension, TransactionBehavior, params};
+use std::sync::atomic::Ordering;
 
 pub use blobs::Blobs;
+pub use forks::Fork;
 pub use sessions::{Claim, SessionInfo};
 
 use crate::error::{Context, Error, Result};
@@ -20,6 +24,10 @@ use crate::event::{Body, CallId, Event, FilePath, FileState, SessionId};
 use crate::sync::lock;
 
 const FORMAT: u32 = 1;
+const IF_UNUSABLE: &str =
+    "check its owner and free space, or set XDG_DATA_HOME to keep a new store elsewhere";
+const IF_DAMAGED: &str =
+    "chiton leaves it as it is; restore that folder from a backup, or move it aside to start afresh";
 const SCHEMA: &str = "
     CREATE TABLE sessions (
         id TEXT NOT NULL UNIQUE, started TEXT NOT NULL, workspace TEXT NOT NULL, command TEXT NOT NULL);
@@ -27,6 +35,13 @@ const SCHEMA: &str = "
         session TEXT NOT NULL, seq INTEGER NOT NULL, time TEXT NOT NULL, kind TEXT NOT NULL, call INTEGER,
         body TEXT NOT NULL, PRIMARY KEY (session, seq));
     CREATE INDEX events_by_kind ON events (session, kind) WHERE kind IN ('call', 'end');
+    CREATE INDEX news ON events (session) WHERE kind IN ('undo', 'redo', 'told');
+    -- What each restore that has begun is going to write and record.
+    CREATE TABLE restores (session TEXT PRIMARY KEY, body TEXT NOT NULL);
+    CREATE TABLE forks (root TEXT PRIMARY KEY, origin TEXT NOT NULL, is_merged INTEGER NOT NULL, base TEXT NOT NULL);
+    -- The size of the blobs, and when they were last swept.
+    CREATE TABLE usage (bytes INTEGER NOT NULL, swept TEXT NOT NULL);
+    INSERT INTO usage VALUES (0, strftime('%Y-%m-%dT%H:%M:%SZ'));
     -- The old state of each path whose write has begun and has no event yet.
     CREATE TABLE open_writes (
         session TEXT NOT NULL, path TEXT NOT NULL, call INTEGER, before TEXT NOT NULL,
@@ -49,8 +64,7 @@ pub struct OpenWrite {
 
 impl Store {
     pub fn open(folder: &Path) -> Result<Self> {
-        let hint = "check its owner and free space, or set XDG_DATA_HOME to keep a new store elsewhere";
-        let fail = |error: Error| error.hint(hint);
+        let fail = |error: Error| error.hint(IF_UNUSABLE);
         let step = format!("cannot open the store in {}", folder.display());
         let make_folders = || {
             for name in ["blobs", "recordings", "run"] {
@@ -62,24 +76,91 @@ impl Store {
             guard.lock().map(|()| guard)
         };
         let _guard = make_folders().context(&step).map_err(fail)?;
-        let (db, format) = connect(&folder.join("timeline.db")).context(&step).map_err(fail)?;
+        let blobs = Blobs::new(folder.join("blobs"));
+        let file = folder.join("timeline.db");
+        // A new timeline would hide the loss, and `gc` would then delete the content too.
+        if !blobs.is_empty() && !file.metadata().is_ok_and(|file| file.len() > 0) {
+            return Err(Error::new(format!("{step}: it is damaged: timeline.db is empty or missing"))
+                .hint(IF_DAMAGED));
+        }
+        let (db, format) = connect(&file).map_err(|error| explain(&error, &step))?;
         if format != FORMAT {
             return Err(Error::new(format!(
                 "{step}: it has format {format}, and this chiton reads format {FORMAT}"
             ))
             .hint("upgrade chiton"));
         }
-        Ok(Self { folder: folder.into(), db: Mutex::new(db), blobs: Blobs::new(folder.join("blobs")) })
+        let store = Self { folder: folder.into(), db: Mutex::new(db), blobs };
+        store.with(|db| store.count_blobs(db)).map(|()| store)
+    }
+
+    /// Adds what this process has stored to the total, and learns what the others have.
+    fn count_blobs(&self, db: &Connection) -> rusqlite::Result<()> {
+        let added = self.blobs.uncounted.swap(0, Ordering::Relaxed);
+        if added > 0 {
+            db.prepare_cached("UPDATE usage SET bytes = bytes + ?")?.execute([added.cast_signed()])?;
+        }
+        let total: i64 = db.prepare_cached("SELECT bytes FROM usage")?.query_row([], |row| row.get(0))?;
+        self.blobs.counted.store(total.cast_unsigned(), Ordering::Relaxed);
+        Ok(())
     }
 
     fn with<T>(&self, query: impl FnOnce(&mut Connection) -> rusqlite::Result<T>) -> Result<T> {
-        query(&mut lock(&self.db)).context(format_args!("the store in {} failed", self.folder.display()))
+        query(&mut lock(&self.db))
+            .map_err(|error| explain(&error, &format!("cannot use the store in {}", self.folder.display())))
     }
 
     /// Appends events as one transaction. A write event also closes its open write.
     pub fn append(&self, session: &SessionId, events: &[(Option<CallId>, Body)]) -> Result<()> {
+        self.append_and(session, events, |_| Ok(()))
+    }
+
+    /// Notes what a restore is about to do, in a way that outlasts a power cut.
+    pub fn begin_restore(&self, session: &SessionId, restore: &impl serde::Serialize) -> Result<()> {
+        self.with(|db| db.execute("INSERT INTO restores VALUES (?, ?)", [&session.0, &to_json(restore)?]))?;
+        self.sync()
+    }
+
+    pub fn end_restore(&self, session: &SessionId, events: &[(Option<CallId>, Body)]) -> Result<()> {
+        self.append_and(session, events, |db| {
+            db.execute("DELETE FROM restores WHERE session = ?", [&session.0]).map(drop)
+        })
+    }
+
+    pub fn unfinished_restore<T: serde::de::DeserializeOwned>(
+        &self,
+        session: &SessionId,
+    ) -> Result<Option<T>> {
+        let read = |row: &rusqlite::Row| serde_json::from_str(row.get_ref(0)?.as_str()?).map_err(damaged);
+        self.with(|db| {
+            db.query_row("SELECT body FROM restores WHERE session = ?", [&session.0], read).optional()
+        })
+    }
+
+    /// The sessions in which a write or a restore is under way, or was when they died.
+    pub fn unfinished_sessions(&self) -> Result<Vec<SessionId>> {
+        let query = "SELECT session FROM restores UNION SELECT DISTINCT session FROM open_writes";
+        self.with(|db| db.prepare(query)?.query_map([], |row| row.get(0).map(SessionId))?.collect())
+    }
+
+    /// Has what was committed so far outlast a power cut.
+    pub fn sync(&self) -> Result<()> {
+        // SQLite locks only its other files, so closing this one releases no lock of its.
+        std::fs::File::open(self.folder.join("timeline.db-wal"))
+            .and_then(|log| log.sync_data())
+            .context("cannot sync the store")
+    }
+
+    fn append_and(
+        &self,
+        session: &SessionId,
+        events: &[(Option<CallId>, Body)],
+        also: impl FnOnce(&Connection) -> rusqlite::Result<()>,
+    ) -> Result<()> {
         self.with(|db| {
             let tx = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            also(&tx)?;
+            self.count_blobs(&tx)?;
             for (call, body) in events {
                 if let Body::Write(change) = body {
                     tx.prepare_cached(CLOSE_WRITE)?.execute([&session.0, &change.path.encode()])?;
@@ -100,19 +181,42 @@ impl Store {
     }
 
     pub fn events_after(&self, session: &SessionId, seq: u64) -> Result<Vec<Event>> {
+        self.select("WHERE session = ? AND seq > ? ORDER BY seq", params![session.0, seq.cast_signed()])
+    }
+
+    /// The events of a workspace's sessions that are about files, in the order in which they happened.
+    pub fn changes_in(&self, workspace: &Path) -> Result<Vec<Event>> {
+        self.select(
+            &format!("{OF_WORKSPACE} AND kind IN ('write', 'undo', 'redo') ORDER BY rowid"),
+            [FilePath::from(workspace).encode()],
+        )
+    }
+
+    /// The undos and redos in a workspace that no agent has been told of.
+    pub fn untold(&self, workspace: &Path) -> Result<Vec<Event>> {
+        let clause =
+            format!("INDEXED BY news {OF_WORKSPACE} AND kind IN ('undo', 'redo', 'told') ORDER BY rowid");
+        let mut events = self.select(&clause, [FilePath::from(workspace).encode()])?;
+        Ok(events.split_off(
+            events
+                .iter()
+                .rposition(|event| matches!(event.body, Body::Told { .. }))
+                .map_or(0, |told| told + 1),
+        ))
+    }
+
+    fn select(&self, clause: &str, values: impl rusqlite::Params) -> Result<Vec<Event>> {
         self.with(|db| {
-            db.prepare_cached(
-                "SELECT seq, time, call, body FROM events WHERE session = ? AND seq > ? ORDER BY seq",
-            )?
-            .query_map(params![session.0, seq.cast_signed()], |row| {
-                Ok(Event {
-                    seq: row.get::<_, i64>(0)?.cast_unsigned(),
-                    time: row.get::<_, String>(1)?.parse().map_err(damaged)?,
-                    call: row.get::<_, Option<u32>>(2)?.map(CallId),
-                    body: serde_json::from_str(row.get_ref(3)?.as_str()?).map_err(damaged)?,
-                })
-            })?
-            .collect()
+            db.prepare_cached(&format!("SELECT seq, time, call, body FROM events {clause}"))?
+                .query_map(values, |row| {
+                    Ok(Event {
+                        seq: row.get::<_, i64>(0)?.cast_unsigned(),
+                        time: row.get::<_, String>(1)?.parse().map_err(damaged)?,
+                        call: row.get::<_, Option<u32>>(2)?.map(CallId),
+                        body: serde_json::from_str(row.get_ref(3)?.as_str()?).map_err(damaged)?,
+                    })
+                })?
+                .collect()
         })
     }
 
@@ -175,6 +279,7 @@ impl Store {
     }
 }
 
+const OF_WORKSPACE: &str = "WHERE session IN (SELECT id FROM sessions WHERE workspace = ?)";
 const CLOSE_WRITE: &str = "DELETE FROM open_writes WHERE session = ? AND path = ?";
 
 fn connect(path: &Path) -> rusqlite::Result<(Connection, u32)> {
@@ -182,6 +287,7 @@ fn connect(path: &Path) -> rusqlite::Result<(Connection, u32)> {
     db.busy_timeout(Duration::from_secs(30))?;
     let format = match db.pragma_query_value(None, "user_version", |row| row.get(0))? {
         0 => {
+            db.pragma_update(None, "auto_vacuum", "INCREMENTAL")?;
             db.pragma_update(None, "journal_mode", "WAL")?;
             let tx = db.transaction()?;
             tx.execute_batch(SCHEMA)?;
@@ -192,6 +298,15 @@ fn connect(path: &Path) -> rusqlite::Result<(Connection, u32)> {
     };
     db.pragma_update(None, "synchronous", "NORMAL")?;
     Ok((db, format))
+}
+
+fn explain(error: &rusqlite::Error, step: &str) -> Error {
+    use rusqlite::ErrorCode::{DatabaseCorrupt, NotADatabase};
+    let is_unreadable = matches!(error, rusqlite::Error::FromSqlConversionFailure(..));
+    match is_unreadable || matches!(error.sqlite_error_code(), Some(DatabaseCorrupt | NotADatabase)) {
+        true => Error::new(format!("{step}: it is damaged: {error}")).hint(IF_DAMAGED),
+        false => Error::new(format!("{step}: {error}")).hint(IF_UNUSABLE),
+    }
 }
 
 fn to_json(value: &impl serde::Serialize) -> rusqlite::Result<String> {

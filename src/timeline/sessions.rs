@@ -1,7 +1,7 @@
 //! The list of sessions, and which of them are running.
 
 use std::fs::{File, TryLockError};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 use serde::Serialize;
@@ -15,11 +15,19 @@ pub struct SessionInfo {
     pub id: SessionId,
     pub started: Timestamp,
     pub workspace: FilePath,
+    /// For a session in a fork that is still there, the workspace that it is a copy of.
+    pub fork_of: Option<FilePath>,
     pub command: String,
     pub calls: u32,
     pub running: bool,
     /// None while it runs, and after a crash.
     pub status: Option<u8>,
+}
+
+impl SessionInfo {
+    pub fn belongs_to(&self, workspace: &Path) -> bool {
+        *self.workspace == *workspace || self.fork_of.as_deref() == Some(workspace)
+    }
 }
 
 /// The sole right to append to a session. The kernel releases it when its holder dies.
@@ -52,6 +60,12 @@ impl Store {
         }
     }
 
+    /// A shared lock, so that two who look at once do not take each other for the session.
+    fn is_held(&self, session: &SessionId) -> bool {
+        File::open(self.run_folder().join(format!("{session}.lock")))
+            .is_ok_and(|lock| lock.try_lock_shared().is_err())
+    }
+
     /// Newest first.
     pub fn sessions(&self) -> Result<Vec<SessionInfo>> {
         let mut sessions: Vec<SessionInfo> = self.with(|db| {
@@ -69,13 +83,21 @@ impl Store {
                     command: row.get(3)?,
                     calls: row.get(4)?,
                     status: row.get(5)?,
-                    running: false,
+                    running: false, fork_of: None,
                 })
             })?
             .collect()
         })?;
         for session in sessions.iter_mut().filter(|session| session.status.is_none()) {
-            session.running = self.claim(&session.id)?.is_none();
+            session.running = self.is_held(&session.id);
+        }
+        for fork in self.forks()? {
+            for session in &mut sessions {
+                let inside = session.workspace.strip_prefix(&*fork.root).ok();
+                session.fork_of = inside
+                    .map(|inside| fork.origin.iter().chain(inside).collect::<PathBuf>().into())
+                    .or(session.fork_of.take());
+            }
         }
         Ok(sessions)
     }
@@ -87,7 +109,7 @@ impl Store {
         let Some(name) = name else {
             let latest = folder
                 .ancestors()
-                .find_map(|folder| sessions.iter().find(|session| *session.workspace == *folder));
+                .find_map(|folder| sessions.iter().find(|session| session.belongs_to(folder)));
             return latest.cloned().ok_or_else(|| {
                 Error::new(format!("no session has run in {}", folder.display()))
                     .hint(format!("start one with `chiton AGENT`, or name one: {listed}"))

@@ -16,6 +16,9 @@ pub enum Command {
     FocusAsk,
     Focus(Pane),
     Undo,
+    UndoAfter,
+    UndoFile,
+    UndoHunk,
     Redo,
     Grant,
     Zoom,
@@ -65,9 +68,28 @@ pub fn in_pane(pane: Pane) -> &'static [Binding] {
     const UNDO: Binding = bind('u', Command::Undo, "undo call", "");
     const DIFFS: Binding = bind('d', Command::Focus(Pane::Diffs), "diff", "");
     match pane {
-        Pane::Diffs => const { &[UNDO, ZOOM] },
+        Pane::Diffs => {
+            const {
+                &[
+                    UNDO,
+                    bind('f', Command::UndoFile, "file", ""),
+                    bind('h', Command::UndoHunk, "hunk", ""),
+                    ZOOM,
+                ]
+            }
+        }
         Pane::Network => const { &[bind('g', Command::Grant, "allow host", ""), ZOOM] },
-        Pane::Timeline => const { &[DIFFS, UNDO, bind('g', Command::Grant, "allow blocked", ""), ZOOM] },
+        Pane::Timeline => {
+            const {
+                &[
+                    DIFFS,
+                    UNDO,
+                    bind('U', Command::UndoAfter, "all after", ""),
+                    bind('g', Command::Grant, "allow blocked", ""),
+                    ZOOM,
+                ]
+            }
+        }
     }
 }
 

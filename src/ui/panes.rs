@@ -66,6 +66,15 @@ struct RenderedDiff {
     /// The number of writes, and the width, that it was made for.
     made_for: (usize, u16),
     lines: Lines,
+    places: Vec<Place>,
+}
+
+/// A hunk, or a file that has none to choose from.
+#[derive(Clone)]
+pub struct Place {
+    pub path: crate::event::FilePath,
+    pub hunk: Option<usize>,
+    line: usize,
 }
 
 #[derive(Default)]
@@ -75,6 +84,8 @@ pub struct Panes {
     network_row: Option<usize>,
     diff_call: Option<CallId>,
     diff_scroll: usize,
+    /// Among those of the call at the top.
+    diff_place: usize,
     page: u16,
     diffs: HashMap<CallId, RenderedDiff>,
 }
@@ -141,7 +152,7 @@ impl Panes {
         let is_call = |row: &Row| matches!(row, Row::Call(found) if Some(found.id) == call);
         self.timeline_row = Some(timeline_rows(review).iter().position(is_call).unwrap_or(0));
         if self.diff_call.replace(call.unwrap_or(CallId(0))) != call {
-            self.diff_scroll = 0;
+            (self.diff_scroll, self.diff_place) = (0, 0);
         }
     }
 
@@ -158,6 +169,18 @@ impl Panes {
             (Pane::Timeline, Some(Row::Block(block))) => block.call,
             _ => None,
         }
+    }
+
+    fn places(&self, review: &Review) -> &[Place] {
+        self.selected_call(Pane::Diffs, review)
+            .and_then(|call| self.diffs.get(&call))
+            .map_or(&[], |diff| &diff.places)
+    }
+
+    pub fn selected_place(&self, review: &Review) -> Option<(CallId, Place)> {
+        let places = self.places(review);
+        self.selected_call(Pane::Diffs, review)
+            .zip(places.get(chosen(Some(self.diff_place), places.len())).cloned())
     }
 
     /// The refused access on the chosen row.
@@ -189,6 +212,12 @@ impl Panes {
             }
             (Pane::Diffs, Some(by), _) => {
                 (self.diff_call, self.diff_scroll) = (shown, self.diff_scroll.saturating_add_signed(by))
+            }
+            (Pane::Diffs, _, Key::Char(key @ ('n' | 'p'))) => {
+                let moved = self.diff_place.saturating_add_signed(if key == 'n' { 1 } else { -1 });
+                (self.diff_call, self.diff_place) = (shown, chosen(Some(moved), self.places(review).len()));
+                self.diff_scroll =
+                    self.selected_place(review).map_or(0, |(_, place)| place.line.saturating_sub(2));
             }
             (Pane::Diffs, _, Key::Left) => {
                 self.select(self.changed_calls(review).nth(1).map(|call| call.id).or(shown), review)
@@ -237,6 +266,10 @@ impl Panes {
                 ("Network", self.network(width, height.into(), is_focused, view), "No requests yet.")
             }
         };
+        let place = self.selected_place(view.review).filter(|_| is_focused && pane == Pane::Diffs);
+        if let Some(line) = place.and_then(|(_, place)| lines.get_mut(place.line + 1)) {
+            *line = Line::styled(format!("› {line}"), view.theme.style(Role::Selected));
+        }
         if lines.is_empty() {
             lines.push(Line::styled(empty, view.theme.style(Role::Quiet)));
         }
@@ -249,7 +282,7 @@ impl Panes {
     }
 
     fn timeline(&self, width: u16, height: usize, is_focused: bool, view: View) -> Lines {
-        let (rows, workspace) = (timeline_rows(view.review), view.review.workspace());
+        let (rows, workspace) = (timeline_rows(view.review), view.review.workspace.clone());
         let selected = chosen(self.timeline_row, rows.len());
         let details = match rows.get(selected).filter(|_| is_focused) {
             Some(Row::Call(call)) => {
@@ -318,7 +351,7 @@ impl Panes {
                 break;
             }
             let made_for = (call.writes.len(), width);
-            let render = || RenderedDiff { made_for, lines: render_diff(call, width, view) };
+            let render = || render_diff(call, width, view);
             let rendered = self.diffs.entry(call.id).or_insert_with(render);
             if rendered.made_for != made_for {
                 *rendered = render();
@@ -347,8 +380,9 @@ fn window(
     (end.saturating_sub(height)..end).map(marked).collect()
 }
 
-fn render_diff(call: &Call, width: u16, view: View) -> Lines {
-    let (theme, workspace) = (view.theme, view.review.workspace());
+fn render_diff(call: &Call, width: u16, view: View) -> RenderedDiff {
+    let mut places = Vec::new();
+    let (theme, workspace) = (view.theme, view.review.workspace.clone());
     let (changes, counted) = worth_listing(call.changes());
     let mut lines = Lines::new();
     for change in changes.iter().take(MAX_FILES_PER_CALL) {
@@ -360,8 +394,22 @@ fn render_diff(call: &Call, width: u16, view: View) -> Lines {
             head.extend((number > 0).then(|| span(&format!(" {sign}{number}"), theme.style(role))));
         }
         head.push_span(span(&format!(" {}", file.remark), theme.style(Role::Quiet)));
+        let has_parts =
+            change.before.blob().is_some() && change.after.blob().is_some() && !file.hunks.is_empty();
+        places.extend((!has_parts).then(|| Place {
+            path: change.path.clone(),
+            hunk: None,
+            line: lines.len(),
+        }));
         lines.push(head);
-        lines.extend(draw::diff_lines(&file.hunks, width, theme));
+        let mut number = 0;
+        for line in file.hunks.split_inclusive('\n') {
+            if has_parts && line.starts_with("@@") {
+                number += 1;
+                places.push(Place { path: change.path.clone(), hunk: Some(number), line: lines.len() });
+            }
+            lines.extend(draw::diff_lines(line, width, theme));
+        }
     }
     let more = changes
         .len()
@@ -371,5 +419,5 @@ fn render_diff(call: &Call, width: u16, view: View) -> Lines {
     if lines.is_empty() {
         lines.push(Line::styled("no lasting change", theme.style(Role::Quiet)));
     }
-    lines
+    RenderedDiff { made_for: (call.writes.len(), width), lines, places }
 }

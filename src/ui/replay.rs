@@ -74,7 +74,8 @@ struct Player<'a> {
 }
 
 pub fn play(store: &Store, info: &SessionInfo, events: Vec<Event>) -> Result<()> {
-    let (theme, review, path) = (Theme::of_user()?, Review::of(&events), store.recording(&info.id));
+    let (theme, review, path) =
+        (Theme::of_user()?, Review::of(&info.workspace, &events), store.recording(&info.id));
     let last_frame =
         info.status.is_none().then(|| recording::frames(&path)?.last()).flatten().map(|(time, _)| time);
     let mut player = Player {

@@ -97,7 +97,7 @@ impl Theme {
     /// For the screens that start no agent.
     pub fn of_user() -> Result<Self> {
         let places = Places::discover()?;
-        Self::load(&crate::policy::layers::ui_settings(&places)?, &places)
+        Self::load(&crate::policy::layers::user_settings(&places)?.ui, &places)
     }
 
     pub fn style(&self, role: Role) -> Style {

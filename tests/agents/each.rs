@@ -159,7 +159,9 @@ fn the_users_set_up_is_kept(agent: Agent) {
     );
 
     // The script counts as over only if the earlier results are still there.
+    world.chiton(&["undo", "--yes"]).ok();
     world.start(&[&["chiton"], resume].concat()).wait().ok().prints(LAST_WORDS);
     assert_calls(&world, 0, 0);
+    assert!(model.0.requests().iter().any(|request| request.body.contains("note.txt (deleted)")), "U8");
     assert_eq!(world.read(agent.settings()), settings);
 }

@@ -60,7 +60,7 @@ impl Agent {
             ),
             Self::Opencode => {
                 let provider = json!({"npm": "@ai-sdk/openai-compatible", "options": {"baseURL": versioned, "apiKey": "dummy"}, "models": {"m": {}}});
-                let settings = json!({"$schema": "https://opencode.ai/config.json", "provider": {"scripted": provider}, "model": "scripted/m"});
+                let settings = json!({ "provider": {"scripted": provider}, "model": "scripted/m"});
                 world.config("[env.set]\nnpm_config_offline = 'true'");
                 (vec![("OPENCODE_DISABLE_MODELS_FETCH", "1")], settings)
             }

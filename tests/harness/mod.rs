@@ -5,7 +5,7 @@ mod server;
 mod terminal;
 
 use std::ffi::OsString;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
@@ -216,6 +216,7 @@ impl World {
     pub fn tree(&self, name: &str) -> Vec<String> {
         let top = self.path(name);
         let (mut pending, mut found) = (vec![top.clone()], Vec::new());
+        let mut first_names = std::collections::HashMap::new();
         while let Some(path) = pending.pop() {
             let about = path.symlink_metadata().unwrap();
             pending.extend(about.is_dir().then(|| children(&path)).into_iter().flatten());
@@ -223,8 +224,18 @@ impl World {
             let content = content
                 .get(..=80)
                 .map_or(content.escape_ascii().to_string(), |_| blake3::hash(&content).to_string());
+            // Names that are one file show as the first of them.
+            let first = about.is_file().then(|| {
+                first_names
+                    .entry(about.ino())
+                    .or_insert_with(|| path.strip_prefix(&top).unwrap().to_owned())
+                    .clone()
+            });
             let (name, mode) = (path.strip_prefix(&top).unwrap(), about.permissions().mode());
-            found.push(format!("{name:?} {mode:o} {:?} {content}", path.read_link().ok()));
+            found.push(format!(
+                "{name:?} {mode:o} {:?} {content}",
+                first.filter(|first| first != name).or(path.read_link().ok())
+            ));
         }
         found.sort();
         found
@@ -253,7 +264,10 @@ pub fn installed() -> PathBuf {
 }
 
 fn children(folder: &Path) -> Vec<PathBuf> {
-    folder.read_dir().into_iter().flatten().map(|entry| entry.unwrap().path()).collect()
+    let mut paths: Vec<_> =
+        folder.read_dir().into_iter().flatten().map(|entry| entry.unwrap().path()).collect();
+    paths.sort();
+    paths
 }
 
 /// With `CHITON_TEST_WITHOUT=pidfd_getfd`, chiton runs as it would under Docker's seccomp profile.

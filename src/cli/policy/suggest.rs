@@ -24,7 +24,8 @@ pub fn run(which: &Which) -> Result<()> {
     let places = Places { workspace: info.workspace.0.clone(), ..Places::discover()? };
     // A session under a profile file has no name to extend.
     let load = |name| Layers::load(Some(name), Path::new(""), &places);
-    let layers = load(&start.profile).or_else(|_| load("base"))?;
+    let mut layers = load(&start.profile).or_else(|_| load("base"))?;
+    layers.rules.retain(|rule| !rule.is_users_own(&places));
     let mut lines = vec![
         format!("# What session {} needed in {} mode.", info.id, start.mode),
         format!("extends = [{}]", toml::Value::from(&*layers.name)),

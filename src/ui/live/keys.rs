@@ -199,14 +199,20 @@ impl Live {
             Command::FocusAsk if self.ask.is_none() => return Err(Error::new(NO_ASK)),
             Command::FocusAsk => self.move_focus(Focus::Ask, terminal),
             Command::Focus(pane) => self.move_focus(Focus::Pane(pane), terminal),
-            Command::Undo => {
+            Command::Undo | Command::UndoAfter => {
                 let chosen = pane.map(|pane| {
                     self.panes.selected_call(pane, &self.review).ok_or_else(|| Error::new(NO_CHANGE))
                 });
-                self.preview(Step::Undo {
-                    calls: chosen.transpose()?.map_or(Calls::Latest, Calls::One),
-                    paths: Vec::new(),
-                })?;
+                let calls = chosen
+                    .transpose()?
+                    .map_or(Calls::Latest, if command == Command::Undo { Calls::One } else { Calls::After });
+                self.preview(Step::Undo { calls, paths: Vec::new(), hunks: Vec::new() })?;
+            }
+            Command::UndoFile | Command::UndoHunk => {
+                let (call, place) =
+                    self.panes.selected_place(&self.review).ok_or_else(|| Error::new(NO_CHANGE))?;
+                let hunks = place.hunk.filter(|_| command == Command::UndoHunk).into_iter().collect();
+                self.preview(Step::Undo { calls: Calls::One(call), paths: vec![place.path], hunks })?;
             }
             Command::Redo => self.preview(Step::Redo)?,
             Command::Grant => {
@@ -255,7 +261,7 @@ impl Live {
     }
 
     fn preview(&mut self, step: Step) -> Result<()> {
-        let plan = Some(self.gate.plan(step)?).filter(|plan| !plan.restore.writes.is_empty());
+        let plan = Some(self.gate.plan(step)?).filter(|plan| !plan.is_empty());
         self.dialog = Some(Dialog::Restore(plan.ok_or_else(|| Error::new(NO_CHANGE))?));
         Ok(())
     }

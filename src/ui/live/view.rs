@@ -216,7 +216,10 @@ impl Live {
             }
             Focus::Scrollback => vec![back, scroll, ("PgUp PgDn".into(), "page")],
             Focus::Pane(pane) => {
-                let across = (pane == Pane::Diffs).then(|| ("←→".to_owned(), "call"));
+                let across = (pane == Pane::Diffs)
+                    .then(|| [("n p".to_owned(), "next hunk"), ("←→".to_owned(), "call")])
+                    .into_iter()
+                    .flatten();
                 [back]
                     .into_iter()
                     .chain(keymap::hints(keymap::in_pane(pane)))

@@ -1,0 +1,202 @@
+//! Brings what changed in a fork into the original.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use super::{Base, Start, changes_of, copy, git, moved};
+use crate::changes::capture::stamp;
+use crate::changes::planner::{Conflict, Planner};
+use crate::changes::restore::Restoration;
+use crate::error::{Error, Result};
+use crate::event::text::short_path;
+use crate::event::{Body, CallId, Change, FilePath, FileState, SessionId};
+use crate::timeline::{Fork, SessionInfo, Store};
+
+pub struct Merge {
+    /// From what the original holds to what it will.
+    pub changes: Vec<Change>,
+    pub conflicts: Vec<Conflict>,
+    /// What the fork did to the paths that conflict.
+    pub unmerged: Vec<Change>,
+    pub notes: Vec<String>,
+    /// The fork's refs that have new commits, each with the branch that it becomes.
+    pub branches: Vec<(String, String)>,
+    is_whole: bool,
+    base: Base,
+}
+
+/// The part of a fork to merge. Paths are relative to its root, and hunks count from 1 within the one path.
+#[derive(Default)]
+pub struct Part {
+    pub paths: Vec<PathBuf>,
+    pub hunks: Vec<usize>,
+}
+
+impl Merge {
+    /// `sessions` are those that ran in the fork, oldest first.
+    pub fn plan(
+        store: &Store,
+        fork: &Fork,
+        sessions: &[SessionInfo],
+        part: &Part,
+        is_unversioned: &dyn Fn(&Path) -> bool,
+    ) -> Result<Self> {
+        let mut base: Base = store.fork_base(fork)?;
+        let is_left_out =
+            |name: &Path| name.iter().any(|part| part == ".git") || is_unversioned(&fork.origin.join(name));
+        let present = copy::list(&fork.root, &|path| path.strip_prefix(&*fork.root).is_ok_and(is_left_out))?;
+        let mut names: BTreeSet<PathBuf> = present
+            .into_iter()
+            .map(|(name, _)| name)
+            .chain(base.paths.keys().map(|name| name.0.clone()))
+            .collect();
+        names.retain(|name| {
+            let is_wanted = part.paths.is_empty() || part.paths.iter().any(|path| name.starts_with(path) || path.starts_with(name) && fork.root.join(name).is_dir());
+            let is_untouched = matches!(base.paths.get(&name.into()), Some(Start::Copied(_, copy)) if stamp(&fork.root.join(name)).as_ref() == Some(copy));
+            is_wanted && !is_untouched && !is_left_out(name) && name != Path::new("")
+        });
+
+        let mut first_seen = BTreeMap::new();
+        for session in sessions.iter().rev() {
+            first_seen.extend(
+                store
+                    .events(&session.id)?
+                    .iter()
+                    .flat_map(changes_of)
+                    .rev()
+                    .map(|change| (change.path.clone(), change.before.clone())),
+            );
+        }
+        let (mut planner, in_fork) =
+            (Planner::new(&store.blobs, &fork.origin), Planner::new(&store.blobs, &fork.root));
+        let mut done_in_fork = Vec::new();
+        for name in names {
+            let (path, copy) = (fork.origin.join(&name), fork.root.join(&name));
+            let after = moved(&in_fork.camera().capture_or_note(&copy), &fork.root, &fork.origin);
+            let before = match base.paths.get(&(&name).into()) {
+                None => FileState::Absent,
+                Some(Start::Known(state)) => state.clone(),
+                Some(Start::Copied(original, _)) if stamp(&path).as_ref() == Some(original) => {
+                    planner.camera().capture_or_note(&path)
+                }
+                // The original has changed too. What the agent first found tells what they both were.
+                Some(Start::Copied(original, _)) => match first_seen
+                    .get(&FilePath::from(&copy))
+                    .filter(|seen| fits(seen, original))
+                {
+                    Some(seen) => seen.clone(),
+                    None if after.is_folder() || planner.camera().capture_or_note(&path) == after => continue,
+                    None => {
+                        planner.conflict(
+                            &path,
+                            "it has changed in both, and not by the agent",
+                            String::new(),
+                        );
+                        done_in_fork.push(Change {
+                            before: planner.camera().capture_or_note(&path),
+                            after,
+                            path: path.into(),
+                        });
+                        continue;
+                    }
+                },
+            };
+            base.paths.insert(name.into(), Start::Known(before.clone()));
+            done_in_fork.extend(
+                Some(Change { path: path.into(), before, after })
+                    .filter(|change| change.before != change.after),
+            );
+        }
+        let mergeable = done_in_fork.iter().filter(|change| !planner.conflicts.contains_key(&*change.path));
+        planner.take_back(&mergeable.map(Change::reversed).collect::<Vec<_>>())?;
+        planner.check_folders();
+        let mut changes = planner.changes();
+        if !part.hunks.is_empty() {
+            let [change] = &mut changes[..] else {
+                return Err(Error::new("a hunk is part of one changed file").hint("name that file"));
+            };
+            change.after = planner.with_hunks(change, &part.hunks, true)?;
+        }
+        done_in_fork.retain(|change| planner.conflicts.contains_key(&*change.path));
+        let is_whole = part.paths.is_empty() && part.hunks.is_empty();
+        let branches = sessions
+            .first()
+            .filter(|_| is_whole)
+            .map(|first| new_branches(&base, fork, &first.id))
+            .unwrap_or_default();
+        Ok(Self {
+            changes,
+            conflicts: planner.conflicts.into_values().collect(),
+            unmerged: done_in_fork,
+            notes: planner.notes,
+            branches,
+            is_whole,
+            base,
+        })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.changes.is_empty() && self.conflicts.is_empty() && self.branches.is_empty()
+    }
+
+    pub fn check(&self, fork: &Fork) -> Result<()> {
+        self.conflicts.first().map_or(Ok(()), |Conflict { path, why, .. }| {
+            let hint = format!(
+                "name the other paths to merge those, or settle it by hand; the fork is in {}",
+                fork.root.display()
+            );
+            Err(Error::new(format!(
+                "nothing was changed, because of a conflict in {}: {why}",
+                short_path(path, &fork.origin)
+            ))
+            .hint(hint))
+        })
+    }
+
+    /// Records the merge as the one call of a session of its own, which can be undone like any other.
+    pub fn apply(mut self, store: &Store, fork: &Fork, of: &SessionInfo) -> Result<()> {
+        self.check(fork)?;
+        // Saved first: once the original changes, it no longer tells what the fork started from.
+        store.save_fork(fork, &self.base)?;
+        for (source, branch) in &self.branches {
+            git::fetch(&fork.origin, &fork.root, source, branch)?;
+        }
+        if !self.changes.is_empty() {
+            let summary = format!("fork {}", of.id);
+            let workspace = of.fork_of.as_deref().unwrap_or(&fork.origin);
+            let (session, _claim) = store.create_session(workspace, &format!("merge of {summary}"))?;
+            let call = Body::Call { tool: "merge".into(), summary, unannounced: false, access: None };
+            let bodies = [call]
+                .into_iter()
+                .chain(self.changes.iter().cloned().map(Body::Write))
+                .chain([Body::CallEnd { failed: false }]);
+            let events =
+                bodies.map(|body| (Some(CallId(1)), body)).chain([(None, Body::End { status: 0 })]).collect();
+            Restoration { changes: self.changes, events }.carry_out(store, &session)?;
+        }
+        if self.is_whole {
+            self.base.heads = git::heads(&fork.root);
+        }
+        store.save_fork(&Fork { is_merged: self.is_whole, ..fork.clone() }, &self.base)
+    }
+}
+
+/// Whether a state can be that of the file with this stamp. If not, someone edited the copy before the agent did.
+fn fits(state: &FileState, stamp: &str) -> bool {
+    !matches!(state, FileState::File { size, .. } if stamp.split(' ').nth(1) != Some(&size.to_string()))
+}
+
+fn new_branches(base: &Base, fork: &Fork, name: &SessionId) -> Vec<(String, String)> {
+    let mut heads = git::heads(&fork.root);
+    heads.retain(|_, commit| !base.heads.values().any(|known| known == commit));
+    let current = heads.remove("HEAD");
+    heads.retain(|_, commit| Some(&*commit) != current.as_ref());
+    let others = heads
+        .into_keys()
+        .map(|source| (format!("chiton/{name}-{}", source.trim_start_matches("refs/heads/")), source));
+    current
+        .map(|_| ("HEAD".into(), format!("chiton/{name}")))
+        .into_iter()
+        .chain(others.map(|(branch, source)| (source, branch)))
+        .collect()
+}

@@ -1,0 +1,147 @@
+//! Forks: copies of a workspace in which an agent works, and whose result is merged or discarded.
+
+mod copy;
+mod git;
+mod merge;
+
+use std::collections::BTreeMap;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+pub use copy::Progress;
+pub use merge::{Merge, Part};
+
+use super::planner::Planner;
+use super::restore::Writer;
+use crate::error::{Context, Result};
+use crate::event::{Body, CallId, Change, Event, FilePath, FileState};
+use crate::policy::{Level, Policy};
+use crate::timeline::{Fork, SessionInfo, Store};
+
+/// What a fork started from.
+#[derive(Serialize, Deserialize)]
+struct Base {
+    /// By relative path, outside `.git`.
+    paths: BTreeMap<FilePath, Start>,
+    /// The commit of each branch, and of HEAD.
+    heads: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(untagged)]
+enum Start {
+    /// The stamps of the original and of the copy. The content is not stored, so that forking costs no more than the copy.
+    Copied(String, String),
+    Known(FileState),
+}
+
+/// Copies the workspace, or the repository around it, and returns the workspace of the copy.
+/// With `from`, the copy is put back to how that call left things.
+pub fn create(
+    store: &Store,
+    policy: &Policy,
+    from: Option<(&SessionInfo, CallId)>,
+    progress: &mut dyn FnMut(Progress),
+) -> Result<PathBuf> {
+    let places = &policy.places;
+    let origin = policy.files.repository_top().unwrap_or(&places.workspace);
+    let make_folder = || {
+        std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&places.forks)?;
+        tempfile::Builder::new().prefix("").tempdir_in(&places.forks)
+    };
+    let folder = make_folder().context(format_args!("cannot make a folder in {}", places.forks.display()))?;
+    let root = folder.path().join(origin.file_name().unwrap_or("project".as_ref()));
+    let fork = Fork { root: (&root).into(), origin: origin.into(), is_merged: false };
+    // A rule that hides a path by its full name would not hide its copy.
+    let is_hidden = |path: &Path| policy.judge_read(path, false).level == Level::Deny;
+    let mut fill = || {
+        let mut paths = copy::copy_tree(origin, &root, &is_hidden, progress)?;
+        for change in
+            from.map(|(session, call)| rewind(store, &fork, session, call)).transpose()?.unwrap_or_default()
+        {
+            let name = change.path.strip_prefix(&root).ok().filter(|_| change.git_folder().is_none());
+            paths.extend(name.map(|name| (name.into(), Start::Known(change.after))));
+        }
+        let heads = git::heads(&root);
+        // A change within the same tick of the clock would leave a file's stamp as it is.
+        std::thread::sleep(Duration::from_millis(20));
+        store.save_fork(&fork, &Base { paths, heads })
+    };
+    fill().inspect_err(|_| drop(remove_tree(folder.path())))?;
+    let _ = folder.keep();
+    Ok(root.iter().chain(places.workspace.strip_prefix(origin).unwrap_or(Path::new(""))).collect())
+}
+
+fn changes_of(event: &Event) -> &[Change] {
+    match &event.body {
+        Body::Write(change) => std::slice::from_ref(change),
+        Body::Undo(restore) | Body::Redo(restore) => &restore.changes,
+        _ => &[],
+    }
+}
+
+/// Gives each path that an agent has changed the state that it had after `call`.
+fn rewind(store: &Store, fork: &Fork, session: &SessionInfo, call: CallId) -> Result<Vec<Change>> {
+    let own = store.events(&session.id)?;
+    super::undo::check_call(call, &own)?;
+    let later = store
+        .changes_in(&session.workspace)?
+        .into_iter()
+        .filter(|event| event.time >= session.started)
+        .collect::<Vec<_>>();
+    let mut states = BTreeMap::new();
+    states.extend(later.iter().flat_map(changes_of).rev().map(|change| (&change.path, &change.before)));
+    let up_to_call = own.iter().filter(|event| event.call.is_some_and(|id| id <= call));
+    states.extend(up_to_call.flat_map(changes_of).map(|change| (&change.path, &change.after)));
+
+    let mut planner = Planner::new(&store.blobs, &fork.root);
+    for (path, state) in states {
+        let Some(path) = path.strip_prefix(&*fork.origin).ok().map(|name| fork.root.join(name)) else {
+            continue;
+        };
+        let change = Change {
+            path: (&path).into(),
+            before: planner.camera().capture_or_note(&path),
+            after: moved(state, &fork.origin, &fork.root),
+        };
+        let is_needed_object = change.git_folder().is_some_and(|git| path.starts_with(git.join("objects")))
+            && change.before != FileState::Absent;
+        planner.files.extend((!is_needed_object).then_some((path, change)));
+    }
+    planner.check_folders();
+    planner.files.retain(|path, _| !planner.conflicts.keys().any(|conflict| path.starts_with(conflict)));
+    let changes = planner.changes();
+    Writer::new(&store.blobs, &session.id).write_all(&changes).map(|()| changes)
+}
+
+/// A state whose hard links are below `to` instead of `from`.
+fn moved(state: &FileState, from: &Path, to: &Path) -> FileState {
+    let mut state = state.clone();
+    if let FileState::File { links, .. } = &mut state {
+        links.0 =
+            links.0.iter().filter_map(|name| Some(to.join(name.strip_prefix(from).ok()?).into())).collect();
+    }
+    state
+}
+
+/// Deletes the copy. Its sessions stay on the timeline.
+pub fn discard(store: &Store, fork: &Fork) -> Result<()> {
+    let folder = fork.root.parent().filter(|folder| folder.exists());
+    folder.map(remove_tree).transpose().context(format_args!("cannot delete {}", fork.root.display()))?;
+    store.forget_fork(fork)
+}
+
+/// Also where folders are read-only.
+fn remove_tree(top: &Path) -> std::io::Result<()> {
+    let mut folders = vec![top.to_owned()];
+    while let Some(folder) = folders.pop() {
+        std::fs::set_permissions(&folder, PermissionsExt::from_mode(0o700))?;
+        let entries =
+            folder.read_dir()?.flatten().filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+        folders.extend(entries.map(|entry| entry.path()));
+    }
+    std::fs::remove_dir_all(top)
+}

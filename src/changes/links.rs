@@ -1,0 +1,78 @@
+//! Finds the other names of a hard-linked file. Only a search can, so its result is kept for a while.
+
+use std::collections::{BTreeSet, HashMap};
+use std::os::unix::fs::{DirEntryExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use crate::sync::lock;
+
+const MAX_SEARCHED: usize = 2_000_000;
+/// The searches take at most about one part in this many of the time.
+const REST: u32 = 20;
+
+pub struct LinkFinder {
+    workspace: PathBuf,
+    known: Mutex<Known>,
+}
+
+#[derive(Default)]
+struct Known {
+    /// By inode. Each name is checked before it is used.
+    names: HashMap<u64, BTreeSet<PathBuf>>,
+    next_search: Option<Instant>,
+}
+
+impl LinkFinder {
+    pub fn new(workspace: &Path) -> Self {
+        Self { workspace: workspace.into(), known: Mutex::default() }
+    }
+
+    /// Notes a name that a file is about to share.
+    pub fn note(&self, inode: u64, path: &Path) {
+        lock(&self.known).names.entry(inode).or_default().insert(path.into());
+    }
+
+    /// With whether those are all. A package manager's store may hold another.
+    pub fn other_names(&self, path: &Path) -> (Vec<PathBuf>, bool) {
+        let Some(file) = path.symlink_metadata().ok().filter(|file| file.is_file() && file.nlink() > 1)
+        else {
+            return (Vec::new(), true);
+        };
+        let is_same = |name: &PathBuf| {
+            let handle = super::open_beneath(name, rustix::fs::OFlags::PATH | rustix::fs::OFlags::NOFOLLOW);
+            handle
+                .and_then(rustix::fs::fstat)
+                .is_ok_and(|other| (other.st_dev, other.st_ino) == (file.dev(), file.ino()))
+        };
+        let mut known = lock(&self.known);
+        loop {
+            let names = known.names.entry(file.ino()).or_default();
+            names.insert(path.into());
+            names.retain(is_same);
+            let others: Vec<_> = names.iter().filter(|name| *name != path).cloned().collect();
+            let are_all = others.len() as u64 + 1 >= file.nlink();
+            if are_all || known.next_search.is_some_and(|time| Instant::now() < time) {
+                return (others, are_all);
+            }
+            let began = Instant::now();
+            known.names = self.search();
+            known.next_search = Some(Instant::now() + began.elapsed() * REST + Duration::from_millis(1));
+        }
+    }
+
+    fn search(&self) -> HashMap<u64, BTreeSet<PathBuf>> {
+        let (mut folders, mut names) = (vec![self.workspace.clone()], HashMap::<_, BTreeSet<_>>::new());
+        while let Some(folder) = folders.pop().filter(|_| names.len() < MAX_SEARCHED) {
+            for entry in folder.read_dir().into_iter().flatten().flatten() {
+                match entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                    true => folders.push(entry.path()),
+                    false => drop(names.entry(entry.ino()).or_default().insert(entry.path())),
+                }
+            }
+        }
+        names.retain(|_, names| names.len() > 1);
+        names
+    }
+}

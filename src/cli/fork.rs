@@ -1,0 +1,230 @@
+//! `chiton fork`, and the making of one for `chiton run --fork`.
+
+use std::io::{IsTerminal, Write};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use super::undo::{Consent, resolve};
+use super::{diff, open_store, output};
+use crate::changes::fork::{self, Merge, Part, Progress};
+use crate::error::{Error, Result};
+use crate::event::CallId;
+use crate::event::text::{count, short_path};
+use crate::policy::layers::Layers;
+use crate::policy::{Flags, Places, Policy};
+use crate::review::text::preview;
+use crate::timeline::{Fork, SessionInfo, Store};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Print what a merge would change, as a patch
+    Diff(Target),
+    /// Bring all of a fork, or some files or hunks, into the workspace
+    #[command(after_help = "Examples:\n  chiton fork merge\n  chiton fork merge src/main.rs --hunk 2")]
+    Merge {
+        #[command(flatten)]
+        target: Target,
+        /// Only this hunk of the one file, counted from 1 in `chiton fork diff`
+        #[arg(long, value_name = "N")]
+        hunk: Vec<usize>,
+        #[command(flatten)]
+        consent: Consent,
+    },
+    /// Delete a fork
+    Discard {
+        #[command(flatten)]
+        target: Target,
+        #[command(flatten)]
+        consent: Consent,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct Target {
+    /// The fork's session [default: this workspace's latest], then the files or folders to take
+    #[arg(value_name = "[SESSION] [PATH]")]
+    words: Vec<PathBuf>,
+}
+
+/// A call of a session.
+#[derive(Clone)]
+pub struct Point {
+    session: Option<String>,
+    call: CallId,
+}
+
+impl std::str::FromStr for Point {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let (session, call) =
+            text.split_once(':').map_or((None, text), |(session, call)| (Some(session.into()), call));
+        call.parse()
+            .map(|call| Self { session, call: CallId(call) })
+            .or(Err("write a call's number, as in 3 or 3fa81c02:3"))
+    }
+}
+
+/// Returns the workspace of the new fork.
+pub fn create(policy: &Policy, from: Option<&Point>) -> Result<PathBuf> {
+    let (store, workspace) = (open_store()?, &policy.places.workspace);
+    let session = from.map(|from| store.find_session(from.session.as_deref(), workspace)).transpose()?;
+    if let Some(session) = session.as_ref().filter(|session| *session.workspace != **workspace) {
+        return Err(Error::new(format!("session {} ran in {}", session.id, session.workspace.display()))
+            .hint("fork it from there"));
+    }
+    let (mut next_frame, mut was_shown) = (Instant::now() + Duration::from_millis(300), false);
+    let mut show = |Progress { done, total }| {
+        if Instant::now() >= next_frame && std::io::stderr().is_terminal() {
+            let percent = (done * 100 / total.max(1)) as usize;
+            let _ = write!(
+                std::io::stderr(),
+                "\rchiton: copying the workspace [{:25}] {percent}%",
+                "#".repeat(percent / 4)
+            );
+            (next_frame, was_shown) = (Instant::now() + Duration::from_millis(80), true);
+        }
+    };
+    let made = fork::create(&store, policy, session.as_ref().zip(from.map(|from| from.call)), &mut show);
+    let _ = write!(std::io::stderr(), "{}", if was_shown { "\r\x1b[K" } else { "" });
+    made
+}
+
+/// A fork, and the sessions that ran in it, oldest first.
+pub struct Found {
+    pub fork: Fork,
+    pub sessions: Vec<SessionInfo>,
+}
+
+impl Found {
+    pub fn of(fork: Fork, all: &[SessionInfo]) -> Self {
+        Self {
+            sessions: all
+                .iter()
+                .rev()
+                .filter(|session| session.workspace.starts_with(&*fork.root))
+                .cloned()
+                .collect(),
+            fork,
+        }
+    }
+
+    pub fn plan(&self, store: &Store, part: &Part) -> Result<Merge> {
+        let places = Places { workspace: self.fork.origin.0.clone(), ..Places::discover()? };
+        let policy = Policy::new(Layers::load(None, Path::new(""), &places)?, Flags::default(), places)?;
+        Merge::plan(store, &self.fork, &self.sessions, part, &|path| policy.files.is_unversioned(path))
+    }
+
+    fn check_ended(&self) -> Result<()> {
+        let running = self.sessions.iter().find(|session| session.running);
+        running.map_or(Ok(()), |session| {
+            Err(Error::new(format!("session {} is still working in the fork", session.id))
+                .hint("end it first"))
+        })
+    }
+}
+
+impl Target {
+    fn find(&self, store: &Store) -> Result<(Found, SessionInfo, Vec<PathBuf>)> {
+        let (sessions, here) = (store.sessions()?, Places::discover()?.workspace);
+        let is_session =
+            |word: &&str| word.len() >= 4 && sessions.iter().any(|session| session.id.0.starts_with(word));
+        let named = self.words.first().and_then(|word| word.to_str()).filter(is_session);
+        let latest = || {
+            here.ancestors().find_map(|folder| {
+                sessions.iter().find(|session| session.fork_of.is_some() && session.belongs_to(folder))
+            })
+        };
+        let session = named
+            .map(|name| store.find_session(Some(name), &here))
+            .transpose()?
+            .or_else(|| latest().cloned());
+        let fork = store
+            .forks()?
+            .into_iter()
+            .find(|fork| session.as_ref().is_some_and(|session| session.workspace.starts_with(&*fork.root)));
+        let (fork, session) = fork
+            .zip(session)
+            .ok_or_else(|| Error::new("there is no such fork").hint("make one with `chiton --fork AGENT`"))?;
+        let relative = |word: &PathBuf| {
+            let path = resolve(word)?;
+            let name = [&fork.root, &fork.origin]
+                .iter()
+                .find_map(|top| path.strip_prefix(&top.0).ok().map(Path::to_owned));
+            let exists = |name: &PathBuf| {
+                [&fork.root, &fork.origin].iter().any(|top| top.join(name).symlink_metadata().is_ok())
+            };
+            name.filter(exists).ok_or_else(|| {
+                Error::new(format!("`{}` is neither a session nor a path of the fork", word.display()))
+            })
+        };
+        let paths = self.words.iter().skip(named.iter().count()).map(relative).collect::<Result<_>>()?;
+        Ok((Found::of(fork, &sessions), session, paths))
+    }
+}
+
+pub fn run(command: &Command) -> Result<u8> {
+    let store = open_store()?;
+    let (Command::Diff(target) | Command::Merge { target, .. } | Command::Discard { target, .. }) = command;
+    let (found, session, paths) = target.find(&store)?;
+    let (fork, mut part) = (&found.fork, Part { paths, hunks: Vec::new() });
+    match command {
+        Command::Diff(_) => {
+            let mut merge = found.plan(&store, &part)?;
+            merge.conflicts.iter().for_each(|conflict| {
+                output::say(&format!(
+                    "conflict: {}: {}",
+                    short_path(&conflict.path, &fork.origin),
+                    conflict.why
+                ))
+            });
+            merge.changes.append(&mut merge.unmerged);
+            diff::print(&merge.changes, &fork.origin, &store.blobs)?;
+        }
+        Command::Merge { hunk, consent, .. } => {
+            found.check_ended()?;
+            part.hunks.extend(hunk);
+            let merge = found.plan(&store, &part)?;
+            let files = preview(
+                &merge.changes,
+                &merge.conflicts,
+                &merge.notes,
+                ["delete", "add   ", "change"],
+                &fork.origin,
+            );
+            let lines = files.into_iter().chain(
+                merge.branches.iter().map(|(_, branch)| format!("branch  {branch}, with its commits")),
+            );
+            let head = if merge.is_empty() { "Nothing is left to merge of" } else { "Merge" };
+            output::lines(
+                [format!("{head} fork {}", session.id)]
+                    .into_iter()
+                    .chain(lines.map(|line| format!("  {line}"))),
+            )?;
+            merge.check(fork)?;
+            if merge.is_empty() || consent.is_given()? {
+                let has_changes = !merge.changes.is_empty();
+                merge.apply(&store, fork, &session)?;
+                has_changes.then(|| output::say("done; `chiton undo` reverses it"));
+            }
+        }
+        Command::Discard { .. } if !part.paths.is_empty() => {
+            return Err(
+                Error::new("a fork is discarded as a whole").hint("merge the paths that you want first")
+            );
+        }
+        Command::Discard { consent, .. } => {
+            found.check_ended()?;
+            let lost = found.plan(&store, &part).map_or("it cannot be read".into(), |merge| {
+                format!(
+                    "{} and {} not merged",
+                    count(merge.changes.len() + merge.conflicts.len(), "path"),
+                    count(merge.branches.len(), "new head")
+                )
+            });
+            output::lines([format!("Delete {} for good: {lost}", fork.root.display())])?;
+            consent.is_given()?.then(|| fork::discard(&store, fork)).transpose()?;
+        }
+    }
+    Ok(0)
+}

@@ -1,0 +1,102 @@
+//! `chiton gc` and `chiton delete`
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::fork::Found;
+use super::undo::Consent;
+use super::{open_store, output, sessions};
+use crate::changes::fork::{self, Part};
+use crate::error::{Error, Result};
+use crate::event::text::{bytes, count};
+use crate::policy::layers::user_settings;
+use crate::policy::{Places, Policy, StoreLimits};
+use crate::timeline::{SessionInfo, Store};
+
+#[derive(clap::Args)]
+#[command(after_help = "The budgets are store.max_size and store.max_age_days in config.toml.")]
+pub struct Args {
+    /// List what would go, and delete nothing
+    #[arg(long)]
+    dry_run: bool,
+}
+
+#[derive(clap::Args)]
+pub struct DeleteArgs {
+    /// The session's id, or the start of it
+    session: String,
+    #[command(flatten)]
+    consent: Consent,
+}
+
+pub fn delete(args: &DeleteArgs) -> Result<u8> {
+    let store = open_store()?;
+    let session = store.find_session(Some(&args.session), std::path::Path::new(""))?;
+    if session.fork_of.is_some() {
+        let hint = format!("run `chiton fork discard {}` first", session.id);
+        return Err(
+            Error::new(format!("session {} has a fork, which needs it for a merge", session.id)).hint(hint)
+        );
+    }
+    output::lines([format!(
+        "Delete for good, with no way to undo its changes: {}",
+        sessions::describe(&session)
+    )])?;
+    if args.consent.is_given()? {
+        store.delete_session(&session.id).and_then(|()| store.sweep())?;
+    }
+    Ok(0)
+}
+
+/// A quarter of the budget is left free, for the next session.
+fn expendable(store: &Store, limits: StoreLimits) -> Result<Vec<SessionInfo>> {
+    store.expendable(
+        SignedDuration::from_hours(24 * i64::from(limits.max_age_days)),
+        limits.max_size.0 / 4 * 3,
+    )
+}
+
+pub fn run(args: &Args) -> Result<u8> {
+    let (store, limits) = (open_store()?, user_settings(&Places::discover()?)?.store);
+    let verb = if args.dry_run { "would delete" } else { "deleted" };
+    let sessions = store.sessions()?;
+    for found in
+        store.forks()?.into_iter().filter(|fork| fork.is_merged).map(|fork| Found::of(fork, &sessions))
+    {
+        // It may have changed since, or its merge been undone.
+        let is_spent = found.plan(&store, &Part::default()).is_ok_and(|merge| merge.is_empty());
+        if is_spent && !found.sessions.iter().any(|session| session.running) {
+            (!args.dry_run).then(|| fork::discard(&store, &found.fork)).transpose()?;
+            output::lines([format!("{verb} the merged fork {}", found.fork.root.display())])?;
+        }
+    }
+    for session in expendable(&store, limits)? {
+        (!args.dry_run).then(|| store.delete_session(&session.id)).transpose()?;
+        output::lines([format!("{verb} {}", sessions::describe(&session))])?;
+    }
+    let used = if args.dry_run { store.blobs.used() } else { store.sweep()? };
+    let kept = count(store.sessions()?.len(), "session");
+    output::lines([format!(
+        "the store holds {kept}, and {} of content out of {}",
+        bytes(used),
+        bytes(limits.max_size.0)
+    )])
+    .map(|()| 0)
+}
+
+/// After a session: once a day, or sooner if the store is nearly full.
+pub fn run_if_due(store: &Store, policy: &Policy) -> Result<()> {
+    let is_nearly_full = store.blobs.used() > policy.limits.max_size.0 / 10 * 9;
+    if is_nearly_full || Timestamp::now().duration_since(store.last_swept()?) > SignedDuration::from_hours(24)
+    {
+        let sessions = expendable(store, policy.limits)?;
+        sessions.iter().try_for_each(|session| store.delete_session(&session.id))?;
+        if !sessions.is_empty() {
+            output::say(&format!(
+                "deleted {} to keep the store within its budgets",
+                count(sessions.len(), "old session")
+            ));
+        }
+        store.sweep()?;
+    }
+    Ok(())
+}

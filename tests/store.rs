@@ -1,0 +1,142 @@
+//! The store: what it costs, its budgets, and its damage.
+
+use std::os::unix::fs::MetadataExt;
+
+use crate::harness::World;
+use crate::undo::numbered;
+
+const STORE: &str = "~/.local/share/chiton";
+
+fn blobs(world: &World) -> Vec<(u64, u64)> {
+    let listed = world.bare(&format!("find {STORE}/blobs -type f -printf '%i %s\n'")).ok().out;
+    listed
+        .lines()
+        .map(|line| {
+            line.split_once(' ').map(|(inode, size)| (inode.parse().unwrap(), size.parse().unwrap())).unwrap()
+        })
+        .collect()
+}
+
+fn noise(seed: usize, length: usize) -> String {
+    (0..length / 64).map(|n| blake3::hash(format!("{seed} {n}").as_bytes()).to_string()).collect()
+}
+
+#[test]
+fn it_is_private_deduplicated_and_compressed_and_a_deletion_is_a_move() {
+    let world = World::new();
+    ["tree/a", "tree/b"].iter().for_each(|name| world.write(name, &numbered(10_000)));
+    let inodes = ["tree/a", "tree/b"].map(|name| world.path(name).metadata().unwrap().ino());
+    world.inside("rm -r tree").ok();
+    assert_eq!(world.path(STORE).metadata().unwrap().mode() & 0o777, 0o700);
+    let [(inode, size)] = blobs(&world)[..] else { panic!("{:?}", blobs(&world)) };
+    assert!(inodes.contains(&inode));
+    world.chiton(&["gc"]).ok();
+    assert!(matches!(blobs(&world)[..], [(_, compressed)] if compressed < size / 4));
+    world.chiton(&["undo", "--yes"]).ok();
+    assert_eq!(world.read("tree/b"), numbered(10_000));
+}
+
+#[test]
+fn a_file_that_is_still_open_is_copied_so_that_it_cannot_change_in_the_store() {
+    let world = World::new();
+    world.write("file", &numbered(100));
+    let mut users = std::fs::File::options().append(true).open(world.path("file")).unwrap();
+    world.inside("rm file").ok();
+    std::io::Write::write_all(&mut users, b"late").unwrap();
+    world.chiton(&["undo", "--yes"]).ok();
+    assert_eq!(world.read("file"), numbered(100));
+}
+
+#[test]
+fn sessions_at_once_in_one_workspace_are_undone_apart() {
+    let world = World::new();
+    let work = |name: &str| {
+        format!(
+            "mkdir {name}; for n in $(seq 50); do echo $n {name} >{name}/$n; done; echo session $CHITON_SESSION; until [ -e ../stop ]; do sleep 0.05; done"
+        )
+    };
+    let sessions = ["a", "b", "c"].map(|name| world.attended(&[], &work(name)));
+    let ids = sessions.each_ref().map(|session| session.line("session "));
+    world.chiton(&["gc"]).ok();
+    world.chiton(&["delete", &ids[0], "--yes"]).exits(1).says("is running");
+    world.write("~/stop", "");
+    sessions.into_iter().for_each(|session| drop(session.wait().ok()));
+    world.chiton(&["undo", &ids[1], "--to", "0", "--yes"]).ok();
+    assert_eq!(["a/50", "b", "c/50"].map(|name| world.exists(name)), [true, false, true]);
+    world.chiton(&["diff", &ids[2]]).ok().prints("+50 c");
+}
+
+#[test]
+fn a_deleted_session_takes_only_its_own_content_along() {
+    let world = World::new();
+    let id = world.inside("echo hush-hush >a; echo shared >b; printf $CHITON_SESSION").ok().out;
+    world.inside("rm b").ok();
+    world.chiton(&["delete", &id]).exits(1).says("--yes");
+    world.chiton(&["delete", &id, "--yes"]).ok();
+    assert_eq!((world.chiton(&["sessions", "--json"]).json().len(), blobs(&world).len()), (1, 1));
+    world.bare(&format!("grep -r hush-hush {STORE}")).exits(1);
+    world.chiton(&["undo", "--yes"]).ok();
+}
+
+#[test]
+fn gc_deletes_the_oldest_until_the_budgets_hold() {
+    let world = World::new();
+    for n in 0..4 {
+        world.write("file", &noise(n, 100_000));
+        world.inside("rm file").ok();
+    }
+    let count = || world.chiton(&["sessions", "--json"]).json().len();
+    world.chiton(&["gc"]).ok();
+    world.config("[store]\nmax_size = '170 kB'");
+    world.chiton(&["gc", "--dry-run"]).prints("would delete");
+    assert_eq!(count(), 4);
+    world.chiton(&["gc"]).ok();
+    assert_eq!((count(), blobs(&world).len()), (2, 2));
+    world.config("[store]\nmax_age_days = 0");
+    world.inside("true").ok();
+    world.chiton(&["gc"]).ok();
+    assert_eq!((count(), blobs(&world).len()), (1, 0));
+}
+
+#[track_caller]
+fn asks_once_and_loses_nothing_unasked(world: &World, wrapper: &str) {
+    (0..3).for_each(|n| world.write(&format!("file{n}"), &noise(n, 4 << 20)));
+    let ran = world.bare(&format!("{wrapper} chiton bash -c 'rm file0 || truncate -s0 file1 file2'")).fails();
+    assert_eq!(ran.err.matches("denied: change files with no way to undo it").count(), 2, "{ran}");
+    assert!((0..3).all(|n| world.read(&format!("file{n}")) == noise(n, 4 << 20)));
+}
+
+#[test]
+fn over_its_budget_a_write_asks() {
+    let world = World::new();
+    world.config("[store]\nmax_size = '1 MiB'");
+    asks_once_and_loses_nothing_unasked(&world, "");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn on_a_full_disk_a_write_asks() {
+    let small_disk =
+        r#"mkdir ~/.local; unshare --mount sh -c 'mount -t tmpfs -o size=3m small ~/.local && exec "$@"' -"#;
+    asks_once_and_loses_nothing_unasked(&World::of_root(), small_disk);
+}
+
+#[test]
+fn a_damaged_or_newer_store_is_reported_and_left_as_it_is() {
+    for (damage, message) in [
+        ("yes junk | head -c 9000 >timeline.db", "damaged"),
+        (": >timeline.db", "damaged"),
+        ("rm timeline.db", "damaged"),
+        ("truncate -s 5000 timeline.db", "damaged"),
+        (r"printf '\x63' | dd of=timeline.db bs=1 seek=63 conv=notrunc", "format 99"),
+    ] {
+        let world = World::new();
+        world.inside("echo x >file").ok();
+        world.chiton(&["gc"]).ok();
+        world.bare(&format!("cd {STORE}; {damage}")).ok();
+        let before = world.tree(STORE);
+        world.inside("touch ran").exits(125).says(message).says("hint:");
+        world.chiton(&["gc"]).exits(1).says(message);
+        assert_eq!((world.tree(STORE), world.exists("ran")), (before, false), "{damage}");
+    }
+}
