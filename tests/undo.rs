@@ -236,6 +236,7 @@ fn writes_through_a_mapping_or_a_long_open_descriptor_are_covered() {
         + &call!(SYS_mmap, "0 11 3 {MAP_SHARED} %0 0")
         + &call!(SYS_close, "%0");
     let fill = call!(SYS_openat, "-100 s:source 0")
+        + &call!(SYS_truncate, "s:mapped 11")
         + &call!(SYS_nanosleep, "longs:0,300000000 0")
         + &call!(SYS_read, "%3 %1 3");
     world

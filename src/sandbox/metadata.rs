@@ -156,9 +156,7 @@ fn apply(object: &Object, change: &Change) -> Result<()> {
     match change {
         Change::Length(_) if object.kind().is_dir() => Err(Errno::ISDIR),
         Change::Length(_) if !object.kind().is_file() => Err(Errno::INVAL),
-        Change::Length(length) => {
-            rustix::fs::ftruncate(object.reopen(OFlags::WRONLY)?, length.cast_unsigned())
-        }
+        Change::Length(length) => super::sys::truncate(&link, *length),
         Change::Mode(_) if object.kind().is_symlink() => Err(Errno::OPNOTSUPP),
         Change::Mode(mode) => rustix::fs::chmod(link, Mode::from_raw_mode(mode & 0o7777)),
         Change::Owner(user, group) => {

@@ -158,6 +158,13 @@ pub fn write_memory(pid: i32, address: u64, bytes: &[u8]) -> Result<()> {
     check(unsafe { libc::process_vm_writev(pid, &local, 1, &remote, 1, 0) } as _).map(drop)
 }
 
+/// By name, because the journal would take the close of a descriptor of ours for the agent's.
+pub fn truncate(path: &str, length: i64) -> Result<()> {
+    let path = std::ffi::CString::new(path).or(Err(Errno::INVAL))?;
+    // SAFETY: the kernel only reads the string, which ends in a NUL.
+    check(unsafe { libc::truncate(path.as_ptr(), length) }.into()).map(drop)
+}
+
 /// Whether anyone has the file open or mapped for writing. `file` must be open read-only.
 pub fn has_writers(file: BorrowedFd) -> bool {
     try_lease(file, libc::F_RDLCK) == Err(Errno::AGAIN)
