@@ -112,6 +112,44 @@ fn a_fork_has_its_own_git_folder_and_its_commits_arrive_as_a_branch() {
 }
 
 #[test]
+fn stashes_tags_and_the_commits_of_inner_repositories_outlive_the_fork() {
+    let world = repository();
+    world.bare("git clone -q . ../library; git -c protocol.file.allow=always submodule -q add ../library sub; git commit -qm sub; git worktree add -q tree").ok();
+    let script = "set -e; commit() { git -C $1 commit -q --allow-empty -m $2; }
+        for n in 1 2; do echo $n >a/file; git stash -qm stash$n; done
+        git checkout -q --detach; commit . tagged; git tag -am note v2; git checkout -q main
+        git init -q new; commit new in-new; commit sub in-sub; commit tree in-tree";
+    world.inside_with(FORK, script).ok();
+    world.chiton(&["fork", "merge", "--yes"]).ok().prints(" in sub");
+    world.chiton(&["gc"]).prints("deleted the merged fork");
+    let log = world.bare("for place in . sub new; do git -C $place log --all --format=%s; done").ok();
+    ["stash1", "stash2", "tagged", "in-new", "in-sub", "in-tree"]
+        .into_iter()
+        .fold(log, |log, subject| log.prints(subject));
+}
+
+#[test]
+fn a_second_merge_brings_only_what_is_new_and_moves_no_branch() {
+    let world = repository();
+    world.write("poem", &numbered(30));
+    let script = "touch junk; ln -s $PWD/poem link; sed -i 's/line 2$/top/; s/line 29$/end/' poem; git commit -q --allow-empty -m one; printf $CHITON_SESSION";
+    let branch = format!("chiton/{}", world.inside_with(FORK, script).ok().out);
+    world.bare("chiton fork merge poem --hunk 1 -y && sed -i s/top/mine/ poem && chiton fork merge -y && rm junk").ok();
+    world
+        .bare(&format!("git checkout -q {branch}; git commit -q --allow-empty -m mine; git checkout -q main"))
+        .ok();
+    world.bare(&format!("cd {}; touch later; git commit -q --allow-empty -m two", fork_folder(&world))).ok();
+    world.chiton(&["fork", "merge", "--yes"]).ok();
+    world.chiton(&["gc"]).prints("deleted the merged fork");
+    assert_eq!(world.read("link"), numbered(30).replace("line 2\n", "mine\n").replace("line 29", "end"));
+    assert!(world.exists("later") && !world.exists("junk"));
+    world
+        .bare(&format!("git log --format=%s {branch}; git log --all --format=%s"))
+        .prints("mine\none\n")
+        .prints("two");
+}
+
+#[test]
 fn a_fork_starts_from_any_call_of_a_past_session() {
     let world = repository();
     let id = world.inside("sed -i s/one/1/ a/file; sed -i s/1/uno/ a/file; rm -r b; git commit -qam later; printf $CHITON_SESSION").ok().out;

@@ -70,6 +70,7 @@ fn u2_one_hunk_goes_and_the_rest_stays() {
     world.chiton(&["undo", "--path", "poem", "--hunk", "4", "--yes"]).exits(1).says("has 3 hunks");
     world.chiton(&["undo", "--path", "poem", "--hunk", "2", "--yes"]).ok();
     assert_eq!(world.read("poem"), expected.replace("line 2\n", "top\n").replace("line 39\n", "end\n"));
+    world.chiton(&["undo", "--path", "poem", "--hunk", "2", "--yes"]).exits(1).says("left to undo");
     world.chiton(&["undo", "--call", "1", "--yes"]).ok();
     assert_eq!(world.read("poem"), expected);
     world.chiton(&["undo", "--path", "mistyped", "--yes"]).exits(1).says("no change to that path");
@@ -287,6 +288,10 @@ proptest! {
             }
         }
         let after = world.tree(".");
+        let patch = world.chiton(&["diff"]).ok().out;
+        for ((_, place), (_, kind)) in edits.iter().filter(|((_, place), (is_agents, _))| !is_agents && edits.iter().filter(|edit| edit.0.1 == *place).count() == 1) {
+            prop_assert!(!patch.contains(&format!("\n-line {}\n", place * 4)), "{kind}: {patch}");
+        }
         world.chiton(&["undo", "--to", "0", "--yes"]).ok();
         prop_assert_eq!(world.tree("."), world.tree("../expected"));
         world.chiton(&["redo", "--yes"]);

@@ -18,6 +18,14 @@ pub use planner::Conflict;
 
 use crate::event::Change;
 
+/// As `net`, but without the user's edits in between.
+pub fn own_net<'a>(
+    changes: impl IntoIterator<Item = &'a Change>,
+    blobs: &crate::timeline::Blobs,
+) -> Vec<Change> {
+    planner::Planner::new(blobs, std::path::Path::new("")).own_net(changes)
+}
+
 /// One change for each path, from its first state to its last, in path order.
 pub fn net<'a>(changes: impl IntoIterator<Item = &'a Change>) -> Vec<Change> {
     let mut by_path = BTreeMap::new();

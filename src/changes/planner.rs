@@ -50,17 +50,8 @@ impl<'a> Planner<'a> {
     }
 
     pub fn take_back(&mut self, forward: &[Change]) -> Result<()> {
-        // Steps that follow on from each other count as one, so that no half-written state has to merge.
-        let mut runs = BTreeMap::<&Path, Vec<Change>>::new();
-        for change in forward {
-            let runs = runs.entry(&change.path).or_default();
-            match runs.last_mut() {
-                Some(run) if follows(&run.after, &change.before) => run.after = change.after.clone(),
-                _ => runs.push(change.clone()),
-            }
-        }
         let mut not_kept = Vec::new();
-        for (path, mut runs) in runs {
+        for (path, mut runs) in runs(forward) {
             // What the agent left was too large to keep. If it is still there, it is saved now.
             if let Some(run) = runs.last_mut().filter(|run| matches!(&run.after, FileState::NotKept { stamp: then @ Some(_), .. } if *then == stamp(path))) {
                 run.after = self.camera().capture_or_note(path);
@@ -89,6 +80,17 @@ impl<'a> Planner<'a> {
             .map(|more| format!("and {} not kept", count(more + 1, "more path")));
         self.notes.extend(not_kept.into_iter().take(MAX_NOTES).chain(more));
         Ok(())
+    }
+
+    /// As `net`, but without what someone else changed between the steps, where that merges.
+    pub fn own_net<'c>(&self, steps: impl IntoIterator<Item = &'c Change>) -> Vec<Change> {
+        let net = |runs: Vec<Change>| {
+            let (last, earlier) = runs.split_last()?;
+            let back = |state: FileState, run| self.revert(run, &state).ok()?.ok();
+            let before = earlier.iter().rev().try_fold(last.before.clone(), back);
+            Some(Change { before: before.unwrap_or_else(|| runs[0].before.clone()), ..last.clone() })
+        };
+        runs(steps).into_values().filter_map(net).filter(|change| !change.is_noop()).collect()
     }
 
     fn text(&self, state: &FileState) -> Option<Result<Vec<u8>>> {
@@ -156,7 +158,7 @@ impl<'a> Planner<'a> {
     }
 
     /// None on a conflict.
-    fn merge(&self, base: &FileState, ours: &FileState, theirs: &FileState) -> Result<Option<FileState>> {
+    pub fn merge(&self, base: &FileState, ours: &FileState, theirs: &FileState) -> Result<Option<FileState>> {
         let mut merged = if base.blob() == ours.blob() {
             theirs.clone()
         } else if base.blob() == theirs.blob() || ours.blob() == theirs.blob() {
@@ -189,7 +191,10 @@ impl<'a> Planner<'a> {
         let git_folders: BTreeSet<PathBuf> =
             self.files.values().filter_map(|file| file.git_folder().map(Into::into)).collect();
         for git in git_folders {
-            let is_history = |path: &Path| path.starts_with(&git) && !path.starts_with(git.join("hooks"));
+            let is_history = |path: &Path| {
+                path.starts_with(&git)
+                    && (!path.starts_with(git.join("hooks")) || path.extension() == Some("sample".as_ref()))
+            };
             let is_removed = self
                 .files
                 .get(&git)
@@ -225,6 +230,18 @@ impl<'a> Planner<'a> {
                     short_path(&git, self.workspace)
                 ));
             }
+            let changing = self
+                .files
+                .values()
+                .filter(|file| !file.is_noop() && !file.before.is_folder() && !file.after.is_folder());
+            let named = |file: &Change| {
+                let name = file.path.strip_prefix(&git).ok()?.to_str()?;
+                let is_named = name.starts_with("refs/") || ["HEAD", "index", "packed-refs"].contains(&name);
+                is_named.then(|| name.trim_start_matches("refs/").trim_start_matches("heads/").to_owned())
+            };
+            let named: Vec<_> = changing.filter_map(named).take(MAX_NOTES).collect();
+            self.notes
+                .extend((!named.is_empty()).then(|| format!("in git, this resets {}", named.join(", "))));
         }
     }
 
@@ -283,6 +300,19 @@ impl<'a> Planner<'a> {
             .cloned()
             .collect()
     }
+}
+
+/// Steps that follow on from each other count as one, so that no half-written state has to merge.
+fn runs<'a>(steps: impl IntoIterator<Item = &'a Change>) -> BTreeMap<&'a Path, Vec<Change>> {
+    let mut runs = BTreeMap::<&Path, Vec<Change>>::new();
+    for change in steps {
+        let runs = runs.entry(&change.path).or_default();
+        match runs.last_mut() {
+            Some(run) if follows(&run.after, &change.before) => run.after = change.after.clone(),
+            _ => runs.push(change.clone()),
+        }
+    }
+    runs
 }
 
 /// Whether `next` is `state` as it was left. Two that were not kept are taken to be.

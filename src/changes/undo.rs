@@ -9,7 +9,7 @@ use super::planner::{Conflict, Planner};
 use super::restore::Restoration;
 use crate::error::{Error, Result};
 use crate::event::text::{command_line, count, short_path};
-use crate::event::{Action, Body, CallId, Change, Event, FilePath, FileState, Restore, SessionId};
+use crate::event::{Action, Body, CallId, Change, Event, FilePath, FileState, Hunks, Restore, SessionId};
 use crate::timeline::{Blobs, Store};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -18,6 +18,8 @@ pub enum Calls {
     Latest,
     One(CallId),
     After(CallId),
+    /// From the first to the last.
+    Between(CallId, CallId),
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -49,7 +51,7 @@ impl Plan {
                 let (mut restore, mut forward, range) = select(events, *calls, paths)?;
                 planner.notes.extend(beyond_undo(events, range).into_iter().filter(|_| paths.is_empty()));
                 if !hunks.is_empty() && !forward.is_empty() {
-                    let [change] = &super::net(&forward)[..] else {
+                    let [change] = &planner.own_net(&forward)[..] else {
                         return Err(
                             Error::new("a hunk is part of one file").hint("name that file with --path")
                         );
@@ -57,6 +59,7 @@ impl Plan {
                     forward =
                         vec![Change { before: planner.with_hunks(change, hunks, false)?, ..change.clone() }];
                     restore.writes.clear();
+                    restore.hunks = Some(Box::new(Hunks { of: change.clone(), numbers: hunks.clone() }));
                 }
                 (restore, forward)
             }
@@ -76,7 +79,9 @@ impl Plan {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.restore.calls.is_empty()
+        let Restore { calls, changes, hunks, .. } = &self.restore;
+        calls.is_empty()
+            || self.step != Step::Redo && hunks.is_some() && changes.is_empty() && self.conflicts.is_empty()
     }
 
     pub fn check(&self, workspace: &Path) -> Result<()> {
@@ -85,7 +90,7 @@ impl Plan {
                 "nothing was changed, because of a conflict in {}: {why}",
                 short_path(path, workspace)
             ))
-            .hint("undo the later calls too with --to, or pick other parts with --path and --hunk"))
+            .hint("add the later calls with --to, or pick other parts with --path and --hunk; `chiton diff` has the old text"))
         })
     }
 
@@ -132,9 +137,19 @@ pub fn check_call(call: CallId, events: &[Event]) -> Result<CallId> {
     })
 }
 
-fn select(events: &[Event], calls: Calls, paths: &[FilePath]) -> Result<(Restore, Vec<Change>, CallRange)> {
+/// The writes of calls that have not been undone, each with its `seq`.
+pub fn standing_writes(events: &[Event]) -> Vec<(u64, CallId, &Change)> {
     let undone: HashSet<u64> =
         undo_stack(events).iter().flat_map(|restore| restore.writes.iter().copied()).collect();
+    let standing = events.iter().filter(|event| !undone.contains(&event.seq));
+    standing
+        .filter_map(|event| {
+            if let Body::Write(change) = &event.body { Some((event.seq, event.call?, change)) } else { None }
+        })
+        .collect()
+}
+
+fn select(events: &[Event], calls: Calls, paths: &[FilePath]) -> Result<(Restore, Vec<Change>, CallRange)> {
     // A file comes back with the folders that went with it.
     let is_wanted = |change: &Change| {
         let is_way_to = |path: &FilePath| {
@@ -142,15 +157,8 @@ fn select(events: &[Event], calls: Calls, paths: &[FilePath]) -> Result<(Restore
         };
         paths.is_empty() || paths.iter().any(|path| change.path.starts_with(&path.0) || is_way_to(path))
     };
-    let mut writes: Vec<(u64, CallId, &Change)> = events
-        .iter()
-        .filter_map(|event| match &event.body {
-            Body::Write(change) if !undone.contains(&event.seq) && is_wanted(change) => {
-                Some((event.seq, event.call?, change))
-            }
-            _ => None,
-        })
-        .collect();
+    let mut writes = standing_writes(events);
+    writes.retain(|(_, _, change)| is_wanted(change));
     let changed_a_file = |call: &CallId| {
         let changes = super::net(writes.iter().filter(|write| write.1 == *call).map(|write| write.2));
         let can_go_back = |change: &Change| {
@@ -165,6 +173,7 @@ fn select(events: &[Event], calls: Calls, paths: &[FilePath]) -> Result<(Restore
     let range = match calls {
         Calls::One(call) => check_call(call, events).map(|_| call..=call)?,
         Calls::After(call) => CallId(call.0.saturating_add(1))..=check_call(call, events)?,
+        Calls::Between(first, last) => first..=last,
         Calls::Latest => {
             let candidates: BTreeSet<_> = writes.iter().map(|write| write.1).collect();
             let call = candidates.into_iter().rev().find(changed_a_file).unwrap_or(CallId(0));
@@ -177,6 +186,7 @@ fn select(events: &[Event], calls: Calls, paths: &[FilePath]) -> Result<(Restore
         calls: calls.into_iter().collect(),
         writes: writes.iter().map(|write| write.0).collect(),
         changes: Vec::new(),
+        hunks: None,
     };
     Ok((restore, writes.into_iter().map(|write| write.2.clone()).collect(), range))
 }

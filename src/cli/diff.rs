@@ -25,16 +25,20 @@ pub fn run(args: &Args) -> Result<u8> {
     let (store, info) = args.which.open()?;
     let review = Review::of(&info.workspace, &settled_events(&store, &info)?);
     let changes = match args.call.map(CallId) {
-        Some(id) => review.calls.get(&id).map(|call| call.changes()).ok_or_else(|| {
-            Error::new(format!(
-                "there is no call {id}: the session has {}",
-                count(review.calls.len(), "call")
-            ))
-            .hint("`chiton log` lists them")
-        })?,
-        None => review.changes(),
+        Some(id) => review
+            .calls
+            .get(&id)
+            .map(|call| call.writes.iter().map(|(_, change)| change).collect())
+            .ok_or_else(|| {
+                Error::new(format!(
+                    "there is no call {id}: the session has {}",
+                    count(review.calls.len(), "call")
+                ))
+                .hint("`chiton log` lists them")
+            })?,
+        None => review.standing_writes(),
     };
-    print(&changes, &info.workspace, &store.blobs).map(|()| 0)
+    print(&crate::changes::own_net(changes, &store.blobs), &info.workspace, &store.blobs).map(|()| 0)
 }
 
 pub fn print(changes: &[Change], workspace: &std::path::Path, blobs: &Blobs) -> Result<()> {

@@ -32,14 +32,14 @@ pub enum Command {
     },
     /// Delete a fork
     Discard {
-        #[command(flatten)]
-        target: Target,
+        /// The fork's session [default: this workspace's latest]
+        session: Option<PathBuf>,
         #[command(flatten)]
         consent: Consent,
     },
 }
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct Target {
     /// The fork's session [default: this workspace's latest], then the files or folders to take
     #[arg(value_name = "[SESSION] [PATH]")]
@@ -135,17 +135,21 @@ impl Target {
                 sessions.iter().find(|session| session.fork_of.is_some() && session.belongs_to(folder))
             })
         };
+        let below = || {
+            sessions.iter().find(|session| session.fork_of.as_ref().is_some_and(|of| of.starts_with(&here)))
+        };
         let session = named
             .map(|name| store.find_session(Some(name), &here))
             .transpose()?
-            .or_else(|| latest().cloned());
+            .or_else(|| latest().or_else(below).cloned());
         let fork = store
             .forks()?
             .into_iter()
             .find(|fork| session.as_ref().is_some_and(|session| session.workspace.starts_with(&*fork.root)));
-        let (fork, session) = fork
-            .zip(session)
-            .ok_or_else(|| Error::new("there is no such fork").hint("make one with `chiton --fork AGENT`"))?;
+        let (fork, session) = fork.zip(session).ok_or_else(|| {
+            Error::new("there is no such fork")
+                .hint("`chiton sessions` lists those of other folders; `chiton --fork AGENT` makes one")
+        })?;
         let relative = |word: &PathBuf| {
             let path = resolve(word)?;
             let name = [&fork.root, &fork.origin]
@@ -163,9 +167,19 @@ impl Target {
     }
 }
 
+fn branches(merge: &Merge) -> impl Iterator<Item = String> {
+    merge.branches.iter().map(|branch| match branch.repository.as_os_str().is_empty() {
+        true => format!("branch  {}", branch.name),
+        false => format!("branch  {} in {}", branch.name, branch.repository.display()),
+    })
+}
+
 pub fn run(command: &Command) -> Result<u8> {
     let store = open_store()?;
-    let (Command::Diff(target) | Command::Merge { target, .. } | Command::Discard { target, .. }) = command;
+    let target = match command {
+        Command::Diff(target) | Command::Merge { target, .. } => target.clone(),
+        Command::Discard { session, .. } => Target { words: session.iter().cloned().collect() },
+    };
     let (found, session, paths) = target.find(&store)?;
     let (fork, mut part) = (&found.fork, Part { paths, hunks: Vec::new() });
     match command {
@@ -178,6 +192,7 @@ pub fn run(command: &Command) -> Result<u8> {
                     conflict.why
                 ))
             });
+            branches(&merge).for_each(|line| output::say(&format!("a merge also brings the {line}")));
             merge.changes.append(&mut merge.unmerged);
             diff::print(&merge.changes, &fork.origin, &store.blobs)?;
         }
@@ -192,9 +207,7 @@ pub fn run(command: &Command) -> Result<u8> {
                 ["delete", "add   ", "change"],
                 &fork.origin,
             );
-            let lines = files.into_iter().chain(
-                merge.branches.iter().map(|(_, branch)| format!("branch  {branch}, with its commits")),
-            );
+            let lines = files.into_iter().chain(branches(&merge));
             let head = if merge.is_empty() { "Nothing is left to merge of" } else { "Merge" };
             output::lines(
                 [format!("{head} fork {}", session.id)]
@@ -203,9 +216,12 @@ pub fn run(command: &Command) -> Result<u8> {
             )?;
             merge.check(fork)?;
             if merge.is_empty() || consent.is_given()? {
-                let has_changes = !merge.changes.is_empty();
+                let (has_changes, has_branches) = (!merge.changes.is_empty(), !merge.branches.is_empty());
                 merge.apply(&store, fork, &session)?;
-                has_changes.then(|| output::say("done; `chiton undo` reverses it"));
+                has_changes.then(|| output::say("done; `chiton undo` takes the files back"));
+                has_branches.then(|| {
+                    output::say("no branch of yours has moved; git can merge or delete the new ones")
+                });
             }
         }
         Command::Discard { .. } if !part.paths.is_empty() => {

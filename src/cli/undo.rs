@@ -99,7 +99,10 @@ fn take(step: Step, which: &Which, consent: &Consent) -> Result<u8> {
     }
     Handle::open(&store, &info)?.restore(&plan)?;
     let back = if plan.step == Step::Redo { "undo" } else { "redo" };
-    output::say(&format!("done; `chiton {back}` reverses it"));
+    output::say(&match plan.restore.changes.is_empty() {
+        true => "no file had to change".into(),
+        false => format!("done; `chiton {back}` reverses it"),
+    });
     Ok(0)
 }
 

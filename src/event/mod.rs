@@ -140,6 +140,16 @@ pub struct Restore {
     /// The `seq` of each write event that this takes back, or puts back. None for a single hunk.
     pub writes: Vec<u64>,
     pub changes: Vec<Change>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hunks: Option<Box<Hunks>>,
+}
+
+/// A part of a change.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Hunks {
+    pub of: Change,
+    /// They count from 1.
+    pub numbers: Vec<usize>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

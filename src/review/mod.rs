@@ -222,13 +222,13 @@ impl Review {
         }
     }
 
-    /// What the agent changed and has not been undone, from first state to last.
-    pub fn changes(&self) -> Vec<Change> {
+    /// What the agent changed and has not been undone, in order.
+    pub fn standing_writes(&self) -> Vec<&Change> {
         let mut writes: Vec<_> = self.calls.values().flat_map(|call| &call.writes).collect();
         writes.retain(|(seq, _)| !self.undone.contains(seq));
         let changed: HashSet<_> = writes.iter().map(|(_, change)| &change.path).collect();
         writes.extend(self.hunks.iter().filter(|(_, change)| changed.contains(&change.path)));
         writes.sort_by_key(|(seq, _)| *seq);
-        changes::net(writes.into_iter().map(|(_, change)| change))
+        writes.into_iter().map(|(_, change)| change).collect()
     }
 }

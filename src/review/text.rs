@@ -108,7 +108,7 @@ impl Review {
         const MAX_BLOCKS: usize = 5;
         let workspace = self.workspace.clone();
 
-        let changed = worth_listing(self.changes())
+        let changed = worth_listing(crate::changes::net(self.standing_writes()))
             .0
             .iter()
             .filter(|file| !file.before.is_folder() && !file.after.is_folder())
@@ -154,7 +154,7 @@ impl Plan {
             &self.restore.changes,
             &self.conflicts,
             &self.notes,
-            ["delete ", "restore", "revert "],
+            ["delete ", "restore", if self.step == Step::Redo { "change " } else { "revert " }],
             workspace,
         )
     }

@@ -3,13 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use super::{Base, Start, changes_of, copy, git, moved};
+use super::git::Branch;
+use super::{Base, Start, changes_of, copy, moved};
 use crate::changes::capture::stamp;
 use crate::changes::planner::{Conflict, Planner};
 use crate::changes::restore::Restoration;
+use crate::changes::undo::standing_writes;
 use crate::error::{Error, Result};
 use crate::event::text::short_path;
-use crate::event::{Body, CallId, Change, FilePath, FileState, SessionId};
+use crate::event::{Body, CallId, Change, FilePath, FileState};
 use crate::timeline::{Fork, SessionInfo, Store};
 
 pub struct Merge {
@@ -19,8 +21,9 @@ pub struct Merge {
     /// What the fork did to the paths that conflict.
     pub unmerged: Vec<Change>,
     pub notes: Vec<String>,
-    /// The fork's refs that have new commits, each with the branch that it becomes.
-    pub branches: Vec<(String, String)>,
+    pub branches: Vec<Branch>,
+    /// The fork's side of each path, as far as this merge takes it.
+    taken: BTreeMap<FilePath, FileState>,
     is_whole: bool,
     base: Base,
 }
@@ -42,9 +45,20 @@ impl Merge {
         is_unversioned: &dyn Fn(&Path) -> bool,
     ) -> Result<Self> {
         let mut base: Base = store.fork_base(fork)?;
+        // A repository that the original lacks arrives as files.
+        let is_shared_git =
+            |name: &Path| name.ends_with(".git") && fork.origin.join(name).symlink_metadata().is_ok();
         let is_left_out =
-            |name: &Path| name.iter().any(|part| part == ".git") || is_unversioned(&fork.origin.join(name));
+            |name: &Path| name.ancestors().any(is_shared_git) || is_unversioned(&fork.origin.join(name));
         let present = copy::list(&fork.root, &|path| path.strip_prefix(&*fork.root).is_ok_and(is_left_out))?;
+        let has_git =
+            |name: &Path| fork.root.join(name).join(".git").exists() && is_shared_git(&name.join(".git"));
+        let repositories: Vec<_> = present
+            .iter()
+            .filter(|(name, about)| about.is_dir() && has_git(name))
+            .map(|(name, _)| name.clone())
+            .collect();
+        let taken_before = taken(store, &base)?;
         let mut names: BTreeSet<PathBuf> = present
             .into_iter()
             .map(|(name, _)| name)
@@ -72,7 +86,12 @@ impl Merge {
         let mut done_in_fork = Vec::new();
         for name in names {
             let (path, copy) = (fork.origin.join(&name), fork.root.join(&name));
-            let after = moved(&in_fork.camera().capture_or_note(&copy), &fork.root, &fork.origin);
+            let mut after = moved(&in_fork.camera().capture_or_note(&copy), &fork.root, &fork.origin);
+            if let FileState::Symlink { target } = &mut after
+                && let Ok(inside) = target.strip_prefix(&*fork.root)
+            {
+                *target = fork.origin.join(inside).into();
+            }
             let before = match base.paths.get(&(&name).into()) {
                 None => FileState::Absent,
                 Some(Start::Known(state)) => state.clone(),
@@ -102,6 +121,7 @@ impl Merge {
                 },
             };
             base.paths.insert(name.into(), Start::Known(before.clone()));
+            let before = taken_before.get(&FilePath::from(&path)).cloned().unwrap_or(before);
             done_in_fork.extend(
                 Some(Change { path: path.into(), before, after })
                     .filter(|change| change.before != change.after),
@@ -111,25 +131,32 @@ impl Merge {
         planner.take_back(&mergeable.map(Change::reversed).collect::<Vec<_>>())?;
         planner.check_folders();
         let mut changes = planner.changes();
+        let mut taken: BTreeMap<_, _> =
+            done_in_fork.iter().map(|change| (change.path.clone(), change.after.clone())).collect();
         if !part.hunks.is_empty() {
             let [change] = &mut changes[..] else {
                 return Err(Error::new("a hunk is part of one changed file").hint("name that file"));
             };
             change.after = planner.with_hunks(change, &part.hunks, true)?;
+            let start = done_in_fork.iter().find(|done| done.path == change.path).map(|done| &done.before);
+            let with_them =
+                start.map(|start| planner.merge(&change.before, start, &change.after)).transpose()?;
+            taken = with_them.flatten().map(|state| (change.path.clone(), state)).into_iter().collect();
         }
         done_in_fork.retain(|change| planner.conflicts.contains_key(&*change.path));
         let is_whole = part.paths.is_empty() && part.hunks.is_empty();
-        let branches = sessions
-            .first()
-            .filter(|_| is_whole)
-            .map(|first| new_branches(&base, fork, &first.id))
-            .unwrap_or_default();
+        let mut branches = Vec::new();
+        for repository in repositories.iter().filter(|_| is_whole) {
+            let new = sessions.first().map(|first| Branch::all(fork, repository, &base.heads, &first.id));
+            branches.extend(new.transpose()?.unwrap_or_default());
+        }
         Ok(Self {
             changes,
             conflicts: planner.conflicts.into_values().collect(),
             unmerged: done_in_fork,
             notes: planner.notes,
             branches,
+            taken,
             is_whole,
             base,
         })
@@ -142,7 +169,7 @@ impl Merge {
     pub fn check(&self, fork: &Fork) -> Result<()> {
         self.conflicts.first().map_or(Ok(()), |Conflict { path, why, .. }| {
             let hint = format!(
-                "name the other paths to merge those, or settle it by hand; the fork is in {}",
+                "name the other paths to merge those, or make the file the same here and in {}",
                 fork.root.display()
             );
             Err(Error::new(format!(
@@ -158,8 +185,8 @@ impl Merge {
         self.check(fork)?;
         // Saved first: once the original changes, it no longer tells what the fork started from.
         store.save_fork(fork, &self.base)?;
-        for (source, branch) in &self.branches {
-            git::fetch(&fork.origin, &fork.root, source, branch)?;
+        for branch in self.branches {
+            self.base.heads.push(branch.fetch(fork)?);
         }
         if !self.changes.is_empty() {
             let summary = format!("fork {}", of.id);
@@ -173,9 +200,7 @@ impl Merge {
             let events =
                 bodies.map(|body| (Some(CallId(1)), body)).chain([(None, Body::End { status: 0 })]).collect();
             Restoration { changes: self.changes, events }.carry_out(store, &session)?;
-        }
-        if self.is_whole {
-            self.base.heads = git::heads(&fork.root);
+            self.base.merges.push((session, self.taken));
         }
         store.save_fork(&Fork { is_merged: self.is_whole, ..fork.clone() }, &self.base)
     }
@@ -186,17 +211,13 @@ fn fits(state: &FileState, stamp: &str) -> bool {
     !matches!(state, FileState::File { size, .. } if stamp.split(' ').nth(1) != Some(&size.to_string()))
 }
 
-fn new_branches(base: &Base, fork: &Fork, name: &SessionId) -> Vec<(String, String)> {
-    let mut heads = git::heads(&fork.root);
-    heads.retain(|_, commit| !base.heads.values().any(|known| known == commit));
-    let current = heads.remove("HEAD");
-    heads.retain(|_, commit| Some(&*commit) != current.as_ref());
-    let others = heads
-        .into_keys()
-        .map(|source| (format!("chiton/{name}-{}", source.trim_start_matches("refs/heads/")), source));
-    current
-        .map(|_| ("HEAD".into(), format!("chiton/{name}")))
-        .into_iter()
-        .chain(others.map(|(branch, source)| (source, branch)))
-        .collect()
+/// What the original has taken of each path, by merges that are known not to have been undone.
+fn taken(store: &Store, base: &Base) -> Result<BTreeMap<FilePath, FileState>> {
+    let mut states = BTreeMap::new();
+    for (session, taken) in &base.merges {
+        let events = store.events(session)?;
+        let standing = standing_writes(&events).into_iter().map(|(_, _, change)| &change.path);
+        states.extend(standing.filter_map(|path| Some((path.clone(), taken.get(path)?.clone()))));
+    }
+    Ok(states)
 }

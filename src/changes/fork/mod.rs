@@ -17,7 +17,7 @@ pub use merge::{Merge, Part};
 use super::planner::Planner;
 use super::restore::Writer;
 use crate::error::{Context, Result};
-use crate::event::{Body, CallId, Change, Event, FilePath, FileState};
+use crate::event::{Body, CallId, Change, Event, FilePath, FileState, SessionId};
 use crate::policy::{Level, Policy};
 use crate::timeline::{Fork, SessionInfo, Store};
 
@@ -26,8 +26,10 @@ use crate::timeline::{Fork, SessionInfo, Store};
 struct Base {
     /// By relative path, outside `.git`.
     paths: BTreeMap<FilePath, Start>,
-    /// The commit of each branch, and of HEAD.
-    heads: BTreeMap<String, String>,
+    /// The commits that its repositories' refs started at, or that a merge has brought.
+    heads: Vec<String>,
+    /// The session of each merge, with what it took of each path of the original.
+    merges: Vec<(SessionId, BTreeMap<FilePath, FileState>)>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -65,10 +67,14 @@ pub fn create(
             let name = change.path.strip_prefix(&root).ok().filter(|_| change.git_folder().is_none());
             paths.extend(name.map(|name| (name.into(), Start::Known(change.after))));
         }
-        let heads = git::heads(&root);
+        let folders = paths.keys().map(|name| root.join(&name.0));
+        let heads = folders
+            .filter(|folder| folder.join(".git").exists())
+            .filter_map(|folder| git::heads(&folder).ok());
+        let heads = heads.flat_map(BTreeMap::into_values).collect();
         // A change within the same tick of the clock would leave a file's stamp as it is.
         std::thread::sleep(Duration::from_millis(20));
-        store.save_fork(&fork, &Base { paths, heads })
+        store.save_fork(&fork, &Base { paths, heads, merges: Vec::new() })
     };
     fill().inspect_err(|_| drop(remove_tree(folder.path())))?;
     let _ = folder.keep();
