@@ -1,4 +1,4 @@
-//! The live screen and replay, on a PTY.
+//! The live screen, on a PTY.
 
 use alacritty_terminal::term::TermMode;
 use alacritty_terminal::term::cell::Flags;
@@ -6,10 +6,10 @@ use alacritty_terminal::vte::ansi::{Color, Rgb};
 
 use crate::harness::{PREFIX, Server, Terminal, World, eventually};
 
-const SMALL: (u16, u16) = (80, 24);
-const LARGE: (u16, u16) = (200, 50);
+pub const SMALL: (u16, u16) = (80, 24);
+pub const LARGE: (u16, u16) = (200, 50);
 
-fn shell(world: &World, size: (u16, u16), flags: &[&str]) -> Terminal {
+pub fn shell(world: &World, size: (u16, u16), flags: &[&str]) -> Terminal {
     let mut terminal = world.terminal(size, &[&["chiton"], flags, &["--", "bash", "--norc"]].concat());
     terminal.shows("bash-");
     terminal
@@ -26,7 +26,7 @@ fn typing_colour_resize_and_ctrl_c_work() {
     terminal.resize(LARGE).shows("Diffs").press("stty size\r").shows("49 120");
     terminal
         .press("sleep 600\r")
-        .shows("sleep 600 running")
+        .shows("▸ #3 exec sleep 600")
         .press("\x03echo status $?\r")
         .shows("status 130");
     terminal.resize((1, 1)).resize(SMALL).press("exit 7\r").exits(7);
@@ -121,7 +121,7 @@ fn diffs_and_requests_show_beside_the_agent_with_their_calls() {
             terminal.command("d");
         }
         terminal.shows("#1 exec sed").shows("-old text").shows("+new text");
-        terminal.command("w").shows(&format!("#2    GET 200 {}", server.url("/page")));
+        terminal.command("w").shows(&server.host()).shows("#2 curl GET 200 /page");
         terminal.command("u").shows("revert   file");
         assert_eq!(world.read("file"), "new text\n");
         terminal.press("y");
@@ -131,24 +131,11 @@ fn diffs_and_requests_show_beside_the_agent_with_their_calls() {
 }
 
 #[test]
-fn replay_plays_the_screen_beside_the_calls() {
-    let world = World::new();
-    let mut terminal = shell(&world, SMALL, &["--mode", "auto"]);
-    terminal.press("touch one; echo $((6 * 7))\r").shows("42");
-    terminal.press("touch two; printf '\\e[H\\e[2J%s' $((7 * 8)) later\r").shows("later").drops("42\n");
-    terminal.press("exit\r").exits(0);
-    let mut replay = world.terminal(SMALL, &["chiton", "replay"]);
-    replay.shows("touch one").shows("touch two").shows("ended").shows("later");
-    let shows_first = |screen: &str| screen.lines().any(|line| line.starts_with("42"));
-    replay.press("k").until("the first call's screen", shows_first).drops("later").press("q").exits(0);
-    world.chiton(&["replay"]).exits(1).says("chiton log");
-}
-
-#[test]
 fn text_from_the_agent_is_never_taken_for_escape_codes() {
     let world = World::new();
-    world.inside(r"echo $'\e]0;title\a' >$'\e]0;name\a'").ok();
-    for (command, shown) in [("log", r"\e]0;name"), ("diff", r"\e]0;title")] {
+    world.inside(r"echo $'\e]0;title\a' | tee $'\e]0;name\a\u009b'; :").ok();
+    assert!(!world.chiton(&["log", "--json"]).out.contains('\u{9b}'));
+    for (command, shown) in [("log", r"\e]0;name"), ("diff", r"\e]0;title"), ("replay", r"+\e]0;title")] {
         let mut terminal = world.terminal(LARGE, &["chiton", command]);
         assert!(!terminal.shows(shown).output().contains("\x1b]0;"), "{command}");
     }

@@ -28,7 +28,7 @@ pub fn run(args: &Args) -> Result<u8> {
         Some(id) => review
             .calls
             .get(&id)
-            .map(|call| call.writes.iter().map(|(_, change)| change).collect())
+            .map(|call| call.writes.iter().map(|write| &*write.change).collect())
             .ok_or_else(|| {
                 Error::new(format!(
                     "there is no call {id}: the session has {}",

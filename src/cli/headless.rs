@@ -28,7 +28,7 @@ pub fn attend(mut session: Session) -> (Arc<Gate>, Ending) {
     while session.wait(None, None) != Woken::Ended {
         reporter.catch_up(&gate);
         // A busy agent wakes us for every event; this lets them gather.
-        session.rest(Duration::from_millis(50));
+        session.rest(None, Duration::from_millis(50));
     }
     let ending = session.finish();
     reporter.catch_up(&gate);

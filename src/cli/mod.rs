@@ -4,6 +4,7 @@ mod asks;
 mod demo;
 mod diff;
 mod doctor;
+mod export;
 mod fork;
 mod gc;
 mod grant;
@@ -65,7 +66,9 @@ enum Command {
     /// Delete the sessions that are over the store's budgets, and merged forks
     Gc(gc::Args),
     /// Play a session's screen beside its calls
-    Replay(Which),
+    Replay(replay::Args),
+    /// Print a session as a web page, an asciicast or JSON Lines
+    Export(export::Args),
     /// List the asks that are waiting, in every running session
     Pending(asks::PendingArgs),
     /// Allow what an ask is about
@@ -144,7 +147,8 @@ pub fn main() -> u8 {
         Some(Command::Diff(args)) => diff::run(&args),
         Some(Command::Undo(args)) => undo::undo(&args),
         Some(Command::Redo(args)) => undo::redo(&args),
-        Some(Command::Replay(which)) => replay::run(&which),
+        Some(Command::Replay(args)) => replay::run(&args),
+        Some(Command::Export(args)) => export::run(&args),
         Some(Command::Pending(args)) => asks::pending(&args),
         Some(Command::Approve(args)) => asks::approve(args),
         Some(Command::Deny(args)) => asks::deny(args),

@@ -5,7 +5,7 @@ use std::io::{ErrorKind, Write};
 use serde::Serialize;
 
 use crate::error::{Context, Error, Result};
-use crate::event::text::visible;
+use crate::event::text::{is_hidden, visible};
 
 /// A reader that has had enough, as `head` has, is no failure.
 pub fn write(bytes: &[u8]) -> Result<()> {
@@ -27,8 +27,23 @@ pub fn json_lines(values: impl IntoIterator<Item = impl Serialize>) -> Result<()
     for value in values {
         serde_json::to_writer(&mut out, &value).context("cannot write JSON")?;
         out.push(b'\n');
+        if out.len() > 1 << 20 {
+            write_json(std::mem::take(&mut out))?;
+        }
     }
-    write(&out)
+    write_json(out)
+}
+
+/// JSON escapes only some of the characters that a terminal acts on. The value stays the same.
+fn write_json(json: Vec<u8>) -> Result<()> {
+    let mut safe = String::new();
+    for c in String::from_utf8_lossy(&json).chars() {
+        match c > '~' && is_hidden(c) {
+            true => safe.extend(c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}"))),
+            false => safe.push(c),
+        }
+    }
+    write(safe.as_bytes())
 }
 
 /// One line of chiton's own, on standard error. An indented line continues the one before.

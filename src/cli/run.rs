@@ -117,11 +117,19 @@ pub fn attend(args: Args, next_steps: impl Fn(&SessionId) -> String) -> Result<u
     prepared.warnings.iter().for_each(|warning| output::say(warning));
     let (gate, ending) = match is_headless {
         true => headless::attend(prepared.start(None).map_err(failed)?),
-        false => ui::live::attend(prepared).map_err(failed)?,
+        false => {
+            output::say(&prepared.policy.overview().join("; "));
+            ui::live::attend(prepared).map_err(failed)?
+        }
     };
     if let Some(terminal) = &ending.terminal {
         // The terminal may be gone, which is one way for a session to end.
-        let _ = output::lines(terminal.emulator().text(LINES_LEFT_BEHIND).replace('\t', " ").lines());
+        let mut left = String::new();
+        for row in terminal.emulator().last_rows(LINES_LEFT_BEHIND) {
+            row.write(&mut left);
+            left.push('\n');
+        }
+        let _ = output::write(left.as_bytes());
         if let Ok(events) = gate.store.events(&gate.session) {
             Review::of(&gate.policy.places.workspace, &events)
                 .summary(&gate.session, ending.status != 0)

@@ -91,7 +91,7 @@ fn take(step: Step, which: &Which, consent: &Consent) -> Result<u8> {
         output::say(&format!("nothing to undo in session {}; `chiton sessions` lists earlier ones", info.id));
         return Ok(0);
     }
-    let preview = plan.preview(&info.workspace).into_iter().map(|line| format!("  {line}"));
+    let preview = plan.preview(&info.workspace, &store.blobs).into_iter().map(|line| format!("  {line}"));
     output::lines([format!("{} of session {}:", plan.title(), info.id)].into_iter().chain(preview))?;
     plan.check(&info.workspace)?;
     if !consent.is_given()? {

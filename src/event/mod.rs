@@ -176,6 +176,8 @@ pub enum Body {
     Decision(Decision),
     Exec {
         pid: i32,
+        /// The `pid` of the exec that it descends from, which may be its own.
+        parent: Option<i32>,
         argv: Vec<String>,
         verified: bool,
         /// Whether it is on the list of commands that undo cannot reverse.
@@ -197,6 +199,14 @@ pub enum Body {
         url: String,
         status: Option<u16>,
         program: String,
+    },
+    /// The bytes that a connection has carried since its last such event.
+    Transfer {
+        #[serde(flatten)]
+        host: Host,
+        program: String,
+        sent: u64,
+        received: u64,
     },
     CallEnd {
         failed: bool,

@@ -3,13 +3,15 @@
 use std::borrow::Cow;
 use std::path::Path;
 
-/// Spells out control, bidi and zero-width characters, so that no text can draw, hide or reorder.
+/// Whether it is a control, bidi or zero-width character.
+pub fn is_hidden(c: char) -> bool {
+    c.is_control()
+        || matches!(c, '\u{ad}' | '\u{61c}' | '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{feff}')
+        || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{2069}' | '\u{e0000}'..='\u{e007f}')
+}
+
+/// Spells out hidden characters, so that no text can draw, hide or reorder.
 pub fn visible(text: &str) -> Cow<'_, str> {
-    let is_hidden = |c: char| {
-        c.is_control()
-            || matches!(c, '\u{ad}' | '\u{61c}' | '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{feff}')
-            || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{2069}' | '\u{e0000}'..='\u{e007f}')
-    };
     if !text.contains(is_hidden) {
         return text.into();
     }
@@ -63,8 +65,30 @@ pub fn bytes(n: u64) -> String {
     }
 }
 
+/// As on a stopwatch: 4:05, or 1:04:05.
+pub fn clock(time: jiff::SignedDuration) -> String {
+    let seconds = time.as_secs().max(0);
+    match seconds / 3600 {
+        0 => format!("{}:{:02}", seconds / 60, seconds % 60),
+        hours => format!("{hours}:{:02}:{:02}", seconds / 60 % 60, seconds % 60),
+    }
+}
+
+pub fn duration(time: jiff::SignedDuration) -> String {
+    if time.as_secs() < 60 { format!("{:.1}s", time.as_secs_f32().max(0.0)) } else { clock(time) }
+}
+
 pub fn count(n: usize, noun: &str) -> String {
     format!("{n} {noun}{}", if n == 1 { "" } else { "s" })
+}
+
+/// The first few, and how many more there are.
+pub fn some_of(names: &[String]) -> String {
+    const SHOWN: usize = 3;
+    match names.split_at_checked(SHOWN) {
+        Some((first, rest @ [_, _, ..])) => format!("{} and {} more", first.join(", "), rest.len()),
+        _ => names.join(", "),
+    }
 }
 
 /// The closest of `known` to a mistyped name.

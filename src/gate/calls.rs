@@ -272,6 +272,7 @@ impl Gate {
             false,
         );
         let mut state = self.state();
+        self.tend_flows(&mut state, false);
         if let Some(alive) = state.processes.prune() {
             state.calls.roles.retain(|branch, _| alive.contains(branch));
         }

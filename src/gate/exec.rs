@@ -83,6 +83,7 @@ impl Gate {
             call,
             Body::Exec {
                 pid: origin.process.pid,
+                parent: origin.runner.replace(origin.process.pid),
                 argv,
                 verified: exec.verified,
                 irreversible: self.policy.is_irreversible(&exec.argv),

@@ -7,10 +7,13 @@ use serde::{Deserialize, Serialize};
 use super::asks::{Question, Reach};
 use super::{Gate, State, servers};
 use crate::error::{Error, Result};
-use crate::event::{Access, Action, Body, CallId, Decider, Grant};
+use crate::event::{Access, Action, Body, CallId, Decider, Decision, Grant, Host};
 use crate::policy::grants::{self, Term};
-use crate::policy::rules::{Rule, RuleAction};
+use crate::policy::rules::{Rule, RuleAction, RuleText};
 use crate::policy::{Level, Verdict};
+
+/// The source of the rules that `block` makes.
+const BLOCKED: &str = "the network pane";
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Approval {
@@ -81,8 +84,27 @@ impl Gate {
         self.release_covered_asks(&mut state).map(|()| made)
     }
 
+    /// Denies a host for the rest of the session, and closes its connections.
+    pub fn block(&self, host: &Host) -> Result<()> {
+        let (action, reason) = (RuleAction::Deny, Some("the user blocked this host"));
+        let text = RuleText {
+            host: Some(host.to_string()),
+            action,
+            reason: reason.map(Into::into),
+            ..RuleText::default()
+        };
+        self.policy.rules.add([Rule::new(text, BLOCKED, &self.policy.places)?]);
+        let mut state = self.state();
+        let (reason, access) = ("you blocked it for the session".into(), Some(Access::Connect(host.clone())));
+        state
+            .note(None, Body::Decision(Decision { action: Action::Deny, by: Decider::User, reason, access }));
+        self.tend_flows(&mut state, true);
+        self.commit(&mut state)
+    }
+
     /// Allows something that nobody is asking about.
     pub fn grant(&self, access: &Access, approval: &Approval) -> Result<Vec<Grant>> {
+        self.policy.rules.remove(|rule| rule.source == BLOCKED && rule.covers(access));
         let verdict = match access {
             Access::Read { path } => self.policy.judge_read(path, false).into(),
             Access::Write { path } => self.policy.judge_write(path, false).into(),
@@ -164,6 +186,7 @@ impl Gate {
         let is_it = |rule: &Rule| rule.action() == RuleAction::Allow && rule.id() == id;
         let Some(rule) = self.policy.rules.matching(is_it).pop() else { return Ok(false) };
         self.policy.rules.revoke(id);
+        self.tend_flows(&mut self.state(), true);
         self.record(None, Body::Revoke { id: id.into() })?;
         rule.is_users_own(&self.policy.places)
             .then(|| grants::remove(Path::new(&rule.source), &rule.text))

@@ -6,6 +6,7 @@ mod announce;
 mod asks;
 mod calls;
 mod exec;
+mod flows;
 mod grants;
 mod hooks;
 mod links;
@@ -26,6 +27,7 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 pub use announce::{ToolCall, ToolKind};
 pub use asks::{Ask, Detail, Waiting};
 pub use exec::Exec;
+pub use flows::Flow;
 pub use grants::{Answer, Approval};
 pub use hooks::{Chore, Recognizer};
 pub use network::Peer;
@@ -97,6 +99,7 @@ struct State {
     processes: process::Table,
     asks: asks::Queue,
     hooks: hooks::Hooks,
+    flows: Vec<flows::Watched>,
     /// Reads and refusals that are on the timeline already.
     seen: HashSet<(Option<CallId>, Access)>,
     /// Events on their way to the store.
@@ -141,7 +144,7 @@ impl Gate {
         options: Options,
     ) -> Result<Arc<Self>> {
         let Options { mode, ask_timeout, recognizer, wake, open_link } = options;
-        let (calls, processes, asks, hooks, seen, backlog) = Default::default();
+        let (calls, processes, asks, hooks, flows, seen, backlog) = Default::default();
         let gate = Arc::new(Self {
             journal: Mutex::new(Journal::new(
                 store.clone(),
@@ -149,7 +152,17 @@ impl Gate {
                 &policy.places.workspace,
                 policy.limits,
             )?),
-            state: Mutex::new(State { mode, calls, processes, asks, hooks, seen, backlog, ended: false }),
+            state: Mutex::new(State {
+                mode,
+                calls,
+                processes,
+                asks,
+                hooks,
+                flows,
+                seen,
+                backlog,
+                ended: false,
+            }),
             answered: Condvar::new(),
             secrets: secrets::Secrets::new()?,
             temp: temp::TempFiles::default(),
@@ -274,6 +287,7 @@ impl Gate {
         self.settle()?;
         self.temp.remember(&self.store)?;
         let mut state = self.state();
+        self.tend_flows(&mut state, true);
         state.note(None, Body::End { status });
         self.commit(&mut state)?;
         state.ended = true;

@@ -82,6 +82,8 @@ pub struct Origin {
     /// typed into, whose children start branches too.
     pub(super) branch: Option<Process>,
     pub(super) argv: Arc<[String]>,
+    /// The process that ran `argv`.
+    pub(super) runner: Option<i32>,
     /// Whether it runs, or descends from, a command that the gate has passed.
     pub(super) judged: bool,
     /// Whether it is, or descends from, a shell that is typed into.
@@ -120,6 +122,7 @@ impl Table {
             process: root,
             branch: None,
             argv: Arc::default(),
+            runner: None,
             judged: false,
             typed: false,
         });
@@ -139,8 +142,14 @@ impl Table {
             return origin.clone();
         }
         // An orphan whose trail is lost must not pass for the agent's own.
-        let mut origin =
-            Origin { process, branch: Some(process), argv: Arc::default(), judged: false, typed: true };
+        let mut origin = Origin {
+            process,
+            branch: Some(process),
+            argv: Arc::default(),
+            runner: None,
+            judged: false,
+            typed: true,
+        };
         for ancestor in ancestry(process.pid).skip(1).take_while(|stat| stat.process.pid != self.keeper) {
             if let Some(known) = self.known.get(&ancestor.process) {
                 origin = Origin { process, branch: known.branch.or(origin.branch), ..known.clone() };

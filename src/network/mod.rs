@@ -1,6 +1,7 @@
 //! The proxy, which is the sandbox's one way to other machines.
 
 mod dial;
+mod meter;
 mod proxy;
 
 pub use dial::Override;

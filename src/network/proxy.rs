@@ -108,11 +108,17 @@ async fn relay(
             "chiton: send CONNECT HOST:PORT, or a request for a full http:// URL\n".into(),
         ));
     };
-    let (mut upstream, call) = dialer.dial(&client.origin, &host).await?;
+    let (stream, call) = dialer.dial(&client.origin, &host).await?;
+    let flow = dialer.gate.open_flow(call, &host, client.origin.program());
+    let mut upstream = super::meter::Metered { stream, flow: flow.clone() };
     if method == Method::CONNECT {
         tokio::spawn(async move {
             if let Ok(tunnel) = hyper::upgrade::on(request).await {
-                let _ = tokio::io::copy_bidirectional(&mut TokioIo::new(tunnel), &mut upstream).await;
+                super::meter::until_cut(
+                    flow,
+                    tokio::io::copy_bidirectional(&mut TokioIo::new(tunnel), &mut upstream),
+                )
+                .await;
             }
             drop(client);
         });
@@ -130,7 +136,7 @@ async fn relay(
         let mut builder = hyper::client::conn::http1::Builder::new();
         let (mut sender, connection) =
             builder.preserve_header_case(true).handshake(TokioIo::new(upstream)).await?;
-        tokio::spawn(connection);
+        tokio::spawn(super::meter::until_cut(flow, connection));
         sender.send_request(request).await
     };
     let event = |status| Body::Request {

@@ -32,11 +32,11 @@ use paths::PathSet;
 pub use paths::{Places, canonical, is_beneath};
 pub use patterns::base_name;
 use patterns::{CommandPattern, wildcard_matches};
-pub use profile::{Adapter, Profile, StoreLimits, Ui as UiSettings};
+pub use profile::{Adapter, Arrangement, PrefixKey, Profile, StoreLimits, Ui as UiSettings};
 use rules::{Rule, RuleAction, RuleText, Rules, Subject, Use};
 
 use crate::error::{Error, Result};
-use crate::event::text::command_line;
+use crate::event::text::{command_line, short_path, some_of};
 use crate::event::{Access, Host};
 
 const IRREVERSIBLE: &str = "commands.irreversible";
@@ -73,6 +73,9 @@ pub struct Policy {
     pub rules: Rules,
     pub ui: UiSettings,
     pub limits: StoreLimits,
+    /// As they were written, the most particular first.
+    writable: Vec<String>,
+    hidden: Vec<String>,
     read_only: Vec<CommandPattern>,
     own_programs: Vec<String>,
     housekeeping: Vec<CommandPattern>,
@@ -87,6 +90,10 @@ pub struct Policy {
 impl Policy {
     pub fn new(layers: Layers, flags: Flags, places: Places) -> Result<Self> {
         let Layers { name, mut profile, sources, rules: written, .. } = layers;
+        let named = flags.write.iter().map(|path| short_path(&canonical(path), &places.workspace));
+        let writable = named.chain(profile.files.write.iter().map(|path| path.as_ref().into())).collect();
+        let mut hidden: Vec<String> = profile.files.hide.iter().map(|path| path.as_ref().into()).collect();
+        hidden.sort_by_key(|path| path.starts_with(['~', '/', '$']));
         let mut files = FileRules::new(&mut profile, &sources, &flags, &places)?;
         let hides = |rule: &&Rule| {
             rule.action() == RuleAction::Deny
@@ -127,6 +134,8 @@ impl Policy {
             rules,
             read_only: profile.commands.read_only,
             own_programs: profile.agent.programs,
+            writable,
+            hidden,
             ui: profile.ui,
             limits: layers::user_settings(&places)?.store,
             housekeeping: profile.agent.housekeeping_commands,
@@ -180,6 +189,24 @@ impl Policy {
             }),
             None => is_among(&self.housekeeping, argv.iter().map(String::as_str).collect()),
         }
+    }
+
+    /// What is writable, hidden and reachable, in a few words each.
+    pub fn overview(&self) -> [String; 3] {
+        let allowing = self.rules.matching(|rule| rule.action() == RuleAction::Allow);
+        let writes = allowing
+            .iter()
+            .filter(|rule| rule.text.access != Some(Use::Read))
+            .filter_map(|rule| rule.text.path.clone());
+        let writable: Vec<_> =
+            ["this folder".into()].into_iter().chain(self.writable.clone()).chain(writes).collect();
+        let hosts = self.providers.iter().map(ToString::to_string).chain(self.openings().0);
+        let hosts: Vec<_> = hosts.chain(allowing.iter().filter_map(|rule| rule.text.host.clone())).collect();
+        [
+            format!("writable: {}", some_of(&writable)),
+            format!("hidden: {}", some_of(&self.hidden)),
+            format!("reachable: {}", if hosts.is_empty() { "no host".into() } else { some_of(&hosts) }),
+        ]
     }
 
     /// What the profile opens by name: hosts, then sockets of this machine.

@@ -156,15 +156,31 @@ pub struct SettingsFile {
     pub free_keys: Option<Vec<String>>,
 }
 
-#[derive(Debug, Default, Clone, Deserialize, JsonSchema)]
+#[derive(Debug, Default, Clone, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Ui {
     pub theme: Option<String>,
     pub prefix: Option<PrefixKey>,
+    /// Whether chiton scrolls, selects and focuses by the mouse. The agent gets it either way, if it asks.
+    pub mouse: Option<bool>,
+    pub panes: Option<Arrangement>,
+    /// For each command of the screen, its keys, with spaces between them.
+    pub keys: BTreeMap<String, String>,
+}
+
+/// Where the panes are.
+#[derive(Debug, Default, Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Arrangement {
+    /// Where there is room, and otherwise hidden.
+    #[default]
+    Beside,
+    Below,
+    Hidden,
 }
 
 /// A control key, as the byte that a terminal sends for it.
-#[derive(Debug, Clone, Copy, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Copy, PartialEq, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 pub struct PrefixKey(pub u8);
 
@@ -239,6 +255,9 @@ impl Profile {
         self.settings.extend(settings);
         self.ui.theme = ui.theme.or(self.ui.theme.take());
         self.ui.prefix = ui.prefix.or(self.ui.prefix);
+        self.ui.mouse = ui.mouse.or(self.ui.mouse);
+        self.ui.panes = ui.panes.or(self.ui.panes);
+        self.ui.keys.extend(ui.keys);
     }
 
     /// Splits off the part that only takes rights away, and names the keys that were left behind.
@@ -264,7 +283,7 @@ impl Profile {
             ("commands.read_only", commands.read_only.is_empty()),
             ("allow rules", rule.iter().all(|rule| rule.get_ref().action != RuleAction::Allow)),
             ("settings", settings.is_empty()),
-            ("ui", ui.theme.is_none() && ui.prefix.is_none()),
+            ("ui", ui == Ui::default()),
         ];
         let narrow = Self {
             files: Files {

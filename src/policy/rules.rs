@@ -274,7 +274,11 @@ impl Rules {
 
     /// Takes out the allow rule with this id.
     pub fn revoke(&self, id: &str) -> Option<Arc<Rule>> {
-        lock(&self.0).extract_if(.., |rule| rule.action() == RuleAction::Allow && rule.id() == id).last()
+        self.remove(|rule| rule.action() == RuleAction::Allow && rule.id() == id)
+    }
+
+    pub fn remove(&self, goes: impl Fn(&Rule) -> bool) -> Option<Arc<Rule>> {
+        lock(&self.0).extract_if(.., |rule| goes(rule)).last()
     }
 
     pub fn matching(&self, applies: impl Fn(&Rule) -> bool) -> Vec<Arc<Rule>> {

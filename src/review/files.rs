@@ -1,18 +1,22 @@
 //! Changed files, summed up for people.
 
+use std::collections::HashMap;
 use std::path::Path;
 
 use crate::changes::diff::{self, Side};
-use crate::event::text::{count, short_path};
-use crate::event::{Change, FileState};
+use crate::event::text::{bytes, count, short_path};
+use crate::event::{Change, FilePath, FileState};
 use crate::timeline::Blobs;
 
 /// Larger files are summed up, so that the screen never waits for a diff.
 const MAX_SHOWN_BYTES: u64 = 1 << 20;
 
 pub struct FileDiff {
+    pub change: Change,
+    /// If it was renamed and not changed, its old path.
+    pub from: Option<FilePath>,
     pub name: String,
-    /// Such as "new" or "binary, 12 bytes".
+    /// Such as "new" or "binary, 12 B".
     pub remark: String,
     pub hunks: String,
 }
@@ -27,7 +31,8 @@ impl FileDiff {
             ])
         };
         let is_small = size(&change.before).max(size(&change.after)) <= MAX_SHOWN_BYTES;
-        let bytes = count(size(&change.after) as usize, "byte");
+        let sides = [&change.before, &change.after].into_iter().filter(|state| state.blob().is_some());
+        let bytes = sides.map(|state| bytes(size(state))).collect::<Vec<_>>().join(" to ");
         let (extra, hunks) = match (is_small && change.is_kept()).then(load) {
             Some(Ok(sides)) => match sides.each_ref().map(|side| Side::content(side.as_ref())) {
                 [old, new] if diff::is_binary(old) || diff::is_binary(new) => {
@@ -39,7 +44,55 @@ impl FileDiff {
             None => ((!is_small).then(|| format!("too large to show, {bytes}")), Vec::new()),
         };
         let remark = remark(change).into_iter().chain(extra).collect::<Vec<_>>().join(", ");
-        Self { name: name(change, workspace), remark, hunks: String::from_utf8_lossy(&hunks).into() }
+        Self {
+            change: change.clone(),
+            from: None,
+            name: name(change, workspace),
+            remark,
+            hunks: String::from_utf8_lossy(&hunks).into(),
+        }
+    }
+
+    /// The diffs of the first `limit` paths that are worth listing, and a word on the others.
+    pub fn all(
+        changes: Vec<Change>,
+        limit: usize,
+        workspace: &Path,
+        blobs: &Blobs,
+    ) -> (Vec<Self>, Vec<String>) {
+        let (changes, counted) = worth_listing(changes);
+        let content = |state: &FileState| {
+            state.blob().filter(|_| !matches!(state, FileState::File { size: 0, .. })).cloned()
+        };
+        let deleted = changes.iter().filter(|change| change.after == FileState::Absent);
+        let mut deleted: HashMap<_, _> =
+            deleted.filter_map(|change| Some((content(&change.before)?, &change.path))).collect();
+        let new = changes.iter().filter(|change| change.before == FileState::Absent);
+        let renamed: HashMap<_, _> = new
+            .filter_map(|change| Some((&change.path, deleted.remove(&content(&change.after)?)?)))
+            .collect();
+        let sources: std::collections::HashSet<_> = renamed.values().collect();
+        let diff = |change: &Change| match renamed.get(&change.path) {
+            Some(from) => Self {
+                change: change.clone(),
+                from: Some((*from).clone()),
+                name: format!("{} → {}", short_path(from, workspace), name(change, workspace)),
+                remark: "renamed".into(),
+                hunks: String::new(),
+            },
+            None => Self::new(change, workspace, blobs),
+        };
+        let shown =
+            changes.iter().filter(|change| !sources.contains(&&&change.path)).take(limit).map(diff).collect();
+        let more = (changes.len() - renamed.len()).saturating_sub(limit);
+        (
+            shown,
+            (more > 0)
+                .then(|| format!("and {}", count(more, "more path")))
+                .into_iter()
+                .chain(counted)
+                .collect(),
+        )
     }
 
     /// Lines added, and lines removed.

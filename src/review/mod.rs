@@ -1,21 +1,31 @@
-//! Events folded into the one model behind the live view, replay and `log`.
+//! Events folded into the one model behind the live view, replay, `log` and exports.
 
+pub mod asciicast;
 pub mod files;
+pub mod html;
+pub mod network;
 pub mod text;
 
 use std::collections::{BTreeMap, HashSet};
 use std::path::PathBuf;
+use std::sync::Arc;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 use crate::changes;
-use crate::event::{Access, Action, Body, CallId, Change, Decider, Decision, Event, Grant, Host, Start};
+use crate::event::text::command_line;
+use crate::event::{
+    Access, Action, Body, CallId, Change, Decider, Decision, Event, FilePath, Grant, Hunks, Start,
+};
+use network::Network;
 
-/// Older rows of the network pane give way. The store keeps them all.
-const MAX_TRAFFIC_ROWS: usize = 2000;
+/// Of the processes of one call, and of its reads. The rest are counted.
+const MAX_KEPT: usize = 200;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Status {
+    /// In a replay that has not come so far.
+    Ahead,
     Running,
     Waiting,
     Denied,
@@ -27,6 +37,7 @@ pub enum Status {
 impl Status {
     pub fn label(self) -> &'static str {
         match self {
+            Self::Ahead => "ahead",
             Self::Running => "running",
             Self::Waiting => "waiting",
             Self::Denied => "denied",
@@ -37,67 +48,131 @@ impl Status {
     }
 }
 
+pub struct Write {
+    pub seq: u64,
+    pub time: Timestamp,
+    pub change: Arc<Change>,
+}
+
+pub struct Program {
+    pid: i32,
+    /// How many of the call's programs it descends from.
+    pub depth: usize,
+    pub command: String,
+}
+
+/// The first few of many, and how many there were.
+pub struct Sample<T> {
+    pub first: Vec<T>,
+    pub count: usize,
+}
+
+impl<T> Default for Sample<T> {
+    fn default() -> Self {
+        Self { first: Vec::new(), count: 0 }
+    }
+}
+
+impl<T> Sample<T> {
+    fn insert(&mut self, place: usize, item: impl FnOnce() -> T) {
+        self.count += 1;
+        if self.first.len() < MAX_KEPT {
+            self.first.insert(place, item());
+        }
+    }
+}
+
+/// What was done in a call, or outside every call.
+#[derive(Default)]
+pub struct Effects {
+    /// Each below the one that started it.
+    pub programs: Sample<Program>,
+    pub reads: Sample<FilePath>,
+    pub blocks: Vec<Block>,
+    pub network: Network,
+}
+
 pub struct Call {
     pub id: CallId,
     pub tool: String,
     pub summary: String,
+    /// What it said that it would do.
+    pub wanted: Option<Access>,
     /// Whether a hook should have announced it, and none did.
     pub unannounced: bool,
     /// How many prompts came before it.
     pub turn: usize,
     pub began: Timestamp,
-    /// The latest decision on the call as a whole.
-    pub decision: Option<Decision>,
+    /// The latest decision on the call as a whole, and its time.
+    pub decision: Option<(Decision, Timestamp)>,
     /// The single effects that the user allowed.
     pub approved: Vec<Access>,
-    /// With their `seq`.
-    pub writes: Vec<(u64, Change)>,
-    waiting: bool,
-    failed: Option<bool>,
+    pub writes: Vec<Write>,
+    pub effects: Effects,
+    /// From each ask to its answer.
+    waits: Vec<std::ops::Range<Timestamp>>,
+    /// With whether it failed.
+    ended: Option<(Timestamp, bool)>,
 }
 
 impl Call {
     pub fn changes(&self) -> Vec<Change> {
-        changes::net(self.writes.iter().map(|(_, change)| change))
+        changes::net(self.writes.iter().map(|write| &*write.change))
     }
-}
 
-/// Connections or requests that differ only in their time.
-#[derive(PartialEq)]
-pub struct Traffic {
-    pub call: Option<CallId>,
-    pub program: String,
-    pub host: Host,
-    pub action: Action,
-    /// Method, URL and status, for plain HTTP.
-    pub request: Option<(String, String, Option<u16>)>,
+    pub fn ended(&self) -> Option<Timestamp> {
+        self.ended.map(|(time, _)| time)
+    }
+
+    /// Without the time that it waited for the user.
+    pub fn duration(&self) -> Option<SignedDuration> {
+        let end = self.ended()?;
+        let waited = self.waits.iter().map(|wait| wait.end.min(end).duration_since(wait.start.min(end)));
+        Some(end.duration_since(self.began) - waited.sum())
+    }
+
+    fn decide(&mut self, decision: &Decision, time: Timestamp) {
+        self.waits.last_mut().into_iter().for_each(|wait| wait.end = wait.end.min(time));
+        let is_approval = decision.action == Action::Allow && decision.by == Decider::User;
+        self.approved.extend(decision.access.clone().filter(|_| is_approval));
+        if decision.access.is_none() || self.decision.is_none() {
+            self.decision = Some((decision.clone(), time));
+        }
+    }
 }
 
 /// One effect that was refused.
 pub struct Block {
-    pub call: Option<CallId>,
+    pub time: Timestamp,
     pub access: Access,
     pub reason: String,
+    /// Whether it would have been asked about, so that a flag can allow it.
+    pub is_grantable: bool,
 }
 
 #[derive(Default)]
 pub struct Review {
     pub workspace: PathBuf,
+    pub began: Timestamp,
     /// None for the merge of a fork.
     pub start: Option<Start>,
     pub calls: BTreeMap<CallId, Call>,
-    /// Oldest first, each with how often it happened.
-    pub traffic: Vec<(Traffic, u32)>,
-    pub blocks: Vec<Block>,
+    pub outside: Effects,
+    pub network: Network,
+    /// The time of each denial in a call.
+    pub denials: Vec<Timestamp>,
     pub findings: Vec<String>,
     /// Each with whether it was revoked.
     pub grants: Vec<(Grant, bool)>,
     /// The prompt of each turn.
     pub turns: Vec<String>,
     pub last_seq: u64,
+    /// The `seq` of the latest write, undo or redo.
+    pub last_change: u64,
+    pub undone_hunks: Vec<Hunks>,
     undone: HashSet<u64>,
-    /// What undos and redos of single hunks changed, with their `seq`.
-    hunks: Vec<(u64, Change)>,
+    /// What undos and redos of single hunks changed.
+    hunk_writes: Vec<Write>,
 }
 
 impl Review {
@@ -108,87 +183,67 @@ impl Review {
     }
 
     pub fn add(&mut self, event: &Event) {
-        self.last_seq = event.seq;
-        match (&event.body, event.call.and_then(|id| self.calls.get_mut(&id))) {
+        let Event { seq, time, .. } = *event;
+        if std::mem::replace(&mut self.last_seq, seq) == 0 {
+            self.began = time;
+        }
+        if matches!(event.body, Body::Write(_) | Body::Undo(_) | Body::Redo(_)) {
+            self.last_change = seq;
+        }
+        self.network.add(event);
+        let mut call = event.call.and_then(|id| self.calls.get_mut(&id));
+        call.as_mut().map_or(&mut self.outside, |call| &mut call.effects).add(event);
+        let write = |change: &Change| Write { seq, time, change: Arc::new(change.clone()) };
+        match (&event.body, call) {
             (Body::Start(start), _) => {
                 (self.workspace, self.start) = (start.workspace.0.clone(), Some(start.clone()))
             }
             (Body::Turn { prompt }, _) => self.turns.push(prompt.clone()),
-            (Body::Call { tool, summary, unannounced, .. }, _) => self.calls.extend(event.call.map(|id| {
-                let unannounced = *unannounced && self.start.as_ref().is_some_and(|start| start.hooks);
-                let (tool, summary) = (tool.clone(), summary.clone());
-                let (decision, writes, waiting, failed) = Default::default();
-                (
-                    id,
-                    Call {
+            (Body::Call { tool, summary, unannounced, access }, _) => {
+                self.calls.extend(event.call.map(|id| {
+                    let unannounced = *unannounced && self.start.as_ref().is_some_and(|start| start.hooks);
+                    let (tool, summary, turn) = (tool.clone(), summary.clone(), self.turns.len());
+                    let (decision, approved, writes, effects, waits, ended) = Default::default();
+                    (
                         id,
-                        tool,
-                        summary,
-                        unannounced,
-                        approved: Vec::new(),
-                        turn: self.turns.len(),
-                        began: event.time,
-                        decision,
-                        writes,
-                        waiting,
-                        failed,
-                    },
-                )
-            })),
-            (Body::Ask { .. }, Some(call)) => call.waiting = true,
-            (Body::Decision(decision), call) => {
-                if let Some(call) = call {
-                    call.waiting = false;
-                    call.approved.extend(
-                        decision
-                            .access
-                            .clone()
-                            .filter(|_| decision.action == Action::Allow && decision.by == Decider::User),
-                    );
-                    if decision.access.is_none() || call.decision.is_none() {
-                        call.decision = Some(decision.clone());
-                    }
-                }
-                if let (Action::Deny, Some(access)) = (decision.action, decision.access.clone()) {
-                    self.blocks.push(Block { call: event.call, access, reason: decision.reason.clone() });
-                }
+                        Call {
+                            id,
+                            tool,
+                            summary,
+                            wanted: access.clone(),
+                            unannounced,
+                            turn,
+                            began: time,
+                            decision,
+                            approved,
+                            writes,
+                            effects,
+                            waits,
+                            ended,
+                        },
+                    )
+                }))
             }
-            (Body::Write(change), Some(call)) => call.writes.push((event.seq, change.clone())),
-            (Body::CallEnd { failed }, Some(call)) => call.failed = Some(*failed),
-            (Body::Connect { host, port, program, action }, _) => {
-                if let Some(host) = Host::new(host, *port) {
-                    self.count(Traffic {
-                        call: event.call,
-                        program: program.clone(),
-                        host,
-                        action: *action,
-                        request: None,
-                    });
-                }
+            (Body::Ask { .. }, Some(call)) if call.waits.last().is_none_or(|wait| wait.end <= time) => {
+                call.waits.push(time..Timestamp::MAX)
             }
-            (Body::Request { method, url, status, program }, _) => {
-                let Some(host) = Host::of_url(url) else { return };
-                let connection = Traffic {
-                    call: event.call,
-                    program: program.clone(),
-                    host,
-                    action: Action::Allow,
-                    request: None,
-                };
-                // The request takes the place of the connection that carried it.
-                if let Some(index) = self.traffic.iter().rposition(|(row, _)| *row == connection) {
-                    self.traffic[index].1 -= 1;
-                    self.traffic.retain(|(_, count)| *count > 0);
-                }
-                self.count(Traffic { request: Some((method.clone(), url.clone(), *status)), ..connection });
+            (Body::Decision(decision), Some(call)) => {
+                call.decide(decision, time);
+                self.denials.extend((decision.action == Action::Deny).then_some(time));
             }
+            (Body::Write(change), Some(call)) => call.writes.push(write(change)),
+            (Body::CallEnd { failed }, Some(call)) => call.ended = Some((time, *failed)),
             (Body::Finding { detail, .. }, _) => self.findings.push(detail.clone()),
             (Body::Grant(grant), _) => self.grants.push((grant.clone(), false)),
             (Body::Revoke { id }, _) => {
                 self.grants.iter_mut().for_each(|(grant, revoked)| *revoked |= grant.id == *id)
             }
-            (Body::Undo(restore) | Body::Redo(restore), _) if restore.writes.is_empty() => {
-                self.hunks.extend(restore.changes.iter().map(|change| (event.seq, change.clone())));
+            (Body::Undo(restore) | Body::Redo(restore), _) if restore.hunks.is_some() => {
+                self.hunk_writes.extend(restore.changes.iter().map(write));
+                match event.body {
+                    Body::Undo(_) => self.undone_hunks.extend(restore.hunks.as_deref().cloned()),
+                    _ => drop(self.undone_hunks.pop()),
+                }
             }
             (Body::Undo(restore), _) => self.undone.extend(&restore.writes),
             (Body::Redo(restore), _) => restore.writes.iter().for_each(|seq| _ = self.undone.remove(seq)),
@@ -196,39 +251,66 @@ impl Review {
         }
     }
 
-    fn count(&mut self, traffic: Traffic) {
-        let earlier = self
-            .traffic
-            .iter()
-            .rposition(|(row, _)| *row == traffic)
-            .map(|index| self.traffic.remove(index).1);
-        if self.traffic.len() == MAX_TRAFFIC_ROWS {
-            self.traffic.remove(0);
-        }
-        self.traffic.push((traffic, earlier.unwrap_or(0) + 1));
-    }
-
-    pub fn status(&self, call: &Call) -> Status {
-        let is_denied = call.decision.as_ref().is_some_and(|decision| decision.action == Action::Deny);
-        match call.failed {
-            _ if call.waiting => Status::Waiting,
-            _ if !call.writes.is_empty() && call.writes.iter().all(|(seq, _)| self.undone.contains(seq)) => {
+    /// As it was at `now`.
+    pub fn status(&self, call: &Call, now: Timestamp) -> Status {
+        let is_denied = matches!(&call.decision, Some((decision, time)) if decision.action == Action::Deny && *time <= now);
+        match call.ended.filter(|(time, _)| *time <= now) {
+            _ if now < call.began => Status::Ahead,
+            _ if call
+                .waits
+                .iter()
+                .any(|wait| wait.contains(&now) || wait.end == Timestamp::MAX && wait.start <= now) =>
+            {
+                Status::Waiting
+            }
+            _ if !call.writes.is_empty() && !call.writes.iter().any(|write| self.stands(write)) => {
                 Status::Undone
             }
             _ if is_denied && call.writes.is_empty() => Status::Denied,
             None => Status::Running,
-            Some(true) => Status::Failed,
-            Some(false) => Status::Done,
+            Some((_, true)) => Status::Failed,
+            Some((_, false)) => Status::Done,
         }
+    }
+
+    pub fn stands(&self, write: &Write) -> bool {
+        !self.undone.contains(&write.seq)
     }
 
     /// What the agent changed and has not been undone, in order.
     pub fn standing_writes(&self) -> Vec<&Change> {
         let mut writes: Vec<_> = self.calls.values().flat_map(|call| &call.writes).collect();
-        writes.retain(|(seq, _)| !self.undone.contains(seq));
-        let changed: HashSet<_> = writes.iter().map(|(_, change)| &change.path).collect();
-        writes.extend(self.hunks.iter().filter(|(_, change)| changed.contains(&change.path)));
-        writes.sort_by_key(|(seq, _)| *seq);
-        writes.into_iter().map(|(_, change)| change).collect()
+        writes.retain(|write| self.stands(write));
+        let changed: HashSet<_> = writes.iter().map(|write| &write.change.path).collect();
+        writes.extend(self.hunk_writes.iter().filter(|write| changed.contains(&write.change.path)));
+        writes.sort_by_key(|write| write.seq);
+        writes.into_iter().map(|write| &*write.change).collect()
+    }
+}
+
+impl Effects {
+    fn add(&mut self, event: &Event) {
+        match &event.body {
+            Body::Exec { pid, parent, argv, .. } => {
+                let known = &self.programs.first;
+                let above = known.iter().rposition(|program| Some(program.pid) == *parent);
+                let depth = above.map_or(0, |above| known[above].depth + 1);
+                let after = above.map_or(known.len(), |above| above + 1);
+                let place =
+                    after + known[after..].iter().take_while(|program| program.depth >= depth).count();
+                self.programs.insert(place, || Program { pid: *pid, depth, command: command_line(argv) });
+            }
+            Body::Read { path } => self.reads.insert(self.reads.first.len(), || path.clone()),
+            Body::Decision(Decision { action: Action::Deny, access: Some(access), reason, by }) => {
+                let is_grantable = *by != Decider::Rule || reason.ends_with(crate::gate::UNASKED);
+                self.blocks.push(Block {
+                    time: event.time,
+                    access: access.clone(),
+                    reason: reason.clone(),
+                    is_grantable,
+                });
+            }
+            _ => drop(self.network.add(event)),
+        }
     }
 }

@@ -1,32 +1,20 @@
 //! A session as lines of plain text. Callers make them `visible` before they reach a terminal.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::path::Path;
 
-use super::files::{name, remark, worth_listing};
-use super::{Block, Call, Review, Traffic};
+use super::files::{FileDiff, name, remark, worth_listing};
+use super::{Block, Call, Effects, Program, Review};
 use crate::changes::Conflict;
 use crate::changes::undo::{Plan, Step};
-use crate::event::text::{count, local_time, short_path};
-use crate::event::{Action, Change, Decider, FileState, SessionId};
+use crate::event::text::{count, local_time, short_path, some_of};
+use crate::event::{Access, Action, Change, Decider, FileState, SessionId};
 
 const MAX_LISTED: usize = 20;
 
 impl Call {
     pub fn title(&self) -> String {
         format!("{} {}{}", self.tool, self.summary, if self.unannounced { " (unannounced)" } else { "" })
-    }
-}
-
-impl Traffic {
-    pub fn describe(&self, times: u32) -> String {
-        let what = match (&self.request, self.action) {
-            (Some((method, url, Some(status))), _) => format!("{method} {status} {url}"),
-            (Some((method, url, None)), _) => format!("{method} failed {url}"),
-            (None, Action::Allow) => format!("connect {}", self.host),
-            (None, Action::Deny) => format!("denied {}", self.host),
-        };
-        if times > 1 { format!("{what} ×{times}") } else { what }
     }
 }
 
@@ -43,37 +31,64 @@ fn listed(changes: Vec<Change>, describe: impl Fn(&Change) -> String) -> Vec<Str
     files.iter().take(MAX_LISTED).map(describe).chain(more).chain(counted).collect()
 }
 
-impl Review {
-    /// What happened in a call, or with none outside every call.
-    pub fn details(&self, call: Option<&Call>) -> Vec<String> {
-        let (id, workspace) = (call.map(|call| call.id), self.workspace.clone());
-        let decision = call.and_then(|call| call.decision.as_ref());
-        let decision = decision.filter(|decision| decision.access.is_none()).map(|decision| {
-            let verb = if decision.action == Action::Allow { "allowed" } else { "denied" };
-            match decision.by {
-                Decider::User if decision.reason.starts_with(verb) => {
-                    format!("you {}", decision.reason.replacen(' ', " it ", 1))
+impl Call {
+    /// The decisions on it, each with the rule or the answer behind it.
+    pub fn decisions(&self, workspace: &Path) -> Vec<String> {
+        let whole =
+            self.decision.iter().filter(|(decision, _)| decision.access.is_none()).map(|(decision, _)| {
+                let verb = if decision.action == Action::Allow { "allowed" } else { "denied" };
+                match decision.by {
+                    Decider::User if decision.reason.starts_with(verb) => {
+                        format!("you {}", decision.reason.replacen(' ', " it ", 1))
+                    }
+                    Decider::User => format!("you {verb} it: {}", decision.reason),
+                    Decider::Rule | Decider::Timeout => format!("{verb}: {}", decision.reason),
                 }
-                Decider::User => format!("you {verb} it: {}", decision.reason),
-                Decider::Rule | Decider::Timeout => format!("{verb}: {}", decision.reason),
-            }
-        });
-        let files = listed(call.map(Call::changes).unwrap_or_default(), |change| match remark(change) {
-            Some(remark) => format!("wrote {} ({remark})", name(change, &workspace)),
-            None => format!("wrote {}", name(change, &workspace)),
-        });
-        let traffic = self.traffic.iter().filter(|(row, _)| row.call == id && row.action == Action::Allow);
-        let blocks = self.blocks.iter().filter(|block| block.call == id);
-        let approved = call.iter().flat_map(|call| &call.approved).take(MAX_LISTED);
-        decision
-            .into_iter()
-            .chain(approved.map(|access| format!("you let it {}", access.describe(&workspace))))
-            .chain(files)
-            .chain(traffic.map(|(row, times)| row.describe(*times)))
-            .chain(blocks.map(|block| format!("blocked: {}", block.describe(&workspace))))
-            .collect()
+            });
+        let approved = self.approved.iter().take(MAX_LISTED);
+        whole.chain(approved.map(|access| format!("you let it {}", access.describe(workspace)))).collect()
     }
 
+    pub fn files(&self, workspace: &Path) -> Vec<String> {
+        listed(self.changes(), |change| match remark(change) {
+            Some(remark) => format!("wrote {} ({remark})", name(change, workspace)),
+            None => format!("wrote {}", name(change, workspace)),
+        })
+    }
+
+    /// All that it did, but for what was blocked.
+    pub fn story(&self, workspace: &Path) -> Vec<String> {
+        let Effects { programs, reads, .. } = &self.effects;
+        let more = |all: usize, shown: usize, noun| {
+            (all > shown).then(|| format!("and {}", count(all - shown, noun)))
+        };
+        let tree = programs.first.iter().map(|Program { depth, command, .. }| match depth {
+            0 => format!("ran {command}"),
+            depth => format!("{:1$}└ {command}", "", 2 + 2 * depth.min(&10)),
+        });
+        let read =
+            reads.first.iter().take(MAX_LISTED).map(|path| format!("read {}", short_path(path, workspace)));
+        (self.decisions(workspace).into_iter())
+            .chain(tree.chain(more(programs.count, programs.first.len(), "more program")))
+            .chain(read.chain(more(reads.count, MAX_LISTED, "more read")))
+            .chain(self.files(workspace))
+            .chain(self.effects.requests())
+            .collect()
+    }
+}
+
+impl Effects {
+    pub fn requests(&self) -> impl Iterator<Item = String> {
+        let allowed = self.network.rows.iter().filter(|row| row.action == Action::Allow);
+        allowed.map(|row| format!("{}  {}", row.describe(), row.volume).trim_end().into())
+    }
+
+    pub fn refusals<'a>(&'a self, workspace: &'a Path) -> impl Iterator<Item = String> {
+        self.blocks.iter().map(|block| format!("blocked: {}", block.describe(workspace)))
+    }
+}
+
+impl Review {
     pub fn log(&self) -> Vec<String> {
         let indent = |line: String| format!("{:15}{line}", "");
         let mut lines = Vec::from_iter(self.start.iter().map(|start| {
@@ -89,11 +104,17 @@ impl Review {
                 "{:>3}  {time}  {}  [{}]",
                 call.id.0,
                 call.title(),
-                self.status(call).label()
+                self.status(call, jiff::Timestamp::MAX).label()
             ));
-            lines.extend(self.details(Some(call)).into_iter().map(indent));
+            let own = [call.decisions(&self.workspace), call.files(&self.workspace)].concat();
+            lines.extend(
+                own.into_iter()
+                    .chain(call.effects.requests())
+                    .chain(call.effects.refusals(&self.workspace))
+                    .map(indent),
+            );
         }
-        let outside = self.details(None);
+        let outside: Vec<_> = self.outside.requests().chain(self.outside.refusals(&self.workspace)).collect();
         lines.extend((!outside.is_empty()).then(|| "     outside any call".into()));
         lines.extend(outside.into_iter().map(indent));
         lines.extend(self.grants.iter().map(|(grant, revoked)| {
@@ -103,32 +124,60 @@ impl Review {
         lines
     }
 
+    /// Calls, files and hosts, in numbers.
+    pub fn totals(&self) -> String {
+        let changes = worth_listing(crate::changes::net(self.standing_writes())).0;
+        let files = changes.iter().filter(|file| !file.before.is_folder() && !file.after.is_folder());
+        let hosts: Vec<_> = self
+            .network
+            .hosts
+            .iter()
+            .filter(|total| total.allowed > 0)
+            .map(|total| total.host.to_string())
+            .collect();
+        let reached = if hosts.is_empty() { "no host".into() } else { some_of(&hosts) };
+        format!(
+            "{}, {} changed, reached {reached}",
+            count(self.calls.len(), "call"),
+            count(files.count(), "file")
+        )
+    }
+
     /// What to tell the user when a session ends. What was refused outside any call matters only if it failed.
     pub fn summary(&self, session: &SessionId, has_failed: bool) -> Vec<String> {
-        const MAX_BLOCKS: usize = 5;
-        let workspace = self.workspace.clone();
-
-        let changed = worth_listing(crate::changes::net(self.standing_writes()))
-            .0
-            .iter()
-            .filter(|file| !file.before.is_folder() && !file.after.is_folder())
-            .count();
-        let mut lines = vec![format!(
-            "session {session}: {}, {} changed",
-            count(self.calls.len(), "call"),
-            count(changed, "file")
-        )];
-        let blocks: BTreeMap<_, _> = self
-            .blocks
-            .iter()
-            .filter(|block| block.call.is_some() || has_failed)
-            .map(|block| (block.describe(&workspace), block))
-            .collect();
-        lines.extend(blocks.keys().take(MAX_BLOCKS).map(|block| format!("  blocked: {block}")));
-        lines
-            .extend((blocks.len() > MAX_BLOCKS).then(|| format!("  and {} more", blocks.len() - MAX_BLOCKS)));
-        lines.extend(self.findings.iter().map(|finding| format!("  warning: {finding}")));
-        lines
+        const MAX_DENIALS: usize = 5;
+        const CHARS: usize = 60;
+        let effects =
+            self.calls.values().map(|call| &call.effects).chain(has_failed.then_some(&self.outside));
+        // In the workspace, it is the mode that asks, or a guard that no flag should lightly open.
+        let is_outside =
+            |access: &&Access| !access.path().is_some_and(|path| path.starts_with(&self.workspace));
+        let advise = |what: String, grantable: Option<&Access>, reason: &str| match grantable
+            .filter(is_outside)
+            .and_then(Access::flag)
+        {
+            Some(flag) => format!("{what:.CHARS$} (allow it with {flag})"),
+            None => format!("{what:.CHARS$}: {reason}"),
+        };
+        let blocks = effects.flat_map(|effects| &effects.blocks).map(
+            |Block { access, reason, is_grantable, .. }| {
+                advise(access.describe(&self.workspace), is_grantable.then_some(access), reason)
+            },
+        );
+        let calls = self.calls.values().filter_map(|call| {
+            let (decision, _) = call.decision.as_ref()?;
+            let grantable = call.wanted.as_ref().filter(|_| decision.by != Decider::Rule);
+            (decision.action == Action::Deny && decision.access.is_none())
+                .then(|| advise(call.title(), grantable, &decision.reason))
+        });
+        let denials: BTreeSet<_> = blocks.chain(calls).collect();
+        let more =
+            (denials.len() > MAX_DENIALS).then(|| format!("  and {} more", denials.len() - MAX_DENIALS));
+        [format!("session {session}: {}", self.totals())]
+            .into_iter()
+            .chain(denials.iter().take(MAX_DENIALS).map(|denial| format!("  denied: {denial}")).chain(more))
+            .chain(self.findings.iter().map(|finding| format!("  warning: {finding}")))
+            .collect()
     }
 }
 
@@ -149,14 +198,14 @@ impl Plan {
         format!("{} {part}{calls}", if self.step == Step::Redo { "Redo" } else { "Undo" })
     }
 
-    pub fn preview(&self, workspace: &Path) -> Vec<String> {
-        preview(
-            &self.restore.changes,
-            &self.conflicts,
-            &self.notes,
-            ["delete ", "restore", if self.step == Step::Redo { "change " } else { "revert " }],
-            workspace,
-        )
+    pub fn preview(&self, workspace: &Path, blobs: &crate::timeline::Blobs) -> Vec<String> {
+        let verbs = ["delete ", "restore", if self.step == Step::Redo { "change " } else { "revert " }];
+        let mut lines = preview(&self.restore.changes, &self.conflicts, &self.notes, verbs, workspace);
+        for change in self.restore.changes.iter().filter(|_| self.restore.hunks.is_some()) {
+            let hunks = FileDiff::new(change, workspace, blobs).hunks;
+            lines.extend(hunks.lines().take(2 * MAX_LISTED).map(|line| format!("  | {line}")));
+        }
+        lines
     }
 }
 

@@ -35,7 +35,7 @@ use Test::{HasAny, Is, IsNot};
 /// The first test that holds decides, or else the last value.
 type Rule = (c_long, Vec<(Test, u32)>, u32);
 
-fn rules(landlock_abi: u8) -> Vec<Rule> {
+fn rules(landlock_abi: u8, keeper: u32) -> Vec<Rule> {
     use libc::*;
     let all =
         |calls: &[c_long], action| calls.iter().map(|call| (*call, vec![], action)).collect::<Vec<Rule>>();
@@ -75,6 +75,8 @@ fn rules(landlock_abi: u8) -> Vec<Rule> {
             (SYS_openat, vec![(HasAny(2, bits(O_PATH)), ALLOW)], TRAP),
             (SYS_clone, vec![(HasAny(0, namespaces), FORBIDDEN)], ALLOW),
             (SYS_unshare, vec![(HasAny(0, namespaces), FORBIDDEN)], ALLOW),
+            // A signal to its own group must not reach the keeper.
+            (SYS_setpgid, vec![(Is(1, keeper), FORBIDDEN)], ALLOW),
             // The supervisor must be able to read the arguments of every call.
             (SYS_prctl, vec![(Is(0, bits(PR_SET_DUMPABLE)), fail(0))], ALLOW),
             // Datagram and raw sockets, which can send anywhere, both have this bit in their type.
@@ -135,7 +137,7 @@ fn rules(landlock_abi: u8) -> Vec<Rule> {
     groups.concat()
 }
 
-pub fn program(landlock_abi: u8) -> Vec<sock_filter> {
+pub fn program(landlock_abi: u8, keeper: u32) -> Vec<sock_filter> {
     use libc::{BPF_ABS, BPF_JEQ, BPF_JGT, BPF_JMP, BPF_JSET, BPF_LD, BPF_RET, BPF_W};
     let step = |code: u32, k: u32, jt: u8, jf: u8| sock_filter { code: code as u16, jt, jf, k };
     let load = |offset: usize| step(BPF_LD | BPF_W | BPF_ABS, offset as u32, 0, 0);
@@ -150,7 +152,7 @@ pub fn program(landlock_abi: u8) -> Vec<sock_filter> {
         step(BPF_JMP | BPF_JGT, LAST_KNOWN_CALL, 0, 1),
         give(ABSENT),
     ];
-    for (call, tests, otherwise) in rules(landlock_abi) {
+    for (call, tests, otherwise) in rules(landlock_abi, keeper) {
         program.push(step(BPF_JMP | BPF_JEQ, call as u32, 0, 3 * tests.len() as u8 + 1));
         for (test, action) in tests {
             program.extend(match test {

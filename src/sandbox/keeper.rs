@@ -20,6 +20,8 @@ use crate::gate::process;
 /// Not "chiton", so that `killall -9 chiton` leaves it to clean up.
 pub const NAME: &str = "sandbox-keeper";
 const STEP: &str = "cannot set up the sandbox";
+/// Sent each time that the command stops. It is white space to the JSON of a later error.
+pub const STOPPED: u8 = b' ';
 
 /// Runs the orders that arrive on descriptor `line`, and returns the command's status.
 pub fn keep(line: RawFd) -> Result<u8> {
@@ -36,6 +38,14 @@ fn start(line: &UnixStream) -> Result<(Pid, Launch)> {
     BufReader::new(line).read_line(&mut text).context(STEP)?;
     let orders: Orders = serde_json::from_str(&text).context(STEP)?;
     rustix::process::set_child_subreaper(Some(rustix::process::getpid())).context(STEP)?;
+    // Job control works only for a process whose parent is in its session.
+    orders
+        .launch
+        .terminal
+        .as_deref()
+        .map(lead_session)
+        .transpose()
+        .context("cannot attach the agent's terminal")?;
     match sys::fork().context(STEP)? {
         Some(root) => Ok((root, orders.launch)),
         None => launch(&orders, line).map(|never| match never {}),
@@ -46,8 +56,8 @@ fn start(line: &UnixStream) -> Result<(Pid, Launch)> {
 fn launch(orders: &Orders, line: &UnixStream) -> Result<std::convert::Infallible> {
     let launch = &orders.launch;
     rustix::process::set_parent_process_death_signal(Some(Signal::KILL)).context(STEP)?;
-    if let Some(terminal) = &launch.terminal {
-        move_to_terminal(terminal).context("cannot attach the agent's terminal")?;
+    if launch.terminal.is_some() {
+        sys::enter_foreground().context("cannot attach the agent's terminal")?;
     }
     sys::close_others_at_exec().context("cannot close inherited descriptors")?;
     sys::drop_capabilities().context("cannot drop capabilities")?;
@@ -56,7 +66,7 @@ fn launch(orders: &Orders, line: &UnixStream) -> Result<std::convert::Infallible
         Error::new(format!("{STEP}: Landlock: {error}"))
             .hint("in a container, let its seccomp profile pass the landlock_* calls")
     })?;
-    let listener = sys::install_filter(&filter::program(orders.landlock_abi)).map_err(|errno| {
+    let listener = sys::install_filter(&filter::program(orders.landlock_abi, std::os::unix::process::parent_id())).map_err(|errno| {
         Error::new(format!("{STEP}: no seccomp listener: {errno}")).hint(match errno {
             Errno::BUSY => {
                 "a process tree can have only one, and this one has it: start chiton outside any other chiton, \
@@ -83,7 +93,7 @@ fn launch(orders: &Orders, line: &UnixStream) -> Result<std::convert::Infallible
         .status(status))
 }
 
-fn move_to_terminal(device: &Path) -> rustix::io::Result<()> {
+fn lead_session(device: &Path) -> rustix::io::Result<()> {
     rustix::process::setsid()?;
     let terminal = rustix::fs::open(device, OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC, Mode::empty())?;
     rustix::process::ioctl_tiocsctty(&terminal)?;
@@ -94,7 +104,7 @@ fn move_to_terminal(device: &Path) -> rustix::io::Result<()> {
 
 /// Waits until the command ends or chiton goes, then ends everything else.
 fn watch(line: &UnixStream, root: Pid, launch: &Launch) -> Result<u8> {
-    sys::ignore_signals(&[libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM]);
+    sys::ignore_signals(&[libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM, libc::SIGTSTP]);
     // A signal to chiton's process group must not take the keeper along.
     let _ = rustix::process::setsid();
     let _ = rustix::thread::set_name(c"sandbox-keeper");
@@ -107,10 +117,7 @@ fn watch(line: &UnixStream, root: Pid, launch: &Launch) -> Result<u8> {
             {
                 match status.exit_status().or(status.terminating_signal().map(|signal| 128 + signal)) {
                     Some(status) if pid == root => return Ok(status as u8),
-                    // On its own terminal there is no shell that could ever continue it.
-                    None if pid == root && launch.terminal.is_some() => {
-                        _ = rustix::process::kill_process_group(root, Signal::CONT);
-                    }
+                    None if pid == root && launch.terminal.is_some() => (&*line).write_all(&[STOPPED])?,
                     _ => {}
                 }
             }

@@ -104,6 +104,7 @@ pub struct Sandbox {
     keeper: Child,
     line: UnixStream,
     root: OwnedFd,
+    group: Pid,
     temp: PathBuf,
 }
 
@@ -132,7 +133,7 @@ impl Sandbox {
         let (root, listener) = receive_listener(&mut line).inspect_err(|_| drop(keeper.wait()))?;
         check_oversight(root)?;
         let root_process = process::stat(root.as_raw_pid()).ok_or_else(|| Error::new(STEP))?.process;
-        let root = rustix::process::pidfd_open(root, PidfdFlags::empty()).context(STEP)?;
+        let (group, root) = (root, rustix::process::pidfd_open(root, PidfdFlags::empty()).context(STEP)?);
         let keeper_pid = keeper.id().cast_signed();
         gate.plant_root(keeper_pid, root_process);
         // From here on files get their modes from the agent's umask.
@@ -147,13 +148,29 @@ impl Sandbox {
             proxy,
             protection.pidfd_getfd,
         );
-        Ok(Self { keeper, line, root, temp })
+        Ok(Self { keeper, line, root, group, temp })
     }
 
     /// Becomes readable when everything inside has ended.
     pub fn ended(&self) -> Result<OwnedFd> {
         rustix::process::pidfd_open(Pid::from_child(&self.keeper), PidfdFlags::empty())
             .context("cannot watch the sandbox")
+    }
+
+    /// Becomes readable when `has_stopped` may have news.
+    pub fn stops(&self) -> std::os::fd::BorrowedFd<'_> {
+        std::os::fd::AsFd::as_fd(&self.line)
+    }
+
+    /// Whether the command has stopped, as it does on Ctrl+Z. It stays so until `resume`.
+    pub fn has_stopped(&self) -> bool {
+        let mut byte = [0];
+        let _ = rustix::net::recv(&self.line, &mut byte, RecvFlags::PEEK | RecvFlags::DONTWAIT);
+        byte == [keeper::STOPPED] && (&self.line).read_exact(&mut byte).is_ok()
+    }
+
+    pub fn resume(&self) {
+        let _ = rustix::process::kill_process_group(self.group, Signal::CONT);
     }
 
     pub fn signal(&self, signal: Signal) {

@@ -158,6 +158,17 @@ pub fn write_memory(pid: i32, address: u64, bytes: &[u8]) -> Result<()> {
     check(unsafe { libc::process_vm_writev(pid, &local, 1, &remote, 1, 0) } as _).map(drop)
 }
 
+/// Makes this process a group of its own, and that group the one that its terminal serves.
+pub fn enter_foreground() -> Result<()> {
+    rustix::process::setpgid(None, None)?;
+    // SAFETY: neither disposition is a function.
+    let old = unsafe { libc::signal(libc::SIGTTOU, libc::SIG_IGN) };
+    let entered = rustix::termios::tcsetpgrp(rustix::stdio::stdin(), rustix::process::getpid());
+    // SAFETY: as above, for no handler outlives an exec.
+    unsafe { libc::signal(libc::SIGTTOU, old) };
+    entered
+}
+
 /// By name, because the journal would take the close of a descriptor of ours for the agent's.
 pub fn truncate(path: &str, length: i64) -> Result<()> {
     let path = std::ffi::CString::new(path).or(Err(Errno::INVAL))?;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
-use std::io::Read;
+use std::io::{Read, Seek, Write};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -18,6 +18,9 @@ const CLIPBOARD_READERS: [(&str, &str, &[&str]); 2] = [
     ("WAYLAND_DISPLAY", "wl-paste", &["--type", "image/png"]),
     ("DISPLAY", "xclip", &["-selection", "clipboard", "-t", "image/png", "-o"]),
 ];
+
+const CLIPBOARD_WRITERS: [(&str, &str, &[&str]); 2] =
+    [("WAYLAND_DISPLAY", "wl-copy", &[]), ("DISPLAY", "xclip", &["-selection", "clipboard"])];
 
 /// A program that may run outside the sandbox, as the agent cannot have written it.
 fn host_program(name: &OsStr, policy: &Policy) -> Option<PathBuf> {
@@ -41,14 +44,42 @@ pub fn open_link(policy: &Policy, url: &str) -> Result<()> {
     let browser = names.find_map(|name| host_program(&name, policy));
     let browser =
         browser.ok_or_else(|| Error::new("found no browser; set BROWSER, or open the link yourself"))?;
-    let mut shell = Command::new("/bin/sh");
-    shell.args(["-c", r#"umask 022; "$0" "$1" &"#]).arg(browser).arg(url).current_dir("/").process_group(0);
-    // The browser must not fall to this process, which ends all of its children with the session.
+    detach(
+        Command::new("/bin/sh")
+            .args(["-c", r#"umask 022; "$0" "$1" &"#])
+            .arg(browser)
+            .arg(url)
+            .stdin(Stdio::null()),
+    )
+}
+
+/// Runs a shell that starts a program and leaves it. That must not fall to this process, which ends all of
+/// its children with the session.
+fn detach(shell: &mut Command) -> Result<()> {
     let _ = rustix::process::set_child_subreaper(None);
-    let started = shell.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).status();
+    let started =
+        shell.current_dir("/").process_group(0).stdout(Stdio::null()).stderr(Stdio::null()).status();
     rustix::process::set_child_subreaper(Some(rustix::process::getpid()))
         .context("cannot watch the sandbox")?;
-    started.map(drop).context("cannot start the browser")
+    started.map(drop).context("cannot start /bin/sh")
+}
+
+/// For the terminals that do not take a copy by OSC 52.
+pub fn copy(policy: &Policy, text: &str) {
+    let program = |(variable, name, arguments): &(&str, &str, &'static [&str])| {
+        Some((std::env::var_os(variable).and_then(|_| host_program(name.as_ref(), policy))?, *arguments))
+    };
+    let Some((program, arguments)) = CLIPBOARD_WRITERS.iter().find_map(program) else { return };
+    let Ok(mut content) = tempfile::tempfile() else { return };
+    if content.write_all(text.as_bytes()).and_then(|()| content.rewind()).is_ok() {
+        let _ = detach(
+            Command::new("/bin/sh")
+                .args(["-c", r#"exec 3<&0; "$0" "$@" <&3 &"#])
+                .arg(program)
+                .args(arguments)
+                .stdin(content),
+        );
+    }
 }
 
 /// Saves the picture on the clipboard in `folder`. None if it holds anything else.
@@ -80,6 +111,6 @@ pub fn save_clipboard_image(policy: &Policy, folder: &Path) -> Option<PathBuf> {
         .suffix(".png")
         .tempfile_in(Some(folder).filter(|folder| !folder.is_symlink())?)
         .ok()?;
-    std::io::Write::write_all(&mut file, &image).ok()?;
+    file.write_all(&image).ok()?;
     file.keep().ok().map(|(_, path)| path)
 }

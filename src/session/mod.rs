@@ -5,11 +5,12 @@ mod program;
 mod wakeup;
 
 use std::ffi::OsString;
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI32, Ordering};
 use std::time::{Duration, Instant};
 
+use rustix::event::{PollFd, PollFlags};
 use rustix::process::Signal;
 
 pub use program::find_program;
@@ -22,7 +23,7 @@ use crate::gate::{self, Gate};
 use crate::policy::layers::Layers;
 use crate::policy::{Flags, Places, Policy};
 use crate::sandbox::{self, Launch, Sandbox};
-use crate::terminal::{Size, Terminal};
+use crate::terminal::{Outer, Size, Terminal};
 use crate::timeline::{Claim, Store};
 use crate::{agents, control, network};
 
@@ -73,6 +74,8 @@ pub struct Session {
 pub enum Woken {
     Ended,
     Input,
+    /// The agent waits for `resume`.
+    Stopped,
     Other,
 }
 
@@ -107,7 +110,7 @@ impl Prepared {
     }
 
     /// Runs the command on a PTY of this size, or with none on chiton's own streams.
-    pub fn start(self, screen: Option<Size>) -> Result<Session> {
+    pub fn start(self, screen: Option<(Size, Outer)>) -> Result<Session> {
         let Self { policy, program, configured, protection, settings, .. } = self;
         let Settings { mut argv, mode, overrides, ask_timeout, .. } = settings;
         let store = Arc::new(Store::open(&policy.places.store)?);
@@ -170,12 +173,7 @@ impl Prepared {
             env.insert(SESSION_VARIABLE.into(), id.0.clone().into());
             let terminal =
                 screen.map(|size| Terminal::open(size, &store.recording(&id), wakeup.waker())).transpose()?;
-            if terminal.is_some() {
-                env.extend(
-                    [("TERM", "xterm-256color"), ("COLORTERM", "truecolor")]
-                        .map(|(name, value)| (name.into(), value.into())),
-                );
-            }
+            env.extend(terminal.as_ref().map(|_| ("TERM".into(), "xterm-256color".into())));
             let signal = Arc::new(AtomicI32::new(0));
             for number in [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM] {
                 sandbox::note_signal(number, signal.clone()).context("cannot handle signals")?;
@@ -212,9 +210,8 @@ impl Prepared {
 impl Session {
     /// Sleeps until something happens. Signals sent to chiton are passed on to the agent.
     pub fn wait(&mut self, input: Option<BorrowedFd>, timeout: Option<Duration>) -> Woken {
-        use std::os::fd::AsFd;
         let left = self.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
-        let sources: Vec<_> = [self.ended.as_fd()].into_iter().chain(input).collect();
+        let sources: Vec<_> = [self.ended.as_fd(), self.sandbox.stops()].into_iter().chain(input).collect();
         let ready = self.wakeup.wait(&sources, timeout.into_iter().chain(left).min());
         if let Some(signal) = Signal::from_named_raw(self.signal.swap(0, Ordering::SeqCst)) {
             self.stop(signal);
@@ -222,15 +219,22 @@ impl Session {
         match ready[..] {
             [true, ..] => Woken::Ended,
             _ if left == Some(Duration::ZERO) => Woken::Ended,
-            [_, true] => Woken::Input,
+            [_, true, ..] if self.sandbox.has_stopped() => Woken::Stopped,
+            [_, _, true] => Woken::Input,
             _ => Woken::Other,
         }
     }
 
-    /// Sleeps through wake-ups, unless the session ends.
-    pub fn rest(&self, time: Duration) {
-        let mut ended = [rustix::event::PollFd::new(&self.ended, rustix::event::PollFlags::IN)];
-        let _ = rustix::event::poll(&mut ended, rustix::event::Timespec::try_from(time).ok().as_ref());
+    pub fn resume(&self) {
+        self.sandbox.resume();
+    }
+
+    /// Sleeps through wake-ups, unless the session ends or `input` can be read.
+    pub fn rest(&self, input: Option<BorrowedFd>, time: Duration) {
+        let sources = [self.ended.as_fd()].into_iter().chain(input);
+        let mut sources: Vec<_> =
+            sources.map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN)).collect();
+        let _ = rustix::event::poll(&mut sources, rustix::event::Timespec::try_from(time).ok().as_ref());
     }
 
     /// Signals the agent. If the signal means to end, the session ends soon whatever the agent does.

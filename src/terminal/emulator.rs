@@ -1,26 +1,31 @@
-//! Turns the agent's output into a grid of cells.
+//! Turns the agent's output into a grid of cells, and answers its queries. None of its bytes go further.
 
 use std::sync::{Arc, Mutex};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use alacritty_terminal::event::{Event, EventListener};
-use alacritty_terminal::grid::{Dimensions, Scroll};
+use alacritty_terminal::event::{Event, EventListener, WindowSize};
+use alacritty_terminal::grid::Dimensions;
 use alacritty_terminal::index::{Column, Line, Point};
-use alacritty_terminal::term::{Config, Osc52, RenderableContent, Term, TermMode};
+use alacritty_terminal::term::{Config, Osc52, Term, TermMode};
 use alacritty_terminal::vte::ansi::Processor;
 
 use super::Size;
+use super::history::{self, History};
+use super::modes::{FlagStack, Modes, Outer};
+use super::picture::{Cursor, Picture, Row};
+use super::sieve::{Piece, Sieve};
 use crate::sync::lock;
 
-const SCROLLBACK_LINES: usize = 10_000;
+/// How long a synchronized update may keep the old picture on show.
+const LONGEST_UPDATE: Duration = Duration::from_secs(1);
 
 #[derive(Default, Clone)]
-struct Replies(Arc<Mutex<Vec<u8>>>);
+pub(super) struct Events(Arc<Mutex<Vec<Event>>>);
 
-impl EventListener for Replies {
+impl EventListener for Events {
     fn send_event(&self, event: Event) {
-        if let Event::PtyWrite(text) = event {
-            lock(&self.0).extend(text.bytes());
+        if !matches!(event, Event::MouseCursorDirty | Event::CursorBlinkingChange) {
+            lock(&self.0).push(event);
         }
     }
 }
@@ -39,66 +44,386 @@ impl Dimensions for Size {
     }
 }
 
+/// What the agent wants of the user's desktop. Only the latest of each counts.
+#[derive(Default)]
+pub struct Wishes {
+    pub bell: bool,
+    pub copy: Option<String>,
+}
+
 pub struct Emulator {
-    term: Term<Replies>,
+    pub(super) term: Term<Events>,
+    sieve: Sieve,
     parser: Processor,
-    replies: Replies,
-    size: Size,
+    events: Events,
+    replies: String,
+    /// Of the main screen, and of the alternate one.
+    kitty: [FlagStack; 2],
+    other_keys: u16,
+    cursor_shape: u16,
+    /// During a synchronized update, the picture from before it, and when that is given up.
+    frozen: Option<(Picture, Instant)>,
+    history: History,
+    /// Whether the selection is only what a search found, which the next move drops.
+    pub(super) has_match: bool,
+    pub outer: Outer,
+    pub title: String,
+    pub wishes: Wishes,
 }
 
 impl Emulator {
-    pub fn new(size: Size) -> Self {
-        let config =
-            Config { scrolling_history: SCROLLBACK_LINES, osc52: Osc52::Disabled, ..Config::default() };
-        let replies = Replies::default();
-        Self { term: Term::new(config, &size, replies.clone()), parser: Processor::new(), replies, size }
+    pub fn new(size: Size, outer: Outer) -> Self {
+        let config = Config { scrolling_history: history::ROOM, osc52: Osc52::OnlyCopy, ..Config::default() };
+        let (sieve, parser, replies, kitty, frozen, history, title, wishes) = Default::default();
+        let events = Events::default();
+        let term = Term::new(config, &size, events.clone());
+        Self {
+            term,
+            sieve,
+            parser,
+            events,
+            replies,
+            kitty,
+            other_keys: 0,
+            cursor_shape: 0,
+            frozen,
+            history,
+            has_match: false,
+            outer,
+            title,
+            wishes,
+        }
     }
 
     /// Returns the answers to any queries in `output`.
-    pub fn feed(&mut self, output: &[u8]) -> Vec<u8> {
-        self.parser.advance(&mut self.term, output);
-        std::mem::take(&mut lock(&self.replies.0))
+    pub fn feed(&mut self, output: &[u8]) -> String {
+        let mut sieve = std::mem::take(&mut self.sieve);
+        sieve.feed(output, |piece| match piece {
+            Piece::Plain(b"\x1bc") => {
+                (self.kitty, self.other_keys, self.cursor_shape, self.frozen) = Default::default();
+                self.around_history(|emulator| emulator.pass(b"\x1bc"));
+            }
+            Piece::Csi(sequence) => self.control(sequence),
+            // A desktop notification; 9;4 is a progress report.
+            Piece::Osc([_, _, b'9', b';', rest @ ..] | [_, _, b'7', b'7', b'7', b';', rest @ ..]) => {
+                self.wishes.bell |= !rest.starts_with(b"4;")
+            }
+            Piece::Plain(bytes) | Piece::Osc(bytes) => self.pass(bytes),
+        });
+        self.sieve = sieve;
+        self.reply("");
+        std::mem::take(&mut self.replies)
     }
 
-    /// When a synchronized update that the agent left unfinished should be shown anyway.
-    pub fn sync_deadline(&self) -> Option<Instant> {
-        self.parser.sync_timeout().sync_timeout()
+    fn pass(&mut self, bytes: &[u8]) {
+        self.parser.advance(&mut self.term, bytes);
     }
 
-    pub fn end_sync(&mut self) {
-        self.parser.stop_sync(&mut self.term);
+    /// Adds an answer of chiton's own, after those that the grid has given so far.
+    fn reply(&mut self, own: &str) {
+        let (Size { columns: num_cols, rows: num_lines }, (cell_width, cell_height)) =
+            (self.size(), self.outer.cell);
+        for event in std::mem::take(&mut *lock(&self.events.0)) {
+            match event {
+                Event::PtyWrite(text) => self.replies += &text,
+                Event::ColorRequest(index, answer) => self.replies += &answer(self.outer.colour(index)),
+                Event::TextAreaSizeRequest(answer)
+                    if num_cols.checked_mul(cell_width).and(num_lines.checked_mul(cell_height)).is_some() =>
+                {
+                    self.replies += &answer(WindowSize { num_lines, num_cols, cell_width, cell_height })
+                }
+                Event::ClipboardStore(_, text) => self.wishes.copy = Some(text),
+                Event::Bell => self.wishes.bell = true,
+                Event::Title(title) => self.title = title,
+                Event::ResetTitle => self.title.clear(),
+                _ => {}
+            }
+        }
+        self.replies += own;
+    }
+
+    /// Handles what the grid does not know, or gets wrong.
+    fn control(&mut self, sequence: &[u8]) {
+        let [_, _, inner @ .., last] = sequence else { return };
+        if *last == b'm' && !inner.starts_with(b">") && !inner.starts_with(b"?") {
+            return self.pass(sequence);
+        }
+        let mark = inner.first().filter(|byte| b"<=>?".contains(byte)).copied();
+        let between = inner.last().filter(|byte| **byte < b'0').copied();
+        let number = |digits: &[u8]| {
+            let digits = digits.iter().filter(|byte| byte.is_ascii_digit());
+            digits.fold(0_u16, |sum, digit| sum.saturating_mul(10).saturating_add((digit - b'0').into()))
+        };
+        let numbers = || inner.split(|byte| *byte == b';').map(number);
+        let (first, second) = (numbers().next().unwrap_or(0), numbers().nth(1).unwrap_or(0));
+        match (mark, between, *last) {
+            (Some(b'?'), None, b'h' | b'l') => numbers().for_each(|mode| self.set_mode(mode, *last == b'h')),
+            (Some(b'?'), None, b'u') => self.reply(&format!("\x1b[?{}u", self.modes().kitty)),
+            (Some(mark), None, b'u') => {
+                self.kitty[usize::from(self.is_alternate())].apply(mark, first, second)
+            }
+            (Some(b'>'), None, b'm' | b'n') if first == 4 || first == 0 => self.other_keys = second.min(2),
+            (Some(b'?'), None, b'm') if first == 4 => self.reply(&format!("\x1b[>4;{}m", self.other_keys)),
+            (Some(b'>'), None, b'q') => {
+                self.reply(concat!("\x1bP>|chiton ", env!("CARGO_PKG_VERSION"), "\x1b\\"))
+            }
+            (None, None, b'c') if first == 0 => self.reply("\x1b[?62;22;52c"),
+            (None, None, b't') if first == 16 => {
+                self.reply(&format!("\x1b[6;{};{}t", self.outer.cell.1, self.outer.cell.0))
+            }
+            (None, Some(b' '), b'q') if first <= 6 => self.cursor_shape = first,
+            (None, None, b'J') if first == 3 => self.around_history(|emulator| emulator.pass(sequence)),
+            // The grid spares the top row when the cursor is just below it.
+            (None, None, b'J') if first == 1 && self.term.grid().cursor.point.line == 1 => {
+                self.term.grid_mut().reset_region(..Line(1));
+                self.pass(sequence);
+            }
+            // A few bytes must not stand for a great deal of work.
+            (None, None, b'b') => self.pass(format!("\x1b[{}b", first.min(self.size().columns)).as_bytes()),
+            _ => self.pass(sequence),
+        }
+    }
+
+    fn set_mode(&mut self, mode: u16, is_on: bool) {
+        let code = |mode: u16| format!("\x1b[?{mode}{}", if is_on { 'h' } else { 'l' }).into_bytes();
+        match mode {
+            2026 if !is_on => self.frozen = None,
+            2026 if self.update_deadline().is_none() => {
+                self.frozen = Some((self.picture(), Instant::now() + LONGEST_UPDATE))
+            }
+            2026 => {}
+            47 | 1047 | 1049 => self.around_history(|emulator| emulator.pass(&code(1049))),
+            _ => self.pass(&code(mode)),
+        }
+    }
+
+    /// Runs a step after which the scrollback is another, once its new lines have been noted.
+    fn around_history(&mut self, step: impl FnOnce(&mut Self)) {
+        self.history.note(&mut self.term);
+        step(self);
+        self.history.realign(&self.term);
+    }
+
+    /// The lines that have left the top of the screen since this was last called.
+    pub fn take_scrolled(&mut self) -> Vec<Row> {
+        self.history.note(&mut self.term);
+        self.history.take()
+    }
+
+    /// When a synchronized update that is under way is shown, finished or not.
+    pub fn update_deadline(&self) -> Option<Instant> {
+        self.frozen.as_ref().map(|(_, deadline)| *deadline).filter(|deadline| *deadline > Instant::now())
+    }
+
+    pub fn end_update(&mut self) {
+        self.frozen = None;
     }
 
     pub fn resize(&mut self, size: Size) {
-        self.size = size;
-        self.term.resize(size);
+        self.frozen = None;
+        self.around_history(|emulator| emulator.term.resize(size));
     }
 
     pub fn size(&self) -> Size {
-        self.size
+        Size { columns: self.term.columns() as u16, rows: self.term.screen_lines() as u16 }
     }
 
-    pub fn mode(&self) -> TermMode {
-        *self.term.mode()
+    fn is_alternate(&self) -> bool {
+        self.term.mode().contains(TermMode::ALT_SCREEN)
     }
 
-    pub fn content(&self) -> RenderableContent<'_> {
-        self.term.renderable_content()
+    pub fn modes(&self) -> Modes {
+        let Self { other_keys, cursor_shape, .. } = *self;
+        Modes {
+            term: *self.term.mode(),
+            kitty: self.kitty[usize::from(self.is_alternate())].current,
+            other_keys,
+            cursor_shape,
+        }
     }
 
-    /// The screen and the last `history` lines above it, as plain text.
-    pub fn text(&self, history: i32) -> String {
-        let top = self.term.topmost_line().max(Line(-history));
-        let end = Point::new(self.term.bottommost_line(), self.term.last_column());
-        self.term.bounds_to_string(Point::new(top, Column(0)), end).trim_end().trim_start_matches('\n').into()
+    /// The screen, as the agent last meant it to be seen.
+    pub fn picture(&self) -> Picture {
+        match &self.frozen {
+            Some((picture, _)) if self.update_deadline().is_some() => picture.clone(),
+            _ => {
+                let shown = self.term.mode().contains(TermMode::SHOW_CURSOR);
+                self.picture_from(0, (self.term.grid().cursor.point, shown), |_| false)
+            }
+        }
     }
 
-    /// Moves the view into the scrollback, or with a negative number back out.
-    pub fn scroll(&mut self, lines: i32) {
-        self.term.scroll_display(Scroll::Delta(lines));
+    /// The screen that starts `offset` lines up in the scrollback.
+    pub(super) fn picture_from(
+        &self,
+        offset: i32,
+        (cursor, shown): (Point, bool),
+        is_marked: impl Fn(Point) -> bool,
+    ) -> Picture {
+        let (size, grid) = (self.size(), self.term.grid());
+        let row = |line: Line| Row::of(&grid[line][..], |column| is_marked(Point::new(line, Column(column))));
+        let cursor_row = u16::try_from(cursor.line.0 + offset).ok().filter(|row| *row < size.rows);
+        Picture {
+            size,
+            rows: (0..size.rows.into()).map(|line: i32| row(Line(line - offset))).collect(),
+            cursor: Cursor {
+                column: cursor.column.0 as u16,
+                row: cursor_row.unwrap_or(0),
+                shown: shown && cursor_row.is_some(),
+            },
+        }
     }
 
-    pub fn scroll_to_end(&mut self) {
-        self.term.scroll_display(Scroll::Bottom);
+    /// The screen and the last `history` lines above it, without the blank ones at either end.
+    pub fn last_rows(&self, history: i32) -> Vec<Row> {
+        let lines = self.term.topmost_line().0.max(-history)..=self.term.bottommost_line().0;
+        let rows = lines.map(|line| Row::of(&self.term.grid()[Line(line)][..], |_| false));
+        let mut rows: Vec<_> = rows.skip_while(|row| row.0.is_empty()).collect();
+        rows.truncate(rows.iter().rposition(|row| !row.0.is_empty()).map_or(0, |last| last + 1));
+        rows
+    }
+}
+
+#[cfg(test)]
+pub mod tests {
+    use proptest::prelude::*;
+    use proptest::sample::select;
+
+    use super::*;
+
+    pub fn emulator(columns: u16, rows: u16) -> Emulator {
+        Emulator::new(Size::new(columns, rows), Outer::default())
+    }
+
+    fn texts(rows: &[Row]) -> Vec<String> {
+        rows.iter().map(Row::text).collect()
+    }
+
+    /// Noise that is rich in control sequences.
+    pub fn output() -> impl Strategy<Value = Vec<u8>> {
+        let number = || {
+            select(
+                &[
+                    "",
+                    "0",
+                    "1",
+                    "2",
+                    "3",
+                    "4",
+                    "5",
+                    "7",
+                    "38;5;9",
+                    "48;2;1;2;3",
+                    "4:3",
+                    "47",
+                    "1049",
+                    "2026",
+                    "99999",
+                ][..],
+            )
+        };
+        let csi = (
+            select(&["", "", "", "?", ">", "<", "="][..]),
+            number(),
+            number(),
+            select(&b"@ABCDEGHIJKLMPSTXZbdghhllmmmnrsu"[..]),
+        );
+        let fixed = [
+            "日",
+            "e\u{301}",
+            "❤\u{fe0f}",
+            "\u{202e}",
+            "\u{17d8}",
+            "text ",
+            "\r\n",
+            "\t",
+            "\x08",
+            "\x1bM",
+            "\x1b7",
+            "\x1b8",
+            "\x1b(0",
+            "\x1b#8",
+            "\x1bc",
+            "\x1b]8;;https://a.test\x07",
+            "\x1b]8;;\x1b\\",
+            "\x1b]4;999;?\x07",
+            "\x1bPq",
+        ];
+        let piece = prop_oneof![
+            4 => csi.prop_map(|(mark, a, b, last)| format!("\x1b[{mark}{a};{b}{}", char::from(last)).replace(";;", "").into_bytes()),
+            6 => select(fixed.to_vec()).prop_map(|text| text.as_bytes().to_vec()),
+            1 => prop::collection::vec(any::<u8>(), 1..6),
+        ];
+        prop::collection::vec(piece, 1..80).prop_map(|pieces| pieces.concat())
+    }
+
+    #[test]
+    fn queries_are_answered_in_order_and_the_clipboard_is_never_read() {
+        let mut emulator = emulator(80, 24);
+        emulator.outer.learn("\x1b]11;rgb:fdfd/f6f6/e3e3\x1b\\");
+        for (query, answer) in [
+            (
+                "ab\x1b[6n\x1b[>0q\x1b[5n",
+                "\x1b[1;3R\x1bP>|chiton 0.1.0\x1b\\\x1b[0n"
+                    .replace("0.1.0", env!("CARGO_PKG_VERSION"))
+                    .as_str(),
+            ),
+            ("\x1b]11;?\x1b\\\x1b[c", "\x1b]11;rgb:fdfd/f6f6/e3e3\x1b\\\x1b[?62;22;52c"),
+            ("\x1b]4;196;?\x07", "\x1b]4;196;rgb:ffff/0000/0000\x07"),
+            ("\x1b[?2026$p\x1b[?2004h\x1b[?2004$p", "\x1b[?2026;2$y\x1b[?2004;1$y"),
+            (
+                "\x1b[>1u\x1b[>5u\x1b[=2;2u\x1b[?u\x1b[?1049h\x1b[?u\x1b[?1049l\x1b[<u\x1b[?u\x1b[<9u\x1b[?u",
+                "\x1b[?7u\x1b[?0u\x1b[?1u\x1b[?0u",
+            ),
+            ("\x1b[>4;2m\x1b[?4m\x1b[>4m\x1b[?4m", "\x1b[>4;2m\x1b[>4;0m"),
+            ("\x1b]52;c;?\x07\x1b]2;typed\x07\x1b[21t", ""),
+        ] {
+            let answers: String = query.as_bytes().chunks(1).map(|byte| emulator.feed(byte)).collect();
+            assert_eq!(answers, answer, "{query:?}");
+        }
+    }
+
+    #[test]
+    fn half_an_update_is_never_shown() {
+        let mut emulator = emulator(10, 1);
+        emulator.feed(b"\x1b[?2026hone\x1b[?2026l\x1b[?2026h\r\x1b[Kt");
+        assert_eq!(texts(&emulator.picture().rows), ["one"]);
+        emulator.feed(b"wo\x1b[?2026l");
+        assert_eq!(texts(&emulator.picture().rows), ["two"]);
+    }
+
+    #[test]
+    fn what_is_endless_is_dropped_and_the_rest_goes_on() {
+        let mut emulator = emulator(10, 1);
+        let endless = [
+            "\x1b]2;",
+            &"a".repeat(5000),
+            "\x07\x1b[",
+            &"1;".repeat(500),
+            "m",
+            &"\x1b[>1u".repeat(5000),
+            "ok",
+        ];
+        emulator.feed(endless.concat().as_bytes());
+        assert_eq!(
+            (emulator.title.as_str(), &emulator.picture().rows[0].0[..]),
+            ("", &[("ok".into(), Default::default())][..])
+        );
+    }
+
+    #[test]
+    fn lines_that_scroll_off_are_handed_over_once() {
+        let mut emulator = emulator(10, 2);
+        let mut scrolled = |output: &str| {
+            emulator.feed(output.as_bytes());
+            texts(&emulator.take_scrolled())
+        };
+        assert_eq!(scrolled("a\r\nb\r\nc\r\nd\x1b[?1049h"), ["a", "b"]);
+        assert_eq!(scrolled("x\r\ny\r\nz\r\n\x1b[?1049l"), [""; 0]);
+        // An agent that draws its whole history again.
+        assert_eq!(scrolled("\x1b[H\x1b[J\x1b[3Ja\r\nb\r\nC\r\nd\r\ne"), ["C"]);
+        for round in 0..30 {
+            assert_eq!(scrolled(&format!("\r\n{round}").repeat(500)).len(), 500);
+        }
     }
 }

@@ -4,28 +4,65 @@
 
 use alacritty_terminal::term::TermMode;
 
+use super::keys::in_kitty_form;
+use super::{Key, Modes};
+
 const PASTE_START: &[u8] = b"\x1b[200~";
 const PASTE_END: &[u8] = b"\x1b[201~";
 const MAX_SEQUENCE: usize = 64;
 
+/// Columns and rows count from 0.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Key {
-    Char(char),
-    /// A control byte with no name of its own here.
-    Control(u8),
-    Enter,
-    Escape,
-    Backspace,
-    Tab,
-    Up,
-    Down,
-    Left,
-    Right,
-    PageUp,
-    PageDown,
-    Home,
-    End,
+pub struct Mouse {
+    code: u16,
+    pub column: u16,
+    pub row: u16,
+    released: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Gesture {
+    /// These three are of the first button.
+    Press,
+    Drag,
+    Release,
+    /// By so many lines: negative is up.
+    Wheel(i16),
     Other,
+}
+
+impl Mouse {
+    const MODIFIERS: u16 = 4 | 8 | 16;
+    const MOVED: u16 = 32;
+    const NO_BUTTON: u16 = 3;
+
+    pub fn gesture(self) -> Gesture {
+        match self.code & !Self::MODIFIERS {
+            0 if self.released => Gesture::Release,
+            0 => Gesture::Press,
+            Self::MOVED => Gesture::Drag,
+            64 => Gesture::Wheel(-3),
+            65 => Gesture::Wheel(3),
+            _ => Gesture::Other,
+        }
+    }
+
+    fn encode(self, mode: TermMode) -> Vec<u8> {
+        let Self { code, column, row, released } = self;
+        let needed = match (code & Self::MOVED != 0, code & 3) {
+            (true, Self::NO_BUTTON) => TermMode::MOUSE_MOTION,
+            (true, _) => TermMode::MOUSE_MOTION | TermMode::MOUSE_DRAG,
+            (false, _) => TermMode::MOUSE_MODE,
+        };
+        if !mode.intersects(needed) {
+            Vec::new()
+        } else if mode.contains(TermMode::SGR_MOUSE) {
+            format!("\x1b[<{code};{};{}{}", column + 1, row + 1, if released { 'm' } else { 'M' }).into()
+        } else {
+            let numbers = [if released { Self::NO_BUTTON } else { code }, column + 1, row + 1];
+            [b"\x1b[M", &numbers.map(|n| n.min(223) as u8 + 32)[..]].concat()
+        }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -35,19 +72,26 @@ pub enum Input {
     /// A piece of a paste, which may be of any length.
     Pasted(Vec<u8>),
     PasteEnd,
-    /// Columns and rows count from 0.
-    Mouse {
-        button: u16,
-        column: u16,
-        row: u16,
-        released: bool,
-    },
+    Mouse(Mouse),
     Focus(bool),
+    /// To a query of chiton's own. The agent's queries never reach the user's terminal.
+    Answer(String),
 }
 
 impl Input {
-    /// The bytes for an agent whose terminal is in `mode`.
-    pub fn encode(self, mode: TermMode) -> Vec<u8> {
+    /// Alt means nothing to chiton, so there it is Esc, and a key that followed it closely.
+    pub fn without_alt(self) -> Vec<Self> {
+        match self {
+            Self::Key(Key::Other, bytes) if bytes.len() == 2 && bytes[0] == 0x1b => {
+                bytes.into_iter().map(|byte| Self::Key(Key::of_char(byte.into()), vec![byte])).collect()
+            }
+            input => vec![input],
+        }
+    }
+
+    /// The bytes for an agent that has asked for `modes`.
+    pub fn encode(self, modes: Modes) -> Vec<u8> {
+        let mode = modes.term;
         let only_in = |needed: TermMode, bytes: &[u8]| {
             if mode.intersects(needed) { bytes.to_vec() } else { Vec::new() }
         };
@@ -56,6 +100,7 @@ impl Input {
                 [0x1b, b'[', last @ (b'A'..=b'D' | b'F' | b'H')] if mode.contains(TermMode::APP_CURSOR) => {
                     vec![0x1b, b'O', last]
                 }
+                _ if modes.kitty != 0 => in_kitty_form(&bytes).unwrap_or(bytes),
                 _ => bytes,
             },
             Self::Pasted(bytes) => bytes,
@@ -64,18 +109,8 @@ impl Input {
             Self::Focus(gained) => {
                 only_in(TermMode::FOCUS_IN_OUT, if gained { b"\x1b[I" } else { b"\x1b[O" })
             }
-            Self::Mouse { button, column, row, released } if mode.contains(TermMode::SGR_MOUSE) => {
-                let last = if released { 'm' } else { 'M' };
-                only_in(
-                    TermMode::MOUSE_MODE,
-                    format!("\x1b[<{button};{};{}{last}", column + 1, row + 1).as_bytes(),
-                )
-            }
-            Self::Mouse { button, column, row, released } => {
-                let numbers =
-                    [if released { 3 } else { button }, column + 1, row + 1].map(|n| n.min(223) as u8 + 32);
-                only_in(TermMode::MOUSE_MODE, &[b"\x1b[M", &numbers[..]].concat())
-            }
+            Self::Mouse(mouse) => mouse.encode(mode),
+            Self::Answer(_) => Vec::new(),
         }
     }
 }
@@ -124,19 +159,16 @@ fn in_paste(bytes: &[u8]) -> Option<(Input, usize)> {
 /// The first input and its length. None if it is incomplete.
 fn next(bytes: &[u8]) -> Option<(Input, usize)> {
     let (key, length) = match *bytes {
-        [] | [0x1b] | [0x1b, b'O'] => return None,
+        [] | [0x1b] | [0x1b, b'O' | b']'] => return None,
+        [0x1b, b']', b'0'..=b'9', ..] => return colour_answer(bytes),
         [0x1b, b'[', ..] => return control_sequence(bytes),
-        [0x1b, b'O', last, ..] => (named_key(&[last]), 3),
+        [0x1b, b'O', last, ..] => (Key::of_sequence(&[last]).unwrap_or(Key::Other), 3),
         [0x1b, b' '..=0x7f | b'\r', ..] => (Key::Other, 2),
-        [0x1b, ..] => (Key::Escape, 1),
-        [b'\r' | b'\n', ..] => (Key::Enter, 1),
-        [b'\t', ..] => (Key::Tab, 1),
-        [0x7f | 0x08, ..] => (Key::Backspace, 1),
-        [byte @ ..b' ', ..] => (Key::Control(byte), 1),
+
         [lead, ..] => {
             let length = (lead.leading_ones() as usize).clamp(1, 4);
             match std::str::from_utf8(&bytes[..length.min(bytes.len())]) {
-                Ok(text) => (Key::Char(text.chars().next()?), length),
+                Ok(text) => (Key::of_char(text.chars().next()?), length),
                 Err(error) => (Key::Other, error.error_len()?),
             }
         }
@@ -156,29 +188,27 @@ fn control_sequence(bytes: &[u8]) -> Option<(Input, usize)> {
         b"200~" => Some(Input::PasteStart),
         b"I" | b"O" => Some(Input::Focus(sequence[2] == b'I')),
         [b'<', numbers @ .., last @ (b'M' | b'm')] => mouse(numbers, *last == b'm'),
+        [b'?', .., b'c' | b'u'] | [b'6', b';', .., b't'] => {
+            Some(Input::Answer(String::from_utf8_lossy(sequence).into()))
+        }
         _ => None,
     };
-    Some((input.unwrap_or_else(|| Input::Key(named_key(&sequence[2..]), sequence.to_vec())), length))
+    let key = || Input::Key(Key::of_sequence(&sequence[2..]).unwrap_or(Key::Other), sequence.to_vec());
+    Some((input.unwrap_or_else(key), length))
+}
+
+fn colour_answer(bytes: &[u8]) -> Option<(Input, usize)> {
+    let length = match bytes.iter().take(MAX_SEQUENCE).position(|byte| b"\x07\\".contains(byte)) {
+        None if bytes.len() < MAX_SEQUENCE => return None,
+        last => last.map_or(MAX_SEQUENCE, |last| last + 1),
+    };
+    Some((Input::Answer(String::from_utf8_lossy(&bytes[..length]).into()), length))
 }
 
 fn mouse(numbers: &[u8], released: bool) -> Option<Input> {
     let mut numbers = std::str::from_utf8(numbers).ok()?.split(';').map(|number| number.parse::<u16>().ok());
-    let (button, column, row) = (numbers.next()??, numbers.next()??, numbers.next()??);
-    Some(Input::Mouse { button, column: column.checked_sub(1)?, row: row.checked_sub(1)?, released })
-}
-
-fn named_key(tail: &[u8]) -> Key {
-    match tail {
-        b"A" => Key::Up,
-        b"B" => Key::Down,
-        b"C" => Key::Right,
-        b"D" => Key::Left,
-        b"H" | b"1~" => Key::Home,
-        b"F" | b"4~" => Key::End,
-        b"5~" => Key::PageUp,
-        b"6~" => Key::PageDown,
-        _ => Key::Other,
-    }
+    let (code, column, row) = (numbers.next()??, numbers.next()??, numbers.next()??);
+    Some(Input::Mouse(Mouse { code, column: column.checked_sub(1)?, row: row.checked_sub(1)?, released }))
 }
 
 #[cfg(test)]
@@ -189,8 +219,9 @@ mod tests {
     fn the_agent_gets_every_byte_however_the_reads_fall() {
         let typed = "a\u{e9}\u{65e5}\x1b[13;2u\x1bb\x1b[200~x\x1dy\x1b[20\x1b[201~\x1b[<0;3;4M\x1b[I\x03\x1b"
             .as_bytes();
-        let mode =
+        let term =
             TermMode::BRACKETED_PASTE | TermMode::SGR_MOUSE | TermMode::MOUSE_DRAG | TermMode::FOCUS_IN_OUT;
+        let mode = Modes { term, ..Modes::default() };
         for size in 1..=typed.len() {
             let mut splitter = Splitter::default();
             let mut inputs: Vec<_> = typed.chunks(size).flat_map(|chunk| splitter.feed(chunk)).collect();
@@ -205,10 +236,16 @@ mod tests {
 
     #[test]
     fn input_follows_the_agents_modes() {
-        let encode = |bytes: &[u8], mode| {
+        let encode = |bytes: &[u8], term| {
+            let mode = Modes { term, kitty: 1, ..Modes::default() };
             Splitter::default().feed(bytes).into_iter().flat_map(|i| i.encode(mode)).collect::<Vec<_>>()
         };
         assert_eq!(encode(b"\x1b[A", TermMode::APP_CURSOR), b"\x1bOA");
         assert_eq!(encode(b"\x1b[200~a\x1b[201~\x1b[I\x1b[<0;1;1M", TermMode::NONE), b"a");
+        assert_eq!(encode(b"\x1b[<35;1;1M\x1b[<32;1;1M", TermMode::MOUSE_DRAG), b"\x1b[M@!!");
+        assert_eq!(
+            encode(b"\x1b[27;2;13~\x1b[27;2;65~\x1b]11;rgb:0/0/0\x1b\\\x1b[?6c", TermMode::NONE),
+            b"\x1b[13;2uA"
+        );
     }
 }

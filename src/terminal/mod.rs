@@ -1,14 +1,23 @@
 //! The agent's terminal: a PTY, an emulator, the user's input, and a recording.
 
-mod emulator;
+pub mod emulator;
+mod history;
 pub mod input;
+mod keys;
+mod modes;
+pub mod picture;
 mod pty;
 pub mod recording;
+mod scrollback;
+mod sieve;
 
 pub use emulator::Emulator;
+pub use keys::Key;
+pub use modes::{Modes, Outer, standard_colour};
 pub use pty::Terminal;
+pub use scrollback::Motion;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Size {
     pub columns: u16,
     pub rows: u16,

@@ -1,75 +1,93 @@
-//! The PTY that the agent runs on, and the two threads that serve it.
+//! The PTY that the agent runs on, and the threads that write to it, read it and record it.
 
 use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
-use std::sync::mpsc::{Receiver, SyncSender, channel, sync_channel};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, channel, sync_channel};
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use portable_pty::{MasterPty, PtySize};
 
-use super::recording::{Frame, Recorder};
-use super::{Emulator, Size};
+use super::recording::Recorder;
+use super::{Emulator, Outer, Size};
 use crate::error::{Context, Error, Result};
 use crate::sync::{Waker, lock};
 
 /// How many reads of the user's input may wait for an agent that is not reading.
 const INPUT_QUEUE: usize = 4096;
+/// Whoever else wants the emulator waits for at most this much output.
+const BYTES_PER_TURN: usize = 512;
+const FRAME_TIME: Duration = Duration::from_millis(50);
+const FLUSH_AFTER: Duration = Duration::from_secs(1);
+
+/// A mutex alone would let the reader of a flood take it again and again.
+struct Shared {
+    queue: Mutex<()>,
+    emulator: Mutex<Emulator>,
+}
+
+impl Shared {
+    fn emulator(&self) -> MutexGuard<'_, Emulator> {
+        let _next_in_line = lock(&self.queue);
+        lock(&self.emulator)
+    }
+}
 
 pub struct Terminal {
     master: Box<dyn MasterPty + Send>,
     /// Held until the agent is gone, so that the master never sees an early end of file.
     slave: Option<Box<dyn portable_pty::SlavePty + Send>>,
     pub device: PathBuf,
-    emulator: Arc<Mutex<Emulator>>,
-    recorder: Arc<Mutex<Recorder>>,
+    shared: Arc<Shared>,
     input: SyncSender<Vec<u8>>,
-    drained: Receiver<()>,
+    recorded: Receiver<std::io::Result<()>>,
 }
 
-fn pty_size(size: Size) -> PtySize {
-    PtySize { rows: size.rows, cols: size.columns, ..PtySize::default() }
+fn pty_size(size: Size, outer: &Outer) -> PtySize {
+    let (pixel_width, pixel_height) =
+        (size.columns.saturating_mul(outer.cell.0), size.rows.saturating_mul(outer.cell.1));
+    PtySize { rows: size.rows, cols: size.columns, pixel_width, pixel_height }
 }
 
 impl Terminal {
-    pub fn open(size: Size, recording: &Path, wake: Waker) -> Result<Self> {
+    pub fn open((size, outer): (Size, Outer), recording: &Path, wake: Waker) -> Result<Self> {
         const STEP: &str = "cannot open a PTY";
-        let pair = portable_pty::native_pty_system().openpty(pty_size(size)).context(STEP)?;
+        let pair = portable_pty::native_pty_system().openpty(pty_size(size, &outer)).context(STEP)?;
         let mut reader = pair.master.try_clone_reader().context(STEP)?;
         let mut writer = pair.master.take_writer().context(STEP)?;
-        let (input, queued) = sync_channel::<Vec<u8>>(INPUT_QUEUE);
-        let (reading, drained) = channel();
+        let ((input, queued), (changed, changes), (outcome, recorded)) =
+            (sync_channel::<Vec<u8>>(INPUT_QUEUE), sync_channel(1), channel());
+        let shared =
+            Arc::new(Shared { queue: Mutex::new(()), emulator: Mutex::new(Emulator::new(size, outer)) });
         let terminal = Self {
             device: pair.master.tty_name().ok_or_else(|| Error::new(STEP))?,
             master: pair.master,
             slave: Some(pair.slave),
-            emulator: Arc::new(Mutex::new(Emulator::new(size))),
-            recorder: Arc::new(Mutex::new(Recorder::create(recording, size)?)),
+            shared: shared.clone(),
             input: input.clone(),
-            drained,
+            recorded,
         };
+        let (recorder, watched) = (Recorder::create(recording)?, shared.clone());
+        std::thread::spawn(move || outcome.send(record(recorder, &watched, &changes)));
         std::thread::spawn(move || queued.iter().try_for_each(|bytes| writer.write_all(&bytes)));
-        let (emulator, recorder) = (terminal.emulator.clone(), terminal.recorder.clone());
         std::thread::spawn(move || {
             let mut buffer = vec![0; 64 << 10];
             while let Ok(length @ 1..) = reader.read(&mut buffer) {
-                let mut emulator = lock(&emulator);
-                lock(&recorder).add(&Frame::Output(buffer[..length].to_vec()));
-                let replies = emulator.feed(&buffer[..length]);
-                drop(emulator);
-                if !replies.is_empty() {
+                for piece in buffer[..length].chunks(BYTES_PER_TURN) {
+                    let replies = shared.emulator().feed(piece);
                     // An agent that asks and never reads loses its answers, and blocks nothing.
-                    let _ = input.try_send(replies);
+                    let _ = (!replies.is_empty()).then(|| input.try_send(replies.into()));
                 }
+                let _ = changed.try_send(());
                 wake();
             }
-            drop::<std::sync::mpsc::Sender<()>>(reading);
+            shared.emulator().end_update();
         });
         Ok(terminal)
     }
 
     pub fn emulator(&self) -> MutexGuard<'_, Emulator> {
-        lock(&self.emulator)
+        self.shared.emulator()
     }
 
     /// False if the agent has stopped reading and the queue is full.
@@ -83,20 +101,39 @@ impl Terminal {
             return Ok(());
         }
         emulator.resize(size);
-        lock(&self.recorder).add(&Frame::Resize(size));
-        self.master.resize(pty_size(size)).context("cannot resize the PTY")
-    }
-
-    /// Makes what was recorded so far readable. True if there is more to write later.
-    pub fn flush_recording(&self) -> bool {
-        lock(&self.recorder).flush_if_due()
+        self.master.resize(pty_size(size, &emulator.outer)).context("cannot resize the PTY")
     }
 
     /// Reads what the agent wrote last, and closes the recording.
     pub fn finish(&mut self) -> Result<()> {
+        const STEP: &str = "the recording of the screen is incomplete";
         self.slave = None;
-        let _ = self.drained.recv_timeout(Duration::from_secs(2));
-        self.emulator().end_sync();
-        lock(&self.recorder).finish()
+        self.recorded.recv_timeout(Duration::from_secs(10)).context(STEP)?.context(STEP)
+    }
+}
+
+/// Takes a frame after each change, but not too often, until the output ends.
+fn record(mut recorder: Recorder, shared: &Shared, changes: &Receiver<()>) -> std::io::Result<()> {
+    let (mut next_frame, mut flush_at) = (Some(Instant::now()), None);
+    let mut earliest = Instant::now();
+    loop {
+        let due = next_frame.into_iter().chain(flush_at).min();
+        let heard = changes.recv_timeout(
+            due.map_or(Duration::MAX, |due: Instant| due.saturating_duration_since(Instant::now())),
+        );
+        let (now, has_ended) = (Instant::now(), heard == Err(RecvTimeoutError::Disconnected));
+        next_frame = if heard.is_ok() { Some(earliest) } else { next_frame };
+        if next_frame.take_if(|due| *due <= now).is_some() || has_ended {
+            let mut emulator = shared.emulator();
+            let (picture, scrolled) = (emulator.picture(), emulator.take_scrolled());
+            (next_frame, earliest) = (emulator.update_deadline(), now + FRAME_TIME);
+            drop(emulator);
+            recorder.add(jiff::Timestamp::now(), picture, scrolled)?;
+            flush_at.get_or_insert(now + FLUSH_AFTER);
+        }
+        if has_ended {
+            return recorder.close_reel();
+        }
+        flush_at.take_if(|due| *due <= now).map(|_| recorder.flush()).transpose()?;
     }
 }

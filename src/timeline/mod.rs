@@ -270,7 +270,7 @@ impl Store {
     }
 
     pub fn recording(&self, session: &SessionId) -> PathBuf {
-        self.folder.join("recordings").join(format!("{session}.zst"))
+        self.folder.join("recordings").join(format!("{session}.reels"))
     }
 
     /// Where running sessions keep their locks, tokens and control sockets.

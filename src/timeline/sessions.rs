@@ -4,6 +4,7 @@ use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
+use rusqlite::OptionalExtension;
 use serde::Serialize;
 
 use super::{Store, damaged};
@@ -100,6 +101,11 @@ impl Store {
             }
         }
         Ok(sessions)
+    }
+
+    pub fn first_prompt(&self, session: &SessionId) -> Result<Option<String>> {
+        let query = "SELECT body ->> 'prompt' FROM events WHERE session = ? AND seq < 2000 AND kind = 'turn' ORDER BY seq";
+        self.with(|db| db.prepare_cached(query)?.query_row([&session.0], |row| row.get(0)).optional())
     }
 
     /// The session whose id starts with `name`, or else the latest of the workspace that holds `folder`.

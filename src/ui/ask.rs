@@ -3,12 +3,13 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use ratatui::Frame;
 use ratatui::layout::Rect;
 use ratatui::style::Style;
 use ratatui::text::Line;
 
+use super::canvas::Canvas;
 use super::draw::{self, FRAME, Lines, wrap};
+use super::hunks::{self, Manner};
 use super::theme::{Role, Theme};
 use crate::event::Access;
 use crate::gate::{Ask, Detail};
@@ -48,7 +49,7 @@ impl AskBox {
     }
 
     /// Call `height` first.
-    pub fn draw(&mut self, frame: &mut Frame, area: Rect, hints: Line<'static>, theme: &Theme) {
+    pub fn draw(&mut self, canvas: &mut Canvas, area: Rect, hints: Line<'static>, theme: &Theme) {
         let Some((_, lines)) = &self.rendered else { return };
         let mut block =
             draw::frame_box("Approval needed", theme.style(Role::Ask)).title_bottom(hints.reset_style());
@@ -60,7 +61,7 @@ impl AskBox {
         if !notes.is_empty() {
             block = block.title(Line::from(format!(" {} ", notes.join(", "))).right_aligned());
         }
-        self.scroll = draw::boxed(frame, area, block, lines, self.scroll);
+        self.scroll = draw::boxed(canvas, area, block, lines, self.scroll);
     }
 }
 
@@ -79,7 +80,10 @@ fn render(ask: &Ask, width: u16, workspace: &Path, theme: &Theme) -> Lines {
             width,
             theme.style(if is_the_command { Role::Focus } else { Role::Quiet }),
         ),
-        Detail::Diff(hunks) => draw::diff_lines(hunks, width, theme),
+        Detail::Diff(text) => {
+            let manner = Manner { theme, width, is_split: false, language: None, max_rows: usize::MAX };
+            hunks::split(text).flat_map(|hunk| hunks::draw(hunk, manner)).collect()
+        }
     };
     let why = wrap(&format!("Why: {}.", ask.reason.trim_end_matches('.')), width, theme.style(Role::Quiet));
     [wrap(&head, width, theme.style(Role::Key)), why, detail].concat()

@@ -1,12 +1,12 @@
 //! Pieces that every screen is drawn with.
 
-use ratatui::Frame;
 use ratatui::layout::Rect;
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
-use ratatui::widgets::{Block, BorderType, Clear, Padding, Paragraph};
+use ratatui::widgets::{Block, BorderType, Padding, Paragraph};
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
+use super::canvas::Canvas;
 use super::theme::{Role, Theme};
 use crate::event::text::visible;
 
@@ -54,15 +54,17 @@ pub fn fit(text: &str, width: usize) -> String {
     text.chars().take_while(fits).chain((width > 0).then_some('…')).collect()
 }
 
-pub fn diff_lines(hunks: &str, width: u16, theme: &Theme) -> Lines {
-    let style = |line: &str| match line.chars().next() {
-        Some('+') => theme.style(Role::Added),
-        Some('-') => theme.style(Role::Removed),
-        Some('@') => theme.style(Role::Hunk),
-        Some('\\') => theme.style(Role::Quiet),
-        _ => Style::new(),
-    };
-    hunks.split_terminator('\n').flat_map(|line| wrap(line, width, style(line))).collect()
+/// `head`, as much of `text` as there is room for, a gap, and `tail` at the right edge.
+pub fn ends(
+    head: Span<'static>,
+    (text, style): (&str, Style),
+    tail: Span<'static>,
+    width: u16,
+) -> Line<'static> {
+    let room = usize::from(width).saturating_sub(head.width() + tail.width());
+    let text = Span::styled(fit(text, room.saturating_sub(usize::from(tail.width() > 0))), style);
+    let gap = Span::raw(" ".repeat(room.saturating_sub(text.width())));
+    Line::from(vec![head, text, gap, tail])
 }
 
 /// Pairs of key and meaning, as many as fit.
@@ -94,7 +96,7 @@ pub fn frame_box(title: &str, style: Style) -> Block<'static> {
 
 /// Draws `lines` from row `scroll` on, over whatever was there. Returns the scroll that it used.
 pub fn boxed(
-    frame: &mut Frame,
+    canvas: &mut Canvas,
     area: Rect,
     block: Block<'static>,
     lines: &[Line<'static>],
@@ -103,8 +105,7 @@ pub fn boxed(
     let height = usize::from(block.inner(area).height);
     let scroll = scroll.min(lines.len().saturating_sub(height));
     let shown: Lines = lines.iter().skip(scroll).take(height).cloned().collect();
-    frame.render_widget(Clear, area);
-    frame.render_widget(Paragraph::new(shown).block(block), area);
+    canvas.put(Paragraph::new(shown).block(block), area);
     scroll
 }
 

@@ -1,120 +1,315 @@
-//! The keys of the live screen. These tables drive the keys, their hints and the help.
+//! The one keymap. It drives the keys, the footer, the popup after the prefix, and the help.
 
-use super::panes::Pane;
-use crate::terminal::input::Key;
+use crate::error::{Error, Result};
+use crate::event::text::suggestion;
+use crate::policy::UiSettings;
+use crate::terminal::Key;
 
-pub const DEFAULT_PREFIX: u8 = 0x1d;
+const DEFAULT_PREFIX: u8 = 0x1d;
+
+macro_rules! commands {
+    ($($command:ident $name:literal $keys:literal $hint:literal $help:literal)*) => {
+        #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+        pub enum Command { $($command),* }
+
+        /// Each one's name in `[ui.keys]`, default keys, hint and help.
+        const COMMANDS: &[[&str; 4]] = &[$([$name, $keys, $hint, $help]),*];
+    };
+}
+
+commands! {
+    Allow "allow" "y" "allow" "allow the waiting ask once"
+    AllowForSession "allow_for_session" "s" "for session" "allow it for the session"
+    AllowMore "allow_more" "p" "pattern, always…" "allow its like, or for longer"
+    Deny "deny" "n" "deny" "deny it"
+    DenyWithReason "deny_with_reason" "r" "give a reason" "deny it, and tell the agent why"
+    Ask "ask" "a" "more" "open the ask, with its wider choices"
+    Diffs "diffs" "d" "diffs" "show the diffs"
+    Network "network" "w" "network" "show the network"
+    Timeline "timeline" "t" "timeline" "show the timeline"
+    Undo "undo" "u" "undo" "undo the latest change, or the chosen one"
+    UndoAfter "undo_after" "U" "undo to here" "undo every call after this one"
+    UndoFile "undo_file" "f" "revert file" "revert the marked file"
+    UndoHunk "undo_hunk" "h" "hunk" "revert the marked hunk"
+    Redo "redo" "r" "redo" "put back what the last undo took"
+    Grants "grants" "g" "grants" "list and revoke grants"
+    Grant "grant" "g" "allow" "allow what was denied, for the session"
+    Block "block" "b" "block" "block the host, and close its connections"
+    Mode "mode" "m" "mode" "switch mode: review, auto, strict"
+    Scrollback "scrollback" "[" "scrollback" "scroll back, search and copy"
+    Hide "hide" "h" "hide panes" "hide or show the panes"
+    Stack "stack" "s" "stack panes" "put the panes below the agent, or beside it"
+    Zoom "zoom" "z" "zoom" "give the pane the whole screen"
+    NextPane "next_pane" "tab" "next pane" "go to the next pane"
+    Open "open" "enter" "open" "open or close the row"
+    Search "search" "/" "search" "search"
+    Filter "filter" "f" "filter" "only calls that changed files, connected, or failed"
+    Scope "scope" "s" "scope" "by call, by turn, or for the whole session"
+    Split "split" "v" "split" "side by side, or one below the other"
+    Next "next" "n" "next" "the next hunk or match"
+    Previous "previous" "N p" "previous" "the one before"
+    NextFile "next_file" "]" "next file" "the next file"
+    PreviousFile "previous_file" "[" "previous file" "the file before"
+    Earlier "earlier" "left" "earlier" "an earlier call or moment"
+    Later "later" "right" "later" "a later one"
+    Select "select" "v" "select" "start or drop a selection"
+    SelectLines "select_lines" "V" "lines" "select whole lines"
+    Copy "copy" "y enter" "copy" "copy the selection"
+    Left "left" "left h" "" "left"
+    Right "right" "right l" "" "right"
+    WordLeft "word_left" "b" "" "a word left"
+    WordRight "word_right" "w e" "" "a word right"
+    LineStart "line_start" "0" "" "the start of the line"
+    LineEnd "line_end" "$" "" "the end of the line"
+    Play "play" "space" "play" "play or pause"
+    Faster "faster" "+ =" "faster" "play faster"
+    Slower "slower" "-" "slower" "play slower"
+    SkipIdle "skip_idle" "i" "idle" "skip idle time, or play it"
+    NextDenial "next_denial" "x" "denial" "jump to the next denial"
+    PreviousDenial "previous_denial" "X" "" "jump to the one before"
+    Sessions "sessions" "o" "sessions" "pick another session"
+    Up "up" "up k" "" "up"
+    Down "down" "down j" "" "down"
+    PageUp "page_up" "pageup ctrl+b" "" "a page up"
+    PageDown "page_down" "pagedown ctrl+f" "" "a page down"
+    Top "top" "home <" "" "the start"
+    Bottom "bottom" "end > G" "" "the end"
+    Help "help" "?" "help" "list the keys"
+    Back "back" "esc" "back" "go back"
+    Quit "quit" "q" "quit" "leave; after the prefix, end the agent"
+}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Command {
-    Allow,
-    AllowForSession,
-    AllowMore,
-    Grants,
-    Deny,
-    DenyWithReason,
-    FocusAsk,
-    Focus(Pane),
-    Undo,
-    UndoAfter,
-    UndoFile,
-    UndoHunk,
-    Redo,
-    Grant,
-    Zoom,
-    NextMode,
-    ScrollBack,
-    Help,
-    Quit,
+pub enum Pane {
+    Timeline,
+    Diffs,
+    Network,
 }
 
-pub struct Binding {
-    pub key: char,
-    pub command: Command,
-    pub hint: &'static str,
-    pub help: &'static str,
+/// Where a key is pressed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Place {
+    AfterPrefix,
+    Ask,
+    Pane(Pane),
+    Scrollback,
+    Replay,
+    List,
 }
 
-const fn bind(key: char, command: Command, hint: &'static str, help: &'static str) -> Binding {
-    Binding { key, command, hint, help }
-}
+impl Place {
+    const ALL: [Self; 8] = [
+        Self::AfterPrefix,
+        Self::Ask,
+        Self::Scrollback,
+        Self::Replay,
+        Self::List,
+        Self::Pane(Pane::Timeline),
+        Self::Pane(Pane::Diffs),
+        Self::Pane(Pane::Network),
+    ];
 
-pub const AFTER_PREFIX: &[Binding] = &[
-    bind('y', Command::Allow, "allow", "allow the waiting ask once"),
-    bind('n', Command::Deny, "deny", "deny it"),
-    bind('a', Command::FocusAsk, "ask", "open it: read it all, allow its like or for longer, give a reason"),
-    bind('d', Command::Focus(Pane::Diffs), "diffs", "diffs, by call"),
-    bind('w', Command::Focus(Pane::Network), "network", "network requests"),
-    bind('t', Command::Focus(Pane::Timeline), "timeline", "the timeline of calls"),
-    bind('u', Command::Undo, "undo", "undo the latest change, after a preview"),
-    bind('?', Command::Help, "help", "this help"),
-    bind('r', Command::Redo, "redo", "redo"),
-    bind('g', Command::Grants, "grants", "list and revoke grants"),
-    bind('m', Command::NextMode, "mode", "switch mode: review, auto, strict"),
-    bind('[', Command::ScrollBack, "scroll", "scroll back through the agent's output"),
-    bind('q', Command::Quit, "quit", "end the agent and leave"),
-];
-
-pub const IN_ASK: &[Binding] = &[
-    bind('y', Command::Allow, "allow once", ""),
-    bind('s', Command::AllowForSession, "for session", ""),
-    bind('p', Command::AllowMore, "pattern, always…", ""),
-    bind('n', Command::Deny, "deny", ""),
-    bind('r', Command::DenyWithReason, "give a reason", ""),
-];
-
-pub fn in_pane(pane: Pane) -> &'static [Binding] {
-    const ZOOM: Binding = bind('z', Command::Zoom, "zoom", "");
-    const UNDO: Binding = bind('u', Command::Undo, "undo call", "");
-    const DIFFS: Binding = bind('d', Command::Focus(Pane::Diffs), "diff", "");
-    match pane {
-        Pane::Diffs => {
-            const {
-                &[
-                    UNDO,
-                    bind('f', Command::UndoFile, "file", ""),
-                    bind('h', Command::UndoHunk, "hunk", ""),
-                    ZOOM,
-                ]
+    /// The most useful first.
+    pub fn commands(self) -> Vec<Command> {
+        use Command::*;
+        const MOVES: &[Command] = &[Up, Down, PageUp, PageDown, Top, Bottom];
+        const PANES: &[Command] = &[Search, Zoom, NextPane, Diffs, Network, Timeline, Quit];
+        let groups: &[&[Command]] = match self {
+            Self::AfterPrefix => &[&[
+                Allow, Deny, Ask, Diffs, Network, Timeline, Undo, Help, Redo, Grants, Mode, Scrollback, Hide,
+                Stack, Quit, Back,
+            ]],
+            Self::Ask => &[&[Allow, AllowForSession, AllowMore, Deny, DenyWithReason, Back, Help], MOVES],
+            Self::Pane(Pane::Timeline) => {
+                &[&[Back, Help, Open, Undo, UndoAfter, Grant, Filter], PANES, MOVES]
             }
-        }
-        Pane::Network => const { &[bind('g', Command::Grant, "allow host", ""), ZOOM] },
-        Pane::Timeline => {
-            const {
+            Self::Pane(Pane::Diffs) => &[
                 &[
-                    DIFFS,
-                    UNDO,
-                    bind('U', Command::UndoAfter, "all after", ""),
-                    bind('g', Command::Grant, "allow blocked", ""),
-                    ZOOM,
-                ]
-            }
-        }
+                    Back,
+                    Help,
+                    Next,
+                    Scope,
+                    Undo,
+                    UndoFile,
+                    UndoHunk,
+                    Earlier,
+                    Later,
+                    Previous,
+                    NextFile,
+                    PreviousFile,
+                    Split,
+                ],
+                PANES,
+                MOVES,
+            ],
+            Self::Pane(Pane::Network) => &[&[Back, Help, Grant, Block, Open], PANES, MOVES],
+            Self::Scrollback => &[
+                &[
+                    Back,
+                    Help,
+                    Search,
+                    Next,
+                    Select,
+                    SelectLines,
+                    Copy,
+                    Previous,
+                    Left,
+                    Right,
+                    WordLeft,
+                    WordRight,
+                    LineStart,
+                    LineEnd,
+                    Quit,
+                ],
+                MOVES,
+            ],
+            Self::Replay => &[&[
+                Help,
+                Quit,
+                Play,
+                Diffs,
+                NextDenial,
+                UndoAfter,
+                Faster,
+                Slower,
+                SkipIdle,
+                Earlier,
+                Later,
+                Network,
+                Timeline,
+                Hide,
+                Sessions,
+                PreviousDenial,
+                Up,
+                Down,
+                Top,
+                Bottom,
+            ]],
+            Self::List => &[&[Open, Search, Quit, Back], MOVES],
+        };
+        groups.concat()
     }
 }
 
-pub fn lookup(bindings: &[Binding], key: Key) -> Option<Command> {
-    bindings.iter().find(|binding| Key::Char(binding.key) == key).map(|binding| binding.command)
+impl Command {
+    /// How many rows it moves by: negative is up.
+    pub fn rows(self, page: u16) -> Option<isize> {
+        let page = usize::from(page.max(1)).cast_signed();
+        let moves = [
+            (Self::Up, -1),
+            (Self::Down, 1),
+            (Self::PageUp, -page),
+            (Self::PageDown, page),
+            (Self::Top, -1 << 30),
+            (Self::Bottom, 1 << 30),
+        ];
+        moves.into_iter().find(|(command, _)| *command == self).map(|(_, rows)| rows)
+    }
+
+    pub fn help(self) -> &'static str {
+        COMMANDS[self as usize][3]
+    }
 }
 
-pub fn hints(bindings: &[Binding]) -> Vec<(String, &'static str)> {
-    bindings.iter().map(|binding| (binding.key.to_string(), binding.hint)).collect()
+#[rustfmt::skip]
+const NAMED_KEYS: [(&str, &str, Key); 13] = [
+    ("enter", "Enter", Key::Enter), ("esc", "Esc", Key::Escape), ("tab", "Tab", Key::Tab),
+    ("space", "Space", Key::Char(' ')), ("backspace", "Backspace", Key::Backspace),
+    ("up", "↑", Key::Up), ("down", "↓", Key::Down), ("left", "←", Key::Left), ("right", "→", Key::Right),
+    ("pageup", "PgUp", Key::PageUp), ("pagedown", "PgDn", Key::PageDown), ("home", "Home", Key::Home), ("end", "End", Key::End),
+];
+
+fn parse_key(word: &str) -> Option<Key> {
+    let lower = word.to_lowercase();
+    let named = NAMED_KEYS.iter().find(|(name, ..)| *name == lower).map(|(.., key)| *key);
+    let control = || crate::policy::PrefixKey::try_from(lower.clone()).ok().map(|key| Key::Control(key.0));
+    named.or_else(control).or(word.parse().ok().map(Key::Char))
 }
 
-pub fn prefix_name(prefix: u8) -> String {
-    format!("Ctrl+{}", char::from(prefix | 0x40))
+pub fn key_name(key: Key) -> String {
+    match (NAMED_KEYS.iter().find(|(.., named)| *named == key), key) {
+        (Some((_, shown, _)), _) => (*shown).into(),
+        (_, Key::Control(byte)) => format!("Ctrl+{}", char::from(byte | 0x40)),
+        (_, Key::Char(c)) => c.into(),
+        _ => String::new(),
+    }
 }
 
-/// How many rows a key moves by: negative is up.
-pub fn movement(key: Key, page: u16) -> Option<isize> {
-    let page = usize::from(page.max(1)).cast_signed();
-    match key {
-        Key::Up | Key::Char('k') => Some(-1),
-        Key::Down | Key::Char('j') => Some(1),
-        Key::PageUp => Some(-page),
-        Key::PageDown | Key::Char(' ') => Some(page),
-        Key::Home => Some(-1_000_000),
-        Key::End => Some(1_000_000),
-        _ => None,
+pub struct Keymap {
+    pub prefix: Key,
+    /// By command.
+    keys: Vec<Vec<Key>>,
+}
+
+impl Keymap {
+    pub fn new(settings: &UiSettings) -> Result<Self> {
+        let names = || COMMANDS.iter().map(|[name, ..]| *name);
+        if let Some(name) = settings.keys.keys().find(|name| !names().any(|known| known == *name)) {
+            let hint = suggestion(name, names()).map(|known| format!("did you mean `{known}`?"));
+            let all = || format!("the commands are {}", names().collect::<Vec<_>>().join(", "));
+            return Err(
+                Error::new(format!("ui.keys: there is no command `{name}`")).hint(hint.unwrap_or_else(all))
+            );
+        }
+        let keys_of = |[name, default, ..]: &[&str; 4]| {
+            let words = settings.keys.get(*name).map_or(*default, String::as_str).split_whitespace();
+            let bad = |word| {
+                Error::new(format!("ui.keys.{name}: `{word}` is no key"))
+                    .hint("write a character, ctrl+x, or a name such as enter or pagedown")
+            };
+            words.map(|word| parse_key(word).ok_or_else(|| bad(word))).collect()
+        };
+        let prefix = Key::Control(settings.prefix.map_or(DEFAULT_PREFIX, |key| key.0));
+        let keymap = Self { prefix, keys: COMMANDS.iter().map(keys_of).collect::<Result<_>>()? };
+        for (place, command) in Place::ALL
+            .into_iter()
+            .flat_map(|place| place.commands().into_iter().map(move |command| (place, command)))
+        {
+            for key in &keymap.keys[command as usize] {
+                if let Some(other) = keymap.lookup(place, *key).filter(|other| *other != command) {
+                    let [one, other] = [other, command].map(|command| COMMANDS[command as usize][0]);
+                    return Err(Error::new(format!(
+                        "ui.keys: `{}` would be both {one} and {other}",
+                        key_name(*key)
+                    ))
+                    .hint("give one of them another key"));
+                }
+            }
+        }
+        Ok(keymap)
+    }
+
+    pub fn lookup(&self, place: Place, key: Key) -> Option<Command> {
+        place.commands().into_iter().find(|command| self.keys[*command as usize].contains(&key))
+    }
+
+    pub fn names(&self, command: Command) -> Vec<String> {
+        self.keys[command as usize].iter().copied().map(key_name).collect()
+    }
+
+    /// The first key and the hint of each command that has both.
+    pub fn hints(&self, commands: &[Command]) -> Vec<(String, &'static str)> {
+        let hint = |command: &Command| {
+            Some((self.names(*command).into_iter().next()?, COMMANDS[*command as usize][2]))
+        };
+        commands.iter().filter_map(hint).filter(|(_, hint)| !hint.is_empty()).collect()
+    }
+
+    /// The same, for keys that follow the prefix.
+    pub fn prefixed_hints(&self, commands: &[Command]) -> Vec<(String, &'static str)> {
+        let mut hints = self.hints(commands);
+        hints.iter_mut().take(1).for_each(|(key, _)| *key = format!("{} {key}", key_name(self.prefix)));
+        hints
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_manual_names_every_command() {
+        let manual = include_str!("../../docs/screen.md");
+        super::COMMANDS
+            .iter()
+            .for_each(|[name, ..]| assert!(manual.contains(&format!("`{name}`")), "{name}"));
     }
 }

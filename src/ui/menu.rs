@@ -2,12 +2,16 @@
 
 use ratatui::text::Line;
 
-use super::draw::{self, FRAME, Lines, fit};
-use super::keymap::movement;
-use super::screen::{Keys, Screen};
-use super::theme::{Role, Theme};
+use super::Skin;
+use super::board::List;
+use super::dialog::Query;
+use super::draw::{self, FRAME, fit};
+use super::keymap::{Command, Place};
+use super::screen::Keys;
+use super::theme::Role;
 use crate::error::Result;
-use crate::terminal::input::Key;
+use crate::terminal::Key;
+use crate::terminal::input::Input;
 
 pub struct Item<T> {
     pub section: &'static str,
@@ -17,48 +21,68 @@ pub struct Item<T> {
 
 /// None if the user leaves without choosing.
 pub fn choose<T>(mut items: Vec<Item<T>>) -> Result<Option<T>> {
-    let (theme, keys) = (Theme::of_user()?, Keys::new()?);
-    let mut screen = Screen::take()?;
-    let mut selected = 0;
+    let ((skin, mut screen), keys) = (Skin::of_user()?.put_on()?, Keys::new()?);
+    let (mut list, mut query, mut pressed) = (List::default(), Query::default(), Vec::new().into_iter());
     loop {
-        screen.draw(|frame| {
-            let area = frame.area();
-            let (mut lines, mut selected_row) = (Lines::new(), 0);
-            for (index, item) in items.iter().enumerate() {
-                if index == 0 || items[index - 1].section != item.section {
-                    lines.extend([Line::default(), Line::styled(item.section, theme.style(Role::Key))]);
-                }
-                let label =
-                    |mark| fit(&format!("{mark} {}", item.label), area.width.saturating_sub(FRAME.0).into());
-                if index == selected {
-                    selected_row = lines.len();
-                    lines.push(Line::styled(label('›'), theme.style(Role::Selected)));
-                } else {
-                    lines.push(Line::from(label(' ')));
-                }
+        let rows: Vec<_> =
+            items.iter().enumerate().filter(|(_, item)| query.matches(|| item.label.clone())).collect();
+        list.chosen = list
+            .chosen
+            .filter(|chosen| rows.iter().any(|(index, _)| index == chosen))
+            .or(rows.first().map(|(index, _)| *index));
+        let key = match pressed.next() {
+            Some(Input::Key(key, _)) => key,
+            Some(_) => continue,
+            None => {
+                screen.draw(|canvas| {
+                    let (area, theme) = (canvas.area(), &skin.theme);
+                    let has_sections = items.iter().any(|item| item.section != items[0].section);
+                    let line = |item: &&Item<T>| {
+                        let section =
+                            if has_sections { format!("{:8}", item.section) } else { String::new() };
+                        Line::from(fit(
+                            &format!(" {section}{}", item.label),
+                            area.width.saturating_sub(FRAME.0 + 1).into(),
+                        ))
+                    };
+                    let mut lines = list.lines(
+                        &rows,
+                        area.height.saturating_sub(FRAME.1).into(),
+                        theme.style(Role::Selected),
+                        line,
+                    );
+                    lines.extend(
+                        lines.is_empty().then(|| Line::styled("Nothing found.", theme.style(Role::Quiet))),
+                    );
+                    let hints = draw::hints(
+                        &skin.keymap.hints(&[Command::Open, Command::Search, Command::Quit]),
+                        area.width,
+                        theme,
+                    );
+                    let foot = query.label().map_or(hints, |label| {
+                        draw::span(&format!(" {label} "), theme.style(Role::Key)).into()
+                    });
+                    draw::boxed(
+                        canvas,
+                        area,
+                        draw::frame_box("chiton", theme.style(Role::Focus)).title_bottom(foot.reset_style()),
+                        &lines,
+                        0,
+                    );
+                });
+                let Some(inputs) = keys.wait(&mut screen, None) else { return Ok(None) };
+                pressed = inputs.into_iter();
+                continue;
             }
-            let hints =
-                draw::hints(&[("↑↓", "move"), ("Enter", "choose"), ("q", "quit")], area.width, &theme);
-            let block = draw::frame_box("chiton", theme.style(Role::Focus)).title_bottom(hints.reset_style());
-            draw::boxed(
-                frame,
-                area,
-                block,
-                &lines,
-                selected_row.saturating_sub(usize::from(area.height / 2)),
-            );
-        });
-        let Some(pressed) = keys.wait(&mut screen, None) else { return Ok(None) };
-        for key in pressed {
-            match key {
-                Key::Enter => return Ok((selected < items.len()).then(|| items.swap_remove(selected).value)),
-                Key::Escape | Key::Char('q') => return Ok(None),
-                key => {
-                    selected = selected
-                        .saturating_add_signed(movement(key, 10).unwrap_or(0))
-                        .min(items.len().saturating_sub(1))
-                }
+        };
+        match skin.keymap.lookup(Place::List, key) {
+            _ if query.is_being_typed && !matches!(key, Key::Enter | Key::Up | Key::Down) => query.press(key),
+            Some(Command::Open) if list.chosen.is_some() => {
+                return Ok(list.chosen.map(|index| items.swap_remove(index).value));
             }
+            Some(Command::Search) => query.begin(),
+            Some(Command::Quit | Command::Back) => return Ok(None),
+            command => list.move_by(command.and_then(|command| command.rows(10)).unwrap_or(0), &rows),
         }
     }
 }

@@ -1,19 +1,25 @@
 //! Everything that is drawn: the live screen, replay and the start menu.
 
 mod ask;
+mod board;
+mod canvas;
+mod dialog;
 mod draw;
-mod grid;
+mod hunks;
 mod keymap;
 pub mod live;
 pub mod menu;
-mod panes;
 pub mod replay;
 mod screen;
+mod syntax;
 mod theme;
 
 use std::io::IsTerminal;
 
 pub use screen::restore_terminal;
+
+use crate::error::Result;
+use crate::policy::{Places, UiSettings};
 
 pub fn has_terminal() -> bool {
     std::io::stdin().is_terminal() && std::io::stdout().is_terminal()
@@ -21,4 +27,39 @@ pub fn has_terminal() -> bool {
 
 pub fn wants_colour() -> bool {
     std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+}
+
+/// The user's settings for the screen, resolved.
+struct Skin {
+    theme: theme::Theme,
+    keymap: keymap::Keymap,
+    uses_mouse: bool,
+}
+
+impl Skin {
+    fn new(settings: &UiSettings, places: &Places) -> Result<Self> {
+        let (theme, keymap) = (theme::Theme::load(settings, places)?, keymap::Keymap::new(settings)?);
+        Ok(Self { theme, keymap, uses_mouse: settings.mouse.unwrap_or(true) })
+    }
+
+    /// For the screens that start no agent.
+    fn of_user() -> Result<Self> {
+        let places = Places::discover()?;
+        Self::new(&crate::policy::layers::user_settings(&places)?.ui, &places)
+    }
+
+    /// Takes over the terminal, and fits the theme to it.
+    fn put_on(mut self) -> Result<(std::sync::Arc<Self>, screen::Screen)> {
+        let screen = screen::Screen::take()?;
+        self.theme.tint(&screen.outer);
+        Ok((self.into(), screen))
+    }
+
+    /// `modes`, with the mouse reports that chiton wants for itself.
+    fn with_mouse(&self, mut modes: crate::terminal::Modes) -> crate::terminal::Modes {
+        if self.uses_mouse {
+            modes.term |= alacritty_terminal::term::TermMode::MOUSE_DRAG;
+        }
+        modes
+    }
 }

@@ -1,35 +1,39 @@
 //! The user's real terminal: taken over, read, and always given back.
 
-use std::io::{Stdout, Write};
-use std::sync::Arc;
+use std::io::Write;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use alacritty_terminal::term::TermMode;
-use ratatui::backend::CrosstermBackend;
+use base64::prelude::{BASE64_STANDARD, Engine};
 use ratatui::layout::Rect;
-use ratatui::{Frame, Terminal};
 
+use super::canvas::Canvas;
 use crate::error::{Context, Result};
 use crate::event::text::visible;
 use crate::session::Wakeup;
-use crate::terminal::input::{Input, Key, Splitter};
+use crate::terminal::input::{Input, Splitter};
+use crate::terminal::{Key, Modes, Outer};
 
 /// How long an Esc waits for the rest of a sequence.
 const ESCAPE_WAIT: Duration = Duration::from_millis(25);
-/// Saves the title, and turns on the alternate screen and bracketed paste.
-const ENTER: &str = "\x1b[22;2t\x1b[?1049h\x1b[?2004h";
-const LEAVE: &str = "\x1b[?2026l\x1b[?1000;1002;1003;1006;1004;2004l\x1b[0m\x1b[?25h\x1b[?1049l\x1b[23;2t";
-/// Reports that are turned on only while the agent wants them.
-const MIRRORED: [(TermMode, u16); 5] = [
-    (TermMode::MOUSE_REPORT_CLICK, 1000),
-    (TermMode::MOUSE_DRAG, 1002),
-    (TermMode::MOUSE_MOTION, 1003),
-    (TermMode::MOUSE_MODE, 1006),
-    (TermMode::FOCUS_IN_OUT, 1004),
-];
+const ANSWER_WAIT: Duration = Duration::from_millis(250);
+/// Saves the title; turns on the alternate screen and bracketed paste, and wrapping off; pushes kitty flags.
+const ENTER: &str = "\x1b[22;2t\x1b[?1049h\x1b[?2004h\x1b[?7l\x1b[>0u";
+const LEAVE: &str = "\x1b[?2026l\x1b[<u\x1b[>4m\x1b[0 q\x1b[?1000;1002;1003;1006;1004;2004l\x1b]8;;\x1b\\\x1b[0m\
+                     \x1b[?7h\x1b[?25h\x1b[?1049l\x1b[23;2t";
+/// From the least reports to the most.
+const MOUSE_MODES: [(TermMode, u16); 3] =
+    [(TermMode::MOUSE_REPORT_CLICK, 1000), (TermMode::MOUSE_DRAG, 1002), (TermMode::MOUSE_MOTION, 1003)];
 
 static TAKEN: AtomicBool = AtomicBool::new(false);
+/// A terminal that shrank and grew again between two frames has lost cells all the same.
+static WAS_RESIZED: LazyLock<Arc<AtomicBool>> = LazyLock::new(|| {
+    let flag = Arc::default();
+    let _ = signal_hook::flag::register(libc::SIGWINCH, Arc::clone(&flag));
+    flag
+});
 
 /// Safe to call at any time, from any thread.
 pub fn restore_terminal() {
@@ -41,10 +45,14 @@ pub fn restore_terminal() {
 }
 
 pub struct Screen {
-    terminal: std::mem::ManuallyDrop<Terminal<CrosstermBackend<std::io::BufWriter<Stdout>>>>,
+    pub outer: Outer,
+    shown: Option<Canvas>,
     splitter: Splitter,
     last_read: Instant,
-    mirrored: Vec<u16>,
+    /// What was typed while the terminal was being asked.
+    typed_ahead: Vec<Input>,
+    /// The codes that were last sent for the mouse, focus, keys, cursor and title.
+    settings: [String; 6],
 }
 
 /// A terminal that reports no size is taken for the classic one.
@@ -52,36 +60,56 @@ pub fn area() -> Rect {
     let size = rustix::termios::tcgetwinsize(rustix::stdio::stdout())
         .ok()
         .filter(|size| size.ws_col > 0 && size.ws_row > 0);
-    size.map_or(Rect::new(0, 0, 80, 24), |size| Rect::new(0, 0, size.ws_col, size.ws_row))
+    size.map_or(Rect::new(0, 0, 80, 24), |size| Rect::new(0, 0, size.ws_col.min(2000), size.ws_row.min(1000)))
 }
 
 impl Screen {
     pub fn take() -> Result<Self> {
-        const STEP: &str = "cannot set up the terminal";
-        let options = ratatui::TerminalOptions { viewport: ratatui::Viewport::Fixed(area()) };
-        let backend = CrosstermBackend::new(std::io::BufWriter::with_capacity(1 << 16, std::io::stdout()));
-        // Its own drop would print to a terminal that may be gone; `restore_terminal` does that work.
-        let terminal = std::mem::ManuallyDrop::new(Terminal::with_options(backend, options).context(STEP)?);
-        crossterm::terminal::enable_raw_mode().context(STEP)?;
-        TAKEN.store(true, Ordering::SeqCst);
-        let mut screen =
-            Self { terminal, splitter: Splitter::default(), last_read: Instant::now(), mirrored: Vec::new() };
-        screen.write(&format!("{ENTER}\x1b[2J"));
+        let (outer, shown, splitter, typed_ahead, settings) = Default::default();
+        let mut screen = Self { outer, shown, splitter, last_read: Instant::now(), typed_ahead, settings };
+        // Before any wake-up on that signal, so that the flag is set by then.
+        LazyLock::force(&WAS_RESIZED);
+        screen.enter()?;
+        screen.write(&Outer::queries());
+        let (wakeup, deadline) = (Wakeup::new()?, Instant::now() + ANSWER_WAIT);
+        while !screen.outer.has_answered && Instant::now() < deadline {
+            let ready = wakeup
+                .wait(&[rustix::stdio::stdin()], Some(deadline.saturating_duration_since(Instant::now())));
+            let Some(typed) = screen.inputs(ready[0]) else { break };
+            screen.typed_ahead = typed;
+        }
         Ok(screen)
     }
 
-    /// A terminal that cannot be written is noticed when it is next read.
-    pub fn write(&mut self, codes: &str) {
-        let out = self.terminal.backend_mut();
-        let _ = out.write_all(codes.as_bytes()).and_then(|()| out.flush());
+    fn enter(&mut self) -> Result<()> {
+        crossterm::terminal::enable_raw_mode().context("cannot set up the terminal")?;
+        TAKEN.store(true, Ordering::SeqCst);
+        (self.shown, self.settings) = Default::default();
+        self.write(ENTER);
+        Ok(())
     }
 
-    pub fn set_title(&mut self, title: &str) {
-        self.write(&format!("\x1b]2;{}\x1b\\", visible(title)));
+    /// Hands the terminal to the user's shell until `fg`. With no shell above, it returns at once.
+    pub fn suspend(&mut self) -> Result<()> {
+        restore_terminal();
+        let _ = rustix::process::kill_current_process_group(rustix::process::Signal::TSTP);
+        self.enter()
+    }
+
+    /// A terminal that cannot be written is noticed when it is next read.
+    fn write(&self, codes: &str) {
+        if TAKEN.load(Ordering::SeqCst) {
+            let mut out = std::io::stdout().lock();
+            let _ = out.write_all(codes.as_bytes()).and_then(|()| out.flush());
+        }
+    }
+
+    pub fn ring(&self) {
+        self.write("\x07");
     }
 
     /// Rings the bell, and has the terminal show a desktop notification.
-    pub fn alert(&mut self, text: &str) {
+    pub fn alert(&self, text: &str) {
         let is_set = |name| std::env::var_os(name).is_some();
         let knows_only_777 =
             is_set("VTE_VERSION") || std::env::var("TERM").is_ok_and(|term| term.starts_with("rxvt"));
@@ -94,50 +122,72 @@ impl Screen {
         });
     }
 
-    pub fn draw(&mut self, draw: impl FnOnce(&mut Frame)) {
-        if !TAKEN.load(Ordering::SeqCst) {
-            return;
-        }
-        let _ = self.terminal.backend_mut().write_all(b"\x1b[?2026h");
-        if self.terminal.get_frame().area() != area() {
-            let _ = self.terminal.resize(area());
-        }
-        let _ = self.terminal.draw(draw);
-        self.write("\x1b[?2026l");
+    pub fn copy(&self, text: &str) {
+        self.write(&format!("\x1b]52;c;{}\x07", BASE64_STANDARD.encode(text)));
     }
 
-    pub fn mirror(&mut self, mode: TermMode) {
-        let wanted: Vec<u16> =
-            MIRRORED.iter().filter(|(flag, _)| mode.intersects(*flag)).map(|(_, number)| *number).collect();
-        if wanted != self.mirrored {
-            let codes = self
-                .mirrored
-                .iter()
-                .map(|n| format!("\x1b[?{n}l"))
-                .chain(wanted.iter().map(|n| format!("\x1b[?{n}h")));
-            self.write(&codes.collect::<String>());
-            self.mirrored = wanted;
-        }
+    pub fn draw(&mut self, draw: impl FnOnce(&mut Canvas)) {
+        self.shown.take_if(|_| WAS_RESIZED.swap(false, Ordering::SeqCst));
+        let mut canvas = Canvas::new(area());
+        draw(&mut canvas);
+        let old = self.shown.take().filter(|old| old.area() == canvas.area());
+        let clear = if old.is_none() { "\x1b[?2026h\x1b[0m\x1b[2J" } else { "" };
+        self.write(&format!("{clear}{}", canvas.codes(&old.unwrap_or_else(|| Canvas::new(canvas.area())))));
+        self.shown = Some(canvas);
+    }
+
+    /// Has the terminal send what the agent would have got from it.
+    pub fn mirror(&mut self, modes: Modes, title: &str) {
+        let mouse = MOUSE_MODES.iter().rfind(|(flag, _)| modes.term.contains(*flag));
+        // A terminal without the kitty protocol may still tell Shift+Enter from Enter.
+        let other_keys = if modes.kitty != 0 && !self.outer.has_kitty {
+            modes.other_keys.max(1)
+        } else {
+            modes.other_keys
+        };
+        let wanted = [
+            format!(
+                "\x1b[?1000;1002;1003;1006l{}",
+                mouse.map(|(_, mode)| format!("\x1b[?{mode}h\x1b[?1006h")).unwrap_or_default()
+            ),
+            format!("\x1b[?1004{}", if modes.term.contains(TermMode::FOCUS_IN_OUT) { 'h' } else { 'l' }),
+            format!("\x1b[<u\x1b[>{}u", modes.kitty),
+            format!("\x1b[>4;{other_keys}m"),
+            format!("\x1b[{} q", modes.cursor_shape),
+            format!("\x1b]2;{}\x1b\\", visible(title)),
+        ];
+        let changed = wanted.iter().zip(&self.settings).filter(|(new, old)| new != old);
+        self.write(&changed.map(|(new, _)| new.as_str()).collect::<String>());
+        self.settings = wanted;
     }
 
     /// When `inputs` should be called even if nothing can be read.
     pub fn input_deadline(&self) -> Option<Instant> {
-        self.splitter.is_waiting().then(|| self.last_read + ESCAPE_WAIT)
+        (!self.typed_ahead.is_empty())
+            .then(Instant::now)
+            .or(self.splitter.is_waiting().then(|| self.last_read + ESCAPE_WAIT))
     }
 
     /// None once the terminal is gone.
     pub fn inputs(&mut self, is_readable: bool) -> Option<Vec<Input>> {
-        if !is_readable {
-            let is_overdue = self.input_deadline().is_some_and(|deadline| deadline <= Instant::now());
-            return Some(is_overdue.then(|| self.splitter.give_up()).flatten().into_iter().collect());
+        let mut inputs = std::mem::take(&mut self.typed_ahead);
+        if is_readable {
+            let mut buffer = [0; 16 << 10];
+            self.last_read = Instant::now();
+            match rustix::io::read(rustix::stdio::stdin(), &mut buffer) {
+                Ok(length @ 1..) => inputs.extend(self.splitter.feed(&buffer[..length])),
+                Err(rustix::io::Errno::INTR | rustix::io::Errno::AGAIN) => {}
+                _ => return None,
+            }
+        } else if self.last_read.elapsed() >= ESCAPE_WAIT {
+            inputs.extend(self.splitter.give_up());
         }
-        let mut buffer = [0; 16 << 10];
-        self.last_read = Instant::now();
-        match rustix::io::read(rustix::stdio::stdin(), &mut buffer) {
-            Ok(length @ 1..) => Some(self.splitter.feed(&buffer[..length])),
-            Err(rustix::io::Errno::INTR | rustix::io::Errno::AGAIN) => Some(Vec::new()),
-            _ => None,
+        for input in inputs.extract_if(.., |input| matches!(input, Input::Answer(_))) {
+            if let Input::Answer(answer) = input {
+                self.outer.learn(&answer);
+            }
         }
+        Some(inputs)
     }
 }
 
@@ -147,9 +197,9 @@ impl Drop for Screen {
     }
 }
 
-/// Keys for a screen that has no session behind it.
+/// Input for a screen that has no session behind it.
 pub struct Keys {
-    wakeup: Wakeup,
+    pub wakeup: Wakeup,
     told_to_end: Arc<AtomicBool>,
 }
 
@@ -164,12 +214,12 @@ impl Keys {
     }
 
     /// None when it is time to leave: on Ctrl+C, a signal, or the loss of the terminal.
-    pub fn wait(&self, screen: &mut Screen, timeout: Option<Duration>) -> Option<Vec<Key>> {
+    pub fn wait(&self, screen: &mut Screen, timeout: Option<Duration>) -> Option<Vec<Input>> {
         let escape =
             screen.input_deadline().map(|deadline| deadline.saturating_duration_since(Instant::now()));
         let ready = self.wakeup.wait(&[rustix::stdio::stdin()], timeout.into_iter().chain(escape).min());
-        let key = |input| if let Input::Key(key, _) = input { Some(key) } else { None };
-        let keys: Vec<Key> = screen.inputs(ready[0])?.into_iter().filter_map(key).collect();
-        (!self.told_to_end.load(Ordering::SeqCst) && !keys.contains(&Key::Control(3))).then_some(keys)
+        let inputs: Vec<_> = screen.inputs(ready[0])?.into_iter().flat_map(Input::without_alt).collect();
+        let is_interrupt = |input: &Input| matches!(input, Input::Key(Key::Control(3), _));
+        (!self.told_to_end.load(Ordering::SeqCst) && !inputs.iter().any(is_interrupt)).then_some(inputs)
     }
 }

@@ -8,8 +8,10 @@ use serde::Deserialize;
 use crate::error::{Error, Result};
 use crate::policy::document::Document;
 use crate::policy::{Places, UiSettings};
+use crate::terminal::Outer;
 
-const BUILT_IN: [(&str, &str); 3] = [
+const BUILT_IN: [(&str, &str); 4] = [
+    ("high-contrast", include_str!("../../themes/high-contrast.toml")),
     ("terminal", include_str!("../../themes/terminal.toml")),
     ("dark", include_str!("../../themes/dark.toml")),
     ("light", include_str!("../../themes/light.toml")),
@@ -28,7 +30,16 @@ pub enum Role {
     Selected,
     Added,
     Removed,
+    AddedLine,
+    RemovedLine,
+    AddedWord,
+    RemovedWord,
     Hunk,
+    Keyword,
+    String,
+    Comment,
+    Constant,
+    Name,
     Good,
     Bad,
 }
@@ -77,7 +88,7 @@ impl Theme {
                 .collect();
             if layers.is_empty() {
                 return Err(Error::new(format!("there is no theme `{name}`")).hint(format!(
-                    "set ui.theme to terminal, dark, light, or the name of a file in {}",
+                    "set ui.theme to terminal, dark, light, high-contrast, or the name of a file in {}",
                     folder.display()
                 )));
             }
@@ -86,18 +97,43 @@ impl Theme {
             }
         }
         if !super::wants_colour() {
-            for Look(style) in looks.values_mut() {
-                let stands_out = if style.bg.is_some() { Modifier::REVERSED } else { Modifier::empty() };
+            for (role, Look(style)) in &mut looks {
+                let is_line = matches!(role, Role::AddedLine | Role::RemovedLine);
+                let stands_out =
+                    if style.bg.is_some() && !is_line { Modifier::REVERSED } else { Modifier::empty() };
                 *style = Style::new().add_modifier(style.add_modifier | stands_out);
             }
         }
         Ok(Self(looks))
     }
 
-    /// For the screens that start no agent.
-    pub fn of_user() -> Result<Self> {
-        let places = Places::discover()?;
-        Self::load(&crate::policy::layers::user_settings(&places)?.ui, &places)
+    /// Where changed lines have no background, gives them a shade of the terminal's own.
+    pub fn tint(&mut self, outer: &Outer) {
+        let has_true_colour =
+            std::env::var("COLORTERM").is_ok_and(|value| ["truecolor", "24bit"].contains(&&*value));
+        let Some(ground) =
+            outer.reported(Outer::BACKGROUND).filter(|_| has_true_colour && super::wants_colour())
+        else {
+            return;
+        };
+        for (line, word, index) in
+            [(Role::RemovedLine, Role::RemovedWord, 1), (Role::AddedLine, Role::AddedWord, 2)]
+        {
+            let shade = |percent: u16| {
+                let mix = |from: u8, to: u8| {
+                    ((u16::from(from) * (100 - percent) + u16::from(to) * percent) / 100) as u8
+                };
+                let to = outer.colour(index);
+                Look(Style::new().bg(Color::Rgb(
+                    mix(ground.r, to.r),
+                    mix(ground.g, to.g),
+                    mix(ground.b, to.b),
+                )))
+            };
+            if self.style(line) == Style::new().fg([Color::Red, Color::Green][index - 1]) {
+                self.0.extend([(line, shade(14)), (word, shade(38))]);
+            }
+        }
     }
 
     pub fn style(&self, role: Role) -> Style {
@@ -114,6 +150,6 @@ mod tests {
         let sizes = BUILT_IN.map(|(name, text)| {
             Document::embedded(name, text).parse::<BTreeMap<Role, Look>>().unwrap().len()
         });
-        assert_eq!(sizes[0], Role::Bad as usize + 1);
+        assert_eq!(sizes[1], Role::Bad as usize + 1);
     }
 }

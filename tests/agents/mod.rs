@@ -5,6 +5,7 @@ mod claude;
 mod each;
 mod model;
 mod others;
+mod screens;
 
 use serde_json::{Value, json};
 

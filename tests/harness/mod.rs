@@ -40,6 +40,15 @@ fn become_user(id: u32) -> bool {
     true
 }
 
+/// Runs a step as whoever started the tests, who owns the checkout.
+pub fn as_starter<T: Send>(step: impl FnOnce() -> T + Send) -> T {
+    let run = || {
+        become_user(0);
+        step()
+    };
+    std::thread::scope(|scope| scope.spawn(run).join().unwrap())
+}
+
 impl World {
     pub fn new() -> Self {
         Self::under("/var/tmp")
@@ -282,7 +291,7 @@ pub fn eventually<T>(what: &str, attempt: impl FnMut() -> Option<T>) -> T {
     patiently(attempt).unwrap_or_else(|| panic!("waited in vain for {what}"))
 }
 
-fn patiently<T>(mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
+pub fn patiently<T>(mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
     let limit =
         std::env::var("CHITON_TEST_PATIENCE").map_or(PATIENCE, |s| Duration::from_secs(s.parse().unwrap()));
     let began = Instant::now();

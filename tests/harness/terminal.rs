@@ -4,24 +4,44 @@ use std::io::{Read, Write};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use alacritty_terminal::event::VoidListener;
+use alacritty_terminal::event::{Event, EventListener};
 use alacritty_terminal::grid::Dimensions;
-use alacritty_terminal::index::{Column, Line};
+use alacritty_terminal::index::Line;
 use alacritty_terminal::term::cell::Cell;
 use alacritty_terminal::term::test::TermSize;
-use alacritty_terminal::term::{Config, Term, TermMode};
-use alacritty_terminal::vte::ansi::Processor;
+use alacritty_terminal::term::{Config, Osc52, Term, TermMode};
+use alacritty_terminal::vte::ansi::{Processor, Rgb};
 use portable_pty::{Child, CommandBuilder, MasterPty, PtySize};
 
 use super::{World, as_on_this_kernel, patiently};
 
 pub const PREFIX: &str = "\x1d";
 
+/// Answers queries, as a light terminal that has the kitty protocol, and keeps a clipboard.
+#[derive(Clone)]
+struct Desktop {
+    keys: Arc<Mutex<Box<dyn Write + Send>>>,
+    clipboard: Arc<Mutex<String>>,
+}
+
+impl EventListener for Desktop {
+    fn send_event(&self, event: Event) {
+        let answer = match event {
+            Event::PtyWrite(text) => text,
+            Event::ColorRequest(index, answer) => answer(Rgb { r: 0xfd, g: 0xf6, b: index as u8 }),
+            Event::ClipboardLoad(_, answer) => answer(&self.clipboard.lock().unwrap()),
+            Event::ClipboardStore(_, text) => return *self.clipboard.lock().unwrap() = text,
+            _ => return,
+        };
+        let _ = self.keys.lock().unwrap().write_all(answer.as_bytes());
+    }
+}
+
 pub struct Terminal {
     master: Box<dyn MasterPty + Send>,
-    keys: Box<dyn Write + Send>,
+    desktop: Desktop,
     child: Box<dyn Child + Send + Sync>,
-    term: Arc<Mutex<Term<VoidListener>>>,
+    term: Arc<Mutex<Term<Desktop>>>,
     output: Arc<Mutex<Vec<u8>>>,
 }
 
@@ -34,11 +54,14 @@ impl World {
         command.env_clear();
         self.env.iter().for_each(|(name, value)| command.env(name, value));
         command.cwd(&self.workspace);
-        let term = Term::new(Config::default(), &TermSize::new(cols.into(), rows.into()), VoidListener);
+        let desktop =
+            Desktop { keys: Arc::new(pair.master.take_writer().unwrap().into()), clipboard: Arc::default() };
+        let config = Config { kitty_keyboard: true, osc52: Osc52::CopyPaste, ..Config::default() };
+        let term = Term::new(config, &TermSize::new(cols.into(), rows.into()), desktop.clone());
         let mut reader = pair.master.try_clone_reader().unwrap();
         let terminal = Terminal {
             child: pair.slave.spawn_command(command).unwrap(),
-            keys: pair.master.take_writer().unwrap(),
+            desktop,
             master: pair.master,
             term: Arc::new(Mutex::new(term)),
             output: Arc::default(),
@@ -57,7 +80,34 @@ impl World {
 
 impl Terminal {
     pub fn press(&mut self, keys: &str) -> &mut Self {
-        self.keys.write_all(keys.as_bytes()).unwrap();
+        self.desktop.keys.lock().unwrap().write_all(keys.as_bytes()).unwrap();
+        self
+    }
+
+    /// Esc, in a form that cannot run together with the next key.
+    pub fn escape(&mut self) -> &mut Self {
+        self.press("\x1b[27u")
+    }
+
+    /// With the first button, between cells that count from 0.
+    pub fn drag(&mut self, from: (usize, usize), to: (usize, usize)) -> &mut Self {
+        let report = |code, (column, row): (usize, usize), last| {
+            format!("\x1b[<{code};{};{}{last}", column + 1, row + 1)
+        };
+        let moved = if from == to { String::new() } else { report(32, to, 'M') };
+        self.press(&[report(0, from, 'M'), moved, report(0, to, 'm')].concat())
+    }
+
+    #[track_caller]
+    pub fn click(&mut self, text: &str) -> &mut Self {
+        let place = self.place(text);
+        self.drag(place, place)
+    }
+
+    #[track_caller]
+    pub fn copies(&mut self, text: &str) -> &mut Self {
+        patiently(|| (*self.desktop.clipboard.lock().unwrap() == text).then_some(()));
+        assert_eq!(*self.desktop.clipboard.lock().unwrap(), text);
         self
     }
 
@@ -102,13 +152,23 @@ impl Terminal {
         self.until(&format!("no {text}"), |screen| !screen.contains(text))
     }
 
-    /// The cell at which `text` starts.
+    /// The column and row at which `text` starts.
+    #[track_caller]
+    pub fn place(&mut self, text: &str) -> (usize, usize) {
+        let place = |(line, row): (usize, &str)| Some((row[..row.find(text)?].chars().count(), line));
+        self.shows(text);
+        super::eventually(text, || self.screen().lines().enumerate().find_map(place))
+    }
+
     #[track_caller]
     pub fn cell(&mut self, text: &str) -> Cell {
-        let screen = self.shows(text).screen();
-        let place = |(line, row): (usize, &str)| Some((line, row[..row.find(text)?].chars().count()));
-        let (line, column) = screen.lines().enumerate().find_map(place).unwrap();
-        self.term.lock().unwrap().grid()[Line(line as i32)][Column(column)].clone()
+        let (column, line) = self.place(text);
+        self.cells()[line][column].clone()
+    }
+
+    pub fn cells(&self) -> Vec<Vec<Cell>> {
+        let term = self.term.lock().unwrap();
+        (0..term.screen_lines()).map(|line| term.grid()[Line(line as i32)][..].to_vec()).collect()
     }
 
     pub fn mode(&self) -> TermMode {
@@ -118,6 +178,14 @@ impl Terminal {
     /// Every byte that the terminal was sent.
     pub fn output(&self) -> String {
         String::from_utf8_lossy(&self.output.lock().unwrap()).into()
+    }
+
+    #[track_caller]
+    pub fn is_sent(&mut self, codes: &str) -> &mut Self {
+        super::eventually(codes.escape_debug().to_string().as_str(), || {
+            self.output().contains(codes).then_some(())
+        });
+        self
     }
 
     pub fn resize(&mut self, (cols, rows): (u16, u16)) -> &mut Self {

@@ -8,24 +8,12 @@ use crate::event::text::short_path;
 use crate::gate::{Approval, Ask};
 use crate::policy::Places;
 use crate::policy::grants::Term;
-use crate::terminal::input::Key;
+use crate::terminal::Key;
+use crate::ui::dialog::edit;
 use crate::ui::draw::{Lines, wrap};
 use crate::ui::theme::{Role, Theme};
 
 const TERMS: [Term; 5] = [Term::Once, Term::Minutes(15), Term::Session, Term::Project, Term::Always];
-const MAX_TEXT_BYTES: usize = 2000;
-
-/// Applies a key to a line of text that is typed at its end.
-pub fn edit(text: &mut String, key: Key) {
-    match key {
-        Key::Char(c) if text.len() < MAX_TEXT_BYTES => text.push(c),
-        Key::Backspace => drop(text.pop()),
-        Key::Control(0x15) => text.clear(),
-        Key::Control(0x17) => text.truncate(text.trim_end().rfind([' ', '/']).map_or(0, |end| end + 1)),
-        _ => {}
-    }
-}
-
 pub struct Choice {
     pub ask: String,
     exact: String,

@@ -9,7 +9,8 @@ use crate::gate::Approval;
 use crate::policy::grants::Term;
 use crate::policy::{Level, shell};
 use crate::session::desktop;
-use crate::terminal::input::{Input, Key};
+use crate::terminal::Key;
+use crate::terminal::input::Input;
 
 const MAX_DRAGGED_BYTES: usize = 8192;
 const CTRL_V: Key = Key::Control(0x16);
@@ -18,9 +19,11 @@ impl Live {
     /// Looks at input on its way to the agent, and returns what the agent should get for it.
     pub(super) fn let_images_in(&mut self, input: Input) -> Result<Vec<Input>> {
         match &input {
-            Input::Pasted(bytes) if self.pasted.len() < MAX_DRAGGED_BYTES => self.pasted.extend(bytes),
+            Input::Pasted(bytes) if self.typing.pasted.len() < MAX_DRAGGED_BYTES => {
+                self.typing.pasted.extend(bytes)
+            }
             Input::PasteEnd => {
-                let text = String::from_utf8_lossy(&std::mem::take(&mut self.pasted)).into_owned();
+                let text = String::from_utf8_lossy(&std::mem::take(&mut self.typing.pasted)).into_owned();
                 for image in self.images_named(&text) {
                     self.gate.grant(&Access::read(&image), &Approval::exactly(Term::Session))?;
                 }

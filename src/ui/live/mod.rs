@@ -1,45 +1,53 @@
 //! The screen of a running session.
 
 mod allow;
+mod commands;
 mod images;
 mod keys;
+mod layout;
+mod pointer;
 mod view;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use ratatui::layout::Rect;
 use rustix::process::Signal;
 
+use super::Skin;
 use super::ask::AskBox;
-use super::keymap::DEFAULT_PREFIX;
-use super::panes::{Pane, Panes};
+use super::board::Board;
+use super::dialog::{Query, Reading};
 use super::screen::{self, Screen};
-use super::theme::Theme;
-use crate::changes::undo::Plan;
 use crate::error::Result;
 use crate::event::Grant;
+use crate::event::text::count;
 use crate::gate::Gate;
+use crate::policy::Arrangement;
 use crate::review::Review;
-use crate::session::{Ending, Prepared, Session, Woken};
-use crate::terminal::Terminal;
+use crate::session::{Ending, Prepared, Session, Woken, desktop};
+use crate::terminal::{Modes, Terminal};
+use layout::Areas;
 
 /// However much the agent prints, the screen is drawn at most this often.
 const FRAME_TIME: Duration = Duration::from_millis(12);
 const NOTICE_TIME: Duration = Duration::from_secs(4);
+/// Whoever knows the keys has typed the next one by then.
+const POPUP_DELAY: Duration = Duration::from_millis(400);
+/// An agent that stops later than this after Ctrl+Z was not told to, and must not send the user's typing to their shell.
+const STOP_TIME: Duration = Duration::from_secs(5);
 
-/// Where keys go.
+/// Where keys go while no pane has them.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Focus {
     Agent,
     Ask,
-    Pane(Pane),
     Scrollback,
 }
 
 /// Something that takes the keys until it is closed.
 enum Dialog {
-    Help,
-    Restore(Plan),
+    Reading(Reading),
     Allow(allow::Choice),
     /// With the chosen row.
     Grants(Vec<Grant>, usize),
@@ -51,76 +59,124 @@ enum Dialog {
     Quit,
 }
 
+/// What has been typed to the agent.
+#[derive(Default)]
+struct Typing {
+    /// The start of the paste that is under way.
+    pasted: Vec<u8>,
+    /// Whether the last key that was pressed went to it, so that its release should too.
+    had_last_key: bool,
+    suspended_at: Option<Instant>,
+    is_dragging: bool,
+}
+
 struct Live {
     gate: Arc<Gate>,
-    theme: Theme,
-    prefix: u8,
+    skin: Arc<Skin>,
     review: Review,
-    panes: Panes,
+    board: Board,
+    arrangement: Arrangement,
     ask: Option<AskBox>,
     focus: Focus,
     dialog: Option<Dialog>,
-    after_prefix: bool,
-    is_zoomed: bool,
-    wants_to_end: bool,
+    /// In the scrollback.
+    search: Query,
+    after_prefix: Option<Instant>,
     notice: Option<(String, Instant)>,
-    /// The start of the paste that is going to the agent.
-    pasted: Vec<u8>,
+    /// Where the agent was last drawn, and how many of its top rows were left out.
+    agent_area: Rect,
+    rows_cut: u16,
+    typing: Typing,
+    to_copy: Option<String>,
+    wants_to_end: bool,
     temp: std::path::PathBuf,
 }
+
+/// What the board shows. It borrows only fields, so that the board can change meanwhile.
+macro_rules! shown {
+    ($live:expr) => {
+        View {
+            review: &$live.review,
+            network: &$live.review.network,
+            now: jiff::Timestamp::MAX,
+            skin: &$live.skin,
+            rules: Some(&$live.gate.policy.rules),
+        }
+    };
+}
+use shown;
 
 /// Runs a session on the user's terminal, and gives the terminal back.
 pub fn attend(prepared: Prepared) -> Result<(Arc<Gate>, Ending)> {
     let policy = &prepared.policy;
-    let theme = Theme::load(&policy.ui, &policy.places)?;
-    let prefix = policy.ui.prefix.map_or(DEFAULT_PREFIX, |key| key.0);
+    let (arrangement, welcome) = (policy.ui.panes.unwrap_or_default(), policy.overview());
     let notice = prepared.warnings.first().map(|warning| (warning.clone(), Instant::now()));
-    let mut session = prepared.start(Some(view::Areas::new(screen::area()).agent_size()))?;
+    let (skin, mut screen) = Skin::new(&policy.ui, &policy.places)?.put_on()?;
+    let mut session =
+        prepared.start(Some((Areas::new(screen::area(), arrangement).agent_size(), screen.outer.clone())))?;
     let mut live = Live {
         gate: session.gate.clone(),
-        theme,
-        prefix,
+        board: Board::new(session.gate.store.clone(), skin.clone(), session.wakeup.waker()),
+        skin,
         review: Review::default(),
-        panes: Panes::default(),
+        arrangement,
         ask: None,
         focus: Focus::Agent,
         dialog: None,
-        after_prefix: false,
-        is_zoomed: false,
-        wants_to_end: false,
+        search: Query::default(),
+        after_prefix: None,
         notice,
-        pasted: Vec::new(),
+        agent_area: Rect::ZERO,
+        rows_cut: 0,
+        typing: Typing::default(),
+        to_copy: None,
+        wants_to_end: false,
         temp: session.temp.clone(),
     };
-    let shown = live.run(&mut session);
+    live.board.welcome = welcome.into();
+    let shown = live.run(&mut session, &mut screen);
+    drop(screen);
     let mut ending = session.finish();
     ending.problems.extend(shown.err());
     Ok((live.gate, ending))
 }
 
 impl Live {
-    fn run(&mut self, session: &mut Session) -> Result<()> {
+    fn run(&mut self, session: &mut Session, screen: &mut Screen) -> Result<()> {
         session.wakeup.on_signal(libc::SIGWINCH)?;
-        let mut screen = Screen::take()?;
-        screen.set_title(&self.title());
         let (mut next_frame, mut has_input) = (Instant::now(), true);
+        // After a key, the frame that shows its echo does not wait its turn.
+        let mut urgent_frames = 0_u8;
         while let Some(terminal) = &session.terminal {
             let now = Instant::now();
-            let mut deadlines =
-                vec![screen.input_deadline(), self.notice.as_ref().map(|(_, since)| *since + NOTICE_TIME)];
-            if now < next_frame {
-                deadlines.push(Some(next_frame));
+            let mut deadlines = vec![
+                screen.input_deadline(),
+                self.after_prefix.map(|since| since + POPUP_DELAY).filter(|popup| *popup > now),
+            ];
+            if now < next_frame && urgent_frames == 0 {
+                // Until then, only a key is worth waking up for.
+                session.rest(has_input.then(rustix::stdio::stdin), next_frame - now);
+                deadlines.push(Some(now));
             } else {
-                self.refresh(terminal, &mut screen)?;
-                next_frame = now + FRAME_TIME;
-                deadlines.push(terminal.emulator().sync_deadline());
-                deadlines.push(terminal.flush_recording().then(|| now + Duration::from_millis(500)));
+                deadlines.push(self.refresh(terminal, screen)?);
+                (next_frame, urgent_frames) = (Instant::now() + FRAME_TIME, urgent_frames.saturating_sub(1));
             }
             let timeout =
                 deadlines.into_iter().flatten().min().map(|deadline| deadline.saturating_duration_since(now));
             let woken = session.wait(has_input.then(rustix::stdio::stdin), timeout);
-            if woken == Woken::Ended {
-                break;
+            match woken {
+                Woken::Ended => break,
+                Woken::Stopped => {
+                    self.typing
+                        .suspended_at
+                        .take()
+                        .filter(|time| time.elapsed() < STOP_TIME)
+                        .map(|_| screen.suspend())
+                        .transpose()?;
+                    session.resume();
+                }
+                Woken::Input => urgent_frames = 2,
+                Woken::Other => {}
             }
             match (screen.inputs(woken == Woken::Input), &session.terminal) {
                 (Some(inputs), Some(terminal)) => self.handle(inputs, terminal),
@@ -133,7 +189,8 @@ impl Live {
         Ok(())
     }
 
-    fn refresh(&mut self, terminal: &Terminal, screen: &mut Screen) -> Result<()> {
+    /// Returns when it should be called again, even if nothing happens.
+    fn refresh(&mut self, terminal: &Terminal, screen: &mut Screen) -> Result<Option<Instant>> {
         let findings = self.review.findings.len();
         for event in self.gate.store.events_after(&self.gate.session, self.review.last_seq)? {
             self.review.add(&event);
@@ -143,27 +200,45 @@ impl Live {
         }
         self.notice.take_if(|(_, since)| since.elapsed() >= NOTICE_TIME);
         if self.show_oldest_ask() {
-            screen.set_title(&self.title());
             self.ask.iter().for_each(|shown| {
                 screen.alert(&format!("chiton: {} is waiting for your approval", shown.ask.who))
             });
         }
-        let areas = view::Areas::new(screen::area());
-        terminal.resize(areas.agent_size())?;
+        terminal.resize(Areas::new(screen::area(), self.arrangement).agent_size())?;
         let mut emulator = terminal.emulator();
-        if emulator.sync_deadline().is_some_and(|deadline| deadline <= Instant::now()) {
-            emulator.end_sync();
-        }
-        let mode = emulator.mode();
+        emulator.outer.clone_from(&screen.outer);
+        let (wishes, mut modes, title) =
+            (std::mem::take(&mut emulator.wishes), emulator.modes(), self.title(&emulator.title));
+        let (picture, lines_up, deadline) =
+            (emulator.view(), emulator.lines_up(), emulator.update_deadline());
         drop(emulator);
-        screen.mirror(mode);
-        screen.draw(|frame| self.draw(frame, terminal));
-        Ok(())
+
+        wishes.bell.then(|| screen.ring());
+        if let Some(text) = wishes.copy {
+            screen.copy(&text);
+            self.notify(format!(
+                "The agent copied {}: {text:.200}",
+                count(text.chars().count(), "character")
+            ));
+        }
+        if let Some(text) = self.to_copy.take() {
+            screen.copy(&text);
+            desktop::copy(&self.gate.policy, &text);
+            self.notify(format!("Copied {}.", count(text.chars().count(), "character")));
+        }
+        if !self.has_agent_the_keys() {
+            modes = Modes { kitty: modes.kitty & 1, cursor_shape: 0, ..modes };
+        }
+        screen.mirror(self.skin.with_mouse(modes), &title);
+        screen.draw(|canvas| self.draw(canvas, &picture, lines_up));
+        Ok(deadline.into_iter().chain(self.notice.as_ref().map(|(_, since)| *since + NOTICE_TIME)).min())
     }
 
-    fn title(&self) -> String {
+    /// The agent's own title comes last, so that it cannot pass for chiton's.
+    fn title(&self, agents: &str) -> String {
         let project = self.gate.policy.places.workspace.file_name().unwrap_or_default().display();
-        format!("{}chiton: {project}", if self.ask.is_some() { "(waiting for approval) " } else { "" })
+        let waiting = if self.ask.is_some() { "(waiting for approval) " } else { "" };
+        format!("{waiting}chiton: {project}{}{agents:.100}", if agents.is_empty() { "" } else { " · " })
     }
 
     /// True if that changes what is on show.

@@ -1,0 +1,70 @@
+//! The connections that the proxy carries: counted while they last, and cut when they are no longer allowed.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use super::{Gate, State};
+use crate::event::{Access, Body, CallId, Host};
+use crate::policy::Verdict;
+
+/// How often the bytes of a connection that stays open are recorded.
+const RECORD_EVERY: Duration = Duration::from_secs(5);
+
+pub struct Flow {
+    pub call: Option<CallId>,
+    pub host: Host,
+    pub program: String,
+    /// Since they were last recorded.
+    pub sent: AtomicU64,
+    pub received: AtomicU64,
+    pub cut: tokio::sync::Notify,
+}
+
+pub(super) struct Watched {
+    flow: Arc<Flow>,
+    recorded: Instant,
+    /// A server of the session's own needs none.
+    had_leave: bool,
+}
+
+impl Gate {
+    /// It counts as open until the last copy of the result is dropped.
+    pub fn open_flow(&self, call: Option<CallId>, host: &Host, program: String) -> Arc<Flow> {
+        let (sent, received, cut) = Default::default();
+        let flow = Arc::new(Flow { call, host: host.clone(), program, sent, received, cut });
+        let is_own_server = host.is_loopback() && self.connect_verdict(host) == Some(Verdict::Allow);
+        let mut state = self.state();
+        let had_leave = !is_own_server || self.has_leave(&state, &flow);
+        state.flows.push(Watched { flow: flow.clone(), recorded: Instant::now(), had_leave });
+        flow
+    }
+
+    fn has_leave(&self, state: &State, flow: &Flow) -> bool {
+        match self.policy.judge_host(&flow.host).into() {
+            Verdict::Ask(_) => self.is_allowed(state, flow.call, &Access::Connect(flow.host.clone()), false),
+            verdict => verdict == Verdict::Allow,
+        }
+    }
+
+    /// With `all`, also those that were recorded just now.
+    pub(super) fn tend_flows(&self, state: &mut State, all: bool) {
+        let mut flows = std::mem::take(&mut state.flows);
+        flows.retain_mut(|Watched { flow, recorded, had_leave }| {
+            let is_open = Arc::strong_count(flow) > 1;
+            if all || !is_open || recorded.elapsed() >= RECORD_EVERY {
+                let (sent, received) = (flow.sent.swap(0, Relaxed), flow.received.swap(0, Relaxed));
+                let transfer =
+                    Body::Transfer { host: flow.host.clone(), program: flow.program.clone(), sent, received };
+                (sent + received > 0).then(|| state.note(flow.call, transfer));
+                *recorded = Instant::now();
+                let is_denied = matches!(self.policy.judge_host(&flow.host).into(), Verdict::Deny(_));
+                if is_denied || *had_leave && !self.has_leave(state, flow) {
+                    flow.cut.notify_one();
+                }
+            }
+            is_open
+        });
+        state.flows = flows;
+    }
+}

@@ -1,0 +1,198 @@
+//! A session as one web page. It has no script and loads nothing, and all that the agent wrote is text in it.
+
+use jiff::Timestamp;
+
+use super::files::FileDiff;
+use super::{Call, Review, Status};
+use crate::changes::own_net;
+use crate::event::Change;
+use crate::event::text::{clock, duration, local_time, short_path, visible};
+use crate::terminal::picture::{Colour, Look, Row};
+use crate::terminal::recording::Recording;
+use crate::terminal::standard_colour;
+use crate::timeline::{Blobs, SessionInfo};
+
+const STYLE: &str = include_str!("report.css");
+const MAX_FILES: usize = 100;
+const MAX_DIFF_LINES: usize = 2000;
+/// Later calls are listed without their diffs and screens.
+const MAX_BYTES: usize = 30 << 20;
+const MAX_OUTPUT_LINES: usize = 10_000;
+
+/// The only way by which text gets onto the page. It is never put in an attribute.
+fn text(text: &str) -> String {
+    visible(&text.replace('\t', "    ")).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
+}
+
+pub fn page(info: &SessionInfo, review: &Review, mut recording: Option<Recording>, blobs: &Blobs) -> String {
+    let (id, command) = (text(&info.id.0), text(&info.command));
+    let start = review
+        .start
+        .iter()
+        .map(|start| format!("profile {}, {} mode, {}", start.profile, start.mode, start.protection));
+    let ending = info.status.map_or("not ended".into(), |status| format!("exit status {status}"));
+    let place = short_path(&info.workspace, "no workspace".as_ref());
+    let facts =
+        [format!("{} in {place}, {ending}", local_time(info.started, "%Y-%m-%d %H:%M")), review.totals()];
+    let grants = review.grants.iter().map(|(grant, _)| format!("granted {}", grant.describe()));
+    let findings = review.findings.iter().map(|finding| format!("warning: {finding}"));
+    let facts: String = facts
+        .into_iter()
+        .chain(start)
+        .chain(grants)
+        .chain(findings)
+        .map(|fact| format!("<li>{}</li>", text(&fact)))
+        .collect();
+    let mut page = format!(
+        "<!doctype html>\n<html lang=en><meta charset=utf-8>\n\
+         <meta http-equiv=Content-Security-Policy content=\"default-src 'none'; style-src 'unsafe-inline'\">\n\
+         <meta name=viewport content=\"width=device-width\"><title>chiton session {id}</title>\n<style>{STYLE}</style>\n\
+         <h1>Session {id}</h1><p><code>{command}</code></p><ul>{facts}</ul>\n<h2>Calls</h2>\n"
+    );
+    let mut turn = 0;
+    for call in review.calls.values() {
+        if std::mem::replace(&mut turn, call.turn) != call.turn {
+            page += &format!("<h3>{}</h3>\n", text(&review.turns[turn - 1]));
+        }
+        let shown = (page.len() < MAX_BYTES).then(|| {
+            let screen = recording.as_mut().zip(call.ended()).map(|(recording, end)| {
+                // The agent shows a call's result just after it.
+                let shown = recording.next_change(end).unwrap_or(end);
+                screen(&recording.picture_at(shown).rows)
+            });
+            diffs(own_net(call.writes.iter().map(|write| &*write.change), blobs), review, blobs)
+                + &screen.unwrap_or_default()
+        });
+        page += &call_section(
+            call,
+            review,
+            &shown.unwrap_or("<p>The report is too long for more: see <code>chiton replay</code>.".into()),
+        );
+    }
+    page +=
+        &format!("<h2>All changes</h2>\n{}", diffs(own_net(review.standing_writes(), blobs), review, blobs));
+    page += &network(review);
+    if let Some(recording) = &mut recording {
+        let mut lines = std::collections::VecDeque::new();
+        let last = recording.picture_at(Timestamp::MAX).rows;
+        for row in recording.frames().flat_map(|frame| frame.scrolled).chain(last) {
+            lines.drain(..lines.len().saturating_sub(MAX_OUTPUT_LINES));
+            lines.push_back(row);
+        }
+        page += &format!("<h2>The agent's output</h2>\n{}", screen(lines.make_contiguous()));
+    }
+    page
+}
+
+fn call_section(call: &Call, review: &Review, shown: &str) -> String {
+    let status = review.status(call, Timestamp::MAX);
+    let class = if matches!(status, Status::Denied | Status::Failed) || !call.effects.blocks.is_empty() {
+        "bad"
+    } else {
+        "quiet"
+    };
+    let story = call.story(&review.workspace).into_iter().chain(call.effects.refusals(&review.workspace));
+    let story: Vec<_> = story.map(|line| text(&line)).collect();
+    format!(
+        "<details><summary><span class=quiet>{} #{}</span> <code>{}</code> <span class={class}>{} {}</span></summary>\n<pre>{}</pre>{shown}</details>\n",
+        clock(call.began.duration_since(review.began)),
+        call.id,
+        text(&call.title()),
+        status.label(),
+        call.duration().map(duration).unwrap_or_default(),
+        story.join("\n"),
+    )
+}
+
+fn diffs(changes: Vec<Change>, review: &Review, blobs: &Blobs) -> String {
+    let (files, notes) = FileDiff::all(changes, MAX_FILES, &review.workspace, blobs);
+    let line = |line: &str| {
+        let tag = match line.chars().next() {
+            Some('+') => "ins",
+            Some('-') => "del",
+            Some('@' | '\\') => "i",
+            _ => "span",
+        };
+        format!("<{tag}>{}</{tag}>", text(line))
+    };
+    let file = |file: &FileDiff| {
+        let ([added, removed], mut lines) = (file.counts(), file.hunks.split_terminator('\n'));
+        let mut body: String = lines.by_ref().take(MAX_DIFF_LINES).map(line).collect();
+        body.extend(lines.next().map(|_| "<i>and more lines</i>"));
+        let counts = if added + removed > 0 { format!("+{added} -{removed} ") } else { String::new() };
+        format!(
+            "<h4>{} <span class=quiet>{counts}{}</span></h4><pre class=diff>{body}</pre>\n",
+            text(&file.name),
+            text(&file.remark)
+        )
+    };
+    files
+        .iter()
+        .map(file)
+        .chain(notes.iter().map(|note| format!("<p class=quiet>{}</p>", text(note))))
+        .collect()
+}
+
+fn network(review: &Review) -> String {
+    let row = |cells: [String; 5]| {
+        format!("<tr>{}</tr>\n", cells.map(|cell| format!("<td>{}</td>", text(&cell))).concat())
+    };
+    let mut table = String::from("<h2>Network</h2>\n<table>\n");
+    for total in &review.network.hosts {
+        let counts = format!("{} allowed, {} denied", total.allowed, total.denied);
+        table += &format!(
+            "<tr><th colspan=3>{}</th><th>{counts}</th><th>{}</th></tr>\n",
+            text(&total.host.to_string()),
+            total.volume
+        );
+        table.extend(review.network.rows.iter().filter(|traffic| traffic.host == total.host).map(
+            |traffic| {
+                let call = traffic.call.map_or("agent".into(), |call| format!("#{call}"));
+                row([
+                    clock(traffic.latest.duration_since(review.began)),
+                    call,
+                    traffic.program.clone(),
+                    traffic.describe_briefly(),
+                    traffic.volume.to_string(),
+                ])
+            },
+        ));
+    }
+    table + "</table>\n"
+}
+
+fn screen(rows: &[Row]) -> String {
+    let css = |colour: Colour| match colour {
+        Colour::Rgb(r, g, b) => format!("#{r:02x}{g:02x}{b:02x}"),
+        Colour::Indexed(index) => standard_colour(index).to_string(),
+    };
+    let run = |(content, look): &(String, Look)| {
+        let effects = [
+            (Look::BOLD, "b"),
+            (Look::DIM, "d"),
+            (Look::ITALIC, "i"),
+            (Look::UNDERLINED, "u"),
+            (Look::REVERSED, "r"),
+            (Look::HIDDEN, "d"),
+            (Look::CROSSED_OUT, "s"),
+        ];
+        let classes: Vec<_> = effects
+            .iter()
+            .filter(|(effect, _)| look.effects & effect != 0)
+            .map(|(_, class)| *class)
+            .collect();
+        let colours = [("color", look.fg), ("background", look.bg)]
+            .map(|(name, colour)| Some(format!("{name}:{};", css(colour?))));
+        match *look == Look::default() {
+            true => text(content),
+            false => format!(
+                "<span class=\"{}\" style=\"{}\">{}</span>",
+                classes.join(" "),
+                String::from_iter(colours.into_iter().flatten()),
+                text(content)
+            ),
+        }
+    };
+    let rows: Vec<String> = rows.iter().map(|row| row.0.iter().map(run).collect()).collect();
+    format!("<pre class=screen>{}</pre>\n", rows.join("\n").trim_end())
+}

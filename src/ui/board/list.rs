@@ -1,0 +1,59 @@
+//! A list with a chosen row, which stays the same row while others come and go.
+
+use ratatui::style::Style;
+use ratatui::text::{Line, Span};
+
+use crate::ui::draw::Lines;
+
+pub struct List<K> {
+    /// None follows the last row.
+    pub chosen: Option<K>,
+    top: usize,
+}
+
+impl<K> Default for List<K> {
+    fn default() -> Self {
+        Self { chosen: None, top: 0 }
+    }
+}
+
+impl<K: PartialEq + Clone> List<K> {
+    pub fn index<R>(&self, rows: &[(K, R)]) -> Option<usize> {
+        let found = self.chosen.as_ref().and_then(|chosen| rows.iter().position(|(key, _)| key == chosen));
+        found.or(rows.len().checked_sub(1))
+    }
+
+    pub fn row<'a, R>(&self, rows: &'a [(K, R)]) -> Option<&'a (K, R)> {
+        rows.get(self.index(rows)?)
+    }
+
+    pub fn move_by<R>(&mut self, by: isize, rows: &[(K, R)]) {
+        let index = self.index(rows).map(|index| index.saturating_add_signed(by).min(rows.len() - 1));
+        self.chosen = index.map(|index| rows[index].0.clone());
+    }
+
+    /// Chooses the row that is drawn at this height. True if it was chosen already.
+    pub fn click<R>(&mut self, height: usize, rows: &[(K, R)]) -> bool {
+        rows.get(self.top + height)
+            .is_some_and(|(key, _)| self.chosen.replace(key.clone()).as_ref() == Some(key))
+    }
+
+    /// The chosen row has `mark`, and a sign for where there is no style.
+    pub fn lines<R>(
+        &mut self,
+        rows: &[(K, R)],
+        height: usize,
+        mark: Style,
+        line: impl Fn(&R) -> Line<'static>,
+    ) -> Lines {
+        let Some(index) = self.index(rows) else { return Lines::new() };
+        let margin = height / 4;
+        let lowest = index.saturating_sub(margin).min(rows.len().saturating_sub(height));
+        self.top = self.top.max((index + 1 + margin).saturating_sub(height)).min(lowest);
+        let draw = |number: usize| match line(&rows[number].1) {
+            line if number == index && self.chosen.is_some() => Line::styled(format!("›{line}"), mark),
+            line => Line::from_iter([Span::raw(" ")].into_iter().chain(line.spans)).style(line.style),
+        };
+        (self.top..rows.len()).take(height).map(draw).collect()
+    }
+}

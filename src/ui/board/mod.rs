@@ -1,0 +1,271 @@
+//! The timeline, diff and network panes, which the live screen and replay share.
+
+mod diffs;
+mod list;
+mod network;
+mod sheet;
+mod timeline;
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use ratatui::layout::{Constraint, Layout, Position, Rect};
+use ratatui::text::Line;
+
+pub use list::List;
+pub use timeline::call_line;
+
+use super::Skin;
+use super::canvas::Canvas;
+use super::dialog::Query;
+use super::draw::{self, FRAME};
+use super::keymap::{Command, Pane, Place};
+use super::theme::Role;
+use crate::changes::undo::{Calls, Step};
+use crate::event::{Access, CallId, Host};
+use crate::policy::rules::Rules;
+use crate::review::network::Network;
+use crate::review::{Call, Review};
+use crate::sync::Waker;
+use crate::terminal::Key;
+use crate::terminal::input::{Gesture, Mouse};
+use crate::timeline::Store;
+
+pub const NO_CHANGE: &str = "There is nothing to undo.";
+const PANES: [Pane; 3] = [Pane::Timeline, Pane::Diffs, Pane::Network];
+
+/// What the panes show.
+#[derive(Clone, Copy)]
+pub struct View<'a> {
+    pub review: &'a Review,
+    pub network: &'a Network,
+    /// What came later is left out, or shown as still ahead.
+    pub now: Timestamp,
+    pub skin: &'a Skin,
+    /// None in a replay.
+    pub rules: Option<&'a Rules>,
+}
+
+impl View<'_> {
+    fn now_allows(&self, access: &Access) -> bool {
+        self.rules.is_some_and(|rules| rules.allow(access))
+    }
+}
+
+/// What is left to do after a key.
+pub enum Outcome {
+    Done,
+    Help,
+    Restore(Step),
+    Allow(Access),
+    Block(Host),
+    Say(&'static str),
+}
+
+impl Outcome {
+    pub fn undo(calls: Calls) -> Self {
+        Self::Restore(Step::Undo { calls, paths: Vec::new(), hunks: Vec::new() })
+    }
+}
+
+fn turn_of(call: &Call, review: &Review) -> Calls {
+    let mut ids = review.calls.values().filter(|other| other.turn == call.turn).map(|other| other.id);
+    Calls::Between(ids.next().unwrap_or(call.id), ids.next_back().unwrap_or(call.id))
+}
+
+pub struct Board {
+    pub focus: Option<Pane>,
+    pub is_zoomed: bool,
+    /// What the timeline shows until there is a call.
+    pub welcome: Vec<String>,
+    timeline: timeline::Timeline,
+    diffs: diffs::Diffs,
+    hosts: network::Hosts,
+    /// Where each pane was last drawn.
+    drawn: Vec<(Pane, Rect)>,
+}
+
+impl Board {
+    pub fn new(store: Arc<Store>, skin: Arc<Skin>, wake: Waker) -> Self {
+        let (focus, is_zoomed, welcome, timeline, hosts, drawn) = Default::default();
+        Self {
+            focus,
+            is_zoomed,
+            welcome,
+            timeline,
+            diffs: diffs::Diffs::new(sheet::Press::start(store, skin, wake)),
+            hosts,
+            drawn,
+        }
+    }
+
+    /// Gives up the focus, and goes back to following the newest of everything.
+    pub fn leave(&mut self) {
+        (self.focus, self.is_zoomed) = (None, false);
+        PANES.into_iter().for_each(|pane| *self.query(pane) = Query::default());
+        self.hosts.follow();
+        self.choose(None);
+    }
+
+    pub fn choose(&mut self, call: Option<CallId>) {
+        self.timeline.choose(call);
+        self.diffs.choose(call);
+    }
+
+    pub fn chosen(&self, view: View) -> Option<CallId> {
+        self.timeline.call(view)
+    }
+
+    fn query(&mut self, pane: Pane) -> &mut Query {
+        match pane {
+            Pane::Timeline => &mut self.timeline.query,
+            Pane::Diffs => &mut self.diffs.query,
+            Pane::Network => &mut self.hosts.query,
+        }
+    }
+
+    /// Those of the focused pane that work here.
+    pub fn commands(&self, view: View) -> Vec<Command> {
+        let mut commands = self.focus.map(|pane| Place::Pane(pane).commands()).unwrap_or_default();
+        commands
+            .retain(|command| view.rules.is_some() || !matches!(command, Command::Grant | Command::Block));
+        commands
+    }
+
+    pub fn press(&mut self, key: Key, view: View) -> Outcome {
+        let Some(pane) = self.focus else { return Outcome::Done };
+        if self.query(pane).is_being_typed {
+            self.query(pane).press(key);
+            return Outcome::Done;
+        }
+        let command = view
+            .skin
+            .keymap
+            .lookup(Place::Pane(pane), key)
+            .or((key == Key::Control(3)).then_some(Command::Back));
+        command.map_or(Outcome::Done, |command| self.perform(pane, command, view))
+    }
+
+    fn perform(&mut self, pane: Pane, command: Command, view: View) -> Outcome {
+        let page = self
+            .drawn
+            .iter()
+            .find(|(drawn, _)| *drawn == pane)
+            .map_or(1, |(_, area)| area.height.saturating_sub(FRAME.1));
+        match (command, pane) {
+            (Command::Back, _) if !self.query(pane).text.is_empty() => self.query(pane).text.clear(),
+            (Command::Back | Command::Quit, _) => self.leave(),
+            (Command::Help, _) => return Outcome::Help,
+            (Command::Search, _) => self.query(pane).begin(),
+            (Command::Zoom, _) => self.is_zoomed = !self.is_zoomed,
+            (Command::NextPane, _) => self.focus = Some(PANES[(pane as usize + 1) % PANES.len()]),
+            (Command::Timeline, _) => self.focus = Some(Pane::Timeline),
+            (Command::Diffs, _) => self.focus = Some(Pane::Diffs),
+            (Command::Network, _) => self.focus = Some(Pane::Network),
+            (_, Pane::Timeline) => return self.timeline.perform(command, page, view),
+            (_, Pane::Diffs) => return self.diffs.perform(command, page, view),
+            (_, Pane::Network) => return self.hosts.perform(command, page, view),
+        }
+        Outcome::Done
+    }
+
+    fn under(&self, mouse: Mouse) -> Option<(Pane, Rect)> {
+        self.drawn.iter().copied().find(|(_, area)| area.contains(Position::new(mouse.column, mouse.row)))
+    }
+
+    pub fn covers(&self, mouse: Mouse) -> bool {
+        self.under(mouse).is_some()
+    }
+
+    /// False if the mouse is on no pane.
+    pub fn point(&mut self, mouse: Mouse, view: View) -> bool {
+        let Some((pane, area)) = self.under(mouse) else { return false };
+        match (mouse.gesture(), pane, usize::from(mouse.row - area.y).checked_sub(1)) {
+            (Gesture::Wheel(rows), Pane::Diffs, _) => {
+                self.diffs.scroll_by(rows.into(), area.height.saturating_sub(FRAME.1 + 1))
+            }
+            (Gesture::Wheel(rows), ..) if self.focus == Some(pane) => {
+                _ = self.perform(pane, if rows < 0 { Command::Up } else { Command::Down }, view)
+            }
+            (Gesture::Press, Pane::Timeline, Some(height)) => self.timeline.click(height, view),
+            (Gesture::Press, Pane::Diffs, Some(height)) => self.diffs.click(height),
+            (Gesture::Press, Pane::Network, Some(height)) => self.hosts.click(height, view),
+            _ => {}
+        }
+        self.focus = if mouse.gesture() == Gesture::Press { Some(pane) } else { self.focus };
+        true
+    }
+
+    /// Draws as many panes as fit in `area`, which may be empty. A focused pane that needs it takes `whole`.
+    pub fn draw(&mut self, canvas: &mut Canvas, area: Rect, whole: Rect, view: View) {
+        let is_tall = area.height >= 15 && area.width < 3 * area.height * 2;
+        let fit = |pane, rows: usize, share: u16| match self.focus == Some(pane) {
+            true => Constraint::Length(area.height / 2),
+            false => Constraint::Length((rows.clamp(1, 100) as u16 + FRAME.1).min(area.height / share)),
+        };
+        self.drawn = match self.focus {
+            Some(pane) if self.is_zoomed || area.height < 6 || area.width < 50 => vec![(pane, whole)],
+            _ if area.height < 3 => Vec::new(),
+            _ if is_tall => {
+                let calls = Some(self.timeline.height(view))
+                    .filter(|rows| *rows > 0)
+                    .unwrap_or(2 * self.welcome.len());
+                let heights = [
+                    fit(Pane::Timeline, calls, 3),
+                    Constraint::Fill(1),
+                    fit(Pane::Network, self.hosts.height(view), 4),
+                ];
+                PANES.into_iter().zip(Layout::vertical(heights).areas::<3>(area)).collect()
+            }
+            _ if area.width >= 120 => PANES
+                .into_iter()
+                .zip(Layout::horizontal([3, 4, 3].map(Constraint::Fill)).areas::<3>(area))
+                .collect(),
+            focus => vec![(focus.unwrap_or(Pane::Timeline), area)],
+        };
+        for (pane, area) in self.drawn.clone() {
+            self.draw_pane(canvas, pane, area, view);
+        }
+    }
+
+    fn draw_pane(&mut self, canvas: &mut Canvas, pane: Pane, area: Rect, view: View) {
+        let (width, height) =
+            (area.width.saturating_sub(FRAME.0), area.height.saturating_sub(FRAME.1).into());
+        let (is_focused, theme) = (self.focus == Some(pane), &view.skin.theme);
+        let (mut lines, title, empty) = match pane {
+            Pane::Timeline => {
+                (self.timeline.lines(width, height, is_focused, view), self.timeline.title(), "No calls.")
+            }
+            Pane::Diffs => {
+                (self.diffs.lines(width, height, is_focused, view), self.diffs.title(), "No files changed.")
+            }
+            Pane::Network => {
+                (self.hosts.lines(width, height, is_focused, view), "Network".into(), "No requests.")
+            }
+        };
+        if is_focused && pane == Pane::Timeline {
+            self.diffs.choose(self.chosen(view));
+        }
+        if lines.is_empty() {
+            let is_new = pane == Pane::Timeline && view.review.calls.is_empty() && !self.welcome.is_empty();
+            lines = draw::wrap(
+                &if is_new { self.welcome.join("\n") } else { empty.into() },
+                width,
+                theme.style(Role::Quiet),
+            );
+        }
+        let (title, role) =
+            if is_focused { (format!("▸ {title}"), Role::Focus) } else { (title, Role::Border) };
+        let query = self
+            .query(pane)
+            .label()
+            .map(|label| Line::from(draw::span(&format!(" {label} "), theme.style(Role::Key))));
+        draw::boxed(
+            canvas,
+            area,
+            draw::frame_box(&title, theme.style(role)).title_bottom(query.unwrap_or_default()),
+            &lines,
+            0,
+        );
+    }
+}

@@ -1,0 +1,147 @@
+//! The network pane: each host, with its latest connections and requests.
+
+use std::collections::{HashMap, HashSet};
+
+use ratatui::style::Style;
+use ratatui::text::Line;
+
+use super::list::List;
+use super::{Outcome, View};
+use crate::event::text::clock;
+use crate::event::{Access, Action, Host};
+use crate::policy::rules::RuleAction;
+use crate::review::network::{Total, Traffic};
+use crate::ui::dialog::Query;
+use crate::ui::draw::{Lines, ends, span};
+use crate::ui::keymap::Command;
+use crate::ui::theme::Role;
+
+/// Of a host that has not been opened.
+const ROWS_SHOWN: usize = 3;
+
+/// A host, or the id of one of its rows.
+type Key = (Host, Option<u64>);
+
+enum Row<'a> {
+    Host(&'a Total),
+    Traffic(&'a Traffic),
+}
+
+#[derive(Default)]
+pub struct Hosts {
+    list: List<Key>,
+    open: HashSet<Host>,
+    pub query: Query,
+}
+
+impl Hosts {
+    pub fn follow(&mut self) {
+        self.list.chosen = None;
+    }
+
+    /// The host that was used last comes last.
+    fn rows<'a>(&self, view: View<'a>) -> Vec<(Key, Row<'a>)> {
+        let mut by_host = HashMap::<_, Vec<_>>::new();
+        for row in &view.network.rows {
+            if self.query.matches(|| format!("{} {} {}", row.host, row.program, row.describe())) {
+                by_host.entry(&row.host).or_default().push(row);
+            }
+        }
+        let hosts =
+            view.network.hosts.iter().map(|total| (total, by_host.remove(&total.host).unwrap_or_default()));
+        let mut hosts: Vec<_> = hosts
+            .filter(|(total, rows)| !rows.is_empty() || self.query.matches(|| total.host.to_string()))
+            .collect();
+        if self.list.chosen.is_none() {
+            hosts.sort_by_key(|(_, rows)| rows.last().map(|row| row.id));
+        }
+        let mut all = Vec::new();
+        for (total, rows) in hosts {
+            let is_open = self.open.contains(&total.host) || !self.query.text.is_empty();
+            let shown = rows.iter().skip(if is_open { 0 } else { rows.len().saturating_sub(ROWS_SHOWN) });
+            all.push(((total.host.clone(), None), Row::Host(total)));
+            all.extend(shown.map(|row| ((total.host.clone(), Some(row.id)), Row::Traffic(row))));
+        }
+        all
+    }
+
+    pub fn height(&self, view: View) -> usize {
+        self.rows(view).len()
+    }
+
+    pub fn click(&mut self, height: usize, view: View) {
+        if self.list.click(height, &self.rows(view)) {
+            self.perform(Command::Open, 0, view);
+        }
+    }
+
+    /// A row that has given way leaves its host chosen, and no other.
+    fn pinned<'a>(&mut self, view: View<'a>) -> Vec<(Key, Row<'a>)> {
+        self.list.chosen =
+            self.list.chosen.take().or_else(|| self.rows(view).pop().map(|((host, _), _)| (host, None)));
+        let rows = self.rows(view);
+        self.list
+            .chosen
+            .iter_mut()
+            .filter(|chosen| !rows.iter().any(|(key, _)| key == *chosen))
+            .for_each(|(_, row)| *row = None);
+        rows
+    }
+
+    pub fn perform(&mut self, command: Command, page: u16, view: View) -> Outcome {
+        let rows = self.pinned(view);
+        self.list.move_by(command.rows(page).unwrap_or(0), &rows);
+        match (command, self.list.chosen.clone()) {
+            (Command::Open, Some((host, _))) if !self.open.remove(&host) => _ = self.open.insert(host),
+            (Command::Grant, Some((host, _))) => return Outcome::Allow(Access::Connect(host)),
+            (Command::Block, Some((host, _))) => return Outcome::Block(host),
+            _ => {}
+        }
+        Outcome::Done
+    }
+
+    pub fn lines(&mut self, width: u16, height: usize, is_focused: bool, view: View) -> Lines {
+        let (rows, theme) = (if is_focused { self.pinned(view) } else { self.rows(view) }, &view.skin.theme);
+        let (quiet, width) = (theme.style(Role::Quiet), width.saturating_sub(1));
+        let line = |row: &Row| -> Line<'static> {
+            match row {
+                Row::Host(Total { host, allowed, denied, latest, volume }) => {
+                    let rule = view.rules.and_then(|rules| rules.about(&Access::Connect(host.clone())));
+                    let (mark, word, role) = match (latest, rule.map(|rule| rule.action())) {
+                        (Action::Deny, Some(RuleAction::Allow)) => ("✓ ", "now allowed".into(), Role::Good),
+                        (Action::Allow, Some(RuleAction::Deny)) => ("✗ ", "blocked".into(), Role::Bad),
+                        (Action::Deny, _) => ("✗ ", format!("denied ×{denied}"), Role::Bad),
+                        (Action::Allow, _) => ("✓ ", format!("×{allowed}"), Role::Good),
+                    };
+                    let volume = Some(volume.to_string())
+                        .filter(|_| width >= 50 || role == Role::Good)
+                        .unwrap_or_default();
+                    let tail = span(
+                        format!("{volume} {word}").trim(),
+                        if role == Role::Bad { theme.style(role) } else { quiet },
+                    );
+                    ends(
+                        span(mark, theme.style(role)),
+                        (&host.to_string(), theme.style(Role::Key)),
+                        tail,
+                        width,
+                    )
+                }
+                Row::Traffic(row) => {
+                    let call = row.call.map_or("agent".into(), |call| format!("#{call}"));
+                    let head = format!("  {} {call} ", clock(row.latest.duration_since(view.review.began)));
+                    let style =
+                        if row.action == Action::Deny { theme.style(Role::Bad) } else { Style::new() };
+                    let volume = Some(row.volume.to_string()).filter(|_| width >= 60).unwrap_or_default();
+                    ends(
+                        span(&head, quiet),
+                        (&format!("{} {}", row.program, row.describe_briefly()), style),
+                        span(&volume, quiet),
+                        width,
+                    )
+                }
+            }
+        };
+        self.list.lines(&rows, height, theme.style(Role::Selected), line)
+    }
+}

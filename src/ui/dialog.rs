@@ -1,0 +1,206 @@
+//! Boxes that lie over a screen, and the line at its foot.
+
+use std::path::Path;
+
+use ratatui::layout::Rect;
+use ratatui::style::Style;
+use ratatui::text::{Line, Span};
+
+use super::Skin;
+use super::canvas::Canvas;
+use super::draw::{self, FRAME, Lines, fit, span, wrap};
+use super::keymap::{Command, Place, key_name};
+use super::theme::Role;
+use crate::changes::undo::Plan;
+use crate::terminal::Key;
+use crate::timeline::Blobs;
+
+pub const WIDTH: u16 = 76;
+const MAX_TYPED_BYTES: usize = 2000;
+
+/// Applies a key to a line of text that is typed at its end.
+pub fn edit(text: &mut String, key: Key) {
+    match key {
+        Key::Char(c) if text.len() < MAX_TYPED_BYTES => text.push(c),
+        Key::Backspace => drop(text.pop()),
+        Key::Control(0x15) => text.clear(),
+        Key::Control(0x17) => text.truncate(text.trim_end().rfind([' ', '/']).map_or(0, |end| end + 1)),
+        _ => {}
+    }
+}
+
+/// What is searched for.
+#[derive(Default)]
+pub struct Query {
+    pub text: String,
+    pub is_being_typed: bool,
+}
+
+impl Query {
+    pub fn begin(&mut self) {
+        *self = Self { text: String::new(), is_being_typed: true };
+    }
+
+    pub fn press(&mut self, key: Key) {
+        match key {
+            Key::Enter => self.is_being_typed = false,
+            Key::Escape | Key::Control(3) => *self = Self::default(),
+            key => edit(&mut self.text, key),
+        }
+    }
+
+    /// Whether each of its words is in `text`, in any case.
+    pub fn matches(&self, text: impl FnOnce() -> String) -> bool {
+        self.text.is_empty() || {
+            let text = text().to_lowercase();
+            self.text.to_lowercase().split_whitespace().all(|word| text.contains(word))
+        }
+    }
+
+    pub fn label(&self) -> Option<String> {
+        (self.is_being_typed || !self.text.is_empty())
+            .then(|| format!("/{}{}", self.text, if self.is_being_typed { "▏" } else { "" }))
+    }
+}
+
+pub fn inner_width(within: Rect) -> u16 {
+    WIDTH.min(within.width).saturating_sub(FRAME.0)
+}
+
+/// Returns the scroll that it used.
+pub fn show(
+    canvas: &mut Canvas,
+    within: Rect,
+    (title, lines, keys): (&str, Lines, &[(&str, &str)]),
+    scroll: usize,
+    skin: &Skin,
+) -> usize {
+    let area = draw::centered(within, WIDTH, lines.len());
+    let more = (lines.len() + usize::from(FRAME.1) > usize::from(area.height)).then_some(("↑↓", "more"));
+    let hints = draw::hints(&[keys, more.as_slice()].concat(), inner_width(within), &skin.theme);
+    let block = draw::frame_box(title, skin.theme.style(Role::Focus)).title_bottom(hints.reset_style());
+    canvas.cursor = None;
+    draw::boxed(canvas, area, block, &lines, scroll)
+}
+
+/// The dialogs that the live screen and replay share.
+pub struct Reading {
+    title: String,
+    lines: Vec<(String, String, Option<Role>)>,
+    plan: Option<Plan>,
+    scroll: usize,
+}
+
+pub enum Response {
+    Stay(Reading),
+    Close,
+    GoAhead(Plan),
+}
+
+impl Reading {
+    pub fn help(place: Place, commands: &[Command], skin: &Skin) -> Self {
+        let prefix = key_name(skin.keymap.prefix);
+        let row = |command: &Command| (skin.keymap.names(*command).join(" "), command.help().into(), None);
+        let mut lines: Vec<_> = commands.iter().map(row).filter(|(keys, ..)| !keys.is_empty()).collect();
+        lines.extend(
+            (place == Place::AfterPrefix).then(|| (prefix.clone(), "send it to the agent".into(), None)),
+        );
+        let title = if place == Place::AfterPrefix { format!("Keys, after {prefix}") } else { "Keys".into() };
+        Self { title, lines, plan: None, scroll: 0 }
+    }
+
+    pub fn preview(plan: Plan, workspace: &Path, blobs: &Blobs) -> Self {
+        let roles =
+            [("conflict", Role::Bad), ("  | +", Role::Added), ("  | -", Role::Removed), ("note", Role::Ask)];
+        let row = |line: String| {
+            let role = roles.iter().find(|(start, _)| line.starts_with(start)).map(|(_, role)| *role);
+            (String::new(), line, role)
+        };
+        let lines = plan.preview(workspace, blobs).into_iter().map(row).collect();
+        Self { title: plan.title(), lines, plan: plan.conflicts.is_empty().then_some(plan), scroll: 0 }
+    }
+
+    pub fn press(mut self, key: Key, skin: &Skin) -> Response {
+        match (key, skin.keymap.lookup(Place::List, key).and_then(|command| command.rows(10))) {
+            (_, Some(rows)) => {
+                Response::Stay(Self { scroll: self.scroll.saturating_add_signed(rows), ..self })
+            }
+            (Key::Char('y') | Key::Enter, _) => self.plan.take().map_or(Response::Close, Response::GoAhead),
+            (Key::Escape | Key::Control(3) | Key::Char('n' | 'q'), _) => Response::Close,
+            _ if self.plan.is_some() => Response::Stay(self),
+            _ => Response::Close,
+        }
+    }
+
+    pub fn draw(&mut self, canvas: &mut Canvas, within: Rect, skin: &Skin) {
+        let rows = |(keys, text, role): &(String, String, Option<Role>)| match keys.is_empty() {
+            true => {
+                wrap(text, inner_width(within), role.map(|role| skin.theme.style(role)).unwrap_or_default())
+            }
+            false => vec![Line::from(vec![
+                span(&format!("{keys:>12}  "), skin.theme.style(Role::Key)),
+                Span::raw(text.clone()),
+            ])],
+        };
+        let keys: &[_] =
+            if self.plan.is_some() { &[("y", "go ahead"), ("Esc", "cancel")] } else { &[("Esc", "close")] };
+        self.scroll = show(
+            canvas,
+            within,
+            (&self.title, self.lines.iter().flat_map(rows).collect(), keys),
+            self.scroll,
+            skin,
+        );
+    }
+}
+
+/// The keys that may follow the prefix, in the lower right corner.
+pub fn prefix_popup(canvas: &mut Canvas, within: Rect, commands: &[Command], skin: &Skin) {
+    const COLUMN: u16 = 18;
+    let hints = skin.keymap.hints(commands);
+    let cell = |(key, hint): &(String, &str)| {
+        [span(&format!("{key:>3} "), skin.theme.style(Role::Key)), Span::raw(format!("{hint:14}"))]
+    };
+    let (left, right) = hints.split_at(hints.len().div_ceil(2));
+    let lines: Lines = left
+        .iter()
+        .enumerate()
+        .map(|(row, hint)| [hint].into_iter().chain(right.get(row)).flat_map(cell).collect())
+        .collect();
+    let size = draw::centered(within, 2 * COLUMN + FRAME.0, lines.len());
+    let area = Rect { x: within.right() - size.width, y: within.bottom() - size.height, ..size };
+    draw::boxed(
+        canvas,
+        area,
+        draw::frame_box(&key_name(skin.keymap.prefix), skin.theme.style(Role::Focus)),
+        &lines,
+        0,
+    );
+}
+
+/// `state` on the left. On the right a notice, which may take the room of all but its alerts, or else keys.
+pub fn footer(
+    canvas: &mut Canvas,
+    area: Rect,
+    mut state: Line<'static>,
+    notice: Option<&str>,
+    keys: &[(String, &str)],
+    skin: &Skin,
+) {
+    let room = |line: &Line| usize::from(area.width).saturating_sub(line.width());
+    let right = match notice {
+        Some(notice) => {
+            if notice.chars().count() + 2 > room(&state) {
+                state.spans.retain(|span| span.style != Style::new());
+            }
+            Line::from(span(
+                &format!(" {} ", fit(notice, room(&state).saturating_sub(2))),
+                skin.theme.style(Role::Key),
+            ))
+        }
+        None => draw::hints(keys, room(&state) as u16, &skin.theme),
+    };
+    state.push_span(" ".repeat(room(&state).saturating_sub(right.width())));
+    state.extend(right);
+    canvas.put(state.style(skin.theme.style(Role::Bar)), area);
+}

@@ -1,0 +1,281 @@
+//! Replay: the agent's screen, the calls, the diffs and the requests, all at one moment that the user moves.
+
+mod view;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use jiff::{SignedDuration, Timestamp};
+use ratatui::layout::Rect;
+
+use super::Skin;
+use super::board::{Board, NO_CHANGE, Outcome, View};
+use super::dialog::{Reading, Response};
+use super::keymap::{Command, Pane, Place};
+use super::screen::Keys;
+use crate::changes::undo::Calls;
+use crate::control::Handle;
+use crate::error::{Error, Result};
+use crate::event::{CallId, Event};
+use crate::review::Review;
+use crate::review::network::{Network, Past};
+use crate::terminal::input::{Gesture, Input};
+use crate::terminal::recording::Recording;
+use crate::terminal::{Key, Modes};
+use crate::timeline::{SessionInfo, Store};
+
+const TICK: Duration = Duration::from_millis(33);
+/// When idle time is skipped, a pause is played for at most this long.
+const LONGEST_PAUSE: SignedDuration = SignedDuration::from_secs(2);
+const JUMP: SignedDuration = SignedDuration::from_secs(5);
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Leaving {
+    ForGood,
+    ForTheList,
+}
+
+struct Player<'a> {
+    store: &'a Store,
+    info: &'a SessionInfo,
+    events: &'a [Event],
+    skin: Arc<Skin>,
+    review: Review,
+    past: Past<'a>,
+    /// As it is at `now`.
+    network: Network,
+    recording: Option<Recording>,
+    now: Timestamp,
+    end: Timestamp,
+    board: Board,
+    dialog: Option<Reading>,
+    notice: Option<String>,
+    /// Where the scrubber's track was last drawn.
+    track: Rect,
+    is_playing: bool,
+    skips_idle: bool,
+    shows_panes: bool,
+    speed: f64,
+    leaving: Option<Leaving>,
+}
+
+pub fn play(store: &Arc<Store>, info: &SessionInfo, events: &[Event]) -> Result<Leaving> {
+    let ((skin, mut screen), keys) = (Skin::of_user()?.put_on()?, Keys::new()?);
+    let mut recording = Recording::open(&store.recording(&info.id));
+    // An undo may have come days later.
+    let last_event = events
+        .iter()
+        .rfind(|event| !matches!(event.body, crate::event::Body::Undo(_) | crate::event::Body::Redo(_)));
+    let end = last_event
+        .map(|event| event.time)
+        .max(recording.as_mut().and_then(Recording::end))
+        .max(Some(info.started));
+    let mut player = Player {
+        store,
+        info,
+        events,
+        review: Review::of(&info.workspace, events),
+        past: Past::new(events),
+        network: Network::default(),
+        now: info.started,
+        end: end.unwrap_or(info.started),
+        board: Board::new(store.clone(), skin.clone(), keys.wakeup.waker()),
+        skin,
+        dialog: None,
+        notice: None,
+        track: Rect::ZERO,
+        is_playing: recording.is_some(),
+        skips_idle: true,
+        shows_panes: true,
+        speed: 1.0,
+        leaving: None,
+        recording,
+    };
+    // With no screen to watch, the result is what there is to see.
+    player.seek(if player.is_playing { info.started } else { player.end });
+    screen.mirror(player.skin.with_mouse(Modes::default()), &format!("chiton replay {}", info.id));
+    loop {
+        let before = Instant::now();
+        screen.draw(|canvas| player.draw(canvas));
+        let Some(inputs) = keys.wait(&mut screen, player.is_playing.then_some(TICK)) else {
+            return Ok(Leaving::ForGood);
+        };
+        player.advance(before.elapsed());
+        for input in inputs {
+            player.notice = player.handle(input).unwrap_or_else(|error| Some(error.cause));
+        }
+        if let Some(leaving) = player.leaving {
+            return Ok(leaving);
+        }
+    }
+}
+
+/// What the board shows. It borrows only fields, so that the board can change meanwhile.
+macro_rules! shown {
+    ($player:expr) => {
+        View {
+            review: &$player.review,
+            network: &$player.network,
+            now: $player.now,
+            skin: &$player.skin,
+            rules: None,
+        }
+    };
+}
+use shown;
+
+impl Player<'_> {
+    fn seek(&mut self, to: Timestamp) {
+        self.now = to.clamp(self.info.started, self.end);
+        self.is_playing &= self.now < self.end;
+        self.network = self.past.at(self.now);
+        if self.board.focus.is_none() {
+            self.board.choose(self.call().or(self.review.calls.keys().next().copied()));
+        }
+    }
+
+    /// The latest that has begun.
+    fn call(&self) -> Option<CallId> {
+        self.review.calls.values().rfind(|call| call.began <= self.now).map(|call| call.id)
+    }
+
+    fn shift(&mut self, by: SignedDuration) {
+        self.seek(self.now.checked_add(by).unwrap_or(self.end));
+    }
+
+    fn advance(&mut self, elapsed: Duration) {
+        if self.is_playing {
+            let next_event = self.events.get(self.events.partition_point(|event| event.time <= self.now));
+            let next_frame = self.recording.as_mut().and_then(|recording| recording.next_change(self.now));
+            let next = next_event
+                .map(|event| event.time)
+                .into_iter()
+                .chain(next_frame)
+                .fold(self.end, Timestamp::min);
+            let idle = if self.skips_idle {
+                next.duration_since(self.now) - LONGEST_PAUSE
+            } else {
+                SignedDuration::ZERO
+            };
+            self.shift(SignedDuration::try_from(elapsed.mul_f64(self.speed)).unwrap_or_default().max(idle));
+        }
+    }
+
+    /// Pauses on things as a call left them, just before the next one began.
+    fn stop_after(&mut self, call: CallId) {
+        let next = self.review.calls.range(CallId(call.0 + 1)..).next().map(|(_, call)| call.began);
+        self.is_playing = false;
+        self.seek(
+            next.and_then(|time| time.checked_sub(SignedDuration::from_nanos(1)).ok()).unwrap_or(self.end),
+        );
+    }
+
+    /// Returns what to tell the user.
+    fn handle(&mut self, input: Input) -> Result<Option<String>> {
+        let (chosen, had_focus) = (self.board.chosen(shown!(self)), self.board.focus.is_some());
+        let outcome = match (input, self.dialog.take()) {
+            (Input::Key(key, _), Some(dialog)) => match dialog.press(key, &self.skin) {
+                Response::GoAhead(plan) => {
+                    Handle::open(self.store, self.info)?.restore(&plan)?;
+                    let recorded = self.store.events_after(&self.info.id, self.review.last_seq)?;
+                    recorded.iter().for_each(|event| self.review.add(event));
+                    return Ok(Some(format!("{}: done. `chiton redo` reverses it.", plan.title())));
+                }
+                Response::Stay(dialog) => {
+                    self.dialog = Some(dialog);
+                    Outcome::Done
+                }
+                Response::Close => Outcome::Done,
+            },
+            (Input::Key(key, _), None) if had_focus => self.board.press(key, shown!(self)),
+            (Input::Key(key, _), None) => self.press(key),
+            (Input::Mouse(mouse), None) => {
+                if matches!(mouse.gesture(), Gesture::Press | Gesture::Drag) && mouse.row == self.track.y {
+                    let part = f64::from(mouse.column.saturating_sub(self.track.x))
+                        / f64::from(self.track.width.max(2) - 1);
+                    self.shift(
+                        self.end.duration_since(self.info.started).mul_f64(part.min(1.0))
+                            - self.now.duration_since(self.info.started),
+                    );
+                } else if !self.board.point(mouse, shown!(self)) && mouse.gesture() == Gesture::Press {
+                    self.board.leave();
+                }
+                Outcome::Done
+            }
+            (_, dialog) => {
+                self.dialog = dialog;
+                Outcome::Done
+            }
+        };
+        match (self.board.focus, self.board.chosen(shown!(self))) {
+            (Some(Pane::Timeline), Some(call)) if Some(call) != chosen => self.stop_after(call),
+            (Some(_), _) => self.is_playing = false,
+            (None, _) if had_focus => self.seek(self.now),
+            (None, _) => {}
+        }
+        self.conclude(outcome)
+    }
+
+    fn conclude(&mut self, outcome: Outcome) -> Result<Option<String>> {
+        match outcome {
+            Outcome::Done => {}
+            Outcome::Help => self.dialog = Some(Reading::help(Place::Replay, &self.commands(), &self.skin)),
+            Outcome::Restore(step) => {
+                let plan =
+                    Some(Handle::open(self.store, self.info)?.plan(step)?).filter(|plan| !plan.is_empty());
+                self.dialog = Some(Reading::preview(
+                    plan.ok_or_else(|| Error::new(NO_CHANGE))?,
+                    &self.info.workspace,
+                    &self.store.blobs,
+                ));
+            }
+            Outcome::Allow(_) | Outcome::Block(_) => return Err(Error::new("This is a replay.")),
+            Outcome::Say(text) => return Ok(Some(text.into())),
+        }
+        self.is_playing &= self.dialog.is_none();
+        Ok(None)
+    }
+
+    fn commands(&self) -> Vec<Command> {
+        if self.board.focus.is_some() { self.board.commands(shown!(self)) } else { Place::Replay.commands() }
+    }
+
+    fn press(&mut self, key: Key) -> Outcome {
+        let (call, denials) = (self.call().map_or(0, |call| call.0), &self.review.denials);
+        let Some(command) = self.skin.keymap.lookup(Place::Replay, key) else { return Outcome::Done };
+        match command {
+            Command::Quit => self.leaving = Some(Leaving::ForGood),
+            Command::Sessions => self.leaving = Some(Leaving::ForTheList),
+            Command::Help => return Outcome::Help,
+            Command::UndoAfter => return Outcome::undo(Calls::After(CallId(call))),
+            Command::Diffs => self.board.focus = Some(Pane::Diffs),
+            Command::Network => self.board.focus = Some(Pane::Network),
+            Command::Timeline => self.board.focus = Some(Pane::Timeline),
+            Command::Play => {
+                self.seek(if self.now == self.end { self.info.started } else { self.now });
+                self.is_playing = !self.is_playing;
+            }
+            Command::Down => self.stop_after(CallId(call + 1)),
+            Command::Up => self.stop_after(CallId(call.saturating_sub(1))),
+            Command::Later => self.shift(JUMP),
+            Command::Earlier => self.shift(-JUMP),
+            Command::Top => self.seek(self.info.started),
+            Command::Bottom => self.seek(self.end),
+            Command::NextDenial | Command::PreviousDenial => {
+                let found = match command {
+                    Command::NextDenial => denials.iter().find(|time| **time > self.now).or(denials.first()),
+                    _ => denials.iter().rfind(|time| **time < self.now).or(denials.last()),
+                };
+                let Some(&time) = found else { return Outcome::Say("Nothing was denied.") };
+                self.is_playing = false;
+                self.seek(time);
+            }
+            Command::Faster => self.speed = (self.speed * 2.0).min(64.0),
+            Command::Slower => self.speed = (self.speed / 2.0).max(0.25),
+            Command::SkipIdle => self.skips_idle = !self.skips_idle,
+            Command::Hide => self.shows_panes = !self.shows_panes,
+            _ => {}
+        }
+        Outcome::Done
+    }
+}
