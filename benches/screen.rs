@@ -103,8 +103,9 @@ fn stretch(store: &Path) {
     let tx = db.transaction().unwrap();
     let (id, started): (String, String) =
         tx.query_row("SELECT id, started FROM sessions", [], |row| row.try_into()).unwrap();
-    let write: String =
-        tx.query_row("SELECT body FROM events WHERE kind = 'write'", [], |row| row.get(0)).unwrap();
+    let write: String = tx
+        .query_row("SELECT body FROM events WHERE kind = 'write' ORDER BY seq DESC", [], |row| row.get(0))
+        .unwrap();
     let at = |milliseconds| {
         started.parse::<Timestamp>().unwrap().checked_add(SignedDuration::from_millis(milliseconds)).unwrap()
     };

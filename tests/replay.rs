@@ -61,7 +61,7 @@ fn a_session_is_picked_from_a_list_by_searching() {
     );
 }
 
-const MARKUP: &str = "<img src=x onerror=alert(1)></pre><script>document.title=1</script>&amp;";
+const MARKUP: &str = "<img src=x onerror=print></pre><script>document.title=1</script>&amp;";
 
 /// The agent puts markup in its output, a command, a file and a name.
 fn with_markup(world: &World) {

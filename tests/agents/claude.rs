@@ -27,7 +27,7 @@ fn approve_deny_diff_request_undo_and_replay() {
     terminal.asked("$ curl");
     assert_eq!(server.connections(), 0);
     terminal.command("y").shows(LAST_WORDS);
-    terminal.shows("+hello").shows("+served").shows(&format!("#4    GET 200 {}", server.url("/page")));
+    terminal.shows("+hello").shows("+served").shows("#4 curl GET 200 /page");
     assert_eq!([world.read("greeting.txt"), world.read("notes.txt")], ["hello\n", "the only copy\n"]);
     assert!(model.results()[2].contains("those are mine"), "{:?}", model.results());
     assert_eq!((world.events("call").len(), world.events("ask").len()), (4, 3));
@@ -40,7 +40,7 @@ fn approve_deny_diff_request_undo_and_replay() {
     assert_eq!(world.bare("git status --short").ok().out, "");
 
     let mut replay = world.terminal((200, 50), &["chiton", "replay"]);
-    replay.shows("#3 Bash rm notes.txt denied").press("+++").shows(LAST_WORDS).press("q").exits(0);
+    replay.shows("#3 Bash rm notes.txt").press("+++").shows(LAST_WORDS).press("q").exits(0);
 }
 
 #[test]

@@ -44,7 +44,7 @@ fn recorded_bytes_give_the_grid_that_tmux_gives() {
         argv.extend((agent == Agent::Codex).then_some("--no-daemon"));
         let mut bare = world.terminal((100, 30), &argv);
         if agent == Agent::Aider {
-            bare.shows("diff>").press("Go.\r");
+            bare.shows("\n>").press("Go.\r");
         }
         let output = bare.shows("That is all.").output();
         drop(bare);

@@ -192,7 +192,7 @@ impl Diffs {
         if self.sheet.take_if(|sheet| !is_of_these(sheet)).is_some() {
             (self.scroll, self.spot) = (0, 0);
         }
-        self.sheet = self.press.sheets.try_iter().filter(is_of_these).last().or(self.sheet.take());
+        self.sheet = self.press.take().filter(is_of_these).or(self.sheet.take());
     }
 
     pub fn lines(&mut self, width: u16, height: usize, is_focused: bool, view: View) -> Lines {

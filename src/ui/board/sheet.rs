@@ -1,4 +1,4 @@
-//! Turns changes into the lines of the diff pane, on a thread of its own. Only the newest order waits.
+//! Turns changes into the lines of the diff pane, on threads of its own. Only the newest order waits.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -56,17 +56,34 @@ pub struct Sheet {
 pub struct Press {
     orders: Sender<(u64, Order)>,
     newest: Arc<AtomicU64>,
-    pub sheets: Receiver<Sheet>,
+    sheets: Receiver<(u64, Sheet)>,
+    taken: u64,
+}
+
+/// With the notes on those that are left out.
+type Files = (Vec<FileDiff>, Vec<String>);
+
+/// Skips what has been overtaken.
+fn latest<T>(queue: &Receiver<T>) -> impl Iterator<Item = T> {
+    queue.iter().map(|first| queue.try_iter().last().unwrap_or(first))
 }
 
 impl Press {
     pub fn start(store: Arc<Store>, skin: Arc<Skin>, wake: Waker) -> Self {
         let ((orders, queue), (printed, sheets)) = (channel::<(u64, Order)>(), channel());
-        let newest = Arc::new(AtomicU64::new(0));
+        let ((to_colour, colouring), newest) = (channel(), Arc::new(AtomicU64::new(0)));
         let watched = newest.clone();
+        let publish = move |(number, order, files): &(u64, Order, Files), has_colour: bool| {
+            let is_outdated = || has_colour && watched.load(Relaxed) != *number;
+            let _ = print(order, files, has_colour, &skin, is_outdated)
+                .map(|sheet| printed.send((*number, sheet)));
+            wake();
+        };
+        // Colour takes much longer, so the plain sheet is shown meanwhile.
+        let publish_again = publish.clone();
+        std::thread::spawn(move || latest(&colouring).for_each(|job| publish_again(&job, true)));
         std::thread::spawn(move || {
-            while let Ok(first) = queue.recv() {
-                let (number, order) = queue.try_iter().last().unwrap_or(first);
+            latest(&queue).try_for_each(|(number, order)| {
                 let query = Query { text: order.query.clone(), is_being_typed: false };
                 let writes = order
                     .writes
@@ -74,16 +91,23 @@ impl Press {
                     .filter(|write| query.matches(|| short_path(&write.path, &order.workspace)));
                 let changes = own_net(writes.map(|write| &**write), &store.blobs);
                 let files = FileDiff::all(changes, MAX_FILES, &order.workspace, &store.blobs);
-                // Colour takes much longer, so the plain sheet is shown meanwhile.
-                for has_colour in [false, true] {
-                    let is_outdated = || has_colour && watched.load(Relaxed) != number;
-                    let _ = print(&order, &files, has_colour, &skin, is_outdated)
-                        .map(|sheet| printed.send(sheet));
-                    wake();
-                }
-            }
+                let job = (number, order, files);
+                publish(&job, false);
+                to_colour.send(job).ok()
+            })
         });
-        Self { orders, newest, sheets }
+        Self { orders, newest, sheets, taken: 0 }
+    }
+
+    /// The newest that has been printed since the last call.
+    pub fn take(&mut self) -> Option<Sheet> {
+        let (number, sheet) = self
+            .sheets
+            .try_iter()
+            .filter(|(number, _)| *number >= self.taken)
+            .max_by_key(|(number, _)| *number)?;
+        self.taken = number;
+        Some(sheet)
     }
 
     pub fn order(&self, order: Order) {
@@ -93,7 +117,7 @@ impl Press {
 
 fn print(
     order: &Order,
-    (files, notes): &(Vec<FileDiff>, Vec<String>),
+    (files, notes): &Files,
     has_colour: bool,
     skin: &Skin,
     is_outdated: impl Fn() -> bool,

@@ -112,7 +112,7 @@ impl Live {
     }
 
     fn draw_status(&self, canvas: &mut Canvas, area: Rect, (lines_up, history): (usize, usize)) {
-        let (keymap, alert) = (&self.skin.keymap, self.skin.theme.style(Role::Alert));
+        let (keymap, alert) = (&self.skin.keymap, self.skin.theme.style(Role::Alert).not_reversed());
         let backend = self.review.start.as_ref().map_or("", |start| &start.protection.backend);
         let keys = match self.focus {
             _ if self.after_prefix.is_some() => keymap.hints(&self.commands_after_prefix()),
