@@ -136,7 +136,7 @@ fn r7_a_long_command_can_be_read_in_full_with_its_controls_visible() {
     let mut terminal = world.terminal((80, 24), &["chiton", "bash", "-c", &script]);
     let top =
         terminal.asked("more lines below").command("a").shows("for session").shows(r"\e[2J\u{202e}").screen();
-    let both = top + &terminal.press(" ").shows("w399").screen();
+    let both = top + &terminal.press("\x1b[6~").shows("w399").screen();
     assert!(words.iter().all(|word| both.contains(word)) && !terminal.output().contains('\u{202e}'));
 }
 

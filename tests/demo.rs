@@ -51,5 +51,10 @@ fn bare_chiton_offers_agents_the_demo_and_past_sessions() {
         .press("q")
         .exits(0);
     world.start(&["/bin/chmod", "+x", "../../bin/aider"]).wait().ok();
-    world.terminal((80, 24), &["chiton"]).shows("› aider").press("\r").shows("I am the agent").exits(0);
+    world
+        .terminal((80, 24), &["chiton"])
+        .shows("› run     aider")
+        .press("\r")
+        .shows("I am the agent")
+        .exits(0);
 }

@@ -14,6 +14,7 @@ mod doctor;
 mod everyday;
 mod fidelity;
 mod forks;
+mod network;
 mod policy;
 mod profiles;
 mod replay;

@@ -65,5 +65,5 @@ fn the_theme_and_the_prefix_come_from_the_config() {
     world.write("~/.config/chiton/themes/own.toml", "bar = 'white on #010203'\n");
     let mut terminal = world.terminal((80, 24), &["chiton", "cat"]);
     assert_eq!(terminal.cell("supervised").bg, Color::Spec(Rgb { r: 1, g: 2, b: 3 }));
-    terminal.press("\x07?").shows("except Ctrl+G");
+    terminal.press("\x07?").shows("Keys, after Ctrl+G");
 }

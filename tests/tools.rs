@@ -1,42 +1,7 @@
 //! Ordinary work with real tools. `.ci/isolated` installs them, and runs these tests with no network.
 
 use crate::everyday::works;
-use crate::harness::{World, installed};
-
-#[test]
-#[ignore = "needs what .ci/isolated installs"]
-fn w5_npm_cargo_pip_and_uv_work() {
-    let mut world = World::with_installed_programs();
-    world
-        .bare(&format!(
-            "ln -s {0}/rustup ~/.rustup; mkdir ~/.cargo; cp -a {0}/cargo-bin ~/.cargo/bin",
-            installed().display()
-        ))
-        .ok();
-    world.add_to_path(&world.path("~/.cargo/bin"));
-    works(&world, "cargo init -q --name app --vcs none; cargo run -q").prints("Hello, world!");
-
-    world.write("library/package.json", r#"{"name":"library","version":"1.0.0","bin":"cli.js"}"#);
-    world.write("library/cli.js", "#!/usr/bin/env node\nconsole.log('from npm')");
-    works(
-        &world,
-        "npm init -y; npm pack ./library; npm i --no-audit library-1.0.0.tgz; npm ci --no-audit; npx library",
-    )
-    .prints("from npm");
-
-    let wheel = "/usr/share/python-wheels/setuptools-*.whl";
-    let import = "-c 'import setuptools; print(setuptools.__name__)'";
-    works(
-        &world,
-        &format!(
-            "python3 -m venv venv; venv/bin/pip install --no-index -I {wheel}; venv/bin/python {import}"
-        ),
-    )
-    .prints("setuptools\n");
-    works(&world, &format!("uv run --offline --no-project --with {wheel} python {import}"))
-        .prints("setuptools\n");
-    assert!(!world.exists("~/.npm") && !world.exists("~/.cache/uv") && !world.exists("~/.cargo/registry"));
-}
+use crate::harness::World;
 
 #[test]
 #[ignore = "needs what .ci/isolated installs"]

@@ -25,8 +25,7 @@ pub struct Configured {
     /// The names of the MCP servers.
     pub servers: Vec<String>,
     providers: Vec<Host>,
-    /// The variables that hold the providers' keys.
-    key_variables: Vec<String>,
+    model_keys: Vec<(String, Option<Host>)>,
 }
 
 impl Configured {
@@ -52,7 +51,7 @@ impl Configured {
             .for_each(|own| configured.add(&own.into()));
         flags.scripts.extend(configured.commands.iter().flat_map(|command| files_named(command, places)));
         flags.providers.append(&mut configured.providers);
-        flags.env.append(&mut configured.key_variables);
+        flags.model_keys.append(&mut configured.model_keys);
         project.iter().filter_map(load).for_each(|shared| configured.add(&shared.into()));
         configured.hosts.append(&mut configured.providers);
         configured
@@ -72,10 +71,12 @@ impl Configured {
             self.hosts
                 .extend(["url", "httpUrl"].iter().filter_map(|key| Host::of_url(server[key].as_str()?)));
         }
-        self.providers.extend(PROVIDER_KEYS.iter().filter_map(|key| Host::of_url(settings[key].as_str()?)));
+        let provider = PROVIDER_KEYS.iter().find_map(|key| Host::of_url(settings[key].as_str()?));
+        self.providers.extend(provider.clone());
         let in_braces =
             settings["apiKey"].as_str().and_then(|key| key.strip_prefix("{env:")?.strip_suffix('}'));
-        self.key_variables.extend(settings["env_key"].as_str().or(in_braces).map(Into::into));
+        self.model_keys
+            .extend(settings["env_key"].as_str().or(in_braces).map(|name| (name.into(), provider)));
         let values = settings.as_object().into_iter().flat_map(Map::values);
         values.chain(settings.as_array().into_iter().flatten()).for_each(|value| self.add(value));
     }

@@ -26,6 +26,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<u8> {
+    crate::event::secrets::learn_environment();
     let (store, info) = args.which.open()?;
     let events = settled_events(&store, &info)?;
     let (review, recording) =

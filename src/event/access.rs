@@ -97,6 +97,22 @@ impl fmt::Display for Host {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct HttpRequest {
+    pub method: String,
+    #[serde(flatten)]
+    pub host: Host,
+    /// The path as it was sent, with no query.
+    pub target: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum KeyUse {
+    Sign,
+    Login,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Access {
     Read {
@@ -106,6 +122,11 @@ pub enum Access {
         path: FilePath,
     },
     Connect(Host),
+    Request(HttpRequest),
+    SshKey {
+        fingerprint: String,
+        purpose: KeyUse,
+    },
     /// A unix socket. An abstract one starts with `@`.
     Socket {
         path: FilePath,
@@ -159,6 +180,15 @@ impl Access {
             Self::Read { path } => format!("read {}", short_path(path, workspace)),
             Self::Write { path } => format!("write {}", short_path(path, workspace)),
             Self::Connect(host) => format!("connect to {host}"),
+            Self::Request(HttpRequest { method, host, target }) => {
+                format!("send {method} {target} to {host}")
+            }
+            Self::SshKey { fingerprint, purpose: KeyUse::Sign } => {
+                format!("sign with the ssh key {fingerprint}")
+            }
+            Self::SshKey { fingerprint, purpose: KeyUse::Login } => {
+                format!("log in with the ssh key {fingerprint}")
+            }
             Self::Socket { path } => format!("connect to the socket {}", short_path(path, workspace)),
             Self::Command { command } => format!("run {command}"),
             Self::Tool { name } => format!("use {name}"),

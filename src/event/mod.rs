@@ -3,6 +3,7 @@
 mod access;
 mod file;
 mod redact;
+pub mod secrets;
 pub mod text;
 
 use std::fmt;
@@ -10,7 +11,7 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-pub use access::{Access, Host};
+pub use access::{Access, Host, HttpRequest, KeyUse};
 pub use file::{BlobId, Change, FilePath, FileState, Links};
 pub use redact::redact;
 
@@ -207,6 +208,17 @@ pub enum Body {
         program: String,
         sent: u64,
         received: u64,
+        /// Of the request that they belong to, where the proxy could see it.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        url: Option<String>,
+    },
+    /// The real value of a credential is about to be sent.
+    Credential {
+        name: String,
+        #[serde(flatten)]
+        request: HttpRequest,
+        /// Whether it was fetched for this use.
+        refreshed: bool,
     },
     CallEnd {
         failed: bool,

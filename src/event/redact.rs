@@ -1,14 +1,16 @@
-//! Takes the secrets out of the URLs in an event, before it is stored.
+//! Takes the secrets out of an event before it is stored, and out of other text.
 
-use std::borrow::Cow;
+use serde_json::Value;
 
-use super::{Access, Body, Decision, Grant, Start};
+use super::{Body, secrets};
 
 const SECRET_NAMES: [&str; 7] = ["token", "key", "secret", "pass", "sig", "auth", "code"];
 
-/// In each URL of `text`, drops the user and password, and masks query values whose names suggest a secret.
+/// Replaces known secrets and tokens. In each URL, drops the user and password, and masks query values
+/// whose names suggest a secret.
 pub fn redact(text: &str) -> String {
-    let (mut redacted, mut rest) = (String::new(), text);
+    let text = secrets::replace(text, "REDACTED");
+    let (mut redacted, mut rest) = (String::new(), &*text);
     while let Some((before, after)) = rest.split_once("://") {
         let end = after.find(|c: char| c.is_whitespace() || "'\"`".contains(c)).unwrap_or(after.len());
         redacted += &format!("{before}://{}", redact_url(&after[..end]));
@@ -33,33 +35,27 @@ fn redact_url(after_scheme: &str) -> String {
 }
 
 impl Body {
-    pub fn redacted(&self) -> Cow<'_, Self> {
+    pub fn to_redacted_json(&self) -> serde_json::Result<String> {
         if matches!(self, Self::Read { .. } | Self::Write(_) | Self::Undo(_) | Self::Redo(_)) {
-            return Cow::Borrowed(self);
+            return serde_json::to_string(self);
         }
-        let mut body = self.clone();
-        if let Self::Call {
-            access: Some(Access::Command { command } | Access::Other { what: command }),
-            ..
-        } = &mut body
-        {
-            *command = redact(command);
+        let mut value = serde_json::to_value(self)?;
+        redact_strings(&mut value);
+        Ok(value.to_string())
+    }
+}
+
+fn redact_strings(value: &mut Value) {
+    // What chiton looks things up by.
+    const EXACT: [&str; 7] = ["kind", "type", "id", "path", "workspace", "host", "fingerprint"];
+    match value {
+        Value::String(text) => *text = redact(text),
+        Value::Array(items) => items.iter_mut().for_each(redact_strings),
+        Value::Object(fields) => {
+            let texts = fields.iter_mut().filter(|(name, _)| !EXACT.contains(&name.as_str()));
+            texts.for_each(|(_, value)| redact_strings(value));
         }
-        let texts: &mut [String] = match &mut body {
-            Self::Start(Start { argv, .. }) | Self::Exec { argv, .. } => argv,
-            Self::Call { summary: text, .. }
-            | Self::Ask { summary: text, .. }
-            | Self::Request { url: text, .. }
-            | Self::Turn { prompt: text }
-            | Self::Decision(Decision { access: Some(Access::Other { what: text }), .. })
-            | Self::Grant(Grant { rule: text, .. })
-            | Self::Decision(Decision { access: Some(Access::Command { command: text }), .. }) => {
-                std::slice::from_mut(text)
-            }
-            _ => &mut [],
-        };
-        texts.iter_mut().for_each(|text| *text = redact(text));
-        Cow::Owned(body)
+        _ => {}
     }
 }
 

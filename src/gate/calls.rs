@@ -130,6 +130,11 @@ impl Calls {
         id
     }
 
+    /// Takes back what calls were allowed beside a grant that is being revoked.
+    pub fn disallow(&mut self, goes: impl Fn(&Access) -> bool) {
+        self.all.iter_mut().for_each(|call| call.allowed.retain(|access| !goes(access)));
+    }
+
     fn role(&self, origin: &Origin) -> Option<Role> {
         self.roles.get(&origin.branch?).copied()
     }

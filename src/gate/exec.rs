@@ -78,6 +78,13 @@ impl Gate {
         let mut state = self.state();
         let is_root = state.processes.is_root(origin.process);
         state.processes.root_execs += u32::from(is_root);
+        let irreversible = self.policy.is_irreversible(&exec.argv);
+        // Over HTTP, `git push` does its work by this other command.
+        if let Some(call) =
+            call.filter(|_| irreversible && exec.name() == "git" && exec.argv.contains(&"push".into()))
+        {
+            state.calls[call].accepted.extend([crate::policy::cannot_reverse("git send-pack")]);
+        }
         let argv = if call.is_some() || is_root { exec.argv.clone() } else { abridge(&exec.argv) };
         state.note(
             call,
@@ -86,7 +93,7 @@ impl Gate {
                 parent: origin.runner.replace(origin.process.pid),
                 argv,
                 verified: exec.verified,
-                irreversible: self.policy.is_irreversible(&exec.argv),
+                irreversible,
             },
         );
         (origin.argv, origin.judged) = (exec.argv.as_slice().into(), origin.branch.is_some());

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use super::{Gate, State};
-use crate::event::{Access, Body, CallId, Host};
+use crate::event::{Body, CallId, Host};
 use crate::policy::Verdict;
 
 /// How often the bytes of a connection that stays open are recorded.
@@ -15,10 +15,12 @@ pub struct Flow {
     pub call: Option<CallId>,
     pub host: Host,
     pub program: String,
+    /// Set where it stands for one request, whose connection then counts nothing itself.
+    pub url: Option<String>,
     /// Since they were last recorded.
     pub sent: AtomicU64,
     pub received: AtomicU64,
-    pub cut: tokio::sync::Notify,
+    pub cut: tokio::sync::watch::Sender<bool>,
 }
 
 pub(super) struct Watched {
@@ -28,23 +30,35 @@ pub(super) struct Watched {
     had_leave: bool,
 }
 
+impl State {
+    pub(super) fn cut_flows(&self, goes: impl Fn(&Flow) -> bool) {
+        self.flows
+            .iter()
+            .filter(|watched| goes(&watched.flow))
+            .for_each(|watched| _ = watched.flow.cut.send_replace(true));
+    }
+}
+
 impl Gate {
     /// It counts as open until the last copy of the result is dropped.
-    pub fn open_flow(&self, call: Option<CallId>, host: &Host, program: String) -> Arc<Flow> {
+    pub fn open_flow(
+        &self,
+        call: Option<CallId>,
+        host: &Host,
+        program: String,
+        url: Option<String>,
+    ) -> Arc<Flow> {
         let (sent, received, cut) = Default::default();
-        let flow = Arc::new(Flow { call, host: host.clone(), program, sent, received, cut });
-        let is_own_server = host.is_loopback() && self.connect_verdict(host) == Some(Verdict::Allow);
-        let mut state = self.state();
-        let had_leave = !is_own_server || self.has_leave(&state, &flow);
-        state.flows.push(Watched { flow: flow.clone(), recorded: Instant::now(), had_leave });
+        let flow = Arc::new(Flow { call, host: host.clone(), program, url, sent, received, cut });
+        let may_be_own_server = || host.is_loopback() && self.connect_verdict(host) == Some(Verdict::Allow);
+        let has_leave = self.has_leave(&self.state(), &flow);
+        let had_leave = has_leave || !may_be_own_server();
+        self.state().flows.push(Watched { flow: flow.clone(), recorded: Instant::now(), had_leave });
         flow
     }
 
     fn has_leave(&self, state: &State, flow: &Flow) -> bool {
-        match self.policy.judge_host(&flow.host).into() {
-            Verdict::Ask(_) => self.is_allowed(state, flow.call, &Access::Connect(flow.host.clone()), false),
-            verdict => verdict == Verdict::Allow,
-        }
+        self.is_open_in(state, flow.call, &flow.host) || self.policy.allows_requests_to(&flow.host)
     }
 
     /// With `all`, also those that were recorded just now.
@@ -54,13 +68,18 @@ impl Gate {
             let is_open = Arc::strong_count(flow) > 1;
             if all || !is_open || recorded.elapsed() >= RECORD_EVERY {
                 let (sent, received) = (flow.sent.swap(0, Relaxed), flow.received.swap(0, Relaxed));
-                let transfer =
-                    Body::Transfer { host: flow.host.clone(), program: flow.program.clone(), sent, received };
+                let transfer = Body::Transfer {
+                    host: flow.host.clone(),
+                    program: flow.program.clone(),
+                    sent,
+                    received,
+                    url: flow.url.clone(),
+                };
                 (sent + received > 0).then(|| state.note(flow.call, transfer));
                 *recorded = Instant::now();
                 let is_denied = matches!(self.policy.judge_host(&flow.host).into(), Verdict::Deny(_));
                 if is_denied || *had_leave && !self.has_leave(state, flow) {
-                    flow.cut.notify_one();
+                    flow.cut.send_replace(true);
                 }
             }
             is_open

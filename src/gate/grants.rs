@@ -110,6 +110,9 @@ impl Gate {
             Access::Write { path } => self.policy.judge_write(path, false).into(),
             Access::Connect(host) => self.policy.judge_host(host).into(),
             Access::Socket { path } => self.policy.socket(path, servers::program_behind(path).as_deref()),
+            Access::Request(_) | Access::SshKey { .. } => {
+                self.limiting_rule(access).unwrap_or(Verdict::Allow)
+            }
             Access::Other { .. } => Verdict::Deny("the sandbox has no way to allow it".into()),
             Access::Command { .. } | Access::Tool { .. } => Verdict::Allow,
         };
@@ -175,17 +178,27 @@ impl Gate {
         policy.judge_tool(&state.calls[*call].tool, judgement).level == Level::Granted
     }
 
-    /// This session's grants, and the saved ones that it uses.
+    /// This session's grants and leases, and the saved grants that it uses.
     pub fn grants(&self) -> Vec<Grant> {
         let is_grant = |rule: &Rule| rule.is_grant || rule.is_users_own(&self.policy.places);
-        self.policy.rules.matching(is_grant).iter().map(|rule| rule.as_grant()).collect()
+        self.policy
+            .rules
+            .matching(is_grant)
+            .iter()
+            .map(|rule| rule.as_grant())
+            .chain(self.running_leases())
+            .collect()
     }
 
     /// Ends a grant here, and takes it out of the file that holds it. False if there is none with this id.
     pub fn revoke(&self, id: &str) -> Result<bool> {
+        if self.revoke_lease(id) {
+            return self.record(None, Body::Revoke { id: id.into() }).map(|()| true);
+        }
         let is_it = |rule: &Rule| rule.action() == RuleAction::Allow && rule.id() == id;
         let Some(rule) = self.policy.rules.matching(is_it).pop() else { return Ok(false) };
         self.policy.rules.revoke(id);
+        self.state().calls.disallow(|access| rule.covers(access));
         self.tend_flows(&mut self.state(), true);
         self.record(None, Body::Revoke { id: id.into() })?;
         rule.is_users_own(&self.policy.places)

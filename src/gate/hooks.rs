@@ -60,8 +60,10 @@ impl Gate {
         }
     }
 
+    /// What a program finds in a file, where that is not what is on disk.
     pub fn amended(&self, origin: &Origin, path: &Path) -> Option<Vec<u8>> {
-        self.recognizer.as_ref().filter(|_| origin.is_agent())?.amended(path)
+        let with_hooks = || self.recognizer.as_ref().filter(|_| origin.is_agent())?.amended(path);
+        self.policy.tokenless_copy(path).map(Into::into).or_else(with_hooks)
     }
 
     pub fn unamended(&self, path: &Path, content: Vec<u8>) -> Vec<u8> {

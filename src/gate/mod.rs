@@ -9,7 +9,9 @@ mod exec;
 mod flows;
 mod grants;
 mod hooks;
+mod leases;
 mod links;
+mod names;
 mod network;
 pub mod process;
 mod reads;
@@ -30,7 +32,8 @@ pub use exec::Exec;
 pub use flows::Flow;
 pub use grants::{Answer, Approval};
 pub use hooks::{Chore, Recognizer};
-pub use network::Peer;
+pub use names::Names;
+pub use network::{Diverted, Peer, PeerAddress};
 pub use process::{Origin, Process};
 pub use secrets::Classifier;
 pub use writes::{Admission, Intent, Tree};
@@ -81,6 +84,7 @@ pub struct Gate {
     pub store: Arc<Store>,
     pub session: SessionId,
     pub servers: servers::Servers,
+    pub names: names::Names,
     ask_timeout: Option<Duration>,
     recognizer: Option<Box<dyn Recognizer>>,
     wake: Waker,
@@ -90,7 +94,7 @@ pub struct Gate {
     answered: Condvar,
     secrets: secrets::Secrets,
     temp: temp::TempFiles,
-    peers: Mutex<HashMap<u16, Peer>>,
+    peers: Mutex<HashMap<PeerAddress, Peer>>,
 }
 
 struct State {
@@ -100,6 +104,7 @@ struct State {
     asks: asks::Queue,
     hooks: hooks::Hooks,
     flows: Vec<flows::Watched>,
+    leases: Vec<leases::Lease>,
     /// Reads and refusals that are on the timeline already.
     seen: HashSet<(Option<CallId>, Access)>,
     /// Events on their way to the store.
@@ -144,7 +149,7 @@ impl Gate {
         options: Options,
     ) -> Result<Arc<Self>> {
         let Options { mode, ask_timeout, recognizer, wake, open_link } = options;
-        let (calls, processes, asks, hooks, flows, seen, backlog) = Default::default();
+        let (calls, processes, asks, hooks, flows, leases, seen, backlog) = Default::default();
         let gate = Arc::new(Self {
             journal: Mutex::new(Journal::new(
                 store.clone(),
@@ -159,6 +164,7 @@ impl Gate {
                 asks,
                 hooks,
                 flows,
+                leases,
                 seen,
                 backlog,
                 ended: false,
@@ -167,6 +173,7 @@ impl Gate {
             secrets: secrets::Secrets::new()?,
             temp: temp::TempFiles::default(),
             servers: servers::Servers::default(),
+            names: names::Names::default(),
             peers: Mutex::default(),
             policy,
             store,

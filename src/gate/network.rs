@@ -1,36 +1,98 @@
-//! Connections to hosts and to unix sockets.
+//! Connections to hosts and to unix sockets, requests, and the use of ssh keys.
 
-use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
 use super::asks::Reach;
 use super::servers::{self, Listener};
 use super::{Chore, Gate, Origin, Refusal, Ruling, State, Waiting};
-use crate::event::{Access, Action, Body, CallId, Host};
+use crate::event::{Access, Action, Body, CallId, Host, HttpRequest};
 use crate::policy::Verdict;
 use crate::sync::lock;
 
-/// A sandboxed process that is connecting to the proxy.
+/// A sandboxed process that is connecting to the proxy, or to the filter before the ssh-agent.
 pub struct Peer {
     pub origin: Origin,
     /// Where it thinks that it is connecting, if it does not know of the proxy.
-    pub destination: Option<SocketAddr>,
+    pub diverted: Option<Diverted>,
+}
+
+pub struct Diverted {
+    pub host: Host,
+    /// The call that it was allowed for, or why it was not.
+    pub decision: Result<Option<CallId>, String>,
+}
+
+/// The address of a client's own end.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum PeerAddress {
+    Port(u16),
+    Abstract(Vec<u8>),
 }
 
 impl Gate {
-    /// The proxy serves only connections that the supervisor announced by their local port.
-    pub fn expect_peer(&self, port: u16, peer: Peer) {
-        lock(&self.peers).insert(port, peer);
+    /// Only connections that the supervisor announced are served.
+    pub fn expect_peer(&self, address: PeerAddress, peer: Peer) {
+        lock(&self.peers).insert(address, peer);
     }
 
-    pub fn take_peer(&self, port: u16) -> Option<Peer> {
-        lock(&self.peers).remove(&port)
+    pub fn take_peer(&self, address: &PeerAddress) -> Option<Peer> {
+        lock(&self.peers).remove(address)
+    }
+
+    /// Whether everything may go to this host, as opposed to some requests or nothing.
+    pub fn is_open(&self, call: Option<CallId>, host: &Host) -> bool {
+        self.is_open_in(&self.state(), call, host)
+    }
+
+    pub(super) fn is_open_in(&self, state: &State, call: Option<CallId>, host: &Host) -> bool {
+        match self.policy.judge_host(host).into() {
+            Verdict::Ask(_) => self.is_allowed(state, call, &Access::Connect(host.clone()), false),
+            verdict => verdict == Verdict::Allow,
+        }
+    }
+
+    /// Decides a request on a connection that was allowed for `call`.
+    pub fn request(
+        &self,
+        origin: &Origin,
+        mut call: Option<CallId>,
+        request: &HttpRequest,
+        waiting: Waiting,
+    ) -> Result<(), Refusal> {
+        let verdict = match self.policy.judge_request(request) {
+            Some(judgement) => judgement.into(),
+            None if self.policy.allows_requests_to(&request.host) && !self.is_open(call, &request.host) => {
+                Verdict::Ask("only some requests to this host are allowed".into())
+            }
+            None => return Ok(()),
+        };
+        let access = Access::Request(request.clone());
+        self.decide(waiting, |state| self.rule_on_connection(state, origin, &access, &verdict, &mut call))
+    }
+
+    /// Decides and records one signature. `about` says what it is for.
+    pub fn use_key(
+        &self,
+        origin: &Origin,
+        key: &Access,
+        about: &str,
+        waiting: Waiting,
+    ) -> Result<(), Refusal> {
+        let (verdict, mut call) = (self.limiting_rule(key).unwrap_or(Verdict::Ask(about.into())), None);
+        self.decide(waiting, |state| {
+            let ruling = self.rule_on_connection(state, origin, key, &verdict, &mut call);
+            if matches!(ruling, Ruling::Pass) {
+                state.note_rule(call, Action::Allow, about, Some(key.clone()));
+            }
+            ruling
+        })
     }
 
     /// None for a port of this machine on which nothing listens.
     pub(super) fn connect_verdict(&self, host: &Host) -> Option<Verdict> {
         match self.policy.judge_host(host).into() {
+            Verdict::Ask(_) if self.policy.allows_requests_to(host) => Some(Verdict::Allow),
             Verdict::Ask(reason) if host.is_loopback() => match self.servers.on_port(host.port()) {
                 Listener::Nobody => None,
                 Listener::Session => Some(Verdict::Allow),

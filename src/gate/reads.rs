@@ -11,6 +11,17 @@ use crate::policy::{Judgement, SECRET, Verdict, is_beneath};
 const SEARCHERS: [&str; 12] =
     ["grep", "egrep", "fgrep", "rg", "ugrep", "ag", "ack", "find", "bfs", "fd", "du", "tree"];
 
+/// So that what the agent then prints or passes on is redacted.
+fn learn_secrets_in(file: &Path) {
+    let content = crate::policy::document::read_small(file, 64 << 10).unwrap_or_default();
+    for (name, value) in
+        String::from_utf8_lossy(&content).lines().filter_map(|line| line.split_once(['=', ':']))
+    {
+        let [name, value] = [name, value].map(|text| text.trim_matches([' ', '\t', '"', '\'', ',']));
+        crate::event::secrets::learn_variable(name, value);
+    }
+}
+
 impl Gate {
     /// What a rule says of `access`, if that is to ask or to deny.
     pub(super) fn limiting_rule(&self, access: &Access) -> Option<Verdict> {
@@ -59,7 +70,13 @@ impl Gate {
         let files = &self.policy.files;
         let access = Access::read(path);
         let owner = state.calls.owner(origin, &access);
-        let is_probe = || files.is_quiet(path) && !origin.names(path);
+        // ssh tries its key files before it turns to the agent.
+        let is_key_probe = || {
+            self.policy.ssh_agent.is_some()
+                && origin.program() == "ssh"
+                && is_beneath(path, &self.policy.places.home.join(".ssh"))
+        };
+        let is_probe = || (files.is_quiet(path) || is_key_probe()) && !origin.names(path);
         let reason = match self.read_verdict(path, &access, !origin.is_agent() || owner.is_some()) {
             Verdict::Allow
                 if is_folder
@@ -114,6 +131,9 @@ impl Gate {
         path: &Path,
     ) -> Ruling {
         self.secrets.release(path);
+        if self.is_secret(path) {
+            learn_secrets_in(path);
+        }
         self.pass_read(state, origin, owner, path)
     }
 

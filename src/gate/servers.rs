@@ -14,6 +14,7 @@ pub struct Servers {
     /// The inode numbers of sockets that the session bound.
     sockets: Mutex<HashSet<u64>>,
     files: Mutex<HashSet<String>>,
+    ports: Mutex<HashSet<u16>>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -59,6 +60,16 @@ pub fn program_behind(name: &Path) -> Option<String> {
 impl Servers {
     pub fn add_socket(&self, inode: u64) {
         lock(&self.sockets).insert(inode);
+    }
+
+    pub fn add_port(&self, port: u16) {
+        lock(&self.ports).insert(port);
+    }
+
+    /// True from before the session listens on a port, and for good: it can close a listener and keep
+    /// the connections, so no look at the kernel's tables could tell whose a connection is.
+    pub fn may_listen_on(&self, port: u16) -> bool {
+        lock(&self.ports).contains(&port)
     }
 
     pub fn add_file(&self, path: &Path) {

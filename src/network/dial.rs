@@ -7,11 +7,15 @@ use std::time::Duration;
 
 use tokio::net::TcpStream;
 
+use super::{Client, Failure, Stream};
 use crate::event::{CallId, Host};
-use crate::gate::{Gate, Origin, Refusal};
+
+use crate::gate::{Flow, Refusal};
 use crate::policy::hosts::is_internal;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
+/// For an address that is not the last, as when IPv6 leads nowhere.
+const NEXT_ADDRESS_AFTER: Duration = Duration::from_secs(3);
 
 /// `--resolve NAME=ADDRESS`, where the address may have a port.
 #[derive(Debug, Clone)]
@@ -35,74 +39,106 @@ impl FromStr for Override {
     }
 }
 
-pub enum Failure {
-    Denied(String),
-    Unreachable(String),
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Place {
+    OtherMachine,
+    ThisMachine,
+    /// A port on which the session has started a server.
+    Sandbox,
 }
 
-pub struct Dialer {
-    pub gate: Arc<Gate>,
-    pub overrides: Vec<Override>,
+pub struct Upstream {
+    pub stream: Stream,
+    pub flow: Arc<Flow>,
+    pub place: Place,
 }
 
-impl Dialer {
-    /// Dropping the future withdraws its ask.
-    async fn admit(&self, origin: &Origin, host: &Host) -> Result<Option<CallId>, Failure> {
-        let alive = Arc::new(());
-        let (gate, origin, wanted, client) =
-            (self.gate.clone(), origin.clone(), host.clone(), Arc::downgrade(&alive));
-        let decide = move || gate.connect(&origin, &wanted, &|| client.strong_count() > 0);
-        match tokio::task::spawn_blocking(decide).await {
-            Ok(Ok(call)) => Ok(call),
-            Ok(Err(Refusal::Denied(reason))) => {
-                Err(Failure::Denied(format!("chiton denied the connection to {host}: {reason}")))
-            }
-            _ => Err(Failure::Unreachable(format!("nothing listens on {host}"))),
+pub fn denied(host: &Host, reason: &str) -> Failure {
+    Failure::Denied(format!("chiton denied the connection to {host}: {reason}"))
+}
+
+impl Client {
+    /// Returns the call that the connection belongs to.
+    pub async fn admit(&self, host: &Host) -> Result<Option<CallId>, Failure> {
+        let (origin, wanted) = (self.origin.clone(), host.clone());
+        match super::decide(&self.proxy.gate, move |gate, waiting| gate.connect(&origin, &wanted, waiting))
+            .await
+        {
+            Ok(call) => Ok(call),
+            Err(Refusal::Denied(reason)) => Err(denied(host, &reason)),
+            Err(_) => Err(Failure::Unreachable(format!("nothing listens on {host}"))),
         }
     }
 
-    pub async fn dial(&self, origin: &Origin, host: &Host) -> Result<(TcpStream, Option<CallId>), Failure> {
-        let call = self.admit(origin, host).await?;
-        let unreachable =
-            |error: std::io::Error| Failure::Unreachable(format!("cannot reach {host}: {error}"));
-        let fixed = self.overrides.iter().find(|fixed| fixed.name == host.name());
-        let addresses: Vec<SocketAddr> = match (fixed, host.address()) {
-            (Some(fixed), _) => vec![(fixed.address, fixed.port.unwrap_or(host.port())).into()],
-            (_, Some(ip)) if host.name() == "127.0.0.1" => {
-                vec![(ip, host.port()).into(), (Ipv6Addr::LOCALHOST, host.port()).into()]
-            }
-            (_, Some(ip)) => vec![(ip, host.port()).into()],
-            (None, None) => {
-                let found = tokio::net::lookup_host((host.name(), host.port())).await.map_err(unreachable)?;
-                let addresses = choose(found.collect(), self.gate.policy.is_provider(host));
-                if let Some(internal) = addresses.needs_grant {
-                    self.admit(origin, &internal.into()).await?;
-                }
-                addresses.to_try
-            }
+    /// For a host that has been admitted.
+    pub async fn reach(&self, host: &Host, call: Option<CallId>) -> Result<Upstream, Failure> {
+        let (stream, place) = match self.proxy.company.gateway(host, false) {
+            Some(gateway) => (gateway.tunnel(host, &self.proxy.trust).await?, Place::OtherMachine),
+            None => self.reach_directly(host).await?,
         };
-        connect(&addresses).await.map(|stream| (stream, call)).map_err(unreachable)
+        Ok(self.watched(stream, place, host, call))
+    }
+
+    pub fn watched(&self, stream: Stream, place: Place, host: &Host, call: Option<CallId>) -> Upstream {
+        Upstream { stream, place, flow: self.proxy.gate.open_flow(call, host, self.origin.program(), None) }
+    }
+
+    async fn reach_directly(&self, host: &Host) -> Result<(Stream, Place), Failure> {
+        let unreachable = |error| Failure::Unreachable(format!("cannot reach {host}: {error}"));
+        let gate = &self.proxy.gate;
+        let resolve = async || Ok(tokio::net::lookup_host((host.name(), host.port())).await?.collect());
+        let route = route(host, &self.proxy.overrides, gate.policy.is_provider(host), resolve);
+        let Route { to_try, needs_grant } = route.await.map_err(unreachable)?;
+        if let Some(internal) = needs_grant {
+            self.admit(&internal.into()).await.map_err(|failure| match failure {
+                Failure::Denied(why) => Failure::Denied(format!("{why}; {} leads there", host.name())),
+                other => other,
+            })?;
+        }
+        let stream = connect(&to_try).await.map_err(unreachable)?;
+        let place = match Host::from(stream.peer_addr().map_err(unreachable)?) {
+            peer if !peer.is_loopback() => Place::OtherMachine,
+            peer if gate.servers.may_listen_on(peer.port()) => Place::Sandbox,
+            _ => Place::ThisMachine,
+        };
+        Ok((Box::new(stream), place))
     }
 }
 
 #[derive(Debug, PartialEq)]
-struct Addresses {
+struct Route {
     to_try: Vec<SocketAddr>,
     needs_grant: Option<SocketAddr>,
 }
 
 /// An allowed name does not open the user's own network, unless the user named it as the provider.
-fn choose(found: Vec<SocketAddr>, is_provider: bool) -> Addresses {
-    let (internal, public): (Vec<_>, Vec<_>) =
-        found.into_iter().partition(|address| !is_provider && is_internal(address.ip()));
-    let needs_grant = internal.first().copied().filter(|_| public.is_empty());
-    Addresses { to_try: public.into_iter().chain(needs_grant).collect(), needs_grant }
+async fn route(
+    host: &Host,
+    overrides: &[Override],
+    is_provider: bool,
+    resolve: impl AsyncFnOnce() -> std::io::Result<Vec<SocketAddr>>,
+) -> std::io::Result<Route> {
+    let to_try = match (overrides.iter().find(|fixed| fixed.name == host.name()), host.address()) {
+        (Some(fixed), _) => vec![(fixed.address, fixed.port.unwrap_or(host.port())).into()],
+        (_, Some(ip)) if host.name() == "127.0.0.1" => {
+            vec![(ip, host.port()).into(), (Ipv6Addr::LOCALHOST, host.port()).into()]
+        }
+        (_, Some(ip)) => vec![(ip, host.port()).into()],
+        (None, None) => {
+            let (internal, public): (Vec<_>, Vec<_>) =
+                resolve().await?.into_iter().partition(|address| !is_provider && is_internal(address.ip()));
+            let needs_grant = internal.first().copied().filter(|_| public.is_empty());
+            return Ok(Route { to_try: public.into_iter().chain(needs_grant).collect(), needs_grant });
+        }
+    };
+    Ok(Route { to_try, needs_grant: None })
 }
 
 pub async fn connect(addresses: &[SocketAddr]) -> std::io::Result<TcpStream> {
     let mut last = std::io::Error::other("the name has no address");
-    for address in addresses {
-        match tokio::time::timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await {
+    for (index, address) in addresses.iter().enumerate() {
+        let patience = if index + 1 == addresses.len() { CONNECT_TIMEOUT } else { NEXT_ADDRESS_AFTER };
+        match tokio::time::timeout(patience, TcpStream::connect(address)).await {
             Ok(Ok(stream)) => return stream.set_nodelay(true).map(|()| stream),
             Ok(Err(error)) => last = error,
             Err(elapsed) => last = elapsed.into(),
@@ -115,17 +151,36 @@ pub async fn connect(addresses: &[SocketAddr]) -> std::io::Result<TcpStream> {
 mod tests {
     use super::*;
 
-    #[test]
-    fn a_name_that_leads_inside_needs_its_own_grant() {
-        let [inside, outside] = ["10.0.0.1:443", "203.0.113.7:443"].map(|address| address.parse().unwrap());
-        assert_eq!(
-            choose(vec![inside, outside], false),
-            Addresses { to_try: vec![outside], needs_grant: None }
-        );
-        assert_eq!(
-            choose(vec![inside], false),
-            Addresses { to_try: vec![inside], needs_grant: Some(inside) }
-        );
-        assert_eq!(choose(vec![inside], true), Addresses { to_try: vec![inside], needs_grant: None });
+    #[tokio::test]
+    async fn n5_a_name_that_leads_inside_needs_its_own_grant() {
+        let (host, outside) =
+            (Host::new("API.example.test.", 443).unwrap(), "203.0.113.7:443".parse().unwrap());
+        let judge = async |found: Vec<SocketAddr>, is_provider| {
+            route(&host, &[], is_provider, async || Ok(found)).await.unwrap()
+        };
+        let internal = [
+            "127.0.0.1",
+            "0.0.0.0",
+            "10.0.0.1",
+            "169.254.0.9",
+            "[::1]",
+            "[fe80::1]",
+            "[::ffff:192.168.0.1]",
+            "[64:ff9b::a00:1]",
+        ];
+        for inside in internal.map(|ip| format!("{ip}:443").parse().unwrap()) {
+            assert_eq!(
+                judge(vec![inside], false).await,
+                Route { to_try: vec![inside], needs_grant: Some(inside) }
+            );
+            assert_eq!(
+                judge(vec![inside, outside], false).await,
+                Route { to_try: vec![outside], needs_grant: None }
+            );
+            assert_eq!(judge(vec![inside], true).await.needs_grant, None);
+        }
+        let fixed = ["api.example.test=10.0.0.1".parse().unwrap()];
+        let fixed = route(&host, &fixed, false, async || panic!("it was looked up")).await.unwrap();
+        assert_eq!(fixed, Route { to_try: vec!["10.0.0.1:443".parse().unwrap()], needs_grant: None });
     }
 }

@@ -1,4 +1,4 @@
-//! A connection to another machine, whose bytes the gate counts.
+//! Carries the bytes of a connection that the gate counts and can cut.
 
 use std::io;
 use std::pin::Pin;
@@ -7,21 +7,42 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::net::TcpStream;
 
+use super::Stream;
 use crate::gate::Flow;
 
-pub struct Metered {
-    pub stream: TcpStream,
-    pub flow: Arc<Flow>,
+const BUFFER_BYTES: usize = 32 << 10;
+
+struct Metered {
+    stream: Stream,
+    flow: Arc<Flow>,
 }
 
 /// Runs the work on a connection until it ends, or the gate cuts it. A failure concerns only its two ends.
 pub async fn until_cut(flow: Arc<Flow>, work: impl Future) {
+    let mut cut = flow.cut.subscribe();
     tokio::select! {
         _ = work => {}
-        () = flow.cut.notified() => {}
+        _ = cut.wait_for(|is_cut| *is_cut) => {}
     }
+}
+
+pub async fn carry(mut client: Stream, server: Stream, flow: Arc<Flow>) {
+    let mut server = Metered { stream: server, flow: flow.clone() };
+    until_cut(
+        flow,
+        tokio::io::copy_bidirectional_with_sizes(&mut client, &mut server, BUFFER_BYTES, BUFFER_BYTES),
+    )
+    .await;
+}
+
+/// A stream whose first bytes have been read already.
+pub fn rewind(read: Vec<u8>, stream: Stream) -> Stream {
+    if read.is_empty() {
+        return stream;
+    }
+    let (reader, writer) = tokio::io::split(stream);
+    Box::new(tokio::io::join(tokio::io::AsyncReadExt::chain(io::Cursor::new(read), reader), writer))
 }
 
 impl AsyncRead for Metered {

@@ -1,155 +1,86 @@
-//! An HTTP proxy on loopback: plain requests, CONNECT tunnels, and connections that the supervisor diverted.
+//! The proxy's one port, for HTTP, CONNECT, SOCKS5 and the connections that the supervisor diverts.
 
-use std::convert::Infallible;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::Ipv4Addr;
 use std::sync::Arc;
+use std::time::Duration;
 
-use http_body_util::{Either, Full};
-use hyper::body::{Bytes, Incoming};
-use hyper::header::{self, HeaderValue};
-use hyper::{Method, Request, Response, StatusCode};
-use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
 
-use super::dial::{self, Dialer, Failure, Override};
-use crate::error::{Context, Result};
+use super::{Client, Failure, HANDSHAKE_TIME, MAX_CONNECTIONS, Proxy, dial, relay, socks};
+use crate::event::Access;
+use crate::gate::{Diverted, Peer, PeerAddress};
 
-use crate::event::{Body, Host};
-use crate::gate::{Gate, Origin};
-
-const MAX_CONNECTIONS: usize = 400;
-const MAX_HEAD_BYTES: usize = 256 << 10;
-
-type Reply = Response<Either<Incoming, Full<Bytes>>>;
-
-pub fn start_proxy(gate: Arc<Gate>, overrides: Vec<Override>) -> Result<SocketAddr> {
-    const STEP: &str = "cannot start the proxy";
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().context(STEP)?;
-    let listener = runtime.block_on(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))).context(STEP)?;
-    let address = listener.local_addr().context(STEP)?;
-    std::thread::spawn(move || runtime.block_on(accept(listener, Arc::new(Dialer { gate, overrides }))));
-    Ok(address)
-}
-
-/// A connection's place among `MAX_CONNECTIONS`, which its tunnel keeps.
-struct Client {
-    origin: Origin,
-    _slot: tokio::sync::OwnedSemaphorePermit,
-}
-
-async fn accept(listener: TcpListener, dialer: Arc<Dialer>) {
-    let slots = Arc::new(tokio::sync::Semaphore::new(MAX_CONNECTIONS));
-    while let Ok(slot) = slots.clone().acquire_owned().await {
+pub async fn accept(listener: TcpListener, proxy: Arc<Proxy>) {
+    let (slots, refusals) = (Arc::new(Semaphore::new(MAX_CONNECTIONS)), Arc::new(Semaphore::new(64)));
+    loop {
         let Ok((stream, from)) = listener.accept().await else {
-            tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+            tokio::time::sleep(Duration::from_millis(50)).await;
             continue;
         };
         // Other programs of this machine can reach the port too, and get nothing.
-        if let Some(peer) =
-            (from.ip() == Ipv4Addr::LOCALHOST).then(|| dialer.gate.take_peer(from.port())).flatten()
-        {
-            let client = Arc::new(Client { origin: peer.origin, _slot: slot });
-            tokio::spawn(serve(stream, peer.destination, client, dialer.clone()));
+        let peer =
+            (from.ip() == Ipv4Addr::LOCALHOST).then(|| proxy.gate.take_peer(&PeerAddress::Port(from.port())));
+        let Some(Peer { origin, diverted }) = peer.flatten() else { continue };
+        let _ = stream.set_nodelay(true);
+        match slots.clone().try_acquire_owned() {
+            Ok(_slot) => drop(tokio::spawn(serve(
+                stream,
+                diverted,
+                Arc::new(Client { proxy: proxy.clone(), origin, _slot }),
+            ))),
+            Err(_) => {
+                let what = "open one more connection".into();
+                proxy.gate.blocked(&origin, Access::Other { what }, &Failure::Busy.reason());
+                if let Ok(turn) = refusals.clone().try_acquire_owned() {
+                    tokio::spawn(async move { (refuse(stream, Failure::Busy).await, turn) });
+                }
+            }
         }
     }
 }
 
 /// A broken connection concerns only its two ends, so errors end here.
-async fn serve(
-    mut stream: TcpStream,
-    destination: Option<SocketAddr>,
-    client: Arc<Client>,
-    dialer: Arc<Dialer>,
-) {
-    let _ = stream.set_nodelay(true);
-    if let Some(destination) = destination {
-        if let Ok(mut upstream) = dial::connect(&[destination]).await {
-            let _ = tokio::io::copy_bidirectional(&mut stream, &mut upstream).await;
-        }
-        return;
-    }
-    let service = hyper::service::service_fn(|request| {
-        let (client, dialer) = (client.clone(), dialer.clone());
-        async move {
-            Ok::<_, Infallible>(relay(request, client, &dialer).await.unwrap_or_else(
-                |failure| match failure {
-                    Failure::Denied(reason) => plain(StatusCode::FORBIDDEN, reason + "\n"),
-                    Failure::Unreachable(reason) => {
-                        plain(StatusCode::BAD_GATEWAY, format!("chiton: {reason}\n"))
-                    }
-                },
-            ))
-        }
-    });
-    let mut server = hyper::server::conn::http1::Builder::new();
-    server.max_buf_size(MAX_HEAD_BYTES).preserve_header_case(true).auto_date_header(false);
-    let _ = server.serve_connection(TokioIo::new(stream), service).with_upgrades().await;
-}
-
-fn plain(status: StatusCode, text: String) -> Reply {
-    let mut reply = Response::new(Either::Right(Full::from(text)));
-    *reply.status_mut() = status;
-    reply
-}
-
-async fn relay(
-    mut request: Request<Incoming>,
-    client: Arc<Client>,
-    dialer: &Dialer,
-) -> Result<Reply, Failure> {
-    let (uri, method) = (request.uri().clone(), request.method().clone());
-    let port = match method == Method::CONNECT {
-        true => uri.port_u16(),
-        false => (uri.scheme_str() == Some("http")).then(|| uri.port_u16().unwrap_or(80)),
-    };
-    let Some(host) = uri.host().zip(port).and_then(|(name, port)| Host::new(name, port)) else {
-        return Ok(plain(
-            StatusCode::BAD_REQUEST,
-            "chiton: send CONNECT HOST:PORT, or a request for a full http:// URL\n".into(),
-        ));
-    };
-    let (stream, call) = dialer.dial(&client.origin, &host).await?;
-    let flow = dialer.gate.open_flow(call, &host, client.origin.program());
-    let mut upstream = super::meter::Metered { stream, flow: flow.clone() };
-    if method == Method::CONNECT {
-        tokio::spawn(async move {
-            if let Ok(tunnel) = hyper::upgrade::on(request).await {
-                super::meter::until_cut(
-                    flow,
-                    tokio::io::copy_bidirectional(&mut TokioIo::new(tunnel), &mut upstream),
-                )
-                .await;
+async fn serve(stream: TcpStream, diverted: Option<Diverted>, client: Arc<Client>) {
+    let mut first = [0];
+    match diverted {
+        Some(Diverted { host, decision }) => {
+            let call = decision.map_err(|reason| dial::denied(&host, &reason));
+            match async { client.open_tunnel(host, call?).await }.await {
+                Ok(tunnel) => tunnel.run(Box::new(stream), client).await,
+                Err(failure) => refuse(stream, failure).await,
             }
-            drop(client);
-        });
-        return Ok(plain(StatusCode::OK, String::new()));
+        }
+        None if !matches!(timeout(HANDSHAKE_TIME, stream.peek(&mut first)).await, Ok(Ok(1))) => {}
+        None if first == [socks::VERSION] => drop(socks::serve(stream, client).await),
+        None => relay::serve_proxy(Box::new(stream), client).await,
     }
+}
 
-    // The server is told the host that was allowed, whatever the client put in the header.
-    let authority =
-        uri.authority().and_then(|authority| authority.as_str().rsplit('@').next()).unwrap_or_default();
-    request.headers_mut().extend(HeaderValue::from_str(authority).ok().map(|value| (header::HOST, value)));
-    request.headers_mut().remove(header::PROXY_AUTHORIZATION);
-    request.headers_mut().remove("proxy-connection");
-    *request.uri_mut() = uri.path_and_query().cloned().map(Into::into).unwrap_or_default();
-    let exchange = async {
-        let mut builder = hyper::client::conn::http1::Builder::new();
-        let (mut sender, connection) =
-            builder.preserve_header_case(true).handshake(TokioIo::new(upstream)).await?;
-        tokio::spawn(super::meter::until_cut(flow, connection));
-        sender.send_request(request).await
+/// Says why to a client that speaks HTTP. Any other finds the connection closed.
+async fn refuse(mut stream: TcpStream, failure: Failure) {
+    let mut heard = [0; 4096];
+    let say = async {
+        if stream.read(&mut heard).await? > 0 && heard[0].is_ascii_uppercase() && !heard.starts_with(b"SSH-")
+        {
+            let (status, reason) = (failure.status(), failure.reason());
+            let head =
+                format!("HTTP/1.1 {status}\r\nConnection: close\r\nContent-Length: {}", reason.len() + 1);
+            stream.write_all(format!("{head}\r\n\r\n{reason}\n").as_bytes()).await?;
+            stream.shutdown().await?;
+            // Closing with bytes unread would reset the connection, and the answer could be lost.
+            tokio::io::copy(&mut stream, &mut tokio::io::sink()).await?;
+        }
+        std::io::Result::Ok(())
     };
-    let event = |status| Body::Request {
-        method: method.to_string(),
-        url: uri.to_string(),
-        status,
-        program: client.origin.program(),
-    };
-    let response = exchange.await;
-    // The request has left; if it cannot be recorded now, it stays in the gate's backlog.
-    let _ =
-        dialer.gate.record(call, event(response.as_ref().ok().map(|response| response.status().as_u16())));
-    response
-        .map(|response| response.map(Either::Left))
-        .map_err(|error| Failure::Unreachable(format!("{host}: {error}")))
+    let _ = timeout(Duration::from_secs(1), say).await;
+}
+
+/// Ends once the client has closed its end without sending more.
+pub async fn hang_up(stream: &TcpStream) {
+    if matches!(stream.peek(&mut [0]).await, Ok(1)) {
+        std::future::pending().await
+    }
 }

@@ -9,7 +9,7 @@ use super::rules::{Rule, RuleAction, Rules};
 use super::shell::Word;
 use super::{Edit, OUTSIDE, Policy, TEMP_FOLDERS, Verdict, Zone};
 use crate::event::text::short_path;
-use crate::event::{Access, Host};
+use crate::event::{Access, Host, HttpRequest};
 
 pub const CHANGES_A_FILE: &str = "it changes a file";
 
@@ -100,6 +100,19 @@ impl Policy {
         self.by_rule(&Access::Connect(host.clone()), default)
     }
 
+    /// By the rules for methods and paths alone. None leaves it to what holds for the host.
+    pub fn judge_request(&self, request: &HttpRequest) -> Option<Judgement> {
+        self.rules.about(&Access::Request(request.clone())).map(|rule| Judgement::from(&*rule))
+    }
+
+    /// Whether a rule allows some requests to this host, which then needs no leave as a whole.
+    pub fn allows_requests_to(&self, host: &Host) -> bool {
+        !self
+            .rules
+            .matching(|rule| rule.action() == RuleAction::Allow && rule.is_for_requests_to(host))
+            .is_empty()
+    }
+
     /// Lays the rules for a tool's name over the judgement of what the call does.
     pub fn judge_tool(&self, name: &str, by_effect: Judgement) -> Judgement {
         match self.rules.about(&Access::Tool { name: name.into() }).map(|rule| Judgement::from(&*rule)) {
@@ -143,6 +156,7 @@ impl Policy {
             }
             Access::Connect(host) if [80, 443].contains(&host.port()) => Some(host.name().into()),
             Access::Connect(host) => Some(host.to_string()),
+            Access::Request(request) => Some(format!("{}/*", request.target.rsplit_once('/')?.0)),
             Access::Tool { name } => Some(format!("{}/*", name.strip_prefix("mcp__")?.split_once("__")?.0)),
             _ => None,
         }

@@ -68,6 +68,9 @@ pub struct FileRules {
     secret: PathSet,
     not_secret: PathSet,
     quiet: PathSet,
+    tokenless: PathSet,
+    /// The part of `~/.ssh` that holds no secret, which ssh needs beside an agent.
+    public_ssh: PathSet,
     housekeeping: PathSet,
     repository: Repository,
     pub watch_reads: bool,
@@ -98,6 +101,8 @@ impl FileRules {
             secret: set(&files.secret)?,
             not_secret: set(&files.not_secret)?,
             quiet: set(&files.quiet)?,
+            tokenless: set(&files.without_tokens)?,
+            public_ssh: PathSet::default(),
             housekeeping: set(&agent.housekeeping_paths)?,
             repository: Repository::around(&places.workspace, &places.home),
             watch_reads: files.watch_reads.unwrap_or(true),
@@ -167,6 +172,18 @@ impl FileRules {
         self.hide.add(path);
     }
 
+    pub fn open_public_ssh_files(&mut self, places: &Places) -> Result<()> {
+        let names = ["*.pub", "known_hosts", "known_hosts2", "config", "config.d/*", "allowed_signers"];
+        PathSet::new(names.map(|name| format!("~/.ssh/{name}")), places).map(|set| self.public_ssh = set)
+    }
+
+    /// Whether the agent gets this file with its tokens left out.
+    pub fn is_tokenless(&self, path: &Path) -> bool {
+        self.tokenless.contains(path)
+            && !is_beneath(path, &self.workspace)
+            && !self.read.literals().iter().any(|named| named == path)
+    }
+
     /// A readable folder above the home folder, such as `/tmp` or `/var`, does not open the home folder.
     fn is_listed_readable(&self, path: &Path) -> bool {
         match is_beneath(path, &self.home) && self.read.contains(self.home.parent().unwrap_or(&self.home)) {
@@ -176,13 +193,19 @@ impl FileRules {
     }
 
     pub fn read(&self, path: &Path, in_call: bool) -> Verdict {
+        let is_public =
+            || self.public_ssh.contains(path) && !self.hide.literals().iter().any(|named| named == path);
         if let Some(reason) = self.forbidden(path, in_call) {
+            if is_public() {
+                return Verdict::Allow;
+            }
             return Verdict::Deny(reason.into());
         }
         // Runtimes list each folder above the workspace in search of their config.
         let is_above = is_beneath(&self.workspace, path);
         match is_above || self.is_listed_readable(path) || self.zone(path) != Zone::Outside {
             true => Verdict::Allow,
+            false if self.tokenless.contains(path) || is_public() => Verdict::Allow,
             false => Verdict::Ask(super::OUTSIDE.into()),
         }
     }
@@ -375,6 +398,7 @@ impl FileRules {
         let hidden = self.hide.literals().iter().filter(|path| !is_beneath(path, &self.workspace));
         hidden
             .chain(self.login.literals())
+            .chain(self.tokenless.literals().iter().filter(|path| self.is_tokenless(path)))
             .chain(self.private.literals())
             .chain([&self.home])
             .map(PathBuf::as_path)

@@ -14,7 +14,7 @@ use super::document::{MAX_BYTES, read_small};
 use super::paths::{Places, canonical};
 use super::rules::{Rule, RuleText, Use};
 use crate::error::{Context, Error, Result};
-use crate::event::Access;
+use crate::event::{Access, HttpRequest};
 
 /// How long an approval holds.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -82,11 +82,22 @@ pub fn exactly(access: &Access) -> Option<RuleText> {
             (text.path, text.access, text.exact) = (Some(path.encode()), Some(Use::Write), exact)
         }
         Access::Connect(host) => text.host = Some(host.to_string()),
+        // A path that holds a wildcard would be taken for a pattern.
+        Access::Request(request) if request.target.contains('*') => return None,
+        Access::Request(request) => return Some(for_requests(request, &request.target)),
+        Access::SshKey { fingerprint, purpose } => {
+            (text.ssh_key, text.purpose) = (Some(fingerprint.clone()), Some(*purpose))
+        }
         Access::Socket { path } => text.socket = Some(path.encode()),
         Access::Tool { name } => text.tool = Some(name.clone()),
         Access::Other { .. } => return None,
     }
     Some(text)
+}
+
+fn for_requests(like: &HttpRequest, path: &str) -> RuleText {
+    let (methods, paths) = (Some(vec![like.method.clone()]), Some(vec![path.into()]));
+    RuleText { host: Some(like.host.to_string()), methods, paths, ..RuleText::default() }
 }
 
 /// One rule for each part of `pattern`, of the kind that `like` is. Parts end at `;`, and among commands
@@ -103,7 +114,8 @@ pub fn by_pattern(like: &Access, pattern: &str) -> Option<Vec<RuleText>> {
             Access::Connect(_) => text.host = written,
             Access::Tool { .. } if part.contains('/') => text.mcp = written,
             Access::Tool { .. } => text.tool = written,
-            Access::Socket { .. } | Access::Other { .. } => return None,
+            Access::Request(request) => return Some(for_requests(request, part)),
+            Access::Socket { .. } | Access::SshKey { .. } | Access::Other { .. } => return None,
         }
         Some(text)
     };

@@ -90,6 +90,10 @@ pub fn is_internal(address: IpAddr) -> bool {
             let shared = first == 100 && second & 0xc0 == 64;
             ip.is_loopback() || ip.is_private() || ip.is_link_local() || first == 0 || shared
         }
+        // NAT64 carries an IPv4 address in its last bits.
+        IpAddr::V6(ip) if ip.segments()[..6] == [0x64, 0xff9b, 0, 0, 0, 0] => {
+            is_internal(std::net::Ipv4Addr::from_bits(ip.to_bits() as u32).into())
+        }
         IpAddr::V6(ip) => {
             ip.is_loopback() || ip.is_unspecified() || ip.is_unique_local() || ip.is_unicast_link_local()
         }

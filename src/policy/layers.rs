@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use super::credentials::Credential;
 use super::document::Document;
 use super::paths::{Places, canonical};
 use super::profile::{Profile, StoreLimits};
@@ -43,6 +44,7 @@ pub struct Layers {
     pub name: String,
     pub profile: Profile,
     pub rules: Vec<Rule>,
+    pub credentials: Vec<Credential>,
     pub applied: Vec<Layer>,
     pub widening: Option<Widening>,
     /// Every file that was read. The agent must not change these unasked.
@@ -179,6 +181,18 @@ impl Layers {
                 document.fault(text.span(), &error.cause).hint("correct that rule and start again")
             })?;
             self.rules.extend(Some(rule).filter(|rule| !only_narrow || rule.action() != RuleAction::Allow));
+        }
+        for text in profile.credential.iter().filter(|_| !only_narrow) {
+            let credential = Credential::new(text.get_ref().clone(), places).map_err(|error| {
+                document.fault(text.span(), &error.cause).hint("correct that credential and start again")
+            })?;
+            self.warnings.extend((!credential.has_value() && !credential.is_model_key).then(|| {
+                format!(
+                    "{}: {} is not set, so the agent gets no such credential",
+                    document.name, credential.name
+                )
+            }));
+            self.credentials.push(credential);
         }
         let rule_paths =
             profile.rule.iter().map(toml::Spanned::get_ref).filter(|rule| rule.action != RuleAction::Allow);

@@ -1,6 +1,7 @@
 //! Profiles, resolved once into a `Policy` whose judgements are pure functions.
 
 pub mod commands;
+pub mod credentials;
 mod decide;
 pub mod document;
 mod files;
@@ -14,15 +15,18 @@ mod paths;
 mod patterns;
 mod profile;
 pub mod programs;
+mod requests;
 pub mod rules;
 pub mod settings;
 pub mod shell;
+mod tokenless;
 mod toolchains;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+use credentials::{Credential, Source};
 pub use decide::{CHANGES_A_FILE, may_be_own_temp};
 pub use files::{Edit, FileRules, TEMP_FOLDERS, Zone, is_temp_folder, temp_entry};
 use hosts::HostPattern;
@@ -37,7 +41,7 @@ use rules::{Rule, RuleAction, RuleText, Rules, Subject, Use};
 
 use crate::error::{Error, Result};
 use crate::event::text::{command_line, short_path, some_of};
-use crate::event::{Access, Host};
+use crate::event::{Access, Host, redact};
 
 const IRREVERSIBLE: &str = "commands.irreversible";
 pub const OUTSIDE: &str = "it is outside the workspace";
@@ -58,6 +62,8 @@ pub struct Flags {
     /// The hooks and MCP servers that the user's own settings name.
     pub scripts: Vec<PathBuf>,
     pub providers: Vec<Host>,
+    /// The variables that those settings take keys from, each with its provider if they name one.
+    pub model_keys: Vec<(String, Option<Host>)>,
     pub read: Vec<PathBuf>,
     pub write: Vec<PathBuf>,
     pub env: Vec<String>,
@@ -73,6 +79,11 @@ pub struct Policy {
     pub rules: Rules,
     pub ui: UiSettings,
     pub limits: StoreLimits,
+    /// Those that have a value to give.
+    pub credentials: Vec<Credential>,
+    /// The socket of the user's ssh-agent.
+    pub ssh_agent: Option<PathBuf>,
+    inspected: Vec<HostPattern>,
     /// As they were written, the most particular first.
     writable: Vec<String>,
     hidden: Vec<String>,
@@ -89,12 +100,24 @@ pub struct Policy {
 
 impl Policy {
     pub fn new(layers: Layers, flags: Flags, places: Places) -> Result<Self> {
-        let Layers { name, mut profile, sources, rules: written, .. } = layers;
+        let Layers { name, mut profile, sources, rules: written, credentials, .. } = layers;
+        let credentials = credentials::in_force(credentials, &flags, &places)?;
         let named = flags.write.iter().map(|path| short_path(&canonical(path), &places.workspace));
         let writable = named.chain(profile.files.write.iter().map(|path| path.as_ref().into())).collect();
         let mut hidden: Vec<String> = profile.files.hide.iter().map(|path| path.as_ref().into()).collect();
         hidden.sort_by_key(|path| path.starts_with(['~', '/', '$']));
         let mut files = FileRules::new(&mut profile, &sources, &flags, &places)?;
+        for credential in &credentials {
+            if let Source::File(file) = &credential.source {
+                files.hide(file);
+            }
+        }
+        let ssh_agent = std::env::var_os("SSH_AUTH_SOCK").map(|socket| canonical(socket.as_ref()));
+        let ssh_agent =
+            ssh_agent.filter(|socket| socket.exists() && profile.network.ssh_agent != Some(false));
+        if ssh_agent.is_some() {
+            files.open_public_ssh_files(&places)?;
+        }
         let hides = |rule: &&Rule| {
             rule.action() == RuleAction::Deny
                 && rule.expires.is_none()
@@ -126,7 +149,10 @@ impl Policy {
                 .into_iter()
                 .for_each(|path| deny_sockets.add(path));
         }
-        profile.env.pass.extend(flags.env);
+        profile
+            .env
+            .pass
+            .extend(flags.env.into_iter().chain(flags.model_keys.into_iter().map(|(name, _)| name)));
         Ok(Self {
             name,
             adapter: profile.agent.adapter,
@@ -138,6 +164,9 @@ impl Policy {
             hidden,
             ui: profile.ui,
             limits: layers::user_settings(&places)?.store,
+            credentials,
+            ssh_agent,
+            inspected: network.inspect,
             housekeeping: profile.agent.housekeeping_commands,
             providers: urls.filter_map(|url| Host::of_url(&url)).chain(flags.providers).collect(),
             hosts: network.allow.into_iter().chain(flags.hosts).collect(),
@@ -218,6 +247,31 @@ impl Policy {
         self.providers.contains(host)
     }
 
+    /// Whether the proxy must see each request to this host, and so opens its TLS.
+    pub fn inspects(&self, host: &Host) -> bool {
+        self.inspected.iter().any(|pattern| pattern.matches(host))
+            || self.credentials.iter().any(|credential| credential.goes_to(host))
+            || !self.rules.matching(|rule| rule.is_for_requests_to(host)).is_empty()
+    }
+
+    /// Whether some host is inspected for another reason than a model's key.
+    pub fn inspects_for_tools(&self) -> bool {
+        !self.inspected.is_empty()
+            || self.credentials.iter().any(|credential| !credential.is_model_key)
+            || !self.rules.matching(|rule| matches!(rule.subject, Subject::Requests(..))).is_empty()
+    }
+
+    /// One of the user's settings files as the agent gets it, unless it may read the real one.
+    pub fn tokenless_copy(&self, path: &Path) -> Option<String> {
+        const MAX_BYTES: u64 = 1 << 20;
+        (self.files.is_tokenless(path) && !self.rules.allow_by_name(&Access::read(path))).then(|| {
+            let stand_ins: Vec<_> =
+                self.credentials.iter().map(|credential| credential.name.clone()).collect();
+            let settings = document::read_small(path, MAX_BYTES).unwrap_or_default();
+            tokenless::without_tokens(&String::from_utf8_lossy(&settings), &stand_ins)
+        })
+    }
+
     fn connect_by_default(&self, host: &Host) -> Verdict {
         if self.is_provider(host) || self.hosts.iter().any(|pattern| pattern.matches(host)) {
             Verdict::Allow
@@ -245,6 +299,8 @@ impl Policy {
             Judgement::from(&*rule).into()
         } else if self.sockets.contains(path) {
             Verdict::Allow
+        } else if self.ssh_agent.as_deref() == Some(path) {
+            Verdict::Ask("it is your ssh-agent with no filter: every key could be used unasked".into())
         } else if ENGINES
             .iter()
             .any(|engine| text.contains(engine) || server.is_some_and(|s| s.contains(engine)))
@@ -257,9 +313,17 @@ impl Policy {
 
     /// The agent's environment: the passed variables, then those that the profile sets.
     pub fn environment(&self, temp: &Path) -> BTreeMap<OsString, OsString> {
-        let is_passed = |name: &str| self.env.pass.iter().any(|pattern| wildcard_matches(pattern, name));
-        let mut env: BTreeMap<_, _> =
-            std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_passed)).collect();
+        let is_among = |patterns: &[String], name: &OsString| {
+            name.to_str().is_some_and(|name| patterns.iter().any(|pattern| wildcard_matches(pattern, name)))
+        };
+        let passed = |(name, value): (OsString, OsString)| match is_among(&self.env.pass, &name) {
+            true => Some((name, value)),
+            false if is_among(&self.env.without_tokens, &name) => {
+                Some((name, redact(value.to_str()?).into()))
+            }
+            false => None,
+        };
+        let mut env: BTreeMap<_, _> = std::env::vars_os().filter_map(passed).collect();
         for (name, value) in &self.env.set {
             let expand = |(mark, folder): (&str, &Path)| {
                 let mut expanded = folder.as_os_str().to_owned();
@@ -288,11 +352,15 @@ impl Policy {
     }
 }
 
+pub fn cannot_reverse(command: &str) -> String {
+    format!("undo cannot reverse `{command}`")
+}
+
 fn irreversible(pattern: CommandPattern) -> Rule {
     let command = pattern.words().join(" ");
     let name: Vec<String> =
         pattern.words().iter().map(|word| word.replace('*', "")).filter(|word| !word.is_empty()).collect();
-    let reason = Some(format!("undo cannot reverse `{}`", command_line(&name)));
+    let reason = Some(cannot_reverse(&command_line(&name)));
     let text = RuleText { command: Some(command), action: RuleAction::Ask, reason, ..RuleText::default() };
     Rule {
         text,

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::credentials::CredentialText;
 use super::hosts::HostPattern;
 use super::paths;
 use super::patterns::CommandPattern;
@@ -24,6 +25,8 @@ pub struct Profile {
     pub commands: Commands,
     #[schemars(with = "Vec<RuleText>")]
     pub rule: Vec<toml::Spanned<RuleText>>,
+    #[schemars(with = "Vec<CredentialText>")]
+    pub credential: Vec<toml::Spanned<CredentialText>>,
     pub settings: Vec<SettingsFile>,
     pub store: StoreLimits,
     pub ui: Ui,
@@ -116,6 +119,8 @@ pub struct Files {
     pub not_secret: Vec<PathPattern>,
     /// Refused without an ask, because programs try them unprompted.
     pub quiet: Vec<PathPattern>,
+    /// Settings files that may be read, less their tokens, passwords and proxies.
+    pub without_tokens: Vec<PathPattern>,
     pub watch_reads: Option<bool>,
 }
 
@@ -124,6 +129,10 @@ pub struct Files {
 pub struct Network {
     /// `NAME`, `NAME:PORT` or `*.DOMAIN`. No port means 80 and 443.
     pub allow: Vec<HostPattern>,
+    /// Hosts whose TLS is opened, so that each request shows.
+    pub inspect: Vec<HostPattern>,
+    /// Whether your ssh-agent is offered, through a filter that asks.
+    pub ssh_agent: Option<bool>,
     /// Variables that hold the URL of the model provider.
     pub provider_env: Vec<String>,
     pub sockets: Vec<PathPattern>,
@@ -134,6 +143,8 @@ pub struct Network {
 #[serde(default, deny_unknown_fields)]
 pub struct Env {
     pub pass: Vec<String>,
+    /// Passed on with no user or password in their URLs.
+    pub without_tokens: Vec<String>,
     pub set: BTreeMap<String, String>,
 }
 
@@ -222,10 +233,21 @@ impl AsRef<str> for PathPattern {
 }
 
 impl Profile {
-    /// Lays `upper` over this one: lists add up, and single values are replaced. Rules are kept apart.
+    /// Lays `upper` over this one: lists add up, and single values are replaced. Rules and credentials are kept apart.
     pub fn merge(&mut self, upper: Self) {
-        let Self { extends: _, agent, files, network, env, commands, rule: _, settings, store: _, ui } =
-            upper;
+        let Self {
+            extends: _,
+            agent,
+            files,
+            network,
+            env,
+            commands,
+            rule: _,
+            credential: _,
+            settings,
+            store: _,
+            ui,
+        } = upper;
         self.agent.adapter = agent.adapter.or(self.agent.adapter);
         self.agent.state.extend(agent.state);
         self.agent.login.extend(agent.login);
@@ -243,7 +265,11 @@ impl Profile {
         self.files.not_secret.extend(files.not_secret);
         self.files.quiet.extend(files.quiet);
         self.files.watch_reads = files.watch_reads.or(self.files.watch_reads);
+        self.files.without_tokens.extend(files.without_tokens);
+        self.env.without_tokens.extend(env.without_tokens);
         self.network.allow.extend(network.allow);
+        self.network.inspect.extend(network.inspect);
+        self.network.ssh_agent = network.ssh_agent.or(self.network.ssh_agent);
         self.network.provider_env.extend(network.provider_env);
         self.network.sockets.extend(network.sockets);
         self.network.deny_sockets.extend(network.deny_sockets);
@@ -262,7 +288,19 @@ impl Profile {
 
     /// Splits off the part that only takes rights away, and names the keys that were left behind.
     pub fn narrowing(self) -> (Self, Vec<&'static str>) {
-        let Self { extends: _, agent, files, network, env, commands, rule, settings, store: _, ui } = self;
+        let Self {
+            extends: _,
+            agent,
+            files,
+            network,
+            env,
+            commands,
+            rule,
+            credential,
+            settings,
+            store: _,
+            ui,
+        } = self;
         let agent_is_empty = agent.adapter.is_none()
             && [&agent.state, &agent.login, &agent.installation, &agent.config, &agent.housekeeping_paths]
                 .iter()
@@ -276,10 +314,13 @@ impl Profile {
             ("files.unversioned", files.unversioned.is_empty()),
             ("files.not_secret", files.not_secret.is_empty()),
             ("files.watch_reads", files.watch_reads != Some(false)),
+            ("files.without_tokens", files.without_tokens.is_empty()),
+            ("credential", credential.is_empty()),
+            ("network.ssh_agent", network.ssh_agent != Some(true)),
             ("network.allow", network.allow.is_empty()),
             ("network.provider_env", network.provider_env.is_empty()),
             ("network.sockets", network.sockets.is_empty()),
-            ("env", env.pass.is_empty() && env.set.is_empty()),
+            ("env", env.pass.is_empty() && env.without_tokens.is_empty() && env.set.is_empty()),
             ("commands.read_only", commands.read_only.is_empty()),
             ("allow rules", rule.iter().all(|rule| rule.get_ref().action != RuleAction::Allow)),
             ("settings", settings.is_empty()),
@@ -294,7 +335,12 @@ impl Profile {
                 watch_reads: files.watch_reads.filter(|watch| *watch),
                 ..Files::default()
             },
-            network: Network { deny_sockets: network.deny_sockets, ..Network::default() },
+            network: Network {
+                deny_sockets: network.deny_sockets,
+                inspect: network.inspect,
+                ssh_agent: network.ssh_agent.filter(|offer| !offer),
+                ..Network::default()
+            },
             commands: Commands { irreversible: commands.irreversible, ..Commands::default() },
             ..Self::default()
         };

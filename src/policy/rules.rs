@@ -12,8 +12,9 @@ use super::hosts::HostPattern;
 use super::paths::{PathSet, Places, canonical};
 use super::patterns::{CommandPattern, wildcard_matches};
 use super::profile::PathPattern;
+use super::requests::RequestPattern;
 use crate::error::{Error, Result};
-use crate::event::{Access, FilePath, Grant};
+use crate::event::{Access, FilePath, Grant, Host, KeyUse};
 use crate::sync::lock;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -38,7 +39,7 @@ pub enum Use {
     Write,
 }
 
-/// A rule. It has one of `command`, `tool`, `mcp`, `path`, `host` and `socket`.
+/// A rule. It has one of `command`, `tool`, `mcp`, `path`, `host`, `socket` and `ssh_key`.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct RuleText {
@@ -53,6 +54,14 @@ pub struct RuleText {
     pub host: Option<String>,
     /// The path of a unix socket.
     pub socket: Option<String>,
+    /// A key's fingerprint, as `ssh-add -l` shows it, or `*`.
+    pub ssh_key: Option<String>,
+    /// Narrows an `ssh_key` rule.
+    pub purpose: Option<KeyUse>,
+    /// Narrows a `host` rule to some requests. The host's TLS is then opened.
+    pub methods: Option<Vec<String>>,
+    /// As `methods` does, by the URL's path. `*` stands for any text.
+    pub paths: Option<Vec<String>>,
     /// Narrows a `path` rule. Allowing a write allows a read, and refusing a read refuses a write.
     pub access: Option<Use>,
     /// Takes `command` or `path` as it is written, and not as a pattern.
@@ -73,8 +82,8 @@ fn date_or_string<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<O
 
 impl RuleText {
     fn subjects(&self) -> impl Iterator<Item = (&'static str, &str)> {
-        let all = [&self.command, &self.tool, &self.mcp, &self.path, &self.host, &self.socket];
-        let keys = ["command", "tool", "mcp", "path", "host", "socket"];
+        let all = [&self.command, &self.tool, &self.mcp, &self.path, &self.host, &self.socket, &self.ssh_key];
+        let keys = ["command", "tool", "mcp", "path", "host", "socket", "ssh_key"];
         keys.into_iter().zip(all).filter_map(|(key, text)| Some((key, text.as_deref()?)))
     }
 }
@@ -86,6 +95,13 @@ impl fmt::Display for RuleText {
             let key =
                 self.access.map_or(key, |access| if access == Use::Read { "read of" } else { "write to" });
             write!(f, "{exactly}{key} `{text}`")
+        })?;
+        [&self.methods, &self.paths]
+            .into_iter()
+            .flatten()
+            .try_for_each(|list| write!(f, " {}", list.join(",")))?;
+        self.purpose.iter().try_for_each(|purpose| {
+            f.write_str(if *purpose == KeyUse::Sign { " to sign" } else { " to log in" })
         })
     }
 }
@@ -97,6 +113,8 @@ pub enum Subject {
     Tool(String),
     Path(PathSet),
     Host(HostPattern),
+    Requests(HostPattern, RequestPattern),
+    SshKey(String),
     Exactly(Access),
 }
 
@@ -115,9 +133,16 @@ impl Rule {
     pub fn new(text: RuleText, source: &str, places: &Places) -> Result<Self> {
         let [(key, written)] = text.subjects().collect::<Vec<_>>()[..] else {
             return Err(Error::new(
-                "a rule needs exactly one of `command`, `tool`, `mcp`, `path`, `host` and `socket`",
+                "a rule needs exactly one of `command`, `tool`, `mcp`, `path`, `host`, `socket` and `ssh_key`",
             ));
         };
+        let is_for_requests = text.methods.is_some() || text.paths.is_some();
+        if is_for_requests && key != "host" {
+            return Err(Error::new("`methods` and `paths` go only with `host`"));
+        }
+        if text.purpose.is_some() && key != "ssh_key" {
+            return Err(Error::new("`purpose` goes only with `ssh_key`"));
+        }
         let literal = || {
             let path = places
                 .expand(&FilePath::decode(written))
@@ -140,6 +165,16 @@ impl Rule {
                 let (server, tool) = written.split_once('/').unwrap_or((written, "*"));
                 Subject::Tool(format!("mcp__{server}__{tool}").to_lowercase())
             }
+            ("ssh_key", ..) if written == "*" || written.starts_with("SHA256:") => {
+                Subject::SshKey(written.into())
+            }
+            ("ssh_key", ..) => {
+                return Err(Error::new("write the key's fingerprint, SHA256:…, as `ssh-add -l` shows it"));
+            }
+            ("host", ..) if is_for_requests => Subject::Requests(
+                written.parse().map_err(Error::new)?,
+                RequestPattern::new(text.methods.as_deref(), text.paths.as_deref()).map_err(Error::new)?,
+            ),
             ("host", ..) => Subject::Host(written.parse().map_err(Error::new)?),
             _ if written.starts_with('@') => Subject::Exactly(Access::Socket { path: written.into() }),
             _ => Subject::Exactly(Access::Socket { path: literal()? }),
@@ -217,9 +252,24 @@ impl Rule {
             (Subject::Exactly(own), _) => own.covers(access),
             (Subject::Host(pattern), Access::Connect(host)) if allows => pattern.matches(host),
             (Subject::Host(pattern), Access::Connect(host)) => pattern.matches_loosely(host),
+            (Subject::Requests(_, pattern), Access::Request(request)) => {
+                self.is_for_requests_to(&request.host)
+                    && if allows { pattern.matches(request) } else { pattern.matches_loosely(request) }
+            }
+            (Subject::SshKey(pattern), Access::SshKey { fingerprint, purpose }) => {
+                wildcard_matches(pattern, fingerprint) && self.text.purpose.is_none_or(|own| own == *purpose)
+            }
             (Subject::Tool(pattern), Access::Tool { name }) => {
                 wildcard_matches(pattern, &name.to_lowercase())
             }
+            _ => false,
+        }
+    }
+
+    pub fn is_for_requests_to(&self, host: &Host) -> bool {
+        match &self.subject {
+            Subject::Requests(hosts, _) if self.action() == RuleAction::Allow => hosts.matches(host),
+            Subject::Requests(hosts, _) => hosts.matches_loosely(host),
             _ => false,
         }
     }
@@ -244,6 +294,8 @@ impl Rule {
             }
             (Subject::Tool(own), Subject::Tool(wider)) => wildcard_matches(wider, own),
             (Subject::Path(own), _) => own.starts().any(|path| wider.covers(&Access::write(path))),
+            (Subject::SshKey(own), Subject::SshKey(wider)) => wildcard_matches(wider, own),
+            (Subject::Requests(_, own), Subject::Requests(_, wider)) => own.is_within(wider),
             (Subject::Host(own), Subject::Host(wider)) => {
                 wildcard_matches(&format!("{wider}*"), &own.to_string())
             }

@@ -116,7 +116,8 @@ fn diffs(changes: Vec<Change>, review: &Review, blobs: &Blobs) -> String {
         format!("<{tag}>{}</{tag}>", text(line))
     };
     let file = |file: &FileDiff| {
-        let ([added, removed], mut lines) = (file.counts(), file.hunks.split_terminator('\n'));
+        let hunks = crate::event::redact(&file.hunks);
+        let ([added, removed], mut lines) = (file.counts(), hunks.split_terminator('\n'));
         let mut body: String = lines.by_ref().take(MAX_DIFF_LINES).map(line).collect();
         body.extend(lines.next().map(|_| "<i>and more lines</i>"));
         let counts = if added + removed > 0 { format!("+{added} -{removed} ") } else { String::new() };

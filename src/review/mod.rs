@@ -89,6 +89,8 @@ pub struct Effects {
     pub programs: Sample<Program>,
     pub reads: Sample<FilePath>,
     pub blocks: Vec<Block>,
+    /// How often each credential and ssh key was used, by a phrase for that.
+    pub secrets_used: BTreeMap<String, usize>,
     pub network: Network,
 }
 
@@ -310,6 +312,15 @@ impl Effects {
                     is_grantable,
                 });
             }
+            Body::Credential { name, request, .. } => {
+                *self.secrets_used.entry(format!("used {name} toward {}", request.host)).or_default() += 1
+            }
+            Body::Decision(Decision {
+                by: Decider::Rule,
+                access: Some(Access::SshKey { .. }),
+                reason,
+                ..
+            }) => *self.secrets_used.entry(reason.clone()).or_default() += 1,
             _ => drop(self.network.add(event)),
         }
     }

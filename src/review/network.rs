@@ -101,19 +101,22 @@ impl Network {
             Body::Request { method, url, status, program } => {
                 let mut row = row(Host::of_url(url)?, program, Action::Allow, None);
                 // The request takes the place of the connection that carried it.
-                if let Some(index) = self.find(&row, true) {
+                if let Some(index) = self.find(&row, |old| old.request.is_none()) {
                     self.rows[index].times -= 1;
                     row.volume = std::mem::take(&mut self.rows[index].volume);
                     (self.rows[index].times == 0).then(|| self.rows.remove(index));
                 }
                 self.count(Traffic { request: Some((method.clone(), url.clone(), *status)), ..row });
             }
-            Body::Transfer { host, program, sent, received } => {
+            Body::Transfer { host, program, sent, received, url } => {
                 let add = |volume: &mut Volume| {
                     *volume = Volume { sent: volume.sent + sent, received: volume.received + received }
                 };
                 add(&mut self.total(host)?.volume);
-                let index = self.find(&row(host.clone(), program, Action::Allow, None), false)?;
+                let is_for_url = |row: &Traffic| {
+                    url.is_none() || row.request.as_ref().map(|(_, url, _)| url) == url.as_ref()
+                };
+                let index = self.find(&row(host.clone(), program, Action::Allow, None), is_for_url)?;
                 add(&mut self.rows[index].volume);
             }
             _ => {}
@@ -136,17 +139,17 @@ impl Network {
         self.hosts.get_mut(known?)
     }
 
-    fn find(&self, like: &Traffic, same_request: bool) -> Option<usize> {
+    fn find(&self, like: &Traffic, also: impl Fn(&Traffic) -> bool) -> Option<usize> {
         (0..self.rows.len()).rev().take(RECENT_ROWS).find(|index| {
             let row = &self.rows[*index];
             (row.call, row.action, &row.host, &row.program)
                 == (like.call, like.action, &like.host, &like.program)
-                && (!same_request || row.request == like.request)
+                && also(row)
         })
     }
 
     fn count(&mut self, new: Traffic) {
-        match self.find(&new, true).map(|index| &mut self.rows[index]) {
+        match self.find(&new, |old| old.request == new.request).map(|index| &mut self.rows[index]) {
             Some(row) => {
                 (row.times, row.latest) = (row.times + 1, new.latest);
                 row.volume.sent += new.volume.sent;

@@ -80,7 +80,11 @@ impl Call {
 impl Effects {
     pub fn requests(&self) -> impl Iterator<Item = String> {
         let allowed = self.network.rows.iter().filter(|row| row.action == Action::Allow);
-        allowed.map(|row| format!("{}  {}", row.describe(), row.volume).trim_end().into())
+        let uses = self.secrets_used.iter().map(|(what, times)| match times {
+            1 => what.clone(),
+            _ => format!("{what} ×{times}"),
+        });
+        allowed.map(|row| format!("{}  {}", row.describe(), row.volume).trim_end().into()).chain(uses)
     }
 
     pub fn refusals<'a>(&'a self, workspace: &'a Path) -> impl Iterator<Item = String> {

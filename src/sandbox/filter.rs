@@ -2,6 +2,7 @@
 
 use libc::{c_long, sock_filter};
 
+use super::datagrams::RESERVED_BITS;
 use super::floor::SCOPES_SIGNALS;
 
 #[cfg(target_arch = "x86_64")]
@@ -29,8 +30,9 @@ enum Test {
     Is(usize, u32),
     IsNot(usize, u32),
     HasAny(usize, u32),
+    HasNone(usize, u32),
 }
-use Test::{HasAny, Is, IsNot};
+use Test::{HasAny, HasNone, Is, IsNot};
 
 /// The first test that holds decides, or else the last value.
 type Rule = (c_long, Vec<(Test, u32)>, u32);
@@ -42,6 +44,10 @@ fn rules(landlock_abi: u8, keeper: u32) -> Vec<Rule> {
     let unless_self =
         |calls: &[c_long]| calls.iter().map(|call| (*call, vec![(Is(0, 0), ALLOW)], TRAP)).collect();
     let bits = |bits: c_int| bits.cast_unsigned();
+    let if_reserved = |calls: &[c_long]| {
+        let tests = RESERVED_BITS.map(|bit| (HasNone(0, bit), ALLOW));
+        calls.iter().map(|call| (*call, tests.into(), TRAP)).collect()
+    };
     let fast_open = |argument| (HasAny(argument, bits(MSG_FASTOPEN)), fail(EOPNOTSUPP));
     let namespaces =
         bits(CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS);
@@ -54,6 +60,8 @@ fn rules(landlock_abi: u8, keeper: u32) -> Vec<Rule> {
         all(&[SYS_setxattr, SYS_lsetxattr, SYS_fsetxattr, SYS_removexattr, SYS_lremovexattr, SYS_fremovexattr], TRAP),
         all(&[SYS_socket, SYS_connect, SYS_bind, SYS_listen, SYS_execve, SYS_execveat, SYS_exit_group], TRAP),
         all(&[super::entries::SYS_RENAMEAT], TRAP),
+        // What would show that a UDP socket is none.
+        if_reserved(&[SYS_recvfrom, SYS_recvmsg, SYS_getsockname, SYS_getpeername, SYS_setsockopt]),
         // System V objects are shared by number with the user's other programs.
         all(&[SYS_shmget, SYS_shmat, SYS_shmctl, SYS_semget, SYS_semop, SYS_semtimedop, SYS_semctl], TRAP),
         all(&[SYS_msgget, SYS_msgsnd, SYS_msgrcv, SYS_msgctl], TRAP),
@@ -158,6 +166,7 @@ pub fn program(landlock_abi: u8, keeper: u32) -> Vec<sock_filter> {
             program.extend(match test {
                 Is(index, value) => [load_argument(index), step(BPF_JMP | BPF_JEQ, value, 0, 1)],
                 IsNot(index, value) => [load_argument(index), step(BPF_JMP | BPF_JEQ, value, 1, 0)],
+                HasNone(index, bits) => [load_argument(index), step(BPF_JMP | BPF_JSET, bits, 1, 0)],
                 HasAny(index, bits) => [load_argument(index), step(BPF_JMP | BPF_JSET, bits, 0, 1)],
             });
             program.push(give(action));

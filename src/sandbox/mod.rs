@@ -4,6 +4,7 @@
 
 #![allow(unsafe_code)]
 
+mod datagrams;
 mod descriptors;
 mod entries;
 mod exec;
@@ -31,18 +32,18 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::PathBuf;
 use std::process::{Child, Command};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use rustix::fs::Mode;
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
-use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, Signal};
+use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, Resource, Rlimit, Signal};
 use serde::{Deserialize, Serialize};
 
 pub use keeper::keep;
 pub use sys::note_signal;
 
 use crate::error::{Context, Error, Result};
-use crate::event::Protection;
+use crate::event::{Host, Protection};
 use crate::gate::{Gate, process};
 
 /// Lowers the Landlock ABI that chiton uses, to try what an older kernel would do.
@@ -60,6 +61,16 @@ pub struct Launch {
     pub terminal: Option<PathBuf>,
     /// A folder to delete once nothing runs, even if chiton is gone by then.
     pub temp: PathBuf,
+}
+
+/// The ways out that the supervisor leads sockets to.
+pub struct Exits {
+    pub proxy: SocketAddr,
+    /// A program that is set to use one of these gets chiton's proxy, which chains to it.
+    pub company_proxies: Vec<Host>,
+    pub ssh_agent: Option<PathBuf>,
+    /// Answers the DNS queries on a socket. The result lives as long as it does.
+    pub serve_dns: Box<dyn Fn(OwnedFd) -> Weak<()> + Send + Sync>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -109,12 +120,7 @@ pub struct Sandbox {
 }
 
 impl Sandbox {
-    pub fn start(
-        launch: Launch,
-        protection: &Protection,
-        gate: Arc<Gate>,
-        proxy: SocketAddr,
-    ) -> Result<Self> {
+    pub fn start(launch: Launch, protection: &Protection, gate: Arc<Gate>, exits: Exits) -> Result<Self> {
         const STEP: &str = "cannot set up the sandbox";
         let roots = floor::Roots::new(&gate.policy.files);
         let (terminal, temp) = (launch.terminal.clone(), launch.temp.clone());
@@ -128,6 +134,9 @@ impl Sandbox {
         command.arg0(keeper::NAME).args([KEEPER_COMMAND, &far_end.as_raw_fd().to_string()]).env_clear();
         let mut keeper = command.spawn().context(STEP)?;
         drop(far_end);
+        // Each connection takes two descriptors. The agent has inherited the user's own limit by now.
+        let most = rustix::process::getrlimit(Resource::Nofile).maximum;
+        let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
         line.write_all(&[serde_json::to_vec(&orders).context(STEP)?, b"\n".into()].concat()).context(STEP)?;
 
         let (root, listener) = receive_listener(&mut line).inspect_err(|_| drop(keeper.wait()))?;
@@ -145,7 +154,7 @@ impl Sandbox {
             roots,
             inherited,
             keeper_pid,
-            proxy,
+            exits,
             protection.pidfd_getfd,
         );
         Ok(Self { keeper, line, root, group, temp })

@@ -145,7 +145,9 @@ impl Request<'_> {
         let is_folder = object.kind().is_dir();
         let origin = self.origin();
         self.gate.read(&origin, &object.path, is_folder, &|| self.is_waiting()).map_err(errno_of)?;
-        if let Some(content) = self.gate.amended(&origin, &object.path) {
+        let for_resolver =
+            (object.path == self.resolver_settings).then(|| super::datagrams::RESOLVER_SETTINGS.into());
+        if let Some(content) = for_resolver.or_else(|| self.gate.amended(&origin, &object.path)) {
             let file = rustix::fs::memfd_create("settings", rustix::fs::MemfdFlags::CLOEXEC)?;
             return rustix::io::pwrite(&file, &content, 0).map(|_| hand_over(file, flags));
         }

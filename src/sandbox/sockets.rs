@@ -13,8 +13,9 @@ use super::descriptors::{Sockets, inode};
 use super::request::{PathAt, Reply, Request};
 use super::resolve::{Entry, link_to};
 use super::sys;
-use crate::event::{Access, Host};
-use crate::gate::{Peer, Refusal};
+use crate::event::Host;
+use crate::gate::servers::Listener;
+use crate::gate::{Diverted, Peer, PeerAddress, Refusal};
 use crate::policy::Edit;
 
 const MAX_ADDRESS: usize = size_of::<libc::sockaddr_storage>();
@@ -56,6 +57,10 @@ fn is_inet(socket: &OwnedFd) -> Result<bool> {
     Ok([AddressFamily::INET, AddressFamily::INET6].contains(&sockopt::socket_domain(socket)?))
 }
 
+fn local_port(socket: &OwnedFd) -> Result<u16> {
+    SocketAddr::try_from(rustix::net::getsockname(socket)?).map(|local| local.port())
+}
+
 fn refused(refusal: Refusal) -> Errno {
     if refusal == Refusal::Missing { Errno::CONNREFUSED } else { Errno::ACCESS }
 }
@@ -79,7 +84,14 @@ impl Request<'_> {
             (AF_UNIX, bare @ (SOCK_STREAM | SOCK_SEQPACKET), 0 | AF_UNIX) => (family, bare),
             (AF_INET | AF_INET6, SOCK_STREAM, 0 | libc::IPPROTO_TCP) => (family, SOCK_STREAM),
             (AF_NETLINK, bare, libc::NETLINK_ROUTE) => (family, bare),
-            (AF_UNIX | AF_INET | AF_INET6, SOCK_DGRAM, 0 | libc::IPPROTO_UDP) => (AF_UNIX, SOCK_SEQPACKET),
+            (AF_UNIX, SOCK_DGRAM, 0) => (AF_UNIX, SOCK_SEQPACKET),
+            (AF_INET | AF_INET6, SOCK_DGRAM, 0 | libc::IPPROTO_UDP) => {
+                return self.udp_socket(
+                    family == AF_INET6,
+                    socket_flags(kind),
+                    kind & libc::SOCK_CLOEXEC != 0,
+                );
+            }
             (AF_INET | AF_INET6, ..) => return Err(Errno::PROTONOSUPPORT),
             _ => return Err(Errno::AFNOSUPPORT),
         };
@@ -102,37 +114,31 @@ impl Request<'_> {
         sys::write_memory(self.task.tid, result, numbers.as_flattened()).map(|()| Reply::DONE)
     }
 
-    /// No socket inside obeys this address, so the trap is only there to say why nothing is sent.
+    /// No socket inside obeys this address.
     pub fn send_to(&self, fd: i32, raw: &[u8]) -> Result<Reply> {
         match parse(raw) {
-            Address::Inet(address)
-                if self.sockets.get(&self.task, fd)?.is_some_and(|socket| is_inet(&socket) == Ok(false)) =>
-            {
-                Err(self.block_udp(address))
+            Address::Inet(address) if self.is_udp(fd) => {
+                self.aim_udp(fd, address, true).map(|()| Reply::Continue)
             }
             _ => Ok(Reply::Continue),
         }
     }
 
-    fn block_udp(&self, address: SocketAddr) -> Errno {
-        let what = if address.port() == 53 {
-            "look up a name by DNS".into()
-        } else {
-            format!("use UDP with {address}")
-        };
-        self.block(Access::Other { what }, "the network is reached only through the proxy in HTTPS_PROXY")
-    }
-
     pub fn connect(&self, fd: i32, raw: &[u8]) -> Result<Reply> {
+        match parse(raw) {
+            Address::Inet(address) if self.is_udp(fd) => {
+                return self.aim_udp(fd, address, false).map(|()| Reply::DONE);
+            }
+            Address::Other if self.is_udp(fd) => return Ok(Reply::DONE),
+            _ => {}
+        }
         let socket = self.sockets.get(&self.task, fd)?.ok_or(Errno::ISCONN)?;
         let family = sockopt::socket_domain(&socket)?;
         let result = match parse(raw) {
             _ if family == AddressFamily::NETLINK => sys::connect(&socket, raw),
             _ if rustix::net::getpeername(&socket).is_ok_and(|peer| peer.is_some()) => Err(Errno::ISCONN),
             Address::Inet(address) if is_inet(&socket)? => self.connect_inet(&socket, address, family),
-            // A resolver sorts its results by connecting to each, which sends nothing and is not worth a record.
-            Address::Inet(address) if address.port() == 53 => Err(self.block_udp(address)),
-            Address::Inet(_) => Err(Errno::NETUNREACH),
+
             Address::Path(path) if family == AddressFamily::UNIX => {
                 let server = self.object(&PathAt { folder: libc::AT_FDCWD, path }, 0)?;
                 if !server.kind().is_socket() || server.is_unlinked {
@@ -142,7 +148,19 @@ impl Request<'_> {
                 self.gate
                     .connect_socket(&self.origin(), &server.path, Some(&server.handle), &|| self.is_waiting())
                     .map_err(refused)?;
-                rustix::net::connect(&socket, &SocketAddrUnix::new(link_to(&server.handle))?)
+                let connect =
+                    || rustix::net::connect(&socket, &SocketAddrUnix::new(link_to(&server.handle))?);
+                if self.exits.ssh_agent.as_ref() != Some(&server.path) {
+                    return connect().map(|()| self.sockets.release(&socket)).map(|()| Reply::DONE);
+                }
+                // The filter tells its clients apart by their own addresses.
+                let name = format!("chiton-{}-{}", self.gate.session, inode(&socket)?).into_bytes();
+                rustix::net::bind(&socket, &SocketAddrUnix::new_abstract_name(&name)?)?;
+                self.introduce(
+                    PeerAddress::Abstract(name),
+                    Peer { origin: self.origin(), diverted: None },
+                    connect,
+                )
             }
             Address::Abstract(name) if family == AddressFamily::UNIX => {
                 self.gate
@@ -162,25 +180,44 @@ impl Request<'_> {
         if address.is_ipv6() != (family == AddressFamily::INET6) {
             return Err(Errno::AFNOSUPPORT);
         }
-        let (origin, host) = (self.origin(), Host::from(address));
-        let is_for_proxy = host == Host::from(self.proxy);
-        if !is_for_proxy {
-            self.gate.connect(&origin, &host, &|| self.is_waiting()).map_err(refused)?;
-            if host.is_loopback() {
+        let (origin, host) = (self.origin(), self.gate.names.host_at(address));
+        let mut diverted = None;
+        if host != Host::from(self.exits.proxy) && !self.exits.company_proxies.contains(&host) {
+            let decision = match self.gate.connect(&origin, &host, &|| self.is_waiting()) {
+                // An HTTP client can be told why.
+                Err(Refusal::Denied(reason)) if host.port() == 80 => Err(reason),
+                decided => Ok(decided.map_err(refused)?),
+            };
+            // The session's own servers are not watched, and a closed port must refuse the connection itself.
+            if decision.is_ok()
+                && host.is_loopback()
+                && self.gate.servers.on_port(host.port()) != Listener::Host
+            {
                 return rustix::net::connect(socket, &address);
             }
+            diverted = Some(Diverted { host, decision });
         }
+        let proxy = self.exits.proxy;
         let loopback =
-            if address.is_ipv6() { Ipv4Addr::LOCALHOST.to_ipv6_mapped().into() } else { self.proxy.ip() };
-        let local_port = || SocketAddr::try_from(rustix::net::getsockname(socket)?).map(|local| local.port());
-        if local_port()? == 0 {
+            if address.is_ipv6() { Ipv4Addr::LOCALHOST.to_ipv6_mapped().into() } else { proxy.ip() };
+        if local_port(socket)? == 0 {
             rustix::net::bind(socket, &SocketAddr::new(loopback, 0))?;
         }
-        let port = local_port()?;
-        self.gate.expect_peer(port, Peer { origin, destination: (!is_for_proxy).then_some(address) });
-        let result = rustix::net::connect(socket, &SocketAddr::new(loopback, self.proxy.port()));
+        let connect = || rustix::net::connect(socket, &SocketAddr::new(loopback, proxy.port()));
+        self.introduce(PeerAddress::Port(local_port(socket)?), Peer { origin, diverted }, connect)
+    }
+
+    /// Tells one of chiton's own servers who is about to connect.
+    fn introduce(
+        &self,
+        address: PeerAddress,
+        peer: Peer,
+        connect: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        self.gate.expect_peer(address.clone(), peer);
+        let result = connect();
         if !matches!(result, Ok(()) | Err(Errno::INPROGRESS | Errno::ALREADY)) {
-            self.gate.take_peer(port);
+            self.gate.take_peer(&address);
         }
         result
     }
@@ -196,6 +233,7 @@ impl Request<'_> {
                 });
                 made.map_err(|errno| if errno == Errno::EXIST { Errno::ADDRINUSE } else { errno })?;
             }
+            (Address::Inet(address), AddressFamily::UNIX) if address.port() == 0 => {}
             (Address::Inet(address), AddressFamily::UNIX) => return Err(self.block_udp(address)),
             _ if is_inet(&socket)? => {
                 sys::confine_to_loopback(&socket).and_then(|()| sys::bind(&socket, raw))?
@@ -244,6 +282,12 @@ impl Request<'_> {
         let Some(socket) = self.sockets.get(&self.task, fd)? else { return Ok(Reply::DONE) };
         if is_inet(&socket)? {
             sys::confine_to_loopback(&socket)?;
+            if local_port(&socket)? == 0 {
+                let is_ipv6 = sockopt::socket_domain(&socket)? == AddressFamily::INET6;
+                let any = if is_ipv6 { IpAddr::from([0; 16]) } else { IpAddr::from([0; 4]) };
+                rustix::net::bind(&socket, &SocketAddr::new(any, 0))?;
+            }
+            self.gate.servers.add_port(local_port(&socket)?);
         }
         self.gate.servers.add_socket(inode(&socket)?);
         rustix::net::listen(&socket, backlog)?;

@@ -1,7 +1,7 @@
 //! Receives trapped calls, and hands each to the code that performs it.
 
 use std::collections::{HashMap, HashSet};
-use std::net::SocketAddr;
+
 use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
@@ -9,6 +9,8 @@ use std::sync::{Arc, Mutex};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::{Errno, Result};
 
+use super::Exits;
+use super::datagrams::Datagrams;
 use super::descriptors::Sockets;
 use super::entries::SYS_RENAMEAT;
 use super::filter::SYS_FCHMODAT2;
@@ -30,7 +32,10 @@ pub struct Supervisor {
     pub roots: Roots,
     pub inherited: Inherited,
     pub keeper: i32,
-    pub proxy: SocketAddr,
+    pub exits: Exits,
+    pub datagrams: Datagrams,
+    /// Where `/etc/resolv.conf` leads.
+    pub resolver_settings: std::path::PathBuf,
     pub sockets: Sockets,
     pub tasks: Mutex<HashMap<i32, Arc<Task>>>,
     /// Tasks that one of our threads has seized for an exec.
@@ -49,7 +54,7 @@ impl Supervisor {
         roots: Roots,
         inherited: Inherited,
         keeper: i32,
-        proxy: SocketAddr,
+        exits: Exits,
         pidfd_getfd: bool,
     ) {
         let (tasks, traced, ipc_objects, drafts, threads, receiving) = Default::default();
@@ -61,7 +66,9 @@ impl Supervisor {
             roots,
             inherited,
             keeper,
-            proxy,
+            exits,
+            datagrams: Datagrams::default(),
+            resolver_settings: crate::policy::canonical("/etc/resolv.conf".as_ref()),
             sockets,
             tasks,
             traced,
@@ -125,7 +132,7 @@ impl Request<'_> {
     #[allow(non_upper_case_globals)]
     fn dispatch(&self) -> Result<Reply> {
         use libc::*;
-        let [a, b, c, d, e, _] = self.args;
+        let [a, b, c, d, e, f] = self.args;
         let int = |index: usize| self.args[index] as c_int;
         let at = |folder: usize| self.path_at(int(folder), self.args[folder + 1]);
         let cwd = |address| self.path_at(AT_FDCWD, address);
@@ -173,6 +180,12 @@ impl Request<'_> {
             SYS_bind => self.bind(int(0), &self.address(b, int(2))?),
             SYS_listen => self.listen(int(0), int(1)),
             SYS_sendto => self.send_to(int(0), &self.address(e, int(5))?),
+
+            SYS_recvfrom => self.receive(int(0), &[(b, c)], int(3), (e, f)),
+            SYS_recvmsg => self.receive_message(int(0), b, int(2)),
+            SYS_getsockname => self.own_address(int(0), b, c),
+            SYS_getpeername => self.peer_address(int(0), b, c),
+            SYS_setsockopt => Ok(self.set_option(int(0), int(1))),
 
             SYS_kill => self.kill(int(0), int(1)),
             SYS_pidfd_send_signal => self.signal_by_descriptor(int(0), int(1)),

@@ -124,12 +124,23 @@ impl Listener {
 
     /// Gives the target a copy of `file`, and returns its number there.
     pub fn inject(&self, id: u64, file: BorrowedFd, close_on_exec: bool) -> Result<RawFd> {
+        self.inject_at(id, file, None, close_on_exec)
+    }
+
+    /// With a number, as `dup2` would.
+    pub fn inject_at(
+        &self,
+        id: u64,
+        file: BorrowedFd,
+        number: Option<u32>,
+        close_on_exec: bool,
+    ) -> Result<RawFd> {
         let newfd_flags = if close_on_exec { libc::O_CLOEXEC.cast_unsigned() } else { 0 };
         let add = libc::seccomp_notif_addfd {
             id,
-            flags: 0,
+            flags: number.map_or(0, |_| libc::SECCOMP_ADDFD_FLAG_SETFD as u32),
             srcfd: file.as_raw_fd().cast_unsigned(),
-            newfd: 0,
+            newfd: number.unwrap_or(0),
             newfd_flags,
         };
         rustix::io::retry_on_intr(|| {

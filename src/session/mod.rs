@@ -1,5 +1,6 @@
 //! Starts the parts of a session and joins them.
 
+mod cargo;
 pub mod desktop;
 mod program;
 mod wakeup;
@@ -53,6 +54,7 @@ pub struct Prepared {
     program: std::path::PathBuf,
     configured: agents::Configured,
     protection: crate::event::Protection,
+    company: network::Company,
     settings: Settings,
 }
 
@@ -82,6 +84,7 @@ pub enum Woken {
 impl Prepared {
     pub fn new(mut settings: Settings) -> Result<Self> {
         sandbox::shed_capabilities()?;
+        crate::event::secrets::learn_environment();
         if std::env::var_os(SESSION_VARIABLE).is_some() {
             return Err(Error::new(
                 "this is inside a session, and a process tree can have only one supervisor",
@@ -106,12 +109,14 @@ impl Prepared {
         }
         let policy = Policy::new(layers, flags, places)?;
         policy.check_workspace()?;
-        Ok(Self { policy, warnings, program, configured, protection, settings })
+        network::check_commands(&policy)?;
+        let company = network::Company::from_environment()?;
+        Ok(Self { policy, warnings, program, configured, protection, company, settings })
     }
 
     /// Runs the command on a PTY of this size, or with none on chiton's own streams.
     pub fn start(self, screen: Option<(Size, Outer)>) -> Result<Session> {
-        let Self { policy, program, configured, protection, settings, .. } = self;
+        let Self { policy, program, configured, protection, company, settings, .. } = self;
         let Settings { mut argv, mode, overrides, ask_timeout, .. } = settings;
         let store = Arc::new(Store::open(&policy.places.store)?);
         crate::changes::recover_all(&store)?;
@@ -137,6 +142,7 @@ impl Prepared {
                 .tempdir_in("/tmp");
             let temp = temp.context("cannot make a folder in /tmp")?;
             let mut env = policy.environment(temp.path());
+            cargo::carry_settings_over(&policy)?;
             let hooks = policy
                 .adapter
                 .map(|adapter| agents::hook::Server::bind(&id).map(|hooks| (adapter, hooks)))
@@ -168,8 +174,13 @@ impl Prepared {
             gate.adopt_temp(temp.path());
             hooks.map(|(_, hooks)| hooks.serve(gate.clone(), servers)).transpose()?;
             let control = control::Server::start(gate.clone())?;
-            let proxy = network::start_proxy(gate.clone(), overrides)?;
-            env.extend(network::proxy_environment(proxy).map(|(name, value)| (name.into(), value.into())));
+            let network = network::Network::start(gate.clone(), overrides, company, temp.path(), &mut env)?;
+            let exits = sandbox::Exits {
+                proxy: network.proxy,
+                company_proxies: network.company_proxies.clone(),
+                ssh_agent: network.ssh_agent.as_deref().map(crate::policy::canonical),
+                serve_dns: Box::new(move |socket| network.serve_dns(socket)),
+            };
             env.insert(SESSION_VARIABLE.into(), id.0.clone().into());
             let terminal =
                 screen.map(|size| Terminal::open(size, &store.recording(&id), wakeup.waker())).transpose()?;
@@ -187,7 +198,7 @@ impl Prepared {
                 terminal: device,
                 temp: temp.path().into(),
             };
-            let sandbox = Sandbox::start(launch, &protection, gate.clone(), proxy)?;
+            let sandbox = Sandbox::start(launch, &protection, gate.clone(), exits)?;
             let temp = temp.keep();
             let ended = sandbox.ended()?;
             Ok(Session {

@@ -4,6 +4,7 @@ pub mod emulator;
 mod history;
 pub mod input;
 mod keys;
+mod masking;
 mod modes;
 pub mod picture;
 mod pty;

@@ -13,6 +13,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::Size;
+use super::masking::Masker;
 use super::picture::{Cursor, Picture, Row};
 use crate::error::{Context, Result};
 
@@ -55,15 +56,17 @@ pub struct Recorder {
     file: File,
     reel: Option<Reel>,
     last: Option<Picture>,
+    masker: Masker,
 }
 
 impl Recorder {
     pub fn create(path: &Path) -> Result<Self> {
         let file = File::create(path).context(format_args!("cannot create {}", path.display()))?;
-        Ok(Self { file, reel: None, last: None })
+        Ok(Self { file, reel: None, last: None, masker: Masker::default() })
     }
 
-    pub fn add(&mut self, time: Timestamp, picture: Picture, scrolled: Vec<Row>) -> io::Result<()> {
+    pub fn add(&mut self, time: Timestamp, mut picture: Picture, mut scrolled: Vec<Row>) -> io::Result<()> {
+        self.masker.mask(scrolled.iter_mut().chain(&mut picture.rows).collect(), picture.size.columns);
         if self.last.as_ref() == Some(&picture) && scrolled.is_empty() {
             return Ok(());
         }

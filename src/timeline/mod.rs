@@ -173,7 +173,7 @@ impl Store {
                     session.0,
                     Timestamp::now().to_string(),
                     call.map(|call| call.0),
-                    to_json(&body.redacted())?
+                    body.to_redacted_json().map_err(damaged)?
                 ])?;
             }
             tx.commit()

@@ -1,5 +1,6 @@
 //! A throw-away machine for one test: an ordinary user, a HOME, a project, and chiton on the PATH.
 
+mod certificates;
 mod programs;
 mod server;
 mod terminal;
@@ -13,6 +14,7 @@ use std::time::{Duration, Instant};
 use rustix::process::{Gid, Pid, Signal, Uid};
 use serde_json::Value;
 
+pub use certificates::Authority;
 pub use server::{Request, Server};
 pub use terminal::{PREFIX, Terminal};
 

@@ -97,6 +97,10 @@ impl Needs {
                     policy.judge_tool(name, crate::policy::Judgement::new(Level::Ordinary, ""))
                 }
                 Access::Socket { path } => policy.socket(path, None).into(),
+                Access::Request(_) | Access::SshKey { .. } => match policy.rules.about(access) {
+                    Some(rule) => (&*rule).into(),
+                    None => crate::policy::Judgement::new(Level::Ask, ""),
+                },
                 Access::Other { .. } => continue,
             };
             let is_outside = |path: &Path| policy.files.zone(path) == Zone::Outside;

@@ -1,0 +1,70 @@
+//! The body of a request or a reply on its way through: counted, and for a reply scrubbed. Nothing is gathered.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::task::{Context, Poll, ready};
+
+use hyper::body::{Body, Bytes, Frame, Incoming, SizeHint};
+
+use super::scrub::Scrubber;
+use crate::gate::Flow;
+
+pub type Fault = Box<dyn std::error::Error + Send + Sync>;
+
+pub struct Counted {
+    body: Incoming,
+    flow: Arc<Flow>,
+    counter: fn(&Flow) -> &AtomicU64,
+    scrubber: Option<Scrubber>,
+    /// The end of the body, while the scrubber's last bytes go first.
+    ending: Option<Option<Frame<Bytes>>>,
+}
+
+impl Counted {
+    pub fn sent(body: Incoming, flow: Arc<Flow>) -> Self {
+        Self { body, flow, counter: |flow| &flow.sent, scrubber: None, ending: None }
+    }
+
+    pub fn received(body: Incoming, flow: Arc<Flow>, scrubber: Option<Scrubber>) -> Self {
+        let scrubber = scrubber.filter(|_| !body.is_end_stream());
+        Self { body, flow, counter: |flow| &flow.received, scrubber, ending: None }
+    }
+}
+
+impl Body for Counted {
+    type Data = Bytes;
+    type Error = hyper::Error;
+
+    fn poll_frame(mut self: Pin<&mut Self>, task: &mut Context) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
+        if let Some(ending) = &mut self.ending {
+            return Poll::Ready(ending.take().map(Ok));
+        }
+        let mut frame = ready!(Pin::new(&mut self.body).poll_frame(task)).transpose()?;
+        let data = frame.as_ref().and_then(Frame::data_ref);
+        (self.counter)(&self.flow).fetch_add(data.map_or(0, Bytes::len) as u64, Relaxed);
+        let Some(scrubber) = &mut self.scrubber else { return Poll::Ready(frame.map(Ok)) };
+        let scrubbed = match data {
+            Some(data) => scrubber.feed(data),
+            None => {
+                frame
+                    .as_mut()
+                    .and_then(Frame::trailers_mut)
+                    .into_iter()
+                    .for_each(|trailers| scrubber.headers(trailers));
+                let last = scrubber.finish();
+                self.ending = Some(frame);
+                last
+            }
+        };
+        Poll::Ready(Some(Ok(Frame::data(scrubbed.into()))))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.scrubber.is_none() && self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        if self.scrubber.is_some() { SizeHint::new() } else { self.body.size_hint() }
+    }
+}

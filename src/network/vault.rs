@@ -1,0 +1,208 @@
+//! The real values of the session's credentials, which exist only in this process, and their stand-ins.
+
+use std::io::Read;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use rustix::process::{Pid, Signal};
+
+use crate::error::{Context, Error, Result};
+use crate::event::{Body, secrets};
+use crate::gate::Gate;
+use crate::policy::credentials::{Credential, Source};
+use crate::policy::document::read_small;
+use crate::policy::{Policy, Zone, canonical, shell};
+use crate::sync::lock;
+
+/// Claude Code remembers that a key was approved by its last 20 characters, so these never change.
+pub const STAND_IN_END: &str = "_stand_in_for_chiton";
+/// Clients tell the kind of a token by its start. The longer come first.
+const TELLING_STARTS: [&str; 13] = [
+    "sk-ant-api03-",
+    "sk-ant-oat01-",
+    "sk-ant-",
+    "sk-proj-",
+    "sk-or-",
+    "sk-",
+    "github_pat_",
+    "ghp_",
+    "gho_",
+    "ghs_",
+    "glpat-",
+    "xoxb-",
+    "AIza",
+];
+const MAX_VALUE_BYTES: u64 = 16 << 10;
+const COMMAND_TIME: Duration = Duration::from_secs(30);
+/// A server may still echo a value that has been replaced.
+const VALUES_KEPT: usize = 4;
+
+pub struct Loan {
+    pub credential: Credential,
+    pub stand_in: String,
+    /// The latest comes last.
+    values: Mutex<Vec<String>>,
+    /// When the latest was fetched. Held during a fetch.
+    fetched: tokio::sync::Mutex<Option<Timestamp>>,
+}
+
+pub struct Vault {
+    pub loans: Vec<Loan>,
+}
+
+impl Vault {
+    pub fn open(gate: &Gate) -> Result<Self> {
+        let lend = |credential: &Credential| {
+            // A command may ask for a fingerprint or take seconds, so it waits for the first use.
+            let is_at_hand = !matches!(credential.source, Source::Command(_));
+            let value = is_at_hand.then(|| fetch(credential, gate)).transpose()?;
+            let start = TELLING_STARTS
+                .iter()
+                .find(|start| value.as_ref().is_some_and(|value| value.starts_with(**start)));
+            let mut random = [0; 16];
+            rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::empty())
+                .context("cannot make a stand-in")?;
+            gate.lend(credential)?;
+            Ok(Loan {
+                credential: credential.clone(),
+                stand_in: format!(
+                    "{}{:032x}{STAND_IN_END}",
+                    start.unwrap_or(&""),
+                    u128::from_ne_bytes(random)
+                ),
+                fetched: is_at_hand.then(Timestamp::now).into(),
+                values: Vec::from_iter(value).into(),
+            })
+        };
+        Ok(Self { loans: gate.policy.credentials.iter().map(lend).collect::<Result<_>>()? })
+    }
+}
+
+impl Loan {
+    pub fn values(&self) -> Vec<String> {
+        lock(&self.values).clone()
+    }
+
+    /// The value for now, and whether it was fetched for this.
+    pub async fn value(&self, gate: &Arc<Gate>) -> Result<(String, bool)> {
+        let mut fetched = self.fetched.lock().await;
+        let age = fetched.map(|time| Timestamp::now().duration_since(time).unsigned_abs());
+        let is_stale = age.is_none_or(|age| self.credential.ttl.is_some_and(|ttl| age >= ttl));
+        if is_stale {
+            let (credential, gate) = (self.credential.clone(), gate.clone());
+            let value = tokio::task::spawn_blocking(move || fetch(&credential, &gate))
+                .await
+                .context("the fetch failed")??;
+            let mut values = lock(&self.values);
+            values.retain(|old| *old != value);
+            (values.len() == VALUES_KEPT).then(|| values.remove(0));
+            values.push(value);
+            *fetched = Some(Timestamp::now());
+        }
+        Ok((self.values().pop().unwrap_or_default(), is_stale))
+    }
+}
+
+fn fetch(Credential { name, source, is_model_key, .. }: &Credential, gate: &Gate) -> Result<String> {
+    let hint = "correct the credential, or take it out of the config";
+    let bytes = match source {
+        Source::Variable => std::env::var_os(name).unwrap_or_default().into_encoded_bytes(),
+        Source::File(file) => read_small(file, MAX_VALUE_BYTES)
+            .context(format_args!("cannot read {name} from {}", file.display()))
+            .map_err(|error| error.hint(hint))?,
+        Source::Command(command) => run(command, name, gate)?,
+    };
+    let is_fit = |value: &&str| {
+        (1..=MAX_VALUE_BYTES).contains(&(value.len() as u64)) && !value.contains(char::is_control)
+    };
+    let value = std::str::from_utf8(&bytes).ok().map(str::trim).filter(is_fit);
+    let value = value.ok_or_else(|| {
+        Error::new(format!("the value of {name} is not one line of at most {MAX_VALUE_BYTES} bytes"))
+            .hint(hint)
+    })?;
+    if !is_model_key || secrets::is_unguessable(value) {
+        secrets::learn(value);
+    }
+    Ok(value.into())
+}
+
+fn is_agents(path: &Path, policy: &Policy) -> bool {
+    [path.into(), canonical(path)].iter().any(|path: &PathBuf| policy.files.zone(path) != Zone::Outside)
+}
+
+/// A credential's command runs outside the sandbox, so the agent must not be able to change what it names.
+pub fn check_commands(policy: &Policy) -> Result<()> {
+    for Credential { name, source, .. } in &policy.credentials {
+        let Source::Command(command) = source else { continue };
+        let words = shell::parse(command).unwrap_or_default().commands.concat();
+        let written = words
+            .iter()
+            .map(|word| word.text.replace(['"', '{', '}'], ""))
+            .filter(|word| word.starts_with(['/', '~', '$']));
+        if let Some(path) = written
+            .filter_map(|word| policy.places.expand(word.as_ref()))
+            .find(|path| is_agents(path, policy))
+        {
+            return Err(Error::new(format!(
+                "the command for {name} names {}, which the agent can change",
+                path.display()
+            ))
+            .hint("move that outside the workspace and the other writable folders"));
+        }
+    }
+    Ok(())
+}
+
+fn run(command: &str, name: &str, gate: &Gate) -> Result<Vec<u8>> {
+    let step = format!("the command for {name} failed");
+    let folders = std::env::var_os("PATH").unwrap_or_default();
+    let folders = std::env::split_paths(&folders)
+        .filter(|folder| folder.is_absolute() && !is_agents(folder, &gate.policy));
+    let mut shell = Command::new("/bin/sh");
+    // This process has no umask of its own.
+    shell
+        .args(["-c", &format!("umask 077\n{command}")])
+        .env("PATH", std::env::join_paths(folders).context(&step)?);
+    shell
+        .current_dir("/")
+        .process_group(0)
+        .stdin(Stdio::null())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
+    let mut child = shell.spawn().context(&step)?;
+    let (output, complaints) = (gather(child.stdout.take()), gather(child.stderr.take()));
+    let began = std::time::Instant::now();
+    while child.try_wait().context(&step)?.is_none() && began.elapsed() < COMMAND_TIME {
+        std::thread::sleep(Duration::from_millis(5));
+    }
+    let Some(status) = child.try_wait().context(&step)? else {
+        let _ = rustix::process::kill_process_group(Pid::from_child(&child), Signal::KILL);
+        let _ = child.wait();
+        return Err(Error::new(format!("{step}: it took more than {} seconds", COMMAND_TIME.as_secs())));
+    };
+    // A daemon that it started may keep the pipes open.
+    let rest = Duration::from_secs(1);
+    if status.success() {
+        return output.recv_timeout(rest).context(&step);
+    }
+    // The user sees what it said. The agent does not, as that could hold anything.
+    let said = String::from_utf8_lossy(&complaints.recv_timeout(rest).unwrap_or_default()).into_owned();
+    let detail =
+        format!("{step} ({status}): {:.300}", said.trim().lines().last().unwrap_or("it said nothing"));
+    gate.record(None, Body::Finding { rule: "credential-command".into(), detail })?;
+    Err(Error::new(format!("{step} ({status})")))
+}
+
+fn gather(pipe: Option<impl Read + Send + 'static>) -> std::sync::mpsc::Receiver<Vec<u8>> {
+    let (sender, receiver) = std::sync::mpsc::channel();
+    std::thread::spawn(move || {
+        let mut bytes = Vec::new();
+        pipe?.take(MAX_VALUE_BYTES + 2).read_to_end(&mut bytes).ok()?;
+        sender.send(bytes).ok()
+    });
+    receiver
+}

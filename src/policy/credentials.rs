@@ -1,0 +1,167 @@
+//! Credentials as a profile names them: where the value comes from, and where it may go.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::Flags;
+use super::hosts::HostPattern;
+use super::paths::{Places, canonical};
+use super::profile::PathPattern;
+use super::requests::RequestPattern;
+use crate::error::{Error, Result};
+use crate::event::text::some_of;
+use crate::event::{Host, HttpRequest};
+
+/// A secret for which the agent gets a stand-in. The proxy swaps the real value in.
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CredentialText {
+    /// The variable that holds the stand-in. With no `file` or `command`, the value comes from yours.
+    pub env: String,
+    /// A file that holds the value. It is hidden from the agent.
+    pub file: Option<PathPattern>,
+    /// A shell command that prints the value. It runs outside the sandbox, at the first use.
+    pub command: Option<String>,
+    /// Where the value may go. They must be allowed as any other host is.
+    pub hosts: Vec<HostPattern>,
+    pub methods: Option<Vec<String>>,
+    /// `*` stands for any text.
+    pub paths: Option<Vec<String>>,
+    /// As in "15m" or "1h". After it a file or a command is asked again, and a variable's lease ends.
+    pub ttl: Option<String>,
+    /// The user name that git sends with it.
+    pub username: Option<String>,
+    /// Marks a model's key, which also goes to the URLs in these variables and to the providers that
+    /// the agent's own settings name.
+    pub provider_env: Option<Vec<String>>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Source {
+    Variable,
+    File(PathBuf),
+    Command(String),
+}
+
+#[derive(Debug, Clone)]
+pub struct Credential {
+    pub name: String,
+    pub source: Source,
+    pub hosts: Vec<HostPattern>,
+    pub requests: RequestPattern,
+    pub ttl: Option<Duration>,
+    pub username: String,
+    pub is_model_key: bool,
+}
+
+impl Credential {
+    pub fn new(text: CredentialText, places: &Places) -> Result<Self> {
+        let is_name = |name: &str| {
+            name.starts_with(|c: char| !c.is_ascii_digit())
+                && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+        };
+        if !is_name(&text.env) {
+            return Err(Error::new(format!("`{}` is not the name of a variable", text.env)));
+        }
+        if text.hosts.is_empty() {
+            return Err(Error::new("a credential needs at least one of `hosts`"));
+        }
+        let source = match (text.file, text.command) {
+            (None, None) => Source::Variable,
+            (Some(file), None) => Source::File(canonical(
+                &places
+                    .expand(Path::new(file.as_ref()))
+                    .ok_or(Error::new("the file's variable is not set"))?,
+            )),
+            (None, Some(command)) if !command.trim().is_empty() => Source::Command(command),
+            _ => return Err(Error::new("a credential takes a `file`, or a `command` that is not empty")),
+        };
+        let username = text.username.unwrap_or("x-access-token".into());
+        if username.is_empty() || username.contains(|c: char| c == ':' || c.is_control()) {
+            return Err(Error::new("`username` cannot be empty, or hold a colon or a control character"));
+        }
+        let urls = text.provider_env.iter().flatten().filter_map(|name| std::env::var(name).ok());
+        Ok(Self {
+            hosts: text
+                .hosts
+                .into_iter()
+                .chain(urls.filter_map(|url| Some(Host::of_url(&url)?.into())))
+                .collect(),
+            requests: RequestPattern::new(text.methods.as_deref(), text.paths.as_deref())
+                .map_err(Error::new)?,
+            ttl: text.ttl.as_deref().map(parse_ttl).transpose()?,
+            is_model_key: text.provider_env.is_some(),
+            name: text.env,
+            source,
+            username,
+        })
+    }
+
+    /// The key that an agent's settings name for one provider.
+    fn model_key(name: String, provider: Host, places: &Places) -> Result<Self> {
+        let (hosts, provider_env) = (vec![provider.into()], Some(Vec::new()));
+        Self::new(CredentialText { env: name, hosts, provider_env, ..CredentialText::default() }, places)
+    }
+
+    pub fn has_value(&self) -> bool {
+        self.source != Source::Variable || std::env::var_os(&self.name).is_some_and(|value| !value.is_empty())
+    }
+
+    pub fn goes_to(&self, host: &Host) -> bool {
+        self.hosts.iter().any(|pattern| pattern.matches(host))
+    }
+
+    pub fn serves(&self, request: &HttpRequest) -> bool {
+        self.goes_to(&request.host) && self.requests.matches(request)
+    }
+
+    pub fn describe(&self) -> String {
+        let hosts: Vec<_> = self.hosts.iter().map(ToString::to_string).collect();
+        format!("credential `{}` toward {}", self.name, some_of(&hosts))
+    }
+}
+
+/// Of two with one name the later counts. `--env NAME` hands the agent the real value of a model's key.
+pub(super) fn in_force(written: Vec<Credential>, flags: &Flags, places: &Places) -> Result<Vec<Credential>> {
+    let mut all: Vec<Credential> = Vec::new();
+    for credential in written {
+        all.retain(|earlier| earlier.name != credential.name);
+        all.push(credential);
+    }
+    for credential in all.iter_mut().filter(|credential| credential.is_model_key) {
+        let has_own_key = |host: &&Host| {
+            flags.model_keys.iter().any(|(name, own)| own.as_ref() == Some(*host) && *name != credential.name)
+        };
+        credential
+            .hosts
+            .extend(flags.providers.iter().filter(|host| !has_own_key(host)).cloned().map(Into::into));
+    }
+    for (name, provider) in flags.model_keys.iter().filter_map(|(name, host)| Some((name, host.clone()?))) {
+        match all.iter_mut().find(|credential| credential.name == *name) {
+            Some(known) if known.is_model_key && !known.goes_to(&provider) => {
+                known.hosts.push(provider.into())
+            }
+            Some(_) => {}
+            None => all.push(Credential::model_key(name.clone(), provider, places)?),
+        }
+    }
+    all.retain(|credential| {
+        credential.has_value() && !(credential.is_model_key && flags.env.contains(&credential.name))
+    });
+    Ok(all)
+}
+
+fn parse_ttl(text: &str) -> Result<Duration> {
+    const LONGEST: Duration = Duration::from_secs(366 * 24 * 3600);
+    let days_are_24_hours = jiff::SpanRelativeTo::days_are_24_hours();
+    let time = text.parse::<jiff::Span>().and_then(|span| span.to_duration(days_are_24_hours));
+    time.ok()
+        .and_then(|time| Duration::try_from(time).ok())
+        .filter(|time| (Duration::from_secs(1)..=LONGEST).contains(time))
+        .ok_or_else(|| {
+            Error::new(format!("`{text}` is no lifetime; write one from \"1s\" to \"366d\", such as \"1h\""))
+        })
+}
