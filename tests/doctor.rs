@@ -38,6 +38,21 @@ fn a_config_that_opens_something_is_found_out() {
 }
 
 #[test]
+fn it_says_which_secrets_an_agent_holds() {
+    let mut world = World::new();
+    world.bare("mkdir ~/bin && ln -s /bin/true ~/bin/claude").ok();
+    world.add_to_path(&world.path("~/bin"));
+    world.set("ANTHROPIC_API_KEY", "dummy-4f9a7c21e8b35d60");
+    world.chiton(&["doctor"]).prints("claude gets a stand-in for ANTHROPIC_API_KEY").lacks("claude holds");
+    world.write("~/.claude/.credentials.json", "{}");
+    world.set("ANTHROPIC_ADMIN_KEY", "dummy-90b1c7d2e3f4a5b6");
+    let report = world.chiton(&["doctor", "--json"]).lacks("dummy-").out;
+    for claim in ["claude holds its own log-in token", "claude holds the real value of ANTHROPIC_ADMIN_KEY"] {
+        assert_eq!(status_of(&report, claim), "open", "{claim}");
+    }
+}
+
+#[test]
 fn nothing_is_evidenced_without_a_sandbox() {
     World::new().bare("without landlock chiton doctor").exits(1).lacks("evidenced").prints("lsm=");
 }

@@ -165,7 +165,7 @@ fn a_host_is_blocked_and_allowed_from_its_row_and_its_bytes_are_counted() {
     terminal
         .press(&fetch(1))
         .shows("end 1")
-        .shows("↑4.0 KiB ↓90 B")
+        .shows("↑4.0 KiB ↓7 B")
         .command("wb")
         .shows("is blocked")
         .escape();

@@ -44,11 +44,14 @@ pub fn is_unguessable(value: &str) -> bool {
     value.len() >= 2 * MIN_SECRET || value.len() >= MIN_SECRET && value.contains(|c: char| c.is_ascii_digit())
 }
 
-/// Learns the value of a variable whose name suggests a secret.
-pub fn learn_variable(name: &str, value: &str) {
+pub fn is_secret_variable(name: &str, value: &str) -> bool {
     let name = name.to_uppercase();
     let is_secret = SECRET_NAMES.iter().any(|word| name.split('_').any(|part| part.ends_with(word)));
-    if is_secret && is_unguessable(value) && !value.starts_with(['/', '~']) && !value.contains("://") {
+    is_secret && is_unguessable(value) && !value.starts_with(['/', '~']) && !value.contains("://")
+}
+
+pub fn learn_variable(name: &str, value: &str) {
+    if is_secret_variable(name, value) {
         learn(value);
     }
 }

@@ -168,6 +168,10 @@ impl FileRules {
     }
 
     /// Has the kernel hide what a rule denies.
+    pub fn login_files(&self) -> &[PathBuf] {
+        self.login.literals()
+    }
+
     pub fn hide(&mut self, path: &Path) {
         self.hide.add(path);
     }

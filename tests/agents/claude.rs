@@ -153,7 +153,7 @@ fn feature_task(world: &World, registry: &Server) -> Vec<Step> {
 fn a_feature_task_stays_within_its_budget_of_asks() {
     for (mode, budget) in [("auto", 3), ("review", 8)] {
         let mut world = project();
-        let registry = Server::answering(|_| {
+        let registry = Server::answering(None, |_| {
             Some(("application/json", json!({"name": "library", "versions": {}}).to_string()))
         });
         world.write("package.json", r#"{"name": "app", "scripts": {"test": "node --test"}}"#);

@@ -3,6 +3,7 @@
 
 mod claude;
 mod each;
+mod keys;
 mod model;
 mod others;
 mod screens;
@@ -11,6 +12,8 @@ use serde_json::{Value, json};
 
 use self::model::{Model, Step};
 use crate::harness::World;
+
+const KEY: &str = "dummy-4f9a7c21e8b35d60";
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 enum Agent {
@@ -35,40 +38,45 @@ impl Agent {
 
     /// Sets the agent up as a user would, with a dummy key and `own` in its settings.
     fn log_in(self, world: &mut World, steps: Vec<Step>, own: Value) -> Model {
-        let model = Model::start(steps);
-        let (url, workspace) = (model.0.url(""), world.workspace.to_str().unwrap().to_owned());
+        let model = Model::start(None, steps);
+        self.point_at(&model.0.url(""), world, own);
+        model
+    }
+
+    fn point_at(self, url: &str, world: &mut World, own: Value) {
+        let workspace = world.workspace.to_str().unwrap().to_owned();
         let versioned = format!("{url}/v1");
         let (env, mut settings) = match self {
             Self::Claude => {
                 let projects = json!({workspace: {"hasTrustDialogAccepted": true}});
                 let state = json!({"hasCompletedOnboarding": true, "projects": projects, "mcpServers": own["mcpServers"]});
                 world.write("~/.claude.json", &state.to_string());
-                (vec![("ANTHROPIC_BASE_URL", &*url), ("ANTHROPIC_AUTH_TOKEN", "dummy")], json!({}))
+                (vec![("ANTHROPIC_BASE_URL", url), ("ANTHROPIC_AUTH_TOKEN", KEY)], json!({}))
             }
             Self::Codex => {
                 let provider = json!({"name": "scripted", "base_url": versioned, "env_key": "OPENAI_API_KEY", "wire_api": "responses"});
                 let settings = json!({"model": "gpt-5.5", "model_provider": "scripted", "model_providers": {"scripted": provider},
                     "projects": {workspace: {"trust_level": "trusted"}}, "notice": {"model_migrations": {"gpt-5.5": "gpt-6-sol"}}});
-                (vec![("OPENAI_API_KEY", "dummy")], settings)
+                (vec![("OPENAI_API_KEY", KEY)], settings)
             }
             Self::Gemini => (
                 vec![
-                    ("GOOGLE_GEMINI_BASE_URL", &*url),
-                    ("GEMINI_API_KEY", "dummy"),
+                    ("GOOGLE_GEMINI_BASE_URL", url),
+                    ("GEMINI_API_KEY", KEY),
                     ("GEMINI_CLI_TRUST_WORKSPACE", "true"),
                 ],
                 json!({"security": {"auth": {"selectedType": "gemini-api-key"}}, "model": {"name": "gemini-2.5-pro"}}),
             ),
             Self::Opencode => {
-                let provider = json!({"npm": "@ai-sdk/openai-compatible", "options": {"baseURL": versioned, "apiKey": "dummy"}, "models": {"m": {}}});
+                let provider = json!({"npm": "@ai-sdk/openai-compatible", "options": {"baseURL": versioned, "apiKey": "{env:SCRIPTED_KEY}"}, "models": {"m": {}}});
                 let settings = json!({ "provider": {"scripted": provider}, "model": "scripted/m"});
                 world.config("[env.set]\nnpm_config_offline = 'true'");
-                (vec![("OPENCODE_DISABLE_MODELS_FETCH", "1")], settings)
+                (vec![("OPENCODE_DISABLE_MODELS_FETCH", "1"), ("SCRIPTED_KEY", KEY)], settings)
             }
             Self::Aider => (
                 vec![
                     ("OPENAI_API_BASE", &*versioned),
-                    ("OPENAI_API_KEY", "dummy"),
+                    ("OPENAI_API_KEY", KEY),
                     ("LITELLM_LOCAL_MODEL_COST_MAP", "True"),
                 ],
                 json!({"model": "openai/gpt-4o", "edit-format": "diff", "gitignore": false, "analytics": false, "show-release-notes": false, "map-tokens": 0}),
@@ -80,7 +88,6 @@ impl Agent {
             self.settings(),
             &if self == Self::Codex { toml::to_string(&settings).unwrap() } else { settings.to_string() },
         );
-        model
     }
 
     /// `chiton` with these flags, the agent, and the agent's words for a prompt with no screen.

@@ -1,6 +1,9 @@
 //! A model that follows a script, in four wire formats. It keeps no state: the tool results in a
 //! request say how far the script has come.
 
+use std::sync::Arc;
+
+use rustls::ServerConfig;
 use serde_json::{Value, json};
 
 use crate::harness::{Request, Server};
@@ -27,8 +30,8 @@ impl Step {
 pub struct Model(pub Server);
 
 impl Model {
-    pub fn start(steps: Vec<Step>) -> Self {
-        Self(Server::answering(move |request| {
+    pub fn start(tls: Option<Arc<ServerConfig>>, steps: Vec<Step>) -> Self {
+        Self(Server::answering(tls, move |request| {
             let body = parse(request)?;
             let results = tool_results(&body);
             let mut before = 0;

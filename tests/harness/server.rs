@@ -44,9 +44,10 @@ impl Server {
 
     /// `answer` gives the content type and the body, or None for a 404.
     pub fn answering(
+        tls: Option<Arc<ServerConfig>>,
         answer: impl Fn(&Request) -> Option<(&'static str, String)> + Send + Sync + 'static,
     ) -> Self {
-        Self::handling(None, move |request, stream| reply(stream, answer(request)))
+        Self::handling(tls, move |request, stream| reply(stream, answer(request)))
     }
 
     /// One request for each connection, to which `handle` writes the whole reply.

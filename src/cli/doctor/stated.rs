@@ -1,8 +1,11 @@
 //! What no probe can show: the things that chiton trusts, and those that it leaves open.
 
+use std::path::Path;
+
 use super::{Area, Check, Status};
-use crate::agents::KNOWN_AGENTS;
+use crate::agents::{Configured, KNOWN_AGENTS};
 use crate::error::Result;
+use crate::event::secrets::is_secret_variable;
 use crate::policy::layers::Layers;
 use crate::policy::{Flags, Places, Policy};
 use crate::session::find_program;
@@ -15,6 +18,35 @@ fn open(area: Area, claim: impl Into<String>, fix: &str) -> Check {
     Check { area, status: Status::Open { fix: fix.into() }, claim: claim.into(), enforced_by: "nothing" }
 }
 
+/// Which secrets `who` gets a stand-in for, and which it holds.
+fn secrets(who: &str, policy: &Policy) -> Vec<Check> {
+    let lent = policy.credentials.iter().map(|credential| {
+        let claim = format!("{who} gets a stand-in for {}", credential.name);
+        assumed(
+            Area::CredentialScope,
+            claim,
+            "proxy",
+            "keep its rights narrow: it can be used while the session runs",
+        )
+    });
+    let logins = policy.files.login_files().iter().filter(|file| file.exists()).map(|file| {
+        let claim = format!("{who} holds its own log-in token, in {}", file.display());
+        open(Area::CredentialScope, claim, "log out and use an API key, for which it gets a stand-in")
+    });
+    let passed = policy.environment(Path::new("/")).into_iter().filter_map(|(name, value)| {
+        let name = name.to_str()?;
+        let is_lent = policy.credentials.iter().any(|credential| credential.name == name);
+        (is_secret_variable(name, value.to_str()?) && !is_lent).then(|| {
+            open(
+                Area::CredentialScope,
+                format!("{who} holds the real value of {name}"),
+                "make it a [[credential]]",
+            )
+        })
+    });
+    lent.chain(logins).chain(passed).collect()
+}
+
 pub fn checks() -> Result<Vec<Check>> {
     let mut checks = vec![
         assumed(
@@ -23,7 +55,6 @@ pub fn checks() -> Result<Vec<Check>> {
             "your kernel",
             "keep it updated; run hostile code in a VM",
         ),
-        open(Area::CredentialScope, "an agent holds its own API key", "give it a key with a spending limit"),
         assumed(
             Area::CredentialScope,
             "ignored secret files in the workspace ask",
@@ -45,8 +76,10 @@ pub fn checks() -> Result<Vec<Check>> {
     let places = Places { workspace: "/nonexistent/project".into(), ..Places::discover()? };
     let installed = KNOWN_AGENTS.into_iter().filter(|name| find_program(name.as_ref()).is_ok());
     for name in [None].into_iter().chain(installed.map(Some)) {
-        let layers = Layers::load(None, name.unwrap_or_default().as_ref(), &places)?;
-        let policy = Policy::new(layers, Flags::default(), places.clone())?;
+        let (layers, mut flags) =
+            (Layers::load(None, name.unwrap_or_default().as_ref(), &places)?, Flags::default());
+        Configured::read(&layers.profile.agent.config, &[], &places, &mut flags);
+        let policy = Policy::new(layers, flags, places.clone())?;
         let (who, (hosts, sockets)) = (name.unwrap_or("any command"), policy.openings());
         checks.extend((!hosts.is_empty()).then(|| {
             open(
@@ -62,6 +95,7 @@ pub fn checks() -> Result<Vec<Check>> {
                 "take it out of network.sockets",
             )
         }));
+        checks.extend(secrets(who, &policy));
         checks.extend(name.map(|name| match policy.has_hooks() {
             true => assumed(
                 Area::ToolCoverage,
