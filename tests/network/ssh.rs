@@ -1,7 +1,7 @@
 //! W4: real ssh, through the filter before the user's ssh-agent.
 
 use super::{await_port, free_port};
-use crate::harness::{Running, World, eventually};
+use crate::harness::{Running, World, eventually, installed};
 
 /// With a key in `~/.ssh` and in a running agent. ssh finds the home folder in the list of users.
 fn user_with_a_key() -> (World, Running) {
@@ -35,7 +35,8 @@ fn w4_a_signed_commit_and_a_push_each_ask_and_the_key_stays_hidden() {
         git config gpg.ssh.allowedSignersFile ~/.ssh/allowed_signers; git remote add origin me@site.test:remote.git"#;
     world.bare(set_up).ok();
     let options = "-f /dev/null -h ~/host -o StrictModes=no -o PidFile=none -o ListenAddress=127.0.0.1";
-    let _server = world.start(&["bash", "-c", &format!("exec /usr/sbin/sshd -D -e -p {port} {options}")]);
+    let sshd = installed().join("sshd/usr/sbin/sshd");
+let _server = world.start(&["bash", "-c", &format!("exec {} -D -e -p {port} {options}", sshd.display())]);
     await_port(port);
     let script = "cat ~/.ssh/id_ed25519; git commit -qS --allow-empty -m first && git commit -qS --allow-empty -m second &&
         git verify-commit HEAD && git push -q origin main && git fetch";
