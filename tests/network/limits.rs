@@ -18,6 +18,7 @@ fn malformed_endless_and_slow_requests_are_refused() {
         (r"printf 'GET http://site.test/ HTTP/1.1\r\nA: '; tr '\0' a </dev/zero", "closed"),
         (r"printf 'GET http://site.test/ HTTP/1.1\r\n'; while printf a; do sleep 0.5; done", "HTTP/1.1 408"),
         (r"printf '\5\1\0\5\3\0\1\0\0\0\0\0\0'", " 05 00 05 07"),
+        (r"printf 'GET http://site.test/ HTTP/1.1\r\nA: %065536d\r\n\r\n' 0", "HTTP/1.1 431"),
         (r"printf '\5\77'", "closed"),
         (r"printf 'CONNECT site.test:443 HTTP/1.1\r\n\r\n\26\3\1\77'", "closed"),
     ];

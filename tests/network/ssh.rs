@@ -36,7 +36,7 @@ fn w4_a_signed_commit_and_a_push_each_ask_and_the_key_stays_hidden() {
     world.bare(set_up).ok();
     let options = "-f /dev/null -h ~/host -o StrictModes=no -o PidFile=none -o ListenAddress=127.0.0.1";
     let sshd = installed().join("sshd/usr/sbin/sshd");
-let _server = world.start(&["bash", "-c", &format!("exec {} -D -e -p {port} {options}", sshd.display())]);
+    let _server = world.start(&["bash", "-c", &format!("exec {} -D -e -p {port} {options}", sshd.display())]);
     await_port(port);
     let script = "cat ~/.ssh/id_ed25519; git commit -qS --allow-empty -m first && git commit -qS --allow-empty -m second &&
         git verify-commit HEAD && git push -q origin main && git fetch";
