@@ -33,12 +33,13 @@ pub fn start(gate: &Arc<Gate>, temp: &Path) -> Result<Option<PathBuf>> {
     tokio::spawn(async move {
         let slots = Arc::new(tokio::sync::Semaphore::new(MAX_CLIENTS));
         loop {
-            let Ok((client, from)) = listener.accept().await else {
+            let Ok((client, _)) = listener.accept().await else {
                 tokio::time::sleep(std::time::Duration::from_millis(50)).await;
                 continue;
             };
-            let peer =
-                from.as_abstract_name().and_then(|name| gate.take_peer(&PeerAddress::Abstract(name.into())));
+            // The address from `accept` has lost its abstract name.
+            let name = client.peer_addr().ok().and_then(|from| from.as_abstract_name().map(Vec::from));
+            let peer = name.and_then(|name| gate.take_peer(&PeerAddress::Abstract(name)));
             if let Some((peer, slot)) = peer.zip(slots.clone().try_acquire_owned().ok()) {
                 let (agent, gate) = (agent.clone(), gate.clone());
                 tokio::spawn(async move { (serve(client, &agent, &gate, peer.origin).await, slot) });
