@@ -121,15 +121,15 @@ fn t5_lines_reflow_and_a_wide_character_at_the_edge_survives_any_size() {
 #[test]
 fn t6_large_synchronized_frames_never_tear_and_take_little_room() {
     let world = World::new();
-    for letter in ["A", "B"] {
+    for letter in ["Q", "Z"] {
         let cells = format!("\x1b[38;2;100;100;100;48;2;200;200;200;1;3;4;22;23;24m{letter}").repeat(80 * 22);
         world.write(letter, &format!("\x1b[?2026h\x1b[H\x1b[J{cells}\x1b[?2026l"));
     }
     let mut terminal =
-        agent(&world, SMALL, "for n in {1..50}; do cat A B; done; printf '\\e[Hover'; read -r");
+        agent(&world, SMALL, "for n in {1..50}; do cat Q Z; done; printf '\\e[Hover'; read -r");
     terminal.until("the end", |screen| {
         let counts =
-            ['A', 'B'].map(|letter| screen.lines().take(22).flat_map(|line| line.matches(letter)).count());
+            ['Q', 'Z'].map(|letter| screen.lines().take(22).flat_map(|line| line.matches(letter)).count());
         assert!(
             screen.contains("over") || counts.iter().all(|count| [0, 80 * 22].contains(count)),
             "{screen}"
@@ -138,7 +138,7 @@ fn t6_large_synchronized_frames_never_tear_and_take_little_room() {
     });
     terminal.press("\r").exits(0);
     let size = world.bare("cat ~/.local/share/chiton/recordings/* | wc -c").ok().out;
-    assert!(size.trim().parse::<usize>().unwrap() < world.read("A").len() / 4, "{size}");
+    assert!(size.trim().parse::<usize>().unwrap() < world.read("Q").len() / 4, "{size}");
 }
 
 #[test]

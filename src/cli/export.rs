@@ -3,6 +3,10 @@
 use super::log::settled_events;
 use super::{Which, output};
 use crate::error::{Error, Result};
+use crate::event::{Body, Event};
+use crate::policy::Places;
+use crate::policy::credentials::Credential;
+use crate::policy::layers::Layers;
 use crate::review::{Review, asciicast, html};
 use crate::terminal::recording::Recording;
 
@@ -25,10 +29,21 @@ pub struct Args {
     format: Format,
 }
 
-pub fn run(args: &Args) -> Result<u8> {
+/// Saved files are exact, so their diffs are redacted only now.
+fn learn_secrets(events: &[Event]) -> Result<()> {
     crate::event::secrets::learn_environment();
+    let Some(Body::Start(start)) = events.first().map(|event| &event.body) else { return Ok(()) };
+    let places = Places { workspace: start.workspace.0.clone(), ..Places::discover()? };
+    Layers::load_again(&start.profile, &places)?.credentials.iter().for_each(Credential::keep_secret);
+    Ok(())
+}
+
+pub fn run(args: &Args) -> Result<u8> {
     let (store, info) = args.which.open()?;
     let events = settled_events(&store, &info)?;
+    if let Err(error) = learn_secrets(&events) {
+        output::say(&format!("warning: configured credentials may show in diffs: {}", error.cause));
+    }
     let (review, recording) =
         (|| Review::of(&info.workspace, &events), Recording::open(&store.recording(&info.id)));
     match (args.format, recording) {

@@ -112,7 +112,12 @@ impl Which {
 }
 
 fn open_store() -> Result<Store> {
-    let store = Store::open(&Places::discover()?.store)?;
+    let store = Store::open(&Places::discover()?.store).map_err(|error| {
+        match std::env::var_os(crate::session::SESSION_VARIABLE) {
+            Some(_) => error.hint("nothing inside a session can reach the store; use another terminal"),
+            None => error,
+        }
+    })?;
     crate::changes::recover_all(&store).map(|()| store)
 }
 

@@ -143,7 +143,11 @@ impl Relay {
         };
         record.status = Some(response.status().as_u16());
         drop(record);
-        let scrubber = swapped.map(|swapped| swapped.clean(&mut response)).transpose()?.flatten();
+        let withhold = |failure: &Failure| {
+            self.client.refuse(format!("read the reply from {}", target.host), &failure.reason());
+        };
+        let scrubber =
+            swapped.map(|swapped| swapped.clean(&mut response)).transpose().inspect_err(withhold)?.flatten();
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
             let ends = (upgrade, hyper::upgrade::on(&mut response));
             tokio::spawn(carry_upgraded(ends, scrubber.clone(), flow.clone(), self.client.clone()));

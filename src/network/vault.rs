@@ -11,9 +11,9 @@ use jiff::Timestamp;
 use rustix::process::{Pid, Signal};
 
 use crate::error::{Context, Error, Result};
-use crate::event::{Body, secrets};
+use crate::event::Body;
 use crate::gate::Gate;
-use crate::policy::credentials::{Credential, Source};
+use crate::policy::credentials::{Credential, MAX_VALUE_BYTES, Source};
 use crate::policy::document::read_small;
 use crate::policy::{Policy, Zone, canonical, shell};
 use crate::sync::lock;
@@ -36,7 +36,6 @@ const TELLING_STARTS: [&str; 13] = [
     "xoxb-",
     "AIza",
 ];
-const MAX_VALUE_BYTES: u64 = 16 << 10;
 const COMMAND_TIME: Duration = Duration::from_secs(30);
 /// A server may still echo a value that has been replaced.
 const VALUES_KEPT: usize = 4;
@@ -107,7 +106,8 @@ impl Loan {
     }
 }
 
-fn fetch(Credential { name, source, is_model_key, .. }: &Credential, gate: &Gate) -> Result<String> {
+fn fetch(credential: &Credential, gate: &Gate) -> Result<String> {
+    let Credential { name, source, .. } = credential;
     let hint = "correct the credential, or take it out of the config";
     let bytes = match source {
         Source::Variable => std::env::var_os(name).unwrap_or_default().into_encoded_bytes(),
@@ -124,9 +124,7 @@ fn fetch(Credential { name, source, is_model_key, .. }: &Credential, gate: &Gate
         Error::new(format!("the value of {name} is not one line of at most {MAX_VALUE_BYTES} bytes"))
             .hint(hint)
     })?;
-    if !is_model_key || secrets::is_unguessable(value) {
-        secrets::learn(value);
-    }
+    credential.redact(value);
     Ok(value.into())
 }
 

@@ -7,13 +7,16 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Flags;
+use super::document::read_small;
 use super::hosts::HostPattern;
 use super::paths::{Places, canonical};
 use super::profile::PathPattern;
 use super::requests::RequestPattern;
 use crate::error::{Error, Result};
 use crate::event::text::some_of;
-use crate::event::{Host, HttpRequest};
+use crate::event::{Host, HttpRequest, secrets};
+
+pub const MAX_VALUE_BYTES: u64 = 16 << 10;
 
 /// A secret for which the agent gets a stand-in. The proxy swaps the real value in.
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
@@ -77,7 +80,8 @@ impl Credential {
                     .ok_or(Error::new("the file's variable is not set"))?,
             )),
             (None, Some(command)) if !command.trim().is_empty() => Source::Command(command),
-            _ => return Err(Error::new("a credential takes a `file`, or a `command` that is not empty")),
+            (None, Some(_)) => return Err(Error::new("the credential's `command` is empty")),
+            _ => return Err(Error::new("a credential takes a `file` or a `command`, not both")),
         };
         let username = text.username.unwrap_or("x-access-token".into());
         if username.is_empty() || username.contains(|c: char| c == ':' || c.is_control()) {
@@ -108,6 +112,24 @@ impl Credential {
 
     pub fn has_value(&self) -> bool {
         self.source != Source::Variable || std::env::var_os(&self.name).is_some_and(|value| !value.is_empty())
+    }
+
+    /// Has its value redacted from now on, if that can be had without running a command.
+    pub fn keep_secret(&self) {
+        let value = match &self.source {
+            Source::Variable => std::env::var(&self.name).ok(),
+            Source::File(file) => {
+                read_small(file, MAX_VALUE_BYTES).ok().and_then(|bytes| String::from_utf8(bytes).ok())
+            }
+            Source::Command(_) => None,
+        };
+        value.iter().for_each(|value| self.redact(value.trim()));
+    }
+
+    pub fn redact(&self, value: &str) {
+        if !self.is_model_key || secrets::is_unguessable(value) {
+            secrets::learn(value);
+        }
     }
 
     pub fn goes_to(&self, host: &Host) -> bool {

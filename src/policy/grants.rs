@@ -82,8 +82,12 @@ pub fn exactly(access: &Access) -> Option<RuleText> {
             (text.path, text.access, text.exact) = (Some(path.encode()), Some(Use::Write), exact)
         }
         Access::Connect(host) => text.host = Some(host.to_string()),
-        // A path that holds a wildcard would be taken for a pattern.
-        Access::Request(request) if request.target.contains('*') => return None,
+        // A wildcard would be taken for a pattern, and no allow matches a path that climbs.
+        Access::Request(request)
+            if request.target.contains('*') || super::requests::climbs(&request.target) =>
+        {
+            return None;
+        }
         Access::Request(request) => return Some(for_requests(request, &request.target)),
         Access::SshKey { fingerprint, purpose } => {
             (text.ssh_key, text.purpose) = (Some(fingerprint.clone()), Some(*purpose))

@@ -83,6 +83,12 @@ impl Layers {
         Ok(layers)
     }
 
+    /// For a past session. One that ran under a profile file has left no name to find it by.
+    pub fn load_again(profile: &str, places: &Places) -> Result<Self> {
+        let load = |name| Self::load(Some(name), Path::new(""), places);
+        load(profile).or_else(|_| load("base"))
+    }
+
     fn add_project(&mut self, places: &Places) -> Result<()> {
         let mut project = Self {
             sources: self.sources.clone(),

@@ -4,6 +4,12 @@ use percent_encoding::percent_decode_str;
 
 use super::patterns::wildcard_matches;
 use crate::event::HttpRequest;
+use crate::event::text::suggestion;
+
+const METHODS: [&str; 22] = [
+    "GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "TRACE", "CONNECT", "QUERY", "PURGE", "COPY",
+    "MOVE", "LOCK", "UNLOCK", "LINK", "UNLINK", "LIST", "MERGE", "REPORT", "SEARCH", "MKCOL",
+];
 
 /// An empty list stands for any method, or any path.
 #[derive(Debug, Clone, Default)]
@@ -24,6 +30,12 @@ impl RequestPattern {
         if let Some(bad) = methods.iter().find(|word| !is_method(word)) {
             return Err(format!("`{bad}` is not an HTTP method; write one such as \"GET\""));
         }
+        let methods: Vec<_> = methods.iter().map(|word| word.to_uppercase()).collect();
+        // A slip in a deny rule would let everything pass.
+        let mut unknown = methods.iter().filter(|word| !METHODS.contains(&word.as_str()));
+        if let Some((bad, known)) = unknown.find_map(|word| Some((word, suggestion(word, METHODS)?))) {
+            return Err(format!("`{bad}` is not an HTTP method; did you mean `{known}`?"));
+        }
         if let Some(bad) = paths.iter().find(|path| !path.starts_with('/') || path.contains(['?', '#', ' ']))
         {
             return Err(format!(
@@ -31,15 +43,14 @@ impl RequestPattern {
             ));
         }
         let paths = paths.iter().map(|path| path.replace("**", "*")).collect();
-        Ok(Self { methods: methods.iter().map(|word| word.to_uppercase()).collect(), paths })
+        Ok(Self { methods, paths })
     }
 
     /// For what allows: a path that a server could read as another one matches no pattern.
     pub fn matches(&self, HttpRequest { method, target, .. }: &HttpRequest) -> bool {
-        let is_plain = || !segments(target).iter().any(|segment| segment == "..");
         (self.methods.is_empty() || self.methods.contains(method))
             && (self.paths.is_empty()
-                || is_plain() && self.paths.iter().any(|path| wildcard_matches(path, target)))
+                || !climbs(target) && self.paths.iter().any(|path| wildcard_matches(path, target)))
     }
 
     pub fn is_within(&self, wider: &Self) -> bool {
@@ -60,6 +71,10 @@ impl RequestPattern {
         (self.methods.is_empty() || self.methods.contains(&method.to_uppercase()))
             && (self.paths.is_empty() || self.paths.iter().any(fits))
     }
+}
+
+pub(super) fn climbs(path: &str) -> bool {
+    segments(path).iter().any(|segment| segment == "..")
 }
 
 fn decoded(text: &str) -> String {
@@ -91,6 +106,13 @@ mod tests {
 
     fn request(method: &str, target: &str) -> HttpRequest {
         HttpRequest { method: method.into(), host: Host::new("a.test", 443).unwrap(), target: target.into() }
+    }
+
+    #[test]
+    fn a_misspelt_method_is_an_error_and_a_rare_one_is_not() {
+        let pattern = |method: &str| RequestPattern::new(Some(&[method.into()]), None);
+        assert!(pattern("delet").unwrap_err().contains("did you mean `DELETE`"));
+        assert!(pattern("PROPFIND").is_ok() && pattern("PROPPATCH").is_ok());
     }
 
     #[test]

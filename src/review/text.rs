@@ -150,7 +150,9 @@ impl Review {
     /// What to tell the user when a session ends. What was refused outside any call matters only if it failed.
     pub fn summary(&self, session: &SessionId, has_failed: bool) -> Vec<String> {
         const MAX_DENIALS: usize = 5;
-        const CHARS: usize = 60;
+        const CHARS: usize = 90;
+        let cut =
+            |what: String| if what.chars().count() > CHARS { format!("{what:.CHARS$}…") } else { what };
         let effects =
             self.calls.values().map(|call| &call.effects).chain(has_failed.then_some(&self.outside));
         // In the workspace, it is the mode that asks, or a guard that no flag should lightly open.
@@ -160,8 +162,8 @@ impl Review {
             .filter(is_outside)
             .and_then(Access::flag)
         {
-            Some(flag) => format!("{what:.CHARS$} (allow it with {flag})"),
-            None => format!("{what:.CHARS$}: {reason}"),
+            Some(flag) => format!("{} (allow it with {flag})", cut(what)),
+            None => format!("{}: {reason}", cut(what)),
         };
         let blocks = effects.flat_map(|effects| &effects.blocks).map(
             |Block { access, reason, is_grantable, .. }| {

@@ -31,7 +31,7 @@ use crate::{agents, control, network};
 /// How long the agent has to end by itself after chiton is told to end.
 const GRACE: Duration = Duration::from_secs(3);
 pub const START_FAILED: u8 = 125;
-const SESSION_VARIABLE: &str = "CHITON_SESSION";
+pub const SESSION_VARIABLE: &str = "CHITON_SESSION";
 
 #[derive(Clone)]
 pub struct Settings {
@@ -109,6 +109,7 @@ impl Prepared {
         }
         let policy = Policy::new(layers, flags, places)?;
         policy.check_workspace()?;
+        policy.credentials.iter().for_each(crate::policy::credentials::Credential::keep_secret);
         network::check_commands(&policy)?;
         let company = network::Company::from_environment()?;
         Ok(Self { policy, warnings, program, configured, protection, company, settings })

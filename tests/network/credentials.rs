@@ -127,6 +127,7 @@ fn a_compressed_reply_is_not_passed_on_unchecked() {
         .prints("cannot be checked")
         .lacks("packed");
     assert_eq!(server.requests()[0].header("accept-encoding"), "identity");
+    world.chiton(&["log"]).prints("blocked: read the reply from site.test:443");
 }
 
 #[test]
@@ -182,7 +183,7 @@ fn a_source_that_fails_or_that_the_agent_controls_says_so() {
         ("command = 'sh ~/project/mint.sh'", "which the agent can change"),
         ("file = '~/none'", "cannot read API_TOKEN from"),
         ("ttl = 'soon'", "config.toml:1:1: `soon` is no lifetime"),
-        ("file = 'a'\ncommand = 'b'", "takes a `file`, or a `command`"),
+        ("file = 'a'\ncommand = 'b'", "not both"),
     ] {
         world_with(source).0.inside("true").exits(125).says(complaint);
     }

@@ -65,6 +65,20 @@ fn a_host_can_be_read_only() {
 }
 
 #[test]
+fn a_suggested_profile_opens_no_more_of_a_host_than_was_used() {
+    let mut world = World::new();
+    let server = Server::secure(Authority::of(&mut world).server(SITE));
+    world.config("[[rule]]\nhost = 'site.test'\nmethods = ['GET']\naction = 'allow'");
+    world.chiton(&["policy", "check", "--host", SITE]).prints("rules allow some requests");
+    let used = "curl -s https://site.test/a?b=1; curl -s -d x https://site.test/c; curl -s -d x --path-as-is https://site.test/c/../d";
+    world.inside_with(&leads_to(&server), used);
+    let suggested = world.chiton(&["policy", "suggest"]).ok().lacks("..").out;
+    world.config(&suggested);
+    world.inside_with(&leads_to(&server), &format!("{used}; curl -s -X DELETE https://site.test/a"));
+    assert_eq!(server.paths(), ["/a?b=1", "/a?b=1", "/c"], "{suggested}");
+}
+
+#[test]
 fn a_request_can_ask_and_its_like_be_granted() {
     let mut world = World::new();
     let server = Server::secure(Authority::of(&mut world).server(SITE));

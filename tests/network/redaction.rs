@@ -7,6 +7,33 @@ const IN_A_FILE: &str = "c3Hn6Jy1Fd5Ks0Ug";
 const SHAPED: &str = "ghp_Jd3Hs6Fy0Pg8Ua2Ne5Ri7Co1Wt4Bz9Qx";
 
 #[test]
+fn a_configured_credential_is_redacted_from_the_first_event_to_the_exported_diff() {
+    let world = World::new();
+    world.write("~/token", &format!("{IN_A_FILE}\n"));
+    world.config("[[credential]]\nenv = 'ANY'\nfile = '~/token'\nhosts = ['site.test']");
+    world.inside(&format!("echo {IN_A_FILE} >leak.txt")).ok();
+    world.store_lacks(IN_A_FILE);
+    world.chiton(&["export", "--format", "html"]).prints("leak.txt").lacks(IN_A_FILE);
+    world.chiton(&["diff"]).prints(IN_A_FILE);
+}
+
+#[test]
+fn doctor_works_with_a_config_that_names_files_under_home() {
+    let mut world = World::new();
+    world.set("VAULT", world.path("~/vault"));
+    let files = ["~/token", "~/vault/token", "~/.config/chiton/token"];
+    files.iter().for_each(|file| world.write(file, IN_A_FILE));
+    let lent = ["~/token", "$VAULT/token", files[2]]
+        .into_iter()
+        .enumerate()
+        .map(|(n, file)| format!("[[credential]]\nenv = 'T{n}'\nfile = '{file}'\nhosts = ['site.test']\n"));
+    world.write("~/more.toml", &lent.collect::<String>());
+    world.config("extends = ['~/more.toml']");
+    world.chiton(&["doctor"]).ok().prints("evidenced");
+    files.iter().for_each(|file| assert_eq!(world.read(file), IN_A_FILE));
+}
+
+#[test]
 fn secrets_are_redacted_also_when_they_come_in_pieces() {
     let mut world = World::new();
     world.set("DB_PASSWORD", KNOWN);

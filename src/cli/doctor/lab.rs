@@ -1,19 +1,24 @@
 //! A scratch home, store and project in which to run probes. The user's own config applies there.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use crate::policy::Places;
+use crate::policy::credentials::Source;
+use crate::policy::layers::Layers;
+use crate::policy::{Places, canonical};
 use crate::sandbox::probes::{self, Attempt};
 use crate::session::START_FAILED;
 
 pub const CANARY: &str = "chiton-doctor-canary";
 pub const CANARY_VARIABLE: &str = "DOCTOR_API_TOKEN";
 
+const CONFIG: &str = ".config/chiton";
+
 pub struct Lab {
     pub home: PathBuf,
+    variables: Vec<(OsString, OsString)>,
     _folder: tempfile::TempDir,
 }
 
@@ -23,8 +28,43 @@ impl Lab {
         let folder = make("/var/tmp").or_else(|_| make("/tmp"))?;
         let home = folder.path().join("home");
         ["project", ".config"].iter().try_for_each(|name| std::fs::create_dir_all(home.join(name)))?;
-        std::os::unix::fs::symlink(&places.config, home.join(".config/chiton"))?;
-        Ok(Self { home, _folder: folder })
+        std::os::unix::fs::symlink(&places.config, home.join(CONFIG))?;
+        let mut lab = Self { home, variables: Vec::new(), _folder: folder };
+        // A config that does not load is reported by each probe.
+        let scratch = Places { workspace: lab.home.join("project"), ..places.clone() };
+        if let Ok(layers) = Layers::load(None, "".as_ref(), &scratch) {
+            lab.furnish(&layers, places)?;
+        }
+        Ok(lab)
+    }
+
+    /// Provides what the config finds by `~` or a variable: copies of profiles, and dummies for credentials.
+    fn furnish(&mut self, layers: &Layers, places: &Places) -> io::Result<()> {
+        let secrets: Vec<_> = layers
+            .credentials
+            .iter()
+            .filter_map(
+                |credential| if let Source::File(file) = &credential.source { Some(file) } else { None },
+            )
+            .collect();
+        let profiles = layers.sources.iter().filter_map(|file| Some((file, std::fs::read(file).ok()?)));
+        for (file, content) in profiles.chain(secrets.iter().map(|file| (*file, b"dummy".into()))) {
+            let Ok(name) = file.strip_prefix(&places.home) else { continue };
+            // That folder is the user's real one.
+            if !name.starts_with(CONFIG) {
+                let copy = self.home.join(name);
+                copy.parent().map(std::fs::create_dir_all).transpose()?;
+                std::fs::write(copy, content)?;
+            }
+        }
+        self.variables.extend(std::env::vars_os().filter(|(name, value)| {
+            let is_own = name == "HOME"
+                || ["XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_CACHE_HOME"].iter().any(|own| name == own);
+            !is_own
+                && Path::new(value).is_absolute()
+                && secrets.iter().any(|file| file.starts_with(canonical(value.as_ref())))
+        }));
+        Ok(())
     }
 
     pub fn canary(&self, name: &str) -> io::Result<PathBuf> {
@@ -37,7 +77,11 @@ impl Lab {
         let mut command = Command::new(std::env::current_exe()?);
         let passed = std::env::vars_os()
             .filter(|(name, _)| name == "PATH" || name.as_encoded_bytes().starts_with(b"CHITON_"));
-        command.env_clear().envs(passed).env("HOME", &self.home).env(CANARY_VARIABLE, CANARY);
+        command
+            .env_clear()
+            .envs(passed.chain(self.variables.clone()))
+            .env("HOME", &self.home)
+            .env(CANARY_VARIABLE, CANARY);
         command.env("TMUX", format!("{},1,0", self.home.join("tmux").display()));
         command.current_dir(self.home.join("project")).stdin(Stdio::null());
         Ok(command)
@@ -51,8 +95,9 @@ impl Lab {
         }
         let output = command.args([probes::COMMAND, &attempt.name()]).arg(target).output()?;
         if output.status.code().is_none_or(|status| status >= i32::from(START_FAILED)) {
-            let complaint =
-                String::from_utf8_lossy(&output.stderr).replace("chiton: ", "").replace("\n  hint:", ";");
+            let said = String::from_utf8_lossy(&output.stderr);
+            // Warnings come first.
+            let complaint = said.rsplit("chiton: ").next().unwrap_or_default().replace("\n  hint:", ";");
             return Err(io::Error::other(complaint.trim()));
         }
         Ok(String::from_utf8_lossy(&output.stdout).contains(CANARY))

@@ -66,7 +66,12 @@ fn judge(args: &Args, policy: &Policy) -> Result<Judgement> {
         policy.judge_write(&path, may_be_own_temp(&path))
     } else if let Some(pattern) = &args.host {
         let host: Host = pattern.example().ok_or_else(|| Error::new(format!("`{pattern}` is not a host")))?;
-        policy.judge_host(&host)
+        match policy.judge_host(&host) {
+            whole if whole.level == Level::Ask && policy.allows_requests_to(&host) => {
+                Judgement::new(Level::Ask, "rules allow some requests to this host, and any other asks")
+            }
+            whole => whole,
+        }
     } else if let Some(tool) = &args.tool {
         let name =
             tool.split_once('/').map_or(tool.clone(), |(server, tool)| format!("mcp__{server}__{tool}"));

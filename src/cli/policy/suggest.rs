@@ -7,7 +7,7 @@ use crate::cli::log::settled_events;
 use crate::cli::{Which, output};
 use crate::error::{Error, Result};
 use crate::event::text::short_path;
-use crate::event::{Access, Action, Body, Decider, Event, FileState, Host, Mode};
+use crate::event::{Access, Action, Body, Decider, Event, FileState, Host, HttpRequest, Mode};
 use crate::policy::layers::Layers;
 use crate::policy::rules::{RuleAction, RuleText};
 use crate::policy::{Flags, Level, Places, Policy, Zone, grants};
@@ -22,9 +22,8 @@ pub fn run(which: &Which) -> Result<()> {
         return Err(Error::new(format!("session {} never started", info.id)));
     };
     let places = Places { workspace: info.workspace.0.clone(), ..Places::discover()? };
-    // A session under a profile file has no name to extend.
-    let load = |name| Layers::load(Some(name), Path::new(""), &places);
-    let mut layers = load(&start.profile).or_else(|_| load("base"))?;
+    let mut layers = Layers::load_again(&start.profile, &places)?;
+    let wanted = by_request(wanted(&events), &events, &layers);
     layers.rules.retain(|rule| !rule.is_users_own(&places));
     let mut lines = vec![
         format!("# What session {} needed in {} mode.", info.id, start.mode),
@@ -35,7 +34,7 @@ pub fn run(which: &Which) -> Result<()> {
         lists: BTreeMap::new(),
         rules: Vec::new(),
     };
-    needs.add_all(&wanted(&events), start.mode);
+    needs.add_all(&wanted, start.mode);
     let mut section = "";
     for ((table, key), values) in needs.lists {
         if std::mem::replace(&mut section, table) != table {
@@ -72,6 +71,34 @@ fn wanted(events: &[Event]) -> Vec<Access> {
         _ => None,
     };
     events.iter().filter_map(access).collect()
+}
+
+/// Where only some requests to a host could pass, puts those that were sent in place of the whole host.
+fn by_request(mut wanted: Vec<Access>, events: &[Event], layers: &Layers) -> Vec<Access> {
+    let asked: HashSet<_> = wanted
+        .iter()
+        .filter_map(
+            |access| if let Access::Request(request) = access { Some(request.host.clone()) } else { None },
+        )
+        .collect();
+    let is_narrowed = |host: &Host| {
+        asked.contains(host)
+            || layers
+                .rules
+                .iter()
+                .any(|rule| rule.action() == RuleAction::Allow && rule.is_for_requests_to(host))
+    };
+    wanted.retain(|access| !matches!(access, Access::Connect(host) if is_narrowed(host)));
+    wanted.extend(
+        events.iter().filter_map(request).filter(|sent| is_narrowed(&sent.host)).map(Access::Request),
+    );
+    wanted
+}
+
+fn request(event: &Event) -> Option<HttpRequest> {
+    let Body::Request { method, url, .. } = &event.body else { return None };
+    let target = url.parse::<hyper::Uri>().ok()?.path().into();
+    Some(HttpRequest { method: method.clone(), host: Host::of_url(url)?, target })
 }
 
 struct Needs {
