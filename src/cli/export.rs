@@ -41,14 +41,14 @@ fn learn_secrets(events: &[Event]) -> Result<()> {
 pub fn run(args: &Args) -> Result<u8> {
     let (store, info) = args.which.open()?;
     let events = settled_events(&store, &info)?;
-    if let Err(error) = learn_secrets(&events) {
-        output::say(&format!("warning: configured credentials may show in diffs: {}", error.cause));
-    }
     let (review, recording) =
         (|| Review::of(&info.workspace, &events), Recording::open(&store.recording(&info.id)));
     match (args.format, recording) {
         (Format::Jsonl, _) => output::json_lines(&events),
         (Format::Html, recording) => {
+            if let Err(error) = learn_secrets(&events) {
+                output::say(&format!("warning: configured credentials may show in diffs: {}", error.cause));
+            }
             output::write(html::page(&info, &review(), recording, &store.blobs).as_bytes())
         }
         (Format::Asciicast, Some(mut recording)) => {

@@ -25,6 +25,11 @@ impl Names {
         addresses.get(host.name()).copied()
     }
 
+    /// For a client that looked a name up, and then gave the proxy its stand-in.
+    pub fn meant_by(&self, host: Host) -> Host {
+        host.address().map(|ip| self.host_at((ip, host.port()).into())).unwrap_or(host)
+    }
+
     /// What a program means by this address.
     pub fn host_at(&self, address: SocketAddr) -> Host {
         let named = || {

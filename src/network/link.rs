@@ -13,7 +13,7 @@ use super::company::Gateway;
 use super::dial::{Place, Upstream};
 use super::meter::until_cut;
 use super::{Client, Failure};
-use crate::event::{Access, CallId, Host};
+use crate::event::{CallId, Host};
 use crate::gate::Flow;
 
 #[derive(Clone, PartialEq)]
@@ -70,11 +70,7 @@ impl Client {
         };
         let (stream, is_h2) = match target.is_tls {
             true => proxy.trust.connect(host, stream, offer_h2).await.inspect_err(|failure| {
-                proxy.gate.blocked(
-                    &self.origin,
-                    Access::Other { what: format!("use TLS with {host}") },
-                    &failure.reason(),
-                );
+                self.refuse(format!("use TLS with {host}"), &failure.reason());
             })?,
             false => (stream, false),
         };

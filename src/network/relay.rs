@@ -13,13 +13,11 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::body::Counted;
-use super::dial::Place;
 use super::link::{Link, Target};
 use super::meter::{carry, rewind, until_cut};
 use super::scrub::Scrubber;
 use super::{Client, Failure, HANDSHAKE_TIME, MAX_CONNECTIONS, MAX_HEAD_BYTES, Stream};
 use crate::event::{Body, Host, HttpRequest};
-use crate::gate::servers::Listener;
 use crate::gate::{Flow, Gate, Refusal};
 
 const MAX_STREAMS: u32 = 128;
@@ -125,7 +123,7 @@ impl Relay {
         let swapped = self.client.swap(&mut request, &wanted, &link).await?;
 
         let program = self.client.origin.program();
-        let flow = gate.open_flow(call, &target.host, program, Some(url.clone()));
+        let flow = gate.open_flow(call, &target.host, program, Some(url));
         let head =
             request.headers().iter().map(|(name, value)| name.as_str().len() + value.len()).sum::<usize>();
         let mut record = Record {
@@ -171,10 +169,10 @@ impl Relay {
         };
         let host =
             host.ok_or(Failure::Malformed("send CONNECT HOST:PORT, or a request for a full URL".into()))?;
-        let host = host
-            .address()
-            .map_or(host.clone(), |ip| self.client.proxy.gate.names.host_at((ip, host.port()).into()));
-        Ok(Target { host, is_tls: uri.scheme_str() == Some("https") })
+        Ok(Target {
+            host: self.client.proxy.gate.names.meant_by(host),
+            is_tls: uri.scheme_str() == Some("https"),
+        })
     }
 
     async fn link(&self, target: &Target) -> Result<(Link, bool), Failure> {
@@ -201,9 +199,8 @@ impl Relay {
             request.headers().get_all(name).iter().map(|value| String::from_utf8_lossy(value.as_bytes()))
         };
         let in_uri = request.uri().host().filter(|_| self.target.is_some()).map(Into::into);
-        let is_own_server = link.place == Place::Sandbox
-            && client.proxy.gate.servers.on_port(host.port()) == Listener::Session;
-        for name in header("host").chain(in_uri).filter(|_| !(is_own_server && host.is_loopback())) {
+        let is_own_server = client.is_own_server(host, link.place);
+        for name in header("host").chain(in_uri).filter(|_| !is_own_server) {
             client.check_name(Host::split_port(&name).map_or(&name, |(name, _)| name), host, call)?;
         }
         let methods = [request.method().as_str().into()]

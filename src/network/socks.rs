@@ -1,7 +1,7 @@
 //! SOCKS5 (RFC 1928): CONNECT, with no log-in.
 
 use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -72,8 +72,5 @@ async fn read_request(stream: &mut TcpStream, names: &Names) -> io::Result<Resul
         _ => return Ok(Err(Answer::BadAddress)),
     };
     let host = Host::new(&name, stream.read_u16().await?).ok_or(Answer::BadAddress);
-    let host = host.map(|host| {
-        host.address().map_or(host.clone(), |ip| names.host_at(SocketAddr::new(ip, host.port())))
-    });
-    Ok(if command == CONNECT { host } else { Err(Answer::UnknownCommand) })
+    Ok(if command == CONNECT { host.map(|host| names.meant_by(host)) } else { Err(Answer::UnknownCommand) })
 }

@@ -12,7 +12,6 @@ use super::link::Link;
 use super::scrub::Scrubber;
 use super::vault::{Loan, STAND_IN_END};
 use super::{Client, Failure};
-use crate::event::secrets::is_unguessable;
 use crate::event::{Body, HttpRequest};
 
 /// A server may store or show any other header or parameter.
@@ -49,9 +48,7 @@ impl Client {
                 let value = self.draw(loan, readings, link).await?;
                 swapped.has_value |= rewrite(request, &loan.stand_in, Some(&value), &mut swapped.scrubber)?;
             }
-            for value in
-                loan.values().iter().filter(|value| !loan.credential.is_model_key || is_unguessable(value))
-            {
+            for value in loan.values().iter().filter(|value| loan.credential.is_secret(value)) {
                 let encoded = utf8_percent_encode(value, IN_QUERY).to_string();
                 [value, &encoded, &value.replace('/', "\\/")]
                     .iter()

@@ -38,6 +38,13 @@ impl Client {
         Ok(Tunnel { host, call, upstream })
     }
 
+    /// Whether a connection that ended up at `place` is to a server of the session, by its loopback address.
+    pub fn is_own_server(&self, host: &Host, place: Place) -> bool {
+        place == Place::Sandbox
+            && host.is_loopback()
+            && self.proxy.gate.servers.on_port(host.port()) == Listener::Session
+    }
+
     /// A server that holds several sites picks one by this name, whatever address was connected to.
     pub fn check_name(&self, name: &str, host: &Host, call: Option<CallId>) -> Result<(), Failure> {
         let gate = &self.proxy.gate;
@@ -66,10 +73,7 @@ impl Tunnel {
             let link = client.link(target(false), call, None, false).await;
             return relay::serve_tunnel(stream, client, target(false), link).await;
         };
-        if upstream.place == Place::Sandbox
-            && host.is_loopback()
-            && client.proxy.gate.servers.on_port(host.port()) == Listener::Session
-        {
+        if client.is_own_server(&host, upstream.place) {
             return carry(stream, upstream.stream, upstream.flow).await;
         }
         let gate = &client.proxy.gate;

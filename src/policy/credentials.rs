@@ -110,6 +110,10 @@ impl Credential {
         Self::new(CredentialText { env: name, hosts, provider_env, ..CredentialText::default() }, places)
     }
 
+    pub fn file(&self) -> Option<&PathBuf> {
+        if let Source::File(file) = &self.source { Some(file) } else { None }
+    }
+
     pub fn has_value(&self) -> bool {
         self.source != Source::Variable || std::env::var_os(&self.name).is_some_and(|value| !value.is_empty())
     }
@@ -126,8 +130,13 @@ impl Credential {
         value.iter().for_each(|value| self.redact(value.trim()));
     }
 
+    /// A local model's key is often a plain word, which must stay in other text.
+    pub fn is_secret(&self, value: &str) -> bool {
+        !self.is_model_key || secrets::is_unguessable(value)
+    }
+
     pub fn redact(&self, value: &str) {
-        if !self.is_model_key || secrets::is_unguessable(value) {
+        if self.is_secret(value) {
             secrets::learn(value);
         }
     }

@@ -107,10 +107,7 @@ impl Policy {
 
     /// Whether a rule allows some requests to this host, which then needs no leave as a whole.
     pub fn allows_requests_to(&self, host: &Host) -> bool {
-        !self
-            .rules
-            .matching(|rule| rule.action() == RuleAction::Allow && rule.is_for_requests_to(host))
-            .is_empty()
+        !self.rules.matching(|rule| rule.allows_requests_to(host)).is_empty()
     }
 
     /// Lays the rules for a tool's name over the judgement of what the call does.

@@ -167,11 +167,11 @@ impl FileRules {
         self.forbidden(path, in_call).or_else(|| is_update().then_some(hint))
     }
 
-    /// Has the kernel hide what a rule denies.
     pub fn login_files(&self) -> &[PathBuf] {
         self.login.literals()
     }
 
+    /// Has the kernel hide what a rule denies, or what holds a credential.
     pub fn hide(&mut self, path: &Path) {
         self.hide.add(path);
     }

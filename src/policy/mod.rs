@@ -26,7 +26,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use credentials::{Credential, Source};
+use credentials::Credential;
 pub use decide::{CHANGES_A_FILE, may_be_own_temp};
 pub use files::{Edit, FileRules, TEMP_FOLDERS, Zone, is_temp_folder, temp_entry};
 use hosts::HostPattern;
@@ -107,11 +107,7 @@ impl Policy {
         let mut hidden: Vec<String> = profile.files.hide.iter().map(|path| path.as_ref().into()).collect();
         hidden.sort_by_key(|path| path.starts_with(['~', '/', '$']));
         let mut files = FileRules::new(&mut profile, &sources, &flags, &places)?;
-        for credential in &credentials {
-            if let Source::File(file) = &credential.source {
-                files.hide(file);
-            }
-        }
+        credentials.iter().filter_map(Credential::file).for_each(|file| files.hide(file));
         let ssh_agent = std::env::var_os("SSH_AUTH_SOCK").map(|socket| canonical(socket.as_ref()));
         let ssh_agent =
             ssh_agent.filter(|socket| socket.exists() && profile.network.ssh_agent != Some(false));

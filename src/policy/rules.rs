@@ -266,6 +266,10 @@ impl Rule {
         }
     }
 
+    pub fn allows_requests_to(&self, host: &Host) -> bool {
+        self.action() == RuleAction::Allow && self.is_for_requests_to(host)
+    }
+
     pub fn is_for_requests_to(&self, host: &Host) -> bool {
         match &self.subject {
             Subject::Requests(hosts, _) if self.action() == RuleAction::Allow => hosts.matches(host),

@@ -150,17 +150,18 @@ impl Request<'_> {
                     .map_err(refused)?;
                 let connect =
                     || rustix::net::connect(&socket, &SocketAddrUnix::new(link_to(&server.handle))?);
-                if self.exits.ssh_agent.as_ref() != Some(&server.path) {
-                    return connect().map(|()| self.sockets.release(&socket)).map(|()| Reply::DONE);
+                if self.exits.ssh_agent.as_ref() == Some(&server.path) {
+                    // The filter tells its clients apart by their own addresses.
+                    let name = format!("chiton-{}-{}", self.gate.session, inode(&socket)?).into_bytes();
+                    rustix::net::bind(&socket, &SocketAddrUnix::new_abstract_name(&name)?)?;
+                    self.introduce(
+                        PeerAddress::Abstract(name),
+                        Peer { origin: self.origin(), diverted: None },
+                        connect,
+                    )
+                } else {
+                    connect()
                 }
-                // The filter tells its clients apart by their own addresses.
-                let name = format!("chiton-{}-{}", self.gate.session, inode(&socket)?).into_bytes();
-                rustix::net::bind(&socket, &SocketAddrUnix::new_abstract_name(&name)?)?;
-                self.introduce(
-                    PeerAddress::Abstract(name),
-                    Peer { origin: self.origin(), diverted: None },
-                    connect,
-                )
             }
             Address::Abstract(name) if family == AddressFamily::UNIX => {
                 self.gate

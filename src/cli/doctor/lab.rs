@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use crate::policy::credentials::Source;
+use crate::policy::credentials::Credential;
 use crate::policy::layers::Layers;
 use crate::policy::{Places, canonical};
 use crate::sandbox::probes::{self, Attempt};
@@ -40,13 +40,7 @@ impl Lab {
 
     /// Provides what the config finds by `~` or a variable: copies of profiles, and dummies for credentials.
     fn furnish(&mut self, layers: &Layers, places: &Places) -> io::Result<()> {
-        let secrets: Vec<_> = layers
-            .credentials
-            .iter()
-            .filter_map(
-                |credential| if let Source::File(file) = &credential.source { Some(file) } else { None },
-            )
-            .collect();
+        let secrets: Vec<_> = layers.credentials.iter().filter_map(Credential::file).collect();
         let profiles = layers.sources.iter().filter_map(|file| Some((file, std::fs::read(file).ok()?)));
         for (file, content) in profiles.chain(secrets.iter().map(|file| (*file, b"dummy".into()))) {
             let Ok(name) = file.strip_prefix(&places.home) else { continue };

@@ -81,13 +81,8 @@ fn by_request(mut wanted: Vec<Access>, events: &[Event], layers: &Layers) -> Vec
             |access| if let Access::Request(request) = access { Some(request.host.clone()) } else { None },
         )
         .collect();
-    let is_narrowed = |host: &Host| {
-        asked.contains(host)
-            || layers
-                .rules
-                .iter()
-                .any(|rule| rule.action() == RuleAction::Allow && rule.is_for_requests_to(host))
-    };
+    let is_narrowed =
+        |host: &Host| asked.contains(host) || layers.rules.iter().any(|rule| rule.allows_requests_to(host));
     wanted.retain(|access| !matches!(access, Access::Connect(host) if is_narrowed(host)));
     wanted.extend(
         events.iter().filter_map(request).filter(|sent| is_narrowed(&sent.host)).map(Access::Request),
