@@ -28,12 +28,12 @@ fn registry(world: &World) -> Server {
 }
 
 const PUBLISH: &str = r#"mkdir -p ~/registry/{npm,files,simple/setuptools,cargo/li/br} ~/library-1.0.0/src ~/.config/{pip,uv}; cd ~/library-1.0.0
-    echo '{"name":"library","version":"1.0.0"}' >package.json; echo 'console.log("from npm")' >index.js
+    echo '{"name":"library","version":"1.0.0","bin":"index.js"}' >package.json; printf '#!/usr/bin/env node\nconsole.log("from npm")' >index.js
     printf '[package]\nname = "library"\nversion = "1.0.0"\n' >Cargo.toml; echo 'pub const FROM: &str = "from cargo";' >src/lib.rs
     cd ~/registry; tar -C ~ -czf files/library.tgz library-1.0.0; cp /usr/share/python-wheels/setuptools-*.whl files
     echo "<a href=\"/$(echo files/*.whl)\">$(basename files/*.whl)</a>" >simple/setuptools/index.html
     echo '{"name":"library","dist-tags":{"latest":"1.0.0"},"versions":{"1.0.0":{"name":"library","version":"1.0.0",
-        "dist":{"tarball":"http://site.test/files/library.tgz"}}}}' >npm/library
+        "bin":{"library":"index.js"},"dist":{"tarball":"http://site.test/files/library.tgz"}}}}' >npm/library
     echo '{"dl":"http://site.test/files/{crate}.tgz"}' >cargo/config.json
     echo '{"name":"library","vers":"1.0.0","deps":[],"features":{},"cksum":"'$(sha256sum files/library.tgz | cut -c-64)'"}' >cargo/li/br/library"#;
 
@@ -63,7 +63,7 @@ fn w5_npm_cargo_pip_and_uv_use_the_users_registry_after_one_ask() {
     let server = registry(&world);
     let import = "-c 'import setuptools; print(\"from\", setuptools.__name__)'";
     let script = format!(
-        r#"set -e; npm init -y; npm install library; npm ci; node -e 'require("library")'
+        r#"set -e; npm init -y; npm install library; npm ci; npx library; node -e 'require("library")'
         cargo init -q --name app --vcs none; echo 'library = "1"' >>Cargo.toml
         echo 'fn main() {{ println!("{{}}", library::FROM) }}' >src/main.rs; cargo run -q
         python3 -m venv venv; venv/bin/pip install --disable-pip-version-check -I setuptools; venv/bin/python {import}
@@ -74,7 +74,7 @@ fn w5_npm_cargo_pip_and_uv_use_the_users_registry_after_one_ask() {
     session
         .wait()
         .ok()
-        .prints("from npm\nfrom cargo\n")
+        .prints("from npm\nfrom npm\nfrom cargo\n")
         .prints("from setuptools\nfrom setuptools\n")
         .lacks(SECRET);
     assert_eq!((world.events("ask").len(), world.denials()), (1, vec![]));
