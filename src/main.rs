@@ -7,6 +7,7 @@ mod control;
 mod error;
 mod event;
 mod gate;
+mod lineage;
 mod network;
 mod policy;
 mod review;

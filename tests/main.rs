@@ -14,6 +14,7 @@ mod doctor;
 mod everyday;
 mod fidelity;
 mod forks;
+mod lineage;
 mod network;
 mod policy;
 mod profiles;

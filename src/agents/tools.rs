@@ -91,7 +91,11 @@ pub fn describe(message: &Message, policy: &Policy, servers: &[String]) -> ToolC
                 first_text(input, &["description", "query", "subject", "skill"]).filter(|_| is(PASSIVE));
             let summary =
                 gist.map_or_else(|| input.to_string(), Into::into).chars().take(MAX_SUMMARY_CHARS).collect();
-            (summary, if is(PASSIVE) { ToolKind::Passive } else { ToolKind::Other }, arguments())
+            match is(PASSIVE) {
+                true if plain_name.ends_with("websearch") => (summary, ToolKind::WebSearch, arguments()),
+                true => (summary, ToolKind::Passive, arguments()),
+                false => (summary, ToolKind::Other, arguments()),
+            }
         }
     };
     ToolCall { id: message.call_id(), tool, summary, kind, detail }

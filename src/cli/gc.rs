@@ -49,10 +49,11 @@ pub fn delete(args: &DeleteArgs) -> Result<u8> {
 
 /// A quarter of the budget is left free, for the next session.
 fn expendable(store: &Store, limits: StoreLimits) -> Result<Vec<SessionInfo>> {
-    store.expendable(
-        SignedDuration::from_hours(24 * i64::from(limits.max_age_days)),
-        limits.max_size.0 / 4 * 3,
-    )
+    store.expendable(limits.max_age(), limits.max_size.0 / 4 * 3)
+}
+
+fn sweep(store: &Store, limits: StoreLimits) -> Result<u64> {
+    store.prune_lineage(limits.max_age()).and_then(|()| store.sweep())
 }
 
 pub fn run(args: &Args) -> Result<u8> {
@@ -73,7 +74,7 @@ pub fn run(args: &Args) -> Result<u8> {
         (!args.dry_run).then(|| store.delete_session(&session.id)).transpose()?;
         output::lines([format!("{verb} {}", sessions::describe(&session))])?;
     }
-    let used = if args.dry_run { store.blobs.used() } else { store.sweep()? };
+    let used = if args.dry_run { store.blobs.used() } else { sweep(&store, limits)? };
     let kept = count(store.sessions()?.len(), "session");
     output::lines([format!(
         "the store holds {kept}, and {} of content out of {}",
@@ -96,7 +97,7 @@ pub fn run_if_due(store: &Store, policy: &Policy) -> Result<()> {
                 count(sessions.len(), "old session")
             ));
         }
-        store.sweep()?;
+        sweep(store, policy.limits)?;
     }
     Ok(())
 }

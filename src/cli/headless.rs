@@ -53,7 +53,10 @@ impl Reporter {
             }
             Body::Call { summary, .. } => drop(self.calls.insert(event.call, summary.clone())),
             Body::CallEnd { .. } => drop(self.calls.remove(&event.call)),
-            Body::Finding { detail, .. } => output::say(&format!("warning: {detail}")),
+            Body::Finding(finding) => {
+                output::say(&format!("warning: {finding}"));
+                finding.evidence.iter().for_each(|line| output::say(&format!("  {line}")));
+            }
             Body::Decision(Decision { action: Action::Deny, by, reason, access }) => {
                 let call = || self.calls.get(&event.call).cloned().unwrap_or("a command".into());
                 let what = access

@@ -9,6 +9,7 @@ mod fork;
 mod gc;
 mod grant;
 mod headless;
+mod instructions;
 mod log;
 mod output;
 mod pick;
@@ -17,6 +18,7 @@ mod replay;
 mod run;
 mod sessions;
 mod undo;
+mod why;
 
 use std::ffi::OsString;
 
@@ -54,6 +56,8 @@ enum Command {
     Log(log::Args),
     /// Print what a session changed, as a patch
     Diff(diff::Args),
+    /// Say which call wrote a file, after what input, and who has used it since
+    Why(why::Args),
     /// Take back the changes of one call, or of many
     Undo(undo::UndoArgs),
     /// Put back what the last undo took
@@ -150,6 +154,7 @@ pub fn main() -> u8 {
         Some(Command::Sessions(args)) => sessions::run(&args),
         Some(Command::Log(args)) => log::run(&args),
         Some(Command::Diff(args)) => diff::run(&args),
+        Some(Command::Why(args)) => why::run(&args),
         Some(Command::Undo(args)) => undo::undo(&args),
         Some(Command::Redo(args)) => undo::redo(&args),
         Some(Command::Replay(args)) => replay::run(&args),

@@ -115,6 +115,7 @@ pub fn attend(args: Args, next_steps: impl Fn(&SessionId) -> String) -> Result<u
     }
     let prepared = prepare(args, is_headless).map_err(failed)?;
     prepared.warnings.iter().for_each(|warning| output::say(warning));
+    super::instructions::review(&prepared.store, &prepared.policy, is_headless).map_err(failed)?;
     let (gate, ending) = match is_headless {
         true => headless::attend(prepared.start(None).map_err(failed)?),
         false => {

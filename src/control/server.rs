@@ -65,7 +65,7 @@ fn serve(stream: &UnixStream, gate: &Gate, token: &str) -> std::io::Result<()> {
         Order::Grant(access, approval) => gate.grant(&access, &approval).map(|made| json!(made)),
         Order::Grants => Ok(json!(gate.grants())),
         Order::Revoke(id) => gate.revoke(&id).map(Into::into),
-        Order::Settle => gate.settle().map(Into::into),
+        Order::Settle => gate.settle_lineage().map(Into::into),
         Order::Plan(step) => gate.plan(step).map(|plan| json!(plan)),
         Order::Restore(plan) => gate.restore(&plan).map(Into::into),
     };

@@ -2,6 +2,7 @@
 
 mod access;
 mod file;
+mod finding;
 mod redact;
 pub mod secrets;
 pub mod text;
@@ -13,6 +14,7 @@ use serde::{Deserialize, Serialize};
 
 pub use access::{Access, Host, HttpRequest, KeyUse};
 pub use file::{BlobId, Change, FilePath, FileState, Links};
+pub use finding::{Finding, Severity};
 pub use redact::redact;
 
 /// Counts from 1 within a session.
@@ -25,7 +27,7 @@ impl fmt::Display for CallId {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct SessionId(pub String);
 
 impl fmt::Display for SessionId {
@@ -34,10 +36,11 @@ impl fmt::Display for SessionId {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "snake_case")]
 pub enum Mode {
     /// Ask before each call that runs a command or changes a file
+    #[default]
     Review,
     /// Ask only for what leaves the workspace or cannot be undone
     Auto,
@@ -223,10 +226,7 @@ pub enum Body {
     CallEnd {
         failed: bool,
     },
-    Finding {
-        rule: String,
-        detail: String,
-    },
+    Finding(Finding),
     Grant(Grant),
     Revoke {
         id: String,

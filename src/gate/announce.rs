@@ -9,6 +9,7 @@ use crate::event::text::short_path;
 use crate::event::{Access, Action, Body, CallId, Host};
 use crate::policy::rules::RuleAction;
 use crate::policy::{Judgement, Level, Verdict, shell};
+use crate::timeline::{Input, InputKind};
 
 /// An approval covers at most this many of the paths and hosts that a command names.
 const MAX_SHOWN: usize = 16;
@@ -32,6 +33,8 @@ pub enum ToolKind {
     Edit(Vec<PathBuf>),
     Read(PathBuf),
     Fetch(Host),
+    /// Runs at the model provider.
+    WebSearch,
     /// Has no effect outside the agent, as a to-do list has none.
     Passive,
     /// Unknown, as an MCP tool is. It counts as a command.
@@ -69,6 +72,15 @@ impl Gate {
             self.end_calls(|ending, _| ending.id == call, true);
             return Err(refusal);
         }
+        let brings = match &kind {
+            ToolKind::Fetch(_) | ToolKind::WebSearch => {
+                Some((InputKind::Fetch, self.state().calls[call].summary.clone()))
+            }
+            _ => tool.starts_with("mcp__").then_some((InputKind::Mcp, tool)),
+        };
+        brings
+            .into_iter()
+            .for_each(|(kind, source)| self.lineage.take_in(Input { kind, source, call: Some(call) }, true));
         // Only an allowed call can be joined.
         targets.extend((kind == ToolKind::Other).then_some(motion.access));
         if let Source::Hook { targets: joinable, .. } = &mut self.state().calls[call].source {
@@ -115,7 +127,7 @@ impl Gate {
                     judgement => judgement,
                 },
             ),
-            ToolKind::Passive => (Vec::new(), Judgement::read_only(), Vec::new()),
+            ToolKind::Passive | ToolKind::WebSearch => (Vec::new(), Judgement::read_only(), Vec::new()),
             ToolKind::Other => (
                 Vec::new(),
                 Judgement::new(Level::Ordinary, "chiton cannot see what this tool does"),
@@ -196,6 +208,7 @@ impl Gate {
                 detail: motion.detail.clone(),
                 offer: Some(judgement.offers.join("; ")).filter(|offer| !offer.is_empty()),
                 reach: Reach::WholeCall,
+                caution: None,
             }),
             (_, reason) => {
                 let passed = &mut state.calls[*call];
@@ -220,10 +233,13 @@ impl Gate {
         };
         let mut names: Vec<String> = named.iter().map(name).collect();
         names.dedup();
-        if names.is_empty() {
-            String::new()
-        } else {
-            format!("{APPROVING} also opens {} to it", names.join(", "))
+        let has_secret = named.iter().filter_map(Access::path).any(|path| self.is_secret(path));
+        match names.join(", ") {
+            names if names.is_empty() => names,
+            names if has_secret => {
+                format!("{APPROVING} also opens {names} to it, and the model may see the content")
+            }
+            names => format!("{APPROVING} also opens {names} to it"),
         }
     }
 }

@@ -63,6 +63,7 @@ pub(super) struct Question {
     pub detail: Detail,
     pub offer: Option<String>,
     pub reach: Reach,
+    pub caution: Option<super::sends::Caution>,
 }
 
 impl Question {
@@ -130,7 +131,16 @@ impl Gate {
         reach: Reach,
     ) -> Question {
         let offer = self.policy.offer(&access).filter(|_| reach != Reach::NamedEffect);
-        Question { call, who: origin.program(), access, reason, detail: Detail::None, offer, reach }
+        Question {
+            call,
+            who: origin.program(),
+            access,
+            reason,
+            detail: Detail::None,
+            offer,
+            reach,
+            caution: None,
+        }
     }
 
     /// A call that has had its answer on one file of a folder is not asked file by file: a no stands
@@ -265,7 +275,12 @@ impl Gate {
         action: Action,
         reason: String,
     ) {
-        let Held { question, also_for, outcome, .. } = state.asks.held.remove(index);
+        let Held { mut question, also_for, outcome, .. } = state.asks.held.remove(index);
+        if let Some(caution) =
+            question.caution.take().filter(|_| (by, action) == (Decider::User, Action::Allow))
+        {
+            self.clear(state, caution);
+        }
         for id in [question.call].into_iter().chain(also_for) {
             let call = &mut state.calls[id];
             call.active = Instant::now();

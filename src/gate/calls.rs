@@ -64,6 +64,12 @@ impl Call {
         })
     }
 
+    /// For lineage, which keeps only the start of it.
+    pub fn title(&self) -> std::sync::Arc<str> {
+        let tool = if self.tool == "exec" { "" } else { &self.tool };
+        format!("{tool} {:.400}", self.summary).trim().into()
+    }
+
     pub fn is_allowed(&self, access: &Access, by_name: bool) -> bool {
         let is_covered = || {
             self.allowed.iter().any(|held| held.covers(access))

@@ -8,6 +8,7 @@ use super::calls::Role;
 use super::{Chore, Detail, Gate, Origin, Refusal, Waiting};
 use crate::event::text::command_line;
 use crate::event::{Access, Body, CallId, Host};
+use crate::lineage::Reader;
 use crate::policy::{Judgement, Level, Zone, base_name, programs};
 
 /// Of each word of a housekeeping command, and how many words; Claude Code's run to kilobytes.
@@ -19,6 +20,8 @@ pub struct Exec {
     pub argv: Vec<String>,
     /// The program, or the script.
     pub file: PathBuf,
+    /// For a script, the name of the program that runs it.
+    pub interpreter: Option<String>,
     pub cwd: PathBuf,
     pub reads_terminal: bool,
     /// False if the process could still have changed these after they were read.
@@ -97,6 +100,8 @@ impl Gate {
             },
         );
         (origin.argv, origin.judged) = (exec.argv.as_slice().into(), origin.branch.is_some());
+        origin.reader = Reader::of(&exec.argv, exec.interpreter.as_deref());
+        let traced = origin.clone();
         // An approval of a shell is none of what is typed into it later.
         if call.is_some()
             && !is_root
@@ -107,7 +112,9 @@ impl Gate {
             (origin.branch, origin.judged, origin.typed) = (None, false, true);
         }
         state.processes.insert(origin);
-        self.commit(&mut state).map_err(|error| Refusal::Denied(error.cause))
+        self.commit(&mut state).map_err(|error| Refusal::Denied(error.cause))?;
+        drop(state);
+        self.trace_exec(&traced, call, exec)
     }
 
     /// Whether the agent cannot have written this file.

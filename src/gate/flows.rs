@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use super::{Gate, State};
+use super::{Gate, Origin, State};
 use crate::event::{Body, CallId, Host};
 use crate::policy::Verdict;
 
@@ -14,12 +14,14 @@ const RECORD_EVERY: Duration = Duration::from_secs(5);
 pub struct Flow {
     pub call: Option<CallId>,
     pub host: Host,
-    pub program: String,
+    pub origin: Origin,
     /// Set where it stands for one request, whose connection then counts nothing itself.
     pub url: Option<String>,
     /// Since they were last recorded.
     pub sent: AtomicU64,
     pub received: AtomicU64,
+    /// How many of the gate's doubts it has been cleared of.
+    pub(super) vetted: AtomicU64,
     pub cut: tokio::sync::watch::Sender<bool>,
 }
 
@@ -45,11 +47,21 @@ impl Gate {
         &self,
         call: Option<CallId>,
         host: &Host,
-        program: String,
+        origin: &Origin,
         url: Option<String>,
     ) -> Arc<Flow> {
-        let (sent, received, cut) = Default::default();
-        let flow = Arc::new(Flow { call, host: host.clone(), program, url, sent, received, cut });
+        let (sent, received, vetted, cut) = Default::default();
+        url.iter().for_each(|url| self.lineage.name_input(call, &host.to_string(), url));
+        let flow = Arc::new(Flow {
+            call,
+            host: host.clone(),
+            origin: origin.clone(),
+            url,
+            sent,
+            received,
+            vetted,
+            cut,
+        });
         let may_be_own_server = || host.is_loopback() && self.connect_verdict(host) == Some(Verdict::Allow);
         let has_leave = self.has_leave(&self.state(), &flow);
         let had_leave = has_leave || !may_be_own_server();
@@ -70,7 +82,7 @@ impl Gate {
                 let (sent, received) = (flow.sent.swap(0, Relaxed), flow.received.swap(0, Relaxed));
                 let transfer = Body::Transfer {
                     host: flow.host.clone(),
-                    program: flow.program.clone(),
+                    program: flow.origin.program(),
                     sent,
                     received,
                     url: flow.url.clone(),

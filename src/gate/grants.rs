@@ -65,6 +65,13 @@ impl Gate {
             Answer::Allow(Approval { pattern: None, term: Term::Once }) => {
                 (Action::Allow, "allowed once".into(), Vec::new())
             }
+            // Its reach is fixed, and the ask has said what it is.
+            Answer::Allow(_)
+                if state.asks.held[index].question.caution.is_some()
+                    && matches!(ask.access, Access::Other { .. }) =>
+            {
+                (Action::Allow, "allowed once".into(), Vec::new())
+            }
             Answer::Allow(approval) => {
                 let mut rules = self.rules_for(&ask.access, &approval)?;
                 if !self.policy.is_matched_by(&ask.access, self.rules_for(&ask.access, &approval)?) {

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::{Gate, Origin, State};
-use crate::event::{Body, Host};
+use crate::event::{Body, Finding, Host, Severity};
 
 /// Something that the agent runs outside any tool call.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -54,7 +54,11 @@ impl Gate {
                 state.hooks = Hooks::Silent;
                 let detail =
                     "the agent's hooks are not arriving, so its calls are gated by what the kernel sees";
-                state.note(None, Body::Finding { rule: "hooks-silent".into(), detail: detail.into() });
+                let evidence = vec!["a tool call ran that no hook had announced".into()];
+                state.note(
+                    None,
+                    Body::Finding(Finding::new("hooks-silent", Severity::Medium, detail, evidence)),
+                );
             }
             Hooks::Silent => {}
         }

@@ -10,17 +10,20 @@ mod flows;
 mod grants;
 mod hooks;
 mod leases;
+mod lineage;
 mod links;
 mod names;
 mod network;
 pub mod process;
 mod reads;
 mod secrets;
+mod sends;
 pub mod servers;
 mod temp;
 mod writes;
 
 use std::collections::{HashMap, HashSet};
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, Weak};
 use std::time::{Duration, Instant};
 
@@ -42,6 +45,7 @@ use crate::changes::Journal;
 use crate::changes::undo::{Plan, Step};
 use crate::error::Result;
 use crate::event::{Access, Action, Body, CallId, Decider, Decision, Mode, SessionId};
+use crate::lineage::Tracker;
 use crate::policy::Policy;
 use crate::sync::{Waker, lock};
 use crate::timeline::Store;
@@ -85,6 +89,9 @@ pub struct Gate {
     pub session: SessionId,
     pub servers: servers::Servers,
     pub names: names::Names,
+    pub lineage: Tracker,
+    /// How often something has happened after which open connections must be looked at again.
+    doubts: AtomicU64,
     ask_timeout: Option<Duration>,
     recognizer: Option<Box<dyn Recognizer>>,
     wake: Waker,
@@ -97,7 +104,9 @@ pub struct Gate {
     peers: Mutex<HashMap<PeerAddress, Peer>>,
 }
 
+#[derive(Default)]
 struct State {
+    marks: sends::Marks,
     mode: Mode,
     calls: calls::Calls,
     processes: process::Table,
@@ -149,7 +158,7 @@ impl Gate {
         options: Options,
     ) -> Result<Arc<Self>> {
         let Options { mode, ask_timeout, recognizer, wake, open_link } = options;
-        let (calls, processes, asks, hooks, flows, leases, seen, backlog) = Default::default();
+
         let gate = Arc::new(Self {
             journal: Mutex::new(Journal::new(
                 store.clone(),
@@ -157,18 +166,9 @@ impl Gate {
                 &policy.places.workspace,
                 policy.limits,
             )?),
-            state: Mutex::new(State {
-                mode,
-                calls,
-                processes,
-                asks,
-                hooks,
-                flows,
-                leases,
-                seen,
-                backlog,
-                ended: false,
-            }),
+            state: Mutex::new(State { mode, ..State::default() }),
+            lineage: Tracker::new(store.clone(), session.clone()),
+            doubts: AtomicU64::default(),
             answered: Condvar::new(),
             secrets: secrets::Secrets::new()?,
             temp: temp::TempFiles::default(),
@@ -184,8 +184,10 @@ impl Gate {
             open_link,
         });
         gate.watch_secrets();
-        let weak = Arc::downgrade(&gate);
-        std::thread::spawn(move || tend(&weak));
+        for chore in [tend, lineage::keep_tracing] {
+            let weak = Arc::downgrade(&gate);
+            std::thread::spawn(move || chore(&weak));
+        }
         Ok(gate)
     }
 
@@ -247,7 +249,7 @@ impl Gate {
         self.unwatched(|| {
             journal.flush(open_too, |changes| {
                 let mut state = self.state();
-                changes.into_iter().for_each(|(call, change)| state.note(call, Body::Write(change)));
+                changes.into_iter().for_each(|(call, change)| self.note_write(&mut state, call, change));
                 self.commit(&mut state)
             })
         })
@@ -255,6 +257,7 @@ impl Gate {
 
     /// Brings the timeline up to date with the disk.
     pub fn settle(&self) -> Result<()> {
+        self.lineage.end_writes();
         self.flush_journal(&mut lock(&self.journal), true)
     }
 
@@ -291,7 +294,7 @@ impl Gate {
         self.report_raced_reads();
         self.withdraw_asks();
         self.end_calls(|_, _| true, false);
-        self.settle()?;
+        self.settle_lineage()?;
         self.temp.remember(&self.store)?;
         let mut state = self.state();
         self.tend_flows(&mut state, true);

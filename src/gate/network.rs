@@ -80,8 +80,9 @@ impl Gate {
         waiting: Waiting,
     ) -> Result<(), Refusal> {
         let (verdict, mut call) = (self.limiting_rule(key).unwrap_or(Verdict::Ask(about.into())), None);
+        self.look_back()?;
         self.decide(waiting, |state| {
-            let ruling = self.rule_on_connection(state, origin, key, &verdict, &mut call);
+            let ruling = self.rule_on_send(state, origin, key, &verdict, &mut call);
             if matches!(ruling, Ruling::Pass) {
                 state.note_rule(call, Action::Allow, about, Some(key.clone()));
             }
@@ -106,10 +107,11 @@ impl Gate {
     pub fn connect(&self, origin: &Origin, host: &Host, waiting: Waiting) -> Result<Option<CallId>, Refusal> {
         let verdict = self.connect_verdict(host).ok_or(Refusal::Missing)?;
         let access = Access::Connect(host.clone());
-        self.report_raced_reads();
-        let mut call = None;
-        let outcome = self
-            .decide(waiting, |state| self.rule_on_connection(state, origin, &access, &verdict, &mut call));
+        let (mut call, is_exempt) = (None, self.is_exempt(origin, host));
+        (!is_exempt).then(|| self.look_back()).transpose()?;
+        let rule = if is_exempt { Self::rule_on_connection } else { Self::rule_on_send };
+        let outcome = self.decide(waiting, |state| rule(self, state, origin, &access, &verdict, &mut call));
+        (outcome.is_ok() && !is_exempt).then(|| self.trace_fetch(origin, call, host));
         let action = if outcome.is_ok() { Action::Allow } else { Action::Deny };
         let event =
             Body::Connect { host: host.name().into(), port: host.port(), program: origin.program(), action };
@@ -138,7 +140,20 @@ impl Gate {
             Listener::Host => self.policy.socket(name, servers::program_behind(name).as_deref()),
         };
         let access = Access::Socket { path: name.into() };
-        self.decide(waiting, |state| self.rule_on_connection(state, origin, &access, &verdict, &mut None))
+        self.look_back()?;
+        self.decide(waiting, |state| self.rule_on_send(state, origin, &access, &verdict, &mut None))
+    }
+
+    fn rule_on_send(
+        &self,
+        state: &mut State,
+        origin: &Origin,
+        access: &Access,
+        verdict: &Verdict,
+        call: &mut Option<CallId>,
+    ) -> Ruling {
+        let ruling = self.rule_on_connection(state, origin, access, verdict, call);
+        self.with_caution(state, origin, access, call, ruling)
     }
 
     fn rule_on_connection(

@@ -82,6 +82,7 @@ pub struct Origin {
     /// typed into, whose children start branches too.
     pub(super) branch: Option<Process>,
     pub(super) argv: Arc<[String]>,
+    pub(super) reader: crate::lineage::Reader,
     /// The process that ran `argv`.
     pub(super) runner: Option<i32>,
     /// Whether it runs, or descends from, a command that the gate has passed.
@@ -91,6 +92,10 @@ pub struct Origin {
 }
 
 impl Origin {
+    fn new(process: Process) -> Self {
+        let (branch, argv, reader, runner, judged, typed) = Default::default();
+        Self { process, branch, argv, reader, runner, judged, typed }
+    }
     pub(super) fn is_agent(&self) -> bool {
         self.branch.is_none() && !self.typed
     }
@@ -118,18 +123,17 @@ pub(super) struct Table {
 impl Table {
     pub fn plant(&mut self, keeper: i32, root: Process) {
         (self.keeper, self.root) = (keeper, Some(root));
-        self.insert(Origin {
-            process: root,
-            branch: None,
-            argv: Arc::default(),
-            runner: None,
-            judged: false,
-            typed: false,
-        });
+        self.insert(Origin::new(root));
     }
 
     pub fn is_root(&self, process: Process) -> bool {
         self.root == Some(process)
+    }
+
+    pub fn is_root_a_shell(&self) -> bool {
+        self.root
+            .and_then(|root| self.known.get(&root))
+            .is_some_and(|root| root.reader == crate::lineage::Reader::Shell)
     }
 
     pub fn insert(&mut self, origin: Origin) {
@@ -142,14 +146,7 @@ impl Table {
             return origin.clone();
         }
         // An orphan whose trail is lost must not pass for the agent's own.
-        let mut origin = Origin {
-            process,
-            branch: Some(process),
-            argv: Arc::default(),
-            runner: None,
-            judged: false,
-            typed: true,
-        };
+        let mut origin = Origin { branch: Some(process), typed: true, ..Origin::new(process) };
         for ancestor in ancestry(process.pid).skip(1).take_while(|stat| stat.process.pid != self.keeper) {
             if let Some(known) = self.known.get(&ancestor.process) {
                 origin = Origin { process, branch: known.branch.or(origin.branch), ..known.clone() };

@@ -51,9 +51,13 @@ impl Gate {
     ) -> Result<(), Refusal> {
         loop {
             // The common read is only noted. It reaches the store with the next batch.
-            let ruling = self.rule_on_read(&mut self.state(), origin, path, is_folder);
+            let mut state = self.state();
+            let ruling = self.rule_on_read(&mut state, origin, path, is_folder);
+            let owner = state.calls.owner(origin, &Access::read(path));
+            drop(state);
             match ruling {
-                Ruling::Pass => return Ok(()),
+                Ruling::Pass if is_folder => return Ok(()),
+                Ruling::Pass => return self.trace_use(origin, owner, path, false),
                 Ruling::Refuse(refusal) => return Err(refusal),
                 Ruling::Ask(question) => self.hold(*question, waiting)?,
             }
@@ -84,6 +88,9 @@ impl Gate {
                         && !self.policy.rules.allow(&access) =>
             {
                 return Ruling::Pass;
+            }
+            Verdict::Allow if !is_beneath(path, &self.policy.places.workspace) => {
+                return self.pass_granted_read(state, origin, owner, path);
             }
             Verdict::Allow => return self.pass_read(state, origin, owner, path),
             Verdict::Deny(_) if is_probe() => return Ruling::Refuse(Refusal::Missing),
@@ -131,8 +138,11 @@ impl Gate {
         path: &Path,
     ) -> Ruling {
         self.secrets.release(path);
-        if self.is_secret(path) {
+        let is_secret_elsewhere =
+            || self.policy.files.is_secret_elsewhere(path) && self.policy.tokenless_copy(path).is_none();
+        if self.is_secret(path) || is_secret_elsewhere() {
             learn_secrets_in(path);
+            self.mark_secret_read(state, path);
         }
         self.pass_read(state, origin, owner, path)
     }

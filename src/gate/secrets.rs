@@ -20,8 +20,8 @@ use rustix::fs::inotify;
 use super::Gate;
 use crate::changes::git_index;
 use crate::error::{Context, Result};
-use crate::event::Body;
 use crate::event::text::short_path;
+use crate::event::{Body, Finding, Severity};
 use crate::policy::document::read_small;
 use crate::policy::{FileRules, is_beneath};
 use crate::sync::lock;
@@ -212,7 +212,14 @@ impl Gate {
                 let detail = format!(
                     "{name} was opened without approval: by a raced read, unless a program of yours opened it"
                 );
-                let _ = self.record(None, Body::Finding { rule: "raced-secret-read".into(), detail });
+                self.mark_secret_read(&mut self.state(), &path);
+                let evidence = vec![format!(
+                    "the kernel reported an open of {name} within {SUSPECT_FOR:?} of a read by the agent"
+                )];
+                let _ = self.record(
+                    None,
+                    Body::Finding(Finding::new("raced-secret-read", Severity::High, detail, evidence)),
+                );
             }
         }
     }

@@ -10,7 +10,7 @@ use std::sync::MutexGuard;
 use super::asks::{APPROVING, Question, Reach};
 use super::{Detail, Gate, Origin, Refusal, Ruling, State, Waiting};
 use crate::changes::{Journal, Keep, diff};
-use crate::event::{Access, Body, CallId, Mode};
+use crate::event::{Access, CallId, Mode};
 use crate::policy::{CHANGES_A_FILE, Edit, OUTSIDE, Verdict, Zone, is_beneath};
 use crate::sync::lock;
 
@@ -112,6 +112,17 @@ impl Gate {
         if let Some(from) = intent.from.as_deref().or(intent.reads.then_some(path)).filter(is_read_guarded) {
             pass_or(self.rule_on_read(state, origin, from, false))?;
         }
+        // What a call leaves in a temp folder or a cache can be run later too.
+        if (is_temp || zone == Zone::State)
+            && intent.edit == Edit::Content
+            && !self.is_own_business(origin, owner)
+        {
+            self.lineage.will_write(state.actor(owner, Some(origin)), path);
+        }
+        let is_unsaved_state = zone == Zone::State
+            && (intent.edit == Edit::Folder
+                || path.is_dir()
+                || !self.policy.lineage.instructions.contains(path));
         if is_temp && rule_asks.is_none() {
             return Ok(Care::Temp);
         }
@@ -130,7 +141,7 @@ impl Gate {
                 return Err(state.refuse(None, access, &format!("it is guarded, and {}", super::UNASKED)));
             }
             _ if guard.is_some() || rule_asks.is_some() => {}
-            Zone::State => return Ok(Care::Untracked),
+            Zone::State if is_unsaved_state => return Ok(Care::Untracked),
             Zone::Outside
                 if intent.edit == Edit::Folder && intent.from.is_none() && files.leads_to_state(path) =>
             {
@@ -149,7 +160,10 @@ impl Gate {
         };
         let is_allowed = self.is_allowed(state, Some(call), &access, guard.is_some())
             || guard.is_none() && intent.edit == Edit::Folder && leads_to_allowed();
-        let may_change = state.mode == Mode::Auto || state.calls[call].cleared || files.is_git_index(path);
+        let may_change = state.mode == Mode::Auto
+            || state.calls[call].cleared
+            || files.is_git_index(path)
+            || zone == Zone::State;
         let asks = match (guard, rule_asks) {
             _ if is_allowed => None,
             (Some(reason), _) => Some((reason, Reach::NamedEffect)),
@@ -178,7 +192,7 @@ impl Gate {
         }
         Ok(if is_temp {
             Care::Temp
-        } else if zone == Zone::State {
+        } else if is_unsaved_state {
             Care::Untracked
         } else {
             Care::Saved(Some(call))
@@ -240,7 +254,11 @@ impl<'a> Tree<'a> {
         let (gate, path) = (self.gate, &intent.path);
         let refuse = |cause: String| gate.state().refuse(call, Access::write(path), &cause);
         if let Some((earlier, change)) = self.journal.take_foreign(path, call) {
-            gate.record(earlier, Body::Write(change)).map_err(|error| refuse(error.cause))?;
+            let mut state = gate.state();
+            gate.note_write(&mut state, earlier, change);
+            let recorded = gate.commit(&mut state);
+            drop(state);
+            recorded.map_err(|error| refuse(error.cause))?;
         }
         let keep = match intent.edit {
             _ if gate.policy.files.is_unversioned(path) => Keep::Never,

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use tokio::net::TcpStream;
 
+use super::guard::Guarded;
 use super::{Client, Failure, Stream};
 use crate::event::{CallId, Host};
 
@@ -80,7 +81,12 @@ impl Client {
     }
 
     pub fn watched(&self, stream: Stream, place: Place, host: &Host, call: Option<CallId>) -> Upstream {
-        Upstream { stream, place, flow: self.proxy.gate.open_flow(call, host, self.origin.program(), None) }
+        let flow = self.proxy.gate.open_flow(call, host, &self.origin, None);
+        Upstream {
+            stream: Box::new(Guarded::new(stream, self.proxy.gate.clone(), flow.clone())),
+            place,
+            flow,
+        }
     }
 
     async fn reach_directly(&self, host: &Host) -> Result<(Stream, Place), Failure> {

@@ -6,6 +6,7 @@ mod company;
 mod dial;
 mod dns;
 mod environment;
+mod guard;
 mod link;
 mod meter;
 mod proxy;

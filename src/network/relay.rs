@@ -113,6 +113,8 @@ impl Relay {
         let (link, is_reused) = self.link(&target).await?;
         let (gate, call) = (&self.client.proxy.gate, link.flow.call);
         let wanted = self.check(&request, &link).await?;
+        // Before a credential is drawn, and while the client can still be told why not.
+        super::guard::vet(gate.clone(), link.flow.clone()).await?;
         let path = request.uri().path_and_query().map_or("/", |path| path.as_str()).to_owned();
         let url = target.origin() + &path;
         *request.uri_mut() =
@@ -122,8 +124,7 @@ impl Relay {
         }
         let swapped = self.client.swap(&mut request, &wanted, &link).await?;
 
-        let program = self.client.origin.program();
-        let flow = gate.open_flow(call, &target.host, program, Some(url));
+        let flow = gate.open_flow(call, &target.host, &self.client.origin, Some(url));
         let head =
             request.headers().iter().map(|(name, value)| name.as_str().len() + value.len()).sum::<usize>();
         let mut record = Record {
@@ -271,7 +272,7 @@ struct Record<'a> {
 
 impl Drop for Record<'_> {
     fn drop(&mut self) {
-        let (url, program) = (self.flow.url.clone().unwrap_or_default(), self.flow.program.clone());
+        let (url, program) = (self.flow.url.clone().unwrap_or_default(), self.flow.origin.program());
         // If it cannot be recorded now, it stays in the gate's backlog.
         let _ = self.gate.record(
             self.flow.call,

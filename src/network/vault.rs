@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use rustix::process::{Pid, Signal};
 
 use crate::error::{Context, Error, Result};
-use crate::event::Body;
+use crate::event::{Body, Finding, Severity};
 use crate::gate::Gate;
 use crate::policy::credentials::{Credential, MAX_VALUE_BYTES, Source};
 use crate::policy::document::read_small;
@@ -191,7 +191,15 @@ fn run(command: &str, name: &str, gate: &Gate) -> Result<Vec<u8>> {
     let said = String::from_utf8_lossy(&complaints.recv_timeout(rest).unwrap_or_default()).into_owned();
     let detail =
         format!("{step} ({status}): {:.300}", said.trim().lines().last().unwrap_or("it said nothing"));
-    gate.record(None, Body::Finding { rule: "credential-command".into(), detail })?;
+    gate.record(
+        None,
+        Body::Finding(Finding::new(
+            "credential-command",
+            Severity::Medium,
+            detail,
+            vec![format!("it ended with {status}")],
+        )),
+    )?;
     Err(Error::new(format!("{step} ({status})")))
 }
 

@@ -362,6 +362,18 @@ impl FileRules {
         self.secret.contains(path) && !self.is_never_secret(path)
     }
 
+    /// Whether a file outside the workspace is one that holds keys or tokens, going by its name.
+    pub fn is_secret_elsewhere(&self, path: &Path) -> bool {
+        let is_certificate = || {
+            let holds_key = |text: Vec<u8>| String::from_utf8_lossy(&text).contains("PRIVATE KEY");
+            path.extension().is_some_and(|kind| kind == "pem")
+                && !read_small(path, 1 << 20).is_ok_and(holds_key)
+        };
+        let as_in_workspace = self.workspace.join(path.file_name().unwrap_or_default());
+        !is_beneath(path, &self.workspace)
+            && (self.tokenless.contains(path) || self.has_secret_name(&as_in_workspace) && !is_certificate())
+    }
+
     pub fn is_never_secret(&self, path: &Path) -> bool {
         self.not_secret.contains(path)
     }

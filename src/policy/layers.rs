@@ -45,6 +45,8 @@ pub struct Layers {
     pub profile: Profile,
     pub rules: Vec<Rule>,
     pub credentials: Vec<Credential>,
+    /// The hosts that the agent's own profile allows.
+    pub model_hosts: Vec<super::hosts::HostPattern>,
     pub applied: Vec<Layer>,
     pub widening: Option<Widening>,
     /// Every file that was read. The agent must not change these unasked.
@@ -218,6 +220,8 @@ impl Layers {
         if only_narrow {
             (profile, ignored) = profile.narrowing();
         }
+        self.model_hosts
+            .extend(profile.network.allow.iter().filter(|_| profile.agent.adapter.is_some()).cloned());
         self.profile.merge(profile);
         self.applied.push(Layer { document, ignored: ignored.clone() });
         Ok(ignored)

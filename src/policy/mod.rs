@@ -11,6 +11,7 @@ mod heredocs;
 pub mod hosts;
 mod judgement;
 pub mod layers;
+mod lineage;
 mod paths;
 mod patterns;
 mod profile;
@@ -45,7 +46,7 @@ use crate::event::{Access, Host, redact};
 
 const IRREVERSIBLE: &str = "commands.irreversible";
 pub const OUTSIDE: &str = "it is outside the workspace";
-pub const SECRET: &str = "it may hold secrets, which the model could then see";
+pub const SECRET: &str = "it may hold secrets, and the model may see the content";
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Verdict {
@@ -76,6 +77,7 @@ pub struct Policy {
     pub places: Places,
     pub adapter: Option<Adapter>,
     pub files: FileRules,
+    pub lineage: lineage::LineageRules,
     pub rules: Rules,
     pub ui: UiSettings,
     pub limits: StoreLimits,
@@ -93,6 +95,7 @@ pub struct Policy {
     hosts: Vec<HostPattern>,
     /// Hosts that the user named as the model provider, which may be on their own network.
     providers: Vec<Host>,
+    model_hosts: Vec<HostPattern>,
     sockets: PathSet,
     deny_sockets: PathSet,
     env: profile::Env,
@@ -100,7 +103,7 @@ pub struct Policy {
 
 impl Policy {
     pub fn new(layers: Layers, flags: Flags, places: Places) -> Result<Self> {
-        let Layers { name, mut profile, sources, rules: written, credentials, .. } = layers;
+        let Layers { name, mut profile, sources, rules: written, credentials, model_hosts, .. } = layers;
         let credentials = credentials::in_force(credentials, &flags, &places)?;
         let named = flags.write.iter().map(|path| short_path(&canonical(path), &places.workspace));
         let writable = named.chain(profile.files.write.iter().map(|path| path.as_ref().into())).collect();
@@ -153,6 +156,8 @@ impl Policy {
             name,
             adapter: profile.agent.adapter,
             files,
+            lineage: lineage::LineageRules::new(&profile.lineage, &places)?,
+            model_hosts,
             rules,
             read_only: profile.commands.read_only,
             own_programs: profile.agent.programs,
@@ -241,6 +246,10 @@ impl Policy {
 
     pub fn is_provider(&self, host: &Host) -> bool {
         self.providers.contains(host)
+    }
+
+    pub fn serves_the_model(&self, host: &Host) -> bool {
+        self.is_provider(host) || self.model_hosts.iter().any(|pattern| pattern.matches(host))
     }
 
     /// Whether the proxy must see each request to this host, and so opens its TLS.

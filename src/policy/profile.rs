@@ -7,6 +7,7 @@ use serde::Deserialize;
 
 use super::credentials::CredentialText;
 use super::hosts::HostPattern;
+use super::lineage::LineageText;
 use super::paths;
 use super::patterns::CommandPattern;
 use super::rules::{RuleAction, RuleText};
@@ -23,6 +24,7 @@ pub struct Profile {
     pub network: Network,
     pub env: Env,
     pub commands: Commands,
+    pub lineage: LineageText,
     #[schemars(with = "Vec<RuleText>")]
     pub rule: Vec<toml::Spanned<RuleText>>,
     #[schemars(with = "Vec<CredentialText>")]
@@ -42,6 +44,12 @@ pub struct StoreLimits {
     pub max_file_size: Bytes,
     /// Older sessions are deleted.
     pub max_age_days: u16,
+}
+
+impl StoreLimits {
+    pub fn max_age(self) -> jiff::SignedDuration {
+        jiff::SignedDuration::from_hours(24 * i64::from(self.max_age_days))
+    }
 }
 
 impl Default for StoreLimits {
@@ -242,6 +250,7 @@ impl Profile {
             network,
             env,
             commands,
+            lineage,
             rule: _,
             credential: _,
             settings,
@@ -278,6 +287,7 @@ impl Profile {
         self.commands.read_only.extend(commands.read_only);
         self.commands.irreversible.extend(commands.irreversible);
 
+        self.lineage.merge(lineage);
         self.settings.extend(settings);
         self.ui.theme = ui.theme.or(self.ui.theme.take());
         self.ui.prefix = ui.prefix.or(self.ui.prefix);
@@ -295,6 +305,7 @@ impl Profile {
             network,
             env,
             commands,
+            lineage,
             rule,
             credential,
             settings,
@@ -323,6 +334,7 @@ impl Profile {
             ("env", env.pass.is_empty() && env.without_tokens.is_empty() && env.set.is_empty()),
             ("commands.read_only", commands.read_only.is_empty()),
             ("allow rules", rule.iter().all(|rule| rule.get_ref().action != RuleAction::Allow)),
+            ("lineage.generated", lineage.generated.is_empty()),
             ("settings", settings.is_empty()),
             ("ui", ui == Ui::default()),
         ];
@@ -342,6 +354,7 @@ impl Profile {
                 ..Network::default()
             },
             commands: Commands { irreversible: commands.irreversible, ..Commands::default() },
+            lineage: LineageText { generated: Vec::new(), ..lineage },
             ..Self::default()
         };
         (narrow, unused.into_iter().filter(|(_, unused)| !unused).map(|(key, _)| key).collect())

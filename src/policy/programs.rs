@@ -48,7 +48,8 @@ const GLOBAL_FLAGS: [(&[&str], &str, &str); 8] = [
     (&["uv", "poetry", "terraform", "tofu", "pulumi"], "--directory --project -C --cwd", "-q --quiet --offline -chdir=*"),
 ];
 
-fn is_among(list: &str, word: &str) -> bool {
+/// `list` holds patterns, with spaces between them.
+pub fn is_among(list: &str, word: &str) -> bool {
     list.split_whitespace().any(|pattern| wildcard_matches(pattern, word))
 }
 

@@ -163,7 +163,7 @@ pub struct Review {
     pub network: Network,
     /// The time of each denial in a call.
     pub denials: Vec<Timestamp>,
-    pub findings: Vec<String>,
+    pub findings: Vec<crate::event::Finding>,
     /// Each with whether it was revoked.
     pub grants: Vec<(Grant, bool)>,
     /// The prompt of each turn.
@@ -235,7 +235,7 @@ impl Review {
             }
             (Body::Write(change), Some(call)) => call.writes.push(write(change)),
             (Body::CallEnd { failed }, Some(call)) => call.ended = Some((time, *failed)),
-            (Body::Finding { detail, .. }, _) => self.findings.push(detail.clone()),
+            (Body::Finding(finding), _) => self.findings.push(finding.clone()),
             (Body::Grant(grant), _) => self.grants.push((grant.clone(), false)),
             (Body::Revoke { id }, _) => {
                 self.grants.iter_mut().for_each(|(grant, revoked)| *revoked |= grant.id == *id)

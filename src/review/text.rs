@@ -124,7 +124,10 @@ impl Review {
         lines.extend(self.grants.iter().map(|(grant, revoked)| {
             format!("     granted {}{}", grant.describe(), if *revoked { " (revoked)" } else { "" })
         }));
-        lines.extend(self.findings.iter().map(|finding| format!("     warning: {finding}")));
+        for finding in &self.findings {
+            lines.push(format!("     warning: {finding}"));
+            lines.extend(finding.evidence.iter().cloned().map(indent));
+        }
         lines
     }
 

@@ -126,6 +126,7 @@ impl Request<'_> {
         let exec = Exec {
             argv,
             file: program.path.clone(),
+            interpreter: None,
             cwd: link(&self.task, "cwd")?,
             reads_terminal: reads_terminal(&self.task),
             verified: false,
@@ -156,9 +157,17 @@ fn loaded_program(task: &Task) -> Result<Exec> {
     let position =
         words.iter().take(3).skip(1).position(|word| *word == requested && !word.starts_with(b"/proc/"));
     let script = position.map(|index| (index + 1, canonical(&cwd.join(OsString::from_vec(requested)))));
+    let loaded = exe.file_name().unwrap_or_default().to_string_lossy().into_owned();
     let (skipped, file) = script.filter(|(_, script)| *script != exe).unwrap_or((0, exe));
     let argv = words[skipped..].iter().map(|word| String::from_utf8_lossy(word).into()).collect();
-    Ok(Exec { argv, file, cwd, reads_terminal: reads_terminal(task), verified: true })
+    Ok(Exec {
+        argv,
+        file,
+        interpreter: (skipped > 0).then_some(loaded),
+        cwd,
+        reads_terminal: reads_terminal(task),
+        verified: true,
+    })
 }
 
 fn release(pid: i32, signal: i32) {

@@ -51,6 +51,7 @@ pub struct Settings {
 pub struct Prepared {
     pub policy: Policy,
     pub warnings: Vec<String>,
+    pub store: Arc<Store>,
     program: std::path::PathBuf,
     configured: agents::Configured,
     protection: crate::event::Protection,
@@ -112,15 +113,15 @@ impl Prepared {
         policy.credentials.iter().for_each(crate::policy::credentials::Credential::keep_secret);
         network::check_commands(&policy)?;
         let company = network::Company::from_environment()?;
-        Ok(Self { policy, warnings, program, configured, protection, company, settings })
+        let store = Arc::new(Store::open(&policy.places.store)?);
+        crate::changes::recover_all(&store)?;
+        Ok(Self { policy, warnings, store, program, configured, protection, company, settings })
     }
 
     /// Runs the command on a PTY of this size, or with none on chiton's own streams.
     pub fn start(self, screen: Option<(Size, Outer)>) -> Result<Session> {
-        let Self { policy, program, configured, protection, company, settings, .. } = self;
+        let Self { policy, store, program, configured, protection, company, settings, .. } = self;
         let Settings { mut argv, mode, overrides, ask_timeout, .. } = settings;
-        let store = Arc::new(Store::open(&policy.places.store)?);
-        crate::changes::recover_all(&store)?;
         let typed: Vec<String> = argv.iter().map(|word| word.to_string_lossy().into()).collect();
         let workspace = policy.places.workspace.clone();
         let (id, claim) = store.create_session(&workspace, &command_line(&typed))?;

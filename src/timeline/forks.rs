@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Store, damaged, to_json};
+use super::{Store, from_json, to_json};
 use crate::error::Result;
 use crate::event::FilePath;
 
@@ -40,7 +40,7 @@ impl Store {
     }
 
     pub fn fork_base<T: DeserializeOwned>(&self, fork: &Fork) -> Result<T> {
-        let read = |row: &rusqlite::Row| serde_json::from_str(row.get_ref(0)?.as_str()?).map_err(damaged);
+        let read = |row: &rusqlite::Row| from_json(row, 0);
         self.with(|db| db.query_row("SELECT base FROM forks WHERE root = ?", [fork.root.encode()], read))
     }
 

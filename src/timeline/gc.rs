@@ -25,6 +25,7 @@ impl Store {
                 "events WHERE session",
                 "open_writes WHERE session",
                 "restores WHERE session",
+                "notices WHERE session",
                 "sessions WHERE id",
             ] {
                 tx.execute(&format!("DELETE FROM {rows} = ?"), [&session.0])?;

@@ -3,13 +3,14 @@
 mod blobs;
 mod forks;
 mod gc;
+mod schema;
 mod sessions;
+mod writings;
 
 use std::fs::DirBuilder;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
-use std::time::Duration;
 
 use jiff::Timestamp;
 use rusqlite::{Connection, OptionalExtension, TransactionBehavior, params};
@@ -17,39 +18,18 @@ use std::sync::atomic::Ordering;
 
 pub use blobs::Blobs;
 pub use forks::Fork;
+use schema::{FORMAT, connect};
 pub use sessions::{Claim, SessionInfo};
+pub use writings::{Author, Input, InputKind, Notice, Use, Writing};
 
 use crate::error::{Context, Error, Result};
 use crate::event::{Body, CallId, Event, FilePath, FileState, SessionId};
 use crate::sync::lock;
 
-const FORMAT: u32 = 1;
 const IF_UNUSABLE: &str =
     "check its owner and free space, or set XDG_DATA_HOME to keep a new store elsewhere";
 const IF_DAMAGED: &str =
     "chiton leaves it as it is; restore that folder from a backup, or move it aside to start afresh";
-const SCHEMA: &str = "
-    CREATE TABLE sessions (
-        id TEXT NOT NULL UNIQUE, started TEXT NOT NULL, workspace TEXT NOT NULL, command TEXT NOT NULL);
-    CREATE TABLE events (
-        session TEXT NOT NULL, seq INTEGER NOT NULL, time TEXT NOT NULL, kind TEXT NOT NULL, call INTEGER,
-        body TEXT NOT NULL, PRIMARY KEY (session, seq));
-    CREATE INDEX events_by_kind ON events (session, kind) WHERE kind IN ('call', 'end');
-    CREATE INDEX news ON events (session) WHERE kind IN ('undo', 'redo', 'told');
-    -- What each restore that has begun is going to write and record.
-    CREATE TABLE restores (session TEXT PRIMARY KEY, body TEXT NOT NULL);
-    CREATE TABLE forks (root TEXT PRIMARY KEY, origin TEXT NOT NULL, is_merged INTEGER NOT NULL, base TEXT NOT NULL);
-    -- The size of the blobs, and when they were last swept.
-    CREATE TABLE usage (bytes INTEGER NOT NULL, swept TEXT NOT NULL);
-    INSERT INTO usage VALUES (0, strftime('%Y-%m-%dT%H:%M:%SZ'));
-    -- The old state of each path whose write has begun and has no event yet.
-    CREATE TABLE open_writes (
-        session TEXT NOT NULL, path TEXT NOT NULL, call INTEGER, before TEXT NOT NULL,
-        PRIMARY KEY (session, path)) WITHOUT ROWID;
-    -- Entries of the shared temp folders that an agent made and left behind.
-    CREATE TABLE temp_files (path TEXT PRIMARY KEY, identity TEXT NOT NULL) WITHOUT ROWID;
-";
-
 pub struct Store {
     folder: PathBuf,
     db: Mutex<Connection>,
@@ -110,6 +90,13 @@ impl Store {
             .map_err(|error| explain(&error, &format!("cannot use the store in {}", self.folder.display())))
     }
 
+    fn transact<T>(&self, change: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T> {
+        self.with(|db| {
+            let tx = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            change(&tx).and_then(|result| tx.commit().map(|()| result))
+        })
+    }
+
     /// Appends events as one transaction. A write event also closes its open write.
     pub fn append(&self, session: &SessionId, events: &[(Option<CallId>, Body)]) -> Result<()> {
         self.append_and(session, events, |_| Ok(()))
@@ -131,7 +118,7 @@ impl Store {
         &self,
         session: &SessionId,
     ) -> Result<Option<T>> {
-        let read = |row: &rusqlite::Row| serde_json::from_str(row.get_ref(0)?.as_str()?).map_err(damaged);
+        let read = |row: &rusqlite::Row| from_json(row, 0);
         self.with(|db| {
             db.query_row("SELECT body FROM restores WHERE session = ?", [&session.0], read).optional()
         })
@@ -213,7 +200,7 @@ impl Store {
                         seq: row.get::<_, i64>(0)?.cast_unsigned(),
                         time: row.get::<_, String>(1)?.parse().map_err(damaged)?,
                         call: row.get::<_, Option<u32>>(2)?.map(CallId),
-                        body: serde_json::from_str(row.get_ref(3)?.as_str()?).map_err(damaged)?,
+                        body: from_json(row, 3)?,
                     })
                 })?
                 .collect()
@@ -250,7 +237,7 @@ impl Store {
                     Ok(OpenWrite {
                         path: FilePath::decode(row.get_ref(0)?.as_str()?),
                         call: row.get::<_, Option<u32>>(1)?.map(CallId),
-                        before: serde_json::from_str(row.get_ref(2)?.as_str()?).map_err(damaged)?,
+                        before: from_json(row, 2)?,
                     })
                 })?
                 .collect()
@@ -282,24 +269,6 @@ impl Store {
 const OF_WORKSPACE: &str = "WHERE session IN (SELECT id FROM sessions WHERE workspace = ?)";
 const CLOSE_WRITE: &str = "DELETE FROM open_writes WHERE session = ? AND path = ?";
 
-fn connect(path: &Path) -> rusqlite::Result<(Connection, u32)> {
-    let mut db = Connection::open(path)?;
-    db.busy_timeout(Duration::from_secs(30))?;
-    let format = match db.pragma_query_value(None, "user_version", |row| row.get(0))? {
-        0 => {
-            db.pragma_update(None, "auto_vacuum", "INCREMENTAL")?;
-            db.pragma_update(None, "journal_mode", "WAL")?;
-            let tx = db.transaction()?;
-            tx.execute_batch(SCHEMA)?;
-            tx.pragma_update(None, "user_version", FORMAT)?;
-            tx.commit().map(|()| FORMAT)?
-        }
-        format => format,
-    };
-    db.pragma_update(None, "synchronous", "NORMAL")?;
-    Ok((db, format))
-}
-
 fn explain(error: &rusqlite::Error, step: &str) -> Error {
     use rusqlite::ErrorCode::{DatabaseCorrupt, NotADatabase};
     let is_unreadable = matches!(error, rusqlite::Error::FromSqlConversionFailure(..));
@@ -311,6 +280,10 @@ fn explain(error: &rusqlite::Error, step: &str) -> Error {
 
 fn to_json(value: &impl serde::Serialize) -> rusqlite::Result<String> {
     serde_json::to_string(value).map_err(|error| rusqlite::Error::ToSqlConversionFailure(error.into()))
+}
+
+fn from_json<T: serde::de::DeserializeOwned>(row: &rusqlite::Row, column: usize) -> rusqlite::Result<T> {
+    serde_json::from_str(row.get_ref(column)?.as_str()?).map_err(damaged)
 }
 
 fn damaged(error: impl std::error::Error + Send + Sync + 'static) -> rusqlite::Error {

@@ -12,8 +12,10 @@ use super::draw::{self, FRAME, Lines, fit, span, wrap};
 use super::keymap::{Command, Place, key_name};
 use super::theme::Role;
 use crate::changes::undo::Plan;
+use crate::error::Result;
+use crate::lineage::Story;
 use crate::terminal::Key;
-use crate::timeline::Blobs;
+use crate::timeline::{Blobs, Store};
 
 pub const WIDTH: u16 = 76;
 const MAX_TYPED_BYTES: usize = 2000;
@@ -118,6 +120,19 @@ impl Reading {
         };
         let lines = plan.preview(workspace, blobs).into_iter().map(row).collect();
         Self { title: plan.title(), lines, plan: plan.conflicts.is_empty().then_some(plan), scroll: 0 }
+    }
+
+    pub fn why(path: &Path, workspace: &Path, store: &Store) -> Result<Self> {
+        let told = match Story::of(store, path)? {
+            Some(story) => story.lines(workspace),
+            None => vec![Story::lack(store, path, workspace)?],
+        };
+        let row = |line: String| {
+            let role = line.starts_with("  after ").then_some(Role::Ask);
+            (String::new(), line, role)
+        };
+        let title = format!("Where {} came from", crate::event::text::short_path(path, workspace));
+        Ok(Self { title, lines: told.into_iter().map(row).collect(), plan: None, scroll: 0 })
     }
 
     pub fn press(mut self, key: Key, skin: &Skin) -> Response {

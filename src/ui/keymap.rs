@@ -31,6 +31,7 @@ commands! {
     UndoAfter "undo_after" "U" "undo to here" "undo every call after this one"
     UndoFile "undo_file" "f" "revert file" "revert the marked file"
     UndoHunk "undo_hunk" "h" "hunk" "revert the marked hunk"
+    Why "why" "o" "origin" "where the marked file came from, and who has used it"
     Redo "redo" "r" "redo" "put back what the last undo took"
     Grants "grants" "g" "grants" "list and revoke grants"
     Grant "grant" "g" "allow" "allow what was denied, for the session"
@@ -132,6 +133,7 @@ impl Place {
                     Undo,
                     UndoFile,
                     UndoHunk,
+                    Why,
                     Earlier,
                     Later,
                     Previous,

@@ -126,6 +126,12 @@ impl Diffs {
                 self.scope = [after_call, Scope::Session, Scope::Call][self.scope as usize];
             }
             (Command::Split, _) => self.is_split = Some(!self.was_split),
+            (Command::Why, _) => {
+                let marked = self.spots().get(self.spot);
+                return marked.map_or(Outcome::Say("No file is marked."), |spot| {
+                    Outcome::Why(spot.change.path.clone())
+                });
+            }
             (Command::Undo, Some(sheet)) => return Outcome::undo(sheet.calls),
             (Command::UndoFile | Command::UndoHunk, Some(sheet)) if self.spot < sheet.spots.len() => {
                 let Spot { change, from, hunk, .. } = &sheet.spots[self.spot];

@@ -59,6 +59,7 @@ pub enum Outcome {
     Restore(Step),
     Allow(Access),
     Block(Host),
+    Why(crate::event::FilePath),
     Say(&'static str),
 }
 

@@ -157,6 +157,10 @@ impl Live {
                 self.gate.block(&host)?;
                 self.notify(format!("For this session {host} is blocked."));
             }
+            Outcome::Why(path) => {
+                self.gate.settle_lineage()?;
+                self.dialog = Some(Dialog::Reading(Reading::why(&path, workspace, &self.gate.store)?));
+            }
             Outcome::Say(text) => self.notify(text),
         }
         Ok(())

@@ -196,7 +196,7 @@ impl Live {
             self.review.add(&event);
         }
         if let Some(finding) = self.review.findings.get(findings) {
-            self.notify(format!("Warning: {finding}"));
+            self.notify(format!("Warning: {}", finding.detail));
         }
         self.notice.take_if(|(_, since)| since.elapsed() >= NOTICE_TIME);
         if self.show_oldest_ask() {

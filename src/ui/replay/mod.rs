@@ -230,6 +230,7 @@ impl Player<'_> {
                 ));
             }
             Outcome::Allow(_) | Outcome::Block(_) => return Err(Error::new("This is a replay.")),
+            Outcome::Why(path) => self.dialog = Some(Reading::why(&path, &self.info.workspace, self.store)?),
             Outcome::Say(text) => return Ok(Some(text.into())),
         }
         self.is_playing &= self.dialog.is_none();

@@ -1,0 +1,70 @@
+//! The store's tables, and the steps from each format to the next.
+
+use std::path::Path;
+use std::time::Duration;
+
+use rusqlite::{Connection, TransactionBehavior};
+
+pub const FORMAT: u32 = STEPS.len() as u32;
+
+/// A new store takes every step. A released step never changes.
+const STEPS: [&str; 2] = [
+    "
+    CREATE TABLE sessions (
+        id TEXT NOT NULL UNIQUE, started TEXT NOT NULL, workspace TEXT NOT NULL, command TEXT NOT NULL);
+    CREATE TABLE events (
+        session TEXT NOT NULL, seq INTEGER NOT NULL, time TEXT NOT NULL, kind TEXT NOT NULL, call INTEGER,
+        body TEXT NOT NULL, PRIMARY KEY (session, seq));
+    CREATE INDEX events_by_kind ON events (session, kind) WHERE kind IN ('call', 'end');
+    CREATE INDEX news ON events (session) WHERE kind IN ('undo', 'redo', 'told');
+    -- What each restore that has begun is going to write and record.
+    CREATE TABLE restores (session TEXT PRIMARY KEY, body TEXT NOT NULL);
+    CREATE TABLE forks (root TEXT PRIMARY KEY, origin TEXT NOT NULL, is_merged INTEGER NOT NULL, base TEXT NOT NULL);
+    -- The size of the blobs, and when they were last swept.
+    CREATE TABLE usage (bytes INTEGER NOT NULL, swept TEXT NOT NULL);
+    INSERT INTO usage VALUES (0, strftime('%Y-%m-%dT%H:%M:%SZ'));
+    -- The old state of each path whose write has begun and has no event yet.
+    CREATE TABLE open_writes (
+        session TEXT NOT NULL, path TEXT NOT NULL, call INTEGER, before TEXT NOT NULL,
+        PRIMARY KEY (session, path)) WITHOUT ROWID;
+    -- Entries of the shared temp folders that an agent made and left behind.
+    CREATE TABLE temp_files (path TEXT PRIMARY KEY, identity TEXT NOT NULL) WITHOUT ROWID;
+    ",
+    "
+    -- Lineage. It refers to no event and no blob, so it outlives both.
+    CREATE TABLE authors (id INTEGER PRIMARY KEY, body TEXT NOT NULL UNIQUE);
+    CREATE TABLE writings (
+        id INTEGER PRIMARY KEY AUTOINCREMENT, path TEXT NOT NULL, hash TEXT NOT NULL, size INTEGER NOT NULL,
+        time TEXT NOT NULL, author INTEGER NOT NULL, parent INTEGER, planted_in TEXT, sketch BLOB NOT NULL);
+    CREATE INDEX writings_by_path ON writings (path);
+    CREATE INDEX writings_by_content ON writings (size, hash);
+    CREATE INDEX planted ON writings (size) WHERE planted_in IS NOT NULL;
+    CREATE TABLE uses (
+        path TEXT NOT NULL, author INTEGER NOT NULL, is_run INTEGER NOT NULL, time TEXT NOT NULL,
+        PRIMARY KEY (path, author, is_run)) WITHOUT ROWID;
+    CREATE TABLE cleared (hash TEXT PRIMARY KEY) WITHOUT ROWID;
+    -- Changed instruction files that the user has yet to keep or revert.
+    CREATE TABLE notices (
+        session TEXT NOT NULL, path TEXT NOT NULL, is_told INTEGER NOT NULL, PRIMARY KEY (session, path));
+    ",
+];
+
+/// Opens the database and brings it up to date, all at once or not at all. A newer one is left alone.
+pub fn connect(path: &Path) -> rusqlite::Result<(Connection, u32)> {
+    let mut db = Connection::open(path)?;
+    db.busy_timeout(Duration::from_secs(30))?;
+    db.set_prepared_statement_cache_capacity(64);
+    let found: u32 = db.pragma_query_value(None, "user_version", |row| row.get(0))?;
+    if found == 0 {
+        db.pragma_update(None, "auto_vacuum", "INCREMENTAL")?;
+        db.pragma_update(None, "journal_mode", "WAL")?;
+    }
+    if found < FORMAT {
+        let tx = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        STEPS[found as usize..].iter().try_for_each(|step| tx.execute_batch(step))?;
+        tx.pragma_update(None, "user_version", FORMAT)?;
+        tx.commit()?;
+    }
+    db.pragma_update(None, "synchronous", "NORMAL")?;
+    Ok((db, found.max(FORMAT)))
+}
