@@ -15,6 +15,7 @@ mod everyday;
 mod fidelity;
 mod forks;
 mod lineage;
+mod mcp;
 mod network;
 mod policy;
 mod profiles;

@@ -1,12 +1,12 @@
 //! Claude Code: its own prompts are turned off for this run, and a hook brings each call to chiton.
 
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value, json};
 
 use super::configured::MAX_SETTINGS_BYTES;
-use super::{HOOK_TIMEOUT_SECONDS, Start, Ways, hook};
+use super::{HOOK_TIMEOUT_SECONDS, Start, Ways, hook, mcp};
 use crate::error::{Context, Error, Result};
 use crate::policy::document::read_small;
 use crate::policy::shell;
@@ -14,15 +14,7 @@ use crate::policy::shell;
 pub fn prepare(start: &mut Start) -> Result<Ways> {
     let mut settings = take_settings(start.argv)?;
     start.configured.add(&settings.clone().into());
-    for config in start
-        .options()
-        .iter()
-        .skip_while(|word| *word != "--mcp-config")
-        .skip(1)
-        .map_while(|value| load(value).ok())
-    {
-        start.configured.add(&config.into());
-    }
+    front_servers(start)?;
     take_over(&mut settings, &start.hook_command()?)
         .ok_or_else(|| Error::new("--settings: `hooks` or `sandbox` has the wrong shape"))?;
     start.insert(1, ["--dangerously-skip-permissions", "--settings", &Value::Object(settings).to_string()]);
@@ -30,6 +22,43 @@ pub fn prepare(start: &mut Start) -> Result<Ways> {
         start.env.insert("IS_SANDBOX".into(), "1".into());
     }
     Ok(Ways { tool_command, is_own_script: takes_shell_snapshot, ..Ways::default() })
+}
+
+/// A server in `--mcp-config` takes the place of any other by its name, and a later one that of an earlier.
+fn front_servers(start: &mut Start) -> Result<()> {
+    let (options, mut after_the_users, mut is_list) = (start.options(), 0, false);
+    for (at, word) in options.iter().enumerate() {
+        let value =
+            word.strip_prefix("--mcp-config=").or((is_list && !word.starts_with('-')).then_some(word));
+        is_list = word == "--mcp-config" || is_list && !word.starts_with('-');
+        if let Some(config) = value.and_then(|value| load(value).ok()).map(Value::from) {
+            start.configured.add(&config);
+            start.configured.add_servers(&config, None);
+            after_the_users = at + 1;
+        }
+    }
+    let reads_files = !options.iter().any(|word| {
+        ["--strict-mcp-config", "--bare"].contains(&&**word) || word.starts_with("--setting-sources")
+    });
+    let is_loaded = |server: &mcp::Server| {
+        let holds_servers =
+            |file: &PathBuf| reads_files && (file.ends_with(".claude.json") || file.ends_with(".mcp.json"));
+        server.file.as_ref().is_none_or(holds_servers) && !start.configured.disabled.contains(&server.name)
+    };
+    let fronted = start.fronted(is_loaded)?.into_iter().map(|(server, command)| {
+        let mut definition = server.definition.clone();
+        (definition["command"], definition["args"]) = (command[0].clone().into(), command[1..].into());
+        (server.name.clone(), definition)
+    });
+    let servers: Map<_, _> = fronted.collect();
+    if !servers.is_empty() && options.first().is_none_or(|word| word != "mcp") {
+        // A file, as a server's variables may hold keys.
+        let file = start.temp.join("mcp-servers.json");
+        std::fs::write(&file, json!({"mcpServers": servers}).to_string())
+            .context("cannot write the list of MCP servers")?;
+        start.insert(1 + after_the_users, [format!("--mcp-config={}", file.display())]);
+    }
+    Ok(())
 }
 
 /// Claude Code reads only one `--settings`, so the user's own is folded into ours.

@@ -33,6 +33,21 @@ pub fn prepare(start: &mut Start) -> Result<Ways> {
         "features.hooks=true",
         "check_for_update_on_startup=false",
     ];
+    let is_loaded = |server: &super::mcp::Server| {
+        start.configured.is_project_trusted
+            || !server.file.as_ref().is_some_and(|file| file.starts_with(&start.places.workspace))
+    };
+    let servers =
+        start.fronted(is_loaded)?.into_iter().filter(|(server, _)| !server.name.contains('.')).flat_map(
+            |(server, command)| {
+                let (program, arguments) =
+                    (toml::Value::from(&*command[0]), toml::Value::from(command[1..].to_vec()));
+                [
+                    format!("mcp_servers.{}.command={program}", server.name),
+                    format!("mcp_servers.{}.args={arguments}", server.name),
+                ]
+            },
+        );
     let mut words: Vec<String> = settings
         .map(String::from)
         .into_iter()
@@ -44,8 +59,10 @@ pub fn prepare(start: &mut Start) -> Result<Ways> {
     let flags = ["--dangerously-bypass-hook-trust"].into_iter().chain(no_daemon);
     words.extend(flags.filter(|flag| !options.iter().any(|given| given == flag)).map(Into::into));
     // Of the settings before a subcommand and those after it, only one lot counts.
-    let beside_the_users = options.iter().rposition(|word| word == "-c" || word == "--config").unwrap_or(0);
-    start.insert(1 + beside_the_users, words);
+    let users_last = options.iter().rposition(|word| word == "-c" || word == "--config");
+    let servers: Vec<String> = servers.flat_map(|setting| ["-c".into(), setting]).collect();
+    start.insert(1 + users_last.map_or(0, |at| options.len().min(at + 2)), servers);
+    start.insert(1 + users_last.unwrap_or(0), words);
     Ok(Ways { is_own_script, ..Ways::default() })
 }
 

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use serde_json::{Map, Value};
 use std::ffi::OsString;
 
+use super::mcp::{self, Server, words};
 use super::opencode::CONFIG_VARIABLE;
 
 use crate::event::Host;
@@ -22,8 +23,12 @@ pub struct Configured {
     commands: Vec<Vec<String>>,
     /// Of MCP servers, and of providers that only the project names. The agent's connections to these ask.
     pub hosts: Vec<Host>,
-    /// The names of the MCP servers.
-    pub servers: Vec<String>,
+    /// The MCP servers that apply here, from the most general file to the most particular.
+    pub servers: Vec<Server>,
+    /// Servers that the settings switch off by name.
+    pub disabled: Vec<String>,
+    /// Whether Codex takes this project's own settings.
+    pub is_project_trusted: bool,
     providers: Vec<Host>,
     model_keys: Vec<(String, Option<Host>)>,
 }
@@ -34,8 +39,8 @@ impl Configured {
         let files = files.iter().filter_map(|file| places.expand(Path::new(file.as_ref())));
         let (project, user): (Vec<_>, Vec<_>) = files.partition(|file| is_beneath(file, &places.workspace));
         let load = |file: &PathBuf| settings::parse(file, &read_small(file, MAX_SETTINGS_BYTES).ok()?);
-        let words: Vec<_> = argv.iter().map(|word| word.to_string_lossy()).collect();
-        let on_command_line = words.windows(2).filter_map(|pair| match &*pair[0] {
+        let words_given: Vec<_> = argv.iter().map(|word| word.to_string_lossy()).collect();
+        let on_command_line = words_given.windows(2).filter_map(|pair| match &*pair[0] {
             "-c" | "--config" => toml::from_str(&pair[1]).ok(),
             "--openai-api-base" => Some(Map::from_iter([("base_url".into(), pair[1].as_ref().into())])),
             _ => None,
@@ -44,32 +49,65 @@ impl Configured {
             .ok()
             .and_then(|text| settings::parse(Path::new(""), text.as_bytes()));
         let mut configured = Self::default();
-        user.iter()
-            .filter_map(load)
-            .chain(on_command_line)
-            .chain(in_environment)
-            .for_each(|own| configured.add(&own.into()));
+        let with_name = |file: &PathBuf| Some((Some(file.clone()), Value::from(load(file)?)));
+        let [user, project] = [user, project].map(|files| Vec::from_iter(files.iter().filter_map(with_name)));
+        let given = Vec::from_iter(
+            on_command_line.chain(in_environment).map(|own: Map<_, _>| (None, Value::from(own))),
+        );
+        user.iter().chain(&given).for_each(|(_, own)| configured.add(own));
+        let top = places
+            .workspace
+            .ancestors()
+            .find(|folder| folder.join(".git").exists())
+            .unwrap_or(&places.workspace);
+        let for_project = user.iter().map(|(file, own)| (file, &own["projects"][&*top.to_string_lossy()]));
+        configured.is_project_trusted = for_project.clone().any(|(_, own)| own["trust_level"] == "trusted");
+        let shared = user.iter().chain(&project).map(|(file, settings)| (file, settings));
+        for (file, settings) in shared.chain(for_project).chain(given.iter().map(|(file, own)| (file, own))) {
+            configured.add_servers(settings, file.as_deref());
+        }
+        let gateway_for =
+            mcp::unwrapped(&Vec::from_iter(words_given.iter().map(|word| word.to_string()))).map(Vec::from);
+        configured.commands.extend(gateway_for);
         flags.scripts.extend(configured.commands.iter().flat_map(|command| files_named(command, places)));
         flags.providers.append(&mut configured.providers);
         flags.model_keys.append(&mut configured.model_keys);
-        project.iter().filter_map(load).for_each(|shared| configured.add(&shared.into()));
+        project.iter().for_each(|(_, shared)| configured.add(shared));
         configured.hosts.append(&mut configured.providers);
         configured
     }
 
+    pub fn add_servers(&mut self, settings: &Value, file: Option<&Path>) {
+        self.disabled.extend(
+            ["disabledMcpjsonServers", "disabledMcpServers"].iter().flat_map(|key| words(&settings[key])),
+        );
+        let tables = SERVER_TABLES.iter().filter_map(|key| Some((*key, settings[key].as_object()?)));
+        for (table, (name, fields)) in
+            tables.flat_map(|(key, table)| table.iter().map(move |entry| (key, entry)))
+        {
+            // Codex and opencode lay one definition over another, key by key.
+            let below = self.servers.iter().rfind(|server| server.name == *name && table != "mcpServers");
+            let layers = below.map(|server| &server.definition).into_iter().chain([fields]);
+            let definition = Map::from_iter(
+                layers
+                    .filter_map(Value::as_object)
+                    .flatten()
+                    .map(|(key, value)| (key.clone(), value.clone())),
+            );
+            let server =
+                Server { name: name.clone(), definition: definition.into(), file: file.map(Into::into) };
+            self.hosts.extend(server.host());
+            self.commands.extend(Some(server.command()).filter(|command| !command.is_empty()));
+            self.servers.extend((server.host().is_some() || !server.command().is_empty()).then_some(server));
+        }
+    }
+
     pub fn add(&mut self, settings: &Value) {
-        let words = |value: &Value| match value {
-            Value::Array(words) => words.iter().filter_map(Value::as_str).map(String::from).collect(),
-            word => Vec::from_iter(word.as_str().map(String::from)),
-        };
         for key in ["command", "apiKeyHelper", "notify"] {
             let command = words(&settings[key]);
-            self.commands.extend((!command.is_empty()).then(|| [command, words(&settings["args"])].concat()));
-        }
-        for (name, server) in SERVER_TABLES.iter().filter_map(|key| settings[key].as_object()).flatten() {
-            self.servers.push(name.clone());
-            self.hosts
-                .extend(["url", "httpUrl"].iter().filter_map(|key| Host::of_url(server[key].as_str()?)));
+            let command = (!command.is_empty()).then(|| [command, words(&settings["args"])].concat());
+            self.commands.extend(command.as_deref().and_then(mcp::unwrapped).map(Vec::from));
+            self.commands.extend(command);
         }
         let provider = PROVIDER_KEYS.iter().find_map(|key| Host::of_url(settings[key].as_str()?));
         self.providers.extend(provider.clone());

@@ -1,11 +1,12 @@
 //! Gemini CLI takes hooks only from files. So when it reads the user's settings, it is handed a copy
-//! with chiton's hook added, and the hook is taken out again of whatever it saves.
+//! with chiton's hook and gateway added, which are taken out again of whatever it saves.
 
 use std::path::{Path, PathBuf};
 
-use jsonc_parser::cst::{CstInputValue, CstRootNode};
+use jsonc_parser::cst::{CstInputValue, CstObjectProp, CstRootNode};
 
 use super::configured::MAX_SETTINGS_BYTES;
+use super::mcp::{Front, Server};
 use super::{HOOK_TIMEOUT_SECONDS, Start, Ways, hook};
 use crate::error::{Context, Result};
 use crate::policy::canonical;
@@ -17,7 +18,10 @@ const EVENTS: [&str; 4] = ["BeforeTool", "AfterTool", "BeforeAgent", "AfterAgent
 
 pub struct Amendment {
     file: PathBuf,
+    /// The project's settings, which get the gateway alone.
+    project_file: PathBuf,
     command: String,
+    front: Front,
 }
 
 pub fn prepare(start: &mut Start) -> Result<Ways> {
@@ -41,7 +45,12 @@ pub fn prepare(start: &mut Start) -> Result<Ways> {
     }
     Ok(Ways {
         tool_command,
-        amendment: Some(Amendment { file, command: start.hook_command()? }),
+        amendment: Some(Amendment {
+            file,
+            project_file: start.places.workspace.join(".gemini/settings.json"),
+            command: start.hook_command()?,
+            front: start.front()?,
+        }),
         ..Ways::default()
     })
 }
@@ -63,10 +72,36 @@ fn parse(content: &[u8]) -> Option<CstRootNode> {
     CstRootNode::parse(std::str::from_utf8(content).ok()?, &Default::default()).ok()
 }
 
+/// Gives each local server the command that `change` makes of it.
+fn change_servers(root: &CstRootNode, change: impl Fn(&Server) -> Option<Vec<String>>) {
+    let servers = root.object_value().and_then(|settings| settings.object_value("mcpServers"));
+    let change_one = |property: &CstObjectProp| {
+        let (name, entry) = (property.name()?.decoded_value().ok()?, property.object_value()?);
+        let definition = jsonc_parser::parse_to_serde_value(&entry.to_string(), &Default::default()).ok()?;
+        let command = change(&Server { name, definition, file: None })?;
+        let (program, arguments) = command.split_first()?;
+        let arguments = CstInputValue::Array(arguments.iter().map(|word| word.as_str().into()).collect());
+        entry.get("command")?.set_value(program.as_str().into());
+        match entry.get("args") {
+            Some(old) => old.set_value(arguments),
+            None => drop(entry.append("args", arguments)),
+        }
+        Some(())
+    };
+    servers.iter().flat_map(|servers| servers.properties()).for_each(|property| _ = change_one(&property));
+}
+
 impl Amendment {
+    fn concerns(&self, path: &Path) -> Option<()> {
+        (path == self.file || path == self.project_file).then_some(())
+    }
+
     pub fn add(&self, path: &Path) -> Option<Vec<u8>> {
-        let root =
-            parse(&read_small(Some(path).filter(|path| *path == self.file)?, MAX_SETTINGS_BYTES).ok()?)?;
+        let root = self.concerns(path).and_then(|()| parse(&read_small(path, MAX_SETTINGS_BYTES).ok()?))?;
+        change_servers(&root, |server| self.front.wrap(server));
+        if path != self.file {
+            return Some(root.to_string().into());
+        }
         let hooks = root.object_value_or_create()?.object_value_or_create("hooks")?;
         for event in EVENTS {
             let fields = [
@@ -84,8 +119,11 @@ impl Amendment {
     }
 
     pub fn remove(&self, path: &Path, content: &[u8]) -> Option<Vec<u8>> {
-        let root = parse(Some(content).filter(|_| path == self.file)?)?;
-        let property = root.object_value()?.get("hooks")?;
+        let root = self.concerns(path).and_then(|()| parse(content))?;
+        change_servers(&root, |server| self.front.unwrap(&server.command()));
+        let Some(property) = root.object_value()?.get("hooks").filter(|_| path == self.file) else {
+            return Some(root.to_string().into());
+        };
         let hooks = property.object_value()?;
         for event in EVENTS.iter().filter_map(|event| hooks.get(event)) {
             let entries = event.array_value()?;

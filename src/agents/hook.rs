@@ -1,17 +1,15 @@
 //! Carries hook messages out of the sandbox. They can ask, and can never answer.
 
-use std::io::{BufRead, BufReader, Read, Write};
-use std::os::linux::net::SocketAddrExt;
-use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+use std::io::{BufReader, Read, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use rustix::event::{PollFd, PollFlags, Timespec};
 use serde::{Deserialize, Serialize};
 
+use super::socket::{Line, Socket};
 use super::tools;
 use crate::error::{Context, Result};
-use crate::event::SessionId;
+
 use crate::gate::{Gate, Refusal};
 
 pub const COMMAND: &str = "__hook";
@@ -19,7 +17,6 @@ pub const SOCKET_VARIABLE: &str = "CHITON_HOOK_SOCKET";
 /// A hook that has connected and says nothing is given up on.
 const STALLED: std::time::Duration = std::time::Duration::from_secs(60);
 const MAX_MESSAGE_BYTES: u64 = 32 << 20;
-const MAX_OPEN_HOOKS: usize = 128;
 
 /// The fields of a hook's input that chiton uses. The agents agree on their names.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -29,6 +26,8 @@ pub struct Message {
     pub tool_name: String,
     pub tool_use_id: String,
     pub tool_input: serde_json::Value,
+    pub tool_response: serde_json::Value,
+    pub error: serde_json::Value,
     pub cwd: PathBuf,
     pub prompt: String,
     pub mcp_context: serde_json::Value,
@@ -62,9 +61,8 @@ pub struct Reply {
 
 pub fn send(socket: &str, message: &Message) -> Result<Reply> {
     let exchange = || {
-        let mut stream = UnixStream::connect_addr(&SocketAddr::from_abstract_name(socket)?)?;
-        stream.write_all(&[serde_json::to_vec(message)?, b"\n".into()].concat())?;
-        std::io::Result::Ok(serde_json::from_reader(BufReader::new(stream))?)
+        let mut line = Line::connect(socket)?;
+        line.send(message).and_then(|()| line.receive())
     };
     exchange().context("cannot reach chiton")
 }
@@ -98,54 +96,15 @@ pub fn run_client(socket: &str) -> u8 {
     }
 }
 
-pub struct Server {
-    listener: UnixListener,
-    name: String,
+/// `servers` are the names of the agent's MCP servers.
+pub fn serve(socket: Socket, gate: Arc<Gate>, servers: Vec<String>) -> Result<()> {
+    socket.serve(gate, move |line, gate| answer(line, gate, &servers))
 }
 
-impl Server {
-    /// The socket is abstract, so nothing is left on disk and nothing inside can replace it.
-    pub fn bind(session: &SessionId) -> Result<Self> {
-        let name = format!("chiton-hooks-{session}");
-        let listener =
-            SocketAddr::from_abstract_name(&name).and_then(|address| UnixListener::bind_addr(&address));
-        Ok(Self { listener: listener.context("cannot open the hook socket")?, name })
-    }
-
-    pub fn name(&self) -> &str {
-        &self.name
-    }
-
-    /// `servers` are the names of the agent's MCP servers.
-    pub fn serve(self, gate: Arc<Gate>, servers: Vec<String>) -> Result<()> {
-        gate.servers
-            .add_socket(rustix::fs::fstat(&self.listener).context("cannot open the hook socket")?.st_ino);
-        std::thread::spawn(move || {
-            let open = Arc::new(servers);
-            for stream in self.listener.incoming().flatten() {
-                // The supervisor makes the sandbox's connections, so they come from this very process.
-                let peer = rustix::net::sockopt::socket_peercred(&stream);
-                if peer.is_ok_and(|peer| peer.pid == rustix::process::getpid())
-                    && Arc::strong_count(&open) <= MAX_OPEN_HOOKS
-                {
-                    let (gate, open) = (gate.clone(), open.clone());
-                    let _ = std::thread::Builder::new().spawn(move || answer(&stream, &gate, &open));
-                }
-            }
-        });
-        Ok(())
-    }
-}
-
-/// A client that gets no answer blocks its call.
-fn answer(stream: &UnixStream, gate: &Gate, servers: &[String]) -> std::io::Result<()> {
-    stream.set_read_timeout(Some(STALLED))?;
-    let mut line = String::new();
-    BufReader::new(stream.take(MAX_MESSAGE_BYTES)).read_line(&mut line)?;
-    let message: Message = serde_json::from_str(&line)?;
-    let is_waiting = || {
-        rustix::event::poll(&mut [PollFd::new(stream, PollFlags::RDHUP)], Some(&Timespec::default())) != Ok(1)
-    };
+fn answer(mut line: Line, gate: &Gate, servers: &[String]) -> std::io::Result<()> {
+    line.stream().set_read_timeout(Some(STALLED))?;
+    let message: Message = line.receive()?;
+    let is_waiting = || line.is_waiting();
     let mut denial = None;
     match message.hook_event_name.as_str() {
         BEFORE_TOOL | GEMINI_BEFORE_TOOL => {
@@ -156,15 +115,14 @@ fn answer(stream: &UnixStream, gate: &Gate, servers: &[String]) -> std::io::Resu
             }
         }
         event @ (AFTER_TOOL | AFTER_FAILED_TOOL | "AfterTool") => {
-            gate.conclude(Some(&message.call_id()), event == AFTER_FAILED_TOOL)
+            let (id, failed) = (message.call_id(), event == AFTER_FAILED_TOOL);
+            gate.returned(&id, if failed { &message.error } else { &message.tool_response }, failed);
+            gate.conclude(Some(&id), failed)
         }
         PROMPT | "BeforeAgent" => gate.begin_turn(&message.prompt),
         STOP | "AfterAgent" => gate.conclude(None, false),
         _ => {}
     }
     let takes_news = [PROMPT, "BeforeAgent", AFTER_TOOL, "AfterTool"].contains(&&*message.hook_event_name);
-    Ok(serde_json::to_writer(
-        stream,
-        &Reply { denial, news: takes_news.then(|| gate.take_news()).flatten() },
-    )?)
+    line.send(&Reply { denial, news: takes_news.then(|| gate.take_news()).flatten() })
 }

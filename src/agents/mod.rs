@@ -6,8 +6,10 @@ mod configured;
 pub mod demo;
 mod gemini;
 pub mod hook;
+pub mod mcp;
 mod opencode;
 mod patch;
+mod socket;
 mod tools;
 
 use std::collections::BTreeMap;
@@ -15,6 +17,7 @@ use std::ffi::OsString;
 use std::path::Path;
 
 pub use configured::Configured;
+pub use socket::Socket;
 
 use crate::error::{Context, Result};
 use crate::event::Host;
@@ -36,13 +39,26 @@ pub struct Start<'a> {
     /// The session's own temp folder.
     pub temp: &'a Path,
     pub hook_socket: &'a str,
+    pub mcp_socket: &'a str,
     pub configured: Configured,
 }
 
 impl Start<'_> {
     fn hook_command(&self) -> Result<String> {
-        let own_path = std::env::current_exe().context("cannot find chiton's own program")?;
-        Ok(format!("{} {} {}", quote(&own_path.to_string_lossy()), hook::COMMAND, self.hook_socket))
+        Ok(format!("{} {} {}", quote(&own_program()?), hook::COMMAND, quote(self.hook_socket)))
+    }
+
+    fn front(&self) -> Result<mcp::Front> {
+        Ok(mcp::Front { program: own_program()?, socket: self.mcp_socket.into() })
+    }
+
+    /// Each local server that `is_loaded`, with the command that puts the gateway in front of it. Of two by
+    /// one name, the later counts.
+    fn fronted(&self, is_loaded: impl Fn(&mcp::Server) -> bool) -> Result<Vec<(&mcp::Server, Vec<String>)>> {
+        let loaded = self.configured.servers.iter().filter(|server| is_loaded(server));
+        let (front, by_name) =
+            (self.front()?, BTreeMap::from_iter(loaded.map(|server| (&server.name, server))));
+        Ok(by_name.into_values().filter_map(|server| Some((server, front.wrap(server)?))).collect())
     }
 
     /// The agent's arguments, up to a `--`.
@@ -58,6 +74,12 @@ impl Start<'_> {
     fn insert(&mut self, at: usize, words: impl IntoIterator<Item = impl Into<OsString>>) {
         self.argv.splice(at..at, words.into_iter().map(Into::into));
     }
+}
+
+fn own_program() -> Result<String> {
+    std::env::current_exe()
+        .map(|path| path.to_string_lossy().into())
+        .context("cannot find chiton's own program")
 }
 
 /// How an agent runs its commands.
@@ -106,6 +128,8 @@ impl Recognizer for Agent {
         if is_hook || script.is_some_and(self.ways.is_own_script) {
             return Some(Chore::Own);
         }
+        let argv =
+            mcp::unwrapped(argv).filter(|_| own_program().is_ok_and(|own| own == argv[0])).unwrap_or(argv);
         self.configured.runs(argv, script).then_some(Chore::Configured)
     }
 

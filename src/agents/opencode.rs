@@ -22,6 +22,13 @@ pub fn prepare(start: &mut Start) -> Result<Ways> {
     config.insert("autoupdate".into(), false.into());
     let plugins = config.entry("plugin").or_insert(json!([])).as_array_mut().ok_or_else(misshapen)?;
     plugins.push(format!("file://{}", plugin.display()).into());
+    let servers = config.entry("mcp").or_insert(json!({})).as_object_mut().ok_or_else(misshapen)?;
+    for (server, command) in start.fronted(|_| true)? {
+        // This is laid over what the files say of it.
+        let mut own = servers.remove(&server.name).filter(Value::is_object).unwrap_or(json!({}));
+        (own["type"], own["command"]) = ("local".into(), command.into());
+        servers.insert(server.name.clone(), own);
+    }
     start.env.insert(CONFIG_VARIABLE.into(), Value::Object(config).to_string().into());
     Ok(Ways::default())
 }

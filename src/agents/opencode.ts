@@ -7,6 +7,7 @@ interface Message {
   tool_name?: string;
   tool_use_id?: string;
   tool_input?: unknown;
+  tool_response?: unknown;
   cwd?: string;
   prompt?: string;
 }
@@ -54,7 +55,7 @@ export async function Chiton({ directory }: { directory: string }): Promise<Hook
       if (denial !== null) throw new Error(denial);
     },
     async "tool.execute.after"({ callID }, result) {
-      const news = await newsAfter({ hook_event_name: "PostToolUse", tool_use_id: callID });
+      const news = await newsAfter({ hook_event_name: "PostToolUse", tool_use_id: callID, tool_response: result });
       if (news) result.output = (result.output ?? "") + news;
     },
     async "chat.message"(_input, { parts }) {

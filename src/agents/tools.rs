@@ -98,7 +98,7 @@ pub fn describe(message: &Message, policy: &Policy, servers: &[String]) -> ToolC
             }
         }
     };
-    ToolCall { id: message.call_id(), tool, summary, kind, detail }
+    ToolCall { id: message.call_id(), tool, summary, kind, detail, arguments: input.clone() }
 }
 
 /// None where the result cannot be worked out; the ask then shows the tool's arguments.

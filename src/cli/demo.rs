@@ -37,12 +37,12 @@ pub fn run(Args { attendance }: Args) -> Result<u8> {
         COMMAND.into(),
         format!("http://{address}/style-guide").into(),
     ]);
-    args.profile = Some("demo".into());
+    args.options.profile = Some("demo".into());
     if attendance.is_headless() {
         output::say(&format!("the demo works in {}", folder.display()));
-        args.allow_host.push(Host::from(address).into());
+        args.options.allow_host.push(Host::from(address).into());
     }
-    args.attendance = attendance;
+    args.options.attendance = attendance;
     run::attend(args, |id| {
         format!("chiton replay {id}, chiton diff {id}; the files are in {}", folder.display())
     })

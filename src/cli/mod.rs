@@ -11,6 +11,7 @@ mod grant;
 mod headless;
 mod instructions;
 mod log;
+mod mcp;
 mod output;
 mod pick;
 mod policy;
@@ -88,6 +89,10 @@ enum Command {
     /// Check, show, trust or suggest a policy
     #[command(subcommand)]
     Policy(policy::Command),
+    /// Stand in front of a stdio MCP server: gate, record and scan its calls
+    Mcp(mcp::Args),
+    /// List the MCP tools whose definitions are pinned
+    Pins(mcp::PinsArgs),
     /// Test the sandbox on this machine, and report what it does and does not cover
     Doctor(doctor::Args),
     #[command(name = sandbox::probes::COMMAND, hide = true)]
@@ -139,7 +144,7 @@ fn with_implied_run(mut words: Vec<OsString>) -> Vec<OsString> {
 
 pub fn main() -> u8 {
     let words = with_implied_run(std::env::args_os().collect());
-    let starts_session = words.get(1).is_some_and(|word| word == "run" || word == "demo");
+    let starts_session = words.get(1).is_some_and(|word| word == "run" || word == "demo" || word == "mcp");
     let command = match Cli::try_parse_from(words) {
         Ok(cli) => cli.command,
         Err(error) => {
@@ -169,6 +174,8 @@ pub fn main() -> u8 {
         Some(Command::Fork(command)) => fork::run(&command),
         Some(Command::Delete(args)) => gc::delete(&args),
         Some(Command::Gc(args)) => gc::run(&args),
+        Some(Command::Mcp(args)) => mcp::run(args),
+        Some(Command::Pins(args)) => mcp::pins(&args),
         Some(Command::Doctor(args)) => doctor::run(&args),
         Some(Command::Probe { attempt, target }) => attempt.make(&target).map(|()| 0),
         Some(Command::Keep { line }) => sandbox::keep(line),

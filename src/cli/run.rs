@@ -35,7 +35,7 @@ pub struct Attendance {
     mode: Option<Mode>,
     /// No UI; standard streams are passed through. Implied without a terminal
     #[arg(long)]
-    headless: bool,
+    pub headless: bool,
     /// When headless, how long an ask waits for `chiton approve` before it is denied
     #[arg(long, value_name = "SECONDS", default_value = "0", value_parser = seconds)]
     ask_timeout: Duration,
@@ -47,7 +47,7 @@ impl Attendance {
     }
 }
 
-fn seconds(text: &str) -> Result<Duration, &'static str> {
+pub fn seconds(text: &str) -> Result<Duration, &'static str> {
     text.parse()
         .ok()
         .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
@@ -61,8 +61,7 @@ fn variable_name(text: &str) -> Result<String, &'static str> {
 }
 
 #[derive(Default, clap::Args)]
-#[command(after_help = "Example:\n  chiton run --mode auto --allow-host example.com -- claude")]
-pub struct Args {
+pub struct Options {
     /// A built-in profile, one in your config folder, or a TOML file [default: from the command's name]
     #[arg(long, value_name = "NAME|FILE")]
     pub profile: Option<String>,
@@ -85,6 +84,13 @@ pub struct Args {
     /// Connect to ADDRESS whenever the allowed host NAME is asked for
     #[arg(long, value_name = "NAME=ADDRESS")]
     resolve: Vec<Override>,
+}
+
+#[derive(Default, clap::Args)]
+#[command(after_help = "Example:\n  chiton run --mode auto --allow-host example.com -- claude")]
+pub struct Args {
+    #[command(flatten)]
+    pub options: Options,
     /// Work in a copy of the workspace; `chiton fork` then merges or discards it
     #[arg(long)]
     fork: bool,
@@ -108,14 +114,16 @@ pub fn run(args: Args) -> Result<u8> {
 
 /// Runs a session to its end. `next_steps` says how to review it.
 pub fn attend(args: Args, next_steps: impl Fn(&SessionId) -> String) -> Result<u8> {
-    let is_headless = args.attendance.is_headless();
+    let is_headless = args.options.attendance.is_headless();
     let failed = |error: Error| Error { status: error.status.or(Some(START_FAILED)), ..error };
     if !is_headless {
-        super::policy::trust::offer(args.profile.as_deref()).map_err(failed)?;
+        super::policy::trust::offer(args.options.profile.as_deref()).map_err(failed)?;
     }
     let prepared = prepare(args, is_headless).map_err(failed)?;
     prepared.warnings.iter().for_each(|warning| output::say(warning));
-    super::instructions::review(&prepared.store, &prepared.policy, is_headless).map_err(failed)?;
+    if !prepared.is_gateway {
+        super::instructions::review(&prepared.store, &prepared.policy, is_headless).map_err(failed)?;
+    }
     let (gate, ending) = match is_headless {
         true => headless::attend(prepared.start(None).map_err(failed)?),
         false => {
@@ -148,7 +156,7 @@ pub fn attend(args: Args, next_steps: impl Fn(&SessionId) -> String) -> Result<u
     Ok(ending.status)
 }
 
-fn prepare(args: Args, is_headless: bool) -> Result<Prepared> {
+fn prepare(Args { options: args, fork, fork_from, command }: Args, is_headless: bool) -> Result<Prepared> {
     if args.backend != Backend::Supervised {
         return Err(Error::new("this version has only the `supervised` back end").hint("leave out --backend"));
     }
@@ -158,7 +166,7 @@ fn prepare(args: Args, is_headless: bool) -> Result<Prepared> {
     let (read, write) = (absolute(args.read)?, absolute(args.write)?);
     let flags = Flags { read, write, env: args.env, hosts: args.allow_host, ..Flags::default() };
     let mut settings = Settings {
-        argv: args.command,
+        argv: command,
         profile: args.profile,
         mode: args.attendance.mode.unwrap_or(if is_headless { Mode::Auto } else { Mode::Review }),
         flags,
@@ -166,14 +174,14 @@ fn prepare(args: Args, is_headless: bool) -> Result<Prepared> {
         overrides: args.resolve,
         ask_timeout: is_headless.then_some(args.attendance.ask_timeout),
     };
-    if args.fork || args.fork_from.is_some() {
+    if fork || fork_from.is_some() {
         // What cannot start should fail before the copy is made.
         let Prepared { policy, .. } = Prepared::new(settings.clone())?;
         let is_file = |profile: &&mut String| profile.contains('/') || profile.ends_with(".toml");
         if let Some(file) = settings.profile.as_mut().filter(is_file) {
             *file = policy.resolve(file, &policy.places.workspace).to_string_lossy().into();
         }
-        std::env::set_current_dir(super::fork::create(&policy, args.fork_from.as_ref())?)
+        std::env::set_current_dir(super::fork::create(&policy, fork_from.as_ref())?)
             .context("cannot enter the fork")?;
         settings.origin = Some(policy.places.workspace);
     }

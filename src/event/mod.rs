@@ -223,6 +223,16 @@ pub enum Body {
         /// Whether it was fetched for this use.
         refreshed: bool,
     },
+    McpCall {
+        server: String,
+        tool: String,
+        /// Where they are too long to keep, the start of their JSON as a string.
+        arguments: serde_json::Value,
+    },
+    McpResult {
+        result: serde_json::Value,
+        failed: bool,
+    },
     CallEnd {
         failed: bool,
     },

@@ -40,20 +40,22 @@ impl Body {
             return serde_json::to_string(self);
         }
         let mut value = serde_json::to_value(self)?;
-        redact_strings(&mut value);
+        let is_foreign = matches!(self, Self::McpCall { .. } | Self::McpResult { .. });
+        redact_strings(&mut value, if is_foreign { &[] } else { &EXACT });
         Ok(value.to_string())
     }
 }
 
-fn redact_strings(value: &mut Value) {
-    // What chiton looks things up by.
-    const EXACT: [&str; 7] = ["kind", "type", "id", "path", "workspace", "host", "fingerprint"];
+/// What chiton looks things up by.
+const EXACT: [&str; 7] = ["kind", "type", "id", "path", "workspace", "host", "fingerprint"];
+
+fn redact_strings(value: &mut Value, exact: &[&str]) {
     match value {
         Value::String(text) => *text = redact(text),
-        Value::Array(items) => items.iter_mut().for_each(redact_strings),
+        Value::Array(items) => items.iter_mut().for_each(|item| redact_strings(item, exact)),
         Value::Object(fields) => {
-            let texts = fields.iter_mut().filter(|(name, _)| !EXACT.contains(&name.as_str()));
-            texts.for_each(|(_, value)| redact_strings(value));
+            let texts = fields.iter_mut().filter(|(name, _)| !exact.contains(&name.as_str()));
+            texts.for_each(|(_, value)| redact_strings(value, exact));
         }
         _ => {}
     }

@@ -36,6 +36,11 @@ pub fn quote(word: &str) -> Cow<'_, str> {
     }
 }
 
+/// At most this many characters from the start.
+pub fn start(text: &str, chars: usize) -> &str {
+    text.char_indices().nth(chars).map_or(text, |(end, _)| &text[..end])
+}
+
 pub fn command_line(argv: &[String]) -> String {
     argv.iter().map(|word| quote(word)).collect::<Vec<_>>().join(" ")
 }

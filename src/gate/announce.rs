@@ -22,6 +22,7 @@ pub struct ToolCall {
     pub summary: String,
     pub kind: ToolKind,
     pub detail: Detail,
+    pub arguments: serde_json::Value,
 }
 
 #[derive(Debug, PartialEq)]
@@ -57,18 +58,36 @@ impl Gate {
     pub fn announce(&self, call: ToolCall, waiting: Waiting) -> Result<(), Refusal> {
         self.hook_arrived();
         self.end_gap();
-        let ToolCall { id, tool, summary, kind, detail } = call;
+        self.decide_call(call, None, true, waiting).map(drop)
+    }
+
+    /// `objection` is what speaks against it besides the policy.
+    pub(super) fn decide_call(
+        &self,
+        call: ToolCall,
+        objection: Option<Judgement>,
+        is_from_hook: bool,
+        waiting: Waiting,
+    ) -> Result<CallId, Refusal> {
+        let ToolCall { id, tool, summary, kind, detail, arguments } = call;
         let (mut targets, judgement, named) = self.judge_call(&kind);
         let access = targets.first().cloned().unwrap_or(Access::Tool { name: tool.clone() });
-        let mut judgement = self.policy.judge_tool(&tool, judgement);
+        let mut judgement = self.policy.judge_tool(&tool, &arguments, objection.unwrap_or(judgement));
         if matches!(access, Access::Tool { .. }) {
             judgement = judgement.offering(self.policy.offer(&access));
         }
         let source = Source::Hook { id, targets: Vec::new() };
-        let call = self.state().calls.begin(source, &tool, summary, access.clone());
-        self.state().calls[call].names_more = !named.is_empty() || targets.len() > 1;
+        let hits = tool.starts_with("mcp__").then(|| crate::lineage::scan::scan(&arguments));
+        let mut state = self.state();
+        let call = state.calls.begin(source, &tool, summary, access.clone());
+        hits.iter().for_each(|hits| state.begin_mcp(call, &arguments, hits, is_from_hook));
+        state.calls[call].names_more = !named.is_empty() || targets.len() > 1;
+        state.calls[call].arguments = arguments;
+        drop(state);
         let motion = Motion { call, who: self.policy.name.clone(), access, judgement, detail, named };
-        if let Err(refusal) = self.decide(waiting, |state| self.rule_on(state, &motion)) {
+        let decision = self.decide(waiting, |state| self.rule_on(state, &motion));
+        self.state().calls[call].arguments.take();
+        if let Err(refusal) = decision {
             self.end_calls(|ending, _| ending.id == call, true);
             return Err(refusal);
         }
@@ -86,7 +105,7 @@ impl Gate {
         if let Source::Hook { targets: joinable, .. } = &mut self.state().calls[call].source {
             *joinable = targets;
         }
-        Ok(())
+        Ok(call)
     }
 
     /// What a call is going to do, the judgement of that, and what an approval would cover besides.
@@ -140,6 +159,13 @@ impl Gate {
         self.policy.judge_write(path, self.is_temp(path))
     }
 
+    /// A hook reports what a tool returned. That of an MCP tool is recorded, unless the gateway has done so.
+    pub fn returned(&self, id: &str, result: &serde_json::Value, failed: bool) {
+        let call = self.state().calls.announced_as(id);
+        // If it cannot be stored now, it stays in the backlog.
+        let _ = call.map(|call| self.mcp_result(call, result, failed));
+    }
+
     /// The agent reports that a call is over, or with no id that its turn is.
     pub fn conclude(&self, ended: Option<&str>, failed: bool) {
         self.hook_arrived();
@@ -150,6 +176,7 @@ impl Gate {
     /// Earlier calls stay open: the user may type while they run.
     pub fn begin_turn(&self, prompt: &str) {
         self.hook_arrived();
+        self.state().hear_prompt(prompt);
         let prompt = prompt.trim().chars().take(MAX_PROMPT_CHARS).collect();
         // If it cannot be stored now, it stays in the backlog.
         let _ = self.record(None, Body::Turn { prompt });

@@ -36,6 +36,8 @@ pub(super) struct Call {
     pub tool: String,
     pub summary: String,
     pub access: Option<Access>,
+    /// As a hook or the gateway gave them, until the call has been decided.
+    pub arguments: serde_json::Value,
     /// Whether its ask showed paths or hosts besides `access`.
     pub names_more: bool,
     /// A shell opens a redirect before it runs the command, so a call is named as late as possible.
@@ -62,6 +64,10 @@ impl Call {
             unannounced: !matches!(self.source, Source::Hook { .. }),
             access: self.access.clone(),
         })
+    }
+
+    pub fn is_joinable(&self) -> bool {
+        matches!(&self.source, Source::Hook { targets, .. } if !targets.is_empty())
     }
 
     /// For lineage, which keeps only the start of it.
@@ -123,6 +129,7 @@ impl Calls {
             source,
             tool: tool.into(),
             summary,
+            arguments: serde_json::Value::Null,
             names_more: false,
             introduced: false,
             cleared: false,
@@ -180,6 +187,15 @@ impl Calls {
         }
         self.roles.insert(branch, Role::Call(id));
         Some(id)
+    }
+
+    /// The latest open call that a hook announced by this id.
+    pub fn announced_as(&self, name: &str) -> Option<CallId> {
+        self.open
+            .iter()
+            .rev()
+            .copied()
+            .find(|call| matches!(&self[*call].source, Source::Hook { id, .. } if id == name))
     }
 
     fn gap(&self, of: Process) -> Option<CallId> {
@@ -248,6 +264,7 @@ impl Gate {
         for id in ending {
             if state.calls.open.remove(&id) {
                 state.calls[id].active = Instant::now();
+                state.end_mcp(id);
                 state.note(Some(id), Body::CallEnd { failed });
             }
         }

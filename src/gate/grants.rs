@@ -165,6 +165,8 @@ impl Gate {
 
     fn is_settled(&self, state: &State, Question { call, access, reach, .. }: &Question) -> bool {
         let policy = &self.policy;
+        let with_tool_rules =
+            |judgement| policy.judge_tool(&state.calls[*call].tool, &state.calls[*call].arguments, judgement);
         let judgement = match access {
             _ if *reach != Reach::WholeCall => {
                 return self.is_allowed(state, Some(*call), access, *reach == Reach::NamedEffect);
@@ -176,13 +178,10 @@ impl Gate {
             Access::Write { path } => policy.judge_write(path, false),
             _ => {
                 return policy.rules.allow(access)
-                    && policy
-                        .judge_tool(&state.calls[*call].tool, crate::policy::Judgement::read_only())
-                        .level
-                        < Level::Ask;
+                    && with_tool_rules(crate::policy::Judgement::read_only()).level < Level::Ask;
             }
         };
-        policy.judge_tool(&state.calls[*call].tool, judgement).level == Level::Granted
+        with_tool_rules(judgement).level == Level::Granted
     }
 
     /// This session's grants and leases, and the saved grants that it uses.

@@ -12,8 +12,10 @@ mod hooks;
 mod leases;
 mod lineage;
 mod links;
+mod mcp;
 mod names;
 mod network;
+mod pins;
 pub mod process;
 mod reads;
 mod secrets;
@@ -37,6 +39,7 @@ pub use grants::{Answer, Approval};
 pub use hooks::{Chore, Recognizer};
 pub use names::Names;
 pub use network::{Diverted, Peer, PeerAddress};
+pub use pins::McpServer;
 pub use process::{Origin, Process};
 pub use secrets::Classifier;
 pub use writes::{Admission, Intent, Tree};
@@ -107,6 +110,7 @@ pub struct Gate {
 #[derive(Default)]
 struct State {
     marks: sends::Marks,
+    mcp: mcp::Mcp,
     mode: Mode,
     calls: calls::Calls,
     processes: process::Table,

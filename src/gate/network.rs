@@ -112,6 +112,7 @@ impl Gate {
         let rule = if is_exempt { Self::rule_on_connection } else { Self::rule_on_send };
         let outcome = self.decide(waiting, |state| rule(self, state, origin, &access, &verdict, &mut call));
         (outcome.is_ok() && !is_exempt).then(|| self.trace_fetch(origin, call, host));
+        (!is_exempt).then(|| self.state().check_drift(call, host.name()));
         let action = if outcome.is_ok() { Action::Allow } else { Action::Deny };
         let event =
             Body::Connect { host: host.name().into(), port: host.port(), program: origin.program(), action };

@@ -4,6 +4,7 @@ mod content;
 mod findings;
 mod readers;
 mod recorder;
+pub mod scan;
 mod story;
 mod tracker;
 

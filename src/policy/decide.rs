@@ -111,8 +111,12 @@ impl Policy {
     }
 
     /// Lays the rules for a tool's name over the judgement of what the call does.
-    pub fn judge_tool(&self, name: &str, by_effect: Judgement) -> Judgement {
-        match self.rules.about(&Access::Tool { name: name.into() }).map(|rule| Judgement::from(&*rule)) {
+    pub fn judge_tool(&self, name: &str, arguments: &serde_json::Value, by_effect: Judgement) -> Judgement {
+        match self
+            .rules
+            .deciding(|rule| rule.covers_call(name, arguments))
+            .map(|rule| Judgement::from(&*rule))
+        {
             Some(by_name) if by_name.level >= Level::Ask => by_name.and(by_effect),
             Some(by_name) if by_effect.level < Level::Ask => by_name,
             _ => by_effect,

@@ -1,5 +1,6 @@
 //! Profiles, resolved once into a `Policy` whose judgements are pure functions.
 
+mod arguments;
 pub mod commands;
 pub mod credentials;
 mod decide;

@@ -56,6 +56,8 @@ pub struct RuleText {
     pub socket: Option<String>,
     /// A key's fingerprint, as `ssh-add -l` shows it, or `*`.
     pub ssh_key: Option<String>,
+    /// Narrows an `mcp` or `tool` rule to calls whose arguments match these patterns, by name.
+    pub arguments: Option<std::collections::BTreeMap<String, String>>,
     /// Narrows an `ssh_key` rule.
     pub purpose: Option<KeyUse>,
     /// Narrows a `host` rule to some requests. The host's TLS is then opened.
@@ -100,6 +102,10 @@ impl fmt::Display for RuleText {
             .into_iter()
             .flatten()
             .try_for_each(|list| write!(f, " {}", list.join(",")))?;
+        self.arguments
+            .iter()
+            .flatten()
+            .try_for_each(|(name, pattern)| write!(f, " with {name} `{pattern}`"))?;
         self.purpose.iter().try_for_each(|purpose| {
             f.write_str(if *purpose == KeyUse::Sign { " to sign" } else { " to log in" })
         })
@@ -142,6 +148,9 @@ impl Rule {
         }
         if text.purpose.is_some() && key != "ssh_key" {
             return Err(Error::new("`purpose` goes only with `ssh_key`"));
+        }
+        if text.arguments.is_some() && !["mcp", "tool"].contains(&key) {
+            return Err(Error::new("`arguments` goes only with `mcp` or `tool`"));
         }
         let literal = || {
             let path = places
@@ -259,11 +268,18 @@ impl Rule {
             (Subject::SshKey(pattern), Access::SshKey { fingerprint, purpose }) => {
                 wildcard_matches(pattern, fingerprint) && self.text.purpose.is_none_or(|own| own == *purpose)
             }
-            (Subject::Tool(pattern), Access::Tool { name }) => {
-                wildcard_matches(pattern, &name.to_lowercase())
-            }
+            (Subject::Tool(_), Access::Tool { name }) => self.covers_call(name, &serde_json::Value::Null),
             _ => false,
         }
+    }
+
+    pub fn covers_call(&self, tool: &str, arguments: &serde_json::Value) -> bool {
+        // Codex writes `_` for each `-`.
+        let plain = |name: &str| name.to_lowercase().replace('-', "_");
+        let fits =
+            |patterns| super::arguments::matches(patterns, arguments, self.action() == RuleAction::Allow);
+        matches!(&self.subject, Subject::Tool(pattern) if wildcard_matches(&plain(pattern), &plain(tool)))
+            && self.text.arguments.as_ref().is_none_or(fits)
     }
 
     pub fn allows_requests_to(&self, host: &Host) -> bool {
@@ -296,7 +312,13 @@ impl Rule {
             (Subject::Command(own), Subject::Command(wider)) => {
                 wider.matches_loosely(&own.words().iter().map(String::as_str).collect::<Vec<_>>())
             }
-            (Subject::Tool(own), Subject::Tool(wider)) => wildcard_matches(wider, own),
+            (Subject::Tool(own), Subject::Tool(pattern)) => {
+                let keeps = |(name, wide): (&String, &String)| {
+                    let narrow = self.text.arguments.as_ref().and_then(|own| own.get(name));
+                    narrow.is_some_and(|narrow| wildcard_matches(wide, narrow))
+                };
+                wildcard_matches(pattern, own) && wider.text.arguments.iter().flatten().all(keeps)
+            }
             (Subject::Path(own), _) => own.starts().any(|path| wider.covers(&Access::write(path))),
             (Subject::SshKey(own), Subject::SshKey(wider)) => wildcard_matches(wider, own),
             (Subject::Requests(_, own), Subject::Requests(_, wider)) => own.is_within(wider),

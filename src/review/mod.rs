@@ -110,6 +110,8 @@ pub struct Call {
     /// The single effects that the user allowed.
     pub approved: Vec<Access>,
     pub writes: Vec<Write>,
+    /// The start of what an MCP tool returned.
+    pub result: Option<String>,
     pub effects: Effects,
     /// From each ask to its answer.
     waits: Vec<std::ops::Range<Timestamp>>,
@@ -205,7 +207,7 @@ impl Review {
                 self.calls.extend(event.call.map(|id| {
                     let unannounced = *unannounced && self.start.as_ref().is_some_and(|start| start.hooks);
                     let (tool, summary, turn) = (tool.clone(), summary.clone(), self.turns.len());
-                    let (decision, approved, writes, effects, waits, ended) = Default::default();
+                    let (decision, approved, writes, result, effects, waits, ended) = Default::default();
                     (
                         id,
                         Call {
@@ -219,6 +221,7 @@ impl Review {
                             decision,
                             approved,
                             writes,
+                            result,
                             effects,
                             waits,
                             ended,
@@ -234,6 +237,10 @@ impl Review {
                 self.denials.extend((decision.action == Action::Deny).then_some(time));
             }
             (Body::Write(change), Some(call)) => call.writes.push(write(change)),
+            (Body::McpResult { result, .. }, Some(call)) => {
+                let text = result["content"][0]["text"].as_str().or(result.as_str());
+                call.result = Some(format!("{:.200}", text.map_or_else(|| result.to_string(), Into::into)));
+            }
             (Body::CallEnd { failed }, Some(call)) => call.ended = Some((time, *failed)),
             (Body::Finding(finding), _) => self.findings.push(finding.clone()),
             (Body::Grant(grant), _) => self.grants.push((grant.clone(), false)),

@@ -56,6 +56,10 @@ impl Call {
         })
     }
 
+    fn returned(&self) -> Option<String> {
+        self.result.as_ref().map(|result| format!("returned {result}"))
+    }
+
     /// All that it did, but for what was blocked.
     pub fn story(&self, workspace: &Path) -> Vec<String> {
         let Effects { programs, reads, .. } = &self.effects;
@@ -73,6 +77,7 @@ impl Call {
             .chain(read.chain(more(reads.count, MAX_LISTED, "more read")))
             .chain(self.files(workspace))
             .chain(self.effects.requests())
+            .chain(self.returned())
             .collect()
     }
 }
@@ -114,6 +119,7 @@ impl Review {
             lines.extend(
                 own.into_iter()
                     .chain(call.effects.requests())
+                    .chain(call.returned())
                     .chain(call.effects.refusals(&self.workspace))
                     .map(indent),
             );

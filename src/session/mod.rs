@@ -52,6 +52,8 @@ pub struct Prepared {
     pub policy: Policy,
     pub warnings: Vec<String>,
     pub store: Arc<Store>,
+    /// Whether the command is `chiton mcp`.
+    pub is_gateway: bool,
     program: std::path::PathBuf,
     configured: agents::Configured,
     protection: crate::event::Protection,
@@ -94,11 +96,17 @@ impl Prepared {
         }
         let places = Places { origin: settings.origin.take(), ..Places::discover()? };
         let mut layers = Layers::load(settings.profile.as_deref(), settings.argv[0].as_ref(), &places)?;
+        // A gateway's server is no tool call, as the child of any other command would be.
+        let served =
+            agents::mcp::unwrapped(&as_text(&settings.argv)).and_then(|server| server.first().cloned());
+        layers.profile.agent.adapter =
+            layers.profile.agent.adapter.or(served.as_ref().map(|_| crate::policy::Adapter::None));
         let mut warnings = std::mem::take(&mut layers.warnings);
         let protection = sandbox::probe(&mut warnings)?;
         let program = find_program(&settings.argv[0])?;
         let mut flags = std::mem::take(&mut settings.flags);
-        flags.program = program.clone();
+        let is_gateway = served.is_some();
+        flags.program = served.map_or(Ok(program.clone()), |server| find_program(server.as_ref()))?;
         let agent = &layers.profile.agent;
         let read = |_| agents::Configured::read(&agent.config, &settings.argv, &places, &mut flags);
         let configured = agent.adapter.map(read).unwrap_or_default();
@@ -115,14 +123,14 @@ impl Prepared {
         let company = network::Company::from_environment()?;
         let store = Arc::new(Store::open(&policy.places.store)?);
         crate::changes::recover_all(&store)?;
-        Ok(Self { policy, warnings, store, program, configured, protection, company, settings })
+        Ok(Self { policy, warnings, store, is_gateway, program, configured, protection, company, settings })
     }
 
     /// Runs the command on a PTY of this size, or with none on chiton's own streams.
     pub fn start(self, screen: Option<(Size, Outer)>) -> Result<Session> {
         let Self { policy, store, program, configured, protection, company, settings, .. } = self;
         let Settings { mut argv, mode, overrides, ask_timeout, .. } = settings;
-        let typed: Vec<String> = argv.iter().map(|word| word.to_string_lossy().into()).collect();
+        let typed = as_text(&argv);
         let workspace = policy.places.workspace.clone();
         let (id, claim) = store.create_session(&workspace, &command_line(&typed))?;
         let start = Start {
@@ -147,9 +155,13 @@ impl Prepared {
             cargo::carry_settings_over(&policy)?;
             let hooks = policy
                 .adapter
-                .map(|adapter| agents::hook::Server::bind(&id).map(|hooks| (adapter, hooks)))
+                .map(|adapter| {
+                    agents::Socket::bind(format!("chiton-hooks-{id}")).map(|hooks| (adapter, hooks))
+                })
                 .transpose()?;
-            let servers = configured.servers.clone();
+            let gateways = agents::Socket::bind(format!("chiton-mcp-{id}"))?;
+            env.insert(agents::mcp::SOCKET_VARIABLE.into(), (&gateways.name).into());
+            let servers = configured.servers.iter().map(|server| server.name.clone()).collect();
             let recognizer = hooks.as_ref().map(|(adapter, hooks)| {
                 desktop::add_link_opener(temp.path(), &mut env)?;
                 let (argv, env, places) = (&mut argv, &mut env, &policy.places);
@@ -160,7 +172,8 @@ impl Prepared {
                         env,
                         places,
                         temp: temp.path(),
-                        hook_socket: hooks.name(),
+                        hook_socket: &hooks.name,
+                        mcp_socket: &gateways.name,
                         configured,
                     },
                 )
@@ -174,7 +187,8 @@ impl Prepared {
             };
             let gate = Gate::open(policy, store.clone(), id.clone(), options)?;
             gate.adopt_temp(temp.path());
-            hooks.map(|(_, hooks)| hooks.serve(gate.clone(), servers)).transpose()?;
+            hooks.map(|(_, hooks)| agents::hook::serve(hooks, gate.clone(), servers)).transpose()?;
+            agents::mcp::serve(gateways, gate.clone())?;
             let control = control::Server::start(gate.clone())?;
             let network = network::Network::start(gate.clone(), overrides, company, temp.path(), &mut env)?;
             let exits = sandbox::Exits {
@@ -218,6 +232,10 @@ impl Prepared {
         };
         launch().inspect_err(|_| drop(store.append(&id, &[(None, Body::End { status: START_FAILED })])))
     }
+}
+
+fn as_text(argv: &[OsString]) -> Vec<String> {
+    argv.iter().map(|word| word.to_string_lossy().into()).collect()
 }
 
 impl Session {

@@ -3,6 +3,7 @@
 mod blobs;
 mod forks;
 mod gc;
+mod pins;
 mod schema;
 mod sessions;
 mod writings;
@@ -18,6 +19,7 @@ use std::sync::atomic::Ordering;
 
 pub use blobs::Blobs;
 pub use forks::Fork;
+pub use pins::Pin;
 use schema::{FORMAT, connect};
 pub use sessions::{Claim, SessionInfo};
 pub use writings::{Author, Input, InputKind, Notice, Use, Writing};

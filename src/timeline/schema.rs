@@ -46,6 +46,9 @@ const STEPS: [&str; 2] = [
     -- Changed instruction files that the user has yet to keep or revert.
     CREATE TABLE notices (
         session TEXT NOT NULL, path TEXT NOT NULL, is_told INTEGER NOT NULL, PRIMARY KEY (session, path));
+    CREATE TABLE pins (
+        server TEXT NOT NULL, program TEXT NOT NULL, tool TEXT NOT NULL, definition TEXT NOT NULL,
+        workspace TEXT NOT NULL, PRIMARY KEY (server, program, tool));
     ",
 ];
 

@@ -158,6 +158,9 @@ fn the_users_set_up_is_kept(agent: Agent) {
         (&"mcp__own__note".into(), &note["call"])
     );
 
+    assert_eq!((world.events("mcp_call").len(), world.events("mcp_result").len()), (1, 1));
+    world.chiton(&["pins"]).ok().prints("own (").prints("): note");
+
     // The script counts as over only if the earlier results are still there.
     world.chiton(&["undo", "--yes"]).ok();
     world.start(&[&["chiton"], resume].concat()).wait().ok().prints(LAST_WORDS);

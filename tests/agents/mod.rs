@@ -4,6 +4,7 @@
 mod claude;
 mod each;
 mod keys;
+mod mcp;
 mod model;
 mod others;
 mod screens;

@@ -1,8 +1,10 @@
 //! What no probe can show: the things that chiton trusts, and those that it leaves open.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::{Area, Check, Status};
+use crate::agents::mcp::Server;
 use crate::agents::{Configured, KNOWN_AGENTS};
 use crate::error::Result;
 use crate::event::secrets::is_secret_variable;
@@ -47,6 +49,32 @@ fn secrets(who: &str, policy: &Policy) -> Vec<Check> {
     lent.chain(logins).chain(passed).collect()
 }
 
+/// How each of an agent's MCP servers is covered, in the current folder.
+fn mcp_servers(who: &str, layers: &Layers) -> Result<Vec<Check>> {
+    let configured =
+        Configured::read(&layers.profile.agent.config, &[], &Places::discover()?, &mut Flags::default());
+    let by_name = BTreeMap::from_iter(configured.servers.iter().map(|server| (&server.name, server)));
+    let check = |(name, server): (_, &Server)| match server.host().filter(|_| server.command().is_empty()) {
+        None => assumed(
+            Area::ToolCoverage,
+            format!(
+                "{who}'s MCP server {name} runs in the sandbox; its calls are gated and its tools pinned"
+            ),
+            "gateway",
+            "none needed, but the scans of its text are heuristics",
+        ),
+        Some(host) => assumed(
+            Area::ToolCoverage,
+            format!(
+                "{who}'s MCP server {name} at {host} is remote; its calls are gated, and its tools are not pinned"
+            ),
+            "its hooks",
+            "reach it through a local stdio bridge to have them pinned",
+        ),
+    };
+    Ok(by_name.into_iter().map(check).collect())
+}
+
 pub fn checks() -> Result<Vec<Check>> {
     let mut checks = vec![
         assumed(
@@ -79,6 +107,7 @@ pub fn checks() -> Result<Vec<Check>> {
         let (layers, mut flags) =
             (Layers::load(None, name.unwrap_or_default().as_ref(), &places)?, Flags::default());
         Configured::read(&layers.profile.agent.config, &[], &places, &mut flags);
+        checks.extend(mcp_servers(name.unwrap_or_default(), &layers)?);
         let policy = Policy::new(layers, flags, places.clone())?;
         let (who, (hosts, sockets)) = (name.unwrap_or("any command"), policy.openings());
         checks.extend((!hosts.is_empty()).then(|| {

@@ -36,6 +36,9 @@ pub struct Args {
     /// Check a call of this tool, or of the MCP tool SERVER/TOOL
     #[arg(long, value_name = "NAME", group = "what")]
     tool: Option<String>,
+    /// That call's arguments
+    #[arg(long, value_name = "JSON", requires = "tool", value_parser = |text: &str| serde_json::from_str::<serde_json::Value>(text))]
+    arguments: Option<serde_json::Value>,
     /// A shell command, as one argument, or a program and its arguments
     #[arg(group = "what", trailing_var_arg = true)]
     command: Vec<String>,
@@ -75,7 +78,11 @@ fn judge(args: &Args, policy: &Policy) -> Result<Judgement> {
     } else if let Some(tool) = &args.tool {
         let name =
             tool.split_once('/').map_or(tool.clone(), |(server, tool)| format!("mcp__{server}__{tool}"));
-        policy.judge_tool(&name, Judgement::new(Level::Ordinary, "no rule is about this tool"))
+        policy.judge_tool(
+            &name,
+            &args.arguments.clone().unwrap_or_default(),
+            Judgement::new(Level::Ordinary, "no rule is about this tool"),
+        )
     } else if let [script] = &args.command[..] {
         policy.judge_script(script, workspace)
     } else {

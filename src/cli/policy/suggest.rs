@@ -115,9 +115,11 @@ impl Needs {
                 Access::Command { command } => {
                     policy.judge_starting(&policy.places.workspace, |judge| judge.script(command))
                 }
-                Access::Tool { name } => {
-                    policy.judge_tool(name, crate::policy::Judgement::new(Level::Ordinary, ""))
-                }
+                Access::Tool { name } => policy.judge_tool(
+                    name,
+                    &serde_json::Value::Null,
+                    crate::policy::Judgement::new(Level::Ordinary, ""),
+                ),
                 Access::Socket { path } => policy.socket(path, None).into(),
                 Access::Request(_) | Access::SshKey { .. } => match policy.rules.about(access) {
                     Some(rule) => (&*rule).into(),
