@@ -5,7 +5,9 @@ mod harness;
 
 mod approvals;
 mod asks;
+mod audit;
 mod boundary;
+mod budgets;
 mod calls;
 mod crashes;
 mod demo;

@@ -73,6 +73,8 @@ pub struct Journal {
 }
 
 impl Journal {
+    /// How `save` fails when it is the timeline that takes nothing.
+    pub const UNRECORDED: std::io::ErrorKind = std::io::ErrorKind::ResourceBusy;
     pub fn new(store: Arc<Store>, session: SessionId, workspace: &Path, limits: StoreLimits) -> Result<Self> {
         let closes = inotify::init(inotify::CreateFlags::CLOEXEC | inotify::CreateFlags::NONBLOCK)
             .context("cannot watch files")
@@ -122,7 +124,7 @@ impl Journal {
         let begun = self.begin(path, Entry::new(call, keep, before.clone(), Some(before)));
         begun
             .and_then(|()| at_stake.map_or(Ok(()), |_| self.store.sync()))
-            .map_err(|error| std::io::Error::other(error.cause))
+            .map_err(|error| std::io::Error::new(Self::UNRECORDED, error.cause))
     }
 
     /// Deletes a file that was saved with `Keep::ByMove`. None if it was not, and must be unlinked.

@@ -1,19 +1,21 @@
 //! `chiton export`
 
-use super::log::settled_events;
+use super::log::settle;
 use super::{Which, output};
 use crate::error::{Error, Result};
 use crate::event::{Body, Event};
 use crate::policy::Places;
 use crate::policy::credentials::Credential;
 use crate::policy::layers::Layers;
-use crate::review::{Review, asciicast, html};
+use crate::review::{Review, asciicast, html, ocsf};
 use crate::terminal::recording::Recording;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Format {
-    /// Every event, one JSON object a line
+    /// Every event, one JSON object a line, signed for `chiton verify --file`
     Jsonl,
+    /// The same in the Open Cybersecurity Schema Framework
+    Ocsf,
     /// The agent's screen, for `asciinema play`
     Asciicast,
     /// One page with the calls, diffs, requests and screens
@@ -40,23 +42,33 @@ fn learn_secrets(events: &[Event]) -> Result<()> {
 
 pub fn run(args: &Args) -> Result<u8> {
     let (store, info) = args.which.open()?;
-    let events = settled_events(&store, &info)?;
-    let (review, recording) =
-        (|| Review::of(&info.workspace, &events), Recording::open(&store.recording(&info.id)));
-    match (args.format, recording) {
-        (Format::Jsonl, _) => output::json_lines(&events),
-        (Format::Html, recording) => {
+    settle(&store, &info)?;
+    let recording = || Recording::open(&store.recording(&info.id));
+    match args.format {
+        Format::Jsonl => store.each_page(&info.id, 0, output::json_lines).map(drop),
+        Format::Ocsf => {
+            let start = store.start_record(&info.id)?;
+            let print =
+                |page: Vec<_>| output::json_lines(page.into_iter().map(|event| ocsf::convert(event, &start)));
+            store.each_page(&info.id, 0, print).map(drop)
+        }
+        Format::Html => {
+            let events = store.events(&info.id)?;
             if let Err(error) = learn_secrets(&events) {
                 output::say(&format!("warning: configured credentials may show in diffs: {}", error.cause));
             }
-            output::write(html::page(&info, &review(), recording, &store.blobs).as_bytes())
+            output::write(
+                html::page(&info, &Review::of(&info.workspace, &events), recording(), &store.blobs)
+                    .as_bytes(),
+            )
         }
-        (Format::Asciicast, Some(mut recording)) => {
-            output::json_lines(asciicast::lines(&info, &review(), &mut recording))
-        }
-        (Format::Asciicast, None) => {
-            Err(Error::new(format!("session {} ran headless, so it has no screen", info.id))
-                .hint("use --format html"))
+        Format::Asciicast => {
+            let headless = || {
+                Error::new(format!("session {} ran headless, so it has no screen", info.id))
+                    .hint("use --format html")
+            };
+            let review = Review::of(&info.workspace, &store.events(&info.id)?);
+            output::json_lines(asciicast::lines(&info, &review, &mut recording().ok_or_else(headless)?))
         }
     }
     .map(|()| 0)

@@ -15,6 +15,7 @@ const MAX_REFUSALS_SHOWN: usize = 20;
 #[derive(Default)]
 struct Reporter {
     last_seq: u64,
+    has_trouble: bool,
     refusals: usize,
     /// Refusals of the agent's own doings, which are worth a word only if it fails.
     quiet: Vec<String>,
@@ -38,7 +39,11 @@ pub fn attend(mut session: Session) -> (Arc<Gate>, Ending) {
 
 impl Reporter {
     fn catch_up(&mut self, gate: &Gate) {
-        // A store that fails is reported when the session ends.
+        let trouble = gate.trouble();
+        if let Some(cause) = trouble.as_ref().filter(|_| !self.has_trouble) {
+            output::say(&format!("the agent waits until its events can be recorded: {cause}"));
+        }
+        self.has_trouble = trouble.is_some();
         for event in gate.store.events_after(&gate.session, self.last_seq).unwrap_or_default() {
             self.last_seq = event.seq;
             self.report(&event, gate);

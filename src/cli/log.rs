@@ -1,9 +1,13 @@
 //! `chiton log`
 
+use std::collections::HashMap;
+
+use rustix::event::{PollFd, PollFlags};
+
 use super::{Which, output, sessions};
 use crate::control::Handle;
 use crate::error::Result;
-use crate::event::Event;
+use crate::event::{Event, SessionId};
 use crate::review::Review;
 use crate::timeline::{SessionInfo, Store};
 
@@ -14,24 +18,55 @@ pub struct Args {
     /// Print every event, one JSON object a line
     #[arg(long)]
     json: bool,
+    /// Go on printing events until the session ends
+    #[arg(long, short, requires = "json")]
+    follow: bool,
+    /// Every session, and with --follow those yet to start, for ever
+    #[arg(long, requires = "json", conflicts_with = "session")]
+    all: bool,
+}
+
+const FOLLOW_EVERY: rustix::event::Timespec = rustix::event::Timespec { tv_sec: 0, tv_nsec: 200_000_000 };
+
+pub fn settle(store: &Store, info: &SessionInfo) -> Result<()> {
+    info.status.map_or_else(|| Handle::open(store, info).map(drop), |_| Ok(()))
+}
+
+fn print_json(store: &Store, only: Option<&SessionId>, follow: bool) -> Result<()> {
+    let mut printed = HashMap::new();
+    loop {
+        // Whether it runs is asked first, so that its last events are not missed.
+        let goes_on = follow && only.is_none_or(|only| store.is_held(only));
+        for (session, last) in
+            store.lengths()?.into_iter().filter(|(session, _)| only.is_none_or(|only| only == session))
+        {
+            let seq = printed.entry(session.clone()).or_insert(0);
+            if *seq < last {
+                *seq = store.each_page(&session, *seq, output::json_lines)?;
+            }
+        }
+        // Only a reader's hang-up ends this wait early.
+        let mut reader = [PollFd::from_borrowed_fd(rustix::stdio::stdout(), PollFlags::empty())];
+        if !goes_on || rustix::event::poll(&mut reader, Some(&FOLLOW_EVERY)) == Ok(1) {
+            return Ok(());
+        }
+    }
 }
 
 /// A session's events, with the writes that are under way or that a crash left open.
 pub fn settled_events(store: &Store, info: &SessionInfo) -> Result<Vec<Event>> {
-    if info.status.is_none() {
-        Handle::open(store, info)?;
-    }
-    store.events(&info.id)
+    settle(store, info).and_then(|()| store.events(&info.id))
 }
 
 pub fn run(args: &Args) -> Result<u8> {
-    let (store, info) = args.which.open()?;
-    let events = settled_events(&store, &info)?;
-    match args.json {
-        true => output::json_lines(events),
-        false => output::lines(
-            [sessions::describe(&info)].into_iter().chain(Review::of(&info.workspace, &events).log()),
-        ),
+    if args.all {
+        return print_json(&super::open_store()?, None, args.follow).map(|()| 0);
     }
-    .map(|()| 0)
+    let (store, info) = args.which.open()?;
+    settle(&store, &info)?;
+    if args.json {
+        return print_json(&store, Some(&info.id), args.follow).map(|()| 0);
+    }
+    let review = Review::of(&info.workspace, &store.events(&info.id)?);
+    output::lines([sessions::describe(&info)].into_iter().chain(review.log())).map(|()| 0)
 }

@@ -6,6 +6,7 @@ mod diff;
 mod doctor;
 mod export;
 mod fork;
+mod freeze;
 mod gc;
 mod grant;
 mod headless;
@@ -17,8 +18,11 @@ mod pick;
 mod policy;
 mod replay;
 mod run;
+mod search;
 mod sessions;
+mod ship;
 mod undo;
+mod verify;
 mod why;
 
 use std::ffi::OsString;
@@ -26,6 +30,7 @@ use std::ffi::OsString;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::error::Result;
+use crate::event::Control;
 use crate::policy::Places;
 use crate::session::START_FAILED;
 use crate::timeline::{SessionInfo, Store};
@@ -72,8 +77,20 @@ enum Command {
     Gc(gc::Args),
     /// Play a session's screen beside its calls
     Replay(replay::Args),
-    /// Print a session as a web page, an asciicast or JSON Lines
+    /// Print a session as a web page, an asciicast, JSON Lines or OCSF
     Export(export::Args),
+    /// Check that the record of sessions, or an export, is as it was made
+    Verify(verify::Args),
+    /// Find a path, a host, a command or a finding in every session
+    Search(search::Args),
+    /// Send the configured OTLP collector the events that it lacks
+    Ship(ship::Args),
+    /// Stop every process of a running session
+    Freeze(Which),
+    /// Let a frozen session go on
+    Resume(Which),
+    /// End every process of a running session at once
+    Kill(Which),
     /// List the asks that are waiting, in every running session
     Pending(asks::PendingArgs),
     /// Allow what an ask is about
@@ -164,6 +181,12 @@ pub fn main() -> u8 {
         Some(Command::Redo(args)) => undo::redo(&args),
         Some(Command::Replay(args)) => replay::run(&args),
         Some(Command::Export(args)) => export::run(&args),
+        Some(Command::Verify(args)) => verify::run(&args),
+        Some(Command::Search(args)) => search::run(&args),
+        Some(Command::Ship(args)) => ship::run(&args),
+        Some(Command::Freeze(which)) => freeze::run(&which, Control::Freeze),
+        Some(Command::Resume(which)) => freeze::run(&which, Control::Resume),
+        Some(Command::Kill(which)) => freeze::run(&which, Control::Kill),
         Some(Command::Pending(args)) => asks::pending(&args),
         Some(Command::Approve(args)) => asks::approve(args),
         Some(Command::Deny(args)) => asks::deny(args),

@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use super::{headless, output};
 use crate::error::{Context, Error, Result};
-use crate::event::{Mode, SessionId};
+use crate::event::{Mode, SessionId, Severity};
 use crate::network::Override;
 use crate::policy::Flags;
+use crate::policy::budget::Budget;
 use crate::policy::hosts::HostPattern;
 use crate::review::Review;
 use crate::session::{Prepared, START_FAILED, Settings};
@@ -16,6 +17,9 @@ use crate::ui;
 
 /// How much of the agent's scrollback is left on the user's terminal afterwards.
 const LINES_LEFT_BEHIND: i32 = 1000;
+
+/// For `--fail-on`.
+const FAILED_CHECK: u8 = 123;
 
 #[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
 enum Backend {
@@ -65,6 +69,9 @@ pub struct Options {
     /// A built-in profile, one in your config folder, or a TOML file [default: from the command's name]
     #[arg(long, value_name = "NAME|FILE")]
     pub profile: Option<String>,
+    /// Use that profile alone: no config.toml, .chiton.toml or saved grant
+    #[arg(long)]
+    fixed: bool,
     #[command(flatten)]
     pub attendance: Attendance,
     #[arg(long, value_enum, default_value_t)]
@@ -84,6 +91,34 @@ pub struct Options {
     /// Connect to ADDRESS whenever the allowed host NAME is asked for
     #[arg(long, value_name = "NAME=ADDRESS")]
     resolve: Vec<Override>,
+    #[command(flatten)]
+    budget: Budget,
+    /// Exit with 123 if the command succeeds and there were any of these
+    #[arg(long, value_name = "WHAT", value_delimiter = ',')]
+    fail_on: Vec<Failing>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Failing {
+    /// Anything denied, but for the agent's own housekeeping
+    Denials,
+    Findings,
+    HighFindings,
+}
+
+impl Failing {
+    fn count(self, review: &Review, has_housekeeping: bool) -> Option<String> {
+        let findings = |least| review.findings.iter().filter(|finding| finding.severity >= least).count();
+        let (number, noun) = match self {
+            Self::Denials => (
+                review.denials.len() + if has_housekeeping { 0 } else { review.outside.blocks.len() },
+                "denial",
+            ),
+            Self::Findings => (findings(Severity::Low), "finding"),
+            Self::HighFindings => (findings(Severity::High), "high finding"),
+        };
+        (number > 0).then(|| crate::event::text::count(number, noun))
+    }
 }
 
 #[derive(Default, clap::Args)]
@@ -116,7 +151,8 @@ pub fn run(args: Args) -> Result<u8> {
 pub fn attend(args: Args, next_steps: impl Fn(&SessionId) -> String) -> Result<u8> {
     let is_headless = args.options.attendance.is_headless();
     let failed = |error: Error| Error { status: error.status.or(Some(START_FAILED)), ..error };
-    if !is_headless {
+    let fail_on = args.options.fail_on.clone();
+    if !is_headless && !args.options.fixed {
         super::policy::trust::offer(args.options.profile.as_deref()).map_err(failed)?;
     }
     let prepared = prepare(args, is_headless).map_err(failed)?;
@@ -153,7 +189,17 @@ pub fn attend(args: Args, next_steps: impl Fn(&SessionId) -> String) -> Result<u
     }
     super::gc::run_if_due(&gate.store, &gate.policy).err().iter().for_each(output::complain);
     ending.problems.iter().for_each(output::complain);
-    Ok(ending.status)
+    if fail_on.is_empty() || ending.status != 0 {
+        return Ok(ending.status);
+    }
+    let review = Review::of(&gate.policy.places.workspace, &gate.store.events(&gate.session)?);
+    let causes: Vec<_> =
+        fail_on.iter().filter_map(|failing| failing.count(&review, gate.policy.adapter.is_some())).collect();
+    causes.first().map_or(Ok(0), |_| {
+        Err(Error::new(format!("session {} had {}", gate.session, causes.join(" and ")))
+            .hint("`chiton log` lists them")
+            .status(FAILED_CHECK))
+    })
 }
 
 fn prepare(Args { options: args, fork, fork_from, command }: Args, is_headless: bool) -> Result<Prepared> {
@@ -164,10 +210,12 @@ fn prepare(Args { options: args, fork, fork_from, command }: Args, is_headless: 
         paths.iter().map(|path| std::path::absolute(path).context("bad path")).collect::<Result<_>>()
     };
     let (read, write) = (absolute(args.read)?, absolute(args.write)?);
-    let flags = Flags { read, write, env: args.env, hosts: args.allow_host, ..Flags::default() };
+    let flags =
+        Flags { read, write, env: args.env, hosts: args.allow_host, budget: args.budget, ..Flags::default() };
     let mut settings = Settings {
         argv: command,
         profile: args.profile,
+        is_fixed: args.fixed,
         mode: args.attendance.mode.unwrap_or(if is_headless { Mode::Auto } else { Mode::Review }),
         flags,
         origin: None,

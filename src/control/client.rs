@@ -46,6 +46,10 @@ impl Live<'_> {
         self.order(Order::Grant(access, approval))
     }
 
+    pub fn control(&self, action: crate::event::Control) -> Result<()> {
+        self.order(Order::Control(action))
+    }
+
     pub fn grants(&self) -> Result<Vec<Grant>> {
         self.order(Order::Grants)
     }

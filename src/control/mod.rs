@@ -28,6 +28,7 @@ enum Order {
     Grant(Access, Approval),
     Grants,
     Revoke(String),
+    Control(crate::event::Control),
     Settle,
     Plan(Step),
     Restore(Plan),

@@ -20,9 +20,7 @@ pub struct Server(Arc<Gate>);
 impl Server {
     pub fn start(gate: Arc<Gate>) -> Result<Self> {
         let open = || {
-            let mut random = [0; 16];
-            rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::empty())?;
-            let token = format!("{:032x}", u128::from_ne_bytes(random));
+            let token = hex::encode(crate::sync::random::<16>()?);
             let path = token_path(&gate.store, &gate.session);
             std::fs::File::options()
                 .write(true)
@@ -65,6 +63,7 @@ fn serve(stream: &UnixStream, gate: &Gate, token: &str) -> std::io::Result<()> {
         Order::Grant(access, approval) => gate.grant(&access, &approval).map(|made| json!(made)),
         Order::Grants => Ok(json!(gate.grants())),
         Order::Revoke(id) => gate.revoke(&id).map(Into::into),
+        Order::Control(action) => gate.control(action).map(Into::into),
         Order::Settle => gate.settle_lineage().map(Into::into),
         Order::Plan(step) => gate.plan(step).map(|plan| json!(plan)),
         Order::Restore(plan) => gate.restore(&plan).map(Into::into),

@@ -113,6 +113,27 @@ pub struct Start {
     pub protection: Protection,
     /// Whether the agent is expected to announce its calls.
     pub hooks: bool,
+    #[serde(flatten)]
+    pub identity: Identity,
+}
+
+/// Who ran a session, where, and under what.
+#[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Identity {
+    pub user: String,
+    pub host: String,
+    pub agent: String,
+    pub policy_hash: String,
+}
+
+/// What was done to the whole process tree.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Control {
+    Freeze,
+    Resume,
+    Kill,
 }
 
 /// A rule that the user added.
@@ -243,6 +264,10 @@ pub enum Body {
     },
     Mode {
         mode: Mode,
+    },
+    Control {
+        #[serde(rename = "order")]
+        action: Control,
     },
     Undo(Restore),
     Redo(Restore),

@@ -35,14 +35,14 @@ fn redact_url(after_scheme: &str) -> String {
 }
 
 impl Body {
-    pub fn to_redacted_json(&self) -> serde_json::Result<String> {
+    pub fn to_redacted_json(&self) -> serde_json::Result<Value> {
         if matches!(self, Self::Read { .. } | Self::Write(_) | Self::Undo(_) | Self::Redo(_)) {
-            return serde_json::to_string(self);
+            return serde_json::to_value(self);
         }
         let mut value = serde_json::to_value(self)?;
         let is_foreign = matches!(self, Self::McpCall { .. } | Self::McpResult { .. });
         redact_strings(&mut value, if is_foreign { &[] } else { &EXACT });
-        Ok(value.to_string())
+        Ok(value)
     }
 }
 

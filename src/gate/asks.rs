@@ -176,7 +176,7 @@ impl Gate {
         let mut state = self.state();
         let question = match state.ask(question) {
             Ruling::Ask(question) => *question,
-            Ruling::Pass => return Ok(()),
+            Ruling::Pass | Ruling::Wait(_) => return Ok(()),
             Ruling::Refuse(refusal) => return Err(refusal),
         };
         let (call, access) = (question.call, question.access.clone());
@@ -216,17 +216,12 @@ impl Gate {
                     .0;
             }
         }
-        self.commit(&mut state).map_err(|error| Refusal::Denied(error.cause))?;
-        match outcome.get() {
-            Some(None) => Ok(()),
-            Some(Some(reason)) => {
-                if !is_own {
-                    state.refuse(Some(call), access, reason);
-                }
-                Err(Refusal::Denied(reason.clone()))
-            }
-            None => Err(Refusal::Denied(WITHDRAWN.into())),
+        let outcome = outcome.get().cloned().unwrap_or(Some(WITHDRAWN.into()));
+        if let Some(reason) = outcome.as_ref().filter(|reason| !is_own && *reason != WITHDRAWN) {
+            state.refuse(Some(call), access, reason);
         }
+        self.await_record(state, waiting)?;
+        outcome.map_or(Ok(()), |reason| Err(Refusal::Denied(reason)))
     }
 
     fn enqueue(&self, state: &mut State, question: Question) -> usize {

@@ -143,6 +143,11 @@ impl Calls {
         id
     }
 
+    /// A call of chiton's own, to hang an ask on.
+    pub fn begin_aside(&mut self, tool: &str, summary: String, access: Access) -> CallId {
+        self.begin(Source::Hook { id: String::new(), targets: Vec::new() }, tool, summary, access)
+    }
+
     /// Takes back what calls were allowed beside a grant that is being revoked.
     pub fn disallow(&mut self, goes: impl Fn(&Access) -> bool) {
         self.all.iter_mut().for_each(|call| call.allowed.retain(|access| !goes(access)));
@@ -278,6 +283,7 @@ impl Gate {
 
     pub fn plant_root(&self, keeper: i32, root: Process) {
         self.state().processes.plant(keeper, root);
+        self.tree.get_or_init(|| (keeper, root));
     }
 
     pub fn origin(&self, process: Process) -> Origin {

@@ -112,8 +112,8 @@ impl Gate {
             (origin.branch, origin.judged, origin.typed) = (None, false, true);
         }
         state.processes.insert(origin);
-        self.commit(&mut state).map_err(|error| Refusal::Denied(error.cause))?;
-        drop(state);
+        self.await_record(state, waiting)?;
+        self.policy.budget.processes.map(|_| self.budgets.alert());
         self.trace_exec(&traced, call, exec)
     }
 

@@ -20,6 +20,8 @@ pub struct Flow {
     /// Since they were last recorded.
     pub sent: AtomicU64,
     pub received: AtomicU64,
+    /// Whether what it sends counts toward a budget.
+    pub(super) is_budgeted: bool,
     /// How many of the gate's doubts it has been cleared of.
     pub(super) vetted: AtomicU64,
     pub cut: tokio::sync::watch::Sender<bool>,
@@ -52,7 +54,9 @@ impl Gate {
     ) -> Arc<Flow> {
         let (sent, received, vetted, cut) = Default::default();
         url.iter().for_each(|url| self.lineage.name_input(call, &host.to_string(), url));
+        let is_budgeted = self.policy.budget.sent.is_some() && !self.is_exempt(origin, host);
         let flow = Arc::new(Flow {
+            is_budgeted,
             call,
             host: host.clone(),
             origin: origin.clone(),

@@ -4,10 +4,13 @@
 
 mod announce;
 mod asks;
+mod budgets;
 mod calls;
 mod exec;
 mod flows;
+mod freeze;
 mod grants;
+mod growth;
 mod hooks;
 mod leases;
 mod lineage;
@@ -74,6 +77,8 @@ enum Ruling {
     Pass,
     Refuse(Refusal),
     Ask(Box<asks::Question>),
+    /// The store takes no record just now, for this reason.
+    Wait(String),
 }
 
 pub struct Options {
@@ -95,6 +100,14 @@ pub struct Gate {
     pub lineage: Tracker,
     /// How often something has happened after which open connections must be looked at again.
     doubts: AtomicU64,
+    budgets: budgets::Budgets,
+    freezer: Mutex<freeze::Freezer>,
+    /// Held while the tree is being stopped or resumed.
+    signalling: Mutex<()>,
+    /// The keeper, and the launched command.
+    tree: std::sync::OnceLock<(i32, Process)>,
+    /// Why effects are waiting for the store. The screen reads it while a slow store holds the state.
+    trouble: Mutex<Option<String>>,
     ask_timeout: Option<Duration>,
     recognizer: Option<Box<dyn Recognizer>>,
     wake: Waker,
@@ -173,6 +186,11 @@ impl Gate {
             state: Mutex::new(State { mode, ..State::default() }),
             lineage: Tracker::new(store.clone(), session.clone()),
             doubts: AtomicU64::default(),
+            budgets: budgets::Budgets::new(&policy.budget)?,
+            freezer: Mutex::default(),
+            signalling: Mutex::default(),
+            tree: Default::default(),
+            trouble: Mutex::default(),
             answered: Condvar::new(),
             secrets: secrets::Secrets::new()?,
             temp: temp::TempFiles::default(),
@@ -188,7 +206,7 @@ impl Gate {
             open_link,
         });
         gate.watch_secrets();
-        for chore in [tend, lineage::keep_tracing] {
+        for chore in [tend, lineage::keep_tracing, budgets::watch] {
             let weak = Arc::downgrade(&gate);
             std::thread::spawn(move || chore(&weak));
         }
@@ -203,7 +221,9 @@ impl Gate {
     fn commit(&self, state: &mut State) -> Result<()> {
         if !state.backlog.is_empty() {
             if !state.ended {
-                self.store.append(&self.session, &state.backlog)?;
+                let appended = self.store.append(&self.session, &state.backlog);
+                self.set_trouble(appended.as_ref().err().map(|error| error.cause.clone()));
+                appended?;
             }
             state.backlog.clear();
             (self.wake)();
@@ -217,18 +237,58 @@ impl Gate {
         self.commit(&mut state)
     }
 
-    /// Runs `rule` until it stops asking. An effect that cannot be recorded is refused.
+    fn set_trouble(&self, trouble: Option<String>) {
+        let has_changed = std::mem::replace(&mut *lock(&self.trouble), trouble.clone()) != trouble;
+        has_changed.then(|| (self.wake)());
+    }
+
+    pub fn trouble(&self) -> Option<String> {
+        lock(&self.trouble).clone()
+    }
+
+    /// Lets a moment pass before an effect that could not be recorded is tried again.
+    fn await_store(&self, cause: String, waiting: Waiting) -> Result<(), Refusal> {
+        self.set_trouble(Some(cause.clone()));
+        std::thread::sleep(TICK);
+        waiting().then_some(()).ok_or(Refusal::Denied(cause))
+    }
+
+    /// Returns once all that has been noted is in the store.
+    fn await_record<'a>(&'a self, mut state: MutexGuard<'a, State>, waiting: Waiting) -> Result<(), Refusal> {
+        while let Err(error) = self.commit(&mut state) {
+            drop(state);
+            self.await_store(error.cause, waiting)?;
+            state = self.state();
+        }
+        Ok(())
+    }
+
+    /// For an event whose effect is yet to come.
+    pub fn record_first(&self, call: Option<CallId>, body: Body, waiting: Waiting) -> Result<(), Refusal> {
+        let mut state = self.state();
+        state.note(call, body);
+        self.await_record(state, waiting)
+    }
+
+    /// Runs `rule` until it stops asking. An effect that cannot be recorded waits.
     fn decide(&self, waiting: Waiting, mut rule: impl FnMut(&mut State) -> Ruling) -> Result<(), Refusal> {
         loop {
             let mut state = self.state();
             let ruling = rule(&mut state);
-            self.commit(&mut state).map_err(|error| Refusal::Denied(error.cause))?;
-            drop(state);
-            match ruling {
-                Ruling::Pass => return Ok(()),
-                Ruling::Refuse(refusal) => return Err(refusal),
-                Ruling::Ask(question) => self.hold(*question, waiting)?,
+            self.await_record(state, waiting)?;
+            if self.follow(ruling, waiting)? {
+                return Ok(());
             }
+        }
+    }
+
+    /// True if the effect may go ahead, and false if it must be ruled on again.
+    fn follow(&self, ruling: Ruling, waiting: Waiting) -> Result<bool, Refusal> {
+        match ruling {
+            Ruling::Pass => Ok(true),
+            Ruling::Refuse(refusal) => Err(refusal),
+            Ruling::Ask(question) => self.hold(*question, waiting).map(|()| false),
+            Ruling::Wait(cause) => self.await_store(cause, waiting).map(|()| false),
         }
     }
 

@@ -116,7 +116,7 @@ impl Gate {
         let action = if outcome.is_ok() { Action::Allow } else { Action::Deny };
         let event =
             Body::Connect { host: host.name().into(), port: host.port(), program: origin.program(), action };
-        self.record(call, event).map_err(|error| Refusal::Denied(error.cause))?;
+        self.record_first(call, event, waiting)?;
         outcome.map(|()| call)
     }
 

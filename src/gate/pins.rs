@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::asks::{APPROVING, Question, Reach};
-use super::calls::Source;
+
 use super::{Detail, Gate, Refusal, Waiting};
 use crate::changes::diff;
 use crate::error::Result;
@@ -130,9 +130,8 @@ impl Gate {
         let key = format!("tools {} {}", server.name, blake3::hash(difference.as_bytes()));
         let mut state = self.state();
         let call = state.mcp.changes.get(&key).copied().unwrap_or_else(|| {
-            let source = Source::Hook { id: key.clone(), targets: Vec::new() };
             let call =
-                state.calls.begin(source, "mcp", format!("{} changed {names}", server.name), access.clone());
+                state.calls.begin_aside("mcp", format!("{} changed {names}", server.name), access.clone());
             let edits = difference
                 .lines()
                 .filter(|line| line.starts_with(['+', '-']))

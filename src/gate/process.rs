@@ -16,6 +16,7 @@ pub struct Stat {
     pub process: Process,
     pub parent: i32,
     pub group: i32,
+    pub session: i32,
     pub is_zombie: bool,
 }
 
@@ -28,8 +29,29 @@ pub fn stat(pid: i32) -> Option<Stat> {
         process: Process { pid, started: fields.get(19)?.parse().ok()? },
         parent: fields.get(1)?.parse().ok()?,
         group: fields.get(2)?.parse().ok()?,
+        session: fields.get(3)?.parse().ok()?,
         is_zombie: fields.first()? == &"Z" && fields.get(17)? == &"1",
     })
+}
+
+/// Tells cheaply whether the machine has more tasks than it had.
+pub struct TaskCounter(Option<std::fs::File>, Option<u64>);
+
+impl TaskCounter {
+    pub fn new() -> Self {
+        Self(std::fs::File::open("/proc/loadavg").ok(), None)
+    }
+
+    /// Since the last call.
+    pub fn gained(&mut self) -> u64 {
+        let read = |file: &std::fs::File| {
+            let mut line = [0; 128];
+            let length = std::os::unix::fs::FileExt::read_at(file, &mut line, 0).ok()?;
+            std::str::from_utf8(&line[..length]).ok()?.split(['/', ' ']).nth(4)?.parse::<u64>().ok()
+        };
+        let now = self.0.as_ref().and_then(read);
+        std::mem::replace(&mut self.1, now).zip(now).map_or(0, |(before, now)| now.saturating_sub(before))
+    }
 }
 
 pub fn numbered_entries(folder: &str) -> impl Iterator<Item = i32> + use<> {

@@ -55,11 +55,11 @@ impl Gate {
             let ruling = self.rule_on_read(&mut state, origin, path, is_folder);
             let owner = state.calls.owner(origin, &Access::read(path));
             drop(state);
-            match ruling {
-                Ruling::Pass if is_folder => return Ok(()),
-                Ruling::Pass => return self.trace_use(origin, owner, path, false),
-                Ruling::Refuse(refusal) => return Err(refusal),
-                Ruling::Ask(question) => self.hold(*question, waiting)?,
+            if self.trouble().is_some() {
+                self.await_record(self.state(), waiting)?;
+            }
+            if self.follow(ruling, waiting)? {
+                return if is_folder { Ok(()) } else { self.trace_use(origin, owner, path, false) };
             }
         }
     }

@@ -44,11 +44,12 @@ impl Gate {
     }
 
     pub fn must_vet(&self, flow: &Flow) -> bool {
-        flow.vetted.load(SeqCst) < self.doubts.load(SeqCst)
+        flow.vetted.load(SeqCst) < self.doubts.load(SeqCst) || self.room_to_send(flow) == 0
     }
 
     /// Decides whether a connection that is open may send more.
     pub fn vet(&self, flow: &Flow, waiting: Waiting) -> Result<(), Refusal> {
+        self.await_room(flow, waiting)?;
         let doubts = self.doubts.load(SeqCst);
         if !self.is_exempt(&flow.origin, &flow.host) {
             let (access, mut call) = (Access::Connect(flow.host.clone()), flow.call);

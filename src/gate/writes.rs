@@ -211,10 +211,9 @@ impl<'a> Tree<'a> {
         let gate = self.gate;
         match self.try_admit(origin, intents) {
             Err(Ruling::Pass) | Ok(()) => Ok(Admission::Go(self)),
-            Err(Ruling::Refuse(refusal)) => Err(refusal),
-            Err(Ruling::Ask(question)) => {
+            Err(ruling) => {
                 drop(self);
-                gate.hold(*question, waiting).map(|()| Admission::Again)
+                gate.follow(ruling, waiting).map(|_| Admission::Again)
             }
         }
     }
@@ -235,7 +234,14 @@ impl<'a> Tree<'a> {
             .iter()
             .map(|intent| gate.rule_on_write(&mut state, origin, intent, !are_all))
             .collect::<Result<_, _>>()?;
+        if gate.trouble().is_some() {
+            gate.commit(&mut state).map_err(|error| Ruling::Wait(error.cause))?;
+        }
         drop(state);
+        intents
+            .iter()
+            .any(|intent| intent.is_new || intent.edit == Edit::Folder && intent.from.is_none())
+            .then(|| gate.meter_new_name());
         for (intent, care) in intents.iter().zip(cares) {
             match care {
                 Care::Temp => self.temp.push(intent.path.clone()),
@@ -256,9 +262,7 @@ impl<'a> Tree<'a> {
         if let Some((earlier, change)) = self.journal.take_foreign(path, call) {
             let mut state = gate.state();
             gate.note_write(&mut state, earlier, change);
-            let recorded = gate.commit(&mut state);
-            drop(state);
-            recorded.map_err(|error| refuse(error.cause))?;
+            gate.commit(&mut state).map_err(|error| Ruling::Wait(error.cause))?;
         }
         let keep = match intent.edit {
             _ if gate.policy.files.is_unversioned(path) => Keep::Never,
@@ -266,7 +270,14 @@ impl<'a> Tree<'a> {
             Edit::Content if intent.in_place => Keep::Synced,
             _ => Keep::Always,
         };
-        let Err(error) = self.journal.save(path, call, keep) else { return Ok(()) };
+        let error = match self.journal.save(path, call, keep) {
+            Ok(()) => {
+                gate.set_trouble(None);
+                return Ok(());
+            }
+            Err(error) if error.kind() == Journal::UNRECORDED => return Err(Ruling::Wait(error.to_string())),
+            Err(error) => error,
+        };
         let Some(call) = call else { return Err(refuse(error.to_string())) };
         let name = crate::event::text::short_path(path, &gate.policy.places.workspace);
         // A full store would otherwise ask for every file.

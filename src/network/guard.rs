@@ -56,7 +56,11 @@ impl AsyncWrite for Guarded {
                 io::Error::other(failure.reason())
             })?;
         }
-        Pin::new(stream).poll_write(task, bytes)
+        let room = usize::try_from(gate.room_to_send(flow)).unwrap_or(usize::MAX);
+        Pin::new(stream).poll_write(task, &bytes[..bytes.len().min(room)]).map_ok(|length| {
+            gate.count_sent(flow, length);
+            length
+        })
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, task: &mut Context) -> Poll<io::Result<()>> {

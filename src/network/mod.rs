@@ -9,6 +9,7 @@ mod environment;
 mod guard;
 mod link;
 mod meter;
+pub mod otlp;
 mod proxy;
 mod relay;
 mod scrub;

@@ -103,7 +103,10 @@ impl Client {
         let (value, refreshed) = loan.value(gate).await.map_err(|error| refuse(&error.cause))?;
         is_running()?;
         let event = Body::Credential { name: name.clone(), request: request.clone(), refreshed };
-        gate.record(link.flow.call, event).map(|()| value).map_err(|error| Failure::Denied(error.cause))
+        let call = link.flow.call;
+        let recorded =
+            super::decide(gate, move |gate, waiting| gate.record_first(call, event, waiting)).await;
+        recorded.map(|()| value).map_err(|_| Failure::Denied("its use cannot be recorded".into()))
     }
 }
 

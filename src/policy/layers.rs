@@ -57,6 +57,11 @@ pub struct Layers {
 
 impl Layers {
     pub fn load(chosen: Option<&str>, program: &Path, places: &Places) -> Result<Self> {
+        Self::load_with(chosen, program, places, false)
+    }
+
+    /// A fixed policy leaves out the user's config, the project's file and saved grants.
+    pub fn load_with(chosen: Option<&str>, program: &Path, places: &Places, is_fixed: bool) -> Result<Self> {
         let by_program = program.file_name().and_then(|name| name.to_str()).filter(|name| {
             *name != "demo" && (built_in(name).is_some() || user_profile(name, places).exists())
         });
@@ -72,9 +77,11 @@ impl Layers {
                     .hint(where_profiles_are(name, places)));
             }
         }
-        layers.add_file(&places.user_config(), places)?;
-        layers.add_project(places)?;
-        layers.add_file(&places.project_grants(), places)?;
+        if !is_fixed {
+            layers.add_file(&places.user_config(), places)?;
+            layers.add_project(places)?;
+            layers.add_file(&places.project_grants(), places)?;
+        }
         if let Some(document) = Document::read(&places.administrator)? {
             let profile = document.parse()?;
             let ignored = layers.apply(document, profile, true, places)?.join(", ");

@@ -1,6 +1,7 @@
 //! Profiles, resolved once into a `Policy` whose judgements are pure functions.
 
 mod arguments;
+pub mod budget;
 pub mod commands;
 pub mod credentials;
 mod decide;
@@ -36,9 +37,9 @@ pub use judgement::{Judgement, Level};
 use layers::Layers;
 use paths::PathSet;
 pub use paths::{Places, canonical, is_beneath};
-pub use patterns::base_name;
-use patterns::{CommandPattern, wildcard_matches};
-pub use profile::{Adapter, Arrangement, PrefixKey, Profile, StoreLimits, Ui as UiSettings};
+use patterns::CommandPattern;
+pub use patterns::{base_name, wildcard_matches};
+pub use profile::{Adapter, Arrangement, Otlp, PrefixKey, Profile, StoreLimits, Ui as UiSettings};
 use rules::{Rule, RuleAction, RuleText, Rules, Subject, Use};
 
 use crate::error::{Error, Result};
@@ -70,6 +71,7 @@ pub struct Flags {
     pub write: Vec<PathBuf>,
     pub env: Vec<String>,
     pub hosts: Vec<HostPattern>,
+    pub budget: budget::Budget,
 }
 
 #[derive(Debug)]
@@ -82,6 +84,10 @@ pub struct Policy {
     pub rules: Rules,
     pub ui: UiSettings,
     pub limits: StoreLimits,
+    pub budget: budget::Budget,
+    pub otlp: Otlp,
+    /// Of the text of every layer, and of the flags that add to them.
+    pub hash: String,
     /// Those that have a value to give.
     pub credentials: Vec<Credential>,
     /// The socket of the user's ssh-agent.
@@ -104,6 +110,16 @@ pub struct Policy {
 
 impl Policy {
     pub fn new(layers: Layers, flags: Flags, places: Places) -> Result<Self> {
+        let mut hasher = blake3::Hasher::new();
+        let given = format!("{:?}", (&flags.read, &flags.write, &flags.env, &flags.hosts, &flags.budget));
+        for text in layers
+            .applied
+            .iter()
+            .map(|layer| format!("{:?}{}", layer.ignored, layer.document.text))
+            .chain([given])
+        {
+            hasher.update(blake3::hash(text.as_bytes()).as_bytes());
+        }
         let Layers { name, mut profile, sources, rules: written, credentials, model_hosts, .. } = layers;
         let credentials = credentials::in_force(credentials, &flags, &places)?;
         let named = flags.write.iter().map(|path| short_path(&canonical(path), &places.workspace));
@@ -165,6 +181,9 @@ impl Policy {
             writable,
             hidden,
             ui: profile.ui,
+            budget: profile.budget.within(flags.budget),
+            otlp: profile.otlp,
+            hash: hasher.finalize().to_string(),
             limits: layers::user_settings(&places)?.store,
             credentials,
             ssh_agent,

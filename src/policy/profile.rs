@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::budget::{Budget, USUAL_PROCESSES};
 use super::credentials::CredentialText;
 use super::hosts::HostPattern;
 use super::lineage::LineageText;
@@ -30,8 +31,19 @@ pub struct Profile {
     #[schemars(with = "Vec<CredentialText>")]
     pub credential: Vec<toml::Spanned<CredentialText>>,
     pub settings: Vec<SettingsFile>,
+    pub budget: Budget,
+    pub otlp: Otlp,
     pub store: StoreLimits,
     pub ui: Ui,
+}
+
+#[derive(Debug, Default, Clone, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Otlp {
+    /// A collector that takes OTLP over HTTP. Nothing is sent without one.
+    pub endpoint: Option<String>,
+    /// A variable that holds its headers, as `NAME=VALUE,…`.
+    pub headers_env: Option<String>,
 }
 
 /// Read from `config.toml` alone, as all projects share the store.
@@ -58,9 +70,17 @@ impl Default for StoreLimits {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 pub struct Bytes(pub u64);
+
+impl std::str::FromStr for Bytes {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        text.to_owned().try_into()
+    }
+}
 
 impl TryFrom<String> for Bytes {
     type Error = String;
@@ -254,6 +274,8 @@ impl Profile {
             rule: _,
             credential: _,
             settings,
+            budget,
+            otlp,
             store: _,
             ui,
         } = upper;
@@ -289,6 +311,11 @@ impl Profile {
 
         self.lineage.merge(lineage);
         self.settings.extend(settings);
+        self.budget = self.budget.within(budget);
+        // Headers never go to another layer's endpoint.
+        if otlp.endpoint.is_some() {
+            self.otlp = otlp;
+        }
         self.ui.theme = ui.theme.or(self.ui.theme.take());
         self.ui.prefix = ui.prefix.or(self.ui.prefix);
         self.ui.mouse = ui.mouse.or(self.ui.mouse);
@@ -309,6 +336,8 @@ impl Profile {
             rule,
             credential,
             settings,
+            budget,
+            otlp,
             store: _,
             ui,
         } = self;
@@ -336,6 +365,8 @@ impl Profile {
             ("allow rules", rule.iter().all(|rule| rule.get_ref().action != RuleAction::Allow)),
             ("lineage.generated", lineage.generated.is_empty()),
             ("settings", settings.is_empty()),
+            ("budget.processes", budget.processes.is_none_or(|count| count.get() <= USUAL_PROCESSES)),
+            ("otlp", otlp == Otlp::default()),
             ("ui", ui == Ui::default()),
         ];
         let narrow = Self {
@@ -355,6 +386,10 @@ impl Profile {
             },
             commands: Commands { irreversible: commands.irreversible, ..Commands::default() },
             lineage: LineageText { generated: Vec::new(), ..lineage },
+            budget: Budget {
+                processes: budget.processes.filter(|count| count.get() <= USUAL_PROCESSES),
+                ..budget
+            },
             ..Self::default()
         };
         (narrow, unused.into_iter().filter(|(_, unused)| !unused).map(|(key, _)| key).collect())

@@ -4,6 +4,7 @@ pub mod asciicast;
 pub mod files;
 pub mod html;
 pub mod network;
+pub mod ocsf;
 pub mod text;
 
 use std::collections::{BTreeMap, HashSet};

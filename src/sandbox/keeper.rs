@@ -58,6 +58,9 @@ fn launch(orders: &Orders, line: &UnixStream) -> Result<std::convert::Infallible
     rustix::process::set_parent_process_death_signal(Some(Signal::KILL)).context(STEP)?;
     if launch.terminal.is_some() {
         sys::enter_foreground().context("cannot attach the agent's terminal")?;
+    } else if std::fs::File::open("/dev/tty").is_err() {
+        // A group of its own can be frozen at once. With a terminal, it must stay in the one that gets the keys.
+        rustix::process::setpgid(None, None).context(STEP)?;
     }
     sys::close_others_at_exec().context("cannot close inherited descriptors")?;
     sys::drop_capabilities().context("cannot drop capabilities")?;

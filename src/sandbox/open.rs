@@ -166,7 +166,8 @@ impl Request<'_> {
                 return Err(self.block(Access::write(&object.path), "the file now goes by another name"));
             }
             self.gate.read(&self.origin(), &object.path, false, &|| self.is_waiting()).map_err(errno_of)?;
-            return self.reopen(object, flags).map(Some);
+            let file = object.reopen(flags)?;
+            return self.gate.meter(file.as_fd()).map(|()| Some(hand_over(file, flags)));
         }
         self.check_permission(&object.handle, &object.path)?;
         let intent = Intent {
@@ -181,6 +182,7 @@ impl Request<'_> {
         }
         let file = tree.open(|| object.reopen(flags))?;
         if writes(flags) {
+            self.gate.meter(file.as_fd())?;
             tree.opened(file.as_fd());
         }
         tree.done();
@@ -203,6 +205,7 @@ impl Request<'_> {
                 result => result?,
             };
         if writes(flags) {
+            self.gate.meter(file.as_fd())?;
             tree.opened(file.as_fd());
         }
         tree.done();
@@ -220,6 +223,7 @@ impl Request<'_> {
             flags | OFlags::CLOEXEC,
             self.masked(mode, &folder.handle)?,
         )?;
+        self.gate.meter(file.as_fd())?;
         Ok(hand_over(file, flags))
     }
 

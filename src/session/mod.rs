@@ -19,7 +19,7 @@ pub use wakeup::Wakeup;
 
 use crate::error::{Context, Error, Result};
 use crate::event::text::command_line;
-use crate::event::{Body, Mode, Start};
+use crate::event::{Body, Identity, Mode, Start};
 use crate::gate::{self, Gate};
 use crate::policy::layers::Layers;
 use crate::policy::{Flags, Places, Policy};
@@ -38,6 +38,8 @@ pub struct Settings {
     /// Never empty.
     pub argv: Vec<OsString>,
     pub profile: Option<String>,
+    /// Whether the profile alone counts.
+    pub is_fixed: bool,
     pub mode: Mode,
     pub flags: Flags,
     /// In a fork, the workspace that it is a copy of.
@@ -71,6 +73,7 @@ pub struct Session {
     ended: OwnedFd,
     signal: Arc<AtomicI32>,
     deadline: Option<Instant>,
+    streaming: Option<network::otlp::Streaming>,
     _control: control::Server,
     _claim: Claim,
 }
@@ -95,7 +98,12 @@ impl Prepared {
             .hint("start chiton outside any other chiton"));
         }
         let places = Places { origin: settings.origin.take(), ..Places::discover()? };
-        let mut layers = Layers::load(settings.profile.as_deref(), settings.argv[0].as_ref(), &places)?;
+        let mut layers = Layers::load_with(
+            settings.profile.as_deref(),
+            settings.argv[0].as_ref(),
+            &places,
+            settings.is_fixed,
+        )?;
         // A gateway's server is no tool call, as the child of any other command would be.
         let served =
             agents::mcp::unwrapped(&as_text(&settings.argv)).and_then(|server| server.first().cloned());
@@ -132,18 +140,19 @@ impl Prepared {
         let Settings { mut argv, mode, overrides, ask_timeout, .. } = settings;
         let typed = as_text(&argv);
         let workspace = policy.places.workspace.clone();
-        let (id, claim) = store.create_session(&workspace, &command_line(&typed))?;
+        let exporter = network::otlp::Exporter::new(&policy.otlp, store.clone())?;
         let start = Start {
+            identity: identity(&typed[0], &policy),
             argv: typed,
-            workspace: workspace.into(),
+            workspace: (&workspace).into(),
             profile: policy.name.clone(),
             mode,
             protection: protection.clone(),
             hooks: policy.has_hooks(),
         };
-        store.append(&id, &[(None, Body::Start(start))])?;
-
+        let (id, claim) = store.create_session(&workspace, &command_line(&start.argv), Some(start))?;
         let launch = || {
+            let streaming = exporter.map(|exporter| exporter.stream(&id)).transpose()?;
             let wakeup = Wakeup::new()?;
             let mut temp = tempfile::Builder::new();
             let temp = temp
@@ -226,11 +235,27 @@ impl Prepared {
                 ended,
                 signal,
                 deadline: None,
+                streaming,
                 _control: control,
                 _claim: claim,
             })
         };
         launch().inspect_err(|_| drop(store.append(&id, &[(None, Body::End { status: START_FAILED })])))
+    }
+}
+
+fn identity(program: &str, policy: &Policy) -> Identity {
+    let uid = rustix::process::getuid().as_raw().to_string();
+    let users = std::fs::read_to_string("/etc/passwd").unwrap_or_default();
+    let listed = users
+        .lines()
+        .find(|line| line.split(':').nth(2) == Some(&uid))
+        .and_then(|line| line.split(':').next());
+    Identity {
+        user: listed.map(String::from).or_else(|| std::env::var("USER").ok()).unwrap_or(uid),
+        host: rustix::system::uname().nodename().to_string_lossy().into(),
+        agent: crate::policy::base_name(program).into(),
+        policy_hash: policy.hash.clone(),
     }
 }
 
@@ -257,7 +282,7 @@ impl Session {
     }
 
     pub fn resume(&self) {
-        self.sandbox.resume();
+        (!self.gate.is_frozen()).then(|| self.sandbox.resume());
     }
 
     /// Sleeps through wake-ups, unless the session ends or `input` can be read.
@@ -284,7 +309,8 @@ impl Session {
         let mut terminal = self.terminal;
         let recorded = terminal.as_mut().map(Terminal::finish);
         let problems = [status.err(), recorded.and_then(Result::err), self.gate.finish(code).err()];
-        Ending { status: code, problems: problems.into_iter().flatten().collect(), terminal }
+        let unsent = self.streaming.into_iter().flat_map(network::otlp::Streaming::finish);
+        Ending { status: code, problems: problems.into_iter().flatten().chain(unsent).collect(), terminal }
     }
 }
 

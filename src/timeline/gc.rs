@@ -20,8 +20,11 @@ impl Store {
             .ok_or_else(|| Error::new(format!("session {session} is running")).hint("end it first"))?;
         self.with(|db| {
             db.pragma_update(None, "secure_delete", true)?;
-            let tx = db.transaction()?;
+            let tx = db.transaction_with_behavior(rusqlite::TransactionBehavior::Immediate)?;
+            super::chain::enter(&tx, &self.key, session, super::chain::Entry::Deleted)?;
             for rows in [
+                "heads WHERE chain",
+                "shipments WHERE session",
                 "events WHERE session",
                 "open_writes WHERE session",
                 "restores WHERE session",
@@ -62,17 +65,20 @@ impl Store {
     }
 
     /// The sessions to delete: the oldest, until the rest are young enough and fit in `max_bytes`. The
-    /// newest stays, as do those that run and those of a fork that is still there.
+    /// newest stays, as do those that run, those of a fork that is still there, and until they are too old
+    /// those that a collector has yet to take.
     pub fn expendable(&self, max_age: SignedDuration, max_bytes: u64) -> Result<Vec<SessionInfo>> {
         let mut sizes: HashMap<_, _> =
             self.blobs.list().into_iter().filter_map(|blob| Some((blob.id?, blob.bytes))).collect();
         let (references, mut sessions, mut total) = (self.references()?, self.sessions()?, 0);
         let newest = sessions.first().map(|session| session.id.clone());
+        let unshipped = self.unshipped(None)?;
         sessions.retain(|session| {
             let blobs =
                 references.get(&session.id.0).into_iter().flatten().filter_map(|blob| sizes.remove(blob));
             total += blobs.sum::<u64>() + self.recording(&session.id).metadata().map_or(0, |file| file.len());
-            let is_over = total > max_bytes || Timestamp::now().duration_since(session.started) > max_age;
+            let is_over = total > max_bytes && !unshipped.iter().any(|(id, _)| *id == session.id)
+                || Timestamp::now().duration_since(session.started) > max_age;
             is_over && !session.running && session.fork_of.is_none() && Some(&session.id) != newest.as_ref()
         });
         Ok(sessions)

@@ -1,11 +1,15 @@
 //! The store: sessions and their events in SQLite, with file content beside it.
 
 mod blobs;
+mod chain;
+mod checker;
 mod forks;
 mod gc;
 mod pins;
+mod records;
 mod schema;
 mod sessions;
+mod verify;
 mod writings;
 
 use std::fs::DirBuilder;
@@ -20,8 +24,10 @@ use std::sync::atomic::Ordering;
 pub use blobs::Blobs;
 pub use forks::Fork;
 pub use pins::Pin;
+pub use records::PAGE;
 use schema::{FORMAT, connect};
 pub use sessions::{Claim, SessionInfo};
+pub use verify::{Report, Standing, verify_export};
 pub use writings::{Author, Input, InputKind, Notice, Use, Writing};
 
 use crate::error::{Context, Error, Result};
@@ -35,6 +41,7 @@ const IF_DAMAGED: &str =
 pub struct Store {
     folder: PathBuf,
     db: Mutex<Connection>,
+    key: chain::Key,
     pub blobs: Blobs,
 }
 
@@ -65,14 +72,15 @@ impl Store {
             return Err(Error::new(format!("{step}: it is damaged: timeline.db is empty or missing"))
                 .hint(IF_DAMAGED));
         }
-        let (db, format) = connect(&file).map_err(|error| explain(&error, &step))?;
+        let key = chain::Key::load_or_make(&folder.join("signing.key")).context(&step).map_err(fail)?;
+        let (db, format) = connect(&file, &key).map_err(|error| explain(&error, &step))?;
         if format != FORMAT {
             return Err(Error::new(format!(
                 "{step}: it has format {format}, and this chiton reads format {FORMAT}"
             ))
             .hint("upgrade chiton"));
         }
-        let store = Self { folder: folder.into(), db: Mutex::new(db), blobs };
+        let store = Self { folder: folder.into(), db: Mutex::new(db), key, blobs };
         store.with(|db| store.count_blobs(db)).map(|()| store)
     }
 
@@ -146,27 +154,42 @@ impl Store {
         events: &[(Option<CallId>, Body)],
         also: impl FnOnce(&Connection) -> rusqlite::Result<()>,
     ) -> Result<()> {
-        self.with(|db| {
-            let tx = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
-            also(&tx)?;
-            self.count_blobs(&tx)?;
-            for (call, body) in events {
-                if let Body::Write(change) = body {
-                    tx.prepare_cached(CLOSE_WRITE)?.execute([&session.0, &change.path.encode()])?;
-                }
-                tx.prepare_cached(
-                    "INSERT INTO events SELECT ?1, coalesce(max(seq), 0) + 1, ?2, ?4 ->> 'kind', ?3, ?4
-                     FROM events WHERE session = ?1",
-                )?
-                .execute(params![
-                    session.0,
-                    Timestamp::now().to_string(),
-                    call.map(|call| call.0),
-                    body.to_redacted_json().map_err(damaged)?
-                ])?;
-            }
-            tx.commit()
+        self.transact(|db| {
+            also(db).and_then(|()| self.count_blobs(db)).and_then(|()| self.extend(db, session, events))
         })
+    }
+
+    fn extend(
+        &self,
+        db: &Connection,
+        session: &SessionId,
+        events: &[(Option<CallId>, Body)],
+    ) -> rusqlite::Result<()> {
+        let last = "SELECT coalesce(max(seq), 0) FROM events WHERE session = ?";
+        let last: i64 = db.prepare_cached(last)?.query_row([&session.0], |row| row.get(0))?;
+        let mut head = chain::Head::to_extend(db, &self.key, &session.0, last.cast_unsigned())?;
+        let mut insert = db.prepare_cached("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?)")?;
+        for (call, body) in events {
+            if let Body::Write(change) = body {
+                db.prepare_cached(CLOSE_WRITE)?.execute([&session.0, &change.path.encode()])?;
+            }
+            let mut record = body.to_redacted_json().map_err(damaged)?;
+            let (body, time, call) =
+                (record.to_string(), Timestamp::now().to_string(), call.map(|call| call.0));
+            (record["session"], record["time"]) = (session.0.as_str().into(), time.as_str().into());
+            call.into_iter().for_each(|call| record["call"] = call.into());
+            head.advance(&mut record);
+            insert.execute(params![
+                session.0,
+                head.seq.cast_signed(),
+                time,
+                record["kind"].as_str(),
+                call,
+                body,
+                head.hash
+            ])?;
+        }
+        head.save(db, &self.key, &session.0)
     }
 
     pub fn events_after(&self, session: &SessionId, seq: u64) -> Result<Vec<Event>> {

@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use rusqlite::{Connection, TransactionBehavior};
 
+use super::chain::{self, Key};
+
 pub const FORMAT: u32 = STEPS.len() as u32;
 
 /// A new store takes every step. A released step never changes.
@@ -49,11 +51,17 @@ const STEPS: [&str; 2] = [
     CREATE TABLE pins (
         server TEXT NOT NULL, program TEXT NOT NULL, tool TEXT NOT NULL, definition TEXT NOT NULL,
         workspace TEXT NOT NULL, PRIMARY KEY (server, program, tool));
+    -- The audit trail: a chain for each session, and the ledger, a chain that lists the sessions.
+    ALTER TABLE events ADD COLUMN hash TEXT;
+    CREATE TABLE heads (chain TEXT PRIMARY KEY, seq INTEGER NOT NULL, hash TEXT NOT NULL, signature TEXT NOT NULL) WITHOUT ROWID;
+    CREATE TABLE ledger (seq INTEGER PRIMARY KEY, body TEXT NOT NULL, hash TEXT NOT NULL);
+    -- How far each collector has taken each session.
+    CREATE TABLE shipments (endpoint TEXT NOT NULL, session TEXT NOT NULL, seq INTEGER NOT NULL, PRIMARY KEY (endpoint, session));
     ",
 ];
 
 /// Opens the database and brings it up to date, all at once or not at all. A newer one is left alone.
-pub fn connect(path: &Path) -> rusqlite::Result<(Connection, u32)> {
+pub fn connect(path: &Path, key: &Key) -> rusqlite::Result<(Connection, u32)> {
     let mut db = Connection::open(path)?;
     db.busy_timeout(Duration::from_secs(30))?;
     db.set_prepared_statement_cache_capacity(64);
@@ -65,6 +73,7 @@ pub fn connect(path: &Path) -> rusqlite::Result<(Connection, u32)> {
     if found < FORMAT {
         let tx = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
         STEPS[found as usize..].iter().try_for_each(|step| tx.execute_batch(step))?;
+        (found == 1).then(|| chain::seal_all(&tx, key)).transpose()?;
         tx.pragma_update(None, "user_version", FORMAT)?;
         tx.commit()?;
     }

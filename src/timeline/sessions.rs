@@ -7,9 +7,10 @@ use jiff::Timestamp;
 use rusqlite::OptionalExtension;
 use serde::Serialize;
 
+use super::chain::{self, Entry};
 use super::{Store, damaged};
 use crate::error::{Context, Error, Result};
-use crate::event::{FilePath, SessionId, redact};
+use crate::event::{Body, FilePath, Identity, SessionId, Start, redact};
 
 #[derive(Debug, Clone, Serialize)]
 pub struct SessionInfo {
@@ -19,6 +20,8 @@ pub struct SessionInfo {
     /// For a session in a fork that is still there, the workspace that it is a copy of.
     pub fork_of: Option<FilePath>,
     pub command: String,
+    #[serde(flatten)]
+    pub identity: Identity,
     pub calls: u32,
     pub running: bool,
     /// None while it runs, and after a crash.
@@ -37,16 +40,22 @@ pub struct Claim {
 }
 
 impl Store {
-    pub fn create_session(&self, workspace: &Path, command: &str) -> Result<(SessionId, Claim)> {
-        let mut random = [0; 4];
-        rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::empty())
-            .context("cannot make a session id")?;
-        let id = SessionId(format!("{:08x}", u32::from_ne_bytes(random)));
+    pub fn create_session(
+        &self,
+        workspace: &Path,
+        command: &str,
+        start: Option<Start>,
+    ) -> Result<(SessionId, Claim)> {
+        let id = SessionId(hex::encode(crate::sync::random::<4>().context("cannot make a session id")?));
         let claim =
             self.claim(&id)?.ok_or_else(|| Error::new(format!("session {id} exists")).hint("start again"))?;
         let row =
             [&id.0, &Timestamp::now().to_string(), &FilePath::from(workspace).encode(), &redact(command)];
-        self.with(|db| db.execute("INSERT INTO sessions VALUES (?, ?, ?, ?)", row))?;
+        self.transact(|db| {
+            db.execute("INSERT INTO sessions VALUES (?, ?, ?, ?)", row)?;
+            self.extend(db, &id, &Vec::from_iter(start.map(|start| (None, Body::Start(start)))))?;
+            chain::enter(db, &self.key, &id, Entry::Created)
+        })?;
         Ok((id, claim))
     }
 
@@ -62,7 +71,7 @@ impl Store {
     }
 
     /// A shared lock, so that two who look at once do not take each other for the session.
-    fn is_held(&self, session: &SessionId) -> bool {
+    pub fn is_held(&self, session: &SessionId) -> bool {
         File::open(self.run_folder().join(format!("{session}.lock")))
             .is_ok_and(|lock| lock.try_lock_shared().is_err())
     }
@@ -73,7 +82,8 @@ impl Store {
             db.prepare(
                 "SELECT id, started, workspace, command,
                     (SELECT count(*) FROM events WHERE session = id AND kind IN ('call', 'end') AND kind = 'call'),
-                    (SELECT body ->> 'status' FROM events WHERE session = id AND kind IN ('call', 'end') AND kind = 'end')
+                    (SELECT body ->> 'status' FROM events WHERE session = id AND kind IN ('call', 'end') AND kind = 'end'),
+                    (SELECT body FROM events WHERE session = id AND seq = 1)
                  FROM sessions ORDER BY rowid DESC",
             )?
             .query_map([], |row| {
@@ -82,6 +92,7 @@ impl Store {
                     started: row.get::<_, String>(1)?.parse().map_err(damaged)?,
                     workspace: FilePath::decode(row.get_ref(2)?.as_str()?),
                     command: row.get(3)?,
+                    identity: super::from_json(row, 6).unwrap_or_default(),
                     calls: row.get(4)?,
                     status: row.get(5)?,
                     running: false, fork_of: None,
@@ -101,6 +112,13 @@ impl Store {
             }
         }
         Ok(sessions)
+    }
+
+    /// Each session with the `seq` of its last event, oldest first.
+    pub fn lengths(&self) -> Result<Vec<(SessionId, u64)>> {
+        let query = "SELECT id, (SELECT coalesce(max(seq), 0) FROM events WHERE session = id) FROM sessions ORDER BY rowid";
+        let read = |row: &rusqlite::Row| Ok((SessionId(row.get(0)?), row.get::<_, i64>(1)?.cast_unsigned()));
+        self.with(|db| db.prepare_cached(query)?.query_map([], read)?.collect())
     }
 
     pub fn first_prompt(&self, session: &SessionId) -> Result<Option<String>> {

@@ -37,6 +37,8 @@ commands! {
     Grant "grant" "g" "allow" "allow what was denied, for the session"
     Block "block" "b" "block" "block the host, and close its connections"
     Mode "mode" "m" "mode" "switch mode: review, auto, strict"
+    Freeze "freeze" "f" "freeze" "freeze every process, or let them go on"
+    Kill "kill" "K" "kill" "kill every process at once"
     Scrollback "scrollback" "[" "scrollback" "scroll back, search and copy"
     Hide "hide" "h" "hide panes" "hide or show the panes"
     Stack "stack" "s" "stack panes" "put the panes below the agent, or beside it"
@@ -117,8 +119,8 @@ impl Place {
         const PANES: &[Command] = &[Search, Zoom, NextPane, Diffs, Network, Timeline, Quit];
         let groups: &[&[Command]] = match self {
             Self::AfterPrefix => &[&[
-                Allow, Deny, Ask, Diffs, Network, Timeline, Undo, Help, Redo, Grants, Mode, Scrollback, Hide,
-                Stack, Quit, Back,
+                Allow, Deny, Ask, Diffs, Network, Timeline, Undo, Help, Redo, Grants, Mode, Freeze, Kill,
+                Scrollback, Hide, Stack, Quit, Back,
             ]],
             Self::Ask => &[&[Allow, AllowForSession, AllowMore, Deny, DenyWithReason, Back, Help], MOVES],
             Self::Pane(Pane::Timeline) => {

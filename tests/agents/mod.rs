@@ -7,6 +7,7 @@ mod keys;
 mod mcp;
 mod model;
 mod others;
+mod recipe;
 mod screens;
 
 use serde_json::{Value, json};

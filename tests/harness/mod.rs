@@ -326,7 +326,7 @@ impl Running {
         self.child.try_wait().unwrap().is_none()
     }
 
-    fn so_far(&self) -> Ran {
+    pub fn so_far(&self) -> Ran {
         let [out, err] =
             [&self.out, &self.err].map(|file| String::from_utf8_lossy(&std::fs::read(file).unwrap()).into());
         Ran { status: None, out, err }

@@ -191,7 +191,7 @@ impl Merge {
         if !self.changes.is_empty() {
             let summary = format!("fork {}", of.id);
             let workspace = of.fork_of.as_deref().unwrap_or(&fork.origin);
-            let (session, _claim) = store.create_session(workspace, &format!("merge of {summary}"))?;
+            let (session, _claim) = store.create_session(workspace, &format!("merge of {summary}"), None)?;
             let call = Body::Call { tool: "merge".into(), summary, unannounced: false, access: None };
             let bodies = [call]
                 .into_iter()

@@ -44,7 +44,7 @@ pub struct ProfileChoice {
 }
 
 impl ProfileChoice {
-    fn load(&self, places: &Places) -> Result<Layers> {
+    pub fn load(&self, places: &Places) -> Result<Layers> {
         Layers::load(self.profile.as_deref(), Path::new(""), places)
             .inspect(|layers| layers.warnings.iter().for_each(|warning| output::say(warning)))
     }

@@ -5,7 +5,7 @@ use super::layout::Areas;
 use super::{Dialog, Focus, Live, shown};
 use crate::changes::undo::{Calls, Step};
 use crate::error::{Error, Result};
-use crate::event::Mode;
+use crate::event::{Control, Mode};
 use crate::gate::{Answer, Approval};
 use crate::policy::Arrangement;
 use crate::policy::grants::Term;
@@ -70,6 +70,9 @@ impl Live {
                 self.gate.set_mode(mode)?;
                 self.notify(meaning);
             }
+            Command::Freeze if self.gate.is_frozen_by_user() => self.gate.control(Control::Resume)?,
+            Command::Freeze => self.gate.control(Control::Freeze)?,
+            Command::Kill => self.gate.control(Control::Kill)?,
             Command::Hide if arrangement(self.arrangement) != Arrangement::Hidden => {
                 self.arrangement = Arrangement::Hidden
             }

@@ -118,6 +118,11 @@ impl Live {
             _ if self.after_prefix.is_some() => keymap.hints(&self.commands_after_prefix()),
             _ if self.board.focus.is_some() => keymap.hints(&self.board.commands(shown!(self))),
             Focus::Scrollback => keymap.hints(&Place::Scrollback.commands()),
+            _ if self.gate.is_frozen_by_user() => {
+                let mut hints = keymap.prefixed_hints(&[Command::Freeze, Command::Kill]);
+                hints.iter_mut().filter(|(_, hint)| *hint == "freeze").for_each(|(_, hint)| *hint = "resume");
+                hints
+            }
             Focus::Ask if self.ask.is_some() => keymap.hints(&[Command::Back, Command::Help]),
             _ => keymap.prefixed_hints(&[
                 Command::Help,
@@ -142,8 +147,14 @@ impl Live {
             ),
         };
         let waiting = self.ask.as_ref().map(|ask| format!(" {} waiting ", count(ask.behind + 1, "ask")));
-        let alerts =
-            waiting.into_iter().chain(self.gate.are_hooks_silent().then(|| " hooks not arriving ".into()));
+        let warnings = [
+            (self.gate.is_frozen(), " frozen "),
+            (self.gate.trouble().is_some(), " waiting for the store "),
+            (self.gate.are_hooks_silent(), " hooks not arriving "),
+        ];
+        let alerts = waiting
+            .into_iter()
+            .chain(warnings.into_iter().filter(|(holds, _)| *holds).map(|(_, text)| text.into()));
         let state =
             [span(&state, Style::new())].into_iter().chain(alerts.map(|text| Span::styled(text, alert)));
         let notice =
