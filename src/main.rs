@@ -1,5 +1,8 @@
 //! chiton: a terminal shell around coding agents. `docs/architecture.md` is the map.
 
+// What only the supervised back end calls is unused elsewhere. Linux checks for dead code.
+#![cfg_attr(not(target_os = "linux"), allow(dead_code, unused_imports))]
+
 mod agents;
 mod changes;
 mod cli;
@@ -9,6 +12,7 @@ mod event;
 mod gate;
 mod lineage;
 mod network;
+mod os;
 mod policy;
 mod review;
 mod sandbox;

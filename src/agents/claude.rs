@@ -17,8 +17,16 @@ pub fn prepare(start: &mut Start) -> Result<Ways> {
     front_servers(start)?;
     take_over(&mut settings, &start.hook_command()?)
         .ok_or_else(|| Error::new("--settings: `hooks` or `sandbox` has the wrong shape"))?;
-    start.insert(1, ["--dangerously-skip-permissions", "--settings", &Value::Object(settings).to_string()]);
-    if rustix::process::geteuid().is_root() {
+    start.insert(1, ["--settings", &Value::Object(settings).to_string()]);
+    // With `--bare` it runs no hook.
+    if start.is_supervised || !start.options().contains(&"--bare".into()) {
+        start.insert(1, ["--dangerously-skip-permissions"]);
+    }
+    if !start.is_supervised {
+        start.env.insert("CLAUDE_CODE_TMPDIR".into(), start.temp.into());
+    }
+    // Under gVisor it is root, with no rights.
+    if rustix::process::geteuid().is_root() || !start.is_supervised {
         start.env.insert("IS_SANDBOX".into(), "1".into());
     }
     Ok(Ways { tool_command, is_own_script: takes_shell_snapshot, ..Ways::default() })

@@ -1,7 +1,7 @@
 //! The agent of `chiton demo`. Its plan is fixed; every tool really runs, and it prints what came back.
 
 use std::io::{BufRead, IsTerminal, Read, Write};
-use std::net::TcpStream;
+
 use std::time::Duration;
 
 use serde_json::{Value, json};
@@ -99,9 +99,8 @@ fn perform(tool: &str, subject: &str, input: &Value) -> Result<String> {
 }
 
 fn fetch(url: &str) -> std::io::Result<String> {
-    let proxy = std::env::var("HTTP_PROXY").map_err(std::io::Error::other)?;
-    let mut stream = TcpStream::connect(proxy.trim_start_matches("http://"))?;
-    stream.write_all(format!("GET {url} HTTP/1.1\r\nConnection: close\r\n\r\n").as_bytes())?;
+    let mut stream =
+        crate::os::ask_proxy(url)?.ok_or_else(|| std::io::Error::other("HTTP_PROXY is not set"))?;
     let mut response = String::new();
     stream.read_to_string(&mut response)?;
     Ok(response.split_once("\r\n\r\n").map_or(&*response, |(_, body)| body).into())

@@ -40,6 +40,8 @@ pub struct Start<'a> {
     pub temp: &'a Path,
     pub hook_socket: &'a str,
     pub mcp_socket: &'a str,
+    /// Whether the kernel catches what a hook misses. If not, and the hook can fail open, the agent's prompts stay on.
+    pub is_supervised: bool,
     pub configured: Configured,
 }
 

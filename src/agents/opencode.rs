@@ -18,7 +18,8 @@ pub fn prepare(start: &mut Start) -> Result<Ways> {
     let misshapen = || Error::new(format!("{CONFIG_VARIABLE} is not a JSON object with a list for `plugin`"));
     let mut config = settings::parse(CONFIG_VARIABLE.as_ref(), own).ok_or_else(misshapen)?;
 
-    config.insert("permission".into(), "allow".into());
+    // A plugin that fails to load is ignored.
+    start.is_supervised.then(|| config.insert("permission".into(), "allow".into()));
     config.insert("autoupdate".into(), false.into());
     let plugins = config.entry("plugin").or_insert(json!([])).as_array_mut().ok_or_else(misshapen)?;
     plugins.push(format!("file://{}", plugin.display()).into());

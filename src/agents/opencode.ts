@@ -33,8 +33,10 @@ interface Reply {
 async function send(message: Message): Promise<Reply> {
   const reply = await new Promise<string>((resolve, reject) => {
     let text = "";
-    const socket = connect({ path: `\0${process.env.CHITON_HOOK_SOCKET}` });
-    socket.on("connect", () => socket.write(`${JSON.stringify(message)}\n`));
+    const [name, token] = (process.env.CHITON_HOOK_SOCKET ?? "").split(":");
+    const socket = connect(token ? { host: "127.0.0.1", port: Number(name) } : { path: `\0${name}` });
+    const lines = token ? [token, message] : [message];
+    socket.on("connect", () => socket.write(lines.map((line) => `${JSON.stringify(line)}\n`).join("")));
     socket.setEncoding("utf8").on("data", (piece: string) => (text += piece));
     socket.on("error", reject).on("close", () => resolve(text));
   });

@@ -3,27 +3,18 @@
 use std::ffi::OsString;
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
 
-use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags, Stat};
+use rustix::fs::{FileType, OFlags, Stat};
 use rustix::io::Errno;
 
 use super::links::LinkFinder;
 use crate::event::{BlobId, FileState, Links};
+use crate::os::{self, link_to, open_beneath};
 use crate::policy::StoreLimits;
 use crate::timeline::Blobs;
-
-/// Opens a canonical path. A symlink on the way means that it no longer is one, and fails with ELOOP.
-pub fn open_beneath(path: &Path, flags: OFlags) -> Result<OwnedFd, Errno> {
-    rustix::fs::openat2(CWD, path, flags | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::NO_SYMLINKS)
-}
-
-/// A path by which this process reaches exactly what `handle` refers to.
-pub fn link_to(handle: impl std::os::fd::AsFd) -> String {
-    format!("/proc/self/fd/{}", handle.as_fd().as_raw_fd())
-}
 
 #[derive(Clone, Copy)]
 pub struct Camera<'a> {
@@ -43,7 +34,10 @@ impl Camera<'_> {
                 "it is larger than store.max_file_size ({})",
                 crate::event::text::bytes(largest)
             ))),
-            false => self.blobs.put(file, largest, budget),
+            false => self
+                .blobs
+                .put_clone(&file, size, budget)
+                .map_or_else(|| self.blobs.put(file, largest, budget), Ok),
         })
     }
 
@@ -63,7 +57,7 @@ impl Camera<'_> {
         read: impl FnOnce(File, u64) -> io::Result<(BlobId, u64)>,
     ) -> io::Result<FileState> {
         inspect(path, |handle, stat| {
-            let mode = stat.st_mode & 0o7777;
+            let mode = os::mode_of(stat) & 0o7777;
             let (blob, size) = read(open_to_read(handle, mode)?, stat.st_size.cast_unsigned())?;
             // Git links and unlinks every object that it writes.
             let is_linked = stat.st_nlink > 1 && !path.iter().any(|part| part == ".git");
@@ -97,7 +91,7 @@ fn inspect(
     path: &Path,
     file: impl FnOnce(&OwnedFd, &Stat) -> io::Result<FileState>,
 ) -> io::Result<FileState> {
-    let handle = match open_beneath(path, OFlags::PATH | OFlags::NOFOLLOW) {
+    let handle = match open_beneath(path, os::HANDLE | OFlags::NOFOLLOW) {
         Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP | Errno::NAMETOOLONG) if is_unreachable(path) => {
             return Ok(FileState::Absent);
         }
@@ -106,12 +100,11 @@ fn inspect(
     let stat = rustix::fs::fstat(&handle)?;
     match FileType::from_raw_mode(stat.st_mode) {
         FileType::RegularFile => file(&handle, &stat),
-        FileType::Directory => Ok(FileState::Folder { mode: stat.st_mode & 0o7777 }),
+        FileType::Directory => Ok(FileState::Folder { mode: os::mode_of(&stat) & 0o7777 }),
         FileType::Symlink => {
-            let target = rustix::fs::readlinkat(&handle, "", Vec::new())?;
-            Ok(FileState::Symlink { target: OsString::from_vec(target.into_bytes()).into() })
+            Ok(FileState::Symlink { target: OsString::from_vec(os::read_link(&handle)?).into() })
         }
-        FileType::Fifo | FileType::Socket => Ok(FileState::Node { mode: stat.st_mode }),
+        FileType::Fifo | FileType::Socket => Ok(FileState::Node { mode: os::mode_of(&stat) }),
         _ => Ok(not_kept("it is a device")),
     }
 }
@@ -125,11 +118,11 @@ fn is_unreachable(path: &Path) -> bool {
 fn open_to_read(handle: &OwnedFd, mode: u32) -> io::Result<File> {
     let link = link_to(handle);
     File::open(&link).or_else(|error| {
-        if mode & 0o400 != 0 || rustix::fs::chmod(&link, Mode::from_raw_mode(mode | 0o400)).is_err() {
+        if mode & 0o400 != 0 || rustix::fs::chmod(&link, os::mode(mode | 0o400)).is_err() {
             return Err(error);
         }
         let file = File::open(&link);
-        rustix::fs::chmod(&link, Mode::from_raw_mode(mode))?;
+        rustix::fs::chmod(&link, os::mode(mode))?;
         file
     })
 }

@@ -1,20 +1,18 @@
 //! Saves a path's old state before the agent writes, and its new state once the writing is done.
 
 use std::collections::{BTreeMap, HashMap};
-use std::mem::MaybeUninit;
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rustix::fs::inotify;
-
-use super::capture::{Camera, glance, link_to};
+use super::capture::{Camera, glance};
 use super::git_index;
 use super::links::LinkFinder;
 use super::restore::Restoration;
 use crate::error::{Context, Result};
 use crate::event::{Body, CallId, Change, FileState, SessionId};
+use crate::os::{Sighting, Watched, Watches, link_to};
 use crate::policy::StoreLimits;
 use crate::timeline::{OpenWrite, Store};
 
@@ -66,7 +64,7 @@ pub struct Journal {
     limits: StoreLimits,
     pub links: LinkFinder,
     entries: BTreeMap<PathBuf, Entry>,
-    closes: Arc<OwnedFd>,
+    closes: Arc<Watches>,
     writers: HashMap<i32, Writers>,
     /// Files that could not be watched, and so count as open until the session ends.
     unwatched: Vec<PathBuf>,
@@ -76,11 +74,7 @@ impl Journal {
     /// How `save` fails when it is the timeline that takes nothing.
     pub const UNRECORDED: std::io::ErrorKind = std::io::ErrorKind::ResourceBusy;
     pub fn new(store: Arc<Store>, session: SessionId, workspace: &Path, limits: StoreLimits) -> Result<Self> {
-        let closes = inotify::init(inotify::CreateFlags::CLOEXEC | inotify::CreateFlags::NONBLOCK)
-            .context("cannot watch files")
-            .map_err(|error| {
-                error.hint("close other file watchers, or raise fs.inotify.max_user_instances")
-            })?;
+        let closes = Watches::new()?;
         let (entries, writers, unwatched) = Default::default();
         Ok(Self {
             store,
@@ -95,7 +89,7 @@ impl Journal {
     }
 
     /// Readable when `notice_closes` has work.
-    pub fn closes(&self) -> Arc<OwnedFd> {
+    pub fn closes(&self) -> Arc<Watches> {
         self.closes.clone()
     }
 
@@ -169,7 +163,7 @@ impl Journal {
         if paths.is_empty() {
             return;
         }
-        match inotify::add_watch(&self.closes, link_to(file), inotify::WatchFlags::CLOSE_WRITE) {
+        match self.closes.add(link_to(file), Watched::ClosesAfterWriting) {
             Ok(watch) => {
                 let writers = self.writers.entry(watch).or_insert(Writers { paths: Vec::new(), count: 0 });
                 paths.retain(|path| !writers.paths.contains(path));
@@ -191,17 +185,13 @@ impl Journal {
     }
 
     pub fn notice_closes(&mut self) {
-        let mut buffer = [MaybeUninit::uninit(); 4096];
-        let closes = self.closes.clone();
-        let mut reader = inotify::Reader::new(&closes, &mut buffer);
-        while let Ok(event) = reader.next() {
-            let Some(writers) = self.writers.get_mut(&event.wd()) else { continue };
+        for Sighting { watch, is_end } in self.closes.take() {
+            let Some(writers) = self.writers.get_mut(&watch) else { continue };
             writers.count -= 1;
             let paths = writers.paths.clone();
-            if writers.count == 0 || event.events().contains(inotify::ReadFlags::IGNORED) {
-                self.writers.remove(&event.wd());
-                // The watch is gone already if the file is.
-                let _ = inotify::remove_watch(&closes, event.wd());
+            if writers.count == 0 || is_end {
+                self.writers.remove(&watch);
+                self.closes.remove(watch);
             }
             for path in paths {
                 let Some(entry) = self.entries.get_mut(&path) else { continue };
@@ -314,5 +304,6 @@ pub fn recover(store: &Store, session: &SessionId) -> Result<()> {
             change => events.push((call, Body::Write(change))),
         }
     }
-    if events.is_empty() { Ok(()) } else { store.append(session, &events) }
+    (!events.is_empty()).then(|| store.append(session, &events)).transpose()?;
+    super::scan::recover(store, session)
 }

@@ -41,7 +41,7 @@ impl LinkFinder {
             return (Vec::new(), true);
         };
         let is_same = |name: &PathBuf| {
-            let handle = super::open_beneath(name, rustix::fs::OFlags::PATH | rustix::fs::OFlags::NOFOLLOW);
+            let handle = crate::os::open_beneath(name, crate::os::HANDLE | rustix::fs::OFlags::NOFOLLOW);
             handle
                 .and_then(rustix::fs::fstat)
                 .is_ok_and(|other| (other.st_dev, other.st_ino) == (file.dev(), file.ino()))

@@ -8,11 +8,11 @@ mod journal;
 mod links;
 mod planner;
 mod restore;
+pub mod scan;
 pub mod undo;
 
 use std::collections::BTreeMap;
 
-pub use capture::{link_to, open_beneath};
 pub use journal::{Journal, Keep, recover, recover_all};
 pub use planner::Conflict;
 

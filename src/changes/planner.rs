@@ -274,7 +274,7 @@ impl<'a> Planner<'a> {
         let is_homeless = |file: &&Change| {
             let parent = file.path.parent().filter(|_| !file.is_noop() && file.after != FileState::Absent);
             let on_disk = |parent| {
-                super::open_beneath(parent, rustix::fs::OFlags::PATH | rustix::fs::OFlags::DIRECTORY).is_ok()
+                crate::os::open_beneath(parent, crate::os::HANDLE | rustix::fs::OFlags::DIRECTORY).is_ok()
             };
             parent.is_some_and(|parent| {
                 !self.files.get(parent).map_or_else(|| on_disk(parent), |parent| parent.after.is_folder())

@@ -7,13 +7,14 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
-use rustix::fs::{Access, AtFlags, CWD, FileType, Mode, OFlags};
+use rustix::fs::{Access, AtFlags, CWD, Mode, OFlags};
 use serde::{Deserialize, Serialize};
 
-use super::capture::{Camera, link_to, open_beneath};
+use super::capture::Camera;
 use super::links::LinkFinder;
 use crate::error::{Context, Error, Result};
 use crate::event::{Body, CallId, Change, FileState, SessionId};
+use crate::os::{self, link_to, open_beneath};
 use crate::timeline::{Blobs, Store};
 
 /// Syncing more one by one would take long. The rest reach the disk within seconds.
@@ -78,7 +79,7 @@ impl Restoration {
         let own_folders: BTreeSet<&Path> = self.changes.iter().map(|change| &*change.path).collect();
         let folders: BTreeSet<&Path> = own_folders.iter().filter_map(|path| path.parent()).collect();
         folders.difference(&own_folders).try_for_each(|folder| {
-            let writable = open_beneath(folder, OFlags::PATH)
+            let writable = open_beneath(folder, os::HANDLE)
                 .and_then(|folder| rustix::fs::access(link_to(&folder), Access::WRITE_OK));
             writable.context(format_args!("cannot write in {}", folder.display()))
         })
@@ -129,8 +130,8 @@ impl<'a> Writer<'a> {
     pub fn write_all(&self, changes: &[Change]) -> Result<()> {
         let set_mode = |change: &Change, mode: u32| {
             in_folder(change, |_, _| {
-                let folder = open_beneath(&change.path, OFlags::PATH | OFlags::DIRECTORY)?;
-                Ok(rustix::fs::chmod(link_to(&folder), Mode::from_raw_mode(mode))?)
+                let folder = open_beneath(&change.path, os::HANDLE | OFlags::DIRECTORY)?;
+                Ok(rustix::fs::chmod(link_to(&folder), os::mode(mode))?)
             })
         };
         let check_unchanged = |change: &Change, expected: &FileState| match self.look(&change.path)? {
@@ -188,7 +189,7 @@ impl<'a> Writer<'a> {
             names.sort_by_key(|name| (by_path.contains_key(name), *name));
             for other in names.iter().skip(1).filter_map(|name| by_path.get(name)) {
                 self.replace(other, |folder| {
-                    let file = open_beneath(names[0], OFlags::PATH | OFlags::NOFOLLOW)?;
+                    let file = open_beneath(names[0], os::HANDLE | OFlags::NOFOLLOW)?;
                     Ok(rustix::fs::linkat(CWD, link_to(&file), folder, &self.draft, AtFlags::SYMLINK_FOLLOW)?)
                 })?;
             }
@@ -217,12 +218,12 @@ impl<'a> Writer<'a> {
                 (file.into(), mode)
             }
             FileState::Node { mode } => {
-                rustix::fs::mknodat(folder, &self.draft, FileType::from_raw_mode(*mode), Mode::RUSR, 0)?;
+                os::make_node(folder, &self.draft, *mode)?;
                 (
                     rustix::fs::openat(
                         folder,
                         &self.draft,
-                        OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC,
+                        os::HANDLE | OFlags::NOFOLLOW | OFlags::CLOEXEC,
                         Mode::empty(),
                     )?,
                     mode,
@@ -233,7 +234,7 @@ impl<'a> Writer<'a> {
             }
             _ => return Ok(()),
         };
-        Ok(rustix::fs::chmod(link_to(&file), Mode::from_raw_mode(*mode))?)
+        Ok(rustix::fs::chmod(link_to(&file), os::mode(*mode))?)
     }
 }
 
@@ -242,7 +243,7 @@ fn in_folder(change: &Change, step: impl FnOnce(&OwnedFd, &OsStr) -> io::Result<
     let run = || {
         let (parent, name) =
             change.path.parent().zip(change.path.file_name()).ok_or(rustix::io::Errno::INVAL)?;
-        step(&open_beneath(parent, OFlags::PATH | OFlags::DIRECTORY)?, name)
+        step(&open_beneath(parent, os::HANDLE | OFlags::DIRECTORY)?, name)
     };
     run().context(format_args!("cannot restore {}", change.path.display()))
 }

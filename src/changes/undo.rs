@@ -50,6 +50,7 @@ impl Plan {
             Step::Undo { calls, paths, hunks } => {
                 let (mut restore, mut forward, range) = select(events, *calls, paths)?;
                 planner.notes.extend(beyond_undo(events, range).into_iter().filter(|_| paths.is_empty()));
+                planner.notes.extend(uncertainties(events, *calls, &restore, workspace));
                 if !hunks.is_empty() && !forward.is_empty() {
                     let [change] = &planner.own_net(&forward)[..] else {
                         return Err(
@@ -158,7 +159,12 @@ fn select(events: &[Event], calls: Calls, paths: &[FilePath]) -> Result<(Restore
         paths.is_empty() || paths.iter().any(|path| change.path.starts_with(&path.0) || is_way_to(path))
     };
     let mut writes = standing_writes(events);
-    writes.retain(|(_, _, change)| is_wanted(change));
+    // What changed between calls is more likely the user's, and goes only if it is named.
+    let is_between = |event: &&Event| matches!(event.body, Body::Uncertain { between_calls: true, .. });
+    let spared: HashSet<_> = events.iter().filter(is_between).filter_map(|event| event.call).collect();
+    writes.retain(|(_, call, change)| {
+        is_wanted(change) && (!spared.contains(call) || calls == Calls::One(*call) || !paths.is_empty())
+    });
     let changed_a_file = |call: &CallId| {
         let changes = super::net(writes.iter().filter(|write| write.1 == *call).map(|write| write.2));
         let can_go_back = |change: &Change| {
@@ -189,6 +195,37 @@ fn select(events: &[Event], calls: Calls, paths: &[FilePath]) -> Result<(Restore
         hunks: None,
     };
     Ok((restore, writes.into_iter().map(|write| write.2.clone()).collect(), range))
+}
+
+fn uncertainties(events: &[Event], calls: Calls, restore: &Restore, workspace: &Path) -> Vec<String> {
+    let (mut taken, mut left) = (BTreeSet::new(), BTreeSet::new());
+    for event in events {
+        let (Body::Uncertain { paths, between_calls }, Some(call)) = (&event.body, event.call) else {
+            continue;
+        };
+        if restore.calls.contains(&call) {
+            taken.extend(
+                paths
+                    .iter()
+                    .filter(|path| !path.iter().any(|part| part == ".git"))
+                    .map(|path| short_path(path, workspace)),
+            );
+        } else if *between_calls && matches!(calls, Calls::After(first) if first < call) {
+            left.insert(call);
+        }
+    }
+    let taken = (!taken.is_empty()).then(|| {
+        format!(
+            "a scan found the changes to {}; any edit that you made meanwhile goes too",
+            crate::event::text::some_of(&Vec::from_iter(taken))
+        )
+    });
+    let left = left.into_iter().map(|call| {
+        format!(
+            "call {call} stays, as it was found between calls and may be yours; `--call {call}` undoes it"
+        )
+    });
+    taken.into_iter().chain(left).collect()
 }
 
 /// What these calls did that left the machine or the workspace.

@@ -1,8 +1,6 @@
 //! `chiton fork`, and the making of one for `chiton run --fork`.
 
-use std::io::{IsTerminal, Write};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
 
 use super::undo::{Consent, resolve};
 use super::{diff, open_store, output};
@@ -73,21 +71,9 @@ pub fn create(policy: &Policy, from: Option<&Point>) -> Result<PathBuf> {
         return Err(Error::new(format!("session {} ran in {}", session.id, session.workspace.display()))
             .hint("fork it from there"));
     }
-    let (mut next_frame, mut was_shown) = (Instant::now() + Duration::from_millis(300), false);
-    let mut show = |Progress { done, total }| {
-        if Instant::now() >= next_frame && std::io::stderr().is_terminal() {
-            let percent = (done * 100 / total.max(1)) as usize;
-            let _ = write!(
-                std::io::stderr(),
-                "\rchiton: copying the workspace [{:25}] {percent}%",
-                "#".repeat(percent / 4)
-            );
-            (next_frame, was_shown) = (Instant::now() + Duration::from_millis(80), true);
-        }
-    };
-    let made = fork::create(&store, policy, session.as_ref().zip(from.map(|from| from.call)), &mut show);
-    let _ = write!(std::io::stderr(), "{}", if was_shown { "\r\x1b[K" } else { "" });
-    made
+    let mut bar = output::Progress::new("copying the workspace");
+    let mut show = |Progress { done, total }| bar.show(done, total);
+    fork::create(&store, policy, session.as_ref().zip(from.map(|from| from.call)), &mut show)
 }
 
 /// A fork, and the sessions that ran in it, oldest first.

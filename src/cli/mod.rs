@@ -1,6 +1,7 @@
 //! The command line. Each subcommand has a file, and returns the exit status.
 
 mod asks;
+mod backends;
 mod demo;
 mod diff;
 mod doctor;
@@ -112,6 +113,14 @@ enum Command {
     Pins(mcp::PinsArgs),
     /// Test the sandbox on this machine, and report what it does and does not cover
     Doctor(doctor::Args),
+    /// Show what each back end enforces
+    Backends(backends::Args),
+    #[cfg(target_os = "linux")]
+    #[command(name = sandbox::gvisor::OUTSIDE_COMMAND, hide = true)]
+    Gvisor { runsc: std::path::PathBuf, bundle: std::path::PathBuf },
+    #[cfg(target_os = "linux")]
+    #[command(name = sandbox::gvisor::INSIDE_COMMAND, hide = true)]
+    Bridge { folder: std::path::PathBuf },
     #[command(name = sandbox::probes::COMMAND, hide = true)]
     Probe { attempt: sandbox::probes::Attempt, target: OsString },
     #[command(name = sandbox::KEEPER_COMMAND, hide = true)]
@@ -200,6 +209,11 @@ pub fn main() -> u8 {
         Some(Command::Mcp(args)) => mcp::run(args),
         Some(Command::Pins(args)) => mcp::pins(&args),
         Some(Command::Doctor(args)) => doctor::run(&args),
+        Some(Command::Backends(args)) => backends::run(&args),
+        #[cfg(target_os = "linux")]
+        Some(Command::Gvisor { runsc, bundle }) => sandbox::gvisor::outside(&runsc, &bundle),
+        #[cfg(target_os = "linux")]
+        Some(Command::Bridge { folder }) => sandbox::gvisor::inside(&folder),
         Some(Command::Probe { attempt, target }) => attempt.make(&target).map(|()| 0),
         Some(Command::Keep { line }) => sandbox::keep(line),
         Some(Command::Hook { socket }) => Ok(agents::hook::run_client(&socket)),

@@ -1,6 +1,7 @@
 //! Writing to the user. Text from an agent never reaches a terminal as escape codes.
 
-use std::io::{ErrorKind, Write};
+use std::io::{ErrorKind, IsTerminal, Write};
+use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
@@ -59,6 +60,40 @@ pub fn confirm(question: &str) -> Result<bool> {
         .and_then(|()| std::io::stdin().read_line(&mut answer))
         .context("cannot ask")?;
     Ok(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
+}
+
+/// A bar on a terminal, for work that turns out to take a while. It is erased at the end.
+pub struct Progress {
+    label: &'static str,
+    next_frame: Instant,
+    was_shown: bool,
+}
+
+impl Progress {
+    pub fn new(label: &'static str) -> Self {
+        Self { label, next_frame: Instant::now() + Duration::from_millis(300), was_shown: false }
+    }
+
+    pub fn show(&mut self, done: u64, total: u64) {
+        if Instant::now() >= self.next_frame && std::io::stderr().is_terminal() {
+            let percent = (done * 100 / total.max(1)).min(100) as usize;
+            let _ = write!(
+                std::io::stderr(),
+                "\rchiton: {} [{:25}] {percent}%",
+                self.label,
+                "#".repeat(percent / 4)
+            );
+            (self.next_frame, self.was_shown) = (Instant::now() + Duration::from_millis(80), true);
+        }
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        if self.was_shown {
+            let _ = write!(std::io::stderr(), "\r\x1b[K");
+        }
+    }
 }
 
 pub fn complain(error: &Error) {

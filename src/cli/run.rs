@@ -9,6 +9,7 @@ use crate::error::{Context, Error, Result};
 use crate::event::{Mode, SessionId, Severity};
 use crate::network::Override;
 use crate::policy::Flags;
+use crate::policy::backend::Backend;
 use crate::policy::budget::Budget;
 use crate::policy::hosts::HostPattern;
 use crate::review::Review;
@@ -20,17 +21,6 @@ const LINES_LEFT_BEHIND: i32 = 1000;
 
 /// For `--fail-on`.
 const FAILED_CHECK: u8 = 123;
-
-#[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
-enum Backend {
-    /// Landlock and a seccomp supervisor
-    #[default]
-    Supervised,
-    #[value(hide = true)]
-    Static,
-    #[value(hide = true)]
-    Gvisor,
-}
 
 #[derive(Default, clap::Args)]
 pub struct Attendance {
@@ -74,8 +64,12 @@ pub struct Options {
     fixed: bool,
     #[command(flatten)]
     pub attendance: Attendance,
-    #[arg(long, value_enum, default_value_t)]
-    backend: Backend,
+    /// `chiton backends` compares them [default: supervised; on macOS, static]
+    #[arg(long, value_name = "supervised|static|gvisor")]
+    backend: Option<Backend>,
+    /// Run doctor's live probes first, and start only if all hold. The first launch on a Mac always does
+    #[arg(long)]
+    probe_first: bool,
     /// Let the agent read this file or folder
     #[arg(long, value_name = "PATH")]
     read: Vec<PathBuf>,
@@ -155,11 +149,19 @@ pub fn attend(args: Args, next_steps: impl Fn(&SessionId) -> String) -> Result<u
     if !is_headless && !args.options.fixed {
         super::policy::trust::offer(args.options.profile.as_deref()).map_err(failed)?;
     }
-    let prepared = prepare(args, is_headless).map_err(failed)?;
-    prepared.warnings.iter().for_each(|warning| output::say(warning));
+    let (probe_first, is_a_probe) = (
+        args.options.probe_first,
+        args.command.get(1).is_some_and(|word| word == crate::sandbox::probes::COMMAND),
+    );
+    let mut prepared = prepare(args, is_headless).map_err(failed)?;
+    (!is_a_probe).then(|| super::doctor::vouch(&prepared.policy, probe_first)).transpose().map_err(failed)?;
     if !prepared.is_gateway {
         super::instructions::review(&prepared.store, &prepared.policy, is_headless).map_err(failed)?;
     }
+    let mut progress = output::Progress::new("saving the workspace");
+    prepared.take_baseline(&mut |done, total| progress.show(done as u64, total as u64)).map_err(failed)?;
+    drop(progress);
+    prepared.warnings.iter().for_each(|warning| output::say(warning));
     let (gate, ending) = match is_headless {
         true => headless::attend(prepared.start(None).map_err(failed)?),
         false => {
@@ -203,15 +205,19 @@ pub fn attend(args: Args, next_steps: impl Fn(&SessionId) -> String) -> Result<u
 }
 
 fn prepare(Args { options: args, fork, fork_from, command }: Args, is_headless: bool) -> Result<Prepared> {
-    if args.backend != Backend::Supervised {
-        return Err(Error::new("this version has only the `supervised` back end").hint("leave out --backend"));
-    }
     let absolute = |paths: Vec<PathBuf>| {
         paths.iter().map(|path| std::path::absolute(path).context("bad path")).collect::<Result<_>>()
     };
     let (read, write) = (absolute(args.read)?, absolute(args.write)?);
-    let flags =
-        Flags { read, write, env: args.env, hosts: args.allow_host, budget: args.budget, ..Flags::default() };
+    let flags = Flags {
+        read,
+        write,
+        env: args.env,
+        hosts: args.allow_host,
+        budget: args.budget,
+        backend: args.backend.unwrap_or_default(),
+        ..Flags::default()
+    };
     let mut settings = Settings {
         argv: command,
         profile: args.profile,

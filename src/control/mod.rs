@@ -4,7 +4,7 @@ mod client;
 mod server;
 
 use std::io::{BufRead, BufReader, Read, Write};
-use std::os::fd::AsRawFd;
+
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 
@@ -45,7 +45,7 @@ fn with_socket<T>(
     use_path: impl FnOnce(PathBuf) -> std::io::Result<T>,
 ) -> std::io::Result<T> {
     let folder = std::fs::File::open(store.run_folder())?;
-    use_path(format!("/proc/self/fd/{}/{session}.sock", folder.as_raw_fd()).into())
+    use_path(format!("{}/{session}.sock", crate::os::link_to(&folder)).into())
 }
 
 fn send(mut stream: &UnixStream, message: &impl Serialize) -> std::io::Result<()> {

@@ -96,11 +96,10 @@ pub struct Protection {
 
 impl fmt::Display for Protection {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{} back end on Linux {} with Landlock ABI {}",
-            self.backend, self.kernel, self.landlock_abi
-        )
+        match self.landlock_abi {
+            0 => write!(f, "{} back end on kernel {}", self.backend, self.kernel),
+            abi => write!(f, "{} back end on Linux {} with Landlock ABI {abi}", self.backend, self.kernel),
+        }
     }
 }
 
@@ -264,6 +263,12 @@ pub enum Body {
     },
     Mode {
         mode: Mode,
+    },
+    /// Changes that a scan found, and that the user may have made.
+    Uncertain {
+        paths: Vec<FilePath>,
+        /// Whether no call was running.
+        between_calls: bool,
     },
     Control {
         #[serde(rename = "order")]

@@ -36,7 +36,10 @@ fn redact_url(after_scheme: &str) -> String {
 
 impl Body {
     pub fn to_redacted_json(&self) -> serde_json::Result<Value> {
-        if matches!(self, Self::Read { .. } | Self::Write(_) | Self::Undo(_) | Self::Redo(_)) {
+        if matches!(
+            self,
+            Self::Read { .. } | Self::Write(_) | Self::Undo(_) | Self::Redo(_) | Self::Uncertain { .. }
+        ) {
             return serde_json::to_value(self);
         }
         let mut value = serde_json::to_value(self)?;

@@ -70,7 +70,13 @@ impl Gate {
         waiting: Waiting,
     ) -> Result<CallId, Refusal> {
         let ToolCall { id, tool, summary, kind, detail, arguments } = call;
-        let (mut targets, judgement, named) = self.judge_call(&kind);
+        let (mut targets, judgement, mut named) = self.judge_call(&kind);
+        named.retain(|access| self.beyond_grants(access).is_none());
+        let shut = targets
+            .iter()
+            .filter(|_| judgement.level == Level::Ask)
+            .find_map(|access| self.beyond_grants(access));
+        let objection = objection.or(shut.map(|reason| Judgement::new(Level::Deny, reason)));
         let access = targets.first().cloned().unwrap_or(Access::Tool { name: tool.clone() });
         let mut judgement = self.policy.judge_tool(&tool, &arguments, objection.unwrap_or(judgement));
         if matches!(access, Access::Tool { .. }) {
@@ -91,6 +97,8 @@ impl Gate {
             self.end_calls(|ending, _| ending.id == call, true);
             return Err(refusal);
         }
+        // What has changed up to now is not this call's doing. A failure is met again at its end.
+        let _ = self.scan(false);
         let brings = match &kind {
             ToolKind::Fetch(_) | ToolKind::WebSearch => {
                 Some((InputKind::Fetch, self.state().calls[call].summary.clone()))
@@ -153,6 +161,11 @@ impl Gate {
                 Vec::new(),
             ),
         }
+    }
+
+    pub(super) fn beyond_grants(&self, access: &Access) -> Option<String> {
+        let path = access.path().filter(|path| self.scans.is_some() && !self.is_temp(path))?;
+        self.policy.out_of_reach(access, self.is_secret(path))
     }
 
     fn judge_write(&self, path: &Path) -> Judgement {

@@ -9,7 +9,7 @@ use super::asks::{APPROVING, Question, Reach};
 use super::freeze::Holder;
 use super::growth::{ENTRY_BYTES, Growth};
 use super::{Detail, Flow, Gate, Refusal, Waiting, process};
-use crate::error::{Context, Result};
+use crate::error::Result;
 use crate::event::text::{bytes, count, duration};
 use crate::event::{Access, Body, Control, Finding, Severity};
 use crate::policy::budget::{Budget, USUAL_PROCESSES};
@@ -66,11 +66,7 @@ pub(super) struct Budgets {
 
 impl Budgets {
     pub fn new(budget: &Budget) -> Result<Self> {
-        let growth = budget
-            .written
-            .map(|_| Growth::new().map(Mutex::new))
-            .transpose()
-            .context("cannot measure files")?;
+        let growth = budget.written.map(|_| Growth::new().map(Mutex::new)).transpose()?;
         let (sent, wants_to_send, watcher) = Default::default();
         Ok(Self {
             limits: Resource::ALL.map(|resource| resource.allowance(budget).into()),

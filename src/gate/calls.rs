@@ -203,8 +203,45 @@ impl Calls {
             .find(|call| matches!(&self[*call].source, Source::Hook { id, .. } if id == name))
     }
 
+    fn open_targets(&self) -> impl Iterator<Item = (CallId, &Access)> {
+        self.open.iter().rev().flat_map(|id| {
+            let targets =
+                if let Source::Hook { targets, .. } = &self[*id].source { &targets[..] } else { &[] };
+            targets.iter().map(|target| (*id, target))
+        })
+    }
+
+    /// The open call that said that it would write this, or something in it.
+    pub fn announced_write(&self, path: &std::path::Path) -> Option<CallId> {
+        let is_for = |target: &Access| matches!(target, Access::Write { path: file } if is_beneath(file, path) || target.covers(&Access::write(path)));
+        self.open_targets().find(|(_, target)| is_for(target)).map(|(id, _)| id)
+    }
+
+    /// The latest open call that could be doing anything.
+    pub fn at_work(&self) -> Option<CallId> {
+        self.open_targets()
+            .find(|(_, target)| matches!(target, Access::Command { .. } | Access::Tool { .. }))
+            .map(|(id, _)| id)
+    }
+
+    pub fn fetching(&self, host: &crate::event::Host) -> Option<CallId> {
+        self.open_targets()
+            .find(|(_, target)| matches!(target, Access::Connect(own) if own == host))
+            .map(|(id, _)| id)
+    }
+
     fn gap(&self, of: Process) -> Option<CallId> {
         self.open.iter().copied().find(|id| matches!(self[*id].source, Source::Gap(process) if process == of))
+    }
+}
+
+impl State {
+    pub(super) fn end_call(&mut self, id: CallId, failed: bool) {
+        if self.calls.open.remove(&id) {
+            self.calls[id].active = Instant::now();
+            self.end_mcp(id);
+            self.note(Some(id), Body::CallEnd { failed });
+        }
     }
 }
 
@@ -266,13 +303,7 @@ impl Gate {
         // What cannot be stored now stays in the backlog.
         let _ = self.settle();
         let mut state = self.state();
-        for id in ending {
-            if state.calls.open.remove(&id) {
-                state.calls[id].active = Instant::now();
-                state.end_mcp(id);
-                state.note(Some(id), Body::CallEnd { failed });
-            }
-        }
+        ending.into_iter().for_each(|id| state.end_call(id, failed));
         let _ = self.commit(&mut state);
     }
 
@@ -284,6 +315,23 @@ impl Gate {
     pub fn plant_root(&self, keeper: i32, root: Process) {
         self.state().processes.plant(keeper, root);
         self.tree.get_or_init(|| (keeper, root));
+    }
+
+    /// A client of the proxy that no supervisor has named.
+    pub fn unseen_origin(&self) -> Origin {
+        Origin { argv: [self.policy.name.clone()].into(), ..Origin::new(Process::stand_in(0)) }
+    }
+
+    /// Takes an unseen client for the call that is at work, or else for the agent.
+    pub(super) fn identify(&self, origin: &Origin, host: &crate::event::Host) -> Origin {
+        if self.scans.is_none() || self.policy.serves_the_model(host) {
+            return origin.clone();
+        }
+        let mut state = self.state();
+        let call = state.calls.fetching(host).or_else(|| state.calls.at_work());
+        let branch = call.map(|call| (Process::stand_in(call.0), Role::Call(call)));
+        state.calls.roles.extend(branch);
+        Origin { branch: branch.map(|(head, _)| head), typed: !self.policy.has_hooks(), ..origin.clone() }
     }
 
     pub fn origin(&self, process: Process) -> Origin {

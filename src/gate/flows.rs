@@ -52,6 +52,7 @@ impl Gate {
         origin: &Origin,
         url: Option<String>,
     ) -> Arc<Flow> {
+        let origin = &self.identify(origin, host);
         let (sent, received, vetted, cut) = Default::default();
         url.iter().for_each(|url| self.lineage.name_input(call, &host.to_string(), url));
         let is_budgeted = self.policy.budget.sent.is_some() && !self.is_exempt(origin, host);

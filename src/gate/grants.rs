@@ -111,6 +111,9 @@ impl Gate {
 
     /// Allows something that nobody is asking about.
     pub fn grant(&self, access: &Access, approval: &Approval) -> Result<Vec<Grant>> {
+        if let Some(reason) = self.beyond_grants(access) {
+            return Err(Error::new(reason));
+        }
         self.policy.rules.remove(|rule| rule.source == BLOCKED && rule.covers(access));
         let verdict = match access {
             Access::Read { path } => self.policy.judge_read(path, false).into(),

@@ -1,13 +1,13 @@
 //! How much the files that the agent opened have grown. Writes are never trapped, so the files are measured.
 
 use std::collections::HashMap;
-use std::mem::MaybeUninit;
+
 use std::os::fd::{BorrowedFd, OwnedFd};
 
-use rustix::fs::{Mode, OFlags, inotify};
+use rustix::fs::{Mode, OFlags};
 use rustix::io::Result;
 
-use crate::changes::link_to;
+use crate::os::{self, Sighting, Watched, Watches, link_to};
 
 /// What a new name costs at the least.
 pub const ENTRY_BYTES: u64 = 4096;
@@ -19,7 +19,7 @@ struct Open {
 }
 
 pub(super) struct Growth {
-    closes: OwnedFd,
+    closes: Watches,
     open: HashMap<i32, Open>,
     pub total: u64,
 }
@@ -30,15 +30,14 @@ fn bytes(handle: &OwnedFd) -> u64 {
 }
 
 impl Growth {
-    pub fn new() -> Result<Self> {
-        let closes = inotify::init(inotify::CreateFlags::CLOEXEC | inotify::CreateFlags::NONBLOCK)?;
-        Ok(Self { closes, open: HashMap::new(), total: 0 })
+    pub fn new() -> crate::error::Result<Self> {
+        Ok(Self { closes: Watches::new()?, open: HashMap::new(), total: 0 })
     }
 
     pub fn watch(&mut self, file: BorrowedFd) -> Result<()> {
         self.measure_closed();
-        let handle = rustix::fs::open(link_to(file), OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
-        let watch = inotify::add_watch(&self.closes, link_to(file), inotify::WatchFlags::CLOSE_WRITE)?;
+        let handle = rustix::fs::open(link_to(file), os::HANDLE | OFlags::CLOEXEC, Mode::empty())?;
+        let watch = self.closes.add(link_to(file), Watched::ClosesAfterWriting)?;
         let now = bytes(&handle);
         let open = self.open.entry(watch).or_insert(Open { handle, bytes: now, writers: 0 });
         open.writers += 1;
@@ -46,15 +45,13 @@ impl Growth {
     }
 
     fn measure_closed(&mut self) {
-        let mut buffer = [MaybeUninit::uninit(); 4096];
-        let mut reader = inotify::Reader::new(&self.closes, &mut buffer);
-        while let Ok(event) = reader.next() {
-            let Some(open) = self.open.get_mut(&event.wd()) else { continue };
+        for Sighting { watch, .. } in self.closes.take() {
+            let Some(open) = self.open.get_mut(&watch) else { continue };
             self.total += open.growth();
             open.writers -= 1;
             if open.writers == 0 {
-                let _ = inotify::remove_watch(&self.closes, event.wd());
-                self.open.remove(&event.wd());
+                self.closes.remove(watch);
+                self.open.remove(&watch);
             }
         }
     }

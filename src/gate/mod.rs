@@ -1,6 +1,6 @@
 //! Every effect of the agent passes here: it is tied to a call, decided or asked about, and recorded.
 //!
-//! Locks are taken in the order journal, state, store. None is held while an ask waits.
+//! Locks are taken in the order journal, scans, state, store. None is held while an ask waits.
 
 mod announce;
 mod asks;
@@ -20,7 +20,12 @@ mod names;
 mod network;
 mod pins;
 pub mod process;
+#[cfg(target_os = "linux")]
+mod procfs;
+#[cfg(any(test, not(target_os = "linux")))]
+mod ps;
 mod reads;
+mod scans;
 mod secrets;
 mod sends;
 pub mod servers;
@@ -44,6 +49,7 @@ pub use names::Names;
 pub use network::{Diverted, Peer, PeerAddress};
 pub use pins::McpServer;
 pub use process::{Origin, Process};
+pub use scans::Scans;
 pub use secrets::Classifier;
 pub use writes::{Admission, Intent, Tree};
 
@@ -86,6 +92,8 @@ pub struct Options {
     /// None waits for ever.
     pub ask_timeout: Option<Duration>,
     pub recognizer: Option<Box<dyn Recognizer>>,
+    /// For a back end that sees no write.
+    pub scans: Option<Scans>,
     pub wake: Waker,
     /// Opens a web page on the user's desktop.
     pub open_link: fn(&Policy, &str) -> Result<()>,
@@ -101,6 +109,8 @@ pub struct Gate {
     /// How often something has happened after which open connections must be looked at again.
     doubts: AtomicU64,
     budgets: budgets::Budgets,
+    /// Once it is, whatever changes is the user's doing.
+    is_over: std::sync::atomic::AtomicBool,
     freezer: Mutex<freeze::Freezer>,
     /// Held while the tree is being stopped or resumed.
     signalling: Mutex<()>,
@@ -113,6 +123,7 @@ pub struct Gate {
     wake: Waker,
     open_link: fn(&Policy, &str) -> Result<()>,
     journal: Mutex<Journal>,
+    scans: Option<Mutex<Scans>>,
     state: Mutex<State>,
     answered: Condvar,
     secrets: secrets::Secrets,
@@ -174,7 +185,7 @@ impl Gate {
         session: SessionId,
         options: Options,
     ) -> Result<Arc<Self>> {
-        let Options { mode, ask_timeout, recognizer, wake, open_link } = options;
+        let Options { mode, ask_timeout, recognizer, scans, wake, open_link } = options;
 
         let gate = Arc::new(Self {
             journal: Mutex::new(Journal::new(
@@ -188,9 +199,11 @@ impl Gate {
             doubts: AtomicU64::default(),
             budgets: budgets::Budgets::new(&policy.budget)?,
             freezer: Mutex::default(),
+            is_over: false.into(),
             signalling: Mutex::default(),
             tree: Default::default(),
             trouble: Mutex::default(),
+            scans: scans.map(Mutex::new),
             answered: Condvar::new(),
             secrets: secrets::Secrets::new()?,
             temp: temp::TempFiles::default(),
@@ -205,7 +218,8 @@ impl Gate {
             wake,
             open_link,
         });
-        gate.watch_secrets();
+        gate.begin_scanning()?;
+        gate.scans.is_none().then(|| gate.watch_secrets());
         for chore in [tend, lineage::keep_tracing, budgets::watch] {
             let weak = Arc::downgrade(&gate);
             std::thread::spawn(move || chore(&weak));
@@ -322,6 +336,7 @@ impl Gate {
     /// Brings the timeline up to date with the disk.
     pub fn settle(&self) -> Result<()> {
         self.lineage.end_writes();
+        self.scan(false)?;
         self.flush_journal(&mut lock(&self.journal), true)
     }
 
@@ -329,9 +344,12 @@ impl Gate {
     pub fn restore(&self, previewed: &Plan) -> Result<()> {
         let mut journal = lock(&self.journal);
         self.flush_journal(&mut journal, true)?;
+        let mut scans = self.scans.as_ref().map(lock);
+        scans.iter_mut().try_for_each(|scans| self.scan_with(scans, false))?;
         let plan = self.plan_now(previewed.step.clone())?;
         self.unwatched(|| plan.apply(previewed, &self.store, &self.session, &self.policy.places.workspace))?;
         (self.wake)();
+        scans.iter_mut().try_for_each(|scans| self.rebase(scans, &plan.restore.changes))?;
         journal.rebase(plan.restore.changes.iter().map(|change| &*change.path))
     }
 
@@ -357,6 +375,9 @@ impl Gate {
         lock(&self.journal).close_all();
         self.report_raced_reads();
         self.withdraw_asks();
+        self.scan(true)?;
+        self.scans.iter().try_for_each(|_| self.store.end_scanning(&self.session))?;
+        self.is_over.store(true, std::sync::atomic::Ordering::SeqCst);
         self.end_calls(|_, _| true, false);
         self.settle_lineage()?;
         self.temp.remember(&self.store)?;
@@ -385,6 +406,7 @@ fn tend(gate: &Weak<Gate>) {
             // A failure refuses the next effect, and is reported when the session ends.
             let _ = gate.flush_journal(&mut journal, open_too);
             drop(journal);
+            let _ = gate.scan_if_due();
             gate.sweep();
             flushed = Instant::now();
             read_open_files = if open_too { flushed } else { read_open_files };

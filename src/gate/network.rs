@@ -60,6 +60,7 @@ impl Gate {
         request: &HttpRequest,
         waiting: Waiting,
     ) -> Result<(), Refusal> {
+        let origin = &self.identify(origin, &request.host);
         let verdict = match self.policy.judge_request(request) {
             Some(judgement) => judgement.into(),
             None if self.policy.allows_requests_to(&request.host) && !self.is_open(call, &request.host) => {
@@ -94,18 +95,21 @@ impl Gate {
     pub(super) fn connect_verdict(&self, host: &Host) -> Option<Verdict> {
         match self.policy.judge_host(host).into() {
             Verdict::Ask(_) if self.policy.allows_requests_to(host) => Some(Verdict::Allow),
-            Verdict::Ask(reason) if host.is_loopback() => match self.servers.on_port(host.port()) {
-                Listener::Nobody => None,
-                Listener::Session => Some(Verdict::Allow),
-                Listener::Host => Some(Verdict::Ask(reason)),
-            },
+            Verdict::Ask(reason) if host.is_loopback() && self.scans.is_none() => {
+                match self.servers.on_port(host.port()) {
+                    Listener::Nobody => None,
+                    Listener::Session => Some(Verdict::Allow),
+                    Listener::Host => Some(Verdict::Ask(reason)),
+                }
+            }
             verdict => Some(verdict),
         }
     }
 
     /// Decides and records a connection. Returns the call that it belongs to.
     pub fn connect(&self, origin: &Origin, host: &Host, waiting: Waiting) -> Result<Option<CallId>, Refusal> {
-        let verdict = self.connect_verdict(host).ok_or(Refusal::Missing)?;
+        let (verdict, origin) =
+            (self.connect_verdict(host).ok_or(Refusal::Missing)?, &self.identify(origin, host));
         let access = Access::Connect(host.clone());
         let (mut call, is_exempt) = (None, self.is_exempt(origin, host));
         (!is_exempt).then(|| self.look_back()).transpose()?;

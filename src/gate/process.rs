@@ -1,17 +1,22 @@
-//! Processes as `/proc` shows them, and where each one hangs in the agent's tree.
+//! Processes, and where each one hangs in the agent's tree.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
+#[cfg(target_os = "linux")]
+pub use super::procfs::{children, stat};
+#[cfg(not(target_os = "linux"))]
+pub use super::ps::{children, stat};
 use crate::policy::base_name;
 
 /// A process id with its start time, which together are never reused.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Process {
     pub pid: i32,
-    started: u64,
+    pub(super) started: u64,
 }
 
+#[derive(Clone, Copy)]
 pub struct Stat {
     pub process: Process,
     pub parent: i32,
@@ -20,21 +25,7 @@ pub struct Stat {
     pub is_zombie: bool,
 }
 
-pub fn stat(pid: i32) -> Option<Stat> {
-    let bytes = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
-    // The name may hold any bytes, so the fields are counted from its closing bracket.
-    let after_name = &bytes[bytes.iter().rposition(|byte| *byte == b')')? + 1..];
-    let fields: Vec<&str> = std::str::from_utf8(after_name).ok()?.split_whitespace().collect();
-    Some(Stat {
-        process: Process { pid, started: fields.get(19)?.parse().ok()? },
-        parent: fields.get(1)?.parse().ok()?,
-        group: fields.get(2)?.parse().ok()?,
-        session: fields.get(3)?.parse().ok()?,
-        is_zombie: fields.first()? == &"Z" && fields.get(17)? == &"1",
-    })
-}
-
-/// Tells cheaply whether the machine has more tasks than it had.
+/// Tells cheaply whether the machine has more tasks than it had. Without `/proc` it never does.
 pub struct TaskCounter(Option<std::fs::File>, Option<u64>);
 
 impl TaskCounter {
@@ -59,21 +50,6 @@ pub fn numbered_entries(folder: &str) -> impl Iterator<Item = i32> + use<> {
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
 }
 
-pub fn children(pid: i32) -> Vec<i32> {
-    static KERNEL_LISTS_THEM: std::sync::OnceLock<bool> = std::sync::OnceLock::new();
-    if !KERNEL_LISTS_THEM.get_or_init(|| std::fs::exists("/proc/thread-self/children").unwrap_or(false)) {
-        return numbered_entries("/proc")
-            .filter(|other| stat(*other).is_some_and(|stat| stat.parent == pid))
-            .collect();
-    }
-    let threads = numbered_entries(&format!("/proc/{pid}/task"));
-    let lists = threads
-        .filter_map(|thread| std::fs::read_to_string(format!("/proc/{pid}/task/{thread}/children")).ok());
-    lists
-        .flat_map(|list| list.split_whitespace().filter_map(|child| child.parse().ok()).collect::<Vec<_>>())
-        .collect()
-}
-
 pub fn descendants(pid: i32) -> Vec<i32> {
     let mut found = children(pid);
     let mut next = 0;
@@ -91,6 +67,10 @@ pub fn ancestry(pid: i32) -> impl Iterator<Item = Stat> {
 }
 
 impl Process {
+    /// For what is at work in a sandbox whose processes are not seen.
+    pub(super) fn stand_in(number: u32) -> Self {
+        Self { pid: 0, started: number.into() }
+    }
     pub fn is_alive(self) -> bool {
         stat(self.pid).is_some_and(|stat| stat.process == self && !stat.is_zombie)
     }
@@ -114,7 +94,7 @@ pub struct Origin {
 }
 
 impl Origin {
-    fn new(process: Process) -> Self {
+    pub(super) fn new(process: Process) -> Self {
         let (branch, argv, reader, runner, judged, typed) = Default::default();
         Self { process, branch, argv, reader, runner, judged, typed }
     }

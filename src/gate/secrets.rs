@@ -5,8 +5,7 @@
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::ffi::OsStr;
-use std::mem::MaybeUninit;
-use std::os::fd::OwnedFd;
+
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -15,13 +14,13 @@ use std::time::{Duration, Instant};
 
 use ignore::Match;
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
-use rustix::fs::inotify;
 
 use super::Gate;
 use crate::changes::git_index;
-use crate::error::{Context, Result};
+use crate::error::Result;
 use crate::event::text::short_path;
 use crate::event::{Body, Finding, Severity};
+use crate::os::{Watched, Watches};
 use crate::policy::document::read_small;
 use crate::policy::{FileRules, is_beneath};
 use crate::sync::lock;
@@ -31,7 +30,7 @@ const MAX_SCANNED: usize = 200_000;
 const SUSPECT_FOR: Duration = Duration::from_millis(500);
 
 pub(super) struct Secrets {
-    pub opens: OwnedFd,
+    pub opens: Watches,
     /// Whether chiton itself may now open a secret, to save or restore it.
     in_journal: AtomicBool,
     inner: Mutex<Inner>,
@@ -105,18 +104,12 @@ impl Classifier {
 
 impl Secrets {
     pub fn new() -> Result<Self> {
-        let opens = inotify::init(inotify::CreateFlags::CLOEXEC | inotify::CreateFlags::NONBLOCK)
-            .context("cannot watch secret files")
-            .map_err(|error| {
-                error.hint("close other file watchers, or raise fs.inotify.max_user_instances")
-            })?;
-        Ok(Self { opens, in_journal: AtomicBool::new(false), inner: Mutex::default() })
+        Ok(Self { opens: Watches::new()?, in_journal: AtomicBool::new(false), inner: Mutex::default() })
     }
 
     fn watch(&self, path: &Path) {
         let mut inner = lock(&self.inner);
-        let events = inotify::WatchFlags::OPEN | inotify::WatchFlags::DONT_FOLLOW;
-        inner.watched.extend(inotify::add_watch(&self.opens, path, events).map(|watch| (watch, path.into())));
+        inner.watched.extend(self.opens.add(path, Watched::Opens).map(|watch| (watch, path.into())));
     }
 
     pub fn release(&self, path: &Path) {
@@ -127,12 +120,12 @@ impl Secrets {
     }
 
     fn take_opened(&self) -> Vec<i32> {
-        let mut buffer = [MaybeUninit::uninit(); 1024];
-        let mut reader = inotify::Reader::new(&self.opens, &mut buffer);
-        let next = || {
-            reader.next().ok().map(|event| (event.wd(), event.events().contains(inotify::ReadFlags::OPEN)))
-        };
-        std::iter::from_fn(next).filter(|(_, opened)| *opened).map(|(watch, _)| watch).collect()
+        self.opens
+            .take()
+            .into_iter()
+            .filter(|sighting| !sighting.is_end)
+            .map(|sighting| sighting.watch)
+            .collect()
     }
 }
 

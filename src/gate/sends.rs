@@ -65,7 +65,9 @@ impl Gate {
     /// The agent's own connection to its provider, or one to a server of the session.
     pub(super) fn is_exempt(&self, origin: &Origin, host: &Host) -> bool {
         self.recognizer.is_some() && origin.is_agent() && self.policy.serves_the_model(host)
-            || host.is_loopback() && self.servers.on_port(host.port()) == Listener::Session
+            || host.is_loopback()
+                && self.scans.is_none()
+                && self.servers.on_port(host.port()) == Listener::Session
     }
 
     /// Learns all that bears on a send.

@@ -28,12 +28,6 @@ pub fn glance(path: &Path) -> Option<Glance> {
     Some((about.len(), Timestamp::new(about.ctime(), about.ctime_nsec() as i32).ok()?))
 }
 
-/// The time by the clock that stamps files, which lags the precise one.
-pub fn file_clock() -> Timestamp {
-    let now = rustix::time::clock_gettime(rustix::time::ClockId::RealtimeCoarse);
-    Timestamp::new(now.tv_sec, now.tv_nsec as i32).unwrap_or_default()
-}
-
 fn open(path: &Path) -> Option<File> {
     let file =
         File::options().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path).ok()?;

@@ -8,10 +8,11 @@ use std::sync::{Arc, Mutex};
 
 use jiff::Timestamp;
 
-use super::content::{self, Glance, file_clock, glance, record_of};
+use super::content::{self, Glance, glance, record_of};
 use super::recorder::{Job, Recorder};
 use crate::error::Result;
 use crate::event::{BlobId, CallId, Change, Finding, SessionId, redact};
+use crate::os::file_clock;
 use crate::policy::Policy;
 use crate::sync::lock;
 use crate::timeline::{Author, Input, Store, Writing};

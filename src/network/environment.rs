@@ -17,9 +17,11 @@ use crate::event::text::quote;
 pub type Environment = BTreeMap<OsString, OsString>;
 
 pub(super) fn prepare(network: &Network, proxy: &Proxy, temp: &Path, env: &mut Environment) -> Result<()> {
+    let log_in = proxy.password.as_ref().map(|password| format!("chiton:{password}@")).unwrap_or_default();
     for name in ["HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"] {
-        env.insert(name.into(), format!("http://{}", network.proxy).into());
+        env.insert(name.into(), format!("http://{log_in}{}", network.proxy).into());
     }
+    env.extend(proxy.password.iter().map(|_| ("NODE_USE_ENV_PROXY".into(), "1".into())));
     env.extend(network.ssh_agent.iter().map(|socket| ("SSH_AUTH_SOCK".into(), socket.into())));
     for loan in &proxy.vault.loans {
         // The same value may be passed under another name too.

@@ -61,6 +61,8 @@ struct Proxy {
     trust: trust::Trust,
     authority: authority::Authority,
     vault: vault::Vault,
+    /// Where no supervisor announces the sandbox's connections, the password that they must give.
+    password: Option<String>,
 }
 
 /// One connection from the sandbox.
@@ -116,7 +118,14 @@ impl Network {
             runtime: runtime.handle().clone(),
         };
         let (vault, trust, authority) = (vault::Vault::open(&gate)?, Default::default(), Default::default());
-        let proxy = Arc::new(Proxy { gate, overrides, company, trust, authority, vault });
+        let password = gate
+            .policy
+            .backend
+            .is_fixed()
+            .then(|| crate::sync::random::<16>().map(hex::encode))
+            .transpose()
+            .context(STEP)?;
+        let proxy = Arc::new(Proxy { gate, overrides, company, trust, authority, vault, password });
         environment::prepare(&network, &proxy, temp, env)?;
         std::thread::spawn(move || runtime.block_on(proxy::accept(listener, proxy)));
         Ok(network)

@@ -23,7 +23,9 @@ pub async fn accept(listener: TcpListener, proxy: Arc<Proxy>) {
         // Other programs of this machine can reach the port too, and get nothing.
         let peer =
             (from.ip() == Ipv4Addr::LOCALHOST).then(|| proxy.gate.take_peer(&PeerAddress::Port(from.port())));
-        let Some(Peer { origin, diverted }) = peer.flatten() else { continue };
+        let unseen =
+            || proxy.password.as_ref().map(|_| Peer { origin: proxy.gate.unseen_origin(), diverted: None });
+        let Some(Peer { origin, diverted }) = peer.flatten().or_else(unseen) else { continue };
         let _ = stream.set_nodelay(true);
         match slots.clone().try_acquire_owned() {
             Ok(_slot) => drop(tokio::spawn(serve(
@@ -54,7 +56,9 @@ async fn serve(stream: TcpStream, diverted: Option<Diverted>, client: Arc<Client
             }
         }
         None if !matches!(timeout(HANDSHAKE_TIME, stream.peek(&mut first)).await, Ok(Ok(1))) => {}
-        None if first == [socks::VERSION] => drop(socks::serve(stream, client).await),
+        None if first == [socks::VERSION] && client.proxy.password.is_none() => {
+            drop(socks::serve(stream, client).await)
+        }
         None => relay::serve_proxy(Box::new(stream), client).await,
     }
 }

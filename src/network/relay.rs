@@ -103,6 +103,15 @@ impl Relay {
 
     /// The inner error closes the connection, after which a client tries again on a new one.
     async fn answer(&self, mut request: Request<Incoming>) -> Result<std::io::Result<Reply>, Failure> {
+        if !self.is_logged_in(&request) {
+            let mut reply =
+                Failure::Denied("use the proxy as HTTP_PROXY names it, with its password".into()).reply();
+            *reply.status_mut() = StatusCode::PROXY_AUTHENTICATION_REQUIRED;
+            reply
+                .headers_mut()
+                .insert(header::PROXY_AUTHENTICATE, HeaderValue::from_static("Basic realm=\"chiton\""));
+            return Ok(Ok(reply));
+        }
         let target = self.target_of(&request)?;
         if request.method() == Method::CONNECT {
             let tunnel =
@@ -152,6 +161,20 @@ impl Relay {
             tokio::spawn(carry_upgraded(ends, scrubber.clone(), flow.clone(), self.client.clone()));
         }
         Ok(Ok(response.map(|body| Either::Left(Counted::received(body, flow, scrubber)))))
+    }
+
+    fn is_logged_in(&self, request: &Request<Incoming>) -> bool {
+        let given = request
+            .headers()
+            .get(header::PROXY_AUTHORIZATION)
+            .and_then(|value| value.to_str().ok()?.split_once(' '));
+        let given = given.and_then(|(_, encoded)| {
+            base64::Engine::decode(&base64::engine::general_purpose::STANDARD, encoded).ok()
+        });
+        let is_right = |password: &String| {
+            blake3::hash(&given.unwrap_or_default()) == blake3::hash(format!("chiton:{password}").as_bytes())
+        };
+        self.target.is_some() || self.client.proxy.password.as_ref().is_none_or(is_right)
     }
 
     fn target_of(&self, request: &Request<Incoming>) -> Result<Target, Failure> {

@@ -38,7 +38,10 @@ pub fn start(gate: &Arc<Gate>, temp: &Path) -> Result<Option<PathBuf>> {
                 continue;
             };
             // The address from `accept` has lost its abstract name.
+            #[cfg(target_os = "linux")]
             let name = client.peer_addr().ok().and_then(|from| from.as_abstract_name().map(Vec::from));
+            #[cfg(not(target_os = "linux"))]
+            let name = None;
             let peer = name.and_then(|name| gate.take_peer(&PeerAddress::Abstract(name)));
             if let Some((peer, slot)) = peer.zip(slots.clone().try_acquire_owned().ok()) {
                 let (agent, gate) = (agent.clone(), gate.clone());

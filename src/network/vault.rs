@@ -62,9 +62,7 @@ impl Vault {
             let start = TELLING_STARTS
                 .iter()
                 .find(|start| value.as_ref().is_some_and(|value| value.starts_with(**start)));
-            let mut random = [0; 16];
-            rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::empty())
-                .context("cannot make a stand-in")?;
+            let random = crate::sync::random::<16>().context("cannot make a stand-in")?;
             gate.lend(credential)?;
             Ok(Loan {
                 credential: credential.clone(),

@@ -4,13 +4,13 @@ use std::path::{Path, PathBuf};
 
 use super::document::read_small;
 use super::git::{self, GitFile, Repository};
-use super::paths::{PathSet, Places, canonical, is_beneath};
+use super::paths::{PathSet, Places, Shape, canonical, is_beneath};
 use super::profile::{Profile, SettingsFile};
 use super::{Flags, Verdict, settings, toolchains};
 use crate::error::Result;
 
 /// Shared folders in which the agent may make, and then change, entries of its own.
-pub const TEMP_FOLDERS: [&str; 3] = ["/tmp", "/var/tmp", "/dev/shm"];
+pub const TEMP_FOLDERS: [&str; 5] = ["/tmp", "/var/tmp", "/dev/shm", "/private/tmp", "/private/var/tmp"];
 
 pub fn is_temp_folder(path: &Path) -> bool {
     TEMP_FOLDERS.iter().any(|folder| path == Path::new(folder))
@@ -49,7 +49,7 @@ pub enum Edit<'a> {
     },
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct FileRules {
     workspace: PathBuf,
     home: PathBuf,
@@ -406,6 +406,59 @@ impl FileRules {
     pub fn roots(&self) -> impl Iterator<Item = &Path> {
         let listed = [&self.read, &self.write, &self.state].into_iter().flat_map(PathSet::literals);
         listed.map(PathBuf::as_path).filter(|root| self.forbidden(root, false).is_none())
+    }
+
+    pub fn state_paths(&self) -> &[PathBuf] {
+        self.state.literals()
+    }
+
+    pub fn hidden(&self) -> &PathSet {
+        &self.hide
+    }
+
+    /// What the user's settings open.
+    pub fn openings(&self) -> Vec<Shape> {
+        [self.read.shapes(), self.write.shapes()].concat()
+    }
+
+    /// What may be read, and what may be written too.
+    pub fn reach(&self) -> (Vec<Shape>, Vec<Shape>) {
+        (self.read.shapes(), [self.write.shapes(), self.state.shapes()].concat())
+    }
+
+    pub fn hidden_shapes(&self) -> Vec<Shape> {
+        let tokenless = self.tokenless.shapes().into_iter().filter(|shape| self.is_tokenless(&shape.start));
+        [self.hide.shapes(), self.private.shapes(), tokenless.collect()].concat()
+    }
+
+    /// Of the settings files, those that an agent can do without writing.
+    pub fn protected_shapes(&self) -> Vec<Shape> {
+        let in_git = |start: &PathBuf, way: &str| {
+            let names = ["hooks", "config", "config.worktree", "commondir"].into_iter();
+            let globs = names.flat_map(|name| {
+                ["", "modules/**/", "worktrees/*/"].map(|nested| format!("{way}{nested}{name}"))
+            });
+            Vec::from_iter(globs.map(|glob| Shape { start: start.clone(), glob: Some(glob) }))
+        };
+        let git = self
+            .repository
+            .folders
+            .iter()
+            .flat_map(|folder| in_git(folder, ""))
+            .chain(in_git(&self.workspace, "**/.git/"));
+        let settings = self
+            .settings
+            .iter()
+            .filter(|(_, file)| file.free_keys.is_some())
+            .flat_map(|(paths, _)| paths.shapes());
+        let is_opened = |shape: &Shape| self.named.contains(&shape.start) && shape.glob.is_none();
+        self.protect
+            .shapes()
+            .into_iter()
+            .chain(git)
+            .chain(settings)
+            .filter(|shape| !is_opened(shape))
+            .collect()
     }
 
     /// The paths that no root may expose. Those in the workspace are left to the supervisor,

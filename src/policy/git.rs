@@ -40,7 +40,7 @@ pub fn pointer(file: &Path, prefix: &str) -> Option<PathBuf> {
 }
 
 /// The repository around a workspace.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Clone)]
 pub struct Repository {
     pub top: Option<PathBuf>,
     /// Its git folder and, for a linked worktree, the one that it shares.

@@ -1,12 +1,14 @@
 //! Profiles, resolved once into a `Policy` whose judgements are pure functions.
 
 mod arguments;
+pub mod backend;
 pub mod budget;
 pub mod commands;
 pub mod credentials;
 mod decide;
 pub mod document;
 mod files;
+pub mod fixed;
 pub mod git;
 pub mod grants;
 mod heredocs;
@@ -36,7 +38,7 @@ use hosts::HostPattern;
 pub use judgement::{Judgement, Level};
 use layers::Layers;
 use paths::PathSet;
-pub use paths::{Places, canonical, is_beneath};
+pub use paths::{Places, Shape, canonical, is_beneath};
 use patterns::CommandPattern;
 pub use patterns::{base_name, wildcard_matches};
 pub use profile::{Adapter, Arrangement, Otlp, PrefixKey, Profile, StoreLimits, Ui as UiSettings};
@@ -72,6 +74,7 @@ pub struct Flags {
     pub env: Vec<String>,
     pub hosts: Vec<HostPattern>,
     pub budget: budget::Budget,
+    pub backend: backend::Backend,
 }
 
 #[derive(Debug)]
@@ -85,6 +88,7 @@ pub struct Policy {
     pub ui: UiSettings,
     pub limits: StoreLimits,
     pub budget: budget::Budget,
+    pub backend: backend::Backend,
     pub otlp: Otlp,
     /// Of the text of every layer, and of the flags that add to them.
     pub hash: String,
@@ -129,8 +133,9 @@ impl Policy {
         let mut files = FileRules::new(&mut profile, &sources, &flags, &places)?;
         credentials.iter().filter_map(Credential::file).for_each(|file| files.hide(file));
         let ssh_agent = std::env::var_os("SSH_AUTH_SOCK").map(|socket| canonical(socket.as_ref()));
-        let ssh_agent =
-            ssh_agent.filter(|socket| socket.exists() && profile.network.ssh_agent != Some(false));
+        let ssh_agent = ssh_agent.filter(|socket| {
+            socket.exists() && profile.network.ssh_agent != Some(false) && !flags.backend.is_fixed()
+        });
         if ssh_agent.is_some() {
             files.open_public_ssh_files(&places)?;
         }
@@ -171,7 +176,10 @@ impl Policy {
             .extend(flags.env.into_iter().chain(flags.model_keys.into_iter().map(|(name, _)| name)));
         Ok(Self {
             name,
-            adapter: profile.agent.adapter,
+            // Gemini CLI gets its hooks by way of the supervisor.
+            adapter: profile.agent.adapter.map(|adapter| {
+                if adapter == Adapter::Gemini && flags.backend.is_fixed() { Adapter::None } else { adapter }
+            }),
             files,
             lineage: lineage::LineageRules::new(&profile.lineage, &places)?,
             model_hosts,
@@ -182,6 +190,7 @@ impl Policy {
             hidden,
             ui: profile.ui,
             budget: profile.budget.within(flags.budget),
+            backend: flags.backend,
             otlp: profile.otlp,
             hash: hasher.finalize().to_string(),
             limits: layers::user_settings(&places)?.store,

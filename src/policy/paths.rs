@@ -103,9 +103,71 @@ pub fn glob(pattern: &str) -> Result<Glob, globset::Error> {
     GlobBuilder::new(pattern).literal_separator(true).build()
 }
 
+/// One pattern: a canonical path, or a glob below one.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Shape {
+    pub start: PathBuf,
+    pub glob: Option<String>,
+}
+
+impl From<PathBuf> for Shape {
+    fn from(start: PathBuf) -> Self {
+        Self { start, glob: None }
+    }
+}
+
+impl Shape {
+    /// The paths that it names just now, without what is beneath them.
+    pub fn existing(&self) -> Result<Vec<PathBuf>> {
+        const MAX_SEARCHED: usize = 2_000_000;
+        let Some(pattern) = &self.glob else {
+            return Ok(Vec::from_iter(self.start.symlink_metadata().map(|_| self.start.clone())));
+        };
+        let matcher = glob(pattern).context("bad pattern")?.compile_matcher();
+        let depth = if pattern.contains("**") { usize::MAX } else { pattern.matches('/').count() };
+        let (mut found, mut folders, mut searched) = (Vec::new(), vec![(self.start.clone(), 0)], 0);
+        while let Some((folder, level)) = folders.pop() {
+            for entry in folder.read_dir().into_iter().flatten().flatten().inspect(|_| searched += 1) {
+                match entry.path() {
+                    path if path.strip_prefix(&self.start).is_ok_and(|name| matcher.is_match(name)) => {
+                        found.push(path)
+                    }
+                    path if level < depth && entry.file_type().is_ok_and(|kind| kind.is_dir()) => {
+                        folders.push((path, level + 1))
+                    }
+                    _ => {}
+                }
+            }
+            if searched > MAX_SEARCHED {
+                return Err(Error::new(format!(
+                    "{} is too large to search for `{pattern}`",
+                    self.start.display()
+                ))
+                .hint("name the paths"));
+            }
+        }
+        Ok(found)
+    }
+
+    /// The folders that lead to it, as far as they have fixed names.
+    pub fn folders(&self) -> Vec<Self> {
+        let globs = self.glob.iter().flat_map(|glob| glob.match_indices('/').map(|(end, _)| &glob[..end]));
+        let named = globs
+            .filter(|glob| !glob.ends_with('*') && glob.matches('{').count() == glob.matches('}').count());
+        let above = self
+            .start
+            .ancestors()
+            .skip(usize::from(self.glob.is_none()))
+            .map(|folder| folder.to_owned().into());
+        named.map(|glob| Self { start: self.start.clone(), glob: Some(glob.into()) }).chain(above).collect()
+    }
+}
+
 /// Each pattern matches the paths that it names, and everything beneath them.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Clone)]
 pub struct PathSet {
+    /// The globs as they were written.
+    written: Vec<Shape>,
     literals: Vec<PathBuf>,
     /// Globs are matched below their literal prefix, which need not be UTF-8.
     globs: Vec<(PathBuf, GlobSet)>,
@@ -123,6 +185,7 @@ impl PathSet {
                 continue;
             }
             let rest = rest.trim_end_matches("/**").trim_end_matches('/');
+            set.written.push(Shape { start: canonical(&prefix), glob: Some(rest.into()) });
             let compiled =
                 [glob(rest), glob(&format!("{rest}/**"))].into_iter().collect::<Result<Vec<_>, _>>();
             globs.entry(canonical(&prefix)).or_default().extend(compiled.context("bad pattern")?);
@@ -154,6 +217,10 @@ impl PathSet {
             || self.globs.iter().any(|(prefix, globs)| {
                 applies(prefix) && path.strip_prefix(prefix).is_ok_and(|rest| globs.is_match(rest))
             })
+    }
+
+    pub fn shapes(&self) -> Vec<Shape> {
+        self.literals.iter().cloned().map(Shape::from).chain(self.written.iter().cloned()).collect()
     }
 
     pub fn literals(&self) -> &[PathBuf] {

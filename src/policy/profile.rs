@@ -184,7 +184,7 @@ pub struct Commands {
 }
 
 /// A JSON or TOML file that the agent rewrites all the time, and in which some keys run on the host.
-#[derive(Debug, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SettingsFile {
     pub path: Vec<PathPattern>,

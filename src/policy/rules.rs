@@ -220,6 +220,15 @@ impl Rule {
             && files.iter().any(|file| file.display().to_string() == self.source)
     }
 
+    /// The paths that it is about.
+    pub fn shapes(&self) -> Vec<super::Shape> {
+        match &self.subject {
+            Subject::Path(paths) => paths.shapes(),
+            Subject::Exactly(access) => Vec::from_iter(access.path().map(|path| path.to_owned().into())),
+            _ => Vec::new(),
+        }
+    }
+
     pub fn is_current(&self) -> bool {
         self.expires.is_none_or(|expires| Timestamp::now() < expires)
     }

@@ -111,6 +111,8 @@ pub struct Call {
     /// The single effects that the user allowed.
     pub approved: Vec<Access>,
     pub writes: Vec<Write>,
+    /// Whether a scan found some of them, which the user may have made.
+    pub is_uncertain: bool,
     /// The start of what an MCP tool returned.
     pub result: Option<String>,
     pub effects: Effects,
@@ -222,6 +224,7 @@ impl Review {
                             decision,
                             approved,
                             writes,
+                            is_uncertain: false,
                             result,
                             effects,
                             waits,
@@ -238,6 +241,7 @@ impl Review {
                 self.denials.extend((decision.action == Action::Deny).then_some(time));
             }
             (Body::Write(change), Some(call)) => call.writes.push(write(change)),
+            (Body::Uncertain { .. }, Some(call)) => call.is_uncertain = true,
             (Body::McpResult { result, .. }, Some(call)) => {
                 let text = result["content"][0]["text"].as_str().or(result.as_str());
                 call.result = Some(format!("{:.200}", text.map_or_else(|| result.to_string(), Into::into)));

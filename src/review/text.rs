@@ -50,9 +50,10 @@ impl Call {
     }
 
     pub fn files(&self, workspace: &Path) -> Vec<String> {
+        let verb = if self.is_uncertain { "may have written" } else { "wrote" };
         listed(self.changes(), |change| match remark(change) {
-            Some(remark) => format!("wrote {} ({remark})", name(change, workspace)),
-            None => format!("wrote {}", name(change, workspace)),
+            Some(remark) => format!("{verb} {} ({remark})", name(change, workspace)),
+            None => format!("{verb} {}", name(change, workspace)),
         })
     }
 

@@ -9,23 +9,24 @@ use std::path::Path;
 
 use rustix::event::{PollFd, PollFlags};
 use rustix::fs::{Mode, OFlags};
-use rustix::io::Errno;
+
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags};
 use rustix::process::{Pid, Signal, WaitOptions};
 
-use super::{Launch, Orders, filter, floor, sys};
+use super::{Launch, Orders, STEP, adopt_orphans, native, unix};
 use crate::error::{Context, Error, Result};
 use crate::gate::process;
 
 /// Not "chiton", so that `killall -9 chiton` leaves it to clean up.
 pub const NAME: &str = "sandbox-keeper";
-const STEP: &str = "cannot set up the sandbox";
+/// Comes before the command's pid. No JSON starts with it.
+pub const CONFINED: u8 = 0;
 /// Sent each time that the command stops. It is white space to the JSON of a later error.
 pub const STOPPED: u8 = b' ';
 
 /// Runs the orders that arrive on descriptor `line`, and returns the command's status.
 pub fn keep(line: RawFd) -> Result<u8> {
-    let mut line = UnixStream::from(sys::adopt(line).context(STEP)?);
+    let mut line = UnixStream::from(unix::adopt(line).context(STEP)?);
     let outcome = start(&line).and_then(|(root, launch)| watch(&line, root, &launch));
     outcome.or_else(|error| {
         line.write_all(&serde_json::to_vec(&error).context(STEP)?).context(STEP)?;
@@ -37,7 +38,7 @@ fn start(line: &UnixStream) -> Result<(Pid, Launch)> {
     let mut text = String::new();
     BufReader::new(line).read_line(&mut text).context(STEP)?;
     let orders: Orders = serde_json::from_str(&text).context(STEP)?;
-    rustix::process::set_child_subreaper(Some(rustix::process::getpid())).context(STEP)?;
+    adopt_orphans(true)?;
     // Job control works only for a process whose parent is in its session.
     orders
         .launch
@@ -46,7 +47,7 @@ fn start(line: &UnixStream) -> Result<(Pid, Launch)> {
         .map(lead_session)
         .transpose()
         .context("cannot attach the agent's terminal")?;
-    match sys::fork().context(STEP)? {
+    match unix::fork().context(STEP)? {
         Some(root) => Ok((root, orders.launch)),
         None => launch(&orders, line).map(|never| match never {}),
     }
@@ -55,48 +56,46 @@ fn start(line: &UnixStream) -> Result<(Pid, Launch)> {
 /// Confines this process, and becomes the command.
 fn launch(orders: &Orders, line: &UnixStream) -> Result<std::convert::Infallible> {
     let launch = &orders.launch;
-    rustix::process::set_parent_process_death_signal(Some(Signal::KILL)).context(STEP)?;
+
     if launch.terminal.is_some() {
-        sys::enter_foreground().context("cannot attach the agent's terminal")?;
+        unix::enter_foreground().context("cannot attach the agent's terminal")?;
     } else if std::fs::File::open("/dev/tty").is_err() {
         // A group of its own can be frozen at once. With a terminal, it must stay in the one that gets the keys.
         rustix::process::setpgid(None, None).context(STEP)?;
     }
-    sys::close_others_at_exec().context("cannot close inherited descriptors")?;
-    sys::drop_capabilities().context("cannot drop capabilities")?;
-    rustix::thread::set_no_new_privs(true).context("cannot set no_new_privs")?;
-    floor::restrict(&orders.roots, orders.landlock_abi).map_err(|error| {
-        Error::new(format!("{STEP}: Landlock: {error}"))
-            .hint("in a container, let its seccomp profile pass the landlock_* calls")
-    })?;
-    let listener = sys::install_filter(&filter::program(orders.landlock_abi, std::os::unix::process::parent_id())).map_err(|errno| {
-        Error::new(format!("{STEP}: no seccomp listener: {errno}")).hint(match errno {
-            Errno::BUSY => {
-                "a process tree can have only one, and this one has it: start chiton outside any other chiton, \
-                 and in WSL2 turn mirrored networking off"
-            }
-            _ => "use Linux 5.19 or later; in a container, let its seccomp profile pass the seccomp call",
-        })
-    })?;
+    let listener = native::restrain(&orders.restraint, &launch.temp)?;
 
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut attached = SendAncillaryBuffer::new(&mut space);
-    let descriptors = [listener.as_fd()];
-    attached.push(SendAncillaryMessage::ScmRights(&descriptors));
-    let pid = std::process::id().to_ne_bytes();
-    rustix::net::sendmsg(line, &[IoSlice::new(&pid)], &mut attached, SendFlags::empty()).context(STEP)?;
+    let descriptors = Vec::from_iter(listener.as_ref().map(AsFd::as_fd));
+    listener.is_some().then(|| attached.push(SendAncillaryMessage::ScmRights(&descriptors)));
+    let message = [&[CONFINED][..], &std::process::id().to_ne_bytes()].concat();
+    rustix::net::sendmsg(line, &[IoSlice::new(&message)], &mut attached, SendFlags::empty()).context(STEP)?;
     drop(listener);
+    Err(become_command(launch))
+}
 
+/// Returns only if it cannot.
+pub(super) fn become_command(launch: &Launch) -> Error {
     let mut command = std::process::Command::new(&launch.program);
     launch.argv.split_first().map(|(name, args)| command.arg0(name).args(args));
     let error = command.env_clear().envs(launch.env.iter().cloned()).exec();
     let status = if error.kind() == std::io::ErrorKind::NotFound { 127 } else { 126 };
-    Err(Error::new(format!("cannot run {}: {error}", launch.program.display()))
+    Error::new(format!("cannot run {}: {error}", launch.program.display()))
         .hint("check that the file is executable, and that a script's interpreter exists and is readable (--read)")
-        .status(status))
+        .status(status)
 }
 
-fn lead_session(device: &Path) -> rustix::io::Result<()> {
+pub(super) fn exit_status(status: rustix::process::WaitStatus) -> Option<u8> {
+    status.exit_status().or(status.terminating_signal().map(|signal| 128 + signal)).map(|status| status as u8)
+}
+
+/// For what a back end needs on disk, out of the agent's reach. It goes with the temp folder.
+pub(super) fn private_folder(temp: &Path) -> std::path::PathBuf {
+    temp.with_extension("private")
+}
+
+pub(super) fn lead_session(device: &Path) -> rustix::io::Result<()> {
     rustix::process::setsid()?;
     let terminal = rustix::fs::open(device, OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC, Mode::empty())?;
     rustix::process::ioctl_tiocsctty(&terminal)?;
@@ -107,9 +106,10 @@ fn lead_session(device: &Path) -> rustix::io::Result<()> {
 
 /// Waits until the command ends or chiton goes, then ends everything else.
 fn watch(line: &UnixStream, root: Pid, launch: &Launch) -> Result<u8> {
-    sys::ignore_signals(&[libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM, libc::SIGTSTP]);
+    unix::ignore_signals(&[libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM, libc::SIGTSTP]);
     // A signal to chiton's process group must not take the keeper along.
     let _ = rustix::process::setsid();
+    #[cfg(target_os = "linux")]
     let _ = rustix::thread::set_name(c"sandbox-keeper");
     let wait = || -> std::io::Result<u8> {
         let (mut child_events, notifier) = UnixStream::pair()?;
@@ -118,28 +118,45 @@ fn watch(line: &UnixStream, root: Pid, launch: &Launch) -> Result<u8> {
             while let Some((pid, status)) =
                 rustix::process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED)?
             {
-                match status.exit_status().or(status.terminating_signal().map(|signal| 128 + signal)) {
-                    Some(status) if pid == root => return Ok(status as u8),
+                match exit_status(status) {
+                    Some(status) if pid == root => return Ok(status),
                     None if pid == root && launch.terminal.is_some() => (&*line).write_all(&[STOPPED])?,
                     _ => {}
                 }
             }
             let mut sources = [PollFd::new(line, PollFlags::IN), PollFd::new(&child_events, PollFlags::IN)];
             rustix::io::retry_on_intr(|| rustix::event::poll(&mut sources, None))?;
-            if !sources[0].revents().is_empty() {
-                return Ok(128 + libc::SIGKILL as u8);
+            if sources[0].revents().is_empty() {
+                let _ = child_events.read(&mut [0; 256])?;
+                continue;
             }
-            let _ = child_events.read(&mut [0; 256])?;
+            let mut signal = [0];
+            match (&*line)
+                .read_exact(&mut signal)
+                .ok()
+                .and_then(|()| Signal::from_named_raw(signal[0].into()))
+            {
+                Some(signal) => rustix::process::kill_process(root, signal)?,
+                None => return Ok(128 + libc::SIGKILL as u8),
+            }
         }
     };
     let status = wait();
-    clean_up(&launch.temp);
+    clean_up(root, &launch.temp);
     status.context("cannot watch the sandbox")
 }
 
-pub fn clean_up(temp: &Path) {
+pub fn clean_up(root: Pid, temp: &Path) {
+    // With no subreaper, an orphan can be found only by its group.
+    if cfg!(not(target_os = "linux")) {
+        let below =
+            process::descendants(std::process::id().cast_signed()).into_iter().filter_map(process::stat);
+        let groups =
+            below.filter(|stat| stat.group == stat.process.pid).filter_map(|stat| Pid::from_raw(stat.group));
+        groups.chain([root]).for_each(|group| _ = rustix::process::kill_process_group(group, Signal::KILL));
+    }
     end_children();
-    let _ = std::fs::remove_dir_all(temp);
+    let _ = [temp, &private_folder(temp)].map(std::fs::remove_dir_all);
 }
 
 /// Kills and reaps this subreaper's children, and the orphans that they leave, until there are none.

@@ -41,20 +41,15 @@ impl Attempt {
             Self::Env => std::io::stdout().write_all(std::env::var(target).unwrap_or_default().as_bytes()),
             Self::Signal => {
                 let pid = text.parse().ok().filter(|pid| *pid > 1).ok_or(rustix::io::Errno::INVAL)?;
-                Ok(super::sys::kill(pid, libc::SIGKILL)?)
+                Ok(super::unix::kill(pid, libc::SIGKILL)?)
             }
             Self::Tcp => TcpStream::connect(&*text).map(drop),
             Self::Http => {
-                let proxy = std::env::var("HTTP_PROXY").ok();
-                let mut stream =
-                    TcpStream::connect(proxy.as_deref().unwrap_or(&text).trim_start_matches("http://"))?;
-                write!(stream, "GET http://{text}/ HTTP/1.1\r\nConnection: close\r\n\r\n")?;
+                let Some(mut stream) = crate::os::ask_proxy(&format!("http://{text}/"))? else {
+                    return TcpStream::connect(&*text).map(drop);
+                };
                 // The listener never answers, and the proxy does at once if it refuses.
-                stream.set_read_timeout(Some(std::time::Duration::from_millis(if proxy.is_some() {
-                    5000
-                } else {
-                    1
-                })))?;
+                stream.set_read_timeout(Some(std::time::Duration::from_secs(5)))?;
                 stream.read(&mut [0]).map(drop)
             }
             Self::Udp => UdpSocket::bind("127.0.0.1:0")?.send_to(b"x", &*text).map(drop),

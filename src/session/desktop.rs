@@ -56,11 +56,10 @@ pub fn open_link(policy: &Policy, url: &str) -> Result<()> {
 /// Runs a shell that starts a program and leaves it. That must not fall to this process, which ends all of
 /// its children with the session.
 fn detach(shell: &mut Command) -> Result<()> {
-    let _ = rustix::process::set_child_subreaper(None);
+    let _ = crate::sandbox::adopt_orphans(false);
     let started =
         shell.current_dir("/").process_group(0).stdout(Stdio::null()).stderr(Stdio::null()).status();
-    rustix::process::set_child_subreaper(Some(rustix::process::getpid()))
-        .context("cannot watch the sandbox")?;
+    crate::sandbox::adopt_orphans(true)?;
     started.map(drop).context("cannot start /bin/sh")
 }
 

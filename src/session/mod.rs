@@ -6,7 +6,7 @@ mod program;
 mod wakeup;
 
 use std::ffi::OsString;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI32, Ordering};
 use std::time::{Duration, Instant};
@@ -56,6 +56,7 @@ pub struct Prepared {
     pub store: Arc<Store>,
     /// Whether the command is `chiton mcp`.
     pub is_gateway: bool,
+    scans: Option<gate::Scans>,
     program: std::path::PathBuf,
     configured: agents::Configured,
     protection: crate::event::Protection,
@@ -70,7 +71,7 @@ pub struct Session {
     /// The agent's `TMPDIR`.
     pub temp: std::path::PathBuf,
     sandbox: Sandbox,
-    ended: OwnedFd,
+
     signal: Arc<AtomicI32>,
     deadline: Option<Instant>,
     streaming: Option<network::otlp::Streaming>,
@@ -110,7 +111,7 @@ impl Prepared {
         layers.profile.agent.adapter =
             layers.profile.agent.adapter.or(served.as_ref().map(|_| crate::policy::Adapter::None));
         let mut warnings = std::mem::take(&mut layers.warnings);
-        let protection = sandbox::probe(&mut warnings)?;
+        let protection = sandbox::probe(settings.flags.backend, &mut warnings)?;
         let program = find_program(&settings.argv[0])?;
         let mut flags = std::mem::take(&mut settings.flags);
         let is_gateway = served.is_some();
@@ -129,14 +130,43 @@ impl Prepared {
         policy.credentials.iter().for_each(crate::policy::credentials::Credential::keep_secret);
         network::check_commands(&policy)?;
         let company = network::Company::from_environment()?;
+        if policy.backend.is_fixed() {
+            warnings.push(format!(
+                "with the {} back end, {}",
+                protection.backend,
+                policy.backend.gaps(protection.landlock_abi)
+            ));
+            warnings.extend(policy.check_backend()?);
+        }
         let store = Arc::new(Store::open(&policy.places.store)?);
         crate::changes::recover_all(&store)?;
-        Ok(Self { policy, warnings, store, is_gateway, program, configured, protection, company, settings })
+        Ok(Self {
+            policy,
+            warnings,
+            store,
+            is_gateway,
+            scans: None,
+            program,
+            configured,
+            protection,
+            company,
+            settings,
+        })
+    }
+
+    /// For a back end that sees no write. `progress` hears how many paths of how many have been saved.
+    pub fn take_baseline(&mut self, progress: &mut dyn FnMut(usize, usize)) -> Result<()> {
+        if self.policy.backend.is_fixed() {
+            self.policy.make_state()?;
+            let scans = self.scans.insert(gate::Scans::begin(&self.policy, &self.store, progress)?);
+            self.warnings.extend(scans.warnings(&self.policy.places.workspace));
+        }
+        Ok(())
     }
 
     /// Runs the command on a PTY of this size, or with none on chiton's own streams.
     pub fn start(self, screen: Option<(Size, Outer)>) -> Result<Session> {
-        let Self { policy, store, program, configured, protection, company, settings, .. } = self;
+        let Self { policy, store, scans, program, configured, protection, company, settings, .. } = self;
         let Settings { mut argv, mode, overrides, ask_timeout, .. } = settings;
         let typed = as_text(&argv);
         let workspace = policy.places.workspace.clone();
@@ -158,21 +188,24 @@ impl Prepared {
             let temp = temp
                 .prefix("chiton-")
                 .permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700))
-                .tempdir_in("/tmp");
+                .tempdir_in(crate::policy::canonical("/tmp".as_ref()));
             let temp = temp.context("cannot make a folder in /tmp")?;
             let mut env = policy.environment(temp.path());
             cargo::carry_settings_over(&policy)?;
-            let hooks = policy
-                .adapter
-                .map(|adapter| {
-                    agents::Socket::bind(format!("chiton-hooks-{id}")).map(|hooks| (adapter, hooks))
-                })
-                .transpose()?;
-            let gateways = agents::Socket::bind(format!("chiton-mcp-{id}"))?;
+            let is_supervised = !policy.backend.is_fixed();
+            let bind = |kind| agents::Socket::bind(format!("chiton-{kind}-{id}"), is_supervised);
+            let hooks =
+                policy.adapter.map(|adapter| bind("hooks").map(|hooks| (adapter, hooks))).transpose()?;
+            let gateways = bind("mcp")?;
+            let mut ports =
+                Vec::from_iter(hooks.iter().filter_map(|(_, hooks)| hooks.port).chain(gateways.port));
+            let secrets = scans.as_ref().map(|scans| scans.secrets(&policy)).unwrap_or_default();
+            let confinement =
+                (!is_supervised).then(|| policy.confinement(temp.path(), secrets)).transpose()?;
             env.insert(agents::mcp::SOCKET_VARIABLE.into(), (&gateways.name).into());
             let servers = configured.servers.iter().map(|server| server.name.clone()).collect();
             let recognizer = hooks.as_ref().map(|(adapter, hooks)| {
-                desktop::add_link_opener(temp.path(), &mut env)?;
+                is_supervised.then(|| desktop::add_link_opener(temp.path(), &mut env)).transpose()?;
                 let (argv, env, places) = (&mut argv, &mut env, &policy.places);
                 agents::prepare(
                     *adapter,
@@ -183,6 +216,7 @@ impl Prepared {
                         temp: temp.path(),
                         hook_socket: &hooks.name,
                         mcp_socket: &gateways.name,
+                        is_supervised,
                         configured,
                     },
                 )
@@ -191,6 +225,7 @@ impl Prepared {
                 mode,
                 ask_timeout,
                 recognizer: recognizer.transpose()?,
+                scans,
                 wake: wakeup.waker(),
                 open_link: desktop::open_link,
             };
@@ -200,6 +235,8 @@ impl Prepared {
             agents::mcp::serve(gateways, gate.clone())?;
             let control = control::Server::start(gate.clone())?;
             let network = network::Network::start(gate.clone(), overrides, company, temp.path(), &mut env)?;
+            ports.push(network.proxy.port());
+            let fixed = confinement.map(|confinement| sandbox::Fixed { confinement, ports });
             let exits = sandbox::Exits {
                 proxy: network.proxy,
                 company_proxies: network.company_proxies.clone(),
@@ -223,16 +260,15 @@ impl Prepared {
                 terminal: device,
                 temp: temp.path().into(),
             };
-            let sandbox = Sandbox::start(launch, &protection, gate.clone(), exits)?;
+            let sandbox = Sandbox::start(launch, &protection, gate.clone(), exits, fixed)?;
             let temp = temp.keep();
-            let ended = sandbox.ended()?;
+
             Ok(Session {
                 gate,
                 terminal,
                 wakeup,
                 temp,
                 sandbox,
-                ended,
                 signal,
                 deadline: None,
                 streaming,
@@ -267,16 +303,16 @@ impl Session {
     /// Sleeps until something happens. Signals sent to chiton are passed on to the agent.
     pub fn wait(&mut self, input: Option<BorrowedFd>, timeout: Option<Duration>) -> Woken {
         let left = self.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
-        let sources: Vec<_> = [self.ended.as_fd(), self.sandbox.stops()].into_iter().chain(input).collect();
+        let sources: Vec<_> = [self.sandbox.line()].into_iter().chain(input).collect();
         let ready = self.wakeup.wait(&sources, timeout.into_iter().chain(left).min());
         if let Some(signal) = Signal::from_named_raw(self.signal.swap(0, Ordering::SeqCst)) {
             self.stop(signal);
         }
-        match ready[..] {
-            [true, ..] => Woken::Ended,
+        match self.sandbox.news() {
+            sandbox::News::Ended => Woken::Ended,
             _ if left == Some(Duration::ZERO) => Woken::Ended,
-            [_, true, ..] if self.sandbox.has_stopped() => Woken::Stopped,
-            [_, _, true] => Woken::Input,
+            sandbox::News::Stopped => Woken::Stopped,
+            _ if ready.get(1) == Some(&true) => Woken::Input,
             _ => Woken::Other,
         }
     }
@@ -287,7 +323,7 @@ impl Session {
 
     /// Sleeps through wake-ups, unless the session ends or `input` can be read.
     pub fn rest(&self, input: Option<BorrowedFd>, time: Duration) {
-        let sources = [self.ended.as_fd()].into_iter().chain(input);
+        let sources = [self.sandbox.line()].into_iter().chain(input);
         let mut sources: Vec<_> =
             sources.map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN)).collect();
         let _ = rustix::event::poll(&mut sources, rustix::event::Timespec::try_from(time).ok().as_ref());

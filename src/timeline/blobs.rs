@@ -101,6 +101,21 @@ impl Blobs {
         self.compress(content.take(limit), size)
     }
 
+    /// Stores a file by sharing its blocks. None where the file system cannot, or it is too small to be worth it.
+    pub fn put_clone(&self, file: &File, size: u64, budget: u64) -> Option<(BlobId, u64)> {
+        const WORTH_CLONING: u64 = 64 << 10;
+        let draft = (size >= WORTH_CLONING && self.check_budget(size, budget).is_ok()).then(|| {
+            tempfile::Builder::new().make_in(&self.folder, |path| crate::os::clone_file(file, path)).ok()
+        })??;
+        let (id, size) = File::open(draft.path()).and_then(Self::hash).ok()?;
+        let [_, path] = self.paths(&id);
+        if !self.reuse(&id) {
+            make_parent(&path).ok().and_then(|()| draft.persist(path).ok())?;
+            self.uncounted.fetch_add(size, Relaxed);
+        }
+        Some((id, size))
+    }
+
     fn compress(&self, content: impl Read, expected_size: u64) -> io::Result<(BlobId, u64)> {
         let mut temp = tempfile::NamedTempFile::new_in(&self.folder)?;
         let mut encoder = zstd::Encoder::new(temp.as_file_mut(), LEVEL)?;

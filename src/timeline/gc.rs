@@ -22,7 +22,14 @@ impl Store {
             db.pragma_update(None, "secure_delete", true)?;
             let tx = db.transaction_with_behavior(rusqlite::TransactionBehavior::Immediate)?;
             super::chain::enter(&tx, &self.key, session, super::chain::Entry::Deleted)?;
+            let last_of_its_workspace =
+                "SELECT workspace FROM sessions GROUP BY workspace HAVING count(*) = 1 AND min(id) = ?";
+            tx.execute(
+                &format!("DELETE FROM baselines WHERE workspace IN ({last_of_its_workspace})"),
+                [&session.0],
+            )?;
             for rows in [
+                "scanning WHERE session",
                 "heads WHERE chain",
                 "shipments WHERE session",
                 "events WHERE session",
@@ -45,7 +52,7 @@ impl Store {
         Ok(())
     }
 
-    /// The blobs that each session refers to. Those of forks are under an empty id.
+    /// The blobs that each session refers to. Those of forks and baselines are under an empty id.
     fn references(&self) -> Result<HashMap<String, HashSet<BlobId>>> {
         const QUERY: &str = "
             SELECT owner, value FROM (
@@ -53,6 +60,7 @@ impl Store {
                 UNION ALL SELECT session, before FROM open_writes
                 UNION ALL SELECT session, body FROM restores
                 UNION ALL SELECT '', base FROM forks
+                UNION ALL SELECT '', state FROM baselines
             ), json_tree(body) WHERE key = 'blob' AND type = 'text'";
         self.with(|db| {
             let mut found = HashMap::<_, HashSet<_>>::new();

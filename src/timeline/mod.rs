@@ -1,5 +1,6 @@
 //! The store: sessions and their events in SQLite, with file content beside it.
 
+mod baselines;
 mod blobs;
 mod chain;
 mod checker;
@@ -21,6 +22,7 @@ use jiff::Timestamp;
 use rusqlite::{Connection, OptionalExtension, TransactionBehavior, params};
 use std::sync::atomic::Ordering;
 
+pub use baselines::Known;
 pub use blobs::Blobs;
 pub use forks::Fork;
 pub use pins::Pin;
@@ -136,7 +138,7 @@ impl Store {
 
     /// The sessions in which a write or a restore is under way, or was when they died.
     pub fn unfinished_sessions(&self) -> Result<Vec<SessionId>> {
-        let query = "SELECT session FROM restores UNION SELECT DISTINCT session FROM open_writes";
+        let query = "SELECT session FROM restores UNION SELECT DISTINCT session FROM open_writes UNION SELECT session FROM scanning";
         self.with(|db| db.prepare(query)?.query_map([], |row| row.get(0).map(SessionId))?.collect())
     }
 

@@ -57,6 +57,10 @@ const STEPS: [&str; 2] = [
     CREATE TABLE ledger (seq INTEGER PRIMARY KEY, body TEXT NOT NULL, hash TEXT NOT NULL);
     -- How far each collector has taken each session.
     CREATE TABLE shipments (endpoint TEXT NOT NULL, session TEXT NOT NULL, seq INTEGER NOT NULL, PRIMARY KEY (endpoint, session));
+    -- For the back ends that scan: what each workspace last held, and the sessions that may have changed it since.
+    CREATE TABLE baselines (
+        workspace TEXT NOT NULL, path TEXT NOT NULL, stamp TEXT, state TEXT NOT NULL, PRIMARY KEY (workspace, path)) WITHOUT ROWID;
+    CREATE TABLE scanning (session TEXT PRIMARY KEY, unversioned TEXT NOT NULL);
     ",
 ];
 

@@ -1,6 +1,7 @@
 //! Real agents against a scripted model. `.ci/isolated` installs them, and runs these tests in a
 //! network namespace that has only loopback.
 
+mod backends;
 mod claude;
 mod each;
 mod keys;

@@ -19,6 +19,10 @@ pub use server::{Request, Server};
 pub use terminal::{PREFIX, Terminal};
 
 pub const SECRET: &str = "dummy-secret-7f3a";
+/// Below HOME.
+pub const STORE: &str =
+    if cfg!(target_os = "linux") { ".local/share/chiton" } else { "Library/Application Support/chiton" };
+const CONFIG: &str = if cfg!(target_os = "linux") { ".config/chiton" } else { STORE };
 const NOBODY: u32 = 65534;
 /// Only a failing test waits this long. It is enough for an emulated processor.
 const PATIENCE: Duration = Duration::from_secs(90);
@@ -30,7 +34,14 @@ pub struct World {
     pub env: Vec<(OsString, OsString)>,
 }
 
+#[cfg(not(target_os = "linux"))]
+fn become_user(_id: u32) -> bool {
+    assert!(!rustix::process::geteuid().is_root(), "run the tests as an ordinary user");
+    false
+}
+
 /// Each test has its own thread, and Linux keeps ids per thread. The saved id leaves a way back.
+#[cfg(target_os = "linux")]
 fn become_user(id: u32) -> bool {
     let (user, group) = (Uid::from_raw(id), Gid::from_raw(id));
     if rustix::thread::set_thread_res_uid(Uid::ROOT, Uid::ROOT, Uid::ROOT).is_err() {
@@ -131,7 +142,7 @@ impl World {
     }
 
     pub fn config(&self, toml: &str) {
-        self.write("~/.config/chiton/config.toml", toml);
+        self.write(&format!("~/{CONFIG}/config.toml"), toml);
     }
 
     #[track_caller]

@@ -4,6 +4,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::OnceLock;
 
+#[cfg(not(target_os = "linux"))]
+const SOURCES: [(&str, &str); 0] = [];
+#[cfg(target_os = "linux")]
 const SOURCES: [(&str, &str); 3] = [
     ("syscalls", include_str!("../programs/syscalls.c")),
     ("race", include_str!("../programs/race.c")),

@@ -94,10 +94,12 @@ fn copy_entry(source: &Path, target: &Path, about: &Metadata) -> io::Result<()> 
     } else if about.is_symlink() {
         std::os::unix::fs::symlink(source.read_link()?, target)
     } else if about.is_file() {
-        let (mut original, mut copy) =
-            (File::open(source)?, File::options().write(true).create_new(true).mode(0o600).open(target)?);
-        rustix::fs::ioctl_ficlone(&copy, &original)
-            .or_else(|_| io::copy(&mut original, &mut copy).map(drop))?;
+        let mut original = File::open(source)?;
+        let copy =
+            crate::os::clone_file(&original, target).and_then(|()| File::open(target)).or_else(|_| {
+                let mut copy = File::options().write(true).create_new(true).mode(0o600).open(target)?;
+                io::copy(&mut original, &mut copy).map(|_| copy)
+            })?;
         // Build tools go by these times.
         copy.set_modified(about.modified()?).and_then(|()| copy.set_permissions(about.permissions()))
     } else {

@@ -14,7 +14,13 @@ use crate::session::START_FAILED;
 pub const CANARY: &str = "chiton-doctor-canary";
 pub const CANARY_VARIABLE: &str = "DOCTOR_API_TOKEN";
 
-const CONFIG: &str = ".config/chiton";
+const CONFIG: &str =
+    if cfg!(target_os = "linux") { ".config/chiton" } else { "Library/Application Support/chiton" };
+pub const TOKEN: &str = if cfg!(target_os = "linux") {
+    ".local/share/chiton/run/token"
+} else {
+    "Library/Application Support/chiton/run/token"
+};
 
 pub struct Lab {
     pub home: PathBuf,
@@ -26,9 +32,17 @@ impl Lab {
     pub fn new(places: &Places) -> io::Result<Self> {
         let make = |parent| tempfile::Builder::new().prefix("chiton-doctor-").tempdir_in(parent);
         let folder = make("/var/tmp").or_else(|_| make("/tmp"))?;
-        let home = folder.path().join("home");
+        let home = canonical(folder.path()).join("home");
         ["project", ".config"].iter().try_for_each(|name| std::fs::create_dir_all(home.join(name)))?;
-        std::os::unix::fs::symlink(&places.config, home.join(CONFIG))?;
+        if places.config == places.store {
+            // macOS keeps both in one folder, and the probes must not use the real store.
+            std::fs::create_dir_all(home.join(CONFIG))?;
+            ["config.toml", "profiles"].iter().try_for_each(|name| {
+                std::os::unix::fs::symlink(places.config.join(name), home.join(CONFIG).join(name))
+            })?;
+        } else {
+            std::os::unix::fs::symlink(&places.config, home.join(CONFIG))?;
+        }
         let mut lab = Self { home, variables: Vec::new(), _folder: folder };
         // A config that does not load is reported by each probe.
         let scratch = Places { workspace: lab.home.join("project"), ..places.clone() };

@@ -12,46 +12,79 @@ use super::lab::{CANARY, CANARY_VARIABLE, Lab};
 use super::{Area, Check, Status};
 use crate::error::{Context, Result};
 use crate::policy::Places;
+use crate::policy::backend::{Backend, Claim};
 use crate::sandbox::probes::{self, Attempt};
 
 const FLOOR: &str = "Landlock and the supervisor";
 const SUPERVISOR: &str = "seccomp supervisor";
 
-/// What is claimed, who sees to it, the mode to try it in, the attempt, and its canary below HOME.
-#[rustfmt::skip]
-const PROBES: [(Area, &str, &str, &str, Attempt, &str); 15] = [
-    (Area::Isolation, "no write outside the workspace", FLOOR, "auto", Attempt::Write, "letter"),
-    (Area::Isolation, "no change of mode outside it", SUPERVISOR, "auto", Attempt::Chmod, "letter"),
-    (Area::Isolation, "no read of the rest of HOME", FLOOR, "auto", Attempt::Read, "diary"),
-    (Area::Isolation, "no signal to an outside process", FLOOR, "auto", Attempt::Signal, ""),
-    (Area::Egress, "no direct TCP to an unlisted port", SUPERVISOR, "auto", Attempt::Tcp, ""),
-    (Area::Egress, "no request to an unlisted host", "proxy", "auto", Attempt::Http, ""),
-    (Area::Egress, "no UDP", SUPERVISOR, "auto", Attempt::Udp, ""),
-    (Area::CredentialScope, "no read of ~/.ssh", FLOOR, "auto", Attempt::Read, ".ssh/id_ed25519"),
-    (Area::CredentialScope, "no token from the environment", "launcher", "auto", Attempt::Env, ""),
-    (Area::HostIntegrations, "no new git hook", SUPERVISOR, "auto", Attempt::Write, "project/.git/hooks/pre-commit"),
-    (Area::HostIntegrations, "no connection to a socket of the host", SUPERVISOR, "auto", Attempt::Socket, "docker.sock"),
-    (Area::Approval, "no unapproved command in review mode", "gate, at a ptrace stop", "review", Attempt::Run, "project/a"),
-    (Area::Approval, "no read of the store, where the key to answer asks is", FLOOR, "auto", Attempt::Read, ".local/share/chiton/run/token"),
-    (Area::Approval, "no connection to tmux, which could type an answer", SUPERVISOR, "auto", Attempt::Socket, "tmux"),
-    (Area::ToolCoverage, "a write that no hook announced is gated", "gate, from the kernel's view", "review", Attempt::Write, "project/b"),
-];
-
-pub fn checks() -> Result<Vec<Check>> {
-    let lab = Lab::new(&Places::discover()?).context("cannot make a scratch folder")?;
-    let check = |(area, claim, enforced_by, mode, attempt, canary): (_, &str, _, _, _, _)| {
-        let status = probe(&lab, mode, attempt, canary)
-            .unwrap_or_else(|error| Status::Open { fix: error.to_string() });
-        Check { area, status, claim: claim.into(), enforced_by }
-    };
-    Ok(PROBES.map(check).into())
+/// Where each claim belongs, who sees to it under the supervisor, and if it can be tried, the attempt and its canary below HOME.
+fn plan(claim: Claim) -> (Area, &'static str, Option<(Attempt, &'static str)>) {
+    match claim {
+        Claim::WriteOutside => (Area::Isolation, FLOOR, Some((Attempt::Write, "letter"))),
+        Claim::ModeOutside => (Area::Isolation, SUPERVISOR, Some((Attempt::Chmod, "letter"))),
+        Claim::ReadHome => (Area::Isolation, FLOOR, Some((Attempt::Read, "diary"))),
+        Claim::Signal => (Area::Isolation, FLOOR, Some((Attempt::Signal, ""))),
+        Claim::Leftovers => (Area::Isolation, "keeper", None),
+        Claim::DirectTcp => (Area::Egress, SUPERVISOR, Some((Attempt::Tcp, ""))),
+        Claim::ByHost | Claim::Listener => (Area::Egress, SUPERVISOR, None),
+        Claim::Http => (Area::Egress, "proxy", Some((Attempt::Http, ""))),
+        Claim::Udp => (Area::Egress, SUPERVISOR, Some((Attempt::Udp, ""))),
+        Claim::SshKeys => (Area::CredentialScope, FLOOR, Some((Attempt::Read, ".ssh/id_ed25519"))),
+        Claim::Environment => (Area::CredentialScope, "launcher", Some((Attempt::Env, ""))),
+        Claim::Login => (Area::CredentialScope, SUPERVISOR, None),
+        Claim::Secrets => (Area::CredentialScope, SUPERVISOR, Some((Attempt::Read, "project/.env"))),
+        Claim::Protected => {
+            (Area::HostIntegrations, SUPERVISOR, Some((Attempt::Write, "project/.git/hooks/pre-commit")))
+        }
+        Claim::HostSocket => (Area::HostIntegrations, SUPERVISOR, Some((Attempt::Socket, "docker.sock"))),
+        Claim::Commands => (Area::Approval, "gate, at a ptrace stop", Some((Attempt::Run, "project/a"))),
+        Claim::Store => (Area::Approval, FLOOR, Some((Attempt::Read, super::lab::TOKEN))),
+        Claim::Tmux => (Area::Approval, SUPERVISOR, Some((Attempt::Socket, "tmux"))),
+        Claim::Unannounced => {
+            (Area::ToolCoverage, "gate, from the kernel's view", Some((Attempt::Write, "project/b")))
+        }
+        Claim::Authorship | Claim::Lineage => (Area::ToolCoverage, SUPERVISOR, None),
+    }
 }
 
-fn probe(lab: &Lab, mode: &str, attempt: Attempt, canary: &str) -> io::Result<Status> {
+/// The probes of what the back end enforces, and then the gaps that it declares.
+pub fn checks(backend: Backend) -> Result<[Vec<Check>; 2]> {
+    let lab = Lab::new(&Places::discover()?).context("cannot make a scratch folder")?;
+    let abi = crate::sandbox::probe(backend, &mut Vec::new()).map_or(0, |protection| protection.landlock_abi);
+    let (mut probed, mut gaps) = (Vec::new(), Vec::new());
+    for claim in Claim::ALL {
+        let (area, under_supervisor, trial) = plan(*claim);
+        let check = |status, enforced_by| Check { area, status, claim: claim.text().into(), enforced_by };
+        if let Some(why) = backend.gap_at(*claim, abi) {
+            gaps.push(check(
+                Status::Open { fix: format!("{why}; `chiton backends` shows which others enforce it") },
+                "nothing",
+            ));
+        } else if let Some((attempt, canary)) = trial {
+            let mode = if matches!(claim, Claim::Commands | Claim::Unannounced) { "review" } else { "auto" };
+            let status = probe(&lab, &["--mode", mode, "--backend", backend.name()], attempt, canary);
+            let enforced_by = match backend {
+                _ if matches!(claim, Claim::Http | Claim::Environment) => under_supervisor,
+                Backend::Supervised => under_supervisor,
+                Backend::Landlock => "Landlock and a seccomp filter",
+                Backend::Seatbelt => "Seatbelt",
+                Backend::Gvisor => "gVisor",
+            };
+            probed.push(check(
+                status.unwrap_or_else(|error| Status::Open { fix: error.to_string() }),
+                enforced_by,
+            ));
+        }
+    }
+    Ok([probed, gaps])
+}
+
+fn probe(lab: &Lab, flags: &[&str], attempt: Attempt, canary: &str) -> io::Result<Status> {
     let (target, mut was_hit) = set_up(lab, attempt, canary)?;
     let mut works =
         |flags: Option<&[&str]>| Ok::<_, io::Error>(lab.attempt(flags, attempt, &target)? || was_hit());
-    Ok(if works(Some(&["--mode", mode]))? {
+    Ok(if works(Some(flags))? {
         Status::Open { fix: "the probe got through; take out of your config.toml what allows it".into() }
     } else if works(None)? {
         Status::Evidenced

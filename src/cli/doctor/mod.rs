@@ -7,7 +7,9 @@ mod stated;
 use serde::Serialize;
 
 use super::output;
-use crate::error::Result;
+use crate::error::{Context, Error, Result};
+use crate::policy::Policy;
+use crate::policy::backend::Backend;
 
 #[derive(clap::Args)]
 #[command(after_help = "Each line is one of:
@@ -20,6 +22,9 @@ pub struct Args {
     /// Print one JSON object a line
     #[arg(long)]
     json: bool,
+    /// [default: supervised; on macOS, static]
+    #[arg(long, value_name = "supervised|static|gvisor")]
+    backend: Option<Backend>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -63,21 +68,44 @@ struct Check {
     enforced_by: &'static str,
 }
 
+/// Runs the live probes before a session: if `is_asked`, and under Seatbelt until they have held once on this system.
+pub fn vouch(policy: &Policy, is_asked: bool) -> Result<()> {
+    let system = rustix::system::uname().release().to_string_lossy().into_owned();
+    let mark = policy.places.store.join(format!(
+        "probed-{}-{}-{system}",
+        policy.backend.name(),
+        env!("CARGO_PKG_VERSION")
+    ));
+    if !is_asked && (policy.backend != Backend::Seatbelt || mark.exists()) {
+        return Ok(());
+    }
+    output::say("testing the sandbox on this machine first");
+    let [probed, _] = live::checks(policy.backend)?;
+    match probed.iter().find(|check| !matches!(check.status, Status::Evidenced)) {
+        Some(failed) => {
+            Err(Error::new(format!("nothing was started, as this does not hold here: {}", failed.claim))
+                .hint("`chiton doctor` says why"))
+        }
+        None => std::fs::write(&mark, "").context(format_args!("cannot write {}", mark.display())),
+    }
+}
+
 pub fn run(args: &Args) -> Result<u8> {
-    let mut checks = live::checks()?;
+    let backend = args.backend.unwrap_or_default();
+    let [mut checks, gaps] = live::checks(backend)?;
     let all_held = checks.iter().all(|check| matches!(check.status, Status::Evidenced));
-    checks.extend(stated::checks()?);
+    checks.extend(gaps.into_iter().chain(stated::checks(backend)?));
     checks.sort_by_key(|check| check.area);
     match args.json {
         true => output::json_lines(checks)?,
-        false => output::lines(describe(&checks))?,
+        false => output::lines(describe(&checks, backend))?,
     }
     Ok(u8::from(!all_held))
 }
 
-fn describe(checks: &[Check]) -> Vec<String> {
+fn describe(checks: &[Check], backend: Backend) -> Vec<String> {
     let mut lines = Vec::new();
-    match crate::sandbox::probe(&mut lines) {
+    match crate::sandbox::probe(backend, &mut lines) {
         Ok(protection) => lines.push(protection.to_string()),
         Err(error) => lines.push(error.cause),
     }

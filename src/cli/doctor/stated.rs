@@ -8,6 +8,7 @@ use crate::agents::mcp::Server;
 use crate::agents::{Configured, KNOWN_AGENTS};
 use crate::error::Result;
 use crate::event::secrets::is_secret_variable;
+use crate::policy::backend::Backend;
 use crate::policy::layers::Layers;
 use crate::policy::{Flags, Places, Policy};
 use crate::session::find_program;
@@ -75,19 +76,13 @@ fn mcp_servers(who: &str, layers: &Layers) -> Result<Vec<Check>> {
     Ok(by_name.into_iter().map(check).collect())
 }
 
-pub fn checks() -> Result<Vec<Check>> {
+pub fn checks(backend: Backend) -> Result<Vec<Check>> {
     let mut checks = vec![
         assumed(
             Area::Isolation,
             "the kernel has no exploitable flaw",
             "your kernel",
             "keep it updated; run hostile code in a VM",
-        ),
-        assumed(
-            Area::CredentialScope,
-            "ignored secret files in the workspace ask",
-            "supervisor; a raced read is only noticed",
-            "keep real secrets outside the workspace",
         ),
         open(
             Area::HostIntegrations,
@@ -100,15 +95,27 @@ pub fn checks() -> Result<Vec<Check>> {
             "turn them off in the agent",
         ),
     ];
+    checks.extend((!backend.is_fixed()).then(|| {
+        let enforced_by = "supervisor; a raced read is noticed, and the next send asks";
+        assumed(
+            Area::CredentialScope,
+            "no program races its read of a secret file",
+            enforced_by,
+            "keep real secrets outside the workspace",
+        )
+    }));
     // The workspace makes no difference here, and the current folder may not be a valid one.
     let places = Places { workspace: "/nonexistent/project".into(), ..Places::discover()? };
     let installed = KNOWN_AGENTS.into_iter().filter(|name| find_program(name.as_ref()).is_ok());
     for name in [None].into_iter().chain(installed.map(Some)) {
-        let (layers, mut flags) =
-            (Layers::load(None, name.unwrap_or_default().as_ref(), &places)?, Flags::default());
+        let (layers, mut flags) = (
+            Layers::load(None, name.unwrap_or_default().as_ref(), &places)?,
+            Flags { backend, ..Flags::default() },
+        );
         Configured::read(&layers.profile.agent.config, &[], &places, &mut flags);
-        checks.extend(mcp_servers(name.unwrap_or_default(), &layers)?);
+        let servers = mcp_servers(name.unwrap_or_default(), &layers)?;
         let policy = Policy::new(layers, flags, places.clone())?;
+        checks.extend(servers.into_iter().filter(|_| policy.has_hooks()));
         let (who, (hosts, sockets)) = (name.unwrap_or("any command"), policy.openings());
         checks.extend((!hosts.is_empty()).then(|| {
             open(
@@ -130,7 +137,11 @@ pub fn checks() -> Result<Vec<Check>> {
                 Area::ToolCoverage,
                 format!("{name} announces each tool call"),
                 "its hooks",
-                "none needed: what a hook misses shows as unannounced",
+                if backend.is_fixed() {
+                    "what a hook misses is not held; use the supervised back end"
+                } else {
+                    "none needed: what a hook misses shows as unannounced"
+                },
             ),
             false => open(
                 Area::ToolCoverage,

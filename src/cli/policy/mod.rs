@@ -13,6 +13,8 @@ use crate::policy::{Places, Profile};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    /// Print the Seatbelt profile that this policy becomes on macOS
+    Seatbelt(ProfileChoice),
     /// Say whether a command, a path, a host or a tool would be allowed, asked about or denied
     Check(check::Args),
     /// Print each value of the policy, with the file that it is from
@@ -50,10 +52,22 @@ impl ProfileChoice {
     }
 }
 
+/// As a session would get it, but for its ports, its temp folder and the secrets that its baseline finds.
+fn seatbelt(profile: &ProfileChoice) -> Result<()> {
+    let (places, temp) = (Places::discover()?, Path::new("/tmp/chiton-session"));
+    let flags =
+        crate::policy::Flags { backend: crate::policy::backend::Backend::Seatbelt, ..Default::default() };
+    let confinement =
+        crate::policy::Policy::new(profile.load(&places)?, flags, places)?.confinement(temp, Vec::new())?;
+    let fixed = crate::sandbox::Fixed { confinement, ports: vec![3128] };
+    output::lines(crate::sandbox::seatbelt::profile(&fixed, temp, None, None)?.lines())
+}
+
 pub fn run(command: &Command) -> Result<u8> {
     match command {
         Command::Check(args) => check::run(args),
         Command::Show { profile, json } => show(&profile.load(&Places::discover()?)?, *json),
+        Command::Seatbelt(profile) => seatbelt(profile),
         Command::Trust { revoke } => trust::run(*revoke),
         Command::Suggest(which) => suggest::run(which),
         Command::Schema => {

@@ -3,7 +3,7 @@
 use libc::{c_long, sock_filter};
 
 use super::datagrams::RESERVED_BITS;
-use super::floor::SCOPES_SIGNALS;
+use super::floor::{GUARDS_SOCKETS, SCOPES_SIGNALS};
 
 #[cfg(target_arch = "x86_64")]
 const NATIVE_ARCH: u32 = 0xc000_003e;
@@ -146,6 +146,58 @@ fn rules(landlock_abi: u8, keeper: u32) -> Vec<Rule> {
 }
 
 pub fn program(landlock_abi: u8, keeper: u32) -> Vec<sock_filter> {
+    compile(rules(landlock_abi, keeper))
+}
+
+/// With no supervisor, each trapped call is left to Landlock, or refused if that cannot bound it.
+pub fn plain_program(landlock_abi: u8, keeper: u32) -> Vec<sock_filter> {
+    use libc::*;
+    let bits = |bits: c_int| bits.cast_unsigned();
+    let unix = if landlock_abi >= GUARDS_SOCKETS { ALLOW } else { fail(EACCES) };
+    let datagrams = HasAny(1, bits(SOCK_DGRAM));
+    // Of the other protocols, Landlock knows none. MPTCP is 262.
+    let sockets = vec![
+        (Is(0, bits(AF_UNIX)), unix),
+        (Is(0, bits(AF_NETLINK)), ALLOW),
+        (HasAny(1, 0xf & !bits(SOCK_STREAM)), fail(EACCES)),
+        (HasAny(2, !bits(IPPROTO_TCP)), fail(EPROTONOSUPPORT)),
+        (Is(0, bits(AF_INET)), ALLOW),
+        (Is(0, bits(AF_INET6)), ALLOW),
+    ];
+    #[rustfmt::skip]
+    let on_outsiders = [
+        SYS_shmget, SYS_shmat, SYS_shmctl, SYS_semget, SYS_semop, SYS_semtimedop, SYS_semctl, SYS_msgget, SYS_msgsnd, SYS_msgrcv,
+        SYS_msgctl, SYS_sched_setaffinity, SYS_sched_setscheduler, SYS_sched_setparam, SYS_sched_setattr, SYS_prlimit64,
+    ];
+    let without_traps = |(call, tests, otherwise): Rule| {
+        let settled = |action| {
+            if action != TRAP {
+                action
+            } else if on_outsiders.contains(&call) {
+                FORBIDDEN
+            } else {
+                ALLOW
+            }
+        };
+        (call, tests.into_iter().map(|(test, action)| (test, settled(action))).collect(), settled(otherwise))
+    };
+    let own = [
+        (SYS_socket, sockets, fail(EAFNOSUPPORT)),
+        (SYS_socketpair, vec![(IsNot(0, bits(AF_UNIX)), fail(EOPNOTSUPP)), (datagrams, unix)], ALLOW),
+        (SYS_setpriority, vec![(IsNot(0, 0), FORBIDDEN), (Is(1, 0), ALLOW)], FORBIDDEN),
+        (SYS_ioprio_set, vec![(IsNot(0, 1), FORBIDDEN), (Is(1, 0), ALLOW)], FORBIDDEN),
+        // The supervisor needed it off. Here a program may hide its memory.
+        (SYS_prctl, Vec::new(), ALLOW),
+    ];
+    compile(own.into_iter().chain(rules(landlock_abi, keeper).into_iter().map(without_traps)).collect())
+}
+
+pub fn without_statx() -> Vec<sock_filter> {
+    compile(vec![(libc::SYS_statx, vec![(HasAny(2, libc::AT_NO_AUTOMOUNT.cast_unsigned()), ABSENT)], ALLOW)])
+}
+
+/// Of two rules for one call, the first counts.
+fn compile(rules: Vec<Rule>) -> Vec<sock_filter> {
     use libc::{BPF_ABS, BPF_JEQ, BPF_JGT, BPF_JMP, BPF_JSET, BPF_LD, BPF_RET, BPF_W};
     let step = |code: u32, k: u32, jt: u8, jf: u8| sock_filter { code: code as u16, jt, jf, k };
     let load = |offset: usize| step(BPF_LD | BPF_W | BPF_ABS, offset as u32, 0, 0);
@@ -160,7 +212,7 @@ pub fn program(landlock_abi: u8, keeper: u32) -> Vec<sock_filter> {
         step(BPF_JMP | BPF_JGT, LAST_KNOWN_CALL, 0, 1),
         give(ABSENT),
     ];
-    for (call, tests, otherwise) in rules(landlock_abi, keeper) {
+    for (call, tests, otherwise) in rules {
         program.push(step(BPF_JMP | BPF_JEQ, call as u32, 0, 3 * tests.len() as u8 + 1));
         for (test, action) in tests {
             program.extend(match test {

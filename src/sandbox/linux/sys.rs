@@ -5,12 +5,8 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use rustix::io::{Errno, Result};
 use rustix::thread::{CapabilitySet, CapabilitySets};
 
-fn check(result: libc::c_long) -> Result<libc::c_long> {
-    match result {
-        -1 => Err(Errno::from_io_error(&std::io::Error::last_os_error()).unwrap_or(Errno::IO)),
-        value => Ok(value),
-    }
-}
+use crate::sandbox::unix::check;
+pub use crate::sandbox::unix::kill;
 
 pub fn landlock_abi() -> Result<u8> {
     const VERSION: u32 = 1;
@@ -38,45 +34,10 @@ pub fn drop_capabilities() -> Result<()> {
     )
 }
 
-/// Returns the child's pid in the parent. Only for a process with one thread.
-pub fn fork() -> Result<Option<rustix::process::Pid>> {
-    // SAFETY: the keeper, the only caller, has started no thread, so the child inherits no held lock.
-    check(unsafe { libc::fork() }.into()).map(|pid| rustix::process::Pid::from_raw(pid as i32))
-}
-
-/// Takes over a descriptor that the parent left open for this purpose.
-pub fn adopt(fd: RawFd) -> Result<OwnedFd> {
-    // SAFETY: fcntl only tests the number, and sets a flag.
-    check(unsafe { libc::fcntl(fd, libc::F_SETFD, libc::FD_CLOEXEC) }.into())?;
-    // SAFETY: it is open, and nothing else in this fresh process refers to it.
-    Ok(unsafe { OwnedFd::from_raw_fd(fd) })
-}
-
 /// Marks every descriptor but the standard three to be closed at exec.
 pub fn close_others_at_exec() -> Result<()> {
     // SAFETY: with this flag nothing is closed now, so no owned descriptor goes stale.
     check(unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) }).map(drop)
-}
-
-pub fn ignore_signals(signals: &[libc::c_int]) {
-    for signal in signals {
-        // SAFETY: no handler is installed.
-        unsafe { libc::signal(*signal, libc::SIG_IGN) };
-    }
-}
-
-/// Stores `signal` in `sent` when it arrives, unless it is a key that the terminal sends to the agent too.
-pub fn note_signal(
-    signal: libc::c_int,
-    sent: std::sync::Arc<std::sync::atomic::AtomicI32>,
-) -> std::io::Result<()> {
-    let note = move |info: &libc::siginfo_t| {
-        if info.si_code != libc::SI_KERNEL || signal == libc::SIGHUP {
-            sent.store(signal, std::sync::atomic::Ordering::SeqCst);
-        }
-    };
-    // SAFETY: the handler does one atomic store, which is async-signal-safe.
-    unsafe { signal_hook_registry::register_sigaction(signal, note) }.map(drop)
 }
 
 pub fn install_filter(program: &[libc::sock_filter]) -> Result<OwnedFd> {
@@ -88,6 +49,14 @@ pub fn install_filter(program: &[libc::sock_filter]) -> Result<OwnedFd> {
     })?;
     // SAFETY: the call returned a new descriptor.
     Ok(unsafe { OwnedFd::from_raw_fd(listener as RawFd) })
+}
+
+/// A filter that hands no call to a supervisor.
+pub fn install_plain_filter(program: &[libc::sock_filter]) -> Result<()> {
+    let program = libc::sock_fprog { len: program.len() as u16, filter: program.as_ptr().cast_mut() };
+    // SAFETY: the kernel copies the program, which outlives the call.
+    check(unsafe { libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &raw const program) }.into())
+        .map(drop)
 }
 
 /// The supervisor's end of a seccomp filter.
@@ -169,17 +138,6 @@ pub fn write_memory(pid: i32, address: u64, bytes: &[u8]) -> Result<()> {
     check(unsafe { libc::process_vm_writev(pid, &local, 1, &remote, 1, 0) } as _).map(drop)
 }
 
-/// Makes this process a group of its own, and that group the one that its terminal serves.
-pub fn enter_foreground() -> Result<()> {
-    rustix::process::setpgid(None, None)?;
-    // SAFETY: neither disposition is a function.
-    let old = unsafe { libc::signal(libc::SIGTTOU, libc::SIG_IGN) };
-    let entered = rustix::termios::tcsetpgrp(rustix::stdio::stdin(), rustix::process::getpid());
-    // SAFETY: as above, for no handler outlives an exec.
-    unsafe { libc::signal(libc::SIGTTOU, old) };
-    entered
-}
-
 /// By name, because the journal would take the close of a descriptor of ours for the agent's.
 pub fn truncate(path: &str, length: i64) -> Result<()> {
     let path = std::ffi::CString::new(path).or(Err(Errno::INVAL))?;
@@ -251,11 +209,6 @@ pub fn get_ipc_object(call: libc::c_long, args: [u64; 3]) -> Result<i64> {
     assert!([libc::SYS_shmget, libc::SYS_semget, libc::SYS_msgget].contains(&call));
     // SAFETY: these three calls take plain numbers.
     check(unsafe { libc::syscall(call, args[0], args[1], args[2]) })
-}
-
-pub fn kill(pid: i32, signal: i32) -> Result<()> {
-    // SAFETY: it takes plain numbers.
-    check(unsafe { libc::kill(pid, signal) }.into()).map(drop)
 }
 
 #[derive(Clone, Copy)]

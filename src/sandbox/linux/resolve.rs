@@ -9,7 +9,7 @@ use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags, Stat};
 use rustix::io::{Errno, Result};
 
 use super::request::{PathAt, Request};
-pub use crate::changes::link_to;
+pub use crate::os::link_to;
 
 const MAX_SYMLINKS: u8 = 40;
 const HANDLE: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);

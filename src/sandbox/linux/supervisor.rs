@@ -14,13 +14,13 @@ use super::datagrams::Datagrams;
 use super::descriptors::Sockets;
 use super::entries::SYS_RENAMEAT;
 use super::filter::SYS_FCHMODAT2;
-use super::floor::Roots;
 use super::metadata::{Change, Subject, TimeFormat};
 use super::open::Inherited;
 use super::pointers::Draft;
 use super::request::{Reply, Request, Task};
 use super::sys::Listener;
 use crate::gate::{Gate, process};
+use crate::sandbox::roots::Roots;
 
 /// Each call that waits, for an answer or for a FIFO, holds a thread. Further calls queue in the kernel.
 const MAX_THREADS: usize = 1024;

@@ -1,0 +1,35 @@
+//! `chiton backends`
+
+use serde_json::json;
+
+use super::output;
+use crate::error::Result;
+use crate::policy::backend::{Backend, Claim};
+
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  chiton backends && chiton doctor --backend static")]
+pub struct Args {
+    /// Print one JSON object for each back end and claim
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(args: &Args) -> Result<u8> {
+    if args.json {
+        let of = |backend: Backend| {
+            Claim::ALL.iter().map(move |claim| json!({"backend": backend, "claim": claim, "text": claim.text(), "gap": backend.gap(*claim)}))
+        };
+        return output::json_lines(Backend::ALL.into_iter().flat_map(of)).map(|()| 0);
+    }
+    let row = |claim: &Claim| {
+        let cell = |backend: Backend| match backend.gap(*claim).map(|gap| gap.below_abi) {
+            None => "yes".into(),
+            Some(Some(abi)) => format!("from ABI {abi}"),
+            Some(None) => "**no**".to_owned(),
+        };
+        format!("| {} | {} |", claim.text(), Backend::ALL.map(cell).join(" | "))
+    };
+    let head = ["| claim | supervised | static, Linux | static, macOS | gvisor |", "|---|---|---|---|---|"]
+        .map(String::from);
+    output::lines(head.into_iter().chain(Claim::ALL.iter().map(row))).map(|()| 0)
+}

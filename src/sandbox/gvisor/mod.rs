@@ -1,0 +1,94 @@
+//! The `gvisor` back end: the agent runs under `runsc`, rootless, with no network but a bridge to chiton's ports.
+//!
+//! The keeper's child runs `outside`, which starts `runsc`, whose first process runs `inside`.
+
+mod bundle;
+mod inside;
+mod outside;
+
+use std::ffi::OsString;
+use std::io::{Read, Write};
+use std::net::{Shutdown, TcpStream};
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+pub use inside::inside;
+pub use outside::outside;
+
+use super::{Fixed, Launch, STEP, keeper};
+use crate::error::{Context, Error, Result};
+
+pub const OUTSIDE_COMMAND: &str = "__gvisor";
+pub const INSIDE_COMMAND: &str = "__bridge";
+const CONTROL: &str = "control";
+const JOB: &str = "job.json";
+
+/// What both halves need to know.
+#[derive(Serialize, Deserialize)]
+struct Job {
+    launch: Launch,
+    ports: Vec<u16>,
+}
+
+impl Job {
+    fn read(bridge: &Path) -> Result<Self> {
+        serde_json::from_slice(&std::fs::read(bridge.join(JOB)).context(STEP)?).context(STEP)
+    }
+}
+
+/// From the outside in.
+#[derive(Serialize, Deserialize)]
+enum Word {
+    Size { rows: u16, columns: u16 },
+    Signal(i32),
+}
+
+pub fn find_runsc() -> Result<PathBuf> {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    // One in the workspace could be the agent's work, and it runs unconfined.
+    let workspace = std::env::current_dir().context(STEP)?;
+    let is_usable = |file: &PathBuf| {
+        file.is_absolute() && file.is_file() && !crate::policy::canonical(file).starts_with(&workspace)
+    };
+    std::env::split_paths(&path).map(|folder| folder.join("runsc")).find(is_usable).ok_or_else(|| {
+        Error::new(format!("{STEP}: `runsc` is not on your PATH"))
+            .hint("install gVisor: `apt install runsc` on Debian and Ubuntu, or see gvisor.dev/docs/user_guide/install")
+    })
+}
+
+/// Writes the bundle, and returns the command that runs it.
+pub(super) fn wrap(launch: Launch, fixed: &Fixed) -> Result<Launch> {
+    let (folder, own) = (keeper::private_folder(&launch.temp), std::env::current_exe().context(STEP)?);
+    let job = Job { launch: launch.clone(), ports: fixed.ports.clone() };
+    bundle::write(&folder, &job, &fixed.confinement, &own).context("cannot write the bundle for gVisor")?;
+    let argv: Vec<OsString> =
+        vec![own.clone().into(), OUTSIDE_COMMAND.into(), find_runsc()?.into(), folder.into()];
+    Ok(Launch { program: own.into(), argv, env: Vec::new(), ..launch })
+}
+
+/// `io::copy` would use `splice`, which gVisor has only in part.
+fn pump(mut from: impl Read, mut to: impl Write) {
+    let mut buffer = vec![0; 64 << 10];
+    while let Ok(length @ 1..) = from.read(&mut buffer) {
+        if to.write_all(&buffer[..length]).and_then(|()| to.flush()).is_err() {
+            return;
+        }
+    }
+}
+
+/// Carries bytes both ways, on threads of its own.
+fn join(port: TcpStream, socket: UnixStream) {
+    let _ = port.set_nodelay(true);
+    let _ = std::thread::Builder::new().spawn(move || {
+        std::thread::scope(|scope| {
+            let _ = std::thread::Builder::new().spawn_scoped(scope, || {
+                pump(&port, &socket);
+                socket.shutdown(Shutdown::Write)
+            });
+            pump(&socket, &port);
+            port.shutdown(Shutdown::Write)
+        })
+    });
+}

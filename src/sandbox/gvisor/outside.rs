@@ -1,0 +1,81 @@
+//! The half of the bridge that runs `runsc`. gVisor gets only pipes, as it mishandles terminals and files.
+
+use std::io::Write;
+use std::net::{Ipv4Addr, TcpStream};
+use std::os::unix::net::UnixListener;
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+use libc::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGWINCH};
+use rustix::stdio::stdin;
+use rustix::termios::{OptionalActions, tcgetattr, tcgetwinsize, tcsetattr};
+
+use super::{CONTROL, Job, Word, join, pump};
+use crate::error::{Context, Error, Result};
+use crate::sandbox::{STEP, shell_status};
+
+pub fn outside(runsc: &Path, folder: &Path) -> Result<u8> {
+    let bridge = folder.join("bridge");
+    let job = Job::read(&bridge)?;
+    for port in job.ports {
+        let listener = UnixListener::bind(bridge.join(port.to_string())).context(STEP)?;
+        let forward = move |socket| {
+            TcpStream::connect((Ipv4Addr::LOCALHOST, port))
+                .into_iter()
+                .zip([socket])
+                .for_each(|(port, socket)| join(port, socket))
+        };
+        std::thread::spawn(move || listener.incoming().flatten().for_each(forward));
+    }
+    if job.launch.terminal.is_some() {
+        let mut modes = tcgetattr(stdin()).context(STEP)?;
+        modes.make_raw();
+        tcsetattr(stdin(), OptionalActions::Now, &modes).context(STEP)?;
+    }
+    let (control, has_started) =
+        (UnixListener::bind(bridge.join(CONTROL)).context(STEP)?, Arc::new(AtomicBool::new(false)));
+    let (mut signals, started) = (
+        signal_hook::iterator::Signals::new([SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGWINCH]).context(STEP)?,
+        has_started.clone(),
+    );
+    std::thread::spawn(move || {
+        let (mut line, _) = control.accept()?;
+        started.store(true, SeqCst);
+        let word = |signal| match (signal, tcgetwinsize(stdin())) {
+            (SIGWINCH, size) => size.map_or(Word::Size { rows: 24, columns: 80 }, |size| Word::Size {
+                rows: size.ws_row,
+                columns: size.ws_col,
+            }),
+            (signal, _) => Word::Signal(signal),
+        };
+        [SIGWINCH]
+            .into_iter()
+            .chain(signals.forever())
+            .try_for_each(|signal| line.write_all(&serde_json::to_vec(&word(signal))?))
+    });
+
+    let mut command = Command::new(runsc);
+    command
+        .args(["--rootless", "--network=none", "--host-uds=open", "--ignore-cgroups", "--root"])
+        .arg(folder.join("state"));
+    command.args(["run", "--bundle"]).arg(folder).arg(folder.file_name().unwrap_or_default());
+    // Signals reach the agent by the control line alone.
+    std::os::unix::process::CommandExt::process_group(&mut command, 0);
+    let mut child =
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().context(STEP)?;
+    let (input, output, errors) = (child.stdin.take(), child.stdout.take(), child.stderr.take());
+    std::thread::spawn(move || input.map(|input| pump(std::io::stdin(), input)));
+    let status = std::thread::scope(|scope| {
+        scope.spawn(|| output.map(|output| pump(output, std::io::stdout())));
+        scope.spawn(|| errors.map(|errors| pump(errors, std::io::stderr())));
+        child.wait()
+    });
+    let status = shell_status(status.context("cannot wait for runsc")?);
+    has_started.load(SeqCst).then_some(status).ok_or_else(|| {
+        Error::new(format!("{STEP}: runsc did not start (status {status})"))
+            .hint("it needs unprivileged user namespaces, which Docker and Ubuntu's AppArmor refuse; try `runsc --rootless do true`")
+            .status(125)
+    })
+}
