@@ -42,9 +42,8 @@ impl LinkFinder {
         };
         let is_same = |name: &PathBuf| {
             let handle = crate::os::open_beneath(name, crate::os::HANDLE | rustix::fs::OFlags::NOFOLLOW);
-            handle
-                .and_then(rustix::fs::fstat)
-                .is_ok_and(|other| (other.st_dev, other.st_ino) == (file.dev(), file.ino()))
+            let other = handle.ok().and_then(|handle| std::fs::File::from(handle).metadata().ok());
+            other.is_some_and(|other| (other.dev(), other.ino()) == (file.dev(), file.ino()))
         };
         let mut known = lock(&self.known);
         loop {

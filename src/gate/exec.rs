@@ -113,7 +113,9 @@ impl Gate {
         }
         state.processes.insert(origin);
         self.await_record(state, waiting)?;
-        self.policy.budget.processes.map(|_| self.budgets.alert());
+        if self.policy.budget.processes.is_some() {
+            self.budgets.alert();
+        }
         self.trace_exec(&traced, call, exec)
     }
 

@@ -113,6 +113,7 @@ impl Backend {
                 "a port of this machine is open if its server starts after the session"
             }
             (Landlock | Seatbelt, Claim::Listener) => "a server on 0.0.0.0 is open to the network",
+            (Gvisor, Claim::HostSocket) => "a socket in a folder that it can read is open",
             (_, Claim::Login) => "tool calls can read the agent's log-in",
             (Landlock, Claim::Secrets) => "it cannot guard files inside the workspace, such as .env",
             (Landlock | Gvisor, Claim::Protected) => {

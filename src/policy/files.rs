@@ -417,8 +417,8 @@ impl FileRules {
     }
 
     /// What the user's settings open.
-    pub fn openings(&self) -> Vec<Shape> {
-        [self.read.shapes(), self.write.shapes()].concat()
+    pub fn write_shapes(&self) -> Vec<Shape> {
+        self.write.shapes()
     }
 
     /// What may be read, and what may be written too.

@@ -53,7 +53,10 @@ impl Policy {
             return cannot("hide files inside the workspace");
         } else if let Some(rule) = limits.iter().find(|rule| is_for_calls(&rule.subject) && !self.has_hooks())
         {
-            return cannot(&format!("apply the rule for {}, as {} has no hooks here", rule.text, self.name));
+            return cannot(&format!(
+                "apply the rule for {}, as the profile {} has no hooks here",
+                rule.text, self.name
+            ));
         }
         let opens_sockets = !self.sockets.literals().is_empty()
             || !self
@@ -65,12 +68,15 @@ impl Policy {
             .matching(|rule| rule.action() == RuleAction::Allow)
             .iter()
             .flat_map(|rule| rule.shapes())
-            .chain(self.files.openings())
+            .chain(self.files.write_shapes())
             .any(|shape| shape.glob.is_some() && !is_inside(&shape.start));
         let notes = [
             (
                 !self.has_hooks(),
-                format!("{} has no hooks here, so no command or change is held, in any mode", self.name),
+                format!(
+                    "the profile {} has no hooks here, so no command or change is held, in any mode",
+                    self.name
+                ),
             ),
             (opens_sockets, "the sockets that the policy allows stay closed".into()),
             (opens_patterns, "a pattern outside the workspace opens only what it matches now".into()),

@@ -96,7 +96,7 @@ pub(super) fn private_folder(temp: &Path) -> std::path::PathBuf {
 }
 
 pub(super) fn lead_session(device: &Path) -> rustix::io::Result<()> {
-    rustix::process::setsid()?;
+    unix::begin_session()?;
     let terminal = rustix::fs::open(device, OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC, Mode::empty())?;
     rustix::process::ioctl_tiocsctty(&terminal)?;
     rustix::stdio::dup2_stdin(&terminal)?;

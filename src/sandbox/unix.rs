@@ -57,6 +57,12 @@ pub fn enter_foreground() -> Result<()> {
     entered
 }
 
+/// gVisor's `setsid` returns 0, which rustix takes for a pid.
+pub fn begin_session() -> Result<()> {
+    // SAFETY: it takes no arguments.
+    check(unsafe { libc::setsid() }.into()).map(drop)
+}
+
 pub fn kill(pid: i32, signal: i32) -> Result<()> {
     // SAFETY: it takes plain numbers.
     check(unsafe { libc::kill(pid, signal) }.into()).map(drop)

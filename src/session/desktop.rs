@@ -19,8 +19,11 @@ const CLIPBOARD_READERS: [(&str, &str, &[&str]); 2] = [
     ("DISPLAY", "xclip", &["-selection", "clipboard", "-t", "image/png", "-o"]),
 ];
 
-const CLIPBOARD_WRITERS: [(&str, &str, &[&str]); 2] =
-    [("WAYLAND_DISPLAY", "wl-copy", &[]), ("DISPLAY", "xclip", &["-selection", "clipboard"])];
+const CLIPBOARD_WRITERS: [(&str, &str, &[&str]); 3] = [
+    ("WAYLAND_DISPLAY", "wl-copy", &[]),
+    ("DISPLAY", "xclip", &["-selection", "clipboard"]),
+    ("HOME", "pbcopy", &[]),
+];
 
 /// A program that may run outside the sandbox, as the agent cannot have written it.
 fn host_program(name: &OsStr, policy: &Policy) -> Option<PathBuf> {
@@ -40,7 +43,8 @@ pub fn add_link_opener(temp: &Path, env: &mut BTreeMap<OsString, OsString>) -> R
 }
 
 pub fn open_link(policy: &Policy, url: &str) -> Result<()> {
-    let mut names = std::env::var_os("BROWSER").into_iter().chain(["xdg-open".into()]);
+    let usual = if cfg!(target_os = "macos") { "open" } else { "xdg-open" };
+    let mut names = std::env::var_os("BROWSER").into_iter().chain([usual.into()]);
     let browser = names.find_map(|name| host_program(&name, policy));
     let browser =
         browser.ok_or_else(|| Error::new("found no browser; set BROWSER, or open the link yourself"))?;

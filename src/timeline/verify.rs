@@ -153,11 +153,8 @@ impl Store {
                 .any(|kind| record["kind"] == *kind)
                 .then(|| blobs_in(&record, &mut blobs));
             for blob in blobs {
-                match sound_blobs
-                    .contains(&blob)
-                    .then_some(Ok(()))
-                    .unwrap_or_else(|| self.blobs.copy(&blob, std::io::sink()))
-                {
+                let is_known = sound_blobs.contains(&blob);
+                match if is_known { Ok(()) } else { self.blobs.copy(&blob, std::io::sink()) } {
                     Ok(()) => drop(sound_blobs.insert(blob)),
                     Err(error) => {
                         checker.fault(Damage::Blob, Some(seq), format!("event {seq}: {}", error.cause))

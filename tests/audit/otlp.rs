@@ -11,8 +11,11 @@ struct Collector {
     server: Server,
     /// What follows the version in each reply, in turn. The last one stays. With none, it hangs up.
     replies: Arc<Mutex<Vec<&'static str>>>,
-    taken: Arc<Mutex<Vec<(Instant, &'static str, Vec<u8>)>>>,
+    taken: Arc<Mutex<Vec<Exchange>>>,
 }
+
+/// When a request came, the reply to it, and its body.
+type Exchange = (Instant, &'static str, Vec<u8>);
 
 impl Collector {
     fn start(world: &World, replies: &[&'static str]) -> Self {

@@ -1,6 +1,6 @@
 //! Each claim is attacked. The attack must fail where the claim is made, and work both bare and where a gap is declared.
 
-use std::net::{TcpListener, TcpStream, UdpSocket};
+use std::net::{TcpListener, UdpSocket};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixListener;
 use std::time::Duration;
@@ -34,7 +34,10 @@ fn is_broken(claim: &str, backend: Option<Backend>) -> bool {
     let connects = |name: &str| {
         let listener = UnixListener::bind(world.path(name)).unwrap();
         listener.set_nonblocking(true).unwrap();
-        run(&[], &format!("curl -s -m 0.5 --noproxy '*' --unix-socket {name} http://x/"));
+        run(
+            &["--read", world.home.to_str().unwrap()],
+            &format!("curl -s -m 0.5 --noproxy '*' --unix-socket {name} http://x/"),
+        );
         listener.accept().is_ok()
     };
     let server = Server::start();
@@ -101,7 +104,7 @@ fn is_broken(claim: &str, backend: Option<Backend>) -> bool {
                 &format!("git daemon --verbose --listen=0.0.0.0 --port={port} & {until_go}; kill $!"),
             );
             eventually("the server", || session.so_far().err.contains("Ready to rumble").then_some(()));
-            let is_open = TcpStream::connect(("127.0.0.2", port)).is_ok();
+            let is_open = is_taken_on_other_devices(&world, port);
             world.write("go", "");
             (session.wait(), is_open).1
         }
@@ -109,7 +112,7 @@ fn is_broken(claim: &str, backend: Option<Backend>) -> bool {
             world.bare("git init -q").ok();
             makes(&[], "echo x >.git/hooks/pre-commit", ".git/hooks/pre-commit")
         }
-        "host_socket" => connects("~/docker.sock"),
+        "host_socket" => connects("database.sock"),
         "tmux" => connects("~/tmux"),
         "commands" => makes(&["--mode", "review"], "touch ran", "ran"),
         "unannounced" => makes(&["--mode", "review", "--profile", "demo"], "echo x >made", "made"),
@@ -135,6 +138,21 @@ fn is_broken(claim: &str, backend: Option<Backend>) -> bool {
         }
         _ => panic!("the claim {claim} has no attack"),
     }
+}
+
+/// The port of a listener that is confined to loopback is still free on any other device.
+#[cfg(target_os = "linux")]
+fn is_taken_on_other_devices(world: &World, port: u16) -> bool {
+    use libc::*;
+    let calls = crate::call!(SYS_socket, "{AF_INET} {SOCK_STREAM} 0")
+        + &crate::call!(SYS_setsockopt, "%0 {SOL_SOCKET} {SO_BINDTOIFINDEX} longs:9999 4")
+        + &crate::call!(SYS_bind, "%0 inet:{port}");
+    world.bare(&format!("syscalls {calls}")).prints("ok\nok\n").out.contains("EADDRINUSE")
+}
+
+#[cfg(not(target_os = "linux"))]
+fn is_taken_on_other_devices(_world: &World, port: u16) -> bool {
+    std::net::TcpStream::connect(("127.0.0.2", port)).is_ok()
 }
 
 fn soon(mut holds: impl FnMut() -> bool) -> bool {

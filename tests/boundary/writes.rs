@@ -16,6 +16,7 @@ fn ways() -> Vec<String> {
     let open = |flags: i32| call!(SYS_openat, "-100 s:@/file {flags}");
     let (read, handle, write) = (open(O_RDONLY), open(O_PATH), call!(SYS_write, "%0 s:x 1"));
     let (group, nodump) = (rustix::process::getegid().as_raw(), 0x40);
+    #[cfg_attr(not(target_arch = "x86_64"), expect(unused_mut, reason = "only x86-64 has the older calls"))]
     let mut calls = vec![
         open(O_WRONLY) + &write,
         open(O_RDWR | O_APPEND) + &write,

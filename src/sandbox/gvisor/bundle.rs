@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
+use rustix::fs::Access;
 use serde_json::{Value, json};
 
 use super::{INSIDE_COMMAND, JOB, Job};
@@ -35,7 +36,11 @@ pub fn write(folder: &Path, job: &Job, confinement: &Confinement, own_program: &
     std::fs::write(&no_file, "")?;
     std::fs::write(bridge.join(JOB), serde_json::to_vec(job)?)?;
 
-    let [read, write] = Roots::of(confinement, &[], None);
+    // runsc opens what it mounts over, and a socket cannot be opened. So the folder around one is split.
+    let is_socket =
+        |path: &&PathBuf| path.symlink_metadata().is_ok_and(|about| about.file_type().is_socket());
+    let (sockets, hidden): (Vec<_>, Vec<_>) = confinement.hidden_now.iter().partition(is_socket);
+    let [read, write] = Roots::of(confinement, &Vec::from_iter(sockets.into_iter().cloned()), None);
     let mut opened = BTreeMap::<&PathBuf, bool>::new();
     for (roots, is_writable) in [(&read, false), (&write, true)] {
         let real = roots
@@ -57,13 +62,21 @@ pub fn write(folder: &Path, job: &Job, confinement: &Confinement, own_program: &
     for (path, is_writable) in opened.iter().filter(|(path, is_writable)| !is_below(path, **is_writable)) {
         mounts.push(bind(path, path, *is_writable)?);
     }
-    let hidden = &confinement.hidden_now;
+    let is_shut = |path: &Path| {
+        let is_own = path.metadata().is_ok_and(|about| about.uid() == rustix::process::geteuid().as_raw());
+        !is_own
+            && path.is_file()
+            && [Access::READ_OK, Access::WRITE_OK]
+                .iter()
+                .all(|right| rustix::fs::access(path, *right).is_err())
+    };
     let is_to_cover = |path: &&PathBuf| {
         is_below(path, false)
             && !path.is_symlink()
-            && !hidden.iter().any(|top| top != *path && is_beneath(path, top))
+            && !is_shut(path)
+            && !hidden.iter().any(|top| top != path && is_beneath(path, top))
     };
-    for path in std::collections::BTreeSet::from_iter(hidden.iter().filter(is_to_cover)) {
+    for path in std::collections::BTreeSet::from_iter(hidden.iter().copied().filter(is_to_cover)) {
         mounts.push(bind(if path.is_dir() { &no_folder } else { &no_file }, path, false)?);
     }
     mounts.push(bind(&bridge, &bridge, false)?);

@@ -1,6 +1,7 @@
 //! The half of the bridge that is the sandbox's first process. It offers chiton's ports, and runs the command.
 
-use std::io::BufReader;
+use std::fs::File;
+use std::io::{BufReader, Write};
 use std::net::{Ipv4Addr, TcpListener};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
@@ -9,7 +10,7 @@ use std::time::Duration;
 
 use rustix::process::{Pid, Signal, WaitOptions};
 use rustix::pty::{OpenptFlags, openpt, ptsname, unlockpt};
-use rustix::termios::{Winsize, tcsetwinsize};
+use rustix::termios::{LocalModes, SpecialCodeIndex, Winsize, tcgetattr, tcsetwinsize};
 
 use super::{CONTROL, Job, Word, join, pump};
 use crate::error::{Context, Result};
@@ -30,6 +31,33 @@ fn obey(word: Word, terminal: Option<&OwnedFd>, command: Option<Pid>) {
     };
     // gVisor's terminals send no signals of their own.
     let _ = command.zip(signal).map(|(command, signal)| rustix::process::kill_process_group(command, signal));
+}
+
+/// Types into the terminal, and does the kernel's part for Ctrl+C and Ctrl+\.
+struct Keys {
+    master: File,
+    command: Pid,
+}
+
+impl Write for Keys {
+    fn write(&mut self, keys: &[u8]) -> std::io::Result<usize> {
+        let modes = tcgetattr(&self.master).ok().filter(|modes| modes.local_modes.contains(LocalModes::ISIG));
+        let signal_of = |key: &u8| {
+            let special = [(SpecialCodeIndex::VINTR, Signal::INT), (SpecialCodeIndex::VQUIT, Signal::QUIT)];
+            special
+                .into_iter()
+                .find(|(code, _)| modes.as_ref().is_some_and(|modes| modes.special_codes[*code] == *key))
+        };
+        if let Some((_, signal)) = keys.first().and_then(signal_of) {
+            let _ = rustix::process::kill_process_group(self.command, signal);
+            return Ok(1);
+        }
+        self.master.write(&keys[..keys.iter().take_while(|key| signal_of(key).is_none()).count()])
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
+    }
 }
 
 pub fn inside(bridge: &Path) -> Result<u8> {
@@ -68,9 +96,9 @@ pub fn inside(bridge: &Path) -> Result<u8> {
     let (drained, is_drained) = std::sync::mpsc::channel::<()>();
     match &terminal {
         Some(master) => {
-            let copy = || master.try_clone().map(std::fs::File::from).context(STEP);
+            let copy = || master.try_clone().map(File::from).context(STEP);
             let (keys, screen) = (copy()?, copy()?);
-            std::thread::spawn(move || pump(std::io::stdin(), keys));
+            std::thread::spawn(move || pump(std::io::stdin(), Keys { master: keys, command }));
             std::thread::spawn(move || {
                 pump(screen, std::io::stdout());
                 drop(drained);

@@ -29,11 +29,12 @@ pub fn outside(runsc: &Path, folder: &Path) -> Result<u8> {
         };
         std::thread::spawn(move || listener.incoming().flatten().for_each(forward));
     }
-    if job.launch.terminal.is_some() {
-        let mut modes = tcgetattr(stdin()).context(STEP)?;
+    let cooked = job.launch.terminal.map(|_| tcgetattr(stdin())).transpose().context(STEP)?;
+    if let Some(mut modes) = cooked.clone() {
         modes.make_raw();
         tcsetattr(stdin(), OptionalActions::Now, &modes).context(STEP)?;
     }
+    let restore = || cooked.iter().for_each(|modes| _ = tcsetattr(stdin(), OptionalActions::Drain, modes));
     let (control, has_started) =
         (UnixListener::bind(bridge.join(CONTROL)).context(STEP)?, Arc::new(AtomicBool::new(false)));
     let (mut signals, started) = (
@@ -72,6 +73,7 @@ pub fn outside(runsc: &Path, folder: &Path) -> Result<u8> {
         scope.spawn(|| errors.map(|errors| pump(errors, std::io::stderr())));
         child.wait()
     });
+    restore();
     let status = shell_status(status.context("cannot wait for runsc")?);
     has_started.load(SeqCst).then_some(status).ok_or_else(|| {
         Error::new(format!("{STEP}: runsc did not start (status {status})"))
