@@ -1,9 +1,6 @@
-//! Times the screen from outside: seeking in the replay of a long session, and a key's way through a flood.
-//!
-//! Run it with `cargo bench --bench screen`.
+//! The screen, timed from the user's terminal.
 
 use std::io::{Read, Write};
-use std::path::Path;
 use std::sync::mpsc::{Receiver, channel};
 use std::time::{Duration, Instant};
 
@@ -12,16 +9,15 @@ use alacritty_terminal::index::{Column, Line, Point};
 use alacritty_terminal::term::test::TermSize;
 use alacritty_terminal::term::{Config, Term};
 use alacritty_terminal::vte::ansi::Processor;
-use jiff::{SignedDuration, Timestamp};
 use portable_pty::{CommandBuilder, PtySize};
-use serde_json::{Value, json};
+
+use crate::harness::World;
+use crate::rounds::{Peer, compare, median, scaled, words};
 
 const COLUMNS: u16 = 200;
-const ROWS: u16 = 50;
-const MILLISECONDS: i64 = 8 * 3600 * 1000;
-const CALLS: i64 = 10_000;
+pub const ROWS: u16 = 50;
 
-struct Screen {
+pub struct Screen {
     keys: Box<dyn Write + Send>,
     output: Receiver<Vec<u8>>,
     term: Term<VoidListener>,
@@ -30,16 +26,14 @@ struct Screen {
 }
 
 impl Screen {
-    fn open(home: &Path, arguments: &[&str]) -> Self {
+    pub fn open(world: &World, argv: &[&str]) -> Self {
         let pair = portable_pty::native_pty_system()
             .openpty(PtySize { rows: ROWS, cols: COLUMNS, ..PtySize::default() })
             .unwrap();
-        let mut command = CommandBuilder::new(env!("CARGO_BIN_EXE_chiton"));
+        let mut command = CommandBuilder::from_argv(argv.iter().map(Into::into).collect());
         command.env_clear();
-        command.env("HOME", home);
-        command.env("PATH", "/usr/bin:/bin");
-        command.args(arguments);
-        command.cwd(home.join("project"));
+        world.env.iter().for_each(|(name, value)| command.env(name, value));
+        command.cwd(&world.workspace);
         let (mut reader, (sender, output)) = (pair.master.try_clone_reader().unwrap(), channel());
         std::thread::spawn(move || {
             let mut buffer = [0; 1 << 16];
@@ -59,7 +53,7 @@ impl Screen {
         }
     }
 
-    fn text(&self) -> String {
+    pub fn text(&self) -> String {
         self.term.bounds_to_string(
             Point::default(),
             Point::new(Line(i32::from(ROWS) - 1), Column(usize::from(COLUMNS) - 1)),
@@ -67,7 +61,7 @@ impl Screen {
     }
 
     /// How long it takes from these keys until the screen is as wanted.
-    fn time(&mut self, keys: &str, is_wanted: impl Fn(&str) -> bool) -> Duration {
+    pub fn time(&mut self, keys: &str, is_wanted: impl Fn(&str) -> bool) -> Duration {
         let began = Instant::now();
         self.keys.write_all(keys.as_bytes()).unwrap();
         while !is_wanted(&self.text()) {
@@ -75,9 +69,34 @@ impl Screen {
                 .output
                 .recv_timeout(Duration::from_secs(30))
                 .unwrap_or_else(|_| panic!("{}", self.text()));
+            self.answer(&bytes);
             self.parser.advance(&mut self.term, &bytes);
         }
         began.elapsed()
+    }
+
+    /// The same until `mark` is sent, with no time spent on emulation.
+    pub fn time_mark(&mut self, keys: &str, mark: char) -> Duration {
+        let (mark, began) = (mark.to_string(), Instant::now());
+        self.keys.write_all(keys.as_bytes()).unwrap();
+        loop {
+            let bytes = self.output.recv_timeout(Duration::from_secs(600)).unwrap();
+            if memchr::memmem::find(&bytes, mark.as_bytes()).is_some() {
+                return began.elapsed();
+            }
+            self.answer(&bytes);
+        }
+    }
+
+    /// Says what kind of terminal it is, when asked.
+    fn answer(&mut self, bytes: &[u8]) {
+        if memchr::memmem::find(bytes, b"\x1b[c").is_some() {
+            self.keys.write_all(b"\x1b[?6c").unwrap();
+        }
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.child.process_id().unwrap()
     }
 }
 
@@ -87,109 +106,48 @@ impl Drop for Screen {
     }
 }
 
-fn report(what: &str, mut times: Vec<Duration>) {
-    times.sort();
-    println!(
-        "{what}: median {:.1?}, worst {:.1?} of {}",
-        times[times.len() / 2],
-        times[times.len() - 1],
-        times.len()
-    );
+fn multiplexers() -> [Peer; 2] {
+    [
+        ("tmux", words("tmux -S tmux.socket -f tmux.conf new-session")),
+        ("chiton", words("chiton run --mode auto --")),
+    ]
 }
 
-/// Stretches a real session to 8 hours: 100,000 events, and a new screen five times a second.
-fn stretch(store: &Path) {
-    let mut db = rusqlite::Connection::open(store.join("timeline.db")).unwrap();
-    let tx = db.transaction().unwrap();
-    let (id, started): (String, String) =
-        tx.query_row("SELECT id, started FROM sessions", [], |row| row.try_into()).unwrap();
-    let write: String = tx
-        .query_row("SELECT body FROM events WHERE kind = 'write' ORDER BY seq DESC", [], |row| row.get(0))
-        .unwrap();
-    let at = |milliseconds| {
-        started.parse::<Timestamp>().unwrap().checked_add(SignedDuration::from_millis(milliseconds)).unwrap()
-    };
-    tx.execute("DELETE FROM events WHERE seq > 1", []).unwrap();
-    for call in 1..=CALLS {
-        let host = format!("host{}.test", call % 40);
-        let bodies = [
-            json!({"kind": "call", "tool": "Bash", "summary": format!("make step{call}"), "unannounced": false}),
-            json!({"kind": "decision", "action": if call % 100 == 0 { "deny" } else { "allow" }, "by": "rule", "reason": "a rule"}),
-            json!({"kind": "exec", "pid": call, "argv": ["make"], "verified": true}),
-            json!({"kind": "read", "path": "/project/Makefile"}),
-            json!({"kind": "read", "path": "/project/file.rs"}),
-            serde_json::from_str::<Value>(&write).unwrap(),
-            json!({"kind": "connect", "host": host, "port": 80, "program": "curl", "action": "allow"}),
-            json!({"kind": "request", "method": "GET", "url": format!("http://{host}/{call}"), "status": 200, "program": "curl"}),
-            json!({"kind": "transfer", "host": host, "port": 80, "program": "curl", "sent": 100, "received": 2000}),
-            json!({"kind": "call_end", "failed": false}),
-        ];
-        for (step, body) in (0..).zip(bodies) {
-            let row = (
-                &id,
-                call * 10 + step,
-                at((call - 1) * MILLISECONDS / CALLS + step).to_string(),
-                body["kind"].as_str(),
-                call,
-                body.to_string(),
-            );
-            tx.prepare_cached(
-                "INSERT INTO events (session, seq, time, kind, call, body) VALUES (?, ?, ?, ?, ?, ?)",
-            )
-            .unwrap()
-            .execute(row)
-            .unwrap();
-        }
-    }
-    tx.commit().unwrap();
-
-    let (mut file, mut reel, mut first) = (Vec::new(), String::new(), 0);
-    for moment in (0..=MILLISECONDS).step_by(200) {
-        let row = |number: i64| json!([number, [[format!("moment {} ", moment + number), {"fg": 2}], ["of a long session ".repeat(5), {}]]]);
-        let rows: Vec<_> = (0..if reel.is_empty() { 49 } else { 10 }).map(row).collect();
-        first = if reel.is_empty() { at(moment).as_millisecond() } else { first };
-        let cursor = json!({"column": 0, "row": 0, "shown": true});
-        reel += &format!(
-            "{}\n",
-            json!({"time": at(moment).as_millisecond(), "size": {"columns": 120, "rows": 49}, "cursor": cursor, "scrolled": [], "rows": rows})
-        );
-        if reel.len() >= 1 << 20 || moment == MILLISECONDS {
-            let packed = zstd::encode_all(std::mem::take(&mut reel).as_bytes(), 3).unwrap();
-            file.extend([&first.to_le_bytes()[..], &(packed.len() as u64).to_le_bytes(), &packed].concat());
-        }
-    }
-    std::fs::write(store.join(format!("recordings/{id}.reels")), file).unwrap();
+/// Runs a script, and waits until it has begun. tmux's server goes with its client.
+fn show(world: &World, peer: &[String], script: &str) -> Screen {
+    world.bare("rm -f tmux.socket; echo 'set -s exit-unattached on' >tmux.conf").ok();
+    let script = format!(r"printf '\316\250'; {script}");
+    let mut screen =
+        Screen::open(world, &Vec::from_iter(peer.iter().map(String::as_str).chain(["sh", "-c", &script])));
+    screen.time_mark("", 'Ψ');
+    std::thread::sleep(Duration::from_millis(200));
+    screen
 }
 
-fn main() {
-    let home = tempfile::tempdir_in("/var/tmp").unwrap();
-    let home = home.path();
-    std::fs::create_dir(home.join("project")).unwrap();
-    Screen::open(home, &["--mode", "auto", "sh", "-c", "seq 100 >file.rs"])
-        .time("", |screen| screen.contains("next:"));
-    stretch(&home.join(".local/share/chiton"));
-
-    let mut replay = Screen::open(home, &["replay"]);
-    // This terminal answers no queries by itself.
-    println!("opening the replay: {:.1?}", replay.time("\x1b[?6c ", |screen| screen.contains("paused")));
-    let seeks = (1..=100).map(|n| {
-        let before = replay.text().lines().next().unwrap()[..20].to_owned();
-        replay.time(&format!("\x1b[<0;{};{}M", 22 + n * 67 % 173, ROWS - 1), |screen| {
-            !screen.starts_with(&before) && screen.contains("+100")
-        })
-    });
-    report("seeking in 8 hours and 100,000 events", seeks.collect());
-    drop(replay);
-
-    for (what, flood) in
-        [("a key, on a quiet screen", ":"), ("a key, during a flood of output", "yes 'a line of a flood' &")]
-    {
-        let mut live = Screen::open(home, &["--mode", "auto", "sh", "-c", &format!("{flood}\nsleep 600")]);
-        live.time("", |screen| screen.contains("sleep 600"));
-        let keys = (0..100).map(|n| {
+pub fn keys() {
+    let world = World::new();
+    compare("a key to the screen", 5, &multiplexers(), |peer| {
+        let mut screen = show(&world, peer, "stty raw -echo; cat");
+        let press = |key: char| {
             std::thread::sleep(Duration::from_millis(23));
-            live.time(["\x1d?", "q"][n % 2], |screen| screen.contains("Keys, after") == (n % 2 == 0))
-        });
-        report(what, keys.collect());
-    }
+            screen.time_mark(&key.to_string(), key)
+        };
+        median(('а'..='я').map(press).collect())
+    });
+}
+
+pub fn flood() {
+    let (world, megabytes) = (World::new(), scaled(50));
+    let line = |n| {
+        format!(
+            "\x1b[32m{n:>12}\x1b[0m Compiling the module number {n}, with a message of an ordinary length\n"
+        )
+    };
+    world.write(
+        "output",
+        &String::from_iter((0..).map(line).take(megabytes * 1_000_000 / line(500_000).len())),
+    );
+    compare(&format!("{megabytes} MB of output"), 3, &multiplexers(), |peer| {
+        show(&world, peer, r"read -r line; cat output; printf '\316\251'; sleep 600").time_mark("\r", 'Ω')
+    });
 }

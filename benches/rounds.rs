@@ -1,0 +1,121 @@
+//! The peers, and rounds in which each takes its turn.
+
+use std::path::PathBuf;
+use std::process::Stdio;
+use std::time::{Duration, Instant};
+
+use serde_json::json;
+
+use crate::harness::World;
+
+/// A name, and the words that go before the command.
+pub type Peer = (&'static str, Vec<String>);
+
+pub fn installed_peers() -> PathBuf {
+    std::env::var_os("CHITON_BENCH_PEERS").expect("start this with benches/run").into()
+}
+
+pub fn scaled(size: usize) -> usize {
+    size * std::env::var("SCALE").map_or(1, |scale| scale.parse().expect("SCALE is a whole number"))
+}
+
+pub fn words(line: &str) -> Vec<String> {
+    line.split_whitespace().map(Into::into).collect()
+}
+
+pub fn floor(name: &'static str, way: &str) -> Peer {
+    (name, words(&format!("{} {way}", installed_peers().join("floor").display())))
+}
+
+/// Bare comes first. Each sandbox may write the workspace and `state`, and reach `host`.
+pub fn peers(world: &World, state: &[&str], host: Option<&str>) -> Vec<Peer> {
+    let writable = Vec::from_iter(
+        ["."].iter().chain(state).map(|name| world.path(name).canonicalize().unwrap().display().to_string()),
+    );
+    let each = |form: fn(&String) -> String| String::from_iter(writable.iter().map(form));
+    let settings = json!({
+        "filesystem": {"allowWrite": writable, "denyRead": [], "denyWrite": []},
+        "network": {"allowedDomains": Vec::from_iter(host.map(|_| "127.0.0.1")), "deniedDomains": []},
+    });
+    world.write("~/.srt-settings.json", &settings.to_string());
+    let (srt, nono) = (installed_peers().join("node_modules/.bin/srt"), installed_peers().join("bin/nono"));
+    let (binds, network) =
+        (each(|path| format!(" --bind {path} {path}")), host.map_or("", |_| "--share-net"));
+    let mut peers = vec![
+        ("bare", Vec::new()),
+        (
+            "chiton",
+            words(&format!(
+                "chiton run {} --",
+                host.map(|host| format!("--allow-host {host}")).unwrap_or_default()
+            )),
+        ),
+        (
+            "bubblewrap",
+            words(&format!(
+                "bwrap --ro-bind / / --dev /dev --proc /proc --tmpfs /tmp{binds} --unshare-all {network}"
+            )),
+        ),
+        // Its own loopback is empty, so the host's is reached by its proxy.
+        ("srt", words(&format!("{} -- env NO_PROXY= no_proxy=", srt.display()))),
+    ];
+    let readable = [crate::harness::installed(), installed_peers(), world.root.join("bin")]
+        .map(|folder| format!(" --read {}", folder.display()));
+    let allowed = String::from_iter(
+        writable
+            .iter()
+            .map(|path| format!(" --allow{} {path}", if path.ends_with(".json") { "-file" } else { "" })),
+    );
+    peers.extend(nono.exists().then(|| {
+        ("nono", words(&format!("{} run --silent{}{allowed} --", nono.display(), readable.concat())))
+    }));
+    peers
+}
+
+/// Fails unless the command succeeds.
+pub fn time(world: &World, wrapper: &[String], argv: &[&str]) -> Duration {
+    let argv = Vec::from_iter(wrapper.iter().map(String::as_str).chain(argv.iter().copied()));
+    let (mut command, began) = (world.command(&argv), Instant::now());
+    let ran = command.stdin(Stdio::null()).output().unwrap();
+    let took = began.elapsed();
+    assert!(
+        ran.status.success(),
+        "{argv:?}: {}",
+        String::from_utf8_lossy(&[ran.stdout, ran.stderr].concat())
+    );
+    took
+}
+
+pub fn median(mut times: Vec<Duration>) -> Duration {
+    times.sort();
+    times[times.len() / 2]
+}
+
+pub fn report(what: &str, result: String) {
+    println!("| {what} | {result} |");
+}
+
+/// Prints each peer's median, and its ratio to the first one's. A round to warm up comes first, and the order rotates.
+pub fn compare(what: &str, rounds: usize, peers: &[Peer], mut run: impl FnMut(&[String]) -> Duration) {
+    let mut times = vec![Vec::new(); peers.len()];
+    for round in 0..=rounds {
+        for turn in (0..peers.len()).map(|turn| (turn + round) % peers.len()) {
+            times[turn].extend(Some(run(&peers[turn].1)).filter(|_| round > 0));
+        }
+    }
+    let medians = Vec::from_iter(times.into_iter().map(median));
+    let cell = |((name, _), time): (&Peer, &Duration)| {
+        format!("{name} {time:.2?} ({:.2}x)", time.div_duration_f64(medians[0]))
+    };
+    report(what, Vec::from_iter(peers.iter().zip(&medians).map(cell)).join(" | "));
+}
+
+/// Source files of about 2 KiB, each different, 100 to a folder.
+pub fn fill(world: &World, folder: &str, files: usize, salt: usize) {
+    for n in 0..files {
+        let lines = (0..40).map(|line| {
+            format!("fn item_{n}_{line}() -> u64 {{ {salt} + {} }} // filler\n", n * 7919 % 10007)
+        });
+        world.write(&format!("{folder}/d{}/f{n}.rs", n / 100), &String::from_iter(lines));
+    }
+}
