@@ -21,7 +21,7 @@ pub fn claude() {
             Step::call("Read", json!({"file_path": file})),
             Step::call("Edit", json!({"file_path": file, "old_string": "-", "new_string": "+"})),
             shell(&format!("node part{n}.js && grep -rn console . --include '*.js'")),
-            shell(&format!("git add -A && git commit -qm 'Add part {n}'")),
+            shell(&format!("git add part{n}.js && git commit -qm 'Add part {n}'")),
         ]
     });
     let model = Model::start(None, steps.collect());
@@ -31,7 +31,16 @@ pub fn claude() {
     world.set("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1");
     world.write("~/.claude.json", r#"{"hasCompletedOnboarding": true}"#);
     world.write("~/.claude/settings.json", "{}");
-    let peers = peers(&world, &["~/.claude", "~/.claude.json"], Some(&model.0.host()));
+    let mut peers = peers(&world, &["~/.claude", "~/.claude.json"], Some(&model.0.host()));
+    let nothing = json!([{"hooks": [{"type": "command", "command": "/bin/true"}]}]);
+    world.write(
+        "~/hooked/settings.json",
+        &json!({"hooks": {"PreToolUse": nothing, "PostToolUse": nothing}}).to_string(),
+    );
+    peers.push((
+        "bare, with hooks that do nothing",
+        words(&format!("env CLAUDE_CONFIG_DIR={}", world.path("~/hooked").display())),
+    ));
     compare(&format!("a task of {} calls in Claude Code", scaled(30)), 7, &peers, |peer| {
         world.bare("rm -rf .git *.js; git init -q").ok();
         let took = time(&world, peer, &["claude", "--dangerously-skip-permissions", "-p", "Go."]);

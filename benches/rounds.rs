@@ -29,8 +29,12 @@ pub fn floor(name: &'static str, way: &str) -> Peer {
 
 /// Bare comes first. Each sandbox may write the workspace and `state`, and reach `host`.
 pub fn peers(world: &World, state: &[&str], host: Option<&str>) -> Vec<Peer> {
+    world.write("~/temp/kept", "");
     let writable = Vec::from_iter(
-        ["."].iter().chain(state).map(|name| world.path(name).canonicalize().unwrap().display().to_string()),
+        [".", "~/temp"]
+            .iter()
+            .chain(state)
+            .map(|name| world.path(name).canonicalize().unwrap().display().to_string()),
     );
     let each = |form: fn(&String) -> String| String::from_iter(writable.iter().map(form));
     let settings = json!({
@@ -57,7 +61,14 @@ pub fn peers(world: &World, state: &[&str], host: Option<&str>) -> Vec<Peer> {
             )),
         ),
         // Its own loopback is empty, so the host's is reached by its proxy.
-        ("srt", words(&format!("{} -- env NO_PROXY= no_proxy=", srt.display()))),
+        (
+            "srt",
+            words(&format!(
+                "{} -- env NO_PROXY= no_proxy= TMPDIR={1} CLAUDE_CODE_TMPDIR={1}",
+                srt.display(),
+                writable[1]
+            )),
+        ),
     ];
     let readable = [crate::harness::installed(), installed_peers(), world.root.join("bin")]
         .map(|folder| format!(" --read {}", folder.display()));
@@ -97,6 +108,10 @@ pub fn report(what: &str, result: String) {
 
 /// Prints each peer's median, and its ratio to the first one's. A round to warm up comes first, and the order rotates.
 pub fn compare(what: &str, rounds: usize, peers: &[Peer], mut run: impl FnMut(&[String]) -> Duration) {
+    let is_picked = |(name, _): &&Peer| {
+        std::env::var("PEERS").map_or(true, |picked| picked.split(',').any(|one| one == *name))
+    };
+    let peers = Vec::from_iter(peers.iter().filter(is_picked).cloned());
     let mut times = vec![Vec::new(); peers.len()];
     for round in 0..=rounds {
         for turn in (0..peers.len()).map(|turn| (turn + round) % peers.len()) {

@@ -68,13 +68,20 @@ pub fn grep() {
 
 pub fn unpack() {
     let (world, files, mut salt) = (World::with_installed_programs(), scaled(20_000), 0);
-    let peers = [peers(&world, &[], None), vec![floor("an empty trap", "trap")]].concat();
+    // Undo needs a copy of what is deleted, as it was when it was written.
+    let mut with_a_copy = floor("an empty trap, and a copy", "trap");
+    with_a_copy.1.extend(words("env KEEPS=1"));
+    let peers = [peers(&world, &[], None), vec![floor("an empty trap", "trap"), with_a_copy]].concat();
     compare(&format!("unpack and delete {files} files"), 3, &peers, |peer| {
         // Content that the store has already would cost less.
         salt += 1;
         fill(&world, "src", files, salt);
         world.bare("tar cf all.tar src && rm -r src && sync").ok();
-        time(&world, peer, &["sh", "-c", "tar xf all.tar && rm -r src"])
+        time(
+            &world,
+            peer,
+            &["sh", "-c", "tar xf all.tar && ${KEEPS:+cp -r src $(mktemp -up ~)} && rm -r src"],
+        )
     });
 }
 

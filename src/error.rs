@@ -38,8 +38,24 @@ pub trait Context<T> {
     fn context(self, step: impl Display) -> Result<T>;
 }
 
+/// What to do about the system's errors, by their text. A step that knows better gives its own hint.
+const ADVICE: [(&str, &str); 7] = [
+    ("Permission denied", "check the owner and mode of that path and its folders"),
+    ("Read-only file system", "move it to a disk that can be written"),
+    ("No such file", "check that the path exists"),
+    ("Not a directory", "check each part of that path"),
+    ("Is a directory", "name a file"),
+    ("No space left", "free some space; `chiton gc` deletes old sessions"),
+    ("Too many open files", "close other programs, or raise `ulimit -n`"),
+];
+
 impl<T, E: Display> Context<T> for Result<T, E> {
     fn context(self, step: impl Display) -> Result<T> {
-        self.map_err(|error| Error::new(format!("{step}: {error}")))
+        self.map_err(|error| {
+            let error = error.to_string();
+            let hint =
+                ADVICE.iter().find(|(text, _)| error.contains(text)).map(|(_, advice)| (*advice).into());
+            Error { hint, ..Error::new(format!("{step}: {error}")) }
+        })
     }
 }

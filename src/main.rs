@@ -16,6 +16,7 @@ mod os;
 mod policy;
 mod review;
 mod sandbox;
+mod seen;
 mod session;
 mod sync;
 mod terminal;

@@ -116,3 +116,18 @@ fn a_new_agent_needs_only_a_profile() {
     assert_eq!((world.read("~/.config/newcomer/key").as_str(), world.exists("made")), ("dummy\n", false));
     assert_eq!(world.events("call").iter().map(|call| &call["unannounced"]).collect::<Vec<_>>(), [true]);
 }
+
+#[test]
+fn in_a_long_session_an_old_call_keeps_its_approval_and_its_undo() {
+    let world = World::new();
+    let lingers = "mkfifo $TMPDIR/go; sh -c 'echo x >~/out; touch made; (read -r <$TMPDIR/go; echo y >>~/out; touch $TMPDIR/done) &'";
+    let script = format!(
+        "{lingers}; for n in {{1..1200}}; do /bin/true; done; sleep 0.3; echo >$TMPDIR/go; until [ -e $TMPDIR/done ]; do :; done"
+    );
+    let session = world.attended(&[], &script);
+    world.answer("~/out", &["approve"]);
+    session.wait().ok();
+    assert_eq!((world.read("~/out").as_str(), world.events("ask").len()), ("x\ny\n", 1));
+    world.chiton(&["undo", "--yes"]).ok().prints("Undo call 2 ");
+    assert!(!world.exists("made"));
+}

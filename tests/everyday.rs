@@ -234,3 +234,12 @@ fn toolchains_under_home_are_found() {
     assert_eq!(works(&world, "cargo; npm; python; ruff; go; jq; agent").out, "found\n".repeat(layouts.len()));
     world.inside("cat ~/tools/diary").fails();
 }
+
+#[test]
+fn a_program_can_run_as_soon_as_it_is_written() {
+    let each = "for n in {1..100}; do echo '#!/bin/true' >$worker; ./$worker || exit; done";
+    let script = format!(
+        "for worker in a b c d; do install -m 755 /dev/null $worker; ({each}; echo whole) & done; wait"
+    );
+    assert_eq!(World::new().inside(&script).ok().out, "whole\n".repeat(4));
+}

@@ -37,6 +37,8 @@ mod forks;
 #[cfg(target_os = "linux")]
 mod lineage;
 #[cfg(target_os = "linux")]
+mod manual;
+#[cfg(target_os = "linux")]
 mod mcp;
 #[cfg(target_os = "linux")]
 mod network;

@@ -15,8 +15,10 @@ pub fn prepare(start: &mut Start) -> Result<Ways> {
     let mut settings = take_settings(start.argv)?;
     start.configured.add(&settings.clone().into());
     front_servers(start)?;
-    take_over(&mut settings, &start.hook_command()?)
-        .ok_or_else(|| Error::new("--settings: `hooks` or `sandbox` has the wrong shape"))?;
+    take_over(&mut settings, &start.hook_command()?).ok_or_else(|| {
+        Error::new("--settings: `hooks` or `sandbox` has the wrong shape")
+            .hint("make each an object, with a list for each hook event")
+    })?;
     start.insert(1, ["--settings", &Value::Object(settings).to_string()]);
     // With `--bare` it runs no hook.
     if start.is_supervised || !start.options().contains(&"--bare".into()) {

@@ -105,6 +105,7 @@ fn answer(mut line: Line, gate: &Gate, servers: &[String]) -> std::io::Result<()
     line.stream().set_read_timeout(Some(STALLED))?;
     let message: Message = line.receive()?;
     let is_waiting = || line.is_waiting();
+    log::debug!("{} {} {}", message.hook_event_name, message.tool_name, message.tool_use_id);
     let mut denial = None;
     match message.hook_event_name.as_str() {
         BEFORE_TOOL | GEMINI_BEFORE_TOOL => {

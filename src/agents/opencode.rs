@@ -15,7 +15,10 @@ pub fn prepare(start: &mut Start) -> Result<Ways> {
         .env
         .get(std::ffi::OsStr::new(CONFIG_VARIABLE))
         .map_or(&b"{}"[..], |text| text.as_encoded_bytes());
-    let misshapen = || Error::new(format!("{CONFIG_VARIABLE} is not a JSON object with a list for `plugin`"));
+    let misshapen = || {
+        Error::new(format!("{CONFIG_VARIABLE} is not a JSON object with a list for `plugin`"))
+            .hint("correct or unset it")
+    };
     let mut config = settings::parse(CONFIG_VARIABLE.as_ref(), own).ok_or_else(misshapen)?;
 
     // A plugin that fails to load is ignored.

@@ -1,6 +1,7 @@
 //! Saves a path's old state before the agent writes, and its new state once the writing is done.
 
 use std::collections::{BTreeMap, HashMap};
+use std::ffi::OsString;
 use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -63,7 +64,8 @@ pub struct Journal {
     session: SessionId,
     limits: StoreLimits,
     pub links: LinkFinder,
-    entries: BTreeMap<PathBuf, Entry>,
+    /// By the bytes of each path, which compare far quicker than its parts.
+    entries: BTreeMap<OsString, Entry>,
     closes: Arc<Watches>,
     writers: HashMap<i32, Writers>,
     /// Files that could not be watched, and so count as open until the session ends.
@@ -88,6 +90,11 @@ impl Journal {
         })
     }
 
+    /// How many paths have a write that has no event yet.
+    pub fn unrecorded(&self) -> usize {
+        self.entries.len()
+    }
+
     /// Readable when `notice_closes` has work.
     pub fn closes(&self) -> Arc<Watches> {
         self.closes.clone()
@@ -95,7 +102,7 @@ impl Journal {
 
     /// The unfinished change that another call made to `path`. It must be recorded before `save`.
     pub fn take_foreign(&mut self, path: &Path, call: Option<CallId>) -> Option<(Option<CallId>, Change)> {
-        self.entries.get(path).filter(|entry| entry.call != call)?;
+        self.entries.get(path.as_os_str()).filter(|entry| entry.call != call)?;
         self.take(path)
     }
 
@@ -105,7 +112,7 @@ impl Journal {
 
     /// Puts the present state of `path` in the store, unless this call has done so already.
     pub fn save(&mut self, path: &Path, call: Option<CallId>, keep: Keep) -> std::io::Result<()> {
-        if self.entries.contains_key(path) {
+        if self.entries.contains_key(path.as_os_str()) {
             return Ok(());
         }
         let before = match keep {
@@ -128,11 +135,11 @@ impl Journal {
         path: &Path,
         place: (BorrowedFd, &std::ffi::OsStr),
     ) -> Option<std::io::Result<()>> {
-        let entry = self.entries.get_mut(path).filter(|entry| entry.keep == Keep::ByMove)?;
+        let entry = self.entries.get_mut(path.as_os_str()).filter(|entry| entry.keep == Keep::ByMove)?;
         entry.keep = Keep::Always;
         let FileState::File { blob, size, .. } = &entry.before else { return None };
         let moved = self.store.blobs.adopt(place, (blob, *size), self.limits.max_size.0);
-        Some(moved.inspect_err(|_| drop(self.entries.remove(path))))
+        Some(moved.inspect_err(|_| drop(self.entries.remove(path.as_os_str()))))
     }
 
     fn begin(&mut self, path: &Path, entry: Entry) -> Result<()> {
@@ -151,7 +158,7 @@ impl Journal {
 
     /// Reads the new state of a saved path now, before anyone else can change it.
     pub fn changed(&mut self, path: &Path) {
-        let Some(keep) = self.entries.get(path).map(|entry| entry.keep) else { return };
+        let Some(keep) = self.entries.get(path.as_os_str()).map(|entry| entry.keep) else { return };
         let after = (!self.is_open(path)).then(|| self.read(path, keep));
         self.entries.entry(path.into()).and_modify(|entry| entry.after = after);
     }
@@ -159,7 +166,7 @@ impl Journal {
     /// Notes that the agent now holds `file` open for writing.
     pub fn opened(&mut self, names: &[PathBuf], file: BorrowedFd) {
         let mut paths = names.to_vec();
-        paths.retain(|path| self.entries.get_mut(path).map(|entry| entry.after = None).is_some());
+        paths.retain(|path| self.entries.get_mut(path.as_os_str()).map(|entry| entry.after = None).is_some());
         if paths.is_empty() {
             return;
         }
@@ -194,7 +201,7 @@ impl Journal {
                 self.closes.remove(watch);
             }
             for path in paths {
-                let Some(entry) = self.entries.get_mut(&path) else { continue };
+                let Some(entry) = self.entries.get_mut(path.as_os_str()) else { continue };
                 entry.after = None;
                 if entry.last_read.is_none_or(|time| time.elapsed() > RECAPTURE_AFTER) {
                     entry.last_read = Some(Instant::now());
@@ -209,11 +216,11 @@ impl Journal {
             .values()
             .flat_map(|writers| &writers.paths)
             .chain(&self.unwatched)
-            .any(|open| open == path)
+            .any(|open| open.as_os_str() == path.as_os_str())
     }
 
     fn take(&mut self, path: &Path) -> Option<(Option<CallId>, Change)> {
-        let entry = self.entries.remove(path)?;
+        let entry = self.entries.remove(path.as_os_str())?;
         let after =
             entry.after.filter(|_| !self.is_open(path)).unwrap_or_else(|| self.read(path, entry.keep));
         let change = Change { path: path.into(), before: entry.before, after };
@@ -234,11 +241,13 @@ impl Journal {
         self.notice_closes();
         let due = self.entries.iter().filter(|(_, entry)| open_too || entry.began.elapsed() >= FLEETING);
         let (open, closed): (Vec<_>, Vec<_>) =
-            due.map(|(path, _)| path.clone()).partition(|path| self.is_open(path));
+            due.map(|(path, _)| PathBuf::from(path)).partition(|path| self.is_open(path));
         let mut changes: Vec<_> = closed.iter().filter_map(|path| self.take(path)).collect();
         let mut continued = Vec::new();
         for path in open.into_iter().filter(|_| open_too) {
-            let Some(&Entry { call, keep, ref before, .. }) = self.entries.get(&path) else { continue };
+            let Some(&Entry { call, keep, ref before, .. }) = self.entries.get(path.as_os_str()) else {
+                continue;
+            };
             let change =
                 Change { path: (&path).into(), before: before.clone(), after: self.read(&path, keep) };
             if change.before != change.after {
@@ -256,14 +265,14 @@ impl Journal {
         let open =
             self.writers.drain().flat_map(|(_, writers)| writers.paths).chain(self.unwatched.drain(..));
         for path in open {
-            self.entries.entry(path).and_modify(|entry| entry.after = None);
+            self.entries.entry(path.into()).and_modify(|entry| entry.after = None);
         }
     }
 
     /// Starts afresh from what an undo left at `paths`, which is not the agent's doing.
     pub fn rebase<'a>(&mut self, paths: impl IntoIterator<Item = &'a Path>) -> Result<()> {
         for path in paths {
-            if let Some(Entry { call, keep, .. }) = self.entries.remove(path) {
+            if let Some(Entry { call, keep, .. }) = self.entries.remove(path.as_os_str()) {
                 self.save(path, call, keep).context("cannot save a file")?;
             }
         }

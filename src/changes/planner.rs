@@ -133,7 +133,8 @@ impl<'a> Planner<'a> {
             return Err(Error::new(format!(
                 "there is no hunk {number}: the change to {name} has {}",
                 count(total, "hunk")
-            )));
+            ))
+            .hint("count them from 1 in its diff"));
         }
         self.store(content, if take_those { &change.before } else { &change.after })
     }

@@ -44,6 +44,27 @@ pub struct Plan {
 }
 
 impl Plan {
+    /// Reads no more of the session than the step needs.
+    pub fn of(step: Step, store: &Store, session: &SessionId, workspace: &Path) -> Result<Self> {
+        let events = |first: u32, last: u32| store.events_to_undo(session, CallId(first)..=CallId(last));
+        let plan = |first, last| Self::new(step.clone(), &events(first, last)?, workspace, &store.blobs);
+        match step {
+            Step::Redo => plan(0, 0),
+            Step::Undo { calls: Calls::One(call), .. } => plan(call.0, call.0),
+            Step::Undo { calls: Calls::After(call), .. } => plan(call.0, u32::MAX),
+            Step::Undo { calls: Calls::Between(first, last), .. } => plan(first.0, last.0),
+            Step::Undo { calls: Calls::Latest, .. } => {
+                let (last, mut reach) = (check_call(CallId(0), &events(0, 0)?)?.0, 0_u32);
+                loop {
+                    let found = plan(last.saturating_sub(reach), u32::MAX)?;
+                    if !found.restore.calls.is_empty() || reach >= last {
+                        return Ok(found);
+                    }
+                    reach = reach.saturating_mul(8).max(4);
+                }
+            }
+        }
+    }
     pub fn new(step: Step, events: &[Event], workspace: &Path, blobs: &Blobs) -> Result<Self> {
         let mut planner = Planner::new(blobs, workspace);
         let (mut restore, forward) = match &step {

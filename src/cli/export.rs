@@ -67,7 +67,7 @@ pub fn run(args: &Args) -> Result<u8> {
                 Error::new(format!("session {} ran headless, so it has no screen", info.id))
                     .hint("use --format html")
             };
-            let review = Review::of(&info.workspace, &store.events(&info.id)?);
+            let review = Review::load(&store, &info.id, &info.workspace)?;
             output::json_lines(asciicast::lines(&info, &review, &mut recording().ok_or_else(headless)?))
         }
     }

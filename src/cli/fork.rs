@@ -16,6 +16,7 @@ use crate::timeline::{Fork, SessionInfo, Store};
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Print what a merge would change, as a patch
+    #[command(after_help = "Example:\n  chiton fork diff src")]
     Diff(Target),
     /// Bring all of a fork, or some files or hunks, into the workspace
     #[command(after_help = "Examples:\n  chiton fork merge\n  chiton fork merge src/main.rs --hunk 2")]
@@ -29,6 +30,7 @@ pub enum Command {
         consent: Consent,
     },
     /// Delete a fork
+    #[command(after_help = "Example:\n  chiton fork discard --yes")]
     Discard {
         /// The fork's session [default: this workspace's latest]
         session: Option<PathBuf>,
@@ -146,6 +148,7 @@ impl Target {
             };
             name.filter(exists).ok_or_else(|| {
                 Error::new(format!("`{}` is neither a session nor a path of the fork", word.display()))
+                    .hint("`chiton sessions` lists the sessions, and `chiton fork diff` the paths")
             })
         };
         let paths = self.words.iter().skip(named.iter().count()).map(relative).collect::<Result<_>>()?;

@@ -13,7 +13,9 @@ use crate::policy::{Places, Policy, StoreLimits};
 use crate::timeline::{SessionInfo, Store};
 
 #[derive(clap::Args)]
-#[command(after_help = "The budgets are store.max_size and store.max_age_days in config.toml.")]
+#[command(
+    after_help = "The budgets are store.max_size and store.max_age_days in config.toml.\n\nExample:\n  chiton gc --dry-run"
+)]
 pub struct Args {
     /// List what would go, and delete nothing
     #[arg(long)]

@@ -44,9 +44,9 @@ impl Reporter {
             output::say(&format!("the agent waits until its events can be recorded: {cause}"));
         }
         self.has_trouble = trouble.is_some();
-        for event in gate.store.events_after(&gate.session, self.last_seq).unwrap_or_default() {
-            self.last_seq = event.seq;
-            self.report(&event, gate);
+        if let Ok((events, last_seq)) = gate.store.news_after(&gate.session, self.last_seq) {
+            self.last_seq = last_seq;
+            events.iter().for_each(|event| self.report(event, gate));
         }
     }
 

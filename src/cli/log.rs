@@ -67,6 +67,6 @@ pub fn run(args: &Args) -> Result<u8> {
     if args.json {
         return print_json(&store, Some(&info.id), args.follow).map(|()| 0);
     }
-    let review = Review::of(&info.workspace, &store.events(&info.id)?);
+    let review = Review::load(&store, &info.id, &info.workspace)?;
     output::lines([sessions::describe(&info)].into_iter().chain(review.log())).map(|()| 0)
 }

@@ -2,6 +2,7 @@
 
 mod asks;
 mod backends;
+mod debug_log;
 mod demo;
 mod diff;
 mod doctor;
@@ -13,6 +14,7 @@ mod grant;
 mod headless;
 mod instructions;
 mod log;
+mod manual;
 mod mcp;
 mod output;
 mod pick;
@@ -37,10 +39,12 @@ use crate::session::START_FAILED;
 use crate::timeline::{SessionInfo, Store};
 use crate::{agents, sandbox};
 
+const USAGE: &str = "chiton [OPTIONS] [--] AGENT [ARGS]...\n       chiton COMMAND [OPTIONS]";
+
 /// A terminal shell around coding agents: a kernel sandbox, approvals, live diffs and undo.
 #[derive(Parser)]
 #[command(version, max_term_width = 100)]
-#[command(override_usage = "chiton [OPTIONS] [--] AGENT [ARGS]...\n       chiton COMMAND [OPTIONS]")]
+#[command(override_usage = USAGE)]
 #[command(after_help = "Examples:
   chiton claude               run Claude Code in this folder
   chiton demo                 try it, with no agent or account
@@ -56,10 +60,13 @@ enum Command {
     /// Run a command in the sandbox, with the current folder as its workspace
     Run(run::Args),
     /// Watch a scripted agent do real work in a scratch folder
+    #[command(after_help = "Example:\n  chiton demo --mode auto")]
     Demo(demo::Args),
     /// List sessions, newest first
+    #[command(after_help = "Example:\n  chiton sessions --json")]
     Sessions(sessions::Args),
     /// Show the calls of a session, and what each did
+    #[command(after_help = "Examples:\n  chiton log 3fa81c02\n  chiton log --follow --json")]
     Log(log::Args),
     /// Print what a session changed, as a patch
     Diff(diff::Args),
@@ -68,15 +75,19 @@ enum Command {
     /// Take back the changes of one call, or of many
     Undo(undo::UndoArgs),
     /// Put back what the last undo took
+    #[command(after_help = "Example:\n  chiton redo --dry-run")]
     Redo(undo::RedoArgs),
     /// Review, merge or discard what an agent did with --fork
     #[command(subcommand)]
+    #[command(after_help = "Example:\n  chiton --fork claude && chiton fork merge")]
     Fork(fork::Command),
     /// Delete a session, and the content that only it kept
+    #[command(after_help = "Example:\n  chiton delete 3fa81c02")]
     Delete(gc::DeleteArgs),
     /// Delete the sessions that are over the store's budgets, and merged forks
     Gc(gc::Args),
     /// Play a session's screen beside its calls
+    #[command(after_help = "Example:\n  chiton replay --pick")]
     Replay(replay::Args),
     /// Print a session as a web page, an asciicast, JSON Lines or OCSF
     Export(export::Args),
@@ -87,25 +98,33 @@ enum Command {
     /// Send the configured OTLP collector the events that it lacks
     Ship(ship::Args),
     /// Stop every process of a running session
+    #[command(after_help = "Example:\n  chiton freeze 3fa81c02")]
     Freeze(Which),
     /// Let a frozen session go on
+    #[command(after_help = "Example:\n  chiton resume 3fa81c02")]
     Resume(Which),
     /// End every process of a running session at once
+    #[command(after_help = "Example:\n  chiton kill 3fa81c02")]
     Kill(Which),
     /// List the asks that are waiting, in every running session
+    #[command(after_help = "Example:\n  chiton pending --json")]
     Pending(asks::PendingArgs),
     /// Allow what an ask is about
     Approve(asks::ApproveArgs),
     /// Refuse what an ask is about
+    #[command(after_help = "Example:\n  chiton deny 3fa81c02-1 --reason 'Leave the lock file alone.'")]
     Deny(asks::DenyArgs),
     /// Allow a path, a host or a command in a running session
     Grant(grant::Args),
     /// List the grants of running sessions, and the saved ones that apply here
+    #[command(after_help = "Example:\n  chiton grants --json")]
     Grants(grant::ListArgs),
     /// End a grant
+    #[command(after_help = "Example:\n  chiton revoke 9c41e7a0")]
     Revoke(grant::RevokeArgs),
     /// Check, show, trust or suggest a policy
     #[command(subcommand)]
+    #[command(after_help = "Example:\n  chiton policy check -- 'git push'")]
     Policy(policy::Command),
     /// Stand in front of a stdio MCP server: gate, record and scan its calls
     Mcp(mcp::Args),
@@ -115,6 +134,14 @@ enum Command {
     Doctor(doctor::Args),
     /// Show what each back end enforces
     Backends(backends::Args),
+    /// Print a script that completes chiton's commands and flags
+    #[command(
+        after_help = "Example:\n  chiton completions bash > ~/.local/share/bash-completion/completions/chiton"
+    )]
+    Completions { shell: clap_complete::Shell },
+    /// Print the man page
+    #[command(after_help = "Example:\n  chiton man > ~/.local/share/man/man1/chiton.1")]
+    Man,
     #[cfg(target_os = "linux")]
     #[command(name = sandbox::gvisor::OUTSIDE_COMMAND, hide = true)]
     Gvisor { runsc: std::path::PathBuf, bundle: std::path::PathBuf },
@@ -125,8 +152,7 @@ enum Command {
     Probe { attempt: sandbox::probes::Attempt, target: OsString },
     #[command(name = sandbox::KEEPER_COMMAND, hide = true)]
     Keep { line: i32 },
-    #[command(name = agents::hook::COMMAND, hide = true)]
-    Hook { socket: String },
+
     #[command(name = agents::demo::COMMAND, hide = true)]
     DemoAgent { url: String },
 }
@@ -169,7 +195,14 @@ fn with_implied_run(mut words: Vec<OsString>) -> Vec<OsString> {
 }
 
 pub fn main() -> u8 {
-    let words = with_implied_run(std::env::args_os().collect());
+    let words = Vec::from_iter(std::env::args_os());
+    // It runs twice for each tool call, and the parser takes longer to build than its whole job.
+    if let [_, command, socket] = &words[..]
+        && command == agents::hook::COMMAND
+    {
+        return agents::hook::run_client(&socket.to_string_lossy());
+    }
+    let words = with_implied_run(words);
     let starts_session = words.get(1).is_some_and(|word| word == "run" || word == "demo" || word == "mcp");
     let command = match Cli::try_parse_from(words) {
         Ok(cli) => cli.command,
@@ -178,7 +211,16 @@ pub fn main() -> u8 {
             return if starts_session && error.use_stderr() { START_FAILED } else { error.exit_code() as u8 };
         }
     };
-    let outcome = match command {
+    let logging =
+        debug_log::start().map_err(|error| error.status(if starts_session { START_FAILED } else { 1 }));
+    logging.and_then(|()| dispatch(command)).unwrap_or_else(|error| {
+        output::complain(&error);
+        error.status.unwrap_or(1)
+    })
+}
+
+fn dispatch(command: Option<Command>) -> Result<u8> {
+    match command {
         None => pick::run(),
         Some(Command::Run(args)) => run::run(args),
         Some(Command::Demo(args)) => demo::run(args),
@@ -210,17 +252,15 @@ pub fn main() -> u8 {
         Some(Command::Pins(args)) => mcp::pins(&args),
         Some(Command::Doctor(args)) => doctor::run(&args),
         Some(Command::Backends(args)) => backends::run(&args),
+        Some(Command::Completions { shell }) => manual::completions(shell),
+        Some(Command::Man) => manual::man(),
         #[cfg(target_os = "linux")]
         Some(Command::Gvisor { runsc, bundle }) => sandbox::gvisor::outside(&runsc, &bundle),
         #[cfg(target_os = "linux")]
         Some(Command::Bridge { folder }) => sandbox::gvisor::inside(&folder),
         Some(Command::Probe { attempt, target }) => attempt.make(&target).map(|()| 0),
         Some(Command::Keep { line }) => sandbox::keep(line),
-        Some(Command::Hook { socket }) => Ok(agents::hook::run_client(&socket)),
+
         Some(Command::DemoAgent { url }) => agents::demo::run(&url).map(|()| 0),
-    };
-    outcome.unwrap_or_else(|error| {
-        output::complain(&error);
-        error.status.unwrap_or(1)
-    })
+    }
 }

@@ -97,5 +97,6 @@ impl Drop for Progress {
 }
 
 pub fn complain(error: &Error) {
+    log::debug!("failed: {error}");
     error.to_string().lines().for_each(say);
 }

@@ -169,6 +169,7 @@ pub fn attend(args: Args, next_steps: impl Fn(&SessionId) -> String) -> Result<u
             ui::live::attend(prepared).map_err(failed)?
         }
     };
+    let review = || Review::load(&gate.store, &gate.session, &gate.policy.places.workspace);
     if let Some(terminal) = &ending.terminal {
         // The terminal may be gone, which is one way for a session to end.
         let mut left = String::new();
@@ -177,11 +178,8 @@ pub fn attend(args: Args, next_steps: impl Fn(&SessionId) -> String) -> Result<u
             left.push('\n');
         }
         let _ = output::write(left.as_bytes());
-        if let Ok(events) = gate.store.events(&gate.session) {
-            Review::of(&gate.policy.places.workspace, &events)
-                .summary(&gate.session, ending.status != 0)
-                .iter()
-                .for_each(|line| output::say(line));
+        if let Ok(review) = review() {
+            review.summary(&gate.session, ending.status != 0).iter().for_each(|line| output::say(line));
             output::say(&format!("  next: {}", next_steps(&gate.session)));
         }
     }
@@ -194,7 +192,7 @@ pub fn attend(args: Args, next_steps: impl Fn(&SessionId) -> String) -> Result<u
     if fail_on.is_empty() || ending.status != 0 {
         return Ok(ending.status);
     }
-    let review = Review::of(&gate.policy.places.workspace, &gate.store.events(&gate.session)?);
+    let review = review()?;
     let causes: Vec<_> =
         fail_on.iter().filter_map(|failing| failing.count(&review, gate.policy.adapter.is_some())).collect();
     causes.first().map_or(Ok(0), |_| {

@@ -83,7 +83,7 @@ impl<'a> Handle<'a> {
     pub fn plan(&self, step: Step) -> Result<Plan> {
         let store = self.live.store;
         match self.claim {
-            Some(_) => Plan::new(step, &store.events(&self.info.id)?, &self.info.workspace, &store.blobs),
+            Some(_) => Plan::of(step, store, &self.info.id, &self.info.workspace),
             None => self.live.order(Order::Plan(step)),
         }
     }

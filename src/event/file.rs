@@ -20,6 +20,9 @@ fn escaped_byte(c: char) -> Option<u8> {
 impl FilePath {
     pub fn encode(&self) -> String {
         let escape = |byte: &u8| char::from_u32(BYTE_PLANE + u32::from(*byte));
+        if let Some(plain) = self.0.to_str().filter(|text| text.is_ascii()) {
+            return plain.into();
+        }
         let mut text = String::new();
         for chunk in self.0.as_os_str().as_bytes().utf8_chunks() {
             for c in chunk.valid().chars() {

@@ -1,7 +1,8 @@
 //! Calls, and which one an effect belongs to.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::{Index, IndexMut};
+use std::sync::LazyLock;
 
 use std::time::{Duration, Instant};
 
@@ -16,6 +17,9 @@ use crate::policy::rules::Rule;
 const GAP: Duration = Duration::from_secs(2);
 /// A background command may start just after the agent reports its call as done.
 const LATE_START: Duration = Duration::from_secs(5);
+
+/// How many calls are remembered after their end.
+const RECENT: u32 = 256;
 
 pub(super) enum Source {
     /// A hook announced it.
@@ -56,6 +60,28 @@ pub(super) struct Call {
 }
 
 impl Call {
+    fn new(id: CallId, source: Source) -> Self {
+        let (tool, summary, access, arguments, names_more, introduced, cleared) = Default::default();
+        let (allowed, patterns, shown, accepted, refused) = Default::default();
+        let active = Instant::now();
+        Self {
+            id,
+            source,
+            tool,
+            summary,
+            access,
+            arguments,
+            names_more,
+            introduced,
+            cleared,
+            allowed,
+            patterns,
+            shown,
+            accepted,
+            refused,
+            active,
+        }
+    }
     /// The call's own event, the first time.
     pub fn introduce(&mut self) -> Option<Body> {
         (!std::mem::replace(&mut self.introduced, true)).then(|| Body::Call {
@@ -93,54 +119,58 @@ pub(super) enum Role {
 
 #[derive(Default)]
 pub(super) struct Calls {
-    all: Vec<Call>,
+    all: BTreeMap<CallId, Call>,
+    last: u32,
     open: BTreeSet<CallId>,
     /// By the head of each branch.
     pub roles: HashMap<Process, Role>,
+}
+
+/// What a call reads as once it has been forgotten: it is on the timeline, and allowed nothing.
+fn forgotten(id: CallId) -> Call {
+    Call { introduced: true, ..Call::new(id, Source::Hook { id: String::new(), targets: Vec::new() }) }
 }
 
 impl Index<CallId> for Calls {
     type Output = Call;
 
     fn index(&self, id: CallId) -> &Call {
-        &self.all[id.0 as usize - 1]
+        static FORGOTTEN: LazyLock<Call> = LazyLock::new(|| forgotten(CallId(0)));
+        self.all.get(&id).unwrap_or(&FORGOTTEN)
     }
 }
 
 impl IndexMut<CallId> for Calls {
     fn index_mut(&mut self, id: CallId) -> &mut Call {
-        &mut self.all[id.0 as usize - 1]
+        self.all.entry(id).or_insert_with(|| forgotten(id))
     }
 }
 
 impl Calls {
     pub fn begin(&mut self, source: Source, tool: &str, summary: String, access: Access) -> CallId {
-        let id = CallId(self.all.len() as u32 + 1);
+        self.last += 1;
+        let id = CallId(self.last);
         if let Source::Branch(head) = source {
             self.roles.insert(head, Role::Call(id));
         }
         self.open.insert(id);
-        let (allowed, patterns, shown, accepted, refused) = Default::default();
-        self.all.push(Call {
-            id,
-            access: Some(access).filter(|access| {
-                matches!(source, Source::Hook { .. }) || matches!(access, Access::Command { .. })
-            }),
-            source,
-            tool: tool.into(),
-            summary,
-            arguments: serde_json::Value::Null,
-            names_more: false,
-            introduced: false,
-            cleared: false,
-            allowed,
-            patterns,
-            shown,
-            accepted,
-            refused,
-            active: Instant::now(),
+        let access = Some(access).filter(|access| {
+            matches!(source, Source::Hook { .. }) || matches!(access, Access::Command { .. })
         });
+        self.all.insert(id, Call { tool: tool.into(), summary, access, ..Call::new(id, source) });
         id
+    }
+
+    /// Drops the calls that ended long ago and left no process.
+    fn forget_old(&mut self) {
+        if self.all.len() > self.roles.len() + self.open.len() + 2 * RECENT as usize {
+            let at_work = self
+                .roles
+                .values()
+                .filter_map(|role| if let Role::Call(id) = role { Some(*id) } else { None });
+            let kept: BTreeSet<_> = at_work.chain(self.open.iter().copied()).collect();
+            self.all.retain(|id, _| id.0 + RECENT > self.last || kept.contains(id));
+        }
     }
 
     /// A call of chiton's own, to hang an ask on.
@@ -150,7 +180,7 @@ impl Calls {
 
     /// Takes back what calls were allowed beside a grant that is being revoked.
     pub fn disallow(&mut self, goes: impl Fn(&Access) -> bool) {
-        self.all.iter_mut().for_each(|call| call.allowed.retain(|access| !goes(access)));
+        self.all.values_mut().for_each(|call| call.allowed.retain(|access| !goes(access)));
     }
 
     fn role(&self, origin: &Origin) -> Option<Role> {
@@ -181,8 +211,7 @@ impl Calls {
 
     /// Ties a branch to the announced call whose command it runs.
     pub fn claim(&mut self, branch: Process, command: &str) -> Option<CallId> {
-        const RECENT: u32 = 256;
-        let (last, wanted) = (self.all.len() as u32, Access::Command { command: command.trim().into() });
+        let (last, wanted) = (self.last, Access::Command { command: command.trim().into() });
         let id = (last.saturating_sub(RECENT) + 1..=last).map(CallId).rev().find(|id| {
             matches!(&self[*id].source, Source::Hook { targets, .. } if targets.contains(&wanted))
                 && (self.open.contains(id) || self[*id].active.elapsed() < LATE_START)
@@ -301,10 +330,10 @@ impl Gate {
             return;
         }
         // What cannot be stored now stays in the backlog.
-        let _ = self.settle();
+        let _ = self.record_writes();
         let mut state = self.state();
+        // No effect waits on these, so they go with the next batch.
         ending.into_iter().for_each(|id| state.end_call(id, failed));
-        let _ = self.commit(&mut state);
     }
 
     /// Whatever the root process does next is a new call, and is asked about anew.
@@ -358,5 +387,6 @@ impl Gate {
         if let Some(alive) = state.processes.prune() {
             state.calls.roles.retain(|branch, _| alive.contains(branch));
         }
+        state.calls.forget_old();
     }
 }

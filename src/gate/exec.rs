@@ -169,7 +169,7 @@ impl Gate {
             detail: Detail::Command(command),
             named,
         };
-        self.decide(waiting, |state| self.rule_on(state, &motion)).map(|()| id)
+        self.decide_only(waiting, |state| self.rule_on(state, &motion)).map(|()| id)
     }
 
     /// Works out what a process is now that it runs this program.

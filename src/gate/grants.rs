@@ -75,7 +75,8 @@ impl Gate {
             Answer::Allow(approval) => {
                 let mut rules = self.rules_for(&ask.access, &approval)?;
                 if !self.policy.is_matched_by(&ask.access, self.rules_for(&ask.access, &approval)?) {
-                    return Err(Error::new("the pattern does not match what is being asked"));
+                    return Err(Error::new("the pattern does not match what is being asked")
+                        .hint("widen it, or allow only what is asked"));
                 }
                 if approval.term == Term::Once {
                     state.calls[ask.call].patterns.append(&mut rules);

@@ -104,8 +104,10 @@ impl Gate {
 pub(super) fn keep_tracing(gate: &Weak<Gate>) {
     while let Some(gate) = gate.upgrade() {
         // What fails stays queued, and is reported when the session ends.
+        let began = std::time::Instant::now();
         let _ = gate.trace();
         drop(gate);
-        std::thread::sleep(2 * TICK);
+        // While there is much to do, little is left to wait for at the end.
+        std::thread::sleep(if began.elapsed() > TICK / 100 { TICK / 5 } else { 2 * TICK });
     }
 }

@@ -1,6 +1,6 @@
 //! Every effect of the agent passes here: it is tied to a call, decided or asked about, and recorded.
 //!
-//! Locks are taken in the order journal, scans, state, store. None is held while an ask waits.
+//! Locks are taken in the order journal, scans, state, unwritten, store. None is held while an ask waits.
 
 mod announce;
 mod asks;
@@ -25,6 +25,7 @@ mod procfs;
 #[cfg(any(test, not(target_os = "linux")))]
 mod ps;
 mod reads;
+mod record;
 mod scans;
 mod secrets;
 mod sends;
@@ -32,7 +33,7 @@ pub mod servers;
 mod temp;
 mod writes;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, Weak};
 use std::time::{Duration, Instant};
@@ -50,7 +51,7 @@ pub use network::{Diverted, Peer, PeerAddress};
 pub use pins::McpServer;
 pub use process::{Origin, Process};
 pub use scans::Scans;
-pub use secrets::Classifier;
+pub use secrets::{Classifier, first_guarded_read};
 pub use writes::{Admission, Intent, Tree};
 
 use crate::changes::Journal;
@@ -59,6 +60,7 @@ use crate::error::Result;
 use crate::event::{Access, Action, Body, CallId, Decider, Decision, Mode, SessionId};
 use crate::lineage::Tracker;
 use crate::policy::Policy;
+use crate::seen::Seen;
 use crate::sync::{Waker, lock};
 use crate::timeline::Store;
 
@@ -67,8 +69,6 @@ pub const UNASKED: &str = "no tool call asked for it";
 const TICK: Duration = Duration::from_millis(100);
 /// How often files that stay open are read again, besides at the end of each call.
 const OPEN_FILES_EVERY: Duration = Duration::from_secs(30);
-/// Beyond this many, the same read or refusal may be recorded twice.
-const MAX_REMEMBERED: usize = 200_000;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Refusal {
@@ -94,6 +94,8 @@ pub struct Options {
     pub recognizer: Option<Box<dyn Recognizer>>,
     /// For a back end that sees no write.
     pub scans: Option<Scans>,
+    /// False if the policy watches no reads, and there is nothing whose read the supervisor must stop.
+    pub guards_reads: bool,
     pub wake: Waker,
     /// Opens a web page on the user's desktop.
     pub open_link: fn(&Policy, &str) -> Result<()>,
@@ -106,6 +108,7 @@ pub struct Gate {
     pub servers: servers::Servers,
     pub names: names::Names,
     pub lineage: Tracker,
+    pub guards_reads: bool,
     /// How often something has happened after which open connections must be looked at again.
     doubts: AtomicU64,
     budgets: budgets::Budgets,
@@ -125,6 +128,8 @@ pub struct Gate {
     journal: Mutex<Journal>,
     scans: Option<Mutex<Scans>>,
     state: Mutex<State>,
+    /// What has left the backlog, and is not yet in the store.
+    unwritten: Mutex<record::Batch>,
     answered: Condvar,
     secrets: secrets::Secrets,
     temp: temp::TempFiles,
@@ -143,9 +148,9 @@ struct State {
     flows: Vec<flows::Watched>,
     leases: Vec<leases::Lease>,
     /// Reads and refusals that are on the timeline already.
-    seen: HashSet<(Option<CallId>, Access)>,
+    seen: Seen,
     /// Events on their way to the store.
-    backlog: Vec<(Option<CallId>, Body)>,
+    backlog: record::Batch,
     ended: bool,
 }
 
@@ -163,14 +168,12 @@ impl State {
     }
 
     fn is_first(&mut self, call: Option<CallId>, access: Access) -> bool {
-        if self.seen.len() == MAX_REMEMBERED {
-            self.seen.clear();
-        }
-        self.seen.insert((call, access))
+        self.seen.is_new((call, access))
     }
 
     /// Refuses by rule. A program that keeps trying is recorded once.
     fn refuse(&mut self, call: Option<CallId>, access: Access, reason: &str) -> Ruling {
+        log::debug!("refused {access:?}: {reason}");
         if self.is_first(call, access.clone()) {
             self.note_rule(call, Action::Deny, reason, Some(access));
         }
@@ -185,7 +188,7 @@ impl Gate {
         session: SessionId,
         options: Options,
     ) -> Result<Arc<Self>> {
-        let Options { mode, ask_timeout, recognizer, scans, wake, open_link } = options;
+        let Options { mode, ask_timeout, recognizer, scans, guards_reads, wake, open_link } = options;
 
         let gate = Arc::new(Self {
             journal: Mutex::new(Journal::new(
@@ -196,6 +199,8 @@ impl Gate {
             )?),
             state: Mutex::new(State { mode, ..State::default() }),
             lineage: Tracker::new(store.clone(), session.clone()),
+            guards_reads,
+            unwritten: Mutex::default(),
             doubts: AtomicU64::default(),
             budgets: budgets::Budgets::new(&policy.budget)?,
             freezer: Mutex::default(),
@@ -219,7 +224,7 @@ impl Gate {
             open_link,
         });
         gate.begin_scanning()?;
-        gate.scans.is_none().then(|| gate.watch_secrets());
+        (gate.scans.is_none() && guards_reads).then(|| gate.watch_secrets());
         for chore in [tend, lineage::keep_tracing, budgets::watch] {
             let weak = Arc::downgrade(&gate);
             std::thread::spawn(move || chore(&weak));
@@ -231,64 +236,23 @@ impl Gate {
         lock(&self.state)
     }
 
-    /// Writes the backlog to the store. What cannot be written stays, and is tried again.
-    fn commit(&self, state: &mut State) -> Result<()> {
-        if !state.backlog.is_empty() {
-            if !state.ended {
-                let appended = self.store.append(&self.session, &state.backlog);
-                self.set_trouble(appended.as_ref().err().map(|error| error.cause.clone()));
-                appended?;
-            }
-            state.backlog.clear();
-            (self.wake)();
-        }
-        Ok(())
-    }
-
-    pub fn record(&self, call: Option<CallId>, body: Body) -> Result<()> {
-        let mut state = self.state();
-        state.note(call, body);
-        self.commit(&mut state)
-    }
-
-    fn set_trouble(&self, trouble: Option<String>) {
-        let has_changed = std::mem::replace(&mut *lock(&self.trouble), trouble.clone()) != trouble;
-        has_changed.then(|| (self.wake)());
-    }
-
-    pub fn trouble(&self) -> Option<String> {
-        lock(&self.trouble).clone()
-    }
-
-    /// Lets a moment pass before an effect that could not be recorded is tried again.
-    fn await_store(&self, cause: String, waiting: Waiting) -> Result<(), Refusal> {
-        self.set_trouble(Some(cause.clone()));
-        std::thread::sleep(TICK);
-        waiting().then_some(()).ok_or(Refusal::Denied(cause))
-    }
-
-    /// Returns once all that has been noted is in the store.
-    fn await_record<'a>(&'a self, mut state: MutexGuard<'a, State>, waiting: Waiting) -> Result<(), Refusal> {
-        while let Err(error) = self.commit(&mut state) {
-            drop(state);
-            self.await_store(error.cause, waiting)?;
-            state = self.state();
-        }
-        Ok(())
-    }
-
-    /// For an event whose effect is yet to come.
-    pub fn record_first(&self, call: Option<CallId>, body: Body, waiting: Waiting) -> Result<(), Refusal> {
-        let mut state = self.state();
-        state.note(call, body);
-        self.await_record(state, waiting)
-    }
-
     /// Runs `rule` until it stops asking. An effect that cannot be recorded waits.
-    fn decide(&self, waiting: Waiting, mut rule: impl FnMut(&mut State) -> Ruling) -> Result<(), Refusal> {
+    fn decide(&self, waiting: Waiting, rule: impl FnMut(&mut State) -> Ruling) -> Result<(), Refusal> {
+        self.decide_only(waiting, rule).and_then(|()| self.await_record(self.state(), waiting))
+    }
+
+    /// The same, but it is for the caller to `await_record` a pass.
+    fn decide_only(
+        &self,
+        waiting: Waiting,
+        mut rule: impl FnMut(&mut State) -> Ruling,
+    ) -> Result<(), Refusal> {
         loop {
             let mut state = self.state();
             let ruling = rule(&mut state);
+            if matches!(ruling, Ruling::Pass) {
+                return Ok(());
+            }
             self.await_record(state, waiting)?;
             if self.follow(ruling, waiting)? {
                 return Ok(());
@@ -326,15 +290,20 @@ impl Gate {
     fn flush_journal(&self, journal: &mut Journal, open_too: bool) -> Result<()> {
         self.unwatched(|| {
             journal.flush(open_too, |changes| {
-                let mut state = self.state();
+                let (mut state, is_news) = (self.state(), !changes.is_empty());
                 changes.into_iter().for_each(|(call, change)| self.note_write(&mut state, call, change));
-                self.commit(&mut state)
+                drop(state);
+                if is_news { self.commit_aside() } else { Ok(()) }
             })
         })
     }
 
     /// Brings the timeline up to date with the disk.
     pub fn settle(&self) -> Result<()> {
+        self.record_writes().and_then(|()| self.commit_aside())
+    }
+
+    fn record_writes(&self) -> Result<()> {
         self.lineage.end_writes();
         self.scan(false)?;
         self.flush_journal(&mut lock(&self.journal), true)
@@ -343,7 +312,7 @@ impl Gate {
     /// Carries out an undo or a redo with the agent's writes held, if it still is what was previewed.
     pub fn restore(&self, previewed: &Plan) -> Result<()> {
         let mut journal = lock(&self.journal);
-        self.flush_journal(&mut journal, true)?;
+        self.flush_journal(&mut journal, true).and_then(|()| self.commit_aside())?;
         let mut scans = self.scans.as_ref().map(lock);
         scans.iter_mut().try_for_each(|scans| self.scan_with(scans, false))?;
         let plan = self.plan_now(previewed.step.clone())?;
@@ -366,8 +335,7 @@ impl Gate {
     }
 
     fn plan_now(&self, step: Step) -> Result<Plan> {
-        let events = self.store.events(&self.session)?;
-        self.unwatched(|| Plan::new(step, &events, &self.policy.places.workspace, &self.store.blobs))
+        self.unwatched(|| Plan::of(step, &self.store, &self.session, &self.policy.places.workspace))
     }
 
     /// Closes the timeline. No sandboxed process is left by now.
@@ -386,21 +354,24 @@ impl Gate {
         state.note(None, Body::End { status });
         self.commit(&mut state)?;
         state.ended = true;
+        self.store.trim_log();
         Ok(())
     }
 }
 
 /// The background work of a gate: captures closed files at once, and records in batches.
 fn tend(gate: &Weak<Gate>) {
-    let (mut flushed, mut read_open_files) = (Instant::now(), Instant::now());
+    const BUSY: usize = 100;
+    let (mut flushed, mut read_open_files, mut pause) = (Instant::now(), Instant::now(), TICK);
     while let Some(gate) = gate.upgrade() {
         let closes = lock(&gate.journal).closes();
         let mut sources =
             [PollFd::new(&closes, PollFlags::IN), PollFd::new(&gate.secrets.opens, PollFlags::IN)];
-        let _ = rustix::event::poll(&mut sources, Timespec::try_from(TICK).ok().as_ref());
+        let _ = rustix::event::poll(&mut sources, Timespec::try_from(pause).ok().as_ref());
         let mut journal = lock(&gate.journal);
         gate.report_raced_reads();
         gate.unwatched(|| journal.notice_closes());
+        let is_burst = journal.unrecorded() > BUSY / 10;
         if flushed.elapsed() >= TICK {
             let open_too = read_open_files.elapsed() >= OPEN_FILES_EVERY;
             // A failure refuses the next effect, and is reported when the session ends.
@@ -410,6 +381,13 @@ fn tend(gate: &Weak<Gate>) {
             gate.sweep();
             flushed = Instant::now();
             read_open_files = if open_too { flushed } else { read_open_files };
+        } else {
+            drop(journal);
         }
+        // Small batches leave little to wait for at the end.
+        pause = if gate.state().backlog.len() > BUSY { TICK / 10 } else { TICK };
+        let _ = gate.commit_aside();
+        // In a burst of writes, each one notices the close before it, and this thread would only be in the way.
+        std::thread::sleep(if is_burst { TICK / 5 } else { Duration::ZERO });
     }
 }

@@ -45,6 +45,18 @@ impl TaskCounter {
     }
 }
 
+/// A file of `/proc`, whose size says nothing, and whose reads are short only at its end.
+pub fn read_all(file: std::os::fd::OwnedFd) -> rustix::io::Result<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(2048);
+    loop {
+        rustix::io::retry_on_intr(|| rustix::io::read(&file, rustix::buffer::spare_capacity(&mut bytes)))?;
+        if bytes.len() < bytes.capacity() {
+            return Ok(bytes);
+        }
+        bytes.reserve(bytes.len());
+    }
+}
+
 pub fn numbered_entries(folder: &str) -> impl Iterator<Item = i32> + use<> {
     let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())

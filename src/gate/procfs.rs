@@ -1,9 +1,9 @@
 //! Processes as Linux's `/proc` shows them.
 
-use super::process::{Process, Stat, numbered_entries};
+use super::process::{Process, Stat, numbered_entries, read_all};
 
 pub fn stat(pid: i32) -> Option<Stat> {
-    let bytes = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
+    let bytes = read_all(std::fs::File::open(format!("/proc/{pid}/stat")).ok()?.into()).ok()?;
     // The name may hold any bytes, so the fields are counted from its closing bracket.
     let after_name = &bytes[bytes.iter().rposition(|byte| *byte == b')')? + 1..];
     let fields: Vec<&str> = std::str::from_utf8(after_name).ok()?.split_whitespace().collect();

@@ -1,13 +1,16 @@
 //! Files that the agent opens to read.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use super::asks::{APPROVING, Reach};
 use super::{Gate, Origin, Refusal, Ruling, State, Waiting};
 use crate::event::{Access, Body, CallId};
 use crate::policy::rules::RuleAction;
-use crate::policy::{Judgement, SECRET, Verdict, is_beneath};
+use crate::policy::{Judgement, SECRET, Verdict, Zone, is_beneath, temp_entry};
 
+/// Beyond this many events, reads wait for the store to catch up.
+const MAX_BACKLOG: usize = 16_384;
 const SEARCHERS: [&str; 12] =
     ["grep", "egrep", "fgrep", "rg", "ugrep", "ag", "ack", "find", "bfs", "fd", "du", "tree"];
 
@@ -41,6 +44,24 @@ impl Gate {
         }
     }
 
+    /// Whether the agent cannot change what is at this path, short of an approval.
+    pub fn is_beyond_the_agent(&self, path: &Path) -> bool {
+        let is_anothers = |entry: &Path| {
+            entry.symlink_metadata().is_ok_and(|found| found.uid() != rustix::process::geteuid().as_raw())
+        };
+        self.policy.files.zone(path) == Zone::Outside && temp_entry(path).is_none_or(is_anothers)
+    }
+
+    /// Whether every read of this path passes, and leaves no record, whoever makes it.
+    pub fn ignores_reads_of(&self, path: &Path) -> bool {
+        let access = Access::read(path);
+        self.is_beyond_the_agent(path)
+            && self.policy.rules.about(&access).is_none()
+            && self.read_verdict(path, &access, true) == Verdict::Allow
+            && !self.policy.files.is_tokenless(path)
+            && self.recognizer.as_ref().is_none_or(|recognizer| recognizer.amended(path).is_none())
+    }
+
     /// Decides a read of something that exists.
     pub fn read(
         &self,
@@ -52,6 +73,10 @@ impl Gate {
         loop {
             // The common read is only noted. It reaches the store with the next batch.
             let mut state = self.state();
+            if state.backlog.len() > MAX_BACKLOG {
+                self.await_record(state, waiting)?;
+                continue;
+            }
             let ruling = self.rule_on_read(&mut state, origin, path, is_folder);
             let owner = state.calls.owner(origin, &Access::read(path));
             drop(state);
@@ -150,10 +175,12 @@ impl Gate {
     fn pass_read(&self, state: &mut State, origin: &Origin, owner: Option<CallId>, path: &Path) -> Ruling {
         let is_housekeeping =
             self.is_own_business(origin, owner) && is_beneath(path, &self.policy.places.workspace);
-        let is_news =
-            !is_housekeeping && self.policy.files.watch_reads && !path.iter().any(|part| part == ".git");
+        let is_news = !is_housekeeping
+            && self.policy.files.watch_reads
+            && memchr::memmem::find(path.as_os_str().as_encoded_bytes(), b"/.git/").is_none()
+            && path.file_name().is_none_or(|name| name != ".git");
         // Keyed apart from a refusal of the same path, which a later grant may follow.
-        if is_news && state.is_first(owner, Access::Other { what: path.to_string_lossy().into() }) {
+        if is_news && state.seen.is_new((owner, path.as_os_str())) {
             state.note(owner, Body::Read { path: path.into() });
         }
         Ruling::Pass

@@ -114,6 +114,7 @@ impl Gate {
         everything: bool,
     ) -> Result<()> {
         let changes = scanner.scan(&self.store, hints.take().filter(|_| !everything), &mut |_, _| {})?;
+        log::debug!("a scan found {} changes", changes.len());
         let changes = changes.into_iter().map(|change| (self.objection(&change), change));
         // Agents rewrite their settings all the time.
         let is_routine = |path: &Path| {

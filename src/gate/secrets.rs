@@ -22,7 +22,8 @@ use crate::event::text::short_path;
 use crate::event::{Body, Finding, Severity};
 use crate::os::{Watched, Watches};
 use crate::policy::document::read_small;
-use crate::policy::{FileRules, is_beneath};
+use crate::policy::rules::{Rule, RuleAction, Use};
+use crate::policy::{FileRules, Policy, Shape, is_beneath};
 use crate::sync::lock;
 
 const MAX_SCANNED: usize = 200_000;
@@ -100,6 +101,42 @@ impl Classifier {
             self.ignores.entry(PathBuf::new()).or_insert_with(|| GitignoreBuilder::new(top).build_global().0);
         global.matched_path_or_any_parents(path, false).is_ignore()
     }
+}
+
+/// Something readable that only the supervisor keeps from the agent, if there is any.
+pub fn first_guarded_read(policy: &Policy) -> Option<String> {
+    let (files, workspace, mut classifier) = (&policy.files, &policy.places.workspace, Classifier::default());
+    let limits_reads = |rule: &Rule| {
+        rule.action() != RuleAction::Allow && rule.text.path.is_some() && rule.text.access != Some(Use::Write)
+    };
+    if let Some(rule) = policy.rules.matching(limits_reads).first() {
+        return Some(format!("the rule for {}", rule.text));
+    }
+    // Landlock hides the rest.
+    let is_exposed = |shape: &Shape| is_beneath(&shape.start, workspace) || shape.glob.is_some();
+    let is_readable = |path: &PathBuf| rustix::fs::access(path, rustix::fs::Access::READ_OK).is_ok();
+    let hidden = files.hidden().shapes().into_iter().filter(is_exposed);
+    if let Some(path) =
+        hidden.flat_map(|shape| shape.existing().unwrap_or(vec![shape.start])).find(is_readable)
+    {
+        return Some(short_path(&path, workspace));
+    }
+    let (mut folders, mut scanned) = (vec![workspace.clone()], 0);
+    while let Some(folder) = folders.pop() {
+        for entry in folder.read_dir().into_iter().flatten().flatten().inspect(|_| scanned += 1) {
+            match (entry.path(), entry.file_type().is_ok_and(|kind| kind.is_dir())) {
+                (path, true) => folders.extend(Some(path).filter(|path| !files.is_never_secret(path))),
+                (path, false) if classifier.is_secret(&path, files) => {
+                    return Some(short_path(&path, workspace));
+                }
+                _ => {}
+            }
+        }
+        if scanned > 10 * MAX_SCANNED {
+            return Some("a workspace that is too large to search for secrets".into());
+        }
+    }
+    None
 }
 
 impl Secrets {

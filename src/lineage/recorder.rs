@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 
-use super::content::{self, Lines, glance, record_of};
+use super::content::{self, Glance, Lines, glance, record_of};
 use super::findings;
 use super::tracker::{Actor, Tracker};
 use crate::error::Result;
@@ -67,7 +67,9 @@ impl Recorder {
             }
         }
         let mut found = Vec::new();
-        for job in jobs {
+        let of_interest =
+            jobs.chunks(BATCH).map(|jobs| worth_doing(jobs, tracker)).collect::<Result<Vec<_>>>()?;
+        for job in of_interest.into_iter().flatten() {
             match job {
                 Job::Use { actor, path, is_run, time } => {
                     self.note_use(actor, path, *is_run, *time, tracker, policy)?
@@ -105,8 +107,10 @@ impl Recorder {
     ) -> Result<()> {
         let about = glance(path);
         let planted = about.map(|about| tracker.look_up(path, about, policy)).transpose()?.flatten();
-        let is_being_written = about.is_none_or(|(_, changed)| time.duration_since(changed) < WRITE_LAG);
-        if planted.is_none() && !is_being_written && tracker.store.writing_at(path, None)?.is_none() {
+        if planted.is_none()
+            && !is_being_written(about, time, tracker)
+            && tracker.store.writing_at(path, None)?.is_none()
+        {
             return Ok(());
         }
         self.read.insert(path.into());
@@ -146,11 +150,9 @@ impl Recorder {
         let old = change.and_then(|change| change.before.blob());
         let Some(identity) = identity.filter(|(hash, _)| Some(hash) != old) else { return Ok(Vec::new()) };
         // What follows looks these up.
-        if self
-            .writings
-            .iter()
-            .any(|waiting| *waiting.path == *path || waiting.hash == identity.0 && identity.1 > 0)
-        {
+        if self.writings.iter().any(|waiting| {
+            waiting.path.as_os_str() == path.as_os_str() || waiting.hash == identity.0 && identity.1 > 0
+        }) {
             self.store(tracker)?;
         }
         let time = glance(path).map_or_else(Timestamp::now, |(_, changed)| changed);
@@ -197,6 +199,27 @@ impl Recorder {
         self.flagged.extend(finding.as_ref().map(|_| change.path.0.clone()));
         Ok(finding)
     }
+}
+
+/// Whether this session may have written a file so shortly before it was used that no record shows it yet.
+fn is_being_written(about: Option<Glance>, used: Timestamp, tracker: &Tracker) -> bool {
+    about.is_none_or(|(_, changed)| changed >= tracker.began && used.duration_since(changed) < WRITE_LAG)
+}
+
+/// Leaves out the uses of files that no agent wrote, which are most, at one query's cost.
+fn worth_doing<'a>(jobs: &'a [Job], tracker: &Tracker) -> Result<Vec<&'a Job>> {
+    let is_old = |job: &'a Job| {
+        let Job::Use { path, .. } = job else { return None };
+        glance(path).filter(|(_, changed)| *changed < tracker.began).map(|(size, _)| (path.as_path(), size))
+    };
+    let old = Vec::from_iter(jobs.iter().map(is_old));
+    let mut tracked = tracker.store.may_be_tracked(old.iter().flatten().copied())?.into_iter();
+    Ok(jobs
+        .iter()
+        .zip(old)
+        .filter(|(_, old)| old.is_none() || tracked.next() == Some(true))
+        .map(|(job, _)| job)
+        .collect())
 }
 
 fn inputs_before(

@@ -14,6 +14,7 @@ use crate::error::Result;
 use crate::event::{BlobId, CallId, Change, Finding, SessionId, redact};
 use crate::os::file_clock;
 use crate::policy::Policy;
+use crate::seen::Seen;
 use crate::sync::lock;
 use crate::timeline::{Author, Input, Store, Writing};
 
@@ -50,7 +51,7 @@ pub(super) struct Memory {
     jobs: Vec<Job>,
     /// Writes whose end nothing reports, as in a temp folder.
     unwatched: HashMap<PathBuf, Actor>,
-    used: HashSet<(Option<CallId>, PathBuf, bool)>,
+    used: Seen,
     /// Files that were run when the record of their last write may not have been made yet.
     fresh: HashSet<(Option<CallId>, PathBuf)>,
     running_input: HashSet<Option<CallId>>,
@@ -60,7 +61,7 @@ pub(super) struct Memory {
 pub struct Tracker {
     pub(super) store: Arc<Store>,
     pub(super) session: SessionId,
-    began: Timestamp,
+    pub(super) began: Timestamp,
     pub(super) memory: Mutex<Memory>,
     recorder: Mutex<Recorder>,
 }
@@ -122,10 +123,7 @@ impl Tracker {
         policy: &Policy,
     ) -> Result<bool> {
         let mut memory = lock(&self.memory);
-        if memory.used.len() == MAX_FILES {
-            memory.used.clear();
-        }
-        if memory.used.insert((actor.call, path.into(), is_run)) && memory.jobs.len() < MAX_FILES {
+        if memory.used.is_new((actor.call, path.as_os_str(), is_run)) && memory.jobs.len() < MAX_FILES {
             memory.jobs.push(Job::Use { actor, path: path.into(), is_run, time: file_clock() });
         }
         let may_be_run = !is_run && [call, None].iter().any(|call| memory.running_input.contains(call));

@@ -45,6 +45,7 @@ impl Failure {
     /// Of a refused CONNECT, most clients show the status line alone.
     fn reply(&self) -> Reply {
         let reason = self.reason();
+        log::debug!("answering with {}: {reason}", self.status());
         let reason = if reason.starts_with("chiton") { reason } else { format!("chiton: {reason}") };
         let phrase = format!("{} ({reason:.400})", self.status().canonical_reason().unwrap_or_default());
         let mut reply = Response::new(Either::Right(Full::from(reason + "\n")));

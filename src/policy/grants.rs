@@ -136,9 +136,11 @@ pub fn rules_for(
 ) -> Result<Vec<Rule>> {
     let texts =
         pattern.map_or_else(|| exactly(access).map(|text| vec![text]), |pattern| by_pattern(access, pattern));
-    let texts = texts.ok_or_else(|| Error::new("this can only be allowed once, as it is"))?;
+    let texts = texts.ok_or_else(|| {
+        Error::new("this can only be allowed once, as it is").hint("approve it with no pattern or duration")
+    })?;
     if texts.is_empty() {
-        return Err(Error::new("the pattern is empty"));
+        return Err(Error::new("the pattern is empty").hint("write one such as `cargo *`"));
     }
     let source = term.file(places).map_or(session.into(), |file| file.display().to_string());
     let expires = match term {

@@ -163,7 +163,8 @@ impl Layers {
             return Err(Error::new(format!(
                 "{}: more than {MAX_PROFILES} profiles extend each other",
                 path.display()
-            )));
+            ))
+            .hint("merge some of them"));
         }
         self.sources.push(source);
         self.add(document, path.parent().unwrap_or(path), places).map(|()| true)

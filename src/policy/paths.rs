@@ -3,9 +3,11 @@
 use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
 
-use globset::{Glob, GlobBuilder, GlobSet};
+use super::globs::{Letters, TreeGlob, glob};
 
 use crate::error::{Context, Error, Result};
+
+const MAX_LINKS: u8 = 40;
 
 /// The folders that patterns are written against. All are canonical.
 #[derive(Debug, Clone)]
@@ -61,6 +63,15 @@ impl Places {
         self.store.join("trusted").join(self.project_key())
     }
 
+    /// As `canonical`, with no look at the folders that are known to be so.
+    fn canonical(&self, path: &Path) -> PathBuf {
+        let below = [&self.workspace, &self.home]
+            .into_iter()
+            .find_map(|known| Some((known.clone(), path.strip_prefix(known).ok()?)));
+        let (start, rest) = below.unwrap_or((PathBuf::new(), path));
+        canonical_from(start, rest)
+    }
+
     /// Expands `~`, a leading `$VARIABLE` and relative paths. None if the variable is not set.
     pub fn expand(&self, path: &Path) -> Option<PathBuf> {
         let mut parts = path.components();
@@ -77,30 +88,31 @@ impl Places {
 
 /// Follows every symlink, also where the end of the path does not exist yet.
 pub fn canonical(path: &Path) -> PathBuf {
-    const MAX_LINKS: u8 = 40;
-    fn follow(path: &Path, links_left: &mut u8) -> PathBuf {
-        let mut resolved = PathBuf::new();
-        for part in path.components() {
-            match part {
-                Component::CurDir => {}
-                Component::ParentDir => drop(resolved.pop()),
-                part => {
-                    resolved.push(part);
-                    if let (1.., Ok(target)) = (*links_left, resolved.read_link()) {
-                        *links_left -= 1;
-                        resolved.pop();
-                        resolved = follow(&resolved.join(target), links_left);
-                    }
+    canonical_from(PathBuf::new(), path)
+}
+
+/// The same for a path below a folder that is canonical already.
+pub fn canonical_from(folder: PathBuf, path: &Path) -> PathBuf {
+    follow(folder, path, &mut { MAX_LINKS })
+}
+
+fn follow(mut resolved: PathBuf, path: &Path, links_left: &mut u8) -> PathBuf {
+    for part in path.components() {
+        match part {
+            Component::CurDir => {}
+            Component::ParentDir => drop(resolved.pop()),
+            Component::RootDir => resolved.push(part),
+            part => {
+                resolved.push(part);
+                if let (1.., Ok(target)) = (*links_left, resolved.read_link()) {
+                    *links_left -= 1;
+                    resolved.pop();
+                    resolved = follow(resolved, &target, links_left);
                 }
             }
         }
-        resolved
     }
-    follow(path, &mut { MAX_LINKS })
-}
-
-pub fn glob(pattern: &str) -> Result<Glob, globset::Error> {
-    GlobBuilder::new(pattern).literal_separator(true).build()
+    resolved
 }
 
 /// One pattern: a canonical path, or a glob below one.
@@ -166,41 +178,39 @@ impl Shape {
 /// Each pattern matches the paths that it names, and everything beneath them.
 #[derive(Debug, Default, Clone)]
 pub struct PathSet {
-    /// The globs as they were written.
-    written: Vec<Shape>,
     literals: Vec<PathBuf>,
     /// Globs are matched below their literal prefix, which need not be UTF-8.
-    globs: Vec<(PathBuf, GlobSet)>,
+    globs: Vec<(PathBuf, Vec<(String, TreeGlob)>)>,
 }
 
 impl PathSet {
     pub fn new<S: AsRef<str>>(patterns: impl IntoIterator<Item = S>, places: &Places) -> Result<Self> {
-        let mut set = Self::default();
-        let mut globs = BTreeMap::<PathBuf, Vec<Glob>>::new();
+        let (mut set, mut globs) = (Self::default(), BTreeMap::<_, Vec<_>>::new());
         for pattern in patterns {
             let (prefix, rest) = split_at_wildcard(pattern.as_ref());
             let Some(prefix) = places.expand(Path::new(prefix)) else { continue };
             if rest.is_empty() || rest == "**" {
-                set.add(&prefix);
+                set.add_with(&prefix, |path| places.canonical(path));
                 continue;
             }
             let rest = rest.trim_end_matches("/**").trim_end_matches('/');
-            set.written.push(Shape { start: canonical(&prefix), glob: Some(rest.into()) });
-            let compiled =
-                [glob(rest), glob(&format!("{rest}/**"))].into_iter().collect::<Result<Vec<_>, _>>();
-            globs.entry(canonical(&prefix)).or_default().extend(compiled.context("bad pattern")?);
+            let glob = TreeGlob::new(rest).context("bad pattern")?;
+            globs.entry(places.canonical(&prefix)).or_default().push((rest.into(), glob));
         }
-        for (prefix, globs) in globs {
-            set.globs.push((prefix, GlobSet::new(globs).context("bad pattern")?));
-        }
+        set.globs.extend(globs);
         Ok(set)
     }
 
     /// Adds a path as it is written and, if it is a symlink, where it leads.
     pub fn add(&mut self, path: &Path) {
+        self.add_with(path, canonical);
+    }
+
+    fn add_with(&mut self, path: &Path, canonical: impl Fn(&Path) -> PathBuf) {
         let link = path.parent().zip(path.file_name()).map(|(parent, name)| canonical(parent).join(name));
-        for path in link.into_iter().chain([canonical(path)]) {
-            if !self.literals.contains(&path) {
+        let real = link.as_ref().is_none_or(|link| link.is_symlink()).then(|| canonical(path));
+        for path in link.into_iter().chain(real) {
+            if !self.literals.iter().any(|known| known.as_os_str() == path.as_os_str()) {
                 self.literals.push(path);
             }
         }
@@ -213,14 +223,20 @@ impl PathSet {
     /// Like `contains`, counting only the patterns that start at or below `top`.
     pub fn contains_below(&self, path: &Path, top: &Path) -> bool {
         let applies = |start: &Path| is_beneath(path, start) && is_beneath(start, top);
+        let matches = |(start, globs): &(PathBuf, Vec<(String, TreeGlob)>)| {
+            let rest = &path.as_os_str().as_encoded_bytes()[start.as_os_str().len()..];
+            let (rest, letters) = (rest.strip_prefix(b"/").unwrap_or(rest), Letters::of(rest));
+            globs.iter().any(|(_, glob)| glob.matches(rest, letters))
+        };
         self.literals.iter().any(|literal| applies(literal))
-            || self.globs.iter().any(|(prefix, globs)| {
-                applies(prefix) && path.strip_prefix(prefix).is_ok_and(|rest| globs.is_match(rest))
-            })
+            || self.globs.iter().any(|group| applies(&group.0) && matches(group))
     }
 
     pub fn shapes(&self) -> Vec<Shape> {
-        self.literals.iter().cloned().map(Shape::from).chain(self.written.iter().cloned()).collect()
+        let globs = self.globs.iter().flat_map(|(start, globs)| {
+            globs.iter().map(|(text, _)| Shape { start: start.clone(), glob: Some(text.clone()) })
+        });
+        self.literals.iter().cloned().map(Shape::from).chain(globs).collect()
     }
 
     pub fn literals(&self) -> &[PathBuf] {
@@ -229,7 +245,7 @@ impl PathSet {
 
     /// The literal members, and the folders below which the others lie.
     pub fn starts(&self) -> impl Iterator<Item = &Path> {
-        self.literals.iter().chain(self.globs.iter().map(|(prefix, _)| prefix)).map(PathBuf::as_path)
+        self.literals.iter().chain(self.globs.iter().map(|(start, _)| start)).map(PathBuf::as_path)
     }
 
     /// Whether `path` is a literal member or a folder on the way to one.
@@ -240,9 +256,8 @@ impl PathSet {
 
 /// `Path::starts_with` for canonical paths, without parsing components: this runs on every open.
 pub fn is_beneath(path: &Path, folder: &Path) -> bool {
-    let folder = folder.as_os_str().as_encoded_bytes();
-    let rest = path.as_os_str().as_encoded_bytes().strip_prefix(folder);
-    rest.is_some_and(|rest| rest.is_empty() || rest[0] == b'/' || folder == b"/")
+    let [path, folder] = [path, folder].map(|path| path.as_os_str().as_encoded_bytes());
+    (path.get(folder.len()).is_none_or(|next| *next == b'/') || folder == b"/") && path.starts_with(folder)
 }
 
 fn split_at_wildcard(pattern: &str) -> (&str, &str) {

@@ -56,6 +56,12 @@ impl CommandPattern {
     /// `rm -rf *` matches `rm -f -r x`.
     pub fn matches_loosely(&self, argv: &[&str]) -> bool {
         let (fixed, open_ended) = self.fixed();
+        let is_another = |(program, name): (&String, &&str)| {
+            !program.starts_with('-') && !name.starts_with('-') && !wildcard_matches(program, name)
+        };
+        if fixed.first().zip(argv.first()).is_some_and(is_another) {
+            return false;
+        }
         let (flags, words): (Vec<_>, Vec<_>) = fixed.iter().cloned().partition(|word| word.starts_with('-'));
         let (given, rest): (Vec<&str>, Vec<&str>) = argv.iter().partition(|word| word.starts_with('-'));
         let has_letter = |letter| given.iter().any(|word| !word.starts_with("--") && word.contains(letter));

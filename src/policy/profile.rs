@@ -9,7 +9,6 @@ use super::budget::{Budget, USUAL_PROCESSES};
 use super::credentials::CredentialText;
 use super::hosts::HostPattern;
 use super::lineage::LineageText;
-use super::paths;
 use super::patterns::CommandPattern;
 use super::rules::{RuleAction, RuleText};
 
@@ -249,7 +248,7 @@ impl TryFrom<String> for PathPattern {
         if text.starts_with('~') && text != "~" && !text.starts_with("~/") {
             return Err(format!("`{text}`: only `~/` is expanded; write the full path"));
         }
-        paths::glob(&text).map_err(|error| format!("bad pattern `{text}`: {}", error.kind()))?;
+        super::globs::glob(&text).map_err(|error| format!("bad pattern `{text}`: {}", error.kind()))?;
         Ok(Self(text))
     }
 }

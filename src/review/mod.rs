@@ -14,14 +14,20 @@ use std::sync::Arc;
 use jiff::{SignedDuration, Timestamp};
 
 use crate::changes;
+use crate::error::Result;
 use crate::event::text::command_line;
 use crate::event::{
-    Access, Action, Body, CallId, Change, Decider, Decision, Event, FilePath, Grant, Hunks, Start,
+    Access, Action, Body, CallId, Change, Decider, Decision, Event, FilePath, Grant, Hunks, SessionId, Start,
 };
+use crate::timeline::Store;
 use network::Network;
 
 /// Of the processes of one call, and of its reads. The rest are counted.
 const MAX_KEPT: usize = 200;
+/// A live view holds this many calls and writes, and the processes and reads of the latest few.
+const LIVE_CALLS: usize = 2000;
+const LIVE_WRITES: usize = 20_000;
+const LIVE_DETAILED: usize = 100;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Status {
@@ -77,7 +83,7 @@ impl<T> Default for Sample<T> {
 impl<T> Sample<T> {
     fn insert(&mut self, place: usize, item: impl FnOnce() -> T) {
         self.count += 1;
-        if self.first.len() < MAX_KEPT {
+        if self.count <= MAX_KEPT {
             self.first.insert(place, item());
         }
     }
@@ -164,6 +170,8 @@ pub struct Review {
     /// None for the merge of a fork.
     pub start: Option<Start>,
     pub calls: BTreeMap<CallId, Call>,
+    /// The last call that a live view has dropped.
+    pub forgotten: Option<CallId>,
     pub outside: Effects,
     pub network: Network,
     /// The time of each denial in a call.
@@ -187,6 +195,24 @@ impl Review {
         let mut review = Self { workspace: workspace.into(), ..Self::default() };
         events.into_iter().for_each(|event| review.add(event));
         review
+    }
+
+    pub fn load(store: &Store, session: &SessionId, workspace: &std::path::Path) -> Result<Self> {
+        let mut review = Self::of(workspace, []);
+        store.each_event(session, 0, |event| review.add(&event)).map(|()| review)
+    }
+
+    /// Keeps a live view from growing with its session.
+    pub fn forget_old(&mut self) {
+        for call in self.calls.values_mut().rev().skip(LIVE_DETAILED) {
+            (call.effects.programs.first, call.effects.reads.first) = Default::default();
+        }
+        let mut writes: usize = self.calls.values().map(|call| call.writes.len()).sum();
+        while (self.calls.len() > LIVE_CALLS || writes > LIVE_WRITES && self.calls.len() > LIVE_DETAILED)
+            && let Some((id, call)) = self.calls.pop_first()
+        {
+            (writes, self.forgotten) = (writes - call.writes.len(), Some(id));
+        }
     }
 
     pub fn add(&mut self, event: &Event) {
@@ -335,5 +361,33 @@ impl Effects {
             }) => *self.secrets_used.entry(reason.clone()).or_default() += 1,
             _ => drop(self.network.add(event)),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_live_view_stays_within_its_limits() {
+        let mut review = Review::default();
+        for id in 1..=LIVE_CALLS as u32 + 50 {
+            let call =
+                Body::Call { tool: "exec".into(), summary: String::new(), unannounced: false, access: None };
+            for body in [call, Body::Read { path: std::path::Path::new("/a").into() }] {
+                review.add(&Event {
+                    seq: review.last_seq + 1,
+                    time: Timestamp::MIN,
+                    call: Some(CallId(id)),
+                    body,
+                });
+            }
+        }
+        review.forget_old();
+        let listed: usize = review.calls.values().map(|call| call.effects.reads.first.len()).sum();
+        assert_eq!(
+            (review.calls.len(), review.forgotten, listed),
+            (LIVE_CALLS, Some(CallId(50)), LIVE_DETAILED)
+        );
     }
 }

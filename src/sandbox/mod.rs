@@ -78,6 +78,7 @@ enum Restraint {
     Supervised {
         roots: Vec<OsString>,
         abi: u8,
+        traps_walks: bool,
     },
     Landlock {
         read: Vec<OsString>,
@@ -212,5 +213,7 @@ fn receive_root(line: &mut UnixStream) -> Result<(Pid, Option<OwnedFd>)> {
         return Ok((root, listener));
     }
     let _ = line.read_to_end(&mut message);
-    Err(serde_json::from_slice(&message).unwrap_or_else(|_| Error::new(format!("{STEP}: its launcher died"))))
+    Err(serde_json::from_slice(&message).unwrap_or_else(|_| {
+        Error::new(format!("{STEP}: its launcher died")).hint("`chiton doctor` tests this machine")
+    }))
 }

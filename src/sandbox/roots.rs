@@ -52,7 +52,7 @@ impl Roots {
 
     /// A rule on a single file stays on its inode when the file is replaced, so only folders count here.
     pub fn can_read(&self, path: &Path) -> bool {
-        path.ancestors().any(|folder| self.folders.contains(folder))
+        self.folders.iter().any(|folder| is_beneath(path, folder))
     }
 
     pub fn can_run(&self, path: &Path) -> bool {

@@ -57,6 +57,7 @@ pub struct Prepared {
     /// Whether the command is `chiton mcp`.
     pub is_gateway: bool,
     scans: Option<gate::Scans>,
+    guards_reads: bool,
     program: std::path::PathBuf,
     configured: agents::Configured,
     protection: crate::event::Protection,
@@ -138,6 +139,13 @@ impl Prepared {
             ));
             warnings.extend(policy.check_backend()?);
         }
+        let may_skip_walks = !policy.files.watch_reads && !policy.backend.is_fixed();
+        let guarded = may_skip_walks.then(|| gate::first_guarded_read(&policy)).flatten();
+        warnings.extend(
+            guarded
+                .iter()
+                .map(|what| format!("watch_reads is off, but searches are still checked, to guard {what}")),
+        );
         let store = Arc::new(Store::open(&policy.places.store)?);
         crate::changes::recover_all(&store)?;
         Ok(Self {
@@ -146,6 +154,7 @@ impl Prepared {
             store,
             is_gateway,
             scans: None,
+            guards_reads: !may_skip_walks || guarded.is_some(),
             program,
             configured,
             protection,
@@ -166,7 +175,18 @@ impl Prepared {
 
     /// Runs the command on a PTY of this size, or with none on chiton's own streams.
     pub fn start(self, screen: Option<(Size, Outer)>) -> Result<Session> {
-        let Self { policy, store, scans, program, configured, protection, company, settings, .. } = self;
+        let Self {
+            policy,
+            store,
+            scans,
+            guards_reads,
+            program,
+            configured,
+            protection,
+            company,
+            settings,
+            ..
+        } = self;
         let Settings { mut argv, mode, overrides, ask_timeout, .. } = settings;
         let typed = as_text(&argv);
         let workspace = policy.places.workspace.clone();
@@ -181,6 +201,12 @@ impl Prepared {
             hooks: policy.has_hooks(),
         };
         let (id, claim) = store.create_session(&workspace, &command_line(&start.argv), Some(start))?;
+        log::debug!(
+            "starting {id} in {}: chiton {}, profile {}, {protection}",
+            workspace.display(),
+            env!("CARGO_PKG_VERSION"),
+            policy.name
+        );
         let launch = || {
             let streaming = exporter.map(|exporter| exporter.stream(&id)).transpose()?;
             let wakeup = Wakeup::new()?;
@@ -226,6 +252,7 @@ impl Prepared {
                 ask_timeout,
                 recognizer: recognizer.transpose()?,
                 scans,
+                guards_reads,
                 wake: wakeup.waker(),
                 open_link: desktop::open_link,
             };
@@ -342,6 +369,7 @@ impl Session {
         let status = self.sandbox.finish();
         let code =
             status.as_ref().map_or_else(|error| error.status.unwrap_or(START_FAILED), |status| *status);
+        log::debug!("the command ended with {code}");
         let mut terminal = self.terminal;
         let recorded = terminal.as_mut().map(Terminal::finish);
         let problems = [status.err(), recorded.and_then(Result::err), self.gate.finish(code).err()];

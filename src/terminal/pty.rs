@@ -78,8 +78,8 @@ impl Terminal {
                     // An agent that asks and never reads loses its answers, and blocks nothing.
                     let _ = (!replies.is_empty()).then(|| input.try_send(replies.into()));
                 }
-                let _ = changed.try_send(());
                 wake();
+                let _ = changed.try_send(());
             }
             shared.emulator().end_update();
         });

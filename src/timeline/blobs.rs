@@ -4,17 +4,23 @@ use std::ffi::OsStr;
 use std::fs::{DirBuilder, File};
 use std::io::{self, Read, Seek, Write};
 use std::os::fd::BorrowedFd;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, SystemTime};
 
 use rustix::fs::{AtFlags, CWD, Mode, Timespec, Timestamps};
+use zstd::bulk::Compressor;
 
 use crate::error::{Context, Result};
 use crate::event::BlobId;
+use crate::sync::lock;
 
 const CHUNK: usize = 64 << 10;
+const BLOCK: usize = 4096;
+/// Up to this size, a file is read only once.
+const IN_MEMORY: usize = 60 << 10;
 const LEVEL: i32 = 1;
 const RAW: &str = "raw";
 /// Left free, so that a full disk can still be recorded and asked about.
@@ -25,6 +31,8 @@ pub struct Blobs {
     /// What the store is known to hold, and what this process has added since, in bytes.
     pub(super) counted: AtomicU64,
     pub(super) uncounted: AtomicU64,
+    /// To make one takes longer than to compress a small file.
+    compressor: Mutex<Option<Compressor<'static>>>,
 }
 
 /// A file of the blob folder.
@@ -38,7 +46,7 @@ pub struct Stored {
 
 impl Blobs {
     pub(super) fn new(folder: PathBuf) -> Self {
-        Self { folder, counted: 0.into(), uncounted: 0.into() }
+        Self { folder, counted: 0.into(), uncounted: 0.into(), compressor: Mutex::default() }
     }
 
     /// Compressed, then raw.
@@ -85,7 +93,11 @@ impl Blobs {
 
     /// Stores the first `limit` bytes of `content`, if the store then stays within `budget`. Returns their id and size.
     pub fn put(&self, mut content: impl Read + Seek, limit: u64, budget: u64) -> io::Result<(BlobId, u64)> {
-        let (id, size) = Self::hash(content.by_ref().take(limit))?;
+        let mut start = Vec::with_capacity(IN_MEMORY + 1);
+        content.by_ref().take(limit.min(IN_MEMORY as u64 + 1)).read_to_end(&mut start)?;
+        let rest =
+            content.by_ref().take(if start.len() > IN_MEMORY { limit - start.len() as u64 } else { 0 });
+        let (id, size) = Self::hash(start.chain(rest))?;
         if self.reuse(&id) {
             return Ok((id, size));
         }
@@ -96,9 +108,33 @@ impl Blobs {
         {
             return Err(io::Error::new(io::ErrorKind::StorageFull, "the disk that holds the store is full"));
         }
+        if start.len() <= IN_MEMORY {
+            return self.put_whole(&id, &start).map(|()| (id, size));
+        }
         // The file may have changed since, so the name comes from what this pass reads.
         content.rewind()?;
         self.compress(content.take(limit), size)
+    }
+
+    fn put_whole(&self, id: &BlobId, content: &[u8]) -> io::Result<()> {
+        let packed = lock(&self.compressor)
+            .get_or_insert_with(|| Compressor::new(LEVEL).unwrap_or_default())
+            .compress(content)?;
+        let [path, _] = self.paths(id);
+        // One write of a block leaves all of it or an empty file, which `reuse` does not take.
+        let create = || File::options().write(true).create_new(true).mode(0o600).open(&path);
+        match (packed.len() <= BLOCK).then(create) {
+            Some(Ok(mut file)) => {
+                file.write_all(&packed).inspect_err(|_| drop(std::fs::remove_file(&path)))?
+            }
+            _ => {
+                let mut draft = tempfile::NamedTempFile::new_in(&self.folder)?;
+                draft.write_all(&packed).and_then(|()| make_parent(&path))?;
+                draft.persist(&path)?;
+            }
+        }
+        self.uncounted.fetch_add(packed.len() as u64, Relaxed);
+        Ok(())
     }
 
     /// Stores a file by sharing its blocks. None where the file system cannot, or it is too small to be worth it.

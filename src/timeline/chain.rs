@@ -113,7 +113,11 @@ impl Head {
 /// BLAKE3 of the previous hash, then of the record as compact JSON with sorted keys. It has no `hash` or `seal`.
 pub fn link(previous: &str, record: &mut Value) -> String {
     record.sort_all_objects();
-    blake3::hash(format!("{previous}{record}").as_bytes()).to_hex().to_string()
+    let mut text = Vec::with_capacity(512);
+    text.extend(previous.as_bytes());
+    // A value can always be written to memory.
+    let _ = serde_json::to_writer(&mut text, record);
+    blake3::hash(&text).to_hex().to_string()
 }
 
 /// An event as it is exported, from a row of `COLUMNS`.

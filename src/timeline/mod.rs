@@ -150,6 +150,18 @@ impl Store {
             .context("cannot sync the store")
     }
 
+    /// Empties a long log, which the next start would have to read. It gives way to anyone who uses the store.
+    pub fn trim_log(&self) {
+        const LONG: u64 = 1 << 20;
+        if self.folder.join("timeline.db-wal").metadata().is_ok_and(|log| log.len() > LONG) {
+            let _ = self.with(|db| {
+                db.busy_timeout(std::time::Duration::ZERO)?;
+                let _ = db.pragma_update(None, "wal_checkpoint", "TRUNCATE");
+                db.busy_timeout(schema::PATIENCE)
+            });
+        }
+    }
+
     fn append_and(
         &self,
         session: &SessionId,
@@ -167,9 +179,8 @@ impl Store {
         session: &SessionId,
         events: &[(Option<CallId>, Body)],
     ) -> rusqlite::Result<()> {
-        let last = "SELECT coalesce(max(seq), 0) FROM events WHERE session = ?";
-        let last: i64 = db.prepare_cached(last)?.query_row([&session.0], |row| row.get(0))?;
-        let mut head = chain::Head::to_extend(db, &self.key, &session.0, last.cast_unsigned())?;
+        let mut head =
+            chain::Head::to_extend(db, &self.key, &session.0, last_seq(db, session)?.cast_unsigned())?;
         let mut insert = db.prepare_cached("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?)")?;
         for (call, body) in events {
             if let Body::Write(change) = body {
@@ -177,7 +188,7 @@ impl Store {
             }
             let mut record = body.to_redacted_json().map_err(damaged)?;
             let (body, time, call) =
-                (record.to_string(), Timestamp::now().to_string(), call.map(|call| call.0));
+                (to_json(&record)?, Timestamp::now().to_string(), call.map(|call| call.0));
             (record["session"], record["time"]) = (session.0.as_str().into(), time.as_str().into());
             call.into_iter().for_each(|call| record["call"] = call.into());
             head.advance(&mut record);
@@ -194,8 +205,39 @@ impl Store {
         head.save(db, &self.key, &session.0)
     }
 
-    pub fn events_after(&self, session: &SessionId, seq: u64) -> Result<Vec<Event>> {
-        self.select("WHERE session = ? AND seq > ? ORDER BY seq", params![session.0, seq.cast_signed()])
+    /// Hands over the events that follow `seq`, with only a page of them in memory.
+    pub fn each_event(&self, session: &SessionId, mut seq: u64, mut take: impl FnMut(Event)) -> Result<()> {
+        loop {
+            let clause = format!("WHERE session = ? AND seq > ? ORDER BY seq LIMIT {PAGE}");
+            let page = self.select(&clause, params![session.0, seq.cast_signed()])?;
+            let is_last = page.len() < PAGE;
+            page.into_iter().inspect(|event| seq = event.seq).for_each(&mut take);
+            if is_last {
+                return Ok(());
+            }
+        }
+    }
+
+    /// The events that follow `seq` and are about no single file or program, and the `seq` to go on from.
+    pub fn news_after(&self, session: &SessionId, seq: u64) -> Result<(Vec<Event>, u64)> {
+        let last = self.with(|db| last_seq(db, session))?;
+        let clause = "WHERE session = ? AND seq > ? AND seq <= ? AND kind NOT IN ('read', 'write', 'exec') ORDER BY seq";
+        Ok((self.select(clause, params![session.0, seq.cast_signed(), last])?, last.cast_unsigned()))
+    }
+
+    /// What an undo of these calls goes by: their deeds, each undo and redo, and the event of the last call.
+    pub fn events_to_undo(
+        &self,
+        session: &SessionId,
+        calls: std::ops::RangeInclusive<CallId>,
+    ) -> Result<Vec<Event>> {
+        // Calls that run at once are recorded in any order, so the last is among the latest few.
+        let clause = format!("WHERE rowid IN (
+            SELECT rowid FROM events INDEXED BY deeds WHERE session = ?1 AND call BETWEEN ?2 AND ?3 AND {IS_DEED}
+            UNION SELECT rowid FROM events INDEXED BY news WHERE session = ?1 AND {IS_NEWS}
+            UNION SELECT * FROM (SELECT rowid FROM events INDEXED BY events_by_kind
+                WHERE session = ?1 AND kind IN ('call', 'end') AND kind = 'call' ORDER BY rowid DESC LIMIT 256)) ORDER BY seq");
+        self.select(&clause, params![session.0, calls.start().0, calls.end().0])
     }
 
     /// The events of a workspace's sessions that are about files, in the order in which they happened.
@@ -208,8 +250,7 @@ impl Store {
 
     /// The undos and redos in a workspace that no agent has been told of.
     pub fn untold(&self, workspace: &Path) -> Result<Vec<Event>> {
-        let clause =
-            format!("INDEXED BY news {OF_WORKSPACE} AND kind IN ('undo', 'redo', 'told') ORDER BY rowid");
+        let clause = format!("INDEXED BY news {OF_WORKSPACE} AND {IS_NEWS} ORDER BY rowid");
         let mut events = self.select(&clause, [FilePath::from(workspace).encode()])?;
         Ok(events.split_off(
             events
@@ -235,7 +276,7 @@ impl Store {
     }
 
     pub fn events(&self, session: &SessionId) -> Result<Vec<Event>> {
-        self.events_after(session, 0)
+        self.select("WHERE session = ? ORDER BY seq", [&session.0])
     }
 
     pub fn open_write(&self, session: &SessionId, write: &OpenWrite) -> Result<()> {
@@ -294,7 +335,15 @@ impl Store {
 }
 
 const OF_WORKSPACE: &str = "WHERE session IN (SELECT id FROM sessions WHERE workspace = ?)";
+/// These two are the conditions of indexes, word for word.
+const IS_NEWS: &str = "(kind = 'undo' OR kind = 'redo' OR kind = 'told')";
+const IS_DEED: &str = r#"(kind = 'write' OR kind = 'uncertain' OR kind = 'connect' OR kind = 'exec' AND instr(body, '"irreversible":true'))"#;
 const CLOSE_WRITE: &str = "DELETE FROM open_writes WHERE session = ? AND path = ?";
+
+fn last_seq(db: &Connection, session: &SessionId) -> rusqlite::Result<i64> {
+    db.prepare_cached("SELECT coalesce(max(seq), 0) FROM events WHERE session = ?")?
+        .query_row([&session.0], |row| row.get(0))
+}
 
 fn explain(error: &rusqlite::Error, step: &str) -> Error {
     use rusqlite::ErrorCode::{DatabaseCorrupt, NotADatabase};

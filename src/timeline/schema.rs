@@ -7,6 +7,8 @@ use rusqlite::{Connection, TransactionBehavior};
 
 use super::chain::{self, Key};
 
+/// How long a write waits for another process's.
+pub const PATIENCE: Duration = Duration::from_secs(30);
 pub const FORMAT: u32 = STEPS.len() as u32;
 
 /// A new store takes every step. A released step never changes.
@@ -61,13 +63,19 @@ const STEPS: [&str; 2] = [
     CREATE TABLE baselines (
         workspace TEXT NOT NULL, path TEXT NOT NULL, stamp TEXT, state TEXT NOT NULL, PRIMARY KEY (workspace, path)) WITHOUT ROWID;
     CREATE TABLE scanning (session TEXT PRIMARY KEY, unversioned TEXT NOT NULL);
+    -- With `IN` and three values, SQLite would build a table at each insert.
+    DROP INDEX news;
+    CREATE INDEX news ON events (session) WHERE (kind = 'undo' OR kind = 'redo' OR kind = 'told');
+    -- What an undo takes back, or says that it cannot.
+    CREATE INDEX deeds ON events (session, call)
+        WHERE (kind = 'write' OR kind = 'uncertain' OR kind = 'connect' OR kind = 'exec' AND instr(body, '\"irreversible\":true'));
     ",
 ];
 
 /// Opens the database and brings it up to date, all at once or not at all. A newer one is left alone.
 pub fn connect(path: &Path, key: &Key) -> rusqlite::Result<(Connection, u32)> {
     let mut db = Connection::open(path)?;
-    db.busy_timeout(Duration::from_secs(30))?;
+    db.busy_timeout(PATIENCE)?;
     db.set_prepared_statement_cache_capacity(64);
     let found: u32 = db.pragma_query_value(None, "user_version", |row| row.get(0))?;
     if found == 0 {
@@ -82,5 +90,7 @@ pub fn connect(path: &Path, key: &Key) -> rusqlite::Result<(Connection, u32)> {
         tx.commit()?;
     }
     db.pragma_update(None, "synchronous", "NORMAL")?;
+    // In pages. A checkpoint waits for the disk, and the agent with it.
+    db.pragma_update(None, "wal_autocheckpoint", 16_384)?;
     Ok((db, found.max(FORMAT)))
 }

@@ -133,6 +133,17 @@ impl Store {
         self.with(|db| db.prepare_cached(query)?.exists([size.cast_signed()]))
     }
 
+    /// For each path and size, whether a file was written there or planted with that size.
+    pub fn may_be_tracked<'a>(&self, files: impl Iterator<Item = (&'a Path, u64)>) -> Result<Vec<bool>> {
+        self.with(|db| {
+            let tx = db.transaction()?;
+            let mut is_tracked = tx.prepare_cached(
+                "SELECT 1 FROM writings WHERE path = ? UNION ALL SELECT 1 FROM writings INDEXED BY planted WHERE size = ? AND planted_in IS NOT NULL",
+            )?;
+            files.map(|(path, size)| is_tracked.exists(params![FilePath::from(path).encode(), size.cast_signed()])).collect()
+        })
+    }
+
     pub fn add_lineage(&self, writings: &[Writing], uses: &[Use]) -> Result<()> {
         self.transact(|db| {
             for new in writings {

@@ -12,7 +12,7 @@ use ratatui::style::{Color, Modifier};
 use ratatui::widgets::{Clear, Widget};
 use unicode_width::UnicodeWidthChar;
 
-use crate::terminal::picture::{Colour, Look, Picture};
+use crate::terminal::picture::{Colour, Cursor, Look, Picture};
 
 /// Among a cell's modifiers, so that whatever is drawn over a link ends it.
 const LINK: Modifier = Modifier::from_bits_retain(1 << 15);
@@ -103,6 +103,26 @@ impl Canvas {
         cut
     }
 
+    /// Takes over some rows of a picture that fills `area`, and returns the codes for that change.
+    pub fn replace_rows(&mut self, picture: &Picture, area: Rect, rows: std::ops::Range<u16>) -> String {
+        let area = Rect { y: area.y + rows.start, height: rows.end - rows.start, ..area };
+        let mut band = Self::new(Rect { x: 0, width: self.area().width, ..area }.intersection(self.area()));
+        band.area().positions().for_each(|place| band.buffer[place] = self.buffer[place].clone());
+        let cursor = Cursor { row: picture.cursor.row.saturating_sub(rows.start), ..picture.cursor };
+        let part = Picture {
+            size: picture.size,
+            rows: picture.rows[rows.start.into()..rows.end.into()].into(),
+            cursor,
+        };
+        band.put(Clear, area);
+        band.put_picture(&part, area);
+        let codes = band.codes(self);
+        band.area().positions().for_each(|place| self.buffer[place] = band.buffer[place].clone());
+        self.links.extend(band.links);
+        self.cursor = band.cursor;
+        codes
+    }
+
     fn at(&self, x: u16, y: u16) -> (&Cell, Option<&String>) {
         let cell = &self.buffer[(x, y)];
         (cell, cell.modifier.contains(LINK).then(|| self.links.get(&Position::new(x, y))).flatten())
@@ -111,7 +131,7 @@ impl Canvas {
     /// For a terminal that shows `old`, and does not wrap. Empty if nothing has changed.
     pub fn codes(&self, old: &Self) -> String {
         let (mut out, mut pen, area) = (String::new(), Look::default(), self.area());
-        for y in 0..area.height {
+        for y in area.top()..area.bottom() {
             let (mut x, mut at, mut is_disturbed) = (0, None, false);
             while x < area.width {
                 let ((cell, link), (old_cell, _)) = (self.at(x, y), old.at(x, y));
@@ -180,7 +200,12 @@ mod tests {
                     let (mut canvas, mut seen) = (Canvas::new(whole), Canvas::new(whole));
                     canvas.put(Block::bordered(), whole);
                     canvas.put_picture(&agents.picture(), pane);
-                    users.feed(canvas.codes(&shown).as_bytes());
+                    let picture = agents.picture();
+                    // An echo must leave the same cells as a frame does.
+                    match !resizes && shown.buffer.content[0].symbol() != " " {
+                        true => users.feed(shown.replace_rows(&picture, pane, 0..picture.size.rows).as_bytes()),
+                        false => users.feed(canvas.codes(&shown).as_bytes()),
+                    };
                     seen.put_picture(&users.picture(), whole);
                     prop_assert_eq!(seen.codes(&canvas), "");
                     prop_assert!(seen.buffer.content.chunks(14).all(|row| row[0].symbol() != " " && row[13].symbol() != " "));

@@ -14,6 +14,7 @@ use crate::error::{Context, Result};
 use crate::event::text::visible;
 use crate::session::Wakeup;
 use crate::terminal::input::{Input, Splitter};
+use crate::terminal::picture::Picture;
 use crate::terminal::{Key, Modes, Outer};
 
 /// How long an Esc waits for the rest of a sequence.
@@ -134,6 +135,12 @@ impl Screen {
         let clear = if old.is_none() { "\x1b[?2026h\x1b[0m\x1b[2J" } else { "" };
         self.write(&format!("{clear}{}", canvas.codes(&old.unwrap_or_else(|| Canvas::new(canvas.area())))));
         self.shown = Some(canvas);
+    }
+
+    /// Draws some rows of the picture that fills `area`, the cursor's among them, over the last frame.
+    pub fn redraw_rows(&mut self, picture: &Picture, area: Rect, rows: std::ops::Range<u16>) {
+        let codes = self.shown.as_mut().map(|shown| shown.replace_rows(picture, area, rows));
+        self.write(&codes.unwrap_or_default());
     }
 
     /// Has the terminal send what the agent would have got from it.

@@ -136,3 +136,38 @@ fn a_blocked_access_is_granted_from_the_timeline_pane() {
     terminal.shows("bash-").press("cat ../note\r").asked("note").command("n").shows("blocked: read ~/note");
     terminal.command("tg").shows("now allowed").press("\x1bcat ../note\r").shows("noted");
 }
+
+#[test]
+fn a_name_that_once_led_to_a_system_file_is_judged_again() {
+    let world = World::new();
+    world.write(".env", SECRET);
+    let script = "ln -sf /etc/passwd link; cat /usr/..$PWD/link ./link link; ln -sf .env link; cat /usr/..$PWD/link ./link link /usr/../proc/self/cwd/.env";
+    world.inside(script).fails().prints("root:").lacks(SECRET);
+    world.bare(script).ok().prints(SECRET);
+}
+
+#[test]
+fn with_reads_unwatched_a_search_still_finds_nothing_guarded() {
+    let world = World::new();
+    world.write("~/notes/diary", SECRET);
+    world.write("src/main.c", "int main;\n");
+    let (unwatched, search) =
+        ("[files]\nwatch_reads = false\n", "grep -rh -e main -e dummy . ..; grep -rh dummy ~/notes; :");
+    world.config(unwatched);
+    world
+        .inside(&format!("{search}; echo x >src/made"))
+        .prints("int main")
+        .lacks(SECRET)
+        .lacks("still checked");
+    assert_eq!((world.events("read").len(), world.events("write").len()), (0, 1));
+
+    let rule = "[[rule]]\npath = 'src/*.txt'\naction = 'deny'";
+    for (file, guard) in
+        [("src/deep/.env", ""), ("src/plan.txt", "hide = ['**/*.txt']"), ("src/plan.txt", rule)]
+    {
+        world.write(file, SECRET);
+        world.config(&format!("{unwatched}{guard}"));
+        world.inside(search).prints("int main").lacks(SECRET).says("searches are still checked");
+        world.bare(&format!("grep -r dummy src && rm {file}")).ok();
+    }
+}

@@ -17,7 +17,8 @@ pub fn install(bin: &Path) {
     static BUILT: OnceLock<[(&str, PathBuf); SOURCES.len()]> = OnceLock::new();
     let built = BUILT.get_or_init(|| SOURCES.map(|(name, source)| (name, compile(name, source))));
     std::fs::create_dir(bin).unwrap();
-    for (name, file) in built.iter().chain([&("chiton", env!("CARGO_BIN_EXE_chiton").into())]) {
+    let chiton = std::env::var_os("CHITON_TEST_BINARY").unwrap_or(env!("CARGO_BIN_EXE_chiton").into());
+    for (name, file) in built.iter().chain([&("chiton", chiton.into())]) {
         // A copy made by this process could be open in another thread's fork, and then refuse to run.
         if std::fs::hard_link(file, bin.join(name)).is_err() {
             assert!(Command::new("cp").arg(file).arg(bin.join(name)).status().unwrap().success());

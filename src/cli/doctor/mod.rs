@@ -17,7 +17,10 @@ use crate::policy::backend::Backend;
   assumed    it rests on something that chiton cannot test
   open       nothing stops it
 
-The status is 1 if a probe got through or could not be made.")]
+The status is 1 if a probe got through or could not be made.
+
+Example:
+  chiton doctor --backend static")]
 pub struct Args {
     /// Print one JSON object a line
     #[arg(long)]

@@ -68,7 +68,9 @@ fn judge(args: &Args, policy: &Policy) -> Result<Judgement> {
     } else if let Some(path) = args.write.as_ref().map(resolve) {
         policy.judge_write(&path, may_be_own_temp(&path))
     } else if let Some(pattern) = &args.host {
-        let host: Host = pattern.example().ok_or_else(|| Error::new(format!("`{pattern}` is not a host")))?;
+        let host: Host = pattern.example().ok_or_else(|| {
+            Error::new(format!("`{pattern}` is not a host")).hint("write NAME or NAME:PORT")
+        })?;
         match policy.judge_host(&host) {
             whole if whole.level == Level::Ask && policy.allows_requests_to(&host) => {
                 Judgement::new(Level::Ask, "rules allow some requests to this host, and any other asks")

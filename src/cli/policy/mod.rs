@@ -14,10 +14,12 @@ use crate::policy::{Places, Profile};
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Print the Seatbelt profile that this policy becomes on macOS
+    #[command(after_help = "Example:\n  chiton policy seatbelt --profile claude")]
     Seatbelt(ProfileChoice),
     /// Say whether a command, a path, a host or a tool would be allowed, asked about or denied
     Check(check::Args),
     /// Print each value of the policy, with the file that it is from
+    #[command(after_help = "Example:\n  chiton policy show --profile claude")]
     Show {
         #[command(flatten)]
         profile: ProfileChoice,
@@ -26,6 +28,7 @@ pub enum Command {
         json: bool,
     },
     /// Let this workspace's .chiton.toml widen the policy, as it is now
+    #[command(after_help = "Example:\n  chiton policy trust")]
     Trust {
         /// Stop trusting it
         #[arg(long)]
@@ -35,6 +38,7 @@ pub enum Command {
     #[command(after_help = "Example:\n  chiton policy suggest > ci.toml")]
     Suggest(Which),
     /// Print the JSON schema of profiles, for editors
+    #[command(after_help = "Example:\n  chiton policy schema > chiton.schema.json")]
     Schema,
 }
 

@@ -19,7 +19,8 @@ pub fn run(which: &Which) -> Result<()> {
     let (store, info) = which.open()?;
     let events = settled_events(&store, &info)?;
     let Some(Body::Start(start)) = events.first().map(|event| &event.body) else {
-        return Err(Error::new(format!("session {} never started", info.id)));
+        return Err(Error::new(format!("session {} never started", info.id))
+            .hint("name another; `chiton sessions` lists them"));
     };
     let places = Places { workspace: info.workspace.0.clone(), ..Places::discover()? };
     let mut layers = Layers::load_again(&start.profile, &places)?;

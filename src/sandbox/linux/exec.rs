@@ -4,12 +4,12 @@
 use std::ffi::OsString;
 use std::io::Write;
 use std::os::unix::ffi::OsStringExt;
-use std::path::PathBuf;
+use std::sync::Arc;
 
 use rustix::fs::{Access as Permission, Mode, OFlags};
 use rustix::io::{Errno, Result};
 
-use super::request::{PathAt, Reply, Request, Task, errno_of};
+use super::request::{PathAt, Reply, Request, Task, errno_of, read_string};
 use super::resolve::{Object, link_to};
 use super::sys::{self, Trace};
 use crate::event::Access;
@@ -62,7 +62,9 @@ impl Request<'_> {
     }
 
     fn judge_loaded(&self, pid: i32) {
-        let Ok(task) = Task::open(pid) else { return end(pid) };
+        // A thread that runs a program takes the id of its process.
+        let task = if pid == self.task.tid { Ok(self.task.clone()) } else { Task::open(pid).map(Arc::new) };
+        let Ok(task) = task else { return end(pid) };
         let verdict = match loaded_program(&task) {
             Ok(exec) => self.gate.exec(&self.origin(), &exec, &|| task.is_patient()),
             Err(_) => {
@@ -127,7 +129,7 @@ impl Request<'_> {
             argv,
             file: program.path.clone(),
             interpreter: None,
-            cwd: link(&self.task, "cwd")?,
+            cwd: self.task.link("cwd")?,
             reads_terminal: reads_terminal(&self.task),
             verified: false,
         };
@@ -136,24 +138,21 @@ impl Request<'_> {
     }
 }
 
-fn link(task: &Task, name: &str) -> Result<PathBuf> {
-    Ok(OsString::from_vec(rustix::fs::readlinkat(&task.folder, name, Vec::new())?.into_bytes()).into())
-}
-
 fn reads_terminal(task: &Task) -> bool {
-    link(task, "fd/0").is_ok_and(|input| input.starts_with("/dev/pts") || input.starts_with("/dev/tty"))
+    task.link("fd/0").is_ok_and(|input| input.starts_with("/dev/pts") || input.starts_with("/dev/tty"))
 }
 
 fn loaded_program(task: &Task) -> Result<Exec> {
     let line = task.read("cmdline")?;
     let words: Vec<&[u8]> = line.strip_suffix(b"\0").unwrap_or(&line).split(|byte| *byte == 0).collect();
-    let (exe, cwd) = (link(task, "exe")?, link(task, "cwd").unwrap_or_default());
+    let (exe, cwd) = (task.link("exe")?, task.link("cwd").unwrap_or_default());
     // For a script, the kernel puts the interpreter and at most one argument before the name that was run.
     let vector: Vec<u64> =
         task.read("auxv")?.as_chunks().0.iter().map(|word| u64::from_ne_bytes(*word)).collect();
     let address = vector.chunks_exact(2).find(|pair| pair[0] == libc::AT_EXECFN).map(|pair| pair[1]);
-    let requested =
-        address.and_then(|address| task.string(address, libc::PATH_MAX as usize).ok()).unwrap_or_default();
+    let requested = address
+        .and_then(|address| read_string(task.tid, address, libc::PATH_MAX as usize).ok())
+        .unwrap_or_default();
     let position =
         words.iter().take(3).skip(1).position(|word| *word == requested && !word.starts_with(b"/proc/"));
     let script = position.map(|index| (index + 1, canonical(&cwd.join(OsString::from_vec(requested)))));

@@ -145,8 +145,15 @@ fn rules(landlock_abi: u8, keeper: u32) -> Vec<Rule> {
     groups.concat()
 }
 
-pub fn program(landlock_abi: u8, keeper: u32) -> Vec<sock_filter> {
-    compile(rules(landlock_abi, keeper))
+/// Unless it `traps_walks`, what is opened to read relative to a folder's descriptor, as by a search, is left to Landlock.
+pub fn program(landlock_abi: u8, keeper: u32, traps_walks: bool) -> Vec<sock_filter> {
+    let tests = vec![
+        (HasAny(2, libc::O_PATH.cast_unsigned()), ALLOW),
+        (HasAny(2, super::shortcuts::CHANGING.bits()), TRAP),
+        (Is(0, libc::AT_FDCWD.cast_unsigned()), TRAP),
+    ];
+    let walks = (!traps_walks).then_some((libc::SYS_openat, tests, ALLOW));
+    compile(walks.into_iter().chain(rules(landlock_abi, keeper)).collect())
 }
 
 /// With no supervisor, each trapped call is left to Landlock, or refused if that cannot bound it.

@@ -1,6 +1,7 @@
 //! The back ends of Linux. In `supervised`, Landlock is the floor and a seccomp supervisor performs the rest. In
 //! `static`, Landlock and a plain filter do all.
 
+mod crew;
 mod datagrams;
 mod descriptors;
 mod entries;
@@ -14,6 +15,7 @@ mod pointers;
 mod rename;
 mod request;
 mod resolve;
+mod shortcuts;
 mod sockets;
 mod supervisor;
 mod sys;
@@ -119,7 +121,10 @@ fn supervise(launch: Launch, protection: &Protection, gate: Arc<Gate>, exits: Ex
     let (files, abi) = (&gate.policy.files, protection.landlock_abi);
     let roots = Roots::new(files.roots(), files.holes());
     let inherited = open::Inherited::new(launch.terminal.as_deref());
-    let orders = Orders { launch, restraint: Restraint::Supervised { roots: roots.all(), abi } };
+    let orders = Orders {
+        launch,
+        restraint: Restraint::Supervised { roots: roots.all(), abi, traps_walks: gate.guards_reads },
+    };
     let (sandbox, listener) = Sandbox::launch(&orders, &gate)?;
     check_oversight(sandbox.root).map_err(|error| or_static(error, abi))?;
     // From here on files get their modes from the agent's umask.
@@ -176,9 +181,9 @@ pub(super) fn restrain(restraint: &Restraint, temp: &std::path::Path) -> Result<
                 .context(format_args!("{STEP}: seccomp"))
                 .map(|()| None)
         }
-        Restraint::Supervised { roots, abi } => {
+        Restraint::Supervised { roots, abi, traps_walks } => {
             floor::restrict(roots, None, *abi).map_err(no_landlock)?;
-            sys::install_filter(&filter::program(*abi, keeper)).map(Some).map_err(|errno| {
+            sys::install_filter(&filter::program(*abi, keeper, *traps_walks)).map(Some).map_err(|errno| {
                 let hint = match errno {
                     Errno::BUSY => {
                         "a process tree can have only one, and this one has it: start chiton outside any other chiton, \

@@ -1,9 +1,11 @@
 //! One trapped call: its task, its arguments copied once, and its reply.
 
-use std::io::Read;
+use std::ffi::OsString;
 use std::ops::Deref;
 use std::os::fd::{AsFd, OwnedFd};
-use std::sync::Arc;
+use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
+use std::sync::{Arc, RwLock};
 
 use rustix::fs::{Access, AtFlags, Mode, OFlags};
 use rustix::io::{Errno, Result};
@@ -15,6 +17,14 @@ use crate::sync::lock;
 
 const MAX_CACHED_TASKS: usize = 128;
 const PAGE: u64 = 4096;
+
+/// Held while the supervisor still has its copy of a file that a target has been given.
+static HANDING_OVER: RwLock<()> = RwLock::new(());
+
+/// Until then, a file that a program has written and closed still has a writer, and cannot be run.
+pub fn await_handovers() {
+    drop(HANDING_OVER.write());
+}
 
 pub enum Reply {
     /// The kernel runs the call, and reads its pointer arguments afresh. Only where Landlock bounds
@@ -37,9 +47,12 @@ impl Reply {
             Ok(Self::Sent) => return,
             Ok(Self::Continue) => (Ok(0), libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
             Ok(Self::Value(value)) => (Ok(value), 0),
-            // Our copy is closed before the target goes on, or it could not run a file that it has just written.
             Ok(Self::File { file, close_on_exec }) => {
-                (listener.inject(id, file.as_fd(), close_on_exec).map(i64::from), 0)
+                let _handing_over = HANDING_OVER.read();
+                let sent = listener.respond_with(id, file.as_fd(), close_on_exec);
+                drop(file);
+                let Err(errno) = sent else { return };
+                (Err(errno), 0)
             }
             Err(errno) => (Err(errno), 0),
         };
@@ -88,30 +101,41 @@ impl Task {
         pending & impatient == 0 && self.process.is_alive()
     }
 
-    /// The bytes up to a NUL. Fails with ENAMETOOLONG if there are `limit` or more.
-    pub fn string(&self, mut address: u64, limit: usize) -> Result<Vec<u8>> {
-        let mut text = Vec::new();
-        let mut chunk = [0; 512];
-        while text.len() < limit {
-            // The next page may not be mapped.
-            let room = chunk.len().min((PAGE - address % PAGE) as usize);
-            let length = sys::read_memory(self.tid, address, &mut chunk[..room])?;
-            let end = chunk[..length].iter().position(|byte| *byte == 0);
-            text.extend(&chunk[..end.unwrap_or(length)]);
-            if end.is_some() && text.len() < limit {
-                return Ok(text);
-            }
-            address = address.checked_add(length as u64).filter(|_| length > 0).ok_or(Errno::FAULT)?;
-        }
-        Err(Errno::NAMETOOLONG)
+    pub fn is_live(&self) -> bool {
+        rustix::fs::accessat(&self.folder, "stat", Access::EXISTS, AtFlags::empty()).is_ok()
     }
+
+    /// Of the link in its folder to one of its descriptors.
+    pub fn link_name(fd: i32) -> String {
+        if fd == libc::AT_FDCWD { "cwd".into() } else { format!("fd/{fd}") }
+    }
+
+    pub fn link(&self, name: &str) -> Result<PathBuf> {
+        Ok(OsString::from_vec(rustix::fs::readlinkat(&self.folder, name, Vec::new())?.into_bytes()).into())
+    }
+}
+
+/// The bytes up to a NUL. Fails with ENAMETOOLONG if there are `limit` or more.
+pub fn read_string(tid: i32, mut address: u64, limit: usize) -> Result<Vec<u8>> {
+    let mut text = Vec::new();
+    let mut chunk = [0; 512];
+    while text.len() < limit {
+        // The next page may not be mapped.
+        let room = chunk.len().min((PAGE - address % PAGE) as usize);
+        let length = sys::read_memory(tid, address, &mut chunk[..room])?;
+        let end = memchr::memchr(0, &chunk[..length]);
+        text.extend(&chunk[..end.unwrap_or(length)]);
+        if end.is_some() && text.len() < limit {
+            return Ok(text);
+        }
+        address = address.checked_add(length as u64).filter(|_| length > 0).ok_or(Errno::FAULT)?;
+    }
+    Err(Errno::NAMETOOLONG)
 }
 
 fn read(folder: &OwnedFd, name: &str) -> Result<Vec<u8>> {
     let file = rustix::fs::openat(folder, name, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?;
-    let mut bytes = Vec::with_capacity(4096);
-    std::fs::File::from(file).read_to_end(&mut bytes).map_err(|_| Errno::SRCH)?;
-    Ok(bytes)
+    process::read_all(file)
 }
 
 /// A number from a `/proc` file of `Name: value` lines.
@@ -148,10 +172,7 @@ impl<'a> Request<'a> {
     pub fn new(supervisor: &'a Supervisor, notice: libc::seccomp_notif) -> Result<Self> {
         let tid = notice.pid.cast_signed();
         let cached = lock(&supervisor.tasks).get(&tid).cloned();
-        let is_live = |task: &Arc<Task>| {
-            rustix::fs::accessat(&task.folder, "stat", Access::EXISTS, AtFlags::empty()).is_ok()
-        };
-        let task = match cached.filter(is_live) {
+        let task = match cached.filter(|task| task.is_live()) {
             Some(task) => task,
             None => {
                 let task = Arc::new(Task::open(tid)?);
@@ -182,7 +203,7 @@ impl<'a> Request<'a> {
     }
 
     pub fn string(&self, address: u64, limit: usize) -> Result<Vec<u8>> {
-        self.confirmed(self.task.string(address, limit)?)
+        self.confirmed(read_string(self.task.tid, address, limit)?)
     }
 
     pub fn path_at(&self, folder: i32, address: u64) -> Result<PathAt> {

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags, Stat};
 use rustix::io::{Errno, Result};
 
-use super::request::{PathAt, Request};
+use super::request::{PathAt, Request, Task};
 pub use crate::os::link_to;
 
 const MAX_SYMLINKS: u8 = 40;
@@ -121,8 +121,7 @@ enum Step {
 impl Request<'_> {
     /// What one of the target's descriptors refers to.
     pub fn descriptor(&self, fd: i32) -> Result<OwnedFd> {
-        let name = if fd == libc::AT_FDCWD { "cwd".into() } else { format!("fd/{fd}") };
-        let opened = rustix::fs::openat(&self.task.folder, name, HANDLE, Mode::empty());
+        let opened = rustix::fs::openat(&self.task.folder, Task::link_name(fd), HANDLE, Mode::empty());
         opened.map_err(|errno| if errno == Errno::NOENT { Errno::BADF } else { errno })
     }
 

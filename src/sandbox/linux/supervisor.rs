@@ -3,13 +3,12 @@
 use std::collections::{HashMap, HashSet};
 
 use std::os::fd::OwnedFd;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
-use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::{Errno, Result};
 
 use super::Exits;
+use super::crew::Crew;
 use super::datagrams::Datagrams;
 use super::descriptors::Sockets;
 use super::entries::SYS_RENAMEAT;
@@ -17,14 +16,11 @@ use super::filter::SYS_FCHMODAT2;
 use super::metadata::{Change, Subject, TimeFormat};
 use super::open::Inherited;
 use super::pointers::Draft;
-use super::request::{Reply, Request, Task};
+use super::request::{Reply, Request, Task, await_handovers};
+use super::shortcuts::Verdicts;
 use super::sys::Listener;
 use crate::gate::{Gate, process};
 use crate::sandbox::roots::Roots;
-
-/// Each call that waits, for an answer or for a FIFO, holds a thread. Further calls queue in the kernel.
-const MAX_THREADS: usize = 1024;
-const SPARE_THREADS: usize = 2;
 
 pub struct Supervisor {
     pub listener: Listener,
@@ -43,8 +39,8 @@ pub struct Supervisor {
     /// The System V objects that the session made, by the call that makes them and their id.
     pub ipc_objects: Mutex<HashSet<(libc::c_long, i32)>>,
     pub drafts: Mutex<HashMap<process::Process, Draft>>,
-    threads: AtomicUsize,
-    receiving: AtomicUsize,
+    pub verdicts: Verdicts,
+    pub crew: Crew,
 }
 
 impl Supervisor {
@@ -57,10 +53,10 @@ impl Supervisor {
         exits: Exits,
         pidfd_getfd: bool,
     ) {
-        let (tasks, traced, ipc_objects, drafts, threads, receiving) = Default::default();
+        let (tasks, traced, ipc_objects, drafts, verdicts, crew) = Default::default();
         let (listener, sockets) = (Listener(listener), Sockets::new(pidfd_getfd));
         listener.prefer_direct_switch();
-        Arc::new(Self {
+        let supervisor = Arc::new(Self {
             listener,
             gate,
             roots,
@@ -74,52 +70,17 @@ impl Supervisor {
             traced,
             ipc_objects,
             drafts,
-            threads,
-            receiving,
+            verdicts,
+            crew,
+        });
+        std::thread::spawn(move || supervisor.keep_staffed());
+    }
+
+    pub fn answer(&self, notice: libc::seccomp_notif) -> Result<Reply> {
+        self.shortcut(&notice).unwrap_or_else(|| {
+            await_handovers();
+            Request::new(self, notice)?.dispatch()
         })
-        .add_thread();
-    }
-
-    fn add_thread(self: &Arc<Self>) {
-        let supervisor = self.clone();
-        self.receiving.fetch_add(1, Ordering::SeqCst);
-        let has_room = self.threads.fetch_add(1, Ordering::SeqCst) < MAX_THREADS;
-        if !has_room || std::thread::Builder::new().spawn(move || supervisor.serve()).is_err() {
-            self.receiving.fetch_sub(1, Ordering::SeqCst);
-            self.threads.fetch_sub(1, Ordering::SeqCst);
-        }
-    }
-
-    /// Any call may block, so the last thread to stop receiving starts another first.
-    fn serve(self: Arc<Self>) {
-        let mut last_needed = std::time::Instant::now();
-        loop {
-            let notice = match self.listener.receive() {
-                Ok(notice) => notice,
-                Err(_) if self.is_deserted() => break,
-                Err(_) => continue,
-            };
-            if self.receiving.fetch_sub(1, Ordering::SeqCst) == 1 {
-                self.add_thread();
-            }
-            let reply = Request::new(&self, notice).and_then(|request| request.dispatch());
-            Reply::send(reply, &self.listener, notice.id);
-            if self.receiving.fetch_add(1, Ordering::SeqCst) < SPARE_THREADS {
-                last_needed = std::time::Instant::now();
-            } else if last_needed.elapsed().as_secs() > 0 {
-                match self.receiving.fetch_sub(1, Ordering::SeqCst) {
-                    1 => drop(self.receiving.fetch_add(1, Ordering::SeqCst)),
-                    _ => break,
-                }
-            }
-        }
-        self.threads.fetch_sub(1, Ordering::SeqCst);
-    }
-
-    fn is_deserted(&self) -> bool {
-        let mut source = [PollFd::new(&self.listener.0, PollFlags::IN)];
-        let _ = rustix::event::poll(&mut source, Some(&Timespec::default()));
-        source[0].revents().contains(PollFlags::HUP)
     }
 
     /// Whether a process or thread belongs to the sandbox.

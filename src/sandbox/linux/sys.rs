@@ -91,6 +91,11 @@ impl Listener {
         unsafe { libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &raw const response) };
     }
 
+    /// Gives the target a copy of `file` as the result of its call.
+    pub fn respond_with(&self, id: u64, file: BorrowedFd, close_on_exec: bool) -> Result<RawFd> {
+        self.add(id, file, (libc::SECCOMP_ADDFD_FLAG_SEND as u32, 0), close_on_exec)
+    }
+
     /// Gives the target a copy of `file`, and returns its number there.
     pub fn inject(&self, id: u64, file: BorrowedFd, close_on_exec: bool) -> Result<RawFd> {
         self.inject_at(id, file, None, close_on_exec)
@@ -104,12 +109,27 @@ impl Listener {
         number: Option<u32>,
         close_on_exec: bool,
     ) -> Result<RawFd> {
+        self.add(
+            id,
+            file,
+            number.map_or((0, 0), |number| (libc::SECCOMP_ADDFD_FLAG_SETFD as u32, number)),
+            close_on_exec,
+        )
+    }
+
+    fn add(
+        &self,
+        id: u64,
+        file: BorrowedFd,
+        (flags, newfd): (u32, u32),
+        close_on_exec: bool,
+    ) -> Result<RawFd> {
         let newfd_flags = if close_on_exec { libc::O_CLOEXEC.cast_unsigned() } else { 0 };
         let add = libc::seccomp_notif_addfd {
             id,
-            flags: number.map_or(0, |_| libc::SECCOMP_ADDFD_FLAG_SETFD as u32),
+            flags,
             srcfd: file.as_raw_fd().cast_unsigned(),
-            newfd: number.unwrap_or(0),
+            newfd,
             newfd_flags,
         };
         rustix::io::retry_on_intr(|| {

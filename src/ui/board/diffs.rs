@@ -156,7 +156,7 @@ impl Diffs {
         let calls = match self.scope {
             Scope::Call => Calls::One(call.id),
             Scope::Turn => super::turn_of(call, review),
-            Scope::Session => Calls::After(CallId(0)),
+            Scope::Session => Calls::After(review.forgotten.unwrap_or(CallId(0))),
         };
         let within = review.calls.range(match calls {
             Calls::Between(first, last) => first..=last,
@@ -216,7 +216,16 @@ impl Diffs {
                 theme.style(Role::Key),
             ),
             (Scope::Turn, None) => Line::styled("Before the first prompt", theme.style(Role::Key)),
-            (Scope::Session, _) => Line::styled("All that has not been undone", theme.style(Role::Key)),
+            (Scope::Session, _) => {
+                let since = view
+                    .review
+                    .forgotten
+                    .map(|call| format!(" after call {call}; `chiton diff` has the rest"));
+                Line::styled(
+                    format!("All that has not been undone{}", since.unwrap_or_default()),
+                    theme.style(Role::Key),
+                )
+            }
         };
         let Some(sheet) = &self.sheet else { return vec![head] };
         self.scroll = self.scroll.min((sheet.lines.len() + 1).saturating_sub(height));

@@ -26,6 +26,7 @@ use crate::gate::Gate;
 use crate::policy::Arrangement;
 use crate::review::Review;
 use crate::session::{Ending, Prepared, Session, Woken, desktop};
+use crate::terminal::picture::Picture;
 use crate::terminal::{Modes, Terminal};
 use layout::Areas;
 
@@ -86,6 +87,8 @@ struct Live {
     /// Where the agent was last drawn, and how many of its top rows were left out.
     agent_area: Rect,
     rows_cut: u16,
+    /// The agent's picture as it is on show, unless something may be drawn over it.
+    uncovered: Option<Picture>,
     typing: Typing,
     to_copy: Option<String>,
     wants_to_end: bool,
@@ -128,6 +131,7 @@ pub fn attend(prepared: Prepared) -> Result<(Arc<Gate>, Ending)> {
         notice,
         agent_area: Rect::ZERO,
         rows_cut: 0,
+        uncovered: None,
         typing: Typing::default(),
         to_copy: None,
         wants_to_end: false,
@@ -146,7 +150,7 @@ impl Live {
         session.wakeup.on_signal(libc::SIGWINCH)?;
         let (mut next_frame, mut has_input) = (Instant::now(), true);
         // After a key, the frame that shows its echo does not wait its turn.
-        let mut urgent_frames = 0_u8;
+        let (mut urgent_frames, mut may_put_off) = (0_u8, true);
         while let Some(terminal) = &session.terminal {
             let now = Instant::now();
             let mut deadlines = vec![
@@ -157,7 +161,11 @@ impl Live {
                 // Until then, only a key is worth waking up for.
                 session.rest(has_input.then(rustix::stdio::stdin), next_frame - now);
                 deadlines.push(Some(now));
+            } else if now < next_frame && self.can_echo() {
+                urgent_frames -= u8::from(self.echo(terminal, screen));
+                deadlines.push(Some(next_frame));
             } else {
+                may_put_off = true;
                 deadlines.push(self.refresh(terminal, screen)?);
                 (next_frame, urgent_frames) = (Instant::now() + FRAME_TIME, urgent_frames.saturating_sub(1));
             }
@@ -182,6 +190,9 @@ impl Live {
                 (Some(inputs), Some(terminal)) => self.handle(inputs, terminal),
                 _ => (has_input, self.wants_to_end) = (false, true),
             }
+            if woken == Woken::Input && self.can_echo() && std::mem::take(&mut may_put_off) {
+                next_frame = Instant::now() + FRAME_TIME;
+            }
             if std::mem::take(&mut self.wants_to_end) {
                 session.stop(Signal::HUP);
             }
@@ -192,9 +203,9 @@ impl Live {
     /// Returns when it should be called again, even if nothing happens.
     fn refresh(&mut self, terminal: &Terminal, screen: &mut Screen) -> Result<Option<Instant>> {
         let findings = self.review.findings.len();
-        for event in self.gate.store.events_after(&self.gate.session, self.review.last_seq)? {
-            self.review.add(&event);
-        }
+        let seen = self.review.last_seq;
+        self.gate.store.each_event(&self.gate.session, seen, |event| self.review.add(&event))?;
+        (self.review.last_seq > seen).then(|| self.review.forget_old());
         if let Some(finding) = self.review.findings.get(findings) {
             self.notify(format!("Warning: {}", finding.detail));
         }
@@ -231,7 +242,33 @@ impl Live {
         }
         screen.mirror(self.skin.with_mouse(modes), &title);
         screen.draw(|canvas| self.draw(canvas, &picture, lines_up));
+        let is_whole =
+            self.has_agent_the_keys() && self.ask.is_none() && self.agent_area.height >= picture.size.rows;
+        self.uncovered = is_whole.then_some(picture);
         Ok(deadline.into_iter().chain(self.notice.as_ref().map(|(_, since)| *since + NOTICE_TIME)).min())
+    }
+
+    fn can_echo(&self) -> bool {
+        self.uncovered.is_some() && self.has_agent_the_keys()
+    }
+
+    /// Draws only the rows that the agent has changed, which is far quicker than a frame. False if there are none.
+    fn echo(&mut self, terminal: &Terminal, screen: &mut Screen) -> bool {
+        let (new, Some(old)) = (terminal.emulator().view(), &mut self.uncovered) else { return false };
+        let is_news = new != *old && new.size == old.size;
+        if is_news {
+            let cursor_row = usize::from(new.cursor.row);
+            let mut changed =
+                (0..new.rows.len()).filter(|row| new.rows[*row] != old.rows[*row] || *row == cursor_row);
+            let first = changed.next().unwrap_or(0);
+            screen.redraw_rows(
+                &new,
+                self.agent_area,
+                first as u16..changed.next_back().unwrap_or(first) as u16 + 1,
+            );
+            *old = new;
+        }
+        is_news
     }
 
     /// The agent's own title comes last, so that it cannot pass for chiton's.

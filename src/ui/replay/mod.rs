@@ -177,8 +177,8 @@ impl Player<'_> {
             (Input::Key(key, _), Some(dialog)) => match dialog.press(key, &self.skin) {
                 Response::GoAhead(plan) => {
                     Handle::open(self.store, self.info)?.restore(&plan)?;
-                    let recorded = self.store.events_after(&self.info.id, self.review.last_seq)?;
-                    recorded.iter().for_each(|event| self.review.add(event));
+                    self.store
+                        .each_event(&self.info.id, self.review.last_seq, |event| self.review.add(&event))?;
                     return Ok(Some(format!("{}: done. `chiton redo` reverses it.", plan.title())));
                 }
                 Response::Stay(dialog) => {
