@@ -94,7 +94,7 @@ pub fn lineage() {
     compare(
         &format!("200 runs of a script, with {files} tracked files"),
         9,
-        &[("none", Vec::new()), ("all", words("all"))],
+        &[("none tracked", Vec::new()), ("chiton", words("tracked"))],
         |peer| {
             time(if peer.is_empty() { &empty } else { &full }, &words("chiton run --"), &["sh", "-c", script])
         },

@@ -1,5 +1,8 @@
 //! Commands, from start to exit.
 
+use std::io::{Read, Write};
+use std::net::TcpStream;
+
 use crate::harness::{Authority, Server, World, installed};
 use crate::rounds::{compare, fill, floor, installed_peers, peers, scaled, time, words};
 
@@ -85,6 +88,20 @@ pub fn unpack() {
     });
 }
 
+/// Copies bytes both ways, and does nothing else.
+fn relay_to(host: String) -> Server {
+    let pump = |mut from: &TcpStream, mut to: &TcpStream| {
+        let mut buffer = vec![0; 256 << 10];
+        while from.read(&mut buffer).is_ok_and(|length| length > 0 && to.write_all(&buffer[..length]).is_ok())
+        {
+        }
+    };
+    Server::raw(move |client| {
+        let server = TcpStream::connect(&host).unwrap();
+        std::thread::scope(|scope| (scope.spawn(|| pump(&client, &server)), pump(&server, &client)).1);
+    })
+}
+
 pub fn download() {
     let (mut world, megabytes) = (World::with_installed_programs(), scaled(1000));
     let tls = Authority::of(&mut world).server("127.0.0.1");
@@ -102,8 +119,11 @@ pub fn download() {
             (format!("{scheme}://{}/", server.host()), peers(&world, &[], Some(&server.host())));
         // The others have no proxy.
         peers.retain(|(name, _)| ["bare", "chiton", "srt"].contains(name));
+        let relay = relay_to(server.host());
+        peers.push(("a plain relay", words(&format!("env VIA={}", relay.host()))));
+        let script = format!("exec curl -sSfo /dev/null ${{VIA:+--connect-to ::$VIA}} {url}");
         compare(&format!("{megabytes} MB by {scheme}"), 5, &peers, |peer| {
-            time(&world, peer, &["curl", "-sSfo", "/dev/null", &url])
+            time(&world, peer, &["sh", "-c", &script])
         });
     }
 }

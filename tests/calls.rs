@@ -120,7 +120,7 @@ fn a_new_agent_needs_only_a_profile() {
 #[test]
 fn in_a_long_session_an_old_call_keeps_its_approval_and_its_undo() {
     let world = World::new();
-    let lingers = "mkfifo $TMPDIR/go; sh -c 'echo x >~/out; touch made; (read -r <$TMPDIR/go; echo y >>~/out; touch $TMPDIR/done) &'";
+    let lingers = "mkfifo $TMPDIR/go; sh -c 'echo x >~/out; touch made; (read -r word <$TMPDIR/go; echo y >>~/out; touch $TMPDIR/done) &'";
     let script = format!(
         "{lingers}; for n in {{1..1200}}; do /bin/true; done; sleep 0.3; echo >$TMPDIR/go; until [ -e $TMPDIR/done ]; do :; done"
     );

@@ -82,7 +82,9 @@ mod tests {
                 .1;
             let lines = examples.lines().skip(1).map(|line| line.trim().split("  ").next().unwrap());
             let mut uses: Vec<_> = lines.flat_map(|line| shell::parse(line).unwrap().commands).collect();
-            uses.retain(|words| words[0].text == "chiton");
+            uses.retain(|words| {
+                words[0].text == "chiton" && !words.iter().any(|word| word.text.contains('$'))
+            });
             assert!(!uses.is_empty(), "{help}");
             for words in uses {
                 let words =

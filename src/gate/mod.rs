@@ -31,14 +31,13 @@ mod secrets;
 mod sends;
 pub mod servers;
 mod temp;
+mod upkeep;
 mod writes;
 
 use std::collections::HashMap;
 use std::sync::atomic::AtomicU64;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, Weak};
-use std::time::{Duration, Instant};
-
-use rustix::event::{PollFd, PollFlags, Timespec};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard};
+use std::time::Duration;
 
 pub use announce::{ToolCall, ToolKind};
 pub use asks::{Ask, Detail, Waiting};
@@ -67,8 +66,6 @@ use crate::timeline::Store;
 /// Ends the reason for refusing something that the agent tried outside any call.
 pub const UNASKED: &str = "no tool call asked for it";
 const TICK: Duration = Duration::from_millis(100);
-/// How often files that stay open are read again, besides at the end of each call.
-const OPEN_FILES_EVERY: Duration = Duration::from_secs(30);
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Refusal {
@@ -225,7 +222,7 @@ impl Gate {
         });
         gate.begin_scanning()?;
         (gate.scans.is_none() && guards_reads).then(|| gate.watch_secrets());
-        for chore in [tend, lineage::keep_tracing, budgets::watch] {
+        for chore in [upkeep::tend, lineage::keep_tracing, budgets::watch] {
             let weak = Arc::downgrade(&gate);
             std::thread::spawn(move || chore(&weak));
         }
@@ -356,38 +353,5 @@ impl Gate {
         state.ended = true;
         self.store.trim_log();
         Ok(())
-    }
-}
-
-/// The background work of a gate: captures closed files at once, and records in batches.
-fn tend(gate: &Weak<Gate>) {
-    const BUSY: usize = 100;
-    let (mut flushed, mut read_open_files, mut pause) = (Instant::now(), Instant::now(), TICK);
-    while let Some(gate) = gate.upgrade() {
-        let closes = lock(&gate.journal).closes();
-        let mut sources =
-            [PollFd::new(&closes, PollFlags::IN), PollFd::new(&gate.secrets.opens, PollFlags::IN)];
-        let _ = rustix::event::poll(&mut sources, Timespec::try_from(pause).ok().as_ref());
-        let mut journal = lock(&gate.journal);
-        gate.report_raced_reads();
-        gate.unwatched(|| journal.notice_closes());
-        let is_burst = journal.unrecorded() > BUSY / 10;
-        if flushed.elapsed() >= TICK {
-            let open_too = read_open_files.elapsed() >= OPEN_FILES_EVERY;
-            // A failure refuses the next effect, and is reported when the session ends.
-            let _ = gate.flush_journal(&mut journal, open_too);
-            drop(journal);
-            let _ = gate.scan_if_due();
-            gate.sweep();
-            flushed = Instant::now();
-            read_open_files = if open_too { flushed } else { read_open_files };
-        } else {
-            drop(journal);
-        }
-        // Small batches leave little to wait for at the end.
-        pause = if gate.state().backlog.len() > BUSY { TICK / 10 } else { TICK };
-        let _ = gate.commit_aside();
-        // In a burst of writes, each one notices the close before it, and this thread would only be in the way.
-        std::thread::sleep(if is_burst { TICK / 5 } else { Duration::ZERO });
     }
 }
