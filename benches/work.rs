@@ -67,6 +67,10 @@ pub fn grep() {
         &[peers(&world, &[], None), others].concat(),
         |peer| time(&world, peer, &["grep", "-r", "item_77_7(", "src"]),
     );
+    let starts =
+        [("chiton", "chiton run --"), ("watch_reads = false", "chiton run --profile ~/unwatched.toml --")];
+    let starts = starts.map(|(name, line)| (name, words(line)));
+    compare("start and exit among them", 9, &starts, |peer| time(&world, peer, &["true"]));
 }
 
 pub fn unpack() {
