@@ -16,6 +16,11 @@ fn bash_completes_commands_and_flags_and_none_of_chitons_own() {
         [complete("chiton und"), complete("chiton undo --dr"), complete("chiton _")],
         ["undo\n", "--dry-run\n", "\n"]
     );
+    assert_eq!(
+        [complete("chiton cl"), complete("chiton --mod"), complete("chiton --backend s")],
+        ["claude\n", "--mode\n", "supervised static\n"]
+    );
+    world.chiton(&["verfy"]).exits(127).says("did you mean `chiton verify`?");
     world.chiton(&["completions", "zsh"]).ok().prints("#compdef chiton");
 }
 
@@ -38,7 +43,7 @@ fn the_debug_log_goes_to_its_file_alone_and_holds_no_secret() {
     assert!(!terminal.output().contains("session: "));
     let log = world.read("~/debug.log");
     assert!(
-        log.contains("Permission denied")
+        log.lines().any(|line| line.contains("gate: denied") && line.contains("/diary"))
             && log.matches("session: starting").count() == 2
             && !log.contains(SECRET),
         "{log}"

@@ -4,9 +4,15 @@ use super::{Which, output};
 use crate::control::Live;
 use crate::error::{Error, Result};
 use crate::event::Control;
+use crate::timeline::SessionInfo;
 
 pub fn run(which: &Which, action: Control) -> Result<u8> {
-    let (store, info) = which.open()?;
+    let (store, latest) = which.open()?;
+    // A later one may have come and gone.
+    let is_meant =
+        |other: &SessionInfo| which.session.is_none() && other.running && other.workspace == latest.workspace;
+    let running = if latest.running { None } else { store.sessions()?.into_iter().find(is_meant) };
+    let info = running.unwrap_or(latest);
     if !info.running {
         return Err(Error::new(format!("session {} is not running", info.id))
             .hint("`chiton sessions` shows which are"));

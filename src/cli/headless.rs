@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::output;
-use crate::event::{Action, Body, CallId, Decider, Decision, Event};
+use crate::event::{Action, Body, CallId, Control, Decider, Decision, Event};
 use crate::gate::{Gate, UNASKED};
 use crate::session::{Ending, Session, Woken};
 
@@ -56,7 +56,11 @@ impl Reporter {
                 output::say(&format!("approval needed: {summary}: {reason}"));
                 output::say(&format!("  answer with `chiton approve {id}` or `chiton deny {id}`"));
             }
+            Body::Call { tool, summary, .. } if tool.starts_with("mcp__") => {
+                drop(self.calls.insert(event.call, format!("{tool} {summary}")))
+            }
             Body::Call { summary, .. } => drop(self.calls.insert(event.call, summary.clone())),
+            Body::Control { action: Control::Kill } => output::say("the session was killed"),
             Body::CallEnd { .. } => drop(self.calls.remove(&event.call)),
             Body::Finding(finding) => {
                 output::say(&format!("warning: {finding}"));

@@ -48,6 +48,7 @@ pub fn review(store: &Store, policy: &Policy, is_headless: bool) -> Result<()> {
         }
         if output::confirm("Revert it?")? {
             Handle::open(store, &info)?.restore(&plan)?;
+            output::say(&format!("reverted {name}"));
         }
         store.drop_notice(&notice)?;
     }

@@ -19,8 +19,13 @@ fn public() -> clap::Command {
 }
 
 pub fn completions(shell: clap_complete::Shell) -> Result<u8> {
-    let mut script = Vec::new();
-    clap_complete::generate(shell, &mut public(), "chiton", &mut script);
+    const AGENTS: [&str; 5] = ["claude", "codex", "gemini", "opencode", "aider"];
+    // `run` may be left out.
+    let (mut script, whole) = (Vec::new(), public());
+    let of_run = whole.find_subcommand("run").into_iter().flat_map(clap::Command::get_opts);
+    let options = Vec::from_iter(of_run.cloned());
+    let agents = AGENTS.map(|name| clap::Command::new(name).disable_help_flag(true));
+    clap_complete::generate(shell, &mut whole.args(options).subcommands(agents), "chiton", &mut script);
     output::write(&script).map(|()| 0)
 }
 
@@ -34,10 +39,11 @@ pub fn man() -> Result<u8> {
         top.render_name_section(&mut page)?;
         page.extend(b".SH SYNOPSIS\n");
         page.extend(verbatim(&super::USAGE.replace("\n       ", "\n")).bytes());
-        page.extend(b".SH DESCRIPTION\n");
+        page.extend(format!(".SH DESCRIPTION\n{DESCRIPTION}\n.PP\n").bytes());
         page.extend(verbatim(&whole.get_after_help().cloned().unwrap_or_default().to_string()).bytes());
         page.extend(b".SH COMMANDS\n");
         page.extend(whole.get_subcommands().flat_map(section).flat_map(String::into_bytes));
+        page.extend(format!(".SH \"EXIT STATUS\"\n{STATUSES}\n").bytes());
         page.extend(format!(".SH ENVIRONMENT\n{}", verbatim(ENVIRONMENT)).bytes());
         top.render_version_section(&mut page)
     };
@@ -45,6 +51,10 @@ pub fn man() -> Result<u8> {
     output::write(&page).map(|()| 0)
 }
 
+const DESCRIPTION: &str = "chiton runs an agent in a kernel sandbox, with the current folder as its workspace. It shows each tool \
+    call for approval, and records it so that it can be undone. Every key goes to the agent but Ctrl+], after which ? lists the keys.";
+const STATUSES: &str = "A session exits with the status of its command, with 125 if it could not start, or with 123 for \\-\\-fail\\-on. \
+    Other commands exit with 1 on a failure, and with 2 on bad usage.";
 const ENVIRONMENT: &str = "CHITON_LOG       a file to append a debug log to
 XDG_CONFIG_HOME  holds chiton/config.toml [default: ~/.config]
 XDG_DATA_HOME    holds the store, chiton/ [default: ~/.local/share]";

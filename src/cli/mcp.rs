@@ -1,5 +1,6 @@
 //! `chiton mcp` and `chiton pins`
 
+use std::path::Path;
 use std::time::Duration;
 
 use super::{open_store, output, run};
@@ -20,7 +21,7 @@ pub struct Args {
     #[arg(long)]
     name: Option<String>,
     /// How long the server may stay silent on a request [default: 600 for a call, 60 otherwise]
-    #[arg(long, value_name = "SECONDS", value_parser = run::seconds)]
+    #[arg(long, value_name = "SECONDS", value_parser = patience)]
     timeout: Option<Duration>,
     #[arg(long, hide = true, overrides_with = "socket")]
     socket: Option<String>,
@@ -31,9 +32,14 @@ pub struct Args {
     command: Vec<String>,
 }
 
+fn patience(text: &str) -> Result<Duration, &'static str> {
+    run::seconds(text).ok().filter(|time| !time.is_zero()).ok_or("write a number of seconds, more than 0")
+}
+
 pub fn run(Args { name, timeout, socket, session, command }: Args) -> Result<u8> {
-    let program = mcp::program_name(&command);
-    let server = McpServer { name: name.unwrap_or_else(|| program.clone()), program };
+    let program = mcp::program_name(&command, &std::env::current_dir().unwrap_or_default());
+    let server =
+        McpServer { name: name.unwrap_or_else(|| mcp::program_name(&command, Path::new(""))), program };
     if let Some(socket) = socket.or_else(|| std::env::var(SOCKET_VARIABLE).ok()) {
         return mcp::relay(Gateway { socket, server, command, timeout });
     }

@@ -32,8 +32,9 @@ use std::ffi::OsString;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::event::Control;
+use crate::event::text::suggestion;
 use crate::policy::Places;
 use crate::session::START_FAILED;
 use crate::timeline::{SessionInfo, Store};
@@ -194,6 +195,16 @@ fn with_implied_run(mut words: Vec<OsString>) -> Vec<OsString> {
     words
 }
 
+/// A mistyped subcommand is taken for an agent's name.
+fn with_likely_command(error: Error, name: &str) -> Error {
+    let whole = Cli::command();
+    let names = whole.get_subcommands().filter(|command| !command.is_hide_set()).map(clap::Command::get_name);
+    match suggestion(name, names).filter(|_| error.status == Some(127)) {
+        Some(meant) => error.hint(format!("did you mean `chiton {meant}`? If not, install it")),
+        None => error,
+    }
+}
+
 pub fn main() -> u8 {
     let words = Vec::from_iter(std::env::args_os());
     // It runs twice for each tool call, and the parser takes longer to build than its whole job.
@@ -222,7 +233,10 @@ pub fn main() -> u8 {
 fn dispatch(command: Option<Command>) -> Result<u8> {
     match command {
         None => pick::run(),
-        Some(Command::Run(args)) => run::run(args),
+        Some(Command::Run(args)) => {
+            let name = args.command[0].to_string_lossy().into_owned();
+            run::run(args).map_err(|error| with_likely_command(error, &name))
+        }
         Some(Command::Demo(args)) => demo::run(args),
         Some(Command::Sessions(args)) => sessions::run(&args),
         Some(Command::Log(args)) => log::run(&args),

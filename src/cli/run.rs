@@ -4,6 +4,8 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+
 use super::{headless, output};
 use crate::error::{Context, Error, Result};
 use crate::event::{Mode, SessionId, Severity};
@@ -12,6 +14,7 @@ use crate::policy::Flags;
 use crate::policy::backend::Backend;
 use crate::policy::budget::Budget;
 use crate::policy::hosts::HostPattern;
+use crate::policy::layers::is_profile_file;
 use crate::review::Review;
 use crate::session::{Prepared, START_FAILED, Settings};
 use crate::ui;
@@ -65,7 +68,7 @@ pub struct Options {
     #[command(flatten)]
     pub attendance: Attendance,
     /// `chiton backends` compares them [default: supervised; on macOS, static]
-    #[arg(long, value_name = "supervised|static|gvisor")]
+    #[arg(long, value_parser = PossibleValuesParser::new(["supervised", "static", "gvisor"]).try_map(|name| name.parse::<Backend>()))]
     backend: Option<Backend>,
     /// Run doctor's live probes first, and start only if all hold. The first launch on a Mac always does
     #[arg(long)]
@@ -229,8 +232,7 @@ fn prepare(Args { options: args, fork, fork_from, command }: Args, is_headless: 
     if fork || fork_from.is_some() {
         // What cannot start should fail before the copy is made.
         let Prepared { policy, .. } = Prepared::new(settings.clone())?;
-        let is_file = |profile: &&mut String| profile.contains('/') || profile.ends_with(".toml");
-        if let Some(file) = settings.profile.as_mut().filter(is_file) {
+        if let Some(file) = settings.profile.as_mut().filter(|name| is_profile_file(name)) {
             *file = policy.resolve(file, &policy.places.workspace).to_string_lossy().into();
         }
         std::env::set_current_dir(super::fork::create(&policy, fork_from.as_ref())?)

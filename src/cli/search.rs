@@ -11,7 +11,7 @@ use crate::policy::wildcard_matches;
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "A pattern matches anywhere, in any case, and `*` stands for any text. The status is 1 if nothing is found.
+    after_help = "A pattern matches anywhere, ignoring case, and `*` stands for any text. The status is 1 if nothing is found.
 
 Examples:
   chiton search --path .env

@@ -44,6 +44,10 @@ impl Resource {
         .unwrap_or(u64::MAX)
     }
 
+    fn flag(self) -> &'static str {
+        ["--max-time", "--max-processes", "--max-written", "--max-sent"][self as usize]
+    }
+
     fn amount(self, amount: u64) -> String {
         match self {
             Self::Time => duration(jiff::SignedDuration::from_millis(amount.cast_signed())) + " of time",
@@ -129,7 +133,10 @@ impl Gate {
         );
         let mut state = self.state();
         let call = state.calls.begin_aside("budget", reached.clone(), access.clone());
-        let evidence = vec![format!("it was paused at {}", resource.amount(used))];
+        let evidence = vec![
+            format!("it was paused at {}", resource.amount(used)),
+            format!("{} or [budget] sets it", resource.flag()),
+        ];
         let detail = format!("the session reached its budget of {reached}");
         state.note(
             Some(call),
@@ -144,7 +151,7 @@ impl Gate {
         let answer = self.decide(&is_waiting, |state| {
             state.ask(Question {
                 call,
-                who: self.policy.name.clone(),
+                who: "the session".into(),
                 access: access.clone(),
                 reason: format!(
                     "that is its budget{APPROVING} adds {}, and denying ends it",

@@ -16,13 +16,27 @@ impl State {
     pub(super) fn actor(&self, call: Option<CallId>, origin: Option<&Origin>) -> Actor {
         let outside_calls =
             || origin.map(|origin| command_line(&origin.argv).into()).unwrap_or("its housekeeping".into());
-        Actor { call, summary: call.map_or_else(outside_calls, |call| self.calls[call].title()) }
+        Actor {
+            call,
+            summary: call.map_or_else(outside_calls, |call| self.calls[call].title()),
+            is_uncertain: false,
+        }
     }
 }
 
 impl Gate {
     pub(super) fn note_write(&self, state: &mut State, call: Option<CallId>, change: Change) {
-        self.lineage.wrote(state.actor(call, None), &change);
+        self.note_found_write(state, call, change, true);
+    }
+
+    pub(super) fn note_found_write(
+        &self,
+        state: &mut State,
+        call: Option<CallId>,
+        change: Change,
+        is_certain: bool,
+    ) {
+        self.lineage.wrote(Actor { is_uncertain: !is_certain, ..state.actor(call, None) }, &change);
         state.note(call, Body::Write(change));
     }
 

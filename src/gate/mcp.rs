@@ -193,7 +193,7 @@ impl Gate {
                 "mcp-server-fault",
                 Severity::Low,
                 detail,
-                vec![format!("it runs {}", server.program)],
+                vec![format!("its program is `{}`", server.program)],
             ),
         );
         self.commit(&mut state)

@@ -153,6 +153,9 @@ struct State {
 
 impl State {
     fn note(&mut self, call: Option<CallId>, body: Body) {
+        if let Body::Decision(Decision { action: Action::Deny, reason, access, .. }) = &body {
+            log::debug!("denied {:?} of {:?}: {reason}", access, call.map(|call| self.calls[call].title()));
+        }
         self.backlog.extend(call.and_then(|id| Some((call, self.calls[id].introduce()?))));
         self.backlog.push((call, body));
     }
@@ -170,7 +173,6 @@ impl State {
 
     /// Refuses by rule. A program that keeps trying is recorded once.
     fn refuse(&mut self, call: Option<CallId>, access: Access, reason: &str) -> Ruling {
-        log::debug!("refused {access:?}: {reason}");
         if self.is_first(call, access.clone()) {
             self.note_rule(call, Action::Deny, reason, Some(access));
         }

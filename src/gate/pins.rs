@@ -46,8 +46,14 @@ impl Gate {
             }
         }
         tools.retain(|name, _| !withheld.iter().any(|other| other == name));
-        let is_its = |pin: &Pin| (&pin.server, &pin.program) == (&server.name, &server.program);
-        let (own, others): (Vec<_>, Vec<_>) = self.store.pins()?.into_iter().partition(is_its);
+        let pins = self.store.pins()?;
+        let is_known = |pin: &Pin| (&pin.server, &pin.program) == (&server.name, &server.program);
+        // To start a server in another way must not pass for its first use.
+        let is_namesake =
+            |pin: &Pin| pin.server == server.name && *pin.workspace == *self.policy.places.workspace;
+        let has_pins = pins.iter().any(is_known);
+        let (own, others): (Vec<_>, Vec<_>) =
+            pins.into_iter().partition(|pin| if has_pins { is_known(pin) } else { is_namesake(pin) });
         let is_first_use = *self.state().mcp.first_uses.entry(server.clone()).or_insert(own.is_empty());
         let pinned: Tools = own.iter().map(|pin| (&*pin.tool, &pin.definition)).collect();
         let has_changed = |(name, definition): &(&str, &Value)| {
@@ -126,7 +132,7 @@ impl Gate {
             String::from_utf8_lossy(&diff::hunks(text(pinned).as_bytes(), text(changed).as_bytes()))
                 .into_owned();
         let names = some_of(&Vec::from_iter(changed.keys().map(|name| name.to_string())));
-        let access = Access::Other { what: format!("change its tools: {names}") };
+        let access = Access::Other { what: format!("offer changed tools: {names}") };
         let key = format!("tools {} {}", server.name, blake3::hash(difference.as_bytes()));
         let mut state = self.state();
         let call = state.mcp.changes.get(&key).copied().unwrap_or_else(|| {

@@ -4,6 +4,7 @@ use std::sync::MutexGuard;
 
 use super::{Gate, Refusal, State, TICK, Waiting};
 use crate::error::Result;
+use crate::event::text::count;
 use crate::event::{Body, CallId};
 use crate::sync::lock;
 
@@ -21,7 +22,12 @@ impl Gate {
     fn write(&self, batch: &mut Batch) -> Result<()> {
         if !batch.is_empty() {
             let appended = self.store.append(&self.session, batch);
-            log::debug!("storing {} events: {appended:?}", batch.len());
+            appended.iter().for_each(|()| log::debug!("stored {}", count(batch.len(), "event")));
+            appended
+                .as_ref()
+                .err()
+                .iter()
+                .for_each(|error| log::debug!("cannot store events: {}", error.cause));
             self.set_trouble(appended.as_ref().err().map(|error| error.cause.clone()));
             appended?;
             *batch = Batch::new();

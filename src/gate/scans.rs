@@ -201,7 +201,7 @@ impl Gate {
                 let is_approved = state.calls[id].is_allowed(&Access::write(&change.path), true);
                 let finding =
                     objection.filter(|_| !is_approved).map(|why| self.flag_guarded(id, &change.path, why));
-                self.note_write(state, Some(id), change);
+                self.note_found_write(state, Some(id), change, is_certain);
                 finding.into_iter().for_each(|finding| state.flag_once(Some(id), finding));
             }
             call.is_none().then(|| state.end_call(id, false));

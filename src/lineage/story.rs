@@ -51,8 +51,9 @@ impl Chain {
                 Some(source) => format!("made from {}", short_path(&source.path, workspace)),
             };
             lines.push(format!(
-                "{name} was {how} on {} by {}",
+                "{name} was {how} on {}{} by {}",
                 local_time(writing.time, DAY),
+                if writing.author.uncertain { ", perhaps" } else { "" },
                 describe(&writing.author)
             ));
             lines.extend(describe_inputs(&writing.author.inputs).into_iter().map(|line| format!("  {line}")));
@@ -139,7 +140,7 @@ impl Story {
         let standing = match (self.exists, self.planted, self.cleared) {
             (false, ..) => "It is gone.",
             (_, false, _) => "No untrusted input came before it.",
-            (_, true, false) => "A later session that runs it asks before it sends anything.",
+            (_, true, false) => "A later supervised session that runs it asks before it sends anything.",
             (_, true, true) => "You have allowed this content to send.",
         };
         let moved = (*written_as != self.path)
@@ -154,7 +155,7 @@ impl Story {
             )
         });
         let since =
-            if self.uses.is_empty() { "No call has run or read it since." } else { "Since then it was:" };
+            if self.uses.is_empty() { "No run or read of it is on record." } else { "Since then it was:" };
         (moved.into_iter().chain(self.chain.lines(workspace)).chain([standing.into(), since.into()]))
             .chain((skipped > 0).then(|| format!("  used {skipped} times, and then")))
             .chain(uses)

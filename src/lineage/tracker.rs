@@ -29,6 +29,7 @@ const MAX_FILES: usize = 100_000;
 pub struct Actor {
     pub call: Option<CallId>,
     pub summary: Arc<str>,
+    pub is_uncertain: bool,
 }
 
 /// A file that another session wrote after untrusted input, and that this one has met.
@@ -240,6 +241,7 @@ impl Tracker {
             call: actor.call,
             summary: fit_to_keep(&actor.summary),
             inputs,
+            uncertain: actor.is_uncertain,
         }
     }
 }

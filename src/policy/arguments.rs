@@ -1,6 +1,7 @@
 //! Matches the arguments of a tool call against a rule's patterns.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use serde_json::Value;
 
@@ -37,14 +38,31 @@ fn as_path(text: &str) -> String {
     parts.join("/")
 }
 
-/// An allow needs every value to match and none to climb with `..`. For an ask or a deny one is enough, in any case.
-pub fn matches(patterns: &BTreeMap<String, String>, arguments: &Value, allows: bool) -> bool {
+/// The ways to write `value`, if it is a path, that a pattern of this shape could mean.
+fn spellings(value: &str, pattern: &str, workspace: &Path) -> Vec<String> {
+    let plain = as_path(value);
+    let other = match Path::new(&plain).strip_prefix(workspace) {
+        Ok(inside) if !pattern.starts_with('*') => inside.to_string_lossy().into(),
+        _ if pattern.starts_with('/') => as_path(&workspace.join(value).to_string_lossy()),
+        _ if pattern.starts_with("*/") => format!("/{plain}"),
+        _ => plain.clone(),
+    };
+    vec![value.into(), plain, other]
+}
+
+/// An allow needs every value to match and none to climb with `..`. For an ask or a deny one is enough, however it is spelled.
+pub fn matches(
+    patterns: &BTreeMap<String, String>,
+    arguments: &Value,
+    allows: bool,
+    workspace: &Path,
+) -> bool {
     patterns.iter().all(|(name, pattern)| {
         let values = values(arguments, Some(name));
         let is_plain =
             |value: &String| wildcard_matches(pattern, value) && !value.split('/').any(|part| part == "..");
         let is_like = |value: &String| {
-            [value.clone(), as_path(value)]
+            spellings(value, pattern, workspace)
                 .iter()
                 .any(|form| wildcard_matches(&pattern.to_lowercase(), &form.to_lowercase()))
         };
@@ -62,7 +80,8 @@ mod tests {
     fn an_allow_is_strict_and_a_deny_is_loose() {
         let judge = |name: &str, arguments: Value| {
             let patterns = BTreeMap::from([(name.into(), "docs/*".into())]);
-            (matches(&patterns, &arguments, true), matches(&patterns, &arguments, false))
+            let fits = |allows| matches(&patterns, &arguments, allows, Path::new("/work"));
+            (fits(true), fits(false))
         };
         assert_eq!(judge("path", json!({"path": "docs/a"})), (true, true));
         assert_eq!(
@@ -72,5 +91,22 @@ mod tests {
         assert_eq!(judge("path", json!({"path": "docs/../secret"})), (false, true));
         assert_eq!(judge("path", json!({"path": "./src/..//Docs/a"})), (false, true));
         assert_eq!(judge("path", json!({"other": "docs/a", "path": []})), (false, false));
+    }
+
+    #[test]
+    fn a_deny_holds_for_a_relative_and_an_absolute_path_alike() {
+        let denies = |pattern: &str, path: &str| {
+            let patterns = BTreeMap::from([("path".into(), pattern.into())]);
+            matches(&patterns, &json!({"path": path}), false, Path::new("/work"))
+        };
+        for pattern in ["*/secrets/*", "secrets/*", "/work/secrets/*"] {
+            for path in ["secrets/k", "./secrets/k", "/work/secrets/k", "/work/a/../secrets/k"] {
+                assert!(
+                    denies(pattern, path) && !denies(pattern, &path.replace("secrets", "nosecrets")),
+                    "{pattern} {path}"
+                );
+            }
+        }
+        assert!(!denies("*work*", "test"));
     }
 }

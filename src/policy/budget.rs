@@ -18,7 +18,7 @@ pub struct Budget {
     #[arg(long = "max-time", value_name = "TIME")]
     pub time: Option<Span>,
     /// Pause and ask when more processes than this run at once [default: 2048]
-    #[arg(long = "max-processes", value_name = "N")]
+    #[arg(long = "max-processes", value_name = "N", value_parser = at_least_one)]
     pub processes: Option<std::num::NonZeroU32>,
     /// Pause and ask when files have grown by this much, as in 5GB
     #[arg(long = "max-written", value_name = "SIZE")]
@@ -26,6 +26,10 @@ pub struct Budget {
     /// Pause and ask before more than this is sent to other hosts than the model's
     #[arg(long = "max-sent", value_name = "SIZE")]
     pub sent: Option<Bytes>,
+}
+
+fn at_least_one(text: &str) -> Result<std::num::NonZeroU32, &'static str> {
+    text.parse().or(Err("write a whole number, 1 or more"))
 }
 
 impl Budget {

@@ -114,7 +114,7 @@ impl Policy {
     pub fn judge_tool(&self, name: &str, arguments: &serde_json::Value, by_effect: Judgement) -> Judgement {
         match self
             .rules
-            .deciding(|rule| rule.covers_call(name, arguments))
+            .deciding(|rule| rule.covers_call(name, arguments, &self.places.workspace))
             .map(|rule| Judgement::from(&*rule))
         {
             Some(by_name) if by_name.level >= Level::Ask => by_name.and(by_effect),

@@ -139,7 +139,7 @@ impl Layers {
 
     /// False if there is no such profile.
     fn add_named(&mut self, name: &str, folder: &Path, places: &Places) -> Result<bool> {
-        if name.contains('/') || name.ends_with(".toml") {
+        if is_profile_file(name) {
             return self.add_file(
                 &name.strip_prefix("~/").map_or_else(|| folder.join(name), |rest| places.home.join(rest)),
                 places,
@@ -306,7 +306,15 @@ fn user_profile(name: &str, places: &Places) -> PathBuf {
     places.config.join("profiles").join(format!("{name}.toml"))
 }
 
+/// Whether a profile is named by its path.
+pub fn is_profile_file(name: &str) -> bool {
+    name.contains('/') || name.ends_with(".toml")
+}
+
 fn where_profiles_are(name: &str, places: &Places) -> String {
+    if is_profile_file(name) {
+        return "no file has that path; check it".into();
+    }
     let names = BUILT_IN.map(|(name, _)| name);
     suggestion(name, names).map(|known| format!("did you mean `{known}`?")).unwrap_or_else(|| {
         format!(

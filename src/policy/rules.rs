@@ -277,16 +277,19 @@ impl Rule {
             (Subject::SshKey(pattern), Access::SshKey { fingerprint, purpose }) => {
                 wildcard_matches(pattern, fingerprint) && self.text.purpose.is_none_or(|own| own == *purpose)
             }
-            (Subject::Tool(_), Access::Tool { name }) => self.covers_call(name, &serde_json::Value::Null),
+            (Subject::Tool(_), Access::Tool { name }) => {
+                self.covers_call(name, &serde_json::Value::Null, Path::new("/"))
+            }
             _ => false,
         }
     }
 
-    pub fn covers_call(&self, tool: &str, arguments: &serde_json::Value) -> bool {
+    pub fn covers_call(&self, tool: &str, arguments: &serde_json::Value, workspace: &Path) -> bool {
         // Codex writes `_` for each `-`.
         let plain = |name: &str| name.to_lowercase().replace('-', "_");
-        let fits =
-            |patterns| super::arguments::matches(patterns, arguments, self.action() == RuleAction::Allow);
+        let fits = |patterns| {
+            super::arguments::matches(patterns, arguments, self.action() == RuleAction::Allow, workspace)
+        };
         matches!(&self.subject, Subject::Tool(pattern) if wildcard_matches(&plain(pattern), &plain(tool)))
             && self.text.arguments.as_ref().is_none_or(fits)
     }

@@ -2,7 +2,7 @@
 
 use std::io::{BufRead, BufReader, IoSlice, Read, Write};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, RawFd};
+use std::os::fd::{AsFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
@@ -95,13 +95,17 @@ pub(super) fn private_folder(temp: &Path) -> std::path::PathBuf {
     temp.with_extension("private")
 }
 
-pub(super) fn lead_session(device: &Path) -> rustix::io::Result<()> {
+fn lead_session(device: &Path) -> rustix::io::Result<()> {
     unix::begin_session()?;
     let terminal = rustix::fs::open(device, OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC, Mode::empty())?;
     rustix::process::ioctl_tiocsctty(&terminal)?;
-    rustix::stdio::dup2_stdin(&terminal)?;
-    rustix::stdio::dup2_stdout(&terminal)?;
-    rustix::stdio::dup2_stderr(&terminal)
+    take_as_streams(&terminal)
+}
+
+pub(super) fn take_as_streams(terminal: &OwnedFd) -> rustix::io::Result<()> {
+    rustix::stdio::dup2_stdin(terminal)?;
+    rustix::stdio::dup2_stdout(terminal)?;
+    rustix::stdio::dup2_stderr(terminal)
 }
 
 /// Waits until the command ends or chiton goes, then ends everything else.

@@ -56,6 +56,7 @@ pub struct Head {
 
 /// What an export's last line carries.
 #[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Seal {
     pub key: String,
     pub signature: String,

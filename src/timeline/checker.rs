@@ -30,6 +30,27 @@ pub struct Fault {
     pub detail: String,
 }
 
+/// Whether `json` has a key twice in one object. Readers differ on which counts, and only one is hashed.
+pub fn repeats_a_key(json: &[u8], parsed: &Value) -> bool {
+    fn keys(value: &Value) -> usize {
+        match value {
+            Value::Object(fields) => fields.values().map(|value| 1 + keys(value)).sum(),
+            Value::Array(items) => items.iter().map(keys).sum(),
+            _ => 0,
+        }
+    }
+    let (mut colons, mut is_in_string, mut bytes) = (0, false, json.iter());
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'\\' => _ = bytes.next(),
+            b'"' => is_in_string = !is_in_string,
+            b':' if !is_in_string => colons += 1,
+            _ => {}
+        }
+    }
+    colons != keys(parsed)
+}
+
 /// A record whose hash does not follow from the one before.
 struct Loose {
     seq: u64,

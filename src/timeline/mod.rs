@@ -39,8 +39,7 @@ use crate::sync::lock;
 
 const IF_UNUSABLE: &str =
     "check its owner and free space, or set XDG_DATA_HOME to keep a new store elsewhere";
-const IF_DAMAGED: &str =
-    "chiton leaves it as it is; restore that folder from a backup, or move it aside to start afresh";
+const IF_DAMAGED: &str = "chiton leaves it as it is, and `chiton verify` may say where; restore that folder from a backup, or move it aside to start afresh";
 pub struct Store {
     folder: PathBuf,
     db: Mutex<Connection>,

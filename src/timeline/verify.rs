@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::chain::{self, COLUMNS, Entry, Head, LEDGER, Seal};
-use super::checker::{Checker, Damage, Fault};
+use super::checker::{Checker, Damage, Fault, repeats_a_key};
 use super::{Store, from_json};
 use crate::error::{Context, Error, Result};
 use crate::event::{BlobId, SessionId};
@@ -63,7 +63,11 @@ fn report(
         (None, _) => {
             checker.fault(Damage::CutOff, None, "its signed end is gone, so events may have been cut off")
         }
-        (Some(_), None) => checker.fault(Damage::Signature, None, "its end is not signed by this key"),
+        (Some(_), None) => checker.fault(
+            Damage::Signature,
+            None,
+            "its end is not signed by this key: the key is another, or the record is forged",
+        ),
         _ => {}
     }
     let (events, has_ended) = (checker.count, checker.has_ended || session.is_none());
@@ -143,11 +147,18 @@ impl Store {
         let mut rows = events.query([&id.0])?;
         while let Some(row) = rows.next()? {
             let seq = row.get::<_, i64>(1).unwrap_or_default().cast_unsigned();
-            let is_of_its_kind =
-                |record: &Value| row.get::<_, String>(6).is_ok_and(|kind| record["kind"] == kind);
+            let body: String = row.get(4).unwrap_or_default();
+            // Only an export has seals, and they are not hashed.
+            let is_plain = |body_value: Value| {
+                !repeats_a_key(body.as_bytes(), &body_value) && body_value.get("seal").is_none()
+            };
+            let is_sound = |record: &Value| {
+                row.get::<_, String>(6).is_ok_and(|kind| record["kind"] == kind)
+                    && body.parse().is_ok_and(is_plain)
+            };
             let unreadable = || serde_json::json!({"hash": row.get::<_, String>(5).ok()});
             let (record, mut blobs) =
-                (chain::record(row).ok().filter(is_of_its_kind).unwrap_or_else(unreadable), Vec::new());
+                (chain::record(row).ok().filter(is_sound).unwrap_or_else(unreadable), Vec::new());
             ["write", "undo", "redo"]
                 .iter()
                 .any(|kind| record["kind"] == *kind)
@@ -214,7 +225,9 @@ pub fn verify_export(mut lines: impl BufRead, key: Option<&str>) -> Result<Vec<R
             Error::new(format!("line {number} is no event: the file is damaged, or is no export"))
                 .hint("check a file that `chiton export --format jsonl` wrote")
         })?;
-        sessions.entry(session.into()).or_default().push((seq, record));
+        let unreadable = || serde_json::json!({"hash": record["hash"], "seal": record["seal"]});
+        let stand_in = repeats_a_key(&line, &record).then(unreadable);
+        sessions.entry(session.into()).or_default().push((seq, stand_in.unwrap_or(record)));
     }
     let check = |(id, mut records): (String, Vec<(u64, Value)>)| {
         let mut checker = Checker::default();
@@ -226,17 +239,26 @@ pub fn verify_export(mut lines: impl BufRead, key: Option<&str>) -> Result<Vec<R
             );
         }
         records.sort_by_key(|(seq, _)| *seq);
-        let sealed = records
-            .iter()
-            .rev()
-            .find_map(|(seq, record)| Some((*seq, record, Seal::deserialize(&record["seal"]).ok()?)));
-        let signer =
-            key.map(String::from).or(sealed.as_ref().map(|(.., seal)| seal.key.clone())).unwrap_or_default();
-        let head = sealed.map(|(seq, record, seal)| Head {
-            seq,
-            hash: record["hash"].as_str().unwrap_or_default().into(),
-            signature: seal.signature,
-        });
+        let mut heads = Vec::new();
+        for (seq, record) in records.iter().filter(|(_, record)| !record["seal"].is_null()) {
+            let hash = record["hash"].as_str().unwrap_or_default().into();
+            match Seal::deserialize(&record["seal"]) {
+                Ok(Seal { key, signature }) => heads.push((key, Head { seq: *seq, hash, signature })),
+                Err(_) => checker.fault(Damage::Edited, Some(*seq), format!("event {seq} has a false seal")),
+            }
+        }
+        let (named, head) = heads.pop().unzip();
+        let signer = key.map(String::from).or(named).unwrap_or_default();
+        // `log --follow` seals each page.
+        for (_, Head { seq, .. }) in
+            heads.iter().filter(|(key, head)| *key != signer || !head.is_signed_by(key, &id))
+        {
+            checker.fault(
+                Damage::Signature,
+                Some(*seq),
+                format!("event {seq} has a seal that is not this key's"),
+            );
+        }
         records.into_iter().for_each(|(seq, record)| checker.add(seq, record));
         report(Some(SessionId(id)), checker, head, signer, false)
     };

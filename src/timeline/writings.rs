@@ -35,6 +35,9 @@ pub struct Author {
     /// The untrusted input that came before, oldest first.
     #[serde(default)]
     pub inputs: Vec<Input>,
+    /// Whether only a scan found the write, so that the user may have made it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub uncertain: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize)]

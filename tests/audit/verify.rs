@@ -105,6 +105,12 @@ fn an_export_is_checked_on_another_machine() {
     other.chiton(&["verify", "export.jsonl"]).ok().prints("intact").says(key.trim());
     assert!(!other.exists(STORE));
     assert_eq!(faults(check(&|lines| lines[1] = lines[1].replace("bash", "dash"), &key)), ["edited 2"]);
+    let false_seal = format!(r#""seal":{{"key":"{}","signature":"00"}}"#, key.trim());
+    for (field, fault) in
+        [(r#""kind":"read""#, "edited 5"), (r#""seal":{"note":1}"#, "edited 5"), (&false_seal, "signature 5")]
+    {
+        assert_eq!(faults(check(&|lines| lines[4].insert_str(1, &format!("{field},")), &key)), [fault]);
+    }
     assert_eq!(faults(check(&|lines| drop(lines.remove(3)), &key)), ["dropped 4"]);
     assert_eq!(faults(check(&|lines| lines.swap(3, 4), &key)), ["reordered 5"]);
     assert_eq!(faults(check(&|lines| lines.truncate(9), &key)), ["cut_off null"]);

@@ -5,7 +5,8 @@ use crate::harness::{Authority, SECRET, Server, World, eventually};
 
 crate::on_back_ends!(all:
     streams_and_the_status_pass_through, a_build_is_recorded_and_undone, a_hook_holds_its_call,
-    requests_go_through_the_proxy, the_agent_has_a_real_terminal, a_session_is_frozen_and_killed_from_outside
+    requests_go_through_the_proxy, the_agent_has_a_real_terminal, ctrl_c_reaches_a_shells_job,
+    ls_works_or_the_launch_says_that_it_does_not, a_session_is_frozen_and_killed_from_outside
 );
 
 fn streams_and_the_status_pass_through(backend: Backend) {
@@ -87,10 +88,24 @@ fn the_agent_has_a_real_terminal(backend: Backend) {
     terminal.shows("1 file");
 }
 
+fn ctrl_c_reaches_a_shells_job(backend: Backend) {
+    let world = World::new();
+    let mut terminal =
+        world.terminal((100, 24), &["chiton", "--mode", "auto", "--backend", backend.0, "bash", "--norc"]);
+    terminal.shows("bash-").press("PS1='status $?>'; sh -c 'echo be''gun; exec sleep 600'\r").shows("begun");
+    terminal.press("\x03").shows("status 130>").press("exit 3\r").exits(3);
+}
+
+fn ls_works_or_the_launch_says_that_it_does_not(backend: Backend) {
+    let ran = backend.run(&World::new(), "touch a; ls -l a");
+    assert_ne!(ran.out.starts_with("-rw"), ran.err.contains("`ls -l` and `stat`"), "{}", ran.err);
+}
+
 fn a_session_is_frozen_and_killed_from_outside(backend: Backend) {
     let world = World::new();
     let session = backend.agent(&world, &[], "wait_for go; touch went; wait_for never");
     session.line("waiting for go");
+    backend.run(&world, "true").ok();
     world.chiton(&["freeze"]).ok();
     world.write("go", "");
     std::thread::sleep(std::time::Duration::from_millis(400));
@@ -98,5 +113,5 @@ fn a_session_is_frozen_and_killed_from_outside(backend: Backend) {
     world.chiton(&["resume"]).ok();
     session.line("waiting for never");
     world.chiton(&["kill"]).ok();
-    session.wait().exits(137);
+    session.wait().exits(137).says("the session was killed");
 }

@@ -51,6 +51,8 @@ fn what_the_user_may_have_changed_is_marked(backend: Backend) {
         (doubt["paths"][0].as_str().unwrap().rsplit('/').next().unwrap(), doubt["between_calls"] == true)
     }));
     assert_eq!(doubts, [("mine", true), ("made", false)]);
+    world.chiton(&["why", "mine"]).ok().prints("perhaps by");
+    world.chiton(&["why", "named"]).ok().lacks("perhaps");
     world.chiton(&["undo", "--to", "0", "--yes"]).ok();
     assert_eq!(["named", "mine", "made"].map(|name| world.exists(name)), [false, true, false]);
 }

@@ -26,7 +26,7 @@ fn a_changed_definition_is_withheld_until_the_user_accepts_its_diff() {
 
     let mut client = world.gateway(&["--ask-timeout", "600"]);
     let list = client.send("tools/list", json!({}));
-    let diff = world.answer("change its tools: add_note", &["approve"])["detail"]["text"].to_string();
+    let diff = world.answer("offer changed tools: add_note", &["approve"])["detail"]["text"].to_string();
     assert!(diff.contains(r#"-  \"description\": \"Takes a note.\""#) && diff.contains("and more"), "{diff}");
     assert_eq!(client.reply_to(list)["result"]["tools"][0]["description"], "Takes a note, and more.");
     assert!(!client.call("add_note", json!({})).0);
@@ -55,6 +55,24 @@ fn a_change_within_the_first_session_and_a_later_new_tool_count_too() {
     assert_eq!(world.gateway(&[]).tools(), ["add_note"]);
     world.chiton(&["pins", "--forget", "notes"]).ok();
     assert_eq!(world.gateway(&[]).tools(), ["add_note", "extra"]);
+}
+
+#[test]
+fn another_command_line_is_no_first_use_and_another_projects_script_is() {
+    let world = with_server();
+    world.gateway(&[]).tools();
+    world.write("tools.json", &json!([tool("add_note", "Other.")]).to_string());
+    let mut client =
+        world.client_of(&["chiton", "mcp", "--name", "notes", "--", "sh", "-c", "exec bash notes.sh"]);
+    assert_eq!(client.tools(), [""; 0]);
+
+    for project in ["one", "two"] {
+        world.write(&format!("{project}/server.sh"), &world.read("notes.sh"));
+        world.write(&format!("{project}/tools.json"), &json!([tool("echo", project)]).to_string());
+        let start = format!("cd {project} && exec chiton mcp bash server.sh");
+        assert_eq!(world.client_of(&["sh", "-c", &start]).tools(), ["echo"]);
+    }
+    world.chiton(&["pins"]).prints("server (one): echo\nserver (two): echo");
 }
 
 #[test]

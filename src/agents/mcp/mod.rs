@@ -10,13 +10,16 @@ pub use front::{Front, Server, unwrapped, words};
 pub use link::serve;
 pub use relay::{Gateway, relay};
 
+use std::path::Path;
+
 use crate::policy::base_name;
 use crate::policy::programs::is_among;
 
 pub const SOCKET_VARIABLE: &str = "CHITON_MCP_SOCKET";
 
-/// A name for the server that `command` starts: that of its package or script, with no version.
-pub fn program_name(command: &[String]) -> String {
+/// A name for the server that `command` starts: that of its package or script, with no version. A script
+/// with a name such as `server.py` goes by its folder, which for a relative one lies in `workspace`.
+pub fn program_name(command: &[String], workspace: &Path) -> String {
     const LAUNCHERS: &str = "env npx bunx uvx uv pipx pnpm npm yarn node bun deno python python3* ruby java sh bash docker \
         podman run exec dlx tool go";
     const NAMELESS: &str = "index main server cli __main__ dist build src bin lib out";
@@ -24,6 +27,8 @@ pub fn program_name(command: &[String]) -> String {
         !word.starts_with('-') && !word.contains('=') && !is_among(LAUNCHERS, base_name(word))
     };
     let word = command.iter().find(is_the_server).or(command.first()).map_or("", String::as_str);
+    let script = Some(workspace.join(word)).filter(|file| file.is_file());
+    let word = script.as_ref().and_then(|file| file.to_str()).unwrap_or(word);
     let stems = || {
         word.rsplit('/').filter_map(|part| part.split(['@', '.', ':', ' ']).find(|piece| !piece.is_empty()))
     };
@@ -42,7 +47,8 @@ mod tests {
             ("python3 server.py", "server"),
             ("/usr/bin/env A=b ./own", "own"),
         ] {
-            assert_eq!(super::program_name(&Vec::from_iter(command.split(' ').map(String::from))), name);
+            let words = Vec::from_iter(command.split(' ').map(String::from));
+            assert_eq!(super::program_name(&words, "/no/such/folder".as_ref()), name);
         }
     }
 }

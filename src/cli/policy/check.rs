@@ -83,7 +83,7 @@ fn judge(args: &Args, policy: &Policy) -> Result<Judgement> {
         policy.judge_tool(
             &name,
             &args.arguments.clone().unwrap_or_default(),
-            Judgement::new(Level::Ordinary, "no rule is about this tool"),
+            Judgement::new(Level::Ordinary, "no rule matches this call"),
         )
     } else if let [script] = &args.command[..] {
         policy.judge_script(script, workspace)

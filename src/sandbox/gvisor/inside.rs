@@ -3,40 +3,79 @@
 use std::fs::File;
 use std::io::{BufReader, Write};
 use std::net::{Ipv4Addr, TcpListener};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::time::Duration;
 
+use rustix::fs::{AtFlags, CWD, Mode, OFlags};
+use rustix::io::Errno;
 use rustix::process::{Pid, Signal, WaitOptions};
 use rustix::pty::{OpenptFlags, openpt, ptsname, unlockpt};
-use rustix::termios::{LocalModes, SpecialCodeIndex, Winsize, tcgetattr, tcsetwinsize};
+use rustix::termios::{LocalModes, SpecialCodeIndex, Winsize, tcgetattr, tcgetpgrp, tcsetwinsize};
 
 use super::{CONTROL, Job, Word, join, pump};
 use crate::error::{Context, Result};
-use crate::sandbox::{STEP, keeper, linux, unix};
+use crate::sandbox::{STEP, keeper, unix};
 
 /// For the last output of a command whose children keep its terminal open.
 const LAST_OUTPUT: Duration = Duration::from_millis(200);
 
-fn obey(word: Word, terminal: Option<&OwnedFd>, command: Option<Pid>) {
-    let signal = match word {
-        Word::Size { rows, columns } => terminal
-            .and_then(|terminal| {
-                tcsetwinsize(terminal, Winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 })
-                    .ok()
-            })
-            .map(|()| Signal::WINCH),
-        Word::Signal(number) => Signal::from_named_raw(number),
-    };
-    // gVisor's terminals send no signals of their own.
-    let _ = command.zip(signal).map(|(command, signal)| rustix::process::kill_process_group(command, signal));
+/// Signals the job that the terminal serves, which a shell may have put in the command's place. gVisor's
+/// terminals send no signals of their own.
+fn signal_foreground(master: impl AsFd, signal: Signal) {
+    // The slave is not kept open, as its last close is what ends the output.
+    let _ = open_slave(master)
+        .and_then(tcgetpgrp)
+        .and_then(|group| rustix::process::kill_process_group(group, signal));
+}
+
+fn obey(word: Word, terminal: Option<&OwnedFd>, command: Pid) {
+    match (word, terminal) {
+        (Word::Size { rows, columns }, Some(master)) => {
+            let _ = resize(master, rows, columns).map(|()| signal_foreground(master, Signal::WINCH));
+        }
+        (Word::Size { .. }, None) => {}
+        (Word::Signal(number), _) => {
+            let _ = Signal::from_named_raw(number)
+                .map(|signal| rustix::process::kill_process_group(command, signal));
+        }
+    }
+}
+
+fn resize(master: &OwnedFd, rows: u16, columns: u16) -> rustix::io::Result<()> {
+    tcsetwinsize(master, Winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 })
+}
+
+/// Makes a terminal this process's own, so that it may ask which job is in the foreground. Returns the master.
+fn open_terminal() -> rustix::io::Result<OwnedFd> {
+    let master = openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC)?;
+    unlockpt(&master)?;
+    // It fails for a process that leads its session already.
+    let _ = unix::begin_session();
+    rustix::process::ioctl_tiocsctty(open_slave(&master)?).map(|()| master)
+}
+
+fn open_slave(master: impl AsFd) -> rustix::io::Result<OwnedFd> {
+    rustix::fs::open(
+        ptsname(master, Vec::new())?,
+        OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC,
+        Mode::empty(),
+    )
+}
+
+fn warn_if_ls_fails() {
+    if rustix::fs::statat(CWD, "/", AtFlags::NO_AUTOMOUNT).err() == Some(Errno::INVAL) {
+        let _ = writeln!(
+            std::io::stderr(),
+            "chiton: this runsc refuses a flag that `ls -l` and `stat` pass, so they fail; `find -ls` works, or upgrade gVisor"
+        );
+    }
 }
 
 /// Types into the terminal, and does the kernel's part for Ctrl+C and Ctrl+\.
 struct Keys {
     master: File,
-    command: Pid,
 }
 
 impl Write for Keys {
@@ -49,7 +88,7 @@ impl Write for Keys {
                 .find(|(code, _)| modes.as_ref().is_some_and(|modes| modes.special_codes[*code] == *key))
         };
         if let Some((_, signal)) = keys.first().and_then(signal_of) {
-            let _ = rustix::process::kill_process_group(self.command, signal);
+            signal_foreground(&self.master, signal);
             return Ok(1);
         }
         self.master.write(&keys[..keys.iter().take_while(|key| signal_of(key).is_none()).count()])
@@ -62,7 +101,7 @@ impl Write for Keys {
 
 pub fn inside(bridge: &Path) -> Result<u8> {
     let Job { launch, ports } = Job::read(bridge)?;
-    linux::mend_statx()?;
+    warn_if_ls_fails();
     let listeners = ports
         .iter()
         .map(|port| TcpListener::bind((Ipv4Addr::LOCALHOST, *port)))
@@ -70,17 +109,16 @@ pub fn inside(bridge: &Path) -> Result<u8> {
         .context(STEP)?;
     let control = BufReader::new(UnixStream::connect(bridge.join(CONTROL)).context(STEP)?);
     let mut words = serde_json::Deserializer::from_reader(control).into_iter().map_while(Result::ok);
-    let open = |_| {
-        openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC)
-            .and_then(|master| unlockpt(&master).map(|()| master))
-    };
-    let terminal = launch.terminal.as_ref().map(open).transpose().context(STEP)?;
-    words.next().into_iter().for_each(|size| obey(size, terminal.as_ref(), None));
+    let terminal = launch.terminal.as_ref().map(|_| open_terminal()).transpose().context(STEP)?;
+    if let (Some(Word::Size { rows, columns }), Some(master)) = (words.next(), &terminal) {
+        resize(master, rows, columns).context(STEP)?;
+    }
 
     let Some(command) = unix::fork().context(STEP)? else {
         match &terminal {
-            Some(master) => ptsname(master, Vec::new())
-                .and_then(|name| keeper::lead_session(Path::new(&*name.to_string_lossy()))),
+            Some(master) => open_slave(master)
+                .and_then(|slave| keeper::take_as_streams(&slave))
+                .and_then(|()| unix::enter_foreground()),
             None => rustix::process::setpgid(None, None),
         }
         .context(STEP)?;
@@ -98,7 +136,7 @@ pub fn inside(bridge: &Path) -> Result<u8> {
         Some(master) => {
             let copy = || master.try_clone().map(File::from).context(STEP);
             let (keys, screen) = (copy()?, copy()?);
-            std::thread::spawn(move || pump(std::io::stdin(), Keys { master: keys, command }));
+            std::thread::spawn(move || pump(std::io::stdin(), Keys { master: keys }));
             std::thread::spawn(move || {
                 pump(screen, std::io::stdout());
                 drop(drained);
@@ -106,7 +144,7 @@ pub fn inside(bridge: &Path) -> Result<u8> {
         }
         None => drop(drained),
     }
-    std::thread::spawn(move || words.for_each(|word| obey(word, terminal.as_ref(), Some(command))));
+    std::thread::spawn(move || words.for_each(|word| obey(word, terminal.as_ref(), command)));
     loop {
         let ended = rustix::io::retry_on_intr(|| rustix::process::wait(WaitOptions::empty()))
             .context("cannot wait for the command")?;

@@ -199,10 +199,6 @@ pub fn plain_program(landlock_abi: u8, keeper: u32) -> Vec<sock_filter> {
     compile(own.into_iter().chain(rules(landlock_abi, keeper).into_iter().map(without_traps)).collect())
 }
 
-pub fn without_statx() -> Vec<sock_filter> {
-    compile(vec![(libc::SYS_statx, vec![(HasAny(2, libc::AT_NO_AUTOMOUNT.cast_unsigned()), ABSENT)], ALLOW)])
-}
-
 /// Of two rules for one call, the first counts.
 fn compile(rules: Vec<Rule>) -> Vec<sock_filter> {
     use libc::{BPF_ABS, BPF_JEQ, BPF_JGT, BPF_JMP, BPF_JSET, BPF_LD, BPF_RET, BPF_W};

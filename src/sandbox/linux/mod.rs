@@ -196,19 +196,3 @@ pub(super) fn restrain(restraint: &Restraint, temp: &std::path::Path) -> Result<
         }
     }
 }
-
-/// gVisor before 2023 refuses a flag that `ls` passes to `statx`. Without that call, libc falls back on `fstatat`.
-pub(super) fn mend_statx() -> Result<()> {
-    let tried = rustix::fs::statx(
-        rustix::fs::CWD,
-        "/",
-        rustix::fs::AtFlags::NO_AUTOMOUNT,
-        rustix::fs::StatxFlags::TYPE,
-    );
-    if tried.err() == Some(Errno::INVAL) {
-        rustix::thread::set_no_new_privs(true)
-            .and_then(|()| sys::install_plain_filter(&filter::without_statx()))
-            .context(STEP)?;
-    }
-    Ok(())
-}
