@@ -2,6 +2,7 @@
  *
  *   trap      traps opens, execs and changes to files, as chiton does, and lets each go on at once
  *   path      the same, after reading the path of each open and the folder that it is relative to
+ *   stop      the same as trap, and stops each new program to read its true arguments
  *   inotify   traps nothing, and hears the opens in every folder below this one */
 #define _GNU_SOURCE
 #include <fcntl.h>
@@ -16,6 +17,7 @@
 #include <sys/inotify.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
+#include <sys/ptrace.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
 #include <sys/wait.h>
@@ -23,13 +25,24 @@
 
 #define TRAP(call) BPF_JUMP(BPF_JMP | BPF_JEQ, call, 0, 1), BPF_STMT(BPF_RET, SECCOMP_RET_USER_NOTIF)
 
-static int source, reads_paths;
+static int source, reads_paths, stops_programs;
 static pthread_barrier_t is_open;
+
+static void read_arguments(pid_t task) {
+    char text[4096];
+    ptrace(PTRACE_INTERRUPT, task, 0, 0);
+    waitpid(task, NULL, __WALL);
+    snprintf(text, sizeof text, "/proc/%d/cmdline", task);
+    int file = open(text, O_RDONLY);
+    (void)!read(file, text, sizeof text);
+    close(file);
+    ptrace(PTRACE_DETACH, task, 0, 0);
+}
 
 static void *answer(void *unused) {
     char path[256], link[32];
     int folder = -1;
-    unsigned task = 0;
+    unsigned task = 0, command = 0;
     pthread_barrier_wait(&is_open);
     /* SECCOMP_IOCTL_NOTIF_SET_FLAGS, with SYNC_WAKE_UP. */
     ioctl(source, SECCOMP_IOW(4, __u64), 1UL);
@@ -47,8 +60,13 @@ static void *answer(void *unused) {
             if (process_vm_readv(call.pid, &ours, 1, &theirs, 1, 0) > 0 && *path != '/')
                 (void)!readlinkat(folder, link, path, sizeof path);
         }
+        /* The main thread waits for the command itself, and would take its stop. */
+        command = command ? command : call.pid;
+        int is_seized = stops_programs && call.data.nr == SYS_execve && call.pid != command &&
+                        !ptrace(PTRACE_SEIZE, call.pid, 0, PTRACE_O_TRACEEXEC);
         struct seccomp_notif_resp reply = {.id = call.id, .flags = SECCOMP_USER_NOTIF_FLAG_CONTINUE};
         ioctl(source, SECCOMP_IOCTL_NOTIF_SEND, &reply);
+        if (is_seized) read_arguments(call.pid);
     }
     return unused;
 }
@@ -74,6 +92,7 @@ int main(int count, char **words) {
     pthread_t thread;
     if (count < 3) return 2;
     reads_paths = !strcmp(words[1], "path");
+    stops_programs = !strcmp(words[1], "stop");
     if (!strcmp(words[1], "inotify")) {
         source = inotify_init1(IN_CLOEXEC);
         if (nftw(".", watch, 64, FTW_PHYS) || pthread_create(&thread, NULL, hear, NULL)) return 1;
@@ -86,7 +105,8 @@ int main(int count, char **words) {
         pthread_barrier_wait(&is_open);
     }
     int status = 1;
-    if (!fork()) _exit(execvp(words[2], words + 2));
-    wait(&status);
+    pid_t command = fork();
+    if (!command) _exit(execvp(words[2], words + 2));
+    waitpid(command, &status, 0);
     return status != 0;
 }

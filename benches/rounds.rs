@@ -42,10 +42,10 @@ pub fn peers(world: &World, state: &[&str], host: Option<&str>) -> Vec<Peer> {
         "network": {"allowedDomains": Vec::from_iter(host.map(|_| "127.0.0.1")), "deniedDomains": []},
     });
     world.write("~/.srt-settings.json", &settings.to_string());
-    let (srt, nono) = (installed_peers().join("node_modules/.bin/srt"), installed_peers().join("bin/nono"));
+    let srt = installed_peers().join("node_modules/.bin/srt");
     let (binds, network) =
         (each(|path| format!(" --bind {path} {path}")), host.map_or("", |_| "--share-net"));
-    let mut peers = vec![
+    vec![
         ("bare", Vec::new()),
         (
             "chiton",
@@ -69,18 +69,7 @@ pub fn peers(world: &World, state: &[&str], host: Option<&str>) -> Vec<Peer> {
                 writable[1]
             )),
         ),
-    ];
-    let readable = [crate::harness::installed(), installed_peers(), world.root.join("bin")]
-        .map(|folder| format!(" --read {}", folder.display()));
-    let allowed = String::from_iter(
-        writable
-            .iter()
-            .map(|path| format!(" --allow{} {path}", if path.ends_with(".json") { "-file" } else { "" })),
-    );
-    peers.extend(nono.exists().then(|| {
-        ("nono", words(&format!("{} run --silent{}{allowed} --", nono.display(), readable.concat())))
-    }));
-    peers
+    ]
 }
 
 /// Fails unless the command succeeds.

@@ -47,7 +47,8 @@ pub fn make() {
 pub fn execs() {
     let (world, count) = (World::with_installed_programs(), scaled(1000));
     let script = format!("for i in $(seq {count}); do /bin/true; done");
-    let peers = [peers(&world, &[], None), vec![floor("an empty trap", "trap")]].concat();
+    let floors = vec![floor("an empty trap", "trap"), floor("a stop that reads the arguments", "stop")];
+    let peers = [peers(&world, &[], None), floors].concat();
     compare(&format!("{count} short execs"), 7, &peers, |peer| time(&world, peer, &["sh", "-c", &script]));
 }
 
