@@ -64,11 +64,12 @@ fn open_slave(master: impl AsFd) -> rustix::io::Result<OwnedFd> {
     )
 }
 
-fn warn_if_ls_fails() {
+fn warn_if_ls_fails(on_a_raw_terminal: bool) {
     if rustix::fs::statat(CWD, "/", AtFlags::NO_AUTOMOUNT).err() == Some(Errno::INVAL) {
         let _ = writeln!(
             std::io::stderr(),
-            "chiton: this runsc refuses a flag that `ls -l` and `stat` pass, so they fail; `find -ls` works, or upgrade gVisor"
+            "chiton: this runsc refuses a flag that `ls -l` and `stat` pass, so they fail; `find -ls` works, or upgrade gVisor{}",
+            if on_a_raw_terminal { "\r" } else { "" }
         );
     }
 }
@@ -101,7 +102,7 @@ impl Write for Keys {
 
 pub fn inside(bridge: &Path) -> Result<u8> {
     let Job { launch, ports } = Job::read(bridge)?;
-    warn_if_ls_fails();
+    warn_if_ls_fails(launch.terminal.is_some());
     let listeners = ports
         .iter()
         .map(|port| TcpListener::bind((Ipv4Addr::LOCALHOST, *port)))
