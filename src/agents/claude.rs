@@ -15,7 +15,8 @@ pub fn prepare(start: &mut Start) -> Result<Ways> {
     let mut settings = take_settings(start.argv)?;
     start.configured.add(&settings.clone().into());
     front_servers(start)?;
-    take_over(&mut settings, &start.hook_command()?).ok_or_else(|| {
+    // Its shell would otherwise fork, and wait.
+    take_over(&mut settings, &format!("exec {}", start.hook_command()?)).ok_or_else(|| {
         Error::new("--settings: `hooks` or `sandbox` has the wrong shape")
             .hint("make each an object, with a list for each hook event")
     })?;

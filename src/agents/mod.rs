@@ -126,7 +126,8 @@ impl Recognizer for Agent {
 
     fn chore(&self, argv: &[String]) -> Option<Chore> {
         let script = shell_script(argv);
-        let is_hook = script.map_or_else(|| command_line(argv), Into::into) == self.hook_command;
+        let line = script.map_or_else(|| command_line(argv), Into::into);
+        let is_hook = line.strip_prefix("exec ").unwrap_or(&line) == self.hook_command;
         if is_hook || script.is_some_and(self.ways.is_own_script) {
             return Some(Chore::Own);
         }

@@ -2,14 +2,16 @@
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::io;
+use std::io::{self, Read, Seek};
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
+use std::sync::Arc;
 
 use rustix::fs::{FileType, OFlags, Stat};
 use rustix::io::Errno;
 
+use super::held::{Held, Queue};
 use super::links::LinkFinder;
 use crate::event::{BlobId, FileState, Links};
 use crate::os::{self, link_to, open_beneath};
@@ -27,9 +29,13 @@ pub struct Camera<'a> {
 impl Camera<'_> {
     /// Fails if there is content that could not be saved.
     pub fn capture(self, path: &Path) -> io::Result<FileState> {
+        self.read_file(path, |file, stat| self.store(file, size_of(stat)))
+    }
+
+    fn store(self, file: File, size: u64) -> io::Result<(BlobId, u64)> {
         let (largest, budget) =
             self.limits.map_or((u64::MAX, u64::MAX), |limits| (limits.max_file_size.0, limits.max_size.0));
-        self.read_file(path, |file, size| match size > largest {
+        match size > largest {
             true => Err(io::Error::other(format!(
                 "it is larger than store.max_file_size ({})",
                 crate::event::text::bytes(largest)
@@ -38,12 +44,32 @@ impl Camera<'_> {
                 .blobs
                 .put_clone(&file, size, budget)
                 .map_or_else(|| self.blobs.put(file, largest, budget), Ok),
-        })
+        }
     }
 
     pub fn capture_or_note(self, path: &Path) -> FileState {
-        self.capture(path)
-            .unwrap_or_else(|error| FileState::NotKept { why: error.to_string(), stamp: stamp(path) })
+        self.capture(path).unwrap_or_else(|error| note_failure(path, &error))
+    }
+
+    /// The same, but small content is only held. It must be stored before the state is recorded.
+    pub fn capture_or_hold(self, path: &Path, queue: &mut Queue) -> (FileState, Option<Arc<Held>>) {
+        let mut held = None;
+        let state = self.read_file(path, |mut file, stat| {
+            let size = size_of(stat);
+            if let Some(limits) =
+                self.limits.filter(|limits| size <= limits.max_file_size.0 && queue.has_room_for(size))
+            {
+                let mut content = Vec::with_capacity(size as usize + 1);
+                if (&file).take(size + 1).read_to_end(&mut content)? as u64 == size {
+                    let id = Blobs::name(&content);
+                    held = Some(queue.hold(content, stamp_of(stat), limits));
+                    return Ok((id, size));
+                }
+                file.rewind()?;
+            }
+            self.store(file, size)
+        });
+        (state.unwrap_or_else(|error| note_failure(path, &error)), held)
     }
 
     /// Names the content, and stores nothing.
@@ -54,11 +80,11 @@ impl Camera<'_> {
     fn read_file(
         self,
         path: &Path,
-        read: impl FnOnce(File, u64) -> io::Result<(BlobId, u64)>,
+        read: impl FnOnce(File, &Stat) -> io::Result<(BlobId, u64)>,
     ) -> io::Result<FileState> {
         inspect(path, |handle, stat| {
             let mode = os::mode_of(stat) & 0o7777;
-            let (blob, size) = read(open_to_read(handle, mode)?, stat.st_size.cast_unsigned())?;
+            let (blob, size) = read(open_to_read(handle, mode)?, stat)?;
             // Git links and unlinks every object that it writes.
             let is_linked = stat.st_nlink > 1 && !path.iter().any(|part| part == ".git");
             let names = if is_linked { self.links.other_names(path).0 } else { Vec::new() };
@@ -74,8 +100,19 @@ impl Camera<'_> {
 
 /// Changes whenever a file does.
 pub fn stamp(path: &Path) -> Option<String> {
-    let stat = rustix::fs::lstat(path).ok()?;
-    Some(format!("{} {} {}.{}", stat.st_ino, stat.st_size, stat.st_ctime, stat.st_ctime_nsec))
+    rustix::fs::lstat(path).ok().as_ref().map(stamp_of)
+}
+
+fn stamp_of(stat: &Stat) -> String {
+    format!("{} {} {}.{}", stat.st_ino, stat.st_size, stat.st_ctime, stat.st_ctime_nsec)
+}
+
+fn size_of(stat: &Stat) -> u64 {
+    stat.st_size.cast_unsigned()
+}
+
+fn note_failure(path: &Path, error: &io::Error) -> FileState {
+    FileState::NotKept { why: error.to_string(), stamp: stamp(path) }
 }
 
 /// The state of a path whose content is not wanted.

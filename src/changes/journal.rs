@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use super::capture::{Camera, glance};
 use super::git_index;
+use super::held::{Held, Queue};
 use super::links::LinkFinder;
 use super::restore::Restoration;
 use crate::error::{Context, Result};
@@ -42,13 +43,19 @@ struct Entry {
     before: FileState,
     /// None while the disk is newer than what was last read.
     after: Option<FileState>,
+    /// The content of `after`, if that may not be stored yet.
+    held: Option<Arc<Held>>,
     last_read: Option<Instant>,
     began: Instant,
 }
 
 impl Entry {
     fn new(call: Option<CallId>, keep: Keep, before: FileState, after: Option<FileState>) -> Self {
-        Self { call, keep, before, after, last_read: None, began: Instant::now() }
+        Self { call, keep, before, after, held: None, last_read: None, began: Instant::now() }
+    }
+
+    fn forget_after(&mut self) {
+        (self.after, self.held) = (None, None);
     }
 }
 
@@ -66,6 +73,7 @@ pub struct Journal {
     pub links: LinkFinder,
     /// By the bytes of each path, which compare far quicker than its parts.
     entries: BTreeMap<OsString, Entry>,
+    unstored: Queue,
     closes: Arc<Watches>,
     writers: HashMap<i32, Writers>,
     /// Files that could not be watched, and so count as open until the session ends.
@@ -77,13 +85,14 @@ impl Journal {
     pub const UNRECORDED: std::io::ErrorKind = std::io::ErrorKind::ResourceBusy;
     pub fn new(store: Arc<Store>, session: SessionId, workspace: &Path, limits: StoreLimits) -> Result<Self> {
         let closes = Watches::new()?;
-        let (entries, writers, unwatched) = Default::default();
+        let (entries, unstored, writers, unwatched) = Default::default();
         Ok(Self {
             store,
             session,
             limits,
             links: LinkFinder::new(workspace),
             entries,
+            unstored,
             closes: Arc::new(closes),
             writers,
             unwatched,
@@ -93,6 +102,11 @@ impl Journal {
     /// How many paths have a write that has no event yet.
     pub fn unrecorded(&self) -> usize {
         self.entries.len()
+    }
+
+    /// To be stored with no lock held, which leaves `flush` little to do.
+    pub fn take_unstored(&mut self) -> Queue {
+        std::mem::take(&mut self.unstored)
     }
 
     /// Readable when `notice_closes` has work.
@@ -158,15 +172,23 @@ impl Journal {
 
     /// Reads the new state of a saved path now, before anyone else can change it.
     pub fn changed(&mut self, path: &Path) {
-        let Some(keep) = self.entries.get(path.as_os_str()).map(|entry| entry.keep) else { return };
-        let after = (!self.is_open(path)).then(|| self.read(path, keep));
-        self.entries.entry(path.into()).and_modify(|entry| entry.after = after);
+        let is_open = self.is_open(path);
+        let Some(entry) = self.entries.get_mut(path.as_os_str()) else { return };
+        let camera = Camera { blobs: &self.store.blobs, links: &self.links, limits: Some(self.limits) };
+        (entry.after, entry.held) = match entry.keep {
+            _ if is_open => (None, None),
+            Keep::Never => (Some(glance(path, UNVERSIONED)), None),
+            _ => {
+                let (after, held) = camera.capture_or_hold(path, &mut self.unstored);
+                (Some(after), held)
+            }
+        };
     }
 
     /// Notes that the agent now holds `file` open for writing.
     pub fn opened(&mut self, names: &[PathBuf], file: BorrowedFd) {
         let mut paths = names.to_vec();
-        paths.retain(|path| self.entries.get_mut(path.as_os_str()).map(|entry| entry.after = None).is_some());
+        paths.retain(|path| self.entries.get_mut(path.as_os_str()).map(Entry::forget_after).is_some());
         if paths.is_empty() {
             return;
         }
@@ -202,7 +224,7 @@ impl Journal {
             }
             for path in paths {
                 let Some(entry) = self.entries.get_mut(path.as_os_str()) else { continue };
-                entry.after = None;
+                entry.forget_after();
                 if entry.last_read.is_none_or(|time| time.elapsed() > RECAPTURE_AFTER) {
                     entry.last_read = Some(Instant::now());
                     self.changed(&path);
@@ -221,8 +243,10 @@ impl Journal {
 
     fn take(&mut self, path: &Path) -> Option<(Option<CallId>, Change)> {
         let entry = self.entries.remove(path.as_os_str())?;
-        let after =
-            entry.after.filter(|_| !self.is_open(path)).unwrap_or_else(|| self.read(path, entry.keep));
+        let after = match entry.after.filter(|_| !self.is_open(path)) {
+            Some(after) => entry.held.and_then(|held| held.store(&self.store.blobs).err()).unwrap_or(after),
+            None => self.read(path, entry.keep),
+        };
         let change = Change { path: path.into(), before: entry.before, after };
         if change.is_noop() || git_index::is_refresh(&change, &self.store.blobs) {
             // A row that stays behind is recovered as the same no-op.
@@ -265,7 +289,7 @@ impl Journal {
         let open =
             self.writers.drain().flat_map(|(_, writers)| writers.paths).chain(self.unwatched.drain(..));
         for path in open {
-            self.entries.entry(path.into()).and_modify(|entry| entry.after = None);
+            self.entries.entry(path.into()).and_modify(Entry::forget_after);
         }
     }
 

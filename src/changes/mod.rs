@@ -4,6 +4,7 @@ mod capture;
 pub mod diff;
 pub mod fork;
 pub mod git_index;
+mod held;
 mod journal;
 mod links;
 mod planner;

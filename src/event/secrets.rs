@@ -69,7 +69,8 @@ pub fn shapes(text: &str, unfinished: bool) -> Vec<Range<usize>> {
     let mut at = 0;
     while at < bytes.len() {
         let starts_word = at == 0 || !bytes[at - 1].is_ascii_alphanumeric();
-        let token = || SHAPES.iter().find_map(|shape| token(&bytes[at..], *shape, unfinished));
+        let shapes = || SHAPES.iter().filter(|(start, _)| start.as_bytes()[0] == bytes[at]);
+        let token = || shapes().find_map(|shape| token(&bytes[at..], *shape, unfinished));
         match (starts_word && bytes[at].is_ascii_alphabetic()).then(token).flatten() {
             Some(token) => {
                 found.push(at + token.start..at + token.end);

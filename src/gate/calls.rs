@@ -367,11 +367,17 @@ impl Gate {
         self.state().processes.origin(process)
     }
 
+    /// Places a process that has just been looked up.
+    pub fn meet(&self, stat: process::Stat) {
+        self.state().processes.origin_below(stat.process, || Some(stat.parent));
+    }
+
     /// Its children are about to lose their parent, and with it the trail to their call.
     pub fn exiting(&self, process: Process, status: i32) {
-        for child in process::children(process.pid).into_iter().filter_map(process::stat) {
-            self.origin(child.process);
-        }
+        process::children(process.pid)
+            .into_iter()
+            .filter_map(process::stat)
+            .for_each(|child| self.meet(child));
         self.end_calls(|call, _| matches!(call.source, Source::Branch(head) if head == process), status != 0);
     }
 

@@ -15,7 +15,7 @@ use crate::policy::{Judgement, Level, Zone, base_name, programs};
 const HOUSEKEEPING_KEPT: (usize, usize) = (200, 12);
 const LINK_OPENERS: [&str; 4] = ["xdg-open", "x-www-browser", "sensible-browser", "www-browser"];
 
-pub struct Exec {
+pub struct Exec<'a> {
     /// For a script, from the script's name on.
     pub argv: Vec<String>,
     /// The program, or the script.
@@ -23,12 +23,12 @@ pub struct Exec {
     /// For a script, the name of the program that runs it.
     pub interpreter: Option<String>,
     pub cwd: PathBuf,
-    pub reads_terminal: bool,
+    pub reads_terminal: &'a dyn Fn() -> bool,
     /// False if the process could still have changed these after they were read.
     pub verified: bool,
 }
 
-impl Exec {
+impl Exec<'_> {
     fn name(&self) -> &str {
         self.argv.first().map_or("", |program| base_name(program))
     }
@@ -105,8 +105,8 @@ impl Gate {
         // An approval of a shell is none of what is typed into it later.
         if call.is_some()
             && !is_root
-            && exec.reads_terminal
             && programs::takes_typed_commands(exec.name(), exec.arguments())
+            && (exec.reads_terminal)()
         {
             state.calls.roles.remove(&origin.process);
             (origin.branch, origin.judged, origin.typed) = (None, false, true);
@@ -245,7 +245,7 @@ impl Gate {
     }
 }
 
-fn link_to_open(exec: &Exec) -> Option<&str> {
+fn link_to_open<'a>(exec: &'a Exec) -> Option<&'a str> {
     let [url] = exec.arguments() else { return None };
     let is_web = (url.starts_with("https://") || url.starts_with("http://")) && Host::of_url(url).is_some();
     (LINK_OPENERS.contains(&exec.name()) && is_web).then_some(url)

@@ -79,8 +79,8 @@ impl Gate {
     ) -> Result<(), Refusal> {
         let wrapped = self.recognizer.as_ref().and_then(|recognizer| recognizer.tool_command(&exec.argv));
         let script = wrapped.as_deref().or(shell_script(&exec.argv));
-        let is_fed = (!exec.reads_terminal || script.is_some()) && !self.is_own_business(origin, call);
-        if is_fed && runs_its_input(&exec.argv, script) {
+        let is_fed = || script.is_some() || !(exec.reads_terminal)();
+        if !self.is_own_business(origin, call) && runs_its_input(&exec.argv, script) && is_fed() {
             // With no adapter, the two sides of a pipe are two calls.
             self.lineage.runs_its_input(call.filter(|_| self.recognizer.is_some()));
             self.doubt_flows();

@@ -132,9 +132,13 @@ impl Gate {
         file: Option<&OwnedFd>,
         waiting: Waiting,
     ) -> Result<(), Refusal> {
-        let listener =
-            file.map_or_else(|| self.servers.at_abstract_name(name), |file| self.servers.at_file(file));
         let is_hook = self.recognizer.as_ref().is_some_and(|recognizer| recognizer.is_hook_socket(name));
+        let listener = match file {
+            Some(file) => self.servers.at_file(file),
+            // chiton holds that name, which spares a reading of all the machine's sockets.
+            None if is_hook => Listener::Session,
+            None => self.servers.at_abstract_name(name),
+        };
         let verdict = match listener {
             _ if is_hook && (origin.typed || self.state().calls.of_branch(origin).is_some()) => {
                 Verdict::Deny("a tool call may not send hook messages".into())

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 #[cfg(target_os = "linux")]
-pub use super::procfs::{children, stat};
+pub use super::procfs::{children, parse_stat, stat};
 #[cfg(not(target_os = "linux"))]
 pub use super::ps::{children, stat};
 use crate::policy::base_name;
@@ -154,14 +154,20 @@ impl Table {
         self.known.insert(origin.process, origin);
     }
 
-    /// Forks are not trapped, so a new process takes after its nearest known ancestor.
     pub fn origin(&mut self, process: Process) -> Origin {
+        self.origin_below(process, || Some(stat(process.pid)?.parent))
+    }
+
+    /// Forks are not trapped, so a new process takes after its nearest known ancestor.
+    pub fn origin_below(&mut self, process: Process, parent: impl FnOnce() -> Option<i32>) -> Origin {
         if let Some(origin) = self.known.get(&process) {
             return origin.clone();
         }
         // An orphan whose trail is lost must not pass for the agent's own.
         let mut origin = Origin { branch: Some(process), typed: true, ..Origin::new(process) };
-        for ancestor in ancestry(process.pid).skip(1).take_while(|stat| stat.process.pid != self.keeper) {
+        for ancestor in
+            parent().into_iter().flat_map(ancestry).take_while(|stat| stat.process.pid != self.keeper)
+        {
             if let Some(known) = self.known.get(&ancestor.process) {
                 origin = Origin { process, branch: known.branch.or(origin.branch), ..known.clone() };
                 break;

@@ -23,17 +23,17 @@ pub(super) fn tend(gate: &Weak<Gate>) {
         gate.report_raced_reads();
         gate.unwatched(|| journal.notice_closes());
         let is_burst = journal.unrecorded() > BUSY / 10;
+        let unstored = journal.take_unstored();
+        drop(journal);
+        unstored.store_all(&gate.store.blobs);
         if flushed.elapsed() >= TICK {
             let open_too = read_open_files.elapsed() >= OPEN_FILES_EVERY;
             // A failure refuses the next effect, and is reported when the session ends.
-            let _ = gate.flush_journal(&mut journal, open_too);
-            drop(journal);
+            let _ = gate.flush_journal(&mut lock(&gate.journal), open_too);
             let _ = gate.scan_if_due();
             gate.sweep();
             flushed = Instant::now();
             read_open_files = if open_too { flushed } else { read_open_files };
-        } else {
-            drop(journal);
         }
         // Small batches leave little to wait for at the end.
         pause = if gate.state().backlog.len() > BUSY { TICK / 10 } else { TICK };

@@ -141,9 +141,10 @@ impl FileRules {
     }
 
     pub fn zone(&self, path: &Path) -> Zone {
-        match (self.write.contains(path), self.state.contains(path)) {
-            (_, true) if !is_beneath(path, &self.workspace) => Zone::State,
-            (true, _) => Zone::Work,
+        match path {
+            _ if is_beneath(path, &self.workspace) => Zone::Work,
+            _ if self.state.contains(path) => Zone::State,
+            _ if self.write.contains(path) => Zone::Work,
             _ => Zone::Outside,
         }
     }
@@ -207,7 +208,7 @@ impl FileRules {
         }
         // Runtimes list each folder above the workspace in search of their config.
         let is_above = is_beneath(&self.workspace, path);
-        match is_above || self.is_listed_readable(path) || self.zone(path) != Zone::Outside {
+        match is_above || self.zone(path) != Zone::Outside || self.is_listed_readable(path) {
             true => Verdict::Allow,
             false if self.tokenless.contains(path) || is_public() => Verdict::Allow,
             false => Verdict::Ask(super::OUTSIDE.into()),

@@ -60,6 +60,10 @@ impl Blobs {
         copy_hashed(content, io::sink())
     }
 
+    pub fn name(content: &[u8]) -> BlobId {
+        BlobId(blake3::hash(content).to_hex().to_string())
+    }
+
     pub fn used(&self) -> u64 {
         self.counted.load(Relaxed) + self.uncounted.load(Relaxed)
     }

@@ -21,7 +21,7 @@ use std::sync::Mutex;
 
 use jiff::Timestamp;
 use rusqlite::{Connection, OptionalExtension, TransactionBehavior, params};
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 pub use baselines::Known;
 pub use blobs::Blobs;
@@ -44,6 +44,8 @@ pub struct Store {
     folder: PathBuf,
     db: Mutex<Connection>,
     key: chain::Key,
+    /// About how many pages this process has added to the log since it last sent that to the disk.
+    unsynced: AtomicUsize,
     pub blobs: Blobs,
 }
 
@@ -82,7 +84,7 @@ impl Store {
             ))
             .hint("upgrade chiton"));
         }
-        let store = Self { folder: folder.into(), db: Mutex::new(db), key, blobs };
+        let store = Self { folder: folder.into(), db: Mutex::new(db), key, unsynced: 0.into(), blobs };
         store.with(|db| store.count_blobs(db)).map(|()| store)
     }
 
@@ -144,16 +146,27 @@ impl Store {
 
     /// Has what was committed so far outlast a power cut.
     pub fn sync(&self) -> Result<()> {
-        // SQLite locks only its other files, so closing this one releases no lock of its.
-        std::fs::File::open(self.folder.join("timeline.db-wal"))
-            .and_then(|log| log.sync_data())
-            .context("cannot sync the store")
+        sync_log(&self.log()).context("cannot sync the store")
+    }
+
+    fn log(&self) -> PathBuf {
+        self.folder.join("timeline.db-wal")
+    }
+
+    /// A checkpoint holds the agent until the log is on the disk, so a long log is sent there ahead of it.
+    fn note_growth(&self, pages: usize) {
+        const LONG: usize = 512;
+        if self.unsynced.fetch_add(pages, Ordering::Relaxed) + pages >= LONG {
+            self.unsynced.store(0, Ordering::Relaxed);
+            let log = self.log();
+            let _ = std::thread::Builder::new().spawn(move || sync_log(&log));
+        }
     }
 
     /// Empties a long log, which the next start would have to read. It gives way to anyone who uses the store.
     pub fn trim_log(&self) {
         const LONG: u64 = 1 << 20;
-        if self.folder.join("timeline.db-wal").metadata().is_ok_and(|log| log.len() > LONG) {
+        if self.log().metadata().is_ok_and(|log| log.len() > LONG) {
             let _ = self.with(|db| {
                 db.busy_timeout(std::time::Duration::ZERO)?;
                 let _ = db.pragma_update(None, "wal_checkpoint", "TRUNCATE");
@@ -168,6 +181,8 @@ impl Store {
         events: &[(Option<CallId>, Body)],
         also: impl FnOnce(&Connection) -> rusqlite::Result<()>,
     ) -> Result<()> {
+        const EVENTS_A_PAGE: usize = 12;
+        self.note_growth(3 + events.len() / EVENTS_A_PAGE);
         self.transact(|db| {
             also(db).and_then(|()| self.count_blobs(db)).and_then(|()| self.extend(db, session, events))
         })
@@ -206,6 +221,7 @@ impl Store {
     }
 
     pub fn open_write(&self, session: &SessionId, write: &OpenWrite) -> Result<()> {
+        self.note_growth(1);
         self.with(|db| {
             let row = params![
                 session.0,
@@ -261,6 +277,11 @@ impl Store {
 }
 
 const CLOSE_WRITE: &str = "DELETE FROM open_writes WHERE session = ? AND path = ?";
+
+/// SQLite locks only its other files, so closing this one releases no lock of its.
+fn sync_log(log: &Path) -> std::io::Result<()> {
+    std::fs::File::open(log)?.sync_data()
+}
 
 fn last_seq(db: &Connection, session: &SessionId) -> rusqlite::Result<i64> {
     db.prepare_cached("SELECT coalesce(max(seq), 0) FROM events WHERE session = ?")?

@@ -24,9 +24,9 @@ const MAX_ARGUMENT_BYTES: usize = 6 << 20;
 const CANNOT_EXECUTE: u8 = 126;
 
 impl Request<'_> {
-    pub fn exec(&self, at: PathAt, argv: u64, flags: i32) -> Result<Reply> {
-        // A search of PATH fails many times, and need not be traced.
-        let program = self.object(&at, flags)?;
+    /// Fails as the exec would, or says why it may not run.
+    fn runnable(&self, at: &PathAt, flags: i32) -> Result<Object> {
+        let program = self.object(at, flags)?;
         if !program.kind().is_file() {
             return Err(if program.kind().is_symlink() { Errno::LOOP } else { Errno::ACCESS });
         }
@@ -36,7 +36,15 @@ impl Request<'_> {
             let reason = "programs can run only from folders that were readable at the start; put it in $TMPDIR, or restart with --read";
             return Err(self.block(Access::Other { what }, reason));
         }
+        Ok(program)
+    }
 
+    pub fn exec(&self, at: PathAt, argv: u64, flags: i32) -> Result<Reply> {
+        // A search of PATH fails many times, and need not be traced.
+        match flags == 0 && self.is_inert(&at.path) {
+            true => rustix::fs::access(&at.path[..], Permission::EXEC_OK)?,
+            false => drop(self.runnable(&at, flags)?),
+        }
         let tid = self.task.tid;
         // After a failed exec the task may try again before its tracer has let go. That tracer will see the stop.
         if !lock(&self.traced).insert(tid) {
@@ -44,7 +52,7 @@ impl Request<'_> {
         }
         if sys::trace(tid, Trace::Seize).is_err() {
             lock(&self.traced).remove(&tid);
-            return self.judge_unverified(&program, argv);
+            return self.judge_unverified(&self.runnable(&at, flags)?, argv);
         }
         Reply::send(Ok(Reply::Continue), &self.listener, self.id);
         // If the exec fails, this is what stops the task, so that it can be let go.
@@ -63,9 +71,14 @@ impl Request<'_> {
 
     fn judge_loaded(&self, pid: i32) {
         // A thread that runs a program takes the id of its process.
-        let task = if pid == self.task.tid { Ok(self.task.clone()) } else { Task::open(pid).map(Arc::new) };
+        let task = if pid == self.task.tid {
+            Ok(self.task.clone())
+        } else {
+            Task::open(pid).map(|(task, _)| Arc::new(task))
+        };
         let Ok(task) = task else { return end(pid) };
-        let verdict = match loaded_program(&task) {
+        let reads_terminal = || reads_terminal(&task);
+        let verdict = match loaded_program(&task, &reads_terminal) {
             Ok(exec) => self.gate.exec(&self.origin(), &exec, &|| task.is_patient()),
             Err(_) => {
                 let reason = "chiton cannot inspect a program that is not readable";
@@ -130,7 +143,7 @@ impl Request<'_> {
             file: program.path.clone(),
             interpreter: None,
             cwd: self.task.link("cwd")?,
-            reads_terminal: reads_terminal(&self.task),
+            reads_terminal: &|| reads_terminal(&self.task),
             verified: false,
         };
         self.gate.exec(&self.origin(), &exec, &|| self.is_waiting()).map_err(errno_of)?;
@@ -142,31 +155,28 @@ fn reads_terminal(task: &Task) -> bool {
     task.link("fd/0").is_ok_and(|input| input.starts_with("/dev/pts") || input.starts_with("/dev/tty"))
 }
 
-fn loaded_program(task: &Task) -> Result<Exec> {
+fn requested_name(task: &Task) -> Result<Vec<u8>> {
+    let vector: Vec<u64> =
+        task.read("auxv")?.as_chunks().0.iter().map(|word| u64::from_ne_bytes(*word)).collect();
+    let address = vector.chunks_exact(2).find(|pair| pair[0] == libc::AT_EXECFN).map(|pair| pair[1]);
+    Ok(address
+        .and_then(|address| read_string(task.tid, address, libc::PATH_MAX as usize).ok())
+        .unwrap_or_default())
+}
+
+fn loaded_program<'a>(task: &Task, reads_terminal: &'a dyn Fn() -> bool) -> Result<Exec<'a>> {
     let line = task.read("cmdline")?;
     let words: Vec<&[u8]> = line.strip_suffix(b"\0").unwrap_or(&line).split(|byte| *byte == 0).collect();
     let (exe, cwd) = (task.link("exe")?, task.link("cwd").unwrap_or_default());
     // For a script, the kernel puts the interpreter and at most one argument before the name that was run.
-    let vector: Vec<u64> =
-        task.read("auxv")?.as_chunks().0.iter().map(|word| u64::from_ne_bytes(*word)).collect();
-    let address = vector.chunks_exact(2).find(|pair| pair[0] == libc::AT_EXECFN).map(|pair| pair[1]);
-    let requested = address
-        .and_then(|address| read_string(task.tid, address, libc::PATH_MAX as usize).ok())
-        .unwrap_or_default();
+    let requested = if words.len() > 1 { requested_name(task)? } else { Vec::new() };
     let position =
         words.iter().take(3).skip(1).position(|word| *word == requested && !word.starts_with(b"/proc/"));
     let script = position.map(|index| (index + 1, canonical(&cwd.join(OsString::from_vec(requested)))));
     let loaded = exe.file_name().unwrap_or_default().to_string_lossy().into_owned();
     let (skipped, file) = script.filter(|(_, script)| *script != exe).unwrap_or((0, exe));
     let argv = words[skipped..].iter().map(|word| String::from_utf8_lossy(word).into()).collect();
-    Ok(Exec {
-        argv,
-        file,
-        interpreter: (skipped > 0).then_some(loaded),
-        cwd,
-        reads_terminal: reads_terminal(task),
-        verified: true,
-    })
+    Ok(Exec { argv, file, interpreter: (skipped > 0).then_some(loaded), cwd, reads_terminal, verified: true })
 }
 
 fn release(pid: i32, signal: i32) {

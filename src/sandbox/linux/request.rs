@@ -5,10 +5,11 @@ use std::ops::Deref;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
-use std::sync::{Arc, RwLock};
+use std::sync::{Arc, OnceLock, RwLock};
 
 use rustix::fs::{Access, AtFlags, Mode, OFlags};
 use rustix::io::{Errno, Result};
+use rustix::path::DecInt;
 
 use super::supervisor::Supervisor;
 use super::sys::{self, Listener};
@@ -74,13 +75,19 @@ pub struct Task {
     pub process: Process,
     /// Its folder in `/proc`, which goes stale with the thread and never passes to another.
     pub folder: OwnedFd,
+    /// The folder of its descriptors, in there.
+    descriptors: OnceLock<OwnedFd>,
 }
 
 impl Task {
-    pub fn open(tid: i32) -> Result<Self> {
+    pub fn open(tid: i32) -> Result<(Self, process::Stat)> {
         let folder = rustix::fs::open(format!("/proc/{tid}"), OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
-        let group = field(&read(&folder, "status")?, "Tgid", 10).ok_or(Errno::SRCH)?;
-        Ok(Self { tid, process: process::stat(group as i32).ok_or(Errno::SRCH)?.process, folder })
+        let stat = match process::parse_stat(tid, &read(&folder, "stat")?) {
+            Some((own, true)) => Some(own),
+            _ => field(&read(&folder, "status")?, "Tgid", 10).and_then(|group| process::stat(group as i32)),
+        };
+        let stat = stat.ok_or(Errno::SRCH)?;
+        Ok((Self { tid, process: stat.process, folder, descriptors: OnceLock::new() }, stat))
     }
 
     pub fn read(&self, name: &str) -> Result<Vec<u8>> {
@@ -111,8 +118,25 @@ impl Task {
     }
 
     pub fn link(&self, name: &str) -> Result<PathBuf> {
-        Ok(OsString::from_vec(rustix::fs::readlinkat(&self.folder, name, Vec::new())?.into_bytes()).into())
+        read_link(&self.folder, name)
     }
+
+    /// Where one of its descriptors leads. A search asks this for every file.
+    pub fn path_of(&self, fd: i32) -> Result<PathBuf> {
+        if fd == libc::AT_FDCWD {
+            return self.link("cwd");
+        }
+        let open = || rustix::fs::openat(&self.folder, "fd", OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
+        let descriptors = match self.descriptors.get() {
+            Some(descriptors) => descriptors,
+            None => open().map(|opened| self.descriptors.get_or_init(|| opened))?,
+        };
+        read_link(descriptors, DecInt::new(fd))
+    }
+}
+
+pub fn read_link(folder: impl AsFd, name: impl rustix::path::Arg) -> Result<PathBuf> {
+    Ok(OsString::from_vec(rustix::fs::readlinkat(folder, name, Vec::new())?.into_bytes()).into())
 }
 
 /// The bytes up to a NUL. Fails with ENAMETOOLONG if there are `limit` or more.
@@ -175,7 +199,13 @@ impl<'a> Request<'a> {
         let task = match cached.filter(|task| task.is_live()) {
             Some(task) => task,
             None => {
-                let task = Arc::new(Task::open(tid)?);
+                let (task, stat) = Task::open(tid)?;
+                supervisor
+                    .listener
+                    .is_waiting(notice.id)
+                    .then(|| supervisor.gate.meet(stat))
+                    .ok_or(Errno::SRCH)?;
+                let task = Arc::new(task);
                 let mut tasks = lock(&supervisor.tasks);
                 if tasks.len() == MAX_CACHED_TASKS {
                     tasks.clear();

@@ -2,13 +2,15 @@
 
 use std::ffi::{OsStr, OsString};
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags, Stat};
 use rustix::io::{Errno, Result};
+use rustix::path::DecInt;
 
-use super::request::{PathAt, Request, Task};
+use super::request::{PathAt, Request, Task, read_link};
 pub use crate::os::link_to;
 
 const MAX_SYMLINKS: u8 = 40;
@@ -36,7 +38,12 @@ pub enum Found {
 }
 
 fn path_of(handle: impl AsFd) -> Result<PathBuf> {
-    Ok(OsString::from_vec(rustix::fs::readlink(link_to(handle), Vec::new())?.into_bytes()).into())
+    static OWN_DESCRIPTORS: LazyLock<Result<OwnedFd>> =
+        LazyLock::new(|| rustix::fs::open("/proc/self/fd", HANDLE, Mode::empty()));
+    match &*OWN_DESCRIPTORS {
+        Ok(folder) => read_link(folder, DecInt::from_fd(&handle)),
+        Err(_) => read_link(CWD, link_to(&handle)),
+    }
 }
 
 pub fn kind(stat: &Stat) -> FileType {

@@ -56,7 +56,8 @@ impl Supervisor {
         Some(Ok(Reply::Continue))
     }
 
-    fn is_inert(&self, name: &[u8]) -> bool {
+    /// Whether an absolute name leads, whatever the agent does, to what it may read and run unrecorded.
+    pub fn is_inert(&self, name: &[u8]) -> bool {
         let path = Path::new(OsStr::from_bytes(name));
         // Where these lead depends on who asks.
         let is_fixed = |path: &Path| !["/proc", "/dev"].iter().any(|top| path.starts_with(top));
@@ -92,7 +93,7 @@ impl Supervisor {
         let mut path = match name.starts_with(b"/") {
             true => task.is_live().then(PathBuf::new)?,
             false => task
-                .link(&Task::link_name(folder))
+                .path_of(folder)
                 .ok()
                 .filter(|start| !start.as_os_str().as_bytes().ends_with(b" (deleted)"))?,
         };
