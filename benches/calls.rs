@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 
-use crate::harness::World;
+use crate::harness::{Server, World};
 use crate::model::{Model, Step};
-use crate::rounds::{compare, median, peers, report, scaled, time, words};
+use crate::rounds::{compare, floor, median, peers, report, scaled, time, words};
 
 pub fn claude() {
     let mut world = World::with_installed_programs();
@@ -32,15 +32,17 @@ pub fn claude() {
     world.write("~/.claude.json", r#"{"hasCompletedOnboarding": true}"#);
     world.write("~/.claude/settings.json", "{}");
     let mut peers = peers(&world, &["~/.claude", "~/.claude.json"], Some(&model.0.host()));
-    let nothing = json!([{"hooks": [{"type": "command", "command": "/bin/true"}]}]);
-    world.write(
-        "~/hooked/settings.json",
-        &json!({"hooks": {"PreToolUse": nothing, "PostToolUse": nothing}}).to_string(),
-    );
-    peers.push((
-        "bare, with hooks that do nothing",
-        words(&format!("env CLAUDE_CONFIG_DIR={}", world.path("~/hooked").display())),
-    ));
+    let listener = Server::answering(None, |_| Some(("application/json", "{}".into())));
+    for (name, hook) in [
+        ("idle hooks", json!({"type": "command", "command": "exec /bin/true"})),
+        ("idle HTTP hooks", json!({"type": "http", "url": listener.url("/")})),
+    ] {
+        let (folder, hooks) = (format!("~/{}", hook["type"].as_str().unwrap()), json!([{"hooks": [hook]}]));
+        let settings = json!({"hooks": {"PreToolUse": hooks, "PostToolUse": hooks}});
+        world.write(&format!("{folder}/settings.json"), &settings.to_string());
+        let hooked = words(&format!("env CLAUDE_CONFIG_DIR={}", world.path(&folder).display()));
+        peers.push((name, [floor("path+stop+commit").1, hooked].concat()));
+    }
     compare(&format!("a task of {} calls in Claude Code", scaled(30)), 7, &peers, |peer| {
         world.bare("rm -rf .git *.js; git init -q").ok();
         let took = time(&world, peer, &["claude", "--dangerously-skip-permissions", "-p", "Go."]);

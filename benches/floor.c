@@ -1,4 +1,4 @@
-/* floor DUTY,... COMMAND...: runs a command under the least that some of chiton's duties can cost. It judges nothing.
+/* floor DUTY+... COMMAND...: runs a command under the least that some of chiton's duties can cost. It judges nothing.
  *
  *   trap      traps opens, execs, exits and changes to files, and lets each go on at once
  *   path      reads the path of each open, finds the folder that it is relative to, and sees if it is a symlink

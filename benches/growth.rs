@@ -3,15 +3,8 @@
 use std::time::{Duration, Instant};
 
 use crate::harness::{STORE, World};
-use crate::rounds::{compare, fill, median, report, scaled, time, words};
+use crate::rounds::{compare, fill, median, memory, report, scaled, time, words};
 use crate::screen::Screen;
-
-/// In MB.
-fn memory(pid: u32, field: &str) -> u64 {
-    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-    let line = status.lines().find(|line| line.starts_with(field)).unwrap();
-    line.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap() * 1024 / 1_000_000
-}
 
 fn events(world: &World) -> i64 {
     let db = rusqlite::Connection::open(world.home.join(STORE).join("timeline.db")).unwrap();
@@ -41,7 +34,10 @@ pub fn idle() {
     let (before, began) = (busy(), Instant::now());
     std::thread::sleep(Duration::from_secs(10));
     let share = 100.0 * busy().saturating_sub(before).div_duration_f64(began.elapsed());
-    report("idle, with a screen", format!("{share:.2}% of a core, {} MB", memory(screen.pid(), "VmRSS")));
+    report(
+        "idle, with a screen",
+        format!("{share:.2}% of a core, {} MB", memory(screen.pid(), "VmRSS").unwrap()),
+    );
 }
 
 pub fn soak() {
@@ -55,13 +51,13 @@ pub fn soak() {
         let session = scope.spawn(|| screen.time_mark("", 'Ω'));
         while !session.is_finished() {
             std::thread::sleep(Duration::from_millis(200));
-            samples.push(memory(pid, "VmRSS"));
+            samples.push(memory(pid, "VmRSS").unwrap());
         }
     });
     let quarters = [1, 2, 3, 4].map(|quarter| samples[samples.len() * quarter / 4 - 1]);
     let result = format!(
         "{quarters:?} MB after each quarter, {} MB at most; {:.1?}",
-        memory(pid, "VmHWM"),
+        memory(pid, "VmHWM").unwrap(),
         began.elapsed()
     );
     report(&format!("a soak of {} events, with a screen", events(&world)), result);

@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 use std::process::Stdio;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::{Duration, Instant};
 
 use serde_json::json;
@@ -23,8 +25,9 @@ pub fn words(line: &str) -> Vec<String> {
     line.split_whitespace().map(Into::into).collect()
 }
 
-pub fn floor(name: &'static str, way: &str) -> Peer {
-    (name, words(&format!("{} {way}", installed_peers().join("floor").display())))
+/// `floor.c` says what each duty is.
+pub fn floor(duties: &'static str) -> Peer {
+    (duties, words(&format!("{} {duties}", installed_peers().join("floor").display())))
 }
 
 /// Bare comes first. Each sandbox may write the workspace and `state`, and reach `host`.
@@ -72,12 +75,37 @@ pub fn peers(world: &World, state: &[&str], host: Option<&str>) -> Vec<Peer> {
     ]
 }
 
+/// In MB. None once the process is gone.
+pub fn memory(pid: u32, field: &str) -> Option<u64> {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+    let line = status.lines().find(|line| line.starts_with(field))?;
+    Some(line.split_whitespace().nth(1)?.parse::<u64>().ok()? * 1024 / 1_000_000)
+}
+
+/// The most memory that chiton has held in the turn at hand.
+static PEAK: AtomicU64 = AtomicU64::new(0);
+
+pub fn note_peak(wrapper: &[String], pid: u32) {
+    if wrapper.first().is_some_and(|program| program == "chiton") {
+        PEAK.fetch_max(memory(pid, "VmHWM").unwrap_or(0), Relaxed);
+    }
+}
+
 /// Fails unless the command succeeds.
 pub fn time(world: &World, wrapper: &[String], argv: &[&str]) -> Duration {
     let argv = Vec::from_iter(wrapper.iter().map(String::as_str).chain(argv.iter().copied()));
     let (mut command, began) = (world.command(&argv), Instant::now());
-    let ran = command.stdin(Stdio::null()).output().unwrap();
-    let took = began.elapsed();
+    let child = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let (pid, (running, ended)) = (child.id(), channel::<()>());
+    let (ran, took) = std::thread::scope(|scope| {
+        scope.spawn(move || {
+            while ended.recv_timeout(Duration::from_millis(50)) == Err(RecvTimeoutError::Timeout) {
+                note_peak(wrapper, pid);
+            }
+        });
+        let _running = running;
+        (child.wait_with_output().unwrap(), began.elapsed())
+    });
     assert!(
         ran.status.success(),
         "{argv:?}: {}",
@@ -95,23 +123,29 @@ pub fn report(what: &str, result: String) {
     println!("| {what} | {result} |");
 }
 
-/// Prints each peer's median, and its ratio to the first one's. A round to warm up comes first, and the order rotates.
+/// Prints each peer's median, its ratio to the first one's, and chiton's memory. A round to warm up comes first, and
+/// the order rotates.
 pub fn compare(what: &str, rounds: usize, peers: &[Peer], mut run: impl FnMut(&[String]) -> Duration) {
     let is_picked = |(name, _): &&Peer| {
         std::env::var("PEERS").map_or(true, |picked| picked.split(',').any(|one| one == *name))
     };
     let peers = Vec::from_iter(peers.iter().filter(is_picked).cloned());
-    let mut times = vec![Vec::new(); peers.len()];
+    let rounds =
+        std::env::var("ROUNDS").map_or(rounds, |rounds| rounds.parse().expect("ROUNDS is a whole number"));
+    let (mut times, mut peaks) = (vec![Vec::new(); peers.len()], vec![0; peers.len()]);
     for round in 0..=rounds {
         for turn in (0..peers.len()).map(|turn| (turn + round) % peers.len()) {
+            PEAK.store(0, Relaxed);
             times[turn].extend(Some(run(&peers[turn].1)).filter(|_| round > 0));
+            peaks[turn] = PEAK.load(Relaxed).max(peaks[turn]);
         }
     }
     let medians = Vec::from_iter(times.into_iter().map(median));
-    let cell = |((name, _), time): (&Peer, &Duration)| {
-        format!("{name} {time:.2?} ({:.2}x)", time.div_duration_f64(medians[0]))
+    let cell = |(((name, _), time), peak): ((&Peer, &Duration), u64)| {
+        let peak = if peak > 0 { format!(", {peak} MB") } else { String::new() };
+        format!("{name} {time:.2?} ({:.2}x{peak})", time.div_duration_f64(medians[0]))
     };
-    report(what, Vec::from_iter(peers.iter().zip(&medians).map(cell)).join(" | "));
+    report(what, Vec::from_iter(peers.iter().zip(&medians).zip(peaks).map(cell)).join(" | "));
 }
 
 /// Source files of about 2 KiB, each different, 100 to a folder.

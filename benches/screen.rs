@@ -12,7 +12,7 @@ use alacritty_terminal::vte::ansi::Processor;
 use portable_pty::{CommandBuilder, PtySize};
 
 use crate::harness::World;
-use crate::rounds::{Peer, compare, median, scaled, words};
+use crate::rounds::{Peer, compare, median, note_peak, scaled, words};
 
 const COLUMNS: u16 = 200;
 pub const ROWS: u16 = 50;
@@ -126,7 +126,7 @@ fn show(world: &World, peer: &[String], script: &str) -> Screen {
 
 pub fn keys() {
     let world = World::new();
-    compare("a key to the screen", 5, &multiplexers(), |peer| {
+    compare("a key to the screen", 11, &multiplexers(), |peer| {
         let mut screen = show(&world, peer, "stty raw -echo; cat");
         let press = |key: char| {
             std::thread::sleep(Duration::from_millis(23));
@@ -148,6 +148,7 @@ pub fn flood() {
         &String::from_iter((0..).map(line).take(megabytes * 1_000_000 / line(500_000).len())),
     );
     compare(&format!("{megabytes} MB of output"), 3, &multiplexers(), |peer| {
-        show(&world, peer, r"read -r line; cat output; printf '\316\251'; sleep 600").time_mark("\r", 'Ω')
+        let mut screen = show(&world, peer, r"read -r line; cat output; printf '\316\251'; sleep 600");
+        (screen.time_mark("\r", 'Ω'), note_peak(peer, screen.pid())).0
     });
 }

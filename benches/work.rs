@@ -27,7 +27,8 @@ pub fn cargo() {
         ".cargo/config.toml",
         "[source.crates-io]\nreplace-with = 'vendor'\n[source.vendor]\ndirectory = 'vendor'",
     );
-    compare("cargo build of regex and serde_json", 5, &peers(&world, &[], None), |peer| {
+    let peers = [peers(&world, &[], None), vec![floor("path+stop+commit")]].concat();
+    compare("cargo build of regex and serde_json", 5, &peers, |peer| {
         world.bare("rm -rf target").ok();
         time(&world, peer, &["cargo", "build", "--quiet", "--offline"])
     });
@@ -47,7 +48,7 @@ pub fn make() {
 pub fn execs() {
     let (world, count) = (World::with_installed_programs(), scaled(1000));
     let script = format!("for i in $(seq {count}); do /bin/true; done");
-    let floors = vec![floor("an empty trap", "trap"), floor("a stop that reads the arguments", "stop")];
+    let floors = ["trap", "path+stop", "path+stop+commit"].map(floor).into();
     let peers = [peers(&world, &[], None), floors].concat();
     compare(&format!("{count} short execs"), 7, &peers, |peer| time(&world, peer, &["sh", "-c", &script]));
 }
@@ -58,9 +59,10 @@ pub fn grep() {
     world.write("~/unwatched.toml", "[files]\nwatch_reads = false");
     let others = vec![
         ("watch_reads = false", words("chiton run --profile ~/unwatched.toml --")),
-        floor("an empty trap", "trap"),
-        floor("a trap that reads the path", "path"),
-        floor("inotify", "inotify"),
+        floor("trap"),
+        floor("path"),
+        floor("confine"),
+        floor("inotify"),
     ];
     compare(
         &format!("grep -r over {files} files"),
@@ -76,20 +78,14 @@ pub fn grep() {
 
 pub fn unpack() {
     let (world, files, mut salt) = (World::with_installed_programs(), scaled(20_000), 0);
-    // Undo needs a copy of what is deleted, as it was when it was written.
-    let mut with_a_copy = floor("an empty trap, and a copy", "trap");
-    with_a_copy.1.extend(words("env KEEPS=1"));
-    let peers = [peers(&world, &[], None), vec![floor("an empty trap", "trap"), with_a_copy]].concat();
+    let peers = [peers(&world, &[], None), ["trap", "perform+commit"].map(floor).into()].concat();
+    fill(&world, "src", files, 0);
+    world.bare("tar cf all.tar src && rm -r src").ok();
     compare(&format!("unpack and delete {files} files"), 3, &peers, |peer| {
         // Content that the store has already would cost less.
         salt += 1;
-        fill(&world, "src", files, salt);
-        world.bare("tar cf all.tar src && rm -r src && sync").ok();
-        time(
-            &world,
-            peer,
-            &["sh", "-c", "tar xf all.tar && ${KEEPS:+cp -r src $(mktemp -up ~)} && rm -r src"],
-        )
+        world.bare(&format!("sed -i 's|// .\\{{6\\}}$|// {salt:06}|' all.tar && sync")).ok();
+        time(&world, peer, &["sh", "-c", "tar xf all.tar && rm -r src"])
     });
 }
 

@@ -117,6 +117,8 @@ pub struct Call {
     /// The single effects that the user allowed.
     pub approved: Vec<Access>,
     pub writes: Vec<Write>,
+    /// How many earlier ones a live view has dropped.
+    pub forgotten_writes: usize,
     /// Whether a scan found some of them, which the user may have made.
     pub is_uncertain: bool,
     /// The start of what an MCP tool returned.
@@ -213,6 +215,14 @@ impl Review {
         {
             (writes, self.forgotten) = (writes - call.writes.len(), Some(id));
         }
+        // The few calls that wrote whole trees give way, and the edits around them stay.
+        while writes > LIVE_WRITES
+            && let Some(call) = self.calls.values_mut().max_by_key(|call| call.writes.len())
+        {
+            let half = call.writes.len().div_ceil(2);
+            call.writes = call.writes.split_off(half);
+            (writes, call.forgotten_writes) = (writes - half, call.forgotten_writes + half);
+        }
     }
 
     pub fn add(&mut self, event: &Event) {
@@ -250,6 +260,7 @@ impl Review {
                             decision,
                             approved,
                             writes,
+                            forgotten_writes: 0,
                             is_uncertain: false,
                             result,
                             effects,
@@ -389,5 +400,36 @@ mod tests {
             (review.calls.len(), review.forgotten, listed),
             (LIVE_CALLS, Some(CallId(50)), LIVE_DETAILED)
         );
+    }
+
+    #[test]
+    fn a_call_that_writes_a_whole_tree_keeps_only_its_latest_writes_in_a_live_view() {
+        use crate::event::FileState::{Absent, Folder};
+        let mut review = Review::default();
+        for (id, writes) in [(1, 3), (2, 3 * LIVE_WRITES)] {
+            let call =
+                Body::Call { tool: "exec".into(), summary: String::new(), unannounced: false, access: None };
+            let write = |n| {
+                Body::Write(Change {
+                    path: PathBuf::from(format!("/{n}")).into(),
+                    before: Absent,
+                    after: Folder { mode: 0 },
+                })
+            };
+            for body in [call].into_iter().chain((0..writes).map(write)) {
+                review.add(&Event {
+                    seq: review.last_seq + 1,
+                    time: Timestamp::MIN,
+                    call: Some(CallId(id)),
+                    body,
+                });
+            }
+        }
+        review.forget_old();
+        let [small, large] = [1, 2].map(|id| &review.calls[&CallId(id)]);
+        assert_eq!((small.writes.len(), small.forgotten_writes), (3, 0));
+        assert_eq!((large.writes.len(), large.forgotten_writes), (15_000, 45_000));
+        assert_eq!(large.writes.last().map(|write| write.seq), Some(review.last_seq));
+        assert!(large.story("/".as_ref()).iter().any(|line| line.contains("45000 earlier writes")));
     }
 }

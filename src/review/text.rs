@@ -12,6 +12,12 @@ use crate::event::{Access, Action, Change, Decider, FileState, SessionId};
 
 const MAX_LISTED: usize = 20;
 
+/// Says so if a live view has dropped writes of these calls.
+pub fn writes_left_out<'a>(calls: impl IntoIterator<Item = &'a Call>) -> Option<String> {
+    let dropped: usize = calls.into_iter().map(|call| call.forgotten_writes).sum();
+    (dropped > 0).then(|| format!("and {}, which `chiton diff` has", count(dropped, "earlier write")))
+}
+
 impl Call {
     pub fn title(&self) -> String {
         format!("{} {}{}", self.tool, self.summary, if self.unannounced { " (unannounced)" } else { "" })
@@ -77,6 +83,7 @@ impl Call {
             .chain(tree.chain(more(programs.count, programs.first.len(), "more program")))
             .chain(read.chain(more(reads.count, MAX_LISTED, "more read")))
             .chain(self.files(workspace))
+            .chain(writes_left_out([self]))
             .chain(self.effects.requests())
             .chain(self.returned())
             .collect()

@@ -1,12 +1,13 @@
 //! Turns the agent's output into a grid of cells, and answers its queries. None of its bytes go further.
 
+use std::ops::Range;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use alacritty_terminal::event::{Event, EventListener, WindowSize};
 use alacritty_terminal::grid::Dimensions;
 use alacritty_terminal::index::{Column, Line, Point};
-use alacritty_terminal::term::{Config, Osc52, Term, TermMode};
+use alacritty_terminal::term::{Config, Osc52, Term, TermDamage, TermMode};
 use alacritty_terminal::vte::ansi::Processor;
 
 use super::Size;
@@ -246,31 +247,57 @@ impl Emulator {
     pub fn picture(&self) -> Picture {
         match &self.frozen {
             Some((picture, _)) if self.update_deadline().is_some() => picture.clone(),
-            _ => {
-                let shown = self.term.mode().contains(TermMode::SHOW_CURSOR);
-                self.picture_from(0, (self.term.grid().cursor.point, shown), |_| false)
+            _ => self.picture_from(0, self.own_cursor(), |_| false),
+        }
+    }
+
+    fn own_cursor(&self) -> (Point, bool) {
+        (self.term.grid().cursor.point, self.term.mode().contains(TermMode::SHOW_CURSOR))
+    }
+
+    /// Brings the latest view up to date by the rows that the grid says it touched, which is far quicker than a
+    /// new one. Returns the span of those that differ and the cursor's, or None if nothing does.
+    pub fn renew(&mut self, view: &mut Picture) -> Option<Range<u16>> {
+        if !self.is_at_rest() || self.update_deadline().is_some() || view.size != self.size() {
+            return None;
+        }
+        let touched = match self.term.damage() {
+            TermDamage::Full => Vec::from_iter(0..view.size.rows),
+            TermDamage::Partial(lines) => lines.map(|damage| damage.line as u16).collect(),
+        };
+        self.term.reset_damage();
+        let cursor = self.cursor_in_view(0, self.own_cursor());
+        let mut span =
+            (std::mem::replace(&mut view.cursor, cursor) != cursor).then_some(cursor.row..cursor.row + 1);
+        for row in touched {
+            let new = Row::of(&self.term.grid()[Line(row.into())][..], |_| false);
+            if let Some(old) = view.rows.get_mut(usize::from(row)).filter(|old| **old != new) {
+                *old = new;
+                let span = span.get_or_insert(cursor.row..cursor.row + 1);
+                *span = span.start.min(row)..span.end.max(row + 1);
             }
         }
+        span
+    }
+
+    fn cursor_in_view(&self, offset: i32, (cursor, shown): (Point, bool)) -> Cursor {
+        let row = u16::try_from(cursor.line.0 + offset).ok().filter(|row| *row < self.size().rows);
+        Cursor { column: cursor.column.0 as u16, row: row.unwrap_or(0), shown: shown && row.is_some() }
     }
 
     /// The screen that starts `offset` lines up in the scrollback.
     pub(super) fn picture_from(
         &self,
         offset: i32,
-        (cursor, shown): (Point, bool),
+        cursor: (Point, bool),
         is_marked: impl Fn(Point) -> bool,
     ) -> Picture {
         let (size, grid) = (self.size(), self.term.grid());
         let row = |line: Line| Row::of(&grid[line][..], |column| is_marked(Point::new(line, Column(column))));
-        let cursor_row = u16::try_from(cursor.line.0 + offset).ok().filter(|row| *row < size.rows);
         Picture {
             size,
             rows: (0..size.rows.into()).map(|line: i32| row(Line(line - offset))).collect(),
-            cursor: Cursor {
-                column: cursor.column.0 as u16,
-                row: cursor_row.unwrap_or(0),
-                shown: shown && cursor_row.is_some(),
-            },
+            cursor: self.cursor_in_view(offset, cursor),
         }
     }
 

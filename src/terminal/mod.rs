@@ -2,6 +2,7 @@
 
 pub mod emulator;
 mod history;
+mod inlet;
 pub mod input;
 mod keys;
 mod masking;

@@ -1,29 +1,33 @@
 //! The PTY that the agent runs on, and the threads that write to it, read it and record it.
 
-use std::io::{Read, Write};
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
-use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, channel, sync_channel};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, channel, sync_channel};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
+use filedescriptor::FileDescriptor;
 use portable_pty::{MasterPty, PtySize};
+use rustix::event::PollFlags;
 
+use super::inlet::{Inlet, when_ready};
 use super::recording::Recorder;
 use super::{Emulator, Outer, Size};
 use crate::error::{Context, Error, Result};
 use crate::sync::{Waker, lock};
 
-/// How many reads of the user's input may wait for an agent that is not reading.
-const INPUT_QUEUE: usize = 4096;
 /// Whoever else wants the emulator waits for at most this much output.
 const BYTES_PER_TURN: usize = 512;
 const FRAME_TIME: Duration = Duration::from_millis(50);
+/// The user's screen comes first.
+const FRAME_DELAY: Duration = Duration::from_millis(2);
 const FLUSH_AFTER: Duration = Duration::from_secs(1);
 
 /// A mutex alone would let the reader of a flood take it again and again.
 struct Shared {
     queue: Mutex<()>,
     emulator: Mutex<Emulator>,
+    inlet: Mutex<Inlet>,
 }
 
 impl Shared {
@@ -39,7 +43,6 @@ pub struct Terminal {
     slave: Option<Box<dyn portable_pty::SlavePty + Send>>,
     pub device: PathBuf,
     shared: Arc<Shared>,
-    input: SyncSender<Vec<u8>>,
     recorded: Receiver<std::io::Result<()>>,
 }
 
@@ -49,34 +52,43 @@ fn pty_size(size: Size, outer: &Outer) -> PtySize {
     PtySize { rows: size.rows, cols: size.columns, pixel_width, pixel_height }
 }
 
+/// From here on, no call on the master blocks.
+fn unblock(master: &dyn MasterPty) -> std::io::Result<OwnedFd> {
+    let number = master.as_raw_fd().ok_or(std::io::ErrorKind::Unsupported)?;
+    let copy = FileDescriptor::dup(&number).map_err(std::io::Error::other)?;
+    rustix::io::ioctl_fionbio(&copy, true)?;
+    copy.as_fd().try_clone_to_owned()
+}
+
 impl Terminal {
     pub fn open((size, outer): (Size, Outer), recording: &Path, wake: Waker) -> Result<Self> {
         const STEP: &str = "cannot open a PTY";
         let pair = portable_pty::native_pty_system().openpty(pty_size(size, &outer)).context(STEP)?;
-        let mut reader = pair.master.try_clone_reader().context(STEP)?;
-        let mut writer = pair.master.take_writer().context(STEP)?;
-        let ((input, queued), (changed, changes), (outcome, recorded)) =
-            (sync_channel::<Vec<u8>>(INPUT_QUEUE), sync_channel(1), channel());
-        let shared =
-            Arc::new(Shared { queue: Mutex::new(()), emulator: Mutex::new(Emulator::new(size, outer)) });
+        let master = Arc::new(unblock(&*pair.master).context(STEP)?);
+        let ((changed, changes), (outcome, recorded)) = (sync_channel(1), channel());
+        let shared = Arc::new(Shared {
+            queue: Mutex::new(()),
+            emulator: Mutex::new(Emulator::new(size, outer)),
+            inlet: Mutex::new(Inlet::new(master.clone())),
+        });
         let terminal = Self {
             device: pair.master.tty_name().ok_or_else(|| Error::new(STEP))?,
             master: pair.master,
             slave: Some(pair.slave),
             shared: shared.clone(),
-            input: input.clone(),
             recorded,
         };
         let (recorder, watched) = (Recorder::create(recording)?, shared.clone());
         std::thread::spawn(move || outcome.send(record(recorder, &watched, &changes)));
-        std::thread::spawn(move || queued.iter().try_for_each(|bytes| writer.write_all(&bytes)));
         std::thread::spawn(move || {
             let mut buffer = vec![0; 64 << 10];
-            while let Ok(length @ 1..) = reader.read(&mut buffer) {
+            while let Ok(length @ 1..) =
+                when_ready(&master, PollFlags::IN, || rustix::io::read(&master, &mut buffer[..]))
+            {
                 for piece in buffer[..length].chunks(BYTES_PER_TURN) {
                     let replies = shared.emulator().feed(piece);
                     // An agent that asks and never reads loses its answers, and blocks nothing.
-                    let _ = (!replies.is_empty()).then(|| input.try_send(replies.into()));
+                    (!replies.is_empty()).then(|| lock(&shared.inlet).send(replies.into()));
                 }
                 wake();
                 let _ = changed.try_send(());
@@ -92,7 +104,7 @@ impl Terminal {
 
     /// False if the agent has stopped reading and the queue is full.
     pub fn send(&self, bytes: Vec<u8>) -> bool {
-        bytes.is_empty() || self.input.try_send(bytes).is_ok()
+        lock(&self.shared.inlet).send(bytes)
     }
 
     pub fn resize(&self, size: Size) -> Result<()> {
@@ -122,7 +134,10 @@ fn record(mut recorder: Recorder, shared: &Shared, changes: &Receiver<()>) -> st
             due.map_or(Duration::MAX, |due: Instant| due.saturating_duration_since(Instant::now())),
         );
         let (now, has_ended) = (Instant::now(), heard == Err(RecvTimeoutError::Disconnected));
-        next_frame = if heard.is_ok() { Some(earliest) } else { next_frame };
+        if heard.is_ok() {
+            let soon = now + FRAME_DELAY;
+            next_frame = Some(next_frame.map_or(soon, |due| due.min(soon)).max(earliest));
+        }
         if next_frame.take_if(|due| *due <= now).is_some() || has_ended {
             let mut emulator = shared.emulator();
             let (picture, scrolled) = (emulator.picture(), emulator.take_scrolled());

@@ -15,12 +15,17 @@ impl Emulator {
         self.term.mode().contains(TermMode::VI)
     }
 
+    /// Whether the user sees just what the agent shows.
+    pub(super) fn is_at_rest(&self) -> bool {
+        self.lines_up().0 == 0 && self.term.selection.is_none() && !self.is_browsing()
+    }
+
     /// What the user has scrolled to, with their own cursor and selection.
     pub fn view(&self) -> Picture {
-        let selected = self.term.selection.as_ref().and_then(|selection| selection.to_range(&self.term));
-        if self.lines_up().0 == 0 && selected.is_none() && !self.is_browsing() {
+        if self.is_at_rest() {
             return self.picture();
         }
+        let selected = self.term.selection.as_ref().and_then(|selection| selection.to_range(&self.term));
         let cursor = (self.term.vi_mode_cursor.point, self.is_browsing());
         self.picture_from(self.lines_up().0 as i32, cursor, |point| {
             selected.is_some_and(|range| range.contains(point))

@@ -182,6 +182,7 @@ impl Diffs {
             self.press.order(Order {
                 calls,
                 writes: writes.into_iter().map(|write| write.change.clone()).collect(),
+                left_out: crate::review::text::writes_left_out(within.clone().map(|(_, call)| call)),
                 undone: review.undone_hunks.clone(),
                 workspace: review.workspace.clone(),
                 query: self.query.text.clone(),

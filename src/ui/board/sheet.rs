@@ -31,6 +31,8 @@ const MAX_COLOURED_LINES: usize = 3000;
 pub struct Order {
     pub calls: Calls,
     pub writes: Vec<Arc<Change>>,
+    /// A word on the writes that the live view no longer holds.
+    pub left_out: Option<String>,
     pub undone: Vec<Hunks>,
     pub workspace: std::path::PathBuf,
     pub query: String,
@@ -152,7 +154,7 @@ fn print(
         spots.extend(file.hunks.is_empty().then(|| spot(file, None, lines.len())));
         lines.push(head(file, "  ", Style::new()));
     }
-    lines.extend(notes.iter().map(|note| quiet(note)));
+    lines.extend(notes.iter().chain(&order.left_out).map(|note| quiet(note)));
     for file in files.iter().filter(|file| !file.hunks.is_empty()) {
         if lines.len() > MAX_LINES {
             lines.push(quiet("`chiton diff` has the rest"));

@@ -254,21 +254,9 @@ impl Live {
 
     /// Draws only the rows that the agent has changed, which is far quicker than a frame. False if there are none.
     fn echo(&mut self, terminal: &Terminal, screen: &mut Screen) -> bool {
-        let (new, Some(old)) = (terminal.emulator().view(), &mut self.uncovered) else { return false };
-        let is_news = new != *old && new.size == old.size;
-        if is_news {
-            let cursor_row = usize::from(new.cursor.row);
-            let mut changed =
-                (0..new.rows.len()).filter(|row| new.rows[*row] != old.rows[*row] || *row == cursor_row);
-            let first = changed.next().unwrap_or(0);
-            screen.redraw_rows(
-                &new,
-                self.agent_area,
-                first as u16..changed.next_back().unwrap_or(first) as u16 + 1,
-            );
-            *old = new;
-        }
-        is_news
+        let Some(picture) = &mut self.uncovered else { return false };
+        let changed = terminal.emulator().renew(picture);
+        changed.map(|rows| screen.redraw_rows(picture, self.agent_area, rows)).is_some()
     }
 
     /// The agent's own title comes last, so that it cannot pass for chiton's.
