@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::harness::{Server, World};
 use crate::model::{Model, Step};
-use crate::rounds::{compare, floor, median, peers, report, scaled, time, words};
+use crate::rounds::{ALL_DUTIES, compare, floor, median, peers, report, scaled, time, words};
 
 pub fn claude() {
     let mut world = World::with_installed_programs();
@@ -34,14 +34,14 @@ pub fn claude() {
     let mut peers = peers(&world, &["~/.claude", "~/.claude.json"], Some(&model.0.host()));
     let listener = Server::answering(None, |_| Some(("application/json", "{}".into())));
     for (name, hook) in [
-        ("idle hooks", json!({"type": "command", "command": "exec /bin/true"})),
+        ("idle hooks", json!({"type": "command", "command": "/bin/true", "args": []})),
         ("idle HTTP hooks", json!({"type": "http", "url": listener.url("/")})),
     ] {
         let (folder, hooks) = (format!("~/{}", hook["type"].as_str().unwrap()), json!([{"hooks": [hook]}]));
         let settings = json!({"hooks": {"PreToolUse": hooks, "PostToolUse": hooks}});
         world.write(&format!("{folder}/settings.json"), &settings.to_string());
         let hooked = words(&format!("env CLAUDE_CONFIG_DIR={}", world.path(&folder).display()));
-        peers.push((name, [floor("path+stop+commit").1, hooked].concat()));
+        peers.push((name, [floor(ALL_DUTIES).1, hooked].concat()));
     }
     compare(&format!("a task of {} calls in Claude Code", scaled(30)), 7, &peers, |peer| {
         world.bare("rm -rf .git *.js; git init -q").ok();

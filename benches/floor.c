@@ -1,10 +1,10 @@
 /* floor DUTY+... COMMAND...: runs a command under the least that some of chiton's duties can cost. It judges nothing.
  *
- *   trap      traps opens, execs, exits and changes to files, and lets each go on at once
- *   path      reads the path of each open, finds the folder that it is relative to, and sees if it is a symlink
- *   stop      stops each new program to read its true arguments, its file, its folder and its parent
- *   perform   makes each new file and each deletion itself, and keeps what is deleted by moving it to ~/temp
- *   commit    commits a row to SQLite before each of those, and for a program also the signature of a chain
+ *   trap      applies Landlock, traps opens, execs, exits, connections and changes to files, and lets each go on at once
+ *   path      the same, and reads the path of each open, finds the folder that it is relative to, and sees if it is a symlink
+ *   stop      also stops each new program to read its true arguments, its file, its folder and its parent
+ *   perform   also makes each new file and each deletion itself, and keeps what is deleted by moving it to ~/temp
+ *   commit    also commits a row to SQLite before each of those, and for a program also the signature of a chain
  *   confine   traps nothing: a filter and Landlock, after one look at every name below this folder
  *   inotify   traps nothing, and hears the opens in every folder below this one */
 #define _GNU_SOURCE
@@ -121,6 +121,8 @@ static int handle_path(const struct seccomp_notif *call, struct seccomp_notif_re
     int flags = call->data.args[2], is_open_call = call->data.nr == SYS_openat;
     int creates = performs && is_open_call && flags & O_CREAT, deletes = performs && !is_open_call && !flags;
     if (!(creates || deletes || (reads_paths && is_open_call)) || !read_path(call, path)) return 0;
+    /* These mean something else to this process. */
+    if (!strncmp(path, "/proc/", 6) || !strncmp(path, "/dev/", 5)) return 0;
     if (!creates && !deletes) {
         /* A library's name need be looked at only once. */
         if ((int)call->data.args[0] >= 0) lstat(path, &found);
@@ -183,7 +185,10 @@ static int filter(unsigned action, unsigned flags) {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args[2])),
         BPF_JUMP(BPF_JMP | BPF_JSET, O_PATH, 0, 1), BPF_STMT(BPF_RET, SECCOMP_RET_ALLOW), BPF_STMT(BPF_RET, action),
         ON(SYS_execve, action), ON(SYS_exit_group, action), ON(SYS_unlinkat, action), ON(SYS_mkdirat, action),
-        ON(SYS_utimensat, action), ON(SYS_fchmod, action),
+        ON(SYS_utimensat, action), ON(SYS_fchmod, action), ON(SYS_socket, action), ON(SYS_connect, action),
+#ifdef SYS_open
+        ON(SYS_open, action), ON(SYS_unlink, action), ON(SYS_mkdir, action), ON(SYS_rename, action), ON(SYS_link, action),
+#endif
         BPF_STMT(BPF_RET, SECCOMP_RET_ALLOW),
     };
     struct sock_fprog program = {sizeof steps / sizeof *steps, steps};
@@ -191,14 +196,15 @@ static int filter(unsigned action, unsigned flags) {
     return syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &program);
 }
 
-static void confine(void) {
-    struct landlock_ruleset_attr handled = {.handled_access_fs = LANDLOCK_ACCESS_FS_READ_FILE | LANDLOCK_ACCESS_FS_READ_DIR};
+static void restrict_reads(void) {
+    struct landlock_ruleset_attr handled = {
+        .handled_access_fs = LANDLOCK_ACCESS_FS_READ_FILE | LANDLOCK_ACCESS_FS_READ_DIR | LANDLOCK_ACCESS_FS_REFER};
     int rules = syscall(SYS_landlock_create_ruleset, &handled, sizeof handled, 0);
-    for (const char **root = (const char *[]){".", "/usr", "/etc", "/proc", NULL}; *root; root++) {
+    for (const char **root = (const char *[]){".", "/usr", "/", NULL}; *root; root++) {
         struct landlock_path_beneath_attr rule = {handled.handled_access_fs, open(*root, O_PATH | O_CLOEXEC)};
         MUST(!syscall(SYS_landlock_add_rule, rules, LANDLOCK_RULE_PATH_BENEATH, &rule, 0));
     }
-    MUST(!filter(SECCOMP_RET_ALLOW, 0) && !syscall(SYS_landlock_restrict_self, rules, 0));
+    MUST(!syscall(SYS_landlock_restrict_self, rules, 0));
 }
 
 int main(int count, char **words) {
@@ -208,7 +214,8 @@ int main(int count, char **words) {
     performs = !!strstr(words[1], "perform"), commits = !!strstr(words[1], "commit");
     if (performs || commits) open_store();
     if (strstr(words[1], "confine")) {
-        walk(".", 0), confine();
+        walk(".", 0);
+        MUST(!filter(SECCOMP_RET_ALLOW, 0));
     } else if (strstr(words[1], "inotify")) {
         source = inotify_init1(IN_CLOEXEC), walk(".", 1);
         MUST(!pthread_create(&thread, NULL, hear, NULL));
@@ -221,7 +228,10 @@ int main(int count, char **words) {
     }
     int status = 1;
     pid_t command = fork();
-    if (!command) _exit(execvp(words[2], words + 2));
+    if (!command) {
+        if (!strstr(words[1], "inotify")) restrict_reads();
+        _exit(execvp(words[2], words + 2));
+    }
     waitpid(command, &status, 0);
     return status != 0;
 }

@@ -25,6 +25,8 @@ pub fn words(line: &str) -> Vec<String> {
     line.split_whitespace().map(Into::into).collect()
 }
 
+pub const ALL_DUTIES: &str = "path+stop+perform+commit";
+
 /// `floor.c` says what each duty is.
 pub fn floor(duties: &'static str) -> Peer {
     (duties, words(&format!("{} {duties}", installed_peers().join("floor").display())))

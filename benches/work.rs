@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 
 use crate::harness::{Authority, Server, World, installed};
-use crate::rounds::{compare, fill, floor, installed_peers, peers, scaled, time, words};
+use crate::rounds::{ALL_DUTIES, compare, fill, floor, installed_peers, peers, scaled, time, words};
 
 pub fn start() {
     for files in [10, scaled(100_000)] {
@@ -27,7 +27,7 @@ pub fn cargo() {
         ".cargo/config.toml",
         "[source.crates-io]\nreplace-with = 'vendor'\n[source.vendor]\ndirectory = 'vendor'",
     );
-    let peers = [peers(&world, &[], None), vec![floor("path+stop+commit")]].concat();
+    let peers = [peers(&world, &[], None), vec![floor(ALL_DUTIES)]].concat();
     compare("cargo build of regex and serde_json", 5, &peers, |peer| {
         world.bare("rm -rf target").ok();
         time(&world, peer, &["cargo", "build", "--quiet", "--offline"])
@@ -48,7 +48,7 @@ pub fn make() {
 pub fn execs() {
     let (world, count) = (World::with_installed_programs(), scaled(1000));
     let script = format!("for i in $(seq {count}); do /bin/true; done");
-    let floors = ["trap", "path+stop", "path+stop+commit"].map(floor).into();
+    let floors = ["trap", "path+stop", ALL_DUTIES].map(floor).into();
     let peers = [peers(&world, &[], None), floors].concat();
     compare(&format!("{count} short execs"), 7, &peers, |peer| time(&world, peer, &["sh", "-c", &script]));
 }
@@ -78,7 +78,7 @@ pub fn grep() {
 
 pub fn unpack() {
     let (world, files, mut salt) = (World::with_installed_programs(), scaled(20_000), 0);
-    let peers = [peers(&world, &[], None), ["trap", "perform+commit"].map(floor).into()].concat();
+    let peers = [peers(&world, &[], None), ["trap", ALL_DUTIES].map(floor).into()].concat();
     fill(&world, "src", files, 0);
     world.bare("tar cf all.tar src && rm -r src").ok();
     compare(&format!("unpack and delete {files} files"), 3, &peers, |peer| {

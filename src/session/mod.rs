@@ -330,8 +330,10 @@ impl Session {
     /// Sleeps until something happens. Signals sent to chiton are passed on to the agent.
     pub fn wait(&mut self, input: Option<BorrowedFd>, timeout: Option<Duration>) -> Woken {
         let left = self.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
-        let sources: Vec<_> = [self.sandbox.line()].into_iter().chain(input).collect();
+        let echo = input.and(self.terminal.as_ref().and_then(Terminal::echo_source));
+        let sources: Vec<_> = [self.sandbox.line()].into_iter().chain(input).chain(echo).collect();
         let ready = self.wakeup.wait(&sources, timeout.into_iter().chain(left).min());
+        self.terminal.iter().filter(|_| ready.get(2) == Some(&true)).for_each(Terminal::take_echo);
         if let Some(signal) = Signal::from_named_raw(self.signal.swap(0, Ordering::SeqCst)) {
             self.stop(signal);
         }

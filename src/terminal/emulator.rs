@@ -411,6 +411,25 @@ pub mod tests {
     }
 
     #[test]
+    fn a_view_is_renewed_by_the_rows_that_changed_and_the_cursors() {
+        let mut emulator = emulator(10, 6);
+        let mut view = emulator.view();
+        for (output, rows) in [
+            ("", None),
+            ("a", Some(0..1)),
+            ("\x1b[3Hb\x1b[5H", Some(2..5)),
+            ("\x1b[?2026h\x1b[2Hc", None),
+            ("\x1b[?2026l", Some(1..2)),
+            ("\x1b[6H\n", Some(0..6)),
+        ] {
+            let old = view.clone();
+            emulator.feed(output.as_bytes());
+            assert_eq!(emulator.renew(&mut view), rows, "{output:?}");
+            assert_eq!(view, if rows.is_some() { emulator.view() } else { old });
+        }
+    }
+
+    #[test]
     fn half_an_update_is_never_shown() {
         let mut emulator = emulator(10, 1);
         emulator.feed(b"\x1b[?2026hone\x1b[?2026l\x1b[?2026h\r\x1b[Kt");

@@ -1,8 +1,9 @@
 //! The PTY that the agent runs on, and the threads that write to it, read it and record it.
 
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
-use std::sync::mpsc::{Receiver, RecvTimeoutError, channel, sync_channel};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, channel, sync_channel};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
@@ -27,13 +28,37 @@ const FLUSH_AFTER: Duration = Duration::from_secs(1);
 struct Shared {
     queue: Mutex<()>,
     emulator: Mutex<Emulator>,
+    master: Arc<OwnedFd>,
     inlet: Mutex<Inlet>,
+    outlet: Mutex<Outlet>,
+    /// Whether input was sent, and no output has been read since.
+    expects_echo: AtomicBool,
+}
+
+/// Whoever holds it reads the agent's output, which keeps that in order.
+struct Outlet {
+    buffer: Vec<u8>,
+    /// To the recorder. None once the output has ended.
+    changed: Option<SyncSender<()>>,
 }
 
 impl Shared {
     fn emulator(&self) -> MutexGuard<'_, Emulator> {
         let _next_in_line = lock(&self.queue);
         lock(&self.emulator)
+    }
+
+    /// Feeds the emulator with one read of output, and returns its length.
+    fn pump(&self, Outlet { buffer, changed }: &mut Outlet) -> rustix::io::Result<usize> {
+        let length = rustix::io::read(&self.master, &mut buffer[..])?;
+        self.expects_echo.store(false, Relaxed);
+        for piece in buffer[..length].chunks(BYTES_PER_TURN) {
+            let replies = self.emulator().feed(piece);
+            // An agent that asks and never reads loses its answers, and blocks nothing.
+            (!replies.is_empty()).then(|| lock(&self.inlet).send(replies.into()));
+        }
+        changed.iter().for_each(|changed| _ = changed.try_send(()));
+        Ok(length)
     }
 }
 
@@ -70,6 +95,9 @@ impl Terminal {
             queue: Mutex::new(()),
             emulator: Mutex::new(Emulator::new(size, outer)),
             inlet: Mutex::new(Inlet::new(master.clone())),
+            outlet: Mutex::new(Outlet { buffer: vec![0; 64 << 10], changed: Some(changed) }),
+            expects_echo: false.into(),
+            master,
         });
         let terminal = Self {
             device: pair.master.tty_name().ok_or_else(|| Error::new(STEP))?,
@@ -81,19 +109,12 @@ impl Terminal {
         let (recorder, watched) = (Recorder::create(recording)?, shared.clone());
         std::thread::spawn(move || outcome.send(record(recorder, &watched, &changes)));
         std::thread::spawn(move || {
-            let mut buffer = vec![0; 64 << 10];
-            while let Ok(length @ 1..) =
-                when_ready(&master, PollFlags::IN, || rustix::io::read(&master, &mut buffer[..]))
-            {
-                for piece in buffer[..length].chunks(BYTES_PER_TURN) {
-                    let replies = shared.emulator().feed(piece);
-                    // An agent that asks and never reads loses its answers, and blocks nothing.
-                    (!replies.is_empty()).then(|| lock(&shared.inlet).send(replies.into()));
-                }
+            let pump = || shared.pump(&mut lock(&shared.outlet));
+            while let Ok(1..) = when_ready(&shared.master, PollFlags::IN, pump) {
                 wake();
-                let _ = changed.try_send(());
             }
             shared.emulator().end_update();
+            lock(&shared.outlet).changed = None;
         });
         Ok(terminal)
     }
@@ -104,7 +125,19 @@ impl Terminal {
 
     /// False if the agent has stopped reading and the queue is full.
     pub fn send(&self, bytes: Vec<u8>) -> bool {
+        self.shared.expects_echo.fetch_or(!bytes.is_empty(), Relaxed);
         lock(&self.shared.inlet).send(bytes)
+    }
+
+    /// After a key, what becomes readable with its echo. To `take_echo` then is quicker than to be woken by the reader.
+    pub fn echo_source(&self) -> Option<BorrowedFd<'_>> {
+        self.shared.expects_echo.load(Relaxed).then(|| self.shared.master.as_fd())
+    }
+
+    pub fn take_echo(&self) {
+        self.shared.expects_echo.store(false, Relaxed);
+        // Otherwise the reader has it, and wakes the screen.
+        let _ = self.shared.outlet.try_lock().map(|mut outlet| self.shared.pump(&mut outlet));
     }
 
     pub fn resize(&self, size: Size) -> Result<()> {
