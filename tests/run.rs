@@ -57,6 +57,15 @@ fn only_plain_and_named_variables_are_passed() {
 }
 
 #[test]
+fn a_mistyped_path_and_a_full_disk_say_what_to_do() {
+    let world = World::new();
+    world.inside_with(&["--read", "../ntoes"], "true").ok().says("ntoes: nothing is there; check the path");
+    world.inside_with(&["--read", "."], "true").ok().lacks("nothing is there");
+    #[cfg(target_os = "linux")]
+    world.bare("chiton export --format jsonl >/dev/full").exits(1).says("a disk with room");
+}
+
+#[test]
 fn home_is_refused_as_a_workspace() {
     let mut world = World::new();
     world.workspace = world.home.clone();

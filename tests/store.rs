@@ -48,6 +48,29 @@ fn a_file_that_is_still_open_is_copied_so_that_it_cannot_change_in_the_store() {
 }
 
 #[test]
+fn every_file_of_a_burst_is_stored_as_the_agent_closed_it() {
+    let world = World::new();
+    world
+        .inside("mkdir many; for n in $(seq 1500); do echo draft $n >many/$n; echo final $n >many/$n; done")
+        .ok();
+    let made = world.tree("many");
+    world.chiton(&["verify"]).ok();
+    world.chiton(&["undo", "--to", "0", "--yes"]).ok();
+    assert!(!world.exists("many"));
+    world.chiton(&["redo", "--yes"]).ok();
+    assert_eq!((world.tree("many"), world.read("many/1500")), (made, "final 1500\n".into()));
+}
+
+#[test]
+fn new_content_that_the_store_has_no_room_for_is_recorded_as_not_kept() {
+    let world = World::new();
+    world.config("[store]\nmax_size = '1 KiB'");
+    world.inside("seq 2000 >new").ok();
+    world.chiton(&["log"]).ok().prints("not kept: the store is over its budget");
+    world.chiton(&["verify"]).ok();
+}
+
+#[test]
 fn sessions_at_once_in_one_workspace_are_undone_apart() {
     let world = World::new();
     let work = |name: &str| {

@@ -180,6 +180,7 @@ fn open_store() -> Result<Store> {
             None => error,
         }
     })?;
+    store.warning.iter().for_each(|warning| output::say(warning));
     crate::changes::recover_all(&store).map(|()| store)
 }
 

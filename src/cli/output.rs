@@ -13,6 +13,9 @@ pub fn write(bytes: &[u8]) -> Result<()> {
     let mut out = std::io::stdout().lock();
     match out.write_all(bytes).and_then(|()| out.flush()) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        Err(error) if error.kind() == ErrorKind::StorageFull => {
+            Err(Error::new(format!("cannot write the output: {error}")).hint("send it to a disk with room"))
+        }
         result => result.context("cannot write the output"),
     }
 }

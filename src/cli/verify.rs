@@ -42,7 +42,10 @@ fn public_key(text: &str) -> Result<String, &'static str> {
 
 pub fn run(args: &Args) -> Result<u8> {
     // Nothing is recovered first, as that would add to what is being checked.
-    let open_store = || Store::open(&Places::discover()?.store);
+    let open_store = || {
+        Store::open(&Places::discover()?.store)
+            .inspect(|store| store.warning.iter().for_each(|warning| output::say(warning)))
+    };
     if args.public_key {
         return output::lines([open_store()?.public_key()]).map(|()| 0);
     }

@@ -115,6 +115,10 @@ impl Prepared {
         let protection = sandbox::probe(settings.flags.backend, &mut warnings)?;
         let program = find_program(&settings.argv[0])?;
         let mut flags = std::mem::take(&mut settings.flags);
+        let missing = flags.read.iter().filter(|path| !path.exists());
+        warnings.extend(
+            missing.map(|path| format!("--read {}: nothing is there; check the path", path.display())),
+        );
         let is_gateway = served.is_some();
         flags.program = served.map_or(Ok(program.clone()), |server| find_program(server.as_ref()))?;
         let agent = &layers.profile.agent;
@@ -147,6 +151,7 @@ impl Prepared {
                 .map(|what| format!("watch_reads is off, but searches are still checked, to guard {what}")),
         );
         let store = Arc::new(Store::open(&policy.places.store)?);
+        warnings.extend(store.warning.clone());
         crate::changes::recover_all(&store)?;
         Ok(Self {
             policy,

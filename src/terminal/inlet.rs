@@ -65,3 +65,25 @@ impl Inlet {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::Read;
+
+    use super::*;
+
+    #[test]
+    fn a_key_never_overtakes_a_paste_that_waits_and_a_full_queue_refuses() {
+        let (mut agent, master) = std::io::pipe().unwrap();
+        rustix::io::ioctl_fionbio(&master, true).unwrap();
+        let mut inlet = Inlet::new(Arc::new(master.into()));
+        let (mut sent, mut heard) = (vec![0; 1 << 20], vec![0; 1 << 16]);
+        assert!(inlet.send(sent.clone()));
+        agent.read_exact(&mut heard).unwrap();
+        sent.extend((1..=u8::MAX).cycle().take(2 * QUEUE).take_while(|key| inlet.send(vec![*key])));
+        assert!((QUEUE - 1..=QUEUE).contains(&(sent.len() - (1 << 20))));
+        drop(inlet);
+        agent.read_to_end(&mut heard).unwrap();
+        assert!(heard == sent);
+    }
+}

@@ -47,6 +47,8 @@ pub struct Store {
     /// About how many pages this process has added to the log since it last sent that to the disk.
     unsynced: AtomicUsize,
     pub blobs: Blobs,
+    /// What the user should hear of its opening.
+    pub warning: Option<String>,
 }
 
 pub struct OpenWrite {
@@ -76,7 +78,9 @@ impl Store {
             return Err(Error::new(format!("{step}: it is damaged: timeline.db is empty or missing"))
                 .hint(IF_DAMAGED));
         }
-        let key = chain::Key::load_or_make(&folder.join("signing.key")).context(&step).map_err(fail)?;
+        let key_file = folder.join("signing.key");
+        let had_key = key_file.exists();
+        let key = chain::Key::load_or_make(&key_file).context(&step).map_err(fail)?;
         let (db, format) = connect(&file, &key).map_err(|error| explain(&error, &step))?;
         if format != FORMAT {
             return Err(Error::new(format!(
@@ -84,7 +88,17 @@ impl Store {
             ))
             .hint("upgrade chiton"));
         }
-        let store = Self { folder: folder.into(), db: Mutex::new(db), key, unsynced: 0.into(), blobs };
+        let is_anothers = |head: chain::Head| !head.is_signed_by(&key.public(), chain::LEDGER);
+        let has_lost_key =
+            !had_key && chain::Head::read(&db, chain::LEDGER).ok().flatten().is_some_and(is_anothers);
+        let warning = has_lost_key.then(|| {
+            format!(
+                "{} was missing, so there is a new key, and `chiton verify` cannot vouch for earlier sessions",
+                key_file.display()
+            )
+        });
+        let store =
+            Self { folder: folder.into(), db: Mutex::new(db), key, unsynced: 0.into(), blobs, warning };
         store.with(|db| store.count_blobs(db)).map(|()| store)
     }
 

@@ -127,6 +127,16 @@ fn the_sandbox_cannot_reach_the_key() {
 }
 
 #[test]
+fn a_lost_key_is_not_replaced_in_silence() {
+    for command in [&["run", "--", "true"][..], &["sessions"]] {
+        let world = World::new();
+        world.inside("true").ok().lacks("new key");
+        world.bare(&format!("rm {STORE}/signing.key")).ok();
+        world.chiton(command).ok().says("new key");
+    }
+}
+
+#[test]
 fn an_effect_waits_until_it_can_be_recorded() {
     let (world, server) = (World::new(), Server::start());
     let effects =
