@@ -34,8 +34,8 @@ pub fn claude() {
     let mut peers = peers(&world, &["~/.claude", "~/.claude.json"], Some(&model.0.host()));
     let listener = Server::answering(None, |_| Some(("application/json", "{}".into())));
     for (name, hook) in [
-        ("idle hooks", json!({"type": "command", "command": "/bin/true", "args": []})),
-        ("idle HTTP hooks", json!({"type": "http", "url": listener.url("/")})),
+        ("all duties and idle hooks", json!({"type": "command", "command": "/bin/true", "args": []})),
+        ("all duties and idle HTTP hooks", json!({"type": "http", "url": listener.url("/")})),
     ] {
         let (folder, hooks) = (format!("~/{}", hook["type"].as_str().unwrap()), json!([{"hooks": [hook]}]));
         let settings = json!({"hooks": {"PreToolUse": hooks, "PostToolUse": hooks}});

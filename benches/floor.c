@@ -1,10 +1,11 @@
-/* floor DUTY+... COMMAND...: runs a command under the least that some of chiton's duties can cost. It judges nothing.
+/* floor DUTY+... COMMAND...: runs a command under the least that some of chiton's duties can cost. It judges nothing,
+ * and where it is simpler to do less than chiton must, it does less.
  *
- *   trap      applies Landlock, traps opens, execs, exits, connections and changes to files, and lets each go on at once
- *   path      the same, and reads the path of each open, finds the folder that it is relative to, and sees if it is a symlink
+ *   trap      applies Landlock, traps the commonest calls that chiton traps, and lets each go on at once
+ *   path      also reads the name in each openat, and finds the folder that it is relative to
  *   stop      also stops each new program to read its true arguments, its file, its folder and its parent
- *   perform   also makes each new file and each deletion itself, and keeps what is deleted by moving it to ~/temp
- *   commit    also commits a row to SQLite before each of those, and for a program also the signature of a chain
+ *   perform   also makes each new file and each unlinkat itself; what the workspace loses is moved to ~/temp
+ *   commit    also commits one row to SQLite before each of those in the workspace, and a signed one before each program
  *   confine   traps nothing: a filter and Landlock, after one look at every name below this folder
  *   inotify   traps nothing, and hears the opens in every folder below this one */
 #define _GNU_SOURCE
@@ -14,6 +15,7 @@
 #include <linux/filter.h>
 #include <linux/landlock.h>
 #include <linux/seccomp.h>
+#include <poll.h>
 #include <pthread.h>
 #include <sodium.h>
 #include <sqlite3.h>
@@ -35,42 +37,35 @@
 #define MUST(condition) ((condition) ? (void)0 : (perror(#condition), exit(1)))
 
 static int source, store, reads_paths, stops_programs, performs, commits;
+static _Atomic int is_held;
+static char workspace[4096];
 static pthread_barrier_t is_open;
-static sqlite3_stmt *begin, *insert, *sign, *end;
+static pthread_mutex_t inserting = PTHREAD_MUTEX_INITIALIZER;
+static sqlite3_stmt *insert;
 static unsigned char public_key[crypto_sign_PUBLICKEYBYTES], key[crypto_sign_SECRETKEYBYTES];
 
 static void open_store(void) {
     char path[4096];
     sqlite3 *db;
     snprintf(path, sizeof path, "%s/temp/floor-XXXXXX", getenv("HOME"));
-    MUST(mkdtemp(path) && (store = open(path, O_PATH | O_CLOEXEC)) >= 0);
+    MUST(getcwd(workspace, sizeof workspace) && mkdtemp(path) && (store = open(path, O_PATH | O_CLOEXEC)) >= 0);
     if (!commits) return;
     MUST(sodium_init() >= 0 && !crypto_sign_keypair(public_key, key) && !sqlite3_open(strcat(path, "/db"), &db));
-    MUST(!sqlite3_exec(db,
-                       "PRAGMA synchronous = OFF; PRAGMA journal_mode = WAL;"
-                       "CREATE TABLE events (body); CREATE TABLE head (signature); INSERT INTO head VALUES (0)",
-                       NULL, NULL, NULL));
-    sqlite3_prepare_v2(db, "BEGIN IMMEDIATE", -1, &begin, NULL);
-    sqlite3_prepare_v2(db, "INSERT INTO events VALUES (?)", -1, &insert, NULL);
-    sqlite3_prepare_v2(db, "UPDATE head SET signature = ?", -1, &sign, NULL);
-    sqlite3_prepare_v2(db, "COMMIT", -1, &end, NULL);
+    MUST(!sqlite3_exec(db, "PRAGMA synchronous = OFF; PRAGMA journal_mode = WAL; CREATE TABLE events (body)", NULL, NULL, NULL));
+    MUST(!sqlite3_prepare_v2(db, "INSERT INTO events VALUES (?)", -1, &insert, NULL));
 }
 
-static void run(sqlite3_stmt *statement, const void *value, int size) {
-    if (value) sqlite3_bind_blob(statement, 1, value, size, SQLITE_STATIC);
-    MUST(sqlite3_step(statement) == SQLITE_DONE && !sqlite3_reset(statement));
-}
-
-static void commit_signed(const char *text, int size) {
-    unsigned char signature[crypto_sign_BYTES];
-    crypto_sign_detached(signature, NULL, (const unsigned char *)text, size, key);
-    run(begin, NULL, 0), run(insert, text, size), run(sign, signature, sizeof signature), run(end, NULL, 0);
+static void commit(const void *body, int size) {
+    pthread_mutex_lock(&inserting);
+    sqlite3_bind_blob(insert, 1, body, size, SQLITE_STATIC);
+    MUST(sqlite3_step(insert) == SQLITE_DONE && !sqlite3_reset(insert));
+    pthread_mutex_unlock(&inserting);
 }
 
 /* The task's folder in /proc, or that of its descriptors. The last one's are kept open. */
 static int proc(unsigned task, int of_descriptors) {
-    static unsigned tasks[2];
-    static int folders[2] = {-1, -1};
+    static _Thread_local unsigned tasks[2];
+    static _Thread_local int folders[2] = {-1, -1};
     if (tasks[of_descriptors] != task) {
         char path[32];
         close(folders[of_descriptors]);
@@ -87,7 +82,7 @@ static int read_file(pid_t task, const char *name, char *text, size_t room) {
 }
 
 static void inspect_program(pid_t task) {
-    char text[4096], other[4096];
+    char text[4096], other[4096 + crypto_sign_BYTES];
     int status = 0;
     ptrace(PTRACE_INTERRUPT, task, 0, 0);
     waitpid(task, &status, __WALL);
@@ -96,68 +91,88 @@ static void inspect_program(pid_t task) {
         read_file(task, "stat", other, sizeof other);
         (void)!readlinkat(proc(task, 0), "exe", other, sizeof other);
         (void)!readlinkat(proc(task, 0), "cwd", other, sizeof other);
-        if (commits) commit_signed(text, size);
+        if (commits && !crypto_sign((unsigned char *)other, NULL, (unsigned char *)text, size, key))
+            commit(other, size + crypto_sign_BYTES);
     }
     ptrace(PTRACE_DETACH, task, 0, status >> 16 ? 0 : WSTOPSIG(status));
 }
 
-/* The whole path in the first two arguments of a call. */
-static int read_path(const struct seccomp_notif *call, char path[8192]) {
-    char name[512] = {0}, number[16];
-    int folder = call->data.args[0], size = 0;
-    struct iovec ours = {name, sizeof name - 1}, theirs = {(void *)call->data.args[1], sizeof name - 1};
-    if (process_vm_readv(call->pid, &ours, 1, &theirs, 1, 0) <= 0) return 0;
-    snprintf(number, sizeof number, "%d", folder);
-    if (*name != '/') size = readlinkat(proc(call->pid, folder >= 0), folder >= 0 ? number : "cwd", path, 4096);
-    if (size > 0) path[size++] = '/';
-    return size >= 0 && strcpy(path + size, name);
+static int read_name(pid_t task, __u64 address, char name[512]) {
+    struct iovec ours = {memset(name, 0, 512), 511}, theirs = {(void *)address, 511};
+    return process_vm_readv(task, &ours, 1, &theirs, 1, 0) > 0;
 }
 
-/* True if it has replied. */
+/* For openat and unlinkat. True if it has replied. */
 static int handle_path(const struct seccomp_notif *call, struct seccomp_notif_resp *reply) {
-    static long kept;
-    char path[8192], name[24];
+    static _Atomic long kept;
+    char path[8192], name[512], number[24];
     struct stat found;
-    int flags = call->data.args[2], is_open_call = call->data.nr == SYS_openat;
-    int creates = performs && is_open_call && flags & O_CREAT, deletes = performs && !is_open_call && !flags;
-    if (!(creates || deletes || (reads_paths && is_open_call)) || !read_path(call, path)) return 0;
+    int folder = call->data.args[0], flags = call->data.args[2], opens = call->data.nr == SYS_openat, size = 0;
+    int creates = performs && opens && flags & O_CREAT, deletes = performs && !opens && !flags;
+    if (!(creates || deletes || (reads_paths && opens)) || !read_name(call->pid, call->data.args[1], name)) return 0;
+    snprintf(number, sizeof number, "%d", folder);
+    if (*name != '/') size = readlinkat(proc(call->pid, folder >= 0), folder >= 0 ? number : "cwd", path, 4096);
+    if (size < 0) return 0;
+    if (size > 0) path[size++] = '/';
+    strcpy(path + size, name);
     /* These mean something else to this process. */
     if (!strncmp(path, "/proc/", 6) || !strncmp(path, "/dev/", 5)) return 0;
     if (!creates && !deletes) {
-        /* A library's name need be looked at only once. */
-        if ((int)call->data.args[0] >= 0) lstat(path, &found);
+        /* An absolute name, such as a library's, need be looked at only once. */
+        if (*name != '/' && !(flags & O_NOFOLLOW)) lstat(path, &found);
         return 0;
     }
-    if (commits) run(insert, path, strlen(path));
+    int is_undoable = !strncmp(path, workspace, strlen(workspace)) && !strstr(path, "/target/");
+    if (commits && is_undoable) commit(path, strlen(path));
     if (deletes) {
-        snprintf(name, sizeof name, "%ld", kept++);
-        reply->flags = 0, reply->error = renameat(AT_FDCWD, path, store, name) ? -errno : 0;
+        snprintf(number, sizeof number, "%ld", kept++);
+        int failed = is_undoable ? renameat(AT_FDCWD, path, store, number) : unlink(path);
+        reply->flags = 0, reply->error = failed ? -errno : 0;
         return 0;
     }
     int file = open(path, flags | O_CLOEXEC, call->data.args[3]);
-    struct seccomp_notif_addfd add = {.id = call->id, .flags = SECCOMP_ADDFD_FLAG_SEND, .srcfd = file};
+    struct seccomp_notif_addfd add = {
+        .id = call->id, .flags = SECCOMP_ADDFD_FLAG_SEND, .srcfd = file, .newfd_flags = flags & O_CLOEXEC};
     int is_sent = ioctl(source, SECCOMP_IOCTL_NOTIF_ADDFD, &add) >= 0;
     close(file);
     return is_sent;
 }
 
+/* A search of PATH fails many times. */
+static int may_start(const struct seccomp_notif *call) {
+    char name[512];
+    return read_name(call->pid, call->data.args[0], name) && (*name != '/' || !access(name, X_OK));
+}
+
+static void answer_one(void) {
+    static _Atomic unsigned command;
+    struct seccomp_notif call = {0};
+    if (ioctl(source, SECCOMP_IOCTL_NOTIF_RECV, &call)) return;
+    struct seccomp_notif_resp reply = {.id = call.id, .flags = SECCOMP_USER_NOTIF_FLAG_CONTINUE};
+    if ((call.data.nr == SYS_openat || call.data.nr == SYS_unlinkat) && handle_path(&call, &reply)) return;
+    /* The main thread waits for the command itself, and would take its stop. */
+    if (!command) command = call.pid;
+    int is_seized = stops_programs && call.data.nr == SYS_execve && call.pid != command && may_start(&call) &&
+                    !ptrace(PTRACE_SEIZE, call.pid, 0, PTRACE_O_TRACEEXEC);
+    ioctl(source, SECCOMP_IOCTL_NOTIF_SEND, &reply);
+    if (!is_seized) return;
+    is_held++;
+    inspect_program(call.pid);
+    is_held--;
+}
+
 static void *answer(void *unused) {
-    unsigned command = 0;
     pthread_barrier_wait(&is_open);
     /* SECCOMP_IOCTL_NOTIF_SET_FLAGS, with SYNC_WAKE_UP. */
     ioctl(source, SECCOMP_IOW(4, __u64), 1UL);
-    for (;;) {
-        struct seccomp_notif call = {0};
-        if (ioctl(source, SECCOMP_IOCTL_NOTIF_RECV, &call)) continue;
-        struct seccomp_notif_resp reply = {.id = call.id, .flags = SECCOMP_USER_NOTIF_FLAG_CONTINUE};
-        if ((call.data.nr == SYS_openat || call.data.nr == SYS_unlinkat) && handle_path(&call, &reply)) continue;
-        /* The main thread waits for the command itself, and would take its stop. */
-        command = command ? command : call.pid;
-        int is_seized = stops_programs && call.data.nr == SYS_execve && call.pid != command &&
-                        !ptrace(PTRACE_SEIZE, call.pid, 0, PTRACE_O_TRACEEXEC);
-        ioctl(source, SECCOMP_IOCTL_NOTIF_SEND, &reply);
-        if (is_seized) inspect_program(call.pid);
-    }
+    for (;;) answer_one();
+    return unused;
+}
+
+/* So that a slow exec holds nobody else up. */
+static void *stand_in(void *unused) {
+    for (;; usleep(1000))
+        while (is_held && poll(&(struct pollfd){.fd = source, .events = POLLIN}, 1, 0) > 0) answer_one();
     return unused;
 }
 
@@ -172,7 +187,7 @@ static void walk(const char *path, int watches) {
     DIR *folder = opendir(path);
     MUST(folder && (!watches || inotify_add_watch(source, path, IN_OPEN) >= 0));
     for (struct dirent *entry; (entry = readdir(folder));)
-        if (entry->d_type == DT_DIR && *entry->d_name != '.')
+        if (entry->d_type == DT_DIR && strcmp(entry->d_name, ".") && strcmp(entry->d_name, ".."))
             snprintf(below, sizeof below, "%s/%s", path, entry->d_name), walk(below, watches);
     closedir(folder);
 }
@@ -220,9 +235,10 @@ int main(int count, char **words) {
         source = inotify_init1(IN_CLOEXEC), walk(".", 1);
         MUST(!pthread_create(&thread, NULL, hear, NULL));
     } else {
-        /* That thread starts first, and so stays outside the filter. */
+        /* These threads start first, and so stay outside the filter. */
         pthread_barrier_init(&is_open, NULL, 2);
         MUST(!pthread_create(&thread, NULL, answer, NULL));
+        MUST(!stops_programs || !pthread_create(&thread, NULL, stand_in, NULL));
         MUST((source = filter(SECCOMP_RET_USER_NOTIF, SECCOMP_FILTER_FLAG_NEW_LISTENER)) >= 0);
         pthread_barrier_wait(&is_open);
     }
