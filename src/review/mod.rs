@@ -210,18 +210,17 @@ impl Review {
             (call.effects.programs.first, call.effects.reads.first) = Default::default();
         }
         let mut writes: usize = self.calls.values().map(|call| call.writes.len()).sum();
-        while (self.calls.len() > LIVE_CALLS || writes > LIVE_WRITES && self.calls.len() > LIVE_DETAILED)
-            && let Some((id, call)) = self.calls.pop_first()
-        {
-            (writes, self.forgotten) = (writes - call.writes.len(), Some(id));
-        }
-        // The few calls that wrote whole trees give way, and the edits around them stay.
-        while writes > LIVE_WRITES
-            && let Some(call) = self.calls.values_mut().max_by_key(|call| call.writes.len())
-        {
-            let half = call.writes.len().div_ceil(2);
-            call.writes = call.writes.split_off(half);
-            (writes, call.forgotten_writes) = (writes - half, call.forgotten_writes + half);
+        while self.calls.len() > LIVE_CALLS || writes > LIVE_WRITES {
+            // The few calls that wrote whole trees give way first, and the edits around them stay.
+            let largest =
+                (writes > LIVE_WRITES).then(|| self.calls.values_mut().max_by_key(|call| call.writes.len()));
+            if let Some(call) = largest.flatten().filter(|call| call.writes.len() > MAX_KEPT) {
+                let half = call.writes.len() / 2;
+                call.writes = call.writes.split_off(half);
+                (writes, call.forgotten_writes) = (writes - half, call.forgotten_writes + half);
+            } else if let Some((id, call)) = self.calls.pop_first() {
+                (writes, self.forgotten) = (writes - call.writes.len(), Some(id));
+            }
         }
     }
 
@@ -406,7 +405,7 @@ mod tests {
     fn a_call_that_writes_a_whole_tree_keeps_only_its_latest_writes_in_a_live_view() {
         use crate::event::FileState::{Absent, Folder};
         let mut review = Review::default();
-        for (id, writes) in [(1, 3), (2, 3 * LIVE_WRITES)] {
+        for (id, writes) in (1..200).map(|id| (id, 3)).chain([(200, 3 * LIVE_WRITES)]) {
             let call =
                 Body::Call { tool: "exec".into(), summary: String::new(), unannounced: false, access: None };
             let write = |n| {
@@ -426,7 +425,7 @@ mod tests {
             }
         }
         review.forget_old();
-        let [small, large] = [1, 2].map(|id| &review.calls[&CallId(id)]);
+        let [small, large] = [1, 200].map(|id| &review.calls[&CallId(id)]);
         assert_eq!((small.writes.len(), small.forgotten_writes), (3, 0));
         assert_eq!((large.writes.len(), large.forgotten_writes), (15_000, 45_000));
         assert_eq!(large.writes.last().map(|write| write.seq), Some(review.last_seq));

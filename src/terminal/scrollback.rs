@@ -2,7 +2,7 @@
 
 use alacritty_terminal::grid::{Dimensions, Scroll};
 use alacritty_terminal::index::{Boundary, Column, Direction, Line, Point, Side};
-use alacritty_terminal::selection::{Selection, SelectionType};
+use alacritty_terminal::selection::{Selection, SelectionRange, SelectionType};
 use alacritty_terminal::term::TermMode;
 use alacritty_terminal::term::search::RegexSearch;
 pub use alacritty_terminal::vi_mode::ViMotion as Motion;
@@ -17,7 +17,11 @@ impl Emulator {
 
     /// Whether the user sees just what the agent shows.
     pub(super) fn is_at_rest(&self) -> bool {
-        self.lines_up().0 == 0 && self.term.selection.is_none() && !self.is_browsing()
+        self.lines_up().0 == 0 && self.selected_range().is_none() && !self.is_browsing()
+    }
+
+    fn selected_range(&self) -> Option<SelectionRange> {
+        self.term.selection.as_ref()?.to_range(&self.term)
     }
 
     /// What the user has scrolled to, with their own cursor and selection.
@@ -25,7 +29,7 @@ impl Emulator {
         if self.is_at_rest() {
             return self.picture();
         }
-        let selected = self.term.selection.as_ref().and_then(|selection| selection.to_range(&self.term));
+        let selected = self.selected_range();
         let cursor = (self.term.vi_mode_cursor.point, self.is_browsing());
         self.picture_from(self.lines_up().0 as i32, cursor, |point| {
             selected.is_some_and(|range| range.contains(point))

@@ -31,6 +31,8 @@ pub struct Blobs {
     /// What the store is known to hold, and what this process has added since, in bytes.
     pub(super) counted: AtomicU64,
     pub(super) uncounted: AtomicU64,
+    /// Held from the look for a blob until it is there, so that no draft replaces one that has been synced.
+    adding: Mutex<()>,
     /// To make one takes longer than to compress a small file.
     compressor: Mutex<Option<Compressor<'static>>>,
 }
@@ -46,7 +48,13 @@ pub struct Stored {
 
 impl Blobs {
     pub(super) fn new(folder: PathBuf) -> Self {
-        Self { folder, counted: 0.into(), uncounted: 0.into(), compressor: Mutex::default() }
+        Self {
+            folder,
+            counted: 0.into(),
+            uncounted: 0.into(),
+            adding: Mutex::default(),
+            compressor: Mutex::default(),
+        }
     }
 
     /// Compressed, then raw.
@@ -102,6 +110,7 @@ impl Blobs {
         let rest =
             content.by_ref().take(if start.len() > IN_MEMORY { limit - start.len() as u64 } else { 0 });
         let (id, size) = Self::hash(start.chain(rest))?;
+        let _adding = lock(&self.adding);
         if self.reuse(&id) {
             return Ok((id, size));
         }
@@ -149,6 +158,7 @@ impl Blobs {
         })??;
         let (id, size) = File::open(draft.path()).and_then(Self::hash).ok()?;
         let [_, path] = self.paths(&id);
+        let _adding = lock(&self.adding);
         if !self.reuse(&id) {
             make_parent(&path).ok().and_then(|()| draft.persist(path).ok())?;
             self.uncounted.fetch_add(size, Relaxed);
@@ -177,6 +187,7 @@ impl Blobs {
         (id, size): (&BlobId, u64),
         budget: u64,
     ) -> io::Result<()> {
+        let _adding = lock(&self.adding);
         if self.reuse(id) {
             return Ok(rustix::fs::unlinkat(folder, name, AtFlags::empty())?);
         }

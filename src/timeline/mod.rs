@@ -12,16 +12,17 @@ mod records;
 mod schema;
 mod sessions;
 mod verify;
+mod wal;
 mod writings;
 
 use std::fs::DirBuilder;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use jiff::Timestamp;
 use rusqlite::{Connection, OptionalExtension, TransactionBehavior, params};
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::Ordering;
 
 pub use baselines::Known;
 pub use blobs::Blobs;
@@ -44,8 +45,7 @@ pub struct Store {
     folder: PathBuf,
     db: Mutex<Connection>,
     key: chain::Key,
-    /// About how many pages this process has added to the log since it last sent that to the disk.
-    unsynced: AtomicUsize,
+    wal: Arc<wal::Wal>,
     pub blobs: Blobs,
     /// What the user should hear of its opening.
     pub warning: Option<String>,
@@ -97,8 +97,14 @@ impl Store {
                 key_file.display()
             )
         });
-        let store =
-            Self { folder: folder.into(), db: Mutex::new(db), key, unsynced: 0.into(), blobs, warning };
+        let store = Self {
+            folder: folder.into(),
+            db: Mutex::new(db),
+            key,
+            wal: wal::Wal::new(folder.join("timeline.db-wal")),
+            blobs,
+            warning,
+        };
         store.with(|db| store.count_blobs(db)).map(|()| store)
     }
 
@@ -160,27 +166,13 @@ impl Store {
 
     /// Has what was committed so far outlast a power cut.
     pub fn sync(&self) -> Result<()> {
-        sync_log(&self.log()).context("cannot sync the store")
-    }
-
-    fn log(&self) -> PathBuf {
-        self.folder.join("timeline.db-wal")
-    }
-
-    /// A checkpoint holds the agent until the log is on the disk, so a long log is sent there ahead of it.
-    fn note_growth(&self, pages: usize) {
-        const LONG: usize = 512;
-        if self.unsynced.fetch_add(pages, Ordering::Relaxed) + pages >= LONG {
-            self.unsynced.store(0, Ordering::Relaxed);
-            let log = self.log();
-            let _ = std::thread::Builder::new().spawn(move || sync_log(&log));
-        }
+        self.wal.sync().context("cannot sync the store")
     }
 
     /// Empties a long log, which the next start would have to read. It gives way to anyone who uses the store.
     pub fn trim_log(&self) {
         const LONG: u64 = 1 << 20;
-        if self.log().metadata().is_ok_and(|log| log.len() > LONG) {
+        if self.wal.bytes() > LONG {
             let _ = self.with(|db| {
                 db.busy_timeout(std::time::Duration::ZERO)?;
                 let _ = db.pragma_update(None, "wal_checkpoint", "TRUNCATE");
@@ -196,7 +188,7 @@ impl Store {
         also: impl FnOnce(&Connection) -> rusqlite::Result<()>,
     ) -> Result<()> {
         const EVENTS_A_PAGE: usize = 12;
-        self.note_growth(3 + events.len() / EVENTS_A_PAGE);
+        self.wal.grew(3 + events.len() / EVENTS_A_PAGE);
         self.transact(|db| {
             also(db).and_then(|()| self.count_blobs(db)).and_then(|()| self.extend(db, session, events))
         })
@@ -235,7 +227,7 @@ impl Store {
     }
 
     pub fn open_write(&self, session: &SessionId, write: &OpenWrite) -> Result<()> {
-        self.note_growth(1);
+        self.wal.grew(1);
         self.with(|db| {
             let row = params![
                 session.0,
@@ -291,11 +283,6 @@ impl Store {
 }
 
 const CLOSE_WRITE: &str = "DELETE FROM open_writes WHERE session = ? AND path = ?";
-
-/// SQLite locks only its other files, so closing this one releases no lock of its.
-fn sync_log(log: &Path) -> std::io::Result<()> {
-    std::fs::File::open(log)?.sync_data()
-}
 
 fn last_seq(db: &Connection, session: &SessionId) -> rusqlite::Result<i64> {
     db.prepare_cached("SELECT coalesce(max(seq), 0) FROM events WHERE session = ?")?

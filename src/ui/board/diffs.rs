@@ -133,6 +133,11 @@ impl Diffs {
                 });
             }
             (Command::Undo, Some(sheet)) => return Outcome::undo(sheet.calls),
+            (Command::UndoHunk, Some(sheet)) if !sheet.has_every_write => {
+                return Outcome::Say(
+                    "Writes are left out here. Revert the hunk from its own call, or with `chiton undo --hunk`.",
+                );
+            }
             (Command::UndoFile | Command::UndoHunk, Some(sheet)) if self.spot < sheet.spots.len() => {
                 let Spot { change, from, hunk, .. } = &sheet.spots[self.spot];
                 let hunks = hunk.filter(|_| command == Command::UndoHunk).into_iter().collect();

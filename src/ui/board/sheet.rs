@@ -50,6 +50,8 @@ pub struct Spot {
 
 pub struct Sheet {
     pub calls: Calls,
+    /// If not, an undo could number the hunks otherwise.
+    pub has_every_write: bool,
     pub totals: String,
     pub lines: Lines,
     pub spots: Vec<Spot>,
@@ -205,6 +207,7 @@ fn print(
         .fold([0; 2], |sum, counts| [sum[0] + counts[0], sum[1] + counts[1]]);
     Some(Sheet {
         calls: order.calls,
+        has_every_write: order.left_out.is_none(),
         totals: format!("{}{}", count(files.len(), "file"), signed(counts)),
         lines,
         spots,
