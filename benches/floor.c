@@ -6,6 +6,7 @@
  *   stop      also stops each new program to read its true arguments, its file, its folder and its parent
  *   perform   also makes each new file and each unlinkat itself; what the workspace loses is moved to ~/temp
  *   commit    also commits one row to SQLite before each of those in the workspace, and a signed one before each program
+ *   note      also keeps one row for each read in the workspace, committed in batches by another thread
  *   confine   traps nothing: a filter and Landlock, after one look at every name below this folder
  *   inotify   traps nothing, and hears the opens in every folder below this one */
 #define _GNU_SOURCE
@@ -19,6 +20,7 @@
 #include <pthread.h>
 #include <sodium.h>
 #include <sqlite3.h>
+#include <stdatomic.h>
 #include <stddef.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -36,30 +38,62 @@
 #define ON(call, action) BPF_JUMP(BPF_JMP | BPF_JEQ, call, 0, 1), BPF_STMT(BPF_RET, action)
 #define MUST(condition) ((condition) ? (void)0 : (perror(#condition), exit(1)))
 
-static int source, store, reads_paths, stops_programs, performs, commits;
+static int source, store, reads_paths, stops_programs, performs, commits, notes;
 static _Atomic int is_held;
 static char workspace[4096];
 static pthread_barrier_t is_open;
 static pthread_mutex_t inserting = PTHREAD_MUTEX_INITIALIZER;
+static sqlite3 *db;
 static sqlite3_stmt *insert;
 static unsigned char public_key[crypto_sign_PUBLICKEYBYTES], key[crypto_sign_SECRETKEYBYTES];
 
 static void open_store(void) {
     char path[4096];
-    sqlite3 *db;
     snprintf(path, sizeof path, "%s/temp/floor-XXXXXX", getenv("HOME"));
     MUST(getcwd(workspace, sizeof workspace) && mkdtemp(path) && (store = open(path, O_PATH | O_CLOEXEC)) >= 0);
-    if (!commits) return;
+    if (!commits && !notes) return;
     MUST(sodium_init() >= 0 && !crypto_sign_keypair(public_key, key) && !sqlite3_open(strcat(path, "/db"), &db));
     MUST(!sqlite3_exec(db, "PRAGMA synchronous = OFF; PRAGMA journal_mode = WAL; CREATE TABLE events (body)", NULL, NULL, NULL));
     MUST(!sqlite3_prepare_v2(db, "INSERT INTO events VALUES (?)", -1, &insert, NULL));
 }
 
-static void commit(const void *body, int size) {
-    pthread_mutex_lock(&inserting);
+static void add_row(const void *body, int size) {
     sqlite3_bind_blob(insert, 1, body, size, SQLITE_STATIC);
     MUST(sqlite3_step(insert) == SQLITE_DONE && !sqlite3_reset(insert));
+}
+
+static void commit(const void *body, int size) {
+    pthread_mutex_lock(&inserting);
+    add_row(body, size);
     pthread_mutex_unlock(&inserting);
+}
+
+static struct read {
+    struct read *earlier;
+    char path[];
+} *_Atomic unnoted;
+
+static void note(const char *path) {
+    struct read *read = malloc(sizeof *read + strlen(path) + 1);
+    MUST(read && strcpy(read->path, path));
+    for (read->earlier = unnoted; !atomic_compare_exchange_weak(&unnoted, &read->earlier, read);) {}
+}
+
+static void commit_notes(void) {
+    pthread_mutex_lock(&inserting);
+    MUST(!sqlite3_exec(db, "BEGIN", NULL, NULL, NULL));
+    for (struct read *read = atomic_exchange(&unnoted, NULL), *earlier; read; read = earlier) {
+        add_row(read->path, strlen(read->path));
+        earlier = read->earlier;
+        free(read);
+    }
+    MUST(!sqlite3_exec(db, "COMMIT", NULL, NULL, NULL));
+    pthread_mutex_unlock(&inserting);
+}
+
+static void *keep_noting(void *unused) {
+    for (;; usleep(20000)) commit_notes();
+    return unused;
 }
 
 /* The task's folder in /proc, or that of its descriptors. The last one's are kept open. */
@@ -117,12 +151,14 @@ static int handle_path(const struct seccomp_notif *call, struct seccomp_notif_re
     strcpy(path + size, name);
     /* These mean something else to this process. */
     if (!strncmp(path, "/proc/", 6) || !strncmp(path, "/dev/", 5)) return 0;
+    int is_in_workspace = !strncmp(path, workspace, strlen(workspace));
     if (!creates && !deletes) {
+        if (notes && is_in_workspace && !(flags & O_DIRECTORY)) note(path);
         /* An absolute name, such as a library's, need be looked at only once. */
         if (*name != '/' && !(flags & O_NOFOLLOW)) lstat(path, &found);
         return 0;
     }
-    int is_undoable = !strncmp(path, workspace, strlen(workspace)) && !strstr(path, "/target/");
+    int is_undoable = is_in_workspace && !strstr(path, "/target/");
     if (commits && is_undoable) commit(path, strlen(path));
     if (deletes) {
         snprintf(number, sizeof number, "%ld", kept++);
@@ -227,7 +263,9 @@ int main(int count, char **words) {
     if (count < 3) return 2;
     reads_paths = !!strstr(words[1], "path"), stops_programs = !!strstr(words[1], "stop");
     performs = !!strstr(words[1], "perform"), commits = !!strstr(words[1], "commit");
-    if (performs || commits) open_store();
+    notes = !!strstr(words[1], "note");
+    if (performs || commits || notes) open_store();
+    MUST(!notes || !pthread_create(&thread, NULL, keep_noting, NULL));
     if (strstr(words[1], "confine")) {
         walk(".", 0);
         MUST(!filter(SECCOMP_RET_ALLOW, 0));
@@ -249,5 +287,6 @@ int main(int count, char **words) {
         _exit(execvp(words[2], words + 2));
     }
     waitpid(command, &status, 0);
+    if (notes) commit_notes();
     return status != 0;
 }

@@ -61,6 +61,7 @@ pub fn grep() {
         ("watch_reads = false", words("chiton run --profile ~/unwatched.toml --")),
         floor("trap"),
         floor("path"),
+        floor("path+note"),
         floor("confine"),
         floor("inotify"),
     ];
