@@ -76,6 +76,12 @@ impl Store {
             .is_ok_and(|lock| lock.try_lock_shared().is_err())
     }
 
+    /// A session that was seen with no end, and is then not held, may have ended in between rather than crashed.
+    pub(super) fn exit_status(&self, session: &SessionId) -> Result<Option<u8>> {
+        let query = "SELECT body ->> 'status' FROM events WHERE session = ? AND kind IN ('call', 'end') AND kind = 'end'";
+        self.with(|db| db.query_row(query, [&session.0], |row| row.get(0)).optional())
+    }
+
     /// Newest first.
     pub fn sessions(&self) -> Result<Vec<SessionInfo>> {
         let mut sessions: Vec<SessionInfo> = self.with(|db| {
@@ -102,6 +108,9 @@ impl Store {
         })?;
         for session in sessions.iter_mut().filter(|session| session.status.is_none()) {
             session.running = self.is_held(&session.id);
+            if !session.running {
+                session.status = self.exit_status(&session.id)?;
+            }
         }
         for fork in self.forks()? {
             for session in &mut sessions {

@@ -94,7 +94,19 @@ impl Store {
 
     /// A report on each session whose id starts so, and on the list of sessions if that is damaged.
     pub fn verify(&self, start: &str) -> Result<Vec<Report>> {
-        // One snapshot, as sessions may be running.
+        let mut reports = self.verify_snapshot(start)?;
+        for Report { session, standing, .. } in &mut reports {
+            if let (Some(id), Standing::Crashed) = (session, *standing)
+                && self.exit_status(id)?.is_some()
+            {
+                *standing = Standing::Running;
+            }
+        }
+        Ok(reports)
+    }
+
+    /// One snapshot, as sessions may be running.
+    fn verify_snapshot(&self, start: &str) -> Result<Vec<Report>> {
         self.with(|db| {
             let tx = db.transaction()?;
             let (ledger, mut listed) = self.verify_ledger(&tx)?;

@@ -1,5 +1,8 @@
 //! `chiton verify`, and what happens when an event cannot be recorded.
 
+use std::fs::File;
+
+use rustix::fs::{Mode, OFlags};
 use rustix::process::Signal;
 use serde_json::Value;
 
@@ -85,6 +88,32 @@ fn a_crash_an_undo_and_gc_are_no_damage() {
     assert_eq!(Vec::from_iter(reports.iter().map(|report| &report["standing"])), ["deleted", "crashed"]);
     world.chiton(&["verify", reports[0]["session"].as_str().unwrap()]).ok().prints("deleted by `gc`");
     world.chiton(&["verify", "none"]).exits(1).says("no session");
+}
+
+#[test]
+fn a_session_that_ends_during_the_check_has_not_crashed() {
+    let world = World::new();
+    world.inside("echo a >a").ok();
+    let session = world.attended(&[], "echo ready; sleep 600");
+    session.line("ready");
+    // A pipe in place of the first session's content holds the check there.
+    world
+        .bare(&format!(
+            "blob=$(find {STORE}/blobs -type f); mv $blob ~/saved; mkfifo $blob; ln -s $blob ~/pipe"
+        ))
+        .ok();
+    let check = world.start(&["chiton", "verify", "--json"]);
+    let mut pipe = eventually("the check to reach the pipe", || {
+        rustix::fs::open(world.path("~/pipe"), OFlags::WRONLY | OFlags::NONBLOCK, Mode::empty())
+            .ok()
+            .map(File::from)
+    });
+    session.signal(Signal::TERM);
+    session.wait();
+    std::io::copy(&mut File::open(world.path("~/saved")).unwrap(), &mut pipe).unwrap();
+    drop(pipe);
+    let reports = check.wait().json();
+    assert_eq!(Vec::from_iter(reports.iter().map(|report| &report["standing"])), ["ended", "running"]);
 }
 
 #[test]
