@@ -12,6 +12,10 @@ use super::{Store, damaged};
 use crate::error::{Context, Error, Result};
 use crate::event::{Body, FilePath, Identity, SessionId, Start, redact};
 
+/// The `IN` lets SQLite use the partial index.
+const EXIT_STATUS: &str =
+    "SELECT body ->> 'status' FROM events WHERE kind IN ('call', 'end') AND kind = 'end'";
+
 #[derive(Debug, Clone, Serialize)]
 pub struct SessionInfo {
     pub id: SessionId,
@@ -78,20 +82,20 @@ impl Store {
 
     /// A session that was seen with no end, and is then not held, may have ended in between rather than crashed.
     pub(super) fn exit_status(&self, session: &SessionId) -> Result<Option<u8>> {
-        let query = "SELECT body ->> 'status' FROM events WHERE session = ? AND kind IN ('call', 'end') AND kind = 'end'";
-        self.with(|db| db.query_row(query, [&session.0], |row| row.get(0)).optional())
+        let query = format!("{EXIT_STATUS} AND session = ?");
+        self.with(|db| db.query_row(&query, [&session.0], |row| row.get(0)).optional())
     }
 
     /// Newest first.
     pub fn sessions(&self) -> Result<Vec<SessionInfo>> {
         let mut sessions: Vec<SessionInfo> = self.with(|db| {
-            db.prepare(
+            db.prepare(&format!(
                 "SELECT id, started, workspace, command,
                     (SELECT count(*) FROM events WHERE session = id AND kind IN ('call', 'end') AND kind = 'call'),
-                    (SELECT body ->> 'status' FROM events WHERE session = id AND kind IN ('call', 'end') AND kind = 'end'),
+                    ({EXIT_STATUS} AND session = id),
                     (SELECT body FROM events WHERE session = id AND seq = 1)
-                 FROM sessions ORDER BY rowid DESC",
-            )?
+                 FROM sessions ORDER BY rowid DESC"
+            ))?
             .query_map([], |row| {
                 Ok(SessionInfo {
                     id: SessionId(row.get(0)?),
