@@ -75,7 +75,9 @@ pub fn descendants(pid: i32) -> Vec<i32> {
 /// `pid` and its ancestors, nearest first.
 pub fn ancestry(pid: i32) -> impl Iterator<Item = Stat> {
     const MAX_DEPTH: usize = 4096;
-    std::iter::successors(stat(pid), |child| stat(child.parent)).take(MAX_DEPTH)
+    // `successors` would read one ancestor ahead, and most callers stop at the first.
+    let mut next = pid;
+    std::iter::from_fn(move || stat(next).inspect(|found| next = found.parent)).take(MAX_DEPTH)
 }
 
 impl Process {
