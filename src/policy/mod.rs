@@ -39,6 +39,8 @@ use hosts::HostPattern;
 pub use judgement::{Judgement, Level};
 use layers::Layers;
 use paths::PathSet;
+#[cfg(test)]
+pub use paths::tests::places as sample_places;
 pub use paths::{Places, Shape, canonical, canonical_from, is_beneath};
 use patterns::CommandPattern;
 pub use patterns::{base_name, wildcard_matches};

@@ -248,3 +248,51 @@ impl Diffs {
             .collect()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::event::{Body, Change, Event, FileState};
+    use crate::review::Review;
+    use crate::timeline::Store;
+    use crate::ui::Skin;
+
+    /// Presses the key for a hunk, on a live view of a call that wrote one file this many times.
+    fn revert_hunk_after(writes: usize) -> Outcome {
+        let (folder, places) = (tempfile::tempdir().unwrap(), crate::policy::sample_places());
+        let store = Arc::new(Store::open(folder.path()).unwrap());
+        let states = ["old\n", "new\n"].map(|text| {
+            let (blob, size) = store.blobs.put(std::io::Cursor::new(text), u64::MAX, u64::MAX).unwrap();
+            FileState::File { blob, size, mode: 0o644, links: Default::default() }
+        });
+        let write = |n: usize| {
+            let [before, after] = [n.min(1), 1].map(|index| states[index].clone());
+            Body::Write(Change { path: places.workspace.join("file").into(), before, after })
+        };
+        let call =
+            Body::Call { tool: "exec".into(), summary: "edit".into(), unannounced: true, access: None };
+        let (mut review, now) = (Review::of(&places.workspace, []), jiff::Timestamp::UNIX_EPOCH);
+        for (body, seq) in [call].into_iter().chain((0..writes).map(write)).zip(1..) {
+            review.add(&Event { seq, time: now, call: Some(CallId(1)), body });
+        }
+        review.forget_old();
+
+        let skin = Arc::new(Skin::new(&Default::default(), &places).unwrap());
+        let (wake, woken) = std::sync::mpsc::channel();
+        let mut diffs = Diffs::new(Press::start(store, skin.clone(), Arc::new(move || _ = wake.send(()))));
+        let view = View { review: &review, network: &review.network, now, skin: &skin, rules: None };
+        diffs.lines(80, 20, true, view);
+        woken.recv().unwrap();
+        diffs.lines(80, 20, true, view);
+        diffs.perform(Command::UndoHunk, 20, view)
+    }
+
+    #[test]
+    fn a_hunk_is_reverted_only_from_a_sheet_that_has_every_write() {
+        let (whole, partial) = (revert_hunk_after(2), revert_hunk_after(20_001));
+        assert!(matches!(whole, Outcome::Restore(Step::Undo { hunks, .. }) if hunks == [1]));
+        assert!(matches!(partial, Outcome::Say(words) if words.starts_with("Writes are left out")));
+    }
+}
