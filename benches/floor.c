@@ -6,8 +6,10 @@
  *   stop      also stops each new program to read its true arguments, its file, its folder and its parent
  *   perform   also makes each new file and each unlinkat itself; what the workspace loses is moved to ~/temp
  *   commit    also commits one row to SQLite before each of those in the workspace, and a signed one before each program
+ *   chain     also gives that commit the store's shape: a call's four events, hashed and keyed, and a signed head
  *   note      also keeps one row for each read in the workspace, committed in batches by another thread
  *   confine   traps nothing: a filter and Landlock, after one look at every name below this folder
+ *   readonly  also has Landlock withhold the rights to write, for which it follows each open up to the root
  *   inotify   traps nothing, and hears the opens in every folder below this one */
 #define _GNU_SOURCE
 #include <dirent.h>
@@ -38,14 +40,24 @@
 #define ON(call, action) BPF_JUMP(BPF_JMP | BPF_JEQ, call, 0, 1), BPF_STMT(BPF_RET, action)
 #define MUST(condition) ((condition) ? (void)0 : (perror(#condition), exit(1)))
 
-static int source, store, reads_paths, stops_programs, performs, commits, notes;
+static int source, store, reads_paths, stops_programs, performs, commits, chains, notes;
 static _Atomic int is_held;
 static char workspace[4096];
 static pthread_barrier_t is_open;
 static pthread_mutex_t inserting = PTHREAD_MUTEX_INITIALIZER;
 static sqlite3 *db;
-static sqlite3_stmt *insert;
+static sqlite3_stmt *insert, *begin, *insert_event, *save_head, *end;
 static unsigned char public_key[crypto_sign_PUBLICKEYBYTES], key[crypto_sign_SECRETKEYBYTES];
+
+static sqlite3_stmt *prepare(const char *text) {
+    sqlite3_stmt *statement;
+    MUST(!sqlite3_prepare_v2(db, text, -1, &statement, NULL));
+    return statement;
+}
+
+static void run(sqlite3_stmt *statement) {
+    MUST(sqlite3_step(statement) == SQLITE_DONE && !sqlite3_reset(statement));
+}
 
 static void open_store(void) {
     char path[4096];
@@ -54,17 +66,41 @@ static void open_store(void) {
     if (!commits && !notes) return;
     MUST(sodium_init() >= 0 && !crypto_sign_keypair(public_key, key) && !sqlite3_open(strcat(path, "/db"), &db));
     MUST(!sqlite3_exec(db, "PRAGMA synchronous = OFF; PRAGMA journal_mode = WAL; CREATE TABLE events (body)", NULL, NULL, NULL));
-    MUST(!sqlite3_prepare_v2(db, "INSERT INTO events VALUES (?)", -1, &insert, NULL));
+    insert = prepare("INSERT INTO events VALUES (?)");
+    if (!chains) return;
+    run(prepare("CREATE TABLE chained (session, seq, body, hash, PRIMARY KEY (session, seq))"));
+    run(prepare("CREATE TABLE heads (session PRIMARY KEY, signed) WITHOUT ROWID"));
+    begin = prepare("BEGIN"), insert_event = prepare("INSERT INTO chained VALUES (1, ?, ?, ?)");
+    save_head = prepare("REPLACE INTO heads VALUES (1, ?)"), end = prepare("COMMIT");
 }
 
 static void add_row(const void *body, int size) {
     sqlite3_bind_blob(insert, 1, body, size, SQLITE_STATIC);
-    MUST(sqlite3_step(insert) == SQLITE_DONE && !sqlite3_reset(insert));
+    run(insert);
 }
 
 static void commit(const void *body, int size) {
     pthread_mutex_lock(&inserting);
     add_row(body, size);
+    pthread_mutex_unlock(&inserting);
+}
+
+/* The call, the decision, the exec, and the end of the call before. */
+static void commit_chained(const void *body, int size) {
+    static unsigned char hash[crypto_generichash_BYTES], head[sizeof hash + crypto_sign_BYTES];
+    static int seq;
+    pthread_mutex_lock(&inserting);
+    run(begin);
+    for (int event = 0; event < 4; event++) {
+        crypto_generichash(hash, sizeof hash, body, size, hash, sizeof hash);
+        sqlite3_bind_int(insert_event, 1, ++seq);
+        sqlite3_bind_blob(insert_event, 2, body, size, SQLITE_STATIC);
+        sqlite3_bind_blob(insert_event, 3, hash, sizeof hash, SQLITE_STATIC);
+        run(insert_event);
+    }
+    crypto_sign(head, NULL, hash, sizeof hash, key);
+    sqlite3_bind_blob(save_head, 1, head, sizeof head, SQLITE_STATIC);
+    run(save_head), run(end);
     pthread_mutex_unlock(&inserting);
 }
 
@@ -125,7 +161,9 @@ static void inspect_program(pid_t task) {
         read_file(task, "stat", other, sizeof other);
         (void)!readlinkat(proc(task, 0), "exe", other, sizeof other);
         (void)!readlinkat(proc(task, 0), "cwd", other, sizeof other);
-        if (commits && !crypto_sign((unsigned char *)other, NULL, (unsigned char *)text, size, key))
+        if (chains)
+            commit_chained(text, size);
+        else if (commits && !crypto_sign((unsigned char *)other, NULL, (unsigned char *)text, size, key))
             commit(other, size + crypto_sign_BYTES);
     }
     ptrace(PTRACE_DETACH, task, 0, status >> 16 ? 0 : WSTOPSIG(status));
@@ -247,12 +285,14 @@ static int filter(unsigned action, unsigned flags) {
     return syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &program);
 }
 
-static void restrict_reads(void) {
-    struct landlock_ruleset_attr handled = {
-        .handled_access_fs = LANDLOCK_ACCESS_FS_READ_FILE | LANDLOCK_ACCESS_FS_READ_DIR | LANDLOCK_ACCESS_FS_REFER};
+static void restrict_files(int is_readonly) {
+    /* The rights of ABI 3 are the first 15, and the last is to truncate. */
+    const __u64 all = (1 << 15) - 1, granted = LANDLOCK_ACCESS_FS_EXECUTE | LANDLOCK_ACCESS_FS_READ_FILE |
+                                               LANDLOCK_ACCESS_FS_READ_DIR | LANDLOCK_ACCESS_FS_REFER;
+    struct landlock_ruleset_attr handled = {.handled_access_fs = is_readonly ? all : granted};
     int rules = syscall(SYS_landlock_create_ruleset, &handled, sizeof handled, 0);
     for (const char **root = (const char *[]){".", "/usr", "/", NULL}; *root; root++) {
-        struct landlock_path_beneath_attr rule = {handled.handled_access_fs, open(*root, O_PATH | O_CLOEXEC)};
+        struct landlock_path_beneath_attr rule = {granted, open(*root, O_PATH | O_CLOEXEC)};
         MUST(!syscall(SYS_landlock_add_rule, rules, LANDLOCK_RULE_PATH_BENEATH, &rule, 0));
     }
     MUST(!syscall(SYS_landlock_restrict_self, rules, 0));
@@ -263,7 +303,7 @@ int main(int count, char **words) {
     if (count < 3) return 2;
     reads_paths = !!strstr(words[1], "path"), stops_programs = !!strstr(words[1], "stop");
     performs = !!strstr(words[1], "perform"), commits = !!strstr(words[1], "commit");
-    notes = !!strstr(words[1], "note");
+    chains = commits && strstr(words[1], "chain"), notes = !!strstr(words[1], "note");
     if (performs || commits || notes) open_store();
     MUST(!notes || !pthread_create(&thread, NULL, keep_noting, NULL));
     if (strstr(words[1], "confine")) {
@@ -283,7 +323,7 @@ int main(int count, char **words) {
     int status = 1;
     pid_t command = fork();
     if (!command) {
-        if (!strstr(words[1], "inotify")) restrict_reads();
+        if (!strstr(words[1], "inotify")) restrict_files(!!strstr(words[1], "readonly"));
         _exit(execvp(words[2], words + 2));
     }
     waitpid(command, &status, 0);

@@ -28,18 +28,23 @@ pub fn cargo() {
         "[source.crates-io]\nreplace-with = 'vendor'\n[source.vendor]\ndirectory = 'vendor'",
     );
     let peers = [peers(&world, &[], None), vec![floor(ALL_DUTIES)]].concat();
-    compare("cargo build of regex and serde_json", 5, &peers, |peer| {
+    let builds = scaled(1);
+    let script =
+        format!("for n in $(seq {builds}); do cargo build -q --offline --target-dir target/$n; done");
+    compare(&format!("cargo build of regex and serde_json, {builds} times"), 5, &peers, |peer| {
         world.bare("rm -rf target").ok();
-        time(&world, peer, &["cargo", "build", "--quiet", "--offline"])
+        time(&world, peer, &["sh", "-ec", &script])
     });
 }
 
 pub fn make() {
     let world = World::with_installed_programs();
     world.bare(&format!("cp {}/sources/vendor/lua-src/lua-5.4.*/*.[ch] .", installed_peers().display())).ok();
+    let copies = scaled(1);
+    world.bare(&format!("for n in $(seq 2 {copies}); do for c in l*.c; do cp $c $n$c; done; done")).ok();
     world
         .write("Makefile", "CFLAGS = -O2\nliblua.a: $(patsubst %.c,%.o,$(wildcard *.c))\n\t$(AR) rc $@ $^\n");
-    compare("make -j2 of Lua 5.4", 5, &peers(&world, &[], None), |peer| {
+    compare(&format!("make -j2 of Lua 5.4, {copies} times"), 5, &peers(&world, &[], None), |peer| {
         world.bare("rm -f *.o *.a").ok();
         time(&world, peer, &["make", "-sj2"])
     });
@@ -48,9 +53,10 @@ pub fn make() {
 pub fn execs() {
     let (world, count) = (World::with_installed_programs(), scaled(1000));
     let script = format!("for i in $(seq {count}); do /bin/true; done");
-    let floors = ["trap", "path+stop", ALL_DUTIES].map(floor).into();
+    let floors =
+        ["trap", "path+stop", "path+stop+commit", "path+stop+commit+chain+readonly"].map(floor).into();
     let peers = [peers(&world, &[], None), floors].concat();
-    compare(&format!("{count} short execs"), 7, &peers, |peer| time(&world, peer, &["sh", "-c", &script]));
+    compare(&format!("{count} short execs"), 21, &peers, |peer| time(&world, peer, &["sh", "-c", &script]));
 }
 
 pub fn grep() {
@@ -63,11 +69,12 @@ pub fn grep() {
         floor("path"),
         floor("path+note"),
         floor("confine"),
+        floor("confine+readonly"),
         floor("inotify"),
     ];
     compare(
         &format!("grep -r over {files} files"),
-        9,
+        41,
         &[peers(&world, &[], None), others].concat(),
         |peer| time(&world, peer, &["grep", "-r", "item_77_7(", "src"]),
     );
