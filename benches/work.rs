@@ -31,7 +31,7 @@ pub fn cargo() {
     let builds = scaled(1);
     let script =
         format!("for n in $(seq {builds}); do cargo build -q --offline --target-dir target/$n; done");
-    compare(&format!("cargo build of regex and serde_json, {builds} times"), 5, &peers, |peer| {
+    compare(&format!("{builds} × cargo build of regex and serde_json"), 15, &peers, |peer| {
         world.bare("rm -rf target").ok();
         time(&world, peer, &["sh", "-ec", &script])
     });
@@ -44,7 +44,7 @@ pub fn make() {
     world.bare(&format!("for n in $(seq 2 {copies}); do for c in l*.c; do cp $c $n$c; done; done")).ok();
     world
         .write("Makefile", "CFLAGS = -O2\nliblua.a: $(patsubst %.c,%.o,$(wildcard *.c))\n\t$(AR) rc $@ $^\n");
-    compare(&format!("make -j2 of Lua 5.4, {copies} times"), 5, &peers(&world, &[], None), |peer| {
+    compare(&format!("{copies} × make -j2 of Lua 5.4"), 15, &peers(&world, &[], None), |peer| {
         world.bare("rm -f *.o *.a").ok();
         time(&world, peer, &["make", "-sj2"])
     });
