@@ -290,8 +290,10 @@ impl Rule {
         let fits = |patterns| {
             super::arguments::matches(patterns, arguments, self.action() == RuleAction::Allow, workspace)
         };
-        matches!(&self.subject, Subject::Tool(pattern) if wildcard_matches(&plain(pattern), &plain(tool)))
-            && self.text.arguments.as_ref().is_none_or(fits)
+        let tool = plain(tool);
+        let is_named = matches!(&self.subject, Subject::Tool(pattern) if wildcard_matches(&plain(pattern), &tool))
+            || self.text.mcp.as_ref().is_some_and(|written| spells_out_server(&plain(written), &tool));
+        is_named && self.text.arguments.as_ref().is_none_or(fits)
     }
 
     pub fn allows_requests_to(&self, host: &Host) -> bool {
@@ -340,6 +342,16 @@ impl Rule {
             _ => false,
         }
     }
+}
+
+/// Whether an `mcp` rule starts with the whole name of this tool's server, which may itself have a `/` in it.
+fn spells_out_server(written: &str, tool: &str) -> bool {
+    let parts = tool.strip_prefix("mcp__").and_then(|name| name.split_once("__"));
+    parts.is_some_and(|(server, tool)| match written.strip_prefix(server) {
+        Some("") => true,
+        Some(rest) => rest.strip_prefix('/').is_some_and(|pattern| wildcard_matches(pattern, tool)),
+        None => false,
+    })
 }
 
 fn parse_expiry(text: &str) -> Result<Timestamp> {

@@ -92,6 +92,23 @@ fn rules_match_the_server_the_tool_and_arguments() {
 }
 
 #[test]
+fn a_rule_can_name_a_server_that_has_a_slash_in_its_name() {
+    let covering = ["team/notes", "team/notes/*", "Team/Notes/add_*"].map(|rule| (rule, true));
+    let others = ["team/notes/delete_*", "team/notes2", "team", "team/*"].map(|rule| (rule, false));
+    for (rule, denies) in covering.into_iter().chain(others) {
+        let world = with_server();
+        world.config(&format!("[[rule]]\nmcp = '{rule}'\naction = 'deny'"));
+        let mut client = world.gateway(&["--name", "team/notes"]);
+        client.request("ping", json!({}));
+        let (is_error, _) = client.call("add_note", json!({}));
+        client.close();
+        assert_eq!((is_error, world.read("heard").contains("add_note")), (denies, !denies), "{rule}");
+        let check = world.chiton(&["policy", "check", "--tool", "mcp__team/notes__add_note", "--json"]);
+        assert_eq!(check.json()[0].to_string().contains("\"deny\""), denies, "{rule}");
+    }
+}
+
+#[test]
 fn other_traffic_flows_while_a_call_waits_and_a_cancellation_withdraws_its_ask() {
     let world = with_server();
     world.config("[[rule]]\nmcp = 'notes'\naction = 'ask'");

@@ -78,8 +78,8 @@ fn judge(args: &Args, policy: &Policy) -> Result<Judgement> {
             whole => whole,
         }
     } else if let Some(tool) = &args.tool {
-        let name =
-            tool.split_once('/').map_or(tool.clone(), |(server, tool)| format!("mcp__{server}__{tool}"));
+        let parts = tool.split_once('/').filter(|_| !tool.starts_with("mcp__"));
+        let name = parts.map_or(tool.clone(), |(server, tool)| format!("mcp__{server}__{tool}"));
         policy.judge_tool(
             &name,
             &args.arguments.clone().unwrap_or_default(),
