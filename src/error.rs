@@ -7,6 +7,9 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[derive(Debug, Clone, serde::Serialize, serde::Deserialize)]
 pub struct Error {
     pub cause: String,
+    /// The lines of a file that show the fault.
+    #[serde(default)]
+    pub excerpt: Vec<String>,
     pub hint: Option<String>,
     /// Set where the exit status is part of the interface (126, 127).
     pub status: Option<u8>,
@@ -14,11 +17,18 @@ pub struct Error {
 
 impl Error {
     pub fn new(cause: impl Into<String>) -> Self {
-        Self { cause: cause.into(), hint: None, status: None }
+        Self { cause: cause.into(), excerpt: Vec::new(), hint: None, status: None }
     }
 
     pub fn hint(self, hint: impl Into<String>) -> Self {
         Self { hint: Some(hint.into()), ..self }
+    }
+
+    /// Only these are lines. A line break within one, as a file's name may have, is not.
+    pub fn lines(&self) -> Vec<String> {
+        let excerpt = self.excerpt.iter().map(|line| format!("  | {line}"));
+        let hint = self.hint.iter().map(|hint| format!("  hint: {hint}"));
+        [self.cause.clone()].into_iter().chain(excerpt).chain(hint).collect()
     }
 
     pub fn status(self, status: u8) -> Self {
@@ -28,8 +38,7 @@ impl Error {
 
 impl Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.cause)?;
-        self.hint.iter().try_for_each(|hint| write!(f, "\n  hint: {hint}"))
+        f.write_str(&self.lines().join("\n"))
     }
 }
 

@@ -14,6 +14,7 @@ mod lineage;
 mod network;
 mod os;
 mod policy;
+mod process;
 mod review;
 mod sandbox;
 mod seen;

@@ -3,24 +3,57 @@
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use rustix::fs::{CWD, FileType, Mode, OFlags, RawMode, Stat};
+use rustix::fs::{CWD, FileType, Mode, OFlags, RawMode};
 use rustix::io::Errno;
+use serde::{Deserialize, Serialize};
 
 use crate::error::{Context, Result};
 
-pub use native::{HANDLE, clone_file, file_clock, link_to, make_node, open_beneath, read_link};
+pub use native::{
+    HANDLE, clone_file, file_clock, link_to, make_node, open_beneath, read_link, sync_file_system,
+};
 
 pub fn mode(bits: u32) -> Mode {
     Mode::from_raw_mode(bits as RawMode)
 }
 
-/// With the bits for its type.
-#[allow(clippy::useless_conversion, reason = "it is narrower on macOS")]
-pub fn mode_of(stat: &Stat) -> u32 {
-    stat.st_mode.into()
+/// An inode. Once it is deleted and closed, another file may get the same id.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct FileId {
+    pub device: u64,
+    pub inode: u64,
 }
+
+impl FileId {
+    pub fn of(file: &std::fs::Metadata) -> Self {
+        Self { device: file.dev(), inode: file.ino() }
+    }
+}
+
+/// Tells a file from any other that had, or will have, its name or its inode number.
+pub fn identity_of(found: &std::fs::Metadata) -> String {
+    let born = found.created().ok().and_then(|time| time.duration_since(std::time::UNIX_EPOCH).ok());
+    format!("{}:{}:{}", found.dev(), found.ino(), born.unwrap_or_default().as_nanos())
+}
+
+pub fn identity(path: &Path) -> Option<String> {
+    path.symlink_metadata().ok().as_ref().map(identity_of)
+}
+
+/// Whether any process has a file open or mapped for writing, by the kernel's own count.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Writers {
+    None,
+    Some,
+    /// The kernel tells only a file's owner, and not on every file system.
+    Unknown,
+}
+
+/// Asks the kernel about a file that is open read-only. It takes `unsafe`, so `sandbox` supplies it.
+pub type Probe = fn(BorrowedFd) -> Writers;
 
 /// Sends a GET through the proxy in `HTTP_PROXY`, if that is set, as a program in the sandbox would.
 pub fn ask_proxy(url: &str) -> io::Result<Option<std::net::TcpStream>> {
@@ -37,20 +70,46 @@ pub fn ask_proxy(url: &str) -> io::Result<Option<std::net::TcpStream>> {
 #[derive(Clone, Copy)]
 pub enum Watched {
     Opens,
-    ClosesAfterWriting,
+    /// Opens, closes, and changes to its names.
+    Uses,
+    /// Of a folder: each close of a file in it that was open for writing.
+    ClosesInside,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Heard {
+    Open,
+    CloseAfterReading,
+    CloseAfterWriting,
+    /// It may have gained or lost a name.
+    Renamed,
+    /// As when the file goes.
+    WatchEnded,
+    /// Events of any watch have been dropped.
+    Overflow,
 }
 
 pub struct Sighting {
     pub watch: i32,
-    /// Whether it only says that the watch has ended, as it does when the file goes.
-    pub is_end: bool,
+    pub heard: Heard,
 }
 
 /// Watches on single files. Only the supervised back end adds any, so macOS has none.
 pub struct Watches {
     queue: OwnedFd,
     #[cfg(not(target_os = "linux"))]
-    _never_written: OwnedFd,
+    _never_written: Option<OwnedFd>,
+}
+
+/// For a process that has inherited the queue.
+impl From<OwnedFd> for Watches {
+    fn from(queue: OwnedFd) -> Self {
+        Self {
+            queue,
+            #[cfg(not(target_os = "linux"))]
+            _never_written: None,
+        }
+    }
 }
 
 impl AsFd for Watches {
@@ -64,6 +123,11 @@ impl Watches {
         Self::open()
             .context("cannot watch files")
             .map_err(|error| error.hint("close other file watchers, or raise fs.inotify.max_user_instances"))
+    }
+
+    /// Whether no event is waiting.
+    pub fn is_quiet(&self) -> bool {
+        rustix::io::ioctl_fionread(&self.queue) == Ok(0)
     }
 }
 
@@ -107,6 +171,11 @@ mod native {
             .or_else(|errno| std::fs::remove_file(copy).and(Err(errno.into())))
     }
 
+    /// Has all that was written to the file system of `folder` reach the disk. None where there is no such call.
+    pub fn sync_file_system(folder: &File) -> Option<io::Result<()>> {
+        Some(rustix::fs::syncfs(folder).map_err(Into::into))
+    }
+
     /// The time by the clock that stamps files, which lags the precise one.
     pub fn file_clock() -> jiff::Timestamp {
         let now = rustix::time::clock_gettime(rustix::time::ClockId::RealtimeCoarse);
@@ -121,7 +190,10 @@ mod native {
         pub fn add(&self, path: impl AsRef<Path>, what: Watched) -> Result<i32, Errno> {
             let events = match what {
                 Watched::Opens => WatchFlags::OPEN | WatchFlags::DONT_FOLLOW,
-                Watched::ClosesAfterWriting => WatchFlags::CLOSE_WRITE,
+                Watched::Uses => {
+                    WatchFlags::OPEN | WatchFlags::CLOSE | WatchFlags::ATTRIB | WatchFlags::MOVE_SELF
+                }
+                Watched::ClosesInside => WatchFlags::CLOSE_WRITE | WatchFlags::ONLYDIR,
             };
             inotify::add_watch(&self.queue, path.as_ref(), events)
         }
@@ -135,10 +207,16 @@ mod native {
             let mut buffer = [MaybeUninit::uninit(); 4096];
             let mut reader = inotify::Reader::new(&self.queue, &mut buffer);
             let next = || {
-                reader.next().ok().map(|event| Sighting {
-                    watch: event.wd(),
-                    is_end: event.events().contains(ReadFlags::IGNORED),
-                })
+                let event = reader.next().ok()?;
+                let heard = match event.events() {
+                    flags if flags.contains(ReadFlags::QUEUE_OVERFLOW) => Heard::Overflow,
+                    flags if flags.contains(ReadFlags::OPEN) => Heard::Open,
+                    flags if flags.contains(ReadFlags::CLOSE_NOWRITE) => Heard::CloseAfterReading,
+                    flags if flags.contains(ReadFlags::CLOSE_WRITE) => Heard::CloseAfterWriting,
+                    flags if flags.intersects(ReadFlags::ATTRIB | ReadFlags::MOVE_SELF) => Heard::Renamed,
+                    _ => Heard::WatchEnded,
+                };
+                Some(Sighting { watch: event.wd(), heard })
             };
             std::iter::from_fn(next).collect()
         }
@@ -194,14 +272,20 @@ mod native {
         Ok(rustix::fs::fclonefileat(original, CWD, copy, rustix::fs::CloneFlags::empty())?)
     }
 
+    pub fn sync_file_system(_folder: &File) -> Option<io::Result<()>> {
+        None
+    }
+
     pub fn file_clock() -> jiff::Timestamp {
         jiff::Timestamp::now()
     }
 
     impl Watches {
         pub(super) fn open() -> io::Result<Self> {
-            io::pipe()
-                .map(|(queue, other_end)| Self { queue: queue.into(), _never_written: other_end.into() })
+            io::pipe().map(|(queue, other_end)| Self {
+                queue: queue.into(),
+                _never_written: Some(other_end.into()),
+            })
         }
 
         pub fn add(&self, _path: impl AsRef<Path>, _what: Watched) -> Result<i32, Errno> {

@@ -124,9 +124,11 @@ fn gc_deletes_the_oldest_until_the_budgets_hold() {
 #[track_caller]
 fn asks_once_and_loses_nothing_unasked(world: &World, wrapper: &str) {
     (0..3).for_each(|n| world.write(&format!("file{n}"), &noise(n, 4 << 20)));
-    let ran = world.bare(&format!("{wrapper} chiton bash -c 'rm file0 || truncate -s0 file1 file2'")).fails();
+    let script = r#"chiton bash -c "rm file0 || truncate -s0 file1 file2" || ! chiton log --json"#;
+    let ran = world.bare(&format!("{wrapper} sh -c '{script}'")).fails();
     assert_eq!(ran.err.matches("denied: change files with no way to undo it").count(), 2, "{ran}");
     assert!((0..3).all(|n| world.read(&format!("file{n}")) == noise(n, 4 << 20)));
+    assert!(ran.out.contains(r#""kind":"decision""#) && !ran.out.contains(r#""kind":"write""#), "{ran}");
 }
 
 #[test]
@@ -161,5 +163,94 @@ fn a_damaged_or_newer_store_is_reported_and_left_as_it_is() {
         world.inside("touch ran").exits(125).says(message).says("hint:");
         world.chiton(&["gc"]).exits(1).says(message);
         assert_eq!((world.tree(STORE), world.exists("ran")), (before, false), "{damage}");
+    }
+}
+
+fn blob_of(content: &str) -> String {
+    let name = blake3::hash(content.as_bytes()).to_hex();
+    format!("{STORE}/blobs/{}/{}", &name[..2], &name[2..])
+}
+
+#[test]
+fn a_damaged_copy_is_replaced_before_the_original_goes() {
+    for content in ["small\n".to_owned(), numbered(100), noise(1, 300_000)] {
+        for (first, second) in
+            [("rm f", "rm f"), ("rm f", "echo x >f"), ("echo x >f", "rm f"), ("mv g f", "mv g f")]
+        {
+            let world = World::new();
+            let lay_out = || [("f", &*content), ("g", "other")].map(|(name, text)| world.write(name, text));
+            lay_out();
+            world.inside(first).ok();
+            world
+                .bare(&format!(
+                    "b=$(ls {}*); chmod u+w $b; printf XX | dd of=$b bs=1 seek=11 conv=notrunc",
+                    blob_of(&content)
+                ))
+                .ok();
+            world.chiton(&["verify"]).exits(1);
+            lay_out();
+            world.inside(second).ok();
+            world.chiton(&["undo", "--yes"]).ok();
+            assert!(world.read("f") == content, "{first}, then {second}");
+            world.chiton(&["verify"]).ok();
+        }
+    }
+}
+
+#[test]
+fn a_damaged_baseline_is_saved_afresh_when_fixed_at_launch() {
+    let world = World::new();
+    world.write("f", "precious\n");
+    // Only a file that has been still for a while is taken on trust.
+    world.bare("sleep 3.1").ok();
+    for _ in 0..2 {
+        world.inside_with(&["--backend", "static"], "true").ok();
+    }
+    world.bare(&format!("echo junk >{}", blob_of("precious\n"))).ok();
+    world.inside_with(&["--backend", "static"], "rm f").ok();
+    world.chiton(&["undo", "--to", "0", "--yes"]).ok();
+    assert_eq!(world.read("f"), "precious\n");
+}
+
+#[test]
+fn gc_spares_the_baseline_of_a_session_that_is_starting_when_fixed_at_launch() {
+    let world = World::new();
+    (0..3000).for_each(|n| world.write(&format!("{}/{n}", n % 30), &format!("file {n}\n")));
+    let before = world.tree(".");
+    let session = world.attended(&["--backend", "static"], "rm -r ./*");
+    let has_begun = || world.path(STORE).join("blobs").read_dir().is_ok_and(|entries| entries.count() > 20);
+    crate::harness::eventually("the first blobs", || has_begun().then_some(()));
+    session.signal(rustix::process::Signal::STOP);
+    let saved = blobs(&world).len();
+    world.chiton(&["gc"]).ok();
+    assert_eq!(blobs(&world).len(), saved);
+    session.signal(rustix::process::Signal::CONT);
+    session.wait().ok();
+    world.chiton(&["undo", "--to", "0", "--yes"]).ok();
+    assert_eq!(world.tree("."), before);
+}
+
+#[test]
+fn a_denied_operation_changes_nothing_and_records_no_write() {
+    for script in [
+        "touch -d 2001-01-01 twin",
+        "touch -c -h -d 2001-01-01 twin",
+        "touch -d 2001-01-01 .git/config",
+        "rm big",
+        "mv big target/debug/old",
+        "mv target/debug/old ../outside",
+        "rmdir target/debug",
+    ] {
+        let world = crate::everyday::repository();
+        world.config("[store]\nmax_size = '100 kB'");
+        world.write("big", &noise(0, 1 << 20));
+        world.write("target/debug/old", "built");
+        world.bare("echo x >../outside; ln ../outside twin").ok();
+        let state =
+            || (world.tree("."), world.bare("find . ../outside -type f -printf '%p %T@\n' | sort").ok().out);
+        let before = state();
+        world.inside(script).fails();
+        assert_eq!((state(), world.events("write")), (before, Vec::new()), "{script}");
+        assert!(!world.events("call").is_empty(), "{script}");
     }
 }

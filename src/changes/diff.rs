@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use similar::{ChangeTag, TextDiff};
 
+use super::git::ObjectFormat;
 use crate::error::Result;
 use crate::event::{Change, FileState};
 use crate::timeline::Blobs;
@@ -88,15 +89,15 @@ impl Side {
 }
 
 /// A patch that `git apply` accepts. It is empty for a change that git cannot express, such as a new folder.
-pub fn patch(change: &Change, name: &Path, blobs: &Blobs) -> Result<Vec<u8>> {
+pub fn patch(change: &Change, name: &Path, format: ObjectFormat, blobs: &Blobs) -> Result<Vec<u8>> {
     let (old, new) = (Side::load(&change.before, blobs)?, Side::load(&change.after, blobs)?);
     let mut out = Vec::new();
     match (&old, &new) {
         (Some(old), Some(new)) if (old.mode == SYMLINK_MODE) != (new.mode == SYMLINK_MODE) => {
-            write_patch(&mut out, name, Some(old), None)
-                .and_then(|()| write_patch(&mut out, name, None, Some(new)))
+            write_patch(&mut out, name, format, Some(old), None)
+                .and_then(|()| write_patch(&mut out, name, format, None, Some(new)))
         }
-        _ => write_patch(&mut out, name, old.as_ref(), new.as_ref()),
+        _ => write_patch(&mut out, name, format, old.as_ref(), new.as_ref()),
     }
     .map_or_else(|error| Err(crate::error::Error::new(error.to_string())), |()| Ok(out))
 }
@@ -104,6 +105,7 @@ pub fn patch(change: &Change, name: &Path, blobs: &Blobs) -> Result<Vec<u8>> {
 fn write_patch(
     out: &mut Vec<u8>,
     name: &Path,
+    format: ObjectFormat,
     old: Option<&Side>,
     new: Option<&Side>,
 ) -> std::io::Result<()> {
@@ -121,7 +123,8 @@ fn write_patch(
         return Ok(());
     }
     if is_binary(old_content) || is_binary(new_content) {
-        writeln!(out, "index {}..{}\nGIT binary patch", object_id(old), object_id(new))?;
+        let [old_id, new_id] = [old, new].map(|side| format.blob_id(side.map(|side| &side.content[..])));
+        writeln!(out, "index {old_id}..{new_id}\nGIT binary patch")?;
         return [new_content, old_content].into_iter().try_for_each(|content| write_literal(out, content));
     }
     let label = |side: Option<&Side>, name: &str| match side {
@@ -139,13 +142,6 @@ fn quoted(prefix: &str, name: &Path) -> String {
     let escape = |byte: &u8| if is_plain(byte) { char::from(*byte).into() } else { format!("\\{byte:03o}") };
     let text: String = bytes.iter().map(escape).collect();
     if bytes.iter().all(is_plain) { format!("{prefix}{text}") } else { format!("\"{prefix}{text}\"") }
-}
-
-fn object_id(side: Option<&Side>) -> String {
-    let Some(Side { content, .. }) = side else { return "0".repeat(40) };
-    let mut hasher = sha1_smol::Sha1::from(format!("blob {}\0", content.len()));
-    hasher.update(content);
-    hasher.digest().to_string()
 }
 
 /// Deflated content in git's base 85, 52 bytes to a line, each line led by its length.

@@ -1,6 +1,6 @@
 //! New content that was read when its file was closed, and is stored later, while the agent goes on.
 //!
-//! Nothing depends on it until its event is recorded: after a crash, what is on disk counts.
+//! Nothing depends on it until its event is recorded: after a crash, it is read from the disk again.
 
 use std::io::Cursor;
 use std::sync::{Arc, Mutex, Weak};
@@ -38,7 +38,7 @@ impl Held {
         }
         match &*stage {
             Stage::Failed(why) => {
-                Err(FileState::NotKept { why: why.clone(), stamp: Some(self.stamp.clone()) })
+                Err(FileState::NotKept { why: why.clone(), stamp: Some(self.stamp.clone()), inode: None })
             }
             _ => Ok(()),
         }

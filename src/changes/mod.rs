@@ -3,19 +3,28 @@
 mod capture;
 pub mod diff;
 pub mod fork;
-pub mod git_index;
+pub mod git;
 mod held;
+mod in_use;
 mod journal;
 mod links;
+mod locked;
 mod planner;
+mod recovery;
 mod restore;
 pub mod scan;
+mod sqlite;
+mod tally;
 pub mod undo;
+mod write_log;
 
 use std::collections::BTreeMap;
 
-pub use journal::{Journal, Keep, recover, recover_all};
+pub use capture::reader_of;
+pub use in_use::InUse;
+pub use journal::{Effect, Journal, Keep, Record};
 pub use planner::Conflict;
+pub use recovery::{Duty, Witness, recover, recover_all};
 
 use crate::event::Change;
 

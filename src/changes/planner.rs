@@ -1,34 +1,53 @@
 //! Takes changes out of what is on disk now, by three-way merge. Nothing here touches the workspace.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::io::Cursor;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::capture::{Camera, stamp};
+use jiff::Timestamp;
+use rustix::fs::OFlags;
+use rustix::io::Errno;
+
+use super::capture::{Camera, Version, stamp};
 use super::diff::{self, is_binary};
-use super::git_index::{has_same_entries, is_index};
+use super::git::{Layout, has_same_entries, is_index};
 use super::links::LinkFinder;
+use super::sqlite::{self, Database};
+use super::{locked, restore};
 use crate::error::{Context, Error, Result};
 use crate::event::text::{count, short_path};
-use crate::event::{Change, FileState};
+use crate::event::{Change, FilePath, FileState};
+use crate::os::{self, identity_of};
 use crate::timeline::Blobs;
 
 const MAX_MERGE_BYTES: u64 = 8 << 20;
-const MAX_NOTES: usize = 10;
+pub const MAX_NOTES: usize = 10;
 
 /// Why a path cannot be planned.
 #[derive(Debug, Clone, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Conflict {
-    pub path: crate::event::FilePath,
+    pub path: FilePath,
     pub why: String,
     /// The hunks by which the file has changed since.
     pub since: String,
 }
 
-pub(super) struct Planner<'a> {
+impl Conflict {
+    /// Its path, and if that is a database, the files that belong to it.
+    pub(super) fn files(&self) -> impl Iterator<Item = FilePath> {
+        Database(self.path.0.clone()).files().into_iter().map(Into::into)
+    }
+}
+
+pub struct Planner<'a> {
     blobs: &'a Blobs,
     links: LinkFinder,
-    workspace: &'a Path,
+    pub workspace: &'a Path,
+    pub git: Layout,
+    databases: Vec<Database>,
+    /// Both ends of each file that is moved, and not written.
+    moved: HashSet<PathBuf>,
     /// From what is there to what will be.
     pub files: BTreeMap<PathBuf, Change>,
     pub conflicts: BTreeMap<PathBuf, Conflict>,
@@ -37,8 +56,17 @@ pub(super) struct Planner<'a> {
 
 impl<'a> Planner<'a> {
     pub fn new(blobs: &'a Blobs, workspace: &'a Path) -> Self {
-        let (files, conflicts, notes) = Default::default();
-        Self { blobs, links: LinkFinder::new(workspace), workspace, files, conflicts, notes }
+        Self {
+            blobs,
+            links: LinkFinder::new(workspace),
+            workspace,
+            git: Layout::default(),
+            databases: Vec::new(),
+            moved: HashSet::new(),
+            files: BTreeMap::new(),
+            conflicts: BTreeMap::new(),
+            notes: Vec::new(),
+        }
     }
 
     pub fn camera(&self) -> Camera<'_> {
@@ -49,17 +77,27 @@ impl<'a> Planner<'a> {
         self.conflicts.insert(path.into(), Conflict { path: path.into(), why: why.into(), since });
     }
 
-    pub fn take_back(&mut self, forward: &[Change]) -> Result<()> {
-        let mut not_kept = Vec::new();
-        for (path, mut runs) in runs(forward) {
+    /// `is_unchanged` says whether a file that has no change in `forward` is as it was when they ended.
+    pub fn take_back(&mut self, forward: &[Change], is_unchanged: &dyn Fn(&Path) -> bool) -> Result<()> {
+        self.git = Layout::of(forward);
+        let mut runs = runs(forward);
+        self.move_back(&mut runs);
+        for (path, run) in runs.iter_mut().filter_map(|(path, runs)| Some((path, runs.last_mut()?))) {
             // What the agent left was too large to keep. If it is still there, it is saved now.
-            if let Some(run) = runs.last_mut().filter(|run| matches!(&run.after, FileState::NotKept { stamp: then @ Some(_), .. } if *then == stamp(path))) {
+            if matches!(&run.after, FileState::NotKept { stamp: then @ Some(_), .. } if *then == stamp(path))
+            {
                 run.after = self.camera().capture_or_note(path);
             }
-            let lost = runs.iter().flat_map(|run| [&run.before, &run.after]).find_map(|state| match state {
-                FileState::NotKept { why, .. } => Some(why),
-                _ => None,
-            });
+        }
+        for database in sqlite::databases(forward, self.blobs) {
+            let own = database.files().iter().filter_map(|path| runs.remove_entry(path)).collect();
+            sqlite::take_back(self, &database, &own, is_unchanged);
+            self.databases.push(database);
+        }
+        let mut not_kept = Vec::new();
+        for (path, runs) in &runs {
+            let lost =
+                runs.iter().flat_map(|run| [&run.before, &run.after]).find_map(FileState::why_not_kept);
             if let Some(why) = lost {
                 not_kept.push(format!("{} stays as it is: {why}", short_path(path, self.workspace)));
                 continue;
@@ -80,6 +118,43 @@ impl<'a> Planner<'a> {
             .map(|more| format!("and {} not kept", count(more + 1, "more path")));
         self.notes.extend(not_kept.into_iter().take(MAX_NOTES).chain(more));
         Ok(())
+    }
+
+    /// Content that was not kept can still go back, if it was only moved. Takes those paths out of `runs`.
+    fn move_back(&mut self, runs: &mut BTreeMap<PathBuf, Vec<Change>>) {
+        let can_go_back = |run: &Change| match (&run.before, &run.after) {
+            (FileState::Absent, after) => {
+                after.inode().is_some()
+                    && locked::metadata(&run.path).map(|now| identity_of(&now)).as_deref() == after.inode()
+            }
+            (before, FileState::Absent) => {
+                let is_free = || {
+                    locked::open_beneath(&run.path, os::HANDLE | OFlags::NOFOLLOW).err() == Some(Errno::NOENT)
+                };
+                before.inode().is_some() && is_free()
+            }
+            _ => false,
+        };
+        let single = runs.values().filter_map(|runs| if let [run] = &runs[..] { Some(run) } else { None });
+        let back: Vec<_> = single.filter(|run| can_go_back(run)).map(Change::reversed).collect();
+        for change in restore::moves(&back).into_iter().flatten() {
+            runs.remove(&change.path.0);
+            self.moved.insert(change.path.0.clone());
+            self.files.insert(change.path.0.clone(), change.clone());
+        }
+        if !self.moved.is_empty() {
+            self.notes.push(format!(
+                "this also moves {} of which there is no copy",
+                count(self.moved.len() / 2, "file")
+            ));
+        }
+    }
+
+    /// The files that nobody may be writing.
+    pub fn targets(&self) -> BTreeSet<FilePath> {
+        let changing = self.files.iter().filter(|(_, file)| !file.is_noop()).map(|(path, _)| path);
+        let databases = self.databases.iter().flat_map(Database::files).map(Into::into);
+        changing.chain(self.conflicts.keys()).map(Into::into).chain(databases).collect()
     }
 
     /// As `net`, but without what someone else changed between the steps, where that merges.
@@ -149,7 +224,7 @@ impl<'a> Planner<'a> {
             }
             (Absent, Folder { .. }, Folder { .. }) => Ok(Absent),
             (Folder { .. }, Absent, Folder { .. }) => Ok(now.clone()),
-            (File { .. }, File { .. }, File { .. }) if change.git_folder().is_none() => {
+            (File { .. }, File { .. }, File { .. }) if !self.git.contains(&change.path) => {
                 self.merge(&change.after, now, &change.before)?.ok_or("the same lines have changed since")
             }
             (_, _, Absent) => Err("it has been deleted since"),
@@ -187,76 +262,15 @@ impl<'a> Planner<'a> {
         Ok(Some(merged))
     }
 
-    /// Refs, HEAD and index go back together or not at all, and undo removes no object from a repository that stays.
-    pub fn spare_git_history(&mut self, spare_objects: bool) {
-        let git_folders: BTreeSet<PathBuf> =
-            self.files.values().filter_map(|file| file.git_folder().map(Into::into)).collect();
-        for git in git_folders {
-            let is_history = |path: &Path| {
-                path.starts_with(&git)
-                    && (!path.starts_with(git.join("hooks")) || path.extension() == Some("sample".as_ref()))
-            };
-            let is_removed = self
-                .files
-                .get(&git)
-                .is_some_and(|folder| folder.after == FileState::Absent && folder.before.is_folder());
-            // A repository that has gained anything since is no longer the agent's alone.
-            let has_grown = || {
-                self.files.values().any(|file| {
-                    file.path.starts_with(&git) && file.before.is_folder() && self.holds_more(&file.path)
-                })
-            };
-            let moved_on = self.conflicts.keys().any(|path| is_history(path)) || is_removed && has_grown();
-            // Of a linked worktree's or a submodule's parts, too.
-            let is_object = |path: &Path| {
-                path.strip_prefix(&git).is_ok_and(|inside| {
-                    inside.iter().any(|part| part == "objects") && !inside.iter().any(|part| part == "refs")
-                })
-            };
-            self.conflicts.retain(|path, _| !is_history(path));
-            let removed_folders: Vec<_> = self
-                .files
-                .values()
-                .filter(|file| file.path.ends_with("HEAD") && file.after == FileState::Absent)
-                .filter_map(|file| file.path.parent().map(Path::to_owned))
-                .collect();
-            let goes_whole = |path: &Path| removed_folders.iter().any(|folder| path.starts_with(folder));
-            self.files.retain(|path, file| match is_object(path) {
-                true => file.before == FileState::Absent || !moved_on && (goes_whole(path) || !spare_objects),
-                false => !moved_on || !is_history(path),
-            });
-            if moved_on {
-                self.notes.push(format!(
-                    "git history was kept, because {} has changed since",
-                    short_path(&git, self.workspace)
-                ));
-            }
-            let changing = self
-                .files
-                .values()
-                .filter(|file| !file.is_noop() && !file.before.is_folder() && !file.after.is_folder());
-            let named = |file: &Change| {
-                let name = file.path.strip_prefix(&git).ok()?.to_str()?;
-                let is_named = name.starts_with("refs/") || ["HEAD", "index", "packed-refs"].contains(&name);
-                is_named.then(|| name.trim_start_matches("refs/").trim_start_matches("heads/").to_owned())
-            };
-            let named: Vec<_> = changing.filter_map(named).take(MAX_NOTES).collect();
-            self.notes
-                .extend((!named.is_empty()).then(|| format!("in git, this resets {}", named.join(", "))));
-        }
-    }
-
-    fn holds_more(&self, folder: &Path) -> bool {
+    pub fn holds_more(&self, folder: &Path) -> bool {
         let stays =
-            |child: PathBuf| self.files.get(&child).is_none_or(|child| child.after != FileState::Absent);
-        folder
-            .read_dir()
-            .map_or(true, |mut entries| entries.any(|entry| entry.map_or(true, |entry| stays(entry.path()))))
+            |child: &PathBuf| self.files.get(child).is_none_or(|child| child.after != FileState::Absent);
+        locked::children(folder).map_or(true, |children| children.iter().any(stays))
     }
 
-    /// A folder goes only if it ends up empty, and a file comes back only into a folder.
-    pub fn check_folders(&mut self) {
-        let mut kept: Option<PathBuf> = None;
+    /// A folder goes only if it ends up empty, and a file comes back only into a folder. Returns those that stay.
+    pub fn check_folders(&mut self) -> BTreeSet<PathBuf> {
+        let mut staying = BTreeSet::new();
         for path in self.files.keys().rev().cloned().collect::<Vec<_>>() {
             let file = &self.files[&path];
             if !file.before.is_folder() || file.after.is_folder() || !self.holds_more(&path) {
@@ -264,19 +278,17 @@ impl<'a> Planner<'a> {
             }
             if file.after == FileState::Absent {
                 self.files.remove(&path);
-                kept = Some(path);
+                staying.insert(path);
             } else {
                 self.conflict(&path, "it is now a folder that holds other files", String::new());
             }
         }
-        self.notes.extend(
-            kept.map(|path| format!("{} stays: it holds other files", short_path(&path, self.workspace))),
-        );
+        if let Some(path) = staying.first() {
+            self.notes.push(format!("{} stays: it holds other files", short_path(path, self.workspace)));
+        }
         let is_homeless = |file: &&Change| {
             let parent = file.path.parent().filter(|_| !file.is_noop() && file.after != FileState::Absent);
-            let on_disk = |parent| {
-                crate::os::open_beneath(parent, crate::os::HANDLE | rustix::fs::OFlags::DIRECTORY).is_ok()
-            };
+            let on_disk = |parent| locked::metadata(parent).is_some_and(|about| about.is_dir());
             parent.is_some_and(|parent| {
                 !self.files.get(parent).map_or_else(|| on_disk(parent), |parent| parent.after.is_folder())
             })
@@ -285,29 +297,57 @@ impl<'a> Planner<'a> {
         {
             self.conflict(&path, "its folder is gone", String::new());
         }
+        staying
     }
 
-    /// What is to be written, with the read-only folders that must open for it.
-    pub fn changes(&self) -> Vec<Change> {
-        let changing = || self.files.values().filter(|file| !file.is_noop() && file.is_kept());
-        let parents: BTreeSet<&Path> = changing().filter_map(|file| file.path.parent()).collect();
-        let must_open = |file: &Change| {
-            matches!(file.before, FileState::Folder { mode } if mode & 0o200 == 0)
-                && parents.contains(&*file.path)
-        };
-        self.files
-            .values()
-            .filter(|file| !file.is_noop() && file.is_kept() || must_open(file))
-            .cloned()
-            .collect()
+    /// What is to be written, in path order, with the locked folders that must open for it and then close again.
+    ///
+    /// A folder that the user has made read-only gains and loses no name. `is_agents_mode` says whether one that
+    /// last changed at that time is as the agent left it.
+    pub fn changes(&self, is_agents_mode: &dyn Fn(Timestamp) -> bool) -> Vec<Change> {
+        let is_written =
+            |file: &&Change| !file.is_noop() && (file.is_kept() || self.moved.contains(&file.path.0));
+        let mut changes: BTreeMap<&Path, Change> =
+            self.files.values().filter(is_written).map(|file| (&*file.path, file.clone())).collect();
+        // With the rights that each needs, and whether a name in it comes or goes.
+        let mut folders = BTreeMap::<&Path, (u32, bool)>::new();
+        for file in self.files.values().filter(is_written) {
+            for (height, folder) in file.path.ancestors().skip(1).enumerate() {
+                let (rights, has_other_names) = folders.entry(folder).or_insert((0o100, false));
+                if height == 0 && !(file.before.is_folder() && file.after.is_folder()) {
+                    *rights |= 0o200;
+                    *has_other_names |= [&file.before, &file.after].contains(&&FileState::Absent);
+                }
+            }
+        }
+        for (folder, (rights, has_other_names)) in folders {
+            let is_own = |about: &std::fs::Metadata| {
+                about.is_dir() && about.uid() == rustix::process::geteuid().as_raw()
+            };
+            let Some(about) = locked::metadata(folder).filter(is_own) else { continue };
+            let may_open = || {
+                !has_other_names
+                    || self.files.contains_key(folder)
+                    || is_agents_mode(Version::of(&about).changed)
+            };
+            if about.mode() & rights != rights && may_open() {
+                let state = FileState::Folder { mode: about.mode() & 0o7777 };
+                changes.entry(folder).or_insert(Change {
+                    path: folder.into(),
+                    before: state.clone(),
+                    after: state,
+                });
+            }
+        }
+        changes.into_values().collect()
     }
 }
 
 /// Steps that follow on from each other count as one, so that no half-written state has to merge.
-fn runs<'a>(steps: impl IntoIterator<Item = &'a Change>) -> BTreeMap<&'a Path, Vec<Change>> {
-    let mut runs = BTreeMap::<&Path, Vec<Change>>::new();
+fn runs<'a>(steps: impl IntoIterator<Item = &'a Change>) -> BTreeMap<PathBuf, Vec<Change>> {
+    let mut runs = BTreeMap::<PathBuf, Vec<Change>>::new();
     for change in steps {
-        let runs = runs.entry(&change.path).or_default();
+        let runs = runs.entry(change.path.0.clone()).or_default();
         match runs.last_mut() {
             Some(run) if follows(&run.after, &change.before) => run.after = change.after.clone(),
             _ => runs.push(change.clone()),

@@ -1,24 +1,22 @@
 //! Writes a set of changes: all of it or none, even across a crash.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
-use rustix::fs::{Access, AtFlags, CWD, Mode, OFlags};
+use rustix::fs::{Access, AtFlags, CWD, Mode, OFlags, RenameFlags};
 use serde::{Deserialize, Serialize};
 
 use super::capture::Camera;
 use super::links::LinkFinder;
+use super::{in_use, locked};
 use crate::error::{Context, Error, Result};
 use crate::event::{Body, CallId, Change, FileState, SessionId};
-use crate::os::{self, link_to, open_beneath};
+use crate::os::{self, Probe, identity_of, link_to, open_beneath};
 use crate::timeline::{Blobs, Store};
-
-/// Syncing more one by one would take long. The rest reach the disk within seconds.
-const MAX_SYNCED: usize = 200;
 
 #[derive(Serialize, Deserialize)]
 pub struct Restoration {
@@ -29,19 +27,17 @@ pub struct Restoration {
 }
 
 impl Restoration {
-    pub fn carry_out(&self, store: &Store, session: &SessionId) -> Result<()> {
+    pub fn carry_out(&self, store: &Store, session: &SessionId, probe: Probe) -> Result<()> {
         let nothing_changed =
             |error: Error| error.hint("nothing was changed; fix that, or pick other files with --path");
         self.check(&store.blobs).map_err(nothing_changed)?;
-        for blob in self.changes.iter().filter_map(|change| change.before.blob()).take(MAX_SYNCED) {
-            store
-                .blobs
-                .sync(blob)
-                .context("cannot save what would be overwritten")
-                .map_err(nothing_changed)?;
-        }
+        // After a power cut, either side may be needed: to finish the restore, or to take it back.
+        let contents = self.changes.iter().flat_map(|change| [change.before.blob(), change.after.blob()]);
+        let synced = store.blobs.sync_all(&contents.flatten().collect());
+        synced.context("cannot save what would be overwritten").map_err(nothing_changed)?;
         store.begin_restore(session, self)?;
-        self.conclude(Writer::new(&store.blobs, session).write_all(&self.changes), store, session)
+        let writer = Writer { probe: Some(probe), ..Writer::new(&store.blobs, session) };
+        self.conclude(writer.write_all(&self.changes), store, session)
     }
 
     /// Finishes the restore that a crash interrupted, or takes it back if that fails.
@@ -77,13 +73,27 @@ impl Restoration {
         let mut contents = self.changes.iter().filter_map(|change| change.after.blob());
         contents.try_for_each(|blob| blobs.copy(blob, io::sink()))?;
         let own_folders: BTreeSet<&Path> = self.changes.iter().map(|change| &*change.path).collect();
-        let folders: BTreeSet<&Path> = own_folders.iter().filter_map(|path| path.parent()).collect();
+        let named =
+            self.changes.iter().filter(|change| !(change.before.is_folder() && change.after.is_folder()));
+        let folders: BTreeSet<&Path> = named.filter_map(|change| change.path.parent()).collect();
         folders.difference(&own_folders).try_for_each(|folder| {
-            let writable = open_beneath(folder, os::HANDLE)
+            let writable = locked::open_beneath(folder, os::HANDLE)
                 .and_then(|folder| rustix::fs::access(link_to(&folder), Access::WRITE_OK));
             writable.context(format_args!("cannot write in {}", folder.display()))
         })
     }
+}
+
+/// The two ends of each file that `changes` move without a copy: where it goes from, and where to.
+pub fn moves(changes: &[Change]) -> Vec<[&Change; 2]> {
+    let mut leaving = HashMap::<_, Vec<_>>::new();
+    for change in changes.iter().filter(|change| change.after == FileState::Absent) {
+        if let Some(inode) = change.before.inode() {
+            leaving.entry(inode).or_default().push(change);
+        }
+    }
+    let arriving = changes.iter().filter(|change| change.before == FileState::Absent);
+    arriving.filter_map(|to| Some([leaving.get_mut(to.after.inode()?)?.pop()?, to])).collect()
 }
 
 pub(super) struct Writer<'a> {
@@ -91,11 +101,18 @@ pub(super) struct Writer<'a> {
     /// The name under which each file is written before it takes its place.
     draft: String,
     no_links: LinkFinder,
+    /// With it, a file that somebody has begun to write stops the work.
+    probe: Option<Probe>,
 }
 
 impl<'a> Writer<'a> {
     pub fn new(blobs: &'a Blobs, session: &SessionId) -> Self {
-        Self { blobs, draft: format!(".chiton-restore-{session}"), no_links: LinkFinder::new(Path::new("")) }
+        Self {
+            blobs,
+            draft: format!(".chiton-restore-{session}"),
+            no_links: LinkFinder::new(Path::new("")),
+            probe: None,
+        }
     }
 
     fn look(&self, path: &Path) -> io::Result<FileState> {
@@ -107,6 +124,10 @@ impl<'a> Writer<'a> {
     fn write_the_rest(&self, changes: &[Change]) -> Result<()> {
         let mut rest = Vec::new();
         for change in changes {
+            if !change.is_kept() {
+                rest.push(change.clone());
+                continue;
+            }
             let _ = in_folder(change, |folder, _| {
                 Ok(rustix::fs::unlinkat(folder, &self.draft, AtFlags::empty())?)
             });
@@ -135,6 +156,9 @@ impl<'a> Writer<'a> {
             })
         };
         let check_unchanged = |change: &Change, expected: &FileState| match self.look(&change.path)? {
+            _ if self.probe.is_some_and(|probe| in_use::has_writer(&change.path, probe)) => {
+                Err(io::Error::other("a process has just opened it for writing"))
+            }
             now if now == *expected || now.is_folder() && expected.is_folder() => Ok(()),
             _ => Err(io::Error::other("it changed just now")),
         };
@@ -146,9 +170,9 @@ impl<'a> Writer<'a> {
                 set_mode(change, mode | 0o700)?;
             }
         }
-        for change in
-            changes.iter().rev().filter(|change| change.before != FileState::Absent && goes_first(change))
-        {
+        let made = move_files(changes)?;
+        let removed = changes.iter().filter(|change| change.before != FileState::Absent && change.is_kept());
+        for change in removed.rev().filter(|change| goes_first(change)) {
             let flags = if change.before.is_folder() { AtFlags::REMOVEDIR } else { AtFlags::empty() };
             in_folder(change, |folder, name| {
                 check_unchanged(change, &change.before)
@@ -157,7 +181,7 @@ impl<'a> Writer<'a> {
         }
         for change in changes {
             match &change.after {
-                FileState::Folder { .. } if change.before.is_folder() => {}
+                FileState::Folder { .. } if change.before.is_folder() || made.contains(&*change.path) => {}
                 FileState::Folder { .. } => {
                     in_folder(change, |folder, name| Ok(rustix::fs::mkdirat(folder, name, Mode::RWXU)?))?
                 }
@@ -238,12 +262,35 @@ impl<'a> Writer<'a> {
     }
 }
 
-/// Runs `step` on the folder of a path, which is reached by no symlink, and its name there.
+/// Moves those files that are still where they were. Returns the folders that it had to make for them.
+fn move_files(changes: &[Change]) -> Result<HashSet<&Path>> {
+    let new_folders =
+        changes.iter().filter(|change| change.before == FileState::Absent && change.after.is_folder());
+    let new_folders: HashMap<&Path, &Change> = new_folders.map(|change| (&*change.path, change)).collect();
+    let mut made = HashSet::new();
+    for [from, to] in moves(changes) {
+        if locked::metadata(&from.path).map(|now| identity_of(&now)).as_deref() != from.before.inode() {
+            continue;
+        }
+        let above: Vec<_> = to.path.ancestors().filter_map(|folder| new_folders.get(folder)).collect();
+        for change in above.into_iter().rev().filter(|change| made.insert(&*change.path)) {
+            in_folder(change, |folder, name| Ok(rustix::fs::mkdirat(folder, name, Mode::RWXU)?))?;
+        }
+        in_folder(from, |old_folder, old_name| {
+            let (new_folder, new_name) = place_of(&to.path)?;
+            Ok(rustix::fs::renameat_with(old_folder, old_name, new_folder, new_name, RenameFlags::NOREPLACE)?)
+        })?;
+    }
+    Ok(made)
+}
+
+/// The folder of a path, which is reached by no symlink, and its name there.
+fn place_of(path: &Path) -> io::Result<(OwnedFd, &OsStr)> {
+    let (parent, name) = path.parent().zip(path.file_name()).ok_or(rustix::io::Errno::INVAL)?;
+    Ok((open_beneath(parent, os::HANDLE | OFlags::DIRECTORY)?, name))
+}
+
 fn in_folder(change: &Change, step: impl FnOnce(&OwnedFd, &OsStr) -> io::Result<()>) -> Result<()> {
-    let run = || {
-        let (parent, name) =
-            change.path.parent().zip(change.path.file_name()).ok_or(rustix::io::Errno::INVAL)?;
-        step(&open_beneath(parent, os::HANDLE | OFlags::DIRECTORY)?, name)
-    };
-    run().context(format_args!("cannot restore {}", change.path.display()))
+    let done = place_of(&change.path).and_then(|(folder, name)| step(&folder, name));
+    done.context(format_args!("cannot restore {}", change.path.display()))
 }

@@ -5,10 +5,12 @@ use std::io::IsTerminal;
 use super::log::settled_events;
 use super::{Which, output};
 use crate::changes::diff::patch;
+use crate::changes::git::{Layout, ObjectFormat};
 use crate::error::{Error, Result};
 use crate::event::text::{count, visible};
 use crate::event::{CallId, Change};
 use crate::review::Review;
+use crate::review::files::shared_note;
 use crate::timeline::Blobs;
 
 #[derive(clap::Args)]
@@ -38,17 +40,27 @@ pub fn run(args: &Args) -> Result<u8> {
             })?,
         None => review.standing_writes(),
     };
-    print(&crate::changes::own_net(changes, &store.blobs), &info.workspace, &store.blobs).map(|()| 0)
+    let mut changes = crate::changes::own_net(changes, &store.blobs);
+    for change in &mut changes {
+        change.relocate(&info.workspace, &info.location);
+    }
+    print(&changes, &info.location, &store.blobs)?;
+    let calls = review.calls.values().filter(|call| args.call.is_none_or(|only| only == call.id.0));
+    for path in review.shared_files(calls) {
+        output::say(&format!("warning: {}", shared_note(&path, &info.workspace)));
+    }
+    Ok(0)
 }
 
 pub fn print(changes: &[Change], workspace: &std::path::Path, blobs: &Blobs) -> Result<()> {
+    let (layout, format) = (Layout::of(changes), ObjectFormat::around(workspace));
     let mut left_out = 0;
-    for change in changes.iter().filter(|change| change.git_folder().is_none()) {
+    for change in changes.iter().filter(|change| !layout.is_internal(change)) {
         let Some(name) = change.path.strip_prefix(workspace).ok().filter(|_| change.is_kept()) else {
             left_out += 1;
             continue;
         };
-        let patch = patch(change, name, blobs)?;
+        let patch = patch(change, name, format, blobs)?;
         output::write(&if std::io::stdout().is_terminal() { for_terminal(&patch) } else { patch })?;
     }
     if left_out > 0 {

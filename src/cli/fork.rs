@@ -10,7 +10,7 @@ use crate::event::CallId;
 use crate::event::text::{count, short_path};
 use crate::policy::layers::Layers;
 use crate::policy::{Flags, Places, Policy};
-use crate::review::text::preview;
+use crate::review::text::{in_use, preview};
 use crate::timeline::{Fork, SessionInfo, Store};
 
 #[derive(clap::Subcommand)]
@@ -100,7 +100,14 @@ impl Found {
     pub fn plan(&self, store: &Store, part: &Part) -> Result<Merge> {
         let places = Places { workspace: self.fork.origin.0.clone(), ..Places::discover()? };
         let policy = Policy::new(Layers::load(None, Path::new(""), &places)?, Flags::default(), places)?;
-        Merge::plan(store, &self.fork, &self.sessions, part, &|path| policy.files.is_unversioned(path))
+        Merge::plan(
+            store,
+            &self.fork,
+            &self.sessions,
+            part,
+            &|path| policy.files.is_unversioned(path),
+            crate::sandbox::writers,
+        )
     }
 
     fn check_ended(&self) -> Result<()> {
@@ -196,7 +203,7 @@ pub fn run(command: &Command) -> Result<u8> {
                 ["delete", "add   ", "change"],
                 &fork.origin,
             );
-            let lines = files.into_iter().chain(branches(&merge));
+            let lines = in_use(&merge.writers, &fork.origin).into_iter().chain(files).chain(branches(&merge));
             let head = if merge.is_empty() { "Nothing is left to merge of" } else { "Merge" };
             output::lines(
                 [format!("{head} fork {}", session.id)]

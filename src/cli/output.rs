@@ -101,5 +101,7 @@ impl Drop for Progress {
 
 pub fn complain(error: &Error) {
     log::debug!("failed: {error}");
-    error.to_string().lines().for_each(say);
+    for line in error.lines() {
+        say(&line);
+    }
 }

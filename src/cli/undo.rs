@@ -91,17 +91,20 @@ fn take(step: Step, which: &Which, consent: &Consent) -> Result<u8> {
         output::say(&format!("nothing to undo in session {}; `chiton sessions` lists earlier ones", info.id));
         return Ok(0);
     }
-    let preview = plan.preview(&info.workspace, &store.blobs).into_iter().map(|line| format!("  {line}"));
+    let preview = plan.preview(&info.location, &store.blobs).into_iter().map(|line| format!("  {line}"));
     output::lines([format!("{} of session {}:", plan.title(), info.id)].into_iter().chain(preview))?;
-    plan.check(&info.workspace)?;
+    plan.check(&info.location)?;
     if !consent.is_given()? {
         return Ok(0);
     }
     Handle::open(&store, &info)?.restore(&plan)?;
     let back = if plan.step == Step::Redo { "undo" } else { "redo" };
-    output::say(&match plan.restore.changes.is_empty() {
-        true => "no file had to change".into(),
-        false => format!("done; `chiton {back}` reverses it"),
+    let left = plan.left(&info.location);
+    output::say(&match (plan.restore.changes.is_empty(), left) {
+        (true, None) => "no file had to change".into(),
+        (true, Some(left)) => format!("nothing was changed: {left} may hold edits of yours"),
+        (false, None) => format!("done; `chiton {back}` reverses it"),
+        (false, Some(left)) => format!("done, but for {left}; `chiton {back}` reverses it"),
     });
     Ok(0)
 }

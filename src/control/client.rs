@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 
 use super::{Order, receive, send, token_path, with_socket};
 use crate::changes::recover;
-use crate::changes::undo::{Plan, Step};
+use crate::changes::undo::{History, Plan, Step};
 use crate::error::{Context, Error, Result};
 use crate::event::{Access, Grant, SessionId};
 use crate::gate::{Answer, Approval, Ask};
@@ -80,24 +80,30 @@ impl<'a> Handle<'a> {
         }
     }
 
+    fn history(&self) -> History<'_> {
+        let SessionInfo { id, workspace, location, .. } = self.info;
+        History { store: self.live.store, session: id, workspace, location, probe: crate::sandbox::writers }
+    }
+
     pub fn plan(&self, step: Step) -> Result<Plan> {
-        let store = self.live.store;
         match self.claim {
-            Some(_) => Plan::of(step, store, &self.info.id, &self.info.workspace),
+            Some(_) => self.history().plan(step),
             None => self.live.order(Order::Plan(step)),
         }
     }
 
     pub fn restore(&self, previewed: &Plan) -> Result<()> {
-        let store = self.live.store;
         match self.claim {
-            Some(_) => self.plan(previewed.step.clone())?.apply(
-                previewed,
-                store,
-                &self.info.id,
-                &self.info.workspace,
-            ),
+            Some(_) => self.history().apply(&self.plan(previewed.step.clone())?, previewed),
             None => self.live.order(Order::Restore(previewed.clone())),
+        }
+    }
+
+    /// Ends the agent's processes that stand in the way of `plan`, and plans it again.
+    pub fn end_writers(&self, plan: &Plan) -> Result<Plan> {
+        match self.claim {
+            Some(_) => self.plan(plan.step.clone()),
+            None => self.live.order(Order::EndWriters(plan.clone())),
         }
     }
 }

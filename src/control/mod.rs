@@ -32,6 +32,7 @@ enum Order {
     Settle,
     Plan(Step),
     Restore(Plan),
+    EndWriters(Plan),
 }
 
 fn token_path(store: &Store, session: &SessionId) -> PathBuf {

@@ -66,6 +66,7 @@ fn serve(stream: &UnixStream, gate: &Gate, token: &str) -> std::io::Result<()> {
         Order::Control(action) => gate.control(action).map(Into::into),
         Order::Settle => gate.settle_lineage().map(Into::into),
         Order::Plan(step) => gate.plan(step).map(|plan| json!(plan)),
+        Order::EndWriters(plan) => gate.end_writers(&plan).map(|plan| json!(plan)),
         Order::Restore(plan) => gate.restore(&plan).map(Into::into),
     };
     send(stream, &reply)

@@ -18,6 +18,12 @@ fn escaped_byte(c: char) -> Option<u8> {
 }
 
 impl FilePath {
+    pub fn relocate(&mut self, from: &Path, to: &Path) {
+        if let Ok(inside) = self.0.strip_prefix(from) {
+            self.0 = to.iter().chain(inside).collect();
+        }
+    }
+
     pub fn encode(&self) -> String {
         let escape = |byte: &u8| char::from_u32(BYTE_PLANE + u32::from(*byte));
         if let Some(plain) = self.0.to_str().filter(|text| text.is_ascii()) {
@@ -105,6 +111,9 @@ pub enum FileState {
         /// For a file that was too large to keep, what tells whether it has changed since.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         stamp: Option<String>,
+        /// Stays the same through a rename, so that undo can move the file back.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        inode: Option<String>,
     },
 }
 
@@ -134,6 +143,15 @@ impl FileState {
         if let Self::File { blob, .. } = self { Some(blob) } else { None }
     }
 
+    pub fn why_not_kept(&self) -> Option<&str> {
+        if let Self::NotKept { why, .. } = self { Some(why) } else { None }
+    }
+
+    /// What tells a file that was not kept from any other.
+    pub fn inode(&self) -> Option<&str> {
+        if let Self::NotKept { inode, .. } = self { inode.as_deref() } else { None }
+    }
+
     pub fn links(&self) -> &[FilePath] {
         if let Self::File { links, .. } = self { &links.0 } else { &[] }
     }
@@ -154,6 +172,15 @@ impl Change {
             && self.before.links().is_empty() == self.after.links().is_empty()
     }
 
+    pub fn relocate(&mut self, from: &Path, to: &Path) {
+        self.path.relocate(from, to);
+        for state in [&mut self.before, &mut self.after] {
+            if let FileState::File { links, .. } = state {
+                links.0.iter_mut().for_each(|name| name.relocate(from, to));
+            }
+        }
+    }
+
     pub fn reversed(&self) -> Self {
         Self { path: self.path.clone(), before: self.after.clone(), after: self.before.clone() }
     }
@@ -162,7 +189,7 @@ impl Change {
         ![&self.before, &self.after].iter().any(|state| matches!(state, FileState::NotKept { .. }))
     }
 
-    /// The `.git` folder that holds this path, if one does.
+    /// The `.git` folder that holds this path, by its name alone. `changes::git::Layout` knows the others.
     pub fn git_folder(&self) -> Option<&Path> {
         self.path.ancestors().find(|folder| folder.ends_with(".git"))
     }

@@ -8,6 +8,7 @@ pub mod secrets;
 pub mod text;
 
 use std::fmt;
+use std::path::Path;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -107,6 +108,9 @@ impl fmt::Display for Protection {
 pub struct Start {
     pub argv: Vec<String>,
     pub workspace: FilePath,
+    /// Stays the same when the workspace is renamed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub workspace_inode: Option<String>,
     pub profile: String,
     pub mode: Mode,
     pub protection: Protection,
@@ -163,6 +167,10 @@ pub struct Restore {
     pub calls: Vec<CallId>,
     /// The `seq` of each write event that this takes back, or puts back. None for a single hunk.
     pub writes: Vec<u64>,
+    /// The `seq` of each write event that an undo had to leave: it may hold the user's bytes, or made a folder
+    /// that now holds other files.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub left: Vec<u64>,
     pub changes: Vec<Change>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hunks: Option<Box<Hunks>>,
@@ -264,11 +272,14 @@ pub enum Body {
     Mode {
         mode: Mode,
     },
-    /// Changes that a scan found, and that the user may have made.
+    /// Changes that the user may have made.
     Uncertain {
         paths: Vec<FilePath>,
-        /// Whether no call was running.
+        /// Whether a scan found them while no call was running.
         between_calls: bool,
+        /// Whether somebody outside could write these files while the call did. If not, a scan found them.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        shared: bool,
     },
     Control {
         #[serde(rename = "order")]
@@ -283,6 +294,26 @@ pub enum Body {
     End {
         status: u8,
     },
+}
+
+impl Body {
+    /// Moves the files that it is about from below one folder to below another.
+    pub fn relocate(&mut self, from: &Path, to: &Path) {
+        match self {
+            Self::Write(change) => change.relocate(from, to),
+            Self::Uncertain { paths, .. } => paths.iter_mut().for_each(|path| path.relocate(from, to)),
+            Self::Undo(Restore { changes, hunks, .. }) | Self::Redo(Restore { changes, hunks, .. }) => {
+                let part = hunks.as_mut().map(|hunks| &mut hunks.of);
+                changes.iter_mut().chain(part).for_each(|change| change.relocate(from, to));
+            }
+            _ => {}
+        }
+    }
+
+    /// Says that what a call has written to `path` so far may hold the user's bytes too.
+    pub fn shared(path: FilePath) -> Self {
+        Self::Uncertain { paths: vec![path], between_calls: false, shared: true }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

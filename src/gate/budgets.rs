@@ -8,11 +8,12 @@ use std::time::{Duration, Instant};
 use super::asks::{APPROVING, Question, Reach};
 use super::freeze::Holder;
 use super::growth::{ENTRY_BYTES, Growth};
-use super::{Detail, Flow, Gate, Refusal, Waiting, process};
-use crate::error::Result;
+use super::{Detail, Flow, Gate, Refusal, Waiting};
 use crate::event::text::{bytes, count, duration};
 use crate::event::{Access, Body, Control, Finding, Severity};
+use crate::os::Probe;
 use crate::policy::budget::{Budget, USUAL_PROCESSES};
+use crate::process;
 use crate::sync::lock;
 
 const CALM: Duration = Duration::from_millis(100);
@@ -69,16 +70,22 @@ pub(super) struct Budgets {
 }
 
 impl Budgets {
-    pub fn new(budget: &Budget) -> Result<Self> {
-        let growth = budget.written.map(|_| Growth::new().map(Mutex::new)).transpose()?;
+    pub fn new(budget: &Budget, probe: Probe) -> Self {
+        let growth = budget.written.map(|_| Mutex::new(Growth::new(probe)));
         let (sent, wants_to_send, watcher) = Default::default();
-        Ok(Self {
+        Self {
             limits: Resource::ALL.map(|resource| resource.allowance(budget).into()),
             growth,
             sent,
             wants_to_send,
             watcher,
-        })
+        }
+    }
+
+    pub fn set_keeper(&self, keeper: i32) {
+        if let Some(growth) = &self.growth {
+            lock(growth).keeper = Some(keeper);
+        }
     }
 
     fn limit(&self, resource: Resource) -> u64 {

@@ -6,12 +6,12 @@ use std::sync::LazyLock;
 
 use std::time::{Duration, Instant};
 
-use super::process::{self, Origin, Process};
-use super::{Chore, Gate, State};
+use super::{Chore, Gate, Origin, State};
 use crate::event::text::command_line;
 use crate::event::{Access, Action, Body, CallId, Mode};
 use crate::policy::is_beneath;
 use crate::policy::rules::Rule;
+use crate::process::{self, Process};
 
 /// The root process's own effects form one call until it pauses for this long.
 const GAP: Duration = Duration::from_secs(2);
@@ -259,6 +259,17 @@ impl Calls {
             .map(|(id, _)| id)
     }
 
+    /// Whether its effects come in bursts, each of which is a call.
+    fn lasts(&self, origin: &Origin) -> bool {
+        origin.branch.is_none() || self.chore(origin).is_some()
+    }
+
+    /// The owner, or else the burst that `origin` is in.
+    pub fn current(&self, origin: &Origin, access: &Access) -> Option<CallId> {
+        let burst = || self.gap(origin.branch.unwrap_or(origin.process)).filter(|_| self.lasts(origin));
+        self.owner(origin, access).or_else(burst)
+    }
+
     fn gap(&self, of: Process) -> Option<CallId> {
         self.open.iter().copied().find(|id| matches!(self[*id].source, Source::Gap(process) if process == of))
     }
@@ -283,9 +294,8 @@ impl Gate {
     /// The call for an effect that needs one. What no hook announced becomes a call here.
     pub(super) fn call_for(&self, state: &mut State, origin: &Origin, access: &Access) -> CallId {
         let head = origin.branch.unwrap_or(origin.process);
-        let lasts = origin.branch.is_none() || state.calls.chore(origin).is_some();
-        let existing = state.calls.owner(origin, access).or(state.calls.gap(head).filter(|_| lasts));
-        let id = existing.unwrap_or_else(|| {
+        let lasts = state.calls.lasts(origin);
+        let id = state.calls.current(origin, access).unwrap_or_else(|| {
             let is_plain_command =
                 self.recognizer.is_none() && !origin.typed && state.processes.root_execs > 1;
             let (tool, summary) = match access {
@@ -343,6 +353,8 @@ impl Gate {
 
     pub fn plant_root(&self, keeper: i32, root: Process) {
         self.state().processes.plant(keeper, root);
+        crate::sync::lock(&self.journal).set_keeper(keeper);
+        self.budgets.set_keeper(keeper);
         self.tree.get_or_init(|| (keeper, root));
     }
 

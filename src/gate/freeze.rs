@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, Signal};
 
 use super::Gate;
-use super::process::{self, Process};
 use crate::error::Result;
 use crate::event::{Body, Control};
+use crate::process::{self, Process};
 use crate::sync::lock;
 
 /// A tree that still grows after this many walks is walked again a moment later.

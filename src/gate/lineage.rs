@@ -4,6 +4,7 @@ use std::path::Path;
 use std::sync::Weak;
 
 use super::{Exec, Gate, Origin, Refusal, State, TICK};
+use crate::changes::Record;
 use crate::error::Result;
 use crate::event::text::{command_line, short_path};
 use crate::event::{Body, CallId, Change, Host};
@@ -27,6 +28,26 @@ impl State {
 impl Gate {
     pub(super) fn note_write(&self, state: &mut State, call: Option<CallId>, change: Change) {
         self.note_found_write(state, call, change, true);
+    }
+
+    pub(super) fn note_records(&self, state: &mut State, records: Vec<Record>) {
+        let is_shared = |call: Option<CallId>, change: &Change| {
+            records.iter().any(|record| matches!(record, Record::Shared(own, path) if Some(*own) == call && *path == change.path))
+        };
+        let has_shared = records.iter().any(|record| matches!(record, Record::Shared(..)));
+        for record in &records {
+            match record {
+                Record::Write(call, change) => {
+                    self.note_found_write(
+                        state,
+                        *call,
+                        change.clone(),
+                        !has_shared || !is_shared(*call, change),
+                    );
+                }
+                Record::Shared(call, path) => state.note(Some(*call), Body::shared(path.clone())),
+            }
+        }
     }
 
     pub(super) fn note_found_write(

@@ -18,12 +18,8 @@ mod links;
 mod mcp;
 mod names;
 mod network;
+mod origin;
 mod pins;
-pub mod process;
-#[cfg(target_os = "linux")]
-mod procfs;
-#[cfg(any(test, not(target_os = "linux")))]
-mod ps;
 mod reads;
 mod record;
 mod scans;
@@ -31,6 +27,7 @@ mod secrets;
 mod sends;
 pub mod servers;
 mod temp;
+mod undo;
 mod upkeep;
 mod writes;
 
@@ -47,18 +44,19 @@ pub use grants::{Answer, Approval};
 pub use hooks::{Chore, Recognizer};
 pub use names::Names;
 pub use network::{Diverted, Peer, PeerAddress};
+pub use origin::Origin;
 pub use pins::McpServer;
-pub use process::{Origin, Process};
 pub use scans::Scans;
 pub use secrets::{Classifier, first_guarded_read};
 pub use writes::{Admission, Intent, Tree};
 
-use crate::changes::Journal;
-use crate::changes::undo::{Plan, Step};
+use crate::changes::{Duty, Journal};
 use crate::error::Result;
 use crate::event::{Access, Action, Body, CallId, Decider, Decision, Mode, SessionId};
 use crate::lineage::Tracker;
+use crate::os::Probe;
 use crate::policy::Policy;
+use crate::process::Process;
 use crate::seen::Seen;
 use crate::sync::{Waker, lock};
 use crate::timeline::Store;
@@ -96,6 +94,7 @@ pub struct Options {
     pub wake: Waker,
     /// Opens a web page on the user's desktop.
     pub open_link: fn(&Policy, &str) -> Result<()>,
+    pub probe: Probe,
 }
 
 pub struct Gate {
@@ -122,6 +121,7 @@ pub struct Gate {
     recognizer: Option<Box<dyn Recognizer>>,
     wake: Waker,
     open_link: fn(&Policy, &str) -> Result<()>,
+    probe: Probe,
     journal: Mutex<Journal>,
     scans: Option<Mutex<Scans>>,
     state: Mutex<State>,
@@ -139,7 +139,7 @@ struct State {
     mcp: mcp::Mcp,
     mode: Mode,
     calls: calls::Calls,
-    processes: process::Table,
+    processes: origin::Table,
     asks: asks::Queue,
     hooks: hooks::Hooks,
     flows: Vec<flows::Watched>,
@@ -187,7 +187,7 @@ impl Gate {
         session: SessionId,
         options: Options,
     ) -> Result<Arc<Self>> {
-        let Options { mode, ask_timeout, recognizer, scans, guards_reads, wake, open_link } = options;
+        let Options { mode, ask_timeout, recognizer, scans, guards_reads, wake, open_link, probe } = options;
 
         let gate = Arc::new(Self {
             journal: Mutex::new(Journal::new(
@@ -195,13 +195,14 @@ impl Gate {
                 session.clone(),
                 &policy.places.workspace,
                 policy.limits,
+                probe,
             )?),
             state: Mutex::new(State { mode, ..State::default() }),
             lineage: Tracker::new(store.clone(), session.clone()),
             guards_reads,
             unwritten: Mutex::default(),
             doubts: AtomicU64::default(),
-            budgets: budgets::Budgets::new(&policy.budget)?,
+            budgets: budgets::Budgets::new(&policy.budget, probe),
             freezer: Mutex::default(),
             is_over: false.into(),
             signalling: Mutex::default(),
@@ -221,6 +222,7 @@ impl Gate {
             recognizer,
             wake,
             open_link,
+            probe,
         });
         gate.begin_scanning()?;
         (gate.scans.is_none() && guards_reads).then(|| gate.watch_secrets());
@@ -288,11 +290,13 @@ impl Gate {
     /// Records the finished writes, and with `open_too` those still going on.
     fn flush_journal(&self, journal: &mut Journal, open_too: bool) -> Result<()> {
         self.unwatched(|| {
-            journal.flush(open_too, |changes| {
-                let (mut state, is_news) = (self.state(), !changes.is_empty());
-                changes.into_iter().for_each(|(call, change)| self.note_write(&mut state, call, change));
-                drop(state);
-                if is_news { self.commit_aside() } else { Ok(()) }
+            journal.flush(open_too, |records| {
+                // An earlier event that is stored only now would close the open write that follows it.
+                if records.is_empty() && self.trouble().is_none() {
+                    return Ok(());
+                }
+                self.note_records(&mut self.state(), records);
+                self.commit_aside()
             })
         })
     }
@@ -308,38 +312,24 @@ impl Gate {
         self.flush_journal(&mut lock(&self.journal), true)
     }
 
-    /// Carries out an undo or a redo with the agent's writes held, if it still is what was previewed.
-    pub fn restore(&self, previewed: &Plan) -> Result<()> {
-        let mut journal = lock(&self.journal);
-        self.flush_journal(&mut journal, true).and_then(|()| self.commit_aside())?;
-        let mut scans = self.scans.as_ref().map(lock);
-        scans.iter_mut().try_for_each(|scans| self.scan_with(scans, false))?;
-        let plan = self.plan_now(previewed.step.clone())?;
-        self.unwatched(|| plan.apply(previewed, &self.store, &self.session, &self.policy.places.workspace))?;
-        (self.wake)();
-        scans.iter_mut().try_for_each(|scans| self.rebase(scans, &plan.restore.changes))?;
-        journal.rebase(plan.restore.changes.iter().map(|change| &*change.path))
+    pub fn journal_watches(&self) -> Arc<crate::os::Watches> {
+        lock(&self.journal).watches()
     }
 
-    /// What the agent has yet to be told of undos in its workspace. From now on it counts as told.
-    pub fn take_news(&self) -> Option<String> {
-        let workspace = &self.policy.places.workspace;
-        let text = crate::changes::undo::news(&self.store.untold(workspace).ok()?, workspace)?;
-        self.record(None, Body::Told { text: text.clone() }).ok().map(|()| text)
-    }
-
-    pub fn plan(&self, step: Step) -> Result<Plan> {
-        self.settle()?;
-        self.plan_now(step)
-    }
-
-    fn plan_now(&self, step: Step) -> Result<Plan> {
-        self.unwatched(|| Plan::of(step, &self.store, &self.session, &self.policy.places.workspace))
+    /// What the keeper needs should chiton die. It inherits `journal_watches` as `watches`.
+    pub fn keepers_duty(&self, watches: std::os::fd::RawFd) -> Duty {
+        Duty {
+            store: (&self.policy.places.store).into(),
+            session: self.session.clone(),
+            workspace: (&self.policy.places.workspace).into(),
+            max_file_size: self.policy.limits.max_file_size.0,
+            watches,
+        }
     }
 
     /// Closes the timeline. No sandboxed process is left by now.
     pub fn finish(&self, status: u8) -> Result<()> {
-        lock(&self.journal).close_all();
+        self.unwatched(|| lock(&self.journal).close_all());
         self.report_raced_reads();
         self.withdraw_asks();
         self.scan(true)?;
@@ -353,6 +343,7 @@ impl Gate {
         state.note(None, Body::End { status });
         self.commit(&mut state)?;
         state.ended = true;
+        self.store.recovery_files(&self.session).remove();
         self.store.trim_log();
         Ok(())
     }

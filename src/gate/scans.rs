@@ -196,7 +196,8 @@ impl Gate {
                 state.calls.begin_aside("scan", summary(&changes, workspace), Access::write(&changes[0].path))
             });
             let paths = changes.iter().take(MAX_LISTED).map(|change| change.path.clone()).collect();
-            (!is_certain).then(|| state.note(Some(id), Body::Uncertain { paths, between_calls }));
+            (!is_certain)
+                .then(|| state.note(Some(id), Body::Uncertain { paths, between_calls, shared: false }));
             for (objection, change) in objections.into_iter().zip(changes) {
                 let is_approved = state.calls[id].is_allowed(&Access::write(&change.path), true);
                 let finding =

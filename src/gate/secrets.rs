@@ -16,11 +16,11 @@ use ignore::Match;
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
 use super::Gate;
-use crate::changes::git_index;
+use crate::changes::git::index as git_index;
 use crate::error::Result;
 use crate::event::text::short_path;
 use crate::event::{Body, Finding, Severity};
-use crate::os::{Watched, Watches};
+use crate::os::{Heard, Watched, Watches};
 use crate::policy::document::read_small;
 use crate::policy::rules::{Rule, RuleAction, Use};
 use crate::policy::{FileRules, Policy, Shape, is_beneath};
@@ -160,7 +160,7 @@ impl Secrets {
         self.opens
             .take()
             .into_iter()
-            .filter(|sighting| !sighting.is_end)
+            .filter(|sighting| sighting.heard == Heard::Open)
             .map(|sighting| sighting.watch)
             .collect()
     }

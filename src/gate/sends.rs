@@ -102,8 +102,8 @@ impl Gate {
         let id = *call.insert(call.unwrap_or_else(|| self.call_for(state, origin, access)));
         let (causes, findings): (Vec<_>, Vec<_>) =
             self.explain(&caution, &state.marks.secrets, origin, access).into_iter().unzip();
-        let story =
-            findings.iter().flat_map(|finding| finding.evidence.clone()).collect::<Vec<_>>().join("\n");
+        let evidence = findings.iter().flat_map(|finding| &finding.evidence);
+        let story = evidence.map(|line| crate::event::text::visible(line)).collect::<Vec<_>>().join("\n");
         let remembered =
             if caution.planted.is_empty() { "holds for this host" } else { "is remembered for that content" };
         let causes = causes.join(" and ");

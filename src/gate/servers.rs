@@ -5,8 +5,8 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::Path;
 use std::sync::Mutex;
 
-use super::process::numbered_entries;
-use super::temp::{identity, identity_of};
+use crate::os::{identity, identity_of};
+use crate::process::numbered_entries;
 use crate::sync::lock;
 
 #[derive(Default)]

@@ -1,11 +1,11 @@
 //! Which entries of `/tmp` and its like are the agent's own.
 
 use std::collections::HashMap;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use crate::error::Result;
+use crate::os::identity;
 use crate::policy::{is_temp_folder, temp_entry};
 use crate::sync::lock;
 use crate::timeline::Store;
@@ -13,16 +13,6 @@ use crate::timeline::Store;
 #[derive(Default)]
 pub(super) struct TempFiles {
     own: Mutex<HashMap<PathBuf, String>>,
-}
-
-/// Tells a file from any other that had, or will have, its name or its inode number.
-pub fn identity_of(found: &std::fs::Metadata) -> String {
-    let born = found.created().ok().and_then(|time| time.duration_since(std::time::UNIX_EPOCH).ok());
-    format!("{}:{}:{}", found.dev(), found.ino(), born.unwrap_or_default().as_nanos())
-}
-
-pub fn identity(path: &Path) -> Option<String> {
-    path.symlink_metadata().ok().as_ref().map(identity_of)
 }
 
 impl TempFiles {

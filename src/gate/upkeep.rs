@@ -15,13 +15,14 @@ pub(super) fn tend(gate: &Weak<Gate>) {
     const BUSY: usize = 100;
     let (mut flushed, mut read_open_files, mut pause) = (Instant::now(), Instant::now(), TICK);
     while let Some(gate) = gate.upgrade() {
-        let closes = lock(&gate.journal).closes();
+        let closes = lock(&gate.journal).watches();
         let mut sources =
             [PollFd::new(&closes, PollFlags::IN), PollFd::new(&gate.secrets.opens, PollFlags::IN)];
         let _ = rustix::event::poll(&mut sources, Timespec::try_from(pause).ok().as_ref());
         let mut journal = lock(&gate.journal);
         gate.report_raced_reads();
-        gate.unwatched(|| journal.notice_closes());
+        gate.unwatched(|| journal.catch_up());
+        let awaits_a_close = journal.awaits_a_close();
         let is_burst = journal.unrecorded() > BUSY / 10;
         let unstored = journal.take_unstored();
         drop(journal);
@@ -36,7 +37,7 @@ pub(super) fn tend(gate: &Weak<Gate>) {
             read_open_files = if open_too { flushed } else { read_open_files };
         }
         // Small batches leave little to wait for at the end.
-        pause = if gate.state().backlog.len() > BUSY { TICK / 10 } else { TICK };
+        pause = if awaits_a_close || gate.state().backlog.len() > BUSY { TICK / 10 } else { TICK };
         let _ = gate.commit_aside();
         // In a burst of writes, each one notices the close before it, and this thread would only be in the way.
         std::thread::sleep(if is_burst { TICK / 5 } else { Duration::ZERO });

@@ -9,7 +9,7 @@ use std::sync::MutexGuard;
 
 use super::asks::{APPROVING, Question, Reach};
 use super::{Detail, Gate, Origin, Refusal, Ruling, State, Waiting};
-use crate::changes::{Journal, Keep, diff};
+use crate::changes::{Effect, Journal, Keep, diff};
 use crate::event::{Access, CallId, Mode};
 use crate::policy::{CHANGES_A_FILE, Edit, OUTSIDE, Verdict, Zone, is_beneath};
 use crate::sync::lock;
@@ -27,6 +27,8 @@ pub struct Intent<'a> {
     pub movable: bool,
     /// Where the content comes from, in a rename.
     pub from: Option<PathBuf>,
+    /// Where it goes.
+    pub to: Option<PathBuf>,
 }
 
 impl<'a> Intent<'a> {
@@ -39,11 +41,23 @@ impl<'a> Intent<'a> {
             in_place: false,
             movable: false,
             from: None,
+            to: None,
         }
     }
 }
 
 impl Intent<'_> {
+    fn effect(&self) -> Effect {
+        match (self.edit, &self.from) {
+            (Edit::Remove, _) => Effect::Removed,
+            (Edit::Metadata, _) => Effect::Metadata,
+            (Edit::Replace { .. }, _) => Effect::Replaced,
+            (_, Some(from)) => Effect::MovedFrom(from.clone()),
+            _ if self.in_place || self.is_new => Effect::Rewritten,
+            _ => Effect::Replaced,
+        }
+    }
+
     /// Whether it leaves what is there as it is. Git's drafts of objects start with `tmp_`.
     fn is_addition(&self) -> bool {
         let is_draft = self.path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"tmp_"));
@@ -51,11 +65,11 @@ impl Intent<'_> {
     }
 }
 
-/// The right to change the file tree.
+/// The right to change the file tree. Dropping it before `done` says that nothing was changed.
 pub struct Tree<'a> {
     gate: &'a Gate,
     journal: MutexGuard<'a, Journal>,
-    saved: Vec<PathBuf>,
+    saved: Vec<(PathBuf, Effect)>,
     temp: Vec<PathBuf>,
 }
 
@@ -75,7 +89,7 @@ enum Care {
 impl Gate {
     pub fn lock_tree(&self) -> Tree<'_> {
         let mut journal = lock(&self.journal);
-        self.unwatched(|| journal.notice_closes());
+        self.unwatched(|| journal.catch_up());
         Tree { gate: self, journal, saved: Vec::new(), temp: Vec::new() }
     }
 
@@ -96,6 +110,14 @@ impl Gate {
         let is_probe = zone == Zone::Outside && !is_temp && files.is_quiet(path) && !origin.names(path);
         if is_probe && !self.is_allowed(state, owner, &access, false) {
             return Err(Ruling::Refuse(Refusal::Denied(OUTSIDE.into())));
+        }
+        // `touch` sets the times by name once its open has been refused.
+        if intent.edit == Edit::Metadata
+            && let Some(call) = state.calls.current(origin, &access)
+            && let Some(reason) = state.calls[call].refused.get(&access)
+            && !self.is_allowed(state, Some(call), &access, true)
+        {
+            return Err(Ruling::Refuse(Refusal::Denied(reason.clone())));
         }
         let rule_asks = match (
             self.limiting_rule(&access),
@@ -226,7 +248,11 @@ impl<'a> Tree<'a> {
             linked.map_or((Vec::new(), true), |intent| self.journal.links.other_names(&intent.path));
         let others = names.iter().zip(in_place.iter().cycle());
         let others: Vec<_> = others
-            .map(|(path, intent)| Intent { reads: intent.reads, ..Intent::new(path, intent.edit) })
+            .map(|(path, intent)| Intent {
+                reads: intent.reads,
+                in_place: true,
+                ..Intent::new(path, intent.edit)
+            })
             .collect();
         let intents: Vec<_> = intents.iter().chain(&others).collect();
         let mut state = gate.state();
@@ -249,7 +275,7 @@ impl<'a> Tree<'a> {
                 Care::Saved(call) => {
                     gate.before_writing(&intent.path, intent.is_new);
                     gate.unwatched(|| self.save(origin, intent, call))?;
-                    self.saved.push(intent.path.clone());
+                    self.saved.push((intent.path.clone(), intent.effect()));
                 }
             }
         }
@@ -259,13 +285,21 @@ impl<'a> Tree<'a> {
     fn save(&mut self, origin: &Origin, intent: &Intent, call: Option<CallId>) -> Result<(), Ruling> {
         let (gate, path) = (self.gate, &intent.path);
         let refuse = |cause: String| gate.state().refuse(call, Access::write(path), &cause);
-        if let Some((earlier, change)) = self.journal.take_foreign(path, call) {
+        let earlier = self.journal.take_earlier(path, call, &intent.effect());
+        if !earlier.is_empty() {
             let mut state = gate.state();
-            gate.note_write(&mut state, earlier, change);
+            gate.note_records(&mut state, earlier);
             gate.commit(&mut state).map_err(|error| Ruling::Wait(error.cause))?;
         }
+        // A move between a versioned and an unversioned path is kept at both ends, so that undo leaves no half.
+        let crosses_over = || match (&intent.from, &intent.to) {
+            (Some(from), _) => gate.is_versioned(from) && path.symlink_metadata().is_err(),
+            (_, to) => to.as_ref().is_some_and(|to| gate.is_versioned(to)),
+        };
+        let is_unversioned = gate.policy.files.is_unversioned(path);
         let keep = match intent.edit {
-            _ if gate.policy.files.is_unversioned(path) => Keep::Never,
+            _ if is_unversioned && crosses_over() => Keep::IfPossible,
+            _ if is_unversioned => Keep::Never,
             Edit::Remove if intent.movable => Keep::ByMove,
             Edit::Content if intent.in_place => Keep::Synced,
             _ => Keep::Always,
@@ -317,27 +351,47 @@ impl<'a> Tree<'a> {
 
     /// The change was made, and its result is on disk.
     pub fn done(mut self) {
-        self.temp.iter().for_each(|path| self.gate.temp.changed(path));
-        self.gate.unwatched(|| self.saved.iter().for_each(|path| self.journal.changed(path)));
+        for path in &self.temp {
+            self.gate.temp.changed(path);
+        }
+        let effects = std::mem::take(&mut self.saved);
+        self.gate.unwatched(|| self.journal.changed(&effects));
     }
 
-    /// Runs the open of a file that was admitted.
-    pub fn open<T>(&self, open: impl FnOnce() -> T) -> T {
-        self.gate.unwatched(open)
+    /// The same, but `path` is as it was.
+    pub fn done_but_for(mut self, path: &Path) {
+        self.saved.retain(|(saved, _)| saved != path);
+        self.journal.abandon(path);
+        self.done();
     }
 
-    /// What was admitted is now open for writing, so its result is yet to come.
-    pub fn opened(&mut self, file: BorrowedFd) {
-        self.journal.opened(&std::mem::take(&mut self.saved), file);
+    /// Runs work in which chiton itself opens what was admitted.
+    pub fn unwatched<T>(&self, work: impl FnOnce() -> T) -> T {
+        self.gate.unwatched(work)
     }
 
-    /// A file that is still being written has arrived at `path`.
-    pub fn arrived_open(&mut self, path: &Path, file: BorrowedFd) {
-        self.saved.retain(|saved| saved != path);
-        self.journal.opened(&[path.into()], file);
+    /// Runs `open`, which opens the admitted file behind `handle` for the agent to write.
+    pub fn open_to_write<T>(
+        &mut self,
+        handle: BorrowedFd,
+        open: impl FnOnce() -> rustix::io::Result<T>,
+    ) -> rustix::io::Result<T> {
+        let paths: Vec<_> = self.saved.iter().map(|(path, _)| path.clone()).collect();
+        self.gate.unwatched(|| {
+            if paths.is_empty() { open() } else { self.journal.open_existing(&paths, handle, open) }
+        })
     }
 
-    pub fn moved(&mut self, moves: &[(&Path, &Path)]) {
-        self.journal.moved(moves);
+    /// The admitted file has been made, and the agent is about to get it to write.
+    pub fn made_to_write(&mut self, file: BorrowedFd) -> rustix::io::Result<()> {
+        self.saved.first().map_or(Ok(()), |(path, _)| self.journal.opened_new(path, file))
+    }
+}
+
+impl Drop for Tree<'_> {
+    fn drop(&mut self) {
+        for (path, _) in &self.saved {
+            self.journal.abandon(path);
+        }
     }
 }

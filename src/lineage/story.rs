@@ -63,7 +63,6 @@ impl Chain {
 }
 
 fn describe(Author { session, call, summary, .. }: &Author) -> String {
-    let summary = summary.lines().next().unwrap_or_default();
     let who = call.map_or("the command".into(), |call| format!("call {call}"));
     format!(
         "{who} of session {session} ({summary:.60}{})",

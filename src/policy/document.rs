@@ -76,13 +76,7 @@ impl Document {
         let number = before.matches('\n').count() + 1;
         let column = before.rsplit('\n').next().unwrap_or_default().chars().count();
         let line = self.text.lines().nth(number - 1).unwrap_or_default().replace('\t', " ");
-        Error::new(format!(
-            "{}:{number}:{}: {}\n  | {}\n  | {:column$}^",
-            self.name,
-            column + 1,
-            visible(cause.trim_end()),
-            visible(&line),
-            ""
-        ))
+        let cause = format!("{}:{number}:{}: {}", self.name, column + 1, visible(cause.trim_end()));
+        Error { excerpt: vec![visible(&line).into(), format!("{:column$}^", "")], ..Error::new(cause) }
     }
 }

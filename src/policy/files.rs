@@ -388,7 +388,13 @@ impl FileRules {
     }
 
     pub fn is_git_object(&self, path: &Path) -> bool {
-        self.git_folder(path).is_some_and(|folder| path.starts_with(folder.join("objects")))
+        let Some(folder) = self.git_folder(path) else { return false };
+        // A submodule's git folder lies in this one, under a name of any number of parts.
+        let is_of_submodule =
+            |store: &Path| store.ends_with("objects") && store.with_file_name("HEAD").is_file();
+        path.starts_with(folder.join("objects"))
+            || path.starts_with(folder.join("modules"))
+                && path.ancestors().take_while(|above| *above != folder).any(is_of_submodule)
     }
 
     pub fn is_housekeeping(&self, path: &Path) -> bool {

@@ -62,6 +62,25 @@ impl Repository {
         Self::default()
     }
 
+    /// The last value of a key, given in lower case, in the repository's own config.
+    pub fn setting(&self, key: &str) -> Option<String> {
+        let config = read_small(&self.folders.first()?.join("config"), 1 << 20).ok()?;
+        let (section, _) = key.split_once('.')?;
+        // Other sections may hold what `parse_config` does not take.
+        let text = String::from_utf8_lossy(&config);
+        let (mut is_wanted, mut wanted) = (false, String::new());
+        for line in text.trim_start_matches('\u{feff}').lines() {
+            let line = line.split(['#', ';']).next().unwrap_or_default().trim();
+            if let Some(header) = line.strip_prefix('[') {
+                is_wanted = header.trim_end_matches(']').eq_ignore_ascii_case(section);
+            }
+            if is_wanted {
+                wanted.extend([line, "\n"]);
+            }
+        }
+        parse_config(wanted.as_bytes())?.into_iter().rfind(|(name, _)| name == key).map(|(_, value)| value)
+    }
+
     /// Paths outside the guarded names that git will run or read as config all the same.
     pub fn delegated_paths(&self) -> Vec<PathBuf> {
         let (Some(top), Some(folder)) = (&self.top, self.folders.first()) else { return Vec::new() };

@@ -14,6 +14,7 @@ use super::document::{MAX_BYTES, read_small};
 use super::paths::{Places, canonical};
 use super::rules::{Rule, RuleText, Use};
 use crate::error::{Context, Error, Result};
+use crate::event::text::is_hidden;
 use crate::event::{Access, HttpRequest};
 
 /// How long an approval holds.
@@ -158,10 +159,37 @@ pub fn rules_for(
 pub fn to_table(rule: &RuleText) -> Result<Table> {
     let text = toml::to_string(rule).context("cannot write the rule")?;
     let mut table = text.parse::<DocumentMut>().context("cannot write the rule")?.into_table();
+    for (_, item) in table.iter_mut() {
+        if let Some(value) = item.as_value_mut() {
+            spell_out(value);
+        }
+    }
     table.set_position(None);
     table.set_implicit(false);
     table.decor_mut().set_prefix("\n");
     Ok(table)
+}
+
+/// Writes hidden characters as escapes, so that each string is one line and shows all that it holds.
+pub fn spell_out(value: &mut toml_edit::Value) {
+    if let Some(values) = value.as_array_mut() {
+        values.iter_mut().for_each(spell_out);
+    } else if let Some(table) = value.as_inline_table_mut() {
+        table.iter_mut().for_each(|(_, value)| spell_out(value));
+    } else if let Some(text) = value.as_str().filter(|text| text.contains(is_hidden)) {
+        let escape = |c: char| match c {
+            '"' | '\\' | '\n' | '\r' | '\t' => c.escape_default().to_string(),
+            '\u{10000}'.. if is_hidden(c) => format!("\\U{:08X}", u32::from(c)),
+            c if is_hidden(c) => format!("\\u{:04X}", u32::from(c)),
+            c => c.into(),
+        };
+        if let Ok(mut spelled) =
+            format!("\"{}\"", text.chars().map(escape).collect::<String>()).parse::<toml_edit::Value>()
+        {
+            *spelled.decor_mut() = value.decor().clone();
+            *value = spelled;
+        }
+    }
 }
 
 pub fn save(file: &Path, rule: &RuleText) -> Result<()> {

@@ -44,7 +44,7 @@ pub use paths::tests::places as sample_places;
 pub use paths::{Places, Shape, canonical, canonical_from, is_beneath};
 use patterns::CommandPattern;
 pub use patterns::{base_name, wildcard_matches};
-pub use profile::{Adapter, Arrangement, Otlp, PrefixKey, Profile, StoreLimits, Ui as UiSettings};
+pub use profile::{Adapter, Arrangement, Bytes, Otlp, PrefixKey, Profile, StoreLimits, Ui as UiSettings};
 use rules::{Rule, RuleAction, RuleText, Rules, Subject, Use};
 
 use crate::error::{Error, Result};

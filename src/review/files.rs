@@ -4,6 +4,8 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use crate::changes::diff::{self, Side};
+use crate::changes::git::Layout;
+use crate::changes::undo::CANNOT_TELL;
 use crate::event::text::{bytes, count, short_path};
 use crate::event::{Change, FilePath, FileState};
 use crate::timeline::Blobs;
@@ -101,6 +103,11 @@ impl FileDiff {
     }
 }
 
+/// Goes with the diff of a file that may hold the user's bytes.
+pub fn shared_note(path: &Path, workspace: &Path) -> String {
+    format!("{} may hold edits of yours: {CANNOT_TELL}", short_path(path, workspace))
+}
+
 pub fn name(change: &Change, workspace: &Path) -> String {
     let is_folder =
         [&change.before, &change.after].iter().any(|state| matches!(state, FileState::Folder { .. }));
@@ -126,7 +133,8 @@ pub fn remark(change: &Change) -> Option<String> {
 
 /// Splits off what is in `.git` or is unversioned, which people want counted and not listed.
 pub fn worth_listing(changes: Vec<Change>) -> (Vec<Change>, Option<String>) {
-    let (git, rest): (Vec<_>, Vec<_>) = changes.into_iter().partition(|change| change.git_folder().is_some());
+    let layout = Layout::of(&changes);
+    let (git, rest): (Vec<_>, Vec<_>) = changes.into_iter().partition(|change| layout.is_internal(change));
     let (kept, not_kept): (Vec<_>, Vec<_>) = rest.into_iter().partition(|change| {
         ![&change.before, &change.after]
             .iter()

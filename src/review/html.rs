@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::files::FileDiff;
+use super::files::{FileDiff, shared_note};
 use super::{Call, Review, Status};
 use crate::changes::own_net;
 use crate::event::Change;
@@ -105,7 +105,10 @@ fn call_section(call: &Call, review: &Review, shown: &str) -> String {
 }
 
 fn diffs(changes: Vec<Change>, review: &Review, blobs: &Blobs) -> String {
-    let (files, notes) = FileDiff::all(changes, MAX_FILES, &review.workspace, blobs);
+    let (files, mut notes) = FileDiff::all(changes, MAX_FILES, &review.workspace, blobs);
+    let shared = review.shared_files(review.calls.values());
+    let shared = files.iter().map(|file| &file.change.path).filter(|path| shared.contains(path));
+    notes.extend(shared.map(|path| shared_note(path, &review.workspace)));
     let line = |line: &str| {
         let tag = match line.chars().next() {
             Some('+') => "ins",

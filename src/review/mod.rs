@@ -7,7 +7,7 @@ pub mod network;
 pub mod ocsf;
 pub mod text;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -17,7 +17,8 @@ use crate::changes;
 use crate::error::Result;
 use crate::event::text::command_line;
 use crate::event::{
-    Access, Action, Body, CallId, Change, Decider, Decision, Event, FilePath, Grant, Hunks, SessionId, Start,
+    Access, Action, Body, CallId, Change, Decider, Decision, Event, FilePath, FileState, Grant, Hunks,
+    SessionId, Start,
 };
 use crate::timeline::Store;
 use network::Network;
@@ -121,6 +122,8 @@ pub struct Call {
     pub forgotten_writes: usize,
     /// Whether a scan found some of them, which the user may have made.
     pub is_uncertain: bool,
+    /// For each file that was also written from outside, the `seq` up to which its writes may hold the user's bytes.
+    pub shared: BTreeMap<FilePath, u64>,
     /// The start of what an MCP tool returned.
     pub result: Option<String>,
     pub effects: Effects,
@@ -133,6 +136,11 @@ pub struct Call {
 impl Call {
     pub fn changes(&self) -> Vec<Change> {
         changes::net(self.writes.iter().map(|write| &*write.change))
+    }
+
+    /// Whether one of its writes may hold the user's bytes too.
+    pub fn is_shared(&self, write: &Write) -> bool {
+        self.shared.get(&write.change.path).is_some_and(|until| write.seq < *until)
     }
 
     pub fn ended(&self) -> Option<Timestamp> {
@@ -188,6 +196,8 @@ pub struct Review {
     pub last_change: u64,
     pub undone_hunks: Vec<Hunks>,
     undone: HashSet<u64>,
+    /// The writes that an undo had to leave.
+    left: HashSet<u64>,
     /// What undos and redos of single hunks changed.
     hunk_writes: Vec<Write>,
 }
@@ -261,6 +271,7 @@ impl Review {
                             writes,
                             forgotten_writes: 0,
                             is_uncertain: false,
+                            shared: BTreeMap::new(),
                             result,
                             effects,
                             waits,
@@ -277,6 +288,10 @@ impl Review {
                 self.denials.extend((decision.action == Action::Deny).then_some(time));
             }
             (Body::Write(change), Some(call)) => call.writes.push(write(change)),
+            (Body::Uncertain { paths, shared: true, .. }, Some(call)) => {
+                call.shared.extend(paths.iter().map(|path| (path.clone(), seq)));
+                self.last_change = seq;
+            }
             (Body::Uncertain { .. }, Some(call)) => call.is_uncertain = true,
             (Body::McpResult { result, .. }, Some(call)) => {
                 let text = result["content"][0]["text"].as_str().or(result.as_str());
@@ -295,8 +310,14 @@ impl Review {
                     _ => drop(self.undone_hunks.pop()),
                 }
             }
-            (Body::Undo(restore), _) => self.undone.extend(&restore.writes),
-            (Body::Redo(restore), _) => restore.writes.iter().for_each(|seq| _ = self.undone.remove(seq)),
+            (Body::Undo(restore), _) => {
+                self.undone.extend(&restore.writes);
+                self.left.extend(&restore.left);
+            }
+            (Body::Redo(restore), _) => {
+                restore.writes.iter().for_each(|seq| _ = self.undone.remove(seq));
+                restore.left.iter().for_each(|seq| _ = self.left.remove(seq));
+            }
             _ => {}
         }
     }
@@ -313,14 +334,29 @@ impl Review {
             {
                 Status::Waiting
             }
-            _ if !call.writes.is_empty() && !call.writes.iter().any(|write| self.stands(write)) => {
-                Status::Undone
-            }
+            _ if self.is_undone(call) => Status::Undone,
             _ if is_denied && call.writes.is_empty() => Status::Denied,
             None => Status::Running,
             Some((_, true)) => Status::Failed,
             Some((_, false)) => Status::Done,
         }
+    }
+
+    /// A folder that an undo had to leave does not count.
+    pub fn is_undone(&self, call: &Call) -> bool {
+        let is_new_folder = |change: &Change| change.before == FileState::Absent && change.after.is_folder();
+        let is_left = |write: &Write| self.left.contains(&write.seq) && is_new_folder(&write.change);
+        !call.writes.is_empty() && call.writes.iter().all(|write| !self.stands(write) || is_left(write))
+    }
+
+    /// The files whose standing writes by these calls may hold the user's bytes too.
+    pub fn shared_files<'a>(&self, calls: impl IntoIterator<Item = &'a Call>) -> BTreeSet<FilePath> {
+        let mut files = BTreeSet::new();
+        for call in calls.into_iter().filter(|call| !call.shared.is_empty()) {
+            let shared = call.writes.iter().filter(|write| call.is_shared(write) && self.stands(write));
+            files.extend(shared.map(|write| write.change.path.clone()));
+        }
+        files
     }
 
     pub fn stands(&self, write: &Write) -> bool {

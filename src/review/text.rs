@@ -5,8 +5,8 @@ use std::path::Path;
 
 use super::files::{FileDiff, name, remark, worth_listing};
 use super::{Block, Call, Effects, Program, Review};
-use crate::changes::Conflict;
-use crate::changes::undo::{Plan, Step};
+use crate::changes::undo::{CANNOT_TELL, Plan, Step};
+use crate::changes::{Conflict, InUse};
 use crate::event::text::{count, local_time, short_path, some_of};
 use crate::event::{Access, Action, Change, Decider, FileState, SessionId};
 
@@ -58,6 +58,9 @@ impl Call {
     pub fn files(&self, workspace: &Path) -> Vec<String> {
         let verb = if self.is_uncertain { "may have written" } else { "wrote" };
         listed(self.changes(), |change| match remark(change) {
+            _ if self.shared.contains_key(&change.path) => {
+                format!("may have written {}: {CANNOT_TELL}", name(change, workspace))
+            }
             Some(remark) => format!("{verb} {} ({remark})", name(change, workspace)),
             None => format!("{verb} {}", name(change, workspace)),
         })
@@ -221,15 +224,30 @@ impl Plan {
         format!("{} {part}{calls}", if self.step == Step::Redo { "Redo" } else { "Undo" })
     }
 
+    /// The files that it leaves because they may hold the user's bytes.
+    pub fn left(&self, workspace: &Path) -> Option<String> {
+        let names: Vec<_> = self.shared.iter().map(|path| short_path(path, workspace)).collect();
+        (!names.is_empty()).then(|| some_of(&names))
+    }
+
     pub fn preview(&self, workspace: &Path, blobs: &crate::timeline::Blobs) -> Vec<String> {
         let verbs = ["delete ", "restore", if self.step == Step::Redo { "change " } else { "revert " }];
-        let mut lines = preview(&self.restore.changes, &self.conflicts, &self.notes, verbs, workspace);
+        // A file that is still being written has no state to be in conflict with.
+        let is_in_use = |conflict: &Conflict| self.writers.iter().any(|writer| writer.path == conflict.path);
+        let conflicts: Vec<_> =
+            self.conflicts.iter().filter(|conflict| !is_in_use(conflict)).cloned().collect();
+        let mut lines = in_use(&self.writers, workspace);
+        lines.extend(preview(&self.restore.changes, &conflicts, &self.notes, verbs, workspace));
         for change in self.restore.changes.iter().filter(|_| self.restore.hunks.is_some()) {
             let hunks = FileDiff::new(change, workspace, blobs).hunks;
             lines.extend(hunks.lines().take(2 * MAX_LISTED).map(|line| format!("  | {line}")));
         }
         lines
     }
+}
+
+pub fn in_use(writers: &[InUse], workspace: &Path) -> Vec<String> {
+    writers.iter().take(MAX_LISTED).map(|writer| format!("in use: {}", writer.describe(workspace))).collect()
 }
 
 /// `verbs` are for a path that goes, one that comes, and one that changes.
@@ -240,14 +258,17 @@ pub fn preview(
     verbs: [&str; 3],
     workspace: &Path,
 ) -> Vec<String> {
-    let files = listed(changes.to_vec(), |change| {
-        let verb = match (&change.before, &change.after) {
-            (_, FileState::Absent) => verbs[0],
-            (FileState::Absent, _) => verbs[1],
-            _ => verbs[2],
-        };
-        format!("{verb}  {}", name(change, workspace))
-    });
+    let files = listed(
+        changes.iter().filter(|change| change.is_kept() && !change.is_noop()).cloned().collect(),
+        |change| {
+            let verb = match (&change.before, &change.after) {
+                (_, FileState::Absent) => verbs[0],
+                (FileState::Absent, _) => verbs[1],
+                _ => verbs[2],
+            };
+            format!("{verb}  {}", name(change, workspace))
+        },
+    );
     let conflicts = conflicts.iter().take(MAX_LISTED).flat_map(|Conflict { path, why, since }| {
         let head = format!("conflict: {}: {why}", short_path(path, workspace));
         [head].into_iter().chain(since.lines().take(MAX_LISTED).map(|line| format!("  | {line}")))

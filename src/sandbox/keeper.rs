@@ -7,15 +7,16 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 
-use rustix::event::{PollFd, PollFlags};
+use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::fs::{Mode, OFlags};
 
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags};
 use rustix::process::{Pid, Signal, WaitOptions};
 
 use super::{Launch, Orders, STEP, adopt_orphans, native, unix};
+use crate::changes::{Duty, Witness};
 use crate::error::{Context, Error, Result};
-use crate::gate::process;
+use crate::process;
 
 /// Not "chiton", so that `killall -9 chiton` leaves it to clean up.
 pub const NAME: &str = "sandbox-keeper";
@@ -27,17 +28,19 @@ pub const STOPPED: u8 = b' ';
 /// Runs the orders that arrive on descriptor `line`, and returns the command's status.
 pub fn keep(line: RawFd) -> Result<u8> {
     let mut line = UnixStream::from(unix::adopt(line).context(STEP)?);
-    let outcome = start(&line).and_then(|(root, launch)| watch(&line, root, &launch));
+    let outcome = start(&line).and_then(|(root, launch, witness)| watch(&line, root, &launch, witness));
     outcome.or_else(|error| {
         line.write_all(&serde_json::to_vec(&error).context(STEP)?).context(STEP)?;
         Ok(error.status.unwrap_or(125))
     })
 }
 
-fn start(line: &UnixStream) -> Result<(Pid, Launch)> {
+fn start(line: &UnixStream) -> Result<(Pid, Launch, Witness)> {
     let mut text = String::new();
     BufReader::new(line).read_line(&mut text).context(STEP)?;
-    let orders: Orders = serde_json::from_str(&text).context(STEP)?;
+    let (orders, duty): (Orders, Duty) = serde_json::from_str(&text).context(STEP)?;
+    let watches = unix::adopt(duty.watches).context(STEP)?;
+    let witness = Witness::begin(duty, watches.into()).context("cannot write to the store")?;
     adopt_orphans(true)?;
     // Job control works only for a process whose parent is in its session.
     orders
@@ -48,7 +51,7 @@ fn start(line: &UnixStream) -> Result<(Pid, Launch)> {
         .transpose()
         .context("cannot attach the agent's terminal")?;
     match unix::fork().context(STEP)? {
-        Some(root) => Ok((root, orders.launch)),
+        Some(root) => Ok((root, orders.launch, witness)),
         None => launch(&orders, line).map(|never| match never {}),
     }
 }
@@ -109,7 +112,7 @@ pub(super) fn take_as_streams(terminal: &OwnedFd) -> rustix::io::Result<()> {
 }
 
 /// Waits until the command ends or chiton goes, then ends everything else.
-fn watch(line: &UnixStream, root: Pid, launch: &Launch) -> Result<u8> {
+fn watch(line: &UnixStream, root: Pid, launch: &Launch, witness: Witness) -> Result<u8> {
     unix::ignore_signals(&[libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM, libc::SIGTSTP]);
     // A signal to chiton's process group must not take the keeper along.
     let _ = rustix::process::setsid();
@@ -146,11 +149,30 @@ fn watch(line: &UnixStream, root: Pid, launch: &Launch) -> Result<u8> {
         }
     };
     let status = wait();
-    clean_up(root, &launch.temp);
+    end_all(root);
+    // With no report, recovery is only less sure of whose bytes are whose.
+    let _ = witness.report(is_hung_up(line), native::writers);
+    remove_temp(&launch.temp);
     status.context("cannot watch the sandbox")
 }
 
+/// Whether chiton has closed its end, as opposed to only ceasing to send.
+fn is_hung_up(line: &UnixStream) -> bool {
+    let mut source = [PollFd::new(line, PollFlags::IN)];
+    rustix::event::poll(&mut source, Some(&Timespec::default())).is_ok()
+        && source[0].revents().contains(PollFlags::HUP)
+}
+
 pub fn clean_up(root: Pid, temp: &Path) {
+    end_all(root);
+    remove_temp(temp);
+}
+
+fn remove_temp(temp: &Path) {
+    let _ = [temp, &private_folder(temp)].map(std::fs::remove_dir_all);
+}
+
+fn end_all(root: Pid) {
     // With no subreaper, an orphan can be found only by its group.
     if cfg!(not(target_os = "linux")) {
         let below =
@@ -160,7 +182,6 @@ pub fn clean_up(root: Pid, temp: &Path) {
         groups.chain([root]).for_each(|group| _ = rustix::process::kill_process_group(group, Signal::KILL));
     }
     end_children();
-    let _ = [temp, &private_folder(temp)].map(std::fs::remove_dir_all);
 }
 
 /// Kills and reaps this subreaper's children, and the orphans that they leave, until there are none.

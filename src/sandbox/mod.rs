@@ -30,15 +30,16 @@ use serde::{Deserialize, Serialize};
 pub use keeper::keep;
 #[cfg(target_os = "linux")]
 use linux as native;
-pub use native::{adopt_orphans, probe, shed_capabilities};
+pub use native::{adopt_orphans, probe, shed_capabilities, writers};
 #[cfg(not(target_os = "linux"))]
 use seatbelt as native;
 pub use unix::note_signal;
 
 use crate::error::{Context, Error, Result};
 use crate::event::{Host, Protection};
-use crate::gate::{Gate, process};
+use crate::gate::Gate;
 use crate::policy::fixed::Confinement;
+use crate::process;
 
 pub const KEEPER_COMMAND: &str = "__keep";
 const STEP: &str = "cannot set up the sandbox";
@@ -129,6 +130,9 @@ impl Sandbox {
         adopt_orphans(true)?;
         let (mut line, far_end) = UnixStream::pair().context(STEP)?;
         rustix::io::fcntl_setfd(&far_end, rustix::io::FdFlags::empty()).context(STEP)?;
+        // Unlike the original, this copy is inherited.
+        let watches = rustix::io::dup(gate.journal_watches()).context(STEP)?;
+        let duty = gate.keepers_duty(watches.as_raw_fd());
         let own = if cfg!(target_os = "linux") {
             "/proc/self/exe".into()
         } else {
@@ -137,14 +141,15 @@ impl Sandbox {
         let mut command = Command::new(own);
         command.arg0(keeper::NAME).args([KEEPER_COMMAND, &far_end.as_raw_fd().to_string()]).env_clear();
         let mut keeper = command.spawn().context(STEP)?;
-        drop(far_end);
+        drop((far_end, watches));
         // Each connection takes two descriptors. The agent has inherited the user's own limit by now.
         let most = rustix::process::getrlimit(Resource::Nofile).maximum;
         let _ = rustix::process::setrlimit(
             Resource::Nofile,
             Rlimit { current: most.or(Some(10_240)), maximum: most },
         );
-        line.write_all(&[serde_json::to_vec(orders).context(STEP)?, b"\n".into()].concat()).context(STEP)?;
+        line.write_all(&[serde_json::to_vec(&(orders, duty)).context(STEP)?, b"\n".into()].concat())
+            .context(STEP)?;
 
         let (root, listener) = receive_root(&mut line).inspect_err(|_| drop(keeper.wait()))?;
         // With no supervisor to wait for, it may have ended already.

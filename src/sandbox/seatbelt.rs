@@ -9,7 +9,7 @@ use crate::error::{Error, Result};
 use crate::policy::{Shape, is_beneath};
 
 #[cfg(not(target_os = "linux"))]
-pub use macos::{adopt_orphans, probe, shed_capabilities};
+pub use macos::{adopt_orphans, probe, shed_capabilities, writers};
 #[cfg(not(target_os = "linux"))]
 pub(super) use macos::{restrain, start};
 
@@ -193,6 +193,11 @@ mod macos {
     }
 
     /// macOS has no capabilities, and root keeps its rights under a profile that does not deny them.
+    /// macOS has no leases, so the processes are searched instead.
+    pub fn writers(_file: std::os::fd::BorrowedFd) -> crate::os::Writers {
+        crate::os::Writers::Unknown
+    }
+
     pub fn shed_capabilities() -> Result<()> {
         let refusal =
             Error::new(format!("{STEP}: it was started as root")).hint("start chiton as an ordinary user");

@@ -200,6 +200,7 @@ impl Prepared {
             identity: identity(&typed[0], &policy),
             argv: typed,
             workspace: (&workspace).into(),
+            workspace_inode: crate::os::identity(&workspace),
             profile: policy.name.clone(),
             mode,
             protection: protection.clone(),
@@ -260,6 +261,7 @@ impl Prepared {
                 guards_reads,
                 wake: wakeup.waker(),
                 open_link: desktop::open_link,
+                probe: sandbox::writers,
             };
             let gate = Gate::open(policy, store.clone(), id.clone(), options)?;
             gate.adopt_temp(temp.path());

@@ -1,12 +1,15 @@
 //! What each scanned workspace held when it was last looked at.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
+use std::fs::File;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use rusqlite::{OptionalExtension, Row, params};
 
 use super::{Store, from_json, to_json};
-use crate::error::Result;
+use crate::error::{Context, Result};
 use crate::event::{FilePath, FileState, SessionId};
 
 pub struct Known {
@@ -15,8 +18,44 @@ pub struct Known {
     pub state: FileState,
 }
 
+/// Keeps `gc` from deleting a workspace's baseline.
+pub struct BaselineLock {
+    _file: File,
+}
+
 impl Store {
-    pub fn baseline(&self, workspace: &Path) -> Result<BTreeMap<PathBuf, Known>> {
+    /// Each user of the baseline holds a shared lock on it. It is modified whenever the content has been checked.
+    pub(super) fn baseline_lock(&self, workspace: &Path) -> io::Result<File> {
+        let name =
+            format!("baseline-{:.16}", blake3::hash(workspace.as_os_str().as_encoded_bytes()).to_hex());
+        File::options().create(true).append(true).open(self.run_folder().join(name))
+    }
+
+    /// A file whose stored content is damaged has no stamp, so that the next scan stores it afresh.
+    pub fn baseline(&self, workspace: &Path) -> Result<(BTreeMap<PathBuf, Known>, BaselineLock)> {
+        let lock = self.baseline_lock(workspace).and_then(|file| file.lock_shared().map(|()| file));
+        let mut lock = lock.context("cannot lock the workspace's baseline")?;
+        let about = lock.metadata().ok().filter(|about| about.len() > 0);
+        let checked = about.and_then(|about| about.modified().ok()).unwrap_or(SystemTime::UNIX_EPOCH);
+        let mut known = self.read_baseline(workspace)?;
+        let mut is_sound = HashMap::new();
+        for file in known.values_mut() {
+            let Some(blob) = file.state.blob() else { continue };
+            if !*is_sound.entry(blob.clone()).or_insert_with(|| self.blobs.reuse_if_checked(blob, checked)) {
+                file.stamp = None;
+            }
+        }
+        if is_sound.values().all(|is_sound| *is_sound) {
+            // If this fails, the content is only checked again.
+            let _ = lock
+                .set_len(0)
+                .and_then(|()| lock.write_all(b"\n"))
+                .and_then(|()| lock.set_modified(SystemTime::now()));
+        }
+        Ok((known, BaselineLock { _file: lock }))
+    }
+
+    fn read_baseline(&self, workspace: &Path) -> Result<BTreeMap<PathBuf, Known>> {
         let read = |row: &Row| {
             Ok((
                 FilePath::decode(row.get_ref(0)?.as_str()?).0,

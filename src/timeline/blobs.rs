@@ -1,5 +1,6 @@
 //! File content, named by its hash. It is compressed, unless it came by a move and `gc` has not yet seen it.
 
+use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::fs::{DirBuilder, File};
 use std::io::{self, Read, Seek, Write};
@@ -11,8 +12,9 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, SystemTime};
 
 use rustix::fs::{AtFlags, CWD, Mode, Timespec, Timestamps};
-use zstd::bulk::Compressor;
+use zstd::bulk::{Compressor, Decompressor};
 
+use super::in_progress::Pin;
 use crate::error::{Context, Result};
 use crate::event::BlobId;
 use crate::sync::lock;
@@ -21,6 +23,8 @@ const CHUNK: usize = 64 << 10;
 const BLOCK: usize = 4096;
 /// Up to this size, a file is read only once.
 const IN_MEMORY: usize = 60 << 10;
+/// For more, one sync of the whole file system is quicker.
+const MAX_SYNCED_SINGLY: usize = 64;
 const LEVEL: i32 = 1;
 const RAW: &str = "raw";
 /// Left free, so that a full disk can still be recorded and asked about.
@@ -35,6 +39,9 @@ pub struct Blobs {
     adding: Mutex<()>,
     /// To make one takes longer than to compress a small file.
     compressor: Mutex<Option<Compressor<'static>>>,
+    decompressor: Mutex<Option<Decompressor<'static>>>,
+    /// Taken before the first blob is added or marked as in use.
+    pub(super) pin: Pin,
 }
 
 /// A file of the blob folder.
@@ -47,9 +54,11 @@ pub struct Stored {
 }
 
 impl Blobs {
-    pub(super) fn new(folder: PathBuf) -> Self {
+    pub fn of_store(store: &Path) -> Self {
         Self {
-            folder,
+            folder: store.join("blobs"),
+            pin: Pin::new(store.join(super::PINS)),
+            decompressor: Mutex::default(),
             counted: 0.into(),
             uncounted: 0.into(),
             adding: Mutex::default(),
@@ -76,21 +85,52 @@ impl Blobs {
         self.counted.load(Relaxed) + self.uncounted.load(Relaxed)
     }
 
-    /// Whether the blob is there. If so, it is marked as in use, which keeps a running `gc` off it.
+    /// Whether the blob is there, and is what its name says. If so, it is marked as in use.
     pub fn reuse(&self, id: &BlobId) -> bool {
-        let now = Timespec { tv_sec: 0, tv_nsec: rustix::fs::UTIME_NOW };
-        let touch = |path: &PathBuf| {
-            rustix::fs::utimensat(
-                CWD,
-                path,
-                &Timestamps { last_access: now, last_modification: now },
-                AtFlags::empty(),
-            )
+        if self.pin.hold().is_err() {
+            return false;
+        }
+        let [compressed, raw] = self.paths(id);
+        if touch(&raw) {
+            if self.is_sound(&raw, id) {
+                return true;
+            }
+            // It would be read in place of a sound copy. A damaged compressed one is simply replaced.
+            let _ = std::fs::remove_file(&raw);
+        }
+        touch(&compressed) && self.is_sound(&compressed, id)
+    }
+
+    /// The same, but a blob that has not changed since `checked` is not read again.
+    pub fn reuse_if_checked(&self, id: &BlobId, checked: SystemTime) -> bool {
+        let [compressed, raw] = self.paths(id);
+        let found = [raw, compressed].into_iter().find_map(|path| Some((path.metadata().ok()?, path)));
+        match found {
+            Some((about, path)) if changed(&about) < checked => self.pin.hold().is_ok() && touch(&path),
+            _ => self.reuse(id),
+        }
+    }
+
+    fn is_sound(&self, path: &Path, id: &BlobId) -> bool {
+        let check = || {
+            let mut file = File::open(path)?;
+            if path.extension().is_some() {
+                return Self::hash(file);
+            }
+            let mut start = Vec::with_capacity(IN_MEMORY + 1);
+            (&mut file).take(IN_MEMORY as u64 + 1).read_to_end(&mut start)?;
+            if start.is_empty() {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
+            if start.len() <= IN_MEMORY
+                && let Ok(content) =
+                    lock(&self.decompressor).get_or_insert_default().decompress(&start, IN_MEMORY)
+            {
+                return Ok((Self::name(&content), content.len() as u64));
+            }
+            Self::hash(zstd::Decoder::new(start.chain(file))?)
         };
-        // A power cut can leave an empty file behind.
-        self.paths(id)
-            .iter()
-            .any(|path| touch(path).is_ok() && path.metadata().is_ok_and(|blob| blob.len() > 0))
+        check().is_ok_and(|(found, _)| found == *id)
     }
 
     fn check_budget(&self, size: u64, budget: u64) -> io::Result<()> {
@@ -114,7 +154,7 @@ impl Blobs {
         if self.reuse(&id) {
             return Ok((id, size));
         }
-        self.check_budget(size, budget)?;
+        self.check_budget(size, budget).and_then(|()| self.pin.hold())?;
         let disk = rustix::fs::statvfs(&self.folder)?;
         if disk.f_blocks > 0
             && disk.f_bavail * disk.f_frsize < size + MAX_RESERVE.min(disk.f_blocks * disk.f_frsize / 8)
@@ -153,9 +193,11 @@ impl Blobs {
     /// Stores a file by sharing its blocks. None where the file system cannot, or it is too small to be worth it.
     pub fn put_clone(&self, file: &File, size: u64, budget: u64) -> Option<(BlobId, u64)> {
         const WORTH_CLONING: u64 = 64 << 10;
-        let draft = (size >= WORTH_CLONING && self.check_budget(size, budget).is_ok()).then(|| {
-            tempfile::Builder::new().make_in(&self.folder, |path| crate::os::clone_file(file, path)).ok()
-        })??;
+        if size < WORTH_CLONING || self.check_budget(size, budget).and_then(|()| self.pin.hold()).is_err() {
+            return None;
+        }
+        let draft =
+            tempfile::Builder::new().make_in(&self.folder, |path| crate::os::clone_file(file, path)).ok()?;
         let (id, size) = File::open(draft.path()).and_then(Self::hash).ok()?;
         let [_, path] = self.paths(&id);
         let _adding = lock(&self.adding);
@@ -180,18 +222,24 @@ impl Blobs {
         Ok((id, size))
     }
 
-    /// Deletes a file by moving it into the store. Nobody may have it open, and `id` is its hash.
+    /// Deletes a file by moving it into the store. Nobody may have it open, and `id` is its hash for as long as
+    /// `is_unchanged`.
     pub fn adopt(
         &self,
         (folder, name): (BorrowedFd, &OsStr),
         (id, size): (&BlobId, u64),
         budget: u64,
+        is_unchanged: impl Fn() -> bool,
     ) -> io::Result<()> {
         let _adding = lock(&self.adding);
-        if self.reuse(id) {
+        let is_stored = self.reuse(id);
+        if !is_unchanged() {
+            return Err(io::Error::other("it changed just now"));
+        }
+        if is_stored {
             return Ok(rustix::fs::unlinkat(folder, name, AtFlags::empty())?);
         }
-        self.check_budget(size, budget)?;
+        self.check_budget(size, budget).and_then(|()| self.pin.hold())?;
         let [_, path] = self.paths(id);
         make_parent(&path)?;
         rustix::fs::renameat(folder, name, CWD, &path)?;
@@ -212,6 +260,25 @@ impl Blobs {
     pub fn sync(&self, id: &BlobId) -> io::Result<()> {
         self.open(id)?.0.sync_all()?;
         self.paths(id)[0].parent().map_or(Ok(()), |folder| File::open(folder)?.sync_all())
+    }
+
+    pub fn sync_all(&self, ids: &HashSet<&BlobId>) -> io::Result<()> {
+        if ids.len() > MAX_SYNCED_SINGLY
+            && let Some(synced) = crate::os::sync_file_system(&File::open(&self.folder)?)
+        {
+            return synced;
+        }
+        ids.iter().try_for_each(|id| self.sync(id))
+    }
+
+    /// The first bytes of a blob, unchecked. Empty if it cannot be read.
+    pub fn start(&self, id: &BlobId, length: u64) -> Vec<u8> {
+        let mut start = Vec::new();
+        let _ = self.open(id).and_then(|found| match found {
+            (file, RAW) => file.take(length).read_to_end(&mut start),
+            (file, _) => zstd::Decoder::new(file)?.take(length).read_to_end(&mut start),
+        });
+        start
     }
 
     /// Writes a blob to `target`, and fails if it is not what its name says.
@@ -250,11 +317,9 @@ impl Blobs {
 
     /// Deletes a blob unless it has been used since `time`. True if it did.
     pub(super) fn remove_if_idle(&self, blob: &Stored, time: SystemTime) -> bool {
-        let changed = SystemTime::UNIX_EPOCH
-            + Duration::new(blob.about.ctime().cast_unsigned(), blob.about.ctime_nsec() as u32);
         // Once it is set aside nobody can start to use it, so a second look is final.
         let aside = blob.path.with_extension("gone");
-        if changed >= time || std::fs::rename(&blob.path, &aside).is_err() {
+        if changed(&blob.about) >= time || std::fs::rename(&blob.path, &aside).is_err() {
             return false;
         }
         match aside.metadata().and_then(|now| now.modified()).ok() == blob.about.modified().ok() {
@@ -267,13 +332,31 @@ impl Blobs {
         if blob.path.extension().is_some_and(|form| form == RAW) {
             let (id, _) = self.compress(File::open(&blob.path)?, blob.bytes)?;
             if Some(&id) == blob.id.as_ref() {
-                File::open(&self.paths(&id)[0])?
-                    .sync_all()
-                    .and_then(|()| std::fs::remove_file(&blob.path))?;
+                let [compressed, _] = self.paths(&id);
+                for path in [&compressed, compressed.parent().unwrap_or(&compressed)] {
+                    File::open(path)?.sync_all()?;
+                }
+                std::fs::remove_file(&blob.path)?;
             }
         }
         Ok(())
     }
+}
+
+/// Keeps a running `gc` off a blob. False if it is not there.
+fn touch(path: &Path) -> bool {
+    let now = Timespec { tv_sec: 0, tv_nsec: rustix::fs::UTIME_NOW };
+    rustix::fs::utimensat(
+        CWD,
+        path,
+        &Timestamps { last_access: now, last_modification: now },
+        AtFlags::empty(),
+    )
+    .is_ok()
+}
+
+fn changed(about: &std::fs::Metadata) -> SystemTime {
+    SystemTime::UNIX_EPOCH + Duration::new(about.ctime().cast_unsigned(), about.ctime_nsec() as u32)
 }
 
 fn make_parent(path: &Path) -> io::Result<()> {

@@ -6,6 +6,7 @@ mod chain;
 mod checker;
 mod forks;
 mod gc;
+mod in_progress;
 mod pins;
 mod queries;
 mod records;
@@ -15,6 +16,7 @@ mod verify;
 mod wal;
 mod writings;
 
+use std::collections::HashSet;
 use std::fs::DirBuilder;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
@@ -24,9 +26,10 @@ use jiff::Timestamp;
 use rusqlite::{Connection, OptionalExtension, TransactionBehavior, params};
 use std::sync::atomic::Ordering;
 
-pub use baselines::Known;
+pub use baselines::{BaselineLock, Known};
 pub use blobs::Blobs;
 pub use forks::Fork;
+pub use in_progress::RecoveryFiles;
 pub use pins::Pin;
 pub use records::PAGE;
 use schema::{FORMAT, connect};
@@ -41,6 +44,9 @@ use crate::sync::lock;
 const IF_UNUSABLE: &str =
     "check its owner and free space, or set XDG_DATA_HOME to keep a new store elsewhere";
 const IF_DAMAGED: &str = "chiton leaves it as it is, and `chiton verify` may say where; restore that folder from a backup, or move it aside to start afresh";
+const PINS: &str = "run/pins";
+const RECOVERY: &str = "run/recovery";
+
 pub struct Store {
     folder: PathBuf,
     db: Mutex<Connection>,
@@ -62,7 +68,7 @@ impl Store {
         let fail = |error: Error| error.hint(IF_UNUSABLE);
         let step = format!("cannot open the store in {}", folder.display());
         let make_folders = || {
-            for name in ["blobs", "recordings", "run"] {
+            for name in ["blobs", "recordings", PINS, RECOVERY] {
                 DirBuilder::new().recursive(true).mode(0o700).create(folder.join(name))?;
             }
             std::fs::set_permissions(folder, PermissionsExt::from_mode(0o700))?;
@@ -71,7 +77,7 @@ impl Store {
             guard.lock().map(|()| guard)
         };
         let _guard = make_folders().context(&step).map_err(fail)?;
-        let blobs = Blobs::new(folder.join("blobs"));
+        let blobs = Blobs::of_store(folder);
         let file = folder.join("timeline.db");
         // A new timeline would hide the loss, and `gc` would then delete the content too.
         if !blobs.is_empty() && !file.metadata().is_ok_and(|file| file.len() > 0) {
@@ -159,9 +165,12 @@ impl Store {
     }
 
     /// The sessions in which a write or a restore is under way, or was when they died.
-    pub fn unfinished_sessions(&self) -> Result<Vec<SessionId>> {
+    pub fn unfinished_sessions(&self) -> Result<HashSet<SessionId>> {
         let query = "SELECT session FROM restores UNION SELECT DISTINCT session FROM open_writes UNION SELECT session FROM scanning";
-        self.with(|db| db.prepare(query)?.query_map([], |row| row.get(0).map(SessionId))?.collect())
+        let mut sessions: HashSet<SessionId> =
+            self.with(|db| db.prepare(query)?.query_map([], |row| row.get(0).map(SessionId))?.collect())?;
+        sessions.extend(RecoveryFiles::sessions(&self.folder));
+        Ok(sessions)
     }
 
     /// Has what was committed so far outlast a power cut.
@@ -274,6 +283,10 @@ impl Store {
 
     pub fn recording(&self, session: &SessionId) -> PathBuf {
         self.folder.join("recordings").join(format!("{session}.reels"))
+    }
+
+    pub fn recovery_files(&self, session: &SessionId) -> RecoveryFiles {
+        RecoveryFiles::of(&self.folder, session)
     }
 
     /// Where running sessions keep their locks, tokens and control sockets.

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use jiff::Timestamp;
 use rusqlite::params;
 
 use super::{PAGE, Store, damaged, from_json, last_seq};
@@ -56,6 +57,17 @@ impl Store {
             &format!("{OF_WORKSPACE} AND kind IN ('write', 'undo', 'redo') ORDER BY rowid"),
             [FilePath::from(workspace).encode()],
         )
+    }
+
+    pub fn last_event_time(&self, session: &SessionId) -> Result<Option<Timestamp>> {
+        let last = self.select("WHERE session = ? ORDER BY seq DESC LIMIT 1", [&session.0])?;
+        Ok(last.first().map(|event| event.time))
+    }
+
+    /// Of the latest write, undo or redo.
+    pub fn last_change_time(&self, session: &SessionId) -> Result<Option<Timestamp>> {
+        let clause = "WHERE session = ? AND kind IN ('write', 'undo', 'redo') ORDER BY seq DESC LIMIT 1";
+        Ok(self.select(clause, [&session.0])?.first().map(|event| event.time))
     }
 
     /// The undos and redos in a workspace that no agent has been told of.

@@ -21,6 +21,11 @@ pub struct SessionInfo {
     pub id: SessionId,
     pub started: Timestamp,
     pub workspace: FilePath,
+    /// Where the workspace is now, if it was renamed and the session was looked for from there.
+    #[serde(skip)]
+    pub location: FilePath,
+    #[serde(skip)]
+    workspace_inode: Option<String>,
     /// For a session in a fork that is still there, the workspace that it is a copy of.
     pub fork_of: Option<FilePath>,
     pub command: String,
@@ -34,7 +39,23 @@ pub struct SessionInfo {
 
 impl SessionInfo {
     pub fn belongs_to(&self, workspace: &Path) -> bool {
-        *self.workspace == *workspace || self.fork_of.as_deref() == Some(workspace)
+        *self.workspace == *workspace
+            || *self.location == *workspace
+            || self.fork_of.as_deref() == Some(workspace)
+    }
+}
+
+/// Finds the ended sessions that ran in `folder`, or above it, when that had another name.
+fn follow_renames(sessions: &mut [SessionInfo], folder: &Path) {
+    for folder in folder.ancestors() {
+        let Some(about) = folder.symlink_metadata().ok() else { continue };
+        let inode = crate::os::identity_of(&about);
+        for session in sessions.iter_mut().filter(|session| !session.running) {
+            // With no birth time, a new folder can pass for a deleted one.
+            if session.workspace_inode.as_ref() == Some(&inode) && about.created().is_ok() {
+                session.location = folder.into();
+            }
+        }
     }
 }
 
@@ -97,15 +118,20 @@ impl Store {
                  FROM sessions ORDER BY rowid DESC"
             ))?
             .query_map([], |row| {
+                let workspace = FilePath::decode(row.get_ref(2)?.as_str()?);
+                let start: Option<Start> = super::from_json(row, 6).ok();
                 Ok(SessionInfo {
                     id: SessionId(row.get(0)?),
                     started: row.get::<_, String>(1)?.parse().map_err(damaged)?,
-                    workspace: FilePath::decode(row.get_ref(2)?.as_str()?),
+                    location: workspace.clone(),
+                    workspace,
+                    workspace_inode: start.as_ref().and_then(|start| start.workspace_inode.clone()),
                     command: row.get(3)?,
-                    identity: super::from_json(row, 6).unwrap_or_default(),
+                    identity: start.map(|start| start.identity).unwrap_or_default(),
                     calls: row.get(4)?,
                     status: row.get(5)?,
-                    running: false, fork_of: None,
+                    running: false,
+                    fork_of: None,
                 })
             })?
             .collect()
@@ -141,7 +167,8 @@ impl Store {
 
     /// The session whose id starts with `name`, or else the latest of the workspace that holds `folder`.
     pub fn find_session(&self, name: Option<&str>, folder: &Path) -> Result<SessionInfo> {
-        let sessions = self.sessions()?;
+        let mut sessions = self.sessions()?;
+        follow_renames(&mut sessions, folder);
         let listed = "`chiton sessions` lists them all";
         let Some(name) = name else {
             let latest = folder

@@ -8,7 +8,7 @@ use ratatui::style::Style;
 use ratatui::text::Line;
 
 use super::canvas::Canvas;
-use super::draw::{self, FRAME, Lines, wrap};
+use super::draw::{self, FRAME, Lines, wrap_behind};
 use super::hunks::{self, Manner};
 use super::theme::{Role, Theme};
 use crate::event::Access;
@@ -16,6 +16,10 @@ use crate::gate::{Ask, Detail};
 
 /// A key that was meant for something else must not answer an ask that has only just appeared.
 const SETTLING: Duration = Duration::from_millis(500);
+
+/// For what is asked, and for why. However long a name is, both stay in sight.
+const MAX_HEADING_ROWS: usize = 4;
+const MAX_SPACES: usize = 40;
 
 /// The ask on show.
 pub struct AskBox {
@@ -74,17 +78,48 @@ fn render(ask: &Ask, width: u16, workspace: &Path, theme: &Theme) -> Lines {
     };
     let detail = match &ask.detail {
         Detail::None => Lines::new(),
-        Detail::Text(text) => wrap(text, width, Style::new()),
-        Detail::Command(command) => wrap(
-            &format!("$ {command}"),
-            width,
-            theme.style(if is_the_command { Role::Focus } else { Role::Quiet }),
-        ),
+        Detail::Text(text) => block("│ ", text, width, Style::new()),
+        Detail::Command(command) => {
+            block("$ ", command, width, theme.style(if is_the_command { Role::Focus } else { Role::Quiet }))
+        }
         Detail::Diff(text) => {
             let manner = Manner { theme, width, is_split: false, language: None, max_rows: usize::MAX };
             hunks::split(text).flat_map(|hunk| hunks::draw(hunk, manner)).collect()
         }
     };
-    let why = wrap(&format!("Why: {}.", ask.reason.trim_end_matches('.')), width, theme.style(Role::Quiet));
-    [wrap(&head, width, theme.style(Role::Key)), why, detail].concat()
+    let why = format!("Why: {}.", ask.reason.trim_end_matches('.'));
+    let (mut lines, mut in_full) = (Lines::new(), Lines::new());
+    for (text, role) in [(head, Role::Key), (why, Role::Quiet)] {
+        let mut rows = wrap_behind(("", "  "), &squeeze(&text), width, theme.style(role));
+        if rows.len() > MAX_HEADING_ROWS {
+            in_full.extend(wrap_behind(("In full: ", "  "), &text, width, theme.style(Role::Quiet)));
+            let cut = Line::styled("  … (in full below) …", theme.style(Role::Ask));
+            rows.splice(MAX_HEADING_ROWS - 2..rows.len() - 1, [cut]);
+        }
+        lines.extend(rows);
+    }
+    [lines, detail, in_full].concat()
+}
+
+/// Text of several lines. Each row has a margin, so that none can pass for chiton's own words.
+fn block(first_margin: &str, text: &str, width: u16, style: Style) -> Lines {
+    let lines: Vec<_> = text.split('\n').collect();
+    let mut rows = Lines::new();
+    for run in lines.chunk_by(|a, b| a.trim().is_empty() && b.trim().is_empty()) {
+        let margin = if rows.is_empty() { first_margin } else { "│ " };
+        let line = if run.len() > 1 { format!("[{} blank lines]", run.len()) } else { squeeze(run[0]) };
+        rows.extend(wrap_behind((margin, "  "), &line, width, style));
+    }
+    rows
+}
+
+/// Counts each long run of spaces, which would push what follows out of sight.
+fn squeeze(line: &str) -> String {
+    let is_space = |c: &char| c.is_whitespace() && *c != '\n' && *c != '\r';
+    let chars: Vec<char> = line.chars().collect();
+    let shown = |run: &[char]| match run.len() {
+        length if length > MAX_SPACES => format!(" [{length} spaces] "),
+        _ => run.iter().collect(),
+    };
+    chars.chunk_by(|a, b| is_space(a) && is_space(b)).map(shown).collect()
 }

@@ -8,9 +8,10 @@ use ratatui::text::{Line, Span};
 
 use super::Skin;
 use super::canvas::Canvas;
-use super::draw::{self, FRAME, Lines, fit, span, wrap};
+use super::draw::{self, FRAME, Lines, fit, span, wrap_behind};
 use super::keymap::{Command, Place, key_name};
 use super::theme::Role;
+use crate::changes::InUse;
 use crate::changes::undo::Plan;
 use crate::error::Result;
 use crate::lineage::Story;
@@ -89,14 +90,16 @@ pub fn show(
 pub struct Reading {
     title: String,
     lines: Vec<(String, String, Option<Role>)>,
-    plan: Option<Plan>,
+    plan: Option<Box<Plan>>,
     scroll: usize,
 }
 
 pub enum Response {
     Stay(Reading),
     Close,
-    GoAhead(Plan),
+    GoAhead(Box<Plan>),
+    /// End the agent's processes that are writing its files.
+    EndWriters(Box<Plan>),
 }
 
 impl Reading {
@@ -112,14 +115,23 @@ impl Reading {
     }
 
     pub fn preview(plan: Plan, workspace: &Path, blobs: &Blobs) -> Self {
-        let roles =
-            [("conflict", Role::Bad), ("  | +", Role::Added), ("  | -", Role::Removed), ("note", Role::Ask)];
+        let roles = [
+            ("conflict", Role::Bad),
+            ("in use", Role::Bad),
+            ("  | +", Role::Added),
+            ("  | -", Role::Removed),
+            ("note", Role::Ask),
+        ];
         let row = |line: String| {
             let role = roles.iter().find(|(start, _)| line.starts_with(start)).map(|(_, role)| *role);
             (String::new(), line, role)
         };
         let lines = plan.preview(workspace, blobs).into_iter().map(row).collect();
-        Self { title: plan.title(), lines, plan: plan.conflicts.is_empty().then_some(plan), scroll: 0 }
+        let can_go_on = match plan.writers.is_empty() {
+            true => plan.conflicts.is_empty(),
+            false => plan.writers.iter().any(InUse::is_agents),
+        };
+        Self { title: plan.title(), lines, plan: can_go_on.then(|| Box::new(plan)), scroll: 0 }
     }
 
     pub fn why(path: &Path, workspace: &Path, store: &Store) -> Result<Self> {
@@ -135,11 +147,20 @@ impl Reading {
         Ok(Self { title, lines: told.into_iter().map(row).collect(), plan: None, scroll: 0 })
     }
 
+    /// Whether it previews a plan that a process of the agent's stands in the way of.
+    fn is_blocked(&self) -> bool {
+        self.plan.as_ref().is_some_and(|plan| !plan.writers.is_empty())
+    }
+
     pub fn press(mut self, key: Key, skin: &Skin) -> Response {
         match (key, skin.keymap.lookup(Place::List, key).and_then(|command| command.rows(10))) {
             (_, Some(rows)) => {
                 Response::Stay(Self { scroll: self.scroll.saturating_add_signed(rows), ..self })
             }
+            (Key::Char('e'), _) if self.is_blocked() => {
+                self.plan.take().map_or(Response::Close, Response::EndWriters)
+            }
+            (Key::Char('y') | Key::Enter, _) if self.is_blocked() => Response::Stay(self),
             (Key::Char('y') | Key::Enter, _) => self.plan.take().map_or(Response::Close, Response::GoAhead),
             (Key::Escape | Key::Control(3) | Key::Char('n' | 'q'), _) => Response::Close,
             _ if self.plan.is_some() => Response::Stay(self),
@@ -150,15 +171,24 @@ impl Reading {
     pub fn draw(&mut self, canvas: &mut Canvas, within: Rect, skin: &Skin) {
         let rows = |(keys, text, role): &(String, String, Option<Role>)| match keys.is_empty() {
             true => {
-                wrap(text, inner_width(within), role.map(|role| skin.theme.style(role)).unwrap_or_default())
+                let style = role.map(|role| skin.theme.style(role)).unwrap_or_default();
+                wrap_behind(("", "  "), text, inner_width(within), style)
             }
             false => vec![Line::from(vec![
                 span(&format!("{keys:>12}  "), skin.theme.style(Role::Key)),
                 Span::raw(text.clone()),
             ])],
         };
-        let keys: &[_] =
-            if self.plan.is_some() { &[("y", "go ahead"), ("Esc", "cancel")] } else { &[("Esc", "close")] };
+        let holders =
+            self.plan.iter().flat_map(|plan| &plan.writers).filter_map(|writer| writer.holder.as_ref());
+        let keys: &[_] = match &self.plan {
+            Some(_) if holders.clone().any(|holder| holder.is_the_agent) => {
+                &[("e", "end it, and with it the session"), ("Esc", "cancel")]
+            }
+            Some(_) if self.is_blocked() => &[("e", "end what the agent started"), ("Esc", "cancel")],
+            Some(_) => &[("y", "go ahead"), ("Esc", "cancel")],
+            None => &[("Esc", "close")],
+        };
         self.scroll = show(
             canvas,
             within,

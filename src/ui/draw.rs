@@ -17,26 +17,29 @@ pub fn span(text: &str, style: Style) -> Span<'static> {
     Span::styled(visible(text).into_owned(), style)
 }
 
-/// Breaks text into rows of at most `width`, at a space where there is one. No character is dropped.
+/// Breaks one line of text into rows of at most `width`, at a space where there is one. No character is dropped.
 pub fn wrap(text: &str, width: u16, style: Style) -> Lines {
-    let width = usize::from(width.max(2));
-    let mut rows = Vec::new();
-    for line in text.split('\n') {
-        let line = visible(&line.replace('\t', "    ")).into_owned();
-        let mut rest = line.as_str();
-        loop {
-            let mut used = 0;
-            let overflow = rest.char_indices().find(|(_, c)| {
-                used += c.width().unwrap_or(0);
-                used > width
-            });
-            let Some((end, _)) = overflow else { break };
-            let end = rest[..end].rfind(' ').filter(|space| *space > end / 2).map_or(end, |space| space + 1);
-            rows.push(Line::styled(rest[..end].to_owned(), style));
-            rest = &rest[end..];
-        }
-        rows.push(Line::styled(rest.to_owned(), style));
+    wrap_behind(("", ""), text, width, style)
+}
+
+/// The same, with one margin before the first row and another before the rest, so that no row can pass for a
+/// line of its own.
+pub fn wrap_behind((first, others): (&str, &str), text: &str, width: u16, style: Style) -> Lines {
+    let line = visible(&text.replace('\t', "    ")).into_owned();
+    let (mut rows, mut rest, mut margin) = (Vec::new(), line.as_str(), first);
+    loop {
+        let room = usize::from(width).saturating_sub(margin.width()).max(2);
+        let mut used = 0;
+        let overflow = rest.char_indices().find(|(_, c)| {
+            used += c.width().unwrap_or(0);
+            used > room
+        });
+        let Some((end, _)) = overflow else { break };
+        let end = rest[..end].rfind(' ').filter(|space| *space > end / 2).map_or(end, |space| space + 1);
+        rows.push(Line::styled(format!("{margin}{}", &rest[..end]), style));
+        (rest, margin) = (&rest[end..], others);
     }
+    rows.push(Line::styled(format!("{margin}{rest}"), style));
     rows
 }
 

@@ -71,6 +71,17 @@ impl World {
         Self::build(folder, NOBODY)
     }
 
+    /// With its HOME, and so its workspace and its store, on another disk.
+    pub fn with_home_under(folder: &Path) -> Self {
+        let mut world = Self::new();
+        let (old_home, home) = (world.home.clone(), tempfile::tempdir_in(folder).unwrap().keep());
+        std::fs::copy(old_home.join(".gitconfig"), home.join(".gitconfig")).unwrap();
+        (world.workspace, world.home) = (home.join("project"), home.clone());
+        std::fs::create_dir(&world.workspace).unwrap();
+        world.set("HOME", home);
+        world
+    }
+
     /// With the programs of `.ci/isolated` on its PATH. They call home, so there must be no network.
     pub fn with_installed_programs() -> Self {
         let devices = std::fs::read_to_string("/proc/thread-self/net/dev").unwrap();
@@ -274,10 +285,11 @@ impl Drop for World {
                 String::from_utf8_lossy(&log.stdout[..log.stdout.len().min(6000)])
             );
         }
-        if std::fs::remove_dir_all(&self.root).is_err() {
+        if self.home.exists() && std::fs::remove_dir_all(&self.home).is_err() {
             let _ = Command::new("chmod").args(["-Rf", "u+rwX"]).arg(&self.home).status();
-            let _ = std::fs::remove_dir_all(&self.root);
+            let _ = std::fs::remove_dir_all(&self.home);
         }
+        let _ = std::fs::remove_dir_all(&self.root);
     }
 }
 

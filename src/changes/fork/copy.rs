@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use super::{Start, git};
 use crate::changes::capture::stamp;
+use crate::changes::git::Layout;
 use crate::error::{Context, Result};
 use crate::event::FilePath;
 
@@ -51,7 +52,11 @@ pub fn copy_tree(
     progress: &mut dyn FnMut(Progress),
 ) -> Result<BTreeMap<FilePath, Start>> {
     // Other worktrees belong to the original.
-    let entries = list(from, &|path| is_skipped(path) || path.ends_with(".git/worktrees"))?;
+    let layout = Layout::default();
+    let lists_worktrees = |path: &Path| {
+        path.ends_with("worktrees") && path.parent().is_some_and(|folder| layout.is_git_folder(folder))
+    };
+    let entries = list(from, &|path| is_skipped(path) || lists_worktrees(path))?;
     let cost = |about: &Metadata| about.len() + COST_OF_A_FILE;
     let mut state = Progress { done: 0, total: entries.iter().map(|(_, about)| cost(about)).sum() };
     let (mut first_names, mut originals) = (HashMap::new(), Vec::new());

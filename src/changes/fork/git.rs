@@ -13,6 +13,21 @@ use crate::policy::document::{MAX_BYTES, read_small};
 use crate::policy::git::pointer;
 use crate::timeline::Fork;
 
+/// What each worktree has for itself, besides the files that are named in capitals.
+const WORKTREES_OWN: [&str; 11] = [
+    "index",
+    "logs/HEAD",
+    "config.worktree",
+    "info/sparse-checkout",
+    "modules",
+    "rebase-merge",
+    "rebase-apply",
+    "sequencer",
+    "refs/bisect",
+    "refs/worktree",
+    "refs/rewritten",
+];
+
 /// Replaces the copy of a `.git` file or link that leads out of the fork by a copy of where it leads.
 pub fn give_own_folder(original: &Path, copy: &Path, root: &Path) -> Result<()> {
     let leads_to = |file: &Path| pointer(file, "gitdir:").unwrap_or_else(|| canonical(file));
@@ -23,20 +38,10 @@ pub fn give_own_folder(original: &Path, copy: &Path, root: &Path) -> Result<()> 
     let common = pointer(&own.join("commondir"), "").unwrap_or_else(|| own.clone());
     let is_linked = common != own;
     let is_worktrees_own = |path: &Path| {
-        [
-            "HEAD",
-            "index",
-            "logs/HEAD",
-            "config.worktree",
-            "info/sparse-checkout",
-            "modules",
-            "ORIG_HEAD",
-            "MERGE_HEAD",
-            "rebase-merge",
-            "rebase-apply",
-        ]
-        .iter()
-        .any(|name| path == common.join(name))
+        let name = path.strip_prefix(&common).ok().and_then(Path::to_str).unwrap_or_default();
+        // As HEAD, MERGE_MSG and BISECT_LOG are.
+        let is_in_capitals = !name.is_empty() && name.chars().all(|c| c.is_ascii_uppercase() || c == '_');
+        is_in_capitals || WORKTREES_OWN.contains(&name)
     };
     std::fs::remove_file(copy).context(format_args!("cannot replace {}", copy.display()))?;
     copy_tree(
@@ -47,14 +52,42 @@ pub fn give_own_folder(original: &Path, copy: &Path, root: &Path) -> Result<()> 
     )?;
     if is_linked {
         let is_skipped = |path: &Path| {
-            ["commondir", "gitdir", "locked"].iter().any(|name| path == own.join(name))
+            ["commondir", "gitdir", "locked", "reftable"].iter().any(|name| path == own.join(name))
                 || path.strip_prefix(&own).is_ok_and(|name| copy.join(name).is_file())
         };
         copy_tree(&own, copy, &is_skipped, &mut |_| {})?;
     }
     // Git fails if the key is not there.
     let _ = git(copy, ["config", "--file", "config", "--unset", "core.worktree"], Path::new("/"));
-    git(copy, ["config", "--file", "config", "core.bare", "false"], Path::new("/")).map(drop)
+    git(copy, ["config", "--file", "config", "core.bare", "false"], Path::new("/"))?;
+    if is_linked && own.join("reftable").is_dir() {
+        copy_own_refs(&own, copy)?;
+    }
+    Ok(())
+}
+
+/// In reftable, the main worktree's HEAD shares its tables with the branches, so a linked one's must be written there.
+fn copy_own_refs(worktree: &Path, copy: &Path) -> Result<()> {
+    let run = |folder: &Path, arguments: &[&str]| {
+        let no_hooks = ["-c", "core.hooksPath=/dev/null"];
+        run_git(Path::new("/"), no_hooks.iter().chain(arguments), folder)
+            .map(|line| line.trim_end().to_owned())
+    };
+    if let Ok(branch) = run(worktree, &["symbolic-ref", "--quiet", "HEAD"]) {
+        run(copy, &["symbolic-ref", "HEAD", &branch])?;
+    } else {
+        run(
+            copy,
+            &["update-ref", "--no-deref", "HEAD", &run(worktree, &["rev-parse", "--verify", "HEAD"])?],
+        )?;
+    }
+    for name in ["ORIG_HEAD", "AUTO_MERGE", "BISECT_HEAD", "CHERRY_PICK_HEAD", "REBASE_HEAD", "REVERT_HEAD"] {
+        match run(worktree, &["rev-parse", "--quiet", "--verify", name]) {
+            Ok(object) => run(copy, &["update-ref", "--no-deref", name, &object])?,
+            Err(_) => run(copy, &["update-ref", "--no-deref", "-d", name])?,
+        };
+    }
+    Ok(())
 }
 
 fn git(
@@ -62,17 +95,23 @@ fn git(
     arguments: impl IntoIterator<Item = impl AsRef<OsStr>>,
     repository: &Path,
 ) -> Result<String> {
+    run_git(folder, arguments, &repository.join(".git"))
+}
+
+fn run_git(
+    folder: &Path,
+    arguments: impl IntoIterator<Item = impl AsRef<OsStr>>,
+    git_folder: &Path,
+) -> Result<String> {
     let mut command = Command::new("git");
-    command
-        .arg("--git-dir")
-        .arg(repository.join(".git"))
-        .args(arguments)
-        .current_dir(folder)
-        .stdin(Stdio::null());
+    command.arg("--git-dir").arg(git_folder).args(arguments).current_dir(folder).stdin(Stdio::null());
     let done = command.output().context("cannot run git")?;
     match done.status.success() {
         true => Ok(String::from_utf8_lossy(&done.stdout).into()),
-        false => Err(Error::new(format!("git failed: {}", String::from_utf8_lossy(&done.stderr).trim()))),
+        false => Err(Error::new(format!(
+            "git failed: {}",
+            Vec::from_iter(String::from_utf8_lossy(&done.stderr).lines()).join("; ")
+        ))),
     }
 }
 
@@ -86,12 +125,48 @@ pub fn heads(root: &Path) -> Result<BTreeMap<String, String>> {
     let refs = refs
         .filter(|(_, name)| is_work(name))
         .map(|(commit, name)| (name.trim_end_matches("^{}").into(), commit.into()));
-    let folder = pointer(&root.join(".git"), "gitdir:").unwrap_or(root.join(".git"));
-    let log = read_small(&folder.join("logs/refs/stash"), MAX_BYTES).unwrap_or_default();
-    let log = String::from_utf8_lossy(&log);
-    let is_hash = |word: &&str| word.len() >= 40 && word.bytes().all(|byte| byte.is_ascii_hexdigit());
-    let stashed = log.lines().filter_map(|line| line.split(' ').nth(1).filter(is_hash));
-    Ok(refs.chain(stashed.map(|commit| (format!("stash-{commit:.7}"), commit.into()))).collect())
+    let latest_stash = listed.lines().find_map(|line| line.strip_suffix("\trefs/stash"));
+    let stashed = latest_stash.map(|latest| stashes(root, latest)).transpose()?.unwrap_or_default();
+    Ok(refs.chain(stashed.into_iter().map(|commit| (format!("stash-{commit:.7}"), commit))).collect())
+}
+
+/// The commit of each stash entry. Only the `latest` has a ref, and the others are in its log.
+fn stashes(root: &Path, latest: &str) -> Result<Vec<String>> {
+    let own = pointer(&root.join(".git"), "gitdir:").unwrap_or(root.join(".git"));
+    let common = pointer(&own.join("commondir"), "").unwrap_or(own);
+    let log = if common.join("reftable").is_dir() {
+        stash_log_in_reftable(&common, latest)?
+    } else {
+        let log = read_small(&common.join("logs/refs/stash"), MAX_BYTES).unwrap_or_default();
+        String::from_utf8_lossy(&log)
+            .lines()
+            .filter_map(|line| line.split(' ').nth(1))
+            .collect::<Vec<_>>()
+            .join("\n")
+    };
+    let is_hash =
+        |word: &&str| word.len() == latest.len() && word.bytes().all(|byte| byte.is_ascii_hexdigit());
+    Ok(log.lines().filter(is_hash).chain([latest]).map(Into::into).collect())
+}
+
+/// Git reads the tables through a scratch git folder, so that it acts on no config of the agent's.
+fn stash_log_in_reftable(common: &Path, latest: &str) -> Result<String> {
+    let format = if latest.len() == 64 { "sha256" } else { "sha1" };
+    let config = format!(
+        "[core]\nrepositoryformatversion = 1\nbare = true\n[extensions]\nrefstorage = reftable\nobjectformat = {format}\n"
+    );
+    let lay_out = || {
+        let scratch = tempfile::tempdir()?;
+        std::fs::write(scratch.path().join("config"), &config)?;
+        std::fs::write(scratch.path().join("HEAD"), "ref: refs/heads/.invalid\n")?;
+        std::fs::create_dir(scratch.path().join("refs"))?;
+        for name in ["objects", "reftable"] {
+            std::os::unix::fs::symlink(common.join(name), scratch.path().join(name))?;
+        }
+        Ok::<_, std::io::Error>(scratch)
+    };
+    let scratch = lay_out().context("cannot make a scratch folder")?;
+    run_git(Path::new("/"), ["rev-list", "--walk-reflogs", "refs/stash"], scratch.path())
 }
 
 /// Commits of a fork, and the new branch that they become.

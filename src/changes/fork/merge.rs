@@ -6,18 +6,25 @@ use std::path::{Path, PathBuf};
 use super::git::Branch;
 use super::{Base, Start, changes_of, copy, moved};
 use crate::changes::capture::stamp;
+use crate::changes::git::Layout;
+use crate::changes::in_use::{self, InUse};
 use crate::changes::planner::{Conflict, Planner};
 use crate::changes::restore::Restoration;
+use crate::changes::sqlite::Database;
 use crate::changes::undo::standing_writes;
 use crate::error::{Error, Result};
 use crate::event::text::short_path;
 use crate::event::{Body, CallId, Change, FilePath, FileState};
+use crate::os::Probe;
+use crate::policy::git::pointer;
 use crate::timeline::{Fork, SessionInfo, Store};
 
 pub struct Merge {
     /// From what the original holds to what it will.
     pub changes: Vec<Change>,
     pub conflicts: Vec<Conflict>,
+    /// The processes that are still writing its files.
+    pub writers: Vec<InUse>,
     /// What the fork did to the paths that conflict.
     pub unmerged: Vec<Change>,
     pub notes: Vec<String>,
@@ -26,6 +33,7 @@ pub struct Merge {
     taken: BTreeMap<FilePath, FileState>,
     is_whole: bool,
     base: Base,
+    probe: Probe,
 }
 
 /// The part of a fork to merge. Paths are relative to its root, and hunks count from 1 within the one path.
@@ -43,14 +51,31 @@ impl Merge {
         sessions: &[SessionInfo],
         part: &Part,
         is_unversioned: &dyn Fn(&Path) -> bool,
+        probe: Probe,
     ) -> Result<Self> {
         let mut base: Base = store.fork_base(fork)?;
         // A repository that the original lacks arrives as files.
         let is_shared_git =
             |name: &Path| name.ends_with(".git") && fork.origin.join(name).symlink_metadata().is_ok();
-        let is_left_out =
+        let is_skipped =
             |name: &Path| name.ancestors().any(is_shared_git) || is_unversioned(&fork.origin.join(name));
-        let present = copy::list(&fork.root, &|path| path.strip_prefix(&*fork.root).is_ok_and(is_left_out))?;
+        let present = copy::list(&fork.root, &|path| path.strip_prefix(&*fork.root).is_ok_and(is_skipped))?;
+        // A `.git` file can lead to a git folder of any name.
+        let folders = present.iter().filter(|(_, about)| about.is_dir());
+        let pointed_to: Vec<PathBuf> = folders
+            .filter_map(|(name, _)| pointer(&fork.origin.join(name).join(".git"), "gitdir:"))
+            .flat_map(|own| pointer(&own.join("commondir"), "").into_iter().chain([own]))
+            .filter(|folder| Layout::default().is_git_folder(folder))
+            .filter_map(|folder| Some(folder.strip_prefix(&*fork.origin).ok()?.to_owned()))
+            .filter(|name| name != Path::new(""))
+            .collect();
+        let is_left_out =
+            |name: &Path| is_skipped(name) || pointed_to.iter().any(|folder| name.starts_with(folder));
+        // To name one file of a database is to name them all.
+        let databases = part.paths.iter().map(|name| Database::named_by(name));
+        let databases = databases.filter(|database| Database(fork.root.join(&database.0)).is_on_disk());
+        let wanted: Vec<PathBuf> =
+            databases.flat_map(|database| database.files()).chain(part.paths.iter().cloned()).collect();
         let has_git =
             |name: &Path| fork.root.join(name).join(".git").exists() && is_shared_git(&name.join(".git"));
         let repositories: Vec<_> = present
@@ -65,8 +90,14 @@ impl Merge {
             .chain(base.paths.keys().map(|name| name.0.clone()))
             .collect();
         names.retain(|name| {
-            let is_wanted = part.paths.is_empty() || part.paths.iter().any(|path| name.starts_with(path) || path.starts_with(name) && fork.root.join(name).is_dir());
-            let is_untouched = matches!(base.paths.get(&name.into()), Some(Start::Copied(_, copy)) if stamp(&fork.root.join(name)).as_ref() == Some(copy));
+            let is_wanted = wanted.is_empty()
+                || wanted.iter().any(|path| {
+                    name.starts_with(path) || path.starts_with(name) && fork.root.join(name).is_dir()
+                });
+            let is_untouched = match base.paths.get(&name.into()) {
+                Some(Start::Copied(_, copy)) => stamp(&fork.root.join(name)).as_ref() == Some(copy),
+                _ => false,
+            };
             is_wanted && !is_untouched && !is_left_out(name) && name != Path::new("")
         });
 
@@ -128,9 +159,13 @@ impl Merge {
             );
         }
         let mergeable = done_in_fork.iter().filter(|change| !planner.conflicts.contains_key(&*change.path));
-        planner.take_back(&mergeable.map(Change::reversed).collect::<Vec<_>>())?;
+        let is_unchanged = |path: &Path| {
+            let start = path.strip_prefix(&*fork.origin).ok().and_then(|name| base.paths.get(&name.into()));
+            matches!(start, Some(Start::Copied(original, _)) if stamp(path).as_ref() == Some(original))
+        };
+        planner.take_back(&mergeable.map(Change::reversed).collect::<Vec<_>>(), &is_unchanged)?;
         planner.check_folders();
-        let mut changes = planner.changes();
+        let mut changes = planner.changes(&|_| false);
         let mut taken: BTreeMap<_, _> =
             done_in_fork.iter().map(|change| (change.path.clone(), change.after.clone())).collect();
         if !part.hunks.is_empty() {
@@ -152,6 +187,7 @@ impl Merge {
         }
         Ok(Self {
             changes,
+            writers: in_use::find(planner.targets().iter().map(|path| &**path), probe),
             conflicts: planner.conflicts.into_values().collect(),
             unmerged: done_in_fork,
             notes: planner.notes,
@@ -159,6 +195,7 @@ impl Merge {
             taken,
             is_whole,
             base,
+            probe,
         })
     }
 
@@ -167,6 +204,7 @@ impl Merge {
     }
 
     pub fn check(&self, fork: &Fork) -> Result<()> {
+        in_use::check(&self.writers, &fork.origin)?;
         self.conflicts.first().map_or(Ok(()), |Conflict { path, why, .. }| {
             let hint = format!(
                 "name the other paths to merge those, or make the file the same here and in {}",
@@ -199,7 +237,7 @@ impl Merge {
                 .chain([Body::CallEnd { failed: false }]);
             let events =
                 bodies.map(|body| (Some(CallId(1)), body)).chain([(None, Body::End { status: 0 })]).collect();
-            Restoration { changes: self.changes, events }.carry_out(store, &session)?;
+            Restoration { changes: self.changes, events }.carry_out(store, &session, self.probe)?;
             self.base.merges.push((session, self.taken));
         }
         store.save_fork(&Fork { is_merged: self.is_whole, ..fork.clone() }, &self.base)
@@ -216,7 +254,7 @@ fn taken(store: &Store, base: &Base) -> Result<BTreeMap<FilePath, FileState>> {
     let mut states = BTreeMap::new();
     for (session, taken) in &base.merges {
         let events = store.events(session)?;
-        let standing = standing_writes(&events).into_iter().map(|(_, _, change)| &change.path);
+        let standing = standing_writes(&events).into_iter().map(|write| &write.change.path);
         states.extend(standing.filter_map(|path| Some((path.clone(), taken.get(path)?.clone()))));
     }
     Ok(states)

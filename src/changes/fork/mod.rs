@@ -113,13 +113,12 @@ fn rewind(store: &Store, fork: &Fork, session: &SessionInfo, call: CallId) -> Re
             before: planner.camera().capture_or_note(&path),
             after: moved(state, &fork.origin, &fork.root),
         };
-        let is_needed_object = change.git_folder().is_some_and(|git| path.starts_with(git.join("objects")))
-            && change.before != FileState::Absent;
+        let is_needed_object = planner.git.is_object(&path) && change.before != FileState::Absent;
         planner.files.extend((!is_needed_object).then_some((path, change)));
     }
     planner.check_folders();
     planner.files.retain(|path, _| !planner.conflicts.keys().any(|conflict| path.starts_with(conflict)));
-    let changes = planner.changes();
+    let changes = planner.changes(&|_| true);
     Writer::new(&store.blobs, &session.id).write_all(&changes).map(|()| changes)
 }
 

@@ -7,16 +7,18 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use jiff::Timestamp;
+
 pub use hints::Hints;
 
-use super::capture::Camera;
-use super::git_index;
+use super::capture::{Camera, Version};
+use super::git;
 use super::links::LinkFinder;
 use crate::error::{Error, Result};
 use crate::event::text::{count, short_path, some_of};
 use crate::event::{Body, CallId, Change, FileState, SessionId};
 use crate::policy::{StoreLimits, is_beneath};
-use crate::timeline::{Known, Store};
+use crate::timeline::{BaselineLock, Known, Store};
 
 const MAX_PATHS: usize = 2_000_000;
 /// A file could change again within one tick of its clock, and some file systems tick this slowly.
@@ -39,6 +41,7 @@ pub struct Scanner {
     known: BTreeMap<PathBuf, Known>,
     /// What the stored baseline lacks.
     unsaved: BTreeSet<PathBuf>,
+    _lock: BaselineLock,
 }
 
 /// None for a file that changed so lately that it could change again and look the same.
@@ -62,7 +65,7 @@ impl Scanner {
     ) -> Result<Self> {
         roots.sort();
         roots.dedup_by(|inner, outer| is_beneath(inner, outer));
-        let mut known = store.baseline(workspace)?;
+        let (mut known, lock) = store.baseline(workspace)?;
         known.retain(|path, _| {
             roots.iter().any(|root| is_beneath(path, root)) && interest(path) == Interest::Kept
         });
@@ -74,6 +77,7 @@ impl Scanner {
             links: LinkFinder::new(workspace),
             known,
             unsaved: BTreeSet::new(),
+            _lock: lock,
         })
     }
 
@@ -161,8 +165,7 @@ impl Scanner {
                 after,
             };
             changes.extend(
-                (change.before != change.after && !git_index::is_refresh(&change, &store.blobs))
-                    .then_some(change),
+                (change.before != change.after && !git::is_refresh(&change, &store.blobs)).then_some(change),
             );
             self.unsaved.insert(path);
         }
@@ -194,7 +197,8 @@ pub fn summary(changes: &[Change], workspace: &Path) -> String {
 }
 
 /// Records what changed after the last scan of a session that died. The caller holds the session.
-pub(super) fn recover(store: &Store, session: &SessionId) -> Result<()> {
+/// What changed after its sandbox `ended` is a call of its own, which undo leaves unless it is named.
+pub(super) fn recover(store: &Store, session: &SessionId, ended: Option<Timestamp>) -> Result<()> {
     let Some((workspace, unversioned)) = store.scanned_by(session)? else { return Ok(()) };
     let interest = move |path: &Path| {
         if unversioned.iter().any(|top| **top == *path) { Interest::None } else { Interest::Kept }
@@ -207,7 +211,15 @@ pub(super) fn recover(store: &Store, session: &SessionId) -> Result<()> {
         Arc::new(interest),
     )?;
     let changes = scanner.scan(store, None, &mut |_, _| {})?;
-    if !changes.is_empty() {
+    let is_late = |change: &Change| {
+        let version = Version::at(&change.path).filter(|_| !change.after.is_folder());
+        version.zip(ended).is_some_and(|(version, ended)| version.changed > ended)
+    };
+    let (late, early): (Vec<_>, Vec<_>) = changes.into_iter().partition(is_late);
+    for (changes, between_calls) in [(early, false), (late, true)] {
+        if changes.is_empty() {
+            continue;
+        }
         let call = CallId(
             store.events(session)?.iter().filter_map(|event| event.call).max().map_or(1, |last| last.0 + 1),
         );
@@ -219,7 +231,7 @@ pub(super) fn recover(store: &Store, session: &SessionId) -> Result<()> {
                 unannounced: true,
                 access: None,
             },
-            Body::Uncertain { paths, between_calls: false },
+            Body::Uncertain { paths, between_calls, shared: false },
         ];
         let bodies = head
             .into_iter()

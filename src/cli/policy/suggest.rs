@@ -28,7 +28,7 @@ pub fn run(which: &Which) -> Result<()> {
     layers.rules.retain(|rule| !rule.is_users_own(&places));
     let mut lines = vec![
         format!("# What session {} needed in {} mode.", info.id, start.mode),
-        format!("extends = [{}]", toml::Value::from(&*layers.name)),
+        format!("extends = {}", list([layers.name.clone()])),
     ];
     let mut needs = Needs {
         policy: Policy::new(layers, Flags::default(), places)?,
@@ -41,7 +41,7 @@ pub fn run(which: &Which) -> Result<()> {
         if std::mem::replace(&mut section, table) != table {
             lines.extend([String::new(), format!("[{table}]")]);
         }
-        lines.push(format!("{key} = {}", toml::Value::from(Vec::from_iter(values))));
+        lines.push(format!("{key} = {}", list(values)));
     }
     for rule in needs.rules {
         lines.extend([
@@ -51,6 +51,12 @@ pub fn run(which: &Which) -> Result<()> {
         ]);
     }
     output::write((lines.join("\n") + "\n").as_bytes())
+}
+
+fn list(values: impl IntoIterator<Item = String>) -> toml_edit::Value {
+    let mut list = toml_edit::Value::from_iter(values);
+    grants::spell_out(&mut list);
+    list
 }
 
 /// What was done, or asked about with no answer. What the user denied is left out.

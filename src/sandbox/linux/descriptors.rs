@@ -9,7 +9,7 @@ use rustix::io::{Errno, Result};
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags};
 
 use super::request::Task;
-use crate::gate::process::{descendants, numbered_entries};
+use crate::process::{descendants, numbered_entries};
 use crate::sync::lock;
 
 /// A socket that is not yet in the target's table must not be taken for closed.

@@ -7,7 +7,7 @@ use rustix::fs::{Access, AtFlags, CWD, FileType, OFlags};
 use rustix::io::{Errno, Result};
 
 use super::request::{PathAt, Reply, Request, errno_of};
-use super::resolve::{Entry, Object, kind, link_to};
+use super::resolve::{Entry, kind, link_to};
 use super::sys;
 use crate::gate::{Admission, Intent, Tree};
 use crate::policy::{Edit, Zone};
@@ -118,7 +118,7 @@ impl Request<'_> {
             }
             let edit =
                 if source.kind().is_symlink() { Edit::Symlink { is_local: false } } else { Edit::Content };
-            if let Some(mut tree) = self.admit(tree, &[Intent::new(&path, edit)])? {
+            if let Some(tree) = self.admit(tree, &[Intent::new(&path, edit)])? {
                 tree.will_link(source.stat.st_ino, &source.path);
                 rustix::fs::linkat(
                     CWD,
@@ -127,7 +127,6 @@ impl Request<'_> {
                     &entry.name,
                     AtFlags::SYMLINK_FOLLOW,
                 )?;
-                follow_writers(&mut tree, &source, &path);
                 tree.done();
                 return Ok(Reply::DONE);
             }
@@ -203,17 +202,5 @@ impl Request<'_> {
             && !is_watched
             && self.gate.is_versioned(path)
             && open().is_ok_and(|file| sys::is_open_only_here(file.as_fd()))
-    }
-}
-
-/// Keeps watching a file that arrives at `path` while it is still being written.
-pub fn follow_writers(tree: &mut Tree, file: &Object, path: &Path) {
-    let reader = file
-        .kind()
-        .is_file()
-        .then(|| tree.open(|| file.reopen(OFlags::RDONLY | OFlags::NONBLOCK).ok()))
-        .flatten();
-    if let Some(reader) = reader.filter(|reader| sys::has_writers(reader.as_fd())) {
-        tree.arrived_open(path, reader.as_fd());
     }
 }

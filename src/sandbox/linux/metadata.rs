@@ -137,15 +137,13 @@ impl Request<'_> {
             // Git touches the objects that it shares with other clones, and times are harmless there.
             let in_place = match change {
                 Change::Mode(mode) => mode & 0o7777 != object.stat.st_mode & 0o7777,
-                _ => !matches!(change, Change::Times(_)),
+                Change::Times(_) => !self.gate.policy.files.is_git_object(&object.path),
+                _ => true,
             };
             let intent = Intent { in_place, ..Intent::new(&object.path, edit) };
             let Some(tree) = self.admit(tree, &[intent])? else { continue };
-            tree.open(|| apply(&object, &change))?;
-            // Times are not part of a file's recorded state.
-            if !matches!(change, Change::Times(_)) {
-                tree.done();
-            }
+            tree.unwatched(|| apply(&object, &change))?;
+            tree.done();
             return Ok(Reply::DONE);
         }
     }

@@ -26,6 +26,8 @@ use std::sync::Arc;
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, Signal};
 
+pub use sys::writers;
+
 use super::roots::Roots;
 use super::{Exits, Fixed, Launch, Orders, Restraint, STEP, Sandbox, gvisor};
 use crate::error::{Context, Error, Result};

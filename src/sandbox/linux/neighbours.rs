@@ -5,7 +5,7 @@ use rustix::io::{Errno, Result};
 use super::request::{Reply, Request, field};
 use super::sys;
 use crate::event::Access;
-use crate::gate::process::{self, numbered_entries};
+use crate::process::{self, numbered_entries};
 use crate::sync::lock;
 
 impl Request<'_> {

@@ -11,9 +11,9 @@ use super::floor::is_free_device;
 use super::request::{PathAt, Reply, Request, errno_of, field};
 use super::resolve::{Entry, Found, Object, is_same_file, link_to, proc_owner};
 use crate::event::Access;
-use crate::gate::process::{descendants, numbered_entries};
 use crate::gate::{Intent, Tree};
 use crate::policy::Edit;
+use crate::process::{descendants, numbered_entries};
 
 const PTY_MAJOR: u32 = 136;
 
@@ -180,13 +180,13 @@ impl Request<'_> {
             drop(tree);
             return self.reopen(object, flags).map(Some);
         }
-        let file = tree.open(|| object.reopen(flags))?;
-        if writes(flags) {
-            self.gate.meter(file.as_fd())?;
-            tree.opened(file.as_fd());
-        }
+        let file = match writes(flags) {
+            true => tree.open_to_write(object.handle.as_fd(), || object.reopen(flags))?,
+            false => tree.unwatched(|| object.reopen(flags))?,
+        };
+        let metered = if writes(flags) { tree.unwatched(|| self.gate.meter(file.as_fd())) } else { Ok(()) };
         tree.done();
-        Ok(Some(hand_over(file, flags)))
+        metered.map(|()| Some(hand_over(file, flags)))
     }
 
     fn create(&self, tree: Tree, entry: &Entry, flags: OFlags, mode: u32) -> Result<Option<Reply>> {
@@ -204,12 +204,12 @@ impl Request<'_> {
                 Err(Errno::EXIST) => return Ok(None),
                 result => result?,
             };
-        if writes(flags) {
-            self.gate.meter(file.as_fd())?;
-            tree.opened(file.as_fd());
-        }
+        let followed = match writes(flags) {
+            true => self.gate.meter(file.as_fd()).and_then(|()| tree.made_to_write(file.as_fd())),
+            false => Ok(()),
+        };
         tree.done();
-        Ok(Some(hand_over(file, flags)))
+        followed.map(|()| Some(hand_over(file, flags)))
     }
 
     /// A file with no name changes nothing until it is linked, which is decided then.

@@ -55,7 +55,7 @@ impl Request<'_> {
         if lock(&self.drafts).is_empty() {
             return Ok(());
         }
-        let mut writers = crate::gate::process::ancestry(self.task.process.pid).take(2);
+        let mut writers = crate::process::ancestry(self.task.process.pid).take(2);
         let Some(Draft { entry, content, mode }) =
             writers.find_map(|writer| lock(&self.drafts).remove(&writer.process))
         else {

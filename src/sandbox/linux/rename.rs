@@ -8,7 +8,6 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{AtFlags, Mode, OFlags, RenameFlags};
 use rustix::io::{Errno, Result};
 
-use super::entries::follow_writers;
 use super::request::{PathAt, Reply, Request};
 use super::resolve::{Entry, Object, is_same_file};
 use crate::gate::Intent;
@@ -79,19 +78,16 @@ impl Request<'_> {
                 None => self.intents_of(&moves)?,
             };
 
-            let Some(mut tree) = self.admit(tree, &intents)? else { continue };
+            let Some(tree) = self.admit(tree, &intents)? else { continue };
             match content {
                 Some(content) => {
                     install_copy(&target, content, moved.stat.st_mode, flags)?;
-                    rustix::fs::unlinkat(&source.folder, &source.name, AtFlags::empty())?;
-                }
-                None => {
-                    rename()?;
-                    tree.moved(&moves);
-                    if self.gate.is_temp(&old_path) && !self.gate.is_temp(&new_path) {
-                        follow_writers(&mut tree, &moved, &new_path);
+                    if let Err(errno) = rustix::fs::unlinkat(&source.folder, &source.name, AtFlags::empty()) {
+                        tree.done_but_for(&old_path);
+                        return Err(errno);
                     }
                 }
+                None => rename()?,
             }
             tree.done();
             return Ok(Reply::DONE);
@@ -128,7 +124,10 @@ impl Request<'_> {
 }
 
 fn arrival<'a>(from: &Path, to: &Path, edit: Edit<'a>) -> [Intent<'a>; 2] {
-    [Intent::new(from, Edit::Remove), Intent { from: Some(from.into()), ..Intent::new(to, edit) }]
+    [
+        Intent { to: Some(to.into()), ..Intent::new(from, Edit::Remove) },
+        Intent { from: Some(from.into()), ..Intent::new(to, edit) },
+    ]
 }
 
 fn read_all(file: &Object) -> Result<Vec<u8>> {

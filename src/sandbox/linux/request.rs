@@ -13,7 +13,8 @@ use rustix::path::DecInt;
 
 use super::supervisor::Supervisor;
 use super::sys::{self, Listener};
-use crate::gate::{Origin, Process, Refusal, process};
+use crate::gate::{Origin, Refusal};
+use crate::process::{self, Process};
 use crate::sync::lock;
 
 const MAX_CACHED_TASKS: usize = 128;

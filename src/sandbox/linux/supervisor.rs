@@ -19,7 +19,8 @@ use super::pointers::Draft;
 use super::request::{Reply, Request, Task, await_handovers};
 use super::shortcuts::Verdicts;
 use super::sys::Listener;
-use crate::gate::{Gate, process};
+use crate::gate::Gate;
+use crate::process;
 use crate::sandbox::roots::Roots;
 
 pub struct Supervisor {
@@ -85,7 +86,7 @@ impl Supervisor {
 
     /// Whether a process or thread belongs to the sandbox.
     pub fn contains(&self, pid: i32) -> bool {
-        process::ancestry(pid).any(|stat| stat.parent == self.keeper)
+        process::descends_from(pid, self.keeper)
     }
 }
 

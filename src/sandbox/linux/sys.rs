@@ -5,6 +5,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use rustix::io::{Errno, Result};
 use rustix::thread::{CapabilitySet, CapabilitySets};
 
+use crate::os::Writers;
 use crate::sandbox::unix::check;
 pub use crate::sandbox::unix::kill;
 
@@ -165,9 +166,20 @@ pub fn truncate(path: &str, length: i64) -> Result<()> {
     check(unsafe { libc::truncate(path.as_ptr(), length) }.into()).map(drop)
 }
 
-/// Whether anyone has the file open or mapped for writing. `file` must be open read-only.
-pub fn has_writers(file: BorrowedFd) -> bool {
-    try_lease(file, libc::F_RDLCK) == Err(Errno::AGAIN)
+/// Asks by a read lease, which the kernel refuses while anyone has the file open or mapped for writing.
+/// `file` must be open read-only.
+pub fn writers(file: BorrowedFd) -> Writers {
+    /// NFS, CIFS and SMB2 also refuse one that their server has not granted.
+    const REMOTE: [u32; 3] = [0x6969, 0xff53_4d42, 0xfe53_4d42];
+    match try_lease(file, libc::F_RDLCK) {
+        Ok(()) => Writers::None,
+        Err(Errno::AGAIN)
+            if rustix::fs::fstatfs(file).is_ok_and(|disk| !REMOTE.contains(&(disk.f_type as u32))) =>
+        {
+            Writers::Some
+        }
+        Err(_) => Writers::Unknown,
+    }
 }
 
 pub fn is_open_only_here(file: BorrowedFd) -> bool {
@@ -180,10 +192,10 @@ fn try_lease(file: BorrowedFd, kind: libc::c_int) -> Result<()> {
     // SAFETY: these take plain numbers. SIGURG, which is ignored, stands in for SIGIO should the lease be broken.
     unsafe {
         libc::fcntl(fd, F_SETSIG, libc::SIGURG);
-        let taken = check(libc::fcntl(fd, libc::F_SETLEASE, kind).into());
+        check(libc::fcntl(fd, libc::F_SETLEASE, kind).into())?;
         libc::fcntl(fd, libc::F_SETLEASE, libc::F_UNLCK);
-        taken.map(drop)
     }
+    Ok(())
 }
 
 /// `address` is a raw `sockaddr`, as the target wrote it.

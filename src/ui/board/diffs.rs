@@ -181,13 +181,14 @@ impl Diffs {
         ));
         if self.ordered != wanted {
             // A call that is wholly undone still shows what it did.
-            let is_undone = self.scope == Scope::Call && !writes().any(|write| review.stands(write));
+            let is_undone = self.scope == Scope::Call && review.is_undone(call);
             let mut writes: Vec<_> = writes().filter(|write| is_undone || review.stands(write)).collect();
             writes.sort_by_key(|write| write.seq);
             self.press.order(Order {
                 calls,
                 writes: writes.into_iter().map(|write| write.change.clone()).collect(),
                 left_out: crate::review::text::writes_left_out(within.clone().map(|(_, call)| call)),
+                shared: review.shared_files(within.clone().map(|(_, call)| call)),
                 undone: review.undone_hunks.clone(),
                 workspace: review.workspace.clone(),
                 query: self.query.text.clone(),

@@ -11,7 +11,7 @@ use crate::changes::own_net;
 use crate::changes::undo::Calls;
 use crate::event::text::{count, short_path};
 use crate::event::{Change, FilePath, Hunks};
-use crate::review::files::FileDiff;
+use crate::review::files::{FileDiff, shared_note};
 use crate::sync::Waker;
 use crate::timeline::Store;
 use crate::ui::Skin;
@@ -33,6 +33,8 @@ pub struct Order {
     pub writes: Vec<Arc<Change>>,
     /// A word on the writes that the live view no longer holds.
     pub left_out: Option<String>,
+    /// The files that may hold the user's bytes too.
+    pub shared: std::collections::BTreeSet<FilePath>,
     pub undone: Vec<Hunks>,
     pub workspace: std::path::PathBuf,
     pub query: String,
@@ -144,6 +146,14 @@ fn print(
         line.spans[2] = " ".into();
         line
     };
+    let warning = |file: &FileDiff| match order.shared.contains(&file.change.path) {
+        true => crate::ui::draw::wrap(
+            &shared_note(&file.change.path, &order.workspace),
+            width,
+            theme.style(Role::Ask),
+        ),
+        false => Lines::new(),
+    };
     let (mut lines, mut spots) = (Lines::new(), Vec::new());
     let spot = |file: &FileDiff, hunk, line| Spot {
         change: file.change.clone(),
@@ -155,6 +165,9 @@ fn print(
     for file in files.iter().filter(|file| files.len() > 1 || file.hunks.is_empty()) {
         spots.extend(file.hunks.is_empty().then(|| spot(file, None, lines.len())));
         lines.push(head(file, "  ", Style::new()));
+        if file.hunks.is_empty() {
+            lines.extend(warning(file));
+        }
     }
     lines.extend(notes.iter().chain(&order.left_out).map(|note| quiet(note)));
     for file in files.iter().filter(|file| !file.hunks.is_empty()) {
@@ -166,6 +179,7 @@ fn print(
         let has_parts = file.change.before.blob().and(file.change.after.blob()).is_some();
         spots.extend((!has_parts).then(|| spot(file, None, lines.len())));
         lines.push(head(file, "", theme.style(Role::Key).underlined()));
+        lines.extend(warning(file));
         for (hunk, number) in hunks::split(&file.hunks).zip(1..) {
             if is_outdated() {
                 return None;

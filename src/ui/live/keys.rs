@@ -9,7 +9,7 @@ use crate::gate::Answer;
 use crate::terminal::input::Input;
 use crate::terminal::{Key, Terminal};
 use crate::ui::board::View;
-use crate::ui::dialog::{Response, edit};
+use crate::ui::dialog::{Reading, Response, edit};
 use crate::ui::keymap::{Command, Place};
 
 const CTRL_C: Key = Key::Control(0x03);
@@ -145,7 +145,15 @@ impl Live {
                 Response::Close => {}
                 Response::GoAhead(plan) => {
                     self.gate.restore(&plan)?;
-                    self.notify(format!("{}: done.", plan.title()));
+                    let left =
+                        plan.left(&self.gate.policy.places.workspace).map(|left| format!(", but for {left}"));
+                    self.notify(format!("{}: done{}.", plan.title(), left.unwrap_or_default()));
+                }
+                Response::EndWriters(plan) => {
+                    let (plan, workspace) =
+                        (self.gate.end_writers(&plan)?, &self.gate.policy.places.workspace);
+                    self.dialog =
+                        Some(Dialog::Reading(Reading::preview(plan, workspace, &self.gate.store.blobs)));
                 }
             },
             (_, Key::Escape | CTRL_C) => {}

@@ -179,7 +179,17 @@ impl Player<'_> {
                     Handle::open(self.store, self.info)?.restore(&plan)?;
                     self.store
                         .each_event(&self.info.id, self.review.last_seq, |event| self.review.add(&event))?;
-                    return Ok(Some(format!("{}: done. `chiton redo` reverses it.", plan.title())));
+                    let left = plan.left(&self.info.location).map(|left| format!(", but for {left}"));
+                    return Ok(Some(format!(
+                        "{}: done{}. `chiton redo` reverses it.",
+                        plan.title(),
+                        left.unwrap_or_default()
+                    )));
+                }
+                Response::EndWriters(plan) => {
+                    let plan = Handle::open(self.store, self.info)?.end_writers(&plan)?;
+                    self.dialog = Some(Reading::preview(plan, &self.info.location, &self.store.blobs));
+                    Outcome::Done
                 }
                 Response::Stay(dialog) => {
                     self.dialog = Some(dialog);
@@ -225,7 +235,7 @@ impl Player<'_> {
                     Some(Handle::open(self.store, self.info)?.plan(step)?).filter(|plan| !plan.is_empty());
                 self.dialog = Some(Reading::preview(
                     plan.ok_or_else(|| Error::new(NO_CHANGE))?,
-                    &self.info.workspace,
+                    &self.info.location,
                     &self.store.blobs,
                 ));
             }

@@ -8,7 +8,8 @@ pub const MAX_INDEX_BYTES: u64 = 64 << 20;
 const HASH_LENGTHS: [usize; 2] = [20, 32];
 
 pub fn is_index(change: &Change) -> bool {
-    change.path.ends_with("index") && change.git_folder().is_some()
+    change.path.ends_with("index")
+        && (change.git_folder().is_some() || change.path.with_file_name("HEAD").is_file())
 }
 
 pub fn is_refresh(change: &Change, blobs: &Blobs) -> bool {

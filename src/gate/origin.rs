@@ -1,94 +1,10 @@
-//! Processes, and where each one hangs in the agent's tree.
+//! Where each process hangs in the agent's tree.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
-#[cfg(target_os = "linux")]
-pub use super::procfs::{children, parse_stat, stat};
-#[cfg(not(target_os = "linux"))]
-pub use super::ps::{children, stat};
 use crate::policy::base_name;
-
-/// A process id with its start time, which together are never reused.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Process {
-    pub pid: i32,
-    pub(super) started: u64,
-}
-
-#[derive(Clone, Copy)]
-pub struct Stat {
-    pub process: Process,
-    pub parent: i32,
-    pub group: i32,
-    pub session: i32,
-    pub is_zombie: bool,
-}
-
-/// Tells cheaply whether the machine has more tasks than it had. Without `/proc` it never does.
-pub struct TaskCounter(Option<std::fs::File>, Option<u64>);
-
-impl TaskCounter {
-    pub fn new() -> Self {
-        Self(std::fs::File::open("/proc/loadavg").ok(), None)
-    }
-
-    /// Since the last call.
-    pub fn gained(&mut self) -> u64 {
-        let read = |file: &std::fs::File| {
-            let mut line = [0; 128];
-            let length = std::os::unix::fs::FileExt::read_at(file, &mut line, 0).ok()?;
-            std::str::from_utf8(&line[..length]).ok()?.split(['/', ' ']).nth(4)?.parse::<u64>().ok()
-        };
-        let now = self.0.as_ref().and_then(read);
-        std::mem::replace(&mut self.1, now).zip(now).map_or(0, |(before, now)| now.saturating_sub(before))
-    }
-}
-
-/// A file of `/proc`, whose size says nothing, and whose reads are short only at its end.
-pub fn read_all(file: std::os::fd::OwnedFd) -> rustix::io::Result<Vec<u8>> {
-    let mut bytes = Vec::with_capacity(2048);
-    loop {
-        rustix::io::retry_on_intr(|| rustix::io::read(&file, rustix::buffer::spare_capacity(&mut bytes)))?;
-        if bytes.len() < bytes.capacity() {
-            return Ok(bytes);
-        }
-        bytes.reserve(bytes.len());
-    }
-}
-
-pub fn numbered_entries(folder: &str) -> impl Iterator<Item = i32> + use<> {
-    let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
-}
-
-pub fn descendants(pid: i32) -> Vec<i32> {
-    let mut found = children(pid);
-    let mut next = 0;
-    while let Some(&parent) = found.get(next) {
-        found.extend(children(parent));
-        next += 1;
-    }
-    found
-}
-
-/// `pid` and its ancestors, nearest first.
-pub fn ancestry(pid: i32) -> impl Iterator<Item = Stat> {
-    const MAX_DEPTH: usize = 4096;
-    // `successors` would read one ancestor ahead, and most callers stop at the first.
-    let mut next = pid;
-    std::iter::from_fn(move || stat(next).inspect(|found| next = found.parent)).take(MAX_DEPTH)
-}
-
-impl Process {
-    /// For what is at work in a sandbox whose processes are not seen.
-    pub(super) fn stand_in(number: u32) -> Self {
-        Self { pid: 0, started: number.into() }
-    }
-    pub fn is_alive(self) -> bool {
-        stat(self.pid).is_some_and(|stat| stat.process == self && !stat.is_zombie)
-    }
-}
+use crate::process::{Process, ancestry, stat};
 
 /// Who is behind a request.
 #[derive(Debug, Clone)]

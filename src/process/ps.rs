@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use super::process::{Process, Stat};
+use super::{Process, Stat};
 use crate::sync::lock;
 
 /// One listing serves a whole walk of the tree.

@@ -1,0 +1,88 @@
+//! What an undo may do in a git folder. Refs, HEAD and index go back together or not at all, and no object is
+//! removed from a repository that stays.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use super::Layout;
+use crate::changes::planner::{MAX_NOTES, Planner};
+use crate::event::text::short_path;
+use crate::event::{Change, FileState};
+use crate::policy::git::pointer;
+
+/// Only an undo spares objects. A redo removes what the agent had removed.
+pub fn keep_whole(planner: &mut Planner, spare_objects: bool) {
+    let layout = std::mem::take(&mut planner.git);
+    let paths = planner.files.keys().chain(planner.conflicts.keys());
+    let repositories: BTreeSet<PathBuf> =
+        paths.filter_map(|path| layout.repository(path)).map(Into::into).collect();
+    for repository in repositories {
+        keep_one_whole(planner, &layout, &repository, spare_objects);
+    }
+    planner.git = layout;
+}
+
+fn keep_one_whole(planner: &mut Planner, layout: &Layout, repository: &Path, spare_objects: bool) {
+    let is_hook = |path: &Path| {
+        layout.locate(path).is_some_and(|(_, name)| name.starts_with("hooks"))
+            && path.extension() != Some("sample".as_ref())
+    };
+    let is_history = |path: &Path| layout.repository(path) == Some(repository) && !is_hook(path);
+    let goes = |path: &Path| {
+        planner
+            .files
+            .get(path)
+            .is_some_and(|file| file.before != FileState::Absent && file.after == FileState::Absent)
+    };
+    let folders = planner.files.keys().filter(|path| is_history(path) && layout.is_git_folder(path));
+    let removed: Vec<PathBuf> = folders.filter(|folder| goes(&folder.join("HEAD"))).cloned().collect();
+    let goes_whole = |path: &Path| removed.iter().any(|folder| path.starts_with(folder));
+
+    // A git folder that has gained anything since is no longer the agent's alone.
+    let has_grown =
+        |file: &Change| goes_whole(&file.path) && file.before.is_folder() && planner.holds_more(&file.path);
+    let has_moved_on =
+        planner.conflicts.keys().any(|path| is_history(path)) || planner.files.values().any(has_grown);
+
+    let points_here = |path: &Path| {
+        path.ends_with(".git")
+            && pointer(path, "gitdir:").is_some_and(|folder| folder.starts_with(repository))
+    };
+    planner.conflicts.retain(|path, _| !is_history(path));
+    planner.files.retain(|path, file| {
+        if is_history(path) && layout.is_object(path) {
+            file.before == FileState::Absent || !has_moved_on && (goes_whole(path) || !spare_objects)
+        } else {
+            !(has_moved_on && (is_history(path) || points_here(path)))
+        }
+    });
+    if has_moved_on {
+        let name = short_path(repository, planner.workspace);
+        planner.notes.push(format!("git history was kept, because {name} has changed since"));
+    }
+
+    let changing = planner.files.values().filter(|file| {
+        is_history(&file.path) && !file.is_noop() && !file.before.is_folder() && !file.after.is_folder()
+    });
+    let named: Vec<_> =
+        changing.filter_map(|file| describe(&file.path, layout, repository)).take(MAX_NOTES).collect();
+    if !named.is_empty() {
+        planner.notes.push(format!("in git, this resets {}", named.join(", ")));
+    }
+}
+
+/// None for a file that people do not know by name.
+fn describe(path: &Path, layout: &Layout, repository: &Path) -> Option<String> {
+    let (folder, name) = layout.locate(path)?;
+    let name = match name.to_str()? {
+        name @ ("HEAD" | "index" | "packed-refs") => name,
+        "reftable/tables.list" => "the refs",
+        name => name.strip_prefix("refs/").map(|name| name.strip_prefix("heads/").unwrap_or(name))?,
+    };
+    if folder == repository {
+        return Some(name.into());
+    }
+    // Its first part is `modules` or `worktrees`.
+    let owner: PathBuf = folder.strip_prefix(repository).ok()?.iter().skip(1).collect();
+    Some(format!("{name} of {}", owner.display()))
+}

@@ -1,0 +1,304 @@
+//! The journal's side of writes through descriptors: from the open to the moment that the sandbox lets go.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::BorrowedFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use rustix::fs::OFlags;
+
+use super::{Entry, Journal, Record};
+use crate::changes::capture::{Camera, Snapshot, Version, open_to_read, reader_of};
+use crate::changes::tally::Tally;
+use crate::event::{Change, FileState};
+use crate::os::{self, FileId, Writers, link_to};
+
+/// A file that took longer than this to read is then left alone for ten times as long.
+const QUICK_READ: Duration = Duration::from_millis(2);
+const MAX_REST: Duration = Duration::from_secs(1);
+/// A file that has been recorded this often with an open unexplained counts as shared.
+const MAX_DOUBTED: usize = 256;
+
+impl Journal {
+    /// Runs `open`, which gives the agent a writable descriptor to the file behind `handle`. `paths` are its
+    /// saved names.
+    pub fn open_existing<T>(
+        &mut self,
+        paths: &[PathBuf],
+        handle: BorrowedFd,
+        open: impl FnOnce() -> rustix::io::Result<T>,
+    ) -> rustix::io::Result<T> {
+        let about = metadata(handle)?;
+        let id = FileId::of(&about);
+        if self.open.get(id).is_none() {
+            self.open.follow(reader_of(handle, about.mode())?, &about, Tally::starting_at(0));
+            // The watch has begun, so whoever wrote since the save is either still there or has left a trace.
+            let has_writer = self.open.writers_of(id) == Writers::Some;
+            let now = Version::of(&metadata(handle)?);
+            let saved = |path: &PathBuf| self.entries.get(path.as_os_str())?.after.version;
+            let has_changed = paths.iter().filter_map(saved).any(|saved| !saved.has_same_content(now));
+            if let Some(file) = self.open.get_mut(id) {
+                file.is_shared = has_writer || has_changed;
+            }
+        }
+        self.hear();
+        self.add_names(id, paths);
+        if let Some(file) = self.open.get_mut(id) {
+            file.tally.hand_out();
+        }
+        self.note_file(id);
+        let opened = open();
+        if opened.is_err()
+            && let Some(file) = self.open.get_mut(id)
+        {
+            file.tally.take_back();
+            if file.tally.is_unused() {
+                self.open.forget(id);
+            }
+        }
+        opened
+    }
+
+    /// Notes that the agent is about to get `file`, which has just been made at `path`.
+    pub fn opened_new(&mut self, path: &Path, file: BorrowedFd) -> rustix::io::Result<()> {
+        let about = metadata(file)?;
+        let id = self.open.follow(reader_of(file, about.mode())?, &about, Tally::starting_at(1));
+        self.add_names(id, &[path.into()]);
+        // The agent has yet to get it, so any content is somebody else's.
+        let has_content = metadata(file)?.len() > 0;
+        if let Some(file) = self.open.get_mut(id) {
+            file.is_shared = has_content;
+        }
+        Ok(())
+    }
+
+    /// Follows a file that has arrived at `path`, if it is still being written.
+    pub(super) fn follow_if_open(&mut self, path: &Path) -> bool {
+        let Ok(handle) = os::open_beneath(path, os::HANDLE | OFlags::NOFOLLOW).map(File::from) else {
+            return false;
+        };
+        let Some(about) = handle.metadata().ok().filter(|about| about.is_file()) else { return false };
+        let id = FileId::of(&about);
+        if self.open.get(id).is_none() {
+            match open_to_read(&handle, about.mode()) {
+                Ok(reader) if self.open.writers(&reader) != Writers::None => {
+                    self.open.follow(reader, &about, Tally::default());
+                }
+                _ => return false,
+            }
+        }
+        self.add_names(id, &[path.into()]);
+        true
+    }
+
+    fn add_names(&mut self, id: FileId, paths: &[PathBuf]) {
+        for path in paths {
+            self.open.add_name(id, path);
+            if let Some((entry, file)) = self.entries.get(path.as_os_str()).zip(self.open.get_mut(id)) {
+                file.rests_until = file.rests_until.max(entry.rests_until);
+            }
+        }
+    }
+
+    /// Reads the files that the agent has finished with, before anyone else changes them.
+    pub fn catch_up(&mut self) {
+        self.hear();
+        for id in self.open.take_renamed() {
+            self.drop_lost_names(id);
+        }
+        let (finished, searched) = self.open.take_finished();
+        self.take_in(finished, &searched);
+    }
+
+    /// Once no process is left in the sandbox, any writer is the user's.
+    pub fn close_all(&mut self) {
+        self.hear();
+        for id in self.open.ids() {
+            self.close(id);
+        }
+    }
+
+    fn hear(&mut self) {
+        for id in self.open.hear() {
+            self.note_file(id);
+        }
+    }
+
+    fn paths_of(&self, id: FileId) -> Vec<PathBuf> {
+        self.open.get(id).map(|file| file.paths.clone()).unwrap_or_default()
+    }
+
+    fn note_file(&mut self, id: FileId) {
+        for path in self.paths_of(id) {
+            self.note(&path);
+        }
+    }
+
+    fn take_in(&mut self, finished: Vec<FileId>, searched: &[FileId]) {
+        for id in finished {
+            self.close(id);
+        }
+        for id in searched {
+            self.note_file(*id);
+        }
+    }
+
+    fn search_if_worth_it(&mut self, ids: &[FileId]) {
+        let ids = self.open.worth_searching(ids);
+        let finished = self.open.search(&ids);
+        self.take_in(finished, &ids);
+    }
+
+    /// Brings what is known of an open file up to date before an operation on it. If it is about to lose a name,
+    /// there may be no later evidence.
+    pub(super) fn review(&mut self, id: FileId, loses_name: bool) {
+        self.drop_lost_names(id);
+        if loses_name && self.open.writers_of(id) == Writers::None {
+            self.close(id);
+        } else if loses_name {
+            self.search_if_worth_it(&[id]);
+            if let Some(file) = self.open.get_mut(id) {
+                file.is_shared |= file.tally.is_suspect();
+            }
+        }
+    }
+
+    pub(super) fn review_all(&mut self) {
+        for id in self.open.ids() {
+            if self.open.writers_of(id) == Writers::None {
+                self.close(id);
+            } else {
+                self.drop_lost_names(id);
+            }
+        }
+        self.search_if_worth_it(&self.open.ids());
+    }
+
+    /// Ends the agent's change to each path where the user has put another inode, or none.
+    fn drop_lost_names(&mut self, id: FileId) {
+        let is_lost = |path: &PathBuf| match path.symlink_metadata() {
+            Ok(about) => FileId::of(&about) != id,
+            Err(error) => matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory),
+        };
+        let lost: Vec<_> = self.paths_of(id).into_iter().filter(is_lost).collect();
+        let Some(first) = lost.first() else { return };
+        for path in &lost {
+            self.read_open(id, path);
+        }
+        self.hear();
+        self.search_if_worth_it(&[id]);
+        let Some(file) = self.open.get_mut(id) else { return };
+        file.is_shared |= file.tally.is_suspect();
+        self.follow_users_rename(id, first);
+        for path in &lost {
+            self.hand_verdict_to_entry(id, path);
+            self.open.remove_name(path);
+            self.note(path);
+        }
+        self.open.forget_if_nameless(id);
+    }
+
+    /// If the user moved the file within the workspace, what the agent goes on to write is recorded there.
+    fn follow_users_rename(&mut self, id: FileId, old_path: &Path) {
+        let Some((file, old)) = self.open.get(id).zip(self.entries.get(old_path.as_os_str())) else { return };
+        let Ok(path) = std::fs::read_link(link_to(&file.reader)) else { return };
+        let is_there = Version::at(&path).is_some_and(|found| found.file == id);
+        if !is_there || !path.starts_with(&self.workspace) || self.entries.contains_key(path.as_os_str()) {
+            return;
+        }
+        let start = old.after.clone().stored(&self.store.blobs);
+        let entry = Entry { is_touched: true, ..Entry::new(old.call, old.keep, start.into()) };
+        self.entries.insert(path.clone().into(), entry);
+        self.open.add_name(id, &path);
+        self.note(&path);
+    }
+
+    /// Takes the last state of a file that the sandbox can no longer write.
+    fn close(&mut self, id: FileId) {
+        let (paths, began) = (self.paths_of(id), Instant::now());
+        for path in &paths {
+            self.read_open(id, path);
+        }
+        let cost = began.elapsed();
+        // Whoever wrote during the read either still has the file open, or has been heard closing it.
+        let has_writer = self.open.writers_of(id) == Writers::Some;
+        self.hear();
+        let Some(file) = self.open.get_mut(id) else { return };
+        let is_as_read = |path: &PathBuf| {
+            let read = self.entries.get(path.as_os_str()).and_then(|entry| entry.after.version);
+            read.is_some() && read == Version::of_open(&file.reader)
+        };
+        file.is_shared |= has_writer && !paths.iter().all(is_as_read);
+        while !file.is_shared && file.tally.had_second_writer() {
+            file.note_second_writer();
+        }
+        for path in &paths {
+            self.hand_verdict_to_entry(id, path);
+        }
+        self.open.forget(id);
+        for path in &paths {
+            if let Some(entry) = self.entries.get_mut(path.as_os_str()) {
+                entry.rests_until = (cost > QUICK_READ).then(|| Instant::now() + MAX_REST.min(cost * 10));
+            }
+            self.note(path);
+        }
+    }
+
+    fn hand_verdict_to_entry(&mut self, id: FileId, path: &Path) {
+        if let Some((entry, file)) = self.entries.get_mut(path.as_os_str()).zip(self.open.get_mut(id))
+            && file.is_shared
+        {
+            entry.is_shared = true;
+            entry.doubted.append(&mut file.doubted);
+        }
+    }
+
+    /// Reads the inode into the entry of one of its names.
+    fn read_open(&mut self, id: FileId, path: &Path) {
+        let Some((entry, file)) = self.entries.get_mut(path.as_os_str()).zip(self.open.get(id)) else {
+            return;
+        };
+        let camera = Camera { blobs: &self.store.blobs, links: &self.links, limits: Some(self.limits) };
+        entry.after = camera.snapshot_of_open(path, &file.reader, entry.content(&mut self.unstored));
+        if let Snapshot { state: FileState::File { mode, .. }, version, .. } = &mut entry.after
+            && (*mode ^ file.mode) & 0o777 != 0
+        {
+            *mode = *mode & 0o7000 | file.mode & 0o777;
+            *version = None;
+        }
+    }
+
+    /// Records how far the writing of an open file has come. Its entry goes on from exactly that state.
+    pub(super) fn checkpoint(&mut self, path: &Path) -> Vec<Record> {
+        let Some(id) = self.open.at(path) else { return Vec::new() };
+        self.read_open(id, path);
+        self.hear();
+        let Some((entry, file)) = self.entries.get_mut(path.as_os_str()).zip(self.open.get_mut(id)) else {
+            return Vec::new();
+        };
+        let mut records = Vec::new();
+        let after = entry.after.clone().stored(&self.store.blobs);
+        if after != entry.before {
+            let before = std::mem::replace(&mut entry.before, after.clone());
+            (entry.is_listed, entry.is_synced) = (false, false);
+            let change = Change { path: path.into(), before, after };
+            let is_in_doubt = file.is_shared || file.tally.has_strangers() || file.tally.is_suspect();
+            let own = entry.call.filter(|_| is_in_doubt && change.is_kept()).map(|call| (call, path.into()));
+            file.doubted.extend(own.filter(|own| !file.doubted.contains(own)));
+            records.push(Record::Write(entry.call, change));
+        }
+        file.is_shared |= file.doubted.len() > MAX_DOUBTED;
+        if file.is_shared {
+            records.extend(file.doubted.drain(..).map(|(call, path)| Record::Shared(call, path)));
+        }
+        self.note(path);
+        records
+    }
+}
+
+fn metadata(file: BorrowedFd) -> rustix::io::Result<std::fs::Metadata> {
+    std::fs::metadata(link_to(file))
+        .map_err(|error| rustix::io::Errno::from_io_error(&error).unwrap_or(rustix::io::Errno::IO))
+}

@@ -1,0 +1,271 @@
+//! Finishes the record of a session that died.
+//!
+//! The keeper outlives chiton, so it knows the moment at which the sandbox ended, and reads the files that the
+//! agent was writing. Whatever changes after that moment is the user's.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fs::{File, TryLockError};
+use std::io::{self, Write};
+use std::os::fd::{AsFd, RawFd};
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use super::capture::{Camera, Content, Version};
+use super::links::LinkFinder;
+use super::restore::Restoration;
+use super::write_log::{self, Note, Progress};
+use crate::error::{Context, Error, Result};
+use crate::event::{Body, CallId, Change, FilePath, FileState, SessionId};
+use crate::os::{self, Heard, Probe, Sighting, Watches, Writers};
+use crate::policy::{Bytes, StoreLimits};
+use crate::timeline::{Blobs, OpenWrite, RecoveryFiles, Store};
+
+/// How long to wait for a keeper that is still at work.
+const KEEPER_PATIENCE: Duration = Duration::from_secs(60);
+/// With no other sign of life, a session counts as alive for this long after its last event.
+const LAST_EVENT_SLACK: SignedDuration = SignedDuration::from_secs(1);
+
+/// What the keeper needs to know.
+#[derive(Serialize, Deserialize)]
+pub struct Duty {
+    pub store: FilePath,
+    pub session: SessionId,
+    pub workspace: FilePath,
+    pub max_file_size: u64,
+    /// The journal's inotify descriptor, which the keeper inherits.
+    pub watches: RawFd,
+}
+
+/// What the keeper leaves behind.
+#[derive(Serialize, Deserialize)]
+struct Report {
+    /// By then no process was left in the sandbox.
+    ended: Timestamp,
+    outcomes: BTreeMap<FilePath, Outcome>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Outcome {
+    after: FileState,
+    is_shared: bool,
+}
+
+/// The keeper's part. Recovery waits for as long as this lives.
+pub struct Witness {
+    duty: Duty,
+    report: File,
+    watches: Watches,
+}
+
+impl Witness {
+    pub fn begin(duty: Duty, watches: Watches) -> io::Result<Self> {
+        let report = File::create(RecoveryFiles::of(&duty.store, &duty.session).report)?;
+        report.lock()?;
+        Ok(Self { duty, report, watches })
+    }
+
+    /// Call it once no process is left. While chiton lives, it reads the files itself.
+    pub fn report(mut self, chiton_is_gone: bool, probe: Probe) -> io::Result<()> {
+        let ended = Timestamp::now();
+        let outcomes = if chiton_is_gone { self.read_files(ended, probe) } else { BTreeMap::new() };
+        self.report.write_all(&serde_json::to_vec(&Report { ended, outcomes })?)
+    }
+
+    fn read_files(&self, ended: Timestamp, probe: Probe) -> BTreeMap<FilePath, Outcome> {
+        let Duty { store, session, workspace, max_file_size, .. } = &self.duty;
+        let (blobs, links) = (Blobs::of_store(store), LinkFinder::new(workspace));
+        let limits = StoreLimits { max_file_size: Bytes(*max_file_size), ..StoreLimits::default() };
+        let camera = Camera { blobs: &blobs, links: &links, limits: Some(limits) };
+        let notes = write_log::read(&RecoveryFiles::of(store, session).write_log);
+        let (open, closed): (Vec<_>, Vec<_>) =
+            notes.values().partition(|note| matches!(note.progress, Progress::Open { .. }));
+
+        let mut outcomes = BTreeMap::new();
+        for note in &open {
+            let mut outcome = judge(note, ended, camera);
+            // Only somebody outside can still be writing it.
+            let reader =
+                os::open_beneath(&note.path, rustix::fs::OFlags::NOFOLLOW | rustix::fs::OFlags::NONBLOCK);
+            outcome.is_shared |= reader.is_ok_and(|reader| probe(reader.as_fd()) == Writers::Some);
+            outcomes.insert(note.path.clone(), outcome);
+        }
+        let mut unheard = HashMap::<i32, Vec<Heard>>::new();
+        let mut has_overflowed = false;
+        for Sighting { watch, heard } in self.watches.take() {
+            has_overflowed |= heard == Heard::Overflow;
+            unheard.entry(watch).or_default().push(heard);
+        }
+        for note in open {
+            if let Progress::Open { watch, tally, .. } = &note.progress
+                && let Some(outcome) = outcomes.get_mut(&note.path)
+            {
+                let mut tally = tally.clone();
+                for heard in watch.and_then(|watch| unheard.get(&watch)).into_iter().flatten() {
+                    tally.hear(*heard);
+                }
+                outcome.is_shared |= has_overflowed || tally.has_extra_close(false);
+            }
+        }
+        outcomes.extend(closed.into_iter().map(|note| (note.path.clone(), judge(note, ended, camera))));
+        outcomes
+    }
+}
+
+/// What the agent made of a path, if the sandbox was alive until `ended`.
+fn judge(note: &Note, ended: Timestamp, camera: Camera) -> Outcome {
+    let known = match &note.progress {
+        Progress::Left(state) if !note.is_changing => Some(state),
+        _ => None,
+    };
+    if let Some(state) = known.filter(|state| state.blob().is_none_or(|blob| camera.blobs.reuse(blob))) {
+        return Outcome { after: state.clone(), is_shared: note.is_shared };
+    }
+    let old_state = match &note.progress {
+        Progress::Left(state) | Progress::Open { before: state, .. } => state,
+    };
+    let (mut after, version) = read(&note.path, old_state, camera);
+    let is_late = version.is_some_and(|version| version.changed > ended);
+    let is_agents = match &note.progress {
+        Progress::Left(state) if *state == after => true,
+        Progress::Left(_) => note.is_changing && !is_late,
+        Progress::Open { file, mode: agents_mode, tally, .. } => {
+            let is_same_file = version.is_some_and(|version| version.file == *file);
+            if let FileState::File { mode, .. } = &mut after
+                && is_same_file
+                && !note.is_changing
+            {
+                *mode = *mode & 0o7000 | agents_mode & 0o777;
+            }
+            (is_same_file || note.is_changing) && !is_late && !tally.has_extra_close(false)
+        }
+    };
+    Outcome { after, is_shared: note.is_shared || !is_agents }
+}
+
+/// The state of a path, and its version once that has been read.
+fn read(path: &Path, old_state: &FileState, camera: Camera) -> (FileState, Option<Version>) {
+    let content = match old_state {
+        FileState::NotKept { why, stamp: None, .. } => Content::Skip(why),
+        _ => Content::Store,
+    };
+    let state = camera.snapshot_or_note(path, content).state;
+    // A folder's times move with what is in it.
+    let version = Version::at(path).filter(|_| !state.is_folder());
+    (state, version)
+}
+
+/// Recovers every session that died, before later work could be taken for its own.
+pub fn recover_all(store: &Store) -> Result<()> {
+    for session in store.unfinished_sessions()? {
+        if let Some(_claim) = store.claim(&session)? {
+            recover(store, &session)?;
+        }
+    }
+    Ok(())
+}
+
+/// Finishes the restore and the writes that were under way when a session died. The caller holds the session.
+pub fn recover(store: &Store, session: &SessionId) -> Result<()> {
+    let files = store.recovery_files(session);
+    let report = await_report(&files.report, session)?;
+    let ended = report.as_ref().map(|report| report.ended);
+    let restoration = store.unfinished_restore::<Restoration>(session)?;
+    let restored = restoration.map(|restoration| restoration.changes).unwrap_or_default();
+    Restoration::resume(store, session)?;
+    recover_writes(store, session, report, &restored)?;
+    super::scan::recover(store, session, ended)?;
+    files.remove();
+    Ok(())
+}
+
+/// None if the keeper was killed too.
+fn await_report(path: &Path, session: &SessionId) -> Result<Option<Report>> {
+    let Ok(file) = File::open(path) else { return Ok(None) };
+    let began = Instant::now();
+    loop {
+        match file.try_lock_shared() {
+            Err(TryLockError::WouldBlock) if began.elapsed() < KEEPER_PATIENCE => {
+                std::thread::sleep(Duration::from_millis(2));
+            }
+            Err(TryLockError::WouldBlock) => {
+                return Err(Error::new(format!("the sandbox of session {session} has not ended yet"))
+                    .hint("try again; if its `sandbox-keeper` process is stopped, continue or end it"));
+            }
+            result => {
+                result.context(format_args!("cannot lock {}", path.display()))?;
+                return Ok(serde_json::from_reader(io::BufReader::new(&file)).ok());
+            }
+        }
+    }
+}
+
+fn recover_writes(
+    store: &Store,
+    session: &SessionId,
+    report: Option<Report>,
+    restored: &[Change],
+) -> Result<()> {
+    let log = store.recovery_files(session).write_log;
+    let notes = write_log::read(&log);
+    let mut writes: BTreeMap<_, _> =
+        store.open_writes(session)?.into_iter().map(|write| (write.path.clone(), write)).collect();
+    // An open file is off the store's list for a moment after each of its events.
+    for Note { path, progress, .. } in notes.values() {
+        if let Progress::Open { call, before, .. } = progress {
+            let write = OpenWrite { path: path.clone(), call: *call, before: before.clone() };
+            writes.entry(path.clone()).or_insert(write);
+        }
+    }
+    if writes.is_empty() {
+        return Ok(());
+    }
+    let (ended, mut outcomes) = match report {
+        Some(report) => (report.ended, report.outcomes),
+        None => (last_sign_of_life(store, session, &log)?, BTreeMap::new()),
+    };
+    let links = LinkFinder::new(&store.find_session(Some(&session.0), Path::new(""))?.workspace);
+    let camera = Camera { blobs: &store.blobs, links: &links, limits: Some(StoreLimits::default()) };
+    let mut writes = Vec::from_iter(writes.into_values());
+    writes.sort_by_key(|write| write.call);
+
+    let (mut events, mut shared) = (Vec::new(), Vec::<(CallId, FilePath)>::new());
+    for OpenWrite { path, call, before } in writes {
+        let note = notes.get(&path);
+        let Outcome { after, is_shared } = match (outcomes.remove(&path), note) {
+            // What a restore wrote there is not the agent's.
+            _ if restored.iter().any(|change| change.path == path) => {
+                Outcome { after: before.clone(), is_shared: false }
+            }
+            (Some(outcome), _) => outcome,
+            (None, Some(note)) => judge(note, ended, camera),
+            (None, None) => {
+                let (after, version) = read(&path, &before, camera);
+                Outcome { after, is_shared: version.is_some_and(|version| version.changed > ended) }
+            }
+        };
+        if is_shared {
+            shared.extend(note.into_iter().flat_map(|note| note.doubted.clone()));
+        }
+        let change = Change { path, before, after };
+        if change.is_noop() || change.before == change.after && note.is_some_and(|note| note.is_changing) {
+            store.drop_write(session, &change.path)?;
+            continue;
+        }
+        shared.extend(call.filter(|_| is_shared && change.is_kept()).map(|call| (call, change.path.clone())));
+        events.push((call, Body::Write(change)));
+    }
+    events.extend(shared.into_iter().map(|(call, path)| (Some(call), Body::shared(path))));
+    if events.is_empty() { Ok(()) } else { store.append(session, &events) }
+}
+
+/// For a session whose keeper left no report, as after a power cut.
+fn last_sign_of_life(store: &Store, session: &SessionId, log: &Path) -> Result<Timestamp> {
+    let last_event = store.last_event_time(session)?.unwrap_or_default();
+    Ok(match Version::at(log) {
+        Some(log) => log.modified.max(last_event),
+        None => last_event.saturating_add(LAST_EVENT_SLACK).unwrap_or(last_event),
+    })
+}

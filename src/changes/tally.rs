@@ -1,0 +1,146 @@
+//! Evidence that somebody besides the agent has written an open file.
+//!
+//! inotify names no process. But chiton makes every writable descriptor that the agent has, so any further
+//! one is somebody else's. The tally never says that the writing is over: only the kernel does.
+
+use serde::{Deserialize, Serialize};
+
+use crate::os::Heard;
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Tally {
+    /// Writable descriptors that chiton handed out. None for a file that was open already when it arrived.
+    handed: Option<u32>,
+    /// Closes of writable descriptors, whoever had them.
+    closed: u32,
+    /// Opens that chiton did not make, and that no reader's close has explained yet.
+    strangers: u32,
+    /// Whether a writer closed while there was such an open.
+    is_suspect: bool,
+    may_lack_closes: bool,
+    #[serde(skip)]
+    own_open_is_due: bool,
+}
+
+impl Tally {
+    pub fn starting_at(handed: u32) -> Self {
+        Self { handed: Some(handed), ..Self::default() }
+    }
+
+    /// chiton is about to open the file for the agent.
+    pub fn hand_out(&mut self) {
+        self.handed = self.handed.map(|handed| handed.saturating_add(1));
+        self.own_open_is_due = true;
+    }
+
+    /// That open failed.
+    pub fn take_back(&mut self) {
+        self.handed = self.handed.map(|handed| handed.saturating_sub(1));
+        self.own_open_is_due = false;
+    }
+
+    pub fn hear(&mut self, heard: Heard) {
+        match heard {
+            Heard::Open if self.own_open_is_due => self.own_open_is_due = false,
+            Heard::Open => self.strangers = self.strangers.saturating_add(1),
+            Heard::CloseAfterReading => {
+                self.strangers = self.strangers.saturating_sub(1);
+                self.is_suspect &= self.strangers > 0;
+            }
+            Heard::CloseAfterWriting => {
+                self.closed = self.closed.saturating_add(1);
+                self.is_suspect = self.strangers > 0;
+            }
+            Heard::Overflow => {
+                self.own_open_is_due = false;
+                self.may_lack_closes = true;
+                self.is_suspect = self.strangers > 0;
+            }
+            Heard::Renamed | Heard::WatchEnded => {}
+        }
+    }
+
+    /// Two closes in a row may have been heard as one.
+    pub fn note_that_closes_merge(&mut self) {
+        self.may_lack_closes = true;
+    }
+
+    /// Forgets the close of a stranger who turned out to have changed nothing.
+    pub fn excuse_one(&mut self) {
+        self.closed = self.closed.saturating_sub(1);
+        self.hear(Heard::CloseAfterReading);
+    }
+
+    pub fn is_unused(&self) -> bool {
+        self.handed == Some(0)
+    }
+
+    pub fn has_strangers(&self) -> bool {
+        self.strangers > 0
+    }
+
+    /// The best guess while the agent still has the file open.
+    pub fn is_suspect(&self) -> bool {
+        self.is_suspect || self.has_extra_close(false)
+    }
+
+    /// Whether the agent's last descriptor may have been closed.
+    pub fn may_be_done(&self) -> bool {
+        self.may_lack_closes || self.handed.is_none_or(|handed| self.closed >= handed)
+    }
+
+    /// Whether there were more closes than the agent's descriptors account for.
+    pub fn has_extra_close(&self, agent_holds_it: bool) -> bool {
+        self.handed.is_some_and(|handed| self.closed.saturating_add(agent_holds_it.into()) > handed)
+    }
+
+    /// The verdict, once the kernel has said that no writer is left.
+    pub fn had_second_writer(&self) -> bool {
+        let adds_up = !self.may_lack_closes && self.handed == Some(self.closed);
+        self.has_extra_close(false) || !adds_up && self.is_suspect
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// `h` is a hand-out, `o` an open, `r` and `w` closes after reading and writing, and `!` an overflow.
+    fn tally(start: Tally, story: &str) -> Tally {
+        let mut tally = start;
+        for step in story.chars().filter(|step| *step != ' ') {
+            match step {
+                'h' => tally.hand_out(),
+                'o' => tally.hear(Heard::Open),
+                'r' => tally.hear(Heard::CloseAfterReading),
+                'w' => tally.hear(Heard::CloseAfterWriting),
+                _ => tally.hear(Heard::Overflow),
+            }
+        }
+        tally
+    }
+
+    #[test]
+    fn a_second_writer_is_told_from_readers_and_from_the_agents_own_descriptors() {
+        for (story, is_shared) in [
+            ("ho w", false),
+            ("ho ho w w", false),
+            ("ho or o w", false),
+            ("ho ho w", false),
+            ("ho ! or", false),
+            ("ho ow w", true),
+            ("ho w ow", true),
+            ("ho ho ow w w", true),
+            ("ho ho ho ow w", true),
+            ("ho o !", true),
+        ] {
+            assert_eq!(tally(Tally::starting_at(0), story).had_second_writer(), is_shared, "{story}");
+        }
+    }
+
+    #[test]
+    fn a_file_that_arrived_open_goes_by_its_opens() {
+        assert!(!tally(Tally::default(), "w or w").had_second_writer());
+        assert!(tally(Tally::default(), "ow w").had_second_writer());
+    }
+}

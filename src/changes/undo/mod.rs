@@ -1,0 +1,245 @@
+//! Plans an undo or a redo, and carries it out.
+
+mod notes;
+mod selection;
+
+use std::collections::{BTreeSet, HashMap};
+use std::path::Path;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+pub use notes::{CANNOT_TELL, news};
+pub(super) use selection::{check_call, standing_writes};
+
+use self::selection::{Request, Selection, select, undo_stack};
+use super::capture::Version;
+use super::in_use::{self, InUse};
+use super::planner::{Conflict, Planner};
+use super::restore::Restoration;
+use super::{git, locked};
+use crate::error::{Error, Result};
+use crate::event::text::short_path;
+use crate::event::{Body, CallId, Change, Event, FilePath, Hunks, Restore, SessionId};
+use crate::os::Probe;
+use crate::timeline::Store;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Calls {
+    /// The latest call that changed a file.
+    Latest,
+    One(CallId),
+    After(CallId),
+    /// From the first to the last.
+    Between(CallId, CallId),
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Step {
+    /// With no paths, every file. Hunks count from 1 within the one path.
+    Undo {
+        calls: Calls,
+        paths: Vec<FilePath>,
+        hunks: Vec<usize>,
+    },
+    Redo,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Plan {
+    pub step: Step,
+    /// Its changes go from what is on disk now to what will be.
+    pub restore: Restore,
+    pub conflicts: Vec<Conflict>,
+    /// The processes that are still writing its files.
+    #[serde(default)]
+    pub writers: Vec<InUse>,
+    /// The files that it leaves, as they may hold the user's bytes.
+    #[serde(default)]
+    pub shared: BTreeSet<FilePath>,
+    /// What stays as it is, and why.
+    pub notes: Vec<String>,
+}
+
+impl Plan {
+    pub fn is_empty(&self) -> bool {
+        let Restore { calls, changes, hunks, .. } = &self.restore;
+        calls.is_empty()
+            || self.step != Step::Redo && hunks.is_some() && changes.is_empty() && self.conflicts.is_empty()
+    }
+
+    pub fn check(&self, workspace: &Path) -> Result<()> {
+        in_use::check(&self.writers, workspace)?;
+        let Some(Conflict { path, why, .. }) = self.conflicts.first() else { return Ok(()) };
+        let name = short_path(path, workspace);
+        Err(Error::new(format!("nothing was changed, because of a conflict in {name}: {why}")).hint(
+            "add the later calls with --to, or pick other parts with --path and --hunk; `chiton diff` has the old text",
+        ))
+    }
+}
+
+/// A session whose timeline is up to date with the disk.
+pub struct History<'a> {
+    pub store: &'a Store,
+    pub session: &'a SessionId,
+    /// As its events have it.
+    pub workspace: &'a Path,
+    /// Where that folder is now.
+    pub location: &'a Path,
+    pub probe: Probe,
+}
+
+impl History<'_> {
+    /// Reads no more of the session than the step needs.
+    pub fn plan(&self, mut step: Step) -> Result<Plan> {
+        if locked::metadata(self.location).is_none() {
+            return Err(Error::new(format!("the session's workspace, {}, is gone", self.location.display()))
+                .hint("if you moved it, run this there, or move it back; if you deleted it, make that folder again"));
+        }
+        if let Step::Undo { paths, .. } = &mut step {
+            for path in paths.iter_mut().filter(|path| !path.starts_with(self.location)) {
+                path.relocate(self.workspace, self.location);
+            }
+        }
+        let plan = |first, last| self.plan_from(&step, &self.events(first, last)?, &BTreeSet::new());
+        match step {
+            Step::Redo => plan(0, 0),
+            Step::Undo { calls: Calls::One(call), .. } => plan(call.0, call.0),
+            Step::Undo { calls: Calls::Between(first, last), .. } => plan(first.0, last.0),
+            Step::Undo { calls: Calls::After(call), .. } => {
+                let found = plan(call.0, u32::MAX)?;
+                if found.conflicts.is_empty() || call.0 == 0 {
+                    return Ok(found);
+                }
+                // An earlier call may have gone on writing these files, in between the writes that are to go.
+                let overlapping = found.conflicts.iter().flat_map(Conflict::files).collect();
+                let wider = self.plan_from(&step, &self.events(0, u32::MAX)?, &overlapping)?;
+                Ok(if wider.conflicts.len() < found.conflicts.len() { wider } else { found })
+            }
+            Step::Undo { calls: Calls::Latest, .. } => {
+                let (last, mut reach) = (check_call(CallId(0), &self.events(0, 0)?)?.0, 0_u32);
+                loop {
+                    let found = plan(last.saturating_sub(reach), u32::MAX)?;
+                    if !found.restore.calls.is_empty() || reach >= last {
+                        return Ok(found);
+                    }
+                    reach = reach.saturating_mul(8).max(4);
+                }
+            }
+        }
+    }
+
+    fn events(&self, first: u32, last: u32) -> Result<Vec<Event>> {
+        let mut events = self.store.events_to_undo(self.session, CallId(first)..=CallId(last))?;
+        if self.location != self.workspace {
+            for event in &mut events {
+                event.body.relocate(self.workspace, self.location);
+            }
+        }
+        Ok(events)
+    }
+
+    fn plan_from(&self, step: &Step, events: &[Event], overlapping: &BTreeSet<FilePath>) -> Result<Plan> {
+        let mut planner = Planner::new(&self.store.blobs, self.location);
+        let (mut restore, shared) = match step {
+            Step::Undo { calls, paths, hunks } => {
+                let request = Request { calls: *calls, paths, overlapping };
+                let selection = select(events, &request, &self.store.blobs)?;
+                let restore = self.plan_undo(&mut planner, events, &request, &selection, hunks)?;
+                (restore, selection.left.iter().map(|write| write.change.path.clone()).collect())
+            }
+            Step::Redo => (plan_redo(&mut planner, events)?, BTreeSet::new()),
+        };
+        // A folder whose mode has not changed since the session's last write is as the agent left it.
+        let is_agents_mode =
+            |changed| self.store.last_change_time(self.session).is_ok_and(|last| Some(changed) <= last);
+        restore.changes = planner.changes(&is_agents_mode);
+        let targets = planner.targets();
+        let writers = in_use::find(targets.iter().chain(&shared).map(|path| &**path), self.probe);
+        let conflicts = planner.conflicts.into_values().collect();
+        Ok(Plan { step: step.clone(), restore, conflicts, writers, shared, notes: planner.notes })
+    }
+
+    fn plan_undo(
+        &self,
+        planner: &mut Planner,
+        events: &[Event],
+        request: &Request,
+        selection: &Selection,
+        hunks: &[usize],
+    ) -> Result<Restore> {
+        let all = || selection.taken.iter().chain(&selection.left);
+        let calls = Vec::from_iter(BTreeSet::from_iter(all().map(|write| write.call)));
+        if request.paths.is_empty() {
+            planner.notes.extend(notes::beyond_undo(events, selection));
+        }
+        planner.notes.extend(notes::on_scans(events, request.calls, &calls, self.location));
+        planner.notes.extend(notes::on_shared(selection, self.location));
+        planner.notes.extend(notes::on_overlaps(selection, self.location));
+
+        let mut restore =
+            Restore { calls, writes: Vec::new(), left: Vec::new(), changes: Vec::new(), hunks: None };
+        let mut forward = selection.forward(events, request.calls);
+        if !hunks.is_empty() && !forward.is_empty() {
+            let [change] = &planner.own_net(selection.taken.iter().map(|write| write.change))[..] else {
+                return Err(Error::new("a hunk is part of one file").hint("name that file with --path"));
+            };
+            forward = vec![Change { before: planner.with_hunks(change, hunks, false)?, ..change.clone() }];
+            restore.hunks = Some(Box::new(Hunks { of: change.clone(), numbers: hunks.to_vec() }));
+        }
+        let last =
+            selection.taken.last().and_then(|write| events.iter().find(|event| event.seq == write.seq));
+        planner
+            .take_back(&forward, &unchanged_since(last.map_or(Timestamp::MIN, |event| event.time), events))?;
+        git::history::keep_whole(planner, true);
+        let staying = planner.check_folders();
+
+        if restore.hunks.is_none() {
+            let (left, taken): (Vec<&_>, Vec<&_>) = selection.taken.iter().partition(|write| {
+                staying.contains(&write.change.path.0) && !planner.git.is_internal(write.change)
+            });
+            restore.writes = taken.iter().map(|write| write.seq).collect();
+            restore.left = selection.left.iter().chain(left).map(|write| write.seq).collect();
+        }
+        Ok(restore)
+    }
+
+    /// Applies a fresh plan if it is the one that the user saw, and records it.
+    pub fn apply(&self, plan: &Plan, previewed: &Plan) -> Result<()> {
+        in_use::check(&plan.writers, self.location)?;
+        if plan.restore != previewed.restore {
+            return Err(
+                Error::new("the files changed after the preview, so nothing was changed").hint("try again")
+            );
+        }
+        plan.check(self.location)?;
+        let mut event = if plan.step == Step::Redo { Body::Redo } else { Body::Undo }(plan.restore.clone());
+        event.relocate(self.location, self.workspace);
+        let restoration = Restoration { changes: plan.restore.changes.clone(), events: vec![(None, event)] };
+        restoration.carry_out(self.store, self.session, self.probe)
+    }
+}
+
+fn plan_redo(planner: &mut Planner, events: &[Event]) -> Result<Restore> {
+    let Some((event, undo)) = undo_stack(events).pop() else {
+        return Err(Error::new("there is nothing to redo").hint("redo follows `chiton undo`"));
+    };
+    planner.take_back(&undo.changes, &unchanged_since(event.time, events))?;
+    git::history::keep_whole(planner, false);
+    planner.check_folders();
+    Ok(Restore { changes: Vec::new(), ..undo.clone() })
+}
+
+/// Whether nothing but an undo or a redo has written a file since `time`.
+fn unchanged_since(time: Timestamp, events: &[Event]) -> impl Fn(&Path) -> bool {
+    let mut restored = HashMap::new();
+    for event in events.iter().filter(|event| event.time > time) {
+        if let Body::Undo(restore) | Body::Redo(restore) = &event.body {
+            restored.extend(restore.changes.iter().map(|change| (&*change.path, event.time)));
+        }
+    }
+    move |path| {
+        let limit = restored.get(path).copied().unwrap_or(time);
+        locked::metadata(path).is_some_and(|about| Version::of(&about).modified <= limit)
+    }
+}

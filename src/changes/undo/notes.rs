@@ -1,0 +1,117 @@
+//! What the user and the agent are told about an undo, besides its files.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use super::Calls;
+use super::selection::Selection;
+use crate::changes::git::Layout;
+use crate::changes::planner::MAX_NOTES;
+use crate::event::text::{command_line, count, quote, short_path, some_of, visible};
+use crate::event::{Action, Body, CallId, Change, Event, FilePath, FileState};
+
+/// Why a file's change may not be the agent's alone.
+pub const CANNOT_TELL: &str =
+    "it was also written from outside, and chiton cannot tell whose bytes are whose";
+
+pub fn on_shared(selection: &Selection, workspace: &Path) -> Vec<String> {
+    let left: BTreeSet<_> = selection.left.iter().map(|write| &write.change.path).collect();
+    let is_changing = |path: &FilePath| selection.taken.iter().any(|write| write.change.path == *path);
+    let stays = left.iter().take(MAX_NOTES).map(|path| {
+        let name = short_path(path, workspace);
+        let fate = if is_changing(path) { "goes back only in part" } else { "stays as it is" };
+        format!("{name} {fate}: {CANNOT_TELL}; `--path {}` takes it all back", quote(&name))
+    });
+    let more = (left.len() > MAX_NOTES)
+        .then(|| format!("and {} like that", count(left.len() - MAX_NOTES, "more file")));
+    let goes = selection.named.iter().map(|path| {
+        format!("{}: {CANNOT_TELL}; any edit of yours from that time goes too", short_path(path, workspace))
+    });
+    stays.chain(more).chain(goes).collect()
+}
+
+pub fn on_overlaps(selection: &Selection, workspace: &Path) -> BTreeSet<String> {
+    let earlier = selection.taken.iter().filter(|write| !selection.range.contains(&write.call));
+    earlier
+        .map(|write| {
+            let name = short_path(&write.change.path, workspace);
+            format!("call {} was still writing {name}, and what it added meanwhile goes too", write.call)
+        })
+        .collect()
+}
+
+pub fn on_scans(events: &[Event], calls: Calls, selected: &[CallId], workspace: &Path) -> Vec<String> {
+    let (mut taken, mut left) = (BTreeSet::new(), BTreeSet::new());
+    for event in events {
+        let (Body::Uncertain { paths, between_calls, shared: false }, Some(call)) = (&event.body, event.call)
+        else {
+            continue;
+        };
+        if selected.contains(&call) {
+            let files = paths.iter().filter(|path| !path.iter().any(|part| part == ".git"));
+            taken.extend(files.map(|path| short_path(path, workspace)));
+        } else if *between_calls && matches!(calls, Calls::After(first) if first < call) {
+            left.insert(call);
+        }
+    }
+    let mut notes = Vec::new();
+    if !taken.is_empty() {
+        let names = some_of(&Vec::from_iter(taken));
+        notes.push(format!("a scan found the changes to {names}; any edit that you made meanwhile goes too"));
+    }
+    notes.extend(left.into_iter().map(|call| {
+        format!(
+            "call {call} stays, as it was found between calls and may be yours; `--call {call}` undoes it"
+        )
+    }));
+    notes
+}
+
+/// What the selected calls did that left the machine or the workspace.
+pub fn beyond_undo(events: &[Event], selection: &Selection) -> BTreeSet<String> {
+    let note = |event: &Event| match (&event.body, event.call.filter(|call| selection.range.contains(call))?)
+    {
+        (Body::Connect { host, port, action: Action::Allow, .. }, call) => {
+            Some(format!("what call {call} sent to {host}:{port} cannot be taken back"))
+        }
+        (Body::Exec { argv, irreversible: true, .. }, call) => {
+            Some(format!("what call {call} did with `{}` cannot be taken back", command_line(argv)))
+        }
+        _ => None,
+    };
+    events.iter().filter_map(note).collect()
+}
+
+/// What to tell the agent of these undos and redos. None if they left everything as it was.
+pub fn news(events: &[Event], workspace: &Path) -> Option<String> {
+    const MAX_NAMED: usize = 30;
+    let restores = events.iter().filter_map(|event| match &event.body {
+        Body::Undo(restore) | Body::Redo(restore) => Some(restore),
+        _ => None,
+    });
+    let changes = crate::changes::net(restores.flat_map(|restore| &restore.changes));
+    let layout = Layout::of(&changes);
+    let (git, files): (Vec<_>, Vec<_>) = changes.iter().partition(|change| layout.is_internal(change));
+    let describe = |change: &&Change| {
+        let verb = match (&change.before, &change.after) {
+            (_, FileState::Absent) => "deleted",
+            (FileState::Absent, _) => "restored",
+            _ => "reverted",
+        };
+        format!("{} ({verb})", visible(&short_path(&change.path, workspace)))
+    };
+    let mut parts: Vec<_> = files.iter().take(MAX_NAMED).map(describe).collect();
+    if files.len() > MAX_NAMED {
+        parts.push(format!("{} more", files.len() - MAX_NAMED));
+    }
+    if !git.is_empty() {
+        parts.push("git's index or history".into());
+    }
+    if parts.is_empty() {
+        return None;
+    }
+    Some(format!(
+        "The user undid or redid earlier changes with chiton, on purpose. This affects: {}. Read these again before you rely on them.",
+        parts.join(", ")
+    ))
+}

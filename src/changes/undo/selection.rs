@@ -1,0 +1,242 @@
+//! Picks the writes that an undo is about.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::ops::RangeInclusive;
+
+use super::Calls;
+use crate::changes::sqlite::{self, Database};
+use crate::error::{Error, Result};
+use crate::event::text::count;
+use crate::event::{Body, CallId, Change, Event, FilePath, FileState, Restore};
+use crate::timeline::Blobs;
+
+#[derive(Clone, Copy)]
+pub struct Write<'a> {
+    pub seq: u64,
+    pub call: CallId,
+    pub change: &'a Change,
+}
+
+pub struct Request<'a> {
+    pub calls: Calls,
+    /// With none, every file.
+    pub paths: &'a [FilePath],
+    /// Files for which the later writes of earlier calls go too.
+    pub overlapping: &'a BTreeSet<FilePath>,
+}
+
+pub struct Selection<'a> {
+    pub range: RangeInclusive<CallId>,
+    /// In the order in which they happened.
+    pub taken: Vec<Write<'a>>,
+    /// They may hold the user's bytes.
+    pub left: Vec<Write<'a>>,
+    /// The same, but the user named their files, so they are among `taken`.
+    pub named: BTreeSet<&'a FilePath>,
+}
+
+/// The undos that no redo has taken back, oldest first.
+pub fn undo_stack(events: &[Event]) -> Vec<(&Event, &Restore)> {
+    let mut stack = Vec::new();
+    for event in events {
+        match &event.body {
+            Body::Undo(restore) => stack.push((event, restore)),
+            Body::Redo(_) => drop(stack.pop()),
+            _ => {}
+        }
+    }
+    stack
+}
+
+/// Returns the session's last call.
+pub fn check_call(call: CallId, events: &[Event]) -> Result<CallId> {
+    let last = events.iter().filter_map(|event| event.call).max().unwrap_or(CallId(0));
+    if call > last {
+        let has = count(last.0 as usize, "call");
+        return Err(Error::new(format!("there is no call {call}: the session has {has}"))
+            .hint("`chiton log` lists them"));
+    }
+    Ok(last)
+}
+
+/// The writes of calls that have not been undone.
+pub fn standing_writes(events: &[Event]) -> Vec<Write<'_>> {
+    let undone: HashSet<u64> =
+        undo_stack(events).iter().flat_map(|(_, restore)| &restore.writes).copied().collect();
+    let standing = events.iter().filter(|event| !undone.contains(&event.seq));
+    standing
+        .filter_map(|event| match &event.body {
+            Body::Write(change) => Some(Write { seq: event.seq, call: event.call?, change }),
+            _ => None,
+        })
+        .collect()
+}
+
+pub fn select<'a>(events: &'a [Event], request: &Request, blobs: &Blobs) -> Result<Selection<'a>> {
+    let mut writes = standing_writes(events);
+    let paths = with_their_databases(request.paths, &writes, blobs);
+    // A file comes back with the folders that went with it.
+    let is_wanted = |change: &Change| {
+        let is_way_to = |path: &FilePath| {
+            path.starts_with(&change.path.0) && change.before.is_folder() && change.after == FileState::Absent
+        };
+        paths.is_empty() || paths.iter().any(|path| change.path.starts_with(&path.0) || is_way_to(path))
+    };
+    // What a scan found between calls is more likely the user's, and goes only if it is named.
+    let is_between = |event: &&Event| matches!(event.body, Body::Uncertain { between_calls: true, .. });
+    let spared: HashSet<_> = events.iter().filter(is_between).filter_map(|event| event.call).collect();
+    writes.retain(|write| {
+        let is_named = request.calls == Calls::One(write.call) || !paths.is_empty();
+        is_wanted(write.change) && (is_named || !spared.contains(&write.call))
+    });
+
+    let range = match request.calls {
+        Calls::One(call) => check_call(call, events).map(|_| call..=call)?,
+        Calls::After(call) => CallId(call.0.saturating_add(1))..=check_call(call, events)?,
+        Calls::Between(first, last) => first..=last,
+        Calls::Latest => {
+            let call = latest_call(events, &writes, &paths);
+            call..=call
+        }
+    };
+    let mut begun = HashSet::new();
+    writes.retain(|write| {
+        let path = &write.change.path;
+        if range.contains(&write.call) && request.overlapping.contains(path) {
+            begun.insert(path);
+        }
+        range.contains(&write.call) || begun.contains(path)
+    });
+    Ok(set_shared_aside(events, range, writes, &paths, blobs))
+}
+
+/// To name one file of a database is to name them all.
+fn with_their_databases(paths: &[FilePath], writes: &[Write], blobs: &Blobs) -> Vec<FilePath> {
+    let named: BTreeSet<_> = paths.iter().map(|path| Database::named_by(path)).collect();
+    let changes = writes.iter().map(|write| write.change);
+    let near =
+        changes.filter(|change| !named.is_empty() && named.contains(&Database::named_by(&change.path)));
+    let others = sqlite::databases(near, blobs).into_iter().flat_map(|database| database.files());
+    paths.iter().cloned().chain(others.map(Into::into)).collect()
+}
+
+/// The latest call that has changed a file, or 0.
+fn latest_call(events: &[Event], writes: &[Write], paths: &[FilePath]) -> CallId {
+    // What one undo has left is no reason to pick the same call again, unless it is asked for.
+    let left = undo_stack(events).into_iter().flat_map(|(_, restore)| &restore.left);
+    let left: HashSet<_> = left.filter(|_| paths.is_empty()).collect();
+    let mut by_call = BTreeMap::<_, Vec<_>>::new();
+    for write in writes.iter().filter(|write| !left.contains(&write.seq)) {
+        by_call.entry(write.call).or_default().push(write.change);
+    }
+    let counts = |change: &Change| {
+        let can_go_back =
+            change.is_kept() || matches!(change.after, FileState::NotKept { stamp: Some(_), .. });
+        let is_above = |path: &FilePath| path.starts_with(&change.path.0) && *path != change.path;
+        can_go_back && !(change.before.is_folder() && paths.iter().any(is_above))
+    };
+    let found = by_call
+        .into_iter()
+        .rfind(|(_, changes)| crate::changes::net(changes.iter().copied()).iter().any(counts));
+    found.map_or(CallId(0), |(call, _)| call)
+}
+
+/// A file goes back only as far as its last write that may hold the user's bytes.
+fn set_shared_aside<'a>(
+    events: &[Event],
+    range: RangeInclusive<CallId>,
+    writes: Vec<Write<'a>>,
+    named: &[FilePath],
+    blobs: &Blobs,
+) -> Selection<'a> {
+    let mut marks = HashMap::new();
+    for event in events {
+        if let (Body::Uncertain { paths, shared: true, .. }, Some(call)) = (&event.body, event.call) {
+            marks.extend(paths.iter().map(|path| ((call, path), event.seq)));
+        }
+    }
+    let mut selection = Selection { range, taken: Vec::new(), left: Vec::new(), named: BTreeSet::new() };
+    let databases = match marks.is_empty() {
+        true => BTreeSet::new(),
+        false => sqlite::databases(writes.iter().map(|write| write.change), blobs),
+    };
+    let mut left_until = HashMap::<FilePath, u64>::new();
+    for write in &writes {
+        let path = &write.change.path;
+        let Some(&mark) = marks.get(&(write.call, path)).filter(|mark| **mark > write.seq) else { continue };
+        match databases.get(&Database::named_by(path)) {
+            Some(database) if database.is_index(path) => {}
+            _ if named.contains(path) => drop(selection.named.insert(path)),
+            Some(database) => {
+                // Its files were not read at one instant, so it stays as it is, unless it is gone.
+                let until = if database.0.exists() { u64::MAX } else { mark };
+                left_until.extend(database.files().into_iter().map(|file| (file.into(), until)));
+            }
+            None => drop(left_until.insert(path.clone(), write.seq)),
+        }
+    }
+    (selection.left, selection.taken) = writes
+        .into_iter()
+        .partition(|write| left_until.get(&write.change.path).is_some_and(|until| write.seq <= *until));
+    selection
+}
+
+impl Selection<'_> {
+    /// The changes to take back.
+    pub fn forward(&self, events: &[Event], calls: Calls) -> Vec<Change> {
+        let whole =
+            if matches!(calls, Calls::After(_)) { self.whole_stories(events) } else { HashMap::new() };
+        let others =
+            self.taken.iter().map(|write| write.change).filter(|change| !whole.contains_key(&change.path));
+        others.chain(whole.values()).cloned().collect()
+    }
+
+    /// An undo of one call among others leaves states that no write leads to. If nothing but these calls and
+    /// such undos has touched a file, it simply goes back to how the first of them found it.
+    fn whole_stories(&self, events: &[Event]) -> HashMap<FilePath, Change> {
+        let restores = events.iter().filter_map(|event| match &event.body {
+            Body::Undo(restore) | Body::Redo(restore) => Some(restore),
+            _ => None,
+        });
+        let restored: HashSet<_> =
+            restores.flat_map(|restore| &restore.changes).map(|change| &change.path).collect();
+        let mut wanted: HashSet<_> = self.taken.iter().map(|write| &write.change.path).collect();
+        wanted.retain(|path| restored.contains(path));
+        for write in &self.left {
+            wanted.remove(&write.change.path);
+        }
+        let taken: HashSet<u64> = self.taken.iter().map(|write| write.seq).collect();
+        let standing: HashSet<u64> = standing_writes(events).iter().map(|write| write.seq).collect();
+
+        let mut stories = HashMap::<FilePath, Change>::new();
+        for event in events {
+            let (changes, is_ours, may_begin) = match &event.body {
+                Body::Write(change) => {
+                    let is_in_range = event.call.is_some_and(|call| self.range.contains(&call));
+                    let is_ours = taken.contains(&event.seq) || is_in_range && !standing.contains(&event.seq);
+                    (std::slice::from_ref(change), is_ours, is_ours)
+                }
+                Body::Undo(restore) | Body::Redo(restore) => {
+                    (&restore.changes[..], restore.calls.iter().all(|call| self.range.contains(call)), false)
+                }
+                _ => continue,
+            };
+            for change in changes {
+                match stories.get_mut(&change.path) {
+                    Some(story) if is_ours && story.after == change.before => {
+                        story.after = change.after.clone()
+                    }
+                    Some(_) => {
+                        stories.remove(&change.path);
+                        wanted.remove(&change.path);
+                    }
+                    None if may_begin && wanted.contains(&change.path) => {
+                        stories.insert(change.path.clone(), change.clone());
+                    }
+                    None => {}
+                }
+            }
+        }
+        stories
+    }
+}

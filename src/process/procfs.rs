@@ -1,0 +1,96 @@
+//! Processes as Linux's `/proc` shows them.
+
+use std::collections::HashSet;
+use std::os::unix::fs::MetadataExt;
+
+use super::{Process, Stat, Writer, numbered_entries, read_all};
+use crate::os::FileId;
+
+pub fn stat(pid: i32) -> Option<Stat> {
+    parse_stat(pid, &read_all(std::fs::File::open(format!("/proc/{pid}/stat")).ok()?.into()).ok()?)
+        .map(|(stat, _)| stat)
+}
+
+/// With whether it is about the first thread of a process. Any other has no exit signal.
+pub fn parse_stat(pid: i32, bytes: &[u8]) -> Option<(Stat, bool)> {
+    // The name may hold any bytes, so the fields are counted from its closing bracket.
+    let after_name = &bytes[bytes.iter().rposition(|byte| *byte == b')')? + 1..];
+    let fields: Vec<&str> = std::str::from_utf8(after_name).ok()?.split_ascii_whitespace().take(36).collect();
+    let stat = Stat {
+        process: Process { pid, started: fields.get(19)?.parse().ok()? },
+        parent: fields.get(1)?.parse().ok()?,
+        group: fields.get(2)?.parse().ok()?,
+        session: fields.get(3)?.parse().ok()?,
+        is_zombie: fields.first()? == &"Z" && fields.get(17)? == &"1",
+    };
+    Some((stat, fields.get(35)? != &"-1"))
+}
+
+pub fn children(pid: i32) -> Vec<i32> {
+    static KERNEL_LISTS_THEM: std::sync::OnceLock<bool> = std::sync::OnceLock::new();
+    if !KERNEL_LISTS_THEM.get_or_init(|| std::fs::exists("/proc/thread-self/children").unwrap_or(false)) {
+        return numbered_entries("/proc")
+            .filter(|other| stat(*other).is_some_and(|stat| stat.parent == pid))
+            .collect();
+    }
+    // The folder has a link for each thread, and two of its own.
+    let folder = format!("/proc/{pid}/task");
+    let is_alone = rustix::fs::stat(&folder).is_ok_and(|threads| threads.st_nlink == 3);
+    let threads = if is_alone { vec![pid] } else { numbered_entries(&folder).collect() };
+    let lists = threads
+        .into_iter()
+        .filter_map(|thread| std::fs::read_to_string(format!("/proc/{pid}/task/{thread}/children")).ok());
+    lists
+        .flat_map(|list| list.split_whitespace().filter_map(|child| child.parse().ok()).collect::<Vec<_>>())
+        .collect()
+}
+
+/// Who has any of `files` open or mapped for writing. Another user's processes cannot be seen.
+pub fn writers(files: &HashSet<FileId>) -> Vec<Writer> {
+    let inodes: HashSet<u64> = files.iter().map(|file| file.inode).collect();
+    let mut found = Vec::new();
+    for pid in numbered_entries("/proc") {
+        let mut held: HashSet<FileId> = open_for_writing(pid).collect();
+        held.extend(mapped_for_writing(pid, &inodes));
+        for file in held.intersection(files) {
+            let Some(Stat { process, .. }) = stat(pid) else { continue };
+            let name = std::fs::read(format!("/proc/{pid}/comm")).unwrap_or_default();
+            found.push(Writer {
+                process,
+                program: String::from_utf8_lossy(&name).trim_end().into(),
+                file: *file,
+            });
+        }
+    }
+    found
+}
+
+fn open_for_writing(pid: i32) -> impl Iterator<Item = FileId> {
+    let links = std::fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
+    // A descriptor's link has the permission bits of its access mode.
+    let writable = links.filter(|link| link.metadata().is_ok_and(|link| link.mode() & 0o200 != 0));
+    writable.filter_map(|link| link.path().metadata().ok()).map(|file| FileId::of(&file))
+}
+
+fn mapped_for_writing(pid: i32, inodes: &HashSet<u64>) -> Vec<FileId> {
+    let maps = std::fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
+    let file_of = |line: &str| {
+        let [_, rights, _, device, inode, path] = line.splitn(6, ' ').collect::<Vec<_>>()[..] else {
+            return None;
+        };
+        let inode = inode.parse().ok().filter(|inode| inodes.contains(inode))?;
+        if !rights.contains('w') || !rights.ends_with('s') {
+            return None;
+        }
+        // On btrfs, the device that is listed here is not the one that `stat` gives.
+        match std::fs::metadata(path.trim_start()) {
+            Ok(file) if file.ino() == inode => Some(FileId::of(&file)),
+            _ => {
+                let (major, minor) = device.split_once(':')?;
+                let [major, minor] = [major, minor].map(|number| u32::from_str_radix(number, 16).ok());
+                Some(FileId { device: rustix::fs::makedev(major?, minor?), inode })
+            }
+        }
+    };
+    String::from_utf8_lossy(&maps).lines().filter_map(file_of).collect()
+}

@@ -1,0 +1,79 @@
+//! What changed once the sandbox was dead is the user's.
+
+use rustix::process::{Pid, Signal};
+
+use super::bytes::project;
+use super::{Puppet, append, undo_all};
+use crate::harness::{STORE, World, eventually};
+use crate::undo::numbered;
+
+/// Waits for the keeper's report, which no chiton command has read yet.
+fn crash(agent: Puppet, world: &World) {
+    agent.crash();
+    let is_written = || world.bare(&format!("test -s ~/{STORE}/run/recovery/*.report")).status == Some(0);
+    eventually("the keeper's report", || is_written().then_some(()));
+}
+
+#[test]
+fn edits_after_a_crash_stay_and_the_agents_go() {
+    for edit in ["sed -i '1i USER' f", "(echo USER; cat f) >../draft; cat ../draft >f"] {
+        let world = project();
+        let mut agent = Puppet::start(&world);
+        agent.run("exec 3>>f; echo agent >&3");
+        crash(agent, &world);
+        world.bare(&format!("{edit}; chiton gc")).ok();
+        undo_all(&world).ok().lacks("cannot tell");
+        assert_eq!(world.read("f"), format!("USER\n{}", numbered(30)), "{edit}");
+    }
+}
+
+#[test]
+fn an_edit_that_chiton_had_not_heard_of_when_it_died_stays() {
+    for order in ["exec 3>>f 4>>f; echo agent >&3", "echo agent >>f"] {
+        for edit in ["echo USER >>f", "sed -i '$a USER' f"] {
+            let world = project();
+            let mut agent = Puppet::start(&world);
+            agent.run(order);
+            agent.session.signal(Signal::STOP);
+            world.bare(edit).ok();
+            agent.crash();
+            world.chiton(&["diff"]).ok().prints("+agent");
+            undo_all(&world);
+            assert!(world.read("f").ends_with("USER\n"), "{order}; {edit}");
+        }
+    }
+}
+
+#[test]
+fn with_the_keeper_killed_too_a_later_edit_is_left() {
+    let world = project();
+    world.write("untouched since", "old\n");
+    let mut agent = Puppet::start(&world);
+    agent.run("exec 3>>f 4>>'untouched since'; echo agent >&3; echo agent >&4; echo keeper $PPID; sleep 0.5");
+    let keeper = Pid::from_raw(agent.session.line("keeper ").parse().unwrap()).unwrap();
+    agent.session.signal(Signal::STOP);
+    rustix::process::kill_process(keeper, Signal::KILL).unwrap();
+    agent.crash();
+    world.bare("sleep 0.05").ok();
+    append(&world, "f", "USER");
+    undo_all(&world).ok().prints("f stays as it is");
+    assert_eq!(
+        [world.read("f"), world.read("untouched since")],
+        [numbered(30) + "agent\nUSER\n", "old\n".into()]
+    );
+}
+
+#[test]
+fn a_scan_after_a_crash_leaves_what_changed_later_even_when_fixed_at_launch() {
+    let world = project();
+    let session = world.attended(&["--backend", "static"], "echo agent >made; echo ready; sleep 600");
+    session.line("ready");
+    session.signal(Signal::KILL);
+    session.wait();
+    eventually("the report", || {
+        world.bare(&format!("test -s ~/{STORE}/run/recovery/*.report")).status.filter(|s| *s == 0)
+    });
+    world.bare("sleep 0.05; echo USER >>f").ok();
+    undo_all(&world).ok().prints("may be yours");
+    assert_eq!((world.read("f"), world.exists("made")), (numbered(30) + "USER\n", false));
+}
