@@ -52,8 +52,13 @@ pub enum Writers {
     Unknown,
 }
 
-/// Asks the kernel about a file that is open read-only. It takes `unsafe`, so `sandbox` supplies it.
-pub type Probe = fn(BorrowedFd) -> Writers;
+/// Asks the kernel about a file that is open read-only. That takes `unsafe`, so `sandbox` supplies it.
+#[derive(Clone, Copy)]
+pub struct Probe {
+    pub writers: fn(BorrowedFd) -> Writers,
+    /// Whether it is certain that nothing else has the file open at all.
+    pub is_alone: fn(BorrowedFd) -> bool,
+}
 
 /// Sends a GET through the proxy in `HTTP_PROXY`, if that is set, as a program in the sandbox would.
 pub fn ask_proxy(url: &str) -> io::Result<Option<std::net::TcpStream>> {
@@ -72,8 +77,8 @@ pub enum Watched {
     Opens,
     /// Opens, closes, and changes to its names.
     Uses,
-    /// Of a folder: each close of a file in it that was open for writing.
-    ClosesInside,
+    /// Of a folder: each open and close of a file in it.
+    UsesInside,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -193,7 +198,7 @@ mod native {
                 Watched::Uses => {
                     WatchFlags::OPEN | WatchFlags::CLOSE | WatchFlags::ATTRIB | WatchFlags::MOVE_SELF
                 }
-                Watched::ClosesInside => WatchFlags::CLOSE_WRITE | WatchFlags::ONLYDIR,
+                Watched::UsesInside => WatchFlags::OPEN | WatchFlags::CLOSE | WatchFlags::ONLYDIR,
             };
             inotify::add_watch(&self.queue, path.as_ref(), events)
         }

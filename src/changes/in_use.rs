@@ -62,7 +62,8 @@ impl InUse {
 fn ask(path: &Path, probe: Probe) -> Option<(FileId, Writers)> {
     let handle = File::from(locked::open_beneath(path, os::HANDLE | OFlags::NOFOLLOW).ok()?);
     let about = handle.metadata().ok().filter(std::fs::Metadata::is_file)?;
-    let writers = open_to_read(&handle, about.mode()).map_or(Writers::Unknown, |file| probe(file.as_fd()));
+    let writers =
+        open_to_read(&handle, about.mode()).map_or(Writers::Unknown, |file| (probe.writers)(file.as_fd()));
     Some((FileId::of(&about), writers))
 }
 

@@ -22,9 +22,10 @@ use std::collections::BTreeMap;
 
 pub use capture::reader_of;
 pub use in_use::InUse;
-pub use journal::{Effect, Journal, Keep, Record};
+pub use journal::{Journal, Keep, Record};
 pub use planner::Conflict;
 pub use recovery::{Duty, Witness, recover, recover_all};
+pub use write_log::Effect;
 
 use crate::event::Change;
 

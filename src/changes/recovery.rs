@@ -3,7 +3,7 @@
 //! The keeper outlives chiton, so it knows the moment at which the sandbox ended, and reads the files that the
 //! agent was writing. Whatever changes after that moment is the user's.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs::{File, TryLockError};
 use std::io::{self, Write};
 use std::os::fd::{AsFd, RawFd};
@@ -11,12 +11,13 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use jiff::{SignedDuration, Timestamp};
+use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
 
 use super::capture::{Camera, Content, Version};
 use super::links::LinkFinder;
 use super::restore::Restoration;
-use super::write_log::{self, Note, Progress};
+use super::write_log::{self, Effect, Note, Progress};
 use crate::error::{Context, Error, Result};
 use crate::event::{Body, CallId, Change, FilePath, FileState, SessionId};
 use crate::os::{self, Heard, Probe, Sighting, Watches, Writers};
@@ -79,17 +80,20 @@ impl Witness {
         let (blobs, links) = (Blobs::of_store(store), LinkFinder::new(workspace));
         let limits = StoreLimits { max_file_size: Bytes(*max_file_size), ..StoreLimits::default() };
         let camera = Camera { blobs: &blobs, links: &links, limits: Some(limits) };
-        let notes = write_log::read(&RecoveryFiles::of(store, session).write_log);
+        let notes = read_notes(&RecoveryFiles::of(store, session).write_log);
         let (open, closed): (Vec<_>, Vec<_>) =
             notes.values().partition(|note| matches!(note.progress, Progress::Open { .. }));
 
-        let mut outcomes = BTreeMap::new();
+        let (mut outcomes, mut may_have_readers) = (BTreeMap::new(), HashSet::new());
         for note in &open {
-            let mut outcome = judge(note, ended, camera);
+            let mut outcome = judge(note, &notes, ended, camera);
+            let reader = os::open_beneath(&note.path, OFlags::NOFOLLOW | OFlags::NONBLOCK).ok();
+            let reader = reader.as_ref().map(AsFd::as_fd);
             // Only somebody outside can still be writing it.
-            let reader =
-                os::open_beneath(&note.path, rustix::fs::OFlags::NOFOLLOW | rustix::fs::OFlags::NONBLOCK);
-            outcome.is_shared |= reader.is_ok_and(|reader| probe(reader.as_fd()) == Writers::Some);
+            outcome.is_shared |= reader.map(probe.writers) == Some(Writers::Some);
+            if reader.map(probe.is_alone) != Some(true) {
+                may_have_readers.insert(&note.path);
+            }
             outcomes.insert(note.path.clone(), outcome);
         }
         let mut unheard = HashMap::<i32, Vec<Heard>>::new();
@@ -106,43 +110,75 @@ impl Witness {
                 for heard in watch.and_then(|watch| unheard.get(&watch)).into_iter().flatten() {
                     tally.hear(*heard);
                 }
-                outcome.is_shared |= has_overflowed || tally.has_extra_close(false);
+                outcome.is_shared |=
+                    has_overflowed || tally.had_second_writer(may_have_readers.contains(&note.path));
             }
         }
-        outcomes.extend(closed.into_iter().map(|note| (note.path.clone(), judge(note, ended, camera))));
+        outcomes
+            .extend(closed.into_iter().map(|note| (note.path.clone(), judge(note, &notes, ended, camera))));
         outcomes
     }
 }
 
-/// What the agent made of a path, if the sandbox was alive until `ended`.
-fn judge(note: &Note, ended: Timestamp, camera: Camera) -> Outcome {
-    let known = match &note.progress {
-        Progress::Left(state) if !note.is_changing => Some(state),
-        _ => None,
+type Notes = BTreeMap<FilePath, Note>;
+
+/// If chiton died just after it renamed an open file, what is known of that file goes with it.
+fn read_notes(log: &Path) -> Notes {
+    let mut notes = write_log::read(log);
+    let arrival = |note: &Note| {
+        let Some(Effect::MovedFrom(source)) = &note.pending else { return None };
+        let (source, found) = (notes.get(source)?, Version::at(&note.path)?.file);
+        let has_arrived = matches!(source.progress, Progress::Open { file, .. } if file == found);
+        has_arrived.then(|| Note { path: note.path.clone(), pending: None, ..source.clone() })
     };
-    if let Some(state) = known.filter(|state| state.blob().is_none_or(|blob| camera.blobs.reuse(blob))) {
-        return Outcome { after: state.clone(), is_shared: note.is_shared };
+    for note in Vec::from_iter(notes.values().filter_map(arrival)) {
+        notes.insert(note.path.clone(), note);
     }
-    let old_state = match &note.progress {
-        Progress::Left(state) | Progress::Open { before: state, .. } => state,
-    };
-    let (mut after, version) = read(&note.path, old_state, camera);
+    notes
+}
+
+/// What the agent made of a path, if the sandbox was alive until `ended`.
+fn judge(note: &Note, notes: &Notes, ended: Timestamp, camera: Camera) -> Outcome {
+    let outcome = |after, is_agents: bool| Outcome { after, is_shared: note.is_shared || !is_agents };
+    let is_stored = |state: &FileState| state.blob().is_none_or(|blob| camera.blobs.reuse(blob));
+    let old = note.state();
+    if note.pending.is_none() && matches!(note.progress, Progress::Left(_)) && is_stored(old) {
+        return outcome(old.clone(), true);
+    }
+    let (mut now, version) = read(&note.path, old, camera);
     let is_late = version.is_some_and(|version| version.changed > ended);
-    let is_agents = match &note.progress {
-        Progress::Left(state) if *state == after => true,
-        Progress::Left(_) => note.is_changing && !is_late,
-        Progress::Open { file, mode: agents_mode, tally, .. } => {
-            let is_same_file = version.is_some_and(|version| version.file == *file);
-            if let FileState::File { mode, .. } = &mut after
-                && is_same_file
-                && !note.is_changing
+    let is_pending_result =
+        !is_late && note.pending.as_ref().is_some_and(|effect| could_leave(effect, old, &now, notes));
+    match &note.progress {
+        Progress::Open { file, mode: agents_mode, tally, .. }
+            if version.is_some_and(|now| now.file == *file) =>
+        {
+            if let FileState::File { mode, .. } = &mut now
+                && note.pending != Some(Effect::Metadata)
             {
                 *mode = *mode & 0o7000 | agents_mode & 0o777;
             }
-            (is_same_file || note.is_changing) && !is_late && !tally.has_extra_close(false)
+            outcome(now, !is_late && !tally.has_extra_close(false))
         }
-    };
-    Outcome { after, is_shared: note.is_shared || !is_agents }
+        _ if is_pending_result => outcome(now, true),
+        Progress::Left(_) if now == *old || is_stored(old) => outcome(old.clone(), true),
+        _ => outcome(now, false),
+    }
+}
+
+/// Whether an operation on a path in the state `old` could leave it as it is `now`.
+fn could_leave(effect: &Effect, old: &FileState, now: &FileState, notes: &Notes) -> bool {
+    match effect {
+        Effect::Rewritten => matches!(now, FileState::File { size: 0, .. } | FileState::NotKept { .. }),
+        Effect::Metadata => *now != FileState::Absent && now.blob() == old.blob(),
+        Effect::Replaced => true,
+        Effect::MovedFrom(source) => {
+            let moved = notes.get(source).map(Note::state).filter(|state| state.why_not_kept().is_none());
+            *now != FileState::Absent
+                && moved.is_none_or(|moved| moved.blob() == now.blob() || now.why_not_kept().is_some())
+        }
+        Effect::Removed => *now == FileState::Absent,
+    }
 }
 
 /// The state of a path, and its version once that has been read.
@@ -209,7 +245,7 @@ fn recover_writes(
     restored: &[Change],
 ) -> Result<()> {
     let log = store.recovery_files(session).write_log;
-    let notes = write_log::read(&log);
+    let notes = read_notes(&log);
     let mut writes: BTreeMap<_, _> =
         store.open_writes(session)?.into_iter().map(|write| (write.path.clone(), write)).collect();
     // An open file is off the store's list for a moment after each of its events.
@@ -240,7 +276,7 @@ fn recover_writes(
                 Outcome { after: before.clone(), is_shared: false }
             }
             (Some(outcome), _) => outcome,
-            (None, Some(note)) => judge(note, ended, camera),
+            (None, Some(note)) => judge(note, &notes, ended, camera),
             (None, None) => {
                 let (after, version) = read(&path, &before, camera);
                 Outcome { after, is_shared: version.is_some_and(|version| version.changed > ended) }
@@ -250,7 +286,9 @@ fn recover_writes(
             shared.extend(note.into_iter().flat_map(|note| note.doubted.clone()));
         }
         let change = Change { path, before, after };
-        if change.is_noop() || change.before == change.after && note.is_some_and(|note| note.is_changing) {
+        if change.is_noop()
+            || change.before == change.after && note.is_some_and(|note| note.pending.is_some())
+        {
             store.drop_write(session, &change.path)?;
             continue;
         }

@@ -18,7 +18,6 @@ pub struct Tally {
     /// Whether a writer closed while there was such an open.
     is_suspect: bool,
     may_lack_closes: bool,
-    #[serde(skip)]
     own_open_is_due: bool,
 }
 
@@ -75,6 +74,10 @@ impl Tally {
         self.handed == Some(0)
     }
 
+    pub fn strangers(&self) -> u32 {
+        self.strangers
+    }
+
     pub fn has_strangers(&self) -> bool {
         self.strangers > 0
     }
@@ -94,10 +97,17 @@ impl Tally {
         self.handed.is_some_and(|handed| self.closed.saturating_add(agent_holds_it.into()) > handed)
     }
 
+    /// Whether the verdict depends on whether any reader is left.
+    pub fn hinges_on_readers(&self) -> bool {
+        self.had_second_writer(false) != self.had_second_writer(true)
+    }
+
     /// The verdict, once the kernel has said that no writer is left.
-    pub fn had_second_writer(&self) -> bool {
+    pub fn had_second_writer(&self, may_have_readers: bool) -> bool {
         let adds_up = !self.may_lack_closes && self.handed == Some(self.closed);
-        self.has_extra_close(false) || !adds_up && self.is_suspect
+        // Two of the agent's closes on two processors can still merge, and leave room for a stranger's.
+        let may_hide_one = self.closed > 1 && !may_have_readers;
+        self.has_extra_close(false) || self.is_suspect && (!adds_up || may_hide_one)
     }
 }
 
@@ -134,13 +144,19 @@ mod tests {
             ("ho ho ho ow w", true),
             ("ho o !", true),
         ] {
-            assert_eq!(tally(Tally::starting_at(0), story).had_second_writer(), is_shared, "{story}");
+            assert_eq!(tally(Tally::starting_at(0), story).had_second_writer(true), is_shared, "{story}");
         }
     }
 
     #[test]
+    fn an_open_that_no_reader_explains_was_a_writers() {
+        let merged = tally(Tally::starting_at(0), "ho ho ow w");
+        assert_eq!([true, false].map(|readers| merged.had_second_writer(readers)), [false, true]);
+    }
+
+    #[test]
     fn a_file_that_arrived_open_goes_by_its_opens() {
-        assert!(!tally(Tally::default(), "w or w").had_second_writer());
-        assert!(tally(Tally::default(), "ow w").had_second_writer());
+        assert!(!tally(Tally::default(), "w or w").had_second_writer(false));
+        assert!(tally(Tally::default(), "ow w").had_second_writer(true));
     }
 }

@@ -18,11 +18,23 @@ use crate::os::FileId;
 /// The log is written afresh once it has grown by this much, and has doubled.
 const SLACK_BYTES: u64 = 256 << 10;
 
-#[derive(Serialize, Deserialize)]
+/// What an operation does to one path.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Effect {
+    /// It is made, opened for writing or truncated.
+    Rewritten,
+    Metadata,
+    /// Something else is there now.
+    Replaced,
+    MovedFrom(FilePath),
+    Removed,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Note {
     pub path: FilePath,
-    /// Whether chiton is in the middle of changing it.
-    pub is_changing: bool,
+    /// What chiton is in the middle of doing to it.
+    pub pending: Option<Effect>,
     pub progress: Progress,
     /// Whether somebody outside may have written it too.
     pub is_shared: bool,
@@ -30,7 +42,7 @@ pub struct Note {
     pub doubted: Vec<(CallId, FilePath)>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub enum Progress {
     /// What the agent has made of it. Content may not be stored yet.
     Left(FileState),
@@ -43,6 +55,15 @@ pub enum Progress {
         watch: Option<i32>,
         tally: Tally,
     },
+}
+
+impl Note {
+    /// The last state that is known to be the agent's.
+    pub fn state(&self) -> &FileState {
+        match &self.progress {
+            Progress::Left(state) | Progress::Open { before: state, .. } => state,
+        }
+    }
 }
 
 pub struct WriteLog {

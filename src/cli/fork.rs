@@ -106,7 +106,7 @@ impl Found {
             &self.sessions,
             part,
             &|path| policy.files.is_unversioned(path),
-            crate::sandbox::writers,
+            crate::sandbox::PROBE,
         )
     }
 

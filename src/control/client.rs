@@ -82,7 +82,7 @@ impl<'a> Handle<'a> {
 
     fn history(&self) -> History<'_> {
         let SessionInfo { id, workspace, location, .. } = self.info;
-        History { store: self.live.store, session: id, workspace, location, probe: crate::sandbox::writers }
+        History { store: self.live.store, session: id, workspace, location, probe: crate::sandbox::PROBE }
     }
 
     pub fn plan(&self, step: Step) -> Result<Plan> {

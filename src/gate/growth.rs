@@ -68,7 +68,7 @@ impl Growth {
         let let_go = self.let_go_by_the_sandbox();
         self.open.retain(|id, open| {
             // Asked first, so that the last measurement comes after the last write.
-            let is_closed = let_go.contains(id) || (self.probe)(open.reader.as_fd()) == Writers::None;
+            let is_closed = let_go.contains(id) || (self.probe.writers)(open.reader.as_fd()) == Writers::None;
             self.total += open.growth();
             !is_closed
         });
@@ -91,8 +91,11 @@ impl Growth {
         files.retain(|id| {
             let is_held_by = |writers: &[process::Writer]| writers.iter().any(|writer| writer.file == *id);
             // A descriptor that is on its way through a socket has no process.
-            let is_unaccounted =
-                || self.open.get(id).is_some_and(|open| (self.probe)(open.reader.as_fd()) == Writers::Some);
+            let is_unaccounted = || {
+                self.open
+                    .get(id)
+                    .is_some_and(|open| (self.probe.writers)(open.reader.as_fd()) == Writers::Some)
+            };
             !is_held_by(&inside) && (is_held_by(&outside) || !is_unaccounted())
         });
         files

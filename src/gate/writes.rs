@@ -52,7 +52,7 @@ impl Intent<'_> {
             (Edit::Remove, _) => Effect::Removed,
             (Edit::Metadata, _) => Effect::Metadata,
             (Edit::Replace { .. }, _) => Effect::Replaced,
-            (_, Some(from)) => Effect::MovedFrom(from.clone()),
+            (_, Some(from)) => Effect::MovedFrom(from.into()),
             _ if self.in_place || self.is_new => Effect::Rewritten,
             _ => Effect::Replaced,
         }
@@ -304,7 +304,7 @@ impl<'a> Tree<'a> {
             Edit::Content if intent.in_place => Keep::Synced,
             _ => Keep::Always,
         };
-        let error = match self.journal.save(path, call, keep) {
+        let error = match self.journal.save(path, call, keep, &intent.effect()) {
             Ok(()) => {
                 gate.set_trouble(None);
                 return Ok(());
@@ -328,7 +328,7 @@ impl<'a> Tree<'a> {
         match ruling {
             Ruling::Pass => self
                 .journal
-                .save(path, Some(call), Keep::IfPossible)
+                .save(path, Some(call), Keep::IfPossible, &intent.effect())
                 .map_err(|error| refuse(error.to_string())),
             ruling => Err(ruling),
         }

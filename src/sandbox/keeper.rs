@@ -151,7 +151,7 @@ fn watch(line: &UnixStream, root: Pid, launch: &Launch, witness: Witness) -> Res
     let status = wait();
     end_all(root);
     // With no report, recovery is only less sure of whose bytes are whose.
-    let _ = witness.report(is_hung_up(line), native::writers);
+    let _ = witness.report(is_hung_up(line), native::PROBE);
     remove_temp(&launch.temp);
     status.context("cannot watch the sandbox")
 }

@@ -30,7 +30,7 @@ use serde::{Deserialize, Serialize};
 pub use keeper::keep;
 #[cfg(target_os = "linux")]
 use linux as native;
-pub use native::{adopt_orphans, probe, shed_capabilities, writers};
+pub use native::{PROBE, adopt_orphans, probe, shed_capabilities};
 #[cfg(not(target_os = "linux"))]
 use seatbelt as native;
 pub use unix::note_signal;

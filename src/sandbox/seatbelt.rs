@@ -9,7 +9,7 @@ use crate::error::{Error, Result};
 use crate::policy::{Shape, is_beneath};
 
 #[cfg(not(target_os = "linux"))]
-pub use macos::{adopt_orphans, probe, shed_capabilities, writers};
+pub use macos::{PROBE, adopt_orphans, probe, shed_capabilities};
 #[cfg(not(target_os = "linux"))]
 pub(super) use macos::{restrain, start};
 
@@ -194,9 +194,8 @@ mod macos {
 
     /// macOS has no capabilities, and root keeps its rights under a profile that does not deny them.
     /// macOS has no leases, so the processes are searched instead.
-    pub fn writers(_file: std::os::fd::BorrowedFd) -> crate::os::Writers {
-        crate::os::Writers::Unknown
-    }
+    pub const PROBE: crate::os::Probe =
+        crate::os::Probe { writers: |_| crate::os::Writers::Unknown, is_alone: |_| false };
 
     pub fn shed_capabilities() -> Result<()> {
         let refusal =

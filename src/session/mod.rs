@@ -261,7 +261,7 @@ impl Prepared {
                 guards_reads,
                 wake: wakeup.waker(),
                 open_link: desktop::open_link,
-                probe: sandbox::writers,
+                probe: sandbox::PROBE,
             };
             let gate = Gate::open(policy, store.clone(), id.clone(), options)?;
             gate.adopt_temp(temp.path());

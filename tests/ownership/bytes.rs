@@ -81,7 +81,10 @@ fn a_file_that_both_wrote_is_said_to_be_so_and_stays_unless_it_is_named() {
         let world = project();
         let mut agent = Puppet::start(&world);
         agent.run(&format!("touch other; {open}; echo agent >&3"));
-        append(&world, "f", "USER");
+        // Two opens in a row, which inotify would report as one.
+        agent.session.signal(Signal::STOP);
+        world.bare("exec 3>>f 4<f 4<&-; echo USER >&3").ok();
+        agent.session.signal(Signal::CONT);
         agent.run(&format!("/bin/true; echo more >&3; {close}"));
         agent.end();
         let both = numbered(30) + "agent\nUSER\nmore\n";

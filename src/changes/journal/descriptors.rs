@@ -162,6 +162,9 @@ impl Journal {
             if let Some(file) = self.open.get_mut(id) {
                 file.is_shared |= file.tally.is_suspect();
             }
+        } else if self.open.get(id).is_some_and(|file| file.tally.has_extra_close(true)) {
+            // Another descriptor would hide that one close too many has been heard.
+            self.search_if_worth_it(&[id]);
         }
     }
 
@@ -193,9 +196,7 @@ impl Journal {
         file.is_shared |= file.tally.is_suspect();
         self.follow_users_rename(id, first);
         for path in &lost {
-            self.hand_verdict_to_entry(id, path);
-            self.open.remove_name(path);
-            self.note(path);
+            self.drop_name(id, path);
         }
         self.open.forget_if_nameless(id);
     }
@@ -225,34 +226,34 @@ impl Journal {
         // Whoever wrote during the read either still has the file open, or has been heard closing it.
         let has_writer = self.open.writers_of(id) == Writers::Some;
         self.hear();
+        let may_have_readers = self.open.may_have_readers(id);
+        if !may_have_readers {
+            self.hear();
+        }
         let Some(file) = self.open.get_mut(id) else { return };
-        let is_as_read = |path: &PathBuf| {
-            let read = self.entries.get(path.as_os_str()).and_then(|entry| entry.after.version);
-            read.is_some() && read == Version::of_open(&file.reader)
-        };
-        file.is_shared |= has_writer && !paths.iter().all(is_as_read);
-        while !file.is_shared && file.tally.had_second_writer() {
+        file.is_shared |= has_writer;
+        while !file.is_shared && file.tally.had_second_writer(may_have_readers) {
             file.note_second_writer();
         }
-        for path in &paths {
-            self.hand_verdict_to_entry(id, path);
-        }
-        self.open.forget(id);
         for path in &paths {
             if let Some(entry) = self.entries.get_mut(path.as_os_str()) {
                 entry.rests_until = (cost > QUICK_READ).then(|| Instant::now() + MAX_REST.min(cost * 10));
             }
-            self.note(path);
+            self.drop_name(id, path);
         }
+        self.open.forget(id);
     }
 
-    fn hand_verdict_to_entry(&mut self, id: FileId, path: &Path) {
+    /// Leaves the verdict with the path's entry. The watch lasts until that is noted, in case of a crash.
+    fn drop_name(&mut self, id: FileId, path: &Path) {
         if let Some((entry, file)) = self.entries.get_mut(path.as_os_str()).zip(self.open.get_mut(id))
             && file.is_shared
         {
             entry.is_shared = true;
             entry.doubted.append(&mut file.doubted);
         }
+        self.open.remove_name(path);
+        self.note(path);
     }
 
     /// Reads the inode into the entry of one of its names.
@@ -284,9 +285,10 @@ impl Journal {
             let before = std::mem::replace(&mut entry.before, after.clone());
             (entry.is_listed, entry.is_synced) = (false, false);
             let change = Change { path: path.into(), before, after };
-            let is_in_doubt = file.is_shared || file.tally.has_strangers() || file.tally.is_suspect();
-            let own = entry.call.filter(|_| is_in_doubt && change.is_kept()).map(|call| (call, path.into()));
-            file.doubted.extend(own.filter(|own| !file.doubted.contains(own)));
+            let is_in_doubt = file.is_shared || file.tally.has_strangers() || file.tally.may_be_done();
+            file.recorded = entry.call.filter(|_| change.is_kept()).map(|call| (call, path.into()));
+            file.doubted
+                .extend(file.recorded.clone().filter(|own| is_in_doubt && !file.doubted.contains(own)));
             records.push(Record::Write(entry.call, change));
         }
         file.is_shared |= file.doubted.len() > MAX_DOUBTED;

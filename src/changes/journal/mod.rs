@@ -19,7 +19,7 @@ use super::capture::{Camera, Content, Snapshot, Version};
 use super::git;
 use super::held::Queue;
 use super::links::LinkFinder;
-use super::write_log::{Note, Progress, WriteLog};
+use super::write_log::{Effect, Note, Progress, WriteLog};
 use crate::error::{Context, Result};
 use crate::event::{CallId, Change, FilePath, FileState, SessionId};
 use crate::os::{Probe, Watches};
@@ -43,18 +43,6 @@ pub enum Keep {
     Never,
 }
 
-/// What an operation does to one path.
-#[derive(Debug, Clone, PartialEq)]
-pub enum Effect {
-    /// The file stays the same inode, and its content may change.
-    Rewritten,
-    Metadata,
-    /// Something else is there now.
-    Replaced,
-    MovedFrom(PathBuf),
-    Removed,
-}
-
 pub enum Record {
     Write(Option<CallId>, Change),
     /// What this call has written to the path so far may hold the user's bytes too.
@@ -69,7 +57,8 @@ struct Entry {
     after: Snapshot,
     /// False until an operation on it has gone ahead.
     is_touched: bool,
-    is_changing: bool,
+    /// What chiton is in the middle of doing to it.
+    pending: Option<Effect>,
     /// Whether `before` is in the store's list of open writes, and whether it would outlast a power cut.
     is_listed: bool,
     is_synced: bool,
@@ -89,7 +78,7 @@ impl Entry {
             before: before.state.clone(),
             after: before,
             is_touched: false,
-            is_changing: false,
+            pending: None,
             is_listed: false,
             is_synced: false,
             is_shared: false,
@@ -199,7 +188,7 @@ impl Journal {
     }
 
     /// Puts the present state of `path` in the store, unless this call has done so already.
-    pub fn save(&mut self, path: &Path, call: Option<CallId>, keep: Keep) -> io::Result<()> {
+    pub fn save(&mut self, path: &Path, call: Option<CallId>, keep: Keep, effect: &Effect) -> io::Result<()> {
         let is_strict = matches!(keep, Keep::Always | Keep::Synced | Keep::ByMove);
         let mut entry = match self.entries.remove(path.as_os_str()) {
             None => Entry::new(call, keep, self.read_old_state(path, keep)?),
@@ -218,7 +207,7 @@ impl Journal {
             }
             (entry.call, entry.is_listed) = (call, false);
         }
-        entry.is_changing = true;
+        entry.pending = Some(effect.clone());
         self.entries.insert(path.into(), entry);
         self.note(path);
         self.list(path, keep == Keep::Synced).inspect_err(|_| self.abandon(path))
@@ -267,7 +256,7 @@ impl Journal {
     /// The operation that `path` was saved for did not go ahead.
     pub fn abandon(&mut self, path: &Path) {
         let Some(entry) = self.entries.get_mut(path.as_os_str()) else { return };
-        entry.is_changing = false;
+        entry.pending = None;
         let is_untouched = !entry.is_touched;
         self.note(path);
         if is_untouched {
@@ -315,9 +304,12 @@ impl Journal {
         for id in unnamed {
             self.open.forget_if_nameless(id);
         }
-        for (path, _) in effects {
+        // Arrivals are noted first: recovery compares a pending one with the note on its source.
+        let (removed, others): (Vec<_>, Vec<_>) =
+            effects.iter().partition(|(_, effect)| *effect == Effect::Removed);
+        for (path, _) in others.into_iter().chain(removed) {
             if let Some(entry) = self.entries.get_mut(path.as_os_str()) {
-                (entry.is_touched, entry.is_changing) = (true, false);
+                (entry.is_touched, entry.pending) = (true, None);
                 self.note(path);
             }
         }
@@ -432,5 +424,5 @@ fn note_of(path: &Path, entry: &Entry, open: &OpenFiles) -> Note {
         }
         None => (Progress::Left(entry.after.state.clone()), entry.is_shared, &entry.doubted),
     };
-    Note { path: path.into(), is_changing: entry.is_changing, progress, is_shared, doubted: doubted.clone() }
+    Note { path: path.into(), pending: entry.pending.clone(), progress, is_shared, doubted: doubted.clone() }
 }

@@ -47,6 +47,8 @@ pub struct OpenFile {
     pub is_shared: bool,
     /// What was recorded of it while an open was unexplained.
     pub doubted: Vec<(CallId, FilePath)>,
+    /// What was last recorded of it.
+    pub recorded: Option<(CallId, FilePath)>,
     /// Until then it is left open, as it takes long to read and is opened again and again.
     pub rests_until: Option<Instant>,
     folder_watches: Vec<i32>,
@@ -124,11 +126,17 @@ impl OpenFiles {
     }
 
     pub fn writers(&self, file: &File) -> Writers {
-        (self.probe)(file.as_fd())
+        (self.probe.writers)(file.as_fd())
     }
 
     pub fn writers_of(&self, id: FileId) -> Writers {
         self.get(id).map_or(Writers::None, |file| self.writers(&file.reader))
+    }
+
+    /// Asks only if the verdict depends on it, as the asking holds up other opens for an instant.
+    pub fn may_have_readers(&self, id: FileId) -> bool {
+        self.get(id)
+            .is_none_or(|file| !file.tally.hinges_on_readers() || !(self.probe.is_alone)(file.reader.as_fd()))
     }
 
     /// Begins to follow the file that `reader` refers to. `add_name` comes next.
@@ -145,6 +153,7 @@ impl OpenFiles {
             tally,
             is_shared: false,
             doubted: Vec::new(),
+            recorded: None,
             rests_until: None,
             folder_watches: Vec::new(),
             opened: Instant::now(),
@@ -172,8 +181,8 @@ impl OpenFiles {
         let Some(file) = self.files.get_mut(&id) else { return };
         file.paths.push(path.into());
         self.by_path.insert(path.into(), id);
-        // inotify merges an event into an equal one just before it. The folder's copy of each close keeps them apart.
-        match self.watches.add(path.parent().unwrap_or(path), Watched::ClosesInside) {
+        // inotify merges an event into an equal one just before it. The folder's copy of each keeps them apart.
+        match self.watches.add(path.parent().unwrap_or(path), Watched::UsesInside) {
             Ok(watch) => {
                 file.folder_watches.extend(Some(watch).filter(|watch| !file.folder_watches.contains(watch)));
                 self.folder_watches.insert(watch);
@@ -218,7 +227,7 @@ impl OpenFiles {
             }
             let Some(&id) = self.by_watch.get(&watch) else { continue };
             let Some(file) = self.files.get_mut(&id) else { continue };
-            let had_strangers = file.tally.has_strangers();
+            let strangers = file.tally.strangers();
             file.tally.hear(heard);
             if !file.tally.has_strangers() && !file.is_shared && !file.tally.may_be_done() {
                 file.doubted.clear();
@@ -228,7 +237,7 @@ impl OpenFiles {
                 Heard::Renamed => drop(self.renamed.insert(id)),
                 _ => {}
             }
-            if heard == Heard::CloseAfterWriting || had_strangers != file.tally.has_strangers() {
+            if heard == Heard::CloseAfterWriting || strangers != file.tally.strangers() {
                 changed.insert(id);
             }
         }
@@ -259,7 +268,7 @@ impl OpenFiles {
             file.is_shared |= file.watch.is_none() && file.opened.elapsed() > UNWATCHED_FOR;
             if file.rests_until.is_some_and(|time| now < time) {
                 self.due.insert(id);
-            } else if (self.probe)(file.reader.as_fd()) == Writers::None {
+            } else if (self.probe.writers)(file.reader.as_fd()) == Writers::None {
                 finished.push(id);
             } else if file.tally.may_be_done() {
                 self.due.insert(id);
@@ -305,7 +314,7 @@ impl OpenFiles {
                 if file.watch.is_some() {
                     self.due.remove(id);
                 }
-            } else if outside.contains(id) || (self.probe)(file.reader.as_fd()) != Writers::Some {
+            } else if outside.contains(id) || (self.probe.writers)(file.reader.as_fd()) != Writers::Some {
                 finished.push(*id);
             } else if file.overdue.is_some_and(|time| time.elapsed() > SEARCH_FOR) {
                 file.is_shared = true;
@@ -328,7 +337,7 @@ impl OpenFiles {
         self.polled = start + MAX_POLLED;
         for (id, file) in self.files.iter_mut().skip(start).take(MAX_POLLED) {
             file.remember_content(&self.watches);
-            if (self.probe)(file.reader.as_fd()) == Writers::None {
+            if (self.probe.writers)(file.reader.as_fd()) == Writers::None {
                 self.due.insert(*id);
             }
         }
@@ -341,8 +350,9 @@ impl OpenFile {
         let is_unchanged = |(_, content): &(Version, BlobId)| self.hash().is_some_and(|now| now == *content);
         if !self.is_shared && self.agents_content.as_ref().is_some_and(is_unchanged) {
             self.tally.excuse_one();
-        } else {
-            self.is_shared = true;
+        } else if !std::mem::replace(&mut self.is_shared, true) && !self.tally.has_strangers() {
+            // Their open went unheard, so it may have come before the last record.
+            self.doubted.extend(self.recorded.take());
         }
     }
 

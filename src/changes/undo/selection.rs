@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ops::RangeInclusive;
 
 use super::Calls;
+use crate::changes::git::Layout;
 use crate::changes::sqlite::{self, Database};
 use crate::error::{Error, Result};
 use crate::event::text::count;
@@ -201,23 +202,25 @@ impl Selection<'_> {
         let restored: HashSet<_> =
             restores.flat_map(|restore| &restore.changes).map(|change| &change.path).collect();
         let mut wanted: HashSet<_> = self.taken.iter().map(|write| &write.change.path).collect();
-        wanted.retain(|path| restored.contains(path));
+        let git = Layout::of(self.taken.iter().map(|write| write.change));
+        wanted.retain(|path| restored.contains(path) && !git.contains(path));
         for write in &self.left {
             wanted.remove(&write.change.path);
         }
         let taken: HashSet<u64> = self.taken.iter().map(|write| write.seq).collect();
-        let standing: HashSet<u64> = standing_writes(events).iter().map(|write| write.seq).collect();
+        let is_within = |restore: &Restore| restore.calls.iter().all(|call| self.range.contains(call));
+        let own_undos = undo_stack(events).into_iter().filter(|(_, restore)| is_within(restore));
+        let undone: HashSet<u64> = own_undos.flat_map(|(_, restore)| &restore.writes).copied().collect();
 
         let mut stories = HashMap::<FilePath, Change>::new();
         for event in events {
             let (changes, is_ours, may_begin) = match &event.body {
                 Body::Write(change) => {
-                    let is_in_range = event.call.is_some_and(|call| self.range.contains(&call));
-                    let is_ours = taken.contains(&event.seq) || is_in_range && !standing.contains(&event.seq);
+                    let is_ours = taken.contains(&event.seq) || undone.contains(&event.seq);
                     (std::slice::from_ref(change), is_ours, is_ours)
                 }
                 Body::Undo(restore) | Body::Redo(restore) => {
-                    (&restore.changes[..], restore.calls.iter().all(|call| self.range.contains(call)), false)
+                    (&restore.changes[..], is_within(restore), false)
                 }
                 _ => continue,
             };

@@ -26,14 +26,15 @@ use std::sync::Arc;
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, Signal};
 
-pub use sys::writers;
-
 use super::roots::Roots;
 use super::{Exits, Fixed, Launch, Orders, Restraint, STEP, Sandbox, gvisor};
 use crate::error::{Context, Error, Result};
 use crate::event::Protection;
 use crate::gate::Gate;
+use crate::os::Probe;
 use crate::policy::backend::Backend;
+
+pub const PROBE: Probe = Probe { writers: sys::writers, is_alone: sys::is_open_only_here };
 
 /// Lowers the Landlock ABI that chiton uses, to try what an older kernel would do.
 const ABI_CAP: &str = "CHITON_LANDLOCK_ABI";
