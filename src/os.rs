@@ -60,6 +60,11 @@ pub struct Probe {
     pub is_alone: fn(BorrowedFd) -> bool,
 }
 
+impl Probe {
+    /// Leaves it to a search of the processes.
+    pub const SILENT: Self = Self { writers: |_| Writers::Unknown, is_alone: |_| false };
+}
+
 /// Sends a GET through the proxy in `HTTP_PROXY`, if that is set, as a program in the sandbox would.
 pub fn ask_proxy(url: &str) -> io::Result<Option<std::net::TcpStream>> {
     let Ok(proxy) = std::env::var("HTTP_PROXY") else { return Ok(None) };

@@ -173,6 +173,52 @@ fn a_merge_moves_no_branch_in_a_git_folder_of_another_name() {
     assert_eq!((main(), world.read("a/file")), (before, "one\nagent\n".into()));
 }
 
+#[test]
+fn no_undo_or_redo_breaks_what_the_user_has_done_in_git_since() {
+    const UNDO: &str = "chiton undo --to 0 -y";
+    const REDO: &str = "chiton redo -y";
+    let (stage, expire) =
+        ("echo staged >u; git add u", "git reflog expire --expire=now --all; git gc -q --prune=now");
+    for (start, agent, user) in [
+        (
+            format!("{stage}; git reset -q"),
+            "git prune",
+            format!("{UNDO}; git add u; git commit -qm user; {REDO}"),
+        ),
+        (":".into(), "echo x >>a/file; git commit -qam agent", format!("{UNDO}; git prune; {REDO}")),
+        ("echo x >>a/file; git stash -q".into(), "git stash drop", format!("git gc -q --prune=now; {UNDO}")),
+        (stage.into(), "git rm -q --cached u", format!("git prune; {UNDO}")),
+        (
+            "git switch -qc x; git commit -q --allow-empty -m x; git switch -q main; git gc -q".into(),
+            "git branch -qD x",
+            format!("{expire}; {UNDO}"),
+        ),
+        (":".into(), "git branch x", format!("git switch -q x; {UNDO}")),
+        (":".into(), "git branch x", format!("git worktree add -q ../tree x; {UNDO}; git -C ../tree log")),
+        (":".into(), "git pack-refs --all", format!("{UNDO} --path .git/packed-refs")),
+    ] {
+        let world = repository();
+        world.bare(&start).ok();
+        world.inside(agent).ok();
+        world
+            .bare(&format!("set -e; {user}; git fsck --no-dangling; git log --all; git log; git write-tree"))
+            .ok();
+    }
+}
+
+#[test]
+fn gc_spares_a_merged_fork_that_the_user_has_worked_in_since() {
+    let world = repository();
+    let fork = world.inside_with(&["--fork"], "echo x >>a/file; pwd").ok().out.trim().to_owned();
+    world.chiton(&["fork", "merge", "--yes"]).ok();
+    let held = std::fs::File::options().append(true).open(format!("{fork}/a/file")).unwrap();
+    world.chiton(&["gc", "--dry-run"]).ok().lacks("merged fork");
+    drop(held);
+    world.chiton(&["gc", "--dry-run"]).ok().prints("merged fork");
+    world.bare(&format!("echo mine >{fork}/.git/hooks/pre-commit")).ok();
+    world.chiton(&["gc"]).ok().lacks("merged fork");
+}
+
 /// What holds in any repository. `flags` are those of `git init`.
 fn check_format(new_world: fn() -> World, flags: &str) {
     let start = |world: &World| {
@@ -224,7 +270,9 @@ fn undo_diff_and_forks_work_with_either_hash() {
 fn undo_diff_and_forks_work_with_reftable() {
     let with_new_git = || {
         let mut world = World::with_installed_programs();
-        world.add_to_path(&crate::harness::installed().join("git/bin"));
+        let git = crate::harness::installed().join("git");
+        world.add_to_path(&git.join("bin"));
+        world.config(&format!("files.read = [{git:?}]"));
         world
     };
     check_format(with_new_git, "--ref-format=reftable");

@@ -45,7 +45,7 @@ impl InUse {
 
     pub fn describe(&self, workspace: &Path) -> String {
         let who = match &self.holder {
-            None => "another user's process, or one in a container,".into(),
+            None => "a process that chiton cannot see, such as another user's,".into(),
             Some(Holder { process, program, is_the_agent: true, .. }) => {
                 format!("{program} (pid {}, the agent itself)", process.pid)
             }

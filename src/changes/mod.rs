@@ -12,6 +12,7 @@ mod locked;
 mod planner;
 mod recovery;
 mod restore;
+mod resume;
 pub mod scan;
 mod sqlite;
 mod tally;
@@ -21,7 +22,7 @@ mod write_log;
 use std::collections::BTreeMap;
 
 pub use capture::reader_of;
-pub use in_use::InUse;
+pub use in_use::{Holder, InUse};
 pub use journal::{Journal, Keep, Record};
 pub use planner::Conflict;
 pub use recovery::{Duty, Witness, recover, recover_all};

@@ -41,7 +41,7 @@ impl Conflict {
 }
 
 pub struct Planner<'a> {
-    blobs: &'a Blobs,
+    pub blobs: &'a Blobs,
     links: LinkFinder,
     pub workspace: &'a Path,
     pub git: Layout,
@@ -112,12 +112,30 @@ impl<'a> Planner<'a> {
             }
             self.files.insert(path.into(), Change { path: path.into(), before: now, after: target });
         }
+        self.keep_homes(forward);
         let more = not_kept
             .len()
             .checked_sub(MAX_NOTES + 1)
             .map(|more| format!("and {} not kept", count(more + 1, "more path")));
         self.notes.extend(not_kept.into_iter().take(MAX_NOTES).chain(more));
         Ok(())
+    }
+
+    /// The user may have put a file in a folder of the agent's. If that file comes back, so does the folder.
+    fn keep_homes(&mut self, forward: &[Change]) {
+        let made = forward.iter().filter(|change| change.after.is_folder());
+        let made: BTreeMap<&Path, &FileState> = made.map(|change| (&*change.path, &change.after)).collect();
+        let returning =
+            self.files.values().filter(|file| file.before == FileState::Absent && !file.is_noop());
+        let homes: BTreeSet<PathBuf> =
+            returning.flat_map(|file| file.path.ancestors().skip(1)).map(Into::into).collect();
+        for home in homes {
+            if let Some((folder, state)) = self.files.get_mut(&home).zip(made.get(&*home))
+                && folder.after == FileState::Absent
+            {
+                folder.after = if folder.before.is_folder() { &folder.before } else { *state }.clone();
+            }
+        }
     }
 
     /// Content that was not kept can still go back, if it was only moved. Takes those paths out of `runs`.

@@ -3,7 +3,7 @@
 //! The keeper outlives chiton, so it knows the moment at which the sandbox ended, and reads the files that the
 //! agent was writing. Whatever changes after that moment is the user's.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::fs::{File, TryLockError};
 use std::io::{self, Write};
 use std::os::fd::{AsFd, RawFd};
@@ -19,6 +19,7 @@ use super::links::LinkFinder;
 use super::restore::Restoration;
 use super::write_log::{self, Effect, Note, Progress};
 use crate::error::{Context, Error, Result};
+use crate::event::text::{short_path, some_of};
 use crate::event::{Body, CallId, Change, FilePath, FileState, SessionId};
 use crate::os::{self, Heard, Probe, Sighting, Watches, Writers};
 use crate::policy::{Bytes, StoreLimits};
@@ -120,6 +121,7 @@ impl Witness {
     }
 }
 
+type Batch = Vec<(Option<CallId>, Body)>;
 type Notes = BTreeMap<FilePath, Note>;
 
 /// If chiton died just after it renamed an open file, what is known of that file goes with it.
@@ -193,28 +195,33 @@ fn read(path: &Path, old_state: &FileState, camera: Camera) -> (FileState, Optio
     (state, version)
 }
 
-/// Recovers every session that died, before later work could be taken for its own.
-pub fn recover_all(store: &Store) -> Result<()> {
+/// Recovers every session that died, before later work could be taken for its own. Returns warnings.
+pub fn recover_all(store: &Store, probe: Probe) -> Result<Vec<String>> {
+    let mut warnings = Vec::new();
     for session in store.unfinished_sessions()? {
         if let Some(_claim) = store.claim(&session)? {
-            recover(store, &session)?;
+            warnings.extend(recover(store, &session, probe)?);
         }
     }
-    Ok(())
+    Ok(warnings)
 }
 
 /// Finishes the restore and the writes that were under way when a session died. The caller holds the session.
-pub fn recover(store: &Store, session: &SessionId) -> Result<()> {
+/// Returns a warning if some of the restore had to be left.
+pub fn recover(store: &Store, session: &SessionId, probe: Probe) -> Result<Option<String>> {
     let files = store.recovery_files(session);
     let report = await_report(&files.report, session)?;
     let ended = report.as_ref().map(|report| report.ended);
     let restoration = store.unfinished_restore::<Restoration>(session)?;
     let restored = restoration.map(|restoration| restoration.changes).unwrap_or_default();
-    Restoration::resume(store, session)?;
+    let left = super::resume::resume(store, session, probe)?;
     recover_writes(store, session, report, &restored)?;
     super::scan::recover(store, session, ended)?;
     files.remove();
-    Ok(())
+    let names: Vec<_> = left.iter().map(|path| short_path(path, Path::new("no workspace"))).collect();
+    Ok((!names.is_empty()).then(|| {
+        format!("warning: an interrupted undo, redo or merge in session {session} is now finished, but for what has been changed or opened since: {}", some_of(&names))
+    }))
 }
 
 /// None if the keeper was killed too.
@@ -296,7 +303,22 @@ fn recover_writes(
         events.push((call, Body::Write(change)));
     }
     events.extend(shared.into_iter().map(|(call, path)| (Some(call), Body::shared(path))));
-    if events.is_empty() { Ok(()) } else { store.append(session, &events) }
+    if events.is_empty() {
+        return Ok(());
+    }
+    store.append(session, &[missing_calls(store, session, &events)?, events].concat())
+}
+
+/// A call's own event is stored with its first write's, so it may have died with chiton.
+fn missing_calls(store: &Store, session: &SessionId, events: &Batch) -> Result<Batch> {
+    let mut calls = Vec::new();
+    for call in BTreeSet::from_iter(events.iter().filter_map(|(call, _)| *call)) {
+        if !store.has_call(session, call)? {
+            let (tool, summary) = ("write".into(), "(cut off by a crash)".into());
+            calls.push((Some(call), Body::Call { tool, summary, unannounced: false, access: None }));
+        }
+    }
+    Ok(calls)
 }
 
 /// For a session whose keeper left no report, as after a power cut.

@@ -24,9 +24,15 @@ pub struct Restoration {
     pub changes: Vec<Change>,
     /// What is recorded once they are written.
     pub events: Vec<(Option<CallId>, Body)>,
+    #[serde(default)]
+    pub began: Option<jiff::Timestamp>,
 }
 
 impl Restoration {
+    pub fn new(changes: Vec<Change>, events: Vec<(Option<CallId>, Body)>) -> Self {
+        Self { changes, events, began: Some(jiff::Timestamp::now()) }
+    }
+
     pub fn carry_out(&self, store: &Store, session: &SessionId, probe: Probe) -> Result<()> {
         let nothing_changed =
             |error: Error| error.hint("nothing was changed; fix that, or pick other files with --path");
@@ -40,17 +46,8 @@ impl Restoration {
         self.conclude(writer.write_all(&self.changes), store, session)
     }
 
-    /// Finishes the restore that a crash interrupted, or takes it back if that fails.
-    pub fn resume(store: &Store, session: &SessionId) -> Result<()> {
-        let Some(restoration) = store.unfinished_restore::<Self>(session)? else { return Ok(()) };
-        let written = Writer::new(&store.blobs, session).write_the_rest(&restoration.changes);
-        // Once it has been taken back, it is no concern of the command at hand.
-        restoration
-            .conclude(written, store, session)
-            .or_else(|error| store.unfinished_restore::<Self>(session)?.map_or(Ok(()), |_| Err(error)))
-    }
-
-    fn conclude(&self, written: Result<()>, store: &Store, session: &SessionId) -> Result<()> {
+    /// Records it if it was written, and otherwise takes it back.
+    pub(super) fn conclude(&self, written: Result<()>, store: &Store, session: &SessionId) -> Result<()> {
         let Err(error) = written.and_then(|()| store.end_restore(session, &self.events)) else {
             return Ok(());
         };
@@ -115,22 +112,26 @@ impl<'a> Writer<'a> {
         }
     }
 
-    fn look(&self, path: &Path) -> io::Result<FileState> {
+    pub fn look(&self, path: &Path) -> io::Result<FileState> {
         Camera { blobs: self.blobs, links: &self.no_links, limits: None }.identify(path)
+    }
+
+    /// Removes the draft that a crash may have left beside a path.
+    pub fn remove_draft(&self, change: &Change) {
+        let _ =
+            in_folder(change, |folder, _| Ok(rustix::fs::unlinkat(folder, &self.draft, AtFlags::empty())?));
     }
 
     /// Writes what is left of `changes`. A path that holds neither side's content has been changed by
     /// someone else, and stays.
-    fn write_the_rest(&self, changes: &[Change]) -> Result<()> {
+    pub fn write_the_rest(&self, changes: &[Change]) -> Result<()> {
         let mut rest = Vec::new();
         for change in changes {
             if !change.is_kept() {
                 rest.push(change.clone());
                 continue;
             }
-            let _ = in_folder(change, |folder, _| {
-                Ok(rustix::fs::unlinkat(folder, &self.draft, AtFlags::empty())?)
-            });
+            self.remove_draft(change);
             let now =
                 self.look(&change.path).context(format_args!("cannot read {}", change.path.display()))?;
             let is_ours = [&change.before, &change.after]

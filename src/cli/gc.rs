@@ -66,7 +66,8 @@ pub fn run(args: &Args) -> Result<u8> {
         store.forks()?.into_iter().filter(|fork| fork.is_merged).map(|fork| Found::of(fork, &sessions))
     {
         // It may have changed since, or its merge been undone.
-        let is_spent = found.plan(&store, &Part::default()).is_ok_and(|merge| merge.is_empty());
+        let is_spent =
+            found.plan(&store, &Part::default()).is_ok_and(|merge| merge.leaves_nothing(&found.fork));
         if is_spent && !found.sessions.iter().any(|session| session.running) {
             (!args.dry_run).then(|| fork::discard(&store, &found.fork)).transpose()?;
             output::lines([format!("{verb} the merged fork {}", found.fork.root.display())])?;

@@ -181,7 +181,10 @@ fn open_store() -> Result<Store> {
         }
     })?;
     store.warning.iter().for_each(|warning| output::say(warning));
-    crate::changes::recover_all(&store).map(|()| store)
+    for warning in crate::changes::recover_all(&store, sandbox::PROBE)? {
+        output::say(&warning);
+    }
+    Ok(store)
 }
 
 /// Anything that does not start with a subcommand is short for `run`.

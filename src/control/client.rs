@@ -72,7 +72,11 @@ impl<'a> Handle<'a> {
         let (live, began) = (Live { store, session: &info.id }, Instant::now());
         loop {
             let claim = store.claim(&info.id)?;
-            match if claim.is_some() { recover(store, &info.id) } else { live.order(Order::Settle) } {
+            match if claim.is_some() {
+                recover(store, &info.id, crate::sandbox::PROBE).map(drop)
+            } else {
+                live.order(Order::Settle)
+            } {
                 Ok(()) => return Ok(Self { live, info, claim }),
                 Err(error) if claim.is_some() || began.elapsed() > PATIENCE => return Err(error),
                 Err(_) => std::thread::sleep(Duration::from_millis(20)),

@@ -5,9 +5,12 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, Signal};
 
 use super::Gate;
+use crate::changes::Holder;
 use crate::changes::undo::{History, Plan, Step, news};
 use crate::error::Result;
 use crate::event::Body;
+use crate::os::Probe;
+use crate::policy::backend::Backend;
 use crate::process::{self, Process};
 use crate::sync::lock;
 
@@ -22,20 +25,25 @@ impl Gate {
 
     fn history(&self) -> History<'_> {
         let workspace = &self.policy.places.workspace;
-        History {
-            store: &self.store,
-            session: &self.session,
-            workspace,
-            location: workspace,
-            probe: self.probe,
-        }
+        let probe = if self.policy.backend == Backend::Gvisor { Probe::SILENT } else { self.probe };
+        History { store: &self.store, session: &self.session, workspace, location: workspace, probe }
     }
 
     fn plan_now(&self, step: Step) -> Result<Plan> {
         let mut plan = self.unwatched(|| self.history().plan(step))?;
+        // gVisor's file server closes a file only some time after the sandbox has, so the kernel's count says nothing.
+        let is_file_server = |holder: &Holder| {
+            let command = std::fs::read(format!("/proc/{}/cmdline", holder.process.pid)).unwrap_or_default();
+            self.policy.backend == Backend::Gvisor
+                && command.starts_with(b"runsc-gofer\0")
+                && self.is_inside(holder.process)
+        };
+        plan.writers.retain(|writer| !writer.holder.as_ref().is_some_and(is_file_server));
         for holder in plan.writers.iter_mut().filter_map(|writer| writer.holder.as_mut()) {
             holder.is_agents = self.is_inside(holder.process);
-            holder.is_the_agent = self.tree.get().is_some_and(|(_, root)| *root == holder.process);
+            // Under gVisor, the processes that can be seen are the sandbox itself.
+            holder.is_the_agent = holder.is_agents && self.policy.backend == Backend::Gvisor
+                || self.tree.get().is_some_and(|(_, root)| *root == holder.process);
         }
         Ok(plan)
     }

@@ -194,8 +194,7 @@ mod macos {
 
     /// macOS has no capabilities, and root keeps its rights under a profile that does not deny them.
     /// macOS has no leases, so the processes are searched instead.
-    pub const PROBE: crate::os::Probe =
-        crate::os::Probe { writers: |_| crate::os::Writers::Unknown, is_alone: |_| false };
+    pub const PROBE: crate::os::Probe = crate::os::Probe::SILENT;
 
     pub fn shed_capabilities() -> Result<()> {
         let refusal =

@@ -152,7 +152,7 @@ impl Prepared {
         );
         let store = Arc::new(Store::open(&policy.places.store)?);
         warnings.extend(store.warning.clone());
-        crate::changes::recover_all(&store)?;
+        warnings.extend(crate::changes::recover_all(&store, sandbox::PROBE)?);
         Ok(Self {
             policy,
             warnings,

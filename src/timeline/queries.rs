@@ -59,6 +59,11 @@ impl Store {
         )
     }
 
+    pub fn has_call(&self, session: &SessionId, call: CallId) -> Result<bool> {
+        let query = "SELECT 1 FROM events WHERE session = ? AND kind IN ('call', 'end') AND kind = 'call' AND call = ?";
+        self.with(|db| db.prepare_cached(query)?.exists(params![session.0, call.0]))
+    }
+
     pub fn last_event_time(&self, session: &SessionId) -> Result<Option<Timestamp>> {
         let last = self.select("WHERE session = ? ORDER BY seq DESC LIMIT 1", [&session.0])?;
         Ok(last.first().map(|event| event.time))

@@ -175,3 +175,52 @@ fn a_feature_task_stays_within_its_budget_of_asks() {
         assert!(asks.len() <= budget && registry.connections() > 0, "{asks:#?}");
     }
 }
+
+#[test]
+#[ignore = "needs what .ci/isolated installs"]
+fn the_user_edits_and_undoes_beside_a_dev_server_with_a_log_and_a_database() {
+    let mut world = project();
+    world.write("server.py", include_str!("../programs/dev_server.py"));
+    world.write("page.txt", &crate::undo::numbered(30));
+    let open = |world: &World| rusqlite::Connection::open(world.path("app.db")).unwrap();
+    open(&world).execute_batch("CREATE TABLE rows (who); INSERT INTO rows VALUES ('seed')").unwrap();
+    let (before, page) = (world.tree("."), world.path("page.txt"));
+    let steps = vec![
+        Step::call(
+            "Bash",
+            json!({"command": "python3 server.py >server.log 2>&1", "run_in_background": true}),
+        ),
+        Claude.shell("until grep -qs 'request 5' server.log; do sleep 0.1; done"),
+        Step::call("Read", json!({"file_path": page})),
+        Step::call("Edit", json!({"file_path": page, "old_string": "line 3\n", "new_string": "agent\n"})),
+    ];
+    let _model = Claude.log_in(&mut world, steps, json!({}));
+    let mut terminal = world.terminal((200, 50), &["chiton", "--mode", "auto", "claude", "Go."]);
+    terminal.shows(LAST_WORDS);
+    world.bare("sed -i 's/line 20/USER/' page.txt").ok();
+
+    // The edit can go back while the server runs. The whole session cannot.
+    terminal.command("u").shows("revert   page.txt").press("y");
+    eventually("the undo", || world.events("undo").pop());
+    assert_eq!(world.read("page.txt"), crate::undo::numbered(30).replace("line 20", "USER"));
+    let refused =
+        world.chiton(&["undo", "--to", "0", "--yes"]).exits(1).says("started by the agent) has app.db open");
+    refused.prints("has server.log open for writing");
+    let logged = world.read("server.log").lines().count();
+    eventually("more of the log", || (world.read("server.log").lines().count() > logged).then_some(()));
+
+    terminal.command("u").shows("in use: python3").press("e").shows("y go ahead").press("y");
+    eventually("the undo", || (!world.exists("server.log")).then_some(()));
+    assert!(world.read("page.txt").contains("USER"));
+    world.bare("sed -i 's/USER/line 20/' page.txt").ok();
+    let files =
+        |tree: Vec<String>| Vec::from_iter(tree.into_iter().filter(|entry| !entry.starts_with("\".")));
+    assert_eq!(files(world.tree(".")), files(before));
+
+    world.chiton(&["redo", "--yes"]).ok();
+    let rows: usize = open(&world)
+        .query_row("SELECT count(*) FROM rows WHERE who = 'server'", [], |row| row.get::<_, i64>(0))
+        .unwrap() as usize;
+    let logged = world.read("server.log").lines().count();
+    assert!(logged >= 5 && (logged..=logged + 1).contains(&rows), "{rows} rows for {logged} requests");
+}

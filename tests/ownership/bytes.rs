@@ -224,3 +224,15 @@ fn the_byte_budget_counts_until_the_agents_last_descriptor_closes_and_no_longer(
     agent.send("head -c 3000000 /dev/zero >&3");
     world.answer("1.0 MiB written", &["deny"]);
 }
+
+#[test]
+fn the_users_file_comes_back_with_the_agents_folder_that_it_was_deleted_in() {
+    let world = World::new();
+    let mut agent = Puppet::start(&world);
+    agent.run("mkdir -p d/e; touch d/agents");
+    world.write("d/e/mine", "USER");
+    agent.run("rm -r d");
+    agent.end();
+    undo_all(&world).ok();
+    assert_eq!((world.read("d/e/mine"), world.exists("d/agents")), ("USER".into(), false));
+}

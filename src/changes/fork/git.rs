@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use super::copy::copy_tree;
+use crate::changes::git::{ObjectFormat, scratch};
 use crate::error::{Context, Error, Result};
 use crate::event::SessionId;
 use crate::policy::canonical;
@@ -135,7 +136,13 @@ fn stashes(root: &Path, latest: &str) -> Result<Vec<String>> {
     let own = pointer(&root.join(".git"), "gitdir:").unwrap_or(root.join(".git"));
     let common = pointer(&own.join("commondir"), "").unwrap_or(own);
     let log = if common.join("reftable").is_dir() {
-        stash_log_in_reftable(&common, latest)?
+        let log = scratch::read(
+            &common,
+            ObjectFormat::of_id(latest),
+            &["rev-list", "--walk-reflogs", "refs/stash"],
+            "",
+        );
+        log.context("cannot list the stashes")?
     } else {
         let log = read_small(&common.join("logs/refs/stash"), MAX_BYTES).unwrap_or_default();
         String::from_utf8_lossy(&log)
@@ -147,26 +154,6 @@ fn stashes(root: &Path, latest: &str) -> Result<Vec<String>> {
     let is_hash =
         |word: &&str| word.len() == latest.len() && word.bytes().all(|byte| byte.is_ascii_hexdigit());
     Ok(log.lines().filter(is_hash).chain([latest]).map(Into::into).collect())
-}
-
-/// Git reads the tables through a scratch git folder, so that it acts on no config of the agent's.
-fn stash_log_in_reftable(common: &Path, latest: &str) -> Result<String> {
-    let format = if latest.len() == 64 { "sha256" } else { "sha1" };
-    let config = format!(
-        "[core]\nrepositoryformatversion = 1\nbare = true\n[extensions]\nrefstorage = reftable\nobjectformat = {format}\n"
-    );
-    let lay_out = || {
-        let scratch = tempfile::tempdir()?;
-        std::fs::write(scratch.path().join("config"), &config)?;
-        std::fs::write(scratch.path().join("HEAD"), "ref: refs/heads/.invalid\n")?;
-        std::fs::create_dir(scratch.path().join("refs"))?;
-        for name in ["objects", "reftable"] {
-            std::os::unix::fs::symlink(common.join(name), scratch.path().join(name))?;
-        }
-        Ok::<_, std::io::Error>(scratch)
-    };
-    let scratch = lay_out().context("cannot make a scratch folder")?;
-    run_git(Path::new("/"), ["rev-list", "--walk-reflogs", "refs/stash"], scratch.path())
 }
 
 /// Commits of a fork, and the new branch that they become.

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::git::Branch;
 use super::{Base, Start, changes_of, copy, moved};
-use crate::changes::capture::stamp;
+use crate::changes::capture::{Version, stamp};
 use crate::changes::git::Layout;
 use crate::changes::in_use::{self, InUse};
 use crate::changes::planner::{Conflict, Planner};
@@ -203,6 +203,17 @@ impl Merge {
         self.changes.is_empty() && self.conflicts.is_empty() && self.branches.is_empty()
     }
 
+    /// Whether the fork can go: nothing is left to merge, and nobody has worked in it since its merge.
+    /// That includes work that no merge brings, such as a hook or a staged file.
+    pub fn leaves_nothing(&self, fork: &Fork) -> bool {
+        let Ok(present) = copy::list(&fork.root, &|_| false) else { return false };
+        let is_new = |about| self.base.merged.is_some_and(|merged| Version::of(about).changed > merged);
+        let paths: Vec<_> = present.iter().map(|(name, _)| fork.root.join(name)).collect();
+        self.is_empty()
+            && !present.iter().any(|(_, about)| is_new(about))
+            && in_use::find(paths.iter().map(PathBuf::as_path), self.probe).is_empty()
+    }
+
     pub fn check(&self, fork: &Fork) -> Result<()> {
         in_use::check(&self.writers, &fork.origin)?;
         self.conflicts.first().map_or(Ok(()), |Conflict { path, why, .. }| {
@@ -237,9 +248,10 @@ impl Merge {
                 .chain([Body::CallEnd { failed: false }]);
             let events =
                 bodies.map(|body| (Some(CallId(1)), body)).chain([(None, Body::End { status: 0 })]).collect();
-            Restoration { changes: self.changes, events }.carry_out(store, &session, self.probe)?;
+            Restoration::new(self.changes, events).carry_out(store, &session, self.probe)?;
             self.base.merges.push((session, self.taken));
         }
+        self.base.merged = Some(jiff::Timestamp::now());
         store.save_fork(&Fork { is_merged: self.is_whole, ..fork.clone() }, &self.base)
     }
 }

@@ -30,6 +30,9 @@ struct Base {
     heads: Vec<String>,
     /// The session of each merge, with what it took of each path of the original.
     merges: Vec<(SessionId, BTreeMap<FilePath, FileState>)>,
+    /// When the last merge ended.
+    #[serde(default)]
+    merged: Option<jiff::Timestamp>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -74,7 +77,7 @@ pub fn create(
         let heads = heads.flat_map(BTreeMap::into_values).collect();
         // A change within the same tick of the clock would leave a file's stamp as it is.
         std::thread::sleep(Duration::from_millis(20));
-        store.save_fork(&fork, &Base { paths, heads, merges: Vec::new() })
+        store.save_fork(&fork, &Base { paths, heads, merges: Vec::new(), merged: None })
     };
     fill().inspect_err(|_| drop(remove_tree(folder.path())))?;
     let _ = folder.keep();

@@ -1,28 +1,27 @@
-//! What an undo may do in a git folder. Refs, HEAD and index go back together or not at all, and no object is
+//! What an undo or a redo may do in a git folder. Refs, HEAD and index go back together or not at all, and no object is
 //! removed from a repository that stays.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use super::Layout;
+use super::{Layout, soundness};
 use crate::changes::planner::{MAX_NOTES, Planner};
 use crate::event::text::short_path;
 use crate::event::{Change, FileState};
 use crate::policy::git::pointer;
 
-/// Only an undo spares objects. A redo removes what the agent had removed.
-pub fn keep_whole(planner: &mut Planner, spare_objects: bool) {
+pub fn keep_whole(planner: &mut Planner) {
     let layout = std::mem::take(&mut planner.git);
     let paths = planner.files.keys().chain(planner.conflicts.keys());
     let repositories: BTreeSet<PathBuf> =
         paths.filter_map(|path| layout.repository(path)).map(Into::into).collect();
     for repository in repositories {
-        keep_one_whole(planner, &layout, &repository, spare_objects);
+        keep_one_whole(planner, &layout, &repository);
     }
     planner.git = layout;
 }
 
-fn keep_one_whole(planner: &mut Planner, layout: &Layout, repository: &Path, spare_objects: bool) {
+fn keep_one_whole(planner: &mut Planner, layout: &Layout, repository: &Path) {
     let is_hook = |path: &Path| {
         layout.locate(path).is_some_and(|(_, name)| name.starts_with("hooks"))
             && path.extension() != Some("sample".as_ref())
@@ -41,8 +40,11 @@ fn keep_one_whole(planner: &mut Planner, layout: &Layout, repository: &Path, spa
     // A git folder that has gained anything since is no longer the agent's alone.
     let has_grown =
         |file: &Change| goes_whole(&file.path) && file.before.is_folder() && planner.holds_more(&file.path);
-    let has_moved_on =
-        planner.conflicts.keys().any(|path| is_history(path)) || planner.files.values().any(has_grown);
+    let own: Vec<_> =
+        planner.files.values().filter(|file| is_history(&file.path) && !goes_whole(&file.path)).collect();
+    let has_moved_on = planner.conflicts.keys().any(|path| is_history(path))
+        || planner.files.values().any(has_grown)
+        || soundness::would_break(planner, layout, &own);
 
     let points_here = |path: &Path| {
         path.ends_with(".git")
@@ -51,7 +53,7 @@ fn keep_one_whole(planner: &mut Planner, layout: &Layout, repository: &Path, spa
     planner.conflicts.retain(|path, _| !is_history(path));
     planner.files.retain(|path, file| {
         if is_history(path) && layout.is_object(path) {
-            file.before == FileState::Absent || !has_moved_on && (goes_whole(path) || !spare_objects)
+            file.before == FileState::Absent || !has_moved_on && goes_whole(path)
         } else {
             !(has_moved_on && (is_history(path) || points_here(path)))
         }

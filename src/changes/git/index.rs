@@ -33,6 +33,16 @@ pub struct Entry<'a> {
     object_and_flags: &'a [u8],
 }
 
+impl Entry<'_> {
+    /// None for a submodule's commit, and for a file that is only announced.
+    pub fn blob_id(&self) -> Option<String> {
+        let is_file = self.mode.get(2).is_some_and(|kind| [0x80, 0xa0].contains(&(kind & 0xf0)));
+        // Two bytes of flags follow the id, or four in an entry that is announced or left out of the checkout.
+        let id = self.object_and_flags.get(..self.object_and_flags.len().checked_sub(2)?)?;
+        (is_file && HASH_LENGTHS.contains(&id.len())).then(|| hex::encode(id))
+    }
+}
+
 /// None unless the whole file parses.
 pub fn parse(index: &[u8]) -> Option<Vec<Entry<'_>>> {
     HASH_LENGTHS.into_iter().find_map(|length| entries(index, length))

@@ -2,6 +2,8 @@
 
 pub(super) mod history;
 pub mod index;
+pub(super) mod scratch;
+mod soundness;
 
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
@@ -14,6 +16,8 @@ use crate::policy::git::Repository;
 
 /// The names by which a git folder, or the top of a work tree, is known.
 const LANDMARKS: [&str; 5] = ["HEAD", "objects", "refs", "commondir", ".git"];
+
+const HISTORY: [&str; 7] = ["HEAD", "index", "refs", "packed-refs", "reftable", "logs", "objects"];
 
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
@@ -77,7 +81,7 @@ impl Layout {
     }
 
     /// The outermost git folder that holds `path`.
-    fn repository<'a>(&self, path: &'a Path) -> Option<&'a Path> {
+    pub fn repository<'a>(&self, path: &'a Path) -> Option<&'a Path> {
         self.folders(path).last()
     }
 
@@ -85,6 +89,15 @@ impl Layout {
     fn locate<'a>(&self, path: &'a Path) -> Option<(&'a Path, &'a Path)> {
         let folder = self.folders(path).next()?;
         Some((folder, path.strip_prefix(folder).ok()?))
+    }
+
+    /// If `path` is part of a repository's history, all the parts: they make sense only together.
+    pub fn history_around(&self, path: &Path) -> Vec<PathBuf> {
+        let is_part = |name: &Path| HISTORY.iter().any(|part| name.starts_with(part));
+        match self.locate(path) {
+            Some((folder, name)) if is_part(name) => HISTORY.iter().map(|part| folder.join(part)).collect(),
+            _ => Vec::new(),
+        }
     }
 
     pub fn is_object(&self, path: &Path) -> bool {
@@ -107,6 +120,10 @@ impl ObjectFormat {
             Some(name) if name == "sha256" => Self::Sha256,
             _ => Self::Sha1,
         }
+    }
+
+    pub fn of_id(hex: &str) -> Self {
+        if hex.len() == 64 { Self::Sha256 } else { Self::Sha1 }
     }
 
     /// All zeros for no file.

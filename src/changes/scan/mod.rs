@@ -2,7 +2,7 @@
 
 mod hints;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -211,11 +211,25 @@ pub(super) fn recover(store: &Store, session: &SessionId, ended: Option<Timestam
         Arc::new(interest),
     )?;
     let changes = scanner.scan(store, None, &mut |_, _| {})?;
-    let is_late = |change: &Change| {
-        let version = Version::at(&change.path).filter(|_| !change.after.is_folder());
+    // A folder that was moved in brings files with their old times.
+    let is_late = |change: &&Change| {
+        let version =
+            Version::at(&change.path).filter(|_| !(change.before.is_folder() && change.after.is_folder()));
         version.zip(ended).is_some_and(|(version, ended)| version.changed > ended)
     };
-    let (late, early): (Vec<_>, Vec<_>) = changes.into_iter().partition(is_late);
+    let late: BTreeSet<PathBuf> =
+        changes.iter().filter(is_late).map(|change| change.path.0.clone()).collect();
+    let is_below_late = |change: &Change| change.path.ancestors().any(|path| late.contains(path));
+    let arrived: HashSet<_> = changes
+        .iter()
+        .filter(|change| is_below_late(change))
+        .filter_map(|change| change.after.blob().cloned())
+        .collect();
+    let was_moved = |change: &Change| {
+        change.after == FileState::Absent && change.before.blob().is_some_and(|blob| arrived.contains(blob))
+    };
+    let (late, early): (Vec<_>, Vec<_>) =
+        changes.into_iter().partition(|change| is_below_late(change) || was_moved(change));
     for (changes, between_calls) in [(early, false), (late, true)] {
         if changes.is_empty() {
             continue;

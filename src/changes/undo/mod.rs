@@ -17,6 +17,7 @@ use super::capture::Version;
 use super::in_use::{self, InUse};
 use super::planner::{Conflict, Planner};
 use super::restore::Restoration;
+use super::sqlite::Database;
 use super::{git, locked};
 use crate::error::{Error, Result};
 use crate::event::text::short_path;
@@ -146,7 +147,7 @@ impl History<'_> {
                 let request = Request { calls: *calls, paths, overlapping };
                 let selection = select(events, &request, &self.store.blobs)?;
                 let restore = self.plan_undo(&mut planner, events, &request, &selection, hunks)?;
-                (restore, selection.left.iter().map(|write| write.change.path.clone()).collect())
+                (restore, selection.left_files())
             }
             Step::Redo => (plan_redo(&mut planner, events)?, BTreeSet::new()),
         };
@@ -154,8 +155,9 @@ impl History<'_> {
         let is_agents_mode =
             |changed| self.store.last_change_time(self.session).is_ok_and(|last| Some(changed) <= last);
         restore.changes = planner.changes(&is_agents_mode);
-        let targets = planner.targets();
-        let writers = in_use::find(targets.iter().chain(&shared).map(|path| &**path), self.probe);
+        let mut targets = planner.targets();
+        targets.extend(shared.iter().flat_map(|path| Database(path.0.clone()).files()).map(FilePath));
+        let writers = in_use::find(targets.iter().map(|path| &**path), self.probe);
         let conflicts = planner.conflicts.into_values().collect();
         Ok(Plan { step: step.clone(), restore, conflicts, writers, shared, notes: planner.notes })
     }
@@ -191,7 +193,7 @@ impl History<'_> {
             selection.taken.last().and_then(|write| events.iter().find(|event| event.seq == write.seq));
         planner
             .take_back(&forward, &unchanged_since(last.map_or(Timestamp::MIN, |event| event.time), events))?;
-        git::history::keep_whole(planner, true);
+        git::history::keep_whole(planner);
         let staying = planner.check_folders();
 
         if restore.hunks.is_none() {
@@ -215,7 +217,7 @@ impl History<'_> {
         plan.check(self.location)?;
         let mut event = if plan.step == Step::Redo { Body::Redo } else { Body::Undo }(plan.restore.clone());
         event.relocate(self.location, self.workspace);
-        let restoration = Restoration { changes: plan.restore.changes.clone(), events: vec![(None, event)] };
+        let restoration = Restoration::new(plan.restore.changes.clone(), vec![(None, event)]);
         restoration.carry_out(self.store, self.session, self.probe)
     }
 }
@@ -225,7 +227,7 @@ fn plan_redo(planner: &mut Planner, events: &[Event]) -> Result<Restore> {
         return Err(Error::new("there is nothing to redo").hint("redo follows `chiton undo`"));
     };
     planner.take_back(&undo.changes, &unchanged_since(event.time, events))?;
-    git::history::keep_whole(planner, false);
+    git::history::keep_whole(planner);
     planner.check_folders();
     Ok(Restore { changes: Vec::new(), ..undo.clone() })
 }

@@ -15,7 +15,7 @@ pub const CANNOT_TELL: &str =
     "it was also written from outside, and chiton cannot tell whose bytes are whose";
 
 pub fn on_shared(selection: &Selection, workspace: &Path) -> Vec<String> {
-    let left: BTreeSet<_> = selection.left.iter().map(|write| &write.change.path).collect();
+    let left = selection.left_files();
     let is_changing = |path: &FilePath| selection.taken.iter().any(|write| write.change.path == *path);
     let stays = left.iter().take(MAX_NOTES).map(|path| {
         let name = short_path(path, workspace);

@@ -34,6 +34,7 @@ pub struct Selection<'a> {
     pub left: Vec<Write<'a>>,
     /// The same, but the user named their files, so they are among `taken`.
     pub named: BTreeSet<&'a FilePath>,
+    databases: BTreeSet<Database>,
 }
 
 /// The undos that no redo has taken back, oldest first.
@@ -75,7 +76,7 @@ pub fn standing_writes(events: &[Event]) -> Vec<Write<'_>> {
 
 pub fn select<'a>(events: &'a [Event], request: &Request, blobs: &Blobs) -> Result<Selection<'a>> {
     let mut writes = standing_writes(events);
-    let paths = with_their_databases(request.paths, &writes, blobs);
+    let paths = with_their_groups(request.paths, &writes, blobs);
     // A file comes back with the folders that went with it.
     let is_wanted = |change: &Change| {
         let is_way_to = |path: &FilePath| {
@@ -111,13 +112,15 @@ pub fn select<'a>(events: &'a [Event], request: &Request, blobs: &Blobs) -> Resu
     Ok(set_shared_aside(events, range, writes, &paths, blobs))
 }
 
-/// To name one file of a database is to name them all.
-fn with_their_databases(paths: &[FilePath], writes: &[Write], blobs: &Blobs) -> Vec<FilePath> {
+/// To name one file of a database, or of git's history, is to name them all.
+fn with_their_groups(paths: &[FilePath], writes: &[Write], blobs: &Blobs) -> Vec<FilePath> {
     let named: BTreeSet<_> = paths.iter().map(|path| Database::named_by(path)).collect();
     let changes = writes.iter().map(|write| write.change);
     let near =
         changes.filter(|change| !named.is_empty() && named.contains(&Database::named_by(&change.path)));
     let others = sqlite::databases(near, blobs).into_iter().flat_map(|database| database.files());
+    let git = Layout::of(writes.iter().map(|write| write.change).filter(|_| !paths.is_empty()));
+    let others = others.chain(paths.iter().flat_map(|path| git.history_around(path)));
     paths.iter().cloned().chain(others.map(Into::into)).collect()
 }
 
@@ -156,7 +159,13 @@ fn set_shared_aside<'a>(
             marks.extend(paths.iter().map(|path| ((call, path), event.seq)));
         }
     }
-    let mut selection = Selection { range, taken: Vec::new(), left: Vec::new(), named: BTreeSet::new() };
+    let mut selection = Selection {
+        range,
+        taken: Vec::new(),
+        left: Vec::new(),
+        named: BTreeSet::new(),
+        databases: BTreeSet::new(),
+    };
     let databases = match marks.is_empty() {
         true => BTreeSet::new(),
         false => sqlite::databases(writes.iter().map(|write| write.change), blobs),
@@ -179,10 +188,18 @@ fn set_shared_aside<'a>(
     (selection.left, selection.taken) = writes
         .into_iter()
         .partition(|write| left_until.get(&write.change.path).is_some_and(|until| write.seq <= *until));
-    selection
+    Selection { databases, ..selection }
 }
 
 impl Selection<'_> {
+    /// Of a database, only its main file.
+    pub fn left_files(&self) -> BTreeSet<FilePath> {
+        let name = |path: &FilePath| {
+            self.databases.get(&Database::named_by(path)).map_or(path.clone(), |found| (&found.0).into())
+        };
+        self.left.iter().map(|write| name(&write.change.path)).collect()
+    }
+
     /// The changes to take back.
     pub fn forward(&self, events: &[Event], calls: Calls) -> Vec<Change> {
         let whole =

@@ -58,8 +58,9 @@ pub fn outside(runsc: &Path, folder: &Path) -> Result<u8> {
     });
 
     let mut command = Command::new(runsc);
+    // With a cache it keeps closed files open for writing, and undo would take it for a live writer.
     command
-        .args(["--rootless", "--network=none", "--host-uds=open", "--ignore-cgroups", "--root"])
+        .args(["--dcache=0", "--rootless", "--network=none", "--host-uds=open", "--ignore-cgroups", "--root"])
         .arg(folder.join("state"));
     command.args(["run", "--bundle"]).arg(folder).arg(folder.file_name().unwrap_or_default());
     // Signals reach the agent by the control line alone.
