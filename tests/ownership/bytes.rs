@@ -104,6 +104,24 @@ fn a_file_that_both_wrote_is_said_to_be_so_and_stays_unless_it_is_named() {
 }
 
 #[test]
+fn what_was_moved_from_a_name_that_is_now_shared_stays_where_it_went() {
+    let world = project();
+    let mut agent = Puppet::start(&world);
+    agent.run("mv f g");
+    agent.run("/bin/echo later | tee -a g; exec 3>>f; echo agent >&3");
+    append(&world, "f", "USER");
+    agent.run("echo more >&3");
+    agent.end();
+    undo_all(&world)
+        .ok()
+        .prints("f stays as it is")
+        .prints("g goes back only in part: it holds what was moved from f");
+    assert_eq!([world.read("f"), world.read("g")], ["agent\nUSER\nmore\n".into(), numbered(30)]);
+    world.chiton(&["undo", "--to", "0", "--path", "f", "--path", "g", "--yes"]).ok();
+    assert_eq!((world.read("f"), world.exists("g")), (numbered(30), false));
+}
+
+#[test]
 fn a_file_that_the_user_had_open_first_is_shared() {
     let world = project();
     let mut users = std::fs::File::options().append(true).open(world.path("f")).unwrap();

@@ -20,7 +20,12 @@ pub fn on_shared(selection: &Selection, workspace: &Path) -> Vec<String> {
     let stays = left.iter().take(MAX_NOTES).map(|path| {
         let name = short_path(path, workspace);
         let fate = if is_changing(path) { "goes back only in part" } else { "stays as it is" };
-        format!("{name} {fate}: {CANNOT_TELL}; `--path {}` takes it all back", quote(&name))
+        match selection.moved.get(path).map(|source| short_path(source, workspace)) {
+            Some(source) => {
+                format!("{name} {fate}: it holds what was moved from {source}, which does not come back")
+            }
+            None => format!("{name} {fate}: {CANNOT_TELL}; `--path {}` takes it all back", quote(&name)),
+        }
     });
     let more = (left.len() > MAX_NOTES)
         .then(|| format!("and {} like that", count(left.len() - MAX_NOTES, "more file")));

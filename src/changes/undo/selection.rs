@@ -34,6 +34,8 @@ pub struct Selection<'a> {
     pub left: Vec<Write<'a>>,
     /// The same, but the user named their files, so they are among `taken`.
     pub named: BTreeSet<&'a FilePath>,
+    /// Files that are left since they hold what was moved from one that is left, by that one.
+    pub moved: BTreeMap<&'a FilePath, &'a FilePath>,
     databases: BTreeSet<Database>,
 }
 
@@ -164,6 +166,7 @@ fn set_shared_aside<'a>(
         taken: Vec::new(),
         left: Vec::new(),
         named: BTreeSet::new(),
+        moved: BTreeMap::new(),
         databases: BTreeSet::new(),
     };
     let databases = match marks.is_empty() {
@@ -185,10 +188,45 @@ fn set_shared_aside<'a>(
             None => drop(left_until.insert(path.clone(), write.seq)),
         }
     }
+    selection.moved = keep_what_was_moved(&writes, &mut left_until);
     (selection.left, selection.taken) = writes
         .into_iter()
         .partition(|write| left_until.get(&write.change.path).is_some_and(|until| write.seq <= *until));
     Selection { databases, ..selection }
+}
+
+/// A move whose source does not come back must not be taken from where it went, or its content would be nowhere.
+fn keep_what_was_moved<'a>(
+    writes: &[Write<'a>],
+    left_until: &mut HashMap<FilePath, u64>,
+) -> BTreeMap<&'a FilePath, &'a FilePath> {
+    let content = |write: &Write, state: &'a FileState| match state {
+        FileState::File { blob, size: 1.., .. } => Some((write.call, blob)),
+        _ => None,
+    };
+    let mut arrivals = HashMap::<_, Vec<&Write>>::new();
+    for write in writes.iter().filter(|_| !left_until.is_empty()) {
+        content(write, &write.change.after)
+            .into_iter()
+            .for_each(|key| arrivals.entry(key).or_default().push(write));
+    }
+    let mut moved = BTreeMap::new();
+    // Leaving a write leaves the earlier ones of its file, which may be moves too.
+    for source in writes.iter().rev().filter(|write| write.change.after == FileState::Absent) {
+        let is_left =
+            |write: &Write| left_until.get(&write.change.path).is_some_and(|until| write.seq <= *until);
+        let found = content(source, &source.change.before)
+            .filter(|_| is_left(source))
+            .and_then(|key| arrivals.get(&key));
+        let others = found.into_iter().flatten().filter(|write| write.change.path != source.change.path);
+        if let Some(arrival) =
+            others.min_by_key(|write| write.seq.abs_diff(source.seq)).filter(|write| !is_left(write))
+            && left_until.insert(arrival.change.path.clone(), arrival.seq).is_none()
+        {
+            moved.insert(&arrival.change.path, &source.change.path);
+        }
+    }
+    moved
 }
 
 impl Selection<'_> {
