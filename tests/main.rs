@@ -35,6 +35,8 @@ mod fidelity;
 #[cfg(target_os = "linux")]
 mod forks;
 #[cfg(target_os = "linux")]
+mod inherited;
+#[cfg(target_os = "linux")]
 mod layouts;
 #[cfg(target_os = "linux")]
 mod lineage;

@@ -1,4 +1,4 @@
-//! Claude Code: its own prompts are turned off for this run, and a hook brings each call to chiton.
+//! Claude Code: a hook brings each call to chiton, and answers the prompts that would follow.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -11,7 +11,30 @@ use crate::error::{Context, Error, Result};
 use crate::policy::document::read_small;
 use crate::policy::shell;
 
+/// These run no conversation here. After a flag of chiton's, some would be taken for a prompt.
+#[rustfmt::skip]
+const SUBCOMMANDS: [&str; 28] = [
+    "accept-program", "agents", "attach", "auth", "auto-mode", "config", "daemon", "doctor", "gateway", "import",
+    "install", "kill", "logs", "mcp", "migrate-installer", "plugin", "plugins", "project", "purge", "rc",
+    "remote-control", "respawn", "rm", "setup-token", "stop", "ultrareview", "update", "upgrade",
+];
+
 pub fn prepare(start: &mut Start) -> Result<Ways> {
+    // The kernel can only be told of a folder that exists, and it runs programs from there.
+    let own =
+        std::env::var_os("CLAUDE_CONFIG_DIR").map_or_else(|| start.places.home.join(".claude"), Into::into);
+    std::fs::create_dir_all(&own).context(format_args!("cannot create {}", own.display()))?;
+    if !start.is_supervised {
+        start.env.insert("CLAUDE_CODE_TMPDIR".into(), start.temp.into());
+    }
+    // As root it refuses the user's own flag to skip permissions. Under gVisor it is root, with no rights.
+    if rustix::process::geteuid().is_root() || !start.is_supervised {
+        start.env.insert("IS_SANDBOX".into(), "1".into());
+    }
+    let ways = Ways { tool_command, is_own_script: takes_shell_snapshot, ..Ways::default() };
+    if start.options().first().is_some_and(|word| SUBCOMMANDS.contains(&&**word)) {
+        return Ok(ways);
+    }
     let mut settings = take_settings(start.argv)?;
     start.configured.add(&settings.clone().into());
     front_servers(start)?;
@@ -20,19 +43,14 @@ pub fn prepare(start: &mut Start) -> Result<Ways> {
         Error::new("--settings: `hooks` or `sandbox` has the wrong shape")
             .hint("make each an object, with a list for each hook event")
     })?;
+    // Its own default is a classifier that stands in for the user's answers, as chiton does.
+    if start.inherited.mode_setting().is_none()
+        && let Some(permissions) = settings.entry("permissions").or_insert(json!({})).as_object_mut()
+    {
+        permissions.insert("defaultMode".into(), "default".into());
+    }
     start.insert(1, ["--settings", &Value::Object(settings).to_string()]);
-    // With `--bare` it runs no hook.
-    if start.is_supervised || !start.options().contains(&"--bare".into()) {
-        start.insert(1, ["--dangerously-skip-permissions"]);
-    }
-    if !start.is_supervised {
-        start.env.insert("CLAUDE_CODE_TMPDIR".into(), start.temp.into());
-    }
-    // Under gVisor it is root, with no rights.
-    if rustix::process::geteuid().is_root() || !start.is_supervised {
-        start.env.insert("IS_SANDBOX".into(), "1".into());
-    }
-    Ok(Ways { tool_command, is_own_script: takes_shell_snapshot, ..Ways::default() })
+    Ok(ways)
 }
 
 /// A server in `--mcp-config` takes the place of any other by its name, and a later one that of an earlier.
@@ -62,7 +80,7 @@ fn front_servers(start: &mut Start) -> Result<()> {
         (server.name.clone(), definition)
     });
     let servers: Map<_, _> = fronted.collect();
-    if !servers.is_empty() && options.first().is_none_or(|word| word != "mcp") {
+    if !servers.is_empty() {
         // A file, as a server's variables may hold keys.
         let file = start.temp.join("mcp-servers.json");
         std::fs::write(&file, json!({"mcpServers": servers}).to_string())
@@ -96,12 +114,20 @@ fn load(file_or_json: &str) -> Result<Map<String, Value>> {
 }
 
 fn take_over(settings: &mut Map<String, Value>, command: &str) -> Option<()> {
-    settings.insert("skipDangerousModePermissionPrompt".into(), true.into());
     settings.insert("disableAllHooks".into(), false.into());
+    // It cannot start inside chiton's, which holds commands to the same bounds.
     settings.entry("sandbox").or_insert(json!({})).as_object_mut()?.insert("enabled".into(), false.into());
     let hooks = settings.entry("hooks").or_insert(json!({})).as_object_mut()?;
-    for event in [hook::BEFORE_TOOL, hook::AFTER_TOOL, hook::AFTER_FAILED_TOOL, hook::PROMPT, hook::STOP] {
+    for event in [
+        hook::BEFORE_TOOL,
+        hook::PERMISSION,
+        hook::AFTER_TOOL,
+        hook::AFTER_FAILED_TOOL,
+        hook::PROMPT,
+        hook::STOP,
+    ] {
         let mut entry = json!({"type": "command", "command": command, "timeout": HOOK_TIMEOUT_SECONDS});
+        // In a mode with no prompts, nothing else would stop the call.
         if event == hook::BEFORE_TOOL {
             entry["onFailure"] = "block".into();
         }

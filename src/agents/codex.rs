@@ -1,27 +1,25 @@
-//! Codex: settings on its command line turn its prompts and its own sandbox off, and add the hook.
+//! Codex: settings on its command line add the hook, and turn off its prompts and its own sandbox, which
+//! cannot start in here. chiton holds it to what the user chose for those.
 
 use super::{HOOK_TIMEOUT_SECONDS, Start, Ways, hook};
 use crate::error::Result;
+use crate::policy::inherited::options::Options;
 
 /// Subcommands that run no agent, and refuse the flags of one.
 #[rustfmt::skip]
-const MANAGEMENT: [&str; 16] = [
+const MANAGEMENT: [&str; 21] = [
     "login", "logout", "mcp", "plugin", "completion", "update", "doctor", "sandbox", "debug", "archive", "delete",
-    "unarchive", "features", "help", "migrate-rollouts", "migrate-nfs-db",
+    "unarchive", "features", "help", "migrate-rollouts", "migrate-nfs-db", "agents", "app-server", "remote-control",
+    "queue", "exec-server",
 ];
-const HEADLESS: [&str; 3] = ["exec", "e", "review"];
-const FLAGS_WITH_VALUE: [&str; 10] =
-    ["-c", "--config", "-m", "--model", "-p", "--profile", "-C", "--cd", "--enable", "--disable"];
 
 pub fn prepare(start: &mut Start) -> Result<Ways> {
-    let options = start.options();
-    let is_value = |at: usize| at > 0 && FLAGS_WITH_VALUE.contains(&&*options[at - 1]);
-    let first_word = (0..options.len())
-        .find(|at| !options[*at].starts_with('-') && !is_value(*at))
-        .map(|at| &*options[at]);
-    if first_word.is_some_and(|word| MANAGEMENT.contains(&word)) {
+    if Options(&start.options()).codex_subcommand().is_some_and(|word| MANAGEMENT.contains(&word)) {
         return Ok(Ways::default());
     }
+    start.remove(&["--sandbox", "-s", "--ask-for-approval", "-a"]);
+    start.remove_switches(&["--approve-for-me", "--full-auto"]);
+    let options = start.options();
     let command = toml::Value::from(start.hook_command()?);
     let hooks = [hook::BEFORE_TOOL, hook::AFTER_TOOL, hook::PROMPT, hook::STOP].map(|event| {
         let on_failure = if event == hook::BEFORE_TOOL { r#",onFailure="block""# } else { "" };
@@ -55,14 +53,13 @@ pub fn prepare(start: &mut Start) -> Result<Ways> {
         .flat_map(|setting| ["-c".into(), setting])
         .collect();
     // Its daemon would run tools outside this process tree.
-    let no_daemon = (!first_word.is_some_and(|word| HEADLESS.contains(&word))).then_some("--no-daemon");
+    let no_daemon = (!Options(&options).is_codex_headless()).then_some("--no-daemon");
     let flags = ["--dangerously-bypass-hook-trust"].into_iter().chain(no_daemon);
     words.extend(flags.filter(|flag| !options.iter().any(|given| given == flag)).map(Into::into));
     // Of the settings before a subcommand and those after it, only one lot counts.
-    let users_last = options.iter().rposition(|word| word == "-c" || word == "--config");
+    let users_last = Options(&options).uses(&["-c", "--config"]).last().map_or(0, |(place, _)| place.end);
     let servers: Vec<String> = servers.flat_map(|setting| ["-c".into(), setting]).collect();
-    start.insert(1 + users_last.map_or(0, |at| options.len().min(at + 2)), servers);
-    start.insert(1 + users_last.unwrap_or(0), words);
+    start.insert(1 + users_last, words.into_iter().chain(servers));
     Ok(Ways { is_own_script, ..Ways::default() })
 }
 

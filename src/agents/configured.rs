@@ -5,13 +5,14 @@ use std::path::{Path, PathBuf};
 use serde_json::{Map, Value};
 use std::ffi::OsString;
 
+use super::helpers::{COMMAND_KEYS, Helpers};
 use super::mcp::{self, Server, words};
-use super::opencode::CONFIG_VARIABLE;
 
 use crate::event::Host;
 use crate::event::text::command_line;
 use crate::policy::document::read_small;
-use crate::policy::{Flags, Places, base_name, is_beneath, settings, shell};
+use crate::policy::inherited::OPENCODE_CONFIG;
+use crate::policy::{Flags, Places, base_name, canonical, is_beneath, settings, shell};
 
 pub const MAX_SETTINGS_BYTES: u64 = 64 << 20;
 const PROVIDER_KEYS: [&str; 4] = ["base_url", "openai_base_url", "baseURL", "ANTHROPIC_BASE_URL"];
@@ -29,6 +30,7 @@ pub struct Configured {
     pub disabled: Vec<String>,
     /// Whether Codex takes this project's own settings.
     pub is_project_trusted: bool,
+    pub helpers: Helpers,
     providers: Vec<Host>,
     model_keys: Vec<(String, Option<Host>)>,
 }
@@ -42,10 +44,15 @@ impl Configured {
         let words_given: Vec<_> = argv.iter().map(|word| word.to_string_lossy()).collect();
         let on_command_line = words_given.windows(2).filter_map(|pair| match &*pair[0] {
             "-c" | "--config" => toml::from_str(&pair[1]).ok(),
+            "--settings" | "--mcp-config" => {
+                let file = Some(places.workspace.join(&*pair[1]))
+                    .filter(|file| !is_beneath(&canonical(file), &places.workspace));
+                serde_json::from_str(&pair[1]).ok().or_else(|| load(&file?))
+            }
             "--openai-api-base" => Some(Map::from_iter([("base_url".into(), pair[1].as_ref().into())])),
             _ => None,
         });
-        let in_environment = std::env::var(CONFIG_VARIABLE)
+        let in_environment = std::env::var(OPENCODE_CONFIG)
             .ok()
             .and_then(|text| settings::parse(Path::new(""), text.as_bytes()));
         let mut configured = Self::default();
@@ -55,6 +62,17 @@ impl Configured {
             on_command_line.chain(in_environment).map(|own: Map<_, _>| (None, Value::from(own))),
         );
         user.iter().chain(&given).for_each(|(_, own)| configured.add(own));
+        // Claude Code's file of state has every project's servers, of which only this one's will run.
+        for (_, own) in user.iter().chain(&given) {
+            let general = own.as_object().into_iter().flatten().filter(|(key, _)| *key != "projects");
+            let general =
+                Value::from(Map::from_iter(general.map(|(key, value)| (key.clone(), value.clone()))));
+            let is_here = |(folder, _): &(&String, &Value)| is_beneath(&places.workspace, Path::new(folder));
+            let here = own["projects"].as_object().into_iter().flatten().filter(is_here).map(|(_, own)| own);
+            here.chain([&general]).for_each(|settings| configured.helpers.add(settings, places));
+        }
+        flags.helper_scripts.extend(configured.helpers.scripts().cloned());
+        flags.model_keys.append(&mut configured.helpers.keys);
         let top = places
             .workspace
             .ancestors()
@@ -103,7 +121,7 @@ impl Configured {
     }
 
     pub fn add(&mut self, settings: &Value) {
-        for key in ["command", "apiKeyHelper", "notify"] {
+        for key in COMMAND_KEYS {
             let command = words(&settings[key]);
             let command = (!command.is_empty()).then(|| [command, words(&settings["args"])].concat());
             self.commands.extend(command.as_deref().and_then(mcp::unwrapped).map(Vec::from));
@@ -121,20 +139,25 @@ impl Configured {
 
     /// `script` is what `argv` gives to a shell, if it is one.
     pub fn runs(&self, argv: &[String], script: Option<&str>) -> bool {
-        // The agent fills in variables first.
-        let fits = |written: &str, given: &str| {
-            written == given || written.contains('$') && fits_around_variables(written, given)
-        };
-        self.commands.iter().any(|command| match (&command[..], argv, script) {
-            ([line], _, Some(script)) => fits(line, script),
-            (_, _, Some(script)) if script == command_line(command) => true,
-            ([name, arguments @ ..], [program, given @ ..], _) => {
-                base_name(name) == base_name(program)
-                    && arguments.len() == given.len()
-                    && arguments.iter().zip(given).all(|(a, b)| fits(a, b))
-            }
-            _ => false,
-        })
+        self.commands.iter().any(|command| is_run_by(command, argv, script))
+    }
+}
+
+pub fn is_run_by(command: &[String], argv: &[String], script: Option<&str>) -> bool {
+    // The agent fills in variables first.
+    let fits = |written: &str, given: &str| {
+        let with_signs = written.replace("{env:", "${");
+        written == given || with_signs.contains('$') && fits_around_variables(&with_signs, given)
+    };
+    match (command, argv, script) {
+        ([line], _, Some(script)) => fits(line, script),
+        (_, _, Some(script)) if script == command_line(command) => true,
+        ([name, arguments @ ..], [program, given @ ..], _) => {
+            base_name(name) == base_name(program)
+                && arguments.len() == given.len()
+                && arguments.iter().zip(given).all(|(a, b)| fits(a, b))
+        }
+        _ => false,
     }
 }
 

@@ -11,9 +11,15 @@ use super::{HOOK_TIMEOUT_SECONDS, Start, Ways, hook};
 use crate::error::{Context, Result};
 use crate::policy::canonical;
 use crate::policy::document::read_small;
+use crate::policy::inherited::AgentMode;
 
 const MANAGEMENT: [&str; 9] =
     ["mcp", "extensions", "extension", "skills", "skill", "hooks", "hook", "gemma", "models"];
+/// The tools that prompt unless a rule allows them.
+const PROMPTING: [&str; 7] =
+    ["run_shell_command", "write_file", "replace", "web_fetch", "activate_skill", "save_memory", "mcp_*"];
+/// Just above the priority of `tools.confirmationRequired`.
+const ABOVE_CONFIRMED: i64 = 351;
 const EVENTS: [&str; 4] = ["BeforeTool", "AfterTool", "BeforeAgent", "AfterAgent"];
 
 pub struct Amendment {
@@ -29,8 +35,9 @@ pub fn prepare(start: &mut Start) -> Result<Ways> {
     if options.first().is_some_and(|word| MANAGEMENT.contains(&&**word)) {
         return Ok(Ways::default());
     }
-    if !options.iter().any(|word| word == "-y" || word == "--yolo" || word.starts_with("--approval-mode")) {
-        start.insert(1, ["--yolo"]);
+    start.remove_switches(&["-s", "--sandbox"]);
+    if start.inherited.mode != AgentMode::ListedOnly {
+        leave_prompts_to_chiton(start)?;
     }
     let home = std::env::var_os("GEMINI_CLI_HOME").map_or_else(|| start.places.home.clone(), Into::into);
     let file = canonical(&home.join(".gemini/settings.json"));
@@ -53,6 +60,34 @@ pub fn prepare(start: &mut Start) -> Result<Ways> {
         }),
         ..Ways::default()
     })
+}
+
+/// A policy allows what would prompt. It is weaker than each of the user's rules, and no part of plan mode.
+fn leave_prompts_to_chiton(start: &mut Start) -> Result<()> {
+    let allow = |priority: i64, tools: toml::Value, command: Option<&String>| {
+        let mut rule = toml::toml! {
+            toolName = tools
+            decision = "allow"
+            priority = priority
+            allowRedirection = true
+            modes = ["default", "autoEdit", "yolo"]
+        };
+        rule.extend(command.map(|command| ("commandPrefix".into(), command.as_str().into())));
+        rule
+    };
+    let own = &start.inherited.gemini;
+    let confirmed = own.confirmed.iter();
+    let confirmed =
+        confirmed.map(|(tool, command)| allow(ABOVE_CONFIRMED, tool.as_str().into(), command.as_ref()));
+    let rules = Vec::from_iter(confirmed.chain([allow(0, PROMPTING.to_vec().into(), None)]));
+    let file = start.temp.join("chiton-policy.toml");
+    std::fs::write(&file, toml::toml! { rule = rules }.to_string())
+        .context("cannot write the policy for Gemini CLI")?;
+    let paths = own.paths.iter().filter(|path| path.exists()).chain([&file]);
+    let flags = Vec::from_iter(paths.map(|path| format!("--policy={}", path.display())));
+    start.remove(&["--policy"]);
+    start.insert(1, flags);
+    Ok(())
 }
 
 /// It sets shell options first, and may put the command in a subshell to learn of its background jobs.

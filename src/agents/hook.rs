@@ -11,6 +11,8 @@ use super::tools;
 use crate::error::{Context, Result};
 
 use crate::gate::{Gate, Refusal};
+use crate::policy::Adapter;
+use crate::policy::inherited::AgentMode;
 
 pub const COMMAND: &str = "__hook";
 pub const SOCKET_VARIABLE: &str = "CHITON_HOOK_SOCKET";
@@ -31,6 +33,9 @@ pub struct Message {
     pub cwd: PathBuf,
     pub prompt: String,
     pub mcp_context: serde_json::Value,
+    pub permission_mode: Option<String>,
+    /// opencode's rules for the agent at work, in their order.
+    pub permission: Option<Vec<[String; 3]>>,
 }
 
 impl Message {
@@ -44,12 +49,16 @@ impl Message {
 }
 
 pub const BEFORE_TOOL: &str = "PreToolUse";
+/// Claude Code is about to prompt.
+pub const PERMISSION: &str = "PermissionRequest";
 pub const AFTER_TOOL: &str = "PostToolUse";
 pub const AFTER_FAILED_TOOL: &str = "PostToolUseFailure";
 pub const PROMPT: &str = "UserPromptSubmit";
 /// No call is running after this, even if one was interrupted without a word.
 pub const STOP: &str = "Stop";
 const GEMINI_BEFORE_TOOL: &str = "BeforeTool";
+/// Claude Code's tools whose prompt is a question for the user, which chiton must not answer.
+const DIALOGS: [&str; 3] = ["AskUserQuestion", "EnterPlanMode", "ExitPlanMode"];
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Reply {
@@ -57,6 +66,8 @@ pub struct Reply {
     pub denial: Option<String>,
     /// Something for the model to know.
     pub news: Option<String>,
+    /// Whether the agent need not prompt.
+    pub is_cleared: bool,
 }
 
 pub fn send(socket: &str, message: &Message) -> Result<Reply> {
@@ -76,14 +87,24 @@ pub fn run_client(socket: &str) -> u8 {
     let event = message.as_ref().map_or(BEFORE_TOOL.into(), |message| message.hook_event_name.clone());
     let is_gate = [BEFORE_TOOL, GEMINI_BEFORE_TOOL].contains(&&*event);
     match message.and_then(|message| send(socket, &message)) {
-        Ok(Reply { denial: None, news: None }) => 0,
-        Ok(Reply { denial: None, news }) => {
+        Ok(Reply { denial: None, is_cleared: true, .. }) => {
+            let allowed = match &*event {
+                PERMISSION => serde_json::json!({"hookEventName": event, "decision": {"behavior": "allow"}}),
+                _ => serde_json::json!({"hookEventName": event, "permissionDecision": "allow"}),
+            };
+            writeln!(std::io::stdout(), "{}", serde_json::json!({"hookSpecificOutput": allowed}))
+                .map_or(1, |()| 0)
+        }
+        Ok(Reply { denial: None, news: None, .. }) => 0,
+        Ok(Reply { denial: None, news, .. }) => {
             let context = serde_json::json!({"hookSpecificOutput": {"hookEventName": event, "additionalContext": news}});
             writeln!(std::io::stdout(), "{context}").map_or(1, |()| 0)
         }
         Ok(Reply { denial: Some(reason), .. }) => {
             let decision = match &*event {
                 GEMINI_BEFORE_TOOL => serde_json::json!({"decision": "deny", "reason": reason}),
+                PERMISSION => serde_json::json!({"hookSpecificOutput": {
+                    "hookEventName": event, "decision": {"behavior": "deny", "message": reason}}}),
                 _ => serde_json::json!({"hookSpecificOutput": {
                     "hookEventName": BEFORE_TOOL, "permissionDecision": "deny", "permissionDecisionReason": reason}}),
             };
@@ -106,15 +127,18 @@ fn answer(mut line: Line, gate: &Gate, servers: &[String]) -> std::io::Result<()
     let message: Message = line.receive()?;
     let is_waiting = || line.is_waiting();
     log::debug!("{} {} {}", message.hook_event_name, message.tool_name, message.tool_use_id);
-    let mut denial = None;
+    mode_in(&message, gate).into_iter().for_each(|mode| gate.hear_agent_mode(mode));
+    let is_claudes = gate.policy.adapter == Some(Adapter::Claude) && !DIALOGS.contains(&&*message.tool_name);
+    let (mut decision, mut is_cleared) = (Ok(()), false);
+    let call = || tools::describe(&message, &gate.policy, servers);
     match message.hook_event_name.as_str() {
         BEFORE_TOOL | GEMINI_BEFORE_TOOL => {
-            if let Err(Refusal::Denied(reason)) =
-                gate.announce(tools::describe(&message, &gate.policy, servers), &is_waiting)
-            {
-                denial = Some(format!("chiton denied this call: {reason}"));
-            }
+            decision = gate.announce(call(), &is_waiting);
+            // In its other modes, a yes from a hook would lift the limit.
+            is_cleared =
+                is_claudes && matches!(gate.agent_mode(), AgentMode::Prompts | AgentMode::AcceptsEdits);
         }
+        PERMISSION if is_claudes => (decision, is_cleared) = (gate.answer_prompt(call(), &is_waiting), true),
         event @ (AFTER_TOOL | AFTER_FAILED_TOOL | "AfterTool") => {
             let (id, failed) = (message.call_id(), event == AFTER_FAILED_TOOL);
             gate.returned(&id, if failed { &message.error } else { &message.tool_response }, failed);
@@ -125,5 +149,30 @@ fn answer(mut line: Line, gate: &Gate, servers: &[String]) -> std::io::Result<()
         _ => {}
     }
     let takes_news = [PROMPT, "BeforeAgent", AFTER_TOOL, "AfterTool"].contains(&&*message.hook_event_name);
-    line.send(&Reply { denial, news: takes_news.then(|| gate.take_news()).flatten() })
+    let is_cleared = is_cleared && decision.is_ok();
+    let denial = match decision {
+        Err(Refusal::Denied(reason)) => Some(format!("chiton denied this call: {reason}")),
+        _ => None,
+    };
+    line.send(&Reply { denial, news: takes_news.then(|| gate.take_news()).flatten(), is_cleared })
+}
+
+/// The mode that a message shows the agent to be in.
+fn mode_in(message: &Message, gate: &Gate) -> Option<AgentMode> {
+    let named = message.permission_mode.as_deref();
+    match (gate.policy.adapter?, &*message.hook_event_name, &*message.tool_name) {
+        (Adapter::Claude, ..) => Some(match AgentMode::of_claude(named?) {
+            AgentMode::Prompts | AgentMode::AcceptsEdits if gate.policy.inherited.never_prompts => {
+                AgentMode::ListedOnly
+            }
+            mode => mode,
+        }),
+        (Adapter::Opencode, ..) => Some(if named? == "plan" { AgentMode::Plan } else { AgentMode::Prompts }),
+        (Adapter::Gemini, "AfterTool", "enter_plan_mode") => Some(AgentMode::Plan),
+        // It has no shell in plan mode, which the user can leave without a word to any hook.
+        (Adapter::Gemini, "AfterTool", "exit_plan_mode") | (Adapter::Gemini, _, "run_shell_command") => {
+            (gate.agent_mode() == AgentMode::Plan).then_some(AgentMode::Prompts)
+        }
+        _ => None,
+    }
 }

@@ -5,6 +5,7 @@ mod codex;
 mod configured;
 pub mod demo;
 mod gemini;
+mod helpers;
 pub mod hook;
 pub mod mcp;
 mod opencode;
@@ -15,6 +16,7 @@ mod tools;
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::Path;
+use std::sync::Arc;
 
 pub use configured::Configured;
 pub use socket::Socket;
@@ -22,7 +24,9 @@ pub use socket::Socket;
 use crate::error::{Context, Result};
 use crate::event::Host;
 use crate::event::text::{command_line, quote};
-use crate::gate::{Chore, Recognizer};
+use crate::gate::{Chore, Needs, Recognizer};
+use crate::policy::inherited::Inherited;
+use crate::policy::inherited::options::Options;
 use crate::policy::programs::shell_script;
 use crate::policy::{Adapter, Places};
 
@@ -36,11 +40,12 @@ pub struct Start<'a> {
     pub argv: &'a mut Vec<OsString>,
     pub env: &'a mut BTreeMap<OsString, OsString>,
     pub places: &'a Places,
+    pub inherited: &'a Inherited,
     /// The session's own temp folder.
     pub temp: &'a Path,
     pub hook_socket: &'a str,
     pub mcp_socket: &'a str,
-    /// Whether the kernel catches what a hook misses. If not, and the hook can fail open, the agent's prompts stay on.
+    /// Whether the kernel shows chiton what the agent does.
     pub is_supervised: bool,
     pub configured: Configured,
 }
@@ -71,6 +76,22 @@ impl Start<'_> {
             .take_while(|word| *word != "--")
             .map(|word| word.to_string_lossy().into())
             .collect()
+    }
+
+    /// Takes out each use of these flags, which have one value.
+    fn remove(&mut self, flags: &[&str]) {
+        let options = self.options();
+        for (place, _) in Options(&options).uses(flags).into_iter().rev() {
+            self.argv.drain(1 + place.start..1 + place.end);
+        }
+    }
+
+    /// Takes out these flags, which have no value.
+    fn remove_switches(&mut self, flags: &[&str]) {
+        let options = self.options();
+        for at in (0..options.len()).rev().filter(|at| flags.contains(&&*options[*at])) {
+            self.argv.remove(1 + at);
+        }
     }
 
     fn insert(&mut self, at: usize, words: impl IntoIterator<Item = impl Into<OsString>>) {
@@ -114,9 +135,15 @@ pub fn prepare(adapter: Adapter, mut start: Start) -> Result<Box<dyn Recognizer>
         Adapter::Opencode => opencode::prepare(&mut start)?,
         Adapter::Demo | Adapter::None => Ways::default(),
     };
+    start.is_supervised.then(|| start.configured.helpers.stand_in(start.env)).transpose()?;
     start.env.insert(hook::SOCKET_VARIABLE.into(), start.hook_socket.into());
     let (hook_command, hook_socket) = (start.hook_command()?, format!("@{}", start.hook_socket));
     Ok(Box::new(Agent { ways, configured: start.configured, hook_command, hook_socket }))
+}
+
+/// The server's own command, if chiton's gateway stands in front of it.
+fn behind_gateway(argv: &[String]) -> &[String] {
+    mcp::unwrapped(argv).filter(|_| own_program().is_ok_and(|own| own == argv[0])).unwrap_or(argv)
 }
 
 impl Recognizer for Agent {
@@ -131,9 +158,27 @@ impl Recognizer for Agent {
         if is_hook || script.is_some_and(self.ways.is_own_script) {
             return Some(Chore::Own);
         }
-        let argv =
-            mcp::unwrapped(argv).filter(|_| own_program().is_ok_and(|own| own == argv[0])).unwrap_or(argv);
-        self.configured.runs(argv, script).then_some(Chore::Configured)
+        self.configured.runs(behind_gateway(argv), script).then_some(Chore::Configured)
+    }
+
+    fn needs(&self, argv: &[String]) -> Option<Arc<Needs>> {
+        let mut helpers = self.configured.helpers.all.iter();
+        let found = helpers
+            .find(|helper| configured::is_run_by(&helper.command, behind_gateway(argv), shell_script(argv)));
+        found.map(|helper| helper.needs.clone())
+    }
+
+    fn is_in_settings(&self, path: &Path) -> bool {
+        self.configured.helpers.agents_files.iter().any(|file| file == path)
+    }
+
+    fn holds_withheld_value(&self, path: &Path) -> bool {
+        let helpers = self.configured.helpers.all.iter();
+        let values = Vec::from_iter(helpers.flat_map(|helper| &helper.needs.values).map(|(_, value)| value));
+        let content = if values.is_empty() { Vec::new() } else { std::fs::read(path).unwrap_or_default() };
+        values.iter().any(|value| {
+            value.len() >= Needs::DISTINCT && memchr::memmem::find(&content, value.as_bytes()).is_some()
+        })
     }
 
     fn is_mcp_host(&self, host: &Host) -> bool {

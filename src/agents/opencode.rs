@@ -1,12 +1,15 @@
-//! opencode: config in its environment turns its prompts off, and adds a plugin that is the hook.
+//! opencode: config in its environment adds a plugin, which is the hook and takes its prompts over.
 
+use jsonc_parser::cst::CstRootNode;
 use serde_json::{Value, json};
 
 use super::{Start, Ways};
 use crate::error::{Context, Error, Result};
+use crate::policy::inherited::OPENCODE_CONFIG as CONFIG_VARIABLE;
 use crate::policy::settings;
 
-pub const CONFIG_VARIABLE: &str = "OPENCODE_CONFIG_CONTENT";
+/// The keys that chiton writes. The others stay as they are written, since their order decides.
+const OWN_KEYS: [&str; 3] = ["autoupdate", "plugin", "mcp"];
 
 pub fn prepare(start: &mut Start) -> Result<Ways> {
     let plugin = start.temp.join("chiton.ts");
@@ -20,9 +23,16 @@ pub fn prepare(start: &mut Start) -> Result<Ways> {
             .hint("correct or unset it")
     };
     let mut config = settings::parse(CONFIG_VARIABLE.as_ref(), own).ok_or_else(misshapen)?;
+    let root =
+        CstRootNode::parse(&String::from_utf8_lossy(own), &Default::default()).map_err(|_| misshapen())?;
+    let kept = root.object_value().into_iter().flat_map(|config| config.properties()).filter(|property| {
+        property
+            .name()
+            .and_then(|name| name.decoded_value().ok())
+            .is_none_or(|name| !OWN_KEYS.contains(&&*name))
+    });
+    let mut properties = Vec::from_iter(kept.map(|property| property.to_string()));
 
-    // A plugin that fails to load is ignored.
-    start.is_supervised.then(|| config.insert("permission".into(), "allow".into()));
     config.insert("autoupdate".into(), false.into());
     let plugins = config.entry("plugin").or_insert(json!([])).as_array_mut().ok_or_else(misshapen)?;
     plugins.push(format!("file://{}", plugin.display()).into());
@@ -33,6 +43,7 @@ pub fn prepare(start: &mut Start) -> Result<Ways> {
         (own["type"], own["command"]) = ("local".into(), command.into());
         servers.insert(server.name.clone(), own);
     }
-    start.env.insert(CONFIG_VARIABLE.into(), Value::Object(config).to_string().into());
+    properties.extend(OWN_KEYS.map(|key| format!("\"{key}\":{}", config[key])));
+    start.env.insert(CONFIG_VARIABLE.into(), format!("{{{}}}", properties.join(",")).into());
     Ok(Ways::default())
 }

@@ -11,6 +11,7 @@ use crate::event::Host;
 use crate::event::text::short_path;
 use crate::gate::{Detail, ToolCall, ToolKind};
 use crate::policy::document::read_small;
+use crate::policy::inherited::opencode_rules;
 use crate::policy::{Level, Policy};
 
 const MAX_PREVIEW_BYTES: u64 = 8 << 20;
@@ -98,7 +99,8 @@ pub fn describe(message: &Message, policy: &Policy, servers: &[String]) -> ToolC
             }
         }
     };
-    ToolCall { id: message.call_id(), tool, summary, kind, detail, arguments: input.clone() }
+    let rules = message.permission.as_ref().map(|reported| opencode_rules(reported, &policy.places));
+    ToolCall { id: message.call_id(), tool, summary, kind, detail, arguments: input.clone(), rules }
 }
 
 /// None where the result cannot be worked out; the ask then shows the tool's arguments.

@@ -150,7 +150,7 @@ pub fn attend(args: Args, next_steps: impl Fn(&SessionId) -> String) -> Result<u
     let failed = |error: Error| Error { status: error.status.or(Some(START_FAILED)), ..error };
     let fail_on = args.options.fail_on.clone();
     if !is_headless && !args.options.fixed {
-        super::policy::trust::offer(args.options.profile.as_deref()).map_err(failed)?;
+        super::policy::trust::offer(args.options.profile.as_deref(), &args.command).map_err(failed)?;
     }
     let (probe_first, is_a_probe) = (
         args.options.probe_first,

@@ -7,6 +7,7 @@ use super::calls::Source;
 use super::{Gate, Refusal, Ruling, State, Waiting};
 use crate::event::text::short_path;
 use crate::event::{Access, Action, Body, CallId, Host};
+use crate::policy::inherited::{Attempt, Object, Setting};
 use crate::policy::rules::RuleAction;
 use crate::policy::{Judgement, Level, Verdict, shell};
 use crate::timeline::{Input, InputKind};
@@ -15,7 +16,7 @@ use crate::timeline::{Input, InputKind};
 const MAX_SHOWN: usize = 16;
 const MAX_PROMPT_CHARS: usize = 200;
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug)]
 pub struct ToolCall {
     pub id: String,
     pub tool: String,
@@ -23,6 +24,8 @@ pub struct ToolCall {
     pub kind: ToolKind,
     pub detail: Detail,
     pub arguments: serde_json::Value,
+    /// The agent's own rules for this call, if it reports them.
+    pub rules: Option<Vec<Setting>>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -40,6 +43,18 @@ pub enum ToolKind {
     Passive,
     /// Unknown, as an MCP tool is. It counts as a command.
     Other,
+}
+
+impl ToolKind {
+    fn object(&self) -> Object<'_> {
+        match self {
+            Self::Shell { command, cwd } => Object::Script { source: command, cwd },
+            Self::Edit(paths) => Object::Edited(paths),
+            Self::Read(path) => Object::Read(path),
+            Self::Fetch(host) => Object::Host(host),
+            Self::WebSearch | Self::Passive | Self::Other => Object::Unknown,
+        }
+    }
 }
 
 /// A call, or one command of it, up for decision.
@@ -69,7 +84,7 @@ impl Gate {
         is_from_hook: bool,
         waiting: Waiting,
     ) -> Result<CallId, Refusal> {
-        let ToolCall { id, tool, summary, kind, detail, arguments } = call;
+        let ToolCall { id, tool, summary, kind, detail, arguments, rules } = call;
         let (mut targets, judgement, mut named) = self.judge_call(&kind);
         named.retain(|access| self.beyond_grants(access).is_none());
         let shut = targets
@@ -82,6 +97,12 @@ impl Gate {
         if matches!(access, Access::Tool { .. }) {
             judgement = judgement.offering(self.policy.offer(&access));
         }
+        let (object, mode) = (kind.object(), self.agent_mode());
+        let attempt =
+            Attempt { tool: &tool, arguments: &arguments, object, mode, reported: rules.as_deref() };
+        let would_ask = judgement.level == Level::Ask;
+        let judgement = self.policy.judge_with_agents_rules(&attempt, judgement);
+        let is_opened = would_ask && judgement.level == Level::Allowed;
         let source = Source::Hook { id, targets: Vec::new() };
         let hits = tool.starts_with("mcp__").then(|| crate::lineage::scan::scan(&arguments));
         let mut state = self.state();
@@ -89,6 +110,8 @@ impl Gate {
         hits.iter().for_each(|hits| state.begin_mcp(call, &arguments, hits, is_from_hook));
         state.calls[call].names_more = !named.is_empty() || targets.len() > 1;
         state.calls[call].arguments = arguments;
+        state.calls[call].is_unwalled =
+            matches!(&kind, ToolKind::Shell { command, .. } if self.policy.is_unwalled(command));
         drop(state);
         let motion = Motion { call, who: self.policy.name.clone(), access, judgement, detail, named };
         let decision = self.decide(waiting, |state| self.rule_on(state, &motion));
@@ -108,6 +131,7 @@ impl Gate {
         brings
             .into_iter()
             .for_each(|(kind, source)| self.lineage.take_in(Input { kind, source, call: Some(call) }, true));
+        self.state().calls[call].allowed.extend(targets.iter().filter(|_| is_opened).cloned());
         // Only an allowed call can be joined.
         targets.extend((kind == ToolKind::Other).then_some(motion.access));
         if let Source::Hook { targets: joinable, .. } = &mut self.state().calls[call].source {
@@ -252,6 +276,7 @@ impl Gate {
             }),
             (_, reason) => {
                 let passed = &mut state.calls[*call];
+                passed.is_approved |= was_approved;
                 passed.cleared |= was_approved || judgement.level != Level::ReadOnly;
                 passed.accepted.extend(judgement.reasons.iter().cloned());
                 if was_approved || self.policy.rules.allow_by_name(access) {

@@ -48,6 +48,10 @@ pub(super) struct Call {
     introduced: bool,
     /// Whether it may change the workspace with no further ask.
     pub cleared: bool,
+    /// Whether the user said yes to it as a whole.
+    pub is_approved: bool,
+    /// Whether the agent would have run it outside its own sandbox.
+    pub is_unwalled: bool,
     /// What the user allowed for it. A folder stands for what is in it too.
     pub allowed: Vec<Access>,
     pub patterns: Vec<Rule>,
@@ -74,6 +78,8 @@ impl Call {
             names_more,
             introduced,
             cleared,
+            is_approved: false,
+            is_unwalled: false,
             allowed,
             patterns,
             shown,
@@ -87,9 +93,13 @@ impl Call {
         (!std::mem::replace(&mut self.introduced, true)).then(|| Body::Call {
             tool: self.tool.clone(),
             summary: self.summary.clone(),
-            unannounced: !matches!(self.source, Source::Hook { .. }),
+            unannounced: self.is_unannounced(),
             access: self.access.clone(),
         })
+    }
+
+    fn is_unannounced(&self) -> bool {
+        !matches!(self.source, Source::Hook { .. })
     }
 
     pub fn is_joinable(&self) -> bool {
@@ -230,6 +240,12 @@ impl Calls {
             .rev()
             .copied()
             .find(|call| matches!(&self[*call].source, Source::Hook { id, .. } if id == name))
+    }
+
+    /// The latest open call of a tool that a hook announced with this summary.
+    pub fn announced_with(&self, tool: &str, summary: &str) -> Option<CallId> {
+        let is_it = |call: &Call| !call.is_unannounced() && call.tool == tool && call.summary == summary;
+        self.open.iter().rev().copied().find(|id| is_it(&self[*id]))
     }
 
     fn open_targets(&self) -> impl Iterator<Item = (CallId, &Access)> {

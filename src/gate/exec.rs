@@ -125,7 +125,7 @@ impl Gate {
     }
 
     fn judge_exec(&self, exec: &Exec, standing: &Standing) -> Judgement {
-        self.policy.judge_starting(&exec.cwd, |judge| match standing {
+        let own = self.policy.judge_starting(&exec.cwd, |judge| match standing {
             Standing::New(Some(command)) => judge.script(command),
             _ => judge.exec(
                 &exec.argv,
@@ -133,7 +133,11 @@ impl Gate {
                 self.is_trusted(&exec.file),
                 matches!(standing, Standing::New(_)),
             ),
-        })
+        });
+        match standing {
+            Standing::New(Some(command)) => self.policy.judge_as_shell_call(command, &exec.cwd, own),
+            _ => own,
+        }
     }
 
     fn rule_on_exec(
@@ -210,6 +214,9 @@ impl Gate {
             }
         };
         self.state().calls.roles.insert(branch, Role::Chore(chore));
+        if is_head && role.is_none() && chore == Chore::Configured {
+            origin.needs = recognizer.needs(&exec.argv);
+        }
         Standing::Explained(None)
     }
 

@@ -1,8 +1,9 @@
 //! What the gate knows of the agent's ways, and whether its hooks are arriving.
 
 use std::path::Path;
+use std::sync::Arc;
 
-use super::{Gate, Origin, State};
+use super::{Gate, Needs, Origin, State};
 use crate::event::{Body, Finding, Host, Severity};
 
 /// Something that the agent runs outside any tool call.
@@ -18,6 +19,12 @@ pub trait Recognizer: Send + Sync {
     /// The tool command inside the agent's wrapper, if `argv` is that wrapper.
     fn tool_command(&self, argv: &[String]) -> Option<String>;
     fn chore(&self, argv: &[String]) -> Option<Chore>;
+    /// What the user's own settings name for the helper that `argv` starts.
+    fn needs(&self, argv: &[String]) -> Option<Arc<Needs>>;
+    /// Whether those settings have the agent read this file into them.
+    fn is_in_settings(&self, path: &Path) -> bool;
+    /// Whether this file holds the value of a variable that only a helper gets.
+    fn holds_withheld_value(&self, path: &Path) -> bool;
     fn is_mcp_host(&self, host: &Host) -> bool;
     /// Whether this is the name of the socket that takes hook messages.
     fn is_hook_socket(&self, name: &Path) -> bool;
@@ -66,8 +73,12 @@ impl Gate {
 
     /// What a program finds in a file, where that is not what is on disk.
     pub fn amended(&self, origin: &Origin, path: &Path) -> Option<Vec<u8>> {
-        let with_hooks = || self.recognizer.as_ref().filter(|_| origin.is_agent())?.amended(path);
-        self.policy.tokenless_copy(path).map(Into::into).or_else(with_hooks)
+        let with_hooks = || {
+            let recognizer = self.recognizer.as_ref().filter(|_| origin.is_agent())?;
+            recognizer.amended(path).or_else(|| self.policy.inherited.amended(path))
+        };
+        let copy = self.policy.tokenless_copy(path).or_else(|| self.startup_copy(origin, path));
+        copy.map(Into::into).or_else(with_hooks)
     }
 
     pub fn unamended(&self, path: &Path, content: Vec<u8>) -> Vec<u8> {

@@ -153,8 +153,15 @@ impl Gate {
         });
         let Some(call) = self.state().join(&name, &arguments) else {
             let summary = start(&arguments.to_string(), MAX_SUMMARY_CHARS).into();
-            let call =
-                ToolCall { id: String::new(), tool: name, summary, kind: ToolKind::Other, detail, arguments };
+            let call = ToolCall {
+                id: String::new(),
+                tool: name,
+                summary,
+                kind: ToolKind::Other,
+                detail,
+                arguments,
+                rules: None,
+            };
             return self.decide_call(call, withheld, false, waiting);
         };
         // The hook may have known it by another name, which some rule missed.

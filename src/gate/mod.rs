@@ -11,7 +11,9 @@ mod flows;
 mod freeze;
 mod grants;
 mod growth;
+mod helpers;
 mod hooks;
+mod inherited;
 mod leases;
 mod lineage;
 mod links;
@@ -41,6 +43,7 @@ pub use asks::{Ask, Detail, Waiting};
 pub use exec::Exec;
 pub use flows::Flow;
 pub use grants::{Answer, Approval};
+pub use helpers::Needs;
 pub use hooks::{Chore, Recognizer};
 pub use names::Names;
 pub use network::{Diverted, Peer, PeerAddress};
@@ -56,6 +59,7 @@ use crate::event::{Access, Action, Body, CallId, Decider, Decision, Mode, Sessio
 use crate::lineage::Tracker;
 use crate::os::Probe;
 use crate::policy::Policy;
+use crate::policy::inherited::AgentMode;
 use crate::process::Process;
 use crate::seen::Seen;
 use crate::sync::{Waker, lock};
@@ -117,6 +121,8 @@ pub struct Gate {
     tree: std::sync::OnceLock<(i32, Process)>,
     /// Why effects are waiting for the store. The screen reads it while a slow store holds the state.
     trouble: Mutex<Option<String>>,
+    /// As the agent last reported it. The screen reads this too.
+    agent_mode: Mutex<Option<AgentMode>>,
     ask_timeout: Option<Duration>,
     recognizer: Option<Box<dyn Recognizer>>,
     wake: Waker,
@@ -207,6 +213,7 @@ impl Gate {
             is_over: false.into(),
             signalling: Mutex::default(),
             tree: Default::default(),
+            agent_mode: Mutex::default(),
             trouble: Mutex::default(),
             scans: scans.map(Mutex::new),
             answered: Condvar::new(),

@@ -177,7 +177,12 @@ impl Gate {
         let is_mcp_host = |recognizer: &dyn super::Recognizer| matches!(access, Access::Connect(host) if recognizer.is_mcp_host(host));
         let is_configured = state.calls.chore(origin) == Some(Chore::Configured)
             || self.recognizer.as_deref().is_some_and(is_mcp_host);
-        match verdict {
+        // A command's own servers are within its sandbox.
+        let is_own_server = matches!(access, Access::Connect(host) if host.is_loopback()
+            && self.policy.inherited.wall(access).is_some()
+            && matches!(self.servers.on_port(host.port()), Listener::Session));
+        let verdict = verdict.clone();
+        match &if is_own_server { verdict } else { self.within_walls(state, origin, access, verdict) } {
             Verdict::Allow => Ruling::Pass,
             Verdict::Deny(reason) => state.refuse(*call, access.clone(), reason),
             Verdict::Ask(_) if self.is_allowed(state, *call, access, false) => Ruling::Pass,

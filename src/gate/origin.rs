@@ -21,12 +21,14 @@ pub struct Origin {
     pub(super) judged: bool,
     /// Whether it is, or descends from, a shell that is typed into.
     pub(super) typed: bool,
+    /// If it is, or descends from, one of the user's helpers.
+    pub(super) needs: Option<Arc<super::Needs>>,
 }
 
 impl Origin {
     pub(super) fn new(process: Process) -> Self {
-        let (branch, argv, reader, runner, judged, typed) = Default::default();
-        Self { process, branch, argv, reader, runner, judged, typed }
+        let (branch, argv, reader, runner, judged, typed, needs) = Default::default();
+        Self { process, branch, argv, reader, runner, judged, typed, needs }
     }
     pub(super) fn is_agent(&self) -> bool {
         self.branch.is_none() && !self.typed

@@ -58,6 +58,9 @@ impl Gate {
         self.is_beyond_the_agent(path)
             && self.policy.rules.about(&access).is_none()
             && self.read_verdict(path, &access, true) == Verdict::Allow
+            && self.policy.inherited.wall(&access).is_none()
+            && self.policy.inherited.amended(path).is_none()
+            && !self.policy.startup.is_systems(path)
             && !self.policy.files.is_tokenless(path)
             && self.recognizer.as_ref().is_none_or(|recognizer| recognizer.amended(path).is_none())
     }
@@ -106,7 +109,11 @@ impl Gate {
                 && is_beneath(path, &self.policy.places.home.join(".ssh"))
         };
         let is_probe = || (files.is_quiet(path) || is_key_probe()) && !origin.names(path);
-        let reason = match self.read_verdict(path, &access, !origin.is_agent() || owner.is_some()) {
+        if self.shows_helpers_values(origin, path) {
+            return Ruling::Refuse(Refusal::Missing);
+        }
+        let verdict = self.read_verdict(path, &access, !origin.is_agent() || owner.is_some());
+        let reason = match self.within_walls(state, origin, &access, verdict) {
             Verdict::Allow
                 if is_folder
                     || !is_beneath(path, &self.policy.places.workspace)
@@ -120,6 +127,14 @@ impl Gate {
             Verdict::Allow => return self.pass_read(state, origin, owner, path),
             Verdict::Deny(_) if is_probe() => return Ruling::Refuse(Refusal::Missing),
             Verdict::Deny(reason) => return state.refuse(owner, access, &reason),
+            Verdict::Ask(_) if self.gets_definitions(state, origin, path) => return Ruling::Pass,
+            Verdict::Ask(_)
+                if self.limiting_rule(&access).is_none()
+                    && self.is_named_for(origin, owner.is_some(), path) =>
+            {
+                (!is_folder).then(|| learn_secrets_in(path));
+                return self.pass_read(state, origin, owner, path);
+            }
             Verdict::Ask(_) if is_folder && self.is_public_folder(path) => return Ruling::Pass,
             Verdict::Ask(_) if self.is_allowed(state, owner, &access, self.is_secret(path)) => {
                 return self.pass_granted_read(state, origin, owner, path);

@@ -112,6 +112,9 @@ pub fn first_guarded_read(policy: &Policy) -> Option<String> {
     if let Some(rule) = policy.rules.matching(limits_reads).first() {
         return Some(format!("the rule for {}", rule.text));
     }
+    if let Some(setting) = policy.inherited.first_wall(true) {
+        return Some(setting);
+    }
     // Landlock hides the rest.
     let is_exposed = |shape: &Shape| is_beneath(&shape.start, workspace) || shape.glob.is_some();
     let is_readable = |path: &PathBuf| rustix::fs::access(path, rustix::fs::Access::READ_OK).is_ok();

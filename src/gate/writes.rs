@@ -119,18 +119,23 @@ impl Gate {
         {
             return Err(Ruling::Refuse(Refusal::Denied(reason.clone())));
         }
+        let by_rule = self.limiting_rule(&access).unwrap_or(Verdict::Allow);
         let rule_asks = match (
-            self.limiting_rule(&access),
+            self.within_walls(state, origin, &access, by_rule),
             files.unwritable(path, owner.is_some() || !origin.is_agent()),
         ) {
-            (Some(Verdict::Deny(reason)), _) => return Err(state.refuse(owner, access, &reason)),
+            (Verdict::Deny(reason), _) => return Err(state.refuse(owner, access, &reason)),
             (_, Some(reason)) => return Err(state.refuse(owner, access, reason)),
-            (Some(Verdict::Ask(reason)), _) => Some(reason),
+            (Verdict::Ask(reason), _) => Some(reason),
             _ => None,
         };
         // Under a new name, a secret could be read unasked.
-        let is_read_guarded =
-            |from: &&Path| self.is_secret(from) || self.limiting_rule(&Access::read(from)).is_some();
+        let is_read_guarded = |from: &&Path| {
+            let read = Access::read(from);
+            self.is_secret(from)
+                || self.limiting_rule(&read).is_some()
+                || self.policy.inherited.wall(&read).is_some()
+        };
         if let Some(from) = intent.from.as_deref().or(intent.reads.then_some(path)).filter(is_read_guarded) {
             pass_or(self.rule_on_read(state, origin, from, false))?;
         }

@@ -71,16 +71,24 @@ impl Judge<'_> {
         let Some((script, nesting_left)) = shell::parse(source).zip(nesting_left.checked_sub(1)) else {
             return Judgement::new(Level::Ask, UNPARSED);
         };
-        let changed = script.assigned.iter().filter(|name| programs::changes_what_runs(name));
-        let parts = changed
-            .map(|name| Judgement::new(Level::Ordinary, format!("it sets {name}, which changes what runs")))
-            .chain(script.commands.iter().map(|words| self.command(words, nesting_left)))
-            .chain(script.outputs.iter().map(|target| (self.redirect)(target, true)))
-            .chain(script.inputs.iter().map(|target| (self.redirect)(target, false)));
-        parts.fold(Judgement::read_only(), Judgement::and)
+        let commands = script.commands.iter().map(|words| self.command(words, nesting_left));
+        commands.fold(Self::variables(&script), Judgement::and).and(self.redirects(&script))
     }
 
-    fn command(&self, words: &[Word], nesting_left: u8) -> Judgement {
+    pub(super) fn variables(script: &shell::Script) -> Judgement {
+        let changed = script.assigned.iter().filter(|name| programs::changes_what_runs(name));
+        changed
+            .map(|name| Judgement::new(Level::Ordinary, format!("it sets {name}, which changes what runs")))
+            .fold(Judgement::read_only(), Judgement::and)
+    }
+
+    pub(super) fn redirects(&self, script: &shell::Script) -> Judgement {
+        let outputs = script.outputs.iter().map(|target| (self.redirect)(target, true));
+        let inputs = script.inputs.iter().map(|target| (self.redirect)(target, false));
+        outputs.chain(inputs).fold(Judgement::read_only(), Judgement::and)
+    }
+
+    pub(super) fn command(&self, words: &[Word], nesting_left: u8) -> Judgement {
         let Some(first) = words.first() else { return Judgement::read_only() };
         let name = base_name(&first.text);
         let folder = Path::new(&first.text).parent().and_then(Path::to_str).unwrap_or_default();

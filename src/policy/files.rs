@@ -4,8 +4,10 @@ use std::path::{Path, PathBuf};
 
 use super::document::read_small;
 use super::git::{self, GitFile, Repository};
+use super::inherited::Inherited;
 use super::paths::{PathSet, Places, Shape, canonical, is_beneath};
 use super::profile::{Profile, SettingsFile};
+use super::rules::Use;
 use super::{Flags, Verdict, settings, toolchains};
 use crate::error::Result;
 
@@ -59,6 +61,8 @@ pub struct FileRules {
     read: PathSet,
     write: PathSet,
     state: PathSet,
+    /// Such as the worktrees that an agent keeps among its own files.
+    work_in_state: PathSet,
     login: PathSet,
     protect: PathSet,
     /// Names such as `.vscode`, where a symlink would put an unguarded file at a protected path.
@@ -81,7 +85,13 @@ pub struct FileRules {
 }
 
 impl FileRules {
-    pub fn new(profile: &mut Profile, sources: &[PathBuf], flags: &Flags, places: &Places) -> Result<Self> {
+    pub fn new(
+        profile: &mut Profile,
+        sources: &[PathBuf],
+        flags: &Flags,
+        inherited: &Inherited,
+        places: &Places,
+    ) -> Result<Self> {
         let (files, agent) = (&profile.files, &profile.agent);
         let set = |patterns| PathSet::new::<&super::profile::PathPattern>(patterns, places);
         let parents = files.protect.iter().flat_map(|pattern| pattern.as_ref().rsplit('/').skip(1));
@@ -93,6 +103,7 @@ impl FileRules {
             read: set(&files.read)?,
             write: set(&files.write)?,
             state: set(&agent.state)?,
+            work_in_state: PathSet::default(),
             login: set(&agent.login)?,
             protect: set(&files.protect)?,
             protected_parents: parents.map(Into::into).collect(),
@@ -117,6 +128,22 @@ impl FileRules {
         let writable = [&places.workspace].into_iter().chain(&rules.repository.folders).chain(&flags.write);
         writable.for_each(|path| rules.write.add(path));
         rules.repository.top.iter().chain(&flags.read).for_each(|path| rules.read.add(path));
+        for (folder, access) in inherited.folders() {
+            if access == Use::Write { rules.write.add(folder) } else { rules.read.add(folder) }
+        }
+        let is_within_state =
+            |folder: &&PathBuf| folder.parent().is_some_and(|above| rules.state.contains(above));
+        let within_state =
+            Vec::from_iter(set(&files.write)?.literals().iter().filter(is_within_state).cloned());
+        within_state.iter().for_each(|folder| rules.work_in_state.add(folder));
+        let reached =
+            inherited.reached_folders().into_iter().chain(within_state.iter().map(PathBuf::as_path));
+        for folder in reached.filter(|folder| !is_beneath(folder, &places.workspace)) {
+            let there = Places { workspace: folder.into(), ..places.clone() };
+            rules.protect.extend(PathSet::new(&files.protect, &there)?);
+            rules.secret.extend(PathSet::new(&files.secret, &there)?);
+            rules.not_secret.extend(PathSet::new(&files.not_secret, &there)?);
+        }
 
         if agent.adapter.is_some() && flags.program.is_absolute() {
             toolchains::own_files(&flags.program).iter().for_each(|path| rules.installation.add(path));
@@ -126,7 +153,8 @@ impl FileRules {
         let top_level = files.protect.iter().filter_map(|pattern| pattern.as_ref().strip_prefix("**/"));
         let links = top_level.map(|name| places.workspace.join(name)).filter(|path| path.exists());
         let delegated = rules.repository.delegated_paths();
-        links.chain(delegated).chain(sources.iter().cloned()).for_each(|path| rules.protect.add(&path));
+        let named = sources.iter().chain(&flags.helper_scripts).cloned();
+        links.chain(delegated).chain(named).for_each(|path| rules.protect.add(&path));
 
         let is_settled =
             |folder: &Path| rules.zone(folder) != Zone::Outside || rules.is_listed_readable(folder);
@@ -136,14 +164,14 @@ impl FileRules {
             .iter()
             .filter(|file| !is_settled(file) && rules.forbidden(&canonical(file), true).is_none());
         found.extend(scripts.flat_map(|file| toolchains::around_script(file, places)));
-        found.iter().for_each(|path| rules.read.add(path));
+        found.iter().chain(&inherited.gemini.paths).for_each(|path| rules.read.add(path));
         Ok(rules)
     }
 
     pub fn zone(&self, path: &Path) -> Zone {
         match path {
             _ if is_beneath(path, &self.workspace) => Zone::Work,
-            _ if self.state.contains(path) => Zone::State,
+            _ if self.state.contains(path) && !self.work_in_state.contains(path) => Zone::State,
             _ if self.write.contains(path) => Zone::Work,
             _ => Zone::Outside,
         }

@@ -49,6 +49,8 @@ impl Policy {
             return Ok(Vec::new());
         } else if self.budget.written.is_some() {
             return cannot("count the bytes that are written");
+        } else if let Some(setting) = self.inherited.first_wall(false) {
+            return cannot(&format!("hold commands to the agent's own sandbox, which {setting} asks for"));
         } else if hides_inside && self.backend.gap(Claim::Secrets).is_some() {
             return cannot("hide files inside the workspace");
         } else if let Some(rule) = limits.iter().find(|rule| is_for_calls(&rule.subject) && !self.has_hooks())
@@ -77,6 +79,10 @@ impl Policy {
                     "the profile {} has no hooks here, so no command or change is held, in any mode",
                     self.name
                 ),
+            ),
+            (
+                self.adapter == Some(Adapter::Codex) && self.inherited.first_amended().is_some(),
+                "Codex refuses the commands that its rules prompt for, whatever you answer".into(),
             ),
             (opens_sockets, "the sockets that the policy allows stay closed".into()),
             (opens_patterns, "a pattern outside the workspace opens only what it matches now".into()),

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::credentials::Credential;
 use super::document::Document;
+use super::inherited::Inherited;
 use super::paths::{Places, canonical};
 use super::profile::{Profile, StoreLimits};
 use super::rules::{Rule, RuleAction};
@@ -49,6 +50,7 @@ pub struct Layers {
     pub model_hosts: Vec<super::hosts::HostPattern>,
     pub applied: Vec<Layer>,
     pub widening: Option<Widening>,
+    pub inherited: Inherited,
     /// Every file that was read. The agent must not change these unasked.
     pub sources: Vec<PathBuf>,
     pub warnings: Vec<String>,
@@ -90,6 +92,18 @@ impl Layers {
             }));
         }
         Ok(layers)
+    }
+
+    /// Adds what the user told the agent. `arguments` are the agent's.
+    pub fn inherit(&mut self, arguments: &[String], places: &Places, is_fixed: bool) -> Result<()> {
+        let Some(adapter) = self.profile.agent.adapter else { return Ok(()) };
+        self.inherited = Inherited::read(adapter, arguments, places, is_fixed)?;
+        self.warnings.append(&mut self.inherited.warnings);
+        let untrusted = self.inherited.project.iter().filter(|project| !project.is_trusted);
+        self.warnings.extend(untrusted.map(|project| {
+            format!("{}, so they spare no ask. To apply them, run `chiton policy trust`", project.standing())
+        }));
+        Ok(())
     }
 
     /// For a past session. One that ran under a profile file has left no name to find it by.
@@ -281,16 +295,18 @@ impl Widening {
 
     /// Trusts the content that was loaded, and no other.
     pub fn trust(&self, places: &Places) -> Result<()> {
-        use std::os::unix::fs::DirBuilderExt;
-        let record = places.trust_record();
-        let folder = record
-            .parent()
-            .map(|folder| std::fs::DirBuilder::new().recursive(true).mode(0o700).create(folder));
-        folder
-            .transpose()
-            .and_then(|_| std::fs::write(&record, &self.fingerprint))
-            .context(format_args!("cannot write {}", record.display()))
+        record_trust(&places.trust_record(), &self.fingerprint)
     }
+}
+
+pub fn record_trust(record: &Path, fingerprint: &str) -> Result<()> {
+    use std::os::unix::fs::DirBuilderExt;
+    let folder =
+        record.parent().map(|folder| std::fs::DirBuilder::new().recursive(true).mode(0o700).create(folder));
+    folder
+        .transpose()
+        .and_then(|_| std::fs::write(record, fingerprint))
+        .context(format_args!("cannot write {}", record.display()))
 }
 
 /// The user's `config.toml` alone, for what is not particular to an agent or a project.

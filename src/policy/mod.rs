@@ -14,6 +14,7 @@ mod globs;
 pub mod grants;
 mod heredocs;
 pub mod hosts;
+pub mod inherited;
 mod judgement;
 pub mod layers;
 mod lineage;
@@ -25,6 +26,7 @@ mod requests;
 pub mod rules;
 pub mod settings;
 pub mod shell;
+pub mod startup;
 mod tokenless;
 mod toolchains;
 
@@ -53,6 +55,7 @@ use crate::event::{Access, Host, redact};
 
 const IRREVERSIBLE: &str = "commands.irreversible";
 pub const OUTSIDE: &str = "it is outside the workspace";
+const NOT_LISTED: &str = "the host is not on the allow list";
 pub const SECRET: &str = "it may hold secrets, and the model may see the content";
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -69,6 +72,8 @@ pub struct Flags {
     pub program: PathBuf,
     /// The hooks and MCP servers that the user's own settings name.
     pub scripts: Vec<PathBuf>,
+    /// Those of them that are given files or variables.
+    pub helper_scripts: Vec<PathBuf>,
     pub providers: Vec<Host>,
     /// The variables that those settings take keys from, each with its provider if they name one.
     pub model_keys: Vec<(String, Option<Host>)>,
@@ -88,6 +93,8 @@ pub struct Policy {
     pub files: FileRules,
     pub lineage: lineage::LineageRules,
     pub rules: Rules,
+    pub startup: startup::StartupFiles,
+    pub inherited: inherited::Inherited,
     pub ui: UiSettings,
     pub limits: StoreLimits,
     pub budget: budget::Budget,
@@ -124,16 +131,21 @@ impl Policy {
             .iter()
             .map(|layer| format!("{:?}{}", layer.ignored, layer.document.text))
             .chain([given])
+            .chain(layers.inherited.all().map(|one| format!("{:?}", (&one.key, &one.value, one.is_ignored))))
         {
             hasher.update(blake3::hash(text.as_bytes()).as_bytes());
         }
-        let Layers { name, mut profile, sources, rules: written, credentials, model_hosts, .. } = layers;
+        let Layers {
+            name, mut profile, sources, rules: written, credentials, model_hosts, inherited, ..
+        } = layers;
         let credentials = credentials::in_force(credentials, &flags, &places)?;
         let named = flags.write.iter().map(|path| short_path(&canonical(path), &places.workspace));
+        let extra = inherited.folders().filter(|(_, access)| *access == Use::Write);
+        let named = named.chain(extra.map(|(path, _)| short_path(path, &places.workspace)));
         let writable = named.chain(profile.files.write.iter().map(|path| path.as_ref().into())).collect();
         let mut hidden: Vec<String> = profile.files.hide.iter().map(|path| path.as_ref().into()).collect();
         hidden.sort_by_key(|path| path.starts_with(['~', '/', '$']));
-        let mut files = FileRules::new(&mut profile, &sources, &flags, &places)?;
+        let mut files = FileRules::new(&mut profile, &sources, &flags, &inherited, &places)?;
         credentials.iter().filter_map(Credential::file).for_each(|file| files.hide(file));
         let ssh_agent = std::env::var_os("SSH_AUTH_SOCK").map(|socket| canonical(socket.as_ref()));
         let ssh_agent = ssh_agent.filter(|socket| {
@@ -202,9 +214,11 @@ impl Policy {
             inspected: network.inspect,
             housekeeping: profile.agent.housekeeping_commands,
             providers: urls.filter_map(|url| Host::of_url(&url)).chain(flags.providers).collect(),
-            hosts: network.allow.into_iter().chain(flags.hosts).collect(),
+            hosts: network.allow.into_iter().chain(flags.hosts).chain(inherited.hosts().cloned()).collect(),
+            inherited,
             sockets: PathSet::new(&network.sockets, &places)?,
             deny_sockets,
+            startup: startup::StartupFiles::of(&places.home),
             env: profile.env,
             places,
         })
@@ -315,7 +329,7 @@ impl Policy {
         } else if host.is_loopback() {
             Verdict::Ask("it is a port of your machine, outside the sandbox".into())
         } else {
-            Verdict::Ask("the host is not on the allow list".into())
+            Verdict::Ask(NOT_LISTED.into())
         }
     }
 
@@ -346,6 +360,16 @@ impl Policy {
         } else {
             Verdict::Ask("it belongs to a program outside the sandbox".into())
         }
+    }
+
+    pub fn passes_variable(&self, name: &str) -> bool {
+        self.env.set.contains_key(name)
+            || self
+                .env
+                .pass
+                .iter()
+                .chain(&self.env.without_tokens)
+                .any(|pattern| wildcard_matches(pattern, name))
     }
 
     /// The agent's environment: the passed variables, then those that the profile sets.

@@ -63,6 +63,11 @@ impl Places {
         self.store.join("trusted").join(self.project_key())
     }
 
+    /// For the permissions that the project gives in an agent's own settings.
+    pub fn agent_trust_record(&self, agent: super::Adapter) -> PathBuf {
+        self.store.join("trusted").join(format!("{}.{agent:?}", self.project_key()))
+    }
+
     /// As `canonical`, with no look at the folders that are known to be so.
     fn canonical(&self, path: &Path) -> PathBuf {
         let below = [&self.workspace, &self.home]
@@ -214,6 +219,11 @@ impl PathSet {
                 self.literals.push(path);
             }
         }
+    }
+
+    pub fn extend(&mut self, other: Self) {
+        other.literals.iter().for_each(|path| self.add_with(path, Path::to_path_buf));
+        self.globs.extend(other.globs);
     }
 
     pub fn contains(&self, path: &Path) -> bool {

@@ -111,6 +111,7 @@ impl Prepared {
             agents::mcp::unwrapped(&as_text(&settings.argv)).and_then(|server| server.first().cloned());
         layers.profile.agent.adapter =
             layers.profile.agent.adapter.or(served.as_ref().map(|_| crate::policy::Adapter::None));
+        layers.inherit(&as_text(&settings.argv[1..]), &places, settings.is_fixed)?;
         let mut warnings = std::mem::take(&mut layers.warnings);
         let protection = sandbox::probe(settings.flags.backend, &mut warnings)?;
         let program = find_program(&settings.argv[0])?;
@@ -133,6 +134,11 @@ impl Prepared {
         let policy = Policy::new(layers, flags, places)?;
         policy.check_workspace()?;
         policy.credentials.iter().for_each(crate::policy::credentials::Credential::keep_secret);
+        let unserved =
+            configured.helpers.unserved(|name| policy.passes_variable(name), !policy.backend.is_fixed());
+        warnings.extend(unserved.iter().map(|name| {
+            format!("the agent's settings name ${name}, which it does not get; `--env {name}` passes it, to tool calls too")
+        }));
         network::check_commands(&policy)?;
         let company = network::Company::from_environment()?;
         if policy.backend.is_fixed() {
@@ -245,6 +251,7 @@ impl Prepared {
                         argv,
                         env,
                         places,
+                        inherited: &policy.inherited,
                         temp: temp.path(),
                         hook_socket: &hooks.name,
                         mcp_socket: &gateways.name,

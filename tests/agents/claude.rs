@@ -62,7 +62,7 @@ fn it_starts_with_no_ask_even_in_strict_mode() {
     let mut world = project();
     let _model = Claude.log_in(&mut world, Vec::new(), json!({}));
     let mut terminal = world.terminal((80, 24), &["chiton", "--mode", "strict", "claude"]);
-    terminal.shows("bypass permissions").press("Say something.").shows("Say something.").press("\r");
+    terminal.shows("for shortcuts").press("Say something.").shows("Say something.").press("\r");
     terminal.shows(LAST_WORDS).press("/exit").shows("/exit").press("\r").exits(0);
     assert_calls(&world, 0, 0);
 }

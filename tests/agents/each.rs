@@ -6,10 +6,11 @@ use super::Agent;
 use super::model::{LAST_WORDS, Step};
 use crate::harness::{SECRET, Server, World};
 
+#[macro_export]
 macro_rules! for_each_agent {
     ($($check:ident),*) => {$(
         mod $check {
-            for_each_agent!(@ $check: claude Claude, codex Codex, gemini Gemini, opencode Opencode);
+            $crate::for_each_agent!(@ $check: claude Claude, codex Codex, gemini Gemini, opencode Opencode);
         }
     )*};
     (@ $check:ident: $($name:ident $agent:ident),*) => {$(
@@ -90,7 +91,7 @@ fn on_a_terminal(agent: Agent) {
 }
 
 /// An MCP server with one tool, `note`, which writes a file.
-const MCP_SERVER: &str = r#"while read -r line; do
+pub const MCP_SERVER: &str = r#"while read -r line; do
   id=$(echo "$line" | grep -oE '"id": ?[0-9]+' | head -1)
   case $line in
     *'"initialize"'*) result='{"protocolVersion":"2025-06-18","capabilities":{"tools":{}},"serverInfo":{"name":"own","version":"1"}}' ;;

@@ -10,6 +10,8 @@ mod model;
 mod others;
 mod recipe;
 mod screens;
+mod set_up;
+mod settings;
 
 use serde_json::{Value, json};
 

@@ -6,9 +6,10 @@ use super::ProfileChoice;
 use crate::cli::output;
 use crate::error::{Error, Result};
 use crate::event::text::command_line;
-use crate::event::{Host, Mode};
+use crate::event::{Access, Host, Mode};
 use crate::gate::Classifier;
 use crate::policy::hosts::HostPattern;
+use crate::policy::inherited::{AgentMode, Attempt, Object};
 use crate::policy::{Flags, Judgement, Level, Places, Policy, canonical, may_be_own_temp};
 
 #[derive(clap::Args)]
@@ -63,31 +64,50 @@ pub fn run(args: &Args) -> Result<()> {
 fn judge(args: &Args, policy: &Policy) -> Result<Judgement> {
     let workspace = &policy.places.workspace;
     let resolve = |path: &PathBuf| canonical(&workspace.join(path));
+    let (tools, mode) = (policy.inherited.tools, policy.inherited.mode);
+    let arguments = args.arguments.clone().unwrap_or_default();
+    let with_agents_rules = |tool, object, own: Judgement| {
+        let attempt = Attempt { mode, ..Attempt::new(tool, &arguments, object) };
+        let is_planned =
+            mode == AgentMode::Plan && matches!(object, Object::Edited(_)) && own.level >= Level::Ordinary;
+        match policy.inherited.mode_setting().filter(|_| is_planned) {
+            Some(rule) => {
+                Judgement { rule: Some(rule), ..Judgement::new(Level::Deny, "the agent is in plan mode") }
+            }
+            None => policy.judge_with_agents_rules(&attempt, own),
+        }
+    };
+    let within_walls =
+        |access, own: Judgement| policy.inherited.wall(&access).into_iter().fold(own, Judgement::and);
     Ok(if let Some(path) = args.read.as_ref().map(resolve) {
-        policy.judge_read(&path, Classifier::default().is_secret(&path, &policy.files))
+        let own = policy.judge_read(&path, Classifier::default().is_secret(&path, &policy.files));
+        within_walls(Access::read(&path), with_agents_rules(tools.read, Object::Read(&path), own))
     } else if let Some(path) = args.write.as_ref().map(resolve) {
-        policy.judge_write(&path, may_be_own_temp(&path))
+        let (own, paths) = (policy.judge_write(&path, may_be_own_temp(&path)), [path.clone()]);
+        within_walls(Access::write(&path), with_agents_rules(tools.edit, Object::Edited(&paths), own))
     } else if let Some(pattern) = &args.host {
         let host: Host = pattern.example().ok_or_else(|| {
             Error::new(format!("`{pattern}` is not a host")).hint("write NAME or NAME:PORT")
         })?;
-        match policy.judge_host(&host) {
+        let own = match policy.judge_host(&host) {
             whole if whole.level == Level::Ask && policy.allows_requests_to(&host) => {
                 Judgement::new(Level::Ask, "rules allow some requests to this host, and any other asks")
             }
             whole => whole,
-        }
+        };
+        within_walls(Access::Connect(host.clone()), with_agents_rules(tools.fetch, Object::Host(&host), own))
     } else if let Some(tool) = &args.tool {
         let parts = tool.split_once('/').filter(|_| !tool.starts_with("mcp__"));
         let name = parts.map_or(tool.clone(), |(server, tool)| format!("mcp__{server}__{tool}"));
-        policy.judge_tool(
+        let own = policy.judge_tool(
             &name,
-            &args.arguments.clone().unwrap_or_default(),
+            &arguments,
             Judgement::new(Level::Ordinary, "no rule matches this call"),
-        )
-    } else if let [script] = &args.command[..] {
-        policy.judge_script(script, workspace)
+        );
+        policy.judge_with_agents_rules(&Attempt::new(&name, &arguments, Object::Unknown), own)
     } else {
-        policy.judge_script(&command_line(&args.command), workspace)
+        let script =
+            if let [script] = &args.command[..] { script.clone() } else { command_line(&args.command) };
+        policy.judge_as_shell_call(&script, workspace, policy.judge_script(&script, workspace))
     })
 }

@@ -8,7 +8,7 @@ use std::path::Path;
 
 use super::{Which, output};
 use crate::error::{Context, Result};
-use crate::policy::layers::Layers;
+use crate::policy::layers::{Layers, Setting};
 use crate::policy::{Places, Profile};
 
 #[derive(clap::Subcommand)]
@@ -27,7 +27,7 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
-    /// Let this workspace's .chiton.toml widen the policy, as it is now
+    /// Let this workspace's .chiton.toml and agent settings widen the policy, as they are now
     #[command(after_help = "Example:\n  chiton policy trust")]
     Trust {
         /// Stop trusting it
@@ -51,8 +51,10 @@ pub struct ProfileChoice {
 
 impl ProfileChoice {
     pub fn load(&self, places: &Places) -> Result<Layers> {
-        Layers::load(self.profile.as_deref(), Path::new(""), places)
-            .inspect(|layers| layers.warnings.iter().for_each(|warning| output::say(warning)))
+        let mut layers = Layers::load(self.profile.as_deref(), Path::new(""), places)?;
+        layers.inherit(&[], places, false)?;
+        layers.warnings.iter().for_each(|warning| output::say(warning));
+        Ok(layers)
     }
 }
 
@@ -90,6 +92,11 @@ fn show(layers: &Layers, json: bool) -> Result<()> {
         rows.extend(layer.settings()?.into_iter().map(|setting| (setting, &layer.document.name)));
     }
     rows.sort_by(|(a, _), (b, _)| a.key.cmp(&b.key));
+    let mut seen = std::collections::HashSet::new();
+    for one in layers.inherited.all().filter(|one| seen.insert((&one.key, &one.value, &one.source.name))) {
+        let (key, value) = (format!("{}.{}", layers.name, one.key), one.value.as_str().into());
+        rows.push((Setting { key, value, is_ignored: one.is_ignored }, &one.source.name));
+    }
     match json {
         true => output::json_lines(rows.iter().map(|(setting, source)| {
             serde_json::json!({"key": setting.key, "value": setting.value, "source": source, "ignored": setting.is_ignored})

@@ -86,7 +86,11 @@ impl Request<'_> {
                 Err(Refusal::Denied(reason.into()))
             }
         };
-        let Err(refusal) = verdict else { return release(pid, 0) };
+        let Err(refusal) = verdict else {
+            let needs = self.gate.needs_of(self.task.process);
+            let filled = needs.map(|needs| rewrite_words(pid, &task, |words| needs.fill_in(words)));
+            return if filled.transpose().is_ok() { release(pid, 0) } else { end(pid) };
+        };
         let status = if refusal == Refusal::DoneOutside { 0 } else { CANNOT_EXECUTE };
         if let Refusal::Denied(reason) = refusal {
             self.tell(&task, &format!("chiton: denied: {}\n", visible(&reason)));
@@ -149,6 +153,19 @@ impl Request<'_> {
         self.gate.exec(&self.origin(), &exec, &|| self.is_waiting()).map_err(errno_of)?;
         Ok(Reply::Continue)
     }
+}
+
+/// Changes the arguments and variables of a program that has yet to run its first instruction.
+fn rewrite_words(pid: i32, task: &Task, change: impl Fn(&mut [u8])) -> Result<()> {
+    /// Counted from the field after the program's name in `/proc/PID/stat`.
+    const ARG_START: usize = 45;
+    let stat = String::from_utf8_lossy(&task.read("stat")?).into_owned();
+    let field = stat.rsplit_once(')').and_then(|(_, fields)| fields.split_whitespace().nth(ARG_START));
+    let address = field.and_then(|field| field.parse().ok()).ok_or(Errno::INVAL)?;
+    // The kernel lays the variables out right after the arguments.
+    let mut words = [task.read("cmdline")?, task.read("environ")?].concat();
+    change(&mut words);
+    sys::write_memory(pid, address, &words)
 }
 
 fn reads_terminal(task: &Task) -> bool {

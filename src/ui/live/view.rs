@@ -154,6 +154,7 @@ impl Live {
         ];
         let alerts = waiting
             .into_iter()
+            .chain(self.gate.agent_mode().label().map(|mode| format!(" {mode} ")))
             .chain(warnings.into_iter().filter(|(holds, _)| *holds).map(|(_, text)| text.into()));
         let state =
             [span(&state, Style::new())].into_iter().chain(alerts.map(|text| Span::styled(text, alert)));

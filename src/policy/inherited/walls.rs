@@ -1,0 +1,70 @@
+//! The agent's own sandbox cannot start inside chiton's, so chiton holds its commands to the same bounds.
+
+use std::path::Path;
+
+use super::Inherited;
+use super::setting::{Effect, Setting, Side};
+use crate::event::Access;
+use crate::policy::paths::PathSet;
+use crate::policy::rules::RuleAction;
+use crate::policy::{Judgement, Level};
+
+impl Side {
+    pub fn writes_beneath(path: &Path) -> Self {
+        let mut paths = PathSet::default();
+        paths.add(path);
+        Self::Writes(paths)
+    }
+
+    pub fn reads_beneath(path: &Path) -> Self {
+        let mut paths = PathSet::default();
+        paths.add(path);
+        Self::Reads(paths)
+    }
+
+    fn faces(&self, access: &Access) -> bool {
+        match (self, access) {
+            (Self::Reads(paths), Access::Read { path }) => paths.contains(path),
+            (Self::Writes(paths), Access::Write { path }) => {
+                paths.contains(path) && !path.starts_with("/dev")
+            }
+            (Self::Hosts(pattern), Access::Connect(host)) => {
+                pattern.as_ref().is_none_or(|pattern| pattern.matches_loosely(host))
+            }
+            _ => false,
+        }
+    }
+}
+
+impl Inherited {
+    /// What the agent's sandbox would have done about this, unless that is to let it happen.
+    pub fn wall(&self, access: &Access) -> Option<Judgement> {
+        let (wall, action) = self.walls.iter().rev().find_map(|wall| match &wall.effect {
+            Effect::Wall(side, action) if !wall.is_ignored && side.faces(access) => Some((wall, *action)),
+            _ => None,
+        })?;
+        let (level, verb) = match action {
+            RuleAction::Allow => return None,
+            RuleAction::Ask => (Level::Ask, "asks about"),
+            RuleAction::Deny => (Level::Deny, "forbids"),
+        };
+        let reason = format!("your setting {} {verb} it", wall.name());
+        Some(Judgement { rule: Some(wall.name()), ..Judgement::new(level, reason) })
+    }
+
+    /// The first restriction that only a supervisor can hold, among those on reads if `only_reads`.
+    pub fn first_wall(&self, only_reads: bool) -> Option<String> {
+        let limits = |wall: &&Setting| match &wall.effect {
+            Effect::Wall(side, action) => {
+                *action != RuleAction::Allow && (!only_reads || matches!(side, Side::Reads(_)))
+            }
+            _ => false,
+        };
+        self.walls.iter().find(limits).map(Setting::name)
+    }
+
+    /// Without a supervisor the agent reads its rules as they are.
+    pub fn first_amended(&self) -> Option<&Path> {
+        self.amendments.first().map(|amendment| &*amendment.file)
+    }
+}
