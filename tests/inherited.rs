@@ -3,7 +3,7 @@
 
 use serde_json::json;
 
-use crate::harness::{SECRET, World};
+use crate::harness::{Ran, SECRET, World};
 
 const CLAUDE: &str = "~/.claude/settings.json";
 const PROJECTS: &str = ".claude/settings.json";
@@ -13,6 +13,14 @@ fn check(world: &World, agent: &str, what: &[&str]) -> (String, String) {
     let arguments = [&["policy", "check", "--json", "--profile", agent], what].concat();
     let answer = &world.chiton(&arguments).ok().json()[0];
     (answer["action"].as_str().unwrap().into(), answer["rule"].as_str().unwrap().into())
+}
+
+/// A program that ignores the adapter's flags stands in for the agent, and runs `script` as a command.
+fn as_agent(world: &World, flags: &[&str], script: &str) -> Ran {
+    world.write("commands.sh", script);
+    world.write("agent", "#!/bin/sh\nbash commands.sh\nexit\n");
+    world.bare("chmod +x agent").ok();
+    world.chiton(&[&["run"], flags, &["--", "./agent"]].concat())
 }
 
 /// Each row is a command, or a flag of `policy check` and its value, and then the action.
@@ -42,6 +50,7 @@ fn claudes_rules_decide_and_name_their_file() {
         ("make", "allow"),
         ("make all && npm run test | tail", "allow"),
         ("timeout 5 npm run test", "allow"),
+        ("./timeout 5 npm run test", "ask"),
         ("npm run build && npm install", "ask"),
         ("npm run $(./other)", "ask"),
         ("makeover", "ask"),
@@ -118,7 +127,7 @@ fn no_permission_opens_what_is_hidden_secret_protected_or_irreversible() {
     assert_actions(&world, "claude", &rows);
 
     let script = "echo made >~/extra/new; cat ~/.ssh/id_ed25519 ~/extra/.env ~/notes/a";
-    world.inside_with(&["--profile", "claude"], script).says("holds your whole home folder").lacks(SECRET);
+    as_agent(&world, &["--profile", "claude"], script).says("holds your whole home folder").lacks(SECRET);
     assert_eq!(world.read("~/extra/new"), "made\n");
     world.bare(script).prints(SECRET);
 }
@@ -131,7 +140,9 @@ fn a_projects_limits_always_count_and_its_permissions_once_trusted() {
     };
     world.write(PROJECTS, &settings("a", "Bash(make *)"));
     assert_actions(&world, "claude", &[("make all", "ask"), ("make clean", "deny")]);
-    world.inside_with(&["--profile", "claude"], "chiton policy trust").fails().says("are not trusted");
+    as_agent(&world, &["--profile", "claude"], "chiton policy trust || echo refused")
+        .prints("refused")
+        .says("are not trusted");
 
     world.chiton(&["policy", "trust"]).ok().says("Bash(make *)");
     world.write(PROJECTS, &settings("another", "Bash(make *)"));
@@ -161,9 +172,8 @@ fn fixed_takes_limits_and_no_permissions() {
     world.write(CLAUDE, &settings.to_string());
     let script = "cat private/plan; cat ~/extra/known; echo ran";
     world.bare(script).prints(SECRET);
-    world.inside_with(&["--profile", "claude"], script).prints("known\nran").lacks(SECRET);
-    world
-        .inside_with(&["--profile", "claude", "--fixed"], script)
+    as_agent(&world, &["--profile", "claude"], script).prints("known\nran").lacks(SECRET);
+    as_agent(&world, &["--profile", "claude", "--fixed"], script)
         .prints("ran")
         .lacks("known\n")
         .lacks(SECRET);
@@ -173,15 +183,11 @@ fn fixed_takes_limits_and_no_permissions() {
 fn a_limit_that_cannot_be_held_stops_the_start() {
     let world = World::new();
     world.write("~/.codex/config.toml", "sandbox_mode = 'read-only'");
-    world
-        .inside_with(&["--profile", "codex", "--backend", "static"], "touch ran")
+    as_agent(&world, &["--profile", "codex", "--backend", "static"], "touch ran")
         .exits(125)
         .says("read-only");
     world.write("~/.codex/config.toml", "sandbox_mode = 'newer'");
-    world
-        .inside_with(&["--profile", "codex"], "touch ran")
-        .exits(125)
-        .says("does not know what sandbox_mode");
+    as_agent(&world, &["--profile", "codex"], "touch ran").exits(125).says("does not know what sandbox_mode");
     assert!(!world.exists("ran"));
 }
 

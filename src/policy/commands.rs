@@ -91,8 +91,7 @@ impl Judge<'_> {
     pub(super) fn command(&self, words: &[Word], nesting_left: u8) -> Judgement {
         let Some(first) = words.first() else { return Judgement::read_only() };
         let name = base_name(&first.text);
-        let folder = Path::new(&first.text).parent().and_then(Path::to_str).unwrap_or_default();
-        let is_known_program = first.literal && (folder.is_empty() || SYSTEM_FOLDERS.contains(&folder));
+        let is_known_program = is_known_program(first);
         let (arguments, has_plain_flags) = programs::past_global_flags(name, &words[1..]);
         let texts = |words| <[Word]>::iter(words).map(|word| &*word.text);
         let as_written: Vec<&str> = texts(words).collect();
@@ -159,6 +158,12 @@ impl Judge<'_> {
             (None, None) => ordinary(),
         }
     }
+}
+
+/// Whether the name says which program it is: `./timeout` could be anything.
+pub(super) fn is_known_program(word: &Word) -> bool {
+    let folder = Path::new(&word.text).parent().and_then(Path::to_str).unwrap_or_default();
+    word.literal && (folder.is_empty() || SYSTEM_FOLDERS.contains(&folder))
 }
 
 const UNPARSED: &str = "chiton cannot parse it";

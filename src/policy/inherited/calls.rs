@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::setting::{AgentMode, CallRule, Effect, Setting, Target};
 use crate::event::text::command_line;
 use crate::event::{Access, Host};
-use crate::policy::commands::Judge;
+use crate::policy::commands::{Judge, is_known_program};
 use crate::policy::programs::{self, Inner};
 use crate::policy::rules::RuleAction;
 use crate::policy::shell::{self, Word};
@@ -56,7 +56,7 @@ fn inner_commands(words: &[Word]) -> Option<(Vec<Vec<Word>>, bool)> {
         Inner::Script(source) => shell::parse(&source)?.commands,
         Inner::Commands(all) => all.into_iter().map(Vec::from).collect(),
     };
-    Some((commands, wrapped.is_transparent))
+    Some((commands, wrapped.is_transparent && is_known_program(&words[0])))
 }
 
 /// Every simple command of a script, those inside wrappers too.

@@ -16,7 +16,11 @@ const PROMPT: &str = "prompt";
 pub fn read(reader: &mut Reader, file: &Path, is_project: bool) {
     let (source, Some(text)) = (reader.source(file, is_project), reader.text(file)) else { return };
     let mut copy = text.clone();
-    for place in calls(&text).into_iter().rev() {
+    let Some(calls) = calls(&text) else {
+        let warning = format!("{} has an unclosed bracket, so chiton takes no rule from it", source.name);
+        return reader.found.warnings.push(warning);
+    };
+    for place in calls.into_iter().rev() {
         let arguments = &text[place.clone()];
         let Some((prefix, action, reason)) = parse(arguments) else {
             let line = text[..place.start].lines().count();
@@ -45,8 +49,8 @@ pub fn read(reader: &mut Reader, file: &Path, is_project: bool) {
     reader.amend(file, text, copy);
 }
 
-/// The arguments of each call.
-fn calls(text: &str) -> Vec<Range<usize>> {
+/// The arguments of each call, unless the text ends inside one.
+fn calls(text: &str) -> Option<Vec<Range<usize>>> {
     let (mut found, mut start, mut depth) = (Vec::new(), None, 0u32);
     let (mut quote, mut is_escaped) = (None, false);
     for (at, c) in text.char_indices() {
@@ -67,7 +71,7 @@ fn calls(text: &str) -> Vec<Range<usize>> {
             _ => {}
         }
     }
-    found
+    (depth == 0).then_some(found)
 }
 
 fn table(arguments: &str) -> String {
