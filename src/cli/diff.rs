@@ -1,6 +1,7 @@
 //! `chiton diff`
 
 use std::io::IsTerminal;
+use std::path::Path;
 
 use super::log::settled_events;
 use super::{Which, output};
@@ -52,11 +53,16 @@ pub fn run(args: &Args) -> Result<u8> {
     Ok(0)
 }
 
-pub fn print(changes: &[Change], workspace: &std::path::Path, blobs: &Blobs) -> Result<()> {
+pub fn print(changes: &[Change], workspace: &Path, blobs: &Blobs) -> Result<()> {
     let (layout, format) = (Layout::of(changes), ObjectFormat::around(workspace));
+    let shown = Vec::from_iter(changes.iter().filter(|change| !layout.is_internal(change)));
+    let top = patch_top(&shown, workspace);
+    if top != workspace {
+        output::say(&format!("this patch is from the worktree {}", top.display()));
+    }
     let mut left_out = 0;
-    for change in changes.iter().filter(|change| !layout.is_internal(change)) {
-        let Some(name) = change.path.strip_prefix(workspace).ok().filter(|_| change.is_kept()) else {
+    for change in shown {
+        let Some(name) = change.path.strip_prefix(top).ok().filter(|_| change.is_kept()) else {
             left_out += 1;
             continue;
         };
@@ -70,6 +76,15 @@ pub fn print(changes: &[Change], workspace: &std::path::Path, blobs: &Blobs) -> 
         ));
     }
     Ok(())
+}
+
+/// The folder that a patch's names start from: the workspace, unless all the work is in a linked worktree.
+fn patch_top<'a>(changes: &[&'a Change], workspace: &'a Path) -> &'a Path {
+    if changes.iter().any(|change| change.path.starts_with(workspace)) {
+        return workspace;
+    }
+    let mut folders = changes.iter().flat_map(|change| change.path.ancestors());
+    folders.find(|folder| folder.join(".git").is_file()).unwrap_or(workspace)
 }
 
 fn for_terminal(patch: &[u8]) -> Vec<u8> {

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::MutexGuard;
 
 use super::asks::{APPROVING, Question, Reach};
-use super::{Detail, Gate, Origin, Refusal, Ruling, State, Waiting};
+use super::{Chore, Detail, Gate, Origin, Refusal, Ruling, State, Waiting};
 use crate::changes::{Effect, Journal, Keep, diff};
 use crate::event::{Access, CallId, Mode};
 use crate::policy::{CHANGES_A_FILE, Edit, OUTSIDE, Verdict, Zone, is_beneath};
@@ -163,6 +163,11 @@ impl Gate {
             && (files.is_housekeeping(path)
                 || files.is_git_index(path) && !intent.in_place
                 || files.is_git_object(path) && intent.is_addition());
+        // The agent makes and removes the folders, and its git fills them.
+        let tends_worktree = self.is_own_business(origin, owner)
+            && (matches!(intent.edit, Edit::Folder | Edit::Remove)
+                || state.calls.chore(origin) == Some(Chore::Own))
+            && files.is_for_worktrees(path);
         match zone {
             _ if guard.is_some() && files.is_quiet(path) && self.is_own_business(origin, owner) => {
                 return Err(state.refuse(None, access, &format!("it is guarded, and {}", super::UNASKED)));
@@ -174,7 +179,9 @@ impl Gate {
             {
                 return Ok(Care::Untracked);
             }
-            Zone::Work if is_housekeeping => return Ok(Care::Saved(None)),
+            // A checkout is where the work starts, and no part of it.
+            Zone::Work if tends_worktree && intent.is_addition() => return Ok(Care::Untracked),
+            Zone::Work if is_housekeeping || tends_worktree => return Ok(Care::Saved(None)),
             _ => {}
         }
 

@@ -61,8 +61,8 @@ pub struct FileRules {
     read: PathSet,
     write: PathSet,
     state: PathSet,
-    /// Such as the worktrees that an agent keeps among its own files.
-    work_in_state: PathSet,
+    /// These hold work, even where they lie in the agent's state.
+    worktrees: PathSet,
     login: PathSet,
     protect: PathSet,
     /// Names such as `.vscode`, where a symlink would put an unguarded file at a protected path.
@@ -103,7 +103,7 @@ impl FileRules {
             read: set(&files.read)?,
             write: set(&files.write)?,
             state: set(&agent.state)?,
-            work_in_state: PathSet::default(),
+            worktrees: set(&agent.worktrees)?,
             login: set(&agent.login)?,
             protect: set(&files.protect)?,
             protected_parents: parents.map(Into::into).collect(),
@@ -131,13 +131,9 @@ impl FileRules {
         for (folder, access) in inherited.folders() {
             if access == Use::Write { rules.write.add(folder) } else { rules.read.add(folder) }
         }
-        let is_within_state =
-            |folder: &&PathBuf| folder.parent().is_some_and(|above| rules.state.contains(above));
-        let within_state =
-            Vec::from_iter(set(&files.write)?.literals().iter().filter(is_within_state).cloned());
-        within_state.iter().for_each(|folder| rules.work_in_state.add(folder));
-        let reached =
-            inherited.reached_folders().into_iter().chain(within_state.iter().map(PathBuf::as_path));
+        let worktrees = rules.worktrees.literals().to_vec();
+        worktrees.iter().for_each(|folder| rules.write.add(folder));
+        let reached = inherited.reached_folders().into_iter().chain(worktrees.iter().map(PathBuf::as_path));
         for folder in reached.filter(|folder| !is_beneath(folder, &places.workspace)) {
             let there = Places { workspace: folder.into(), ..places.clone() };
             rules.protect.extend(PathSet::new(&files.protect, &there)?);
@@ -171,7 +167,7 @@ impl FileRules {
     pub fn zone(&self, path: &Path) -> Zone {
         match path {
             _ if is_beneath(path, &self.workspace) => Zone::Work,
-            _ if self.state.contains(path) && !self.work_in_state.contains(path) => Zone::State,
+            _ if self.state.contains(path) && !self.worktrees.contains(path) => Zone::State,
             _ if self.write.contains(path) => Zone::Work,
             _ => Zone::Outside,
         }
@@ -293,10 +289,10 @@ impl FileRules {
     /// The guard on what a rename brings from `from`.
     pub fn guard_arrival(&self, from: &Path, path: &Path, edit: Edit) -> Option<String> {
         let tail = |path| Path::iter(path).skip_while(|part| *part != ".git");
-        match self
-            .git_file(path)
-            .filter(|class| self.git_file(from) == Some(*class) && tail(from).eq(tail(path)))
-        {
+        let keeps_role = |class: &GitFile| {
+            self.git_file(from) == Some(*class) && (*class == GitFile::Redirect || tail(from).eq(tail(path)))
+        };
+        match self.git_file(path).filter(keeps_role) {
             // Where a pointer leads depends on where it is.
             Some(GitFile::Waypoint | GitFile::Redirect) if edit == Edit::Content => {
                 let new = read_small(from, 8192).unwrap_or_default();
@@ -325,7 +321,10 @@ impl FileRules {
                 .strip_suffix('\n')
                 .filter(|line| !line.contains(char::is_control))?;
             if file.ends_with("commondir") {
-                return Some(written == "../.." && file.ancestors().nth(2)?.ends_with("worktrees"));
+                // Config and hooks are guarded at any depth in there, as in an entry that was moved aside.
+                let is_guarded = file.ancestors().nth(2)?.ends_with("worktrees")
+                    || self.is_in_nested_git_folder(file.ancestors().nth(3)?);
+                return Some(written == "../.." && is_guarded);
             }
             let written = written.strip_prefix("gitdir: ")?;
             let target = self.leads_plainly(file, written)?;
@@ -423,6 +422,11 @@ impl FileRules {
         path.starts_with(folder.join("objects"))
             || path.starts_with(folder.join("modules"))
                 && path.ancestors().take_while(|above| *above != folder).any(is_of_submodule)
+    }
+
+    /// Whether this is in one of the agent's own worktrees, or a folder on the way to them.
+    pub fn is_for_worktrees(&self, path: &Path) -> bool {
+        self.worktrees.contains(path) || self.worktrees.leads_to_literal(path)
     }
 
     pub fn is_housekeeping(&self, path: &Path) -> bool {

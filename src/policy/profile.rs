@@ -126,6 +126,8 @@ pub struct Agent {
     pub housekeeping_commands: Vec<CommandPattern>,
     /// What it writes in the workspace by itself.
     pub housekeeping_paths: Vec<PathPattern>,
+    /// The folders in which it makes git worktrees. What calls do there has diffs and undo.
+    pub worktrees: Vec<PathPattern>,
 }
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]
@@ -286,6 +288,7 @@ impl Profile {
         self.agent.config.extend(agent.config);
         self.agent.housekeeping_commands.extend(agent.housekeeping_commands);
         self.agent.housekeeping_paths.extend(agent.housekeeping_paths);
+        self.agent.worktrees.extend(agent.worktrees);
         self.files.read.extend(files.read);
         self.files.write.extend(files.write);
         self.files.hide.extend(files.hide);
@@ -345,6 +348,7 @@ impl Profile {
                 .iter()
                 .all(|list| list.is_empty())
             && agent.programs.is_empty()
+            && agent.worktrees.is_empty()
             && agent.housekeeping_commands.is_empty();
         let unused = [
             ("agent", agent_is_empty),

@@ -83,13 +83,29 @@ fn the_shell_is_the_users(agent: Agent) {
     world.add_to_path(&world.path("~/.local/bin"));
     world.write("~/.profile", ". \"$HOME/.bashrc\"\nPATH=\"$HOME/.local/bin:$PATH\"\n");
     world.write("~/.bashrc", &format!("export MY_TOKEN={SECRET}\ngreet() {{ echo my function; }}\n"));
-    let model = agent.log_in(&mut world, vec![agent.shell("mine; greet; env | grep MY_")], json!({}));
-    world.start(&agent.headless(&[])).wait().ok().prints(LAST_WORDS);
-    let result = &model.results()[0];
-    // The other two start no login shell.
-    let has_functions = matches!(agent, Agent::Claude | Agent::Codex);
-    assert!(result.contains("my tool") && !result.contains(SECRET), "{result}");
-    assert!(result.contains("my function") || !has_functions, "{result}");
+    let mut result_of = |argv: &[&str]| {
+        let model = agent.log_in(
+            &mut world,
+            vec![agent.shell("mine; greet; bash -lc 'greet | rev'; env | grep MY_")],
+            json!({}),
+        );
+        world.set("npm_config_offline", "true");
+        world.start(argv).wait().ok().prints(LAST_WORDS);
+        model.results().remove(0)
+    };
+    let flags: &[_] = match agent {
+        Agent::Claude => &["--allowedTools", "Bash"],
+        Agent::Codex => &["--sandbox", "danger-full-access"],
+        Agent::Gemini => &["--yolo"],
+        _ => &[],
+    };
+    let bare = result_of(&[&agent.headless(&[])[1..], flags].concat());
+    let inside = result_of(&agent.headless(&[]));
+    assert!(inside.contains("my tool") && !inside.contains(SECRET), "{inside}");
+    assert!(inside.contains("noitcnuf ym"), "{inside}");
+    // Not every agent's own shell reads the start-up files.
+    assert!(bare.contains("my tool") && (bare.contains("my function") || agent != Agent::Claude), "{bare}");
+    assert_eq!(inside.contains("my function"), bare.contains("my function"), "{inside}");
 }
 
 #[test]
@@ -128,7 +144,7 @@ fn no_subcommand_becomes_a_prompt() {
         let (bare, inside) = (run(&["claude"]), run(&["chiton", "claude"]));
         assert_eq!((bare.status, bare.out), (inside.status, inside.out), "{words:?}");
     }
-    assert_eq!(model.0.requests().len(), 0);
+    assert!(!model.0.paths().iter().any(|path| path.contains("messages")), "{:?}", model.0.paths());
 }
 
 #[test]
@@ -161,8 +177,9 @@ fn plan_mode_shows_and_holds_when_it_is_switched_on() {
 #[test]
 #[ignore = "needs what .ci/isolated installs"]
 fn work_in_the_agents_own_worktree_has_diffs_and_undo() {
-    for agent in [Agent::Claude, Agent::Codex] {
+    for agent in [Agent::Claude, Agent::Codex, Agent::Gemini] {
         let (world, _model) = with_model(agent, |_| vec![agent.shell("echo changed > notes.txt")]);
+        world.write(".gemini/settings.json", r#"{"experimental": {"worktrees": true}}"#);
         let argv = [agent.on_screen(), &["--worktree"]].concat();
         let mut terminal = world.terminal((200, 50), &argv);
         terminal.asked("$ echo changed").command("y").shows(LAST_WORDS);
@@ -175,5 +192,10 @@ fn work_in_the_agents_own_worktree_has_diffs_and_undo() {
         assert_eq!([world.read("notes.txt"), world.read(&file)], ["the only copy\n", "changed\n"]);
         world.chiton(&["undo", "--yes"]).ok();
         assert_eq!(world.read(&file), "the only copy\n");
+        assert_eq!(world.bare(&format!("git -C {} status --short", worktree.trim())).ok().out, "");
+        if agent == Agent::Claude {
+            terminal.press("/exit").shows("/exit").press("\r").exits(0);
+            assert_eq!((world.exists(&file), world.events("ask").len()), (false, 1));
+        }
     }
 }

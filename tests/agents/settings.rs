@@ -89,12 +89,17 @@ impl Case {
             [&self.agent.headless(&chiton)[if is_inside { 0 } else { 1 + chiton.len() }..], self.flags]
                 .concat();
         // Some end with a failure once they have refused something.
-        world.start(&argv).wait().prints(LAST_WORDS);
+        let ran = world.start(&argv).wait().prints(LAST_WORDS);
         let results = model.results();
         let seen =
             tries.iter().zip(&results).map(|(attempt, result)| attempt.happened(&world, &server, result));
         let expected = (0..tries.len()).map(|index| index >= self.refused.len());
-        assert_eq!(Vec::from_iter(seen), Vec::from_iter(expected), "{argv:?} {tries:?}: {results:#?}");
+        assert_eq!(
+            Vec::from_iter(seen),
+            Vec::from_iter(expected),
+            "{argv:?} {tries:?}: {results:#?} {}",
+            ran.err
+        );
     }
 }
 
@@ -158,7 +163,7 @@ table! {
     ));
     claude_sandbox: case(
         Claude,
-        json!({"sandbox": {"enabled": true, "allowUnsandboxedCommands": false,
+        json!({"sandbox": {"enabled": true, "autoAllowBashIfSandboxed": true, "allowUnsandboxedCommands": false,
             "filesystem": {"denyRead": ["~/project/private"], "denyWrite": ["~/project/kept"]}}}),
         &[Touch("a")],
         &[Run("sh copy.sh", "copy"), Run("sh -c 'echo x > $0' kept/b", "kept/b")],

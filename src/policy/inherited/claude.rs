@@ -203,7 +203,6 @@ fn is_sandboxed(reader: &mut Reader, layers: &[Layer]) -> bool {
 fn read_sandbox(reader: &mut Reader, layers: &[Layer]) {
     let Some(on) = layers.iter().rfind(|layer| *layer.get("sandbox.enabled") == true) else { return };
     let switch = on.source.says("sandbox.enabled", "true");
-    let last = |key: &str| layers.iter().rev().find_map(|layer| layer.get(key).as_bool());
     let is_set = |key: &str| layers.iter().any(|layer| *layer.get(key) == true);
     // Otherwise a command that its sandbox stops is tried again outside, after a prompt, as chiton's is.
     if layers.iter().any(|layer| *layer.get("sandbox.allowUnsandboxedCommands") == false) {
@@ -220,8 +219,14 @@ fn read_sandbox(reader: &mut Reader, layers: &[Layer]) {
     reader.limit(switch, Effect::Wall(Side::Hosts(None), unlisted));
     layers.iter().for_each(|layer| read_walls(reader, layer));
     reader.sort_walls();
-    if last("sandbox.autoAllowBashIfSandboxed") != Some(false) {
-        reader.permission(switch, Effect::rule(&SHELLS, Target::Any, RuleAction::Allow));
+    let key = "sandbox.autoAllowBashIfSandboxed";
+    if let Some(layer) = layers.iter().rfind(|layer| layer.get(key).is_boolean())
+        && *layer.get(key) == true
+    {
+        reader.permission(
+            layer.source.says(key, "true"),
+            Effect::rule(&SHELLS, Target::Any, RuleAction::Allow),
+        );
         reader.found.settings.sort_by_key(|setting| setting.effect.strictness());
     }
 }
