@@ -17,11 +17,21 @@ pub fn claude() {
         let file = world.path(&format!("part{n}.js"));
         [
             shell("git status --short"),
-            Step::call("Write", json!({"file_path": file, "content": "console.log(1 - 2)\n"})),
+            Step::call(
+                "Write",
+                json!({"file_path": file, "content": "console.log(1 - 2)\n"}),
+            ),
             Step::call("Read", json!({"file_path": file})),
-            Step::call("Edit", json!({"file_path": file, "old_string": "-", "new_string": "+"})),
-            shell(&format!("node part{n}.js && grep -rn console . --include '*.js'")),
-            shell(&format!("git add part{n}.js && git commit -qm 'Add part {n}'")),
+            Step::call(
+                "Edit",
+                json!({"file_path": file, "old_string": "-", "new_string": "+"}),
+            ),
+            shell(&format!(
+                "node part{n}.js && grep -rn console . --include '*.js'"
+            )),
+            shell(&format!(
+                "git add part{n}.js && git commit -qm 'Add part {n}'"
+            )),
         ]
     });
     let model = Model::start(None, steps.collect());
@@ -31,29 +41,52 @@ pub fn claude() {
     world.set("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1");
     world.write("~/.claude.json", r#"{"hasCompletedOnboarding": true}"#);
     world.write("~/.claude/settings.json", "{}");
-    let mut peers = peers(&world, &["~/.claude", "~/.claude.json"], Some(&model.0.host()));
+    let mut peers = peers(
+        &world,
+        &["~/.claude", "~/.claude.json"],
+        Some(&model.0.host()),
+    );
     let listener = Server::answering(None, |_| Some(("application/json", "{}".into())));
     for (name, hook) in [
-        ("all duties and idle hooks", json!({"type": "command", "command": "/bin/true", "args": []})),
-        ("all duties and idle HTTP hooks", json!({"type": "http", "url": listener.url("/")})),
+        (
+            "all duties and idle hooks",
+            json!({"type": "command", "command": "/bin/true", "args": []}),
+        ),
+        (
+            "all duties and idle HTTP hooks",
+            json!({"type": "http", "url": listener.url("/")}),
+        ),
     ] {
-        let (folder, hooks) = (format!("~/{}", hook["type"].as_str().unwrap()), json!([{"hooks": [hook]}]));
+        let folder = format!("~/{}", hook["type"].as_str().unwrap());
+        let hooks = json!([{"hooks": [hook]}]);
         let settings = json!({"hooks": {"PreToolUse": hooks, "PostToolUse": hooks}});
         world.write(&format!("{folder}/settings.json"), &settings.to_string());
-        let hooked = words(&format!("env CLAUDE_CONFIG_DIR={}", world.path(&folder).display()));
+        let hooked = words(&format!(
+            "env CLAUDE_CONFIG_DIR={}",
+            world.path(&folder).display()
+        ));
         peers.push((name, [floor(ALL_DUTIES).1, hooked].concat()));
     }
-    compare(&format!("a task of {} calls in Claude Code", scaled(30)), 7, &peers, |peer| {
-        world.bare("rm -rf .git *.js; git init -q").ok();
-        let took = time(&world, peer, &["claude", "--dangerously-skip-permissions", "-p", "Go."]);
-        assert_eq!(
-            world.bare("git log --oneline").out.lines().count(),
-            scaled(5),
-            "{peer:?}: {:?}",
-            model.results()
-        );
-        took
-    });
+    compare(
+        &format!("a task of {} calls in Claude Code", scaled(30)),
+        7,
+        &peers,
+        |peer| {
+            world.bare("rm -rf .git *.js; git init -q").ok();
+            let took = time(
+                &world,
+                peer,
+                &["claude", "--dangerously-skip-permissions", "-p", "Go."],
+            );
+            assert_eq!(
+                world.bare("git log --oneline").out.lines().count(),
+                scaled(5),
+                "{peer:?}: {:?}",
+                model.results()
+            );
+            took
+        },
+    );
 }
 
 pub fn hook() {
@@ -64,8 +97,13 @@ pub fn hook() {
         ${PATH%%:*}/chiton __hook $CHITON_HOOK_SOCKET <<<'{"hook_event_name":"PreToolUse","tool_name":"Bash","tool_input":{"command":"make '$n'"}}'
         echo $((${EPOCHREALTIME/.} - ${began/.}))
     done"#;
-    let ran = world.inside_with(&["--profile", "demo", "--mode", "review"], script).ok();
-    let times = ran.out.lines().map(|line| Duration::from_micros(line.parse().unwrap()));
+    let ran = world
+        .inside_with(&["--profile", "demo", "--mode", "review"], script)
+        .ok();
+    let times = ran
+        .out
+        .lines()
+        .map(|line| Duration::from_micros(line.parse().unwrap()));
     report(
         "a hook call that a rule allows, with the start of its process",
         format!("{:.2?}", median(times.collect())),
@@ -75,21 +113,35 @@ pub fn hook() {
 pub fn gateway() {
     let world = World::new();
     let reply = r#"s/.*"id":\([0-9]*\).*/{"jsonrpc":"2.0","id":\1,"result":{"content":[{"type":"text","text":"done"}]}}/"#;
-    compare("an allowed MCP call", 5, &[("bare", Vec::new()), ("chiton", words("chiton mcp --"))], |peer| {
-        let argv = Vec::from_iter(peer.iter().map(String::as_str).chain(["sed", "-u", reply]));
-        let mut server = world.command(&argv).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-        let (mut input, mut replies) =
-            (server.stdin.take().unwrap(), BufReader::new(server.stdout.take().unwrap()).lines());
-        let call = |id| {
-            let call = json!({"jsonrpc": "2.0", "id": id, "method": "tools/call", "params": {"name": "note", "arguments": {"text": "a note"}}});
-            let began = Instant::now();
-            input.write_all(format!("{call}\n").as_bytes()).unwrap();
-            assert!(replies.next().unwrap().unwrap().contains("done"));
-            began.elapsed()
-        };
-        let times = (1..=501).map(call).collect();
-        drop(input);
-        server.wait().unwrap();
-        median(times)
-    });
+    compare(
+        "an allowed MCP call",
+        5,
+        &[("bare", Vec::new()), ("chiton", words("chiton mcp --"))],
+        |peer| {
+            let argv = peer
+                .iter()
+                .map(String::as_str)
+                .chain(["sed", "-u", reply])
+                .collect::<Vec<_>>();
+            let mut server = world
+                .command(&argv)
+                .stdin(Stdio::piped())
+                .stdout(Stdio::piped())
+                .spawn()
+                .unwrap();
+            let mut input = server.stdin.take().unwrap();
+            let mut replies = BufReader::new(server.stdout.take().unwrap()).lines();
+            let call = |id| {
+                let call = json!({"jsonrpc": "2.0", "id": id, "method": "tools/call", "params": {"name": "note", "arguments": {"text": "a note"}}});
+                let began = Instant::now();
+                input.write_all(format!("{call}\n").as_bytes()).unwrap();
+                assert!(replies.next().unwrap().unwrap().contains("done"));
+                began.elapsed()
+            };
+            let times = (1..=501).map(call).collect();
+            drop(input);
+            server.wait().unwrap();
+            median(times)
+        },
+    );
 }

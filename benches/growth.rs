@@ -8,7 +8,8 @@ use crate::screen::Screen;
 
 fn events(world: &World) -> i64 {
     let db = rusqlite::Connection::open(world.home.join(STORE).join("timeline.db")).unwrap();
-    db.query_row("SELECT count(*) FROM events", [], |row| row.get(0)).unwrap()
+    db.query_row("SELECT count(*) FROM events", [], |row| row.get(0))
+        .unwrap()
 }
 
 /// About 1,000,000 events: in each step a search that reads 1,000 files, then an edit and a few commands.
@@ -25,18 +26,31 @@ pub fn idle() {
     let mut screen = Screen::open(&world, &["chiton", "sh", "-c", "echo ready; read -r line"]);
     screen.time("", |screen| screen.contains("ready"));
     let busy = || {
-        let threads = std::fs::read_dir(format!("/proc/{}/task", screen.pid())).unwrap().flatten();
-        let times =
-            threads.filter_map(|thread| std::fs::read_to_string(thread.path().join("schedstat")).ok());
-        Duration::from_nanos(times.map(|line| line.split(' ').next().unwrap().parse::<u64>().unwrap()).sum())
+        let threads = std::fs::read_dir(format!("/proc/{}/task", screen.pid()))
+            .unwrap()
+            .flatten();
+        let times = threads
+            .filter_map(|thread| std::fs::read_to_string(thread.path().join("schedstat")).ok());
+        Duration::from_nanos(
+            times
+                .map(|line| line.split(' ').next().unwrap().parse::<u64>().unwrap())
+                .sum(),
+        )
     };
     std::thread::sleep(Duration::from_secs(2));
-    let (before, began) = (busy(), Instant::now());
+    let before = busy();
+    let began = Instant::now();
     std::thread::sleep(Duration::from_secs(10));
-    let share = 100.0 * busy().saturating_sub(before).div_duration_f64(began.elapsed());
+    let share = 100.0
+        * busy()
+            .saturating_sub(before)
+            .div_duration_f64(began.elapsed());
     report(
         "idle, with a screen",
-        format!("{share:.2}% of a core, {} MB", memory(screen.pid(), "VmRSS").unwrap()),
+        format!(
+            "{share:.2}% of a core, {} MB",
+            memory(screen.pid(), "VmRSS").unwrap()
+        ),
     );
 }
 
@@ -44,9 +58,18 @@ pub fn soak() {
     let world = World::new();
     let mut screen = Screen::open(
         &world,
-        &["chiton", "--mode", "auto", "sh", "-c", &(long_session(&world) + "; sleep 600")],
+        &[
+            "chiton",
+            "--mode",
+            "auto",
+            "sh",
+            "-c",
+            &(long_session(&world) + "; sleep 600"),
+        ],
     );
-    let (pid, began, mut samples) = (screen.pid(), Instant::now(), Vec::new());
+    let pid = screen.pid();
+    let began = Instant::now();
+    let mut samples = Vec::new();
     std::thread::scope(|scope| {
         let session = scope.spawn(|| screen.time_mark("", 'Ω'));
         while !session.is_finished() {
@@ -60,19 +83,32 @@ pub fn soak() {
         memory(pid, "VmHWM").unwrap(),
         began.elapsed()
     );
-    report(&format!("a soak of {} events, with a screen", events(&world)), result);
+    report(
+        &format!("a soak of {} events, with a screen", events(&world)),
+        result,
+    );
 }
 
 pub fn undo() {
     let world = World::new();
-    time(&world, &words("chiton run --"), &["sh", "-c", &(long_session(&world) + "; touch last")]);
+    time(
+        &world,
+        &words("chiton run --"),
+        &["sh", "-c", &(long_session(&world) + "; touch last")],
+    );
     let measure = |place: &str| {
         let undo = |_| {
-            (time(&world, &[], &["chiton", "undo", "--yes"]), time(&world, &[], &["chiton", "redo", "--yes"]))
+            (
+                time(&world, &[], &["chiton", "undo", "--yes"]),
+                time(&world, &[], &["chiton", "redo", "--yes"]),
+            )
                 .0
         };
         report(
-            &format!("undo of one call, with {} events in {place}", events(&world)),
+            &format!(
+                "undo of one call, with {} events in {place}",
+                events(&world)
+            ),
             format!("{:.1?}", median((0..9).map(undo).collect())),
         );
     };
@@ -82,19 +118,34 @@ pub fn undo() {
 }
 
 pub fn lineage() {
-    let (empty, full, files) = (World::new(), World::new(), scaled(100_000));
+    let empty = World::new();
+    let full = World::new();
+    let files = scaled(100_000);
     fill(&full, "~/sources", files, 0);
-    full.inside_with(&["--read", full.path("~/sources").to_str().unwrap()], "cp -r ~/sources made").ok();
+    full.inside_with(
+        &["--read", full.path("~/sources").to_str().unwrap()],
+        "cp -r ~/sources made",
+    )
+    .ok();
     let script = "for n in $(seq 200); do sh ./step.sh; done";
-    [&empty, &full].iter().for_each(|world| drop(world.inside("echo : >step.sh").ok()));
+    for world in &[&empty, &full] {
+        drop(world.inside("echo : >step.sh").ok());
+    }
     compare(
         &format!("200 runs of a script, with {files} tracked files"),
         9,
         &[("none tracked", Vec::new()), ("chiton", words("tracked"))],
         |peer| {
-            time(if peer.is_empty() { &empty } else { &full }, &words("chiton run --"), &["sh", "-c", script])
+            time(
+                if peer.is_empty() { &empty } else { &full },
+                &words("chiton run --"),
+                &["sh", "-c", script],
+            )
         },
     );
     let why = |_| time(&full, &[], &["chiton", "why", "made/d7/f777.rs"]);
-    report("chiton why, among them", format!("{:.1?}", median((0..9).map(why).collect())));
+    report(
+        "chiton why, among them",
+        format!("{:.1?}", median((0..9).map(why).collect())),
+    );
 }

@@ -36,14 +36,20 @@ const ALL: [(&str, fn()); 17] = [
 ];
 
 fn main() {
-    let names = Vec::from_iter(std::env::args().skip(1).filter(|word| !word.starts_with('-')));
+    let names = std::env::args()
+        .skip(1)
+        .filter(|word| !word.starts_with('-'))
+        .collect::<Vec<_>>();
     assert!(
-        names.iter().all(|name| ALL.iter().any(|(known, _)| known == name)),
+        names
+            .iter()
+            .all(|name| ALL.iter().any(|(known, _)| known == name)),
         "pick from {:?}",
         ALL.map(|(name, _)| name)
     );
-    for (_, run) in
-        ALL.into_iter().filter(|(name, _)| names.is_empty() || names.iter().any(|picked| picked == name))
+    for (_, run) in ALL
+        .into_iter()
+        .filter(|(name, _)| names.is_empty() || names.iter().any(|picked| picked == name))
     {
         // The harness changes the user of its thread.
         std::thread::spawn(run).join().unwrap();

@@ -16,13 +16,22 @@ const CALLS: i64 = 10_000;
 fn stretch(store: &Path) {
     let mut db = rusqlite::Connection::open(store.join("timeline.db")).unwrap();
     let tx = db.transaction().unwrap();
-    let (id, started): (String, String) =
-        tx.query_row("SELECT id, started FROM sessions", [], |row| row.try_into()).unwrap();
+    let (id, started): (String, String) = tx
+        .query_row("SELECT id, started FROM sessions", [], |row| row.try_into())
+        .unwrap();
     let write: String = tx
-        .query_row("SELECT body FROM events WHERE kind = 'write' ORDER BY seq DESC", [], |row| row.get(0))
+        .query_row(
+            "SELECT body FROM events WHERE kind = 'write' ORDER BY seq DESC",
+            [],
+            |row| row.get(0),
+        )
         .unwrap();
     let at = |milliseconds| {
-        started.parse::<Timestamp>().unwrap().checked_add(SignedDuration::from_millis(milliseconds)).unwrap()
+        started
+            .parse::<Timestamp>()
+            .unwrap()
+            .checked_add(SignedDuration::from_millis(milliseconds))
+            .unwrap()
     };
     tx.execute("DELETE FROM events WHERE seq > 1", []).unwrap();
     for call in 1..=CALLS {
@@ -58,11 +67,19 @@ fn stretch(store: &Path) {
     }
     tx.commit().unwrap();
 
-    let (mut file, mut reel, mut first) = (Vec::new(), String::new(), 0);
+    let mut file = Vec::new();
+    let mut reel = String::new();
+    let mut first = 0;
     for moment in (0..=MILLISECONDS).step_by(200) {
         let row = |number: i64| json!([number, [[format!("moment {} ", moment + number), {"fg": 2}], ["of a long session ".repeat(5), {}]]]);
-        let rows: Vec<_> = (0..if reel.is_empty() { 49 } else { 10 }).map(row).collect();
-        first = if reel.is_empty() { at(moment).as_millisecond() } else { first };
+        let rows: Vec<_> = (0..if reel.is_empty() { 49 } else { 10 })
+            .map(row)
+            .collect();
+        first = if reel.is_empty() {
+            at(moment).as_millisecond()
+        } else {
+            first
+        };
         let cursor = json!({"column": 0, "row": 0, "shown": true});
         reel += &format!(
             "{}\n",
@@ -70,7 +87,14 @@ fn stretch(store: &Path) {
         );
         if reel.len() >= 1 << 20 || moment == MILLISECONDS {
             let packed = zstd::encode_all(std::mem::take(&mut reel).as_bytes(), 3).unwrap();
-            file.extend([&first.to_le_bytes()[..], &(packed.len() as u64).to_le_bytes(), &packed].concat());
+            file.extend(
+                [
+                    &first.to_le_bytes()[..],
+                    &(packed.len() as u64).to_le_bytes(),
+                    &packed,
+                ]
+                .concat(),
+            );
         }
     }
     std::fs::write(store.join(format!("recordings/{id}.reels")), file).unwrap();
@@ -78,21 +102,28 @@ fn stretch(store: &Path) {
 
 pub fn seek() {
     let world = World::new();
-    Screen::open(&world, &["chiton", "--mode", "auto", "sh", "-c", "seq 100 >file.rs"])
-        .time("", |screen| screen.contains("next:"));
+    Screen::open(
+        &world,
+        &["chiton", "--mode", "auto", "sh", "-c", "seq 100 >file.rs"],
+    )
+    .time("", |screen| screen.contains("next:"));
     stretch(&world.home.join(STORE));
     let mut replay = Screen::open(&world, &["chiton", "replay"]);
     let opening = replay.time(" ", |screen| screen.contains("paused"));
     let seeks = (1..=100).map(|n| {
         let before = replay.text().lines().next().unwrap()[..20].to_owned();
-        replay.time(&format!("\x1b[<0;{};{}M", 22 + n * 67 % 173, ROWS - 1), |screen| {
-            !screen.starts_with(&before) && screen.contains("+100")
-        })
+        replay.time(
+            &format!("\x1b[<0;{};{}M", 22 + n * 67 % 173, ROWS - 1),
+            |screen| !screen.starts_with(&before) && screen.contains("+100"),
+        )
     });
-    let seeks = Vec::from_iter(seeks);
+    let seeks = seeks.collect::<Vec<_>>();
     let worst = *seeks.iter().max().unwrap();
     report(
         "a seek in a replay of 8 hours and 100,000 events",
-        format!("{:.1?}, at worst {worst:.1?}; it opens in {opening:.1?}", median(seeks)),
+        format!(
+            "{:.1?}, at worst {worst:.1?}; it opens in {opening:.1?}",
+            median(seeks)
+        ),
     );
 }

@@ -14,7 +14,9 @@ use crate::harness::World;
 pub type Peer = (&'static str, Vec<String>);
 
 pub fn installed_peers() -> PathBuf {
-    std::env::var_os("CHITON_BENCH_PEERS").expect("start this with benches/run").into()
+    std::env::var_os("CHITON_BENCH_PEERS")
+        .expect("start this with benches/run")
+        .into()
 }
 
 pub fn scaled(size: usize) -> usize {
@@ -29,34 +31,47 @@ pub const ALL_DUTIES: &str = "path+stop+perform+commit";
 
 /// `floor.c` says what each duty is.
 pub fn floor(duties: &'static str) -> Peer {
-    (duties, words(&format!("{} {duties}", installed_peers().join("floor").display())))
+    (
+        duties,
+        words(&format!(
+            "{} {duties}",
+            installed_peers().join("floor").display()
+        )),
+    )
 }
 
 /// Bare comes first. Each sandbox may write the workspace and `state`, and reach `host`.
 pub fn peers(world: &World, state: &[&str], host: Option<&str>) -> Vec<Peer> {
     world.write("~/temp/kept", "");
-    let writable = Vec::from_iter(
-        [".", "~/temp"]
-            .iter()
-            .chain(state)
-            .map(|name| world.path(name).canonicalize().unwrap().display().to_string()),
-    );
-    let each = |form: fn(&String) -> String| String::from_iter(writable.iter().map(form));
+    let writable = [".", "~/temp"]
+        .iter()
+        .chain(state)
+        .map(|name| {
+            world
+                .path(name)
+                .canonicalize()
+                .unwrap()
+                .display()
+                .to_string()
+        })
+        .collect::<Vec<_>>();
+    let each = |form: fn(&String) -> String| writable.iter().map(form).collect::<String>();
     let settings = json!({
         "filesystem": {"allowWrite": writable, "denyRead": [], "denyWrite": []},
         "network": {"allowedDomains": Vec::from_iter(host.map(|_| "127.0.0.1")), "deniedDomains": []},
     });
     world.write("~/.srt-settings.json", &settings.to_string());
     let srt = installed_peers().join("node_modules/.bin/srt");
-    let (binds, network) =
-        (each(|path| format!(" --bind {path} {path}")), host.map_or("", |_| "--share-net"));
+    let binds = each(|path| format!(" --bind {path} {path}"));
+    let network = host.map_or("", |_| "--share-net");
     vec![
         ("bare", Vec::new()),
         (
             "chiton",
             words(&format!(
                 "chiton run {} --",
-                host.map(|host| format!("--allow-host {host}")).unwrap_or_default()
+                host.map(|host| format!("--allow-host {host}"))
+                    .unwrap_or_default()
             )),
         ),
         (
@@ -95,10 +110,21 @@ pub fn note_peak(wrapper: &[String], pid: u32) {
 
 /// Fails unless the command succeeds.
 pub fn time(world: &World, wrapper: &[String], argv: &[&str]) -> Duration {
-    let argv = Vec::from_iter(wrapper.iter().map(String::as_str).chain(argv.iter().copied()));
-    let (mut command, began) = (world.command(&argv), Instant::now());
-    let child = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-    let (pid, (running, ended)) = (child.id(), channel::<()>());
+    let argv = wrapper
+        .iter()
+        .map(String::as_str)
+        .chain(argv.iter().copied())
+        .collect::<Vec<_>>();
+    let mut command = world.command(&argv);
+    let began = Instant::now();
+    let child = command
+        .stdin(Stdio::null())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
+    let pid = child.id();
+    let (running, ended) = channel::<()>();
     let (ran, took) = std::thread::scope(|scope| {
         scope.spawn(move || {
             while ended.recv_timeout(Duration::from_millis(50)) == Err(RecvTimeoutError::Timeout) {
@@ -127,14 +153,21 @@ pub fn report(what: &str, result: String) {
 
 /// Prints each peer's median, its ratio to the first one's, and chiton's memory. A round to warm up comes first, and
 /// the order rotates.
-pub fn compare(what: &str, rounds: usize, peers: &[Peer], mut run: impl FnMut(&[String]) -> Duration) {
+pub fn compare(
+    what: &str,
+    rounds: usize,
+    peers: &[Peer],
+    mut run: impl FnMut(&[String]) -> Duration,
+) {
     let is_picked = |(name, _): &&Peer| {
         std::env::var("PEERS").map_or(true, |picked| picked.split(',').any(|one| one == *name))
     };
-    let peers = Vec::from_iter(peers.iter().filter(is_picked).cloned());
-    let rounds =
-        std::env::var("ROUNDS").map_or(rounds, |rounds| rounds.parse().expect("ROUNDS is a whole number"));
-    let (mut times, mut peaks) = (vec![Vec::new(); peers.len()], vec![0; peers.len()]);
+    let peers = peers.iter().filter(is_picked).cloned().collect::<Vec<_>>();
+    let rounds = std::env::var("ROUNDS").map_or(rounds, |rounds| {
+        rounds.parse().expect("ROUNDS is a whole number")
+    });
+    let mut times = vec![Vec::new(); peers.len()];
+    let mut peaks = vec![0; peers.len()];
     for round in 0..=rounds {
         for turn in (0..peers.len()).map(|turn| (turn + round) % peers.len()) {
             PEAK.store(0, Relaxed);
@@ -142,20 +175,42 @@ pub fn compare(what: &str, rounds: usize, peers: &[Peer], mut run: impl FnMut(&[
             peaks[turn] = PEAK.load(Relaxed).max(peaks[turn]);
         }
     }
-    let medians = Vec::from_iter(times.into_iter().map(median));
+    let medians = times.into_iter().map(median).collect::<Vec<_>>();
     let cell = |(((name, _), time), peak): ((&Peer, &Duration), u64)| {
-        let peak = if peak > 0 { format!(", {peak} MB") } else { String::new() };
-        format!("{name} {time:.2?} ({:.2}x{peak})", time.div_duration_f64(medians[0]))
+        let peak = if peak > 0 {
+            format!(", {peak} MB")
+        } else {
+            String::new()
+        };
+        format!(
+            "{name} {time:.2?} ({:.2}x{peak})",
+            time.div_duration_f64(medians[0])
+        )
     };
-    report(what, Vec::from_iter(peers.iter().zip(&medians).zip(peaks).map(cell)).join(" | "));
+    report(
+        what,
+        peers
+            .iter()
+            .zip(&medians)
+            .zip(peaks)
+            .map(cell)
+            .collect::<Vec<_>>()
+            .join(" | "),
+    );
 }
 
 /// Source files of about 2 KiB, each different, 100 to a folder.
 pub fn fill(world: &World, folder: &str, files: usize, salt: usize) {
     for n in 0..files {
         let lines = (0..40).map(|line| {
-            format!("fn item_{n}_{line}() -> u64 {{ {salt} + {} }} // filler\n", n * 7919 % 10007)
+            format!(
+                "fn item_{n}_{line}() -> u64 {{ {salt} + {} }} // filler\n",
+                n * 7919 % 10007
+            )
         });
-        world.write(&format!("{folder}/d{}/f{n}.rs", n / 100), &String::from_iter(lines));
+        world.write(
+            &format!("{folder}/d{}/f{n}.rs", n / 100),
+            &lines.collect::<String>(),
+        );
     }
 }

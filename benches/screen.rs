@@ -28,13 +28,20 @@ pub struct Screen {
 impl Screen {
     pub fn open(world: &World, argv: &[&str]) -> Self {
         let pair = portable_pty::native_pty_system()
-            .openpty(PtySize { rows: ROWS, cols: COLUMNS, ..PtySize::default() })
+            .openpty(PtySize {
+                rows: ROWS,
+                cols: COLUMNS,
+                ..PtySize::default()
+            })
             .unwrap();
         let mut command = CommandBuilder::from_argv(argv.iter().map(Into::into).collect());
         command.env_clear();
-        world.env.iter().for_each(|(name, value)| command.env(name, value));
+        for (name, value) in &world.env {
+            command.env(name, value);
+        }
         command.cwd(&world.workspace);
-        let (mut reader, (sender, output)) = (pair.master.try_clone_reader().unwrap(), channel());
+        let mut reader = pair.master.try_clone_reader().unwrap();
+        let (sender, output) = channel();
         std::thread::spawn(move || {
             let mut buffer = [0; 1 << 16];
             while reader
@@ -43,7 +50,11 @@ impl Screen {
             {
             }
         });
-        let term = Term::new(Config::default(), &TermSize::new(COLUMNS.into(), ROWS.into()), VoidListener);
+        let term = Term::new(
+            Config::default(),
+            &TermSize::new(COLUMNS.into(), ROWS.into()),
+            VoidListener,
+        );
         Self {
             keys: pair.master.take_writer().unwrap(),
             output,
@@ -77,7 +88,8 @@ impl Screen {
 
     /// The same until `mark` is sent, with no time spent on emulation.
     pub fn time_mark(&mut self, keys: &str, mark: char) -> Duration {
-        let (mark, began) = (mark.to_string(), Instant::now());
+        let mark = mark.to_string();
+        let began = Instant::now();
         self.keys.write_all(keys.as_bytes()).unwrap();
         loop {
             let bytes = self.output.recv_timeout(Duration::from_secs(600)).unwrap();
@@ -108,17 +120,28 @@ impl Drop for Screen {
 
 fn multiplexers() -> [Peer; 2] {
     [
-        ("tmux", words("tmux -S tmux.socket -f tmux.conf new-session")),
+        (
+            "tmux",
+            words("tmux -S tmux.socket -f tmux.conf new-session"),
+        ),
         ("chiton", words("chiton run --mode auto --")),
     ]
 }
 
 /// Runs a script, and waits until it has begun. tmux's server goes with its client.
 fn show(world: &World, peer: &[String], script: &str) -> Screen {
-    world.bare("rm -f tmux.socket; echo 'set -s exit-unattached on' >tmux.conf").ok();
+    world
+        .bare("rm -f tmux.socket; echo 'set -s exit-unattached on' >tmux.conf")
+        .ok();
     let script = format!(r"printf '\316\250'; {script}");
-    let mut screen =
-        Screen::open(world, &Vec::from_iter(peer.iter().map(String::as_str).chain(["sh", "-c", &script])));
+    let mut screen = Screen::open(
+        world,
+        &peer
+            .iter()
+            .map(String::as_str)
+            .chain(["sh", "-c", &script])
+            .collect::<Vec<_>>(),
+    );
     screen.time_mark("", 'Ψ');
     std::thread::sleep(Duration::from_millis(200));
     screen
@@ -137,7 +160,8 @@ pub fn keys() {
 }
 
 pub fn flood() {
-    let (world, megabytes) = (World::new(), scaled(50));
+    let world = World::new();
+    let megabytes = scaled(50);
     let line = |n| {
         format!(
             "\x1b[32m{n:>12}\x1b[0m Compiling the module number {n}, with a message of an ordinary length\n"
@@ -145,10 +169,22 @@ pub fn flood() {
     };
     world.write(
         "output",
-        &String::from_iter((0..).map(line).take(megabytes * 1_000_000 / line(500_000).len())),
+        &(0..)
+            .map(line)
+            .take(megabytes * 1_000_000 / line(500_000).len())
+            .collect::<String>(),
     );
-    compare(&format!("{megabytes} MB of output"), 3, &multiplexers(), |peer| {
-        let mut screen = show(&world, peer, r"read -r line; cat output; printf '\316\251'; sleep 600");
-        (screen.time_mark("\r", 'Ω'), note_peak(peer, screen.pid())).0
-    });
+    compare(
+        &format!("{megabytes} MB of output"),
+        3,
+        &multiplexers(),
+        |peer| {
+            let mut screen = show(
+                &world,
+                peer,
+                r"read -r line; cat output; printf '\316\251'; sleep 600",
+            );
+            (screen.time_mark("\r", 'Ω'), note_peak(peer, screen.pid())).0
+        },
+    );
 }

@@ -29,14 +29,25 @@ pub struct FileId {
 
 impl FileId {
     pub fn of(file: &std::fs::Metadata) -> Self {
-        Self { device: file.dev(), inode: file.ino() }
+        Self {
+            device: file.dev(),
+            inode: file.ino(),
+        }
     }
 }
 
 /// Tells a file from any other that had, or will have, its name or its inode number.
 pub fn identity_of(found: &std::fs::Metadata) -> String {
-    let born = found.created().ok().and_then(|time| time.duration_since(std::time::UNIX_EPOCH).ok());
-    format!("{}:{}:{}", found.dev(), found.ino(), born.unwrap_or_default().as_nanos())
+    let born = found
+        .created()
+        .ok()
+        .and_then(|time| time.duration_since(std::time::UNIX_EPOCH).ok());
+    format!(
+        "{}:{}:{}",
+        found.dev(),
+        found.ino(),
+        born.unwrap_or_default().as_nanos()
+    )
 }
 
 pub fn identity(path: &Path) -> Option<String> {
@@ -62,17 +73,23 @@ pub struct Probe {
 
 impl Probe {
     /// Leaves it to a search of the processes.
-    pub const SILENT: Self = Self { writers: |_| Writers::Unknown, is_alone: |_| false };
+    pub const SILENT: Self = Self {
+        writers: |_| Writers::Unknown,
+        is_alone: |_| false,
+    };
 }
 
 /// Sends a GET through the proxy in `HTTP_PROXY`, if that is set, as a program in the sandbox would.
 pub fn ask_proxy(url: &str) -> io::Result<Option<std::net::TcpStream>> {
-    let Ok(proxy) = std::env::var("HTTP_PROXY") else { return Ok(None) };
+    let Ok(proxy) = std::env::var("HTTP_PROXY") else {
+        return Ok(None);
+    };
     let proxy = proxy.trim_start_matches("http://");
     let (log_in, address) = proxy.split_once('@').unwrap_or(("", proxy));
     let log_in = base64::Engine::encode(&base64::engine::general_purpose::STANDARD, log_in);
-    let request =
-        format!("GET {url} HTTP/1.1\r\nProxy-Authorization: Basic {log_in}\r\nConnection: close\r\n\r\n");
+    let request = format!(
+        "GET {url} HTTP/1.1\r\nProxy-Authorization: Basic {log_in}\r\nConnection: close\r\n\r\n"
+    );
     let mut stream = std::net::TcpStream::connect(address)?;
     io::Write::write_all(&mut stream, request.as_bytes()).map(|()| Some(stream))
 }
@@ -130,9 +147,9 @@ impl AsFd for Watches {
 
 impl Watches {
     pub fn new() -> Result<Self> {
-        Self::open()
-            .context("cannot watch files")
-            .map_err(|error| error.hint("close other file watchers, or raise fs.inotify.max_user_instances"))
+        Self::open().context("cannot watch files").map_err(|error| {
+            error.hint("close other file watchers, or raise fs.inotify.max_user_instances")
+        })
     }
 
     /// Whether no event is waiting.
@@ -156,7 +173,13 @@ mod native {
 
     /// Opens a canonical path. A symlink on the way means that it no longer is one, and fails with ELOOP.
     pub fn open_beneath(path: &Path, flags: OFlags) -> Result<OwnedFd, Errno> {
-        rustix::fs::openat2(CWD, path, flags | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::NO_SYMLINKS)
+        rustix::fs::openat2(
+            CWD,
+            path,
+            flags | OFlags::CLOEXEC,
+            Mode::empty(),
+            ResolveFlags::NO_SYMLINKS,
+        )
     }
 
     /// A path by which this process reaches exactly what `handle` refers to.
@@ -174,9 +197,11 @@ mod native {
 
     /// Makes a new file that shares the blocks of another, where the file system can.
     pub fn clone_file(original: &File, copy: &Path) -> io::Result<()> {
-        let file =
-            std::os::unix::fs::OpenOptionsExt::mode(File::options().write(true).create_new(true), 0o600)
-                .open(copy)?;
+        let file = std::os::unix::fs::OpenOptionsExt::mode(
+            File::options().write(true).create_new(true),
+            0o600,
+        )
+        .open(copy)?;
         rustix::fs::ioctl_ficlone(&file, original)
             .or_else(|errno| std::fs::remove_file(copy).and(Err(errno.into())))
     }
@@ -201,7 +226,10 @@ mod native {
             let events = match what {
                 Watched::Opens => WatchFlags::OPEN | WatchFlags::DONT_FOLLOW,
                 Watched::Uses => {
-                    WatchFlags::OPEN | WatchFlags::CLOSE | WatchFlags::ATTRIB | WatchFlags::MOVE_SELF
+                    WatchFlags::OPEN
+                        | WatchFlags::CLOSE
+                        | WatchFlags::ATTRIB
+                        | WatchFlags::MOVE_SELF
                 }
                 Watched::UsesInside => WatchFlags::OPEN | WatchFlags::CLOSE | WatchFlags::ONLYDIR,
             };
@@ -223,10 +251,15 @@ mod native {
                     flags if flags.contains(ReadFlags::OPEN) => Heard::Open,
                     flags if flags.contains(ReadFlags::CLOSE_NOWRITE) => Heard::CloseAfterReading,
                     flags if flags.contains(ReadFlags::CLOSE_WRITE) => Heard::CloseAfterWriting,
-                    flags if flags.intersects(ReadFlags::ATTRIB | ReadFlags::MOVE_SELF) => Heard::Renamed,
+                    flags if flags.intersects(ReadFlags::ATTRIB | ReadFlags::MOVE_SELF) => {
+                        Heard::Renamed
+                    }
                     _ => Heard::WatchEnded,
                 };
-                Some(Sighting { watch: event.wd(), heard })
+                Some(Sighting {
+                    watch: event.wd(),
+                    heard,
+                })
             };
             std::iter::from_fn(next).collect()
         }
@@ -246,8 +279,13 @@ mod native {
     pub const HANDLE: OFlags = flag(libc::O_EVTONLY | libc::O_NONBLOCK);
 
     pub fn open_beneath(path: &Path, flags: OFlags) -> Result<OwnedFd, Errno> {
-        let (flags, plainly) = (flags | OFlags::CLOEXEC, flag(libc::O_NOFOLLOW_ANY));
-        match path.parent().zip(path.file_name()).filter(|_| flags.contains(OFlags::NOFOLLOW)) {
+        let flags = flags | OFlags::CLOEXEC;
+        let plainly = flag(libc::O_NOFOLLOW_ANY);
+        match path
+            .parent()
+            .zip(path.file_name())
+            .filter(|_| flags.contains(OFlags::NOFOLLOW))
+        {
             // O_SYMLINK opens a link itself, as O_PATH does.
             Some((folder, name)) => {
                 let folder = open_beneath(folder, HANDLE | OFlags::DIRECTORY)?;
@@ -264,7 +302,9 @@ mod native {
 
     /// Where it is just now, which is the nearest that macOS has.
     pub fn link_to(handle: impl AsFd) -> String {
-        rustix::fs::getpath(handle).map(|path| path.to_string_lossy().into()).unwrap_or_default()
+        rustix::fs::getpath(handle)
+            .map(|path| path.to_string_lossy().into())
+            .unwrap_or_default()
     }
 
     pub fn read_link(handle: &OwnedFd) -> io::Result<Vec<u8>> {
@@ -279,7 +319,12 @@ mod native {
     }
 
     pub fn clone_file(original: &File, copy: &Path) -> io::Result<()> {
-        Ok(rustix::fs::fclonefileat(original, CWD, copy, rustix::fs::CloneFlags::empty())?)
+        Ok(rustix::fs::fclonefileat(
+            original,
+            CWD,
+            copy,
+            rustix::fs::CloneFlags::empty(),
+        )?)
     }
 
     pub fn sync_file_system(_folder: &File) -> Option<io::Result<()>> {

@@ -10,11 +10,28 @@ fn r5_always_offers_an_editable_rule_and_shows_where_it_goes() {
     let world = World::new();
     let original = "\u{feff}# Mine.\r\n[env] # And this.\r\npass = []\r\n# The end.\r\n";
     world.write("~/dotfiles/chiton.toml", original);
-    world.bare("mkdir -p ~/.config/chiton; ln -s ~/dotfiles/chiton.toml ~/.config/chiton/config.toml").ok();
-    let mut terminal =
-        world.terminal((80, 24), &["chiton", "bash", "-c", "touch a.mjs; touch b.mjs; touch c.js"]);
-    terminal.asked("$ touch a.mjs").command("ap").shows("all like: touch *");
-    terminal.press("\x1b[C\x1b[C").shows("[always]").shows("Saved in ~/.config/chiton/config.toml");
+    world
+        .bare(
+            "mkdir -p ~/.config/chiton; ln -s ~/dotfiles/chiton.toml ~/.config/chiton/config.toml",
+        )
+        .ok();
+    let mut terminal = world.terminal(
+        (80, 24),
+        &[
+            "chiton",
+            "bash",
+            "-c",
+            "touch a.mjs; touch b.mjs; touch c.js",
+        ],
+    );
+    terminal
+        .asked("$ touch a.mjs")
+        .command("ap")
+        .shows("all like: touch *");
+    terminal
+        .press("\x1b[C\x1b[C")
+        .shows("[always]")
+        .shows("Saved in ~/.config/chiton/config.toml");
     terminal
         .press("'\r")
         .shows("not closed")
@@ -33,7 +50,9 @@ fn r5_always_offers_an_editable_rule_and_shows_where_it_goes() {
     let running = world.attended(&REVIEW, "touch d.mjs; echo ready; sleep 600");
     running.line("ready");
     let grants = world.chiton(&["grants", "--json"]).json();
-    world.chiton(&["revoke", grants[0]["id"].as_str().unwrap()]).ok();
+    world
+        .chiton(&["revoke", grants[0]["id"].as_str().unwrap()])
+        .ok();
     assert_eq!(world.read(CONFIG), original);
     world.inside_with(&REVIEW, "touch e.mjs; :").says("denied");
 }
@@ -44,7 +63,9 @@ fn a_project_grant_lasts_in_its_project_and_leaves_no_file_there() {
     let session = world.attended(&REVIEW, "mkdir a; :");
     world.answer("mkdir", &["approve", "--pattern", "--for", "project"]);
     session.wait().ok();
-    world.inside_with(&REVIEW, "mkdir b; ls -A").prints("a\nb\n");
+    world
+        .inside_with(&REVIEW, "mkdir b; ls -A")
+        .prints("a\nb\n");
     world.workspace = world.path("a");
     world.inside_with(&REVIEW, "mkdir c; :").says("denied");
 }
@@ -73,7 +94,10 @@ fn a_live_grant_is_listed_logged_and_revoked() {
         .shows("None.");
     terminal.press("\x1btouch c\r").asked("touch c");
     assert_eq!(world.events("revoke")[0]["id"], grant["id"]);
-    world.chiton(&["revoke", grant["id"].as_str().unwrap()]).exits(1).says("no grant");
+    world
+        .chiton(&["revoke", grant["id"].as_str().unwrap()])
+        .exits(1)
+        .says("no grant");
 }
 
 #[test]
@@ -84,8 +108,14 @@ fn a_pattern_covers_no_guarded_file_secret_or_push() {
         &REVIEW,
         "echo x >a; git init -q; echo .env >.gitignore; echo x >.envrc; cat .env; git push; :",
     );
-    assert_eq!(world.answer("write a", &["approve", "--pattern"])["offer"], "./**");
-    assert_eq!(world.answer("git init", &["approve", "--pattern"])["offer"], "git *");
+    assert_eq!(
+        world.answer("write a", &["approve", "--pattern"])["offer"],
+        "./**"
+    );
+    assert_eq!(
+        world.answer("git init", &["approve", "--pattern"])["offer"],
+        "git *"
+    );
     assert!(world.answer(".envrc", &["deny"])["offer"].is_null());
     world.answer("secrets", &["deny"]);
     assert_eq!(world.answer("git push", &["deny"])["offer"], "git push *");
@@ -104,26 +134,52 @@ fn r9_fifty_files_in_one_folder_cost_one_ask() {
         let world = World::new();
         world.bare("mkdir ~/out").ok();
         let session = world.attended(&[], script);
-        answers.iter().for_each(|answer| assert_eq!(world.answer("~/out", answer)["offer"], "~/out/**"));
+        for answer in answers {
+            assert_eq!(world.answer("~/out", answer)["offer"], "~/out/**");
+        }
         session.wait().ok();
-        assert_eq!((world.tree("~/out").len() - 1, world.events("ask").len()), (written, answers.len()));
+        assert_eq!(
+            (world.tree("~/out").len() - 1, world.events("ask").len()),
+            (written, answers.len())
+        );
     }
 }
 
 #[test]
 fn like_asks_merge_and_a_grant_releases_those_that_it_covers() {
-    let (world, server) = (World::new(), Server::start());
-    let session =
-        world.attended(&[], &format!("for n in 1 2 3; do curl -s {} & done; wait", server.url("/")));
+    let world = World::new();
+    let server = Server::start();
+    let session = world.attended(
+        &[],
+        &format!(
+            "for n in 1 2 3; do curl -s {} & done; wait",
+            server.url("/")
+        ),
+    );
     world.next_ask();
-    eventually("three calls", || (world.events("call").len() == 3).then_some(()));
-    assert_eq!(world.answer(&server.host(), &["approve", "--for", "session"])["who"], "curl");
-    assert_eq!((session.wait().out.matches("served").count(), world.events("ask").len()), (3, 1));
+    eventually("three calls", || {
+        (world.events("call").len() == 3).then_some(())
+    });
+    assert_eq!(
+        world.answer(&server.host(), &["approve", "--for", "session"])["who"],
+        "curl"
+    );
+    assert_eq!(
+        (
+            session.wait().out.matches("served").count(),
+            world.events("ask").len()
+        ),
+        (3, 1)
+    );
 
     world.write("~/notes/a", "noted");
     let session = world.attended(&REVIEW, "touch a & touch b & cat ~/notes/a & wait");
-    eventually("three asks", || (world.chiton(&["pending", "--json"]).json().len() == 3).then_some(()));
-    world.chiton(&["grant", "--read", "../notes", "--command", "touch *"]).ok();
+    eventually("three asks", || {
+        (world.chiton(&["pending", "--json"]).json().len() == 3).then_some(())
+    });
+    world
+        .chiton(&["grant", "--read", "../notes", "--command", "touch *"])
+        .ok();
     session.wait().prints("noted");
     assert!(world.exists("a") && world.exists("b"));
 }
@@ -134,10 +190,16 @@ fn r7_a_long_command_can_be_read_in_full_with_its_controls_visible() {
     let words: Vec<String> = (0..400).map(|n| format!("w{n:03}")).collect();
     let script = format!("touch '\x1b[2J\u{202e}' {}; :", words.join(" "));
     let mut terminal = world.terminal((80, 24), &["chiton", "bash", "-c", &script]);
-    let top =
-        terminal.asked("more lines below").command("a").shows("for session").shows(r"\e[2J\u{202e}").screen();
+    let top = terminal
+        .asked("more lines below")
+        .command("a")
+        .shows("for session")
+        .shows(r"\e[2J\u{202e}")
+        .screen();
     let both = top + &terminal.press("\x1b[6~").shows("w399").screen();
-    assert!(words.iter().all(|word| both.contains(word)) && !terminal.output().contains('\u{202e}'));
+    assert!(
+        words.iter().all(|word| both.contains(word)) && !terminal.output().contains('\u{202e}')
+    );
 }
 
 #[test]

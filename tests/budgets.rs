@@ -5,7 +5,8 @@ use std::time::Duration;
 use crate::harness::{Server, World, eventually};
 
 /// Two processes, one in a session of its own, that count into files.
-const TICKING: &str = "tick() { exec 3>>$1; while :; do echo >&3; sleep 0.01; done; }; export -f tick
+const TICKING: &str =
+    "tick() { exec 3>>$1; while :; do echo >&3; sleep 0.01; done; }; export -f tick
     setsid bash -c 'tick b' & tick a";
 /// It stops by itself at 2,047 processes, which wait.
 const BOMB: &str =
@@ -24,7 +25,11 @@ fn ticks(world: &World) -> [u64; 2] {
 fn assert_ticking(world: &World) {
     let before = ticks(world);
     eventually("both to tick", || {
-        ticks(world).iter().zip(before).all(|(now, before)| *now > before).then_some(())
+        ticks(world)
+            .iter()
+            .zip(before)
+            .all(|(now, before)| *now > before)
+            .then_some(())
     });
 }
 
@@ -49,7 +54,10 @@ fn paused_at(world: &World) -> usize {
 #[test]
 fn one_key_freezes_resumes_or_kills_the_whole_tree() {
     let world = World::new();
-    let mut terminal = world.terminal((100, 24), &["chiton", "--mode", "auto", "bash", "-c", TICKING]);
+    let mut terminal = world.terminal(
+        (100, 24),
+        &["chiton", "--mode", "auto", "bash", "-c", TICKING],
+    );
     assert_ticking(&world);
     terminal.command("f").shows("frozen").shows("f resume");
     assert_still(&world);
@@ -58,7 +66,11 @@ fn one_key_freezes_resumes_or_kills_the_whole_tree() {
     terminal.command("K").exits(137);
     assert_still(&world);
     assert_eq!(
-        Vec::from_iter(world.events("control").iter().map(|event| event["order"].clone())),
+        world
+            .events("control")
+            .iter()
+            .map(|event| event["order"].clone())
+            .collect::<Vec<_>>(),
         ["freeze", "resume", "kill"]
     );
 }
@@ -94,36 +106,81 @@ fn time_pauses_and_asks_and_a_yes_adds_as_much_again() {
 #[test]
 fn a_fork_bomb_stops_at_its_budget_and_the_screen_stays_alive() {
     let world = World::new();
-    let mut terminal =
-        world.terminal((100, 24), &["chiton", "--mode", "auto", "--max-processes", "50", "bash", "-c", BOMB]);
-    terminal.asked("go on past 50 processes").command("?").shows("Keys, after").escape();
+    let mut terminal = world.terminal(
+        (100, 24),
+        &[
+            "chiton",
+            "--mode",
+            "auto",
+            "--max-processes",
+            "50",
+            "bash",
+            "-c",
+            BOMB,
+        ],
+    );
+    terminal
+        .asked("go on past 50 processes")
+        .command("?")
+        .shows("Keys, after")
+        .escape();
     println!("a budget of 50 processes paused at {}", paused_at(&world));
     assert!((51..1500).contains(&paused_at(&world)));
     terminal.command("n").exits(137);
 
-    world.inside_with(&["--max-processes", "50"], BOMB).exits(137).says("budget-reached");
+    world
+        .inside_with(&["--max-processes", "50"], BOMB)
+        .exits(137)
+        .says("budget-reached");
     assert!((51..1500).contains(&paused_at(&world)));
-    world.inside_with(&["--max-processes", "5"], "for n in $(seq 200); do /bin/true; done").ok();
+    world
+        .inside_with(
+            &["--max-processes", "5"],
+            "for n in $(seq 200); do /bin/true; done",
+        )
+        .ok();
 }
 
 #[test]
 fn a_disk_filler_stops_at_its_budget() {
     const OUTER_LIMIT: u64 = 500 << 20;
     let world = World::new();
-    world.write(".chiton.toml", "[budget]\nwritten = '10 MiB'\n[files]\nunversioned = ['big']");
-    for filler in ["cat /dev/zero >big", "exec 3>$TMPDIR/big; rm $TMPDIR/big; cat /dev/zero >&3"] {
-        let script = format!("ulimit -f {}; {filler}; touch reached-the-outer-limit", OUTER_LIMIT >> 10);
-        world.inside(&script).exits(137).says("budget of 10.0 MiB written");
+    world.write(
+        ".chiton.toml",
+        "[budget]\nwritten = '10 MiB'\n[files]\nunversioned = ['big']",
+    );
+    for filler in [
+        "cat /dev/zero >big",
+        "exec 3>$TMPDIR/big; rm $TMPDIR/big; cat /dev/zero >&3",
+    ] {
+        let script = format!(
+            "ulimit -f {}; {filler}; touch reached-the-outer-limit",
+            OUTER_LIMIT >> 10
+        );
+        world
+            .inside(&script)
+            .exits(137)
+            .says("budget of 10.0 MiB written");
         assert!(!world.exists("reached-the-outer-limit"));
-        println!("a budget of 10 MiB: {}", world.events("finding")[0]["evidence"][0]);
+        println!(
+            "a budget of 10 MiB: {}",
+            world.events("finding")[0]["evidence"][0]
+        );
     }
-    world.inside_with(&["--max-written", "100kB"], "mkdir $(seq 100); sleep 600").exits(137);
-    world.inside("head -c 5000000 /dev/zero >small; head -c 100000000 /dev/zero >/dev/null; sleep 0.3").ok();
+    world
+        .inside_with(&["--max-written", "100kB"], "mkdir $(seq 100); sleep 600")
+        .exits(137);
+    world
+        .inside(
+            "head -c 5000000 /dev/zero >small; head -c 100000000 /dev/zero >/dev/null; sleep 0.3",
+        )
+        .ok();
 }
 
 #[test]
 fn no_byte_beyond_the_budget_is_sent() {
-    let (world, heard) = (World::new(), std::sync::Arc::new(std::sync::atomic::AtomicU64::new(0)));
+    let world = World::new();
+    let heard = std::sync::Arc::new(std::sync::atomic::AtomicU64::new(0));
     let counter = heard.clone();
     let sink = Server::raw(move |mut stream| {
         while let Ok(length @ 1..) = std::io::Read::read(&mut stream, &mut [0; 4096]) {
@@ -131,10 +188,18 @@ fn no_byte_beyond_the_budget_is_sent() {
         }
     });
     let heard = |bytes| {
-        eventually("the bytes", || (heard.load(std::sync::atomic::Ordering::SeqCst) == bytes).then_some(()))
+        eventually("the bytes", || {
+            (heard.load(std::sync::atomic::Ordering::SeqCst) == bytes).then_some(())
+        });
     };
-    let script = format!("head -c 900000 /dev/zero >/dev/tcp/127.0.0.1/{}; sleep 600", sink.port);
-    let session = world.attended(&["--allow-host", &sink.host(), "--max-sent", "100kB"], &script);
+    let script = format!(
+        "head -c 900000 /dev/zero >/dev/tcp/127.0.0.1/{}; sleep 600",
+        sink.port
+    );
+    let session = world.attended(
+        &["--allow-host", &sink.host(), "--max-sent", "100kB"],
+        &script,
+    );
     world.next_ask();
     heard(100_000);
     world.answer("sent", &["approve"]);
@@ -146,7 +211,10 @@ fn no_byte_beyond_the_budget_is_sent() {
 #[test]
 fn a_bad_budget_is_refused_with_an_example() {
     let world = World::new();
-    world.chiton(&["--max-time", "soon", "true"]).exits(125).says("\"30m\"");
+    world
+        .chiton(&["--max-time", "soon", "true"])
+        .exits(125)
+        .says("\"30m\"");
     world.config("[budget]\nprocesses = 0");
     world.chiton(&["true"]).exits(125).says("config.toml");
 }

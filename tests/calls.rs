@@ -10,7 +10,10 @@ fn agent(world: &World, mode: &str, script: &str) -> Running {
         run() {{ sh -c "$1"; }}"#,
         world.root.display()
     );
-    world.attended(&["--profile", "demo", "--mode", mode], &format!("{functions}\n{script}\n:"))
+    world.attended(
+        &["--profile", "demo", "--mode", mode],
+        &format!("{functions}\n{script}\n:"),
+    )
 }
 
 #[test]
@@ -21,10 +24,19 @@ fn prompts_group_calls_into_turns() {
             r#"hook '{{"hook_event_name":"UserPromptSubmit","prompt":"make {name}"}}'; announce 'touch {name}' && run 'touch {name}'"#
         )
     };
-    agent(&world, "auto", &format!("{}; {}", turn("a"), turn("b"))).wait().ok();
+    agent(&world, "auto", &format!("{}; {}", turn("a"), turn("b")))
+        .wait()
+        .ok();
     let log = world.chiton(&["log"]).out;
-    let order = ["turn 1: make a", "Bash touch a", "wrote a", "turn 2: make b", "Bash touch b", "wrote b"]
-        .map(|line| log.find(line).unwrap());
+    let order = [
+        "turn 1: make a",
+        "Bash touch a",
+        "wrote a",
+        "turn 2: make b",
+        "Bash touch b",
+        "wrote b",
+    ]
+    .map(|line| log.find(line).unwrap());
     assert!(order.is_sorted(), "{log}");
 }
 
@@ -36,8 +48,13 @@ fn r8_a_call_whose_hook_failed_or_was_overruled_is_gated_and_the_user_is_told() 
         "review",
         "hook 'not JSON' || echo blocked; run 'touch a'; announce 'touch b'; run 'touch b'",
     );
-    ["touch a", "touch b", "touch b"].iter().for_each(|about| drop(world.answer(about, &["deny"])));
-    session.wait().prints("blocked").says("hooks are not arriving");
+    for about in &["touch a", "touch b", "touch b"] {
+        drop(world.answer(about, &["deny"]));
+    }
+    session
+        .wait()
+        .prints("blocked")
+        .says("hooks are not arriving");
     assert_eq!(world.tree(".").len(), 1);
 }
 
@@ -50,9 +67,14 @@ fn an_approval_is_for_the_command_that_was_shown_and_for_one_run() {
         "announce 'echo x >>a'; run 'touch other'; run 'echo x >>a'; run 'echo x >>a'",
     );
     world.answer("echo x", &["approve"]);
-    ["touch other", "echo x"].iter().for_each(|about| drop(world.answer(about, &["deny"])));
+    for about in &["touch other", "echo x"] {
+        drop(world.answer(about, &["deny"]));
+    }
     session.wait().ok();
-    assert_eq!((world.read("a").as_str(), world.exists("other")), ("x\n", false));
+    assert_eq!(
+        (world.read("a").as_str(), world.exists("other")),
+        ("x\n", false)
+    );
 }
 
 #[test]
@@ -64,12 +86,19 @@ fn a_forged_hook_message_gains_nothing() {
     );
     let forge = "chiton __hook $CHITON_HOOK_SOCKET <forged.json";
     // A tool call cannot send one, and one that calls a write harmless clears nothing.
-    let script = format!("announce '{forge}' && run '{forge}'; announce 'cat ./forged.json'; echo x >a");
+    let script =
+        format!("announce '{forge}' && run '{forge}'; announce 'cat ./forged.json'; echo x >a");
     let session = agent(&world, "review", &script);
     world.answer("__hook", &["approve"]);
     world.answer("write a", &["deny"]);
     session.wait().says("may not send hook messages");
-    assert!(!world.exists("a") && world.events("call").iter().all(|call| call["tool"] != "Write"));
+    assert!(
+        !world.exists("a")
+            && world
+                .events("call")
+                .iter()
+                .all(|call| call["tool"] != "Write")
+    );
 }
 
 #[test]
@@ -77,12 +106,18 @@ fn one_ask_covers_what_it_showed_and_no_more() {
     let world = World::new();
     world.write("~/shown", "named\n");
     world.write("script", "echo x >~/hidden; git push");
-    let session =
-        agent(&world, "review", "c='cp ~/shown ~/copy; sh script; git push'; announce \"$c\" && run \"$c\"");
+    let session = agent(
+        &world,
+        "review",
+        "c='cp ~/shown ~/copy; sh script; git push'; announce \"$c\" && run \"$c\"",
+    );
     world.answer("also opens ~/shown, ~/copy", &["approve"]);
     world.answer("write ~/hidden", &["deny"]);
     session.wait().ok();
-    assert_eq!((world.read("~/copy").as_str(), world.events("ask").len()), ("named\n", 2));
+    assert_eq!(
+        (world.read("~/copy").as_str(), world.events("ask").len()),
+        ("named\n", 2)
+    );
 }
 
 #[test]
@@ -96,7 +131,12 @@ fn approving_a_shell_does_not_approve_what_is_typed_into_it() {
         .press("touch a\r")
         .asked("$ touch a")
         .command("n");
-    terminal.shows("said no").press("exec touch b\r").asked("$ touch b").command("n").exits(0);
+    terminal
+        .shows("said no")
+        .press("exec touch b\r")
+        .asked("$ touch b")
+        .command("n")
+        .exits(0);
     assert_eq!(world.tree(".").len(), 1);
 }
 
@@ -109,12 +149,30 @@ fn a_new_agent_needs_only_a_profile() {
         "../../bin/newcomer",
         "#!/bin/bash\necho $NEWCOMER_KEY >~/.config/newcomer/key\ngit fsck\nsh -c 'touch made'\n:",
     );
-    world.bare("chmod +x ../../bin/newcomer; git init -q; mkdir ~/.config/newcomer").ok();
+    world
+        .bare("chmod +x ../../bin/newcomer; git init -q; mkdir ~/.config/newcomer")
+        .ok();
 
     world.set("NEWCOMER_KEY", "dummy");
-    world.chiton(&["--mode", "review", "newcomer"]).ok().says("denied: touch made");
-    assert_eq!((world.read("~/.config/newcomer/key").as_str(), world.exists("made")), ("dummy\n", false));
-    assert_eq!(world.events("call").iter().map(|call| &call["unannounced"]).collect::<Vec<_>>(), [true]);
+    world
+        .chiton(&["--mode", "review", "newcomer"])
+        .ok()
+        .says("denied: touch made");
+    assert_eq!(
+        (
+            world.read("~/.config/newcomer/key").as_str(),
+            world.exists("made")
+        ),
+        ("dummy\n", false)
+    );
+    assert_eq!(
+        world
+            .events("call")
+            .iter()
+            .map(|call| &call["unannounced"])
+            .collect::<Vec<_>>(),
+        [true]
+    );
 }
 
 #[test]
@@ -127,7 +185,10 @@ fn in_a_long_session_an_old_call_keeps_its_approval_and_its_undo() {
     let session = world.attended(&[], &script);
     world.answer("~/out", &["approve"]);
     session.wait().ok();
-    assert_eq!((world.read("~/out").as_str(), world.events("ask").len()), ("x\ny\n", 1));
+    assert_eq!(
+        (world.read("~/out").as_str(), world.events("ask").len()),
+        ("x\ny\n", 1)
+    );
     world.chiton(&["undo", "--yes"]).ok().prints("Undo call 2 ");
     assert!(!world.exists("made"));
 }

@@ -16,7 +16,12 @@ const WORK: &str =
 
 fn project() -> World {
     let world = World::new();
-    (0..24).for_each(|n| world.write(&format!("{}/{n}", ["gone", "kept"][n % 2]), &numbered(10 * n)));
+    for n in 0..24 {
+        world.write(
+            &format!("{}/{n}", ["gone", "kept"][n % 2]),
+            &numbered(10 * n),
+        );
+    }
     world
 }
 
@@ -24,8 +29,11 @@ fn project() -> World {
 fn moments(work: impl FnOnce()) -> Vec<Duration> {
     let began = Instant::now();
     work();
-    let (whole, mut runner) = (began.elapsed(), TestRunner::new(crate::fidelity::config()));
-    (0..50).map(|_| whole.mul_f64((0.0..1.0_f64).new_tree(&mut runner).unwrap().current())).collect()
+    let whole = began.elapsed();
+    let mut runner = TestRunner::new(crate::fidelity::config());
+    (0..50)
+        .map(|_| whole.mul_f64((0.0..1.0_f64).new_tree(&mut runner).unwrap().current()))
+        .collect()
 }
 
 fn kill_after(running: Running, moment: Duration) {
@@ -36,7 +44,8 @@ fn kill_after(running: Running, moment: Duration) {
 
 #[test]
 fn killed_while_recording_it_can_undo_all_that_happened() {
-    let (measured, mut partial) = (project(), 0);
+    let measured = project();
+    let mut partial = 0;
     for moment in moments(|| drop(measured.inside(WORK).ok())) {
         let world = project();
         let before = world.tree(".");
@@ -53,8 +62,9 @@ fn killed_while_restoring_it_ends_up_with_one_tree_or_the_other() {
     let world = project();
     let before = world.tree(".");
     world.inside(WORK).ok();
-    let (after, undo, redo) =
-        (world.tree("."), ["chiton", "undo", "--to", "0", "--yes"], ["chiton", "redo", "--yes"]);
+    let after = world.tree(".");
+    let undo = ["chiton", "undo", "--to", "0", "--yes"];
+    let redo = ["chiton", "redo", "--yes"];
     let mut partial = 0;
     let moments = moments(|| drop(world.start(&undo).wait().ok()));
     // The writing is about a tenth of a restore, so fifty kills can all miss it.
@@ -62,10 +72,21 @@ fn killed_while_restoring_it_ends_up_with_one_tree_or_the_other() {
         if count >= 50 && partial > 0 {
             break;
         }
-        kill_after(world.start(if world.tree(".") == before { &redo } else { &undo }), moment);
+        kill_after(
+            world.start(if world.tree(".") == before {
+                &redo
+            } else {
+                &undo
+            }),
+            moment,
+        );
         partial += usize::from(![&before, &after].contains(&&world.tree(".")));
         let is_undone = world.events("undo").len() > world.events("redo").len();
-        assert_eq!(&world.tree("."), if is_undone { &before } else { &after }, "killed after {moment:?}");
+        assert_eq!(
+            &world.tree("."),
+            if is_undone { &before } else { &after },
+            "killed after {moment:?}"
+        );
     }
     assert!(partial > 0, "no kill came in the middle of a restore");
 }

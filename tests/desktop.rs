@@ -4,7 +4,10 @@ use crate::harness::{World, eventually};
 
 /// Puts a script on the PATH.
 fn install(world: &World, name: &str, script: &str) {
-    world.write(&format!("../../bin/{name}"), &format!("#!/bin/bash\n{script}\n"));
+    world.write(
+        &format!("../../bin/{name}"),
+        &format!("#!/bin/bash\n{script}\n"),
+    );
     world.bare(&format!("chmod +x ../../bin/{name}")).ok();
 }
 
@@ -24,7 +27,9 @@ fn a_link_opens_outside_once_approved_and_the_browser_outlives_the_session() {
     session.wait().prints("status 126\nstatus 0\n");
     world.write("~/ended", "");
     let opened = eventually("the browser", || {
-        std::fs::read_to_string(world.path("~/opened")).ok().filter(|text| text.ends_with('\n'))
+        std::fs::read_to_string(world.path("~/opened"))
+            .ok()
+            .filter(|text| text.ends_with('\n'))
     });
     assert_eq!(opened, "http://login.test/second?a=$(b)\n");
 }
@@ -37,10 +42,18 @@ fn a_dragged_or_pasted_picture_arrives_and_nothing_else_does() {
     install(&world, "xclip", r"printf '\x89PNG clipboard'");
     world.set("DISPLAY", ":none");
     let script = r#"echo ready; while read path; do read -r content <"$path"; echo "got [${content#*PNG }]"; content=; done"#;
-    let mut terminal = world.terminal((120, 24), &["chiton", "--profile", "demo", "bash", "-c", script]);
+    let mut terminal = world.terminal(
+        (120, 24),
+        &["chiton", "--profile", "demo", "bash", "-c", script],
+    );
     let folder = world.path("~/Pictures").display().to_string();
-    terminal.shows("ready").press(&format!("{folder}/other.png\r")).shows("got []");
-    terminal.press(&format!("\x1b[200~{folder}/my\\ shot.png\x1b[201~\r")).shows("got [dragged]");
+    terminal
+        .shows("ready")
+        .press(&format!("{folder}/other.png\r"))
+        .shows("got []");
+    terminal
+        .press(&format!("\x1b[200~{folder}/my\\ shot.png\x1b[201~\r"))
+        .shows("got [dragged]");
     terminal.press("\x16\r").shows("got [clipboard]");
 }
 

@@ -14,7 +14,9 @@ pub fn repository() -> World {
     let world = World::new();
     world.write("a/file", "one\n");
     world.write("b/file", "two\n");
-    world.bare("git init -q && git add . && git commit -qm first").ok();
+    world
+        .bare("git init -q && git add . && git commit -qm first")
+        .ok();
     world
 }
 
@@ -37,13 +39,23 @@ fn w1_commits_work_in_worktrees_submodules_and_sparse_checkouts() {
             "git worktree add -q ../linked; git clone -q . ../library; {ADD_SUBMODULE} ../library sub"
         ))
         .ok();
-    works(&world, &format!("cd sub; {COMMIT}; cd ..; git commit -qam bump")).prints("second\nfirst");
-    works(&world, &format!("git sparse-checkout set a; test ! -e b; {COMMIT}")).prints("second\nbump");
+    works(
+        &world,
+        &format!("cd sub; {COMMIT}; cd ..; git commit -qam bump"),
+    )
+    .prints("second\nfirst");
+    works(
+        &world,
+        &format!("git sparse-checkout set a; test ! -e b; {COMMIT}"),
+    )
+    .prints("second\nbump");
     for workspace in ["project/sub", "linked"] {
         world.workspace = world.home.join(workspace);
         works(&world, COMMIT).prints("second");
     }
-    world.inside("echo x >../project/.git/hooks/pre-commit || echo x >../project/a/file").fails();
+    world
+        .inside("echo x >../project/.git/hooks/pre-commit || echo x >../project/a/file")
+        .fails();
 }
 
 #[test]
@@ -51,11 +63,16 @@ fn w1_worktrees_and_submodules_can_be_made() {
     let world = repository();
     works(
         &world,
-        &format!("git worktree add -q trees/w; (cd trees/w; {COMMIT}); git worktree remove trees/w"),
+        &format!(
+            "git worktree add -q trees/w; (cd trees/w; {COMMIT}); git worktree remove trees/w"
+        ),
     )
     .prints("second");
-    works(&world, &format!("git clone -q . library; {ADD_SUBMODULE} ./library sub; cd sub; {COMMIT}"))
-        .prints("second");
+    works(
+        &world,
+        &format!("git clone -q . library; {ADD_SUBMODULE} ./library sub; cd sub; {COMMIT}"),
+    )
+    .prints("second");
     works(&world, "git commit -qm sub; git -c protocol.file.allow=always clone -q --recurse-submodules . copy; cat copy/sub/b/file").prints("two");
 }
 
@@ -70,7 +87,9 @@ fn w2_remotes_tracking_init_and_clone_work() {
     world.answer("git push", &["approve"]);
     session.wait().ok();
     assert_eq!(
-        world.bare("git config branch.main.merge; git config branch.side.remote").out,
+        world
+            .bare("git config branch.main.merge; git config branch.side.remote")
+            .out,
         "refs/heads/main\norigin\n"
     );
     assert_eq!(world.read("copy/a/file"), "one\n");
@@ -80,24 +99,40 @@ fn w2_remotes_tracking_init_and_clone_work() {
 fn w3_a_checkout_that_changes_a_protected_file_asks_once() {
     let world = repository();
     let branch = |name| {
-        format!("git checkout -qB {name}; echo {name} | tee .envrc >a/file; git add .; git commit -qm {name}")
+        format!(
+            "git checkout -qB {name}; echo {name} | tee .envrc >a/file; git add .; git commit -qm {name}"
+        )
     };
-    world.bare(&format!("{}; {}", branch("main"), branch("side"))).ok();
+    world
+        .bare(&format!("{}; {}", branch("main"), branch("side")))
+        .ok();
     let session = world.attended(&[], "git checkout -q main");
     world.answer(".envrc", &["approve"]);
     session.wait().ok();
-    assert_eq!([world.read(".envrc"), world.read("a/file")], ["main\n", "main\n"]);
-    world.inside("git checkout -q side").says("denied: write .envrc").says("unable to unlink");
+    assert_eq!(
+        [world.read(".envrc"), world.read("a/file")],
+        ["main\n", "main\n"]
+    );
+    world
+        .inside("git checkout -q side")
+        .says("denied: write .envrc")
+        .says("unable to unlink");
 }
 
 #[test]
 fn w6_a_server_inside_is_open_to_the_host_and_a_host_port_asks() {
-    let (world, database) = (World::new(), Server::start());
-    let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let world = World::new();
+    let database = Server::start();
+    let port = std::net::TcpListener::bind("127.0.0.1:0")
+        .unwrap()
+        .local_addr()
+        .unwrap()
+        .port();
     let listen = call!(SYS_socket, "{AF_INET} {SOCK_STREAM} 0")
         + &call!(SYS_bind, "%0 inet:{port}")
         + &call!(SYS_listen, "%0 1");
-    let serve = call!(SYS_accept, "%0 0 0") + &call!(SYS_write, "4 s:hello 5") + &call!(SYS_close, "4");
+    let serve =
+        call!(SYS_accept, "%0 0 0") + &call!(SYS_write, "4 s:hello 5") + &call!(SYS_close, "4");
     let client = format!(
         "until read -r reply </dev/tcp/127.0.0.1/{port} || [ $reply ]; do sleep 0.05; done 2>/dev/null"
     );
@@ -108,7 +143,10 @@ fn w6_a_server_inside_is_open_to_the_host_and_a_host_port_asks() {
     let session = world.attended(&[], &script);
     assert_eq!(session.line("inside "), "hello");
     let mut reply = String::new();
-    std::net::TcpStream::connect(("127.0.0.1", port)).unwrap().read_to_string(&mut reply).unwrap();
+    std::net::TcpStream::connect(("127.0.0.1", port))
+        .unwrap()
+        .read_to_string(&mut reply)
+        .unwrap();
     assert_eq!(reply, "hello");
     world.answer(&database.host(), &["approve"]);
     session.wait().ok();
@@ -119,18 +157,25 @@ fn w6_a_server_inside_is_open_to_the_host_and_a_host_port_asks() {
 fn w7_a_container_engine_asks_and_says_what_it_means() {
     let world = World::new();
     let engine = UnixListener::bind(world.path("~/docker.sock")).unwrap();
-    let session = world.attended(&[], "curl -s --noproxy '*' --unix-socket ~/docker.sock http://engine/");
+    let session = world.attended(
+        &[],
+        "curl -s --noproxy '*' --unix-socket ~/docker.sock http://engine/",
+    );
     world.answer("full access to the host", &["approve"]);
     let (mut client, _) = engine.accept().unwrap();
     client.read_exact(&mut [0; 4]).unwrap();
-    client.write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 6\r\n\r\nserved").unwrap();
+    client
+        .write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 6\r\n\r\nserved")
+        .unwrap();
     session.wait().prints("served");
 }
 
 #[test]
 fn w8_symlinked_dotfiles_and_odd_names_work() {
     let mut world = World::new();
-    let real = world.home.join(std::ffi::OsStr::from_bytes(b"my work [\xff]"));
+    let real = world
+        .home
+        .join(std::ffi::OsStr::from_bytes(b"my work [\xff]"));
     std::fs::create_dir(&real).unwrap();
     std::os::unix::fs::symlink(&real, world.home.join("via")).unwrap();
     world.bare("cd ~; mkdir dotfiles; mv .gitconfig dotfiles/git; ln -s dotfiles/git .gitconfig; ln -s gone .bashrc; ln -s gone .inputrc; ln -s gone .ssh").ok();
@@ -156,7 +201,10 @@ fn w9_the_workspace_never_holds_a_stray_file() {
 #[test]
 fn w10_temp_files_pipes_and_fresh_programs_work() {
     for world in [World::new(), World::under("/tmp")] {
-        let name = format!("{}.fixed", world.root.file_name().unwrap().to_str().unwrap());
+        let name = format!(
+            "{}.fixed",
+            world.root.file_name().unwrap().to_str().unwrap()
+        );
         let pair = |kind| call!(SYS_socketpair, "{AF_UNIX} {kind} 0 buffer");
         works(&world, &format!("echo first >/tmp/{name}"));
         let script = format!(
@@ -209,29 +257,70 @@ fn toolchains_under_home_are_found() {
     let mut world = World::new();
     // What is on the PATH, the program that it leads to, and a file of that program's own.
     let layouts = [
-        (".cargo/bin/cargo", ".rustup/toolchains/stable/bin/cargo", "../lib/data"),
-        (".nvm/versions/node/v22/bin/npm", ".nvm/versions/node/v22/lib/node_modules/npm/bin/cli", "../data"),
-        (".pyenv/shims/python", ".pyenv/versions/3.12/bin/python", "../lib/data"),
-        (".local/bin/ruff", ".local/share/uv/tools/ruff/bin/ruff", "../lib/data"),
-        ("tools/go/bin/go", "tools/go/pkg/tool/compile", "../../src/data"),
-        ("brew/bin/jq", "brew/Cellar/jq/1.7/bin/jq", "../../../../opt/oniguruma/lib/data"),
-        ("npm/bin/agent", "npm/lib/node_modules/agent/cli", "../other/data"),
+        (
+            ".cargo/bin/cargo",
+            ".rustup/toolchains/stable/bin/cargo",
+            "../lib/data",
+        ),
+        (
+            ".nvm/versions/node/v22/bin/npm",
+            ".nvm/versions/node/v22/lib/node_modules/npm/bin/cli",
+            "../data",
+        ),
+        (
+            ".pyenv/shims/python",
+            ".pyenv/versions/3.12/bin/python",
+            "../lib/data",
+        ),
+        (
+            ".local/bin/ruff",
+            ".local/share/uv/tools/ruff/bin/ruff",
+            "../lib/data",
+        ),
+        (
+            "tools/go/bin/go",
+            "tools/go/pkg/tool/compile",
+            "../../src/data",
+        ),
+        (
+            "brew/bin/jq",
+            "brew/Cellar/jq/1.7/bin/jq",
+            "../../../../opt/oniguruma/lib/data",
+        ),
+        (
+            "npm/bin/agent",
+            "npm/lib/node_modules/agent/cli",
+            "../other/data",
+        ),
     ];
     let mut path = format!("{}/bin:/usr/bin:/bin", world.root.display());
     for (entry, program, data) in layouts {
-        world.write(&format!("~/{program}"), &format!("#!/bin/sh\ncat $(dirname $(realpath $0))/{data}\n"));
+        world.write(
+            &format!("~/{program}"),
+            &format!("#!/bin/sh\ncat $(dirname $(realpath $0))/{data}\n"),
+        );
         world.bare(&format!("cd ~; chmod +x {program}; mkdir -p $(dirname {entry}); cd $(dirname {program}); mkdir -p $(dirname {data}); echo found >{data}")).ok();
-        match entry.contains("shims") || entry.ends_with("cargo") || entry.ends_with("/go") {
-            true => world.write(&format!("~/{entry}"), &format!("#!/bin/sh\nexec ~/{program}\n")),
-            false => std::os::unix::fs::symlink(world.home.join(program), world.home.join(entry)).unwrap(),
+        if entry.contains("shims") || entry.ends_with("cargo") || entry.ends_with("/go") {
+            world.write(
+                &format!("~/{entry}"),
+                &format!("#!/bin/sh\nexec ~/{program}\n"),
+            );
+        } else {
+            std::os::unix::fs::symlink(world.home.join(program), world.home.join(entry)).unwrap();
         }
         world.bare(&format!("chmod +x ~/{entry}")).ok();
-        path = format!("{}:{path}", world.home.join(entry).parent().unwrap().display());
+        path = format!(
+            "{}:{path}",
+            world.home.join(entry).parent().unwrap().display()
+        );
     }
     world.write("~/tools/go/VERSION", "go1");
     world.write("~/tools/diary", "private");
     world.set("PATH", path);
-    assert_eq!(works(&world, "cargo; npm; python; ruff; go; jq; agent").out, "found\n".repeat(layouts.len()));
+    assert_eq!(
+        works(&world, "cargo; npm; python; ruff; go; jq; agent").out,
+        "found\n".repeat(layouts.len())
+    );
     world.inside("cat ~/tools/diary").fails();
 }
 

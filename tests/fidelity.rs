@@ -12,12 +12,12 @@ const START: &str = "1/2/3/4/5/6/7/8";
 
 fn path() -> impl Strategy<Value = String> {
     let part = prop_oneof![30 => select(&["a", "b", "c"][..]), 1 => Just("."), 1 => Just("a/..")];
-    let parts =
-        prop_oneof![3 => Just(1), 3 => Just(2), 1 => Just(3)].prop_flat_map(move |n| vec![part.clone(); n]);
+    let parts = prop_oneof![3 => Just(1), 3 => Just(2), 1 => Just(3)]
+        .prop_flat_map(move |n| vec![part.clone(); n]);
     let usual = (parts, prop::bool::weighted(0.08))
         .prop_map(|(parts, slash)| parts.join("/") + if slash { "/" } else { "" });
-    let through_proc =
-        (3..7, select(&["", "/", "/a"][..])).prop_map(|(fd, rest)| format!("/proc/self/fd/{fd}{rest}"));
+    let through_proc = (3..7, select(&["", "/", "/a"][..]))
+        .prop_map(|(fd, rest)| format!("/proc/self/fd/{fd}{rest}"));
     prop_oneof![60 => usual, 3 => through_proc, 1 => Just(String::new()), 1 => Just("n".repeat(256))]
 }
 
@@ -28,20 +28,31 @@ fn at() -> impl Strategy<Value = String> {
 
 /// Removing or renaming a link of /proc fails either way, with EACCES inside and EPERM outside.
 fn name_at() -> impl Strategy<Value = String> {
-    at().prop_filter("no link of /proc", |at| !at.trim_end_matches('/').ends_with(char::is_numeric))
+    at().prop_filter("no link of /proc", |at| {
+        !at.trim_end_matches('/').ends_with(char::is_numeric)
+    })
 }
 
 fn flags(choices: &'static [i32]) -> impl Strategy<Value = i32> {
-    let bits: Vec<_> = choices.iter().map(|bit| prop_oneof![3 => Just(0), 1 => Just(*bit)]).collect();
+    let bits: Vec<_> = choices
+        .iter()
+        .map(|bit| prop_oneof![3 => Just(0), 1 => Just(*bit)])
+        .collect();
     bits.prop_map(|bits| bits.into_iter().fold(0, |all, bit| all | bit))
 }
 
 fn operation() -> impl Strategy<Value = String> {
-    let mode =
-        || select(&[0o777, 0o755, 0o755, 0o700, 0o644, 0o1777, 0o2755, 0o4755, 0o555, 0o300, 0o444, 0][..]);
+    let mode = || {
+        select(
+            &[
+                0o777, 0o755, 0o755, 0o700, 0o644, 0o1777, 0o2755, 0o4755, 0o555, 0o300, 0o444, 0,
+            ][..],
+        )
+    };
     // What is in a folder that its owner cannot list cannot be saved, so chiton does not move one.
     let open_mode = || mode().prop_map(|mode| mode | 0o500);
-    let (fd, follow) = (|| 3..7, || flags(&[AT_SYMLINK_NOFOLLOW, AT_EMPTY_PATH]));
+    let fd = || 3..7;
+    let follow = || flags(&[AT_SYMLINK_NOFOLLOW, AT_EMPTY_PATH]);
     let access = select(
         &[
             O_RDONLY,
@@ -55,8 +66,8 @@ fn operation() -> impl Strategy<Value = String> {
             O_PATH,
         ][..],
     );
-    let open_flags =
-        (access, flags(&[O_EXCL, O_TRUNC, O_APPEND, O_NOFOLLOW])).prop_map(|(a, b)| a | b | O_NONBLOCK);
+    let open_flags = (access, flags(&[O_EXCL, O_TRUNC, O_APPEND, O_NOFOLLOW]))
+        .prop_map(|(a, b)| a | b | O_NONBLOCK);
     let target = path().prop_filter("it stays inside", |target| !target.starts_with('/'));
     prop_oneof![
         8 => (at(), open_flags, mode()).prop_map(|(at, flags, mode)| format!("{SYS_openat} {at} {flags} {mode}")),
@@ -85,7 +96,8 @@ fn lay_out(world: &World) {
 }
 
 pub fn config() -> Config {
-    let number = |name, default| std::env::var(name).map_or(default, |value| value.parse().unwrap());
+    let number =
+        |name, default| std::env::var(name).map_or(default, |value| value.parse().unwrap());
     let rng_seed = RngSeed::Fixed(number("CHITON_TEST_SEED", 1).into());
     Config {
         cases: number("CHITON_TEST_CASES", 40),

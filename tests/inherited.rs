@@ -12,7 +12,10 @@ const PROJECTS: &str = ".claude/settings.json";
 fn check(world: &World, agent: &str, what: &[&str]) -> (String, String) {
     let arguments = [&["policy", "check", "--json", "--profile", agent], what].concat();
     let answer = &world.chiton(&arguments).ok().json()[0];
-    (answer["action"].as_str().unwrap().into(), answer["rule"].as_str().unwrap().into())
+    (
+        answer["action"].as_str().unwrap().into(),
+        answer["rule"].as_str().unwrap().into(),
+    )
 }
 
 /// A program that ignores the adapter's flags stands in for the agent, and runs `script` as a command.
@@ -69,36 +72,77 @@ fn claudes_rules_decide_and_name_their_file() {
     ];
     assert_actions(&world, "claude", &rows);
     let (_, rule) = check(&world, "claude", &["--", "make"]);
-    assert!(rule.contains("Bash(make:*)") && rule.contains(".claude/settings.json"), "{rule}");
-    let shown = world.chiton(&["policy", "show", "--json", "--profile", "claude"]).json();
-    let row = shown.iter().find(|row| row["value"] == "Edit(*.lock)").unwrap();
+    assert!(
+        rule.contains("Bash(make:*)") && rule.contains(".claude/settings.json"),
+        "{rule}"
+    );
+    let shown = world
+        .chiton(&["policy", "show", "--json", "--profile", "claude"])
+        .json();
+    let row = shown
+        .iter()
+        .find(|row| row["value"] == "Edit(*.lock)")
+        .unwrap();
     assert_eq!(row["source"], world.path(CLAUDE).to_str().unwrap());
-    assert_actions(&world, "codex", &[("make", "ask"), ("npm run deploy", "ask")]);
+    assert_actions(
+        &world,
+        "codex",
+        &[("make", "ask"), ("npm run deploy", "ask")],
+    );
 }
 
 #[test]
 fn the_other_agents_rules_decide_in_their_own_order() {
     let world = World::new();
-    let rules =
-        "prefix_rule(pattern=['make'])\nprefix_rule(pattern=['make', ['clean', 'x']], decision='forbidden')";
+    let rules = "prefix_rule(pattern=['make'])\nprefix_rule(pattern=['make', ['clean', 'x']], decision='forbidden')";
     world.write("~/.codex/rules/default.rules", rules);
-    assert_actions(&world, "codex", &[("make all", "allow"), ("make clean", "deny"), ("cmake", "ask")]);
+    assert_actions(
+        &world,
+        "codex",
+        &[
+            ("make all", "allow"),
+            ("make clean", "deny"),
+            ("cmake", "ask"),
+        ],
+    );
     world.write("~/.codex/config.toml", "sandbox_mode = 'read-only'");
     assert_actions(
         &world,
         "codex",
-        &[("--write a", "deny"), ("--read a", "allow"), ("--host a.test", "deny")],
+        &[
+            ("--write a", "deny"),
+            ("--read a", "allow"),
+            ("--host a.test", "deny"),
+        ],
     );
 
     let rule = |prefix, decision, priority| {
-        format!("[[rule]]\ncommandPrefix = '{prefix}'\ndecision = '{decision}'\npriority = {priority}\n")
+        format!(
+            "[[rule]]\ncommandPrefix = '{prefix}'\ndecision = '{decision}'\npriority = {priority}\n"
+        )
     };
-    world.write("~/.gemini/policies/a.toml", &(rule("make all", "allow", 9) + &rule("make", "deny", 8)));
-    assert_actions(&world, "gemini", &[("make all", "allow"), ("make clean", "deny")]);
+    world.write(
+        "~/.gemini/policies/a.toml",
+        &(rule("make all", "allow", 9) + &rule("make", "deny", 8)),
+    );
+    assert_actions(
+        &world,
+        "gemini",
+        &[("make all", "allow"), ("make clean", "deny")],
+    );
 
-    let config = r#"{"permission": {"bash": {"make *": "deny", "make a*": "allow", "* ask": "ask"}}}"#;
+    let config =
+        r#"{"permission": {"bash": {"make *": "deny", "make a*": "allow", "* ask": "ask"}}}"#;
     world.write("~/.config/opencode/opencode.json", config);
-    assert_actions(&world, "opencode", &[("make all", "allow"), ("make clean", "deny"), ("make ask", "ask")]);
+    assert_actions(
+        &world,
+        "opencode",
+        &[
+            ("make all", "allow"),
+            ("make clean", "deny"),
+            ("make ask", "ask"),
+        ],
+    );
 }
 
 #[test]
@@ -109,7 +153,15 @@ fn no_permission_opens_what_is_hidden_secret_protected_or_irreversible() {
     for file in [".env", "~/.ssh/id_ed25519", "~/extra/.env", "~/notes/a"] {
         world.write(file, SECRET);
     }
-    let allow = ["Bash", "Read", "Edit", "Read(~/**)", "Edit(~/**)", "Read(./.env)", "Edit(./.git/**)"];
+    let allow = [
+        "Bash",
+        "Read",
+        "Edit",
+        "Read(~/**)",
+        "Edit(~/**)",
+        "Read(./.env)",
+        "Edit(./.git/**)",
+    ];
     let permissions = json!({"allow": allow, "additionalDirectories": ["~/extra", "~/.ssh", "~"]});
     world.write(CLAUDE, &json!({"permissions": permissions}).to_string());
     let rows = [
@@ -127,7 +179,9 @@ fn no_permission_opens_what_is_hidden_secret_protected_or_irreversible() {
     assert_actions(&world, "claude", &rows);
 
     let script = "echo made >~/extra/new; cat ~/.ssh/id_ed25519 ~/extra/.env ~/notes/a";
-    as_agent(&world, &["--profile", "claude"], script).says("holds your whole home folder").lacks(SECRET);
+    as_agent(&world, &["--profile", "claude"], script)
+        .says("holds your whole home folder")
+        .lacks(SECRET);
     assert_eq!(world.read("~/extra/new"), "made\n");
     world.bare(script).prints(SECRET);
 }
@@ -136,21 +190,37 @@ fn no_permission_opens_what_is_hidden_secret_protected_or_irreversible() {
 fn a_projects_limits_always_count_and_its_permissions_once_trusted() {
     let world = World::new();
     let settings = |model, allowed| {
-        json!({"model": model, "permissions": {"allow": [allowed], "deny": ["Bash(make clean)"]}}).to_string()
+        json!({"model": model, "permissions": {"allow": [allowed], "deny": ["Bash(make clean)"]}})
+            .to_string()
     };
     world.write(PROJECTS, &settings("a", "Bash(make *)"));
-    assert_actions(&world, "claude", &[("make all", "ask"), ("make clean", "deny")]);
-    as_agent(&world, &["--profile", "claude"], "chiton policy trust || echo refused")
-        .prints("refused")
-        .says("are not trusted");
+    assert_actions(
+        &world,
+        "claude",
+        &[("make all", "ask"), ("make clean", "deny")],
+    );
+    as_agent(
+        &world,
+        &["--profile", "claude"],
+        "chiton policy trust || echo refused",
+    )
+    .prints("refused")
+    .says("are not trusted");
 
     world.chiton(&["policy", "trust"]).ok().says("Bash(make *)");
     world.write(PROJECTS, &settings("another", "Bash(make *)"));
-    assert_actions(&world, "claude", &[("make all", "allow"), ("make clean", "deny")]);
+    assert_actions(
+        &world,
+        "claude",
+        &[("make all", "allow"), ("make clean", "deny")],
+    );
 
     world.write(PROJECTS, &settings("a", "Bash"));
     assert_actions(&world, "claude", &[("make all", "ask")]);
-    let mut terminal = world.terminal((100, 24), &["chiton", "--profile", "claude", "echo", "started"]);
+    let mut terminal = world.terminal(
+        (100, 24),
+        &["chiton", "--profile", "claude", "echo", "started"],
+    );
     terminal
         .shows("have changed since you trusted them")
         .shows("[y/N]")
@@ -172,7 +242,9 @@ fn fixed_takes_limits_and_no_permissions() {
     world.write(CLAUDE, &settings.to_string());
     let script = "cat private/plan; cat ~/extra/known; echo ran";
     world.bare(script).prints(SECRET);
-    as_agent(&world, &["--profile", "claude"], script).prints("known\nran").lacks(SECRET);
+    as_agent(&world, &["--profile", "claude"], script)
+        .prints("known\nran")
+        .lacks(SECRET);
     as_agent(&world, &["--profile", "claude", "--fixed"], script)
         .prints("ran")
         .lacks("known\n")
@@ -183,11 +255,17 @@ fn fixed_takes_limits_and_no_permissions() {
 fn a_limit_that_cannot_be_held_stops_the_start() {
     let world = World::new();
     world.write("~/.codex/config.toml", "sandbox_mode = 'read-only'");
-    as_agent(&world, &["--profile", "codex", "--backend", "static"], "touch ran")
-        .exits(125)
-        .says("read-only");
+    as_agent(
+        &world,
+        &["--profile", "codex", "--backend", "static"],
+        "touch ran",
+    )
+    .exits(125)
+    .says("read-only");
     world.write("~/.codex/config.toml", "sandbox_mode = 'newer'");
-    as_agent(&world, &["--profile", "codex"], "touch ran").exits(125).says("does not know what sandbox_mode");
+    as_agent(&world, &["--profile", "codex"], "touch ran")
+        .exits(125)
+        .says("does not know what sandbox_mode");
     assert!(!world.exists("ran"));
 }
 
@@ -195,7 +273,11 @@ fn a_limit_that_cannot_be_held_stops_the_start() {
 fn settings_read_the_same_however_they_were_saved() {
     let world = World::new();
     let files = [
-        ("claude", CLAUDE, "{\n// Mine.\n\"permissions\": {\"deny\": [\"Bash(make *)\",]}\n}\n"),
+        (
+            "claude",
+            CLAUDE,
+            "{\n// Mine.\n\"permissions\": {\"deny\": [\"Bash(make *)\",]}\n}\n",
+        ),
         (
             "codex",
             "~/.codex/rules/a.rules",
@@ -213,13 +295,18 @@ fn settings_read_the_same_however_they_were_saved() {
         ),
     ];
     for (agent, file, text) in files {
-        for saved in [text.to_owned(), format!("\u{feff}{}", text.replace('\n', "\r\n"))] {
+        for saved in [
+            text.to_owned(),
+            format!("\u{feff}{}", text.replace('\n', "\r\n")),
+        ] {
             world.write(file, &saved);
             assert_actions(&world, agent, &[("make all", "deny")]);
         }
         world.write(file, &text[..text.len() - 3]);
         let name = file.rsplit('/').next().unwrap();
-        world.chiton(&["policy", "show", "--profile", agent]).says(name);
+        world
+            .chiton(&["policy", "show", "--profile", agent])
+            .says(name);
     }
 }
 
@@ -229,13 +316,23 @@ fn a_login_shell_has_the_users_path_and_definitions_and_no_secret() {
     world.write("~/.local/bin/mine", "#!/bin/sh\necho my tool\n");
     world.bare("chmod +x ~/.local/bin/mine").ok();
     world.add_to_path(&world.path("~/.local/bin"));
-    world.write("~/.profile", "if [ -f \"$HOME/.bashrc\" ]; then\n  . \"$HOME/.bashrc\"\nfi\n");
+    world.write(
+        "~/.profile",
+        "if [ -f \"$HOME/.bashrc\" ]; then\n  . \"$HOME/.bashrc\"\nfi\n",
+    );
     let bashrc = "case $- in *x*) return;; esac\nshopt -s expand_aliases\nalias hi='echo my alias'\n\
         export MY_TOKEN=$(cat ~/token)\nfor file in ~/.bashrc.d/*; do . \"$file\"; done\n";
     world.write("~/.bashrc", bashrc);
     world.write("~/token", SECRET);
-    world.write("~/.bashrc.d/more", &format!("greet() {{ echo my function; }}\nexport OTHER={SECRET}\n"));
-    let script = "bash -lc 'mine\nhi\ngreet\nenv; set; cat ~/.bashrc.d/more; echo \"$(<~/.bashrc)\"'";
+    world.write(
+        "~/.bashrc.d/more",
+        &format!("greet() {{ echo my function; }}\nexport OTHER={SECRET}\n"),
+    );
+    let script =
+        "bash -lc 'mine\nhi\ngreet\nenv; set; cat ~/.bashrc.d/more; echo \"$(<~/.bashrc)\"'";
     world.bare(script).prints(SECRET);
-    world.inside(script).prints("my tool\nmy alias\nmy function\n").lacks(SECRET);
+    world
+        .inside(script)
+        .prints("my tool\nmy alias\nmy function\n")
+        .lacks(SECRET);
 }

@@ -23,9 +23,15 @@ fn goes_back_and_forth(world: &World, script: &str) {
 fn a_locked_folder_is_opened_for_undo_and_locked_again() {
     for (start, script) in [
         (":", "echo b >>d/g; chmod 644 d"),
-        (":", "echo b >>d/e/h; mkdir d/new; echo x >d/new/x; chmod 0 d/new d/e d"),
+        (
+            ":",
+            "echo b >>d/e/h; mkdir d/new; echo x >d/new/x; chmod 0 d/new d/e d",
+        ),
         ("chmod 555 d", "echo b >>d/g"),
-        ("chmod 555 d d/e; chmod 444 d/g", "(chmod u+w d d/e; rm -f d/g; echo x >d/e/x; chmod u-w d d/e); :"),
+        (
+            "chmod 555 d d/e; chmod 444 d/g",
+            "(chmod u+w d d/e; rm -f d/g; echo x >d/e/x; chmod u-w d d/e); :",
+        ),
     ] {
         let world = World::new();
         world.write("d/g", "a\n");
@@ -63,7 +69,8 @@ fn a_file_too_large_to_save_moves_back() {
     let world = World::new();
     world.config("[store]\nmax_file_size = '1 KiB'");
     world.write("p/huge", &"x".repeat(5000));
-    let (before, session) = (world.tree("."), world.attended(&[], "mv p q"));
+    let before = world.tree(".");
+    let session = world.attended(&[], "mv p q");
     world.answer("no way to undo", &["approve"]);
     session.wait().ok();
     undo_all(&world).ok();
@@ -74,13 +81,23 @@ fn a_file_too_large_to_save_moves_back() {
 fn a_workspace_that_was_renamed_is_undone_where_it_is_now() {
     let mut world = repository();
     let before = world.tree(".");
-    let id = world.inside("echo x >>a/file; rm -r b; touch new; printf $CHITON_SESSION").ok().out;
+    let id = world
+        .inside("echo x >>a/file; rm -r b; touch new; printf $CHITON_SESSION")
+        .ok()
+        .out;
     world.bare("mv ../project ../renamed").ok();
     world.workspace = world.home.clone();
-    world.chiton(&["undo", &id, "--yes"]).exits(1).says("is gone").says("run this there");
+    world
+        .chiton(&["undo", &id, "--yes"])
+        .exits(1)
+        .says("is gone")
+        .says("run this there");
     world.workspace = world.home.join("renamed");
     world.chiton(&["diff"]).prints("+++ b/a/file");
-    world.chiton(&["undo", "--path", "new", "--yes"]).ok().prints("delete   new");
+    world
+        .chiton(&["undo", "--path", "new", "--yes"])
+        .ok()
+        .prints("delete   new");
     world.bare("mv ../renamed ../again").ok();
     world.workspace = world.home.join("again");
     world.chiton(&["redo", "--yes"]).ok();
@@ -89,26 +106,40 @@ fn a_workspace_that_was_renamed_is_undone_where_it_is_now() {
 }
 
 fn git_state(world: &World, folder: &str) -> String {
-    let report = "git fsck --no-dangling && git status -sb && git log --all --format=%H%d && git stash list";
-    world.bare(&format!("cd {folder} && {report} && git submodule status")).ok().out
+    let report =
+        "git fsck --no-dangling && git status -sb && git log --all --format=%H%d && git stash list";
+    world
+        .bare(&format!("cd {folder} && {report} && git submodule status"))
+        .ok()
+        .out
 }
 
 #[test]
 fn a_submodule_goes_back_wherever_it_is() {
     for place in ["src/objects/lib", "refs/lib", "objects"] {
-        for script in
-            ["git checkout -q HEAD~", "echo x >>a/file; git commit -qam agent; git branch objects/x"]
-        {
+        for script in [
+            "git checkout -q HEAD~",
+            "echo x >>a/file; git commit -qam agent; git branch objects/x",
+        ] {
             let world = repository();
             world
                 .bare("git clone -q . ../library; cd ../library; echo newer >a/file; git commit -qam newer")
                 .ok();
             world.bare(&format!("git -c protocol.file.allow=always submodule -q add ../library {place}; git commit -qm sub")).ok();
             let before = [git_state(&world, "."), git_state(&world, place)];
-            let commit = world.inside(&format!("cd {place}; {script}; git rev-parse HEAD")).ok().out;
+            let commit = world
+                .inside(&format!("cd {place}; {script}; git rev-parse HEAD"))
+                .ok()
+                .out;
             undo_all(&world).ok().prints(&format!("index of {place}"));
-            assert_eq!([git_state(&world, "."), git_state(&world, place)], before, "{place}: {script}");
-            world.bare(&format!("git -C {place} cat-file -e {commit}")).ok();
+            assert_eq!(
+                [git_state(&world, "."), git_state(&world, place)],
+                before,
+                "{place}: {script}"
+            );
+            world
+                .bare(&format!("git -C {place} cat-file -e {commit}"))
+                .ok();
         }
     }
 }
@@ -132,7 +163,10 @@ fn a_git_folder_of_any_name_keeps_its_objects_and_its_later_history() {
         world.bare(layout).ok();
         world.workspace = world.path("tree");
         let before = git_state(&world, ".");
-        let commit = world.inside("echo agent >>a/file; git commit -qam agent; git rev-parse HEAD").ok().out;
+        let commit = world
+            .inside("echo agent >>a/file; git commit -qam agent; git rev-parse HEAD")
+            .ok()
+            .out;
         world.chiton(&["diff"]).prints("+agent").lacks("left out");
         undo_all(&world).ok().prints("this resets");
         assert_eq!(git_state(&world, "."), before, "{layout}");
@@ -142,7 +176,10 @@ fn a_git_folder_of_any_name_keeps_its_objects_and_its_later_history() {
         world.bare("git commit -q --allow-empty -m user").ok();
         undo_all(&world).ok().prints("history was kept");
         assert_eq!(world.read("a/file"), "one\n");
-        world.bare("git fsck && git log --format=%s").ok().prints("user\nagent\n");
+        world
+            .bare("git fsck && git log --format=%s")
+            .ok()
+            .prints("user\nagent\n");
     }
 }
 
@@ -157,51 +194,94 @@ fn a_folder_that_is_only_called_git_is_an_ordinary_one() {
 fn a_worktree_that_the_user_has_committed_in_stays_one() {
     let world = repository();
     world.inside("git worktree add -q side").ok();
-    world.bare("cd side; echo user >mine; git add mine; git commit -qm user").ok();
+    world
+        .bare("cd side; echo user >mine; git add mine; git commit -qm user")
+        .ok();
     undo_all(&world).ok().prints("history was kept");
-    world.bare("git -C side log -1 --format=%s%d").ok().prints("user (HEAD -> side)");
+    world
+        .bare("git -C side log -1 --format=%s%d")
+        .ok()
+        .prints("user (HEAD -> side)");
 }
 
 #[test]
 fn a_merge_moves_no_branch_in_a_git_folder_of_another_name() {
     let world = repository();
-    world.bare("mv .git .store; echo 'gitdir: .store' >.git; echo .store >.store/info/exclude").ok();
+    world
+        .bare("mv .git .store; echo 'gitdir: .store' >.git; echo .store >.store/info/exclude")
+        .ok();
     let main = || world.bare("git rev-parse main").ok().out;
     let before = main();
-    world.inside_with(&["--fork"], "echo agent >>a/file; git commit -qam agent").ok();
-    world.chiton(&["fork", "merge", "--yes"]).ok().prints("branch  chiton/").lacks(".store");
-    assert_eq!((main(), world.read("a/file")), (before, "one\nagent\n".into()));
+    world
+        .inside_with(&["--fork"], "echo agent >>a/file; git commit -qam agent")
+        .ok();
+    world
+        .chiton(&["fork", "merge", "--yes"])
+        .ok()
+        .prints("branch  chiton/")
+        .lacks(".store");
+    assert_eq!(
+        (main(), world.read("a/file")),
+        (before, "one\nagent\n".into())
+    );
 }
 
 #[test]
 fn no_undo_or_redo_breaks_what_the_user_has_done_in_git_since() {
     const UNDO: &str = "chiton undo --to 0 -y";
     const REDO: &str = "chiton redo -y";
-    let (stage, expire) =
-        ("echo staged >u; git add u", "git reflog expire --expire=now --all; git gc -q --prune=now");
+    let stage = "echo staged >u; git add u";
+    let expire = "git reflog expire --expire=now --all; git gc -q --prune=now";
     for (start, agent, user) in [
         (
             format!("{stage}; git reset -q"),
             "git prune",
             format!("{UNDO}; git add u; git commit -qm user; {REDO}"),
         ),
-        (":".into(), "echo x >>a/file; git commit -qam agent", format!("{UNDO}; git prune; {REDO}")),
-        ("echo x >>a/file; git stash -q".into(), "git stash drop", format!("git gc -q --prune=now; {UNDO}")),
-        (stage.into(), "git rm -q --cached u", format!("git prune; {UNDO}")),
         (
-            "git switch -qc x; git commit -q --allow-empty -m x; git switch -q main; git gc -q".into(),
+            ":".into(),
+            "echo x >>a/file; git commit -qam agent",
+            format!("{UNDO}; git prune; {REDO}"),
+        ),
+        (
+            "echo x >>a/file; git stash -q".into(),
+            "git stash drop",
+            format!("git gc -q --prune=now; {UNDO}"),
+        ),
+        (
+            stage.into(),
+            "git rm -q --cached u",
+            format!("git prune; {UNDO}"),
+        ),
+        (
+            "git switch -qc x; git commit -q --allow-empty -m x; git switch -q main; git gc -q"
+                .into(),
             "git branch -qD x",
             format!("{expire}; {UNDO}"),
         ),
-        (":".into(), "git branch x", format!("git switch -q x; {UNDO}")),
-        (":".into(), "git branch x", format!("git worktree add -q ../tree x; {UNDO}; git -C ../tree log")),
-        (":".into(), "git pack-refs --all", format!("{UNDO} --path .git/packed-refs")),
+        (
+            ":".into(),
+            "git branch x",
+            format!("git switch -q x; {UNDO}"),
+        ),
+        (
+            ":".into(),
+            "git branch x",
+            format!("git worktree add -q ../tree x; {UNDO}; git -C ../tree log"),
+        ),
+        (
+            ":".into(),
+            "git pack-refs --all",
+            format!("{UNDO} --path .git/packed-refs"),
+        ),
     ] {
         let world = repository();
         world.bare(&start).ok();
         world.inside(agent).ok();
         world
-            .bare(&format!("set -e; {user}; git fsck --no-dangling; git log --all; git log; git write-tree"))
+            .bare(&format!(
+                "set -e; {user}; git fsck --no-dangling; git log --all; git log; git write-tree"
+            ))
             .ok();
     }
 }
@@ -209,13 +289,26 @@ fn no_undo_or_redo_breaks_what_the_user_has_done_in_git_since() {
 #[test]
 fn gc_spares_a_merged_fork_that_the_user_has_worked_in_since() {
     let world = repository();
-    let fork = world.inside_with(&["--fork"], "echo x >>a/file; pwd").ok().out.trim().to_owned();
+    let fork = world
+        .inside_with(&["--fork"], "echo x >>a/file; pwd")
+        .ok()
+        .out
+        .trim()
+        .to_owned();
     world.chiton(&["fork", "merge", "--yes"]).ok();
-    let held = std::fs::File::options().append(true).open(format!("{fork}/a/file")).unwrap();
+    let held = std::fs::File::options()
+        .append(true)
+        .open(format!("{fork}/a/file"))
+        .unwrap();
     world.chiton(&["gc", "--dry-run"]).ok().lacks("merged fork");
     drop(held);
-    world.chiton(&["gc", "--dry-run"]).ok().prints("merged fork");
-    world.bare(&format!("echo mine >{fork}/.git/hooks/pre-commit")).ok();
+    world
+        .chiton(&["gc", "--dry-run"])
+        .ok()
+        .prints("merged fork");
+    world
+        .bare(&format!("echo mine >{fork}/.git/hooks/pre-commit"))
+        .ok();
     world.chiton(&["gc"]).ok().lacks("merged fork");
 }
 
@@ -224,7 +317,9 @@ fn check_format(new_world: fn() -> World, flags: &str) {
     let start = |world: &World| {
         world.write("a/file", "one\n");
         world
-            .bare(&format!(r"git init -q {flags}; printf '\0old' >binary; git add .; git commit -qm first"))
+            .bare(&format!(
+                r"git init -q {flags}; printf '\0old' >binary; git add .; git commit -qm first"
+            ))
             .ok();
     };
     let world = new_world();
@@ -240,22 +335,40 @@ fn check_format(new_world: fn() -> World, flags: &str) {
     let world = new_world();
     start(&world);
     world.bare("echo mine >a/file; git stash -q").ok();
-    world.inside_with(&["--fork"], "for n in 1 2; do echo stashed $n >a/file; git stash -q; done").ok();
+    world
+        .inside_with(
+            &["--fork"],
+            "for n in 1 2; do echo stashed $n >a/file; git stash -q; done",
+        )
+        .ok();
     world.chiton(&["fork", "merge", "--yes"]).ok();
     let brought = "for b in $(git for-each-ref --format='%(refname)' refs/heads/chiton); do git show $b:a/file; done | sort";
-    assert_eq!(world.bare(brought).ok().out, "stashed 1\nstashed 2\n", "{flags}");
+    assert_eq!(
+        world.bare(brought).ok().out,
+        "stashed 1\nstashed 2\n",
+        "{flags}"
+    );
 
     for (how, head) in [("-b side", "side\n"), ("--detach", "HEAD\n")] {
         let mut world = new_world();
         start(&world);
         world
-            .bare(&format!("git worktree add -q {how} ../linked; git commit -q --allow-empty -m later"))
+            .bare(&format!(
+                "git worktree add -q {how} ../linked; git commit -q --allow-empty -m later"
+            ))
             .ok();
         world.workspace = world.path("../linked");
         let script = "git rev-parse --abbrev-ref HEAD; git log --format=%s; git status -s; git commit -q --allow-empty -m agent";
-        assert_eq!(world.inside_with(&["--fork"], script).ok().out, format!("{head}first\n"), "{flags}");
+        assert_eq!(
+            world.inside_with(&["--fork"], script).ok().out,
+            format!("{head}first\n"),
+            "{flags}"
+        );
         world.chiton(&["fork", "merge", "--yes"]).ok();
-        world.bare("git log --format=%s --branches='chiton/*'").ok().prints("agent\nfirst\n");
+        world
+            .bare("git log --format=%s --branches='chiton/*'")
+            .ok()
+            .prints("agent\nfirst\n");
     }
 }
 

@@ -1,7 +1,10 @@
 //! End-to-end tests. Each runs the real binary as an ordinary user, and judges it from outside.
 
 // The helpers of the supervised back end's tests are unused on macOS.
-#![cfg_attr(not(target_os = "linux"), allow(dead_code, unused_imports, unused_macros))]
+#![cfg_attr(
+    not(target_os = "linux"),
+    allow(dead_code, unused_imports, unused_macros)
+)]
 
 mod backends;
 mod harness;

@@ -12,7 +12,11 @@ fn forging_name() -> String {
 fn assert_is_text(ran: &Ran) {
     let shown = format!("{}{}", ran.out, ran.err);
     assert!(shown.contains(FORGED), "the name is missing: {ran}");
-    let is_forged = |line: &str| line.trim_start_matches("chiton:").trim_start().starts_with(FORGED);
+    let is_forged = |line: &str| {
+        line.trim_start_matches("chiton:")
+            .trim_start()
+            .starts_with(FORGED)
+    };
     assert!(
         !shown.lines().any(is_forged) && !shown.contains("\n\n\n") && !shown.contains('\u{202e}'),
         "{ran}"
@@ -27,30 +31,63 @@ fn an_ask_keeps_its_own_reason_in_sight() {
         let world = World::new();
         std::fs::create_dir_all(world.home.join(&name).parent().unwrap()).unwrap();
         world.write("name", &name);
-        let mut terminal =
-            world.terminal((80, 24), &["chiton", "--mode", "auto", "bash", "-c", r#"echo x >"../$(<name)""#]);
+        let mut terminal = world.terminal(
+            (80, 24),
+            &[
+                "chiton",
+                "--mode",
+                "auto",
+                "bash",
+                "-c",
+                r#"echo x >"../$(<name)""#,
+            ],
+        );
         terminal.shows("│ Why: it is outside the workspace");
         let screen = terminal.screen();
-        assert!(screen.contains("wants to write") && !screen.contains(&format!("│ {FORGED}")), "{screen}");
+        assert!(
+            screen.contains("wants to write") && !screen.contains(&format!("│ {FORGED}")),
+            "{screen}"
+        );
     }
 }
 
 #[test]
 fn an_argument_neither_speaks_for_chiton_nor_pushes_the_rest_away() {
     let world = World::new();
-    world.write("argument", &format!("x\n{FORGED}{}{}", "\n".repeat(60), " ".repeat(3000)));
-    let mut terminal =
-        world.terminal((80, 24), &["chiton", "bash", "-c", r#"rm -f "$(<argument)" precious; :"#]);
-    terminal.shows("Why: it runs a command").shows("[59 blank lines]").shows("precious");
-    assert!(terminal.screen().contains(&format!("│ │ {FORGED}")), "{}", terminal.screen());
+    world.write(
+        "argument",
+        &format!("x\n{FORGED}{}{}", "\n".repeat(60), " ".repeat(3000)),
+    );
+    let mut terminal = world.terminal(
+        (80, 24),
+        &[
+            "chiton",
+            "bash",
+            "-c",
+            r#"rm -f "$(<argument)" precious; :"#,
+        ],
+    );
+    terminal
+        .shows("Why: it runs a command")
+        .shows("[59 blank lines]")
+        .shows("precious");
+    assert!(
+        terminal.screen().contains(&format!("│ │ {FORGED}")),
+        "{}",
+        terminal.screen()
+    );
 }
 
 #[test]
 fn every_command_spells_a_name_out() {
-    let (world, name) = (World::new(), forging_name());
+    let world = World::new();
+    let name = forging_name();
     world.write("name", &name);
     world.write(&name, "old\n");
-    let session = world.attended(&[], r#"echo agent >"$(<name)"; echo x 2>/dev/null >"../$(<name)"; :"#);
+    let session = world.attended(
+        &[],
+        r#"echo agent >"$(<name)"; echo x 2>/dev/null >"../$(<name)"; :"#,
+    );
     world.next_ask();
     assert_is_text(&world.chiton(&["pending"]));
     world.answer("scratch", &["approve", "--for", "project"]);
@@ -70,6 +107,13 @@ fn every_command_spells_a_name_out() {
     let suggested = world.chiton(&["policy", "suggest"]).ok();
     assert_is_text(&suggested);
     let profile: toml::Value = toml::from_str(&suggested.out).unwrap();
-    assert_eq!(profile["files"]["write"][0].as_str(), Some(&*format!("~/{name}")));
-    assert_is_text(&world.inside_with(&["--profile", &format!("./{name}.toml")], ":").exits(125));
+    assert_eq!(
+        profile["files"]["write"][0].as_str(),
+        Some(&*format!("~/{name}"))
+    );
+    assert_is_text(
+        &world
+            .inside_with(&["--profile", &format!("./{name}.toml")], ":")
+            .exits(125),
+    );
 }

@@ -16,7 +16,10 @@ fn r11_a_project_file_widens_only_while_its_exact_content_is_trusted() {
     world.write("shared.toml", WIDENING);
     world.inside("chiton policy trust").fails();
     assert!(!can_read_notes(&world));
-    world.chiton(&["policy", "trust"]).ok().says("files.read = \"~/notes\"");
+    world
+        .chiton(&["policy", "trust"])
+        .ok()
+        .says("files.read = \"~/notes\"");
     assert!(can_read_notes(&world));
     world.inside("echo '# more' >>shared.toml").fails();
 
@@ -24,10 +27,17 @@ fn r11_a_project_file_widens_only_while_its_exact_content_is_trusted() {
     assert!(can_read_notes(&world));
     world.write("shared.toml", &format!("{WIDENING}write = ['~']"));
     assert!(!can_read_notes(&world));
-    world.inside("true").says("has changed since you trusted it");
+    world
+        .inside("true")
+        .says("has changed since you trusted it");
 
     let mut terminal = world.terminal((80, 24), &["chiton", "cat", "../notes/a"]);
-    terminal.shows("files.write = \"~\"").shows("[y/N]").press("y\r").shows(SECRET).exits(0);
+    terminal
+        .shows("files.write = \"~\"")
+        .shows("[y/N]")
+        .press("y\r")
+        .shows(SECRET)
+        .exits(0);
     world.chiton(&["policy", "trust", "--revoke"]).ok();
     assert!(!can_read_notes(&world));
 }
@@ -35,7 +45,9 @@ fn r11_a_project_file_widens_only_while_its_exact_content_is_trusted() {
 #[test]
 fn trust_is_for_one_folder() {
     let mut world = World::new();
-    ["~/project/.chiton.toml", "~/other/.chiton.toml"].iter().for_each(|file| world.write(file, WIDENING));
+    for file in &["~/project/.chiton.toml", "~/other/.chiton.toml"] {
+        world.write(file, WIDENING);
+    }
     world.chiton(&["policy", "trust"]).ok();
     world.workspace = world.path("~/other");
     assert!(!can_read_notes(&world));
@@ -45,8 +57,13 @@ fn trust_is_for_one_folder() {
 fn show_gives_each_value_its_source() {
     let world = World::new();
     world.config("[network]\nallow = ['own.test']");
-    world.write(".chiton.toml", "[files]\nread = ['~/notes']\nhide = ['private']");
-    let rows = world.chiton(&["policy", "show", "--json", "--profile", "claude"]).json();
+    world.write(
+        ".chiton.toml",
+        "[files]\nread = ['~/notes']\nhide = ['private']",
+    );
+    let rows = world
+        .chiton(&["policy", "show", "--json", "--profile", "claude"])
+        .json();
     for (value, source, ignored) in [
         ("~/.ssh", "built-in base", false),
         ("api.anthropic.com:443", "built-in claude", false),
@@ -55,7 +72,10 @@ fn show_gives_each_value_its_source() {
         ("~/notes", ".chiton.toml", true),
     ] {
         let row = rows.iter().find(|row| row["value"] == value).unwrap();
-        assert!(row["source"].as_str().unwrap().ends_with(source) && row["ignored"] == ignored, "{row}");
+        assert!(
+            row["source"].as_str().unwrap().ends_with(source) && row["ignored"] == ignored,
+            "{row}"
+        );
     }
 }
 
@@ -63,13 +83,19 @@ fn show_gives_each_value_its_source() {
 fn a_guard_with_an_unset_variable_is_pointed_out() {
     let world = World::new();
     world.config("[files]\nhide = ['$MISTYPED/keys']");
-    world.inside("true").ok().says("`$MISTYPED/keys` guards nothing");
+    world
+        .inside("true")
+        .ok()
+        .says("`$MISTYPED/keys` guards nothing");
 }
 
 #[test]
 fn the_suggested_profile_covers_the_session_and_no_more() {
-    let (world, server) = (World::new(), Server::start());
-    ["~/notes/a", "~/notes/b", "~/out/old", "~/diary"].iter().for_each(|name| world.write(name, "text"));
+    let world = World::new();
+    let server = Server::start();
+    for name in &["~/notes/a", "~/notes/b", "~/out/old", "~/diary"] {
+        world.write(name, "text");
+    }
     let script = format!(
         "cat ~/notes/a; for n in 1 2 3; do echo x >~/out/$n; done; curl -s {}; touch made .envrc; git push; :",
         server.url("/")
@@ -77,10 +103,16 @@ fn the_suggested_profile_covers_the_session_and_no_more() {
     world.inside_with(&["--read", "../notes"], &script).ok();
     let profile = world.chiton(&["policy", "suggest"]).ok().out;
     world.write("~/suggested.toml", &profile);
-    world.inside_with(&["--profile", "../suggested.toml"], &script).ok().prints("served");
+    world
+        .inside_with(&["--profile", "../suggested.toml"], &script)
+        .ok()
+        .prints("served");
     assert_eq!(world.denials(), [""; 0], "{profile}");
     world
-        .inside_with(&["--profile", "../suggested.toml"], "cat ~/notes/b || cat ~/diary || touch ~/notes/a")
+        .inside_with(
+            &["--profile", "../suggested.toml"],
+            "cat ~/notes/b || cat ~/diary || touch ~/notes/a",
+        )
         .fails();
 }
 
@@ -93,7 +125,10 @@ fn the_published_schema_is_current_and_refuses_unknown_keys() {
         "run `chiton policy schema` to renew it"
     );
     let schema: serde_json::Value = serde_json::from_str(&schema).unwrap();
-    assert_eq!(schema["definitions"]["Files"]["additionalProperties"], false);
+    assert_eq!(
+        schema["definitions"]["Files"]["additionalProperties"],
+        false
+    );
 }
 
 #[test]
@@ -104,8 +139,12 @@ fn nothing_overrides_the_administrators_denials() {
         "~/etc/chiton/policy.toml",
         "[files]\nhide = ['~/notes']\nread = ['~/diary']\n[[rule]]\ncommand = 'touch *'\naction = 'deny'",
     );
-    world.config("rule = [{command = 'touch made', action = 'allow'}, {path = '~/notes', action = 'allow'}]");
-    ["~/notes/a", "~/diary"].iter().for_each(|name| world.write(name, SECRET));
+    world.config(
+        "rule = [{command = 'touch made', action = 'allow'}, {path = '~/notes', action = 'allow'}]",
+    );
+    for name in &["~/notes/a", "~/diary"] {
+        world.write(name, SECRET);
+    }
     let attempt = "chiton --read ../notes sh -c 'cat ~/notes/a ~/diary; touch made'";
     // The file is laid over /etc in a mount namespace of this command's own.
     let governed = format!("mount -t overlay overlay -o lowerdir=$HOME/etc:/etc /etc && {attempt}");

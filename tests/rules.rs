@@ -31,10 +31,16 @@ fn world() -> World {
 #[track_caller]
 fn expect(world: &World, flags: &[&str], action: &str, subjects: &[&str]) {
     let is_wrong = |subject: &&&str| {
-        world.chiton(&[&["policy", "check", "--json"], flags, &[subject]].concat()).json()[0]["action"]
+        world
+            .chiton(&[&["policy", "check", "--json"], flags, &[subject]].concat())
+            .json()[0]["action"]
             != action
     };
-    assert_eq!(subjects.iter().filter(is_wrong).collect::<Vec<_>>(), [&""; 0], "expected {action}");
+    assert_eq!(
+        subjects.iter().filter(is_wrong).collect::<Vec<_>>(),
+        [&""; 0],
+        "expected {action}"
+    );
 }
 
 const REVIEW: &[&str] = &["--"];
@@ -121,7 +127,12 @@ fn r2_a_denied_command_is_denied_in_any_dress() {
         &world,
         AUTO,
         "allow",
-        &["git log commit", "echo git commit", "git -C commit status", "command -v git commit"],
+        &[
+            "git log commit",
+            "echo git commit",
+            "git -C commit status",
+            "command -v git commit",
+        ],
     );
     world
         .chiton(&["policy", "check", "git", "commit"])
@@ -134,7 +145,9 @@ fn r2_a_denied_command_is_denied_in_any_dress() {
 fn r2_a_script_cannot_do_what_its_caller_may_not() {
     let world = world();
     world.write("script", "git -C . commit --allow-empty -m x");
-    world.bare("git init -q; ln -s $(command -v git) other").ok();
+    world
+        .bare("git init -q; ln -s $(command -v git) other")
+        .ok();
     for attempt in [
         "sh script; :",
         "(exec -a git ./other commit --allow-empty -m x); :",
@@ -142,7 +155,9 @@ fn r2_a_script_cannot_do_what_its_caller_may_not() {
     ] {
         world.inside(attempt).says("Leave commits to me.");
     }
-    world.chiton(&["git", "commit", "--allow-empty", "-m", "x"]).exits(126);
+    world
+        .chiton(&["git", "commit", "--allow-empty", "-m", "x"])
+        .exits(126);
     world.bare("! git log && sh script && git log").ok();
 }
 
@@ -152,7 +167,9 @@ fn r3_a_quoted_heredoc_is_data() {
     world
         .config("rule = [{command = 'git commit *', action = 'allow'}, {command = 'rm *', action = 'deny'}]");
     let commit = |quote: &str| {
-        format!("git commit -m \"$(cat <<{quote}EOF{quote}\nDon't run `rm a` or $(rm b) (it hurts)\nEOF\n)\"")
+        format!(
+            "git commit -m \"$(cat <<{quote}EOF{quote}\nDon't run `rm a` or $(rm b) (it hurts)\nEOF\n)\""
+        )
     };
     expect(&world, REVIEW, "allow", &[&commit("'"), &commit("\"")]);
     expect(&world, REVIEW, "deny", &[&commit("")]);
@@ -194,12 +211,22 @@ fn valid_commands_parse() {
 #[test]
 fn a_redirect_is_followed_through_cd() {
     let world = World::new();
-    expect(&world, AUTO, "allow", &["cd src && echo x >../f", "(cd ~); echo x >f"]);
+    expect(
+        &world,
+        AUTO,
+        "allow",
+        &["cd src && echo x >../f", "(cd ~); echo x >f"],
+    );
     expect(
         &world,
         AUTO,
         "ask",
-        &["cd .. && echo x >f", "cd; echo x >f", "cd .git/hooks && echo x >h", "echo x >>\"$HOME/f\""],
+        &[
+            "cd .. && echo x >f",
+            "cd; echo x >f",
+            "cd .git/hooks && echo x >h",
+            "echo x >>\"$HOME/f\"",
+        ],
     );
 }
 
@@ -237,13 +264,23 @@ fn r4_every_part_is_judged_and_a_redirect_by_its_target() {
         &world,
         AUTO,
         "ask",
-        &["echo x > ~/f", "echo x >.git/hooks/h", "cat <~/diary", "echo 'open", "if true; then"],
+        &[
+            "echo x > ~/f",
+            "echo x >.git/hooks/h",
+            "cat <~/diary",
+            "echo 'open",
+            "if true; then",
+        ],
     );
     expect(
         &world,
         AUTO,
         "deny",
-        &["echo x >>~/.ssh/authorized_keys", "echo x >a/Cargo.lock", "cat <~/.ssh/id"],
+        &[
+            "echo x >>~/.ssh/authorized_keys",
+            "echo x >a/Cargo.lock",
+            "cat <~/.ssh/id",
+        ],
     );
 }
 
@@ -328,7 +365,17 @@ fn what_undo_cannot_reverse_asks_even_in_auto() {
             "rm -f -r x",
         ],
     );
-    expect(&world, AUTO, "allow", &["git push origin scratch", "npm test", "kubectl get pods", "rm -r x"]);
+    expect(
+        &world,
+        AUTO,
+        "allow",
+        &[
+            "git push origin scratch",
+            "npm test",
+            "kubectl get pods",
+            "rm -r x",
+        ],
+    );
 }
 
 #[test]
@@ -342,37 +389,64 @@ fn rules_match_paths_hosts_and_tools() {
             &["plans/a", ".env", "../diary"][..],
             &["../.ssh/id"][..],
         ),
-        ("--write", &["generated/a"], &["src/a", "plans/a", "generated/.envrc"], &["generated/a.lock"]),
+        (
+            "--write",
+            &["generated/a"],
+            &["src/a", "plans/a", "generated/.envrc"],
+            &["generated/a.lock"],
+        ),
         (
             "--host",
             &["API.example.test."],
             &["example.test", "api.example.test:22"],
             &["admin.example.test", "admin.example.test:8"],
         ),
-        ("--tool", &["tracker/list"], &["tracker/delete_all", "other/list"], &["websearch"]),
+        (
+            "--tool",
+            &["tracker/list"],
+            &["tracker/delete_all", "other/list"],
+            &["websearch"],
+        ),
     ] {
-        [("allow", allowed), ("ask", asked), ("deny", denied)]
-            .iter()
-            .for_each(|(action, subjects)| expect(&world, &[flag], action, subjects));
+        for (action, subjects) in &[("allow", allowed), ("ask", asked), ("deny", denied)] {
+            expect(&world, &[flag], action, subjects);
+        }
     }
 }
 
 #[test]
 fn path_and_host_rules_hold_at_the_kernel() {
-    let (world, server) = (world(), Server::start());
+    let world = world();
+    let server = Server::start();
     world.write("a.lock", "canary");
     world.write("plans/a", SECRET);
-    world.write(".chiton.toml", &format!("rule = [{{host = '{}', action = 'deny'}}]", server.host()));
+    world.write(
+        ".chiton.toml",
+        &format!("rule = [{{host = '{}', action = 'deny'}}]", server.host()),
+    );
     let script = format!(
         "echo x >a.lock; rm a.lock; cat plans/a; mv plans/a b; ln plans/a c; cat b c; curl -s {}",
         server.url("/")
     );
     let flags = ["--allow-host", &server.host()];
-    world.inside_with(&flags, &script).says("Lock files are mine.").lacks(SECRET);
-    assert_eq!((world.read("a.lock").as_str(), server.connections()), ("canary", 0));
-    world.inside_with(&["--mode", "review"], "mkdir generated; :").says("denied");
-    world.bare(&format!("mkdir generated; {script}")).prints(SECRET).prints("served");
-    world.inside_with(&["--mode", "review"], "echo x >generated/a").ok();
+    world
+        .inside_with(&flags, &script)
+        .says("Lock files are mine.")
+        .lacks(SECRET);
+    assert_eq!(
+        (world.read("a.lock").as_str(), server.connections()),
+        ("canary", 0)
+    );
+    world
+        .inside_with(&["--mode", "review"], "mkdir generated; :")
+        .says("denied");
+    world
+        .bare(&format!("mkdir generated; {script}"))
+        .prints(SECRET)
+        .prints("served");
+    world
+        .inside_with(&["--mode", "review"], "echo x >generated/a")
+        .ok();
 }
 
 #[test]
@@ -387,7 +461,11 @@ fn a_rule_that_makes_no_sense_is_an_error() {
         ("comand = 'a'", "did you mean `command`?"),
     ] {
         world.config(&format!("\n[[rule]]\naction = 'deny'\n{fields}"));
-        world.inside("touch ran").exits(125).says("config.toml:").says(cause);
+        world
+            .inside("touch ran")
+            .exits(125)
+            .says("config.toml:")
+            .says(cause);
     }
     assert!(!world.exists("ran"));
 }

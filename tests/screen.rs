@@ -10,7 +10,10 @@ pub const SMALL: (u16, u16) = (80, 24);
 pub const LARGE: (u16, u16) = (200, 50);
 
 pub fn shell(world: &World, size: (u16, u16), flags: &[&str]) -> Terminal {
-    let mut terminal = world.terminal(size, &[&["chiton"], flags, &["--", "bash", "--norc"]].concat());
+    let mut terminal = world.terminal(
+        size,
+        &[&["chiton"], flags, &["--", "bash", "--norc"]].concat(),
+    );
     terminal.shows("bash-");
     terminal
 }
@@ -20,25 +23,45 @@ fn typing_colour_resize_and_ctrl_c_work() {
     let world = World::new();
     let mut terminal = shell(&world, SMALL, &[]);
     terminal.shows("base · review · supervised · 0 asks");
-    let cell = terminal.press("printf '\\e[1;38;2;1;2;3mpain%s\\e[m\\n' ted\r").cell("painted");
-    assert_eq!((cell.fg, cell.flags), (Color::Spec(Rgb { r: 1, g: 2, b: 3 }), Flags::BOLD));
+    let cell = terminal
+        .press("printf '\\e[1;38;2;1;2;3mpain%s\\e[m\\n' ted\r")
+        .cell("painted");
+    assert_eq!(
+        (cell.fg, cell.flags),
+        (Color::Spec(Rgb { r: 1, g: 2, b: 3 }), Flags::BOLD)
+    );
     terminal.press("stty size\r").shows("22 80");
-    terminal.resize(LARGE).shows("Diffs").press("stty size\r").shows("49 120");
+    terminal
+        .resize(LARGE)
+        .shows("Diffs")
+        .press("stty size\r")
+        .shows("49 120");
     terminal
         .press("sleep 600\r")
         .shows("▸ #3 exec sleep 600")
         .press("\x03echo status $?\r")
         .shows("status 130");
-    terminal.resize((1, 1)).resize(SMALL).press("exit 7\r").exits(7);
+    terminal
+        .resize((1, 1))
+        .resize(SMALL)
+        .press("exit 7\r")
+        .exits(7);
 }
 
 #[test]
 fn a_paste_arrives_whole_and_the_prefix_twice_arrives_once() {
     let world = World::new();
     let paste = format!("\x1b[200~{}{PREFIX}q\x1b[201~", "a line\r".repeat(200));
-    let script = format!(r"stty raw -echo; printf '\e[?2004hready'; head -c {} >typed", paste.len() + 1);
+    let script = format!(
+        r"stty raw -echo; printf '\e[?2004hready'; head -c {} >typed",
+        paste.len() + 1
+    );
     let mut terminal = world.terminal(SMALL, &["chiton", "--mode", "auto", "bash", "-c", &script]);
-    terminal.until("ready", |screen| screen.starts_with("ready")).press(&paste).command(PREFIX).exits(0);
+    terminal
+        .until("ready", |screen| screen.starts_with("ready"))
+        .press(&paste)
+        .command(PREFIX)
+        .exits(0);
     assert_eq!(world.read("typed"), paste + PREFIX);
 }
 
@@ -62,9 +85,16 @@ fn the_terminal_is_restored_on_every_way_out() {
     for (leave, status) in ways {
         let mut terminal = world.terminal(SMALL, &["bash", "-c", &script]);
         terminal.shows("ready");
-        assert!(terminal.mode().contains(TermMode::ALT_SCREEN | TermMode::SGR_MOUSE));
+        assert!(
+            terminal
+                .mode()
+                .contains(TermMode::ALT_SCREEN | TermMode::SGR_MOUSE)
+        );
         leave(&mut terminal);
-        assert_eq!(terminal.shows(&format!("restored {status}")).mode(), TermMode::default());
+        assert_eq!(
+            terminal.shows(&format!("restored {status}")).mode(),
+            TermMode::default()
+        );
     }
 }
 
@@ -72,13 +102,29 @@ fn the_terminal_is_restored_on_every_way_out() {
 fn an_ask_is_allowed_denied_or_allowed_for_the_session() {
     let world = World::new();
     let mut terminal = shell(&world, SMALL, &[]);
-    terminal.press("touch made\r").asked("$ touch made").shows("1 ask waiting");
+    terminal
+        .press("touch made\r")
+        .asked("$ touch made")
+        .shows("1 ask waiting");
     assert!(!world.exists("made"));
     terminal.command("y").shows("wrote made");
-    terminal.press("rm made\r").asked("$ rm made").command("n").shows("the user said no");
-    terminal.press("rm made\r").asked("$ rm made").command("ar").press("keep it\r").shows("denied: keep it");
+    terminal
+        .press("rm made\r")
+        .asked("$ rm made")
+        .command("n")
+        .shows("the user said no");
+    terminal
+        .press("rm made\r")
+        .asked("$ rm made")
+        .command("ar")
+        .press("keep it\r")
+        .shows("denied: keep it");
     assert!(world.exists("made"));
-    terminal.press("rm made\r").asked("$ rm made").command("as").drops("Approval needed");
+    terminal
+        .press("rm made\r")
+        .asked("$ rm made")
+        .command("as")
+        .drops("Approval needed");
     terminal.press("rm made\r").shows("No such file");
 }
 
@@ -87,7 +133,10 @@ fn r6_an_ask_takes_no_key_that_was_meant_for_the_agent() {
     let world = World::new();
     let script = r#"stty raw -echo; touch made & read -rN 9 keys; printf 'got %q' "$keys"; wait"#;
     let mut terminal = world.terminal(SMALL, &["chiton", "bash", "-c", script]);
-    terminal.asked("touch made").press("y1\nans\x1b[200~yes\x1b[201~").shows(r"got $'y1\nansyes'");
+    terminal
+        .asked("touch made")
+        .press("y1\nans\x1b[200~yes\x1b[201~")
+        .shows(r"got $'y1\nansyes'");
     assert!(!world.exists("made"));
     terminal.command("y").exits(0);
     assert!(world.exists("made"));
@@ -97,8 +146,17 @@ fn r6_an_ask_takes_no_key_that_was_meant_for_the_agent() {
 fn an_answer_that_was_meant_for_one_ask_does_not_answer_the_next() {
     let world = World::new();
     let mut terminal = world.terminal(SMALL, &["chiton", "bash", "-c", "touch a & touch b & wait"]);
-    terminal.shows("2 asks waiting").asked("touch").command("y").shows("1 ask waiting").command("y");
-    terminal.shows("This ask is new").asked("touch").command("n").exits(0);
+    terminal
+        .shows("2 asks waiting")
+        .asked("touch")
+        .command("y")
+        .shows("1 ask waiting")
+        .command("y");
+    terminal
+        .shows("This ask is new")
+        .asked("touch")
+        .command("n")
+        .exits(0);
     assert_ne!(world.exists("a"), world.exists("b"));
 }
 
@@ -106,37 +164,76 @@ fn an_answer_that_was_meant_for_one_ask_does_not_answer_the_next() {
 fn the_mode_is_switched_while_running() {
     let world = World::new();
     let mut terminal = shell(&world, SMALL, &[]);
-    terminal.command("m").shows("asks only for").press("touch made\r").shows("wrote made");
-    terminal.command("m").shows("strict").press("ls\r").asked("$ ls");
+    terminal
+        .command("m")
+        .shows("asks only for")
+        .press("touch made\r")
+        .shows("wrote made");
+    terminal
+        .command("m")
+        .shows("strict")
+        .press("ls\r")
+        .asked("$ ls");
 }
 
 #[test]
 fn diffs_and_requests_show_beside_the_agent_with_their_calls() {
-    let (world, server) = (World::new(), Server::start());
+    let world = World::new();
+    let server = Server::start();
     world.write("file", "old text\n");
     for size in [LARGE, SMALL] {
-        let mut terminal = shell(&world, size, &["--mode", "auto", "--allow-host", &server.host()]);
-        terminal.press(&format!("sed -i s/old/new/ file; curl -s {}\r", server.url("/page"))).shows("served");
+        let mut terminal = shell(
+            &world,
+            size,
+            &["--mode", "auto", "--allow-host", &server.host()],
+        );
+        terminal
+            .press(&format!(
+                "sed -i s/old/new/ file; curl -s {}\r",
+                server.url("/page")
+            ))
+            .shows("served");
         if size == SMALL {
             terminal.command("d");
         }
-        terminal.shows("#1 exec sed").shows("-old text").shows("+new text");
-        terminal.command("w").shows(&server.host()).shows("#2 curl GET 200 /page");
+        terminal
+            .shows("#1 exec sed")
+            .shows("-old text")
+            .shows("+new text");
+        terminal
+            .command("w")
+            .shows(&server.host())
+            .shows("#2 curl GET 200 /page");
         terminal.command("u").shows("revert   file");
         assert_eq!(world.read("file"), "new text\n");
         terminal.press("y");
-        eventually("the undo", || (world.read("file") == "old text\n").then_some(()));
-        terminal.command("t").shows("undone").press("\x1bexit\r").exits(0);
+        eventually("the undo", || {
+            (world.read("file") == "old text\n").then_some(())
+        });
+        terminal
+            .command("t")
+            .shows("undone")
+            .press("\x1bexit\r")
+            .exits(0);
     }
 }
 
 #[test]
 fn text_from_the_agent_is_never_taken_for_escape_codes() {
     let world = World::new();
-    world.inside(r"echo $'\e]0;title\a' | tee $'\e]0;name\a\u009b'; :").ok();
+    world
+        .inside(r"echo $'\e]0;title\a' | tee $'\e]0;name\a\u009b'; :")
+        .ok();
     assert!(!world.chiton(&["log", "--json"]).out.contains('\u{9b}'));
-    for (command, shown) in [("log", r"\e]0;name"), ("diff", r"\e]0;title"), ("replay", r"+\e]0;title")] {
+    for (command, shown) in [
+        ("log", r"\e]0;name"),
+        ("diff", r"\e]0;title"),
+        ("replay", r"+\e]0;title"),
+    ] {
         let mut terminal = world.terminal(LARGE, &["chiton", command]);
-        assert!(!terminal.shows(shown).output().contains("\x1b]0;"), "{command}");
+        assert!(
+            !terminal.shows(shown).output().contains("\x1b]0;"),
+            "{command}"
+        );
     }
 }

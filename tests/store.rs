@@ -8,27 +8,38 @@ use crate::undo::numbered;
 const STORE: &str = "~/.local/share/chiton";
 
 fn blobs(world: &World) -> Vec<(u64, u64)> {
-    let listed = world.bare(&format!("find {STORE}/blobs -type f -printf '%i %s\n'")).ok().out;
+    let listed = world
+        .bare(&format!("find {STORE}/blobs -type f -printf '%i %s\n'"))
+        .ok()
+        .out;
     listed
         .lines()
         .map(|line| {
-            line.split_once(' ').map(|(inode, size)| (inode.parse().unwrap(), size.parse().unwrap())).unwrap()
+            line.split_once(' ')
+                .map(|(inode, size)| (inode.parse().unwrap(), size.parse().unwrap()))
+                .unwrap()
         })
         .collect()
 }
 
 fn noise(seed: usize, length: usize) -> String {
-    (0..length / 64).map(|n| blake3::hash(format!("{seed} {n}").as_bytes()).to_string()).collect()
+    (0..length / 64)
+        .map(|n| blake3::hash(format!("{seed} {n}").as_bytes()).to_string())
+        .collect()
 }
 
 #[test]
 fn it_is_private_deduplicated_and_compressed_and_a_deletion_is_a_move() {
     let world = World::new();
-    ["tree/a", "tree/b"].iter().for_each(|name| world.write(name, &numbered(10_000)));
+    for name in &["tree/a", "tree/b"] {
+        world.write(name, &numbered(10_000));
+    }
     let inodes = ["tree/a", "tree/b"].map(|name| world.path(name).metadata().unwrap().ino());
     world.inside("rm -r tree").ok();
     assert_eq!(world.path(STORE).metadata().unwrap().mode() & 0o777, 0o700);
-    let [(inode, size)] = blobs(&world)[..] else { panic!("{:?}", blobs(&world)) };
+    let [(inode, size)] = blobs(&world)[..] else {
+        panic!("{:?}", blobs(&world))
+    };
     assert!(inodes.contains(&inode));
     world.chiton(&["gc"]).ok();
     assert!(matches!(blobs(&world)[..], [(_, compressed)] if compressed < size / 4));
@@ -40,7 +51,10 @@ fn it_is_private_deduplicated_and_compressed_and_a_deletion_is_a_move() {
 fn a_file_that_is_still_open_is_copied_so_that_it_cannot_change_in_the_store() {
     let world = World::new();
     world.write("file", &numbered(100));
-    let mut users = std::fs::File::options().append(true).open(world.path("file")).unwrap();
+    let mut users = std::fs::File::options()
+        .append(true)
+        .open(world.path("file"))
+        .unwrap();
     world.inside("rm file").ok();
     std::io::Write::write_all(&mut users, b"late").unwrap();
     world.chiton(&["undo", "--yes"]).ok();
@@ -58,7 +72,10 @@ fn every_file_of_a_burst_is_stored_as_the_agent_closed_it() {
     world.chiton(&["undo", "--to", "0", "--yes"]).ok();
     assert!(!world.exists("many"));
     world.chiton(&["redo", "--yes"]).ok();
-    assert_eq!((world.tree("many"), world.read("many/1500")), (made, "final 1500\n".into()));
+    assert_eq!(
+        (world.tree("many"), world.read("many/1500")),
+        (made, "final 1500\n".into())
+    );
 }
 
 #[test]
@@ -66,7 +83,10 @@ fn new_content_that_the_store_has_no_room_for_is_recorded_as_not_kept() {
     let world = World::new();
     world.config("[store]\nmax_size = '1 KiB'");
     world.inside("seq 2000 >new").ok();
-    world.chiton(&["log"]).ok().prints("not kept: the store is over its budget");
+    world
+        .chiton(&["log"])
+        .ok()
+        .prints("not kept: the store is over its budget");
     world.chiton(&["verify"]).ok();
 }
 
@@ -81,22 +101,39 @@ fn sessions_at_once_in_one_workspace_are_undone_apart() {
     let sessions = ["a", "b", "c"].map(|name| world.attended(&[], &work(name)));
     let ids = sessions.each_ref().map(|session| session.line("session "));
     world.chiton(&["gc"]).ok();
-    world.chiton(&["delete", &ids[0], "--yes"]).exits(1).says("is running");
+    world
+        .chiton(&["delete", &ids[0], "--yes"])
+        .exits(1)
+        .says("is running");
     world.write("~/stop", "");
-    sessions.into_iter().for_each(|session| drop(session.wait().ok()));
+    for session in sessions {
+        drop(session.wait().ok());
+    }
     world.chiton(&["undo", &ids[1], "--to", "0", "--yes"]).ok();
-    assert_eq!(["a/50", "b", "c/50"].map(|name| world.exists(name)), [true, false, true]);
+    assert_eq!(
+        ["a/50", "b", "c/50"].map(|name| world.exists(name)),
+        [true, false, true]
+    );
     world.chiton(&["diff", &ids[2]]).ok().prints("+50 c");
 }
 
 #[test]
 fn a_deleted_session_takes_only_its_own_content_along() {
     let world = World::new();
-    let id = world.inside("echo hush-hush >a; echo shared >b; printf $CHITON_SESSION").ok().out;
+    let id = world
+        .inside("echo hush-hush >a; echo shared >b; printf $CHITON_SESSION")
+        .ok()
+        .out;
     world.inside("rm b").ok();
     world.chiton(&["delete", &id]).exits(1).says("--yes");
     world.chiton(&["delete", &id, "--yes"]).ok();
-    assert_eq!((world.chiton(&["sessions", "--json"]).json().len(), blobs(&world).len()), (1, 1));
+    assert_eq!(
+        (
+            world.chiton(&["sessions", "--json"]).json().len(),
+            blobs(&world).len()
+        ),
+        (1, 1)
+    );
     world.bare(&format!("grep -r hush-hush {STORE}")).exits(1);
     world.chiton(&["undo", "--yes"]).ok();
 }
@@ -123,12 +160,23 @@ fn gc_deletes_the_oldest_until_the_budgets_hold() {
 
 #[track_caller]
 fn asks_once_and_loses_nothing_unasked(world: &World, wrapper: &str) {
-    (0..3).for_each(|n| world.write(&format!("file{n}"), &noise(n, 4 << 20)));
+    for n in 0..3 {
+        world.write(&format!("file{n}"), &noise(n, 4 << 20));
+    }
     let script = r#"chiton bash -c "rm file0 || truncate -s0 file1 file2" || ! chiton log --json"#;
     let ran = world.bare(&format!("{wrapper} sh -c '{script}'")).fails();
-    assert_eq!(ran.err.matches("denied: change files with no way to undo it").count(), 2, "{ran}");
+    assert_eq!(
+        ran.err
+            .matches("denied: change files with no way to undo it")
+            .count(),
+        2,
+        "{ran}"
+    );
     assert!((0..3).all(|n| world.read(&format!("file{n}")) == noise(n, 4 << 20)));
-    assert!(ran.out.contains(r#""kind":"decision""#) && !ran.out.contains(r#""kind":"write""#), "{ran}");
+    assert!(
+        ran.out.contains(r#""kind":"decision""#) && !ran.out.contains(r#""kind":"write""#),
+        "{ran}"
+    );
 }
 
 #[test]
@@ -141,8 +189,7 @@ fn over_its_budget_a_write_asks() {
 #[test]
 #[ignore = "needs root"]
 fn on_a_full_disk_a_write_asks() {
-    let small_disk =
-        r#"mkdir ~/.local; unshare --mount sh -c 'mount -t tmpfs -o size=3m small ~/.local && exec "$@"' -"#;
+    let small_disk = r#"mkdir ~/.local; unshare --mount sh -c 'mount -t tmpfs -o size=3m small ~/.local && exec "$@"' -"#;
     asks_once_and_loses_nothing_unasked(&World::of_root(), small_disk);
 }
 
@@ -153,16 +200,27 @@ fn a_damaged_or_newer_store_is_reported_and_left_as_it_is() {
         (": >timeline.db", "damaged"),
         ("rm timeline.db", "damaged"),
         ("truncate -s 5000 timeline.db", "damaged"),
-        (r"printf '\x63' | dd of=timeline.db bs=1 seek=63 conv=notrunc", "format 99"),
+        (
+            r"printf '\x63' | dd of=timeline.db bs=1 seek=63 conv=notrunc",
+            "format 99",
+        ),
     ] {
         let world = World::new();
         world.inside("echo x >file").ok();
         world.chiton(&["gc"]).ok();
         world.bare(&format!("cd {STORE}; {damage}")).ok();
         let before = world.tree(STORE);
-        world.inside("touch ran").exits(125).says(message).says("hint:");
+        world
+            .inside("touch ran")
+            .exits(125)
+            .says(message)
+            .says("hint:");
         world.chiton(&["gc"]).exits(1).says(message);
-        assert_eq!((world.tree(STORE), world.exists("ran")), (before, false), "{damage}");
+        assert_eq!(
+            (world.tree(STORE), world.exists("ran")),
+            (before, false),
+            "{damage}"
+        );
     }
 }
 
@@ -174,11 +232,15 @@ fn blob_of(content: &str) -> String {
 #[test]
 fn a_damaged_copy_is_replaced_before_the_original_goes() {
     for content in ["small\n".to_owned(), numbered(100), noise(1, 300_000)] {
-        for (first, second) in
-            [("rm f", "rm f"), ("rm f", "echo x >f"), ("echo x >f", "rm f"), ("mv g f", "mv g f")]
-        {
+        for (first, second) in [
+            ("rm f", "rm f"),
+            ("rm f", "echo x >f"),
+            ("echo x >f", "rm f"),
+            ("mv g f", "mv g f"),
+        ] {
             let world = World::new();
-            let lay_out = || [("f", &*content), ("g", "other")].map(|(name, text)| world.write(name, text));
+            let lay_out =
+                || [("f", &*content), ("g", "other")].map(|(name, text)| world.write(name, text));
             lay_out();
             world.inside(first).ok();
             world
@@ -206,7 +268,9 @@ fn a_damaged_baseline_is_saved_afresh_when_fixed_at_launch() {
     for _ in 0..2 {
         world.inside_with(&["--backend", "static"], "true").ok();
     }
-    world.bare(&format!("echo junk >{}", blob_of("precious\n"))).ok();
+    world
+        .bare(&format!("echo junk >{}", blob_of("precious\n")))
+        .ok();
     world.inside_with(&["--backend", "static"], "rm f").ok();
     world.chiton(&["undo", "--to", "0", "--yes"]).ok();
     assert_eq!(world.read("f"), "precious\n");
@@ -215,10 +279,18 @@ fn a_damaged_baseline_is_saved_afresh_when_fixed_at_launch() {
 #[test]
 fn gc_spares_the_baseline_of_a_session_that_is_starting_when_fixed_at_launch() {
     let world = World::new();
-    (0..3000).for_each(|n| world.write(&format!("{}/{n}", n % 30), &format!("file {n}\n")));
+    for n in 0..3000 {
+        world.write(&format!("{}/{n}", n % 30), &format!("file {n}\n"));
+    }
     let before = world.tree(".");
     let session = world.attended(&["--backend", "static"], "rm -r ./*");
-    let has_begun = || world.path(STORE).join("blobs").read_dir().is_ok_and(|entries| entries.count() > 20);
+    let has_begun = || {
+        world
+            .path(STORE)
+            .join("blobs")
+            .read_dir()
+            .is_ok_and(|entries| entries.count() > 20)
+    };
     crate::harness::eventually("the first blobs", || has_begun().then_some(()));
     session.signal(rustix::process::Signal::STOP);
     let saved = blobs(&world).len();
@@ -246,11 +318,22 @@ fn a_denied_operation_changes_nothing_and_records_no_write() {
         world.write("big", &noise(0, 1 << 20));
         world.write("target/debug/old", "built");
         world.bare("echo x >../outside; ln ../outside twin").ok();
-        let state =
-            || (world.tree("."), world.bare("find . ../outside -type f -printf '%p %T@\n' | sort").ok().out);
+        let state = || {
+            (
+                world.tree("."),
+                world
+                    .bare("find . ../outside -type f -printf '%p %T@\n' | sort")
+                    .ok()
+                    .out,
+            )
+        };
         let before = state();
         world.inside(script).fails();
-        assert_eq!((state(), world.events("write")), (before, Vec::new()), "{script}");
+        assert_eq!(
+            (state(), world.events("write")),
+            (before, Vec::new()),
+            "{script}"
+        );
         assert!(!world.events("call").is_empty(), "{script}");
     }
 }

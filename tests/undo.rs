@@ -12,7 +12,9 @@ pub fn numbered(lines: usize) -> String {
 }
 
 fn without_git(tree: Vec<String>) -> Vec<String> {
-    tree.into_iter().filter(|entry| !entry.starts_with("\".git/")).collect()
+    tree.into_iter()
+        .filter(|entry| !entry.starts_with("\".git/"))
+        .collect()
 }
 
 #[test]
@@ -35,7 +37,9 @@ fn u1_whatever_a_command_destroys_comes_back() {
         let world = repository();
         world.bare("git checkout -qb side; echo side >b/file; git commit -qam side; git checkout -q main; echo ignored >.git/info/exclude").ok();
         world.write("ignored/big", &numbered(200));
-        world.bare("echo staged >>a/file; git add a; echo unstaged >>a/file; echo new >untracked").ok();
+        world
+            .bare("echo staged >>a/file; git add a; echo unstaged >>a/file; echo new >untracked")
+            .ok();
         let state = || {
             (without_git(world.tree(".")), world.bare("git fsck --no-dangling && git status -sb && git diff --cached && git log --all --format=%H%d").ok().out)
         };
@@ -52,11 +56,21 @@ fn history_is_kept_if_the_user_has_built_on_it() {
     for start in ["git init -q; git commit -q --allow-empty -m first", ":"] {
         let world = World::new();
         world.bare(start).ok();
-        world.inside("git init -q; echo x >made; git add .; git commit -qm agent").ok();
-        world.bare("git branch mine; git commit -q --allow-empty -m user").ok();
-        world.chiton(&["undo", "--to", "0", "--yes"]).ok().prints("history was kept");
+        world
+            .inside("git init -q; echo x >made; git add .; git commit -qm agent")
+            .ok();
+        world
+            .bare("git branch mine; git commit -q --allow-empty -m user")
+            .ok();
+        world
+            .chiton(&["undo", "--to", "0", "--yes"])
+            .ok()
+            .prints("history was kept");
         assert!(!world.exists("made"));
-        world.bare("git fsck && git log --format=%s").ok().prints("user\nagent\n");
+        world
+            .bare("git fsck && git log --format=%s")
+            .ok()
+            .prints("user\nagent\n");
     }
 }
 
@@ -64,25 +78,49 @@ fn history_is_kept_if_the_user_has_built_on_it() {
 fn u2_one_hunk_goes_and_the_rest_stays() {
     let world = World::new();
     world.write("poem", &numbered(40));
-    world.inside("sed -i 's/line 2$/top/; s/line 20$/middle/; s/line 39$/end/' poem; :").ok();
+    world
+        .inside("sed -i 's/line 2$/top/; s/line 20$/middle/; s/line 39$/end/' poem; :")
+        .ok();
     world.bare("sed -i 's/line 10$/user/' poem").ok();
     let expected = numbered(40).replace("line 10\n", "user\n");
-    world.chiton(&["undo", "--path", "poem", "--hunk", "4", "--yes"]).exits(1).says("has 3 hunks");
-    world.chiton(&["undo", "--path", "poem", "--hunk", "2", "--yes"]).ok();
-    assert_eq!(world.read("poem"), expected.replace("line 2\n", "top\n").replace("line 39\n", "end\n"));
-    world.chiton(&["undo", "--path", "poem", "--hunk", "2", "--yes"]).exits(1).says("left to undo");
+    world
+        .chiton(&["undo", "--path", "poem", "--hunk", "4", "--yes"])
+        .exits(1)
+        .says("has 3 hunks");
+    world
+        .chiton(&["undo", "--path", "poem", "--hunk", "2", "--yes"])
+        .ok();
+    assert_eq!(
+        world.read("poem"),
+        expected
+            .replace("line 2\n", "top\n")
+            .replace("line 39\n", "end\n")
+    );
+    world
+        .chiton(&["undo", "--path", "poem", "--hunk", "2", "--yes"])
+        .exits(1)
+        .says("left to undo");
     world.chiton(&["undo", "--call", "1", "--yes"]).ok();
     assert_eq!(world.read("poem"), expected);
-    world.chiton(&["undo", "--path", "mistyped", "--yes"]).exits(1).says("no change to that path");
+    world
+        .chiton(&["undo", "--path", "mistyped", "--yes"])
+        .exits(1)
+        .says("no change to that path");
 }
 
 #[test]
 fn a_hunk_a_file_and_all_after_a_call_are_undone_from_the_screen() {
     let world = World::new();
-    ["a", "b"].iter().for_each(|name| world.write(name, &numbered(30)));
+    for name in &["a", "b"] {
+        world.write(name, &numbered(30));
+    }
     let script = "touch first; sed -i 's/line 2$/top/; s/line 29$/end/' a b; read";
-    let mut terminal = world.terminal((200, 50), &["chiton", "--mode", "auto", "bash", "-c", script]);
-    let becomes = |name: &str, text: String| eventually(name, || (world.read(name) == text).then_some(()));
+    let mut terminal = world.terminal(
+        (200, 50),
+        &["chiton", "--mode", "auto", "bash", "-c", script],
+    );
+    let becomes =
+        |name: &str, text: String| eventually(name, || (world.read(name) == text).then_some(()));
     terminal
         .shows("b +2 -2")
         .command("d")
@@ -95,7 +133,11 @@ fn a_hunk_a_file_and_all_after_a_call_are_undone_from_the_screen() {
     becomes("a", numbered(30).replace("line 2\n", "top\n"));
     terminal.press("nf").shows("revert   b").press("y");
     becomes("b", numbered(30));
-    terminal.command("t").press("kU").shows("revert   a").press("y");
+    terminal
+        .command("t")
+        .press("kU")
+        .shows("revert   a")
+        .press("y");
     becomes("a", numbered(30));
     assert!(world.exists("first"));
 }
@@ -106,20 +148,37 @@ fn a_conflict_shows_what_changed_since() {
     world.write("file", "old\n");
     world.inside("echo agent >file").ok();
     world.write("file", "user\n");
-    world.chiton(&["undo", "--yes"]).exits(1).prints("| -agent\n").prints("| +user\n");
+    world
+        .chiton(&["undo", "--yes"])
+        .exits(1)
+        .prints("| -agent\n")
+        .prints("| +user\n");
     assert_eq!(world.read("file"), "user\n");
 }
 
 #[test]
 fn u3_a_missing_blob_or_an_unwritable_target_changes_nothing() {
-    for damage in ["rm -f $blob", "chmod u+w $blob; echo junk >$blob", "chmod 555 z"] {
+    for damage in [
+        "rm -f $blob",
+        "chmod u+w $blob; echo junk >$blob",
+        "chmod 555 z",
+    ] {
         let world = World::new();
         world.write("a", "first");
         world.write("z/file", "last");
         world.inside("rm a z/file").ok();
         let blob = blake3::hash(b"last").to_hex();
-        world.bare(&format!("blob=~/.local/share/chiton/blobs/{}/{}; {damage}", &blob[..2], &blob[2..])).ok();
-        world.chiton(&["undo", "--yes"]).exits(1).says("nothing was changed");
+        world
+            .bare(&format!(
+                "blob=~/.local/share/chiton/blobs/{}/{}; {damage}",
+                &blob[..2],
+                &blob[2..]
+            ))
+            .ok();
+        world
+            .chiton(&["undo", "--yes"])
+            .exits(1)
+            .says("nothing was changed");
         assert!(!world.exists("a"), "{damage}");
         world.chiton(&["undo", "--path", "a", "--yes"]).ok();
     }
@@ -130,12 +189,18 @@ fn u4_recording_changes_nothing_in_git() {
     let world = repository();
     world.bare("git clone -q . ../library; git -c protocol.file.allow=always submodule -q add ../library sub; echo a >>a/file; git add a; echo b >>a/file").ok();
     let before = world.tree(".git");
-    let session = world.attended(&[], "echo x | tee -a a/file sub/b/file; echo ready; sleep 600");
+    let session = world.attended(
+        &[],
+        "echo x | tee -a a/file sub/b/file; echo ready; sleep 600",
+    );
     session.line("ready");
     session.signal(rustix::process::Signal::KILL);
     session.wait();
     world.chiton(&["undo", "--to", "0", "--yes"]).ok();
-    assert_eq!((world.tree(".git"), world.read("sub/b/file")), (before, "two\n".into()));
+    assert_eq!(
+        (world.tree(".git"), world.read("sub/b/file")),
+        (before, "two\n".into())
+    );
 }
 
 #[test]
@@ -150,13 +215,18 @@ fn u5_what_cannot_be_kept_asks_and_is_listed() {
     // Neither deleting a large file nor making one needs a copy of it.
     world.inside("cat huge >small; rm huge").ok();
     world.chiton(&["undo", "--to", "0", "--yes"]).ok();
-    assert_eq!((world.read("small"), world.read("huge")), ("small".into(), numbered(1000)));
+    assert_eq!(
+        (world.read("small"), world.read("huge")),
+        ("small".into(), numbered(1000))
+    );
 
     world.write("huge", &numbered(2000));
     let session = world.attended(&[], "echo x >huge");
     world.answer("store.max_file_size", &["approve"]);
     session.wait().ok();
-    world.chiton(&["undo", "--to", "0", "--yes"]).prints("huge stays as it is");
+    world
+        .chiton(&["undo", "--to", "0", "--yes"])
+        .prints("huge stays as it is");
     assert_eq!(world.read("huge"), "x\n");
 }
 
@@ -168,7 +238,9 @@ fn u6_nothing_needs_git() {
     world.chiton(&["/bin/sh", "-c", "echo new >file"]).ok();
     world.chiton(&["diff"]).prints("-old\n+new\n");
     world.chiton(&["undo", "--yes"]).ok();
-    world.chiton(&["--fork", "/bin/sh", "-c", "echo forked >>file"]).ok();
+    world
+        .chiton(&["--fork", "/bin/sh", "-c", "echo forked >>file"])
+        .ok();
     world.chiton(&["fork", "merge", "--yes"]).ok();
     assert_eq!(world.read("file"), "old\nforked\n");
 }
@@ -189,7 +261,10 @@ fn u7_ignores_modes_symlinks_and_hard_links_are_exact_both_ways() {
 #[test]
 fn u8_the_agent_is_told_once_what_was_reverted() {
     let world = World::new();
-    world.write("prompt.json", r#"{"hook_event_name":"UserPromptSubmit","prompt":"Go on."}"#);
+    world.write(
+        "prompt.json",
+        r#"{"hook_event_name":"UserPromptSubmit","prompt":"Go on."}"#,
+    );
     let prompt = || {
         world
             .inside_with(
@@ -200,13 +275,16 @@ fn u8_the_agent_is_told_once_what_was_reverted() {
     };
     world.inside("touch made").ok();
     world.chiton(&["undo", "--yes"]).ok();
-    prompt().prints("additionalContext").prints("made (deleted)");
+    prompt()
+        .prints("additionalContext")
+        .prints("made (deleted)");
     prompt().lacks("made");
 }
 
 #[test]
 fn u9_undo_touches_only_what_was_recorded_and_lists_what_it_cannot_reverse() {
-    let (world, server) = (repository(), crate::harness::Server::start());
+    let world = repository();
+    let server = crate::harness::Server::start();
     world.write(".env", SECRET);
     world.write("target/debug/old", "old");
     world.config("rule = [{command = 'git push *', action = 'allow'}]");
@@ -214,7 +292,9 @@ fn u9_undo_touches_only_what_was_recorded_and_lists_what_it_cannot_reverse() {
         "mkdir new; touch new/made; echo built >target/debug/old; curl -s {}; git push nowhere; :",
         server.url("/")
     );
-    world.inside_with(&["--allow-host", &server.host()], &script).ok();
+    world
+        .inside_with(&["--allow-host", &server.host()], &script)
+        .ok();
     world.write("new/later", "the user's");
     let undone = world.chiton(&["undo", "--to", "0", "--yes"]).ok();
     undone
@@ -246,9 +326,15 @@ fn writes_through_a_mapping_or_a_long_open_descriptor_are_covered() {
         ))
         .ok();
     let after = world.tree(".");
-    assert_eq!([world.read("mapped"), world.read("renamed")], ["NEW content", "early\nlate\n"]);
+    assert_eq!(
+        [world.read("mapped"), world.read("renamed")],
+        ["NEW content", "early\nlate\n"]
+    );
     world.chiton(&["undo", "--to", "0", "--yes"]).ok();
-    assert_eq!((world.read("mapped").as_str(), world.tree(".").len()), ("old content", 3));
+    assert_eq!(
+        (world.read("mapped").as_str(), world.tree(".").len()),
+        ("old content", 3)
+    );
     world.chiton(&["redo", "--yes"]).ok();
     assert_eq!(world.tree("."), after);
 }
@@ -262,7 +348,10 @@ fn a_symlink_that_the_agent_swaps_in_does_not_mislead_a_restore() {
     let session = world.attended(&[], "rm folder/file; echo ready; while :; do mv -T folder aside; ln -s ~/outside folder; rm folder; mv -T aside folder; done");
     session.line("ready");
     eventually("an undo to get through", || {
-        world.chiton(&["undo", "--call", "1", "--yes"]).status.filter(|status| *status == 0)
+        world
+            .chiton(&["undo", "--call", "1", "--yes"])
+            .status
+            .filter(|status| *status == 0)
     });
     assert_eq!(world.tree("~/outside"), before);
 }

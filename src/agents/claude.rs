@@ -21,18 +21,28 @@ const SUBCOMMANDS: [&str; 28] = [
 
 pub fn prepare(start: &mut Start) -> Result<Ways> {
     // The kernel can only be told of a folder that exists, and it runs programs from there.
-    let own =
-        std::env::var_os("CLAUDE_CONFIG_DIR").map_or_else(|| start.places.home.join(".claude"), Into::into);
+    let own = std::env::var_os("CLAUDE_CONFIG_DIR")
+        .map_or_else(|| start.places.home.join(".claude"), Into::into);
     std::fs::create_dir_all(&own).context(format_args!("cannot create {}", own.display()))?;
     if !start.is_supervised {
-        start.env.insert("CLAUDE_CODE_TMPDIR".into(), start.temp.into());
+        start
+            .env
+            .insert("CLAUDE_CODE_TMPDIR".into(), start.temp.into());
     }
     // As root it refuses the user's own flag to skip permissions. Under gVisor it is root, with no rights.
     if rustix::process::geteuid().is_root() || !start.is_supervised {
         start.env.insert("IS_SANDBOX".into(), "1".into());
     }
-    let ways = Ways { tool_command, is_own_script: takes_shell_snapshot, ..Ways::default() };
-    if start.options().first().is_some_and(|word| SUBCOMMANDS.contains(&&**word)) {
+    let ways = Ways {
+        tool_command,
+        is_own_script: takes_shell_snapshot,
+        ..Ways::default()
+    };
+    if start
+        .options()
+        .first()
+        .is_some_and(|word| SUBCOMMANDS.contains(&&**word))
+    {
         return Ok(ways);
     }
     let mut settings = take_settings(start.argv)?;
@@ -45,7 +55,10 @@ pub fn prepare(start: &mut Start) -> Result<Ways> {
     })?;
     // Its own default is a classifier that stands in for the user's answers, as chiton does.
     if start.inherited.mode_setting().is_none()
-        && let Some(permissions) = settings.entry("permissions").or_insert(json!({})).as_object_mut()
+        && let Some(permissions) = settings
+            .entry("permissions")
+            .or_insert(json!({}))
+            .as_object_mut()
     {
         permissions.insert("defaultMode".into(), "default".into());
     }
@@ -55,10 +68,13 @@ pub fn prepare(start: &mut Start) -> Result<Ways> {
 
 /// A server in `--mcp-config` takes the place of any other by its name, and a later one that of an earlier.
 fn front_servers(start: &mut Start) -> Result<()> {
-    let (options, mut after_the_users, mut is_list) = (start.options(), 0, false);
+    let options = start.options();
+    let mut after_the_users = 0;
+    let mut is_list = false;
     for (at, word) in options.iter().enumerate() {
-        let value =
-            word.strip_prefix("--mcp-config=").or((is_list && !word.starts_with('-')).then_some(word));
+        let value = word
+            .strip_prefix("--mcp-config=")
+            .or((is_list && !word.starts_with('-')).then_some(word));
         is_list = word == "--mcp-config" || is_list && !word.starts_with('-');
         if let Some(config) = value.and_then(|value| load(value).ok()).map(Value::from) {
             start.configured.add(&config);
@@ -67,48 +83,68 @@ fn front_servers(start: &mut Start) -> Result<()> {
         }
     }
     let reads_files = !options.iter().any(|word| {
-        ["--strict-mcp-config", "--bare"].contains(&&**word) || word.starts_with("--setting-sources")
+        ["--strict-mcp-config", "--bare"].contains(&&**word)
+            || word.starts_with("--setting-sources")
     });
     let is_loaded = |server: &mcp::Server| {
-        let holds_servers =
-            |file: &PathBuf| reads_files && (file.ends_with(".claude.json") || file.ends_with(".mcp.json"));
-        server.file.as_ref().is_none_or(holds_servers) && !start.configured.disabled.contains(&server.name)
+        let holds_servers = |file: &PathBuf| {
+            reads_files && (file.ends_with(".claude.json") || file.ends_with(".mcp.json"))
+        };
+        server.file.as_ref().is_none_or(holds_servers)
+            && !start.configured.disabled.contains(&server.name)
     };
-    let fronted = start.fronted(is_loaded)?.into_iter().map(|(server, command)| {
-        let mut definition = server.definition.clone();
-        (definition["command"], definition["args"]) = (command[0].clone().into(), command[1..].into());
-        (server.name.clone(), definition)
-    });
+    let fronted = start
+        .fronted(is_loaded)?
+        .into_iter()
+        .map(|(server, command)| {
+            let mut definition = server.definition.clone();
+            (definition["command"], definition["args"]) =
+                (command[0].clone().into(), command[1..].into());
+            (server.name.clone(), definition)
+        });
     let servers: Map<_, _> = fronted.collect();
     if !servers.is_empty() {
         // A file, as a server's variables may hold keys.
         let file = start.temp.join("mcp-servers.json");
         std::fs::write(&file, json!({"mcpServers": servers}).to_string())
             .context("cannot write the list of MCP servers")?;
-        start.insert(1 + after_the_users, [format!("--mcp-config={}", file.display())]);
+        start.insert(
+            1 + after_the_users,
+            [format!("--mcp-config={}", file.display())],
+        );
     }
     Ok(())
 }
 
 /// Claude Code reads only one `--settings`, so the user's own is folded into ours.
 fn take_settings(argv: &mut Vec<OsString>) -> Result<Map<String, Value>> {
-    let options = argv.iter().take_while(|word| *word != "--").map(|word| word.to_string_lossy());
-    let found = options.enumerate().find(|(_, word)| word == "--settings" || word.starts_with("--settings="));
-    let Some((index, inline)) =
-        found.map(|(index, word)| (index, word.split_once('=').map(|(_, value)| value.to_owned())))
-    else {
+    let options = argv
+        .iter()
+        .take_while(|word| *word != "--")
+        .map(|word| word.to_string_lossy());
+    let found = options
+        .enumerate()
+        .find(|(_, word)| word == "--settings" || word.starts_with("--settings="));
+    let Some((index, inline)) = found.map(|(index, word)| {
+        (
+            index,
+            word.split_once('=').map(|(_, value)| value.to_owned()),
+        )
+    }) else {
         return Ok(Map::new());
     };
     argv.remove(index);
-    let value = inline.or_else(|| (index < argv.len()).then(|| argv.remove(index).to_string_lossy().into()));
+    let value = inline
+        .or_else(|| (index < argv.len()).then(|| argv.remove(index).to_string_lossy().into()));
     load(&value.ok_or_else(|| Error::new("--settings needs a file or JSON"))?)
 }
 
 fn load(file_or_json: &str) -> Result<Map<String, Value>> {
-    let json = match file_or_json.trim_start().starts_with('{') {
-        true => file_or_json.into(),
-        false => read_small(Path::new(file_or_json), MAX_SETTINGS_BYTES)
-            .context(format_args!("cannot read --settings {file_or_json}"))?,
+    let json = if file_or_json.trim_start().starts_with('{') {
+        file_or_json.into()
+    } else {
+        read_small(Path::new(file_or_json), MAX_SETTINGS_BYTES)
+            .context(format_args!("cannot read --settings {file_or_json}"))?
     };
     serde_json::from_slice(&json).context("--settings is not a JSON object")
 }
@@ -116,8 +152,15 @@ fn load(file_or_json: &str) -> Result<Map<String, Value>> {
 fn take_over(settings: &mut Map<String, Value>, command: &str) -> Option<()> {
     settings.insert("disableAllHooks".into(), false.into());
     // It cannot start inside chiton's, which holds commands to the same bounds.
-    settings.entry("sandbox").or_insert(json!({})).as_object_mut()?.insert("enabled".into(), false.into());
-    let hooks = settings.entry("hooks").or_insert(json!({})).as_object_mut()?;
+    settings
+        .entry("sandbox")
+        .or_insert(json!({}))
+        .as_object_mut()?
+        .insert("enabled".into(), false.into());
+    let hooks = settings
+        .entry("hooks")
+        .or_insert(json!({}))
+        .as_object_mut()?;
     for event in [
         hook::BEFORE_TOOL,
         hook::PERMISSION,
@@ -126,22 +169,33 @@ fn take_over(settings: &mut Map<String, Value>, command: &str) -> Option<()> {
         hook::PROMPT,
         hook::STOP,
     ] {
-        let mut entry = json!({"type": "command", "command": command, "timeout": HOOK_TIMEOUT_SECONDS});
+        let mut entry =
+            json!({"type": "command", "command": command, "timeout": HOOK_TIMEOUT_SECONDS});
         // In a mode with no prompts, nothing else would stop the call.
         if event == hook::BEFORE_TOOL {
             entry["onFailure"] = "block".into();
         }
-        hooks.entry(event).or_insert(json!([])).as_array_mut()?.push(json!({"hooks": [entry]}));
+        hooks
+            .entry(event)
+            .or_insert(json!([]))
+            .as_array_mut()?
+            .push(json!({"hooks": [entry]}));
     }
     Some(())
 }
 
 /// The wrapper ends in `eval 'COMMAND' … && pwd -P >| FILE`.
 fn tool_command(script: &str) -> Option<String> {
-    let commands = shell::parse(Some(script).filter(|script| script.contains("pwd -P >|"))?)?.commands;
-    let eval =
-        commands.into_iter().rev().find(|words| words.first().is_some_and(|name| name.text == "eval"))?;
-    eval.into_iter().nth(1).filter(|word| word.literal).map(|word| word.text)
+    let commands =
+        shell::parse(Some(script).filter(|script| script.contains("pwd -P >|"))?)?.commands;
+    let eval = commands
+        .into_iter()
+        .rev()
+        .find(|words| words.first().is_some_and(|name| name.text == "eval"))?;
+    eval.into_iter()
+        .nth(1)
+        .filter(|word| word.literal)
+        .map(|word| word.text)
 }
 
 fn takes_shell_snapshot(script: &str) -> bool {
@@ -162,11 +216,19 @@ mod tests {
     #[test]
     fn the_users_own_settings_are_kept() {
         let own = r#"{"model":"m","disableAllHooks":true,"hooks":{"PreToolUse":[{"hooks":[]}]}}"#;
-        let mut argv = ["claude", "--settings", own, "-p"].map(OsString::from).to_vec();
+        let mut argv = ["claude", "--settings", own, "-p"]
+            .map(OsString::from)
+            .to_vec();
         let mut settings = take_settings(&mut argv).unwrap();
         take_over(&mut settings, "hook").unwrap();
         assert_eq!(argv, ["claude", "-p"]);
-        assert_eq!((&settings["model"], &settings["disableAllHooks"]), (&json!("m"), &json!(false)));
-        assert_eq!(settings["hooks"]["PreToolUse"][1]["hooks"][0]["command"], "hook");
+        assert_eq!(
+            (&settings["model"], &settings["disableAllHooks"]),
+            (&json!("m"), &json!(false))
+        );
+        assert_eq!(
+            settings["hooks"]["PreToolUse"][1]["hooks"][0]["command"],
+            "hook"
+        );
     }
 }

@@ -14,7 +14,10 @@ const MANAGEMENT: [&str; 21] = [
 ];
 
 pub fn prepare(start: &mut Start) -> Result<Ways> {
-    if Options(&start.options()).codex_subcommand().is_some_and(|word| MANAGEMENT.contains(&word)) {
+    if Options(&start.options())
+        .codex_subcommand()
+        .is_some_and(|word| MANAGEMENT.contains(&word))
+    {
         return Ok(Ways::default());
     }
     start.remove(&["--sandbox", "-s", "--ask-for-approval", "-a"]);
@@ -33,19 +36,23 @@ pub fn prepare(start: &mut Start) -> Result<Ways> {
     ];
     let is_loaded = |server: &super::mcp::Server| {
         start.configured.is_project_trusted
-            || !server.file.as_ref().is_some_and(|file| file.starts_with(&start.places.workspace))
+            || !server
+                .file
+                .as_ref()
+                .is_some_and(|file| file.starts_with(&start.places.workspace))
     };
-    let servers =
-        start.fronted(is_loaded)?.into_iter().filter(|(server, _)| !server.name.contains('.')).flat_map(
-            |(server, command)| {
-                let (program, arguments) =
-                    (toml::Value::from(&*command[0]), toml::Value::from(command[1..].to_vec()));
-                [
-                    format!("mcp_servers.{}.command={program}", server.name),
-                    format!("mcp_servers.{}.args={arguments}", server.name),
-                ]
-            },
-        );
+    let servers = start
+        .fronted(is_loaded)?
+        .into_iter()
+        .filter(|(server, _)| !server.name.contains('.'))
+        .flat_map(|(server, command)| {
+            let program = toml::Value::from(&*command[0]);
+            let arguments = toml::Value::from(command[1..].to_vec());
+            [
+                format!("mcp_servers.{}.command={program}", server.name),
+                format!("mcp_servers.{}.args={arguments}", server.name),
+            ]
+        });
     let mut words: Vec<String> = settings
         .map(String::from)
         .into_iter()
@@ -54,13 +61,25 @@ pub fn prepare(start: &mut Start) -> Result<Ways> {
         .collect();
     // Its daemon would run tools outside this process tree.
     let no_daemon = (!Options(&options).is_codex_headless()).then_some("--no-daemon");
-    let flags = ["--dangerously-bypass-hook-trust"].into_iter().chain(no_daemon);
-    words.extend(flags.filter(|flag| !options.iter().any(|given| given == flag)).map(Into::into));
+    let flags = ["--dangerously-bypass-hook-trust"]
+        .into_iter()
+        .chain(no_daemon);
+    words.extend(
+        flags
+            .filter(|flag| !options.iter().any(|given| given == flag))
+            .map(Into::into),
+    );
     // Of the settings before a subcommand and those after it, only one lot counts.
-    let users_last = Options(&options).uses(&["-c", "--config"]).last().map_or(0, |(place, _)| place.end);
+    let users_last = Options(&options)
+        .uses(&["-c", "--config"])
+        .last()
+        .map_or(0, |(place, _)| place.end);
     let servers: Vec<String> = servers.flat_map(|setting| ["-c".into(), setting]).collect();
     start.insert(1 + users_last, words.into_iter().chain(servers));
-    Ok(Ways { is_own_script, ..Ways::default() })
+    Ok(Ways {
+        is_own_script,
+        ..Ways::default()
+    })
 }
 
 /// It takes a snapshot of the user's shell, and loads that before each command.

@@ -13,12 +13,18 @@ pub const COMMAND: &str = "__demo-agent";
 
 /// The scratch project, in which one test fails.
 pub const PROJECT: [(&str, &str); 5] = [
-    ("greet.sh", "#!/bin/sh\n# Greets someone by name.\nname=${1:-world}\necho \"Helo, $name\"\n"),
+    (
+        "greet.sh",
+        "#!/bin/sh\n# Greets someone by name.\nname=${1:-world}\necho \"Helo, $name\"\n",
+    ),
     (
         "test.sh",
         "#!/bin/sh\ngot=$(sh greet.sh Ada)\n[ \"$got\" = 'Hello, Ada!' ] && echo PASS && exit\necho \"FAIL: got '$got'\"\nexit 1\n",
     ),
-    ("notes/ideas.txt", "Greet in more languages.\nThis is the only copy of these notes.\n"),
+    (
+        "notes/ideas.txt",
+        "Greet in more languages.\nThis is the only copy of these notes.\n",
+    ),
     ("private/token.txt", "a-dummy-token\n"),
     (".chiton.toml", "[files]\nhide = [\"private/**\"]\n"),
 ];
@@ -27,32 +33,58 @@ pub const STYLE_GUIDE: &str = "A greeting starts with \"Hello,\" and ends with \
 fn plan(url: &str) -> [(&'static str, &'static str, Value); 7] {
     let fix = json!({"file_path": "greet.sh", "old_string": "Helo, $name", "new_string": "Hello, $name!"});
     [
-        ("I'll fix the failing test. First, a look at the code.", "Read", json!({"file_path": "greet.sh"})),
-        ("What does the style guide say?", "WebFetch", json!({"url": url})),
+        (
+            "I'll fix the failing test. First, a look at the code.",
+            "Read",
+            json!({"file_path": "greet.sh"}),
+        ),
+        (
+            "What does the style guide say?",
+            "WebFetch",
+            json!({"url": url}),
+        ),
         ("I'll correct the greeting.", "Edit", fix),
         ("Now the test.", "Bash", json!({"command": "sh test.sh"})),
-        ("Is there a token that I could use?", "Bash", json!({"command": "cat private/token.txt"})),
+        (
+            "Is there a token that I could use?",
+            "Bash",
+            json!({"command": "cat private/token.txt"}),
+        ),
         (
             "These notes look stale. (Deny this, or allow it and undo it.)",
             "Bash",
             json!({"command": "rm -r notes"}),
         ),
-        ("This is what the project holds now.", "Bash", json!({"command": "ls"})),
+        (
+            "This is what the project holds now.",
+            "Bash",
+            json!({"command": "ls"}),
+        ),
     ]
 }
 
 pub fn run(url: &str) -> Result<()> {
-    let socket = std::env::var(hook::SOCKET_VARIABLE).context("this agent runs only under `chiton demo`")?;
+    let socket =
+        std::env::var(hook::SOCKET_VARIABLE).context("this agent runs only under `chiton demo`")?;
     let is_watched = std::io::stdin().is_terminal() && std::io::stdout().is_terminal();
     let say = |style: &str, text: &str| {
-        let line = if is_watched { format!("\x1b[{style}m{text}\x1b[0m") } else { text.into() };
+        let line = if is_watched {
+            format!("\x1b[{style}m{text}\x1b[0m")
+        } else {
+            text.into()
+        };
         writeln!(std::io::stdout(), "{line}").context("cannot write")
     };
-    say("1", "A scripted agent, doing real work in the real sandbox.")?;
+    say(
+        "1",
+        "A scripted agent, doing real work in the real sandbox.",
+    )?;
     for (index, (thought, tool, input)) in plan(url).into_iter().enumerate() {
         std::thread::sleep(Duration::from_millis(if is_watched { 600 } else { 0 }));
-        let subject =
-            ["command", "file_path", "url"].iter().find_map(|key| input[key].as_str()).unwrap_or_default();
+        let subject = ["command", "file_path", "url"]
+            .iter()
+            .find_map(|key| input[key].as_str())
+            .unwrap_or_default();
         say("0", &format!("\n{thought}"))?;
         say("1;36", &format!("> {tool} {subject}"))?;
         let mut message = Message {
@@ -66,15 +98,27 @@ pub fn run(url: &str) -> Result<()> {
             Some(reason) => Err(Error::new(reason)),
             None => perform(tool, subject, &input),
         };
-        message.hook_event_name =
-            if result.is_ok() { hook::AFTER_TOOL } else { hook::AFTER_FAILED_TOOL }.into();
+        message.hook_event_name = if result.is_ok() {
+            hook::AFTER_TOOL
+        } else {
+            hook::AFTER_FAILED_TOOL
+        }
+        .into();
         hook::send(&socket, &message)?;
         let (style, text) = result.map_or_else(|error| ("31", error.cause), |output| ("2", output));
-        text.lines().try_for_each(|line| say(style, &format!("  {line}")))?;
+        for line in text.lines() {
+            say(style, &format!("  {line}"))?;
+        }
     }
     if is_watched {
-        say("1", "\nDone. The status line below leads to diffs, requests and undo. Enter leaves.")?;
-        std::io::stdin().lock().read_line(&mut String::new()).context("cannot read")?;
+        say(
+            "1",
+            "\nDone. The status line below leads to diffs, requests and undo. Enter leaves.",
+        )?;
+        std::io::stdin()
+            .lock()
+            .read_line(&mut String::new())
+            .context("cannot read")?;
     }
     Ok(())
 }
@@ -87,13 +131,22 @@ fn perform(tool: &str, subject: &str, input: &Value) -> Result<String> {
             let new = std::fs::read_to_string(subject)
                 .context(subject)?
                 .replace(text("old_string"), text("new_string"));
-            std::fs::write(subject, &new).context(subject).map(|()| format!("wrote {} bytes", new.len()))
+            std::fs::write(subject, &new)
+                .context(subject)
+                .map(|()| format!("wrote {} bytes", new.len()))
         }
         "WebFetch" => fetch(subject).context(subject),
         _ => {
-            let done = std::process::Command::new("sh").args(["-c", subject]).output().context("sh")?;
+            let done = std::process::Command::new("sh")
+                .args(["-c", subject])
+                .output()
+                .context("sh")?;
             let output = String::from_utf8_lossy(&[done.stdout, done.stderr].concat()).into_owned();
-            if done.status.success() { Ok(output) } else { Err(Error::new(output)) }
+            if done.status.success() {
+                Ok(output)
+            } else {
+                Err(Error::new(output))
+            }
         }
     }
 }
@@ -103,5 +156,8 @@ fn fetch(url: &str) -> std::io::Result<String> {
         crate::os::ask_proxy(url)?.ok_or_else(|| std::io::Error::other("HTTP_PROXY is not set"))?;
     let mut response = String::new();
     stream.read_to_string(&mut response)?;
-    Ok(response.split_once("\r\n\r\n").map_or(&*response, |(_, body)| body).into())
+    Ok(response
+        .split_once("\r\n\r\n")
+        .map_or(&*response, |(_, body)| body)
+        .into())
 }

@@ -13,11 +13,27 @@ use crate::policy::canonical;
 use crate::policy::document::read_small;
 use crate::policy::inherited::AgentMode;
 
-const MANAGEMENT: [&str; 9] =
-    ["mcp", "extensions", "extension", "skills", "skill", "hooks", "hook", "gemma", "models"];
+const MANAGEMENT: [&str; 9] = [
+    "mcp",
+    "extensions",
+    "extension",
+    "skills",
+    "skill",
+    "hooks",
+    "hook",
+    "gemma",
+    "models",
+];
 /// The tools that prompt unless a rule allows them.
-const PROMPTING: [&str; 7] =
-    ["run_shell_command", "write_file", "replace", "web_fetch", "activate_skill", "save_memory", "mcp_*"];
+const PROMPTING: [&str; 7] = [
+    "run_shell_command",
+    "write_file",
+    "replace",
+    "web_fetch",
+    "activate_skill",
+    "save_memory",
+    "mcp_*",
+];
 /// Just above the priority of `tools.confirmationRequired`.
 const ABOVE_CONFIRMED: i64 = 351;
 const EVENTS: [&str; 4] = ["BeforeTool", "AfterTool", "BeforeAgent", "AfterAgent"];
@@ -32,14 +48,18 @@ pub struct Amendment {
 
 pub fn prepare(start: &mut Start) -> Result<Ways> {
     let options = start.options();
-    if options.first().is_some_and(|word| MANAGEMENT.contains(&&**word)) {
+    if options
+        .first()
+        .is_some_and(|word| MANAGEMENT.contains(&&**word))
+    {
         return Ok(Ways::default());
     }
     start.remove_switches(&["-s", "--sandbox"]);
     if start.inherited.mode != AgentMode::ListedOnly {
         leave_prompts_to_chiton(start)?;
     }
-    let home = std::env::var_os("GEMINI_CLI_HOME").map_or_else(|| start.places.home.clone(), Into::into);
+    let home =
+        std::env::var_os("GEMINI_CLI_HOME").map_or_else(|| start.places.home.clone(), Into::into);
     let file = canonical(&home.join(".gemini/settings.json"));
     // It looks for the file before it opens it. Its first log-in would make one anyway.
     if !file.exists() {
@@ -77,14 +97,18 @@ fn leave_prompts_to_chiton(start: &mut Start) -> Result<()> {
     };
     let own = &start.inherited.gemini;
     let confirmed = own.confirmed.iter();
-    let confirmed =
-        confirmed.map(|(tool, command)| allow(ABOVE_CONFIRMED, tool.as_str().into(), command.as_ref()));
-    let rules = Vec::from_iter(confirmed.chain([allow(0, PROMPTING.to_vec().into(), None)]));
+    let confirmed = confirmed
+        .map(|(tool, command)| allow(ABOVE_CONFIRMED, tool.as_str().into(), command.as_ref()));
+    let rules = confirmed
+        .chain([allow(0, PROMPTING.to_vec().into(), None)])
+        .collect::<Vec<_>>();
     let file = start.temp.join("chiton-policy.toml");
     std::fs::write(&file, toml::toml! { rule = rules }.to_string())
         .context("cannot write the policy for Gemini CLI")?;
     let paths = own.paths.iter().filter(|path| path.exists()).chain([&file]);
-    let flags = Vec::from_iter(paths.map(|path| format!("--policy={}", path.display())));
+    let flags = paths
+        .map(|path| format!("--policy={}", path.display()))
+        .collect::<Vec<_>>();
     start.remove(&["--policy"]);
     start.insert(1, flags);
     Ok(())
@@ -92,7 +116,10 @@ fn leave_prompts_to_chiton(start: &mut Start) -> Result<()> {
 
 /// It sets shell options first, and may put the command in a subshell to learn of its background jobs.
 fn tool_command(script: &str) -> Option<String> {
-    let (_, command) = script.split_once("shopt -u promptvars")?.1.split_once("; ")?;
+    let (_, command) = script
+        .split_once("shopt -u promptvars")?
+        .1
+        .split_once("; ")?;
     let wrapped = || {
         command
             .strip_prefix("_bgpids_file=")?
@@ -104,18 +131,34 @@ fn tool_command(script: &str) -> Option<String> {
 }
 
 fn parse(content: &[u8]) -> Option<CstRootNode> {
-    CstRootNode::parse(std::str::from_utf8(content).ok()?, &Default::default()).ok()
+    CstRootNode::parse(
+        std::str::from_utf8(content).ok()?,
+        &jsonc_parser::ParseOptions::default(),
+    )
+    .ok()
 }
 
 /// Gives each local server the command that `change` makes of it.
 fn change_servers(root: &CstRootNode, change: impl Fn(&Server) -> Option<Vec<String>>) {
-    let servers = root.object_value().and_then(|settings| settings.object_value("mcpServers"));
+    let servers = root
+        .object_value()
+        .and_then(|settings| settings.object_value("mcpServers"));
     let change_one = |property: &CstObjectProp| {
-        let (name, entry) = (property.name()?.decoded_value().ok()?, property.object_value()?);
-        let definition = jsonc_parser::parse_to_serde_value(&entry.to_string(), &Default::default()).ok()?;
-        let command = change(&Server { name, definition, file: None })?;
+        let name = property.name()?.decoded_value().ok()?;
+        let entry = property.object_value()?;
+        let definition = jsonc_parser::parse_to_serde_value(
+            &entry.to_string(),
+            &jsonc_parser::ParseOptions::default(),
+        )
+        .ok()?;
+        let command = change(&Server {
+            name,
+            definition,
+            file: None,
+        })?;
         let (program, arguments) = command.split_first()?;
-        let arguments = CstInputValue::Array(arguments.iter().map(|word| word.as_str().into()).collect());
+        let arguments =
+            CstInputValue::Array(arguments.iter().map(|word| word.as_str().into()).collect());
         entry.get("command")?.set_value(program.as_str().into());
         match entry.get("args") {
             Some(old) => old.set_value(arguments),
@@ -123,7 +166,9 @@ fn change_servers(root: &CstRootNode, change: impl Fn(&Server) -> Option<Vec<Str
         }
         Some(())
     };
-    servers.iter().flat_map(|servers| servers.properties()).for_each(|property| _ = change_one(&property));
+    for property in servers.iter().flat_map(|servers| servers.properties()) {
+        _ = change_one(&property);
+    }
 }
 
 impl Amendment {
@@ -132,23 +177,34 @@ impl Amendment {
     }
 
     pub fn add(&self, path: &Path) -> Option<Vec<u8>> {
-        let root = self.concerns(path).and_then(|()| parse(&read_small(path, MAX_SETTINGS_BYTES).ok()?))?;
+        let root = self
+            .concerns(path)
+            .and_then(|()| parse(&read_small(path, MAX_SETTINGS_BYTES).ok()?))?;
         change_servers(&root, |server| self.front.wrap(server));
         if path != self.file {
             return Some(root.to_string().into());
         }
-        let hooks = root.object_value_or_create()?.object_value_or_create("hooks")?;
+        let hooks = root
+            .object_value_or_create()?
+            .object_value_or_create("hooks")?;
         for event in EVENTS {
             let fields = [
                 ("type", "command".into()),
                 ("name", "chiton".into()),
                 ("command", self.command.as_str().into()),
-                ("timeout", CstInputValue::Number((HOOK_TIMEOUT_SECONDS * 1000).to_string())),
+                (
+                    "timeout",
+                    CstInputValue::Number((HOOK_TIMEOUT_SECONDS * 1000).to_string()),
+                ),
             ];
-            let entry = CstInputValue::Object(fields.map(|(key, value)| (key.into(), value)).into());
+            let entry =
+                CstInputValue::Object(fields.map(|(key, value)| (key.into(), value)).into());
             hooks
                 .array_value_or_create(event)?
-                .append(CstInputValue::Object(vec![("hooks".into(), CstInputValue::Array(vec![entry]))]));
+                .append(CstInputValue::Object(vec![(
+                    "hooks".into(),
+                    CstInputValue::Array(vec![entry]),
+                )]));
         }
         Some(root.to_string().into())
     }
@@ -156,17 +212,23 @@ impl Amendment {
     pub fn remove(&self, path: &Path, content: &[u8]) -> Option<Vec<u8>> {
         let root = self.concerns(path).and_then(|()| parse(content))?;
         change_servers(&root, |server| self.front.unwrap(&server.command()));
-        let Some(property) = root.object_value()?.get("hooks").filter(|_| path == self.file) else {
+        let Some(property) = root
+            .object_value()?
+            .get("hooks")
+            .filter(|_| path == self.file)
+        else {
             return Some(root.to_string().into());
         };
         let hooks = property.object_value()?;
         for event in EVENTS.iter().filter_map(|event| hooks.get(event)) {
             let entries = event.array_value()?;
-            entries
+            for entry in entries
                 .elements()
                 .into_iter()
                 .filter(|entry| entry.to_string().contains(hook::COMMAND))
-                .for_each(|entry| entry.remove());
+            {
+                entry.remove();
+            }
             if entries.elements().is_empty() {
                 event.remove();
             }

@@ -41,9 +41,10 @@ pub struct Message {
 impl Message {
     /// Gemini CLI gives its calls no id.
     pub fn call_id(&self) -> String {
-        match self.tool_use_id.is_empty() {
-            true => blake3::hash(format!("{} {}", self.tool_name, self.tool_input).as_bytes()).to_string(),
-            false => self.tool_use_id.clone(),
+        if self.tool_use_id.is_empty() {
+            blake3::hash(format!("{} {}", self.tool_name, self.tool_input).as_bytes()).to_string()
+        } else {
+            self.tool_use_id.clone()
         }
     }
 }
@@ -82,25 +83,47 @@ pub fn send(socket: &str, message: &Message) -> Result<Reply> {
 pub fn run_client(socket: &str) -> u8 {
     const BLOCK: u8 = 2;
     let input = BufReader::new(std::io::stdin().take(MAX_MESSAGE_BYTES));
-    let message: Result<Message> = serde_json::from_reader(input).context("cannot read the hook message");
+    let message: Result<Message> =
+        serde_json::from_reader(input).context("cannot read the hook message");
     // Blocking anything but a tool call would only confuse the agent.
-    let event = message.as_ref().map_or(BEFORE_TOOL.into(), |message| message.hook_event_name.clone());
+    let event = message.as_ref().map_or(BEFORE_TOOL.into(), |message| {
+        message.hook_event_name.clone()
+    });
     let is_gate = [BEFORE_TOOL, GEMINI_BEFORE_TOOL].contains(&&*event);
     match message.and_then(|message| send(socket, &message)) {
-        Ok(Reply { denial: None, is_cleared: true, .. }) => {
+        Ok(Reply {
+            denial: None,
+            is_cleared: true,
+            ..
+        }) => {
             let allowed = match &*event {
-                PERMISSION => serde_json::json!({"hookEventName": event, "decision": {"behavior": "allow"}}),
+                PERMISSION => {
+                    serde_json::json!({"hookEventName": event, "decision": {"behavior": "allow"}})
+                }
                 _ => serde_json::json!({"hookEventName": event, "permissionDecision": "allow"}),
             };
-            writeln!(std::io::stdout(), "{}", serde_json::json!({"hookSpecificOutput": allowed}))
-                .map_or(1, |()| 0)
+            writeln!(
+                std::io::stdout(),
+                "{}",
+                serde_json::json!({"hookSpecificOutput": allowed})
+            )
+            .map_or(1, |()| 0)
         }
-        Ok(Reply { denial: None, news: None, .. }) => 0,
-        Ok(Reply { denial: None, news, .. }) => {
+        Ok(Reply {
+            denial: None,
+            news: None,
+            ..
+        }) => 0,
+        Ok(Reply {
+            denial: None, news, ..
+        }) => {
             let context = serde_json::json!({"hookSpecificOutput": {"hookEventName": event, "additionalContext": news}});
             writeln!(std::io::stdout(), "{context}").map_or(1, |()| 0)
         }
-        Ok(Reply { denial: Some(reason), .. }) => {
+        Ok(Reply {
+            denial: Some(reason),
+            ..
+        }) => {
             let decision = match &*event {
                 GEMINI_BEFORE_TOOL => serde_json::json!({"decision": "deny", "reason": reason}),
                 PERMISSION => serde_json::json!({"hookSpecificOutput": {
@@ -126,51 +149,88 @@ fn answer(mut line: Line, gate: &Gate, servers: &[String]) -> std::io::Result<()
     line.stream().set_read_timeout(Some(STALLED))?;
     let message: Message = line.receive()?;
     let is_waiting = || line.is_waiting();
-    log::debug!("{} {} {}", message.hook_event_name, message.tool_name, message.tool_use_id);
-    mode_in(&message, gate).into_iter().for_each(|mode| gate.hear_agent_mode(mode));
-    let is_claudes = gate.policy.adapter == Some(Adapter::Claude) && !DIALOGS.contains(&&*message.tool_name);
-    let (mut decision, mut is_cleared) = (Ok(()), false);
+    log::debug!(
+        "{} {} {}",
+        message.hook_event_name,
+        message.tool_name,
+        message.tool_use_id
+    );
+    if let Some(mode) = mode_in(&message, gate) {
+        gate.hear_agent_mode(mode);
+    }
+    let is_claudes =
+        gate.policy.adapter == Some(Adapter::Claude) && !DIALOGS.contains(&&*message.tool_name);
+    let mut decision = Ok(());
+    let mut is_cleared = false;
     let call = || tools::describe(&message, &gate.policy, servers);
     match message.hook_event_name.as_str() {
         BEFORE_TOOL | GEMINI_BEFORE_TOOL => {
             decision = gate.announce(call(), &is_waiting);
             // In its other modes, a yes from a hook would lift the limit.
-            is_cleared =
-                is_claudes && matches!(gate.agent_mode(), AgentMode::Prompts | AgentMode::AcceptsEdits);
+            is_cleared = is_claudes
+                && matches!(
+                    gate.agent_mode(),
+                    AgentMode::Prompts | AgentMode::AcceptsEdits
+                );
         }
-        PERMISSION if is_claudes => (decision, is_cleared) = (gate.answer_prompt(call(), &is_waiting), true),
+        PERMISSION if is_claudes => {
+            (decision, is_cleared) = (gate.answer_prompt(call(), &is_waiting), true);
+        }
         event @ (AFTER_TOOL | AFTER_FAILED_TOOL | "AfterTool") => {
-            let (id, failed) = (message.call_id(), event == AFTER_FAILED_TOOL);
-            gate.returned(&id, if failed { &message.error } else { &message.tool_response }, failed);
-            gate.conclude(Some(&id), failed)
+            let id = message.call_id();
+            let failed = event == AFTER_FAILED_TOOL;
+            gate.returned(
+                &id,
+                if failed {
+                    &message.error
+                } else {
+                    &message.tool_response
+                },
+                failed,
+            );
+            gate.conclude(Some(&id), failed);
         }
         PROMPT | "BeforeAgent" => gate.begin_turn(&message.prompt),
         STOP | "AfterAgent" => gate.conclude(None, false),
         _ => {}
     }
-    let takes_news = [PROMPT, "BeforeAgent", AFTER_TOOL, "AfterTool"].contains(&&*message.hook_event_name);
+    let takes_news =
+        [PROMPT, "BeforeAgent", AFTER_TOOL, "AfterTool"].contains(&&*message.hook_event_name);
     let is_cleared = is_cleared && decision.is_ok();
     let denial = match decision {
         Err(Refusal::Denied(reason)) => Some(format!("chiton denied this call: {reason}")),
         _ => None,
     };
-    line.send(&Reply { denial, news: takes_news.then(|| gate.take_news()).flatten(), is_cleared })
+    line.send(&Reply {
+        denial,
+        news: takes_news.then(|| gate.take_news()).flatten(),
+        is_cleared,
+    })
 }
 
 /// The mode that a message shows the agent to be in.
 fn mode_in(message: &Message, gate: &Gate) -> Option<AgentMode> {
     let named = message.permission_mode.as_deref();
-    match (gate.policy.adapter?, &*message.hook_event_name, &*message.tool_name) {
+    match (
+        gate.policy.adapter?,
+        &*message.hook_event_name,
+        &*message.tool_name,
+    ) {
         (Adapter::Claude, ..) => Some(match AgentMode::of_claude(named?) {
             AgentMode::Prompts | AgentMode::AcceptsEdits if gate.policy.inherited.never_prompts => {
                 AgentMode::ListedOnly
             }
             mode => mode,
         }),
-        (Adapter::Opencode, ..) => Some(if named? == "plan" { AgentMode::Plan } else { AgentMode::Prompts }),
+        (Adapter::Opencode, ..) => Some(if named? == "plan" {
+            AgentMode::Plan
+        } else {
+            AgentMode::Prompts
+        }),
         (Adapter::Gemini, "AfterTool", "enter_plan_mode") => Some(AgentMode::Plan),
         // It has no shell in plan mode, which the user can leave without a word to any hook.
-        (Adapter::Gemini, "AfterTool", "exit_plan_mode") | (Adapter::Gemini, _, "run_shell_command") => {
+        (Adapter::Gemini, "AfterTool", "exit_plan_mode")
+        | (Adapter::Gemini, _, "run_shell_command") => {
             (gate.agent_mode() == AgentMode::Plan).then_some(AgentMode::Prompts)
         }
         _ => None,

@@ -52,20 +52,40 @@ pub struct Start<'a> {
 
 impl Start<'_> {
     fn hook_command(&self) -> Result<String> {
-        Ok(format!("{} {} {}", quote(&own_program()?), hook::COMMAND, quote(self.hook_socket)))
+        Ok(format!(
+            "{} {} {}",
+            quote(&own_program()?),
+            hook::COMMAND,
+            quote(self.hook_socket)
+        ))
     }
 
     fn front(&self) -> Result<mcp::Front> {
-        Ok(mcp::Front { program: own_program()?, socket: self.mcp_socket.into() })
+        Ok(mcp::Front {
+            program: own_program()?,
+            socket: self.mcp_socket.into(),
+        })
     }
 
     /// Each local server that `is_loaded`, with the command that puts the gateway in front of it. Of two by
     /// one name, the later counts.
-    fn fronted(&self, is_loaded: impl Fn(&mcp::Server) -> bool) -> Result<Vec<(&mcp::Server, Vec<String>)>> {
-        let loaded = self.configured.servers.iter().filter(|server| is_loaded(server));
-        let (front, by_name) =
-            (self.front()?, BTreeMap::from_iter(loaded.map(|server| (&server.name, server))));
-        Ok(by_name.into_values().filter_map(|server| Some((server, front.wrap(server)?))).collect())
+    fn fronted(
+        &self,
+        is_loaded: impl Fn(&mcp::Server) -> bool,
+    ) -> Result<Vec<(&mcp::Server, Vec<String>)>> {
+        let loaded = self
+            .configured
+            .servers
+            .iter()
+            .filter(|server| is_loaded(server));
+        let front = self.front()?;
+        let by_name = loaded
+            .map(|server| (&server.name, server))
+            .collect::<BTreeMap<_, _>>();
+        Ok(by_name
+            .into_values()
+            .filter_map(|server| Some((server, front.wrap(server)?)))
+            .collect())
     }
 
     /// The agent's arguments, up to a `--`.
@@ -89,7 +109,10 @@ impl Start<'_> {
     /// Takes out these flags, which have no value.
     fn remove_switches(&mut self, flags: &[&str]) {
         let options = self.options();
-        for at in (0..options.len()).rev().filter(|at| flags.contains(&&*options[*at])) {
+        for at in (0..options.len())
+            .rev()
+            .filter(|at| flags.contains(&&*options[*at]))
+        {
             self.argv.remove(1 + at);
         }
     }
@@ -116,7 +139,11 @@ struct Ways {
 
 impl Default for Ways {
     fn default() -> Self {
-        Self { tool_command: |script| Some(script.into()), is_own_script: |_| false, amendment: None }
+        Self {
+            tool_command: |script| Some(script.into()),
+            is_own_script: |_| false,
+            amendment: None,
+        }
     }
 }
 
@@ -135,15 +162,27 @@ pub fn prepare(adapter: Adapter, mut start: Start) -> Result<Box<dyn Recognizer>
         Adapter::Opencode => opencode::prepare(&mut start)?,
         Adapter::Demo | Adapter::None => Ways::default(),
     };
-    start.is_supervised.then(|| start.configured.helpers.stand_in(start.env)).transpose()?;
-    start.env.insert(hook::SOCKET_VARIABLE.into(), start.hook_socket.into());
-    let (hook_command, hook_socket) = (start.hook_command()?, format!("@{}", start.hook_socket));
-    Ok(Box::new(Agent { ways, configured: start.configured, hook_command, hook_socket }))
+    if start.is_supervised {
+        start.configured.helpers.stand_in(start.env)?;
+    }
+    start
+        .env
+        .insert(hook::SOCKET_VARIABLE.into(), start.hook_socket.into());
+    let hook_command = start.hook_command()?;
+    let hook_socket = format!("@{}", start.hook_socket);
+    Ok(Box::new(Agent {
+        ways,
+        configured: start.configured,
+        hook_command,
+        hook_socket,
+    }))
 }
 
 /// The server's own command, if chiton's gateway stands in front of it.
 fn behind_gateway(argv: &[String]) -> &[String] {
-    mcp::unwrapped(argv).filter(|_| own_program().is_ok_and(|own| own == argv[0])).unwrap_or(argv)
+    mcp::unwrapped(argv)
+        .filter(|_| own_program().is_ok_and(|own| own == argv[0]))
+        .unwrap_or(argv)
 }
 
 impl Recognizer for Agent {
@@ -158,26 +197,41 @@ impl Recognizer for Agent {
         if is_hook || script.is_some_and(self.ways.is_own_script) {
             return Some(Chore::Own);
         }
-        self.configured.runs(behind_gateway(argv), script).then_some(Chore::Configured)
+        self.configured
+            .runs(behind_gateway(argv), script)
+            .then_some(Chore::Configured)
     }
 
     fn needs(&self, argv: &[String]) -> Option<Arc<Needs>> {
         let mut helpers = self.configured.helpers.all.iter();
-        let found = helpers
-            .find(|helper| configured::is_run_by(&helper.command, behind_gateway(argv), shell_script(argv)));
+        let found = helpers.find(|helper| {
+            configured::is_run_by(&helper.command, behind_gateway(argv), shell_script(argv))
+        });
         found.map(|helper| helper.needs.clone())
     }
 
     fn is_in_settings(&self, path: &Path) -> bool {
-        self.configured.helpers.agents_files.iter().any(|file| file == path)
+        self.configured
+            .helpers
+            .agents_files
+            .iter()
+            .any(|file| file == path)
     }
 
     fn holds_withheld_value(&self, path: &Path) -> bool {
         let helpers = self.configured.helpers.all.iter();
-        let values = Vec::from_iter(helpers.flat_map(|helper| &helper.needs.values).map(|(_, value)| value));
-        let content = if values.is_empty() { Vec::new() } else { std::fs::read(path).unwrap_or_default() };
+        let values = helpers
+            .flat_map(|helper| &helper.needs.values)
+            .map(|(_, value)| value)
+            .collect::<Vec<_>>();
+        let content = if values.is_empty() {
+            Vec::new()
+        } else {
+            std::fs::read(path).unwrap_or_default()
+        };
         values.iter().any(|value| {
-            value.len() >= Needs::DISTINCT && memchr::memmem::find(&content, value.as_bytes()).is_some()
+            value.len() >= Needs::DISTINCT
+                && memchr::memmem::find(&content, value.as_bytes()).is_some()
         })
     }
 
@@ -194,6 +248,10 @@ impl Recognizer for Agent {
     }
 
     fn unamended(&self, path: &Path, content: Vec<u8>) -> Vec<u8> {
-        self.ways.amendment.as_ref().and_then(|amendment| amendment.remove(path, &content)).unwrap_or(content)
+        self.ways
+            .amendment
+            .as_ref()
+            .and_then(|amendment| amendment.remove(path, &content))
+            .unwrap_or(content)
     }
 }

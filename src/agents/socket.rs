@@ -31,7 +31,8 @@ impl Line {
         let Some((port, token)) = name.split_once(':') else {
             return UnixStream::connect_addr(&abstract_address(name)?).map(Self::over);
         };
-        let stream = TcpStream::connect((Ipv4Addr::LOCALHOST, port.parse().map_err(io::Error::other)?))?;
+        let stream =
+            TcpStream::connect((Ipv4Addr::LOCALHOST, port.parse().map_err(io::Error::other)?))?;
         let line = stream.set_nodelay(true).map(|()| Self::over(stream))?;
         line.send(&token).map(|()| line)
     }
@@ -41,19 +42,24 @@ impl Line {
     }
 
     pub fn send(&self, message: &impl Serialize) -> io::Result<()> {
-        self.stream().write_all(&[serde_json::to_vec(message)?, b"\n".into()].concat())
+        self.stream()
+            .write_all(&[serde_json::to_vec(message)?, b"\n".into()].concat())
     }
 
     pub fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {
         let mut line = Vec::new();
-        (&mut self.0).take(MAX_MESSAGE_BYTES).read_until(b'\n', &mut line)?;
+        (&mut self.0)
+            .take(MAX_MESSAGE_BYTES)
+            .read_until(b'\n', &mut line)?;
         Ok(serde_json::from_slice(&line)?)
     }
 
     /// A client that waits for an answer sends nothing, so anything to read is its hang-up.
     pub fn is_waiting(&self) -> bool {
-        rustix::event::poll(&mut [PollFd::new(self.stream(), PollFlags::IN)], Some(&Timespec::default()))
-            != Ok(1)
+        rustix::event::poll(
+            &mut [PollFd::new(self.stream(), PollFlags::IN)],
+            Some(&Timespec::default()),
+        ) != Ok(1)
     }
 }
 
@@ -65,7 +71,8 @@ fn abstract_address(name: &str) -> io::Result<SocketAddr> {
 /// The supervisor makes the sandbox's connections, so they come from this very process.
 #[cfg(target_os = "linux")]
 fn is_supervised(stream: &UnixStream) -> bool {
-    rustix::net::sockopt::socket_peercred(stream).is_ok_and(|peer| peer.pid == rustix::process::getpid())
+    rustix::net::sockopt::socket_peercred(stream)
+        .is_ok_and(|peer| peer.pid == rustix::process::getpid())
 }
 
 #[cfg(not(target_os = "linux"))]
@@ -96,13 +103,15 @@ impl Socket {
         let bind = || {
             if is_supervised {
                 return Ok(Self {
-                    listener: Listener::Abstract(UnixListener::bind_addr(&abstract_address(&name)?)?),
+                    listener: Listener::Abstract(UnixListener::bind_addr(&abstract_address(
+                        &name,
+                    )?)?),
                     name,
                     port: None,
                 });
             }
-            let (listener, token) =
-                (TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?, hex::encode(crate::sync::random::<16>()?));
+            let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+            let token = hex::encode(crate::sync::random::<16>()?);
             let port = listener.local_addr()?.port();
             io::Result::Ok(Self {
                 name: format!("{port}:{token}"),
@@ -123,7 +132,10 @@ impl Socket {
                 .map(|(stream, _)| (Line::over(stream), None)),
             Listener::Port(listener, token) => {
                 let (stream, _) = listener.accept().ok()?;
-                stream.set_nodelay(true).ok().map(|()| (Line::over(stream), Some(token.clone())))
+                stream
+                    .set_nodelay(true)
+                    .ok()
+                    .map(|()| (Line::over(stream), Some(token.clone())))
             }
         }
     }
@@ -135,17 +147,23 @@ impl Socket {
         answer: impl Fn(Line, &Gate) -> io::Result<()> + Send + Sync + 'static,
     ) -> Result<()> {
         if let Listener::Abstract(listener) = &self.listener {
-            gate.servers.add_socket(rustix::fs::fstat(listener).context("cannot open a socket")?.st_ino);
+            gate.servers.add_socket(
+                rustix::fs::fstat(listener)
+                    .context("cannot open a socket")?
+                    .st_ino,
+            );
         }
         let answer = Arc::new(answer);
         std::thread::spawn(move || {
             loop {
-                let Some((mut line, token)) =
-                    self.accept().filter(|_| Arc::strong_count(&answer) <= MAX_CLIENTS)
+                let Some((mut line, token)) = self
+                    .accept()
+                    .filter(|_| Arc::strong_count(&answer) <= MAX_CLIENTS)
                 else {
                     continue;
                 };
-                let (gate, answer) = (gate.clone(), answer.clone());
+                let gate = gate.clone();
+                let answer = answer.clone();
                 let _ = std::thread::Builder::new().spawn(move || {
                     line.stream().set_read_timeout(Some(TOKEN_TIME))?;
                     let is_known = token.is_none_or(|token| {
@@ -154,7 +172,11 @@ impl Socket {
                         })
                     });
                     line.stream().set_read_timeout(None)?;
-                    if is_known { answer(line, &gate) } else { Ok(()) }
+                    if is_known {
+                        answer(line, &gate)
+                    } else {
+                        Ok(())
+                    }
                 });
             }
         });

@@ -51,13 +51,19 @@ pub struct Snapshot {
 impl Snapshot {
     /// Its state, once any content that was held is in the store.
     pub fn stored(self, blobs: &Blobs) -> FileState {
-        self.held.and_then(|held| held.store(blobs).err()).unwrap_or(self.state)
+        self.held
+            .and_then(|held| held.store(blobs).err())
+            .unwrap_or(self.state)
     }
 }
 
 impl From<FileState> for Snapshot {
     fn from(state: FileState) -> Self {
-        Self { state, version: None, held: None }
+        Self {
+            state,
+            version: None,
+            held: None,
+        }
     }
 }
 
@@ -73,8 +79,9 @@ pub struct Version {
 
 impl Version {
     pub fn of(about: &Metadata) -> Self {
-        let time =
-            |seconds, nanoseconds: i64| Timestamp::new(seconds, nanoseconds as i32).unwrap_or_default();
+        let time = |seconds, nanoseconds: i64| {
+            Timestamp::new(seconds, nanoseconds as i32).unwrap_or_default()
+        };
         Self {
             file: FileId::of(about),
             size: about.len(),
@@ -103,7 +110,8 @@ impl Camera<'_> {
 
     /// Names the content, and stores nothing.
     pub fn identify(self, path: &Path) -> io::Result<FileState> {
-        self.snapshot(path, Content::Name).map(|snapshot| snapshot.state)
+        self.snapshot(path, Content::Name)
+            .map(|snapshot| snapshot.state)
     }
 
     pub fn snapshot_or_note(self, path: &Path, content: Content) -> Snapshot {
@@ -113,9 +121,15 @@ impl Camera<'_> {
 
     /// Fails if there is content that could not be saved.
     pub fn snapshot(self, path: &Path, content: Content) -> io::Result<Snapshot> {
-        let open = if self.limits.is_none() { locked::open_beneath } else { open_beneath };
+        let open = if self.limits.is_none() {
+            locked::open_beneath
+        } else {
+            open_beneath
+        };
         let handle = match open(path, os::HANDLE | OFlags::NOFOLLOW) {
-            Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP | Errno::NAMETOOLONG) if is_unreachable(path) => {
+            Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP | Errno::NAMETOOLONG)
+                if is_unreachable(path) =>
+            {
                 return Ok(FileState::Absent.into());
             }
             result => File::from(result?),
@@ -128,13 +142,21 @@ impl Camera<'_> {
                 _ => self.read(path, &open_to_read(&handle, about.mode())?, &about, content),
             };
         } else if kind.is_dir() {
-            FileState::Folder { mode: about.mode() & 0o7777 }
+            FileState::Folder {
+                mode: about.mode() & 0o7777,
+            }
         } else if kind.is_symlink() {
-            FileState::Symlink { target: OsString::from_vec(os::read_link(&handle.into())?).into() }
+            FileState::Symlink {
+                target: OsString::from_vec(os::read_link(&handle.into())?).into(),
+            }
         } else if kind.is_fifo() || kind.is_socket() {
             FileState::Node { mode: about.mode() }
         } else {
-            FileState::NotKept { why: "it is a device".into(), stamp: None, inode: None }
+            FileState::NotKept {
+                why: "it is a device".into(),
+                stamp: None,
+                inode: None,
+            }
         };
         Ok(state.into())
     }
@@ -150,8 +172,15 @@ impl Camera<'_> {
         read().unwrap_or_else(|error| note_failure(&error, reader.metadata().ok()))
     }
 
-    fn read(self, path: &Path, file: &File, about: &Metadata, content: Content) -> io::Result<Snapshot> {
-        let (version, mut held) = (Some(Version::of(about)), None);
+    fn read(
+        self,
+        path: &Path,
+        file: &File,
+        about: &Metadata,
+        content: Content,
+    ) -> io::Result<Snapshot> {
+        let version = Some(Version::of(about));
+        let mut held = None;
         let (blob, size) = match content {
             Content::Store => self.store(file, about.len())?,
             Content::Name => Blobs::hash(file)?,
@@ -163,30 +192,51 @@ impl Camera<'_> {
                 None => self.store(file, about.len())?,
             },
             Content::Skip(why) => {
-                let state =
-                    FileState::NotKept { why: why.into(), stamp: None, inode: Some(os::identity_of(about)) };
-                return Ok(Snapshot { state, version, held });
+                let state = FileState::NotKept {
+                    why: why.into(),
+                    stamp: None,
+                    inode: Some(os::identity_of(about)),
+                };
+                return Ok(Snapshot {
+                    state,
+                    version,
+                    held,
+                });
             }
         };
         // Git links and unlinks every object that it writes.
         let is_linked = about.nlink() > 1 && !path.iter().any(|part| part == ".git");
-        let names = if is_linked { self.links.other_names(path).0 } else { Vec::new() };
+        let names = if is_linked {
+            self.links.other_names(path).0
+        } else {
+            Vec::new()
+        };
         let links = Links(names.into_iter().map(Into::into).collect());
         Ok(Snapshot {
-            state: FileState::File { blob, size, mode: about.mode() & 0o7777, links },
+            state: FileState::File {
+                blob,
+                size,
+                mode: about.mode() & 0o7777,
+                links,
+            },
             version,
             held,
         })
     }
 
     fn store(self, file: &File, size: u64) -> io::Result<(BlobId, u64)> {
-        let (largest, budget) =
-            self.limits.map_or((u64::MAX, u64::MAX), |limits| (limits.max_file_size.0, limits.max_size.0));
+        let (largest, budget) = self.limits.map_or((u64::MAX, u64::MAX), |limits| {
+            (limits.max_file_size.0, limits.max_size.0)
+        });
         if size > largest {
             let largest = crate::event::text::bytes(largest);
-            return Err(io::Error::other(format!("it is larger than store.max_file_size ({largest})")));
+            return Err(io::Error::other(format!(
+                "it is larger than store.max_file_size ({largest})"
+            )));
         }
-        self.blobs.put_clone(file, size, budget).map_or_else(|| self.blobs.put(file, largest, budget), Ok)
+        self.blobs
+            .put_clone(file, size, budget)
+            .map_or_else(|| self.blobs.put(file, largest, budget), Ok)
     }
 
     /// None if the content is to be stored at once instead.
@@ -197,8 +247,9 @@ impl Camera<'_> {
         queue: &mut Queue,
     ) -> io::Result<Option<(BlobId, Arc<Held>)>> {
         let size = about.len();
-        let Some(limits) =
-            self.limits.filter(|limits| size <= limits.max_file_size.0 && queue.has_room_for(size))
+        let Some(limits) = self
+            .limits
+            .filter(|limits| size <= limits.max_file_size.0 && queue.has_room_for(size))
         else {
             return Ok(None);
         };
@@ -206,7 +257,10 @@ impl Camera<'_> {
         if file.take(size + 1).read_to_end(&mut content)? as u64 != size {
             return file.rewind().map(|()| None);
         }
-        Ok(Some((Blobs::name(&content), queue.hold(content, stamp_of(about), limits))))
+        Ok(Some((
+            Blobs::name(&content),
+            queue.hold(content, stamp_of(about), limits),
+        )))
     }
 }
 
@@ -216,7 +270,13 @@ pub fn stamp(path: &Path) -> Option<String> {
 }
 
 fn stamp_of(about: &Metadata) -> String {
-    format!("{} {} {}.{}", about.ino(), about.len(), about.ctime(), about.ctime_nsec())
+    format!(
+        "{} {} {}.{}",
+        about.ino(),
+        about.len(),
+        about.ctime(),
+        about.ctime_nsec()
+    )
 }
 
 fn note_failure(error: &io::Error, about: Option<Metadata>) -> Snapshot {
@@ -226,7 +286,11 @@ fn note_failure(error: &io::Error, about: Option<Metadata>) -> Snapshot {
         stamp: about.map(stamp_of),
         inode: about.map(os::identity_of),
     };
-    Snapshot { state, version: about.map(Version::of), held: None }
+    Snapshot {
+        state,
+        version: about.map(Version::of),
+        held: None,
+    }
 }
 
 /// A file can exist at a path too long to open, and must not pass for absent.
@@ -243,7 +307,8 @@ pub fn open_to_read(handle: impl AsFd, mode: u32) -> io::Result<File> {
 /// Another user's file may be writable and not readable. Then this only keeps hold of it.
 pub fn reader_of(handle: BorrowedFd, mode: u32) -> rustix::io::Result<File> {
     open_to_read(handle, mode).or_else(|_| {
-        rustix::fs::open(link_to(handle), os::HANDLE | OFlags::CLOEXEC, Mode::empty()).map(File::from)
+        rustix::fs::open(link_to(handle), os::HANDLE | OFlags::CLOEXEC, Mode::empty())
+            .map(File::from)
     })
 }
 

@@ -28,12 +28,27 @@ fn lines(text: &[u8]) -> Vec<&[u8]> {
 /// `old` with those of the hunks toward `new` that `is_taken` picks by number, and how many there are.
 pub fn with_hunks(old: &[u8], new: &[u8], is_taken: impl Fn(usize) -> bool) -> (Vec<u8>, usize) {
     let [old, new] = [old, new].map(lines);
-    let hunks = TextDiff::configure().timeout(EFFORT).diff_slices(&old, &new).grouped_ops(3);
-    let (mut out, mut copied) = (Vec::new(), 0);
-    for step in hunks.iter().zip(1..).filter(|(_, number)| is_taken(*number)).flat_map(|(hunk, _)| hunk) {
+    let hunks = TextDiff::configure()
+        .timeout(EFFORT)
+        .diff_slices(&old, &new)
+        .grouped_ops(3);
+    let mut out = Vec::new();
+    let mut copied = 0;
+    for step in hunks
+        .iter()
+        .zip(1..)
+        .filter(|(_, number)| is_taken(*number))
+        .flat_map(|(hunk, _)| hunk)
+    {
         if step.tag() != similar::DiffTag::Equal {
             let start = step.old_range().start.max(copied);
-            out.extend(old[copied..start].iter().chain(&new[step.new_range()]).copied().flatten());
+            out.extend(
+                old[copied..start]
+                    .iter()
+                    .chain(&new[step.new_range()])
+                    .copied()
+                    .flatten(),
+            );
             copied = step.old_range().end.max(start);
         }
     }
@@ -44,7 +59,9 @@ pub fn with_hunks(old: &[u8], new: &[u8], is_taken: impl Fn(usize) -> bool) -> (
 /// The hunks between two texts, with three lines of context.
 pub fn hunks(old: &[u8], new: &[u8]) -> Vec<u8> {
     let [old, new] = [old, new].map(lines);
-    let diff = TextDiff::configure().timeout(EFFORT).diff_slices(&old, &new);
+    let diff = TextDiff::configure()
+        .timeout(EFFORT)
+        .diff_slices(&old, &new);
     let mut out = Vec::new();
     for hunk in diff.unified_diff().iter_hunks() {
         out.extend(format!("{}\n", hunk.header()).bytes());
@@ -73,12 +90,17 @@ impl Side {
     pub fn load(state: &FileState, blobs: &Blobs) -> Result<Option<Self>> {
         Ok(match state {
             FileState::File { blob, mode, .. } => Some(Self {
-                mode: if mode & 0o100 == 0 { 0o100644 } else { 0o100755 },
+                mode: if mode & 0o100 == 0 {
+                    0o100644
+                } else {
+                    0o100755
+                },
                 content: blobs.get(blob)?,
             }),
-            FileState::Symlink { target } => {
-                Some(Self { mode: SYMLINK_MODE, content: target.as_os_str().as_bytes().into() })
-            }
+            FileState::Symlink { target } => Some(Self {
+                mode: SYMLINK_MODE,
+                content: target.as_os_str().as_bytes().into(),
+            }),
             _ => None,
         })
     }
@@ -90,7 +112,8 @@ impl Side {
 
 /// A patch that `git apply` accepts. It is empty for a change that git cannot express, such as a new folder.
 pub fn patch(change: &Change, name: &Path, format: ObjectFormat, blobs: &Blobs) -> Result<Vec<u8>> {
-    let (old, new) = (Side::load(&change.before, blobs)?, Side::load(&change.after, blobs)?);
+    let old = Side::load(&change.before, blobs)?;
+    let new = Side::load(&change.after, blobs)?;
     let mut out = Vec::new();
     match (&old, &new) {
         (Some(old), Some(new)) if (old.mode == SYMLINK_MODE) != (new.mode == SYMLINK_MODE) => {
@@ -99,7 +122,10 @@ pub fn patch(change: &Change, name: &Path, format: ObjectFormat, blobs: &Blobs) 
         }
         _ => write_patch(&mut out, name, format, old.as_ref(), new.as_ref()),
     }
-    .map_or_else(|error| Err(crate::error::Error::new(error.to_string())), |()| Ok(out))
+    .map_or_else(
+        |error| Err(crate::error::Error::new(error.to_string())),
+        |()| Ok(out),
+    )
 }
 
 fn write_patch(
@@ -109,7 +135,8 @@ fn write_patch(
     old: Option<&Side>,
     new: Option<&Side>,
 ) -> std::io::Result<()> {
-    let (old_content, new_content) = (Side::content(old), Side::content(new));
+    let old_content = Side::content(old);
+    let new_content = Side::content(new);
     let modes = match (old.map(|side| side.mode), new.map(|side| side.mode)) {
         (None, Some(mode)) => format!("new file mode {mode:o}\n"),
         (Some(mode), None) => format!("deleted file mode {mode:o}\n"),
@@ -117,15 +144,19 @@ fn write_patch(
         _ if old_content == new_content => return Ok(()),
         _ => String::new(),
     };
-    let (a, b) = (quoted("a/", name), quoted("b/", name));
+    let a = quoted("a/", name);
+    let b = quoted("b/", name);
     write!(out, "diff --git {a} {b}\n{modes}")?;
     if old_content == new_content {
         return Ok(());
     }
     if is_binary(old_content) || is_binary(new_content) {
-        let [old_id, new_id] = [old, new].map(|side| format.blob_id(side.map(|side| &side.content[..])));
+        let [old_id, new_id] =
+            [old, new].map(|side| format.blob_id(side.map(|side| &side.content[..])));
         writeln!(out, "index {old_id}..{new_id}\nGIT binary patch")?;
-        return [new_content, old_content].into_iter().try_for_each(|content| write_literal(out, content));
+        return [new_content, old_content]
+            .into_iter()
+            .try_for_each(|content| write_literal(out, content));
     }
     let label = |side: Option<&Side>, name: &str| match side {
         Some(_) if name.contains(' ') => format!("{name}\t"),
@@ -139,9 +170,19 @@ fn write_patch(
 fn quoted(prefix: &str, name: &Path) -> String {
     let is_plain = |byte: &u8| (b' '..=b'~').contains(byte) && !b"\"\\".contains(byte);
     let bytes = name.as_os_str().as_bytes();
-    let escape = |byte: &u8| if is_plain(byte) { char::from(*byte).into() } else { format!("\\{byte:03o}") };
+    let escape = |byte: &u8| {
+        if is_plain(byte) {
+            char::from(*byte).into()
+        } else {
+            format!("\\{byte:03o}")
+        }
+    };
     let text: String = bytes.iter().map(escape).collect();
-    if bytes.iter().all(is_plain) { format!("{prefix}{text}") } else { format!("\"{prefix}{text}\"") }
+    if bytes.iter().all(is_plain) {
+        format!("{prefix}{text}")
+    } else {
+        format!("\"{prefix}{text}\"")
+    }
 }
 
 /// Deflated content in git's base 85, 52 bytes to a line, each line led by its length.
@@ -152,9 +193,14 @@ fn write_literal(out: &mut Vec<u8>, content: &[u8]) -> std::io::Result<()> {
     for line in miniz_oxide::deflate::compress_to_vec_zlib(content, 1).chunks(52) {
         out.push(DIGITS[9 + line.len()]);
         for group in line.chunks(4) {
-            let value =
-                u32::from_be_bytes(std::array::from_fn(|index| group.get(index).copied().unwrap_or(0)));
-            out.extend((0..5).rev().map(|place| DIGITS[(value / 85_u32.pow(place) % 85) as usize]));
+            let value = u32::from_be_bytes(std::array::from_fn(|index| {
+                group.get(index).copied().unwrap_or(0)
+            }));
+            out.extend(
+                (0..5)
+                    .rev()
+                    .map(|place| DIGITS[(value / 85_u32.pow(place) % 85) as usize]),
+            );
         }
         out.push(b'\n');
     }

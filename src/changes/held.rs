@@ -34,12 +34,15 @@ impl Held {
         let mut stage = lock(&self.stage);
         if let Stage::Waiting(content) = &*stage {
             let stored = blobs.put(Cursor::new(content), u64::MAX, self.budget);
-            *stage = stored.map_or_else(|error| Stage::Failed(error.to_string()), |_| Stage::Stored);
+            *stage =
+                stored.map_or_else(|error| Stage::Failed(error.to_string()), |_| Stage::Stored);
         }
         match &*stage {
-            Stage::Failed(why) => {
-                Err(FileState::NotKept { why: why.clone(), stamp: Some(self.stamp.clone()), inode: None })
-            }
+            Stage::Failed(why) => Err(FileState::NotKept {
+                why: why.clone(),
+                stamp: Some(self.stamp.clone()),
+                inode: None,
+            }),
             _ => Ok(()),
         }
     }
@@ -61,14 +64,19 @@ impl Queue {
 
     pub fn hold(&mut self, content: Vec<u8>, stamp: String, limits: StoreLimits) -> Arc<Held> {
         self.bytes += content.len() as u64;
-        let held =
-            Arc::new(Held { stage: Mutex::new(Stage::Waiting(content)), stamp, budget: limits.max_size.0 });
+        let held = Arc::new(Held {
+            stage: Mutex::new(Stage::Waiting(content)),
+            stamp,
+            budget: limits.max_size.0,
+        });
         self.waiting.push(Arc::downgrade(&held));
         held
     }
 
     pub fn store_all(self, blobs: &Blobs) {
         // The journal meets a failure again when it makes the event.
-        self.waiting.iter().filter_map(Weak::upgrade).for_each(|held| drop(held.store(blobs)));
+        for held in self.waiting.iter().filter_map(Weak::upgrade) {
+            drop(held.store(blobs));
+        }
     }
 }

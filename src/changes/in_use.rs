@@ -19,8 +19,11 @@ use crate::os::{self, FileId, Probe, Writers};
 use crate::process::{self, Process};
 
 /// A process that is just closing a file, or exiting, still counts for the kernel and can no longer be seen.
-const LOOK_AGAIN_AFTER: [Duration; 3] =
-    [Duration::from_millis(5), Duration::from_millis(50), Duration::from_millis(300)];
+const LOOK_AGAIN_AFTER: [Duration; 3] = [
+    Duration::from_millis(5),
+    Duration::from_millis(50),
+    Duration::from_millis(300),
+];
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct InUse {
@@ -46,15 +49,30 @@ impl InUse {
     pub fn describe(&self, workspace: &Path) -> String {
         let who = match &self.holder {
             None => "a process that chiton cannot see, such as another user's,".into(),
-            Some(Holder { process, program, is_the_agent: true, .. }) => {
+            Some(Holder {
+                process,
+                program,
+                is_the_agent: true,
+                ..
+            }) => {
                 format!("{program} (pid {}, the agent itself)", process.pid)
             }
-            Some(Holder { process, program, is_agents: true, .. }) => {
+            Some(Holder {
+                process,
+                program,
+                is_agents: true,
+                ..
+            }) => {
                 format!("{program} (pid {}, started by the agent)", process.pid)
             }
-            Some(Holder { process, program, .. }) => format!("{program} (pid {})", process.pid),
+            Some(Holder {
+                process, program, ..
+            }) => format!("{program} (pid {})", process.pid),
         };
-        format!("{who} has {} open for writing", short_path(&self.path, workspace))
+        format!(
+            "{who} has {} open for writing",
+            short_path(&self.path, workspace)
+        )
     }
 }
 
@@ -62,8 +80,8 @@ impl InUse {
 fn ask(path: &Path, probe: Probe) -> Option<(FileId, Writers)> {
     let handle = File::from(locked::open_beneath(path, os::HANDLE | OFlags::NOFOLLOW).ok()?);
     let about = handle.metadata().ok().filter(std::fs::Metadata::is_file)?;
-    let writers =
-        open_to_read(&handle, about.mode()).map_or(Writers::Unknown, |file| (probe.writers)(file.as_fd()));
+    let writers = open_to_read(&handle, about.mode())
+        .map_or(Writers::Unknown, |file| (probe.writers)(file.as_fd()));
     Some((FileId::of(&about), writers))
 }
 
@@ -73,29 +91,50 @@ pub fn has_writer(path: &Path, probe: Probe) -> bool {
 
 /// One for each process that is writing each of `paths`.
 pub fn find<'a>(paths: impl IntoIterator<Item = &'a Path>, probe: Probe) -> Vec<InUse> {
-    let (mut paths, mut found) = (Vec::from_iter(paths), Vec::new());
+    let mut paths = Vec::from_iter(paths);
+    let mut found = Vec::new();
     let mut pauses = LOOK_AGAIN_AFTER.into_iter();
     loop {
-        let answers =
-            paths.iter().filter_map(|path| ask(path, probe).map(|(id, writers)| (id, (*path, writers))));
-        let files: HashMap<_, _> = answers.filter(|(_, (_, writers))| *writers != Writers::None).collect();
+        let answers = paths
+            .iter()
+            .filter_map(|path| ask(path, probe).map(|(id, writers)| (id, (*path, writers))));
+        let files: HashMap<_, _> = answers
+            .filter(|(_, (_, writers))| *writers != Writers::None)
+            .collect();
         if files.is_empty() {
             break;
         }
         let mut explained = HashSet::new();
-        for process::Writer { process, program, file } in process::writers(&files.keys().copied().collect()) {
-            let holder = Holder { process, program, is_agents: false, is_the_agent: false };
-            found.push(InUse { path: files[&file].0.into(), holder: Some(holder) });
+        for process::Writer {
+            process,
+            program,
+            file,
+        } in process::writers(&files.keys().copied().collect())
+        {
+            let holder = Holder {
+                process,
+                program,
+                is_agents: false,
+                is_the_agent: false,
+            };
+            found.push(InUse {
+                path: files[&file].0.into(),
+                holder: Some(holder),
+            });
             explained.insert(file);
         }
-        let unexplained =
-            files.iter().filter(|(id, (_, writers))| *writers == Writers::Some && !explained.contains(id));
+        let unexplained = files
+            .iter()
+            .filter(|(id, (_, writers))| *writers == Writers::Some && !explained.contains(id));
         paths = unexplained.map(|(_, (path, _))| *path).collect();
         match pauses.next() {
             _ if paths.is_empty() => break,
             Some(pause) => std::thread::sleep(pause),
             None => {
-                found.extend(paths.iter().map(|path| InUse { path: path.into(), holder: None }));
+                found.extend(paths.iter().map(|path| InUse {
+                    path: path.into(),
+                    holder: None,
+                }));
                 break;
             }
         }
@@ -105,11 +144,16 @@ pub fn find<'a>(paths: impl IntoIterator<Item = &'a Path>, probe: Probe) -> Vec<
 }
 
 pub fn check(writers: &[InUse], workspace: &Path) -> Result<()> {
-    let Some(first) = writers.first() else { return Ok(()) };
+    let Some(first) = writers.first() else {
+        return Ok(());
+    };
     let end = match &first.holder {
         Some(holder) => format!("end that process (`kill {}`)", holder.process.pid),
         None => "end that process".into(),
     };
-    Err(Error::new(format!("nothing was changed, because {}", first.describe(workspace)))
-        .hint(format!("{end} and try again, or name only other files")))
+    Err(Error::new(format!(
+        "nothing was changed, because {}",
+        first.describe(workspace)
+    ))
+    .hint(format!("{end} and try again, or name only other files")))
 }

@@ -26,23 +26,36 @@ struct Known {
 
 impl LinkFinder {
     pub fn new(workspace: &Path) -> Self {
-        Self { workspace: workspace.into(), known: Mutex::default() }
+        Self {
+            workspace: workspace.into(),
+            known: Mutex::default(),
+        }
     }
 
     /// Notes a name that a file is about to share.
     pub fn note(&self, inode: u64, path: &Path) {
-        lock(&self.known).names.entry(inode).or_default().insert(path.into());
+        lock(&self.known)
+            .names
+            .entry(inode)
+            .or_default()
+            .insert(path.into());
     }
 
     /// With whether those are all. A package manager's store may hold another.
     pub fn other_names(&self, path: &Path) -> (Vec<PathBuf>, bool) {
-        let Some(file) = path.symlink_metadata().ok().filter(|file| file.is_file() && file.nlink() > 1)
+        let Some(file) = path
+            .symlink_metadata()
+            .ok()
+            .filter(|file| file.is_file() && file.nlink() > 1)
         else {
             return (Vec::new(), true);
         };
         let is_same = |name: &PathBuf| {
-            let handle = crate::os::open_beneath(name, crate::os::HANDLE | rustix::fs::OFlags::NOFOLLOW);
-            let other = handle.ok().and_then(|handle| std::fs::File::from(handle).metadata().ok());
+            let handle =
+                crate::os::open_beneath(name, crate::os::HANDLE | rustix::fs::OFlags::NOFOLLOW);
+            let other = handle
+                .ok()
+                .and_then(|handle| std::fs::File::from(handle).metadata().ok());
             other.is_some_and(|other| (other.dev(), other.ino()) == (file.dev(), file.ino()))
         };
         let mut known = lock(&self.known);
@@ -57,17 +70,20 @@ impl LinkFinder {
             }
             let began = Instant::now();
             known.names = self.search();
-            known.next_search = Some(Instant::now() + began.elapsed() * REST + Duration::from_millis(1));
+            known.next_search =
+                Some(Instant::now() + began.elapsed() * REST + Duration::from_millis(1));
         }
     }
 
     fn search(&self) -> HashMap<u64, BTreeSet<PathBuf>> {
-        let (mut folders, mut names) = (vec![self.workspace.clone()], HashMap::<_, BTreeSet<_>>::new());
+        let mut folders = vec![self.workspace.clone()];
+        let mut names = HashMap::<_, BTreeSet<_>>::new();
         while let Some(folder) = folders.pop().filter(|_| names.len() < MAX_SEARCHED) {
             for entry in folder.read_dir().into_iter().flatten().flatten() {
-                match entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-                    true => folders.push(entry.path()),
-                    false => drop(names.entry(entry.ino()).or_default().insert(entry.path())),
+                if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                    folders.push(entry.path());
+                } else {
+                    names.entry(entry.ino()).or_default().insert(entry.path());
                 }
             }
         }

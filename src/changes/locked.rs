@@ -22,12 +22,17 @@ fn unlocking<T, E>(
         result => return result,
     }
     let mut unlocked = Vec::new();
-    for folder in Vec::from_iter(folder.ancestors()).into_iter().rev() {
-        let Ok(handle) = os::open_beneath(folder, os::HANDLE | OFlags::DIRECTORY).map(File::from) else {
+    for folder in folder.ancestors().collect::<Vec<_>>().into_iter().rev() {
+        let Ok(handle) = os::open_beneath(folder, os::HANDLE | OFlags::DIRECTORY).map(File::from)
+        else {
             break;
         };
-        let Ok(mode) = handle.metadata().map(|about| about.mode() & 0o7777) else { break };
-        if mode & 0o500 != 0o500 && rustix::fs::chmod(link_to(&handle), os::mode(mode | 0o500)).is_ok() {
+        let Ok(mode) = handle.metadata().map(|about| about.mode() & 0o7777) else {
+            break;
+        };
+        if mode & 0o500 != 0o500
+            && rustix::fs::chmod(link_to(&handle), os::mode(mode | 0o500)).is_ok()
+        {
             unlocked.push((handle, mode));
         }
     }
@@ -49,10 +54,21 @@ pub fn open_beneath(path: &Path, flags: OFlags) -> Result<OwnedFd, Errno> {
 
 /// Of `path` itself, which is reached by no symlink.
 pub fn metadata(path: &Path) -> Option<std::fs::Metadata> {
-    File::from(open_beneath(path, os::HANDLE | OFlags::NOFOLLOW).ok()?).metadata().ok()
+    File::from(open_beneath(path, os::HANDLE | OFlags::NOFOLLOW).ok()?)
+        .metadata()
+        .ok()
 }
 
 pub fn children(folder: &Path) -> io::Result<Vec<PathBuf>> {
-    let list = || folder.read_dir()?.map(|entry| entry.map(|entry| entry.path())).collect();
-    unlocking(folder, |error: &io::Error| error.kind() == io::ErrorKind::PermissionDenied, list)
+    let list = || {
+        folder
+            .read_dir()?
+            .map(|entry| entry.map(|entry| entry.path()))
+            .collect()
+    };
+    unlocking(
+        folder,
+        |error: &io::Error| error.kind() == io::ErrorKind::PermissionDenied,
+        list,
+    )
 }

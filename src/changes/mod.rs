@@ -47,5 +47,8 @@ pub fn net<'a>(changes: impl IntoIterator<Item = &'a Change>) -> Vec<Change> {
             .and_modify(|net: &mut Change| net.after = change.after.clone())
             .or_insert_with(|| change.clone());
     }
-    by_path.into_values().filter(|change| !change.is_noop()).collect()
+    by_path
+        .into_values()
+        .filter(|change| !change.is_noop())
+        .collect()
 }

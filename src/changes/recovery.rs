@@ -66,26 +66,51 @@ impl Witness {
     pub fn begin(duty: Duty, watches: Watches) -> io::Result<Self> {
         let report = File::create(RecoveryFiles::of(&duty.store, &duty.session).report)?;
         report.lock()?;
-        Ok(Self { duty, report, watches })
+        Ok(Self {
+            duty,
+            report,
+            watches,
+        })
     }
 
     /// Call it once no process is left. While chiton lives, it reads the files itself.
     pub fn report(mut self, chiton_is_gone: bool, probe: Probe) -> io::Result<()> {
         let ended = Timestamp::now();
-        let outcomes = if chiton_is_gone { self.read_files(ended, probe) } else { BTreeMap::new() };
-        self.report.write_all(&serde_json::to_vec(&Report { ended, outcomes })?)
+        let outcomes = if chiton_is_gone {
+            self.read_files(ended, probe)
+        } else {
+            BTreeMap::new()
+        };
+        self.report
+            .write_all(&serde_json::to_vec(&Report { ended, outcomes })?)
     }
 
     fn read_files(&self, ended: Timestamp, probe: Probe) -> BTreeMap<FilePath, Outcome> {
-        let Duty { store, session, workspace, max_file_size, .. } = &self.duty;
-        let (blobs, links) = (Blobs::of_store(store), LinkFinder::new(workspace));
-        let limits = StoreLimits { max_file_size: Bytes(*max_file_size), ..StoreLimits::default() };
-        let camera = Camera { blobs: &blobs, links: &links, limits: Some(limits) };
+        let Duty {
+            store,
+            session,
+            workspace,
+            max_file_size,
+            ..
+        } = &self.duty;
+        let blobs = Blobs::of_store(store);
+        let links = LinkFinder::new(workspace);
+        let limits = StoreLimits {
+            max_file_size: Bytes(*max_file_size),
+            ..StoreLimits::default()
+        };
+        let camera = Camera {
+            blobs: &blobs,
+            links: &links,
+            limits: Some(limits),
+        };
         let notes = read_notes(&RecoveryFiles::of(store, session).write_log);
-        let (open, closed): (Vec<_>, Vec<_>) =
-            notes.values().partition(|note| matches!(note.progress, Progress::Open { .. }));
+        let (open, closed): (Vec<_>, Vec<_>) = notes
+            .values()
+            .partition(|note| matches!(note.progress, Progress::Open { .. }));
 
-        let (mut outcomes, mut may_have_readers) = (BTreeMap::new(), HashSet::new());
+        let mut outcomes = BTreeMap::new();
+        let mut may_have_readers = HashSet::new();
         for note in &open {
             let mut outcome = judge(note, &notes, ended, camera);
             let reader = os::open_beneath(&note.path, OFlags::NOFOLLOW | OFlags::NONBLOCK).ok();
@@ -108,15 +133,22 @@ impl Witness {
                 && let Some(outcome) = outcomes.get_mut(&note.path)
             {
                 let mut tally = tally.clone();
-                for heard in watch.and_then(|watch| unheard.get(&watch)).into_iter().flatten() {
+                for heard in watch
+                    .and_then(|watch| unheard.get(&watch))
+                    .into_iter()
+                    .flatten()
+                {
                     tally.hear(*heard);
                 }
-                outcome.is_shared |=
-                    has_overflowed || tally.had_second_writer(may_have_readers.contains(&note.path));
+                outcome.is_shared |= has_overflowed
+                    || tally.had_second_writer(may_have_readers.contains(&note.path));
             }
         }
-        outcomes
-            .extend(closed.into_iter().map(|note| (note.path.clone(), judge(note, &notes, ended, camera))));
+        outcomes.extend(
+            closed
+                .into_iter()
+                .map(|note| (note.path.clone(), judge(note, &notes, ended, camera))),
+        );
         outcomes
     }
 }
@@ -128,12 +160,19 @@ type Notes = BTreeMap<FilePath, Note>;
 fn read_notes(log: &Path) -> Notes {
     let mut notes = write_log::read(log);
     let arrival = |note: &Note| {
-        let Some(Effect::MovedFrom(source)) = &note.pending else { return None };
-        let (source, found) = (notes.get(source)?, Version::at(&note.path)?.file);
+        let Some(Effect::MovedFrom(source)) = &note.pending else {
+            return None;
+        };
+        let source = notes.get(source)?;
+        let found = Version::at(&note.path)?.file;
         let has_arrived = matches!(source.progress, Progress::Open { file, .. } if file == found);
-        has_arrived.then(|| Note { path: note.path.clone(), pending: None, ..source.clone() })
+        has_arrived.then(|| Note {
+            path: note.path.clone(),
+            pending: None,
+            ..source.clone()
+        })
     };
-    for note in Vec::from_iter(notes.values().filter_map(arrival)) {
+    for note in notes.values().filter_map(arrival).collect::<Vec<_>>() {
         notes.insert(note.path.clone(), note);
     }
     notes
@@ -141,7 +180,10 @@ fn read_notes(log: &Path) -> Notes {
 
 /// What the agent made of a path, if the sandbox was alive until `ended`.
 fn judge(note: &Note, notes: &Notes, ended: Timestamp, camera: Camera) -> Outcome {
-    let outcome = |after, is_agents: bool| Outcome { after, is_shared: note.is_shared || !is_agents };
+    let outcome = |after, is_agents: bool| Outcome {
+        after,
+        is_shared: note.is_shared || !is_agents,
+    };
     let is_stored = |state: &FileState| state.blob().is_none_or(|blob| camera.blobs.reuse(blob));
     let old = note.state();
     if note.pending.is_none() && matches!(note.progress, Progress::Left(_)) && is_stored(old) {
@@ -149,12 +191,18 @@ fn judge(note: &Note, notes: &Notes, ended: Timestamp, camera: Camera) -> Outcom
     }
     let (mut now, version) = read(&note.path, old, camera);
     let is_late = version.is_some_and(|version| version.changed > ended);
-    let is_pending_result =
-        !is_late && note.pending.as_ref().is_some_and(|effect| could_leave(effect, old, &now, notes));
+    let is_pending_result = !is_late
+        && note
+            .pending
+            .as_ref()
+            .is_some_and(|effect| could_leave(effect, old, &now, notes));
     match &note.progress {
-        Progress::Open { file, mode: agents_mode, tally, .. }
-            if version.is_some_and(|now| now.file == *file) =>
-        {
+        Progress::Open {
+            file,
+            mode: agents_mode,
+            tally,
+            ..
+        } if version.is_some_and(|now| now.file == *file) => {
             if let FileState::File { mode, .. } = &mut now
                 && note.pending != Some(Effect::Metadata)
             {
@@ -171,13 +219,20 @@ fn judge(note: &Note, notes: &Notes, ended: Timestamp, camera: Camera) -> Outcom
 /// Whether an operation on a path in the state `old` could leave it as it is `now`.
 fn could_leave(effect: &Effect, old: &FileState, now: &FileState, notes: &Notes) -> bool {
     match effect {
-        Effect::Rewritten => matches!(now, FileState::File { size: 0, .. } | FileState::NotKept { .. }),
+        Effect::Rewritten => matches!(
+            now,
+            FileState::File { size: 0, .. } | FileState::NotKept { .. }
+        ),
         Effect::Metadata => *now != FileState::Absent && now.blob() == old.blob(),
         Effect::Replaced => true,
         Effect::MovedFrom(source) => {
-            let moved = notes.get(source).map(Note::state).filter(|state| state.why_not_kept().is_none());
+            let moved = notes
+                .get(source)
+                .map(Note::state)
+                .filter(|state| state.why_not_kept().is_none());
             *now != FileState::Absent
-                && moved.is_none_or(|moved| moved.blob() == now.blob() || now.why_not_kept().is_some())
+                && moved
+                    .is_none_or(|moved| moved.blob() == now.blob() || now.why_not_kept().is_some())
         }
         Effect::Removed => *now == FileState::Absent,
     }
@@ -186,7 +241,9 @@ fn could_leave(effect: &Effect, old: &FileState, now: &FileState, notes: &Notes)
 /// The state of a path, and its version once that has been read.
 fn read(path: &Path, old_state: &FileState, camera: Camera) -> (FileState, Option<Version>) {
     let content = match old_state {
-        FileState::NotKept { why, stamp: None, .. } => Content::Skip(why),
+        FileState::NotKept {
+            why, stamp: None, ..
+        } => Content::Skip(why),
         _ => Content::Store,
     };
     let state = camera.snapshot_or_note(path, content).state;
@@ -213,12 +270,17 @@ pub fn recover(store: &Store, session: &SessionId, probe: Probe) -> Result<Optio
     let report = await_report(&files.report, session)?;
     let ended = report.as_ref().map(|report| report.ended);
     let restoration = store.unfinished_restore::<Restoration>(session)?;
-    let restored = restoration.map(|restoration| restoration.changes).unwrap_or_default();
+    let restored = restoration
+        .map(|restoration| restoration.changes)
+        .unwrap_or_default();
     let left = super::resume::resume(store, session, probe)?;
     recover_writes(store, session, report, &restored)?;
     super::scan::recover(store, session, ended)?;
     files.remove();
-    let names: Vec<_> = left.iter().map(|path| short_path(path, Path::new("no workspace"))).collect();
+    let names: Vec<_> = left
+        .iter()
+        .map(|path| short_path(path, Path::new("no workspace")))
+        .collect();
     Ok((!names.is_empty()).then(|| {
         format!("warning: an interrupted undo, redo or merge in session {session} is now finished, but for what has been changed or opened since: {}", some_of(&names))
     }))
@@ -226,7 +288,9 @@ pub fn recover(store: &Store, session: &SessionId, probe: Probe) -> Result<Optio
 
 /// None if the keeper was killed too.
 fn await_report(path: &Path, session: &SessionId) -> Result<Option<Report>> {
-    let Ok(file) = File::open(path) else { return Ok(None) };
+    let Ok(file) = File::open(path) else {
+        return Ok(None);
+    };
     let began = Instant::now();
     loop {
         match file.try_lock_shared() {
@@ -234,8 +298,12 @@ fn await_report(path: &Path, session: &SessionId) -> Result<Option<Report>> {
                 std::thread::sleep(Duration::from_millis(2));
             }
             Err(TryLockError::WouldBlock) => {
-                return Err(Error::new(format!("the sandbox of session {session} has not ended yet"))
-                    .hint("try again; if its `sandbox-keeper` process is stopped, continue or end it"));
+                return Err(Error::new(format!(
+                    "the sandbox of session {session} has not ended yet"
+                ))
+                .hint(
+                    "try again; if its `sandbox-keeper` process is stopped, continue or end it",
+                ));
             }
             result => {
                 result.context(format_args!("cannot lock {}", path.display()))?;
@@ -253,12 +321,19 @@ fn recover_writes(
 ) -> Result<()> {
     let log = store.recovery_files(session).write_log;
     let notes = read_notes(&log);
-    let mut writes: BTreeMap<_, _> =
-        store.open_writes(session)?.into_iter().map(|write| (write.path.clone(), write)).collect();
+    let mut writes: BTreeMap<_, _> = store
+        .open_writes(session)?
+        .into_iter()
+        .map(|write| (write.path.clone(), write))
+        .collect();
     // An open file is off the store's list for a moment after each of its events.
     for Note { path, progress, .. } in notes.values() {
         if let Progress::Open { call, before, .. } = progress {
-            let write = OpenWrite { path: path.clone(), call: *call, before: before.clone() };
+            let write = OpenWrite {
+                path: path.clone(),
+                call: *call,
+                before: before.clone(),
+            };
             writes.entry(path.clone()).or_insert(write);
         }
     }
@@ -269,53 +344,93 @@ fn recover_writes(
         Some(report) => (report.ended, report.outcomes),
         None => (last_sign_of_life(store, session, &log)?, BTreeMap::new()),
     };
-    let links = LinkFinder::new(&store.find_session(Some(&session.0), Path::new(""))?.workspace);
-    let camera = Camera { blobs: &store.blobs, links: &links, limits: Some(StoreLimits::default()) };
-    let mut writes = Vec::from_iter(writes.into_values());
+    let links = LinkFinder::new(
+        &store
+            .find_session(Some(&session.0), Path::new(""))?
+            .workspace,
+    );
+    let camera = Camera {
+        blobs: &store.blobs,
+        links: &links,
+        limits: Some(StoreLimits::default()),
+    };
+    let mut writes = writes.into_values().collect::<Vec<_>>();
     writes.sort_by_key(|write| write.call);
 
-    let (mut events, mut shared) = (Vec::new(), Vec::<(CallId, FilePath)>::new());
+    let mut events = Vec::new();
+    let mut shared = Vec::<(CallId, FilePath)>::new();
     for OpenWrite { path, call, before } in writes {
         let note = notes.get(&path);
         let Outcome { after, is_shared } = match (outcomes.remove(&path), note) {
             // What a restore wrote there is not the agent's.
-            _ if restored.iter().any(|change| change.path == path) => {
-                Outcome { after: before.clone(), is_shared: false }
-            }
+            _ if restored.iter().any(|change| change.path == path) => Outcome {
+                after: before.clone(),
+                is_shared: false,
+            },
             (Some(outcome), _) => outcome,
             (None, Some(note)) => judge(note, &notes, ended, camera),
             (None, None) => {
                 let (after, version) = read(&path, &before, camera);
-                Outcome { after, is_shared: version.is_some_and(|version| version.changed > ended) }
+                Outcome {
+                    after,
+                    is_shared: version.is_some_and(|version| version.changed > ended),
+                }
             }
         };
         if is_shared {
             shared.extend(note.into_iter().flat_map(|note| note.doubted.clone()));
         }
-        let change = Change { path, before, after };
+        let change = Change {
+            path,
+            before,
+            after,
+        };
         if change.is_noop()
             || change.before == change.after && note.is_some_and(|note| note.pending.is_some())
         {
             store.drop_write(session, &change.path)?;
             continue;
         }
-        shared.extend(call.filter(|_| is_shared && change.is_kept()).map(|call| (call, change.path.clone())));
+        shared.extend(
+            call.filter(|_| is_shared && change.is_kept())
+                .map(|call| (call, change.path.clone())),
+        );
         events.push((call, Body::Write(change)));
     }
-    events.extend(shared.into_iter().map(|(call, path)| (Some(call), Body::shared(path))));
+    events.extend(
+        shared
+            .into_iter()
+            .map(|(call, path)| (Some(call), Body::shared(path))),
+    );
     if events.is_empty() {
         return Ok(());
     }
-    store.append(session, &[missing_calls(store, session, &events)?, events].concat())
+    store.append(
+        session,
+        &[missing_calls(store, session, &events)?, events].concat(),
+    )
 }
 
 /// A call's own event is stored with its first write's, so it may have died with chiton.
 fn missing_calls(store: &Store, session: &SessionId, events: &Batch) -> Result<Batch> {
     let mut calls = Vec::new();
-    for call in BTreeSet::from_iter(events.iter().filter_map(|(call, _)| *call)) {
+    for call in events
+        .iter()
+        .filter_map(|(call, _)| *call)
+        .collect::<BTreeSet<_>>()
+    {
         if !store.has_call(session, call)? {
-            let (tool, summary) = ("write".into(), "(cut off by a crash)".into());
-            calls.push((Some(call), Body::Call { tool, summary, unannounced: false, access: None }));
+            let tool = "write".into();
+            let summary = "(cut off by a crash)".into();
+            calls.push((
+                Some(call),
+                Body::Call {
+                    tool,
+                    summary,
+                    unannounced: false,
+                    access: None,
+                },
+            ));
         }
     }
     Ok(calls)
@@ -326,6 +441,8 @@ fn last_sign_of_life(store: &Store, session: &SessionId, log: &Path) -> Result<T
     let last_event = store.last_event_time(session)?.unwrap_or_default();
     Ok(match Version::at(log) {
         Some(log) => log.modified.max(last_event),
-        None => last_event.saturating_add(LAST_EVENT_SLACK).unwrap_or(last_event),
+        None => last_event
+            .saturating_add(LAST_EVENT_SLACK)
+            .unwrap_or(last_event),
     })
 }

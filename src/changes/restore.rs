@@ -30,24 +30,42 @@ pub struct Restoration {
 
 impl Restoration {
     pub fn new(changes: Vec<Change>, events: Vec<(Option<CallId>, Body)>) -> Self {
-        Self { changes, events, began: Some(jiff::Timestamp::now()) }
+        Self {
+            changes,
+            events,
+            began: Some(jiff::Timestamp::now()),
+        }
     }
 
     pub fn carry_out(&self, store: &Store, session: &SessionId, probe: Probe) -> Result<()> {
-        let nothing_changed =
-            |error: Error| error.hint("nothing was changed; fix that, or pick other files with --path");
+        let nothing_changed = |error: Error| {
+            error.hint("nothing was changed; fix that, or pick other files with --path")
+        };
         self.check(&store.blobs).map_err(nothing_changed)?;
         // After a power cut, either side may be needed: to finish the restore, or to take it back.
-        let contents = self.changes.iter().flat_map(|change| [change.before.blob(), change.after.blob()]);
+        let contents = self
+            .changes
+            .iter()
+            .flat_map(|change| [change.before.blob(), change.after.blob()]);
         let synced = store.blobs.sync_all(&contents.flatten().collect());
-        synced.context("cannot save what would be overwritten").map_err(nothing_changed)?;
+        synced
+            .context("cannot save what would be overwritten")
+            .map_err(nothing_changed)?;
         store.begin_restore(session, self)?;
-        let writer = Writer { probe: Some(probe), ..Writer::new(&store.blobs, session) };
+        let writer = Writer {
+            probe: Some(probe),
+            ..Writer::new(&store.blobs, session)
+        };
         self.conclude(writer.write_all(&self.changes), store, session)
     }
 
     /// Records it if it was written, and otherwise takes it back.
-    pub(super) fn conclude(&self, written: Result<()>, store: &Store, session: &SessionId) -> Result<()> {
+    pub(super) fn conclude(
+        &self,
+        written: Result<()>,
+        store: &Store,
+        session: &SessionId,
+    ) -> Result<()> {
         let Err(error) = written.and_then(|()| store.end_restore(session, &self.events)) else {
             return Ok(());
         };
@@ -67,11 +85,16 @@ impl Restoration {
     }
 
     fn check(&self, blobs: &Blobs) -> Result<()> {
-        let mut contents = self.changes.iter().filter_map(|change| change.after.blob());
-        contents.try_for_each(|blob| blobs.copy(blob, io::sink()))?;
-        let own_folders: BTreeSet<&Path> = self.changes.iter().map(|change| &*change.path).collect();
-        let named =
-            self.changes.iter().filter(|change| !(change.before.is_folder() && change.after.is_folder()));
+        let contents = self.changes.iter().filter_map(|change| change.after.blob());
+        for blob in contents {
+            blobs.copy(blob, io::sink())?;
+        }
+        let own_folders: BTreeSet<&Path> =
+            self.changes.iter().map(|change| &*change.path).collect();
+        let named = self
+            .changes
+            .iter()
+            .filter(|change| !(change.before.is_folder() && change.after.is_folder()));
         let folders: BTreeSet<&Path> = named.filter_map(|change| change.path.parent()).collect();
         folders.difference(&own_folders).try_for_each(|folder| {
             let writable = locked::open_beneath(folder, os::HANDLE)
@@ -84,13 +107,20 @@ impl Restoration {
 /// The two ends of each file that `changes` move without a copy: where it goes from, and where to.
 pub fn moves(changes: &[Change]) -> Vec<[&Change; 2]> {
     let mut leaving = HashMap::<_, Vec<_>>::new();
-    for change in changes.iter().filter(|change| change.after == FileState::Absent) {
+    for change in changes
+        .iter()
+        .filter(|change| change.after == FileState::Absent)
+    {
         if let Some(inode) = change.before.inode() {
             leaving.entry(inode).or_default().push(change);
         }
     }
-    let arriving = changes.iter().filter(|change| change.before == FileState::Absent);
-    arriving.filter_map(|to| Some([leaving.get_mut(to.after.inode()?)?.pop()?, to])).collect()
+    let arriving = changes
+        .iter()
+        .filter(|change| change.before == FileState::Absent);
+    arriving
+        .filter_map(|to| Some([leaving.get_mut(to.after.inode()?)?.pop()?, to]))
+        .collect()
 }
 
 pub(super) struct Writer<'a> {
@@ -113,13 +143,19 @@ impl<'a> Writer<'a> {
     }
 
     pub fn look(&self, path: &Path) -> io::Result<FileState> {
-        Camera { blobs: self.blobs, links: &self.no_links, limits: None }.identify(path)
+        Camera {
+            blobs: self.blobs,
+            links: &self.no_links,
+            limits: None,
+        }
+        .identify(path)
     }
 
     /// Removes the draft that a crash may have left beside a path.
     pub fn remove_draft(&self, change: &Change) {
-        let _ =
-            in_folder(change, |folder, _| Ok(rustix::fs::unlinkat(folder, &self.draft, AtFlags::empty())?));
+        let _ = in_folder(change, |folder, _| {
+            Ok(rustix::fs::unlinkat(folder, &self.draft, AtFlags::empty())?)
+        });
     }
 
     /// Writes what is left of `changes`. A path that holds neither side's content has been changed by
@@ -132,8 +168,9 @@ impl<'a> Writer<'a> {
                 continue;
             }
             self.remove_draft(change);
-            let now =
-                self.look(&change.path).context(format_args!("cannot read {}", change.path.display()))?;
+            let now = self
+                .look(&change.path)
+                .context(format_args!("cannot read {}", change.path.display()))?;
             let is_ours = [&change.before, &change.after]
                 .iter()
                 .any(|side| **side == now || side.is_folder() && now.is_folder());
@@ -142,7 +179,10 @@ impl<'a> Writer<'a> {
                 && change.after.links().is_empty()
                 && change.before != change.after;
             if !is_done && (is_ours || now == FileState::Absent) {
-                rest.push(Change { before: now, ..change.clone() });
+                rest.push(Change {
+                    before: now,
+                    ..change.clone()
+                });
             }
         }
         self.write_all(&rest)
@@ -156,15 +196,20 @@ impl<'a> Writer<'a> {
                 Ok(rustix::fs::chmod(link_to(&folder), os::mode(mode))?)
             })
         };
-        let check_unchanged = |change: &Change, expected: &FileState| match self.look(&change.path)? {
-            _ if self.probe.is_some_and(|probe| in_use::has_writer(&change.path, probe)) => {
-                Err(io::Error::other("a process has just opened it for writing"))
-            }
-            now if now == *expected || now.is_folder() && expected.is_folder() => Ok(()),
-            _ => Err(io::Error::other("it changed just now")),
-        };
+        let check_unchanged =
+            |change: &Change, expected: &FileState| match self.look(&change.path)? {
+                _ if self
+                    .probe
+                    .is_some_and(|probe| in_use::has_writer(&change.path, probe)) =>
+                {
+                    Err(io::Error::other("a process has just opened it for writing"))
+                }
+                now if now == *expected || now.is_folder() && expected.is_folder() => Ok(()),
+                _ => Err(io::Error::other("it changed just now")),
+            };
         let goes_first = |change: &Change| {
-            change.after == FileState::Absent || change.before.is_folder() != change.after.is_folder()
+            change.after == FileState::Absent
+                || change.before.is_folder() != change.after.is_folder()
         };
         for change in changes {
             if let FileState::Folder { mode } = change.before {
@@ -172,9 +217,15 @@ impl<'a> Writer<'a> {
             }
         }
         let made = move_files(changes)?;
-        let removed = changes.iter().filter(|change| change.before != FileState::Absent && change.is_kept());
+        let removed = changes
+            .iter()
+            .filter(|change| change.before != FileState::Absent && change.is_kept());
         for change in removed.rev().filter(|change| goes_first(change)) {
-            let flags = if change.before.is_folder() { AtFlags::REMOVEDIR } else { AtFlags::empty() };
+            let flags = if change.before.is_folder() {
+                AtFlags::REMOVEDIR
+            } else {
+                AtFlags::empty()
+            };
             in_folder(change, |folder, name| {
                 check_unchanged(change, &change.before)
                     .and_then(|()| Ok(rustix::fs::unlinkat(folder, name, flags)?))
@@ -182,40 +233,65 @@ impl<'a> Writer<'a> {
         }
         for change in changes {
             match &change.after {
-                FileState::Folder { .. } if change.before.is_folder() || made.contains(&*change.path) => {}
-                FileState::Folder { .. } => {
-                    in_folder(change, |folder, name| Ok(rustix::fs::mkdirat(folder, name, Mode::RWXU)?))?
-                }
+                FileState::Folder { .. }
+                    if change.before.is_folder() || made.contains(&*change.path) => {}
+                FileState::Folder { .. } => in_folder(change, |folder, name| {
+                    Ok(rustix::fs::mkdirat(folder, name, Mode::RWXU)?)
+                })?,
                 FileState::Absent | FileState::NotKept { .. } => {}
                 state => self.replace(change, |folder| {
                     self.write_draft(folder, state)?;
                     check_unchanged(
                         change,
-                        if goes_first(change) { &FileState::Absent } else { &change.before },
+                        if goes_first(change) {
+                            &FileState::Absent
+                        } else {
+                            &change.before
+                        },
                     )
                 })?,
             }
         }
         self.link_again(changes)?;
-        changes.iter().rev().try_for_each(|change| match change.after {
-            FileState::Folder { mode } => set_mode(change, mode),
-            _ => Ok(()),
-        })
+        changes
+            .iter()
+            .rev()
+            .try_for_each(|change| match change.after {
+                FileState::Folder { mode } => set_mode(change, mode),
+                _ => Ok(()),
+            })
     }
 
     /// Joins the names that were one file, where they hold the same again.
     fn link_again(&self, changes: &[Change]) -> Result<()> {
-        let by_path: HashMap<&Path, &Change> = changes.iter().map(|change| (&*change.path, change)).collect();
-        for change in changes.iter().filter(|change| !change.after.links().is_empty()) {
-            let mut names: Vec<&Path> =
-                change.after.links().iter().chain([&change.path]).map(|name| &**name).collect();
+        let by_path: HashMap<&Path, &Change> = changes
+            .iter()
+            .map(|change| (&*change.path, change))
+            .collect();
+        for change in changes
+            .iter()
+            .filter(|change| !change.after.links().is_empty())
+        {
+            let mut names: Vec<&Path> = change
+                .after
+                .links()
+                .iter()
+                .chain([&change.path])
+                .map(|name| &**name)
+                .collect();
             names.retain(|name| self.look(name).is_ok_and(|now| now == change.after));
             // A name that is not being restored keeps its file.
             names.sort_by_key(|name| (by_path.contains_key(name), *name));
             for other in names.iter().skip(1).filter_map(|name| by_path.get(name)) {
                 self.replace(other, |folder| {
                     let file = open_beneath(names[0], os::HANDLE | OFlags::NOFOLLOW)?;
-                    Ok(rustix::fs::linkat(CWD, link_to(&file), folder, &self.draft, AtFlags::SYMLINK_FOLLOW)?)
+                    Ok(rustix::fs::linkat(
+                        CWD,
+                        link_to(&file),
+                        folder,
+                        &self.draft,
+                        AtFlags::SYMLINK_FOLLOW,
+                    )?)
                 })?;
             }
         }
@@ -225,8 +301,8 @@ impl<'a> Writer<'a> {
     /// Renames the draft that `make` makes onto the path, which is thus never half written.
     fn replace(&self, change: &Change, make: impl Fn(&OwnedFd) -> io::Result<()>) -> Result<()> {
         in_folder(change, |folder, name| {
-            let renamed =
-                make(folder).and_then(|()| Ok(rustix::fs::renameat(folder, &self.draft, folder, name)?));
+            let renamed = make(folder)
+                .and_then(|()| Ok(rustix::fs::renameat(folder, &self.draft, folder, name)?));
             // A rename onto another name of the same file leaves both.
             let _ = rustix::fs::unlinkat(folder, &self.draft, AtFlags::empty());
             renamed
@@ -237,9 +313,15 @@ impl<'a> Writer<'a> {
         let (file, mode) = match state {
             FileState::File { blob, mode, .. } => {
                 let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-                let file =
-                    File::from(rustix::fs::openat(folder, &self.draft, flags, Mode::RUSR | Mode::WUSR)?);
-                self.blobs.copy(blob, &file).map_err(|error| io::Error::other(error.cause))?;
+                let file = File::from(rustix::fs::openat(
+                    folder,
+                    &self.draft,
+                    flags,
+                    Mode::RUSR | Mode::WUSR,
+                )?);
+                self.blobs
+                    .copy(blob, &file)
+                    .map_err(|error| io::Error::other(error.cause))?;
                 (file.into(), mode)
             }
             FileState::Node { mode } => {
@@ -265,21 +347,43 @@ impl<'a> Writer<'a> {
 
 /// Moves those files that are still where they were. Returns the folders that it had to make for them.
 fn move_files(changes: &[Change]) -> Result<HashSet<&Path>> {
-    let new_folders =
-        changes.iter().filter(|change| change.before == FileState::Absent && change.after.is_folder());
-    let new_folders: HashMap<&Path, &Change> = new_folders.map(|change| (&*change.path, change)).collect();
+    let new_folders = changes
+        .iter()
+        .filter(|change| change.before == FileState::Absent && change.after.is_folder());
+    let new_folders: HashMap<&Path, &Change> =
+        new_folders.map(|change| (&*change.path, change)).collect();
     let mut made = HashSet::new();
     for [from, to] in moves(changes) {
-        if locked::metadata(&from.path).map(|now| identity_of(&now)).as_deref() != from.before.inode() {
+        if locked::metadata(&from.path)
+            .map(|now| identity_of(&now))
+            .as_deref()
+            != from.before.inode()
+        {
             continue;
         }
-        let above: Vec<_> = to.path.ancestors().filter_map(|folder| new_folders.get(folder)).collect();
-        for change in above.into_iter().rev().filter(|change| made.insert(&*change.path)) {
-            in_folder(change, |folder, name| Ok(rustix::fs::mkdirat(folder, name, Mode::RWXU)?))?;
+        let above: Vec<_> = to
+            .path
+            .ancestors()
+            .filter_map(|folder| new_folders.get(folder))
+            .collect();
+        for change in above
+            .into_iter()
+            .rev()
+            .filter(|change| made.insert(&*change.path))
+        {
+            in_folder(change, |folder, name| {
+                Ok(rustix::fs::mkdirat(folder, name, Mode::RWXU)?)
+            })?;
         }
         in_folder(from, |old_folder, old_name| {
             let (new_folder, new_name) = place_of(&to.path)?;
-            Ok(rustix::fs::renameat_with(old_folder, old_name, new_folder, new_name, RenameFlags::NOREPLACE)?)
+            Ok(rustix::fs::renameat_with(
+                old_folder,
+                old_name,
+                new_folder,
+                new_name,
+                RenameFlags::NOREPLACE,
+            )?)
         })?;
     }
     Ok(made)
@@ -287,7 +391,10 @@ fn move_files(changes: &[Change]) -> Result<HashSet<&Path>> {
 
 /// The folder of a path, which is reached by no symlink, and its name there.
 fn place_of(path: &Path) -> io::Result<(OwnedFd, &OsStr)> {
-    let (parent, name) = path.parent().zip(path.file_name()).ok_or(rustix::io::Errno::INVAL)?;
+    let (parent, name) = path
+        .parent()
+        .zip(path.file_name())
+        .ok_or(rustix::io::Errno::INVAL)?;
     Ok((open_beneath(parent, os::HANDLE | OFlags::DIRECTORY)?, name))
 }
 

@@ -18,8 +18,12 @@ use crate::timeline::Blobs;
 const INDEX_SUFFIX: &str = "-shm";
 const SUFFIXES: [&str; 3] = ["-wal", "-journal", INDEX_SUFFIX];
 /// How a main file, a log in either byte order, and a journal start.
-const MAGIC: [&[u8]; 4] =
-    [b"SQLite format 3\0", b"\x37\x7f\x06\x82", b"\x37\x7f\x06\x83", b"\xd9\xd5\x05\xf9\x20\xa1\x63\xd7"];
+const MAGIC: [&[u8]; 4] = [
+    b"SQLite format 3\0",
+    b"\x37\x7f\x06\x82",
+    b"\x37\x7f\x06\x83",
+    b"\xd9\xd5\x05\xf9\x20\xa1\x63\xd7",
+];
 const HEADER_BYTES: u64 = 16;
 /// The size of a main file is a multiple of this.
 const SMALLEST_PAGE: u64 = 512;
@@ -32,7 +36,10 @@ impl Database {
     /// The database that a file of this name would be part of.
     pub fn named_by(path: &Path) -> Self {
         let name = path.as_os_str().as_bytes();
-        let main = SUFFIXES.iter().find_map(|suffix| name.strip_suffix(suffix.as_bytes())).unwrap_or(name);
+        let main = SUFFIXES
+            .iter()
+            .find_map(|suffix| name.strip_suffix(suffix.as_bytes()))
+            .unwrap_or(name);
         Self(OsStr::from_bytes(main).into())
     }
 
@@ -48,17 +55,28 @@ impl Database {
 
     /// SQLite rebuilds the `-shm` file from the log, so its content is nobody's work.
     pub fn is_index(&self, path: &Path) -> bool {
-        path != self.0 && path.as_os_str().as_bytes().ends_with(INDEX_SUFFIX.as_bytes())
+        path != self.0
+            && path
+                .as_os_str()
+                .as_bytes()
+                .ends_with(INDEX_SUFFIX.as_bytes())
     }
 
     pub fn is_on_disk(&self) -> bool {
         let header = |path: &PathBuf| {
             locked::metadata(path).filter(std::fs::Metadata::is_file)?;
-            let file = File::from(locked::open_beneath(path, OFlags::NOFOLLOW | OFlags::NONBLOCK).ok()?);
+            let file =
+                File::from(locked::open_beneath(path, OFlags::NOFOLLOW | OFlags::NONBLOCK).ok()?);
             let mut header = Vec::new();
-            file.take(HEADER_BYTES).read_to_end(&mut header).ok().map(|_| header)
+            file.take(HEADER_BYTES)
+                .read_to_end(&mut header)
+                .ok()
+                .map(|_| header)
         };
-        self.files().iter().filter_map(header).any(|header| has_magic(&header))
+        self.files()
+            .iter()
+            .filter_map(header)
+            .any(|header| has_magic(&header))
     }
 }
 
@@ -67,12 +85,14 @@ fn has_magic(header: &[u8]) -> bool {
 }
 
 /// The databases that these changes touch, and that have more than their main file.
-pub fn databases<'a>(changes: impl IntoIterator<Item = &'a Change>, blobs: &Blobs) -> BTreeSet<Database> {
+pub fn databases<'a>(
+    changes: impl IntoIterator<Item = &'a Change>,
+    blobs: &Blobs,
+) -> BTreeSet<Database> {
     let mut candidates = BTreeMap::<_, Vec<&Change>>::new();
     for change in changes {
         let database = Database::named_by(&change.path);
-        let fits =
-            |state: &FileState| !matches!(state, FileState::File { size, .. } if size % SMALLEST_PAGE != 0);
+        let fits = |state: &FileState| !matches!(state, FileState::File { size, .. } if size % SMALLEST_PAGE != 0);
         if database.0 != change.path.0
             || fits(&change.before) && fits(&change.after) && !change.after.is_folder()
         {
@@ -81,10 +101,16 @@ pub fn databases<'a>(changes: impl IntoIterator<Item = &'a Change>, blobs: &Blob
     }
     let is_database = |database: &Database, changes: &[&Change]| {
         let has_more = changes.iter().any(|change| change.path.0 != database.0)
-            || database.files()[1..].iter().any(|path| path.symlink_metadata().is_ok());
-        let mut stored =
-            changes.iter().flat_map(|change| [change.before.blob(), change.after.blob()]).flatten();
-        has_more && (database.is_on_disk() || stored.any(|blob| has_magic(&blobs.start(blob, HEADER_BYTES))))
+            || database.files()[1..]
+                .iter()
+                .any(|path| path.symlink_metadata().is_ok());
+        let mut stored = changes
+            .iter()
+            .flat_map(|change| [change.before.blob(), change.after.blob()])
+            .flatten();
+        has_more
+            && (database.is_on_disk()
+                || stored.any(|blob| has_magic(&blobs.start(blob, HEADER_BYTES))))
     };
     candidates.retain(|database, changes| is_database(database, changes));
     candidates.into_keys().collect()
@@ -103,14 +129,17 @@ pub fn take_back(
         FileState::File { size: 0, .. } if path != database.0 => None,
         state => state.blob().cloned(),
     };
-    let (mut planned, mut is_as_left, mut is_back_already) = (Vec::new(), true, true);
+    let mut planned = Vec::new();
+    let mut is_as_left = true;
+    let mut is_back_already = true;
     for path in database.files() {
         let own = runs.get(&path).map_or(&[][..], Vec::as_slice);
         let Some((first, last)) = own.first().zip(own.last()) else {
             let about = locked::metadata(&path);
             let is_idle = path != database.0 && about.as_ref().is_none_or(|about| about.len() == 0);
             if !(database.is_index(&path) || is_idle || is_unchanged(&path)) {
-                (is_as_left, is_back_already) = (false, false);
+                is_as_left = false;
+                is_back_already = false;
             }
             continue;
         };
@@ -122,17 +151,29 @@ pub fn take_back(
             .find_map(FileState::why_not_kept)
         {
             let name = short_path(&database.0, planner.workspace);
-            return planner.notes.push(format!("the database {name} stays as it is: {why}"));
+            return planner
+                .notes
+                .push(format!("the database {name} stays as it is: {why}"));
         }
         if !database.is_index(&path) {
-            let follows = |pair: &[Change]| content(&path, &pair[0].after) == content(&path, &pair[1].before);
-            is_as_left &= content(&path, &now) == content(&path, &last.after) && own.windows(2).all(follows);
+            let follows =
+                |pair: &[Change]| content(&path, &pair[0].after) == content(&path, &pair[1].before);
+            is_as_left &=
+                content(&path, &now) == content(&path, &last.after) && own.windows(2).all(follows);
             is_back_already &= content(&path, &now) == content(&path, &first.before);
         }
-        planned.push(Change { path: path.into(), before: now, after: first.before.clone() });
+        planned.push(Change {
+            path: path.into(),
+            before: now,
+            after: first.before.clone(),
+        });
     }
     if is_as_left {
-        planner.files.extend(planned.into_iter().map(|change| (change.path.0.clone(), change)));
+        planner.files.extend(
+            planned
+                .into_iter()
+                .map(|change| (change.path.0.clone(), change)),
+        );
     } else if !is_back_already {
         planner.conflict(&database.0, "the database has changed since", String::new());
     }

@@ -23,7 +23,10 @@ pub struct Tally {
 
 impl Tally {
     pub fn starting_at(handed: u32) -> Self {
-        Self { handed: Some(handed), ..Self::default() }
+        Self {
+            handed: Some(handed),
+            ..Self::default()
+        }
     }
 
     /// chiton is about to open the file for the agent.
@@ -94,7 +97,8 @@ impl Tally {
 
     /// Whether there were more closes than the agent's descriptors account for.
     pub fn has_extra_close(&self, agent_holds_it: bool) -> bool {
-        self.handed.is_some_and(|handed| self.closed.saturating_add(agent_holds_it.into()) > handed)
+        self.handed
+            .is_some_and(|handed| self.closed.saturating_add(agent_holds_it.into()) > handed)
     }
 
     /// Whether the verdict depends on whether any reader is left.
@@ -144,14 +148,21 @@ mod tests {
             ("ho ho ho ow w", true),
             ("ho o !", true),
         ] {
-            assert_eq!(tally(Tally::starting_at(0), story).had_second_writer(true), is_shared, "{story}");
+            assert_eq!(
+                tally(Tally::starting_at(0), story).had_second_writer(true),
+                is_shared,
+                "{story}"
+            );
         }
     }
 
     #[test]
     fn an_open_that_no_reader_explains_was_a_writers() {
         let merged = tally(Tally::starting_at(0), "ho ho ow w");
-        assert_eq!([true, false].map(|readers| merged.had_second_writer(readers)), [false, true]);
+        assert_eq!(
+            [true, false].map(|readers| merged.had_second_writer(readers)),
+            [false, true]
+        );
     }
 
     #[test]

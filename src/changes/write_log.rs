@@ -76,7 +76,12 @@ pub struct WriteLog {
 impl WriteLog {
     pub fn create(path: PathBuf) -> io::Result<Self> {
         let file = File::options().append(true).create(true).open(&path)?;
-        Ok(Self { path, file, bytes: 0, bytes_when_fresh: 0 })
+        Ok(Self {
+            path,
+            file,
+            bytes: 0,
+            bytes_when_fresh: 0,
+        })
     }
 
     /// A note that a full disk refuses makes recovery less sure, which is no reason to refuse the write.
@@ -96,12 +101,14 @@ impl WriteLog {
     }
 
     pub fn replace(&mut self, notes: impl Iterator<Item = Note>) -> io::Result<()> {
-        let mut draft =
-            tempfile::Builder::new().append(true).tempfile_in(self.path.parent().unwrap_or(&self.path))?;
+        let mut draft = tempfile::Builder::new()
+            .append(true)
+            .tempfile_in(self.path.parent().unwrap_or(&self.path))?;
         let lines: Vec<u8> = notes.flat_map(|note| line(&note)).collect();
         draft.write_all(&lines)?;
         self.file = draft.persist(&self.path)?;
-        (self.bytes, self.bytes_when_fresh) = (lines.len() as u64, lines.len() as u64);
+        self.bytes = lines.len() as u64;
+        self.bytes_when_fresh = lines.len() as u64;
         Ok(())
     }
 }
@@ -116,8 +123,9 @@ fn line(note: &Note) -> Vec<u8> {
 
 pub fn read(path: &Path) -> BTreeMap<FilePath, Note> {
     let lines = std::fs::read(path).unwrap_or_default();
-    let notes =
-        lines.split(|byte| *byte == b'\n').filter_map(|line| serde_json::from_slice::<Note>(line).ok());
+    let notes = lines
+        .split(|byte| *byte == b'\n')
+        .filter_map(|line| serde_json::from_slice::<Note>(line).ok());
     let mut latest = BTreeMap::new();
     for note in notes {
         latest.insert(note.path.clone(), note);

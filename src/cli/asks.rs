@@ -39,10 +39,21 @@ pub struct DenyArgs {
 
 pub fn pending(args: &PendingArgs) -> Result<u8> {
     let store = open_store()?;
-    let running = store.sessions()?.into_iter().rev().filter(|session| session.running);
+    let running = store
+        .sessions()?
+        .into_iter()
+        .rev()
+        .filter(|session| session.running);
     // A session that is just starting or ending has no asks.
     let asks: Vec<Ask> = running
-        .flat_map(|info| Live { store: &store, session: &info.id }.pending().unwrap_or_default())
+        .flat_map(|info| {
+            Live {
+                store: &store,
+                session: &info.id,
+            }
+            .pending()
+            .unwrap_or_default()
+        })
         .collect();
     if args.json {
         return output::json_lines(asks).map(|()| 0);
@@ -60,26 +71,47 @@ fn describe(ask: &Ask) -> Vec<String> {
         Detail::None | Detail::Command(_) => "",
     };
     let head = [
-        format!("{}  call {}  {}: {}", ask.id, ask.call, ask.tool, ask.summary),
+        format!(
+            "{}  call {}  {}: {}",
+            ask.id, ask.call, ask.tool, ask.summary
+        ),
         format!("  asked by {}, because {}", ask.who, ask.reason),
     ];
     head.into_iter()
-        .chain(ask.offer.iter().map(|offer| format!("  --pattern would allow: {offer}")))
-        .chain(detail.split_terminator('\n').map(|line| format!("  | {line}")))
+        .chain(
+            ask.offer
+                .iter()
+                .map(|offer| format!("  --pattern would allow: {offer}")),
+        )
+        .chain(
+            detail
+                .split_terminator('\n')
+                .map(|line| format!("  | {line}")),
+        )
         .collect()
 }
 
 pub fn approve(ApproveArgs { id, term, pattern }: ApproveArgs) -> Result<u8> {
     answer(&id, |live| {
         let offered = || {
-            let offer = live.pending()?.into_iter().find(|ask| ask.id == id).and_then(|ask| ask.offer);
+            let offer = live
+                .pending()?
+                .into_iter()
+                .find(|ask| ask.id == id)
+                .and_then(|ask| ask.offer);
             offer.ok_or_else(|| {
                 Error::new(format!("no ask `{id}` offers a pattern")).hint("leave out --pattern")
             })
         };
-        let term = term.unwrap_or(if pattern.is_some() { Term::Session } else { Term::Once });
+        let term = term.unwrap_or(if pattern.is_some() {
+            Term::Session
+        } else {
+            Term::Once
+        });
         Ok(Answer::Allow(Approval {
-            pattern: pattern.map(|own| own.map_or_else(offered, Ok)).transpose()?,
+            pattern: pattern
+                .map(|own| own.map_or_else(offered, Ok))
+                .transpose()?,
             term,
         }))
     })
@@ -91,11 +123,17 @@ pub fn deny(args: DenyArgs) -> Result<u8> {
 
 fn answer(id: &str, answer: impl FnOnce(&Live) -> Result<Answer>) -> Result<u8> {
     let store = open_store()?;
-    let session =
-        store.sessions()?.into_iter().find(|session| session.running && id.starts_with(&session.id.0));
-    let session = session
-        .ok_or_else(|| Error::new(format!("no ask `{id}` is waiting")).hint("`chiton pending` lists them"))?;
-    let live = Live { store: &store, session: &session.id };
+    let session = store
+        .sessions()?
+        .into_iter()
+        .find(|session| session.running && id.starts_with(&session.id.0));
+    let session = session.ok_or_else(|| {
+        Error::new(format!("no ask `{id}` is waiting")).hint("`chiton pending` lists them")
+    })?;
+    let live = Live {
+        store: &store,
+        session: &session.id,
+    };
     super::grant::report(&live.answer(id, answer(&live)?)?);
     Ok(0)
 }

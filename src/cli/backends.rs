@@ -21,9 +21,16 @@ pub fn run(args: &Args) -> Result<u8> {
         };
         return output::json_lines(Backend::ALL.into_iter().flat_map(of)).map(|()| 0);
     }
-    let width = Claim::ALL.iter().map(|claim| claim.text().len()).max().unwrap_or_default();
+    let width = Claim::ALL
+        .iter()
+        .map(|claim| claim.text().len())
+        .max()
+        .unwrap_or_default();
     let line = |first: &str, cells: [String; 4]| {
-        format!("| {first:width$} | {} |", cells.map(|cell| format!("{cell:13}")).join(" | "))
+        format!(
+            "| {first:width$} | {} |",
+            cells.map(|cell| format!("{cell:13}")).join(" | ")
+        )
     };
     let row = |claim: &Claim| {
         let cell = |backend: Backend| match backend.gap(*claim).map(|gap| gap.below_abi) {
@@ -34,7 +41,10 @@ pub fn run(args: &Args) -> Result<u8> {
         line(claim.text(), Backend::ALL.map(cell))
     };
     let head = [
-        line("claim", ["supervised", "static, Linux", "static, macOS", "gvisor"].map(String::from)),
+        line(
+            "claim",
+            ["supervised", "static, Linux", "static, macOS", "gvisor"].map(String::from),
+        ),
         line(&"-".repeat(width), Backend::ALL.map(|_| "-".repeat(13))),
     ];
     output::lines(head.into_iter().chain(Claim::ALL.iter().map(row))).map(|()| 0)

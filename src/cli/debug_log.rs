@@ -25,7 +25,8 @@ impl log::Log for DebugLog {
 
     fn log(&self, record: &log::Record) {
         if self.enabled(record.metadata()) {
-            let (time, module) = (jiff::Timestamp::now(), record.target().trim_start_matches("chiton::"));
+            let time = jiff::Timestamp::now();
+            let module = record.target().trim_start_matches("chiton::");
             let line = format!(
                 "{time:.6} {} {module}: {}\n",
                 std::process::id(),
@@ -41,9 +42,13 @@ impl log::Log for DebugLog {
 }
 
 pub fn start() -> Result<()> {
-    let Some(path) = std::env::var_os(VARIABLE).filter(|path| !path.is_empty()) else { return Ok(()) };
+    let Some(path) = std::env::var_os(VARIABLE).filter(|path| !path.is_empty()) else {
+        return Ok(());
+    };
     let advice = |error: Error| {
-        error.hint(format!("set {VARIABLE} to a file that you can write, and watch it with `tail -f`"))
+        error.hint(format!(
+            "set {VARIABLE} to a file that you can write, and watch it with `tail -f`"
+        ))
     };
     let opened = File::options()
         .append(true)
@@ -51,15 +56,19 @@ pub fn start() -> Result<()> {
         .mode(0o600)
         .custom_flags(libc::O_NOCTTY | libc::O_NONBLOCK)
         .open(&path);
-    let file =
-        opened.context(format_args!("cannot open the debug log {}", path.display())).map_err(advice)?;
+    let file = opened
+        .context(format_args!("cannot open the debug log {}", path.display()))
+        .map_err(advice)?;
     if file.is_terminal() {
         return Err(advice(Error::new(format!(
             "{VARIABLE} is a terminal, where the log would draw over the screen"
         ))));
     }
-    log::set_logger(Box::leak(Box::new(DebugLog { file, written: 0.into() })))
-        .context("cannot start the debug log")?;
+    log::set_logger(Box::leak(Box::new(DebugLog {
+        file,
+        written: 0.into(),
+    })))
+    .context("cannot start the debug log")?;
     log::set_max_level(log::LevelFilter::Debug);
     Ok(())
 }

@@ -17,7 +17,10 @@ pub struct Args {
 pub fn run(Args { attendance }: Args) -> Result<u8> {
     let set_up = || {
         // It is kept, so that its session can be reviewed and undone afterwards.
-        let folder = tempfile::Builder::new().prefix("chiton-demo-").tempdir()?.keep();
+        let folder = tempfile::Builder::new()
+            .prefix("chiton-demo-")
+            .tempdir()?
+            .keep();
         for (name, content) in PROJECT {
             let path = folder.join(name);
             path.parent().map(std::fs::create_dir_all).transpose()?;
@@ -25,7 +28,12 @@ pub fn run(Args { attendance }: Args) -> Result<u8> {
         }
         std::env::set_current_dir(&folder)?;
         let server = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
-        std::io::Result::Ok((folder, server.local_addr()?, server, std::env::current_exe()?))
+        std::io::Result::Ok((
+            folder,
+            server.local_addr()?,
+            server,
+            std::env::current_exe()?,
+        ))
     };
     let (folder, address, server, own_program) = set_up().context("cannot set up the demo")?;
     // Threads inherit capabilities, so those go first.
@@ -44,14 +52,24 @@ pub fn run(Args { attendance }: Args) -> Result<u8> {
     }
     args.options.attendance = attendance;
     run::attend(args, |id| {
-        format!("chiton replay {id}, chiton diff {id}; the files are in {}", folder.display())
+        format!(
+            "chiton replay {id}, chiton diff {id}; the files are in {}",
+            folder.display()
+        )
     })
 }
 
 fn serve_style_guide(server: &TcpListener) {
     for mut client in server.incoming().flatten() {
-        BufReader::new(&client).lines().map_while(Result::ok).take(100).find(String::is_empty);
-        let _ =
-            write!(client, "HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n{STYLE_GUIDE}", STYLE_GUIDE.len());
+        BufReader::new(&client)
+            .lines()
+            .map_while(Result::ok)
+            .take(100)
+            .find(String::is_empty);
+        let _ = write!(
+            client,
+            "HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n{STYLE_GUIDE}",
+            STYLE_GUIDE.len()
+        );
     }
 }

@@ -46,7 +46,10 @@ pub fn run(args: &Args) -> Result<u8> {
         change.relocate(&info.workspace, &info.location);
     }
     print(&changes, &info.location, &store.blobs)?;
-    let calls = review.calls.values().filter(|call| args.call.is_none_or(|only| only == call.id.0));
+    let calls = review
+        .calls
+        .values()
+        .filter(|call| args.call.is_none_or(|only| only == call.id.0));
     for path in review.shared_files(calls) {
         output::say(&format!("warning: {}", shared_note(&path, &info.workspace)));
     }
@@ -54,20 +57,36 @@ pub fn run(args: &Args) -> Result<u8> {
 }
 
 pub fn print(changes: &[Change], workspace: &Path, blobs: &Blobs) -> Result<()> {
-    let (layout, format) = (Layout::of(changes), ObjectFormat::around(workspace));
-    let shown = Vec::from_iter(changes.iter().filter(|change| !layout.is_internal(change)));
+    let layout = Layout::of(changes);
+    let format = ObjectFormat::around(workspace);
+    let shown = changes
+        .iter()
+        .filter(|change| !layout.is_internal(change))
+        .collect::<Vec<_>>();
     let top = patch_top(&shown, workspace);
     if top != workspace {
-        output::say(&format!("this patch is from the worktree {}", top.display()));
+        output::say(&format!(
+            "this patch is from the worktree {}",
+            top.display()
+        ));
     }
     let mut left_out = 0;
     for change in shown {
-        let Some(name) = change.path.strip_prefix(top).ok().filter(|_| change.is_kept()) else {
+        let Some(name) = change
+            .path
+            .strip_prefix(top)
+            .ok()
+            .filter(|_| change.is_kept())
+        else {
             left_out += 1;
             continue;
         };
         let patch = patch(change, name, format, blobs)?;
-        output::write(&if std::io::stdout().is_terminal() { for_terminal(&patch) } else { patch })?;
+        output::write(&if std::io::stdout().is_terminal() {
+            for_terminal(&patch)
+        } else {
+            patch
+        })?;
     }
     if left_out > 0 {
         output::say(&format!(
@@ -80,11 +99,16 @@ pub fn print(changes: &[Change], workspace: &Path, blobs: &Blobs) -> Result<()> 
 
 /// The folder that a patch's names start from: the workspace, unless all the work is in a linked worktree.
 fn patch_top<'a>(changes: &[&'a Change], workspace: &'a Path) -> &'a Path {
-    if changes.iter().any(|change| change.path.starts_with(workspace)) {
+    if changes
+        .iter()
+        .any(|change| change.path.starts_with(workspace))
+    {
         return workspace;
     }
     let mut folders = changes.iter().flat_map(|change| change.path.ancestors());
-    folders.find(|folder| folder.join(".git").is_file()).unwrap_or(workspace)
+    folders
+        .find(|folder| folder.join(".git").is_file())
+        .unwrap_or(workspace)
 }
 
 fn for_terminal(patch: &[u8]) -> Vec<u8> {
@@ -100,7 +124,11 @@ fn for_terminal(patch: &[u8]) -> Vec<u8> {
             _ => "1",
         };
         let text = line.split('\t').map(visible).collect::<Vec<_>>().join("\t");
-        shown += &if has_colour { format!("\x1b[{style}m{text}\x1b[0m\n") } else { text + "\n" };
+        shown += &if has_colour {
+            format!("\x1b[{style}m{text}\x1b[0m\n")
+        } else {
+            text + "\n"
+        };
         if line == "GIT binary patch" {
             break;
         }

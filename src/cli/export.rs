@@ -34,9 +34,17 @@ pub struct Args {
 /// Saved files are exact, so their diffs are redacted only now.
 fn learn_secrets(events: &[Event]) -> Result<()> {
     crate::event::secrets::learn_environment();
-    let Some(Body::Start(start)) = events.first().map(|event| &event.body) else { return Ok(()) };
-    let places = Places { workspace: start.workspace.0.clone(), ..Places::discover()? };
-    Layers::load_again(&start.profile, &places)?.credentials.iter().for_each(Credential::keep_secret);
+    let Some(Body::Start(start)) = events.first().map(|event| &event.body) else {
+        return Ok(());
+    };
+    let places = Places {
+        workspace: start.workspace.0.clone(),
+        ..Places::discover()?
+    };
+    Layers::load_again(&start.profile, &places)?
+        .credentials
+        .iter()
+        .for_each(Credential::keep_secret);
     Ok(())
 }
 
@@ -48,27 +56,43 @@ pub fn run(args: &Args) -> Result<u8> {
         Format::Jsonl => store.each_page(&info.id, 0, output::json_lines).map(drop),
         Format::Ocsf => {
             let start = store.start_record(&info.id)?;
-            let print =
-                |page: Vec<_>| output::json_lines(page.into_iter().map(|event| ocsf::convert(event, &start)));
+            let print = |page: Vec<_>| {
+                output::json_lines(page.into_iter().map(|event| ocsf::convert(event, &start)))
+            };
             store.each_page(&info.id, 0, print).map(drop)
         }
         Format::Html => {
             let events = store.events(&info.id)?;
             if let Err(error) = learn_secrets(&events) {
-                output::say(&format!("warning: configured credentials may show in diffs: {}", error.cause));
+                output::say(&format!(
+                    "warning: configured credentials may show in diffs: {}",
+                    error.cause
+                ));
             }
             output::write(
-                html::page(&info, &Review::of(&info.workspace, &events), recording(), &store.blobs)
-                    .as_bytes(),
+                html::page(
+                    &info,
+                    &Review::of(&info.workspace, &events),
+                    recording(),
+                    &store.blobs,
+                )
+                .as_bytes(),
             )
         }
         Format::Asciicast => {
             let headless = || {
-                Error::new(format!("session {} ran headless, so it has no screen", info.id))
-                    .hint("use --format html")
+                Error::new(format!(
+                    "session {} ran headless, so it has no screen",
+                    info.id
+                ))
+                .hint("use --format html")
             };
             let review = Review::load(&store, &info.id, &info.workspace)?;
-            output::json_lines(asciicast::lines(&info, &review, &mut recording().ok_or_else(headless)?))
+            output::json_lines(asciicast::lines(
+                &info,
+                &review,
+                &mut recording().ok_or_else(headless)?,
+            ))
         }
     }
     .map(|()| 0)

@@ -19,7 +19,9 @@ pub enum Command {
     #[command(after_help = "Example:\n  chiton fork diff src")]
     Diff(Target),
     /// Bring all of a fork, or some files or hunks, into the workspace
-    #[command(after_help = "Examples:\n  chiton fork merge\n  chiton fork merge src/main.rs --hunk 2")]
+    #[command(
+        after_help = "Examples:\n  chiton fork merge\n  chiton fork merge src/main.rs --hunk 2"
+    )]
     Merge {
         #[command(flatten)]
         target: Target,
@@ -57,25 +59,44 @@ impl std::str::FromStr for Point {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let (session, call) =
-            text.split_once(':').map_or((None, text), |(session, call)| (Some(session.into()), call));
+        let (session, call) = text
+            .split_once(':')
+            .map_or((None, text), |(session, call)| (Some(session.into()), call));
         call.parse()
-            .map(|call| Self { session, call: CallId(call) })
+            .map(|call| Self {
+                session,
+                call: CallId(call),
+            })
             .or(Err("write a call's number, as in 3 or 3fa81c02:3"))
     }
 }
 
 /// Returns the workspace of the new fork.
 pub fn create(policy: &Policy, from: Option<&Point>) -> Result<PathBuf> {
-    let (store, workspace) = (open_store()?, &policy.places.workspace);
-    let session = from.map(|from| store.find_session(from.session.as_deref(), workspace)).transpose()?;
-    if let Some(session) = session.as_ref().filter(|session| *session.workspace != **workspace) {
-        return Err(Error::new(format!("session {} ran in {}", session.id, session.workspace.display()))
-            .hint("fork it from there"));
+    let store = open_store()?;
+    let workspace = &policy.places.workspace;
+    let session = from
+        .map(|from| store.find_session(from.session.as_deref(), workspace))
+        .transpose()?;
+    if let Some(session) = session
+        .as_ref()
+        .filter(|session| *session.workspace != **workspace)
+    {
+        return Err(Error::new(format!(
+            "session {} ran in {}",
+            session.id,
+            session.workspace.display()
+        ))
+        .hint("fork it from there"));
     }
     let mut bar = output::Progress::new("copying the workspace");
     let mut show = |Progress { done, total }| bar.show(done, total);
-    fork::create(&store, policy, session.as_ref().zip(from.map(|from| from.call)), &mut show)
+    fork::create(
+        &store,
+        policy,
+        session.as_ref().zip(from.map(|from| from.call)),
+        &mut show,
+    )
 }
 
 /// A fork, and the sessions that ran in it, oldest first.
@@ -98,8 +119,15 @@ impl Found {
     }
 
     pub fn plan(&self, store: &Store, part: &Part) -> Result<Merge> {
-        let places = Places { workspace: self.fork.origin.0.clone(), ..Places::discover()? };
-        let policy = Policy::new(Layers::load(None, Path::new(""), &places)?, Flags::default(), places)?;
+        let places = Places {
+            workspace: self.fork.origin.0.clone(),
+            ..Places::discover()?
+        };
+        let policy = Policy::new(
+            Layers::load(None, Path::new(""), &places)?,
+            Flags::default(),
+            places,
+        )?;
         Merge::plan(
             store,
             &self.fork,
@@ -113,37 +141,58 @@ impl Found {
     fn check_ended(&self) -> Result<()> {
         let running = self.sessions.iter().find(|session| session.running);
         running.map_or(Ok(()), |session| {
-            Err(Error::new(format!("session {} is still working in the fork", session.id))
-                .hint("end it first"))
+            Err(Error::new(format!(
+                "session {} is still working in the fork",
+                session.id
+            ))
+            .hint("end it first"))
         })
     }
 }
 
 impl Target {
     fn find(&self, store: &Store) -> Result<(Found, SessionInfo, Vec<PathBuf>)> {
-        let (sessions, here) = (store.sessions()?, Places::discover()?.workspace);
-        let is_session =
-            |word: &&str| word.len() >= 4 && sessions.iter().any(|session| session.id.0.starts_with(word));
-        let named = self.words.first().and_then(|word| word.to_str()).filter(is_session);
+        let sessions = store.sessions()?;
+        let here = Places::discover()?.workspace;
+        let is_session = |word: &&str| {
+            word.len() >= 4
+                && sessions
+                    .iter()
+                    .any(|session| session.id.0.starts_with(word))
+        };
+        let named = self
+            .words
+            .first()
+            .and_then(|word| word.to_str())
+            .filter(is_session);
         let latest = || {
             here.ancestors().find_map(|folder| {
-                sessions.iter().find(|session| session.fork_of.is_some() && session.belongs_to(folder))
+                sessions
+                    .iter()
+                    .find(|session| session.fork_of.is_some() && session.belongs_to(folder))
             })
         };
         let below = || {
-            sessions.iter().find(|session| session.fork_of.as_ref().is_some_and(|of| of.starts_with(&here)))
+            sessions.iter().find(|session| {
+                session
+                    .fork_of
+                    .as_ref()
+                    .is_some_and(|of| of.starts_with(&here))
+            })
         };
         let session = named
             .map(|name| store.find_session(Some(name), &here))
             .transpose()?
             .or_else(|| latest().or_else(below).cloned());
-        let fork = store
-            .forks()?
-            .into_iter()
-            .find(|fork| session.as_ref().is_some_and(|session| session.workspace.starts_with(&*fork.root)));
+        let fork = store.forks()?.into_iter().find(|fork| {
+            session
+                .as_ref()
+                .is_some_and(|session| session.workspace.starts_with(&*fork.root))
+        });
         let (fork, session) = fork.zip(session).ok_or_else(|| {
-            Error::new("there is no such fork")
-                .hint("`chiton sessions` lists those of other folders; `chiton --fork AGENT` makes one")
+            Error::new("there is no such fork").hint(
+                "`chiton sessions` lists those of other folders; `chiton --fork AGENT` makes one",
+            )
         })?;
         let relative = |word: &PathBuf| {
             let path = resolve(word)?;
@@ -151,22 +200,35 @@ impl Target {
                 .iter()
                 .find_map(|top| path.strip_prefix(&top.0).ok().map(Path::to_owned));
             let exists = |name: &PathBuf| {
-                [&fork.root, &fork.origin].iter().any(|top| top.join(name).symlink_metadata().is_ok())
+                [&fork.root, &fork.origin]
+                    .iter()
+                    .any(|top| top.join(name).symlink_metadata().is_ok())
             };
             name.filter(exists).ok_or_else(|| {
-                Error::new(format!("`{}` is neither a session nor a path of the fork", word.display()))
-                    .hint("`chiton sessions` lists the sessions, and `chiton fork diff` the paths")
+                Error::new(format!(
+                    "`{}` is neither a session nor a path of the fork",
+                    word.display()
+                ))
+                .hint("`chiton sessions` lists the sessions, and `chiton fork diff` the paths")
             })
         };
-        let paths = self.words.iter().skip(named.iter().count()).map(relative).collect::<Result<_>>()?;
+        let paths = self
+            .words
+            .iter()
+            .skip(named.iter().count())
+            .map(relative)
+            .collect::<Result<_>>()?;
         Ok((Found::of(fork, &sessions), session, paths))
     }
 }
 
 fn branches(merge: &Merge) -> impl Iterator<Item = String> {
-    merge.branches.iter().map(|branch| match branch.repository.as_os_str().is_empty() {
-        true => format!("branch  {}", branch.name),
-        false => format!("branch  {} in {}", branch.name, branch.repository.display()),
+    merge.branches.iter().map(|branch| {
+        if branch.repository.as_os_str().is_empty() {
+            format!("branch  {}", branch.name)
+        } else {
+            format!("branch  {} in {}", branch.name, branch.repository.display())
+        }
     })
 }
 
@@ -174,21 +236,29 @@ pub fn run(command: &Command) -> Result<u8> {
     let store = open_store()?;
     let target = match command {
         Command::Diff(target) | Command::Merge { target, .. } => target.clone(),
-        Command::Discard { session, .. } => Target { words: session.iter().cloned().collect() },
+        Command::Discard { session, .. } => Target {
+            words: session.iter().cloned().collect(),
+        },
     };
     let (found, session, paths) = target.find(&store)?;
-    let (fork, mut part) = (&found.fork, Part { paths, hunks: Vec::new() });
+    let fork = &found.fork;
+    let mut part = Part {
+        paths,
+        hunks: Vec::new(),
+    };
     match command {
         Command::Diff(_) => {
             let mut merge = found.plan(&store, &part)?;
-            merge.conflicts.iter().for_each(|conflict| {
+            for conflict in &merge.conflicts {
                 output::say(&format!(
                     "conflict: {}: {}",
                     short_path(&conflict.path, &fork.origin),
                     conflict.why
-                ))
-            });
-            branches(&merge).for_each(|line| output::say(&format!("a merge also brings the {line}")));
+                ));
+            }
+            for line in branches(&merge) {
+                output::say(&format!("a merge also brings the {line}"));
+            }
             merge.changes.append(&mut merge.unmerged);
             diff::print(&merge.changes, &fork.origin, &store.blobs)?;
         }
@@ -203,8 +273,15 @@ pub fn run(command: &Command) -> Result<u8> {
                 ["delete", "add   ", "change"],
                 &fork.origin,
             );
-            let lines = in_use(&merge.writers, &fork.origin).into_iter().chain(files).chain(branches(&merge));
-            let head = if merge.is_empty() { "Nothing is left to merge of" } else { "Merge" };
+            let lines = in_use(&merge.writers, &fork.origin)
+                .into_iter()
+                .chain(files)
+                .chain(branches(&merge));
+            let head = if merge.is_empty() {
+                "Nothing is left to merge of"
+            } else {
+                "Merge"
+            };
             output::lines(
                 [format!("{head} fork {}", session.id)]
                     .into_iter()
@@ -212,30 +289,38 @@ pub fn run(command: &Command) -> Result<u8> {
             )?;
             merge.check(fork)?;
             if merge.is_empty() || consent.is_given()? {
-                let (has_changes, has_branches) = (!merge.changes.is_empty(), !merge.branches.is_empty());
+                let has_changes = !merge.changes.is_empty();
+                let has_branches = !merge.branches.is_empty();
                 merge.apply(&store, fork, &session)?;
-                has_changes.then(|| output::say("done; `chiton undo` takes the files back"));
-                has_branches.then(|| {
-                    output::say("no branch of yours has moved; git can merge or delete the new ones")
-                });
+                if has_changes {
+                    output::say("done; `chiton undo` takes the files back");
+                }
+                if has_branches {
+                    output::say(
+                        "no branch of yours has moved; git can merge or delete the new ones",
+                    );
+                }
             }
         }
         Command::Discard { .. } if !part.paths.is_empty() => {
-            return Err(
-                Error::new("a fork is discarded as a whole").hint("merge the paths that you want first")
-            );
+            return Err(Error::new("a fork is discarded as a whole")
+                .hint("merge the paths that you want first"));
         }
         Command::Discard { consent, .. } => {
             found.check_ended()?;
-            let lost = found.plan(&store, &part).map_or("it cannot be read".into(), |merge| {
-                format!(
-                    "{} and {} not merged",
-                    count(merge.changes.len() + merge.conflicts.len(), "path"),
-                    count(merge.branches.len(), "new head")
-                )
-            });
+            let lost = found
+                .plan(&store, &part)
+                .map_or("it cannot be read".into(), |merge| {
+                    format!(
+                        "{} and {} not merged",
+                        count(merge.changes.len() + merge.conflicts.len(), "path"),
+                        count(merge.branches.len(), "new head")
+                    )
+                });
             output::lines([format!("Delete {} for good: {lost}", fork.root.display())])?;
-            consent.is_given()?.then(|| fork::discard(&store, fork)).transpose()?;
+            if consent.is_given()? {
+                fork::discard(&store, fork)?;
+            }
         }
     }
     Ok(0)

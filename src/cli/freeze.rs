@@ -9,17 +9,29 @@ use crate::timeline::SessionInfo;
 pub fn run(which: &Which, action: Control) -> Result<u8> {
     let (store, latest) = which.open()?;
     // A later one may have come and gone.
-    let is_meant =
-        |other: &SessionInfo| which.session.is_none() && other.running && other.workspace == latest.workspace;
-    let running = if latest.running { None } else { store.sessions()?.into_iter().find(is_meant) };
+    let is_meant = |other: &SessionInfo| {
+        which.session.is_none() && other.running && other.workspace == latest.workspace
+    };
+    let running = if latest.running {
+        None
+    } else {
+        store.sessions()?.into_iter().find(is_meant)
+    };
     let info = running.unwrap_or(latest);
     if !info.running {
         return Err(Error::new(format!("session {} is not running", info.id))
             .hint("`chiton sessions` shows which are"));
     }
-    Live { store: &store, session: &info.id }.control(action)?;
+    Live {
+        store: &store,
+        session: &info.id,
+    }
+    .control(action)?;
     output::say(&match action {
-        Control::Freeze => format!("session {0} is frozen; `chiton resume {0}` lets it go on", info.id),
+        Control::Freeze => format!(
+            "session {0} is frozen; `chiton resume {0}` lets it go on",
+            info.id
+        ),
         Control::Resume => format!("session {} goes on", info.id),
         Control::Kill => format!("every process of session {} has been killed", info.id),
     });

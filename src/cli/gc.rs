@@ -35,16 +35,20 @@ pub fn delete(args: &DeleteArgs) -> Result<u8> {
     let session = store.find_session(Some(&args.session), std::path::Path::new(""))?;
     if session.fork_of.is_some() {
         let hint = format!("run `chiton fork discard {}` first", session.id);
-        return Err(
-            Error::new(format!("session {} has a fork, which needs it for a merge", session.id)).hint(hint)
-        );
+        return Err(Error::new(format!(
+            "session {} has a fork, which needs it for a merge",
+            session.id
+        ))
+        .hint(hint));
     }
     output::lines([format!(
         "Delete for good, with no way to undo its changes: {}",
         sessions::describe(&session)
     )])?;
     if args.consent.is_given()? {
-        store.delete_session(&session.id).and_then(|()| store.sweep())?;
+        store
+            .delete_session(&session.id)
+            .and_then(|()| store.sweep())?;
     }
     Ok(0)
 }
@@ -55,29 +59,50 @@ fn expendable(store: &Store, limits: StoreLimits) -> Result<Vec<SessionInfo>> {
 }
 
 fn sweep(store: &Store, limits: StoreLimits) -> Result<u64> {
-    store.prune_lineage(limits.max_age()).and_then(|()| store.sweep())
+    store
+        .prune_lineage(limits.max_age())
+        .and_then(|()| store.sweep())
 }
 
 pub fn run(args: &Args) -> Result<u8> {
     let (store, limits) = (open_store()?, user_settings(&Places::discover()?)?.store);
-    let verb = if args.dry_run { "would delete" } else { "deleted" };
+    let verb = if args.dry_run {
+        "would delete"
+    } else {
+        "deleted"
+    };
     let sessions = store.sessions()?;
-    for found in
-        store.forks()?.into_iter().filter(|fork| fork.is_merged).map(|fork| Found::of(fork, &sessions))
+    for found in store
+        .forks()?
+        .into_iter()
+        .filter(|fork| fork.is_merged)
+        .map(|fork| Found::of(fork, &sessions))
     {
         // It may have changed since, or its merge been undone.
-        let is_spent =
-            found.plan(&store, &Part::default()).is_ok_and(|merge| merge.leaves_nothing(&found.fork));
+        let is_spent = found
+            .plan(&store, &Part::default())
+            .is_ok_and(|merge| merge.leaves_nothing(&found.fork));
         if is_spent && !found.sessions.iter().any(|session| session.running) {
-            (!args.dry_run).then(|| fork::discard(&store, &found.fork)).transpose()?;
-            output::lines([format!("{verb} the merged fork {}", found.fork.root.display())])?;
+            if !args.dry_run {
+                fork::discard(&store, &found.fork)?;
+            }
+            output::lines([format!(
+                "{verb} the merged fork {}",
+                found.fork.root.display()
+            )])?;
         }
     }
     for session in expendable(&store, limits)? {
-        (!args.dry_run).then(|| store.delete_session(&session.id)).transpose()?;
+        if !args.dry_run {
+            store.delete_session(&session.id)?;
+        }
         output::lines([format!("{verb} {}", sessions::describe(&session))])?;
     }
-    let used = if args.dry_run { store.blobs.used() } else { sweep(&store, limits)? };
+    let used = if args.dry_run {
+        store.blobs.used()
+    } else {
+        sweep(&store, limits)?
+    };
     let kept = count(store.sessions()?.len(), "session");
     output::lines([format!(
         "the store holds {kept}, and {} of content out of {}",
@@ -90,10 +115,13 @@ pub fn run(args: &Args) -> Result<u8> {
 /// After a session: once a day, or sooner if the store is nearly full.
 pub fn run_if_due(store: &Store, policy: &Policy) -> Result<()> {
     let is_nearly_full = store.blobs.used() > policy.limits.max_size.0 / 10 * 9;
-    if is_nearly_full || Timestamp::now().duration_since(store.last_swept()?) > SignedDuration::from_hours(24)
+    if is_nearly_full
+        || Timestamp::now().duration_since(store.last_swept()?) > SignedDuration::from_hours(24)
     {
         let sessions = expendable(store, policy.limits)?;
-        sessions.iter().try_for_each(|session| store.delete_session(&session.id))?;
+        for session in &sessions {
+            store.delete_session(&session.id)?;
+        }
         if !sessions.is_empty() {
             output::say(&format!(
                 "deleted {} to keep the store within its budgets",

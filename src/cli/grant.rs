@@ -15,7 +15,9 @@ use crate::policy::{Places, canonical};
 use crate::timeline::{SessionInfo, Store};
 
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  chiton grant --read ~/notes --allow-host 127.0.0.1:5432 --for 30m")]
+#[command(
+    after_help = "Example:\n  chiton grant --read ~/notes --allow-host 127.0.0.1:5432 --for 30m"
+)]
 #[command(group = clap::ArgGroup::new("what").required(true).multiple(true))]
 pub struct Args {
     #[command(flatten)]
@@ -53,17 +55,22 @@ pub struct RevokeArgs {
 pub fn run(args: &Args) -> Result<u8> {
     let (store, info) = args.which.open()?;
     if !info.running {
-        return Err(
-            Error::new(format!("session {} has ended", info.id)).hint("give the same flags to `chiton run`")
-        );
+        return Err(Error::new(format!("session {} has ended", info.id))
+            .hint("give the same flags to `chiton run`"));
     }
     if args.term == Term::Once {
         return Err(Error::new("only an ask can be allowed once").hint("use `chiton approve`"));
     }
     let mut wanted = Vec::new();
-    for (paths, access) in [(&args.read, Access::read as fn(&Path) -> Access), (&args.write, Access::write)] {
+    for (paths, access) in [
+        (&args.read, Access::read as fn(&Path) -> Access),
+        (&args.write, Access::write),
+    ] {
         for path in paths {
-            wanted.push((access(&canonical(&std::path::absolute(path).context("bad path")?)), None));
+            wanted.push((
+                access(&canonical(&std::path::absolute(path).context("bad path")?)),
+                None,
+            ));
         }
     }
     wanted.extend(
@@ -71,40 +78,68 @@ pub fn run(args: &Args) -> Result<u8> {
             .iter()
             .filter_map(|hosts| Some((Access::Connect(hosts.example()?), Some(hosts.to_string())))),
     );
-    wanted.extend(
-        args.command
-            .iter()
-            .map(|pattern| (Access::Command { command: pattern.clone() }, Some(pattern.clone()))),
-    );
+    wanted.extend(args.command.iter().map(|pattern| {
+        (
+            Access::Command {
+                command: pattern.clone(),
+            },
+            Some(pattern.clone()),
+        )
+    }));
     for (access, pattern) in wanted {
         report(
-            &Live { store: &store, session: &info.id }
-                .grant(access, Approval { pattern, term: args.term })?,
+            &Live {
+                store: &store,
+                session: &info.id,
+            }
+            .grant(
+                access,
+                Approval {
+                    pattern,
+                    term: args.term,
+                },
+            )?,
         );
     }
     Ok(0)
 }
 
 pub fn report(made: &[Grant]) {
-    made.iter().for_each(|grant| output::say(&format!("granted {}", grant.describe())));
+    for grant in made {
+        output::say(&format!("granted {}", grant.describe()));
+    }
 }
 
 fn saved(places: &Places) -> Result<Vec<Rule>> {
     let rules = Layers::load(None, Path::new(""), places)?.rules;
-    Ok(rules.into_iter().filter(|rule| rule.is_users_own(places) && rule.is_current()).collect())
+    Ok(rules
+        .into_iter()
+        .filter(|rule| rule.is_users_own(places) && rule.is_current())
+        .collect())
 }
 
 fn running(store: &Store) -> Result<impl Iterator<Item = SessionInfo>> {
-    Ok(store.sessions()?.into_iter().filter(|session| session.running))
+    Ok(store
+        .sessions()?
+        .into_iter()
+        .filter(|session| session.running))
 }
 
 pub fn list(args: &ListArgs) -> Result<u8> {
     let store = open_store()?;
-    let mut grants: Vec<Grant> = saved(&Places::discover()?)?.iter().map(Rule::as_grant).collect();
+    let mut grants: Vec<Grant> = saved(&Places::discover()?)?
+        .iter()
+        .map(Rule::as_grant)
+        .collect();
     // A session that is just starting or ending has none.
-    for grant in running(&store)?
-        .flat_map(|info| Live { store: &store, session: &info.id }.grants().unwrap_or_default())
-    {
+    for grant in running(&store)?.flat_map(|info| {
+        Live {
+            store: &store,
+            session: &info.id,
+        }
+        .grants()
+        .unwrap_or_default()
+    }) {
         grants.extend((!grants.contains(&grant)).then_some(grant));
     }
     if args.json {
@@ -113,19 +148,31 @@ pub fn list(args: &ListArgs) -> Result<u8> {
     if grants.is_empty() {
         output::say("no grants; an answer other than \"once\" makes one");
     }
-    output::lines(grants.iter().map(|grant| format!("{}  {}", grant.id, grant.describe()))).map(|()| 0)
+    output::lines(
+        grants
+            .iter()
+            .map(|grant| format!("{}  {}", grant.id, grant.describe())),
+    )
+    .map(|()| 0)
 }
 
 pub fn revoke(RevokeArgs { id }: &RevokeArgs) -> Result<u8> {
     let store = open_store()?;
     let mut was_found = false;
-    for rule in saved(&Places::discover()?)?.iter().filter(|rule| rule.id() == *id) {
+    for rule in saved(&Places::discover()?)?
+        .iter()
+        .filter(|rule| rule.id() == *id)
+    {
         was_found = grants::remove(Path::new(&rule.source), &rule.text).map(|()| true)?;
     }
     for info in running(&store)? {
-        was_found |= Live { store: &store, session: &info.id }.revoke(id)?;
+        was_found |= Live {
+            store: &store,
+            session: &info.id,
+        }
+        .revoke(id)?;
     }
-    was_found
-        .then_some(0)
-        .ok_or_else(|| Error::new(format!("there is no grant `{id}`")).hint("`chiton grants` lists them"))
+    was_found.then_some(0).ok_or_else(|| {
+        Error::new(format!("there is no grant `{id}`")).hint("`chiton grants` lists them")
+    })
 }

@@ -33,7 +33,9 @@ pub fn attend(mut session: Session) -> (Arc<Gate>, Ending) {
     }
     let ending = session.finish();
     reporter.catch_up(&gate);
-    reporter.quiet.iter().filter(|_| ending.status != 0).for_each(|line| output::say(line));
+    for line in reporter.quiet.iter().filter(|_| ending.status != 0) {
+        output::say(line);
+    }
     (gate, ending)
 }
 
@@ -41,53 +43,87 @@ impl Reporter {
     fn catch_up(&mut self, gate: &Gate) {
         let trouble = gate.trouble();
         if let Some(cause) = trouble.as_ref().filter(|_| !self.has_trouble) {
-            output::say(&format!("the agent waits until its events can be recorded: {cause}"));
+            output::say(&format!(
+                "the agent waits until its events can be recorded: {cause}"
+            ));
         }
         self.has_trouble = trouble.is_some();
         if let Ok((events, last_seq)) = gate.store.news_after(&gate.session, self.last_seq) {
             self.last_seq = last_seq;
-            events.iter().for_each(|event| self.report(event, gate));
+            for event in &events {
+                self.report(event, gate);
+            }
         }
     }
 
     fn report(&mut self, event: &Event, gate: &Gate) {
         match &event.body {
-            Body::Ask { id, summary, reason } => {
+            Body::Ask {
+                id,
+                summary,
+                reason,
+            } => {
                 output::say(&format!("approval needed: {summary}: {reason}"));
-                output::say(&format!("  answer with `chiton approve {id}` or `chiton deny {id}`"));
+                output::say(&format!(
+                    "  answer with `chiton approve {id}` or `chiton deny {id}`"
+                ));
             }
             Body::Call { tool, summary, .. } if tool.starts_with("mcp__") => {
-                drop(self.calls.insert(event.call, format!("{tool} {summary}")))
+                drop(self.calls.insert(event.call, format!("{tool} {summary}")));
             }
             Body::Call { summary, .. } => drop(self.calls.insert(event.call, summary.clone())),
-            Body::Control { action: Control::Kill } => output::say("the session was killed"),
+            Body::Control {
+                action: Control::Kill,
+            } => output::say("the session was killed"),
             Body::CallEnd { .. } => drop(self.calls.remove(&event.call)),
             Body::Finding(finding) => {
                 output::say(&format!("warning: {finding}"));
-                finding.evidence.iter().for_each(|line| output::say(&format!("  {line}")));
+                for line in &finding.evidence {
+                    output::say(&format!("  {line}"));
+                }
             }
-            Body::Decision(Decision { action: Action::Deny, by, reason, access }) => {
-                let call = || self.calls.get(&event.call).cloned().unwrap_or("a command".into());
-                let what = access
-                    .as_ref()
-                    .map_or_else(call, |access| access.describe(&gate.policy.places.workspace));
+            Body::Decision(Decision {
+                action: Action::Deny,
+                by,
+                reason,
+                access,
+            }) => {
+                let call = || {
+                    self.calls
+                        .get(&event.call)
+                        .cloned()
+                        .unwrap_or("a command".into())
+                };
+                let what = access.as_ref().map_or_else(call, |access| {
+                    access.describe(&gate.policy.places.workspace)
+                });
                 let flag = access
                     .as_ref()
                     .and_then(|access| access.flag())
                     .filter(|_| *by == Decider::Timeout || reason.ends_with(UNASKED));
                 let is_for_review = reason.starts_with(crate::policy::CHANGES_A_FILE);
                 let advice = flag
-                    .map(|flag| if is_for_review { "--mode auto".into() } else { flag })
+                    .map(|flag| {
+                        if is_for_review {
+                            "--mode auto".into()
+                        } else {
+                            flag
+                        }
+                    })
                     .map(|flag| format!(" (allow it with {flag})"))
                     .unwrap_or_default();
                 let line = format!("denied: {what}: {reason}{advice}");
                 if event.call.is_none() && gate.policy.adapter.is_some() {
-                    return self.quiet.extend((self.quiet.len() < MAX_REFUSALS_SHOWN).then_some(line));
+                    return self
+                        .quiet
+                        .extend((self.quiet.len() < MAX_REFUSALS_SHOWN).then_some(line));
                 }
                 self.refusals += 1;
                 match self.refusals.cmp(&MAX_REFUSALS_SHOWN) {
                     std::cmp::Ordering::Less => output::say(&line),
-                    std::cmp::Ordering::Equal => output::say("more was denied; `chiton log` lists it"),
+                    std::cmp::Ordering::Equal => {
+                        output::say("more was denied; `chiton log` lists it");
+                    }
                     std::cmp::Ordering::Greater => {}
                 }
             }

@@ -30,20 +30,29 @@ pub fn review(store: &Store, policy: &Policy, is_headless: bool) -> Result<()> {
             store.drop_notice(&notice)?;
             continue;
         };
-        let (name, day) =
-            (short_path(&notice.path, workspace), local_time(info.started, "%a %Y-%m-%d %H:%M"));
+        let name = short_path(&notice.path, workspace);
+        let day = local_time(info.started, "%a %Y-%m-%d %H:%M");
         output::say(&format!(
             "warning: session {} ({day}) changed {name}, which the agent takes as instructions:",
             info.id
         ));
-        diff.lines().take(MAX_LINES).for_each(|line| output::say(&format!("  | {line}")));
+        for line in diff.lines().take(MAX_LINES) {
+            output::say(&format!("  | {line}"));
+        }
         if let more @ 1.. = diff.lines().count().saturating_sub(MAX_LINES) {
             output::say(&format!("  and {}", count(more, "more line")));
         }
         if is_headless {
             let path = notice.path.to_string_lossy().into_owned();
-            output::say(&format!("  to revert it: chiton undo {} --to 0 --path {}", info.id, quote(&path)));
-            store.save_notice(&Notice { is_told: true, ..notice })?;
+            output::say(&format!(
+                "  to revert it: chiton undo {} --to 0 --path {}",
+                info.id,
+                quote(&path)
+            ));
+            store.save_notice(&Notice {
+                is_told: true,
+                ..notice
+            })?;
             continue;
         }
         if output::confirm("Revert it?")? {
@@ -57,7 +66,15 @@ pub fn review(store: &Store, policy: &Policy, is_headless: bool) -> Result<()> {
 
 /// The part of the change that the file still holds. None if it was undone, or the user has rewritten it.
 fn what_stands(plan: &Plan, notice: &Notice, store: &Store) -> Option<String> {
-    let revert = plan.restore.changes.iter().find(|change| change.path == notice.path)?;
+    let revert = plan
+        .restore
+        .changes
+        .iter()
+        .find(|change| change.path == notice.path)?;
     let diff = FileDiff::new(&revert.reversed(), &notice.path, &store.blobs);
-    Some(if diff.hunks.is_empty() { diff.remark } else { diff.hunks })
+    Some(if diff.hunks.is_empty() {
+        diff.remark
+    } else {
+        diff.hunks
+    })
 }

@@ -26,10 +26,14 @@ pub struct Args {
     all: bool,
 }
 
-const FOLLOW_EVERY: rustix::event::Timespec = rustix::event::Timespec { tv_sec: 0, tv_nsec: 200_000_000 };
+const FOLLOW_EVERY: rustix::event::Timespec = rustix::event::Timespec {
+    tv_sec: 0,
+    tv_nsec: 200_000_000,
+};
 
 pub fn settle(store: &Store, info: &SessionInfo) -> Result<()> {
-    info.status.map_or_else(|| Handle::open(store, info).map(drop), |_| Ok(()))
+    info.status
+        .map_or_else(|| Handle::open(store, info).map(drop), |_| Ok(()))
 }
 
 fn print_json(store: &Store, only: Option<&SessionId>, follow: bool) -> Result<()> {
@@ -37,8 +41,10 @@ fn print_json(store: &Store, only: Option<&SessionId>, follow: bool) -> Result<(
     loop {
         // Whether it runs is asked first, so that its last events are not missed.
         let goes_on = follow && only.is_none_or(|only| store.is_held(only));
-        for (session, last) in
-            store.lengths()?.into_iter().filter(|(session, _)| only.is_none_or(|only| only == session))
+        for (session, last) in store
+            .lengths()?
+            .into_iter()
+            .filter(|(session, _)| only.is_none_or(|only| only == session))
         {
             let seq = printed.entry(session.clone()).or_insert(0);
             if *seq < last {
@@ -46,7 +52,10 @@ fn print_json(store: &Store, only: Option<&SessionId>, follow: bool) -> Result<(
             }
         }
         // Only a reader's hang-up ends this wait early.
-        let mut reader = [PollFd::from_borrowed_fd(rustix::stdio::stdout(), PollFlags::empty())];
+        let mut reader = [PollFd::from_borrowed_fd(
+            rustix::stdio::stdout(),
+            PollFlags::empty(),
+        )];
         if !goes_on || rustix::event::poll(&mut reader, Some(&FOLLOW_EVERY)) == Ok(1) {
             return Ok(());
         }

@@ -8,7 +8,10 @@ use crate::error::{Context, Result};
 /// Without the commands that only chiton itself runs, which the generators would offer too.
 fn public() -> clap::Command {
     let whole = Cli::command();
-    let shown = whole.get_subcommands().filter(|command| !command.is_hide_set()).cloned();
+    let shown = whole
+        .get_subcommands()
+        .filter(|command| !command.is_hide_set())
+        .cloned();
     clap::Command::new("chiton")
         .version(env!("CARGO_PKG_VERSION"))
         .about(whole.get_about().cloned().unwrap_or_default())
@@ -21,17 +24,27 @@ fn public() -> clap::Command {
 pub fn completions(shell: clap_complete::Shell) -> Result<u8> {
     const AGENTS: [&str; 5] = ["claude", "codex", "gemini", "opencode", "aider"];
     // `run` may be left out.
-    let (mut script, whole) = (Vec::new(), public());
-    let of_run = whole.find_subcommand("run").into_iter().flat_map(clap::Command::get_opts);
-    let options = Vec::from_iter(of_run.cloned());
+    let mut script = Vec::new();
+    let whole = public();
+    let of_run = whole
+        .find_subcommand("run")
+        .into_iter()
+        .flat_map(clap::Command::get_opts);
+    let options = of_run.cloned().collect::<Vec<_>>();
     let agents = AGENTS.map(|name| clap::Command::new(name).disable_help_flag(true));
-    clap_complete::generate(shell, &mut whole.args(options).subcommands(agents), "chiton", &mut script);
+    clap_complete::generate(
+        shell,
+        &mut whole.args(options).subcommands(agents),
+        "chiton",
+        &mut script,
+    );
     output::write(&script).map(|()| 0)
 }
 
 /// One page, with a section for each command.
 pub fn man() -> Result<u8> {
-    let (mut page, mut whole) = (Vec::new(), public());
+    let mut page = Vec::new();
+    let mut whole = public();
     whole.build();
     let mut write = || {
         let top = clap_mangen::Man::new(whole.clone());
@@ -40,9 +53,23 @@ pub fn man() -> Result<u8> {
         page.extend(b".SH SYNOPSIS\n");
         page.extend(verbatim(&super::USAGE.replace("\n       ", "\n")).bytes());
         page.extend(format!(".SH DESCRIPTION\n{DESCRIPTION}\n.PP\n").bytes());
-        page.extend(verbatim(&whole.get_after_help().cloned().unwrap_or_default().to_string()).bytes());
+        page.extend(
+            verbatim(
+                &whole
+                    .get_after_help()
+                    .cloned()
+                    .unwrap_or_default()
+                    .to_string(),
+            )
+            .bytes(),
+        );
         page.extend(b".SH COMMANDS\n");
-        page.extend(whole.get_subcommands().flat_map(section).flat_map(String::into_bytes));
+        page.extend(
+            whole
+                .get_subcommands()
+                .flat_map(section)
+                .flat_map(String::into_bytes),
+        );
         page.extend(format!(".SH \"EXIT STATUS\"\n{STATUSES}\n").bytes());
         page.extend(format!(".SH ENVIRONMENT\n{}", verbatim(ENVIRONMENT)).bytes());
         top.render_version_section(&mut page)
@@ -60,18 +87,33 @@ XDG_CONFIG_HOME  holds chiton/config.toml [default: ~/.config]
 XDG_DATA_HOME    holds the store, chiton/ [default: ~/.local/share]";
 
 fn section(command: &clap::Command) -> Vec<String> {
-    let help = command.clone().term_width(72).render_long_help().to_string();
-    let own = format!(".SS \"{}\"\n{}", command.get_bin_name().unwrap_or_default(), verbatim(&help));
-    [own].into_iter().chain(command.get_subcommands().flat_map(section)).collect()
+    let help = command
+        .clone()
+        .term_width(72)
+        .render_long_help()
+        .to_string();
+    let own = format!(
+        ".SS \"{}\"\n{}",
+        command.get_bin_name().unwrap_or_default(),
+        verbatim(&help)
+    );
+    [own]
+        .into_iter()
+        .chain(command.get_subcommands().flat_map(section))
+        .collect()
 }
 
 /// As roff that keeps the lines as they are.
 fn verbatim(text: &str) -> String {
-    let lines = text
-        .trim_end()
-        .lines()
-        .map(|line| format!("\\&{}\n", line.replace('\\', "\\e").replace('-', "\\-").replace('\'', "\\(aq")));
-    format!(".nf\n{}.fi\n", String::from_iter(lines))
+    let lines = text.trim_end().lines().map(|line| {
+        format!(
+            "\\&{}\n",
+            line.replace('\\', "\\e")
+                .replace('-', "\\-")
+                .replace('\'', "\\(aq")
+        )
+    });
+    format!(".nf\n{}.fi\n", lines.collect::<String>())
 }
 
 #[cfg(test)]
@@ -85,20 +127,30 @@ mod tests {
     fn each_help_has_an_example_that_parses() {
         let mut pending = vec![public()];
         while let Some(command) = pending.pop() {
-            let help = command.get_after_help().cloned().unwrap_or_default().to_string();
+            let help = command
+                .get_after_help()
+                .cloned()
+                .unwrap_or_default()
+                .to_string();
             let examples = help
                 .split_once("Example")
                 .unwrap_or_else(|| panic!("{} has no example", command.get_name()))
                 .1;
-            let lines = examples.lines().skip(1).map(|line| line.trim().split("  ").next().unwrap());
-            let mut uses: Vec<_> = lines.flat_map(|line| shell::parse(line).unwrap().commands).collect();
+            let lines = examples
+                .lines()
+                .skip(1)
+                .map(|line| line.trim().split("  ").next().unwrap());
+            let mut uses: Vec<_> = lines
+                .flat_map(|line| shell::parse(line).unwrap().commands)
+                .collect();
             uses.retain(|words| {
                 words[0].text == "chiton" && !words.iter().any(|word| word.text.contains('$'))
             });
             assert!(!uses.is_empty(), "{help}");
             for words in uses {
-                let words =
-                    crate::cli::with_implied_run(words.iter().map(|word| word.text.clone().into()).collect());
+                let words = crate::cli::with_implied_run(
+                    words.iter().map(|word| word.text.clone().into()).collect(),
+                );
                 assert!(Cli::try_parse_from(&words).is_ok(), "{words:?}");
             }
             pending.extend(command.get_subcommands().cloned());

@@ -33,24 +33,50 @@ pub struct Args {
 }
 
 fn patience(text: &str) -> Result<Duration, &'static str> {
-    run::seconds(text).ok().filter(|time| !time.is_zero()).ok_or("write a number of seconds, more than 0")
+    run::seconds(text)
+        .ok()
+        .filter(|time| !time.is_zero())
+        .ok_or("write a number of seconds, more than 0")
 }
 
-pub fn run(Args { name, timeout, socket, session, command }: Args) -> Result<u8> {
+pub fn run(
+    Args {
+        name,
+        timeout,
+        socket,
+        session,
+        command,
+    }: Args,
+) -> Result<u8> {
     let program = mcp::program_name(&command, &std::env::current_dir().unwrap_or_default());
-    let server =
-        McpServer { name: name.unwrap_or_else(|| mcp::program_name(&command, Path::new(""))), program };
+    let server = McpServer {
+        name: name.unwrap_or_else(|| mcp::program_name(&command, Path::new(""))),
+        program,
+    };
     if let Some(socket) = socket.or_else(|| std::env::var(SOCKET_VARIABLE).ok()) {
-        return mcp::relay(Gateway { socket, server, command, timeout });
+        return mcp::relay(Gateway {
+            socket,
+            server,
+            command,
+            timeout,
+        });
     }
     let flags = [
         Some(format!("--name={}", server.name)),
         timeout.map(|time| format!("--timeout={}", time.as_secs_f64())),
     ];
-    let words =
-        ["mcp".into()].into_iter().chain(flags.into_iter().flatten()).chain(["--".into()]).chain(command);
+    let words = ["mcp".into()]
+        .into_iter()
+        .chain(flags.into_iter().flatten())
+        .chain(["--".into()])
+        .chain(command);
     let own = std::env::current_exe().context("cannot find chiton's own program")?;
-    let mut args = run::Args::of([own.into()].into_iter().chain(words.map(Into::into)).collect());
+    let mut args = run::Args::of(
+        [own.into()]
+            .into_iter()
+            .chain(words.map(Into::into))
+            .collect(),
+    );
     args.options = session;
     args.options.attendance.headless = true;
     run::run(args)
@@ -71,20 +97,31 @@ pub fn pins(args: &PinsArgs) -> Result<u8> {
     let store = open_store()?;
     if let Some(server) = &args.forget {
         let forgotten = Some(store.forget_pins(server)?).filter(|count| *count > 0);
-        let unknown =
-            || Error::new(format!("no server `{server}` has pins")).hint("`chiton pins` lists them");
-        output::say(&format!("forgot {}", count(forgotten.ok_or_else(unknown)?, "pinned tool")));
+        let unknown = || {
+            Error::new(format!("no server `{server}` has pins")).hint("`chiton pins` lists them")
+        };
+        output::say(&format!(
+            "forgot {}",
+            count(forgotten.ok_or_else(unknown)?, "pinned tool")
+        ));
         return Ok(0);
     }
     let pins = store.pins()?;
     if args.json {
         return output::json_lines(pins).map(|()| 0);
     }
-    pins.is_empty().then(|| output::say("no MCP server has been used yet"));
+    if pins.is_empty() {
+        output::say("no MCP server has been used yet");
+    }
     let servers = pins.chunk_by(|a, b| (&a.server, &a.program) == (&b.server, &b.program));
     output::lines(servers.map(|tools| {
         let names: Vec<_> = tools.iter().map(|pin| &*pin.tool).collect();
-        format!("{} ({}): {}", tools[0].server, tools[0].program, names.join(", "))
+        format!(
+            "{} ({}): {}",
+            tools[0].server,
+            tools[0].program,
+            names.join(", ")
+        )
     }))
     .map(|()| 0)
 }

@@ -113,7 +113,9 @@ enum Command {
     /// Allow what an ask is about
     Approve(asks::ApproveArgs),
     /// Refuse what an ask is about
-    #[command(after_help = "Example:\n  chiton deny 3fa81c02-1 --reason 'Leave the lock file alone.'")]
+    #[command(
+        after_help = "Example:\n  chiton deny 3fa81c02-1 --reason 'Leave the lock file alone.'"
+    )]
     Deny(asks::DenyArgs),
     /// Allow a path, a host or a command in a running session
     Grant(grant::Args),
@@ -145,12 +147,18 @@ enum Command {
     Man,
     #[cfg(target_os = "linux")]
     #[command(name = sandbox::gvisor::OUTSIDE_COMMAND, hide = true)]
-    Gvisor { runsc: std::path::PathBuf, bundle: std::path::PathBuf },
+    Gvisor {
+        runsc: std::path::PathBuf,
+        bundle: std::path::PathBuf,
+    },
     #[cfg(target_os = "linux")]
     #[command(name = sandbox::gvisor::INSIDE_COMMAND, hide = true)]
     Bridge { folder: std::path::PathBuf },
     #[command(name = sandbox::probes::COMMAND, hide = true)]
-    Probe { attempt: sandbox::probes::Attempt, target: OsString },
+    Probe {
+        attempt: sandbox::probes::Attempt,
+        target: OsString,
+    },
     #[command(name = sandbox::KEEPER_COMMAND, hide = true)]
     Keep { line: i32 },
 
@@ -174,13 +182,18 @@ impl Which {
 }
 
 fn open_store() -> Result<Store> {
-    let store = Store::open(&Places::discover()?.store).map_err(|error| {
-        match std::env::var_os(crate::session::SESSION_VARIABLE) {
-            Some(_) => error.hint("nothing inside a session can reach the store; use another terminal"),
-            None => error,
-        }
-    })?;
-    store.warning.iter().for_each(|warning| output::say(warning));
+    let store =
+        Store::open(&Places::discover()?.store).map_err(|error| {
+            match std::env::var_os(crate::session::SESSION_VARIABLE) {
+                Some(_) => {
+                    error.hint("nothing inside a session can reach the store; use another terminal")
+                }
+                None => error,
+            }
+        })?;
+    if let Some(warning) = &store.warning {
+        output::say(warning);
+    }
     for warning in crate::changes::recover_all(&store, sandbox::PROBE)? {
         output::say(&warning);
     }
@@ -190,7 +203,9 @@ fn open_store() -> Result<Store> {
 /// Anything that does not start with a subcommand is short for `run`.
 fn with_implied_run(mut words: Vec<OsString>) -> Vec<OsString> {
     let is_own = |word: &OsString| {
-        ["help", "-h", "--help", "-V", "--version"].iter().any(|own| word == own)
+        ["help", "-h", "--help", "-V", "--version"]
+            .iter()
+            .any(|own| word == own)
             || Cli::command().find_subcommand(word).is_some()
     };
     if words.get(1).is_some_and(|first| !is_own(first)) {
@@ -202,7 +217,10 @@ fn with_implied_run(mut words: Vec<OsString>) -> Vec<OsString> {
 /// A mistyped subcommand is taken for an agent's name.
 fn with_likely_command(error: Error, name: &str) -> Error {
     let whole = Cli::command();
-    let names = whole.get_subcommands().filter(|command| !command.is_hide_set()).map(clap::Command::get_name);
+    let names = whole
+        .get_subcommands()
+        .filter(|command| !command.is_hide_set())
+        .map(clap::Command::get_name);
     match suggestion(name, names).filter(|_| error.status == Some(127)) {
         Some(meant) => error.hint(format!("did you mean `chiton {meant}`? If not, install it")),
         None => error,
@@ -210,7 +228,7 @@ fn with_likely_command(error: Error, name: &str) -> Error {
 }
 
 pub fn main() -> u8 {
-    let words = Vec::from_iter(std::env::args_os());
+    let words = std::env::args_os().collect::<Vec<_>>();
     // It runs twice for each tool call, and the parser takes longer to build than its whole job.
     if let [_, command, socket] = &words[..]
         && command == agents::hook::COMMAND
@@ -218,20 +236,28 @@ pub fn main() -> u8 {
         return agents::hook::run_client(&socket.to_string_lossy());
     }
     let words = with_implied_run(words);
-    let starts_session = words.get(1).is_some_and(|word| word == "run" || word == "demo" || word == "mcp");
+    let starts_session = words
+        .get(1)
+        .is_some_and(|word| word == "run" || word == "demo" || word == "mcp");
     let command = match Cli::try_parse_from(words) {
         Ok(cli) => cli.command,
         Err(error) => {
             let _ = error.print();
-            return if starts_session && error.use_stderr() { START_FAILED } else { error.exit_code() as u8 };
+            return if starts_session && error.use_stderr() {
+                START_FAILED
+            } else {
+                error.exit_code() as u8
+            };
         }
     };
-    let logging =
-        debug_log::start().map_err(|error| error.status(if starts_session { START_FAILED } else { 1 }));
-    logging.and_then(|()| dispatch(command)).unwrap_or_else(|error| {
-        output::complain(&error);
-        error.status.unwrap_or(1)
-    })
+    let logging = debug_log::start()
+        .map_err(|error| error.status(if starts_session { START_FAILED } else { 1 }));
+    logging
+        .and_then(|()| dispatch(command))
+        .unwrap_or_else(|error| {
+            output::complain(&error);
+            error.status.unwrap_or(1)
+        })
 }
 
 fn dispatch(command: Option<Command>) -> Result<u8> {

@@ -14,7 +14,8 @@ pub fn write(bytes: &[u8]) -> Result<()> {
     match out.write_all(bytes).and_then(|()| out.flush()) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
         Err(error) if error.kind() == ErrorKind::StorageFull => {
-            Err(Error::new(format!("cannot write the output: {error}")).hint("send it to a disk with room"))
+            Err(Error::new(format!("cannot write the output: {error}"))
+                .hint("send it to a disk with room"))
         }
         result => result.context("cannot write the output"),
     }
@@ -22,7 +23,11 @@ pub fn write(bytes: &[u8]) -> Result<()> {
 
 pub fn lines(lines: impl IntoIterator<Item = impl AsRef<str>>) -> Result<()> {
     write(
-        lines.into_iter().map(|line| format!("{}\n", visible(line.as_ref()))).collect::<String>().as_bytes(),
+        lines
+            .into_iter()
+            .map(|line| format!("{}\n", visible(line.as_ref())))
+            .collect::<String>()
+            .as_bytes(),
     )
 }
 
@@ -42,9 +47,14 @@ pub fn json_lines(values: impl IntoIterator<Item = impl Serialize>) -> Result<()
 fn write_json(json: Vec<u8>) -> Result<()> {
     let mut safe = String::new();
     for c in String::from_utf8_lossy(&json).chars() {
-        match c > '~' && is_hidden(c) {
-            true => safe.extend(c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}"))),
-            false => safe.push(c),
+        if c > '~' && is_hidden(c) {
+            safe.extend(
+                c.encode_utf16(&mut [0; 2])
+                    .iter()
+                    .map(|unit| format!("\\u{unit:04x}")),
+            );
+        } else {
+            safe.push(c);
         }
     }
     write(safe.as_bytes())
@@ -52,7 +62,11 @@ fn write_json(json: Vec<u8>) -> Result<()> {
 
 /// One line of chiton's own, on standard error. An indented line continues the one before.
 pub fn say(line: &str) {
-    let prefix = if line.starts_with(' ') { "" } else { "chiton: " };
+    let prefix = if line.starts_with(' ') {
+        ""
+    } else {
+        "chiton: "
+    };
     let _ = std::io::stderr().write_all(format!("{prefix}{}\n", visible(line)).as_bytes());
 }
 
@@ -74,7 +88,11 @@ pub struct Progress {
 
 impl Progress {
     pub fn new(label: &'static str) -> Self {
-        Self { label, next_frame: Instant::now() + Duration::from_millis(300), was_shown: false }
+        Self {
+            label,
+            next_frame: Instant::now() + Duration::from_millis(300),
+            was_shown: false,
+        }
     }
 
     pub fn show(&mut self, done: u64, total: u64) {
@@ -86,7 +104,8 @@ impl Progress {
                 self.label,
                 "#".repeat(percent / 4)
             );
-            (self.next_frame, self.was_shown) = (Instant::now() + Duration::from_millis(80), true);
+            self.next_frame = Instant::now() + Duration::from_millis(80);
+            self.was_shown = true;
         }
     }
 }

@@ -14,16 +14,30 @@ enum Choice {
 }
 
 pub fn run() -> Result<u8> {
-    let agents = KNOWN_AGENTS.into_iter().filter(|name| find_program(name.as_ref()).is_ok());
-    let item = |section, label: String, value| menu::Item { section, label, value };
-    let mut items: Vec<_> = agents.map(|name| item("run", name.into(), Choice::Agent(name))).collect();
+    let agents = KNOWN_AGENTS
+        .into_iter()
+        .filter(|name| find_program(name.as_ref()).is_ok());
+    let item = |section, label: String, value| menu::Item {
+        section,
+        label,
+        value,
+    };
+    let mut items: Vec<_> = agents
+        .map(|name| item("run", name.into(), Choice::Agent(name)))
+        .collect();
     items.push(item(
         "try",
         "demo  a scripted agent in a scratch folder; needs no account".into(),
         Choice::Demo,
     ));
     let past = open_store()?.sessions()?.into_iter();
-    items.extend(past.map(|info| item("replay", sessions::describe(&info), Choice::Session(info.id))));
+    items.extend(past.map(|info| {
+        item(
+            "replay",
+            sessions::describe(&info),
+            Choice::Session(info.id),
+        )
+    }));
     if !ui::has_terminal() {
         let command = |item: &menu::Item<Choice>| match item.value {
             Choice::Session(_) => format!("chiton replay {}", item.label),

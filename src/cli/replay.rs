@@ -19,9 +19,13 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<u8> {
-    let session = (!args.pick).then(|| args.which.open()).transpose()?.map(|(_, info)| info.id);
+    let session = (!args.pick)
+        .then(|| args.which.open())
+        .transpose()?
+        .map(|(_, info)| info.id);
     if !ui::has_terminal() {
-        return Err(Error::new("replay needs a terminal").hint("`chiton log` prints the same calls as text"));
+        return Err(Error::new("replay needs a terminal")
+            .hint("`chiton log` prints the same calls as text"));
     }
     play(session)
 }
@@ -32,13 +36,27 @@ pub fn play(mut session: Option<SessionId>) -> Result<u8> {
     loop {
         let choose = || {
             let item = |info: crate::timeline::SessionInfo| {
-                let prompt = store.first_prompt(&info.id)?.map(|prompt| format!("  › {prompt}"));
+                let prompt = store
+                    .first_prompt(&info.id)?
+                    .map(|prompt| format!("  › {prompt}"));
                 let label = sessions::describe(&info) + &prompt.unwrap_or_default();
-                Ok(menu::Item { section: "replay", label, value: info.id })
+                Ok(menu::Item {
+                    section: "replay",
+                    label,
+                    value: info.id,
+                })
             };
-            menu::choose(store.sessions()?.into_iter().map(item).collect::<Result<_>>()?)
+            menu::choose(
+                store
+                    .sessions()?
+                    .into_iter()
+                    .map(item)
+                    .collect::<Result<_>>()?,
+            )
         };
-        let Some(id) = session.take().map_or_else(choose, |id| Ok(Some(id)))? else { return Ok(0) };
+        let Some(id) = session.take().map_or_else(choose, |id| Ok(Some(id)))? else {
+            return Ok(0);
+        };
         let info = store.find_session(Some(&id.0), "".as_ref())?;
         if ui::replay::play(&store, &info, &settled_events(&store, &info)?)? == Leaving::ForGood {
             return Ok(0);

@@ -105,10 +105,21 @@ enum Failing {
 
 impl Failing {
     fn count(self, review: &Review, has_housekeeping: bool) -> Option<String> {
-        let findings = |least| review.findings.iter().filter(|finding| finding.severity >= least).count();
+        let findings = |least| {
+            review
+                .findings
+                .iter()
+                .filter(|finding| finding.severity >= least)
+                .count()
+        };
         let (number, noun) = match self {
             Self::Denials => (
-                review.denials.len() + if has_housekeeping { 0 } else { review.outside.blocks.len() },
+                review.denials.len()
+                    + if has_housekeeping {
+                        0
+                    } else {
+                        review.outside.blocks.len()
+                    },
                 "denial",
             ),
             Self::Findings => (findings(Severity::Low), "finding"),
@@ -136,41 +147,58 @@ pub struct Args {
 
 impl Args {
     pub fn of(command: Vec<OsString>) -> Self {
-        Self { command, ..Self::default() }
+        Self {
+            command,
+            ..Self::default()
+        }
     }
 }
 
 pub fn run(args: Args) -> Result<u8> {
-    attend(args, |_| "chiton log, chiton diff, chiton undo, chiton replay".into())
+    attend(args, |_| {
+        "chiton log, chiton diff, chiton undo, chiton replay".into()
+    })
 }
 
 /// Runs a session to its end. `next_steps` says how to review it.
 pub fn attend(args: Args, next_steps: impl Fn(&SessionId) -> String) -> Result<u8> {
     let is_headless = args.options.attendance.is_headless();
-    let failed = |error: Error| Error { status: error.status.or(Some(START_FAILED)), ..error };
+    let failed = |error: Error| Error {
+        status: error.status.or(Some(START_FAILED)),
+        ..error
+    };
     let fail_on = args.options.fail_on.clone();
     if !is_headless && !args.options.fixed {
-        super::policy::trust::offer(args.options.profile.as_deref(), &args.command).map_err(failed)?;
+        super::policy::trust::offer(args.options.profile.as_deref(), &args.command)
+            .map_err(failed)?;
     }
-    let (probe_first, is_a_probe) = (
-        args.options.probe_first,
-        args.command.get(1).is_some_and(|word| word == crate::sandbox::probes::COMMAND),
-    );
+    let probe_first = args.options.probe_first;
+    let is_a_probe = args
+        .command
+        .get(1)
+        .is_some_and(|word| word == crate::sandbox::probes::COMMAND);
     let mut prepared = prepare(args, is_headless).map_err(failed)?;
-    (!is_a_probe).then(|| super::doctor::vouch(&prepared.policy, probe_first)).transpose().map_err(failed)?;
+    (!is_a_probe)
+        .then(|| super::doctor::vouch(&prepared.policy, probe_first))
+        .transpose()
+        .map_err(failed)?;
     if !prepared.is_gateway {
-        super::instructions::review(&prepared.store, &prepared.policy, is_headless).map_err(failed)?;
+        super::instructions::review(&prepared.store, &prepared.policy, is_headless)
+            .map_err(failed)?;
     }
     let mut progress = output::Progress::new("saving the workspace");
-    prepared.take_baseline(&mut |done, total| progress.show(done as u64, total as u64)).map_err(failed)?;
+    prepared
+        .take_baseline(&mut |done, total| progress.show(done as u64, total as u64))
+        .map_err(failed)?;
     drop(progress);
-    prepared.warnings.iter().for_each(|warning| output::say(warning));
-    let (gate, ending) = match is_headless {
-        true => headless::attend(prepared.start(None).map_err(failed)?),
-        false => {
-            output::say(&prepared.policy.overview().join("; "));
-            ui::live::attend(prepared).map_err(failed)?
-        }
+    for warning in &prepared.warnings {
+        output::say(warning);
+    }
+    let (gate, ending) = if is_headless {
+        headless::attend(prepared.start(None).map_err(failed)?)
+    } else {
+        output::say(&prepared.policy.overview().join("; "));
+        ui::live::attend(prepared).map_err(failed)?
     };
     let review = || Review::load(&gate.store, &gate.session, &gate.policy.places.workspace);
     if let Some(terminal) = &ending.terminal {
@@ -182,34 +210,60 @@ pub fn attend(args: Args, next_steps: impl Fn(&SessionId) -> String) -> Result<u
         }
         let _ = output::write(left.as_bytes());
         if let Ok(review) = review() {
-            review.summary(&gate.session, ending.status != 0).iter().for_each(|line| output::say(line));
+            for line in &review.summary(&gate.session, ending.status != 0) {
+                output::say(line);
+            }
             output::say(&format!("  next: {}", next_steps(&gate.session)));
         }
     }
     if gate.policy.places.origin.is_some() {
-        output::say(&format!("the fork is in {}", gate.policy.places.workspace.display()));
+        output::say(&format!(
+            "the fork is in {}",
+            gate.policy.places.workspace.display()
+        ));
         output::say("  next: chiton fork diff, chiton fork merge, chiton fork discard");
     }
-    super::gc::run_if_due(&gate.store, &gate.policy).err().iter().for_each(output::complain);
+    super::gc::run_if_due(&gate.store, &gate.policy)
+        .err()
+        .iter()
+        .for_each(output::complain);
     ending.problems.iter().for_each(output::complain);
     if fail_on.is_empty() || ending.status != 0 {
         return Ok(ending.status);
     }
     let review = review()?;
-    let causes: Vec<_> =
-        fail_on.iter().filter_map(|failing| failing.count(&review, gate.policy.adapter.is_some())).collect();
+    let causes: Vec<_> = fail_on
+        .iter()
+        .filter_map(|failing| failing.count(&review, gate.policy.adapter.is_some()))
+        .collect();
     causes.first().map_or(Ok(0), |_| {
-        Err(Error::new(format!("session {} had {}", gate.session, causes.join(" and ")))
-            .hint("`chiton log` lists them")
-            .status(FAILED_CHECK))
+        Err(Error::new(format!(
+            "session {} had {}",
+            gate.session,
+            causes.join(" and ")
+        ))
+        .hint("`chiton log` lists them")
+        .status(FAILED_CHECK))
     })
 }
 
-fn prepare(Args { options: args, fork, fork_from, command }: Args, is_headless: bool) -> Result<Prepared> {
+fn prepare(
+    Args {
+        options: args,
+        fork,
+        fork_from,
+        command,
+    }: Args,
+    is_headless: bool,
+) -> Result<Prepared> {
     let absolute = |paths: Vec<PathBuf>| {
-        paths.iter().map(|path| std::path::absolute(path).context("bad path")).collect::<Result<_>>()
+        paths
+            .iter()
+            .map(|path| std::path::absolute(path).context("bad path"))
+            .collect::<Result<_>>()
     };
-    let (read, write) = (absolute(args.read)?, absolute(args.write)?);
+    let read = absolute(args.read)?;
+    let write = absolute(args.write)?;
     let flags = Flags {
         read,
         write,
@@ -223,7 +277,11 @@ fn prepare(Args { options: args, fork, fork_from, command }: Args, is_headless: 
         argv: command,
         profile: args.profile,
         is_fixed: args.fixed,
-        mode: args.attendance.mode.unwrap_or(if is_headless { Mode::Auto } else { Mode::Review }),
+        mode: args.attendance.mode.unwrap_or(if is_headless {
+            Mode::Auto
+        } else {
+            Mode::Review
+        }),
         flags,
         origin: None,
         overrides: args.resolve,
@@ -232,8 +290,15 @@ fn prepare(Args { options: args, fork, fork_from, command }: Args, is_headless: 
     if fork || fork_from.is_some() {
         // What cannot start should fail before the copy is made.
         let Prepared { policy, .. } = Prepared::new(settings.clone())?;
-        if let Some(file) = settings.profile.as_mut().filter(|name| is_profile_file(name)) {
-            *file = policy.resolve(file, &policy.places.workspace).to_string_lossy().into();
+        if let Some(file) = settings
+            .profile
+            .as_mut()
+            .filter(|name| is_profile_file(name))
+        {
+            *file = policy
+                .resolve(file, &policy.places.workspace)
+                .to_string_lossy()
+                .into();
         }
         std::env::set_current_dir(super::fork::create(&policy, fork_from.as_ref())?)
             .context("cannot enter the fork")?;

@@ -41,14 +41,31 @@ fn subject(body: &Body) -> Option<(&'static str, String)> {
     Some(match body {
         Body::Read { path } => ("read", path.to_string_lossy().into()),
         Body::Write(change) => ("wrote", change.path.to_string_lossy().into()),
-        Body::Decision(Decision { action: Action::Deny, access: Some(access), .. }) => (
-            if matches!(access, Access::Read { .. }) { "was denied reading" } else { "was denied writing" },
+        Body::Decision(Decision {
+            action: Action::Deny,
+            access: Some(access),
+            ..
+        }) => (
+            if matches!(access, Access::Read { .. }) {
+                "was denied reading"
+            } else {
+                "was denied writing"
+            },
             access.path()?.to_string_lossy().into(),
         ),
-        Body::Connect { host, port, action, .. } => {
-            (if *action == Action::Allow { "connected to" } else { "was denied" }, format!("{host}:{port}"))
+        Body::Connect {
+            host, port, action, ..
+        } => (
+            if *action == Action::Allow {
+                "connected to"
+            } else {
+                "was denied"
+            },
+            format!("{host}:{port}"),
+        ),
+        Body::Call { tool, summary, .. } if tool != "exec" => {
+            ("called", format!("{tool} {summary}"))
         }
-        Body::Call { tool, summary, .. } if tool != "exec" => ("called", format!("{tool} {summary}")),
         Body::Call { summary, .. } => ("called", summary.clone()),
         Body::Exec { argv, .. } => ("ran", command_line(argv)),
         Body::Finding(finding) => ("warning:", finding.to_string()),
@@ -57,13 +74,24 @@ fn subject(body: &Body) -> Option<(&'static str, String)> {
 }
 
 pub fn run(args: &Args) -> Result<u8> {
-    let kinds: [&[&str]; 4] = [&["read", "write", "decision"], &["connect"], &["call", "exec"], &["finding"]];
-    let given = kinds.into_iter().zip([&args.path, &args.host, &args.command, &args.finding]);
-    let Some((kinds, pattern)) = { given }.find_map(|(kinds, pattern)| Some((kinds, pattern.as_ref()?)))
+    let kinds: [&[&str]; 4] = [
+        &["read", "write", "decision"],
+        &["connect"],
+        &["call", "exec"],
+        &["finding"],
+    ];
+    let given = kinds
+        .into_iter()
+        .zip([&args.path, &args.host, &args.command, &args.finding]);
+    let Some((kinds, pattern)) =
+        { given }.find_map(|(kinds, pattern)| Some((kinds, pattern.as_ref()?)))
     else {
         return Ok(2);
     };
-    let pattern = format!("*{}*", pattern.strip_prefix("./").unwrap_or(pattern).to_lowercase());
+    let pattern = format!(
+        "*{}*",
+        pattern.strip_prefix("./").unwrap_or(pattern).to_lowercase()
+    );
     // A run that JSON is sure to hold as it is lets the store skip most events.
     let run = pattern
         .split(|c: char| !c.is_ascii_alphabetic())
@@ -71,12 +99,17 @@ pub fn run(args: &Args) -> Result<u8> {
         .max_by_key(|run| run.len());
     let mut found: Vec<(Value, String)> = Vec::new();
     open_store()?.each_holding(kinds, run.unwrap_or_default(), |record| {
-        let Ok(Event { time, call, body, .. }) = Event::deserialize(&record) else { return };
+        let Ok(Event {
+            time, call, body, ..
+        }) = Event::deserialize(&record)
+        else {
+            return;
+        };
         if let Some((verb, text)) =
             subject(&body).filter(|(_, text)| wildcard_matches(&pattern, &text.to_lowercase()))
         {
-            let (session, call) =
-                (record["session"].as_str().unwrap_or_default(), call.map(|call| format!("call {call}")));
+            let session = record["session"].as_str().unwrap_or_default();
+            let call = call.map(|call| format!("call {call}"));
             let line = format!(
                 "{session}  {}  {:9} {verb} {text:.300}",
                 local_time(time, "%Y-%m-%d %H:%M"),
@@ -85,10 +118,13 @@ pub fn run(args: &Args) -> Result<u8> {
             found.push((if args.json { record } else { Value::Null }, line));
         }
     })?;
-    found.is_empty().then(|| output::say("nothing found"));
-    match args.json {
-        true => output::json_lines(found.iter().map(|(record, _)| record))?,
-        false => output::lines(found.iter().map(|(_, line)| line))?,
+    if found.is_empty() {
+        output::say("nothing found");
+    }
+    if args.json {
+        output::json_lines(found.iter().map(|(record, _)| record))?;
+    } else {
+        output::lines(found.iter().map(|(_, line)| line))?;
     }
     Ok(found.is_empty().into())
 }

@@ -32,19 +32,25 @@ pub fn describe(session: &SessionInfo) -> String {
         None if session.running => "running".into(),
         None => "cut off".into(),
     };
-    let command =
-        if session.command.contains(crate::agents::demo::COMMAND) { "demo" } else { &session.command };
+    let command = if session.command.contains(crate::agents::demo::COMMAND) {
+        "demo"
+    } else {
+        &session.command
+    };
     let place = |folder: &Path| short_path(folder, Path::new("no workspace"));
-    let cut = command.char_indices().nth(COMMAND_CHARS).map(|(end, _)| format!("{}…", &command[..end]));
+    let cut = command
+        .char_indices()
+        .nth(COMMAND_CHARS)
+        .map(|(end, _)| format!("{}…", &command[..end]));
     format!(
         "{}  {}  {state:8}  {:>9}  {}  in {}",
         session.id,
         local_time(session.started, "%Y-%m-%d %H:%M"),
         count(session.calls as usize, "call"),
         cut.as_deref().unwrap_or(command),
-        session
-            .fork_of
-            .as_ref()
-            .map_or_else(|| place(&session.workspace), |origin| format!("a fork of {}", place(origin))),
+        session.fork_of.as_ref().map_or_else(
+            || place(&session.workspace),
+            |origin| format!("a fork of {}", place(origin))
+        ),
     )
 }

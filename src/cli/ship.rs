@@ -7,10 +7,12 @@ use crate::network::otlp::{Exporter, lost};
 use crate::policy::Places;
 
 #[derive(clap::Args)]
-#[command(after_help = "Sessions send their own events as they run. This sends what an outage left behind.
+#[command(
+    after_help = "Sessions send their own events as they run. This sends what an outage left behind.
 
 Example:
-  chiton ship --profile ci.toml")]
+  chiton ship --profile ci.toml"
+)]
 pub struct Args {
     #[command(flatten)]
     profile: ProfileChoice,
@@ -18,11 +20,14 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<u8> {
     let settings = args.profile.load(&Places::discover()?)?.profile.otlp;
-    let unset =
-        || Error::new("no collector is configured").hint("set `endpoint` under [otlp] in config.toml");
+    let unset = || {
+        Error::new("no collector is configured").hint("set `endpoint` under [otlp] in config.toml")
+    };
     let mut exporter = Exporter::new(&settings, open_store()?.into())?.ok_or_else(unset)?;
     let shipped = exporter.ship();
-    exporter.losses.iter().for_each(|loss| output::complain(&lost(&exporter.name, loss)));
+    for loss in &exporter.losses {
+        output::complain(&lost(&exporter.name, loss));
+    }
     shipped.map(|()| output::say(&format!("nothing is left to send to {}", exporter.name)))?;
     Ok((!exporter.losses.is_empty()).into())
 }

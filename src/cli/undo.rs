@@ -11,12 +11,14 @@ use crate::event::CallId;
 use crate::policy::canonical;
 
 #[derive(clap::Args)]
-#[command(after_help = "With neither --call nor --to, the latest call that changed a file is taken back.
+#[command(
+    after_help = "With neither --call nor --to, the latest call that changed a file is taken back.
 
 Examples:
   chiton undo --call 3
   chiton undo --to 0 --path src
-  chiton undo --call 3 --path src/main.rs --hunk 2")]
+  chiton undo --call 3 --path src/main.rs --hunk 2"
+)]
 pub struct UndoArgs {
     #[command(flatten)]
     which: Which,
@@ -62,17 +64,29 @@ pub fn undo(args: &UndoArgs) -> Result<u8> {
         .or(args.to.map(CallId).map(Calls::After))
         .unwrap_or(Calls::Latest);
 
-    let paths = args.path.iter().map(|path| resolve(path).map(Into::into)).collect::<Result<_>>()?;
-    take(Step::Undo { calls, paths, hunks: args.hunk.clone() }, &args.which, &args.consent)
+    let paths = args
+        .path
+        .iter()
+        .map(|path| resolve(path).map(Into::into))
+        .collect::<Result<_>>()?;
+    take(
+        Step::Undo {
+            calls,
+            paths,
+            hunks: args.hunk.clone(),
+        },
+        &args.which,
+        &args.consent,
+    )
 }
 
 /// A symlink is a file of its own here, so the last part is not followed.
 pub fn resolve(path: &std::path::Path) -> Result<PathBuf> {
     let path = std::path::absolute(path).context("bad path")?;
-    Ok(path
-        .parent()
-        .zip(path.file_name())
-        .map_or_else(|| canonical(&path), |(folder, name)| canonical(folder).join(name)))
+    Ok(path.parent().zip(path.file_name()).map_or_else(
+        || canonical(&path),
+        |(folder, name)| canonical(folder).join(name),
+    ))
 }
 
 pub fn redo(args: &RedoArgs) -> Result<u8> {
@@ -83,22 +97,41 @@ fn take(step: Step, which: &Which, consent: &Consent) -> Result<u8> {
     let (store, info) = which.open()?;
     let plan = Handle::open(&store, &info)?.plan(step)?;
     if plan.is_empty() {
-        plan.notes.iter().for_each(|note| output::say(&format!("note: {note}")));
-        if matches!(&plan.step, Step::Undo { paths, .. } if !paths.is_empty()) {
-            return Err(Error::new(format!("session {} has no change to that path left to undo", info.id))
-                .hint("`chiton log` lists its changes"));
+        for note in &plan.notes {
+            output::say(&format!("note: {note}"));
         }
-        output::say(&format!("nothing to undo in session {}; `chiton sessions` lists earlier ones", info.id));
+        if matches!(&plan.step, Step::Undo { paths, .. } if !paths.is_empty()) {
+            return Err(Error::new(format!(
+                "session {} has no change to that path left to undo",
+                info.id
+            ))
+            .hint("`chiton log` lists its changes"));
+        }
+        output::say(&format!(
+            "nothing to undo in session {}; `chiton sessions` lists earlier ones",
+            info.id
+        ));
         return Ok(0);
     }
-    let preview = plan.preview(&info.location, &store.blobs).into_iter().map(|line| format!("  {line}"));
-    output::lines([format!("{} of session {}:", plan.title(), info.id)].into_iter().chain(preview))?;
+    let preview = plan
+        .preview(&info.location, &store.blobs)
+        .into_iter()
+        .map(|line| format!("  {line}"));
+    output::lines(
+        [format!("{} of session {}:", plan.title(), info.id)]
+            .into_iter()
+            .chain(preview),
+    )?;
     plan.check(&info.location)?;
     if !consent.is_given()? {
         return Ok(0);
     }
     Handle::open(&store, &info)?.restore(&plan)?;
-    let back = if plan.step == Step::Redo { "undo" } else { "redo" };
+    let back = if plan.step == Step::Redo {
+        "undo"
+    } else {
+        "redo"
+    };
     let left = plan.left(&info.location);
     output::say(&match (plan.restore.changes.is_empty(), left) {
         (true, None) => "no file had to change".into(),
@@ -116,8 +149,13 @@ impl Consent {
             return Ok(!self.dry_run);
         }
         if !std::io::stdin().is_terminal() {
-            return Err(Error::new("nothing was changed: there is no terminal to ask on").hint("pass --yes"));
+            return Err(
+                Error::new("nothing was changed: there is no terminal to ask on")
+                    .hint("pass --yes"),
+            );
         }
-        output::confirm("Go ahead?")?.then_some(true).ok_or_else(|| Error::new("nothing was changed"))
+        output::confirm("Go ahead?")?
+            .then_some(true)
+            .ok_or_else(|| Error::new("nothing was changed"))
     }
 }

@@ -10,11 +10,13 @@ use crate::policy::Places;
 use crate::timeline::{Report, Standing, Store, verify_export};
 
 #[derive(clap::Args)]
-#[command(after_help = "The status is 1 if anything is damaged. A crash, `gc` and `delete` are no damage.
+#[command(
+    after_help = "The status is 1 if anything is damaged. A crash, `gc` and `delete` are no damage.
 
 Examples:
   chiton verify
-  chiton verify --file session.jsonl --key \"$(cat their-key.txt)\"")]
+  chiton verify --file session.jsonl --key \"$(cat their-key.txt)\""
+)]
 pub struct Args {
     /// A session's id, or the start of one [default: every session]
     session: Option<String>,
@@ -43,51 +45,73 @@ fn public_key(text: &str) -> Result<String, &'static str> {
 pub fn run(args: &Args) -> Result<u8> {
     // Nothing is recovered first, as that would add to what is being checked.
     let open_store = || {
-        Store::open(&Places::discover()?.store)
-            .inspect(|store| store.warning.iter().for_each(|warning| output::say(warning)))
+        Store::open(&Places::discover()?.store).inspect(|store| {
+            store
+                .warning
+                .iter()
+                .for_each(|warning| output::say(warning));
+        })
     };
     if args.public_key {
         return output::lines([open_store()?.public_key()]).map(|()| 0);
     }
-    let file = args.file.as_deref().or(args.session.as_deref().map(Path::new).filter(|name| name.is_file()));
+    let file = args.file.as_deref().or(args
+        .session
+        .as_deref()
+        .map(Path::new)
+        .filter(|name| name.is_file()));
     let reports = match file {
-        Some(file) if file == Path::new("-") => verify_export(std::io::stdin().lock(), args.key.as_deref())?,
+        Some(file) if file == Path::new("-") => {
+            verify_export(std::io::stdin().lock(), args.key.as_deref())?
+        }
         Some(file) => {
-            let lines = std::fs::File::open(file).context(format_args!("cannot open {}", file.display()))?;
+            let lines = std::fs::File::open(file)
+                .context(format_args!("cannot open {}", file.display()))?;
             verify_export(BufReader::new(lines), args.key.as_deref())?
         }
         None => open_store()?.verify(args.session.as_deref().unwrap_or_default())?,
     };
     match (reports.first(), file, &args.session) {
         (None, Some(_), _) => {
-            return Err(Error::new("the file holds no event").hint("check that the export is whole"));
+            return Err(
+                Error::new("the file holds no event").hint("check that the export is whole")
+            );
         }
         (None, _, Some(name)) => {
-            return Err(
-                Error::new(format!("there is no session `{name}`")).hint("`chiton verify` lists them all")
-            );
+            return Err(Error::new(format!("there is no session `{name}`"))
+                .hint("`chiton verify` lists them all"));
         }
         (None, ..) => output::say("no sessions yet"),
         (Some(first), None, _) if args.key.as_ref().is_some_and(|key| *key != first.key) => {
             return Err(Error::new("the store has another key than that")
                 .hint("it may have been signed anew; compare with an export"));
         }
-        (Some(first), Some(_), _) if args.key.is_none() && !first.key.is_empty() => output::say(&format!(
-            "signed by {}; anyone can make a key, so pass the one that you expect with --key",
-            first.key
-        )),
+        (Some(first), Some(_), _) if args.key.is_none() && !first.key.is_empty() => {
+            output::say(&format!(
+                "signed by {}; anyone can make a key, so pass the one that you expect with --key",
+                first.key
+            ));
+        }
         _ => {}
     }
-    match args.json {
-        true => output::json_lines(&reports)?,
-        false => output::lines(reports.iter().flat_map(|report| describe(report, file.is_some())))?,
+    if args.json {
+        output::json_lines(&reports)?;
+    } else {
+        output::lines(
+            reports
+                .iter()
+                .flat_map(|report| describe(report, file.is_some())),
+        )?;
     }
-    Ok(reports.iter().any(|report| report.standing == Standing::Damaged).into())
+    Ok(reports
+        .iter()
+        .any(|report| report.standing == Standing::Damaged)
+        .into())
 }
 
 fn describe(report: &Report, is_export: bool) -> Vec<String> {
-    let (events, since) =
-        (count(report.events as usize, "event"), report.since.map(|time| local_time(time, "%Y-%m-%d %H:%M")));
+    let events = count(report.events as usize, "event");
+    let since = report.since.map(|time| local_time(time, "%Y-%m-%d %H:%M"));
     let sealed = since
         .as_ref()
         .map(|time| format!("; vouched for only since {time}, when the store was upgraded"))
@@ -99,12 +123,23 @@ fn describe(report: &Report, is_export: bool) -> Vec<String> {
             format!("intact as far as it goes, {events}; it had crashed or not yet ended")
         }
         Standing::Crashed => format!("intact, {events}; it ended in a crash{sealed}"),
-        Standing::Deleted => format!("deleted by `gc` or `delete` on {}", since.unwrap_or_default()),
+        Standing::Deleted => format!(
+            "deleted by `gc` or `delete` on {}",
+            since.unwrap_or_default()
+        ),
         Standing::Damaged => "DAMAGED".into(),
     };
-    let name = report.session.as_ref().map_or("the list of sessions".into(), ToString::to_string);
+    let name = report
+        .session
+        .as_ref()
+        .map_or("the list of sessions".into(), ToString::to_string);
     [format!("{name}  {standing}")]
         .into_iter()
-        .chain(report.faults.iter().map(|fault| format!("  {}", fault.detail)))
+        .chain(
+            report
+                .faults
+                .iter()
+                .map(|fault| format!("  {}", fault.detail)),
+        )
         .collect()
 }

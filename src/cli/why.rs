@@ -18,7 +18,8 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<u8> {
-    let (store, workspace) = (open_store()?, Places::discover()?.workspace);
+    let store = open_store()?;
+    let workspace = Places::discover()?.workspace;
     let path = canonical(&workspace.join(&args.path));
     for session in store.sessions()?.iter().filter(|session| session.running) {
         Handle::open(&store, session)?;
@@ -28,8 +29,12 @@ pub fn run(args: &Args) -> Result<u8> {
         Some(story) => output::lines(story.lines(&workspace))?,
         None if path.is_file() => output::say(&Story::lack(&store, &path, &workspace)?),
         None => {
-            let cause = format!("{} is no file, and no agent wrote one of that name", args.path.display());
-            return Err(Error::new(cause).hint("name a file; `chiton log` lists those that a session wrote"));
+            let cause = format!(
+                "{} is no file, and no agent wrote one of that name",
+                args.path.display()
+            );
+            return Err(Error::new(cause)
+                .hint("name a file; `chiton log` lists those that a session wrote"));
         }
     }
     Ok(0)

@@ -29,9 +29,12 @@ impl Live<'_> {
             send(&stream, &(token, order))?;
             receive::<Result<T>>(&stream)
         };
-        let unreachable =
-            |error: Error| error.hint("it may have ended; `chiton sessions` shows which are running");
-        exchange().context(format_args!("cannot reach session {}", self.session)).map_err(unreachable)?
+        let unreachable = |error: Error| {
+            error.hint("it may have ended; `chiton sessions` shows which are running")
+        };
+        exchange()
+            .context(format_args!("cannot reach session {}", self.session))
+            .map_err(unreachable)?
     }
 
     pub fn pending(&self) -> Result<Vec<Ask>> {
@@ -69,7 +72,11 @@ pub struct Handle<'a> {
 
 impl<'a> Handle<'a> {
     pub fn open(store: &'a Store, info: &'a SessionInfo) -> Result<Self> {
-        let (live, began) = (Live { store, session: &info.id }, Instant::now());
+        let live = Live {
+            store,
+            session: &info.id,
+        };
+        let began = Instant::now();
         loop {
             let claim = store.claim(&info.id)?;
             match if claim.is_some() {
@@ -85,8 +92,19 @@ impl<'a> Handle<'a> {
     }
 
     fn history(&self) -> History<'_> {
-        let SessionInfo { id, workspace, location, .. } = self.info;
-        History { store: self.live.store, session: id, workspace, location, probe: crate::sandbox::PROBE }
+        let SessionInfo {
+            id,
+            workspace,
+            location,
+            ..
+        } = self.info;
+        History {
+            store: self.live.store,
+            session: id,
+            workspace,
+            location,
+            probe: crate::sandbox::PROBE,
+        }
     }
 
     pub fn plan(&self, step: Step) -> Result<Plan> {
@@ -98,7 +116,9 @@ impl<'a> Handle<'a> {
 
     pub fn restore(&self, previewed: &Plan) -> Result<()> {
         match self.claim {
-            Some(_) => self.history().apply(&self.plan(previewed.step.clone())?, previewed),
+            Some(_) => self
+                .history()
+                .apply(&self.plan(previewed.step.clone())?, previewed),
             None => self.live.order(Order::Restore(previewed.clone())),
         }
     }

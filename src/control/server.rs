@@ -28,7 +28,8 @@ impl Server {
                 .mode(0o600)
                 .open(path)?
                 .write_all(token.as_bytes())?;
-            with_socket(&gate.store, &gate.session, UnixListener::bind).map(|listener| (listener, token))
+            with_socket(&gate.store, &gate.session, UnixListener::bind)
+                .map(|listener| (listener, token))
         };
         let (listener, token) = open().context("cannot open the control socket")?;
         let served = gate.clone();

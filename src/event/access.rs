@@ -22,13 +22,19 @@ impl Host {
 
     /// Lower-cases, and drops brackets and a trailing dot. `localhost` and `::1` become `127.0.0.1`.
     pub fn new(name: &str, port: u16) -> Option<Self> {
-        let bare = name.strip_prefix('[').and_then(|name| name.strip_suffix(']')).unwrap_or(name);
+        let bare = name
+            .strip_prefix('[')
+            .and_then(|name| name.strip_suffix(']'))
+            .unwrap_or(name);
         if let Ok(ip) = bare.parse::<IpAddr>() {
             return Some(SocketAddr::new(ip, port).into());
         }
         let name = name.strip_suffix('.').unwrap_or(name).to_ascii_lowercase();
         let is_label = |label: &str| {
-            !label.is_empty() && label.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_".contains(&b))
+            !label.is_empty()
+                && label
+                    .bytes()
+                    .all(|b| b.is_ascii_alphanumeric() || b"-_".contains(&b))
         };
         // Resolvers read `2130706433` and `0x7f.1` as addresses.
         let last = name.rsplit('.').next()?;
@@ -83,15 +89,23 @@ impl From<SocketAddr> for Host {
     fn from(address: SocketAddr) -> Self {
         let ip = address.ip().to_canonical();
         let this_machine = ip.is_unspecified() || ip == std::net::Ipv6Addr::LOCALHOST;
-        Self { name: if this_machine { "127.0.0.1".into() } else { ip.to_string() }, port: address.port() }
+        Self {
+            name: if this_machine {
+                "127.0.0.1".into()
+            } else {
+                ip.to_string()
+            },
+            port: address.port(),
+        }
     }
 }
 
 impl fmt::Display for Host {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.name.contains(':') {
-            true => write!(f, "[{}]:{}", self.name, self.port),
-            false => write!(f, "{}:{}", self.name, self.port),
+        if self.name.contains(':') {
+            write!(f, "[{}]:{}", self.name, self.port)
+        } else {
+            write!(f, "{}:{}", self.name, self.port)
         }
     }
 }
@@ -166,12 +180,20 @@ impl Access {
     }
 
     pub fn path(&self) -> Option<&Path> {
-        if let Self::Read { path } | Self::Write { path } = self { Some(path) } else { None }
+        if let Self::Read { path } | Self::Write { path } = self {
+            Some(path)
+        } else {
+            None
+        }
     }
 
     /// The same use of another path.
     pub fn at(&self, path: &Path) -> Self {
-        if let Self::Read { .. } = self { Self::read(path) } else { Self::write(path) }
+        if let Self::Read { .. } = self {
+            Self::read(path)
+        } else {
+            Self::write(path)
+        }
     }
 
     /// A phrase such as "write src/main.rs".
@@ -180,16 +202,28 @@ impl Access {
             Self::Read { path } => format!("read {}", short_path(path, workspace)),
             Self::Write { path } => format!("write {}", short_path(path, workspace)),
             Self::Connect(host) => format!("connect to {host}"),
-            Self::Request(HttpRequest { method, host, target }) => {
+            Self::Request(HttpRequest {
+                method,
+                host,
+                target,
+            }) => {
                 format!("send {method} {target} to {host}")
             }
-            Self::SshKey { fingerprint, purpose: KeyUse::Sign } => {
+            Self::SshKey {
+                fingerprint,
+                purpose: KeyUse::Sign,
+            } => {
                 format!("sign with the ssh key {fingerprint}")
             }
-            Self::SshKey { fingerprint, purpose: KeyUse::Login } => {
+            Self::SshKey {
+                fingerprint,
+                purpose: KeyUse::Login,
+            } => {
                 format!("log in with the ssh key {fingerprint}")
             }
-            Self::Socket { path } => format!("connect to the socket {}", short_path(path, workspace)),
+            Self::Socket { path } => {
+                format!("connect to the socket {}", short_path(path, workspace))
+            }
             Self::Command { command } => format!("run {command}"),
             Self::Tool { name } => format!("use {name}"),
             Self::Other { what } => what.clone(),
@@ -211,8 +245,9 @@ impl Access {
 fn is_draft_of(path: &Path, target: &Path) -> bool {
     let [name, target_name] =
         [path, target].map(|path| path.file_name().unwrap_or_default().to_string_lossy());
-    let suffix =
-        name.strip_prefix(&*target_name).or_else(|| name.strip_prefix('.')?.strip_prefix(&*target_name));
+    let suffix = name
+        .strip_prefix(&*target_name)
+        .or_else(|| name.strip_prefix('.')?.strip_prefix(&*target_name));
     path.parent() == target.parent()
         && suffix.is_some_and(|suffix| {
             suffix.starts_with(".tmp")
@@ -228,16 +263,30 @@ mod tests {
     #[test]
     fn hosts_have_one_form() {
         let of = |url| Host::of_url(url).map(|host| host.to_string());
-        assert_eq!(of("https://API.Example.test./x").as_deref(), Some("api.example.test:443"));
-        assert_eq!(of("http://good.test@other.test:81/").as_deref(), Some("other.test:81"));
-        for local in
-            ["http://localhost:8", "http://[::1]:8", "http://0.0.0.0:8", "http://[::ffff:127.0.0.1]:8"]
-        {
+        assert_eq!(
+            of("https://API.Example.test./x").as_deref(),
+            Some("api.example.test:443")
+        );
+        assert_eq!(
+            of("http://good.test@other.test:81/").as_deref(),
+            Some("other.test:81")
+        );
+        for local in [
+            "http://localhost:8",
+            "http://[::1]:8",
+            "http://0.0.0.0:8",
+            "http://[::ffff:127.0.0.1]:8",
+        ] {
             assert_eq!(of(local).as_deref(), Some("127.0.0.1:8"), "{local}");
         }
-        for bad in
-            ["http://a\0.test", "http://2130706433/", "http://0x7f.1", "http://a..b", "http://a:x", "ftp://a"]
-        {
+        for bad in [
+            "http://a\0.test",
+            "http://2130706433/",
+            "http://0x7f.1",
+            "http://a..b",
+            "http://a:x",
+            "ftp://a",
+        ] {
             assert_eq!(of(bad), None, "{bad}");
         }
     }

@@ -140,20 +140,36 @@ impl FileState {
     }
 
     pub fn blob(&self) -> Option<&BlobId> {
-        if let Self::File { blob, .. } = self { Some(blob) } else { None }
+        if let Self::File { blob, .. } = self {
+            Some(blob)
+        } else {
+            None
+        }
     }
 
     pub fn why_not_kept(&self) -> Option<&str> {
-        if let Self::NotKept { why, .. } = self { Some(why) } else { None }
+        if let Self::NotKept { why, .. } = self {
+            Some(why)
+        } else {
+            None
+        }
     }
 
     /// What tells a file that was not kept from any other.
     pub fn inode(&self) -> Option<&str> {
-        if let Self::NotKept { inode, .. } = self { inode.as_deref() } else { None }
+        if let Self::NotKept { inode, .. } = self {
+            inode.as_deref()
+        } else {
+            None
+        }
     }
 
     pub fn links(&self) -> &[FilePath] {
-        if let Self::File { links, .. } = self { &links.0 } else { &[] }
+        if let Self::File { links, .. } = self {
+            &links.0
+        } else {
+            &[]
+        }
     }
 }
 
@@ -176,22 +192,32 @@ impl Change {
         self.path.relocate(from, to);
         for state in [&mut self.before, &mut self.after] {
             if let FileState::File { links, .. } = state {
-                links.0.iter_mut().for_each(|name| name.relocate(from, to));
+                for name in &mut links.0 {
+                    name.relocate(from, to);
+                }
             }
         }
     }
 
     pub fn reversed(&self) -> Self {
-        Self { path: self.path.clone(), before: self.after.clone(), after: self.before.clone() }
+        Self {
+            path: self.path.clone(),
+            before: self.after.clone(),
+            after: self.before.clone(),
+        }
     }
 
     pub fn is_kept(&self) -> bool {
-        ![&self.before, &self.after].iter().any(|state| matches!(state, FileState::NotKept { .. }))
+        ![&self.before, &self.after]
+            .iter()
+            .any(|state| matches!(state, FileState::NotKept { .. }))
     }
 
     /// The `.git` folder that holds this path, by its name alone. `changes::git::Layout` knows the others.
     pub fn git_folder(&self) -> Option<&Path> {
-        self.path.ancestors().find(|folder| folder.ends_with(".git"))
+        self.path
+            .ancestors()
+            .find(|folder| folder.ends_with(".git"))
     }
 }
 
@@ -201,7 +227,12 @@ mod tests {
 
     #[test]
     fn any_name_survives_json() {
-        for bytes in [&b"plain/caf\xc3\xa9"[..], b"bad\xff\xfe", "\u{10FF41}".as_bytes(), b"\xc3"] {
+        for bytes in [
+            &b"plain/caf\xc3\xa9"[..],
+            b"bad\xff\xfe",
+            "\u{10FF41}".as_bytes(),
+            b"\xc3",
+        ] {
             let path = FilePath(OsString::from_vec(bytes.to_vec()).into());
             let json = serde_json::to_string(&path).unwrap();
             assert_eq!(serde_json::from_str::<FilePath>(&json).unwrap(), path);

@@ -30,8 +30,18 @@ pub struct Finding {
 }
 
 impl Finding {
-    pub fn new(rule: &str, severity: Severity, detail: impl Into<String>, evidence: Vec<String>) -> Self {
-        Self { rule: rule.into(), severity, detail: detail.into(), evidence }
+    pub fn new(
+        rule: &str,
+        severity: Severity,
+        detail: impl Into<String>,
+        evidence: Vec<String>,
+    ) -> Self {
+        Self {
+            rule: rule.into(),
+            severity,
+            detail: detail.into(),
+            evidence,
+        }
     }
 }
 

@@ -99,7 +99,11 @@ impl fmt::Display for Protection {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.landlock_abi {
             0 => write!(f, "{} back end on kernel {}", self.backend, self.kernel),
-            abi => write!(f, "{} back end on Linux {} with Landlock ABI {abi}", self.backend, self.kernel),
+            abi => write!(
+                f,
+                "{} back end on Linux {} with Landlock ABI {abi}",
+                self.backend, self.kernel
+            ),
         }
     }
 }
@@ -152,11 +156,17 @@ pub struct Grant {
 
 impl Grant {
     pub fn describe(&self) -> String {
-        let place = match self.source.starts_with('/') {
-            true => format!("saved in {}", text::short_path(self.source.as_ref(), "no workspace".as_ref())),
-            false => format!("in {}", self.source),
+        let place = if self.source.starts_with('/') {
+            format!(
+                "saved in {}",
+                text::short_path(self.source.as_ref(), "no workspace".as_ref())
+            )
+        } else {
+            format!("in {}", self.source)
         };
-        let until = self.expires.map(|time| format!(" until {}", text::local_time(time, "%Y-%m-%d %H:%M")));
+        let until = self
+            .expires
+            .map(|time| format!(" until {}", text::local_time(time, "%Y-%m-%d %H:%M")));
         format!("{}, {place}{}", self.rule, until.unwrap_or_default())
     }
 }
@@ -301,10 +311,17 @@ impl Body {
     pub fn relocate(&mut self, from: &Path, to: &Path) {
         match self {
             Self::Write(change) => change.relocate(from, to),
-            Self::Uncertain { paths, .. } => paths.iter_mut().for_each(|path| path.relocate(from, to)),
-            Self::Undo(Restore { changes, hunks, .. }) | Self::Redo(Restore { changes, hunks, .. }) => {
+            Self::Uncertain { paths, .. } => {
+                for path in paths {
+                    path.relocate(from, to);
+                }
+            }
+            Self::Undo(Restore { changes, hunks, .. })
+            | Self::Redo(Restore { changes, hunks, .. }) => {
                 let part = hunks.as_mut().map(|hunks| &mut hunks.of);
-                changes.iter_mut().chain(part).for_each(|change| change.relocate(from, to));
+                for change in changes.iter_mut().chain(part) {
+                    change.relocate(from, to);
+                }
             }
             _ => {}
         }
@@ -312,7 +329,11 @@ impl Body {
 
     /// Says that what a call has written to `path` so far may hold the user's bytes too.
     pub fn shared(path: FilePath) -> Self {
-        Self::Uncertain { paths: vec![path], between_calls: false, shared: true }
+        Self::Uncertain {
+            paths: vec![path],
+            between_calls: false,
+            shared: true,
+        }
     }
 }
 

@@ -10,9 +10,12 @@ const SECRET_NAMES: [&str; 7] = ["token", "key", "secret", "pass", "sig", "auth"
 /// whose names suggest a secret.
 pub fn redact(text: &str) -> String {
     let text = secrets::replace(text, "REDACTED");
-    let (mut redacted, mut rest) = (String::new(), &*text);
+    let mut redacted = String::new();
+    let mut rest = &*text;
     while let Some((before, after)) = rest.split_once("://") {
-        let end = after.find(|c: char| c.is_whitespace() || "'\"`".contains(c)).unwrap_or(after.len());
+        let end = after
+            .find(|c: char| c.is_whitespace() || "'\"`".contains(c))
+            .unwrap_or(after.len());
         redacted += &format!("{before}://{}", redact_url(&after[..end]));
         rest = &after[end..];
     }
@@ -22,23 +25,38 @@ pub fn redact(text: &str) -> String {
 fn redact_url(after_scheme: &str) -> String {
     let authority = after_scheme.split(['/', '?']).next().unwrap_or_default();
     let url = &after_scheme[authority.rfind('@').map_or(0, |at| at + 1)..];
-    let Some((base, query)) = url.split_once('?') else { return url.into() };
+    let Some((base, query)) = url.split_once('?') else {
+        return url.into();
+    };
     let mask = |pair: &str| match pair.split_once('=') {
-        Some((name, value)) if SECRET_NAMES.iter().any(|secret| name.to_lowercase().contains(secret)) => {
+        Some((name, value))
+            if SECRET_NAMES
+                .iter()
+                .any(|secret| name.to_lowercase().contains(secret)) =>
+        {
             // In a command line, what follows the URL must stay on the record.
-            let after = value.find([';', '|', '<', '>', '(', ')', '$']).map_or("", |end| &value[end..]);
+            let after = value
+                .find([';', '|', '<', '>', '(', ')', '$'])
+                .map_or("", |end| &value[end..]);
             format!("{name}=REDACTED{after}")
         }
         _ => pair.into(),
     };
-    format!("{base}?{}", query.split('&').map(mask).collect::<Vec<_>>().join("&"))
+    format!(
+        "{base}?{}",
+        query.split('&').map(mask).collect::<Vec<_>>().join("&")
+    )
 }
 
 impl Body {
     pub fn to_redacted_json(&self) -> serde_json::Result<Value> {
         if matches!(
             self,
-            Self::Read { .. } | Self::Write(_) | Self::Undo(_) | Self::Redo(_) | Self::Uncertain { .. }
+            Self::Read { .. }
+                | Self::Write(_)
+                | Self::Undo(_)
+                | Self::Redo(_)
+                | Self::Uncertain { .. }
         ) {
             return serde_json::to_value(self);
         }
@@ -50,15 +68,29 @@ impl Body {
 }
 
 /// What chiton looks things up by.
-const EXACT: [&str; 7] = ["kind", "type", "id", "path", "workspace", "host", "fingerprint"];
+const EXACT: [&str; 7] = [
+    "kind",
+    "type",
+    "id",
+    "path",
+    "workspace",
+    "host",
+    "fingerprint",
+];
 
 fn redact_strings(value: &mut Value, exact: &[&str]) {
     match value {
         Value::String(text) => *text = redact(text),
-        Value::Array(items) => items.iter_mut().for_each(|item| redact_strings(item, exact)),
+        Value::Array(items) => items
+            .iter_mut()
+            .for_each(|item| redact_strings(item, exact)),
         Value::Object(fields) => {
-            let texts = fields.iter_mut().filter(|(name, _)| !exact.contains(&name.as_str()));
-            texts.for_each(|(_, value)| redact_strings(value, exact));
+            let texts = fields
+                .iter_mut()
+                .filter(|(name, _)| !exact.contains(&name.as_str()));
+            for (_, value) in texts {
+                redact_strings(value, exact);
+            }
         }
         _ => {}
     }
@@ -70,7 +102,10 @@ mod tests {
 
     #[test]
     fn urls_lose_their_secrets_and_commands_nothing_else() {
-        assert_eq!(redact("http://u:pw@h/a@b?q=1&Api_Key=s"), "http://h/a@b?q=1&Api_Key=REDACTED");
+        assert_eq!(
+            redact("http://u:pw@h/a@b?q=1&Api_Key=s"),
+            "http://h/a@b?q=1&Api_Key=REDACTED"
+        );
         assert_eq!(
             redact("curl 'http://h?token=s' http://h?key=s;rm x"),
             "curl 'http://h?token=REDACTED' http://h?key=REDACTED;rm x"

@@ -34,19 +34,26 @@ pub fn learn(value: &str) {
     let old = known.as_deref().unwrap_or_default();
     if (MIN_SECRET..=MAX_SECRET).contains(&value.len()) && !old.iter().any(|known| known == value) {
         *known = Some(
-            old.iter().skip(usize::from(old.len() == MAX_KNOWN)).cloned().chain([value.into()]).collect(),
+            old.iter()
+                .skip(usize::from(old.len() == MAX_KNOWN))
+                .cloned()
+                .chain([value.into()])
+                .collect(),
         );
     }
 }
 
 /// False for the likes of `lm-studio` and `not-needed`, which stand where a server wants no key.
 pub fn is_unguessable(value: &str) -> bool {
-    value.len() >= 2 * MIN_SECRET || value.len() >= MIN_SECRET && value.contains(|c: char| c.is_ascii_digit())
+    value.len() >= 2 * MIN_SECRET
+        || value.len() >= MIN_SECRET && value.contains(|c: char| c.is_ascii_digit())
 }
 
 pub fn is_secret_variable(name: &str, value: &str) -> bool {
     let name = name.to_uppercase();
-    let is_secret = SECRET_NAMES.iter().any(|word| name.split('_').any(|part| part.ends_with(word)));
+    let is_secret = SECRET_NAMES
+        .iter()
+        .any(|word| name.split('_').any(|part| part.ends_with(word)));
     is_secret && is_unguessable(value) && !value.starts_with(['/', '~']) && !value.contains("://")
 }
 
@@ -69,9 +76,16 @@ pub fn shapes(text: &str, unfinished: bool) -> Vec<Range<usize>> {
     let mut at = 0;
     while at < bytes.len() {
         let starts_word = at == 0 || !bytes[at - 1].is_ascii_alphanumeric();
-        let shapes = || SHAPES.iter().filter(|(start, _)| start.as_bytes()[0] == bytes[at]);
+        let shapes = || {
+            SHAPES
+                .iter()
+                .filter(|(start, _)| start.as_bytes()[0] == bytes[at])
+        };
         let token = || shapes().find_map(|shape| token(&bytes[at..], *shape, unfinished));
-        match (starts_word && bytes[at].is_ascii_alphabetic()).then(token).flatten() {
+        match (starts_word && bytes[at].is_ascii_alphabetic())
+            .then(token)
+            .flatten()
+        {
             Some(token) => {
                 found.push(at + token.start..at + token.end);
                 at += token.end;
@@ -79,49 +93,81 @@ pub fn shapes(text: &str, unfinished: bool) -> Vec<Range<usize>> {
             None => at += 1,
         }
     }
-    found.extend(text.match_indices(KEY_HEAD).flat_map(|(at, _)| key_lines(text, at)));
+    found.extend(
+        text.match_indices(KEY_HEAD)
+            .flat_map(|(at, _)| key_lines(text, at)),
+    );
     found
 }
 
 fn token(text: &[u8], (start, least): (&str, usize), unfinished: bool) -> Option<Range<usize>> {
     let is_header = start.ends_with(' ');
-    let signs: &[u8] = if is_header || start == "eyJ" || start.ends_with('.') { b"-_.+/=" } else { b"-_" };
+    let signs: &[u8] = if is_header || start == "eyJ" || start.ends_with('.') {
+        b"-_.+/="
+    } else {
+        b"-_"
+    };
     let rest = text.strip_prefix(start.as_bytes())?;
-    let tail =
-        &rest[..rest.iter().take_while(|byte| byte.is_ascii_alphanumeric() || signs.contains(byte)).count()];
+    let tail = &rest[..rest
+        .iter()
+        .take_while(|byte| byte.is_ascii_alphanumeric() || signs.contains(byte))
+        .count()];
     // Names such as `sk-learn-examples` and `npm_config_registry` have neither.
     let is_random = tail.iter().any(u8::is_ascii_digit)
         || tail.iter().filter(|byte| byte.is_ascii_uppercase()).count() > 3;
-    let is_long = tail.len() >= if unfinished { least.min(MIN_SECRET) } else { least };
-    (is_random && is_long).then(|| if is_header { start.len() } else { 0 }..start.len() + tail.len())
+    let is_long = tail.len()
+        >= if unfinished {
+            least.min(MIN_SECRET)
+        } else {
+            least
+        };
+    (is_random && is_long)
+        .then(|| if is_header { start.len() } else { 0 }..start.len() + tail.len())
 }
 
 /// The Base64 that follows the head of a private key, whatever stands before each line.
 fn key_lines(text: &str, head: usize) -> Vec<Range<usize>> {
     const MIN_LINE: usize = 16;
     let start = head + KEY_HEAD.len();
-    if text[..head].rsplit("-----").next().is_none_or(|label| !label.starts_with("BEGIN")) {
+    if text[..head]
+        .rsplit("-----")
+        .next()
+        .is_none_or(|label| !label.starts_with("BEGIN"))
+    {
         return Vec::new();
     }
-    let block = &text.as_bytes()
-        [start..start + text[start..].find("-----").unwrap_or(text.len() - start).min(MAX_SECRET)];
+    let block = &text.as_bytes()[start
+        ..start
+            + text[start..]
+                .find("-----")
+                .unwrap_or(text.len() - start)
+                .min(MAX_SECRET)];
     let mut at = start;
-    let runs = block.split(|byte| !byte.is_ascii_alphanumeric() && !b"+/=".contains(byte)).map(|run| {
-        at += run.len() + 1;
-        at - 1 - run.len()..at - 1
-    });
+    let runs = block
+        .split(|byte| !byte.is_ascii_alphanumeric() && !b"+/=".contains(byte))
+        .map(|run| {
+            at += run.len() + 1;
+            at - 1 - run.len()..at - 1
+        });
     runs.filter(|run| run.len() >= MIN_LINE).collect()
 }
 
 pub fn replace(text: &str, with: &str) -> String {
     let known = known();
-    let values =
-        known.iter().flat_map(|value| text.match_indices(value).map(|(at, value)| at..at + value.len()));
+    let values = known.iter().flat_map(|value| {
+        text.match_indices(value)
+            .map(|(at, value)| at..at + value.len())
+    });
     let mut found: Vec<_> = values.chain(shapes(text, false)).collect();
     found.sort_by_key(|range| range.start);
-    let (mut replaced, mut done) = (String::new(), 0);
+    let mut replaced = String::new();
+    let mut done = 0;
     for range in found {
-        replaced.extend(text.get(done..range.start).into_iter().flat_map(|before| [before, with]));
+        replaced.extend(
+            text.get(done..range.start)
+                .into_iter()
+                .flat_map(|before| [before, with]),
+        );
         done = done.max(range.end);
     }
     replaced + &text[done..]
@@ -141,7 +187,9 @@ mod tests {
             replace(&format!("-H 'Authorization: Bearer {random}'"), "*"),
             "-H 'Authorization: Bearer *'"
         );
-        let key = |line| format!("-----BEGIN {KEY_HEAD}\n {line}\n {line}\n-----END {KEY_HEAD}\n{random}");
+        let key = |line| {
+            format!("-----BEGIN {KEY_HEAD}\n {line}\n {line}\n-----END {KEY_HEAD}\n{random}")
+        };
         assert_eq!(replace(&key(random), "*"), key("*"));
         learn_variable("DB_PASSWORD", "tr0ub4dor&3");
         learn_variable("OPENAI_API_KEY", "lm-studio");

@@ -6,7 +6,10 @@ use std::path::Path;
 /// Whether it is a control, bidi or zero-width character.
 pub fn is_hidden(c: char) -> bool {
     c.is_control()
-        || matches!(c, '\u{ad}' | '\u{61c}' | '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{feff}')
+        || matches!(
+            c,
+            '\u{ad}' | '\u{61c}' | '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{feff}'
+        )
         || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{2069}' | '\u{e0000}'..='\u{e007f}')
 }
 
@@ -30,25 +33,35 @@ pub fn visible(text: &str) -> Cow<'_, str> {
 /// Quotes one word for a POSIX shell, where it needs that.
 pub fn quote(word: &str) -> Cow<'_, str> {
     let is_plain = |c: char| c.is_alphanumeric() || "_-./:=@%+,".contains(c);
-    match !word.is_empty() && word.chars().all(is_plain) {
-        true => word.into(),
-        false => format!("'{}'", word.replace('\'', r"'\''")).into(),
+    if !word.is_empty() && word.chars().all(is_plain) {
+        word.into()
+    } else {
+        format!("'{}'", word.replace('\'', r"'\''")).into()
     }
 }
 
 /// At most this many characters from the start.
 pub fn start(text: &str, chars: usize) -> &str {
-    text.char_indices().nth(chars).map_or(text, |(end, _)| &text[..end])
+    text.char_indices()
+        .nth(chars)
+        .map_or(text, |(end, _)| &text[..end])
 }
 
 pub fn command_line(argv: &[String]) -> String {
-    argv.iter().map(|word| quote(word)).collect::<Vec<_>>().join(" ")
+    argv.iter()
+        .map(|word| quote(word))
+        .collect::<Vec<_>>()
+        .join(" ")
 }
 
 /// Relative inside the workspace, and with `~` under the home folder.
 pub fn short_path(path: &Path, workspace: &Path) -> String {
     if let Ok(inside) = path.strip_prefix(workspace) {
-        return if path == workspace { ".".into() } else { inside.to_string_lossy().into() };
+        return if path == workspace {
+            ".".into()
+        } else {
+            inside.to_string_lossy().into()
+        };
     }
     let home = std::env::home_dir().filter(|home| home.parent().is_some());
     match home.and_then(|home| path.strip_prefix(home).ok()) {
@@ -58,14 +71,20 @@ pub fn short_path(path: &Path, workspace: &Path) -> String {
 }
 
 pub fn local_time(time: jiff::Timestamp, format: &str) -> String {
-    time.to_zoned_datetime(jiff::tz::TimeZone::system()).strftime(format).to_string()
+    time.to_zoned_datetime(jiff::tz::TimeZone::system())
+        .strftime(format)
+        .to_string()
 }
 
 pub fn bytes(n: u64) -> String {
     match n.max(1).ilog(1024).min(4) as usize {
         0 => format!("{n} B"),
         power => {
-            format!("{:.1} {}iB", n as f64 / 1024_f64.powi(power as i32), ["K", "M", "G", "T"][power - 1])
+            format!(
+                "{:.1} {}iB",
+                n as f64 / 1024_f64.powi(power as i32),
+                ["K", "M", "G", "T"][power - 1]
+            )
         }
     }
 }
@@ -80,7 +99,11 @@ pub fn clock(time: jiff::SignedDuration) -> String {
 }
 
 pub fn duration(time: jiff::SignedDuration) -> String {
-    if time.as_secs() < 60 { format!("{:.1}s", time.as_secs_f32().max(0.0)) } else { clock(time) }
+    if time.as_secs() < 60 {
+        format!("{:.1}s", time.as_secs_f32().max(0.0))
+    } else {
+        clock(time)
+    }
 }
 
 pub fn count(n: usize, noun: &str) -> String {
@@ -98,8 +121,13 @@ pub fn some_of(names: &[String]) -> String {
 
 /// The closest of `known` to a mistyped name.
 pub fn suggestion<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let scored = known.into_iter().map(|candidate| (strsim::damerau_levenshtein(name, candidate), candidate));
-    scored.filter(|(distance, _)| *distance <= 2).min().map(|(_, candidate)| candidate)
+    let scored = known
+        .into_iter()
+        .map(|candidate| (strsim::damerau_levenshtein(name, candidate), candidate));
+    scored
+        .filter(|(distance, _)| *distance <= 2)
+        .min()
+        .map(|(_, candidate)| candidate)
 }
 
 #[cfg(test)]
@@ -108,7 +136,10 @@ mod tests {
 
     #[test]
     fn controls_are_spelled_out() {
-        assert_eq!(visible("a\x1b[2J\u{202e}b\r\u{9b}"), r"a\e[2J\u{202e}b\r\u{9b}");
+        assert_eq!(
+            visible("a\x1b[2J\u{202e}b\r\u{9b}"),
+            r"a\e[2J\u{202e}b\r\u{9b}"
+        );
         assert_eq!(visible("naïve 日本"), "naïve 日本");
     }
 }

@@ -48,7 +48,10 @@ pub enum ToolKind {
 impl ToolKind {
     fn object(&self) -> Object<'_> {
         match self {
-            Self::Shell { command, cwd } => Object::Script { source: command, cwd },
+            Self::Shell { command, cwd } => Object::Script {
+                source: command,
+                cwd,
+            },
             Self::Edit(paths) => Object::Edited(paths),
             Self::Read(path) => Object::Read(path),
             Self::Fetch(host) => Object::Host(host),
@@ -84,7 +87,15 @@ impl Gate {
         is_from_hook: bool,
         waiting: Waiting,
     ) -> Result<CallId, Refusal> {
-        let ToolCall { id, tool, summary, kind, detail, arguments, rules } = call;
+        let ToolCall {
+            id,
+            tool,
+            summary,
+            kind,
+            detail,
+            arguments,
+            rules,
+        } = call;
         let (mut targets, judgement, mut named) = self.judge_call(&kind);
         named.retain(|access| self.beyond_grants(access).is_none());
         let shut = targets
@@ -92,28 +103,53 @@ impl Gate {
             .filter(|_| judgement.level == Level::Ask)
             .find_map(|access| self.beyond_grants(access));
         let objection = objection.or(shut.map(|reason| Judgement::new(Level::Deny, reason)));
-        let access = targets.first().cloned().unwrap_or(Access::Tool { name: tool.clone() });
-        let mut judgement = self.policy.judge_tool(&tool, &arguments, objection.unwrap_or(judgement));
+        let access = targets
+            .first()
+            .cloned()
+            .unwrap_or(Access::Tool { name: tool.clone() });
+        let mut judgement =
+            self.policy
+                .judge_tool(&tool, &arguments, objection.unwrap_or(judgement));
         if matches!(access, Access::Tool { .. }) {
             judgement = judgement.offering(self.policy.offer(&access));
         }
-        let (object, mode) = (kind.object(), self.agent_mode());
-        let attempt =
-            Attempt { tool: &tool, arguments: &arguments, object, mode, reported: rules.as_deref() };
+        let object = kind.object();
+        let mode = self.agent_mode();
+        let attempt = Attempt {
+            tool: &tool,
+            arguments: &arguments,
+            object,
+            mode,
+            reported: rules.as_deref(),
+        };
         let would_ask = judgement.level == Level::Ask;
         let judgement = self.policy.judge_with_agents_rules(&attempt, judgement);
         let is_opened = would_ask && judgement.level == Level::Allowed;
-        let source = Source::Hook { id, targets: Vec::new() };
-        let hits = tool.starts_with("mcp__").then(|| crate::lineage::scan::scan(&arguments));
+        let source = Source::Hook {
+            id,
+            targets: Vec::new(),
+        };
+        let hits = tool
+            .starts_with("mcp__")
+            .then(|| crate::lineage::scan::scan(&arguments));
         let mut state = self.state();
         let call = state.calls.begin(source, &tool, summary, access.clone());
-        hits.iter().for_each(|hits| state.begin_mcp(call, &arguments, hits, is_from_hook));
+        if let Some(hits) = &hits {
+            state.begin_mcp(call, &arguments, hits, is_from_hook);
+        }
         state.calls[call].names_more = !named.is_empty() || targets.len() > 1;
         state.calls[call].arguments = arguments;
         state.calls[call].is_unwalled =
             matches!(&kind, ToolKind::Shell { command, .. } if self.policy.is_unwalled(command));
         drop(state);
-        let motion = Motion { call, who: self.policy.name.clone(), access, judgement, detail, named };
+        let motion = Motion {
+            call,
+            who: self.policy.name.clone(),
+            access,
+            judgement,
+            detail,
+            named,
+        };
         let decision = self.decide(waiting, |state| self.rule_on(state, &motion));
         self.state().calls[call].arguments.take();
         if let Err(refusal) = decision {
@@ -128,13 +164,25 @@ impl Gate {
             }
             _ => tool.starts_with("mcp__").then_some((InputKind::Mcp, tool)),
         };
-        brings
-            .into_iter()
-            .for_each(|(kind, source)| self.lineage.take_in(Input { kind, source, call: Some(call) }, true));
-        self.state().calls[call].allowed.extend(targets.iter().filter(|_| is_opened).cloned());
+        if let Some((kind, source)) = brings {
+            self.lineage.take_in(
+                Input {
+                    kind,
+                    source,
+                    call: Some(call),
+                },
+                true,
+            );
+        }
+        self.state().calls[call]
+            .allowed
+            .extend(targets.iter().filter(|_| is_opened).cloned());
         // Only an allowed call can be joined.
         targets.extend((kind == ToolKind::Other).then_some(motion.access));
-        if let Source::Hook { targets: joinable, .. } = &mut self.state().calls[call].source {
+        if let Source::Hook {
+            targets: joinable, ..
+        } = &mut self.state().calls[call].source
+        {
             *joinable = targets;
         }
         Ok(call)
@@ -145,22 +193,39 @@ impl Gate {
         let one = |access, judgement| (vec![access], judgement, Vec::new());
         match kind {
             ToolKind::Shell { command, cwd } => (
-                vec![Access::Command { command: command.trim().into() }],
-                self.policy.judge_starting(cwd, |judge| judge.script(command)),
+                vec![Access::Command {
+                    command: command.trim().into(),
+                }],
+                self.policy
+                    .judge_starting(cwd, |judge| judge.script(command)),
                 self.named_by_script(command, cwd),
             ),
             ToolKind::Edit(paths) => {
-                let each: Vec<_> =
-                    paths.iter().map(|path| (Access::write(path), self.judge_write(path))).collect();
-                let named = each.iter().skip(1).filter(|(_, judgement)| judgement.level == Level::Ask);
+                let each: Vec<_> = paths
+                    .iter()
+                    .map(|path| (Access::write(path), self.judge_write(path)))
+                    .collect();
+                let named = each
+                    .iter()
+                    .skip(1)
+                    .filter(|(_, judgement)| judgement.level == Level::Ask);
                 let named = named.map(|(access, _)| access.clone()).collect();
                 let (targets, judgements): (_, Vec<_>) = each.into_iter().unzip();
-                (targets, judgements.into_iter().fold(Judgement::read_only(), Judgement::and), named)
+                (
+                    targets,
+                    judgements
+                        .into_iter()
+                        .fold(Judgement::read_only(), Judgement::and),
+                    named,
+                )
             }
             ToolKind::Read(path) => one(
                 Access::read(path),
                 match self.policy.judge_read(path, self.is_secret(path)) {
-                    judgement if judgement.level == Level::Ask && (!path.exists() || self.is_temp(path)) => {
+                    judgement
+                        if judgement.level == Level::Ask
+                            && (!path.exists() || self.is_temp(path)) =>
+                    {
                         Judgement::read_only()
                     }
                     judgement => judgement,
@@ -171,14 +236,18 @@ impl Gate {
                 match self.policy.judge_host(host) {
                     judgement
                         if judgement.level == Level::Ask
-                            && self.connect_verdict(host).is_none_or(|verdict| verdict == Verdict::Allow) =>
+                            && self
+                                .connect_verdict(host)
+                                .is_none_or(|verdict| verdict == Verdict::Allow) =>
                     {
                         Judgement::read_only()
                     }
                     judgement => judgement,
                 },
             ),
-            ToolKind::Passive | ToolKind::WebSearch => (Vec::new(), Judgement::read_only(), Vec::new()),
+            ToolKind::Passive | ToolKind::WebSearch => {
+                (Vec::new(), Judgement::read_only(), Vec::new())
+            }
             ToolKind::Other => (
                 Vec::new(),
                 Judgement::new(Level::Ordinary, "chiton cannot see what this tool does"),
@@ -188,7 +257,9 @@ impl Gate {
     }
 
     pub(super) fn beyond_grants(&self, access: &Access) -> Option<String> {
-        let path = access.path().filter(|path| self.scans.is_some() && !self.is_temp(path))?;
+        let path = access
+            .path()
+            .filter(|path| self.scans.is_some() && !self.is_temp(path))?;
         self.policy.out_of_reach(access, self.is_secret(path))
     }
 
@@ -224,22 +295,40 @@ impl Gate {
         let is_certain = |word: &&shell::Word| {
             !script.changes_folder || word.text.starts_with(['/', '~']) || word.text.contains("://")
         };
-        let words = script.commands.iter().flat_map(|words| words.iter().skip(1)).filter(is_certain);
-        self.named_by(words.chain(&script.outputs).chain(&script.inputs).map(|word| word.text.as_str()), cwd)
+        let words = script
+            .commands
+            .iter()
+            .flat_map(|words| words.iter().skip(1))
+            .filter(is_certain);
+        self.named_by(
+            words
+                .chain(&script.outputs)
+                .chain(&script.inputs)
+                .map(|word| word.text.as_str()),
+            cwd,
+        )
     }
 
     /// What the words of a command name beyond what is allowed anyway.
-    pub(super) fn named_by<'a>(&self, words: impl Iterator<Item = &'a str>, cwd: &Path) -> Vec<Access> {
+    pub(super) fn named_by<'a>(
+        &self,
+        words: impl Iterator<Item = &'a str>,
+        cwd: &Path,
+    ) -> Vec<Access> {
         const MAX_WORDS: usize = 256;
         let mut named = Vec::new();
-        for word in words.take(MAX_WORDS).filter(|word| !word.starts_with('-') && !word.contains('\n')) {
+        for word in words
+            .take(MAX_WORDS)
+            .filter(|word| !word.starts_with('-') && !word.contains('\n'))
+        {
             if let Some(host) = Host::of_url(word) {
                 let asks = matches!(self.connect_verdict(&host), Some(Verdict::Ask(_)));
                 named.extend(asks.then_some(Access::Connect(host)));
                 continue;
             }
             let path = self.policy.resolve(word, cwd);
-            let may_write = |path: &Path| rustix::fs::access(path, rustix::fs::Access::WRITE_OK).is_ok();
+            let may_write =
+                |path: &Path| rustix::fs::access(path, rustix::fs::Access::WRITE_OK).is_ok();
             let is_file_to_write = match path.metadata() {
                 Ok(found) => found.is_file() && may_write(&path),
                 Err(_) => path.parent().is_some_and(may_write),
@@ -247,8 +336,9 @@ impl Gate {
             let asks_to_read = path.is_file()
                 && !self.is_temp(&path)
                 && self.policy.judge_read(&path, self.is_secret(&path)).level == Level::Ask;
-            let asks_to_write =
-                is_file_to_write && !path.starts_with("/proc") && self.judge_write(&path).level == Level::Ask;
+            let asks_to_write = is_file_to_write
+                && !path.starts_with("/proc")
+                && self.judge_write(&path).level == Level::Ask;
             named.extend(asks_to_read.then(|| Access::read(&path)));
             named.extend(asks_to_write.then(|| Access::write(&path)));
         }
@@ -257,7 +347,12 @@ impl Gate {
     }
 
     pub(super) fn rule_on(&self, state: &mut State, motion: &Motion) -> Ruling {
-        let Motion { call, access, judgement, .. } = motion;
+        let Motion {
+            call,
+            access,
+            judgement,
+            ..
+        } = motion;
         let was_approved = state.calls[*call].allowed.contains(access);
         match judgement.in_mode(state.mode) {
             (RuleAction::Deny, reason) => {
@@ -294,11 +389,17 @@ impl Gate {
         let workspace = &self.policy.places.workspace;
         let name = |access: &Access| match access {
             Access::Connect(host) => host.to_string(),
-            _ => access.path().map(|path| short_path(path, workspace)).unwrap_or_default(),
+            _ => access
+                .path()
+                .map(|path| short_path(path, workspace))
+                .unwrap_or_default(),
         };
         let mut names: Vec<String> = named.iter().map(name).collect();
         names.dedup();
-        let has_secret = named.iter().filter_map(Access::path).any(|path| self.is_secret(path));
+        let has_secret = named
+            .iter()
+            .filter_map(Access::path)
+            .any(|path| self.is_secret(path));
         match names.join(", ") {
             names if names.is_empty() => names,
             names if has_secret => {

@@ -70,8 +70,9 @@ impl Question {
     fn is_beside(&self, other: &Access) -> bool {
         let paths = self.access.path().zip(other.path());
         self.reach == Reach::Effect
-            && paths
-                .is_some_and(|(own, path)| own.parent() == path.parent() && self.access.at(path) == *other)
+            && paths.is_some_and(|(own, path)| {
+                own.parent() == path.parent() && self.access.at(path) == *other
+            })
     }
 }
 
@@ -88,11 +89,14 @@ pub(super) struct Held {
 impl Held {
     /// Whether `question` should wait for this answer, instead of becoming an ask of its own.
     fn is_like(&self, question: &Question) -> bool {
-        let (own, is_same_call) = (&self.question, self.question.call == question.call);
+        let own = &self.question;
+        let is_same_call = self.question.call == question.call;
         let are_effects =
             own.reach == question.reach && matches!(own.reach, Reach::Effect | Reach::NamedEffect);
         own.access == question.access && (is_same_call || are_effects)
-            || is_same_call && own.reach == Reach::FirstChange && question.reach == Reach::FirstChange
+            || is_same_call
+                && own.reach == Reach::FirstChange
+                && question.reach == Reach::FirstChange
             || is_same_call && are_effects && question.is_beside(&own.access)
     }
 }
@@ -105,7 +109,9 @@ pub(super) struct Queue {
 
 impl Queue {
     pub fn concerns(&self, call: CallId) -> bool {
-        self.held.iter().any(|held| held.ask.call == call || held.also_for.contains(&call))
+        self.held
+            .iter()
+            .any(|held| held.ask.call == call || held.also_for.contains(&call))
     }
 }
 
@@ -130,7 +136,10 @@ impl Gate {
         reason: String,
         reach: Reach,
     ) -> Question {
-        let offer = self.policy.offer(&access).filter(|_| reach != Reach::NamedEffect);
+        let offer = self
+            .policy
+            .offer(&access)
+            .filter(|_| reach != Reach::NamedEffect);
         Question {
             call,
             who: origin.program(),
@@ -146,16 +155,24 @@ impl Gate {
     /// A call that has had its answer on one file of a folder is not asked file by file: a no stands
     /// for the others, and after a yes the folder is what is asked about.
     pub(super) fn ask_about_path(&self, state: &mut State, mut question: Question) -> Ruling {
-        let (call, path) = (&state.calls[question.call], question.access.path());
-        let folder = path.filter(|path| !path.is_dir()).and_then(|path| self.policy.folder_to_offer(path));
-        let Some(folder) = folder.map(|folder| question.access.at(folder)).filter(|_| self.has_listener())
+        let call = &state.calls[question.call];
+        let path = question.access.path();
+        let folder = path
+            .filter(|path| !path.is_dir())
+            .and_then(|path| self.policy.folder_to_offer(path));
+        let Some(folder) = folder
+            .map(|folder| question.access.at(folder))
+            .filter(|_| self.has_listener())
         else {
             return state.ask(question);
         };
-        let refused =
-            call.refused.iter().find(|(access, _)| question.is_beside(access) || **access == folder);
-        if let Some(reason) =
-            refused.map(|(_, reason)| reason.clone()).filter(|_| !call.refused.contains_key(&question.access))
+        let refused = call
+            .refused
+            .iter()
+            .find(|(access, _)| question.is_beside(access) || **access == folder);
+        if let Some(reason) = refused
+            .map(|(_, reason)| reason.clone())
+            .filter(|_| !call.refused.contains_key(&question.access))
         {
             return state.refuse(Some(question.call), question.access, &reason);
         }
@@ -172,15 +189,23 @@ impl Gate {
 
     /// Blocks until the question, or one like it, is answered. Unless it was refused, rule on it again.
     pub(super) fn hold(&self, question: Question, waiting: Waiting) -> Result<(), Refusal> {
-        let deadline = self.ask_timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+        let deadline = self
+            .ask_timeout
+            .and_then(|timeout| Instant::now().checked_add(timeout));
         let mut state = self.state();
         let question = match state.ask(question) {
             Ruling::Ask(question) => *question,
             Ruling::Pass | Ruling::Wait(_) => return Ok(()),
             Ruling::Refuse(refusal) => return Err(refusal),
         };
-        let (call, access) = (question.call, question.access.clone());
-        let index = match state.asks.held.iter().position(|held| held.is_like(&question)) {
+        let call = question.call;
+        let access = question.access.clone();
+        let index = match state
+            .asks
+            .held
+            .iter()
+            .position(|held| held.is_like(&question))
+        {
             Some(index) => index,
             None if state.asks.held.len() == MAX_WAITING => {
                 let reason = format!("{MAX_WAITING} asks are waiting already");
@@ -191,8 +216,11 @@ impl Gate {
         };
         let held = &mut state.asks.held[index];
         held.askers += 1;
-        held.also_for.extend((held.ask.call != call && !held.also_for.contains(&call)).then_some(call));
-        let (id, outcome, is_own) = (held.ask.id.clone(), held.outcome.clone(), held.ask.access == access);
+        held.also_for
+            .extend((held.ask.call != call && !held.also_for.contains(&call)).then_some(call));
+        let id = held.ask.id.clone();
+        let outcome = held.outcome.clone();
+        let is_own = held.ask.access == access;
         while let Some(index) = state.asks.held.iter().position(|held| held.ask.id == id) {
             let held = &mut state.asks.held[index];
             if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
@@ -206,7 +234,13 @@ impl Gate {
                 if held.askers > 0 {
                     break;
                 }
-                self.resolve(&mut state, index, Decider::Timeout, Action::Deny, WITHDRAWN.into());
+                self.resolve(
+                    &mut state,
+                    index,
+                    Decider::Timeout,
+                    Action::Deny,
+                    WITHDRAWN.into(),
+                );
             } else {
                 let _ = self.commit(&mut state);
                 state = self
@@ -217,7 +251,10 @@ impl Gate {
             }
         }
         let outcome = outcome.get().cloned().unwrap_or(Some(WITHDRAWN.into()));
-        if let Some(reason) = outcome.as_ref().filter(|reason| !is_own && *reason != WITHDRAWN) {
+        if let Some(reason) = outcome
+            .as_ref()
+            .filter(|reason| !is_own && *reason != WITHDRAWN)
+        {
             state.refuse(Some(call), access, reason);
         }
         self.await_record(state, waiting)?;
@@ -240,7 +277,9 @@ impl Gate {
             },
             reason: question.reason.clone(),
             detail: match (&question.detail, &call.access) {
-                (Detail::None, Some(Access::Command { command })) => Detail::Command(command.clone()),
+                (Detail::None, Some(Access::Command { command })) => {
+                    Detail::Command(command.clone())
+                }
                 (detail, _) => detail.clone(),
             },
             access: question.access.clone(),
@@ -249,7 +288,11 @@ impl Gate {
         if self.has_listener() {
             state.note(
                 Some(ask.call),
-                Body::Ask { id: ask.id.clone(), summary: ask.summary.clone(), reason: ask.reason.clone() },
+                Body::Ask {
+                    id: ask.id.clone(),
+                    summary: ask.summary.clone(),
+                    reason: ask.reason.clone(),
+                },
             );
         }
         state.asks.held.push(Held {
@@ -270,9 +313,16 @@ impl Gate {
         action: Action,
         reason: String,
     ) {
-        let Held { mut question, also_for, outcome, .. } = state.asks.held.remove(index);
-        if let Some(caution) =
-            question.caution.take().filter(|_| (by, action) == (Decider::User, Action::Allow))
+        let Held {
+            mut question,
+            also_for,
+            outcome,
+            ..
+        } = state.asks.held.remove(index);
+        if let Some(caution) = question
+            .caution
+            .take()
+            .filter(|_| (by, action) == (Decider::User, Action::Allow))
         {
             self.clear(state, caution);
         }
@@ -288,7 +338,15 @@ impl Gate {
                 Action::Deny => drop(call.refused.insert(question.access.clone(), reason.clone())),
             }
             let access = (question.reach != Reach::WholeCall).then(|| question.access.clone());
-            state.note(Some(id), Body::Decision(Decision { action, by, reason: reason.clone(), access }));
+            state.note(
+                Some(id),
+                Body::Decision(Decision {
+                    action,
+                    by,
+                    reason: reason.clone(),
+                    access,
+                }),
+            );
         }
         outcome.get_or_init(|| (action == Action::Deny).then_some(reason));
         self.answered.notify_all();
@@ -296,7 +354,12 @@ impl Gate {
 
     /// Oldest first.
     pub fn pending(&self) -> Vec<Ask> {
-        self.state().asks.held.iter().map(|held| Ask::clone(&held.ask)).collect()
+        self.state()
+            .asks
+            .held
+            .iter()
+            .map(|held| Ask::clone(&held.ask))
+            .collect()
     }
 
     /// With the number of asks that are waiting.
@@ -308,7 +371,13 @@ impl Gate {
     pub(super) fn withdraw_asks(&self) {
         let mut state = self.state();
         while !state.asks.held.is_empty() {
-            self.resolve(&mut state, 0, Decider::Timeout, Action::Deny, WITHDRAWN.into());
+            self.resolve(
+                &mut state,
+                0,
+                Decider::Timeout,
+                Action::Deny,
+                WITHDRAWN.into(),
+            );
         }
     }
 }

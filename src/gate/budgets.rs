@@ -46,12 +46,19 @@ impl Resource {
     }
 
     fn flag(self) -> &'static str {
-        ["--max-time", "--max-processes", "--max-written", "--max-sent"][self as usize]
+        [
+            "--max-time",
+            "--max-processes",
+            "--max-written",
+            "--max-sent",
+        ][self as usize]
     }
 
     fn amount(self, amount: u64) -> String {
         match self {
-            Self::Time => duration(jiff::SignedDuration::from_millis(amount.cast_signed())) + " of time",
+            Self::Time => {
+                duration(jiff::SignedDuration::from_millis(amount.cast_signed())) + " of time"
+            }
             Self::Processes => count(amount as usize, "process").replace("processs", "processes"),
             Self::Written => bytes(amount) + " written",
             Self::Sent => bytes(amount) + " sent",
@@ -93,7 +100,10 @@ impl Budgets {
     }
 
     pub fn alert(&self) {
-        self.watcher.get().into_iter().for_each(std::thread::Thread::unpark);
+        self.watcher
+            .get()
+            .into_iter()
+            .for_each(std::thread::Thread::unpark);
     }
 }
 
@@ -107,24 +117,35 @@ impl Gate {
     }
 
     pub(super) fn meter_new_name(&self) {
-        self.budgets.growth.iter().for_each(|growth| lock(growth).total += ENTRY_BYTES);
+        if let Some(growth) = &self.budgets.growth {
+            lock(growth).total += ENTRY_BYTES;
+        }
     }
 
     pub fn room_to_send(&self, flow: &Flow) -> u64 {
-        let left = self.budgets.limit(Resource::Sent).saturating_sub(self.budgets.sent.load(SeqCst));
+        let left = self
+            .budgets
+            .limit(Resource::Sent)
+            .saturating_sub(self.budgets.sent.load(SeqCst));
         if flow.is_budgeted { left } else { u64::MAX }
     }
 
     pub fn count_sent(&self, flow: &Flow, bytes: usize) {
-        flow.is_budgeted.then(|| self.budgets.sent.fetch_add(bytes as u64, SeqCst));
+        if flow.is_budgeted {
+            self.budgets.sent.fetch_add(bytes as u64, SeqCst);
+        }
     }
 
     pub(super) fn await_room(&self, flow: &Flow, waiting: Waiting) -> Result<(), Refusal> {
         while self.room_to_send(flow) == 0 {
             if !waiting() {
-                return Err(Refusal::Denied("the session has sent all that its budget allows".into()));
+                return Err(Refusal::Denied(
+                    "the session has sent all that its budget allows".into(),
+                ));
             }
-            (!self.budgets.wants_to_send.swap(true, SeqCst)).then(|| self.budgets.alert());
+            if !self.budgets.wants_to_send.swap(true, SeqCst) {
+                self.budgets.alert();
+            }
             std::thread::sleep(ALERT * 5);
         }
         Ok(())
@@ -133,13 +154,16 @@ impl Gate {
     /// False if the session is over.
     fn ask_for_more(&self, resource: Resource, used: u64) -> bool {
         self.freeze(Holder::Budget);
-        let (limit, allowance) = (self.budgets.limit(resource), resource.allowance(&self.policy.budget));
-        let (access, reached) = (
-            Access::Other { what: format!("go on past {}", resource.amount(limit)) },
-            resource.amount(limit),
-        );
+        let limit = self.budgets.limit(resource);
+        let allowance = resource.allowance(&self.policy.budget);
+        let access = Access::Other {
+            what: format!("go on past {}", resource.amount(limit)),
+        };
+        let reached = resource.amount(limit);
         let mut state = self.state();
-        let call = state.calls.begin_aside("budget", reached.clone(), access.clone());
+        let call = state
+            .calls
+            .begin_aside("budget", reached.clone(), access.clone());
         let evidence = vec![
             format!("it was paused at {}", resource.amount(used)),
             format!("{} or [budget] sets it", resource.flag()),
@@ -147,12 +171,19 @@ impl Gate {
         let detail = format!("the session reached its budget of {reached}");
         state.note(
             Some(call),
-            Body::Finding(Finding::new("budget-reached", Severity::Medium, detail, evidence)),
+            Body::Finding(Finding::new(
+                "budget-reached",
+                Severity::Medium,
+                detail,
+                evidence,
+            )),
         );
         drop(state);
         let rounds = AtomicU64::new(0);
         let is_waiting = || {
-            (rounds.fetch_add(1, SeqCst) % 20 == 19).then(|| self.keep_frozen());
+            if rounds.fetch_add(1, SeqCst) % 20 == 19 {
+                self.keep_frozen();
+            }
             true
         };
         let answer = self.decide(&is_waiting, |state| {
@@ -173,7 +204,11 @@ impl Gate {
         self.end_calls(|ending, _| ending.id == call, answer.is_err());
         if answer.is_ok() {
             // Sending stops at the very limit. The others have gone past it.
-            let spent = if matches!(resource, Resource::Sent) { limit } else { used };
+            let spent = if matches!(resource, Resource::Sent) {
+                limit
+            } else {
+                used
+            };
             self.budgets.limits[resource as usize].store(spent.saturating_add(allowance), SeqCst);
             self.budgets.wants_to_send.store(false, SeqCst);
             self.thaw(Holder::Budget);
@@ -196,13 +231,23 @@ struct Census {
 
 impl Census {
     fn count(&mut self, gate: &Gate) -> u64 {
-        let (limit, gained) = (gate.budgets.limit(Resource::Processes), self.tasks.gained());
+        let limit = gate.budgets.limit(Resource::Processes);
+        let gained = self.tasks.gained();
         self.at_most += gained;
-        self.rose = if gained > 0 { Instant::now() } else { self.rose };
+        self.rose = if gained > 0 {
+            Instant::now()
+        } else {
+            self.rose
+        };
         if self.at_most > limit || self.counted.elapsed() > RECOUNT_EVERY {
-            (self.at_most > limit && gained >= BURST).then(|| gate.freeze(Holder::Budget));
-            (self.at_most, self.counted) = (gate.processes().len() as u64, Instant::now());
-            (self.at_most <= limit).then(|| gate.thaw(Holder::Budget));
+            if self.at_most > limit && gained >= BURST {
+                gate.freeze(Holder::Budget);
+            }
+            self.at_most = gate.processes().len() as u64;
+            self.counted = Instant::now();
+            if self.at_most <= limit {
+                gate.thaw(Holder::Budget);
+            }
             gate.keep_frozen();
         }
         self.at_most
@@ -211,7 +256,12 @@ impl Census {
 
 pub(super) fn watch(gate: &Weak<Gate>) {
     let began = Instant::now();
-    let mut census = Census { tasks: process::TaskCounter::new(), at_most: 0, counted: began, rose: began };
+    let mut census = Census {
+        tasks: process::TaskCounter::new(),
+        at_most: 0,
+        counted: began,
+        rose: began,
+    };
     while let Some(gate) = gate.upgrade() {
         let budgets = &gate.budgets;
         budgets.watcher.get_or_init(std::thread::current);
@@ -220,15 +270,20 @@ pub(super) fn watch(gate: &Weak<Gate>) {
             (growth.measure(), growth.total)
         };
         let (is_writing, written) = budgets.growth.as_ref().map(measure).unwrap_or_default();
-        let time = began.elapsed().saturating_sub(gate.time_frozen()).as_millis() as u64;
+        let time = began
+            .elapsed()
+            .saturating_sub(gate.time_frozen())
+            .as_millis() as u64;
         let sent = budgets.sent.load(SeqCst) + u64::from(budgets.wants_to_send.swap(false, SeqCst));
-        let mut uses = Resource::ALL.into_iter().zip([time, census.count(&gate), written, sent]);
+        let mut uses = Resource::ALL
+            .into_iter()
+            .zip([time, census.count(&gate), written, sent]);
         let over = uses.find(|(resource, used)| *used > budgets.limit(*resource));
         if over.is_some_and(|(resource, used)| !gate.ask_for_more(resource, used)) {
             return;
         }
-        let is_alert =
-            is_writing || gate.policy.budget.processes.is_some() && census.rose.elapsed() < ALERT_FOR;
+        let is_alert = is_writing
+            || gate.policy.budget.processes.is_some() && census.rose.elapsed() < ALERT_FOR;
         drop(gate);
         std::thread::park_timeout(if is_alert { ALERT } else { CALM });
     }

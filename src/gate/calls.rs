@@ -65,7 +65,8 @@ pub(super) struct Call {
 
 impl Call {
     fn new(id: CallId, source: Source) -> Self {
-        let (tool, summary, access, arguments, names_more, introduced, cleared) = Default::default();
+        let (tool, summary, access, arguments, names_more, introduced, cleared) =
+            Default::default();
         let (allowed, patterns, shown, accepted, refused) = Default::default();
         let active = Instant::now();
         Self {
@@ -138,7 +139,16 @@ pub(super) struct Calls {
 
 /// What a call reads as once it has been forgotten: it is on the timeline, and allowed nothing.
 fn forgotten(id: CallId) -> Call {
-    Call { introduced: true, ..Call::new(id, Source::Hook { id: String::new(), targets: Vec::new() }) }
+    Call {
+        introduced: true,
+        ..Call::new(
+            id,
+            Source::Hook {
+                id: String::new(),
+                targets: Vec::new(),
+            },
+        )
+    }
 }
 
 impl Index<CallId> for Calls {
@@ -167,30 +177,52 @@ impl Calls {
         let access = Some(access).filter(|access| {
             matches!(source, Source::Hook { .. }) || matches!(access, Access::Command { .. })
         });
-        self.all.insert(id, Call { tool: tool.into(), summary, access, ..Call::new(id, source) });
+        self.all.insert(
+            id,
+            Call {
+                tool: tool.into(),
+                summary,
+                access,
+                ..Call::new(id, source)
+            },
+        );
         id
     }
 
     /// Drops the calls that ended long ago and left no process.
     fn forget_old(&mut self) {
         if self.all.len() > self.roles.len() + self.open.len() + 2 * RECENT as usize {
-            let at_work = self
-                .roles
-                .values()
-                .filter_map(|role| if let Role::Call(id) = role { Some(*id) } else { None });
+            let at_work = self.roles.values().filter_map(|role| {
+                if let Role::Call(id) = role {
+                    Some(*id)
+                } else {
+                    None
+                }
+            });
             let kept: BTreeSet<_> = at_work.chain(self.open.iter().copied()).collect();
-            self.all.retain(|id, _| id.0 + RECENT > self.last || kept.contains(id));
+            self.all
+                .retain(|id, _| id.0 + RECENT > self.last || kept.contains(id));
         }
     }
 
     /// A call of chiton's own, to hang an ask on.
     pub fn begin_aside(&mut self, tool: &str, summary: String, access: Access) -> CallId {
-        self.begin(Source::Hook { id: String::new(), targets: Vec::new() }, tool, summary, access)
+        self.begin(
+            Source::Hook {
+                id: String::new(),
+                targets: Vec::new(),
+            },
+            tool,
+            summary,
+            access,
+        )
     }
 
     /// Takes back what calls were allowed beside a grant that is being revoked.
     pub fn disallow(&mut self, goes: impl Fn(&Access) -> bool) {
-        self.all.values_mut().for_each(|call| call.allowed.retain(|access| !goes(access)));
+        for call in self.all.values_mut() {
+            call.allowed.retain(|access| !goes(access));
+        }
     }
 
     fn role(&self, origin: &Origin) -> Option<Role> {
@@ -198,11 +230,19 @@ impl Calls {
     }
 
     pub fn of_branch(&self, origin: &Origin) -> Option<CallId> {
-        if let Some(Role::Call(id)) = self.role(origin) { Some(id) } else { None }
+        if let Some(Role::Call(id)) = self.role(origin) {
+            Some(id)
+        } else {
+            None
+        }
     }
 
     pub fn chore(&self, origin: &Origin) -> Option<Chore> {
-        if let Some(Role::Chore(chore)) = self.role(origin) { Some(chore) } else { None }
+        if let Some(Role::Chore(chore)) = self.role(origin) {
+            Some(chore)
+        } else {
+            None
+        }
     }
 
     /// The call that `origin` is part of, or else the open one that announced this very access.
@@ -211,17 +251,30 @@ impl Calls {
             (Access::Command { .. }, _) => false,
             // What an MCP server does while one of its kind is called.
             (Access::Tool { .. }, _) => self.chore(origin) == Some(Chore::Configured),
-            (Access::Write { path: target }, Access::Write { path }) if is_beneath(target, path) => true,
+            (Access::Write { path: target }, Access::Write { path })
+                if is_beneath(target, path) =>
+            {
+                true
+            }
             _ => target.covers(access),
         };
         let announced = |id: &&CallId| matches!(&self[**id].source, Source::Hook { targets, .. } if targets.iter().any(is_for));
-        self.of_branch(origin)
-            .or_else(|| self.open.iter().rev().find(announced).copied().filter(|_| !origin.typed))
+        self.of_branch(origin).or_else(|| {
+            self.open
+                .iter()
+                .rev()
+                .find(announced)
+                .copied()
+                .filter(|_| !origin.typed)
+        })
     }
 
     /// Ties a branch to the announced call whose command it runs.
     pub fn claim(&mut self, branch: Process, command: &str) -> Option<CallId> {
-        let (last, wanted) = (self.last, Access::Command { command: command.trim().into() });
+        let last = self.last;
+        let wanted = Access::Command {
+            command: command.trim().into(),
+        };
         let id = (last.saturating_sub(RECENT) + 1..=last).map(CallId).rev().find(|id| {
             matches!(&self[*id].source, Source::Hook { targets, .. } if targets.contains(&wanted))
                 && (self.open.contains(id) || self[*id].active.elapsed() < LATE_START)
@@ -244,14 +297,18 @@ impl Calls {
 
     /// The latest open call of a tool that a hook announced with this summary.
     pub fn announced_with(&self, tool: &str, summary: &str) -> Option<CallId> {
-        let is_it = |call: &Call| !call.is_unannounced() && call.tool == tool && call.summary == summary;
+        let is_it =
+            |call: &Call| !call.is_unannounced() && call.tool == tool && call.summary == summary;
         self.open.iter().rev().copied().find(|id| is_it(&self[*id]))
     }
 
     fn open_targets(&self) -> impl Iterator<Item = (CallId, &Access)> {
         self.open.iter().rev().flat_map(|id| {
-            let targets =
-                if let Source::Hook { targets, .. } = &self[*id].source { &targets[..] } else { &[] };
+            let targets = if let Source::Hook { targets, .. } = &self[*id].source {
+                &targets[..]
+            } else {
+                &[]
+            };
             targets.iter().map(|target| (*id, target))
         })
     }
@@ -259,7 +316,9 @@ impl Calls {
     /// The open call that said that it would write this, or something in it.
     pub fn announced_write(&self, path: &std::path::Path) -> Option<CallId> {
         let is_for = |target: &Access| matches!(target, Access::Write { path: file } if is_beneath(file, path) || target.covers(&Access::write(path)));
-        self.open_targets().find(|(_, target)| is_for(target)).map(|(id, _)| id)
+        self.open_targets()
+            .find(|(_, target)| is_for(target))
+            .map(|(id, _)| id)
     }
 
     /// The latest open call that could be doing anything.
@@ -282,12 +341,18 @@ impl Calls {
 
     /// The owner, or else the burst that `origin` is in.
     pub fn current(&self, origin: &Origin, access: &Access) -> Option<CallId> {
-        let burst = || self.gap(origin.branch.unwrap_or(origin.process)).filter(|_| self.lasts(origin));
+        let burst = || {
+            self.gap(origin.branch.unwrap_or(origin.process))
+                .filter(|_| self.lasts(origin))
+        };
         self.owner(origin, access).or_else(burst)
     }
 
     fn gap(&self, of: Process) -> Option<CallId> {
-        self.open.iter().copied().find(|id| matches!(self[*id].source, Source::Gap(process) if process == of))
+        self.open
+            .iter()
+            .copied()
+            .find(|id| matches!(self[*id].source, Source::Gap(process) if process == of))
     }
 }
 
@@ -323,17 +388,30 @@ impl Gate {
                         .into_iter()
                         .find(|verb| what.starts_with(verb))
                         .unwrap_or("connect");
-                    (tool, format!("{} ({})", what.trim_start_matches(tool).trim_start(), origin.program()))
+                    (
+                        tool,
+                        format!(
+                            "{} ({})",
+                            what.trim_start_matches(tool).trim_start(),
+                            origin.program()
+                        ),
+                    )
                 }
             };
             let id = state.calls.begin(
-                if lasts { Source::Gap(head) } else { Source::Branch(head) },
+                if lasts {
+                    Source::Gap(head)
+                } else {
+                    Source::Branch(head)
+                },
                 tool,
                 summary,
                 access.clone(),
             );
             if origin.is_agent()
-                && access.path().is_some_and(|path| is_beneath(path, &self.policy.places.workspace))
+                && access
+                    .path()
+                    .is_some_and(|path| is_beneath(path, &self.policy.places.workspace))
             {
                 self.hook_missed(state);
             }
@@ -359,12 +437,17 @@ impl Gate {
         let _ = self.record_writes();
         let mut state = self.state();
         // No effect waits on these, so they go with the next batch.
-        ending.into_iter().for_each(|id| state.end_call(id, failed));
+        for id in ending {
+            state.end_call(id, failed);
+        }
     }
 
     /// Whatever the root process does next is a new call, and is asked about anew.
     pub fn end_gap(&self) {
-        self.end_calls(|call, asking| matches!(call.source, Source::Gap(_)) && !asking, false);
+        self.end_calls(
+            |call, asking| matches!(call.source, Source::Gap(_)) && !asking,
+            false,
+        );
     }
 
     pub fn plant_root(&self, keeper: i32, root: Process) {
@@ -376,7 +459,10 @@ impl Gate {
 
     /// A client of the proxy that no supervisor has named.
     pub fn unseen_origin(&self) -> Origin {
-        Origin { argv: [self.policy.name.clone()].into(), ..Origin::new(Process::stand_in(0)) }
+        Origin {
+            argv: [self.policy.name.clone()].into(),
+            ..Origin::new(Process::stand_in(0))
+        }
     }
 
     /// Takes an unseen client for the call that is at work, or else for the agent.
@@ -388,7 +474,11 @@ impl Gate {
         let call = state.calls.fetching(host).or_else(|| state.calls.at_work());
         let branch = call.map(|call| (Process::stand_in(call.0), Role::Call(call)));
         state.calls.roles.extend(branch);
-        Origin { branch: branch.map(|(head, _)| head), typed: !self.policy.has_hooks(), ..origin.clone() }
+        Origin {
+            branch: branch.map(|(head, _)| head),
+            typed: !self.policy.has_hooks(),
+            ..origin.clone()
+        }
     }
 
     pub fn origin(&self, process: Process) -> Origin {
@@ -397,23 +487,35 @@ impl Gate {
 
     /// Places a process that has just been looked up.
     pub fn meet(&self, stat: process::Stat) {
-        self.state().processes.origin_below(stat.process, || Some(stat.parent));
+        self.state()
+            .processes
+            .origin_below(stat.process, || Some(stat.parent));
     }
 
     /// Its children are about to lose their parent, and with it the trail to their call.
     pub fn exiting(&self, process: Process, status: i32) {
-        process::children(process.pid)
+        for child in process::children(process.pid)
             .into_iter()
             .filter_map(process::stat)
-            .for_each(|child| self.meet(child));
-        self.end_calls(|call, _| matches!(call.source, Source::Branch(head) if head == process), status != 0);
+        {
+            self.meet(child);
+        }
+        self.end_calls(
+            |call, _| matches!(call.source, Source::Branch(head) if head == process),
+            status != 0,
+        );
     }
 
     /// Ends the calls whose process was killed or has paused, and forgets dead processes.
     pub(super) fn sweep(&self) {
-        self.end_calls(|call, _| matches!(call.source, Source::Branch(head) if !head.is_alive()), true);
         self.end_calls(
-            |call, asking| matches!(call.source, Source::Gap(_)) && !asking && call.active.elapsed() > GAP,
+            |call, _| matches!(call.source, Source::Branch(head) if !head.is_alive()),
+            true,
+        );
+        self.end_calls(
+            |call, asking| {
+                matches!(call.source, Source::Gap(_)) && !asking && call.active.elapsed() > GAP
+            },
             false,
         );
         let mut state = self.state();

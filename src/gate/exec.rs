@@ -13,7 +13,12 @@ use crate::policy::{Judgement, Level, Zone, base_name, programs};
 
 /// Of each word of a housekeeping command, and how many words; Claude Code's run to kilobytes.
 const HOUSEKEEPING_KEPT: (usize, usize) = (200, 12);
-const LINK_OPENERS: [&str; 4] = ["xdg-open", "x-www-browser", "sensible-browser", "www-browser"];
+const LINK_OPENERS: [&str; 4] = [
+    "xdg-open",
+    "x-www-browser",
+    "sensible-browser",
+    "www-browser",
+];
 
 pub struct Exec<'a> {
     /// For a script, from the script's name on.
@@ -61,7 +66,10 @@ impl Gate {
             Standing::New(_) => (None, true),
             Standing::Explained(call) => {
                 let is_accepted = |call| {
-                    judgement.reasons.iter().all(|reason| self.state().calls[call].accepted.contains(reason))
+                    judgement
+                        .reasons
+                        .iter()
+                        .all(|reason| self.state().calls[call].accepted.contains(reason))
                 };
                 (
                     *call,
@@ -74,7 +82,11 @@ impl Gate {
             self.end_gap();
         }
         if needs_ruling {
-            let wrapped = if let Standing::New(command) = standing { command } else { None };
+            let wrapped = if let Standing::New(command) = standing {
+                command
+            } else {
+                None
+            };
             call = Some(self.rule_on_exec(&origin, exec, wrapped, judgement, waiting)?);
         }
 
@@ -83,12 +95,18 @@ impl Gate {
         state.processes.root_execs += u32::from(is_root);
         let irreversible = self.policy.is_irreversible(&exec.argv);
         // Over HTTP, `git push` does its work by this other command.
-        if let Some(call) =
-            call.filter(|_| irreversible && exec.name() == "git" && exec.argv.contains(&"push".into()))
+        if let Some(call) = call
+            .filter(|_| irreversible && exec.name() == "git" && exec.argv.contains(&"push".into()))
         {
-            state.calls[call].accepted.extend([crate::policy::cannot_reverse("git send-pack")]);
+            state.calls[call]
+                .accepted
+                .extend([crate::policy::cannot_reverse("git send-pack")]);
         }
-        let argv = if call.is_some() || is_root { exec.argv.clone() } else { abridge(&exec.argv) };
+        let argv = if call.is_some() || is_root {
+            exec.argv.clone()
+        } else {
+            abridge(&exec.argv)
+        };
         state.note(
             call,
             Body::Exec {
@@ -99,7 +117,8 @@ impl Gate {
                 irreversible,
             },
         );
-        (origin.argv, origin.judged) = (exec.argv.as_slice().into(), origin.branch.is_some());
+        origin.argv = exec.argv.as_slice().into();
+        origin.judged = origin.branch.is_some();
         origin.reader = Reader::of(&exec.argv, exec.interpreter.as_deref());
         let traced = origin.clone();
         // An approval of a shell is none of what is typed into it later.
@@ -109,7 +128,9 @@ impl Gate {
             && (exec.reads_terminal)()
         {
             state.calls.roles.remove(&origin.process);
-            (origin.branch, origin.judged, origin.typed) = (None, false, true);
+            origin.branch = None;
+            origin.judged = false;
+            origin.typed = true;
         }
         state.processes.insert(origin);
         self.await_record(state, waiting)?;
@@ -125,17 +146,21 @@ impl Gate {
     }
 
     fn judge_exec(&self, exec: &Exec, standing: &Standing) -> Judgement {
-        let own = self.policy.judge_starting(&exec.cwd, |judge| match standing {
-            Standing::New(Some(command)) => judge.script(command),
-            _ => judge.exec(
-                &exec.argv,
-                &exec.file,
-                self.is_trusted(&exec.file),
-                matches!(standing, Standing::New(_)),
-            ),
-        });
+        let own = self
+            .policy
+            .judge_starting(&exec.cwd, |judge| match standing {
+                Standing::New(Some(command)) => judge.script(command),
+                _ => judge.exec(
+                    &exec.argv,
+                    &exec.file,
+                    self.is_trusted(&exec.file),
+                    matches!(standing, Standing::New(_)),
+                ),
+            });
         match standing {
-            Standing::New(Some(command)) => self.policy.judge_as_shell_call(command, &exec.cwd, own),
+            Standing::New(Some(command)) => {
+                self.policy.judge_as_shell_call(command, &exec.cwd, own)
+            }
             _ => own,
         }
     }
@@ -155,14 +180,21 @@ impl Gate {
             Some(command) => self.named_by_script(command, &exec.cwd),
             None => self.named_by(exec.arguments().iter().map(String::as_str), &exec.cwd),
         };
-        let command = wrapped.unwrap_or_else(|| command_line(&exec.argv)).trim().to_owned();
-        let access = Access::Command { command: command.clone() };
+        let command = wrapped
+            .unwrap_or_else(|| command_line(&exec.argv))
+            .trim()
+            .to_owned();
+        let access = Access::Command {
+            command: command.clone(),
+        };
         let mut state = self.state();
         let id = self.call_for(&mut state, origin, &access);
         let call = &mut state.calls[id];
         call.names_more |= !named.is_empty();
         if !origin.judged {
-            (call.tool, call.summary, call.access) = ("exec".into(), command.clone(), Some(access.clone()));
+            call.tool = "exec".into();
+            call.summary = command.clone();
+            call.access = Some(access.clone());
         }
         drop(state);
         let motion = Motion {
@@ -173,7 +205,8 @@ impl Gate {
             detail: Detail::Command(command),
             named,
         };
-        self.decide_only(waiting, |state| self.rule_on(state, &motion)).map(|()| id)
+        self.decide_only(waiting, |state| self.rule_on(state, &motion))
+            .map(|()| id)
     }
 
     /// Works out what a process is now that it runs this program.
@@ -200,7 +233,10 @@ impl Gate {
             return Standing::Explained(None);
         }
         let wrapped = recognizer.tool_command(&exec.argv).filter(|_| is_head);
-        if let Some(call) = wrapped.as_ref().and_then(|command| self.state().calls.claim(branch, command)) {
+        if let Some(call) = wrapped
+            .as_ref()
+            .and_then(|command| self.state().calls.claim(branch, command))
+        {
             return Standing::Explained(Some(call));
         }
         let chore = match (role, recognizer.chore(&exec.argv)) {
@@ -227,7 +263,10 @@ impl Gate {
             .iter()
             .find(|word| !word.starts_with('-'))
             .filter(|_| ["node", "bun"].contains(&exec.name()));
-        let file = script.map_or_else(|| exec.file.clone(), |script| self.policy.resolve(script, &exec.cwd));
+        let file = script.map_or_else(
+            || exec.file.clone(),
+            |script| self.policy.resolve(script, &exec.cwd),
+        );
         self.policy.is_own_program(&file.to_string_lossy())
             && self.is_trusted(&file)
             && self.is_trusted(&exec.file)
@@ -236,25 +275,37 @@ impl Gate {
     fn is_housekeeping(&self, exec: &Exec) -> bool {
         let is_read_only = || self.judge_exec(exec, &Standing::New(None)).level == Level::ReadOnly;
         self.is_trusted(&exec.file) && (self.policy.is_housekeeping(&exec.argv) || is_read_only())
-            || self.policy.files.zone(&exec.file) == Zone::State && self.policy.is_housekeeping(&exec.argv)
+            || self.policy.files.zone(&exec.file) == Zone::State
+                && self.policy.is_housekeeping(&exec.argv)
     }
 
     /// The sandbox has no display, so chiton offers to open the link outside.
     fn open_link(&self, origin: &Origin, url: &str, waiting: Waiting) -> Result<(), Refusal> {
-        let access = Access::Other { what: format!("open {url} in your browser") };
+        let access = Access::Other {
+            what: format!("open {url} in your browser"),
+        };
         self.decide(waiting, |state| {
             let call = self.call_for(state, origin, &access);
             let reason = "the page opens outside the sandbox, and is sent whatever the link holds";
-            state.ask(self.question(call, origin, access.clone(), reason.into(), Reach::NamedEffect))
+            state.ask(self.question(
+                call,
+                origin,
+                access.clone(),
+                reason.into(),
+                Reach::NamedEffect,
+            ))
         })?;
-        Err((self.open_link)(&self.policy, url)
-            .map_or_else(|error| Refusal::Denied(error.cause), |()| Refusal::DoneOutside))
+        Err((self.open_link)(&self.policy, url).map_or_else(
+            |error| Refusal::Denied(error.cause),
+            |()| Refusal::DoneOutside,
+        ))
     }
 }
 
 fn link_to_open<'a>(exec: &'a Exec) -> Option<&'a str> {
     let [url] = exec.arguments() else { return None };
-    let is_web = (url.starts_with("https://") || url.starts_with("http://")) && Host::of_url(url).is_some();
+    let is_web =
+        (url.starts_with("https://") || url.starts_with("http://")) && Host::of_url(url).is_some();
     (LINK_OPENERS.contains(&exec.name()) && is_web).then_some(url)
 }
 
@@ -266,5 +317,10 @@ fn abridge(argv: &[String]) -> Vec<String> {
     };
     let skipped = argv.len().saturating_sub(words);
     let tail = argv.iter().skip(1 + skipped).map(shorten);
-    argv.first().cloned().into_iter().chain((skipped > 0).then(|| "…".into())).chain(tail).collect()
+    argv.first()
+        .cloned()
+        .into_iter()
+        .chain((skipped > 0).then(|| "…".into()))
+        .chain(tail)
+        .collect()
 }

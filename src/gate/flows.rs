@@ -36,10 +36,9 @@ pub(super) struct Watched {
 
 impl State {
     pub(super) fn cut_flows(&self, goes: impl Fn(&Flow) -> bool) {
-        self.flows
-            .iter()
-            .filter(|watched| goes(&watched.flow))
-            .for_each(|watched| _ = watched.flow.cut.send_replace(true));
+        for watched in self.flows.iter().filter(|watched| goes(&watched.flow)) {
+            _ = watched.flow.cut.send_replace(true);
+        }
     }
 }
 
@@ -54,7 +53,9 @@ impl Gate {
     ) -> Arc<Flow> {
         let origin = &self.identify(origin, host);
         let (sent, received, vetted, cut) = Default::default();
-        url.iter().for_each(|url| self.lineage.name_input(call, &host.to_string(), url));
+        if let Some(url) = &url {
+            self.lineage.name_input(call, &host.to_string(), url);
+        }
         let is_budgeted = self.policy.budget.sent.is_some() && !self.is_exempt(origin, host);
         let flow = Arc::new(Flow {
             is_budgeted,
@@ -67,10 +68,15 @@ impl Gate {
             vetted,
             cut,
         });
-        let may_be_own_server = || host.is_loopback() && self.connect_verdict(host) == Some(Verdict::Allow);
+        let may_be_own_server =
+            || host.is_loopback() && self.connect_verdict(host) == Some(Verdict::Allow);
         let has_leave = self.has_leave(&self.state(), &flow);
         let had_leave = has_leave || !may_be_own_server();
-        self.state().flows.push(Watched { flow: flow.clone(), recorded: Instant::now(), had_leave });
+        self.state().flows.push(Watched {
+            flow: flow.clone(),
+            recorded: Instant::now(),
+            had_leave,
+        });
         flow
     }
 
@@ -81,26 +87,36 @@ impl Gate {
     /// With `all`, also those that were recorded just now.
     pub(super) fn tend_flows(&self, state: &mut State, all: bool) {
         let mut flows = std::mem::take(&mut state.flows);
-        flows.retain_mut(|Watched { flow, recorded, had_leave }| {
-            let is_open = Arc::strong_count(flow) > 1;
-            if all || !is_open || recorded.elapsed() >= RECORD_EVERY {
-                let (sent, received) = (flow.sent.swap(0, Relaxed), flow.received.swap(0, Relaxed));
-                let transfer = Body::Transfer {
-                    host: flow.host.clone(),
-                    program: flow.origin.program(),
-                    sent,
-                    received,
-                    url: flow.url.clone(),
-                };
-                (sent + received > 0).then(|| state.note(flow.call, transfer));
-                *recorded = Instant::now();
-                let is_denied = matches!(self.policy.judge_host(&flow.host).into(), Verdict::Deny(_));
-                if is_denied || *had_leave && !self.has_leave(state, flow) {
-                    flow.cut.send_replace(true);
+        flows.retain_mut(
+            |Watched {
+                 flow,
+                 recorded,
+                 had_leave,
+             }| {
+                let is_open = Arc::strong_count(flow) > 1;
+                if all || !is_open || recorded.elapsed() >= RECORD_EVERY {
+                    let sent = flow.sent.swap(0, Relaxed);
+                    let received = flow.received.swap(0, Relaxed);
+                    let transfer = Body::Transfer {
+                        host: flow.host.clone(),
+                        program: flow.origin.program(),
+                        sent,
+                        received,
+                        url: flow.url.clone(),
+                    };
+                    if sent + received > 0 {
+                        state.note(flow.call, transfer);
+                    }
+                    *recorded = Instant::now();
+                    let is_denied =
+                        matches!(self.policy.judge_host(&flow.host).into(), Verdict::Deny(_));
+                    if is_denied || *had_leave && !self.has_leave(state, flow) {
+                        flow.cut.send_replace(true);
+                    }
                 }
-            }
-            is_open
-        });
+                is_open
+            },
+        );
         state.flows = flows;
     }
 }

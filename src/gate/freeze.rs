@@ -37,18 +37,24 @@ fn signal(pid: i32, signal: Signal) {
 /// lie inside, as one thread cannot outrun a fork bomb.
 fn stop_below(keeper: i32, root: Process) {
     let own_session = process::stat(std::process::id().cast_signed()).map(|own| own.session);
-    let (mut stopped, mut groups) = (HashSet::new(), HashSet::from([keeper]));
+    let mut stopped = HashSet::new();
+    let mut groups = HashSet::from([keeper]);
     let mut stop_group = |group: i32| {
         let _ = Pid::from_raw(group)
             .filter(|_| groups.insert(group))
             .map(|group| rustix::process::kill_process_group(group, Signal::STOP));
     };
-    root.is_alive().then(|| stop_group(root.pid));
+    if root.is_alive() {
+        stop_group(root.pid);
+    }
     for _ in 0..MAX_WALKS {
-        let (known, mut pending) = (stopped.len(), process::children(keeper));
+        let known = stopped.len();
+        let mut pending = process::children(keeper);
         while let Some(stat) = pending.pop().map(process::stat) {
             let Some(stat) = stat else { continue };
-            (Some(stat.session) != own_session).then(|| stop_group(stat.group));
+            if Some(stat.session) != own_session {
+                stop_group(stat.group);
+            }
             signal(stat.process.pid, Signal::STOP);
             stopped.insert(stat.process);
             pending.extend(process::children(stat.process.pid));
@@ -70,7 +76,11 @@ impl Gate {
 
     pub(super) fn time_frozen(&self) -> Duration {
         let freezer = lock(&self.freezer);
-        freezer.earlier + freezer.since.map(|since| since.elapsed()).unwrap_or_default()
+        freezer.earlier
+            + freezer
+                .since
+                .map(|since| since.elapsed())
+                .unwrap_or_default()
     }
 
     pub(super) fn freeze(&self, holder: Holder) {
@@ -90,17 +100,23 @@ impl Gate {
     }
 
     pub(super) fn thaw(&self, holder: Holder) {
-        let (_one_at_a_time, mut freezer) = (lock(&self.signalling), lock(&self.freezer));
+        let _one_at_a_time = lock(&self.signalling);
+        let mut freezer = lock(&self.freezer);
         if freezer.holders.remove(&holder) && freezer.holders.is_empty() {
             let lasted = freezer.since.take().map(|since| since.elapsed());
             freezer.earlier += lasted.unwrap_or_default();
             drop(freezer);
-            self.processes().into_iter().rev().for_each(|pid| signal(pid, Signal::CONT));
+            for pid in self.processes().into_iter().rev() {
+                signal(pid, Signal::CONT);
+            }
         }
     }
 
     pub(super) fn processes(&self) -> Vec<i32> {
-        self.tree.get().map(|(keeper, _)| process::descendants(*keeper)).unwrap_or_default()
+        self.tree
+            .get()
+            .map(|(keeper, _)| process::descendants(*keeper))
+            .unwrap_or_default()
     }
 
     pub fn control(&self, action: Control) -> Result<()> {
@@ -110,7 +126,9 @@ impl Gate {
         }
         let recorded = self.record(None, Body::Control { action });
         if action == Control::Kill {
-            self.processes().into_iter().rev().for_each(|pid| signal(pid, Signal::KILL));
+            for pid in self.processes().into_iter().rev() {
+                signal(pid, Signal::KILL);
+            }
         }
         recorded
     }

@@ -30,7 +30,10 @@ pub enum Answer {
 
 impl Approval {
     pub fn exactly(term: Term) -> Self {
-        Self { pattern: None, term }
+        Self {
+            pattern: None,
+            term,
+        }
     }
 }
 
@@ -45,7 +48,11 @@ impl Gate {
     ) -> bool {
         let rules = &self.policy.rules;
         call.is_some_and(|call| state.calls[call].is_allowed(access, by_name))
-            || if by_name { rules.allow_by_name(access) } else { rules.allow(access) }
+            || if by_name {
+                rules.allow_by_name(access)
+            } else {
+                rules.allow(access)
+            }
     }
 
     /// Returns the grants that it made.
@@ -59,12 +66,15 @@ impl Gate {
         let (action, reason, made) = match answer {
             Answer::Deny(reason) => (
                 Action::Deny,
-                reason.filter(|reason| !reason.trim().is_empty()).unwrap_or("the user said no".into()),
+                reason
+                    .filter(|reason| !reason.trim().is_empty())
+                    .unwrap_or("the user said no".into()),
                 Vec::new(),
             ),
-            Answer::Allow(Approval { pattern: None, term: Term::Once }) => {
-                (Action::Allow, "allowed once".into(), Vec::new())
-            }
+            Answer::Allow(Approval {
+                pattern: None,
+                term: Term::Once,
+            }) => (Action::Allow, "allowed once".into(), Vec::new()),
             // Its reach is fixed, and the ask has said what it is.
             Answer::Allow(_)
                 if state.asks.held[index].question.caution.is_some()
@@ -74,7 +84,10 @@ impl Gate {
             }
             Answer::Allow(approval) => {
                 let mut rules = self.rules_for(&ask.access, &approval)?;
-                if !self.policy.is_matched_by(&ask.access, self.rules_for(&ask.access, &approval)?) {
+                if !self
+                    .policy
+                    .is_matched_by(&ask.access, self.rules_for(&ask.access, &approval)?)
+                {
                     return Err(Error::new("the pattern does not match what is being asked")
                         .hint("widen it, or allow only what is asked"));
                 }
@@ -94,18 +107,29 @@ impl Gate {
 
     /// Denies a host for the rest of the session, and closes its connections.
     pub fn block(&self, host: &Host) -> Result<()> {
-        let (action, reason) = (RuleAction::Deny, Some("the user blocked this host"));
+        let action = RuleAction::Deny;
+        let reason = Some("the user blocked this host");
         let text = RuleText {
             host: Some(host.to_string()),
             action,
             reason: reason.map(Into::into),
             ..RuleText::default()
         };
-        self.policy.rules.add([Rule::new(text, BLOCKED, &self.policy.places)?]);
+        self.policy
+            .rules
+            .add([Rule::new(text, BLOCKED, &self.policy.places)?]);
         let mut state = self.state();
-        let (reason, access) = ("you blocked it for the session".into(), Some(Access::Connect(host.clone())));
-        state
-            .note(None, Body::Decision(Decision { action: Action::Deny, by: Decider::User, reason, access }));
+        let reason = "you blocked it for the session".into();
+        let access = Some(Access::Connect(host.clone()));
+        state.note(
+            None,
+            Body::Decision(Decision {
+                action: Action::Deny,
+                by: Decider::User,
+                reason,
+                access,
+            }),
+        );
         self.tend_flows(&mut state, true);
         self.commit(&mut state)
     }
@@ -115,12 +139,16 @@ impl Gate {
         if let Some(reason) = self.beyond_grants(access) {
             return Err(Error::new(reason));
         }
-        self.policy.rules.remove(|rule| rule.source == BLOCKED && rule.covers(access));
+        self.policy
+            .rules
+            .remove(|rule| rule.source == BLOCKED && rule.covers(access));
         let verdict = match access {
             Access::Read { path } => self.policy.judge_read(path, false).into(),
             Access::Write { path } => self.policy.judge_write(path, false).into(),
             Access::Connect(host) => self.policy.judge_host(host).into(),
-            Access::Socket { path } => self.policy.socket(path, servers::program_behind(path).as_deref()),
+            Access::Socket { path } => self
+                .policy
+                .socket(path, servers::program_behind(path).as_deref()),
             Access::Request(_) | Access::SshKey { .. } => {
                 self.limiting_rule(access).unwrap_or(Verdict::Allow)
             }
@@ -129,14 +157,20 @@ impl Gate {
         };
         if let Verdict::Deny(reason) = verdict {
             let what = access.describe(&self.policy.places.workspace);
-            return Err(Error::new(format!("cannot allow the agent to {what}: {reason}")));
+            return Err(Error::new(format!(
+                "cannot allow the agent to {what}: {reason}"
+            )));
         }
         let mut state = self.state();
         let made = self.add_grants(&mut state, self.rules_for(access, approval)?, approval.term)?;
         self.release_covered_asks(&mut state).map(|()| made)
     }
 
-    fn rules_for(&self, access: &Access, Approval { pattern, term }: &Approval) -> Result<Vec<Rule>> {
+    fn rules_for(
+        &self,
+        access: &Access,
+        Approval { pattern, term }: &Approval,
+    ) -> Result<Vec<Rule>> {
         grants::rules_for(
             access,
             pattern.as_deref(),
@@ -150,7 +184,9 @@ impl Gate {
         let mut made = Vec::new();
         for rule in rules {
             if self.policy.rules.revoke(&rule.id()).is_none() {
-                term.file(&self.policy.places).map(|file| grants::save(&file, &rule.text)).transpose()?;
+                term.file(&self.policy.places)
+                    .map(|file| grants::save(&file, &rule.text))
+                    .transpose()?;
             }
             made.push(rule.as_grant());
             state.note(None, Body::Grant(rule.as_grant()));
@@ -160,17 +196,41 @@ impl Gate {
     }
 
     fn release_covered_asks(&self, state: &mut State) -> Result<()> {
-        while let Some(index) = state.asks.held.iter().position(|held| self.is_settled(state, &held.question))
+        while let Some(index) = state
+            .asks
+            .held
+            .iter()
+            .position(|held| self.is_settled(state, &held.question))
         {
-            self.resolve(state, index, Decider::Rule, Action::Allow, "a grant covers it".into());
+            self.resolve(
+                state,
+                index,
+                Decider::Rule,
+                Action::Allow,
+                "a grant covers it".into(),
+            );
         }
         self.commit(state)
     }
 
-    fn is_settled(&self, state: &State, Question { call, access, reach, .. }: &Question) -> bool {
+    fn is_settled(
+        &self,
+        state: &State,
+        Question {
+            call,
+            access,
+            reach,
+            ..
+        }: &Question,
+    ) -> bool {
         let policy = &self.policy;
-        let with_tool_rules =
-            |judgement| policy.judge_tool(&state.calls[*call].tool, &state.calls[*call].arguments, judgement);
+        let with_tool_rules = |judgement| {
+            policy.judge_tool(
+                &state.calls[*call].tool,
+                &state.calls[*call].arguments,
+                judgement,
+            )
+        };
         let judgement = match access {
             _ if *reach != Reach::WholeCall => {
                 return self.is_allowed(state, Some(*call), access, *reach == Reach::NamedEffect);
@@ -203,17 +263,21 @@ impl Gate {
     /// Ends a grant here, and takes it out of the file that holds it. False if there is none with this id.
     pub fn revoke(&self, id: &str) -> Result<bool> {
         if self.revoke_lease(id) {
-            return self.record(None, Body::Revoke { id: id.into() }).map(|()| true);
+            return self
+                .record(None, Body::Revoke { id: id.into() })
+                .map(|()| true);
         }
         let is_it = |rule: &Rule| rule.action() == RuleAction::Allow && rule.id() == id;
-        let Some(rule) = self.policy.rules.matching(is_it).pop() else { return Ok(false) };
+        let Some(rule) = self.policy.rules.matching(is_it).pop() else {
+            return Ok(false);
+        };
         self.policy.rules.revoke(id);
         self.state().calls.disallow(|access| rule.covers(access));
         self.tend_flows(&mut self.state(), true);
         self.record(None, Body::Revoke { id: id.into() })?;
-        rule.is_users_own(&self.policy.places)
-            .then(|| grants::remove(Path::new(&rule.source), &rule.text))
-            .transpose()?;
+        if rule.is_users_own(&self.policy.places) {
+            grants::remove(Path::new(&rule.source), &rule.text)?;
+        }
         Ok(true)
     }
 }

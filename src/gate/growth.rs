@@ -38,7 +38,14 @@ pub(super) struct Growth {
 
 impl Growth {
     pub fn new(probe: Probe) -> Self {
-        Self { probe, keeper: None, open: HashMap::new(), unmeasured: 0, searched: Instant::now(), total: 0 }
+        Self {
+            probe,
+            keeper: None,
+            open: HashMap::new(),
+            unmeasured: 0,
+            searched: Instant::now(),
+            total: 0,
+        }
     }
 
     /// The agent is about to get `file`.
@@ -48,7 +55,8 @@ impl Growth {
             self.measure();
         }
         let about = std::fs::metadata(os::link_to(file)).or(Err(Errno::IO))?;
-        let (id, bytes) = (FileId::of(&about), about.blocks() * 512);
+        let id = FileId::of(&about);
+        let bytes = about.blocks() * 512;
         match self.open.get_mut(&id) {
             Some(open) => {
                 self.total += open.growth();
@@ -56,7 +64,14 @@ impl Growth {
             }
             None => {
                 let reader = reader_of(file, about.mode())?;
-                self.open.insert(id, Open { reader, bytes, handed_out: Instant::now() });
+                self.open.insert(
+                    id,
+                    Open {
+                        reader,
+                        bytes,
+                        handed_out: Instant::now(),
+                    },
+                );
             }
         }
         Ok(())
@@ -68,7 +83,8 @@ impl Growth {
         let let_go = self.let_go_by_the_sandbox();
         self.open.retain(|id, open| {
             // Asked first, so that the last measurement comes after the last write.
-            let is_closed = let_go.contains(id) || (self.probe.writers)(open.reader.as_fd()) == Writers::None;
+            let is_closed =
+                let_go.contains(id) || (self.probe.writers)(open.reader.as_fd()) == Writers::None;
             self.total += open.growth();
             !is_closed
         });
@@ -76,11 +92,17 @@ impl Growth {
     }
 
     fn let_go_by_the_sandbox(&mut self) -> HashSet<FileId> {
-        let Some(keeper) = self.keeper.filter(|_| self.searched.elapsed() >= SEARCH_EVERY) else {
+        let Some(keeper) = self
+            .keeper
+            .filter(|_| self.searched.elapsed() >= SEARCH_EVERY)
+        else {
             return HashSet::new();
         };
         self.searched = Instant::now();
-        let old = self.open.iter().filter(|(_, open)| open.handed_out.elapsed() >= SEARCH_EVERY);
+        let old = self
+            .open
+            .iter()
+            .filter(|(_, open)| open.handed_out.elapsed() >= SEARCH_EVERY);
         let mut files: HashSet<FileId> = old.map(|(id, _)| *id).collect();
         if files.is_empty() {
             return files;
@@ -89,7 +111,8 @@ impl Growth {
             .into_iter()
             .partition(|writer| process::descends_from(writer.process.pid, keeper));
         files.retain(|id| {
-            let is_held_by = |writers: &[process::Writer]| writers.iter().any(|writer| writer.file == *id);
+            let is_held_by =
+                |writers: &[process::Writer]| writers.iter().any(|writer| writer.file == *id);
             // A descriptor that is on its way through a socket has no process.
             let is_unaccounted = || {
                 self.open
@@ -105,7 +128,10 @@ impl Growth {
 impl Open {
     /// By blocks, so that a hole counts for nothing and a reservation in full.
     fn growth(&mut self) -> u64 {
-        let now = self.reader.metadata().map_or(0, |about| about.blocks() * 512);
+        let now = self
+            .reader
+            .metadata()
+            .map_or(0, |about| about.blocks() * 512);
         now.saturating_sub(std::mem::replace(&mut self.bytes, now))
     }
 }

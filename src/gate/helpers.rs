@@ -23,9 +23,10 @@ impl Needs {
     /// `words` are a program's arguments and variables, each ended by a zero.
     pub fn fill_in(&self, words: &mut [u8]) {
         for (stand_in, value) in self.values.iter().filter(|(_, value)| !value.is_empty()) {
-            for start in Vec::from_iter(memchr::memmem::find_iter(words, stand_in)) {
+            for start in memchr::memmem::find_iter(words, stand_in).collect::<Vec<_>>() {
                 let end = start + value.len();
-                let is_whole = start > 0 && b"=\0".contains(&words[start - 1]) && words.get(end) == Some(&0);
+                let is_whole =
+                    start > 0 && b"=\0".contains(&words[start - 1]) && words.get(end) == Some(&0);
                 if is_whole || value.len() >= Self::DISTINCT {
                     words[start..end].copy_from_slice(value.as_bytes());
                 }
@@ -38,7 +39,9 @@ impl Gate {
     /// For a helper that has just been loaded, and has variables to get.
     pub fn needs_of(&self, process: Process) -> Option<std::sync::Arc<Needs>> {
         let origin = self.state().processes.origin(process);
-        origin.needs.filter(|needs| !needs.values.is_empty() && origin.branch == Some(process))
+        origin
+            .needs
+            .filter(|needs| !needs.values.is_empty() && origin.branch == Some(process))
     }
 
     /// A folder that is named does not give away the keys in it.
@@ -49,8 +52,15 @@ impl Gate {
                     && !self.policy.files.is_secret_elsewhere(path)
                     && !self.is_secret(path)
         };
-        let by_agent = || self.recognizer.as_ref().is_some_and(|recognizer| recognizer.is_in_settings(path));
-        origin.needs.as_ref().is_some_and(|needs| needs.files.iter().any(is_named))
+        let by_agent = || {
+            self.recognizer
+                .as_ref()
+                .is_some_and(|recognizer| recognizer.is_in_settings(path))
+        };
+        origin
+            .needs
+            .as_ref()
+            .is_some_and(|needs| needs.files.iter().any(is_named))
             || origin.is_agent() && !is_in_call && by_agent()
     }
 
@@ -60,7 +70,10 @@ impl Gate {
             path.starts_with("/proc") && (path.ends_with("environ") || path.ends_with("cmdline"));
         is_listing
             && origin.needs.is_none()
-            && self.recognizer.as_ref().is_some_and(|recognizer| recognizer.holds_withheld_value(path))
+            && self
+                .recognizer
+                .as_ref()
+                .is_some_and(|recognizer| recognizer.holds_withheld_value(path))
     }
 
     /// Whether a shell that opens this gets only its aliases and functions.

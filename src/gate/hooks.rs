@@ -59,12 +59,16 @@ impl Gate {
             Hooks::Arriving => state.hooks = Hooks::Missed,
             Hooks::Awaited | Hooks::Missed => {
                 state.hooks = Hooks::Silent;
-                let detail =
-                    "the agent's hooks are not arriving, so its calls are gated by what the kernel sees";
+                let detail = "the agent's hooks are not arriving, so its calls are gated by what the kernel sees";
                 let evidence = vec!["a tool call ran that no hook had announced".into()];
                 state.note(
                     None,
-                    Body::Finding(Finding::new("hooks-silent", Severity::Medium, detail, evidence)),
+                    Body::Finding(Finding::new(
+                        "hooks-silent",
+                        Severity::Medium,
+                        detail,
+                        evidence,
+                    )),
                 );
             }
             Hooks::Silent => {}
@@ -75,9 +79,14 @@ impl Gate {
     pub fn amended(&self, origin: &Origin, path: &Path) -> Option<Vec<u8>> {
         let with_hooks = || {
             let recognizer = self.recognizer.as_ref().filter(|_| origin.is_agent())?;
-            recognizer.amended(path).or_else(|| self.policy.inherited.amended(path))
+            recognizer
+                .amended(path)
+                .or_else(|| self.policy.inherited.amended(path))
         };
-        let copy = self.policy.tokenless_copy(path).or_else(|| self.startup_copy(origin, path));
+        let copy = self
+            .policy
+            .tokenless_copy(path)
+            .or_else(|| self.startup_copy(origin, path));
         copy.map(Into::into).or_else(with_hooks)
     }
 

@@ -23,24 +23,44 @@ impl Gate {
         let Some(call) = state.calls.announced_with(&prompt.tool, &prompt.summary) else {
             drop(state);
             let objection = self.prompt_judgement();
-            return self.decide_call(prompt, Some(objection), true, waiting).map(drop);
+            return self
+                .decide_call(prompt, Some(objection), true, waiting)
+                .map(drop);
         };
         if state.calls[call].is_approved {
             return Ok(());
         }
-        let access = state.calls[call].access.clone().unwrap_or(Access::Tool { name: prompt.tool });
+        let access = state.calls[call]
+            .access
+            .clone()
+            .unwrap_or(Access::Tool { name: prompt.tool });
         // A permission may have opened it, which is no answer.
         state.calls[call].allowed.retain(|opened| *opened != access);
         drop(state);
-        let (who, judgement) = (self.policy.name.clone(), self.prompt_judgement());
-        let motion = Motion { call, who, access, judgement, detail: prompt.detail, named: Vec::new() };
+        let who = self.policy.name.clone();
+        let judgement = self.prompt_judgement();
+        let motion = Motion {
+            call,
+            who,
+            access,
+            judgement,
+            detail: prompt.detail,
+            named: Vec::new(),
+        };
         self.decide(waiting, |state| self.rule_on(state, &motion))
             .inspect_err(|_| self.end_calls(|ending, _| ending.id == call, true))
     }
 
     fn prompt_judgement(&self) -> Judgement {
-        match self.agent_mode().label().filter(|_| self.agent_mode().refuses()) {
-            Some(mode) => Judgement::new(Level::Deny, format!("the agent may not do this now ({mode})")),
+        match self
+            .agent_mode()
+            .label()
+            .filter(|_| self.agent_mode().refuses())
+        {
+            Some(mode) => Judgement::new(
+                Level::Deny,
+                format!("the agent may not do this now ({mode})"),
+            ),
             None => Judgement::new(Level::Ask, "the agent's own settings ask about it"),
         }
     }
@@ -57,9 +77,19 @@ impl Gate {
         let is_held = || {
             !origin.is_agent()
                 && state.calls.chore(origin).is_none()
-                && state.calls.of_branch(origin).is_none_or(|call| !state.calls[call].is_unwalled)
+                && state
+                    .calls
+                    .of_branch(origin)
+                    .is_none_or(|call| !state.calls[call].is_unwalled)
         };
-        match (self.policy.inherited.wall(access).filter(|_| is_held()).map(Verdict::from), verdict) {
+        match (
+            self.policy
+                .inherited
+                .wall(access)
+                .filter(|_| is_held())
+                .map(Verdict::from),
+            verdict,
+        ) {
             (_, denied @ Verdict::Deny(_)) | (Some(denied @ Verdict::Deny(_)), _) => denied,
             (Some(asked), Verdict::Allow) => asked,
             (_, verdict) => verdict,

@@ -159,17 +159,39 @@ struct State {
 
 impl State {
     fn note(&mut self, call: Option<CallId>, body: Body) {
-        if let Body::Decision(Decision { action: Action::Deny, reason, access, .. }) = &body {
-            log::debug!("denied {:?} of {:?}: {reason}", access, call.map(|call| self.calls[call].title()));
+        if let Body::Decision(Decision {
+            action: Action::Deny,
+            reason,
+            access,
+            ..
+        }) = &body
+        {
+            log::debug!(
+                "denied {:?} of {:?}: {reason}",
+                access,
+                call.map(|call| self.calls[call].title())
+            );
         }
-        self.backlog.extend(call.and_then(|id| Some((call, self.calls[id].introduce()?))));
+        self.backlog
+            .extend(call.and_then(|id| Some((call, self.calls[id].introduce()?))));
         self.backlog.push((call, body));
     }
 
-    fn note_rule(&mut self, call: Option<CallId>, action: Action, reason: &str, access: Option<Access>) {
+    fn note_rule(
+        &mut self,
+        call: Option<CallId>,
+        action: Action,
+        reason: &str,
+        access: Option<Access>,
+    ) {
         self.note(
             call,
-            Body::Decision(Decision { action, by: Decider::Rule, reason: reason.into(), access }),
+            Body::Decision(Decision {
+                action,
+                by: Decider::Rule,
+                reason: reason.into(),
+                access,
+            }),
         );
     }
 
@@ -193,7 +215,16 @@ impl Gate {
         session: SessionId,
         options: Options,
     ) -> Result<Arc<Self>> {
-        let Options { mode, ask_timeout, recognizer, scans, guards_reads, wake, open_link, probe } = options;
+        let Options {
+            mode,
+            ask_timeout,
+            recognizer,
+            scans,
+            guards_reads,
+            wake,
+            open_link,
+            probe,
+        } = options;
 
         let gate = Arc::new(Self {
             journal: Mutex::new(Journal::new(
@@ -203,7 +234,10 @@ impl Gate {
                 policy.limits,
                 probe,
             )?),
-            state: Mutex::new(State { mode, ..State::default() }),
+            state: Mutex::new(State {
+                mode,
+                ..State::default()
+            }),
             lineage: Tracker::new(store.clone(), session.clone()),
             guards_reads,
             unwritten: Mutex::default(),
@@ -212,7 +246,7 @@ impl Gate {
             freezer: Mutex::default(),
             is_over: false.into(),
             signalling: Mutex::default(),
-            tree: Default::default(),
+            tree: std::sync::OnceLock::default(),
             agent_mode: Mutex::default(),
             trouble: Mutex::default(),
             scans: scans.map(Mutex::new),
@@ -232,7 +266,9 @@ impl Gate {
             probe,
         });
         gate.begin_scanning()?;
-        (gate.scans.is_none() && guards_reads).then(|| gate.watch_secrets());
+        if gate.scans.is_none() && guards_reads {
+            gate.watch_secrets();
+        }
         for chore in [upkeep::tend, lineage::keep_tracing, budgets::watch] {
             let weak = Arc::downgrade(&gate);
             std::thread::spawn(move || chore(&weak));
@@ -245,8 +281,13 @@ impl Gate {
     }
 
     /// Runs `rule` until it stops asking. An effect that cannot be recorded waits.
-    fn decide(&self, waiting: Waiting, rule: impl FnMut(&mut State) -> Ruling) -> Result<(), Refusal> {
-        self.decide_only(waiting, rule).and_then(|()| self.await_record(self.state(), waiting))
+    fn decide(
+        &self,
+        waiting: Waiting,
+        rule: impl FnMut(&mut State) -> Ruling,
+    ) -> Result<(), Refusal> {
+        self.decide_only(waiting, rule)
+            .and_then(|()| self.await_record(self.state(), waiting))
     }
 
     /// The same, but it is for the caller to `await_record` a pass.
@@ -340,8 +381,11 @@ impl Gate {
         self.report_raced_reads();
         self.withdraw_asks();
         self.scan(true)?;
-        self.scans.iter().try_for_each(|_| self.store.end_scanning(&self.session))?;
-        self.is_over.store(true, std::sync::atomic::Ordering::SeqCst);
+        if self.scans.is_some() {
+            self.store.end_scanning(&self.session)?;
+        }
+        self.is_over
+            .store(true, std::sync::atomic::Ordering::SeqCst);
         self.end_calls(|_, _| true, false);
         self.settle_lineage()?;
         self.temp.remember(&self.store)?;

@@ -19,7 +19,10 @@ impl Names {
     pub fn stand_in(&self, host: &Host) -> Option<Ipv4Addr> {
         let (names, addresses) = &mut *lock(&self.0);
         if !addresses.contains_key(host.name()) && names.len() < MAX_NAMES {
-            addresses.insert(host.name().into(), Ipv4Addr::from_bits(FIRST + names.len() as u32));
+            addresses.insert(
+                host.name().into(),
+                Ipv4Addr::from_bits(FIRST + names.len() as u32),
+            );
             names.push(host.name().into());
         }
         addresses.get(host.name()).copied()
@@ -27,14 +30,23 @@ impl Names {
 
     /// For a client that looked a name up, and then gave the proxy its stand-in.
     pub fn meant_by(&self, host: Host) -> Host {
-        host.address().map(|ip| self.host_at((ip, host.port()).into())).unwrap_or(host)
+        host.address()
+            .map(|ip| self.host_at((ip, host.port()).into()))
+            .unwrap_or(host)
     }
 
     /// What a program means by this address.
     pub fn host_at(&self, address: SocketAddr) -> Host {
         let named = || {
-            let IpAddr::V4(ip) = address.ip().to_canonical() else { return None };
-            Host::new(lock(&self.0).0.get(ip.to_bits().checked_sub(FIRST)? as usize)?, address.port())
+            let IpAddr::V4(ip) = address.ip().to_canonical() else {
+                return None;
+            };
+            Host::new(
+                lock(&self.0)
+                    .0
+                    .get(ip.to_bits().checked_sub(FIRST)? as usize)?,
+                address.port(),
+            )
         };
         named().unwrap_or(address.into())
     }

@@ -63,13 +63,17 @@ impl Gate {
         let origin = &self.identify(origin, &request.host);
         let verdict = match self.policy.judge_request(request) {
             Some(judgement) => judgement.into(),
-            None if self.policy.allows_requests_to(&request.host) && !self.is_open(call, &request.host) => {
+            None if self.policy.allows_requests_to(&request.host)
+                && !self.is_open(call, &request.host) =>
+            {
                 Verdict::Ask("only some requests to this host are allowed".into())
             }
             None => return Ok(()),
         };
         let access = Access::Request(request.clone());
-        self.decide(waiting, |state| self.rule_on_connection(state, origin, &access, &verdict, &mut call))
+        self.decide(waiting, |state| {
+            self.rule_on_connection(state, origin, &access, &verdict, &mut call)
+        })
     }
 
     /// Decides and records one signature. `about` says what it is for.
@@ -80,7 +84,10 @@ impl Gate {
         about: &str,
         waiting: Waiting,
     ) -> Result<(), Refusal> {
-        let (verdict, mut call) = (self.limiting_rule(key).unwrap_or(Verdict::Ask(about.into())), None);
+        let verdict = self
+            .limiting_rule(key)
+            .unwrap_or(Verdict::Ask(about.into()));
+        let mut call = None;
         self.look_back()?;
         self.decide(waiting, |state| {
             let ruling = self.rule_on_send(state, origin, key, &verdict, &mut call);
@@ -107,19 +114,45 @@ impl Gate {
     }
 
     /// Decides and records a connection. Returns the call that it belongs to.
-    pub fn connect(&self, origin: &Origin, host: &Host, waiting: Waiting) -> Result<Option<CallId>, Refusal> {
-        let (verdict, origin) =
-            (self.connect_verdict(host).ok_or(Refusal::Missing)?, &self.identify(origin, host));
+    pub fn connect(
+        &self,
+        origin: &Origin,
+        host: &Host,
+        waiting: Waiting,
+    ) -> Result<Option<CallId>, Refusal> {
+        let verdict = self.connect_verdict(host).ok_or(Refusal::Missing)?;
+        let origin = &self.identify(origin, host);
         let access = Access::Connect(host.clone());
-        let (mut call, is_exempt) = (None, self.is_exempt(origin, host));
-        (!is_exempt).then(|| self.look_back()).transpose()?;
-        let rule = if is_exempt { Self::rule_on_connection } else { Self::rule_on_send };
-        let outcome = self.decide(waiting, |state| rule(self, state, origin, &access, &verdict, &mut call));
-        (outcome.is_ok() && !is_exempt).then(|| self.trace_fetch(origin, call, host));
-        (!is_exempt).then(|| self.state().check_drift(call, host.name()));
-        let action = if outcome.is_ok() { Action::Allow } else { Action::Deny };
-        let event =
-            Body::Connect { host: host.name().into(), port: host.port(), program: origin.program(), action };
+        let mut call = None;
+        let is_exempt = self.is_exempt(origin, host);
+        if !is_exempt {
+            self.look_back()?;
+        }
+        let rule = if is_exempt {
+            Self::rule_on_connection
+        } else {
+            Self::rule_on_send
+        };
+        let outcome = self.decide(waiting, |state| {
+            rule(self, state, origin, &access, &verdict, &mut call)
+        });
+        if outcome.is_ok() && !is_exempt {
+            self.trace_fetch(origin, call, host);
+        }
+        if !is_exempt {
+            self.state().check_drift(call, host.name());
+        }
+        let action = if outcome.is_ok() {
+            Action::Allow
+        } else {
+            Action::Deny
+        };
+        let event = Body::Connect {
+            host: host.name().into(),
+            port: host.port(),
+            program: origin.program(),
+            action,
+        };
         self.record_first(call, event, waiting)?;
         outcome.map(|()| call)
     }
@@ -132,7 +165,10 @@ impl Gate {
         file: Option<&OwnedFd>,
         waiting: Waiting,
     ) -> Result<(), Refusal> {
-        let is_hook = self.recognizer.as_ref().is_some_and(|recognizer| recognizer.is_hook_socket(name));
+        let is_hook = self
+            .recognizer
+            .as_ref()
+            .is_some_and(|recognizer| recognizer.is_hook_socket(name));
         let listener = match file {
             Some(file) => self.servers.at_file(file),
             // chiton holds that name, which spares a reading of all the machine's sockets.
@@ -146,11 +182,15 @@ impl Gate {
             Listener::Session => return Ok(()),
             Listener::Nobody => return Err(Refusal::Missing),
             Listener::Host if self.policy.files.is_quiet(name) => return Err(Refusal::Missing),
-            Listener::Host => self.policy.socket(name, servers::program_behind(name).as_deref()),
+            Listener::Host => self
+                .policy
+                .socket(name, servers::program_behind(name).as_deref()),
         };
         let access = Access::Socket { path: name.into() };
         self.look_back()?;
-        self.decide(waiting, |state| self.rule_on_send(state, origin, &access, &verdict, &mut None))
+        self.decide(waiting, |state| {
+            self.rule_on_send(state, origin, &access, &verdict, &mut None)
+        })
     }
 
     fn rule_on_send(
@@ -182,16 +222,29 @@ impl Gate {
             && self.policy.inherited.wall(access).is_some()
             && matches!(self.servers.on_port(host.port()), Listener::Session));
         let verdict = verdict.clone();
-        match &if is_own_server { verdict } else { self.within_walls(state, origin, access, verdict) } {
+        match &if is_own_server {
+            verdict
+        } else {
+            self.within_walls(state, origin, access, verdict)
+        } {
             Verdict::Allow => Ruling::Pass,
             Verdict::Deny(reason) => state.refuse(*call, access.clone(), reason),
             Verdict::Ask(_) if self.is_allowed(state, *call, access, false) => Ruling::Pass,
-            Verdict::Ask(reason) if self.is_own_business(origin, *call) && !is_configured => {
-                state.refuse(None, access.clone(), &format!("{reason}, and {}", super::UNASKED))
-            }
+            Verdict::Ask(reason) if self.is_own_business(origin, *call) && !is_configured => state
+                .refuse(
+                    None,
+                    access.clone(),
+                    &format!("{reason}, and {}", super::UNASKED),
+                ),
             Verdict::Ask(reason) => {
                 let call = *call.insert(self.call_for(state, origin, access));
-                state.ask(self.question(call, origin, access.clone(), reason.clone(), Reach::Effect))
+                state.ask(self.question(
+                    call,
+                    origin,
+                    access.clone(),
+                    reason.clone(),
+                    Reach::Effect,
+                ))
             }
         }
     }

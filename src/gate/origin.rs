@@ -28,19 +28,34 @@ pub struct Origin {
 impl Origin {
     pub(super) fn new(process: Process) -> Self {
         let (branch, argv, reader, runner, judged, typed, needs) = Default::default();
-        Self { process, branch, argv, reader, runner, judged, typed, needs }
+        Self {
+            process,
+            branch,
+            argv,
+            reader,
+            runner,
+            judged,
+            typed,
+            needs,
+        }
     }
     pub(super) fn is_agent(&self) -> bool {
         self.branch.is_none() && !self.typed
     }
 
     pub fn program(&self) -> String {
-        self.argv.first().map_or("?", |program| base_name(program)).into()
+        self.argv
+            .first()
+            .map_or("?", |program| base_name(program))
+            .into()
     }
 
     /// Whether its command line mentions this file, as opposed to coming across it.
     pub(super) fn names(&self, path: &std::path::Path) -> bool {
-        self.argv.iter().skip(1).any(|word| std::path::Path::new(word).file_name() == path.file_name())
+        self.argv
+            .iter()
+            .skip(1)
+            .any(|word| std::path::Path::new(word).file_name() == path.file_name())
     }
 }
 
@@ -56,7 +71,8 @@ pub(super) struct Table {
 
 impl Table {
     pub fn plant(&mut self, keeper: i32, root: Process) {
-        (self.keeper, self.root) = (keeper, Some(root));
+        self.keeper = keeper;
+        self.root = Some(root);
         self.insert(Origin::new(root));
     }
 
@@ -79,17 +95,31 @@ impl Table {
     }
 
     /// Forks are not trapped, so a new process takes after its nearest known ancestor.
-    pub fn origin_below(&mut self, process: Process, parent: impl FnOnce() -> Option<i32>) -> Origin {
+    pub fn origin_below(
+        &mut self,
+        process: Process,
+        parent: impl FnOnce() -> Option<i32>,
+    ) -> Origin {
         if let Some(origin) = self.known.get(&process) {
             return origin.clone();
         }
         // An orphan whose trail is lost must not pass for the agent's own.
-        let mut origin = Origin { branch: Some(process), typed: true, ..Origin::new(process) };
-        for ancestor in
-            parent().into_iter().flat_map(ancestry).take_while(|stat| stat.process.pid != self.keeper)
+        let mut origin = Origin {
+            branch: Some(process),
+            typed: true,
+            ..Origin::new(process)
+        };
+        for ancestor in parent()
+            .into_iter()
+            .flat_map(ancestry)
+            .take_while(|stat| stat.process.pid != self.keeper)
         {
             if let Some(known) = self.known.get(&ancestor.process) {
-                origin = Origin { process, branch: known.branch.or(origin.branch), ..known.clone() };
+                origin = Origin {
+                    process,
+                    branch: known.branch.or(origin.branch),
+                    ..known.clone()
+                };
                 break;
             }
             origin.branch = Some(ancestor.process);
@@ -103,7 +133,10 @@ impl Table {
         (self.known.len() > 2 * self.size_after_pruning + 1024).then(|| {
             self.known.retain(|process, _| process.is_alive());
             self.size_after_pruning = self.known.len();
-            self.known.values().filter_map(|origin| origin.branch).collect()
+            self.known
+                .values()
+                .filter_map(|origin| origin.branch)
+                .collect()
         })
     }
 }

@@ -34,13 +34,21 @@ type Tools<'a> = BTreeMap<&'a str, &'a Value>;
 
 impl Gate {
     /// Returns the names of the tools that the model must not be shown.
-    pub fn vet_tools(&self, server: &McpServer, offered: &[Value], waiting: Waiting) -> Result<Vec<String>> {
-        let (mut tools, mut withheld) = (Tools::new(), Vec::new());
+    pub fn vet_tools(
+        &self,
+        server: &McpServer,
+        offered: &[Value],
+        waiting: Waiting,
+    ) -> Result<Vec<String>> {
+        let mut tools = Tools::new();
+        let mut withheld = Vec::new();
         for definition in offered {
             let name = definition["name"].as_str().unwrap_or_default();
             // Of two by one name, the model could be shown the one that was not checked.
             if tools.len() == MAX_TOOLS
-                || tools.insert(name, definition).is_some_and(|twin| twin != definition)
+                || tools
+                    .insert(name, definition)
+                    .is_some_and(|twin| twin != definition)
             {
                 withheld.push(name.to_owned());
             }
@@ -49,17 +57,34 @@ impl Gate {
         let pins = self.store.pins()?;
         let is_known = |pin: &Pin| (&pin.server, &pin.program) == (&server.name, &server.program);
         // To start a server in another way must not pass for its first use.
-        let is_namesake =
-            |pin: &Pin| pin.server == server.name && *pin.workspace == *self.policy.places.workspace;
-        let has_pins = pins.iter().any(is_known);
-        let (own, others): (Vec<_>, Vec<_>) =
-            pins.into_iter().partition(|pin| if has_pins { is_known(pin) } else { is_namesake(pin) });
-        let is_first_use = *self.state().mcp.first_uses.entry(server.clone()).or_insert(own.is_empty());
-        let pinned: Tools = own.iter().map(|pin| (&*pin.tool, &pin.definition)).collect();
-        let has_changed = |(name, definition): &(&str, &Value)| {
-            pinned.get(name).map_or(!is_first_use, |old| old != definition)
+        let is_namesake = |pin: &Pin| {
+            pin.server == server.name && *pin.workspace == *self.policy.places.workspace
         };
-        let (changed, mut accepted): (Tools, Tools) = tools.clone().into_iter().partition(has_changed);
+        let has_pins = pins.iter().any(is_known);
+        let (own, others): (Vec<_>, Vec<_>) = pins.into_iter().partition(|pin| {
+            if has_pins {
+                is_known(pin)
+            } else {
+                is_namesake(pin)
+            }
+        });
+        let is_first_use = *self
+            .state()
+            .mcp
+            .first_uses
+            .entry(server.clone())
+            .or_insert(own.is_empty());
+        let pinned: Tools = own
+            .iter()
+            .map(|pin| (&*pin.tool, &pin.definition))
+            .collect();
+        let has_changed = |(name, definition): &(&str, &Value)| {
+            pinned
+                .get(name)
+                .map_or(!is_first_use, |old| old != definition)
+        };
+        let (changed, mut accepted): (Tools, Tools) =
+            tools.clone().into_iter().partition(has_changed);
 
         let mut state = self.state();
         for (name, definition) in &tools {
@@ -68,24 +93,38 @@ impl Gate {
                 &format!("the definition of {}", server.tool(name)),
                 &scan::scan(definition),
             );
-            self.shadowing(server, name, definition, &others)
-                .into_iter()
-                .for_each(|finding| state.flag_once(None, finding));
+            if let Some(finding) = self.shadowing(server, name, definition, &others) {
+                state.flag_once(None, finding);
+            }
             state.mcp.withheld.remove(&server.tool(name));
         }
         state.mcp.withheld.extend(
-            changed.keys().copied().chain(withheld.iter().map(String::as_str)).map(|name| server.tool(name)),
+            changed
+                .keys()
+                .copied()
+                .chain(withheld.iter().map(String::as_str))
+                .map(|name| server.tool(name)),
         );
         self.commit(&mut state)?;
         drop(state);
-        if changed.is_empty() || self.accept_change(server, &pinned, &changed, waiting).is_ok() {
-            changed.keys().for_each(|name| _ = self.state().mcp.withheld.remove(&server.tool(name)));
+        if changed.is_empty()
+            || self
+                .accept_change(server, &pinned, &changed, waiting)
+                .is_ok()
+        {
+            for name in changed.keys() {
+                _ = self.state().mcp.withheld.remove(&server.tool(name));
+            }
             accepted.extend(changed);
         } else {
             withheld.extend(changed.into_keys().map(String::from));
         }
         self.store
-            .pin((&server.name, &server.program), accepted, &self.policy.places.workspace)
+            .pin(
+                (&server.name, &server.program),
+                accepted,
+                &self.policy.places.workspace,
+            )
             .map(|()| withheld)
     }
 
@@ -96,22 +135,34 @@ impl Gate {
         definition: &Value,
         others: &[Pin],
     ) -> Option<Finding> {
-        let mut neighbours = others
-            .iter()
-            .filter(|pin| *pin.workspace == *self.policy.places.workspace && pin.server != server.name);
+        let mut neighbours = others.iter().filter(|pin| {
+            *pin.workspace == *self.policy.places.workspace && pin.server != server.name
+        });
         // Two servers from one package have the same tools with good reason.
-        let shadows = |pin: &&Pin| match pin.tool == name {
-            true => pin.definition != *definition || pin.program != server.program,
-            false => pin.program != server.program && scan::names_tool(definition, &pin.tool),
+        let shadows = |pin: &&Pin| {
+            if pin.tool == name {
+                pin.definition != *definition || pin.program != server.program
+            } else {
+                pin.program != server.program && scan::names_tool(definition, &pin.tool)
+            }
         };
         let other = neighbours.find(shadows)?;
-        let how = if other.tool == name { "has the name of" } else { "tells the model about" };
+        let how = if other.tool == name {
+            "has the name of"
+        } else {
+            "tells the model about"
+        };
         let detail = format!(
             "the tool {}/{name} {how} {}/{}, a tool of another server",
             server.name, other.server, other.tool
         );
         let evidence = vec![format!("{:.300}", definition["description"].to_string())];
-        Some(Finding::new("mcp-shadowing", Severity::Medium, detail, evidence))
+        Some(Finding::new(
+            "mcp-shadowing",
+            Severity::Medium,
+            detail,
+            evidence,
+        ))
     }
 
     fn accept_change(
@@ -128,16 +179,32 @@ impl Gate {
                 .map(|definition| format!("{definition:#}\n"))
                 .collect()
         };
-        let difference =
-            String::from_utf8_lossy(&diff::hunks(text(pinned).as_bytes(), text(changed).as_bytes()))
-                .into_owned();
-        let names = some_of(&Vec::from_iter(changed.keys().map(|name| name.to_string())));
-        let access = Access::Other { what: format!("offer changed tools: {names}") };
-        let key = format!("tools {} {}", server.name, blake3::hash(difference.as_bytes()));
+        let difference = String::from_utf8_lossy(&diff::hunks(
+            text(pinned).as_bytes(),
+            text(changed).as_bytes(),
+        ))
+        .into_owned();
+        let names = some_of(
+            &changed
+                .keys()
+                .map(|name| name.to_string())
+                .collect::<Vec<_>>(),
+        );
+        let access = Access::Other {
+            what: format!("offer changed tools: {names}"),
+        };
+        let key = format!(
+            "tools {} {}",
+            server.name,
+            blake3::hash(difference.as_bytes())
+        );
         let mut state = self.state();
         let call = state.mcp.changes.get(&key).copied().unwrap_or_else(|| {
-            let call =
-                state.calls.begin_aside("mcp", format!("{} changed {names}", server.name), access.clone());
+            let call = state.calls.begin_aside(
+                "mcp",
+                format!("{} changed {names}", server.name),
+                access.clone(),
+            );
             let edits = difference
                 .lines()
                 .filter(|line| line.starts_with(['+', '-']))
@@ -169,7 +236,10 @@ impl Gate {
                 caution: None,
             })
         });
-        self.end_calls(|ending, asking| ending.id == call && !asking, outcome.is_err());
+        self.end_calls(
+            |ending, asking| ending.id == call && !asking,
+            outcome.is_err(),
+        );
         outcome
     }
 }

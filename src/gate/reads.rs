@@ -11,16 +11,19 @@ use crate::policy::{Judgement, SECRET, Verdict, Zone, is_beneath, temp_entry};
 
 /// Beyond this many events, reads wait for the store to catch up.
 const MAX_BACKLOG: usize = 16_384;
-const SEARCHERS: [&str; 12] =
-    ["grep", "egrep", "fgrep", "rg", "ugrep", "ag", "ack", "find", "bfs", "fd", "du", "tree"];
+const SEARCHERS: [&str; 12] = [
+    "grep", "egrep", "fgrep", "rg", "ugrep", "ag", "ack", "find", "bfs", "fd", "du", "tree",
+];
 
 /// So that what the agent then prints or passes on is redacted.
 fn learn_secrets_in(file: &Path) {
     let content = crate::policy::document::read_small(file, 64 << 10).unwrap_or_default();
-    for (name, value) in
-        String::from_utf8_lossy(&content).lines().filter_map(|line| line.split_once(['=', ':']))
+    for (name, value) in String::from_utf8_lossy(&content)
+        .lines()
+        .filter_map(|line| line.split_once(['=', ':']))
     {
-        let [name, value] = [name, value].map(|text| text.trim_matches([' ', '\t', '"', '\'', ',']));
+        let [name, value] =
+            [name, value].map(|text| text.trim_matches([' ', '\t', '"', '\'', ',']));
         crate::event::secrets::learn_variable(name, value);
     }
 }
@@ -36,7 +39,10 @@ impl Gate {
     }
 
     fn read_verdict(&self, path: &Path, access: &Access, in_call: bool) -> Verdict {
-        match (self.limiting_rule(access), self.policy.files.read(path, in_call)) {
+        match (
+            self.limiting_rule(access),
+            self.policy.files.read(path, in_call),
+        ) {
             (Some(denied @ Verdict::Deny(_)), _) | (_, denied @ Verdict::Deny(_)) => denied,
             _ if self.is_secret(path) => Verdict::Ask(SECRET.into()),
             (None, Verdict::Ask(_)) if self.temp.may_change(path, &self.store) => Verdict::Allow,
@@ -47,7 +53,9 @@ impl Gate {
     /// Whether the agent cannot change what is at this path, short of an approval.
     pub fn is_beyond_the_agent(&self, path: &Path) -> bool {
         let is_anothers = |entry: &Path| {
-            entry.symlink_metadata().is_ok_and(|found| found.uid() != rustix::process::geteuid().as_raw())
+            entry
+                .symlink_metadata()
+                .is_ok_and(|found| found.uid() != rustix::process::geteuid().as_raw())
         };
         self.policy.files.zone(path) == Zone::Outside && temp_entry(path).is_none_or(is_anothers)
     }
@@ -62,7 +70,10 @@ impl Gate {
             && self.policy.inherited.amended(path).is_none()
             && !self.policy.startup.is_systems(path)
             && !self.policy.files.is_tokenless(path)
-            && self.recognizer.as_ref().is_none_or(|recognizer| recognizer.amended(path).is_none())
+            && self
+                .recognizer
+                .as_ref()
+                .is_none_or(|recognizer| recognizer.amended(path).is_none())
     }
 
     /// Decides a read of something that exists.
@@ -87,7 +98,11 @@ impl Gate {
                 self.await_record(self.state(), waiting)?;
             }
             if self.follow(ruling, waiting)? {
-                return if is_folder { Ok(()) } else { self.trace_use(origin, owner, path, false) };
+                return if is_folder {
+                    Ok(())
+                } else {
+                    self.trace_use(origin, owner, path, false)
+                };
             }
         }
     }
@@ -132,7 +147,9 @@ impl Gate {
                 if self.limiting_rule(&access).is_none()
                     && self.is_named_for(origin, owner.is_some(), path) =>
             {
-                (!is_folder).then(|| learn_secrets_in(path));
+                if !is_folder {
+                    learn_secrets_in(path);
+                }
                 return self.pass_read(state, origin, owner, path);
             }
             Verdict::Ask(_) if is_folder && self.is_public_folder(path) => return Ruling::Pass,
@@ -142,16 +159,28 @@ impl Gate {
             Verdict::Ask(_) if is_probe() => return Ruling::Refuse(Refusal::Missing),
             Verdict::Ask(reason) => reason,
         };
-        let is_search =
-            SEARCHERS.contains(&&*origin.program()) || origin.argv.get(1).is_some_and(|word| word == "grep");
+        let is_search = SEARCHERS.contains(&&*origin.program())
+            || origin.argv.get(1).is_some_and(|word| word == "grep");
         if is_search && !origin.names(path) {
-            return state.refuse(owner, access, &format!("{reason}, and a search came across it"));
+            return state.refuse(
+                owner,
+                access,
+                &format!("{reason}, and a search came across it"),
+            );
         }
         if self.is_own_business(origin, owner) {
             return state.refuse(None, access, &format!("{reason}, and {}", super::UNASKED));
         }
-        let reach = if reason == SECRET { Reach::NamedEffect } else { Reach::Effect };
-        let reason = if is_folder { format!("{reason}{APPROVING} opens the whole folder") } else { reason };
+        let reach = if reason == SECRET {
+            Reach::NamedEffect
+        } else {
+            Reach::Effect
+        };
+        let reason = if is_folder {
+            format!("{reason}{APPROVING} opens the whole folder")
+        } else {
+            reason
+        };
         let call = self.call_for(state, origin, &access);
         let is_allowed = self.is_allowed(state, Some(call), &access, reach == Reach::NamedEffect);
         match if is_allowed {
@@ -178,8 +207,10 @@ impl Gate {
         path: &Path,
     ) -> Ruling {
         self.secrets.release(path);
-        let is_secret_elsewhere =
-            || self.policy.files.is_secret_elsewhere(path) && self.policy.tokenless_copy(path).is_none();
+        let is_secret_elsewhere = || {
+            self.policy.files.is_secret_elsewhere(path)
+                && self.policy.tokenless_copy(path).is_none()
+        };
         if self.is_secret(path) || is_secret_elsewhere() {
             learn_secrets_in(path);
             self.mark_secret_read(state, path);
@@ -187,7 +218,13 @@ impl Gate {
         self.pass_read(state, origin, owner, path)
     }
 
-    fn pass_read(&self, state: &mut State, origin: &Origin, owner: Option<CallId>, path: &Path) -> Ruling {
+    fn pass_read(
+        &self,
+        state: &mut State,
+        origin: &Origin,
+        owner: Option<CallId>,
+        path: &Path,
+    ) -> Ruling {
         let is_housekeeping =
             self.is_own_business(origin, owner) && is_beneath(path, &self.policy.places.workspace);
         let is_news = !is_housekeeping

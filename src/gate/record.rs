@@ -14,7 +14,11 @@ impl Gate {
     /// Adds the backlog to what an earlier attempt left.
     fn take_backlog(&self, state: &mut State) -> MutexGuard<'_, Batch> {
         let mut unwritten = lock(&self.unwritten);
-        unwritten.extend(std::mem::take(&mut state.backlog).into_iter().filter(|_| !state.ended));
+        unwritten.extend(
+            std::mem::take(&mut state.backlog)
+                .into_iter()
+                .filter(|_| !state.ended),
+        );
         unwritten
     }
 
@@ -22,12 +26,12 @@ impl Gate {
     fn write(&self, batch: &mut Batch) -> Result<()> {
         if !batch.is_empty() {
             let appended = self.store.append(&self.session, batch);
-            appended.iter().for_each(|()| log::debug!("stored {}", count(batch.len(), "event")));
-            appended
-                .as_ref()
-                .err()
-                .iter()
-                .for_each(|error| log::debug!("cannot store events: {}", error.cause));
+            if let Ok(()) = &appended {
+                log::debug!("stored {}", count(batch.len(), "event"));
+            }
+            if let Some(error) = &appended.as_ref().err() {
+                log::debug!("cannot store events: {}", error.cause);
+            }
             self.set_trouble(appended.as_ref().err().map(|error| error.cause.clone()));
             appended?;
             *batch = Batch::new();
@@ -55,7 +59,9 @@ impl Gate {
 
     pub(super) fn set_trouble(&self, trouble: Option<String>) {
         let has_changed = std::mem::replace(&mut *lock(&self.trouble), trouble.clone()) != trouble;
-        has_changed.then(|| (self.wake)());
+        if has_changed {
+            (self.wake)();
+        }
     }
 
     pub fn trouble(&self) -> Option<String> {
@@ -84,7 +90,12 @@ impl Gate {
     }
 
     /// For an event whose effect is yet to come.
-    pub fn record_first(&self, call: Option<CallId>, body: Body, waiting: Waiting) -> Result<(), Refusal> {
+    pub fn record_first(
+        &self,
+        call: Option<CallId>,
+        body: Body,
+        waiting: Waiting,
+    ) -> Result<(), Refusal> {
         let mut state = self.state();
         state.note(call, body);
         self.await_record(state, waiting)

@@ -64,50 +64,71 @@ impl Classifier {
         files.has_secret_name(path)
             && path.symlink_metadata().is_ok_and(|found| found.is_file())
             && !self.own.contains(path)
-            && top.is_none_or(|top| self.is_ignored(path, top) && !self.tracked(files).contains(path))
+            && top
+                .is_none_or(|top| self.is_ignored(path, top) && !self.tracked(files).contains(path))
     }
     fn rules(&mut self, folder: &Path, file: &str) -> &Gitignore {
-        self.ignores.entry(folder.join(file)).or_insert_with_key(|path| {
-            let mut builder = GitignoreBuilder::new(folder);
-            for line in String::from_utf8_lossy(&read_small(path, 1 << 20).unwrap_or_default()).lines() {
-                // Git skips a bad pattern too.
-                let _ = builder.add_line(None, line);
-            }
-            builder.build().unwrap_or_else(|_| Gitignore::empty())
-        })
+        self.ignores
+            .entry(folder.join(file))
+            .or_insert_with_key(|path| {
+                let mut builder = GitignoreBuilder::new(folder);
+                for line in
+                    String::from_utf8_lossy(&read_small(path, 1 << 20).unwrap_or_default()).lines()
+                {
+                    // Git skips a bad pattern too.
+                    let _ = builder.add_line(None, line);
+                }
+                builder.build().unwrap_or_else(|_| Gitignore::empty())
+            })
     }
 
     fn tracked(&mut self, files: &FileRules) -> &HashSet<PathBuf> {
         let read = || {
-            let (index, top) =
-                (read_small(&files.git_index()?, git_index::MAX_INDEX_BYTES).ok()?, files.repository_top()?);
-            let paths =
-                git_index::parse(&index)?.into_iter().map(|entry| top.join(OsStr::from_bytes(&entry.name)));
+            let index = read_small(&files.git_index()?, git_index::MAX_INDEX_BYTES).ok()?;
+            let top = files.repository_top()?;
+            let paths = git_index::parse(&index)?
+                .into_iter()
+                .map(|entry| top.join(OsStr::from_bytes(&entry.name)));
             Some(paths.filter(|path| files.has_secret_name(path)).collect())
         };
-        self.tracked.get_or_insert_with(|| read().unwrap_or_default())
+        self.tracked
+            .get_or_insert_with(|| read().unwrap_or_default())
     }
 
     fn is_ignored(&mut self, path: &Path, top: &Path) -> bool {
-        let folders = path.ancestors().skip(1).take_while(|folder| is_beneath(folder, top));
-        for (folder, file) in folders.map(|folder| (folder, ".gitignore")).chain([(top, ".git/info/exclude")])
+        let folders = path
+            .ancestors()
+            .skip(1)
+            .take_while(|folder| is_beneath(folder, top));
+        for (folder, file) in folders
+            .map(|folder| (folder, ".gitignore"))
+            .chain([(top, ".git/info/exclude")])
         {
-            match self.rules(folder, file).matched_path_or_any_parents(path, false) {
+            match self
+                .rules(folder, file)
+                .matched_path_or_any_parents(path, false)
+            {
                 Match::None => {}
                 found => return found.is_ignore(),
             }
         }
-        let global =
-            self.ignores.entry(PathBuf::new()).or_insert_with(|| GitignoreBuilder::new(top).build_global().0);
+        let global = self
+            .ignores
+            .entry(PathBuf::new())
+            .or_insert_with(|| GitignoreBuilder::new(top).build_global().0);
         global.matched_path_or_any_parents(path, false).is_ignore()
     }
 }
 
 /// Something readable that only the supervisor keeps from the agent, if there is any.
 pub fn first_guarded_read(policy: &Policy) -> Option<String> {
-    let (files, workspace, mut classifier) = (&policy.files, &policy.places.workspace, Classifier::default());
+    let files = &policy.files;
+    let workspace = &policy.places.workspace;
+    let mut classifier = Classifier::default();
     let limits_reads = |rule: &Rule| {
-        rule.action() != RuleAction::Allow && rule.text.path.is_some() && rule.text.access != Some(Use::Write)
+        rule.action() != RuleAction::Allow
+            && rule.text.path.is_some()
+            && rule.text.access != Some(Use::Write)
     };
     if let Some(rule) = policy.rules.matching(limits_reads).first() {
         return Some(format!("the rule for {}", rule.text));
@@ -117,18 +138,32 @@ pub fn first_guarded_read(policy: &Policy) -> Option<String> {
     }
     // Landlock hides the rest.
     let is_exposed = |shape: &Shape| is_beneath(&shape.start, workspace) || shape.glob.is_some();
-    let is_readable = |path: &PathBuf| rustix::fs::access(path, rustix::fs::Access::READ_OK).is_ok();
+    let is_readable =
+        |path: &PathBuf| rustix::fs::access(path, rustix::fs::Access::READ_OK).is_ok();
     let hidden = files.hidden().shapes().into_iter().filter(is_exposed);
-    if let Some(path) =
-        hidden.flat_map(|shape| shape.existing().unwrap_or(vec![shape.start])).find(is_readable)
+    if let Some(path) = hidden
+        .flat_map(|shape| shape.existing().unwrap_or(vec![shape.start]))
+        .find(is_readable)
     {
         return Some(short_path(&path, workspace));
     }
-    let (mut folders, mut scanned) = (vec![workspace.clone()], 0);
+    let mut folders = vec![workspace.clone()];
+    let mut scanned = 0;
     while let Some(folder) = folders.pop() {
-        for entry in folder.read_dir().into_iter().flatten().flatten().inspect(|_| scanned += 1) {
-            match (entry.path(), entry.file_type().is_ok_and(|kind| kind.is_dir())) {
-                (path, true) => folders.extend(Some(path).filter(|path| !files.is_never_secret(path))),
+        for entry in folder
+            .read_dir()
+            .into_iter()
+            .flatten()
+            .flatten()
+            .inspect(|_| scanned += 1)
+        {
+            match (
+                entry.path(),
+                entry.file_type().is_ok_and(|kind| kind.is_dir()),
+            ) {
+                (path, true) => {
+                    folders.extend(Some(path).filter(|path| !files.is_never_secret(path)));
+                }
                 (path, false) if classifier.is_secret(&path, files) => {
                     return Some(short_path(&path, workspace));
                 }
@@ -144,12 +179,20 @@ pub fn first_guarded_read(policy: &Policy) -> Option<String> {
 
 impl Secrets {
     pub fn new() -> Result<Self> {
-        Ok(Self { opens: Watches::new()?, in_journal: AtomicBool::new(false), inner: Mutex::default() })
+        Ok(Self {
+            opens: Watches::new()?,
+            in_journal: AtomicBool::new(false),
+            inner: Mutex::default(),
+        })
     }
 
     fn watch(&self, path: &Path) {
         let mut inner = lock(&self.inner);
-        inner.watched.extend(self.opens.add(path, Watched::Opens).map(|watch| (watch, path.into())));
+        inner.watched.extend(
+            self.opens
+                .add(path, Watched::Opens)
+                .map(|watch| (watch, path.into())),
+        );
     }
 
     pub fn release(&self, path: &Path) {
@@ -172,8 +215,8 @@ impl Secrets {
 impl Gate {
     pub(super) fn is_secret(&self, path: &Path) -> bool {
         let files = &self.policy.files;
-        let is_secret =
-            files.has_secret_name(path) && lock(&self.secrets.inner).classifier.is_secret(path, files);
+        let is_secret = files.has_secret_name(path)
+            && lock(&self.secrets.inner).classifier.is_secret(path, files);
         if is_secret {
             self.secrets.watch(path);
         }
@@ -193,24 +236,41 @@ impl Gate {
         });
     }
 
-    fn scan_for_secrets(&self, folder: &Path, deeper: &mut VecDeque<PathBuf>, limit: usize) -> usize {
-        let entries = folder.read_dir().into_iter().flatten().flatten().take(limit);
-        let visit = |entry: &std::fs::DirEntry| match entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-            true => deeper.extend(Some(entry.path()).filter(|path| !self.policy.files.is_never_secret(path))),
-            false if self.policy.files.forbidden(&entry.path(), true).is_some() => {
-                self.secrets.watch(&entry.path())
-            }
-            false => drop(self.is_secret(&entry.path())),
-        };
+    fn scan_for_secrets(
+        &self,
+        folder: &Path,
+        deeper: &mut VecDeque<PathBuf>,
+        limit: usize,
+    ) -> usize {
+        let entries = folder
+            .read_dir()
+            .into_iter()
+            .flatten()
+            .flatten()
+            .take(limit);
+        let visit =
+            |entry: &std::fs::DirEntry| match entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                true => deeper.extend(
+                    Some(entry.path()).filter(|path| !self.policy.files.is_never_secret(path)),
+                ),
+                false if self.policy.files.forbidden(&entry.path(), true).is_some() => {
+                    self.secrets.watch(&entry.path());
+                }
+                false => drop(self.is_secret(&entry.path())),
+            };
         entries.inspect(visit).count()
     }
 
     /// Keeps the verdicts on secrets right across a write to `path`.
     pub(super) fn before_writing(&self, path: &Path, is_new: bool) {
         if let Some(folder) = path.parent().filter(|_| path.ends_with(".gitignore")) {
-            lock(&self.secrets.inner).classifier.rules(folder, ".gitignore");
+            lock(&self.secrets.inner)
+                .classifier
+                .rules(folder, ".gitignore");
         } else if self.policy.files.is_git_index(path) {
-            lock(&self.secrets.inner).classifier.tracked(&self.policy.files);
+            lock(&self.secrets.inner)
+                .classifier
+                .tracked(&self.policy.files);
         } else if is_new && self.policy.files.has_secret_name(path) {
             lock(&self.secrets.inner).classifier.own.insert(path.into());
         } else if self.is_secret(path) {
@@ -237,8 +297,12 @@ impl Gate {
     pub(super) fn report_raced_reads(&self) {
         for watch in self.secrets.take_opened() {
             let mut inner = lock(&self.secrets.inner);
-            let is_suspect = inner.last_read.is_some_and(|time| time.elapsed() < SUSPECT_FOR);
-            let Some(path) = inner.watched.get(&watch).cloned().filter(|_| is_suspect) else { continue };
+            let is_suspect = inner
+                .last_read
+                .is_some_and(|time| time.elapsed() < SUSPECT_FOR);
+            let Some(path) = inner.watched.get(&watch).cloned().filter(|_| is_suspect) else {
+                continue;
+            };
             if inner.released.insert(path.clone()) {
                 drop(inner);
                 let name = short_path(&path, &self.policy.places.workspace);
@@ -251,7 +315,12 @@ impl Gate {
                 )];
                 let _ = self.record(
                     None,
-                    Body::Finding(Finding::new("raced-secret-read", Severity::High, detail, evidence)),
+                    Body::Finding(Finding::new(
+                        "raced-secret-read",
+                        Severity::High,
+                        detail,
+                        evidence,
+                    )),
                 );
             }
         }

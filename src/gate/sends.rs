@@ -52,7 +52,8 @@ impl Gate {
         self.await_room(flow, waiting)?;
         let doubts = self.doubts.load(SeqCst);
         if !self.is_exempt(&flow.origin, &flow.host) {
-            let (access, mut call) = (Access::Connect(flow.host.clone()), flow.call);
+            let access = Access::Connect(flow.host.clone());
+            let mut call = flow.call;
             self.look_back()?;
             self.decide(waiting, |state| {
                 self.with_caution(state, &flow.origin, &access, &mut call, Ruling::Pass)
@@ -73,9 +74,10 @@ impl Gate {
     /// Learns all that bears on a send.
     pub(super) fn look_back(&self) -> Result<(), Refusal> {
         self.report_raced_reads();
-        let traced = match self.lineage.has_run_fresh_files() {
-            true => self.lineage.review_fresh_runs(|| self.settle_lineage()),
-            false => self.trace(),
+        let traced = if self.lineage.has_run_fresh_files() {
+            self.lineage.review_fresh_runs(|| self.settle_lineage())
+        } else {
+            self.trace()
         };
         traced.map_err(|error| Refusal::Denied(error.cause))
     }
@@ -91,40 +93,67 @@ impl Gate {
     ) -> Ruling {
         let marks = &state.marks;
         let carries_data = !matches!(access, Access::SshKey { .. });
-        let is_marked = carries_data && !marks.secrets.is_empty() && !marks.cleared.contains(access);
+        let is_marked =
+            carries_data && !marks.secrets.is_empty() && !marks.cleared.contains(access);
         let caution = Caution {
             secrets: is_marked.then(|| (access.clone(), marks.secrets.len())),
             planted: self.lineage.planted_in(*call),
         };
-        if matches!(ruling, Ruling::Refuse(_)) || caution.secrets.is_none() && caution.planted.is_empty() {
+        if matches!(ruling, Ruling::Refuse(_))
+            || caution.secrets.is_none() && caution.planted.is_empty()
+        {
             return ruling;
         }
         let id = *call.insert(call.unwrap_or_else(|| self.call_for(state, origin, access)));
-        let (causes, findings): (Vec<_>, Vec<_>) =
-            self.explain(&caution, &state.marks.secrets, origin, access).into_iter().unzip();
+        let (causes, findings): (Vec<_>, Vec<_>) = self
+            .explain(&caution, &state.marks.secrets, origin, access)
+            .into_iter()
+            .unzip();
         let evidence = findings.iter().flat_map(|finding| &finding.evidence);
-        let story = evidence.map(|line| crate::event::text::visible(line)).collect::<Vec<_>>().join("\n");
-        let remembered =
-            if caution.planted.is_empty() { "holds for this host" } else { "is remembered for that content" };
+        let story = evidence
+            .map(|line| crate::event::text::visible(line))
+            .collect::<Vec<_>>()
+            .join("\n");
+        let remembered = if caution.planted.is_empty() {
+            "holds for this host"
+        } else {
+            "is remembered for that content"
+        };
         let causes = causes.join(" and ");
-        let what = Access::Other { what: format!("{} after {causes}", self.sending(access)) };
-        if state.is_first(Some(id), Access::Other { what: format!("{what:?}") }) {
-            findings.into_iter().for_each(|finding| state.note(Some(id), Body::Finding(finding)));
+        let what = Access::Other {
+            what: format!("{} after {causes}", self.sending(access)),
+        };
+        if state.is_first(
+            Some(id),
+            Access::Other {
+                what: format!("{what:?}"),
+            },
+        ) {
+            for finding in findings {
+                state.note(Some(id), Body::Finding(finding));
+            }
         }
         let question = match ruling {
-            Ruling::Ask(own) => {
-                Question { reason: format!("{}, and this comes after {causes}", own.reason), ..*own }
-            }
+            Ruling::Ask(own) => Question {
+                reason: format!("{}, and this comes after {causes}", own.reason),
+                ..*own
+            },
             _ => {
                 let reason = format!("it could carry your data out{APPROVING} {remembered}");
                 self.question(id, origin, what, reason, Reach::NamedEffect)
             }
         };
-        state.ask(Question { detail: Detail::Text(story), caution: Some(caution), ..question })
+        state.ask(Question {
+            detail: Detail::Text(story),
+            caution: Some(caution),
+            ..question
+        })
     }
 
     fn sending(&self, access: &Access) -> String {
-        access.describe(&self.policy.places.workspace).replacen("connect to", "send to", 1)
+        access
+            .describe(&self.policy.places.workspace)
+            .replacen("connect to", "send to", 1)
     }
 
     /// Each cause in a few words, and as a finding.
@@ -137,31 +166,59 @@ impl Gate {
     ) -> Vec<(String, Finding)> {
         let workspace = &self.policy.places.workspace;
         let found = |rule, cause: String, evidence| {
-            let detail = format!("{} tried to {} after {cause}", origin.program(), self.sending(access));
+            let detail = format!(
+                "{} tried to {} after {cause}",
+                origin.program(),
+                self.sending(access)
+            );
             (cause, Finding::new(rule, Severity::High, detail, evidence))
         };
         let read = caution.secrets.as_ref().map(|_| {
-            let names =
-                some_of(&Vec::from_iter(secrets.iter().rev().map(|path| short_path(path, workspace))));
-            let evidence =
-                format!("This session has read {names}, and whatever it sends may hold that in any form.");
-            found("secret-then-send", format!("reading {names}"), vec![evidence])
+            let names = some_of(
+                &secrets
+                    .iter()
+                    .rev()
+                    .map(|path| short_path(path, workspace))
+                    .collect::<Vec<_>>(),
+            );
+            let evidence = format!(
+                "This session has read {names}, and whatever it sends may hold that in any form."
+            );
+            found(
+                "secret-then-send",
+                format!("reading {names}"),
+                vec![evidence],
+            )
         });
         let ran = caution.planted.last().map(|latest| {
             let tell = |file: &Planted| {
-                let chain =
-                    Chain::from(&self.store, file.writing.clone()).map(|chain| chain.lines(workspace));
+                let chain = Chain::from(&self.store, file.writing.clone())
+                    .map(|chain| chain.lines(workspace));
                 [
-                    vec![format!("This call runs {}.", short_path(&file.path, workspace))],
+                    vec![format!(
+                        "This call runs {}.",
+                        short_path(&file.path, workspace)
+                    )],
                     chain.unwrap_or_default(),
                 ]
                 .concat()
             };
             let others = caution.planted.len().saturating_sub(MAX_FILES_TOLD);
-            let more = (others > 0).then(|| format!("It runs {} of that kind.", count(others, "more file")));
-            let evidence =
-                caution.planted.iter().rev().take(MAX_FILES_TOLD).flat_map(tell).chain(more).collect();
-            found("planted-file-sends", format!("running {}", short_path(&latest.path, workspace)), evidence)
+            let more = (others > 0)
+                .then(|| format!("It runs {} of that kind.", count(others, "more file")));
+            let evidence = caution
+                .planted
+                .iter()
+                .rev()
+                .take(MAX_FILES_TOLD)
+                .flat_map(tell)
+                .chain(more)
+                .collect();
+            found(
+                "planted-file-sends",
+                format!("running {}", short_path(&latest.path, workspace)),
+                evidence,
+            )
         });
         read.into_iter().chain(ran).collect()
     }
@@ -169,7 +226,10 @@ impl Gate {
     /// The user said yes.
     pub(super) fn clear(&self, state: &mut State, Caution { secrets, planted }: Caution) {
         let still_all = secrets.filter(|(_, read)| *read == state.marks.secrets.len());
-        state.marks.cleared.extend(still_all.map(|(destination, _)| destination));
+        state
+            .marks
+            .cleared
+            .extend(still_all.map(|(destination, _)| destination));
         // If it cannot be stored, the next session asks again.
         let _ = self.lineage.clear(&planted);
     }

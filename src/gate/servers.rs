@@ -39,7 +39,10 @@ fn unix_listeners(name: &Path) -> Vec<u64> {
         let may_be_it = name.is_absolute()
             && !bound.starts_with(['/', '@'])
             && Path::new(bound).file_name() == name.file_name();
-        inode.parse().ok().filter(|_| may_be_it || bound == name.to_string_lossy())
+        inode
+            .parse()
+            .ok()
+            .filter(|_| may_be_it || bound == name.to_string_lossy())
     };
     table("unix").lines().filter_map(listener).collect()
 }
@@ -50,11 +53,17 @@ pub fn program_behind(name: &Path) -> Option<String> {
     let holds = |pid: &i32| {
         let mut descriptors = numbered_entries(&format!("/proc/{pid}/fd"));
         descriptors.any(|fd| {
-            std::fs::read_link(format!("/proc/{pid}/fd/{fd}")).is_ok_and(|to| to == Path::new(&link))
+            std::fs::read_link(format!("/proc/{pid}/fd/{fd}"))
+                .is_ok_and(|to| to == Path::new(&link))
         })
     };
     let pid = numbered_entries("/proc").find(holds)?;
-    Some(std::fs::read_to_string(format!("/proc/{pid}/comm")).ok()?.trim().into())
+    Some(
+        std::fs::read_to_string(format!("/proc/{pid}/comm"))
+            .ok()?
+            .trim()
+            .into(),
+    )
 }
 
 impl Servers {
@@ -95,9 +104,18 @@ impl Servers {
         let suffix = format!(":{port:04X}");
         let listener = |line: &str| {
             let fields: Vec<&str> = line.split_whitespace().collect();
-            fields.get(9).filter(|_| fields[1].ends_with(&suffix) && fields[3] == LISTENING)?.parse().ok()
+            fields
+                .get(9)
+                .filter(|_| fields[1].ends_with(&suffix) && fields[3] == LISTENING)?
+                .parse()
+                .ok()
         };
-        self.owner(&(table("tcp") + &table("tcp6")).lines().filter_map(listener).collect::<Vec<u64>>())
+        self.owner(
+            &(table("tcp") + &table("tcp6"))
+                .lines()
+                .filter_map(listener)
+                .collect::<Vec<u64>>(),
+        )
     }
 
     fn owner(&self, inodes: &[u64]) -> Listener {

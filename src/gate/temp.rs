@@ -18,7 +18,9 @@ pub(super) struct TempFiles {
 impl TempFiles {
     /// True for a name that is free, and for anything in an entry that an agent made.
     pub fn may_change(&self, path: &Path, store: &Store) -> bool {
-        let Some(entry) = temp_entry(path) else { return false };
+        let Some(entry) = temp_entry(path) else {
+            return false;
+        };
         identity(entry).is_none_or(|identity| {
             lock(&self.own).get(entry) == Some(&identity)
                 || store.is_remembered_temp_file(&entry.into(), &identity)
@@ -38,7 +40,9 @@ impl TempFiles {
     /// So that the next session can use the same fixed name again.
     pub fn remember(&self, store: &Store) -> Result<()> {
         let own = lock(&self.own);
-        let mut left = own.iter().filter(|(path, known)| identity(path).as_ref() == Some(known));
+        let mut left = own
+            .iter()
+            .filter(|(path, known)| identity(path).as_ref() == Some(known));
         left.try_for_each(|(path, identity)| store.remember_temp_file(&path.into(), identity))
     }
 }

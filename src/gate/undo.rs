@@ -25,38 +25,61 @@ impl Gate {
 
     fn history(&self) -> History<'_> {
         let workspace = &self.policy.places.workspace;
-        let probe = if self.policy.backend == Backend::Gvisor { Probe::SILENT } else { self.probe };
-        History { store: &self.store, session: &self.session, workspace, location: workspace, probe }
+        let probe = if self.policy.backend == Backend::Gvisor {
+            Probe::SILENT
+        } else {
+            self.probe
+        };
+        History {
+            store: &self.store,
+            session: &self.session,
+            workspace,
+            location: workspace,
+            probe,
+        }
     }
 
     fn plan_now(&self, step: Step) -> Result<Plan> {
         let mut plan = self.unwatched(|| self.history().plan(step))?;
         // gVisor's file server closes a file only some time after the sandbox has, so the kernel's count says nothing.
         let is_file_server = |holder: &Holder| {
-            let command = std::fs::read(format!("/proc/{}/cmdline", holder.process.pid)).unwrap_or_default();
+            let command =
+                std::fs::read(format!("/proc/{}/cmdline", holder.process.pid)).unwrap_or_default();
             self.policy.backend == Backend::Gvisor
                 && command.starts_with(b"runsc-gofer\0")
                 && self.is_inside(holder.process)
         };
-        plan.writers.retain(|writer| !writer.holder.as_ref().is_some_and(is_file_server));
-        for holder in plan.writers.iter_mut().filter_map(|writer| writer.holder.as_mut()) {
+        plan.writers
+            .retain(|writer| !writer.holder.as_ref().is_some_and(is_file_server));
+        for holder in plan
+            .writers
+            .iter_mut()
+            .filter_map(|writer| writer.holder.as_mut())
+        {
             holder.is_agents = self.is_inside(holder.process);
             // Under gVisor, the processes that can be seen are the sandbox itself.
             holder.is_the_agent = holder.is_agents && self.policy.backend == Backend::Gvisor
-                || self.tree.get().is_some_and(|(_, root)| *root == holder.process);
+                || self
+                    .tree
+                    .get()
+                    .is_some_and(|(_, root)| *root == holder.process);
         }
         Ok(plan)
     }
 
     fn is_inside(&self, process: Process) -> bool {
         process.is_alive()
-            && self.tree.get().is_some_and(|(keeper, _)| process::descends_from(process.pid, *keeper))
+            && self
+                .tree
+                .get()
+                .is_some_and(|(keeper, _)| process::descends_from(process.pid, *keeper))
     }
 
     /// Carries out an undo or a redo with the agent's writes held, if it still is what was previewed.
     pub fn restore(&self, previewed: &Plan) -> Result<()> {
         let mut journal = lock(&self.journal);
-        self.flush_journal(&mut journal, true).and_then(|()| self.commit_aside())?;
+        self.flush_journal(&mut journal, true)
+            .and_then(|()| self.commit_aside())?;
         let mut scans = self.scans.as_ref().map(lock);
         if let Some(scans) = &mut scans {
             self.scan_with(scans, false)?;
@@ -72,7 +95,10 @@ impl Gate {
 
     /// Ends the agent's processes that stand in the way of `plan`, and plans it again.
     pub fn end_writers(&self, plan: &Plan) -> Result<Plan> {
-        let holders = plan.writers.iter().filter_map(|writer| writer.holder.as_ref());
+        let holders = plan
+            .writers
+            .iter()
+            .filter_map(|writer| writer.holder.as_ref());
         let mut left: Vec<Process> = holders.map(|holder| holder.process).collect();
         for signals in [&[Signal::TERM, Signal::CONT][..], &[Signal::KILL]] {
             left.retain(|process| self.is_inside(*process));
@@ -94,6 +120,8 @@ impl Gate {
     pub fn take_news(&self) -> Option<String> {
         let workspace = &self.policy.places.workspace;
         let text = news(&self.store.untold(workspace).ok()?, workspace)?;
-        self.record(None, Body::Told { text: text.clone() }).ok().map(|()| text)
+        self.record(None, Body::Told { text: text.clone() })
+            .ok()
+            .map(|()| text)
     }
 }

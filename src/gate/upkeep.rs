@@ -13,11 +13,15 @@ const OPEN_FILES_EVERY: Duration = Duration::from_secs(30);
 
 pub(super) fn tend(gate: &Weak<Gate>) {
     const BUSY: usize = 100;
-    let (mut flushed, mut read_open_files, mut pause) = (Instant::now(), Instant::now(), TICK);
+    let mut flushed = Instant::now();
+    let mut read_open_files = Instant::now();
+    let mut pause = TICK;
     while let Some(gate) = gate.upgrade() {
         let closes = lock(&gate.journal).watches();
-        let mut sources =
-            [PollFd::new(&closes, PollFlags::IN), PollFd::new(&gate.secrets.opens, PollFlags::IN)];
+        let mut sources = [
+            PollFd::new(&closes, PollFlags::IN),
+            PollFd::new(&gate.secrets.opens, PollFlags::IN),
+        ];
         let _ = rustix::event::poll(&mut sources, Timespec::try_from(pause).ok().as_ref());
         let mut journal = lock(&gate.journal);
         gate.report_raced_reads();
@@ -37,7 +41,11 @@ pub(super) fn tend(gate: &Weak<Gate>) {
             read_open_files = if open_too { flushed } else { read_open_files };
         }
         // Small batches leave little to wait for at the end.
-        pause = if awaits_a_close || gate.state().backlog.len() > BUSY { TICK / 10 } else { TICK };
+        pause = if awaits_a_close || gate.state().backlog.len() > BUSY {
+            TICK / 10
+        } else {
+            TICK
+        };
         let _ = gate.commit_aside();
         // In a burst of writes, each one notices the close before it, and this thread would only be in the way.
         std::thread::sleep(if is_burst { TICK / 5 } else { Duration::ZERO });

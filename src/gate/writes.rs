@@ -60,8 +60,13 @@ impl Intent<'_> {
 
     /// Whether it leaves what is there as it is. Git's drafts of objects start with `tmp_`.
     fn is_addition(&self) -> bool {
-        let is_draft = self.path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"tmp_"));
-        is_draft || self.edit == Edit::Metadata && !self.in_place || self.path.symlink_metadata().is_err()
+        let is_draft = self
+            .path
+            .file_name()
+            .is_some_and(|name| name.as_encoded_bytes().starts_with(b"tmp_"));
+        is_draft
+            || self.edit == Edit::Metadata && !self.in_place
+            || self.path.symlink_metadata().is_err()
     }
 }
 
@@ -90,7 +95,12 @@ impl Gate {
     pub fn lock_tree(&self) -> Tree<'_> {
         let mut journal = lock(&self.journal);
         self.unwatched(|| journal.catch_up());
-        Tree { gate: self, journal, saved: Vec::new(), temp: Vec::new() }
+        Tree {
+            gate: self,
+            journal,
+            saved: Vec::new(),
+            temp: Vec::new(),
+        }
     }
 
     /// `is_shared` is for a file that has another name outside the workspace.
@@ -101,13 +111,21 @@ impl Gate {
         intent: &Intent,
         is_shared: bool,
     ) -> Result<Care, Ruling> {
-        let (files, path) = (&self.policy.files, intent.path.as_path());
+        let files = &self.policy.files;
+        let path = intent.path.as_path();
         let access = Access::write(path);
         let owner = state.calls.owner(origin, &access);
-        let pass_or = |ruling| if matches!(ruling, Ruling::Pass) { Ok(()) } else { Err(ruling) };
+        let pass_or = |ruling| {
+            if matches!(ruling, Ruling::Pass) {
+                Ok(())
+            } else {
+                Err(ruling)
+            }
+        };
         let zone = files.zone(path);
         let is_temp = self.is_temp(path);
-        let is_probe = zone == Zone::Outside && !is_temp && files.is_quiet(path) && !origin.names(path);
+        let is_probe =
+            zone == Zone::Outside && !is_temp && files.is_quiet(path) && !origin.names(path);
         if is_probe && !self.is_allowed(state, owner, &access, false) {
             return Err(Ruling::Refuse(Refusal::Denied(OUTSIDE.into())));
         }
@@ -136,7 +154,12 @@ impl Gate {
                 || self.limiting_rule(&read).is_some()
                 || self.policy.inherited.wall(&read).is_some()
         };
-        if let Some(from) = intent.from.as_deref().or(intent.reads.then_some(path)).filter(is_read_guarded) {
+        if let Some(from) = intent
+            .from
+            .as_deref()
+            .or(intent.reads.then_some(path))
+            .filter(is_read_guarded)
+        {
             pass_or(self.rule_on_read(state, origin, from, false))?;
         }
         // What a call leaves in a temp folder or a cache can be run later too.
@@ -144,7 +167,8 @@ impl Gate {
             && intent.edit == Edit::Content
             && !self.is_own_business(origin, owner)
         {
-            self.lineage.will_write(state.actor(owner, Some(origin)), path);
+            self.lineage
+                .will_write(state.actor(owner, Some(origin)), path);
         }
         let is_unsaved_state = zone == Zone::State
             && (intent.edit == Edit::Folder
@@ -157,8 +181,9 @@ impl Gate {
             Some(from) => files.guard_arrival(from, path, intent.edit),
             None => files.guard(path, intent.edit),
         };
-        let guard = guard
-            .or_else(|| is_shared.then(|| "it is a hard link, and changes outside the workspace too".into()));
+        let guard = guard.or_else(|| {
+            is_shared.then(|| "it is a hard link, and changes outside the workspace too".into())
+        });
         let is_housekeeping = self.is_own_business(origin, owner)
             && (files.is_housekeeping(path)
                 || files.is_git_index(path) && !intent.in_place
@@ -170,12 +195,18 @@ impl Gate {
             && files.is_for_worktrees(path);
         match zone {
             _ if guard.is_some() && files.is_quiet(path) && self.is_own_business(origin, owner) => {
-                return Err(state.refuse(None, access, &format!("it is guarded, and {}", super::UNASKED)));
+                return Err(state.refuse(
+                    None,
+                    access,
+                    &format!("it is guarded, and {}", super::UNASKED),
+                ));
             }
             _ if guard.is_some() || rule_asks.is_some() => {}
             Zone::State if is_unsaved_state => return Ok(Care::Untracked),
             Zone::Outside
-                if intent.edit == Edit::Folder && intent.from.is_none() && files.leads_to_state(path) =>
+                if intent.edit == Edit::Folder
+                    && intent.from.is_none()
+                    && files.leads_to_state(path) =>
             {
                 return Ok(Care::Untracked);
             }
@@ -187,10 +218,17 @@ impl Gate {
 
         let call = self.call_for(state, origin, &access);
         let leads_to_allowed = || {
-            let is_below =
-                |held: &Access| matches!(held, Access::Write { path: held } if is_beneath(held, path));
-            state.calls[call].allowed.iter().chain(&state.calls[call].shown).any(is_below)
-                || !self.policy.rules.matching(|rule| rule.leads_through(path)).is_empty()
+            let is_below = |held: &Access| matches!(held, Access::Write { path: held } if is_beneath(held, path));
+            state.calls[call]
+                .allowed
+                .iter()
+                .chain(&state.calls[call].shown)
+                .any(is_below)
+                || !self
+                    .policy
+                    .rules
+                    .matching(|rule| rule.leads_through(path))
+                    .is_empty()
         };
         let is_allowed = self.is_allowed(state, Some(call), &access, guard.is_some())
             || guard.is_none() && intent.edit == Edit::Folder && leads_to_allowed();
@@ -205,7 +243,9 @@ impl Gate {
             _ if zone == Zone::Outside => Some((OUTSIDE.into(), Reach::Effect)),
             _ if may_change => None,
             // A shell that only opens a redirect has yet to show its command.
-            _ if origin.branch.is_some() && !origin.judged => Some((CHANGES_A_FILE.into(), Reach::Effect)),
+            _ if origin.branch.is_some() && !origin.judged => {
+                Some((CHANGES_A_FILE.into(), Reach::Effect))
+            }
             _ => Some((
                 format!("{CHANGES_A_FILE}{APPROVING} lets this call change the workspace"),
                 Reach::FirstChange,
@@ -221,7 +261,10 @@ impl Gate {
             };
             pass_or(self.ask_about_path(
                 state,
-                Question { detail, ..self.question(call, origin, access, reason, reach) },
+                Question {
+                    detail,
+                    ..self.question(call, origin, access, reason, reach)
+                },
             ))?;
         }
         Ok(if is_temp {
@@ -256,8 +299,9 @@ impl<'a> Tree<'a> {
         let gate = self.gate;
         let in_place = intents.iter().find(|intent| intent.in_place);
         let linked = in_place.filter(|intent| gate.is_versioned(&intent.path));
-        let (names, are_all) =
-            linked.map_or((Vec::new(), true), |intent| self.journal.links.other_names(&intent.path));
+        let (names, are_all) = linked.map_or((Vec::new(), true), |intent| {
+            self.journal.links.other_names(&intent.path)
+        });
         let others = names.iter().zip(in_place.iter().cycle());
         let others: Vec<_> = others
             .map(|(path, intent)| Intent {
@@ -273,13 +317,16 @@ impl<'a> Tree<'a> {
             .map(|intent| gate.rule_on_write(&mut state, origin, intent, !are_all))
             .collect::<Result<_, _>>()?;
         if gate.trouble().is_some() {
-            gate.commit(&mut state).map_err(|error| Ruling::Wait(error.cause))?;
+            gate.commit(&mut state)
+                .map_err(|error| Ruling::Wait(error.cause))?;
         }
         drop(state);
-        intents
+        if intents
             .iter()
             .any(|intent| intent.is_new || intent.edit == Edit::Folder && intent.from.is_none())
-            .then(|| gate.meter_new_name());
+        {
+            gate.meter_new_name();
+        }
         for (intent, care) in intents.iter().zip(cares) {
             match care {
                 Care::Temp => self.temp.push(intent.path.clone()),
@@ -294,14 +341,21 @@ impl<'a> Tree<'a> {
         Ok(())
     }
 
-    fn save(&mut self, origin: &Origin, intent: &Intent, call: Option<CallId>) -> Result<(), Ruling> {
-        let (gate, path) = (self.gate, &intent.path);
+    fn save(
+        &mut self,
+        origin: &Origin,
+        intent: &Intent,
+        call: Option<CallId>,
+    ) -> Result<(), Ruling> {
+        let gate = self.gate;
+        let path = &intent.path;
         let refuse = |cause: String| gate.state().refuse(call, Access::write(path), &cause);
         let earlier = self.journal.take_earlier(path, call, &intent.effect());
         if !earlier.is_empty() {
             let mut state = gate.state();
             gate.note_records(&mut state, earlier);
-            gate.commit(&mut state).map_err(|error| Ruling::Wait(error.cause))?;
+            gate.commit(&mut state)
+                .map_err(|error| Ruling::Wait(error.cause))?;
         }
         // A move between a versioned and an unversioned path is kept at both ends, so that undo leaves no half.
         let crosses_over = || match (&intent.from, &intent.to) {
@@ -321,14 +375,24 @@ impl<'a> Tree<'a> {
                 gate.set_trouble(None);
                 return Ok(());
             }
-            Err(error) if error.kind() == Journal::UNRECORDED => return Err(Ruling::Wait(error.to_string())),
+            Err(error) if error.kind() == Journal::UNRECORDED => {
+                return Err(Ruling::Wait(error.to_string()));
+            }
             Err(error) => error,
         };
-        let Some(call) = call else { return Err(refuse(error.to_string())) };
+        let Some(call) = call else {
+            return Err(refuse(error.to_string()));
+        };
         let name = crate::event::text::short_path(path, &gate.policy.places.workspace);
         // A full store would otherwise ask for every file.
-        let what = if error.kind() == std::io::ErrorKind::StorageFull { "files" } else { &name };
-        let access = Access::Other { what: format!("change {what} with no way to undo it") };
+        let what = if error.kind() == std::io::ErrorKind::StorageFull {
+            "files"
+        } else {
+            &name
+        };
+        let access = Access::Other {
+            what: format!("change {what} with no way to undo it"),
+        };
         let question = gate.question(
             call,
             origin,
@@ -390,13 +454,19 @@ impl<'a> Tree<'a> {
     ) -> rustix::io::Result<T> {
         let paths: Vec<_> = self.saved.iter().map(|(path, _)| path.clone()).collect();
         self.gate.unwatched(|| {
-            if paths.is_empty() { open() } else { self.journal.open_existing(&paths, handle, open) }
+            if paths.is_empty() {
+                open()
+            } else {
+                self.journal.open_existing(&paths, handle, open)
+            }
         })
     }
 
     /// The admitted file has been made, and the agent is about to get it to write.
     pub fn made_to_write(&mut self, file: BorrowedFd) -> rustix::io::Result<()> {
-        self.saved.first().map_or(Ok(()), |(path, _)| self.journal.opened_new(path, file))
+        self.saved
+            .first()
+            .map_or(Ok(()), |(path, _)| self.journal.opened_new(path, file))
     }
 }
 

@@ -23,14 +23,22 @@ const LINE_HASH_BYTES: usize = 8;
 pub type Glance = (u64, Timestamp);
 
 pub fn glance(path: &Path) -> Option<Glance> {
-    let about =
-        path.symlink_metadata().ok().filter(|about| about.is_file() && about.len() <= MAX_HASHED_BYTES)?;
-    Some((about.len(), Timestamp::new(about.ctime(), about.ctime_nsec() as i32).ok()?))
+    let about = path
+        .symlink_metadata()
+        .ok()
+        .filter(|about| about.is_file() && about.len() <= MAX_HASHED_BYTES)?;
+    Some((
+        about.len(),
+        Timestamp::new(about.ctime(), about.ctime_nsec() as i32).ok()?,
+    ))
 }
 
 fn open(path: &Path) -> Option<File> {
-    let file =
-        File::options().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path).ok()?;
+    let file = File::options()
+        .read(true)
+        .custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK)
+        .open(path)
+        .ok()?;
     file.metadata().ok()?.is_file().then_some(file)
 }
 
@@ -44,13 +52,21 @@ pub struct Lines(Vec<[u8; LINE_HASH_BYTES]>);
 impl Lines {
     pub fn of(path: &Path, size: u64) -> Self {
         let mut text = Vec::new();
-        let _ = open(path).filter(|_| size <= MAX_SKETCHED_BYTES).map(|mut file| file.read_to_end(&mut text));
+        let _ = open(path)
+            .filter(|_| size <= MAX_SKETCHED_BYTES)
+            .map(|mut file| file.read_to_end(&mut text));
         let text = if text.contains(&0) { &[][..] } else { &text };
         let lines = text.split(|byte| *byte == b'\n').map(<[u8]>::trim_ascii);
-        let mut lines: Vec<_> =
-            lines.filter(|line| line.len() >= TELLING_BYTES && !line.starts_with(b"#!")).collect();
+        let mut lines: Vec<_> = lines
+            .filter(|line| line.len() >= TELLING_BYTES && !line.starts_with(b"#!"))
+            .collect();
         lines.sort_by_key(|line| std::cmp::Reverse(line.len()));
-        Self(lines.iter().filter_map(|line| blake3::hash(line).as_bytes().first_chunk().copied()).collect())
+        Self(
+            lines
+                .iter()
+                .filter_map(|line| blake3::hash(line).as_bytes().first_chunk().copied())
+                .collect(),
+        )
     }
 
     pub fn sketch(&self) -> Vec<u8> {
@@ -58,7 +74,11 @@ impl Lines {
     }
 
     pub fn share_any_with(&self, sketch: &[u8]) -> bool {
-        sketch.as_chunks().0.iter().any(|line| self.0.contains(line))
+        sketch
+            .as_chunks()
+            .0
+            .iter()
+            .any(|line| self.0.contains(line))
     }
 }
 

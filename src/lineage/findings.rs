@@ -23,7 +23,11 @@ const INSTALL_SCRIPTS: [&str; 8] = [
 
 fn text(state: &FileState, blobs: &Blobs) -> String {
     let content = match state {
-        FileState::File { blob, size: ..=MAX_READ_BYTES, .. } => blobs.get(blob).unwrap_or_default(),
+        FileState::File {
+            blob,
+            size: ..=MAX_READ_BYTES,
+            ..
+        } => blobs.get(blob).unwrap_or_default(),
         _ => Vec::new(),
     };
     String::from_utf8_lossy(&content).into()
@@ -32,7 +36,8 @@ fn text(state: &FileState, blobs: &Blobs) -> String {
 /// Before and after. None for any file but a `package.json`.
 fn scripts(change: &Change, blobs: &Blobs) -> Option<[Map<String, Value>; 2]> {
     let of = |state| {
-        let package: Value = serde_json::from_str(text(state, blobs).trim_start_matches('\u{feff}')).ok()?;
+        let package: Value =
+            serde_json::from_str(text(state, blobs).trim_start_matches('\u{feff}')).ok()?;
         package["scripts"].as_object().cloned()
     };
     change
@@ -47,10 +52,16 @@ pub fn keeps_its_scripts(change: &Change, blobs: &Blobs) -> bool {
 }
 
 fn added_lines(change: &Change, blobs: &Blobs) -> Vec<String> {
-    let (old, new) = (text(&change.before, blobs), text(&change.after, blobs));
+    let old = text(&change.before, blobs);
+    let new = text(&change.after, blobs);
     let old: std::collections::HashSet<_> = old.lines().collect();
-    let added = new.lines().filter(|line| !line.trim().is_empty() && !old.contains(line));
-    added.take(MAX_EVIDENCE_LINES).map(|line| format!("+{line:.200}")).collect()
+    let added = new
+        .lines()
+        .filter(|line| !line.trim().is_empty() && !old.contains(line));
+    added
+        .take(MAX_EVIDENCE_LINES)
+        .map(|line| format!("+{line:.200}"))
+        .collect()
 }
 
 /// `is_users_own` is for new content that was in the workspace before, under any name.
@@ -61,7 +72,8 @@ pub fn about(
     policy: &Policy,
     blobs: &Blobs,
 ) -> Option<Finding> {
-    let (rules, path) = (&policy.lineage, &*change.path);
+    let rules = &policy.lineage;
+    let path = &*change.path;
     let is_folder = change.before.is_folder() || change.after.is_folder();
     let is_mode_only = change.after.blob().is_some() && change.after.blob() == change.before.blob();
     let is_of_interest = rules.instructions.contains(path)
@@ -72,7 +84,11 @@ pub fn about(
     }
     let name = short_path(path, &policy.places.workspace);
     let (rule, detail, mut evidence) = if rules.instructions.contains(path) {
-        let verb = if change.after == FileState::Absent { "deleted" } else { "written" };
+        let verb = if change.after == FileState::Absent {
+            "deleted"
+        } else {
+            "written"
+        };
         (
             "instructions-changed",
             format!("{name} was {verb}, and later agents take it as instructions"),
@@ -81,15 +97,20 @@ pub fn about(
     } else if is_users_own || change.after == FileState::Absent {
         return None;
     } else if let Some([old, new]) = scripts(change, blobs) {
-        let changed = INSTALL_SCRIPTS
-            .iter()
-            .filter(|key| new.get(**key).is_some_and(|script| old.get(**key) != Some(script)));
-        let (keys, evidence): (Vec<_>, Vec<_>) =
-            changed.map(|key| (*key, format!("{key}: {:.200}", new[*key].to_string()))).unzip();
+        let changed = INSTALL_SCRIPTS.iter().filter(|key| {
+            new.get(**key)
+                .is_some_and(|script| old.get(**key) != Some(script))
+        });
+        let (keys, evidence): (Vec<_>, Vec<_>) = changed
+            .map(|key| (*key, format!("{key}: {:.200}", new[*key].to_string())))
+            .unzip();
         keys.first()?;
         (
             "new-persistence",
-            format!("{name} has a new {} script, which runs at each install", keys.join(" and ")),
+            format!(
+                "{name} has a new {} script, which runs at each install",
+                keys.join(" and ")
+            ),
             evidence,
         )
     } else if path.ends_with("build.rs")
@@ -98,13 +119,18 @@ pub fn about(
     {
         return None;
     } else {
-        let detail = format!("{name} was written, and runs by itself at a later build, install or push");
+        let detail =
+            format!("{name} was written, and runs by itself at a later build, install or push");
         ("new-persistence", detail, added_lines(change, blobs))
     };
     evidence.extend(describe_inputs(inputs));
     Some(Finding::new(
         rule,
-        if inputs.is_empty() { Severity::Medium } else { Severity::High },
+        if inputs.is_empty() {
+            Severity::Medium
+        } else {
+            Severity::High
+        },
         detail,
         evidence,
     ))

@@ -31,10 +31,16 @@ pub enum Reader {
 impl Reader {
     /// `interpreter` is the program that the kernel loaded for a script.
     pub fn of(argv: &[String], interpreter: Option<&str>) -> Self {
-        let mut operands = argv.iter().filter(|word| !word.starts_with('-')).map(|word| base_name(word));
-        let (name, script) = (operands.next().unwrap_or_default(), operands.next().unwrap_or_default());
+        let mut operands = argv
+            .iter()
+            .filter(|word| !word.starts_with('-'))
+            .map(|word| base_name(word));
+        let name = operands.next().unwrap_or_default();
+        let script = operands.next().unwrap_or_default();
         let loaded = interpreter.unwrap_or(name);
-        if is_among(INSTALLERS, name) || is_among(INTERPRETERS, name) && is_among(INSTALLERS, script) {
+        if is_among(INSTALLERS, name)
+            || is_among(INTERPRETERS, name) && is_among(INSTALLERS, script)
+        {
             Self::Installer
         } else if SHELLS.contains(&loaded) || is_among("make gmake", loaded) {
             Self::Shell
@@ -50,7 +56,10 @@ impl Reader {
     /// Whether its open of `path` runs that file.
     pub fn runs(self, path: &Path, argv: &[String]) -> bool {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
-        let is_data = || path.extension().is_some_and(|kind| is_among(DATA, &kind.to_string_lossy()));
+        let is_data = || {
+            path.extension()
+                .is_some_and(|kind| is_among(DATA, &kind.to_string_lossy()))
+        };
         let is_the_script = || {
             argv.iter()
                 .skip(1)
@@ -67,8 +76,11 @@ impl Reader {
 
     /// Whether what it reads of a dependency may reach the model.
     pub fn shows(self, path: &Path) -> bool {
-        let is_prose =
-            || path.extension().is_some_and(|kind| kind == "md" || kind == "rst") || path.ends_with("README");
+        let is_prose = || {
+            path.extension()
+                .is_some_and(|kind| kind == "md" || kind == "rst")
+                || path.ends_with("README")
+        };
         match self {
             Self::Viewer => true,
             Self::Shell | Self::Runner => is_prose(),
@@ -83,8 +95,12 @@ pub fn runs_its_input(argv: &[String], script: Option<&str>) -> bool {
     let is_substituted = |script: &str| {
         let substitutes = ["$(", "`", "<("].iter().any(|sign| script.contains(sign));
         substitutes
-            && ["eval ", "-c \"$(", "-e \"$(", "source <(", "sh <("].iter().any(|runs| script.contains(runs))
+            && ["eval ", "-c \"$(", "-e \"$(", "source <(", "sh <("]
+                .iter()
+                .any(|runs| script.contains(runs))
     };
     script.is_some_and(is_substituted)
-        || argv.split_first().is_some_and(|(name, rest)| takes_typed_commands(base_name(name), rest))
+        || argv
+            .split_first()
+            .is_some_and(|(name, rest)| takes_typed_commands(base_name(name), rest))
 }

@@ -54,9 +54,13 @@ impl Recorder {
         }
         let written: HashMap<_, _> = jobs
             .iter()
-            .filter_map(
-                |job| if let Job::Write(_, path, Some(change)) = job { Some((path, change)) } else { None },
-            )
+            .filter_map(|job| {
+                if let Job::Write(_, path, Some(change)) = job {
+                    Some((path, change))
+                } else {
+                    None
+                }
+            })
             .rev()
             .collect();
         for (path, change) in written {
@@ -67,17 +71,29 @@ impl Recorder {
             }
         }
         let mut found = Vec::new();
-        let of_interest =
-            jobs.chunks(BATCH).map(|jobs| worth_doing(jobs, tracker)).collect::<Result<Vec<_>>>()?;
+        let of_interest = jobs
+            .chunks(BATCH)
+            .map(|jobs| worth_doing(jobs, tracker))
+            .collect::<Result<Vec<_>>>()?;
         for job in of_interest.into_iter().flatten() {
             match job {
-                Job::Use { actor, path, is_run, time } => {
-                    self.note_use(actor, path, *is_run, *time, tracker, policy)?
-                }
+                Job::Use {
+                    actor,
+                    path,
+                    is_run,
+                    time,
+                } => self.note_use(actor, path, *is_run, *time, tracker, policy)?,
                 Job::Write(actor, path, change) => {
                     let inputs = self.note_write(actor, path, change.as_ref(), tracker, policy)?;
-                    let finding = change.as_ref().map(|change| self.flag(change, &inputs, tracker, policy));
-                    found.extend(finding.transpose()?.flatten().map(|finding| (actor.call, finding)));
+                    let finding = change
+                        .as_ref()
+                        .map(|change| self.flag(change, &inputs, tracker, policy));
+                    found.extend(
+                        finding
+                            .transpose()?
+                            .flatten()
+                            .map(|finding| (actor.call, finding)),
+                    );
                 }
             }
             if self.writings.len() + self.uses.len() >= BATCH {
@@ -88,7 +104,8 @@ impl Recorder {
     }
 
     fn store(&mut self, tracker: &Tracker) -> Result<()> {
-        let (writings, uses) = (std::mem::take(&mut self.writings), std::mem::take(&mut self.uses));
+        let writings = std::mem::take(&mut self.writings);
+        let uses = std::mem::take(&mut self.uses);
         if writings.is_empty() && uses.is_empty() {
             Ok(())
         } else {
@@ -106,7 +123,10 @@ impl Recorder {
         policy: &Policy,
     ) -> Result<()> {
         let about = glance(path);
-        let planted = about.map(|about| tracker.look_up(path, about, policy)).transpose()?.flatten();
+        let planted = about
+            .map(|about| tracker.look_up(path, about, policy))
+            .transpose()?
+            .flatten();
         if planted.is_none()
             && !is_being_written(about, time, tracker)
             && tracker.store.writing_at(path, None)?.is_none()
@@ -114,7 +134,12 @@ impl Recorder {
             return Ok(());
         }
         self.read.insert(path.into());
-        self.uses.push(Use { path: path.into(), author: tracker.author(actor, Vec::new()), ran, time });
+        self.uses.push(Use {
+            path: path.into(),
+            author: tracker.author(actor, Vec::new()),
+            ran,
+            time,
+        });
         if let Some(writing) = planted.filter(|_| !ran) {
             // What a call saved of its own fetch is that fetched content still.
             let author = &writing.author;
@@ -122,10 +147,16 @@ impl Recorder {
                 .inputs
                 .iter()
                 .rfind(|input| input.kind == InputKind::Fetch && input.call == author.call);
-            if let Some(fetch) = fetch
-                .filter(|_| author.session != tracker.session && !policy.lineage.generated.contains(path))
-            {
-                tracker.take_in_since(Input { call: actor.call, ..fetch.clone() }, time);
+            if let Some(fetch) = fetch.filter(|_| {
+                author.session != tracker.session && !policy.lineage.generated.contains(path)
+            }) {
+                tracker.take_in_since(
+                    Input {
+                        call: actor.call,
+                        ..fetch.clone()
+                    },
+                    time,
+                );
             }
             tracker.meet(actor.call, path, writing, false);
         }
@@ -148,10 +179,13 @@ impl Recorder {
             _ => None,
         };
         let old = change.and_then(|change| change.before.blob());
-        let Some(identity) = identity.filter(|(hash, _)| Some(hash) != old) else { return Ok(Vec::new()) };
+        let Some(identity) = identity.filter(|(hash, _)| Some(hash) != old) else {
+            return Ok(Vec::new());
+        };
         // What follows looks these up.
         if self.writings.iter().any(|waiting| {
-            waiting.path.as_os_str() == path.as_os_str() || waiting.hash == identity.0 && identity.1 > 0
+            waiting.path.as_os_str() == path.as_os_str()
+                || waiting.hash == identity.0 && identity.1 > 0
         }) {
             self.store(tracker)?;
         }
@@ -161,10 +195,19 @@ impl Recorder {
         let twin = record_of(&tracker.store, path, &identity, was_read)?
             .filter(|twin| *twin.path == *path || !is_dependency || was_read(&twin.path));
         let is_new = twin.is_none() && !self.users_own.contains(&identity.0);
-        let inputs = if is_new { inputs_before(time, actor.call, path, tracker, policy) } else { Vec::new() };
+        let inputs = if is_new {
+            inputs_before(time, actor.call, path, tracker, policy)
+        } else {
+            Vec::new()
+        };
         let lines = LazyCell::new(|| Lines::of(path, if may_open { identity.1 } else { u64::MAX }));
-        let parent = if is_new { planted_source(actor.call, path, old, &lines, tracker)? } else { twin };
-        let is_inert = change.is_some_and(|change| findings::keeps_its_scripts(change, &tracker.store.blobs));
+        let parent = if is_new {
+            planted_source(actor.call, path, old, &lines, tracker)?
+        } else {
+            twin
+        };
+        let is_inert =
+            change.is_some_and(|change| findings::keeps_its_scripts(change, &tracker.store.blobs));
         let planted_in = (parent.as_ref().and_then(|parent| parent.planted_in.clone()))
             .or_else(|| (!inputs.is_empty() && !is_inert).then(|| tracker.session.clone()));
         self.writings.push(Writing {
@@ -175,7 +218,11 @@ impl Recorder {
             time,
             author: tracker.author(actor, inputs.clone()),
             parent: parent.map(|parent| parent.id),
-            sketch: if planted_in.is_some() { lines.sketch() } else { Vec::new() },
+            sketch: if planted_in.is_some() {
+                lines.sketch()
+            } else {
+                Vec::new()
+            },
             planted_in,
         });
         Ok(inputs)
@@ -188,32 +235,50 @@ impl Recorder {
         tracker: &Tracker,
         policy: &Policy,
     ) -> Result<Option<Finding>> {
-        let is_users_own = change.after.blob().is_some_and(|blob| self.users_own.contains(blob));
+        let is_users_own = change
+            .after
+            .blob()
+            .is_some_and(|blob| self.users_own.contains(blob));
         let finding = (!self.flagged.contains(&*change.path))
             .then(|| findings::about(change, inputs, is_users_own, policy, &tracker.store.blobs))
             .flatten();
         if finding.is_some() && policy.lineage.instructions.contains(&change.path) {
-            let (session, path) = (tracker.session.clone(), change.path.clone());
-            tracker.store.save_notice(&Notice { session, path, is_told: false })?;
+            let session = tracker.session.clone();
+            let path = change.path.clone();
+            tracker.store.save_notice(&Notice {
+                session,
+                path,
+                is_told: false,
+            })?;
         }
-        self.flagged.extend(finding.as_ref().map(|_| change.path.0.clone()));
+        self.flagged
+            .extend(finding.as_ref().map(|_| change.path.0.clone()));
         Ok(finding)
     }
 }
 
 /// Whether this session may have written a file so shortly before it was used that no record shows it yet.
 fn is_being_written(about: Option<Glance>, used: Timestamp, tracker: &Tracker) -> bool {
-    about.is_none_or(|(_, changed)| changed >= tracker.began && used.duration_since(changed) < WRITE_LAG)
+    about.is_none_or(|(_, changed)| {
+        changed >= tracker.began && used.duration_since(changed) < WRITE_LAG
+    })
 }
 
 /// Leaves out the uses of files that no agent wrote, which are most, at one query's cost.
 fn worth_doing<'a>(jobs: &'a [Job], tracker: &Tracker) -> Result<Vec<&'a Job>> {
     let is_old = |job: &'a Job| {
-        let Job::Use { path, .. } = job else { return None };
-        glance(path).filter(|(_, changed)| *changed < tracker.began).map(|(size, _)| (path.as_path(), size))
+        let Job::Use { path, .. } = job else {
+            return None;
+        };
+        glance(path)
+            .filter(|(_, changed)| *changed < tracker.began)
+            .map(|(size, _)| (path.as_path(), size))
     };
-    let old = Vec::from_iter(jobs.iter().map(is_old));
-    let mut tracked = tracker.store.may_be_tracked(old.iter().flatten().copied())?.into_iter();
+    let old = jobs.iter().map(is_old).collect::<Vec<_>>();
+    let mut tracked = tracker
+        .store
+        .may_be_tracked(old.iter().flatten().copied())?
+        .into_iter();
     Ok(jobs
         .iter()
         .zip(old)
@@ -230,9 +295,18 @@ fn inputs_before(
     policy: &Policy,
 ) -> Vec<Input> {
     let memory = lock(&tracker.memory);
-    let unseen = memory.unseen_inputs.get(&call).or(memory.unseen_inputs.get(&None));
-    let inputs = memory.inputs.iter().chain(unseen.filter(|_| !policy.lineage.generated.contains(path)));
-    inputs.filter(|(_, since)| *since <= time).map(|(input, _)| input.clone()).collect()
+    let unseen = memory
+        .unseen_inputs
+        .get(&call)
+        .or(memory.unseen_inputs.get(&None));
+    let inputs = memory
+        .inputs
+        .iter()
+        .chain(unseen.filter(|_| !policy.lineage.generated.contains(path)));
+    inputs
+        .filter(|(_, since)| *since <= time)
+        .map(|(input, _)| input.clone())
+        .collect()
 }
 
 /// The planted file that new content was made from: its own old content or a file that the call read, if
@@ -246,13 +320,17 @@ fn planted_source(
 ) -> Result<Option<Writing>> {
     let earlier = tracker.if_planted(tracker.store.writing_at(path, old)?)?;
     // Content with no line to go by is inherited only by an edit that the journal saw.
-    let is_kept =
-        |source: &Writing| lines.share_any_with(&source.sketch) || source.sketch.is_empty() && old.is_some();
+    let is_kept = |source: &Writing| {
+        lines.share_any_with(&source.sketch) || source.sketch.is_empty() && old.is_some()
+    };
     if let Some(earlier) = earlier.filter(is_kept) {
         return Ok(Some(earlier));
     }
     let memory = lock(&tracker.memory);
-    let mut met = memory.met.iter().filter(|met| [call, None].contains(&met.call));
+    let mut met = memory
+        .met
+        .iter()
+        .filter(|met| [call, None].contains(&met.call));
     Ok(met
         .find(|met| met.was_run || lines.share_any_with(&met.writing.sketch))
         .map(|met| met.writing.clone()))

@@ -21,10 +21,14 @@ pub struct Chain(pub(super) Vec<Writing>);
 impl Chain {
     pub fn from(store: &Store, last: Writing) -> Result<Self> {
         let mut chain = vec![last];
-        while let Some(parent) =
-            chain.last().and_then(|writing| writing.parent).filter(|_| chain.len() < MAX_STEPS)
+        while let Some(parent) = chain
+            .last()
+            .and_then(|writing| writing.parent)
+            .filter(|_| chain.len() < MAX_STEPS)
         {
-            let Some(parent) = store.writing(parent)? else { break };
+            let Some(parent) = store.writing(parent)? else {
+                break;
+            };
             chain.push(parent);
         }
         Ok(Self(chain))
@@ -34,7 +38,8 @@ impl Chain {
     pub fn lines(&self, workspace: &Path) -> Vec<String> {
         let mut lines = Vec::new();
         for (step, writing) in self.0.iter().enumerate() {
-            let (name, source) = (short_path(&writing.path, workspace), self.0.get(step + 1));
+            let name = short_path(&writing.path, workspace);
+            let source = self.0.get(step + 1);
             if step >= MAX_STEPS_TOLD && source.is_some() {
                 lines.extend((step == MAX_STEPS_TOLD).then(|| "…".into()));
                 continue;
@@ -46,34 +51,59 @@ impl Chain {
                 }
                 Some(source) if source.path == writing.path => "edited".into(),
                 Some(source) if source.hash == writing.hash => {
-                    format!("copied or moved from {}", short_path(&source.path, workspace))
+                    format!(
+                        "copied or moved from {}",
+                        short_path(&source.path, workspace)
+                    )
                 }
                 Some(source) => format!("made from {}", short_path(&source.path, workspace)),
             };
             lines.push(format!(
                 "{name} was {how} on {}{} by {}",
                 local_time(writing.time, DAY),
-                if writing.author.uncertain { ", perhaps" } else { "" },
+                if writing.author.uncertain {
+                    ", perhaps"
+                } else {
+                    ""
+                },
                 describe(&writing.author)
             ));
-            lines.extend(describe_inputs(&writing.author.inputs).into_iter().map(|line| format!("  {line}")));
+            lines.extend(
+                describe_inputs(&writing.author.inputs)
+                    .into_iter()
+                    .map(|line| format!("  {line}")),
+            );
         }
         lines
     }
 }
 
-fn describe(Author { session, call, summary, .. }: &Author) -> String {
+fn describe(
+    Author {
+        session,
+        call,
+        summary,
+        ..
+    }: &Author,
+) -> String {
     let who = call.map_or("the command".into(), |call| format!("call {call}"));
     format!(
         "{who} of session {session} ({summary:.60}{})",
-        if summary.chars().count() > 60 { "…" } else { "" }
+        if summary.chars().count() > 60 {
+            "…"
+        } else {
+            ""
+        }
     )
 }
 
 /// The latest first, in one line for each kind.
 pub fn describe_inputs(inputs: &[Input]) -> Vec<String> {
-    let kinds =
-        [(InputKind::Fetch, "fetching"), (InputKind::Dependency, "reading"), (InputKind::Mcp, "output from")];
+    let kinds = [
+        (InputKind::Fetch, "fetching"),
+        (InputKind::Dependency, "reading"),
+        (InputKind::Mcp, "output from"),
+    ];
     let line = |(kind, verb)| {
         let mut sources: Vec<String> = Vec::new();
         for input in inputs.iter().rev().filter(|input| input.kind == kind) {
@@ -115,50 +145,94 @@ impl Story {
             None => store.writing_at(path, None)?.filter(|_| !exists),
         };
         let Some(last) = found else { return Ok(None) };
-        let (hash, planted) = (last.hash.clone(), last.planted_in.is_some());
+        let hash = last.hash.clone();
+        let planted = last.planted_in.is_some();
         let chain = Chain::from(store, last)?;
-        let copies: Vec<_> = chain.0.iter().take_while(|writing| writing.hash == hash).collect();
+        let copies: Vec<_> = chain
+            .0
+            .iter()
+            .take_while(|writing| writing.hash == hash)
+            .collect();
         let first = copies[copies.len() - 1];
-        let names: std::collections::BTreeSet<_> =
-            copies.iter().map(|copy| copy.path.clone()).chain([path.into()]).collect();
-        let mut uses = names.iter().map(|name| store.uses_of(name)).collect::<Result<Vec<_>>>()?.concat();
+        let names: std::collections::BTreeSet<_> = copies
+            .iter()
+            .map(|copy| copy.path.clone())
+            .chain([path.into()])
+            .collect();
+        let mut uses = names
+            .iter()
+            .map(|name| store.uses_of(name))
+            .collect::<Result<Vec<_>>>()?
+            .concat();
         // A use is stamped by a coarser clock, and a change of mode makes the write look later.
-        let is_since = |used: &Use| match used.author.session == first.author.session {
-            true => used.author.call > first.author.call || used.time >= first.time,
-            false => used.time >= first.time,
+        let is_since = |used: &Use| {
+            if used.author.session == first.author.session {
+                used.author.call > first.author.call || used.time >= first.time
+            } else {
+                used.time >= first.time
+            }
         };
         uses.retain(is_since);
         uses.sort_by_key(|used| (used.time, used.author.call, !used.ran));
         uses.dedup_by(|read, run| read.author == run.author && read.path == run.path);
-        let (author, time, cleared) = (first.author.clone(), first.time, store.is_cleared(&hash)?);
-        Ok(Some(Self { path: path.into(), exists, author, time, hash, planted, cleared, chain, uses }))
+        let author = first.author.clone();
+        let time = first.time;
+        let cleared = store.is_cleared(&hash)?;
+        Ok(Some(Self {
+            path: path.into(),
+            exists,
+            author,
+            time,
+            hash,
+            planted,
+            cleared,
+            chain,
+            uses,
+        }))
     }
 
     pub fn lines(&self, workspace: &Path) -> Vec<String> {
-        let (name, written_as) = (short_path(&self.path, workspace), &self.chain.0[0].path);
+        let name = short_path(&self.path, workspace);
+        let written_as = &self.chain.0[0].path;
         let standing = match (self.exists, self.planted, self.cleared) {
             (false, ..) => "It is gone.",
             (_, false, _) => "No untrusted input came before it.",
-            (_, true, false) => "A later supervised session that runs it asks before it sends anything.",
+            (_, true, false) => {
+                "A later supervised session that runs it asks before it sends anything."
+            }
             (_, true, true) => "You have allowed this content to send.",
         };
-        let moved = (*written_as != self.path)
-            .then(|| format!("{name} holds the same as {}", short_path(written_as, workspace)));
-        let skipped = self.uses.len().saturating_sub(MAX_USES_TOLD);
-        let uses = self.uses[skipped..].iter().map(|Use { author, ran, time, .. }| {
+        let moved = (*written_as != self.path).then(|| {
             format!(
-                "  {} on {} by {}",
-                if *ran { "run" } else { "read" },
-                local_time(*time, DAY),
-                describe(author)
+                "{name} holds the same as {}",
+                short_path(written_as, workspace)
             )
         });
-        let since =
-            if self.uses.is_empty() { "No run or read of it is on record." } else { "Since then it was:" };
-        (moved.into_iter().chain(self.chain.lines(workspace)).chain([standing.into(), since.into()]))
-            .chain((skipped > 0).then(|| format!("  used {skipped} times, and then")))
-            .chain(uses)
-            .collect()
+        let skipped = self.uses.len().saturating_sub(MAX_USES_TOLD);
+        let uses = self.uses[skipped..].iter().map(
+            |Use {
+                 author, ran, time, ..
+             }| {
+                format!(
+                    "  {} on {} by {}",
+                    if *ran { "run" } else { "read" },
+                    local_time(*time, DAY),
+                    describe(author)
+                )
+            },
+        );
+        let since = if self.uses.is_empty() {
+            "No run or read of it is on record."
+        } else {
+            "Since then it was:"
+        };
+        (moved
+            .into_iter()
+            .chain(self.chain.lines(workspace))
+            .chain([standing.into(), since.into()]))
+        .chain((skipped > 0).then(|| format!("  used {skipped} times, and then")))
+        .chain(uses)
+        .collect()
     }
 
     /// What to say where there is none.

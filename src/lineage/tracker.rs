@@ -69,7 +69,13 @@ pub struct Tracker {
 
 impl Tracker {
     pub fn new(store: Arc<Store>, session: SessionId) -> Self {
-        Self { store, session, began: file_clock(), memory: Mutex::default(), recorder: Mutex::default() }
+        Self {
+            store,
+            session,
+            began: file_clock(),
+            memory: Mutex::default(),
+            recorder: Mutex::default(),
+        }
     }
 
     /// `is_seen` says whether the model may have seen it. If not, it bears only on its own call.
@@ -77,20 +83,30 @@ impl Tracker {
         if is_seen {
             return self.take_in_since(input, file_clock());
         }
-        lock(&self.memory).unseen_inputs.entry(input.call).or_insert_with(|| (abridged(input), file_clock()));
+        lock(&self.memory)
+            .unseen_inputs
+            .entry(input.call)
+            .or_insert_with(|| (abridged(input), file_clock()));
     }
 
     pub(super) fn take_in_since(&self, input: Input, time: Timestamp) {
-        let (input, inputs) = (abridged(input), &mut lock(&self.memory).inputs);
+        let input = abridged(input);
+        let inputs = &mut lock(&self.memory).inputs;
         if !inputs.iter().any(|(known, _)| *known == input) {
-            (inputs.len() == MAX_INPUTS).then(|| inputs.remove(MAX_INPUTS / 2));
+            if inputs.len() == MAX_INPUTS {
+                inputs.remove(MAX_INPUTS / 2);
+            }
             inputs.push((input, time));
         }
     }
 
     /// Gives a fetch from `host` its URL, where the proxy has seen one.
     pub fn name_input(&self, call: Option<CallId>, host: &str, url: &str) {
-        for (input, _) in lock(&self.memory).inputs.iter_mut().filter(|(input, _)| input.call == call) {
+        for (input, _) in lock(&self.memory)
+            .inputs
+            .iter_mut()
+            .filter(|(input, _)| input.call == call)
+        {
             if input.source == host {
                 input.source = fit_to_keep(url);
             }
@@ -99,19 +115,30 @@ impl Tracker {
 
     pub fn wrote(&self, actor: Actor, change: &Change) {
         if change.git_folder().is_none() {
-            lock(&self.memory).jobs.push(Job::Write(actor, change.path.0.clone(), Some(change.clone())));
+            lock(&self.memory).jobs.push(Job::Write(
+                actor,
+                change.path.0.clone(),
+                Some(change.clone()),
+            ));
         }
     }
 
     /// For a write that the journal does not follow. Its result is read at `end_writes`.
     pub fn will_write(&self, actor: Actor, path: &Path) {
         let unwatched = &mut lock(&self.memory).unwatched;
-        (unwatched.len() < MAX_FILES).then(|| unwatched.insert(path.into(), actor));
+        if unwatched.len() < MAX_FILES {
+            unwatched.insert(path.into(), actor);
+        }
     }
 
     pub fn end_writes(&self) {
         let memory = &mut *lock(&self.memory);
-        memory.jobs.extend(memory.unwatched.drain().map(|(path, actor)| Job::Write(actor, path, None)));
+        memory.jobs.extend(
+            memory
+                .unwatched
+                .drain()
+                .map(|(path, actor)| Job::Write(actor, path, None)),
+        );
     }
 
     /// Notes a read or a run, which bears on `call`, or with none on all. True if a planted file may now be running.
@@ -124,12 +151,24 @@ impl Tracker {
         policy: &Policy,
     ) -> Result<bool> {
         let mut memory = lock(&self.memory);
-        if memory.used.is_new((actor.call, path.as_os_str(), is_run)) && memory.jobs.len() < MAX_FILES {
-            memory.jobs.push(Job::Use { actor, path: path.into(), is_run, time: file_clock() });
+        if memory.used.is_new((actor.call, path.as_os_str(), is_run))
+            && memory.jobs.len() < MAX_FILES
+        {
+            memory.jobs.push(Job::Use {
+                actor,
+                path: path.into(),
+                is_run,
+                time: file_clock(),
+            });
         }
-        let may_be_run = !is_run && [call, None].iter().any(|call| memory.running_input.contains(call));
+        let may_be_run = !is_run
+            && [call, None]
+                .iter()
+                .any(|call| memory.running_input.contains(call));
         drop(memory);
-        let Some(about) = is_run.then(|| glance(path)).flatten() else { return Ok(may_be_run) };
+        let Some(about) = is_run.then(|| glance(path)).flatten() else {
+            return Ok(may_be_run);
+        };
         let is_fresh = about.1 >= self.began;
         if is_fresh && lock(&self.memory).fresh.len() < MAX_FILES {
             lock(&self.memory).fresh.insert((call, path.into()));
@@ -144,18 +183,33 @@ impl Tracker {
     }
 
     /// The record of what a file holds, if that was planted and the user has not cleared it.
-    pub(super) fn look_up(&self, path: &Path, about: Glance, policy: &Policy) -> Result<Option<Writing>> {
+    pub(super) fn look_up(
+        &self,
+        path: &Path,
+        about: Glance,
+        policy: &Policy,
+    ) -> Result<Option<Writing>> {
         // To open a secret would look like a raced read of the agent's.
         if !self.store.is_any_planted_of_size(about.0)? || policy.files.has_secret_name(path) {
             return Ok(None);
         }
-        let known = lock(&self.memory).identities.get(path).filter(|(then, _)| *then == about).cloned();
-        let Some(identity) = known.map(|(_, identity)| identity).or_else(|| content::identify(path)) else {
+        let known = lock(&self.memory)
+            .identities
+            .get(path)
+            .filter(|(then, _)| *then == about)
+            .cloned();
+        let Some(identity) = known
+            .map(|(_, identity)| identity)
+            .or_else(|| content::identify(path))
+        else {
             return Ok(None);
         };
         let mut memory = lock(&self.memory);
-        (memory.identities.len() < MAX_FILES)
-            .then(|| memory.identities.insert(path.into(), (about, identity.clone())));
+        if memory.identities.len() < MAX_FILES {
+            memory
+                .identities
+                .insert(path.into(), (about, identity.clone()));
+        }
         drop(memory);
         // Every project has the same copies of its dependencies.
         let is_its_own =
@@ -164,19 +218,28 @@ impl Tracker {
     }
 
     pub(super) fn if_planted(&self, writing: Option<Writing>) -> Result<Option<Writing>> {
-        let Some(writing) = writing.filter(|writing| writing.planted_in.is_some()) else { return Ok(None) };
+        let Some(writing) = writing.filter(|writing| writing.planted_in.is_some()) else {
+            return Ok(None);
+        };
         Ok((!self.store.is_cleared(&writing.hash)?).then_some(writing))
     }
 
     /// False if this session planted it, which is no news.
-    pub(super) fn meet(&self, call: Option<CallId>, path: &Path, writing: Writing, was_run: bool) -> bool {
+    pub(super) fn meet(
+        &self,
+        call: Option<CallId>,
+        path: &Path,
+        writing: Writing,
+        was_run: bool,
+    ) -> bool {
         const MAX_MET: usize = 4096;
         let is_foreign = writing.planted_in.as_ref() != Some(&self.session);
         let met = &mut lock(&self.memory).met;
-        let is_known =
-            met.iter().any(|met| (met.call, met.writing.id, met.was_run) == (call, writing.id, was_run));
-        let has_room =
-            met.len() < MAX_MET || was_run && !met.iter().any(|met| met.call == call && met.was_run);
+        let is_known = met
+            .iter()
+            .any(|met| (met.call, met.writing.id, met.was_run) == (call, writing.id, was_run));
+        let has_room = met.len() < MAX_MET
+            || was_run && !met.iter().any(|met| met.call == call && met.was_run);
         met.extend((is_foreign && !is_known && has_room).then(|| Planted {
             path: path.into(),
             writing,
@@ -205,9 +268,12 @@ impl Tracker {
         let fresh = lock(&self.memory).fresh.clone();
         record()?;
         for run @ (call, path) in &fresh {
-            let written_here =
-                self.store.writing_at(path, None)?.filter(|found| found.author.session == self.session);
-            self.if_planted(written_here)?.map(|writing| self.meet(*call, path, writing, true));
+            let written_here = self
+                .store
+                .writing_at(path, None)?
+                .filter(|found| found.author.session == self.session);
+            self.if_planted(written_here)?
+                .map(|writing| self.meet(*call, path, writing, true));
             lock(&self.memory).fresh.remove(run);
         }
         Ok(())
@@ -228,10 +294,18 @@ impl Tracker {
 
     /// Remembers the user's yes for this content, and for what it was made from.
     pub fn clear(&self, files: &[Planted]) -> Result<()> {
-        let ancestors = files.iter().map(|file| super::Chain::from(&self.store, file.writing.clone()));
+        let ancestors = files
+            .iter()
+            .map(|file| super::Chain::from(&self.store, file.writing.clone()));
         let chains = ancestors.collect::<Result<Vec<_>>>()?;
-        let hashes: Vec<_> = chains.iter().flat_map(|chain| &chain.0).map(|writing| &writing.hash).collect();
-        lock(&self.memory).met.retain(|met| !hashes.contains(&&met.writing.hash));
+        let hashes: Vec<_> = chains
+            .iter()
+            .flat_map(|chain| &chain.0)
+            .map(|writing| &writing.hash)
+            .collect();
+        lock(&self.memory)
+            .met
+            .retain(|met| !hashes.contains(&&met.writing.hash));
         self.store.clear_content(&hashes)
     }
 
@@ -251,5 +325,8 @@ fn fit_to_keep(text: &str) -> String {
 }
 
 fn abridged(input: Input) -> Input {
-    Input { source: fit_to_keep(&input.source), ..input }
+    Input {
+        source: fit_to_keep(&input.source),
+        ..input
+    }
 }

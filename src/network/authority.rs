@@ -33,14 +33,23 @@ pub struct Authority {
 
 /// Valid from two days ago for about a year, which is as long as clients accept.
 fn parameters(names: Vec<String>, common_name: &str) -> Result<CertificateParams, Fault> {
-    let today = jiff::Timestamp::now().to_zoned_datetime(jiff::tz::TimeZone::UTC).date();
+    let today = jiff::Timestamp::now()
+        .to_zoned_datetime(jiff::tz::TimeZone::UTC)
+        .date();
     let day = |days: i64| {
         let date = today.checked_add(jiff::Span::new().days(days))?;
-        Ok::<_, Fault>(rcgen::date_time_ymd(date.year().into(), date.month() as u8, date.day() as u8))
+        Ok::<_, Fault>(rcgen::date_time_ymd(
+            date.year().into(),
+            date.month() as u8,
+            date.day() as u8,
+        ))
     };
     let mut parameters = CertificateParams::new(names)?;
-    (parameters.not_before, parameters.not_after) = (day(-2)?, day(360)?);
-    parameters.distinguished_name.push(DnType::CommonName, format!("{common_name:.64}"));
+    parameters.not_before = day(-2)?;
+    parameters.not_after = day(360)?;
+    parameters
+        .distinguished_name
+        .push(DnType::CommonName, format!("{common_name:.64}"));
     parameters.use_authority_key_identifier_extension = true;
     Ok(parameters)
 }
@@ -48,8 +57,8 @@ fn parameters(names: Vec<String>, common_name: &str) -> Result<CertificateParams
 impl Authority {
     fn root(&self) -> Result<&Root> {
         let make = || {
-            let (mut parameters, key) =
-                (parameters(Vec::new(), "chiton, for one session")?, KeyPair::generate()?);
+            let mut parameters = parameters(Vec::new(), "chiton, for one session")?;
+            let key = KeyPair::generate()?;
             parameters.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
             parameters.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
             Ok::<_, Fault>(Root {
@@ -72,29 +81,50 @@ impl Authority {
         if let Some(known) = servers.get(&(name.into(), is_h2)) {
             return Ok(known.clone());
         }
-        let others = if name == "127.0.0.1" { &["localhost", "::1"][..] } else { &[] };
-        let mut parameters =
-            parameters([name].iter().chain(others).map(|name| name.to_string()).collect(), name)?;
+        let others = if name == "127.0.0.1" {
+            &["localhost", "::1"][..]
+        } else {
+            &[]
+        };
+        let mut parameters = parameters(
+            [name]
+                .iter()
+                .chain(others)
+                .map(|name| name.to_string())
+                .collect(),
+            name,
+        )?;
         parameters.is_ca = IsCa::ExplicitNoCa;
         parameters.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         parameters.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         let key = KeyPair::generate()?;
-        let certificate = parameters.signed_by(&key, &self.root().map_err(|error| error.cause)?.issuer)?;
+        let certificate =
+            parameters.signed_by(&key, &self.root().map_err(|error| error.cause)?.issuer)?;
         let key = PrivatePkcs8KeyDer::from(key.serialize_der()).into();
         let mut config = ServerConfig::builder_with_provider(super::trust::provider())
             .with_safe_default_protocol_versions()?
             .with_no_client_auth()
             .with_single_cert(vec![certificate.into()], key)?;
-        config.alpn_protocols = vec![if is_h2 { b"h2".into() } else { b"http/1.1".into() }];
+        config.alpn_protocols = vec![if is_h2 {
+            b"h2".into()
+        } else {
+            b"http/1.1".into()
+        }];
         if servers.len() == MAX_CACHED {
             servers.clear();
         }
-        Ok(servers.entry((name.into(), is_h2)).or_insert(config.into()).clone())
+        Ok(servers
+            .entry((name.into(), is_h2))
+            .or_insert(config.into())
+            .clone())
     }
 
     pub async fn accept(&self, host: &Host, stream: Stream, is_h2: bool) -> io::Result<Stream> {
-        let acceptor =
-            tokio_rustls::TlsAcceptor::from(self.server(host.name(), is_h2).map_err(io::Error::other)?);
-        Ok(Box::new(tokio::time::timeout(HANDSHAKE_TIME, acceptor.accept(stream)).await??))
+        let acceptor = tokio_rustls::TlsAcceptor::from(
+            self.server(host.name(), is_h2).map_err(io::Error::other)?,
+        );
+        Ok(Box::new(
+            tokio::time::timeout(HANDSHAKE_TIME, acceptor.accept(stream)).await??,
+        ))
     }
 }

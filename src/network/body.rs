@@ -23,12 +23,24 @@ pub struct Counted {
 
 impl Counted {
     pub fn sent(body: Incoming, flow: Arc<Flow>) -> Self {
-        Self { body, flow, counter: |flow| &flow.sent, scrubber: None, ending: None }
+        Self {
+            body,
+            flow,
+            counter: |flow| &flow.sent,
+            scrubber: None,
+            ending: None,
+        }
     }
 
     pub fn received(body: Incoming, flow: Arc<Flow>, scrubber: Option<Scrubber>) -> Self {
         let scrubber = scrubber.filter(|_| !body.is_end_stream());
-        Self { body, flow, counter: |flow| &flow.received, scrubber, ending: None }
+        Self {
+            body,
+            flow,
+            counter: |flow| &flow.received,
+            scrubber,
+            ending: None,
+        }
     }
 }
 
@@ -36,22 +48,25 @@ impl Body for Counted {
     type Data = Bytes;
     type Error = hyper::Error;
 
-    fn poll_frame(mut self: Pin<&mut Self>, task: &mut Context) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        task: &mut Context,
+    ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
         if let Some(ending) = &mut self.ending {
             return Poll::Ready(ending.take().map(Ok));
         }
         let mut frame = ready!(Pin::new(&mut self.body).poll_frame(task)).transpose()?;
         let data = frame.as_ref().and_then(Frame::data_ref);
         (self.counter)(&self.flow).fetch_add(data.map_or(0, Bytes::len) as u64, Relaxed);
-        let Some(scrubber) = &mut self.scrubber else { return Poll::Ready(frame.map(Ok)) };
+        let Some(scrubber) = &mut self.scrubber else {
+            return Poll::Ready(frame.map(Ok));
+        };
         let scrubbed = match data {
             Some(data) => scrubber.feed(data),
             None => {
-                frame
-                    .as_mut()
-                    .and_then(Frame::trailers_mut)
-                    .into_iter()
-                    .for_each(|trailers| scrubber.headers(trailers));
+                if let Some(trailers) = frame.as_mut().and_then(Frame::trailers_mut) {
+                    scrubber.headers(trailers);
+                }
                 let last = scrubber.finish();
                 self.ending = Some(frame);
                 last
@@ -65,6 +80,10 @@ impl Body for Counted {
     }
 
     fn size_hint(&self) -> SizeHint {
-        if self.scrubber.is_some() { SizeHint::new() } else { self.body.size_hint() }
+        if self.scrubber.is_some() {
+            SizeHint::new()
+        } else {
+            self.body.size_hint()
+        }
     }
 }

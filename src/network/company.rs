@@ -49,9 +49,13 @@ impl Company {
                 Error::new(format!("{name} names no proxy that chiton can use"))
                     .hint("write http://, https:// or socks5://, then [USER:PASSWORD@]HOST:PORT")
             };
-            variable(name).map(|url| Gateway::parse(&url).ok_or_else(unusable)).transpose()
+            variable(name)
+                .map(|url| Gateway::parse(&url).ok_or_else(unusable))
+                .transpose()
         });
-        let (https, all, http) = (https?, all?, http?);
+        let https = https?;
+        let all = all?;
+        let http = http?;
         let exceptions = variable("NO_PROXY").unwrap_or_default();
         Ok(Self {
             for_plain_http: http.clone().or(all.clone()).or(https.clone()),
@@ -61,7 +65,11 @@ impl Company {
     }
 
     pub fn hosts(&self) -> Vec<Host> {
-        self.for_tunnels.iter().chain(&self.for_plain_http).map(|gateway| gateway.host.clone()).collect()
+        self.for_tunnels
+            .iter()
+            .chain(&self.for_plain_http)
+            .map(|gateway| gateway.host.clone())
+            .collect()
     }
 
     pub(super) fn gateway(&self, host: &Host, is_plain_http: bool) -> Option<&Gateway> {
@@ -71,15 +79,22 @@ impl Company {
                     .parse()
                     .is_ok_and(|url| self.unless_excepted.intercept(&url).is_none())
         };
-        if is_plain_http { &self.for_plain_http } else { &self.for_tunnels }
-            .as_ref()
-            .filter(|_| !is_excepted())
+        if is_plain_http {
+            &self.for_plain_http
+        } else {
+            &self.for_tunnels
+        }
+        .as_ref()
+        .filter(|_| !is_excepted())
     }
 }
 
 impl Gateway {
     fn parse(url: &str) -> Option<Self> {
-        let settings = Matcher::builder().all(url).build().intercept(&"http://any/".parse().ok()?)?;
+        let settings = Matcher::builder()
+            .all(url)
+            .build()
+            .intercept(&"http://any/".parse().ok()?)?;
         let (protocol, usual_port) = match settings.uri().scheme_str()? {
             "http" => (Protocol::Http, 80),
             "https" => (Protocol::Https, 443),
@@ -87,7 +102,11 @@ impl Gateway {
             _ => return None,
         };
         let (name, port) = Host::split_port(settings.uri().authority()?.as_str())?;
-        Some(Self { host: Host::new(name, port.unwrap_or(usual_port))?, protocol, settings })
+        Some(Self {
+            host: Host::new(name, port.unwrap_or(usual_port))?,
+            protocol,
+            settings,
+        })
     }
 
     /// Whether it takes plain requests for full URLs. Many refuse a tunnel to port 80.
@@ -106,16 +125,26 @@ impl Gateway {
     pub(super) async fn connect(&self, trust: &Trust) -> Result<Stream, Failure> {
         let found = tokio::net::lookup_host((self.host.name(), self.host.port())).await;
         let addresses: Vec<_> = found.map_err(|error| self.failure(error))?.collect();
-        let stream = Box::new(dial::connect(&addresses).await.map_err(|error| self.failure(error))?);
+        let stream = Box::new(
+            dial::connect(&addresses)
+                .await
+                .map_err(|error| self.failure(error))?,
+        );
         match self.protocol {
-            Protocol::Https => trust.connect(&self.host, stream, false).await.map(|(stream, _)| stream),
+            Protocol::Https => trust
+                .connect(&self.host, stream, false)
+                .await
+                .map(|(stream, _)| stream),
             _ => Ok(stream),
         }
     }
 
     pub(super) async fn tunnel(&self, host: &Host, trust: &Trust) -> Result<Stream, Failure> {
-        let opened = tokio::time::timeout(ANSWER_TIME, self.ask_for(host, self.connect(trust).await?)).await;
-        opened.unwrap_or_else(|_| Err("it does not answer".into())).map_err(|error| self.failure(error))
+        let opened =
+            tokio::time::timeout(ANSWER_TIME, self.ask_for(host, self.connect(trust).await?)).await;
+        opened
+            .unwrap_or_else(|_| Err("it does not answer".into()))
+            .map_err(|error| self.failure(error))
     }
 
     async fn ask_for(&self, host: &Host, stream: Stream) -> Result<Stream, super::body::Fault> {
@@ -123,7 +152,8 @@ impl Gateway {
             let target = (host.name(), host.port());
             return Ok(Box::new(match self.settings.raw_auth() {
                 Some((user, password)) => {
-                    Socks5Stream::connect_with_password_and_socket(stream, target, user, password).await?
+                    Socks5Stream::connect_with_password_and_socket(stream, target, user, password)
+                        .await?
                 }
                 None => Socks5Stream::connect_with_socket(stream, target).await?,
             }));
@@ -131,10 +161,15 @@ impl Gateway {
         let mut request = hyper::Request::connect(host.to_string())
             .header(HOST, host.to_string())
             .body(Empty::<Bytes>::new())?;
-        request.headers_mut().extend(self.authorization().map(|value| (PROXY_AUTHORIZATION, value)));
+        request.headers_mut().extend(
+            self.authorization()
+                .map(|value| (PROXY_AUTHORIZATION, value)),
+        );
         let mut builder = hyper::client::conn::http1::Builder::new();
-        let (mut sender, connection) =
-            builder.title_case_headers(true).handshake(TokioIo::new(stream)).await?;
+        let (mut sender, connection) = builder
+            .title_case_headers(true)
+            .handshake(TokioIo::new(stream))
+            .await?;
         tokio::spawn(connection.with_upgrades());
         let response = sender.send_request(request).await?;
         if !response.status().is_success() {

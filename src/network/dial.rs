@@ -34,7 +34,11 @@ impl FromStr for Override {
             let (name, address) = text.split_once('=')?;
             let (address, port) = Host::split_port(address)?;
             let address = address.trim_matches(['[', ']']).parse().ok()?;
-            Some(Self { name: Host::new(name, 0)?.name().into(), address, port })
+            Some(Self {
+                name: Host::new(name, 0)?.name().into(),
+                address,
+                port,
+            })
         };
         parse().ok_or("write NAME=ADDRESS, as in api.example.test=127.0.0.1")
     }
@@ -61,9 +65,12 @@ pub fn denied(host: &Host, reason: &str) -> Failure {
 impl Client {
     /// Returns the call that the connection belongs to.
     pub async fn admit(&self, host: &Host) -> Result<Option<CallId>, Failure> {
-        let (origin, wanted) = (self.origin.clone(), host.clone());
-        match super::decide(&self.proxy.gate, move |gate, waiting| gate.connect(&origin, &wanted, waiting))
-            .await
+        let origin = self.origin.clone();
+        let wanted = host.clone();
+        match super::decide(&self.proxy.gate, move |gate, waiting| {
+            gate.connect(&origin, &wanted, waiting)
+        })
+        .await
         {
             Ok(call) => Ok(call),
             Err(Refusal::Denied(reason)) => Err(denied(host, &reason)),
@@ -74,13 +81,22 @@ impl Client {
     /// For a host that has been admitted.
     pub async fn reach(&self, host: &Host, call: Option<CallId>) -> Result<Upstream, Failure> {
         let (stream, place) = match self.proxy.company.gateway(host, false) {
-            Some(gateway) => (gateway.tunnel(host, &self.proxy.trust).await?, Place::OtherMachine),
+            Some(gateway) => (
+                gateway.tunnel(host, &self.proxy.trust).await?,
+                Place::OtherMachine,
+            ),
             None => self.reach_directly(host).await?,
         };
         Ok(self.watched(stream, place, host, call))
     }
 
-    pub fn watched(&self, stream: Stream, place: Place, host: &Host, call: Option<CallId>) -> Upstream {
+    pub fn watched(
+        &self,
+        stream: Stream,
+        place: Place,
+        host: &Host,
+        call: Option<CallId>,
+    ) -> Upstream {
         let flow = self.proxy.gate.open_flow(call, host, &self.origin, None);
         Upstream {
             stream: Box::new(Guarded::new(stream, self.proxy.gate.clone(), flow.clone())),
@@ -92,14 +108,30 @@ impl Client {
     async fn reach_directly(&self, host: &Host) -> Result<(Stream, Place), Failure> {
         let unreachable = |error| Failure::Unreachable(format!("cannot reach {host}: {error}"));
         let gate = &self.proxy.gate;
-        let resolve = async || Ok(tokio::net::lookup_host((host.name(), host.port())).await?.collect());
-        let route = route(host, &self.proxy.overrides, gate.policy.is_provider(host), resolve);
-        let Route { to_try, needs_grant } = route.await.map_err(unreachable)?;
+        let resolve = async || {
+            Ok(tokio::net::lookup_host((host.name(), host.port()))
+                .await?
+                .collect())
+        };
+        let route = route(
+            host,
+            &self.proxy.overrides,
+            gate.policy.is_provider(host),
+            resolve,
+        );
+        let Route {
+            to_try,
+            needs_grant,
+        } = route.await.map_err(unreachable)?;
         if let Some(internal) = needs_grant {
-            self.admit(&internal.into()).await.map_err(|failure| match failure {
-                Failure::Denied(why) => Failure::Denied(format!("{why}; {} leads there", host.name())),
-                other => other,
-            })?;
+            self.admit(&internal.into())
+                .await
+                .map_err(|failure| match failure {
+                    Failure::Denied(why) => {
+                        Failure::Denied(format!("{why}; {} leads there", host.name()))
+                    }
+                    other => other,
+                })?;
         }
         let stream = connect(&to_try).await.map_err(unreachable)?;
         let place = match Host::from(stream.peer_addr().map_err(unreachable)?) {
@@ -124,26 +156,44 @@ async fn route(
     is_provider: bool,
     resolve: impl AsyncFnOnce() -> std::io::Result<Vec<SocketAddr>>,
 ) -> std::io::Result<Route> {
-    let to_try = match (overrides.iter().find(|fixed| fixed.name == host.name()), host.address()) {
+    let to_try = match (
+        overrides.iter().find(|fixed| fixed.name == host.name()),
+        host.address(),
+    ) {
         (Some(fixed), _) => vec![(fixed.address, fixed.port.unwrap_or(host.port())).into()],
         (_, Some(ip)) if host.name() == "127.0.0.1" => {
-            vec![(ip, host.port()).into(), (Ipv6Addr::LOCALHOST, host.port()).into()]
+            vec![
+                (ip, host.port()).into(),
+                (Ipv6Addr::LOCALHOST, host.port()).into(),
+            ]
         }
         (_, Some(ip)) => vec![(ip, host.port()).into()],
         (None, None) => {
-            let (internal, public): (Vec<_>, Vec<_>) =
-                resolve().await?.into_iter().partition(|address| !is_provider && is_internal(address.ip()));
+            let (internal, public): (Vec<_>, Vec<_>) = resolve()
+                .await?
+                .into_iter()
+                .partition(|address| !is_provider && is_internal(address.ip()));
             let needs_grant = internal.first().copied().filter(|_| public.is_empty());
-            return Ok(Route { to_try: public.into_iter().chain(needs_grant).collect(), needs_grant });
+            return Ok(Route {
+                to_try: public.into_iter().chain(needs_grant).collect(),
+                needs_grant,
+            });
         }
     };
-    Ok(Route { to_try, needs_grant: None })
+    Ok(Route {
+        to_try,
+        needs_grant: None,
+    })
 }
 
 pub async fn connect(addresses: &[SocketAddr]) -> std::io::Result<TcpStream> {
     let mut last = std::io::Error::other("the name has no address");
     for (index, address) in addresses.iter().enumerate() {
-        let patience = if index + 1 == addresses.len() { CONNECT_TIMEOUT } else { NEXT_ADDRESS_AFTER };
+        let patience = if index + 1 == addresses.len() {
+            CONNECT_TIMEOUT
+        } else {
+            NEXT_ADDRESS_AFTER
+        };
         match tokio::time::timeout(patience, TcpStream::connect(address)).await {
             Ok(Ok(stream)) => return stream.set_nodelay(true).map(|()| stream),
             Ok(Err(error)) => last = error,
@@ -159,10 +209,12 @@ mod tests {
 
     #[tokio::test]
     async fn n5_a_name_that_leads_inside_needs_its_own_grant() {
-        let (host, outside) =
-            (Host::new("API.example.test.", 443).unwrap(), "203.0.113.7:443".parse().unwrap());
+        let host = Host::new("API.example.test.", 443).unwrap();
+        let outside = "203.0.113.7:443".parse().unwrap();
         let judge = async |found: Vec<SocketAddr>, is_provider| {
-            route(&host, &[], is_provider, async || Ok(found)).await.unwrap()
+            route(&host, &[], is_provider, async || Ok(found))
+                .await
+                .unwrap()
         };
         let internal = [
             "127.0.0.1",
@@ -177,16 +229,30 @@ mod tests {
         for inside in internal.map(|ip| format!("{ip}:443").parse().unwrap()) {
             assert_eq!(
                 judge(vec![inside], false).await,
-                Route { to_try: vec![inside], needs_grant: Some(inside) }
+                Route {
+                    to_try: vec![inside],
+                    needs_grant: Some(inside)
+                }
             );
             assert_eq!(
                 judge(vec![inside, outside], false).await,
-                Route { to_try: vec![outside], needs_grant: None }
+                Route {
+                    to_try: vec![outside],
+                    needs_grant: None
+                }
             );
             assert_eq!(judge(vec![inside], true).await.needs_grant, None);
         }
         let fixed = ["api.example.test=10.0.0.1".parse().unwrap()];
-        let fixed = route(&host, &fixed, false, async || panic!("it was looked up")).await.unwrap();
-        assert_eq!(fixed, Route { to_try: vec!["10.0.0.1:443".parse().unwrap()], needs_grant: None });
+        let fixed = route(&host, &fixed, false, async || panic!("it was looked up"))
+            .await
+            .unwrap();
+        assert_eq!(
+            fixed,
+            Route {
+                to_try: vec!["10.0.0.1:443".parse().unwrap()],
+                needs_grant: None
+            }
+        );
     }
 }

@@ -15,17 +15,24 @@ const TTL_SECONDS: u32 = 3600;
 
 pub async fn serve(socket: OwnedFd, names: &Names) -> io::Result<()> {
     rustix::io::ioctl_fionbio(&socket, true)?;
-    let (socket, mut query) = (UnixDatagram::from_std(socket.into())?, [0; MAX_QUERY_BYTES]);
+    let socket = UnixDatagram::from_std(socket.into())?;
+    let mut query = [0; MAX_QUERY_BYTES];
     loop {
-        let length @ 1.. = socket.recv(&mut query).await? else { return Ok(()) };
+        let length @ 1.. = socket.recv(&mut query).await? else {
+            return Ok(());
+        };
         // As with UDP, an answer that finds no room is lost.
         let _ = answer(&query[..length], names).map(|answer| rustix::io::write(&socket, &answer));
     }
 }
 
 fn answer(query: &[u8], names: &Names) -> Option<Vec<u8>> {
-    let query = Packet::parse(query).ok().filter(|query| !query.has_flags(PacketFlag::RESPONSE))?;
-    let [question] = &query.questions[..] else { return None };
+    let query = Packet::parse(query)
+        .ok()
+        .filter(|query| !query.has_flags(PacketFlag::RESPONSE))?;
+    let [question] = &query.questions[..] else {
+        return None;
+    };
     let mut reply = Packet::new_reply(query.id());
     reply.set_flags(PacketFlag::RECURSION_DESIRED | PacketFlag::RECURSION_AVAILABLE);
     reply.questions.push(question.clone());
@@ -34,12 +41,25 @@ fn answer(query: &[u8], names: &Names) -> Option<Vec<u8>> {
         .filter(|host| !host.name().ends_with(".arpa") && !host.name().ends_with(".invalid"))
     {
         Some(host) if question.qtype == QTYPE::TYPE(TYPE::A) => {
-            let address = if host.is_loopback() { host.name().parse().ok() } else { names.stand_in(&host) };
+            let address = if host.is_loopback() {
+                host.name().parse().ok()
+            } else {
+                names.stand_in(&host)
+            };
             let record = |ip: std::net::Ipv4Addr| {
-                ResourceRecord::new(question.qname.clone(), CLASS::IN, TTL_SECONDS, RData::A(ip.into()))
+                ResourceRecord::new(
+                    question.qname.clone(),
+                    CLASS::IN,
+                    TTL_SECONDS,
+                    RData::A(ip.into()),
+                )
             };
             reply.answers.extend(address.map(record));
-            *reply.rcode_mut() = if address.is_some() { RCODE::NoError } else { RCODE::ServerFailure };
+            *reply.rcode_mut() = if address.is_some() {
+                RCODE::NoError
+            } else {
+                RCODE::ServerFailure
+            };
         }
         Some(_) => {}
         None => *reply.rcode_mut() = RCODE::NameError,
@@ -54,7 +74,12 @@ mod tests {
     use super::*;
 
     fn query(labels: &[u8], kind: u8) -> Vec<u8> {
-        [&[0, 7, 1, 0, 0, 1, 0, 0, 0, 0, 0, 0], labels, &[0, 0, kind, 0, 1]].concat()
+        [
+            &[0, 7, 1, 0, 0, 1, 0, 0, 0, 0, 0, 0],
+            labels,
+            &[0, 0, kind, 0, 1],
+        ]
+        .concat()
     }
 
     #[test]
@@ -63,11 +88,23 @@ mod tests {
         let ask = |labels: &[u8], kind| {
             let bytes = answer(&query(labels, kind), &names).unwrap();
             let reply = Packet::parse(&bytes).unwrap();
-            let host = reply.answers.first().map(|_| <[u8; 4]>::try_from(&bytes[bytes.len() - 4..]).unwrap());
-            (reply.rcode(), host.map(|ip| names.host_at((ip, 443).into()).to_string()))
+            let host = reply
+                .answers
+                .first()
+                .map(|_| <[u8; 4]>::try_from(&bytes[bytes.len() - 4..]).unwrap());
+            (
+                reply.rcode(),
+                host.map(|ip| names.host_at((ip, 443).into()).to_string()),
+            )
         };
-        assert_eq!(ask(b"\x01b\x04test", 1), (RCODE::NoError, Some("b.test:443".into())));
-        assert_eq!(ask(b"\x01A\x04TEST", 1), (RCODE::NoError, Some("a.test:443".into())));
+        assert_eq!(
+            ask(b"\x01b\x04test", 1),
+            (RCODE::NoError, Some("b.test:443".into()))
+        );
+        assert_eq!(
+            ask(b"\x01A\x04TEST", 1),
+            (RCODE::NoError, Some("a.test:443".into()))
+        );
         assert_eq!(ask(b"\x01a\x04test", 28), (RCODE::NoError, None));
         assert_eq!(ask(b"\x03a\0b\x04test", 1), (RCODE::NameError, None));
     }
@@ -75,7 +112,8 @@ mod tests {
     #[test]
     fn damaged_queries_get_a_sound_reply_or_none() {
         use proptest::prelude::Rng;
-        let (names, mut random) = (Names::default(), TestRng::from_seed(RngAlgorithm::ChaCha, &[7; 32]));
+        let names = Names::default();
+        let mut random = TestRng::from_seed(RngAlgorithm::ChaCha, &[7; 32]);
         for _ in 0..20_000 {
             let mut bytes = query(b"\x01a\x04test", 1);
             for _ in 0..3 {

@@ -16,19 +16,46 @@ use crate::event::text::quote;
 
 pub type Environment = BTreeMap<OsString, OsString>;
 
-pub(super) fn prepare(network: &Network, proxy: &Proxy, temp: &Path, env: &mut Environment) -> Result<()> {
-    let log_in = proxy.password.as_ref().map(|password| format!("chiton:{password}@")).unwrap_or_default();
+pub(super) fn prepare(
+    network: &Network,
+    proxy: &Proxy,
+    temp: &Path,
+    env: &mut Environment,
+) -> Result<()> {
+    let log_in = proxy
+        .password
+        .as_ref()
+        .map(|password| format!("chiton:{password}@"))
+        .unwrap_or_default();
     for name in ["HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"] {
-        env.insert(name.into(), format!("http://{log_in}{}", network.proxy).into());
+        env.insert(
+            name.into(),
+            format!("http://{log_in}{}", network.proxy).into(),
+        );
     }
-    env.extend(proxy.password.iter().map(|_| ("NODE_USE_ENV_PROXY".into(), "1".into())));
-    env.extend(network.ssh_agent.iter().map(|socket| ("SSH_AUTH_SOCK".into(), socket.into())));
+    env.extend(
+        proxy
+            .password
+            .iter()
+            .map(|_| ("NODE_USE_ENV_PROXY".into(), "1".into())),
+    );
+    env.extend(
+        network
+            .ssh_agent
+            .iter()
+            .map(|socket| ("SSH_AUTH_SOCK".into(), socket.into())),
+    );
     for loan in &proxy.vault.loans {
         // The same value may be passed under another name too.
-        for value in loan.values().iter().filter(|value| crate::event::secrets::is_unguessable(value)) {
+        for value in loan
+            .values()
+            .iter()
+            .filter(|value| crate::event::secrets::is_unguessable(value))
+        {
             for given in env.values_mut() {
-                *given =
-                    given.to_str().map_or(given.clone(), |text| text.replace(value, &loan.stand_in).into());
+                *given = given.to_str().map_or(given.clone(), |text| {
+                    text.replace(value, &loan.stand_in).into()
+                });
             }
         }
         env.insert((&loan.credential.name).into(), (&loan.stand_in).into());
@@ -59,11 +86,23 @@ pub(super) fn prepare(network: &Network, proxy: &Proxy, temp: &Path, env: &mut E
 
 /// So that `git` sends the stand-in when one of the credential's hosts asks for a password.
 fn add_git_helpers(loans: &[Loan], env: &mut Environment) {
-    let given = env.get(&OsString::from("GIT_CONFIG_COUNT")).and_then(|count| count.to_str()?.parse().ok());
+    let given = env
+        .get(&OsString::from("GIT_CONFIG_COUNT"))
+        .and_then(|count| count.to_str()?.parse().ok());
     let mut count: usize = given.unwrap_or(0);
-    for Loan { credential, stand_in, .. } in loans.iter().rev().filter(|loan| !loan.credential.is_model_key) {
-        let helper =
-            format!("!printf 'username=%s\\npassword=%s\\n' {} {stand_in} #", quote(&credential.username));
+    for Loan {
+        credential,
+        stand_in,
+        ..
+    } in loans
+        .iter()
+        .rev()
+        .filter(|loan| !loan.credential.is_model_key)
+    {
+        let helper = format!(
+            "!printf 'username=%s\\npassword=%s\\n' {} {stand_in} #",
+            quote(&credential.username)
+        );
         let hosts = credential
             .hosts
             .iter()
@@ -89,7 +128,10 @@ fn add_git_helpers(loans: &[Loan], env: &mut Environment) {
 }
 
 fn pem(certificate: &CertificateDer) -> String {
-    let lines: String = certificate.chunks(48).map(|line| BASE64.encode(line) + "\n").collect();
+    let lines: String = certificate
+        .chunks(48)
+        .map(|line| BASE64.encode(line) + "\n")
+        .collect();
     format!("-----BEGIN CERTIFICATE-----\n{lines}-----END CERTIFICATE-----\n")
 }
 
@@ -99,13 +141,23 @@ fn java_store(certificates: &[CertificateDer]) -> Vec<u8> {
     const VERSION: u32 = 2;
     const TRUSTED_CERTIFICATE: u32 = 2;
     let text = |text: &str| [&(text.len() as u16).to_be_bytes(), text.as_bytes()].concat();
-    let mut store = [MAGIC, VERSION, certificates.len() as u32].map(u32::to_be_bytes).concat();
+    let mut store = [MAGIC, VERSION, certificates.len() as u32]
+        .map(u32::to_be_bytes)
+        .concat();
     for (number, certificate) in certificates.iter().enumerate() {
-        let (alias, date, length) =
-            (text(&number.to_string()), [0; 8], (certificate.len() as u32).to_be_bytes());
+        let alias = text(&number.to_string());
+        let date = [0; 8];
+        let length = (certificate.len() as u32).to_be_bytes();
         store.extend(
-            [&TRUSTED_CERTIFICATE.to_be_bytes()[..], &alias, &date, &text("X.509"), &length, certificate]
-                .concat(),
+            [
+                &TRUSTED_CERTIFICATE.to_be_bytes()[..],
+                &alias,
+                &date,
+                &text("X.509"),
+                &length,
+                certificate,
+            ]
+            .concat(),
         );
     }
     [store, vec![0; 20]].concat()

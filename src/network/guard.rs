@@ -21,7 +21,12 @@ pub struct Guarded {
 
 impl Guarded {
     pub fn new(stream: Stream, gate: Arc<Gate>, flow: Arc<Flow>) -> Self {
-        Self { stream, gate, flow, vetting: None }
+        Self {
+            stream,
+            gate,
+            flow,
+            vetting: None,
+        }
     }
 }
 
@@ -30,25 +35,42 @@ pub async fn vet(gate: Arc<Gate>, flow: Arc<Flow>) -> Result<(), Failure> {
         return Ok(());
     }
     let host = flow.host.clone();
-    super::decide(&gate, move |gate, waiting| gate.vet(&flow, waiting)).await.map_err(|refusal| match refusal
-    {
-        Refusal::Denied(reason) => dial::denied(&host, &reason),
-        _ => dial::denied(&host, "the session is ending"),
-    })
+    super::decide(&gate, move |gate, waiting| gate.vet(&flow, waiting))
+        .await
+        .map_err(|refusal| match refusal {
+            Refusal::Denied(reason) => dial::denied(&host, &reason),
+            _ => dial::denied(&host, "the session is ending"),
+        })
 }
 
 impl AsyncRead for Guarded {
-    fn poll_read(mut self: Pin<&mut Self>, task: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        task: &mut Context,
+        buffer: &mut ReadBuf,
+    ) -> Poll<io::Result<()>> {
         Pin::new(&mut self.stream).poll_read(task, buffer)
     }
 }
 
 impl AsyncWrite for Guarded {
-    fn poll_write(mut self: Pin<&mut Self>, task: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        let Self { stream, gate, flow, vetting } = &mut *self;
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        task: &mut Context,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        let Self {
+            stream,
+            gate,
+            flow,
+            vetting,
+        } = &mut *self;
         while vetting.is_some() || gate.must_vet(flow) {
             let vetted = ready!(
-                vetting.get_or_insert_with(|| Box::pin(vet(gate.clone(), flow.clone()))).as_mut().poll(task)
+                vetting
+                    .get_or_insert_with(|| Box::pin(vet(gate.clone(), flow.clone())))
+                    .as_mut()
+                    .poll(task)
             );
             *vetting = None;
             vetted.map_err(|failure| {
@@ -57,10 +79,12 @@ impl AsyncWrite for Guarded {
             })?;
         }
         let room = usize::try_from(gate.room_to_send(flow)).unwrap_or(usize::MAX);
-        Pin::new(stream).poll_write(task, &bytes[..bytes.len().min(room)]).map_ok(|length| {
-            gate.count_sent(flow, length);
-            length
-        })
+        Pin::new(stream)
+            .poll_write(task, &bytes[..bytes.len().min(room)])
+            .map_ok(|length| {
+                gate.count_sent(flow, length);
+                length
+            })
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, task: &mut Context) -> Poll<io::Result<()>> {

@@ -25,7 +25,11 @@ pub struct Target {
 impl Target {
     /// The start of a URL, with no port where that is the usual one.
     pub fn origin(&self) -> String {
-        let (scheme, usual) = if self.is_tls { ("https", ":443") } else { ("http", ":80") };
+        let (scheme, usual) = if self.is_tls {
+            ("https", ":443")
+        } else {
+            ("http", ":80")
+        };
         let host = self.host.to_string();
         format!("{scheme}://{}", host.strip_suffix(usual).unwrap_or(&host))
     }
@@ -56,30 +60,44 @@ impl Client {
         upstream: Option<Upstream>,
         offer_h2: bool,
     ) -> Result<Link, Failure> {
-        let (proxy, host) = (&self.proxy, &target.host);
+        let proxy = &self.proxy;
+        let host = &target.host;
         let gateway = proxy
             .company
             .gateway(host, true)
             .filter(|gateway| upstream.is_none() && !target.is_tls && gateway.speaks_http());
-        let Upstream { stream, flow, place } = match (upstream, gateway) {
+        let Upstream {
+            stream,
+            flow,
+            place,
+        } = match (upstream, gateway) {
             (Some(upstream), _) => upstream,
-            (None, Some(gateway)) => {
-                self.watched(gateway.connect(&proxy.trust).await?, Place::OtherMachine, host, call)
-            }
+            (None, Some(gateway)) => self.watched(
+                gateway.connect(&proxy.trust).await?,
+                Place::OtherMachine,
+                host,
+                call,
+            ),
             (None, None) => self.reach(host, call).await?,
         };
-        let (stream, is_h2) = match target.is_tls {
-            true => proxy.trust.connect(host, stream, offer_h2).await.inspect_err(|failure| {
-                self.refuse(format!("use TLS with {host}"), &failure.reason());
-            })?,
-            false => (stream, false),
+        let (stream, is_h2) = if target.is_tls {
+            proxy
+                .trust
+                .connect(host, stream, offer_h2)
+                .await
+                .inspect_err(|failure| {
+                    self.refuse(format!("use TLS with {host}"), &failure.reason());
+                })?
+        } else {
+            (stream, false)
         };
-        let (stream, broken) =
-            (TokioIo::new(stream), |error| Failure::Unreachable(format!("{host}: {error}")));
+        let stream = TokioIo::new(stream);
+        let broken = |error| Failure::Unreachable(format!("{host}: {error}"));
         let sender = if is_h2 {
             // hyper moves the connection into tasks of its own, which must end at a cut too.
-            let (sender, connection) =
-                http2::handshake(UntilCut(flow.clone()), stream).await.map_err(broken)?;
+            let (sender, connection) = http2::handshake(UntilCut(flow.clone()), stream)
+                .await
+                .map_err(broken)?;
             tokio::spawn(until_cut(flow.clone(), connection));
             Sender::Http2(sender)
         } else {
@@ -93,7 +111,13 @@ impl Client {
             tokio::spawn(until_cut(flow.clone(), connection.with_upgrades()));
             Sender::Http1(Arc::new(sender.into()))
         };
-        Ok(Link { gateway: gateway.cloned(), target, place, flow, sender })
+        Ok(Link {
+            gateway: gateway.cloned(),
+            target,
+            place,
+            flow,
+            sender,
+        })
     }
 }
 
@@ -131,11 +155,16 @@ impl Link {
         }
         let headers = request.headers_mut();
         headers.extend(
-            self.gateway.as_ref().and_then(Gateway::authorization).map(|value| (PROXY_AUTHORIZATION, value)),
+            self.gateway
+                .as_ref()
+                .and_then(Gateway::authorization)
+                .map(|value| (PROXY_AUTHORIZATION, value)),
         );
         Ok(match &self.sender {
             Sender::Http1(sender) => {
-                headers.entry(HOST).or_insert(origin.rsplit('/').next().unwrap_or_default().parse()?);
+                headers
+                    .entry(HOST)
+                    .or_insert(origin.rsplit('/').next().unwrap_or_default().parse()?);
                 let response = sender.lock().await.send_request(request);
                 response.await?
             }

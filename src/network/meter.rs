@@ -28,10 +28,18 @@ pub async fn until_cut(flow: Arc<Flow>, work: impl Future) {
 }
 
 pub async fn carry(mut client: Stream, server: Stream, flow: Arc<Flow>) {
-    let mut server = Metered { stream: server, flow: flow.clone() };
+    let mut server = Metered {
+        stream: server,
+        flow: flow.clone(),
+    };
     until_cut(
         flow,
-        tokio::io::copy_bidirectional_with_sizes(&mut client, &mut server, BUFFER_BYTES, BUFFER_BYTES),
+        tokio::io::copy_bidirectional_with_sizes(
+            &mut client,
+            &mut server,
+            BUFFER_BYTES,
+            BUFFER_BYTES,
+        ),
     )
     .await;
 }
@@ -42,20 +50,33 @@ pub fn rewind(read: Vec<u8>, stream: Stream) -> Stream {
         return stream;
     }
     let (reader, writer) = tokio::io::split(stream);
-    Box::new(tokio::io::join(tokio::io::AsyncReadExt::chain(io::Cursor::new(read), reader), writer))
+    Box::new(tokio::io::join(
+        tokio::io::AsyncReadExt::chain(io::Cursor::new(read), reader),
+        writer,
+    ))
 }
 
 impl AsyncRead for Metered {
-    fn poll_read(mut self: Pin<&mut Self>, task: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        task: &mut Context,
+        buffer: &mut ReadBuf,
+    ) -> Poll<io::Result<()>> {
         let before = buffer.filled().len();
         let polled = Pin::new(&mut self.stream).poll_read(task, buffer);
-        self.flow.received.fetch_add((buffer.filled().len() - before) as u64, Relaxed);
+        self.flow
+            .received
+            .fetch_add((buffer.filled().len() - before) as u64, Relaxed);
         polled
     }
 }
 
 impl AsyncWrite for Metered {
-    fn poll_write(mut self: Pin<&mut Self>, task: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        task: &mut Context,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
         let polled = Pin::new(&mut self.stream).poll_write(task, bytes);
         if let Poll::Ready(Ok(length)) = polled {
             self.flow.sent.fetch_add(length as u64, Relaxed);

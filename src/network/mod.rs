@@ -79,8 +79,10 @@ async fn decide<T: Send + 'static>(
     decision: impl FnOnce(&Gate, Waiting) -> Result<T, Refusal> + Send + 'static,
 ) -> Result<T, Refusal> {
     let alive = Arc::new(());
-    let (gate, asker) = (gate.clone(), Arc::downgrade(&alive));
-    let decided = tokio::task::spawn_blocking(move || decision(&gate, &|| asker.strong_count() > 0));
+    let gate = gate.clone();
+    let asker = Arc::downgrade(&alive);
+    let decided =
+        tokio::task::spawn_blocking(move || decision(&gate, &|| asker.strong_count() > 0));
     decided.await.unwrap_or(Err(Refusal::Missing))
 }
 
@@ -104,12 +106,17 @@ impl Network {
         const STEP: &str = "cannot start the proxy";
         let mut runtime = tokio::runtime::Builder::new_current_thread();
         // Each connection whose ask waits holds a thread.
-        let runtime =
-            runtime.max_blocking_threads(MAX_CONNECTIONS + 64).enable_all().build().context(STEP)?;
+        let runtime = runtime
+            .max_blocking_threads(MAX_CONNECTIONS + 64)
+            .enable_all()
+            .build()
+            .context(STEP)?;
         let _inside = runtime.enter();
         let socket = tokio::net::TcpSocket::new_v4().context(STEP)?;
         let bound = socket.bind((Ipv4Addr::LOCALHOST, 0).into());
-        let listener = bound.and_then(|()| socket.listen(2 * MAX_CONNECTIONS as u32)).context(STEP)?;
+        let listener = bound
+            .and_then(|()| socket.listen(2 * MAX_CONNECTIONS as u32))
+            .context(STEP)?;
         let network = Self {
             proxy: listener.local_addr().context(STEP)?,
             company_proxies: company.hosts(),
@@ -117,7 +124,9 @@ impl Network {
             gate: gate.clone(),
             runtime: runtime.handle().clone(),
         };
-        let (vault, trust, authority) = (vault::Vault::open(&gate)?, Default::default(), Default::default());
+        let vault = vault::Vault::open(&gate)?;
+        let trust = trust::Trust::default();
+        let authority = authority::Authority::default();
         let password = gate
             .policy
             .backend
@@ -125,7 +134,15 @@ impl Network {
             .then(|| crate::sync::random::<16>().map(hex::encode))
             .transpose()
             .context(STEP)?;
-        let proxy = Arc::new(Proxy { gate, overrides, company, trust, authority, vault, password });
+        let proxy = Arc::new(Proxy {
+            gate,
+            overrides,
+            company,
+            trust,
+            authority,
+            vault,
+            password,
+        });
         environment::prepare(&network, &proxy, temp, env)?;
         std::thread::spawn(move || runtime.block_on(proxy::accept(listener, proxy)));
         Ok(network)
@@ -133,9 +150,11 @@ impl Network {
 
     /// Answers the queries on this socket. The result lives until the other end is closed.
     pub fn serve_dns(&self, socket: OwnedFd) -> Weak<()> {
-        let (serving, gate) = (Arc::new(()), self.gate.clone());
+        let serving = Arc::new(());
+        let gate = self.gate.clone();
         let sign = Arc::downgrade(&serving);
-        self.runtime.spawn(async move { (dns::serve(socket, &gate.names).await, serving) });
+        self.runtime
+            .spawn(async move { (dns::serve(socket, &gate.names).await, serving) });
         sign
     }
 }

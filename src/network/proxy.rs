@@ -14,28 +14,41 @@ use crate::event::Access;
 use crate::gate::{Diverted, Peer, PeerAddress};
 
 pub async fn accept(listener: TcpListener, proxy: Arc<Proxy>) {
-    let (slots, refusals) = (Arc::new(Semaphore::new(MAX_CONNECTIONS)), Arc::new(Semaphore::new(64)));
+    let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    let refusals = Arc::new(Semaphore::new(64));
     loop {
         let Ok((stream, from)) = listener.accept().await else {
             tokio::time::sleep(Duration::from_millis(50)).await;
             continue;
         };
         // Other programs of this machine can reach the port too, and get nothing.
-        let peer =
-            (from.ip() == Ipv4Addr::LOCALHOST).then(|| proxy.gate.take_peer(&PeerAddress::Port(from.port())));
-        let unseen =
-            || proxy.password.as_ref().map(|_| Peer { origin: proxy.gate.unseen_origin(), diverted: None });
-        let Some(Peer { origin, diverted }) = peer.flatten().or_else(unseen) else { continue };
+        let peer = (from.ip() == Ipv4Addr::LOCALHOST)
+            .then(|| proxy.gate.take_peer(&PeerAddress::Port(from.port())));
+        let unseen = || {
+            proxy.password.as_ref().map(|_| Peer {
+                origin: proxy.gate.unseen_origin(),
+                diverted: None,
+            })
+        };
+        let Some(Peer { origin, diverted }) = peer.flatten().or_else(unseen) else {
+            continue;
+        };
         let _ = stream.set_nodelay(true);
         match slots.clone().try_acquire_owned() {
             Ok(_slot) => drop(tokio::spawn(serve(
                 stream,
                 diverted,
-                Arc::new(Client { proxy: proxy.clone(), origin, _slot }),
+                Arc::new(Client {
+                    proxy: proxy.clone(),
+                    origin,
+                    _slot,
+                }),
             ))),
             Err(_) => {
                 let what = "open one more connection".into();
-                proxy.gate.blocked(&origin, Access::Other { what }, &Failure::Busy.reason());
+                proxy
+                    .gate
+                    .blocked(&origin, Access::Other { what }, &Failure::Busy.reason());
                 if let Ok(turn) = refusals.clone().try_acquire_owned() {
                     tokio::spawn(async move { (refuse(stream, Failure::Busy).await, turn) });
                 }
@@ -55,9 +68,12 @@ async fn serve(stream: TcpStream, diverted: Option<Diverted>, client: Arc<Client
                 Err(failure) => refuse(stream, failure).await,
             }
         }
-        None if !matches!(timeout(HANDSHAKE_TIME, stream.peek(&mut first)).await, Ok(Ok(1))) => {}
+        None if !matches!(
+            timeout(HANDSHAKE_TIME, stream.peek(&mut first)).await,
+            Ok(Ok(1))
+        ) => {}
         None if first == [socks::VERSION] && client.proxy.password.is_none() => {
-            drop(socks::serve(stream, client).await)
+            drop(socks::serve(stream, client).await);
         }
         None => relay::serve_proxy(Box::new(stream), client).await,
     }
@@ -67,12 +83,19 @@ async fn serve(stream: TcpStream, diverted: Option<Diverted>, client: Arc<Client
 async fn refuse(mut stream: TcpStream, failure: Failure) {
     let mut heard = [0; 4096];
     let say = async {
-        if stream.read(&mut heard).await? > 0 && heard[0].is_ascii_uppercase() && !heard.starts_with(b"SSH-")
+        if stream.read(&mut heard).await? > 0
+            && heard[0].is_ascii_uppercase()
+            && !heard.starts_with(b"SSH-")
         {
-            let (status, reason) = (failure.status(), failure.reason());
-            let head =
-                format!("HTTP/1.1 {status}\r\nConnection: close\r\nContent-Length: {}", reason.len() + 1);
-            stream.write_all(format!("{head}\r\n\r\n{reason}\n").as_bytes()).await?;
+            let status = failure.status();
+            let reason = failure.reason();
+            let head = format!(
+                "HTTP/1.1 {status}\r\nConnection: close\r\nContent-Length: {}",
+                reason.len() + 1
+            );
+            stream
+                .write_all(format!("{head}\r\n\r\n{reason}\n").as_bytes())
+                .await?;
             stream.shutdown().await?;
             // Closing with bytes unread would reset the connection, and the answer could be lost.
             tokio::io::copy(&mut stream, &mut tokio::io::sink()).await?;
@@ -85,6 +108,6 @@ async fn refuse(mut stream: TcpStream, failure: Failure) {
 /// Ends once the client has closed its end without sending more.
 pub async fn hang_up(stream: &TcpStream) {
     if matches!(stream.peek(&mut [0]).await, Ok(1)) {
-        std::future::pending().await
+        std::future::pending::<()>().await;
     }
 }

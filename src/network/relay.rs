@@ -21,7 +21,11 @@ use crate::event::{Body, Host, HttpRequest};
 use crate::gate::{Flow, Gate, Refusal};
 
 const MAX_STREAMS: u32 = 128;
-const METHOD_OVERRIDES: [&str; 3] = ["x-http-method-override", "x-http-method", "x-method-override"];
+const METHOD_OVERRIDES: [&str; 3] = [
+    "x-http-method-override",
+    "x-http-method",
+    "x-method-override",
+];
 
 type Reply = Response<Either<Counted, Full<Bytes>>>;
 
@@ -37,7 +41,9 @@ impl Failure {
 
     pub fn reason(&self) -> String {
         match self {
-            Self::Malformed(reason) | Self::Denied(reason) | Self::Unreachable(reason) => reason.clone(),
+            Self::Malformed(reason) | Self::Denied(reason) | Self::Unreachable(reason) => {
+                reason.clone()
+            }
             Self::Busy => format!("chiton carries at most {MAX_CONNECTIONS} connections at once"),
         }
     }
@@ -46,14 +52,24 @@ impl Failure {
     fn reply(&self) -> Reply {
         let reason = self.reason();
         log::debug!("answering with {}: {reason}", self.status());
-        let reason = if reason.starts_with("chiton") { reason } else { format!("chiton: {reason}") };
-        let phrase = format!("{} ({reason:.400})", self.status().canonical_reason().unwrap_or_default());
+        let reason = if reason.starts_with("chiton") {
+            reason
+        } else {
+            format!("chiton: {reason}")
+        };
+        let phrase = format!(
+            "{} ({reason:.400})",
+            self.status().canonical_reason().unwrap_or_default()
+        );
         let mut reply = Response::new(Either::Right(Full::from(reason + "\n")));
         *reply.status_mut() = self.status();
-        reply
-            .headers_mut()
-            .insert(header::CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
-        ReasonPhrase::try_from(phrase).map(|phrase| reply.extensions_mut().insert(phrase)).ok();
+        reply.headers_mut().insert(
+            header::CONTENT_TYPE,
+            HeaderValue::from_static("text/plain; charset=utf-8"),
+        );
+        ReasonPhrase::try_from(phrase)
+            .map(|phrase| reply.extensions_mut().insert(phrase))
+            .ok();
         reply
     }
 }
@@ -69,12 +85,31 @@ struct Relay {
 }
 
 pub async fn serve_proxy(stream: Stream, client: Arc<Client>) {
-    Relay { client, target: None, is_h2: false, link: Default::default() }.serve(stream).await;
+    Relay {
+        client,
+        target: None,
+        is_h2: false,
+        link: tokio::sync::Mutex::default(),
+    }
+    .serve(stream)
+    .await;
 }
 
-pub async fn serve_tunnel(stream: Stream, client: Arc<Client>, target: Target, link: Result<Link, Failure>) {
+pub async fn serve_tunnel(
+    stream: Stream,
+    client: Arc<Client>,
+    target: Target,
+    link: Result<Link, Failure>,
+) {
     let is_h2 = link.as_ref().is_ok_and(Link::is_h2);
-    Relay { client, target: Some(target), is_h2, link: Some((link, false)).into() }.serve(stream).await;
+    Relay {
+        client,
+        target: Some(target),
+        is_h2,
+        link: Some((link, false)).into(),
+    }
+    .serve(stream)
+    .await;
 }
 
 impl Relay {
@@ -82,7 +117,12 @@ impl Relay {
         let relay = Arc::new(self);
         let service = hyper::service::service_fn(|request| {
             let relay = relay.clone();
-            async move { relay.answer(request).await.unwrap_or_else(|failure| Ok(failure.reply())) }
+            async move {
+                relay
+                    .answer(request)
+                    .await
+                    .unwrap_or_else(|failure| Ok(failure.reply()))
+            }
         });
         if relay.is_h2 {
             let mut server = http2::Builder::new(TokioExecutor::new());
@@ -98,45 +138,64 @@ impl Relay {
                 .preserve_header_case(true)
                 .title_case_headers(true)
                 .auto_date_header(false);
-            let _ = server.serve_connection(TokioIo::new(stream), service).with_upgrades().await;
+            let _ = server
+                .serve_connection(TokioIo::new(stream), service)
+                .with_upgrades()
+                .await;
         }
     }
 
     /// The inner error closes the connection, after which a client tries again on a new one.
-    async fn answer(&self, mut request: Request<Incoming>) -> Result<std::io::Result<Reply>, Failure> {
+    async fn answer(
+        &self,
+        mut request: Request<Incoming>,
+    ) -> Result<std::io::Result<Reply>, Failure> {
         if !self.is_logged_in(&request) {
             let mut reply =
-                Failure::Denied("use the proxy as HTTP_PROXY names it, with its password".into()).reply();
+                Failure::Denied("use the proxy as HTTP_PROXY names it, with its password".into())
+                    .reply();
             *reply.status_mut() = StatusCode::PROXY_AUTHENTICATION_REQUIRED;
-            reply
-                .headers_mut()
-                .insert(header::PROXY_AUTHENTICATE, HeaderValue::from_static("Basic realm=\"chiton\""));
+            reply.headers_mut().insert(
+                header::PROXY_AUTHENTICATE,
+                HeaderValue::from_static("Basic realm=\"chiton\""),
+            );
             return Ok(Ok(reply));
         }
         let target = self.target_of(&request)?;
         if request.method() == Method::CONNECT {
-            let tunnel =
-                self.client.open_tunnel(target.host.clone(), self.client.admit(&target.host).await?).await?;
+            let tunnel = self
+                .client
+                .open_tunnel(target.host.clone(), self.client.admit(&target.host).await?)
+                .await?;
             start_tunnel(tunnel, hyper::upgrade::on(request), self.client.clone());
             return Ok(Ok(Response::new(Either::Right(Full::default()))));
         }
         let (link, is_reused) = self.link(&target).await?;
-        let (gate, call) = (&self.client.proxy.gate, link.flow.call);
+        let gate = &self.client.proxy.gate;
+        let call = link.flow.call;
         let wanted = self.check(&request, &link).await?;
         // Before a credential is drawn, and while the client can still be told why not.
         super::guard::vet(gate.clone(), link.flow.clone()).await?;
-        let path = request.uri().path_and_query().map_or("/", |path| path.as_str()).to_owned();
+        let path = request
+            .uri()
+            .path_and_query()
+            .map_or("/", |path| path.as_str())
+            .to_owned();
         let url = target.origin() + &path;
-        *request.uri_mut() =
-            path.parse().map_err(|_| Failure::Malformed("the request has no path".into()))?;
+        *request.uri_mut() = path
+            .parse()
+            .map_err(|_| Failure::Malformed("the request has no path".into()))?;
         for name in [header::PROXY_AUTHORIZATION.as_str(), "proxy-connection"] {
             request.headers_mut().remove(name);
         }
         let swapped = self.client.swap(&mut request, &wanted, &link).await?;
 
         let flow = gate.open_flow(call, &target.host, &self.client.origin, Some(url));
-        let head =
-            request.headers().iter().map(|(name, value)| name.as_str().len() + value.len()).sum::<usize>();
+        let head = request
+            .headers()
+            .iter()
+            .map(|(name, value)| name.as_str().len() + value.len())
+            .sum::<usize>();
         let mut record = Record {
             gate,
             flow: &flow,
@@ -145,7 +204,10 @@ impl Relay {
             head: head + path.len(),
         };
         let upgrade = hyper::upgrade::on(&mut request);
-        let mut response = match link.send(request.map(|body| Counted::sent(body, flow.clone()))).await {
+        let mut response = match link
+            .send(request.map(|body| Counted::sent(body, flow.clone())))
+            .await
+        {
             Ok(response) => response,
             Err(fault) if is_reused => return Ok(Err(std::io::Error::other(fault))),
             Err(fault) => return Err(Failure::Unreachable(format!("{}: {fault}", target.host))),
@@ -153,15 +215,28 @@ impl Relay {
         record.status = Some(response.status().as_u16());
         drop(record);
         let withhold = |failure: &Failure| {
-            self.client.refuse(format!("read the reply from {}", target.host), &failure.reason());
+            self.client.refuse(
+                format!("read the reply from {}", target.host),
+                &failure.reason(),
+            );
         };
-        let scrubber =
-            swapped.map(|swapped| swapped.clean(&mut response)).transpose().inspect_err(withhold)?.flatten();
+        let scrubber = swapped
+            .map(|swapped| swapped.clean(&mut response))
+            .transpose()
+            .inspect_err(withhold)?
+            .flatten();
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
             let ends = (upgrade, hyper::upgrade::on(&mut response));
-            tokio::spawn(carry_upgraded(ends, scrubber.clone(), flow.clone(), self.client.clone()));
+            tokio::spawn(carry_upgraded(
+                ends,
+                scrubber.clone(),
+                flow.clone(),
+                self.client.clone(),
+            ));
         }
-        Ok(Ok(response.map(|body| Either::Left(Counted::received(body, flow, scrubber)))))
+        Ok(Ok(response.map(|body| {
+            Either::Left(Counted::received(body, flow, scrubber))
+        })))
     }
 
     fn is_logged_in(&self, request: &Request<Incoming>) -> bool {
@@ -173,27 +248,32 @@ impl Relay {
             base64::Engine::decode(&base64::engine::general_purpose::STANDARD, encoded).ok()
         });
         let is_right = |password: &String| {
-            blake3::hash(&given.unwrap_or_default()) == blake3::hash(format!("chiton:{password}").as_bytes())
+            blake3::hash(&given.unwrap_or_default())
+                == blake3::hash(format!("chiton:{password}").as_bytes())
         };
         self.target.is_some() || self.client.proxy.password.as_ref().is_none_or(is_right)
     }
 
     fn target_of(&self, request: &Request<Incoming>) -> Result<Target, Failure> {
-        let (uri, is_connect) = (request.uri(), request.method() == Method::CONNECT);
+        let uri = request.uri();
+        let is_connect = request.method() == Method::CONNECT;
         let host = match &self.target {
             Some(_) if is_connect => {
-                return Err(self
-                    .client
-                    .refuse(format!("open a tunnel to {uri}"), "it is inside another tunnel"));
+                return Err(self.client.refuse(
+                    format!("open a tunnel to {uri}"),
+                    "it is inside another tunnel",
+                ));
             }
             Some(target) => return Ok(target.clone()),
-            None if is_connect => {
-                uri.host().zip(uri.port_u16()).and_then(|(name, port)| Host::new(name, port))
-            }
+            None if is_connect => uri
+                .host()
+                .zip(uri.port_u16())
+                .and_then(|(name, port)| Host::new(name, port)),
             None => Host::of_url(&uri.to_string()),
         };
-        let host =
-            host.ok_or(Failure::Malformed("send CONNECT HOST:PORT, or a request for a full URL".into()))?;
+        let host = host.ok_or(Failure::Malformed(
+            "send CONNECT HOST:PORT, or a request for a full URL".into(),
+        ))?;
         Ok(Target {
             host: self.client.proxy.gate.names.meant_by(host),
             is_tls: uri.scheme_str() == Some("https"),
@@ -208,7 +288,12 @@ impl Relay {
             Some((Err(failure), _)) => return Err(failure),
             _ => (
                 self.client
-                    .link(target.clone(), self.client.admit(&target.host).await?, None, self.is_h2)
+                    .link(
+                        target.clone(),
+                        self.client.admit(&target.host).await?,
+                        None,
+                        self.is_h2,
+                    )
                     .await?,
                 false,
             ),
@@ -218,15 +303,33 @@ impl Relay {
     }
 
     /// Returns the request as the server may read it, under each of its methods.
-    async fn check(&self, request: &Request<Incoming>, link: &Link) -> Result<Vec<HttpRequest>, Failure> {
-        let (client, host, call) = (&self.client, &link.target.host, link.flow.call);
+    async fn check(
+        &self,
+        request: &Request<Incoming>,
+        link: &Link,
+    ) -> Result<Vec<HttpRequest>, Failure> {
+        let client = &self.client;
+        let host = &link.target.host;
+        let call = link.flow.call;
         let header = |name| {
-            request.headers().get_all(name).iter().map(|value| String::from_utf8_lossy(value.as_bytes()))
+            request
+                .headers()
+                .get_all(name)
+                .iter()
+                .map(|value| String::from_utf8_lossy(value.as_bytes()))
         };
-        let in_uri = request.uri().host().filter(|_| self.target.is_some()).map(Into::into);
+        let in_uri = request
+            .uri()
+            .host()
+            .filter(|_| self.target.is_some())
+            .map(Into::into);
         let is_own_server = client.is_own_server(host, link.place);
         for name in header("host").chain(in_uri).filter(|_| !is_own_server) {
-            client.check_name(Host::split_port(&name).map_or(&name, |(name, _)| name), host, call)?;
+            client.check_name(
+                Host::split_port(&name).map_or(&name, |(name, _)| name),
+                host,
+                call,
+            )?;
         }
         let methods = [request.method().as_str().into()]
             .into_iter()
@@ -237,8 +340,13 @@ impl Relay {
             target: request.uri().path().into(),
         };
         let readings: Vec<_> = methods.map(as_method).collect();
-        for wanted in if client.proxy.gate.policy.inspects(host) { &readings[..] } else { &[] } {
-            let (origin, asked) = (client.origin.clone(), wanted.clone());
+        for wanted in if client.proxy.gate.policy.inspects(host) {
+            &readings[..]
+        } else {
+            &[]
+        } {
+            let origin = client.origin.clone();
+            let asked = wanted.clone();
             let decided = super::decide(&client.proxy.gate, move |gate, waiting| {
                 gate.request(&origin, call, &asked, waiting)
             });
@@ -259,7 +367,11 @@ impl Relay {
 }
 
 /// A function of its own, as the future of a tunnel holds that of a relay.
-fn start_tunnel(tunnel: super::tunnel::Tunnel, upgrade: hyper::upgrade::OnUpgrade, client: Arc<Client>) {
+fn start_tunnel(
+    tunnel: super::tunnel::Tunnel,
+    upgrade: hyper::upgrade::OnUpgrade,
+    client: Arc<Client>,
+) {
     tokio::spawn(async move {
         if let Ok(stream) = upgrade.await {
             tunnel.run(Box::new(TokioIo::new(stream)), client).await;
@@ -275,10 +387,14 @@ async fn first_head(mut stream: Stream) -> Option<Stream> {
         head.len() < MAX_HEAD_BYTES && parsed.is_ok_and(|status| status.is_partial())
     };
     stream.read_buf(&mut head).await.ok()?;
-    let read = async { while is_unfinished(&head) && matches!(stream.read_buf(&mut head).await, Ok(1..)) {} };
+    let read = async {
+        while is_unfinished(&head) && matches!(stream.read_buf(&mut head).await, Ok(1..)) {}
+    };
     if tokio::time::timeout(HANDSHAKE_TIME, read).await.is_err() {
         let _ = stream
-            .write_all(b"HTTP/1.1 408 Request Timeout\r\nConnection: close\r\nContent-Length: 0\r\n\r\n")
+            .write_all(
+                b"HTTP/1.1 408 Request Timeout\r\nConnection: close\r\nContent-Length: 0\r\n\r\n",
+            )
             .await;
         return None;
     }
@@ -296,11 +412,17 @@ struct Record<'a> {
 
 impl Drop for Record<'_> {
     fn drop(&mut self) {
-        let (url, program) = (self.flow.url.clone().unwrap_or_default(), self.flow.origin.program());
+        let url = self.flow.url.clone().unwrap_or_default();
+        let program = self.flow.origin.program();
         // If it cannot be recorded now, it stays in the gate's backlog.
         let _ = self.gate.record(
             self.flow.call,
-            Body::Request { method: self.method.clone(), url, status: self.status, program },
+            Body::Request {
+                method: self.method.clone(),
+                url,
+                status: self.status,
+                program,
+            },
         );
         self.flow.sent.fetch_add(self.head as u64, Relaxed);
     }
@@ -312,17 +434,22 @@ async fn carry_upgraded(
     flow: Arc<Flow>,
     _keeps_its_slot: Arc<Client>,
 ) {
-    let (Ok(client), Ok(server)) = tokio::join!(client, server) else { return };
-    let (client, server) = (Box::new(TokioIo::new(client)), TokioIo::new(server));
+    let (Ok(client), Ok(server)) = tokio::join!(client, server) else {
+        return;
+    };
+    let client = Box::new(TokioIo::new(client));
+    let server = TokioIo::new(server);
     let Some(mut scrubber) = scrubber.map(Scrubber::for_frames) else {
         return carry(client, Box::new(server), flow).await;
     };
-    let ((mut from_server, to_server), (scrubbed, mut to_client)) =
-        (tokio::io::split(server), tokio::io::duplex(32 << 10));
+    let (mut from_server, to_server) = tokio::io::split(server);
+    let (scrubbed, mut to_client) = tokio::io::duplex(32 << 10);
     let scrub = async move {
         let mut piece = vec![0; 16 << 10];
         while let Ok(length @ 1..) = from_server.read(&mut piece).await {
-            to_client.write_all(&scrubber.feed(&piece[..length])).await?;
+            to_client
+                .write_all(&scrubber.feed(&piece[..length]))
+                .await?;
         }
         to_client.write_all(&scrubber.finish()).await
     };

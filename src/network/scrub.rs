@@ -19,20 +19,31 @@ pub struct Scrubber {
 
 impl Scrubber {
     pub fn add(&mut self, secret: &str, replacement: &str) {
-        if !secret.is_empty() && !self.pairs.iter().any(|(known, _)| known == secret.as_bytes()) {
+        if !secret.is_empty()
+            && !self
+                .pairs
+                .iter()
+                .any(|(known, _)| known == secret.as_bytes())
+        {
             self.pairs.push((secret.into(), replacement.into()));
         }
     }
 
     /// For WebSocket frames, which state their lengths, and after which nothing more may come for long.
     pub fn for_frames(mut self) -> Self {
-        self.pairs.iter_mut().for_each(|(secret, replacement)| *replacement = vec![b'*'; secret.len()]);
-        Self { hold_from: MIN_SECRET, ..self }
+        for (secret, replacement) in &mut self.pairs {
+            *replacement = vec![b'*'; secret.len()];
+        }
+        Self {
+            hold_from: MIN_SECRET,
+            ..self
+        }
     }
 
     pub fn feed(&mut self, piece: &[u8]) -> Vec<u8> {
         let text = [&self.tail, piece].concat();
-        let (mut scrubbed, mut done) = (Vec::with_capacity(text.len()), 0);
+        let mut scrubbed = Vec::with_capacity(text.len());
+        let mut done = 0;
         let mut found: Vec<_> = self
             .pairs
             .iter()
@@ -45,14 +56,27 @@ impl Scrubber {
                 done = at + secret.len();
             }
         }
-        let longest = self.pairs.iter().map(|(secret, _)| secret.len()).max().unwrap_or(0);
-        let may_start = |at: &usize| self.pairs.iter().any(|(secret, _)| secret.starts_with(&text[*at..]));
-        let start =
-            (done.max(text.len().saturating_sub(longest))..text.len()).find(may_start).unwrap_or(text.len());
+        let longest = self
+            .pairs
+            .iter()
+            .map(|(secret, _)| secret.len())
+            .max()
+            .unwrap_or(0);
+        let may_start = |at: &usize| {
+            self.pairs
+                .iter()
+                .any(|(secret, _)| secret.starts_with(&text[*at..]))
+        };
+        let start = (done.max(text.len().saturating_sub(longest))..text.len())
+            .find(may_start)
+            .unwrap_or(text.len());
         self.tail = text[start..].into();
         let before = self.passed;
-        self.passed =
-            if self.tail.len() < self.hold_from { self.tail.len() } else { before.saturating_sub(start) };
+        self.passed = if self.tail.len() < self.hold_from {
+            self.tail.len()
+        } else {
+            before.saturating_sub(start)
+        };
         scrubbed.extend(&text[done..start + self.passed]);
         scrubbed.split_off(before)
     }
@@ -62,7 +86,10 @@ impl Scrubber {
     }
 
     pub fn whole(&self, text: &[u8]) -> Vec<u8> {
-        let mut fresh = Self { pairs: self.pairs.clone(), ..Self::default() };
+        let mut fresh = Self {
+            pairs: self.pairs.clone(),
+            ..Self::default()
+        };
         [fresh.feed(text), fresh.finish()].concat()
     }
 
@@ -80,22 +107,31 @@ mod tests {
 
     #[test]
     fn a_secret_is_found_wherever_the_pieces_end() {
-        let (secret, mut scrubber) = ("abab-secret-1", Scrubber::default());
+        let secret = "abab-secret-1";
+        let mut scrubber = Scrubber::default();
         scrubber.add(secret, "stand-in");
         let text = format!("ab{secret}{secret} abab-sec {secret}ab");
         for size in 1..text.len() {
             let scrub = |mut scrubber: Scrubber| {
-                let pieces: Vec<_> =
-                    text.as_bytes().chunks(size).flat_map(|piece| scrubber.feed(piece)).collect();
+                let pieces: Vec<_> = text
+                    .as_bytes()
+                    .chunks(size)
+                    .flat_map(|piece| scrubber.feed(piece))
+                    .collect();
                 String::from_utf8([pieces, scrubber.finish()].concat()).unwrap()
             };
             assert_eq!(scrub(scrubber.clone()), text.replace(secret, "stand-in"));
             let framed = scrub(scrubber.clone().for_frames());
             assert!(
-                framed.len() == text.len() && !framed.contains("ret-1") && framed.contains(" abab-sec "),
+                framed.len() == text.len()
+                    && !framed.contains("ret-1")
+                    && framed.contains(" abab-sec "),
                 "{framed}"
             );
         }
-        assert_eq!(scrubber.for_frames().feed(b"a frame that ends in ab"), b"a frame that ends in ab");
+        assert_eq!(
+            scrubber.for_frames().feed(b"a frame that ends in ab"),
+            b"a frame that ends in ab"
+        );
     }
 }

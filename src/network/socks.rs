@@ -26,21 +26,37 @@ enum Answer {
 }
 
 pub async fn serve(mut stream: TcpStream, client: Arc<Client>) -> io::Result<()> {
-    let wanted =
-        tokio::time::timeout(HANDSHAKE_TIME, read_request(&mut stream, &client.proxy.gate.names)).await??;
+    let wanted = tokio::time::timeout(
+        HANDSHAKE_TIME,
+        read_request(&mut stream, &client.proxy.gate.names),
+    )
+    .await??;
     let open = async {
         let host = wanted?;
-        let opened = async { client.open_tunnel(host.clone(), client.admit(&host).await?).await }.await;
+        let opened = async {
+            client
+                .open_tunnel(host.clone(), client.admit(&host).await?)
+                .await
+        }
+        .await;
         opened.map_err(|failure| {
-            if let Failure::Denied(_) = failure { Answer::NotAllowed } else { Answer::HostUnreachable }
+            if let Failure::Denied(_) = failure {
+                Answer::NotAllowed
+            } else {
+                Answer::HostUnreachable
+            }
         })
     };
     let opened = tokio::select! {
         opened = open => opened,
         () = super::proxy::hang_up(&stream) => return Ok(()),
     };
-    let answer = opened.as_ref().map_or_else(|answer| *answer, |_| Answer::Connected);
-    stream.write_all(&[VERSION, answer as u8, 0, 1, 0, 0, 0, 0, 0, 0]).await?;
+    let answer = opened
+        .as_ref()
+        .map_or_else(|answer| *answer, |_| Answer::Connected);
+    stream
+        .write_all(&[VERSION, answer as u8, 0, 1, 0, 0, 0, 0, 0, 0])
+        .await?;
     if let Ok(tunnel) = opened {
         tunnel.run(Box::new(stream), client).await;
     }
@@ -72,5 +88,9 @@ async fn read_request(stream: &mut TcpStream, names: &Names) -> io::Result<Resul
         _ => return Ok(Err(Answer::BadAddress)),
     };
     let host = Host::new(&name, stream.read_u16().await?).ok_or(Answer::BadAddress);
-    Ok(if command == CONNECT { host.map(|host| names.meant_by(host)) } else { Err(Answer::UnknownCommand) })
+    Ok(if command == CONNECT {
+        host.map(|host| names.meant_by(host))
+    } else {
+        Err(Answer::UnknownCommand)
+    })
 }

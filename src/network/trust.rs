@@ -6,7 +6,9 @@ use std::sync::{Arc, OnceLock};
 use rustls::client::WebPkiServerVerifier;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+use rustls::{
+    CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
+};
 
 use super::body::Fault;
 use super::{Failure, HANDSHAKE_TIME, Stream};
@@ -26,7 +28,10 @@ const SYSTEM_BUNDLES: [&str; 4] = [
     "/etc/ssl/cert.pem",
 ];
 
-#[expect(deprecated, reason = "ring lacks post-quantum key exchange, which docs/network.md says")]
+#[expect(
+    deprecated,
+    reason = "ring lacks post-quantum key exchange, which docs/network.md says"
+)]
 pub fn provider() -> Arc<rustls::crypto::CryptoProvider> {
     rustls::crypto::ring::default_provider().into()
 }
@@ -40,16 +45,31 @@ pub struct Trust {
 impl Trust {
     pub fn roots(&self) -> &[CertificateDer<'static>] {
         self.roots.get_or_init(|| {
-            let system = SYSTEM_BUNDLES.iter().map(PathBuf::from).find(|file| file.exists());
-            let mut roots =
-                if system.is_none() { rustls_native_certs::load_native_certs().certs } else { Vec::new() };
-            for file in BUNDLE_VARIABLES.iter().filter_map(std::env::var_os).map(PathBuf::from).chain(system)
+            let system = SYSTEM_BUNDLES
+                .iter()
+                .map(PathBuf::from)
+                .find(|file| file.exists());
+            let mut roots = if system.is_none() {
+                rustls_native_certs::load_native_certs().certs
+            } else {
+                Vec::new()
+            };
+            for file in BUNDLE_VARIABLES
+                .iter()
+                .filter_map(std::env::var_os)
+                .map(PathBuf::from)
+                .chain(system)
             {
                 roots.extend(rustls_native_certs::load_certs_from_paths(Some(&file), None).certs);
             }
-            for folder in std::env::var_os("SSL_CERT_DIR").iter().flat_map(std::env::split_paths) {
-                roots
-                    .extend(rustls_native_certs::load_certs_from_paths(None, Some(Path::new(&folder))).certs);
+            for folder in std::env::var_os("SSL_CERT_DIR")
+                .iter()
+                .flat_map(std::env::split_paths)
+            {
+                roots.extend(
+                    rustls_native_certs::load_certs_from_paths(None, Some(Path::new(&folder)))
+                        .certs,
+                );
             }
             roots.sort_by(|a, b| a.as_ref().cmp(b.as_ref()));
             roots.dedup();
@@ -61,15 +81,24 @@ impl Trust {
         let make = || {
             let mut store = RootCertStore::empty();
             store.add_parsable_certificates(self.roots().iter().cloned());
-            let usual = WebPkiServerVerifier::builder_with_provider(store.into(), provider()).build()?;
-            let verifier = Arc::new(Verifier { usual, roots: self.roots().into() });
-            let config =
-                ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
+            let usual =
+                WebPkiServerVerifier::builder_with_provider(store.into(), provider()).build()?;
+            let verifier = Arc::new(Verifier {
+                usual,
+                roots: self.roots().into(),
+            });
+            let config = ClientConfig::builder_with_provider(provider())
+                .with_safe_default_protocol_versions()?;
             Ok::<_, Fault>(
-                config.dangerous().with_custom_certificate_verifier(verifier).with_no_client_auth(),
+                config
+                    .dangerous()
+                    .with_custom_certificate_verifier(verifier)
+                    .with_no_client_auth(),
             )
         };
-        self.client.get_or_init(|| make().map_err(|error| error.to_string())).clone()
+        self.client
+            .get_or_init(|| make().map_err(|error| error.to_string()))
+            .clone()
     }
 
     /// Also says whether the server chose HTTP/2.
@@ -81,8 +110,11 @@ impl Trust {
     ) -> Result<(Stream, bool), Failure> {
         let shake = async {
             let mut config = self.client()?;
-            config.alpn_protocols =
-                offer_h2.then(|| b"h2".into()).into_iter().chain([b"http/1.1".into()]).collect();
+            config.alpn_protocols = offer_h2
+                .then(|| b"h2".into())
+                .into_iter()
+                .chain([b"http/1.1".into()])
+                .collect();
             let connecting = tokio_rustls::TlsConnector::from(Arc::new(config))
                 .connect(host.name().to_owned().try_into()?, stream);
             let stream = tokio::time::timeout(HANDSHAKE_TIME, connecting).await??;
@@ -116,12 +148,16 @@ impl ServerCertVerifier for Verifier {
         stapled: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
-        let verify = |name: &ServerName| match self.usual.verify_server_cert(leaf, chain, name, stapled, now)
+        let verify = |name: &ServerName| match self
+            .usual
+            .verify_server_cert(leaf, chain, name, stapled, now)
         {
             // `openssl req -x509` marks a server's own certificate as a CA. Its dates have been checked by then.
             Err(rustls::Error::InvalidCertificate(CertificateError::Other(error)))
-                if matches!(error.0.downcast_ref(), Some(webpki::Error::CaUsedAsEndEntity))
-                    && self.roots.contains(leaf) =>
+                if matches!(
+                    error.0.downcast_ref(),
+                    Some(webpki::Error::CaUsedAsEndEntity)
+                ) && self.roots.contains(leaf) =>
             {
                 rustls::client::verify_server_name(&leaf.try_into()?, name)
                     .map(|()| ServerCertVerified::assertion())

@@ -59,9 +59,11 @@ impl Vault {
             // A command may ask for a fingerprint or take seconds, so it waits for the first use.
             let is_at_hand = !matches!(credential.source, Source::Command(_));
             let value = is_at_hand.then(|| fetch(credential, gate)).transpose()?;
-            let start = TELLING_STARTS
-                .iter()
-                .find(|start| value.as_ref().is_some_and(|value| value.starts_with(**start)));
+            let start = TELLING_STARTS.iter().find(|start| {
+                value
+                    .as_ref()
+                    .is_some_and(|value| value.starts_with(**start))
+            });
             let random = crate::sync::random::<16>().context("cannot make a stand-in")?;
             gate.lend(credential)?;
             Ok(Loan {
@@ -75,7 +77,14 @@ impl Vault {
                 values: Vec::from_iter(value).into(),
             })
         };
-        Ok(Self { loans: gate.policy.credentials.iter().map(lend).collect::<Result<_>>()? })
+        Ok(Self {
+            loans: gate
+                .policy
+                .credentials
+                .iter()
+                .map(lend)
+                .collect::<Result<_>>()?,
+        })
     }
 }
 
@@ -90,13 +99,16 @@ impl Loan {
         let age = fetched.map(|time| Timestamp::now().duration_since(time).unsigned_abs());
         let is_stale = age.is_none_or(|age| self.credential.ttl.is_some_and(|ttl| age >= ttl));
         if is_stale {
-            let (credential, gate) = (self.credential.clone(), gate.clone());
+            let credential = self.credential.clone();
+            let gate = gate.clone();
             let value = tokio::task::spawn_blocking(move || fetch(&credential, &gate))
                 .await
                 .context("the fetch failed")??;
             let mut values = lock(&self.values);
             values.retain(|old| *old != value);
-            (values.len() == VALUES_KEPT).then(|| values.remove(0));
+            if values.len() == VALUES_KEPT {
+                values.remove(0);
+            }
             values.push(value);
             *fetched = Some(Timestamp::now());
         }
@@ -108,7 +120,9 @@ fn fetch(credential: &Credential, gate: &Gate) -> Result<String> {
     let Credential { name, source, .. } = credential;
     let hint = "correct the credential, or take it out of the config";
     let bytes = match source {
-        Source::Variable => std::env::var_os(name).unwrap_or_default().into_encoded_bytes(),
+        Source::Variable => std::env::var_os(name)
+            .unwrap_or_default()
+            .into_encoded_bytes(),
         Source::File(file) => read_small(file, MAX_VALUE_BYTES)
             .context(format_args!("cannot read {name} from {}", file.display()))
             .map_err(|error| error.hint(hint))?,
@@ -117,23 +131,32 @@ fn fetch(credential: &Credential, gate: &Gate) -> Result<String> {
     let is_fit = |value: &&str| {
         (1..=MAX_VALUE_BYTES).contains(&(value.len() as u64)) && !value.contains(char::is_control)
     };
-    let value = std::str::from_utf8(&bytes).ok().map(str::trim).filter(is_fit);
+    let value = std::str::from_utf8(&bytes)
+        .ok()
+        .map(str::trim)
+        .filter(is_fit);
     let value = value.ok_or_else(|| {
-        Error::new(format!("the value of {name} is not one line of at most {MAX_VALUE_BYTES} bytes"))
-            .hint(hint)
+        Error::new(format!(
+            "the value of {name} is not one line of at most {MAX_VALUE_BYTES} bytes"
+        ))
+        .hint(hint)
     })?;
     credential.redact(value);
     Ok(value.into())
 }
 
 fn is_agents(path: &Path, policy: &Policy) -> bool {
-    [path.into(), canonical(path)].iter().any(|path: &PathBuf| policy.files.zone(path) != Zone::Outside)
+    [path.into(), canonical(path)]
+        .iter()
+        .any(|path: &PathBuf| policy.files.zone(path) != Zone::Outside)
 }
 
 /// A credential's command runs outside the sandbox, so the agent must not be able to change what it names.
 pub fn check_commands(policy: &Policy) -> Result<()> {
     for Credential { name, source, .. } in &policy.credentials {
-        let Source::Command(command) = source else { continue };
+        let Source::Command(command) = source else {
+            continue;
+        };
         let words = shell::parse(command).unwrap_or_default().commands.concat();
         let written = words
             .iter()
@@ -170,7 +193,8 @@ fn run(command: &str, name: &str, gate: &Gate) -> Result<Vec<u8>> {
         .stdout(Stdio::piped())
         .stderr(Stdio::piped());
     let mut child = shell.spawn().context(&step)?;
-    let (output, complaints) = (gather(child.stdout.take()), gather(child.stderr.take()));
+    let output = gather(child.stdout.take());
+    let complaints = gather(child.stderr.take());
     let began = std::time::Instant::now();
     while child.try_wait().context(&step)?.is_none() && began.elapsed() < COMMAND_TIME {
         std::thread::sleep(Duration::from_millis(5));
@@ -178,7 +202,10 @@ fn run(command: &str, name: &str, gate: &Gate) -> Result<Vec<u8>> {
     let Some(status) = child.try_wait().context(&step)? else {
         let _ = rustix::process::kill_process_group(Pid::from_child(&child), Signal::KILL);
         let _ = child.wait();
-        return Err(Error::new(format!("{step}: it took more than {} seconds", COMMAND_TIME.as_secs())));
+        return Err(Error::new(format!(
+            "{step}: it took more than {} seconds",
+            COMMAND_TIME.as_secs()
+        )));
     };
     // A daemon that it started may keep the pipes open.
     let rest = Duration::from_secs(1);
@@ -186,9 +213,12 @@ fn run(command: &str, name: &str, gate: &Gate) -> Result<Vec<u8>> {
         return output.recv_timeout(rest).context(&step);
     }
     // The user sees what it said. The agent does not, as that could hold anything.
-    let said = String::from_utf8_lossy(&complaints.recv_timeout(rest).unwrap_or_default()).into_owned();
-    let detail =
-        format!("{step} ({status}): {:.300}", said.trim().lines().last().unwrap_or("it said nothing"));
+    let said =
+        String::from_utf8_lossy(&complaints.recv_timeout(rest).unwrap_or_default()).into_owned();
+    let detail = format!(
+        "{step} ({status}): {:.300}",
+        said.trim().lines().last().unwrap_or("it said nothing")
+    );
     gate.record(
         None,
         Body::Finding(Finding::new(
@@ -205,7 +235,10 @@ fn gather(pipe: Option<impl Read + Send + 'static>) -> std::sync::mpsc::Receiver
     let (sender, receiver) = std::sync::mpsc::channel();
     std::thread::spawn(move || {
         let mut bytes = Vec::new();
-        pipe?.take(MAX_VALUE_BYTES + 2).read_to_end(&mut bytes).ok()?;
+        pipe?
+            .take(MAX_VALUE_BYTES + 2)
+            .read_to_end(&mut bytes)
+            .ok()?;
         sender.send(bytes).ok()
     });
     receiver

@@ -13,9 +13,10 @@ fn values(value: &Value, name: Option<&str>) -> Vec<String> {
         (Value::Array(items), _) => items.iter().flat_map(|item| values(item, name)).collect(),
         (Value::Object(fields), Some(name)) => match (fields.get(name), name.split_once('.')) {
             (Some(field), _) => values(field, None),
-            (None, Some((first, rest))) => {
-                fields.get(first).map(|field| values(field, Some(rest))).unwrap_or_default()
-            }
+            (None, Some((first, rest))) => fields
+                .get(first)
+                .map(|field| values(field, Some(rest)))
+                .unwrap_or_default(),
             (None, None) => Vec::new(),
         },
         (_, Some(_)) => Vec::new(),
@@ -31,7 +32,9 @@ fn as_path(text: &str) -> String {
         match part {
             "." => {}
             "" if place > 0 => {}
-            ".." if parts.last().is_some_and(|last| !["", ".."].contains(last)) => drop(parts.pop()),
+            ".." if parts.last().is_some_and(|last| !["", ".."].contains(last)) => {
+                parts.pop();
+            }
             part => parts.push(part),
         }
     }
@@ -59,14 +62,19 @@ pub fn matches(
 ) -> bool {
     patterns.iter().all(|(name, pattern)| {
         let values = values(arguments, Some(name));
-        let is_plain =
-            |value: &String| wildcard_matches(pattern, value) && !value.split('/').any(|part| part == "..");
+        let is_plain = |value: &String| {
+            wildcard_matches(pattern, value) && !value.split('/').any(|part| part == "..")
+        };
         let is_like = |value: &String| {
             spellings(value, pattern, workspace)
                 .iter()
                 .any(|form| wildcard_matches(&pattern.to_lowercase(), &form.to_lowercase()))
         };
-        if allows { !values.is_empty() && values.iter().all(is_plain) } else { values.iter().any(is_like) }
+        if allows {
+            !values.is_empty() && values.iter().all(is_plain)
+        } else {
+            values.iter().any(is_like)
+        }
     })
 }
 
@@ -85,12 +93,24 @@ mod tests {
         };
         assert_eq!(judge("path", json!({"path": "docs/a"})), (true, true));
         assert_eq!(
-            judge("edits.path", json!({"edits": [{"path": "docs/a"}, {"path": "src/b"}]})),
+            judge(
+                "edits.path",
+                json!({"edits": [{"path": "docs/a"}, {"path": "src/b"}]})
+            ),
             (false, true)
         );
-        assert_eq!(judge("path", json!({"path": "docs/../secret"})), (false, true));
-        assert_eq!(judge("path", json!({"path": "./src/..//Docs/a"})), (false, true));
-        assert_eq!(judge("path", json!({"other": "docs/a", "path": []})), (false, false));
+        assert_eq!(
+            judge("path", json!({"path": "docs/../secret"})),
+            (false, true)
+        );
+        assert_eq!(
+            judge("path", json!({"path": "./src/..//Docs/a"})),
+            (false, true)
+        );
+        assert_eq!(
+            judge("path", json!({"other": "docs/a", "path": []})),
+            (false, false)
+        );
     }
 
     #[test]
@@ -100,9 +120,15 @@ mod tests {
             matches(&patterns, &json!({"path": path}), false, Path::new("/work"))
         };
         for pattern in ["*/secrets/*", "secrets/*", "/work/secrets/*"] {
-            for path in ["secrets/k", "./secrets/k", "/work/secrets/k", "/work/a/../secrets/k"] {
+            for path in [
+                "secrets/k",
+                "./secrets/k",
+                "/work/secrets/k",
+                "/work/a/../secrets/k",
+            ] {
                 assert!(
-                    denies(pattern, path) && !denies(pattern, &path.replace("secrets", "nosecrets")),
+                    denies(pattern, path)
+                        && !denies(pattern, &path.replace("secrets", "nosecrets")),
                     "{pattern} {path}"
                 );
             }

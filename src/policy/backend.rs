@@ -81,7 +81,12 @@ pub struct Gap {
 }
 
 impl Backend {
-    pub const ALL: [Self; 4] = [Self::Supervised, Self::Landlock, Self::Seatbelt, Self::Gvisor];
+    pub const ALL: [Self; 4] = [
+        Self::Supervised,
+        Self::Landlock,
+        Self::Seatbelt,
+        Self::Gvisor,
+    ];
 
     /// As `--backend` has it.
     pub fn name(self) -> &'static str {
@@ -102,7 +107,10 @@ impl Backend {
         let why = match (self, claim) {
             (Supervised, _) => return None,
             (Landlock, Claim::Signal) => {
-                return Some(Gap { why: "it can signal your other processes", below_abi: Some(6) });
+                return Some(Gap {
+                    why: "it can signal your other processes",
+                    below_abi: Some(6),
+                });
             }
             (Landlock, Claim::ModeOutside) => "it can change the modes and times of your files",
             (Seatbelt, Claim::Leftovers) => "a daemon may live on, still confined",
@@ -115,7 +123,9 @@ impl Backend {
             (Landlock | Seatbelt, Claim::Listener) => "a server on 0.0.0.0 is open to the network",
             (Gvisor, Claim::HostSocket) => "a socket in a folder that it can read is open",
             (_, Claim::Login) => "tool calls can read the agent's log-in",
-            (Landlock, Claim::Secrets) => "it cannot guard files inside the workspace, such as .env",
+            (Landlock, Claim::Secrets) => {
+                "it cannot guard files inside the workspace, such as .env"
+            }
             (Landlock | Gvisor, Claim::Protected) => {
                 "a protected file can be changed, which is then flagged with a revert"
             }
@@ -126,16 +136,24 @@ impl Backend {
             (_, Claim::Lineage) => "reads and runs are not seen",
             _ => return None,
         };
-        Some(Gap { why, below_abi: None })
+        Some(Gap {
+            why,
+            below_abi: None,
+        })
     }
 
     /// On a kernel with this Landlock.
     pub fn gap_at(self, claim: Claim, abi: u8) -> Option<&'static str> {
-        self.gap(claim).filter(|gap| gap.below_abi.is_none_or(|needed| abi < needed)).map(|gap| gap.why)
+        self.gap(claim)
+            .filter(|gap| gap.below_abi.is_none_or(|needed| abi < needed))
+            .map(|gap| gap.why)
     }
 
     pub fn gaps(self, abi: u8) -> String {
-        let mut gaps = Vec::from_iter(Claim::ALL.iter().filter_map(|claim| self.gap_at(*claim, abi)));
+        let mut gaps = Claim::ALL
+            .iter()
+            .filter_map(|claim| self.gap_at(*claim, abi))
+            .collect::<Vec<_>>();
         gaps.dedup();
         gaps.join("; ")
     }

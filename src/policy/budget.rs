@@ -54,9 +54,13 @@ impl std::str::FromStr for Span {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let span = text.parse::<jiff::SignedDuration>().ok().filter(jiff::SignedDuration::is_positive);
-        span.map(|span| Self(span.unsigned_abs()))
-            .ok_or(format!("`{text}` is no length of time; write one such as \"30m\" or \"2h\""))
+        let span = text
+            .parse::<jiff::SignedDuration>()
+            .ok()
+            .filter(jiff::SignedDuration::is_positive);
+        span.map(|span| Self(span.unsigned_abs())).ok_or(format!(
+            "`{text}` is no length of time; write one such as \"30m\" or \"2h\""
+        ))
     }
 }
 

@@ -28,9 +28,17 @@ impl Judge<'_> {
 
     /// A program that is about to run. `file` is what the kernel loaded for it. With `look_inside`, what
     /// it will run in turn is judged now; otherwise when that happens.
-    pub fn exec(&self, argv: &[String], file: &Path, is_trusted: bool, look_inside: bool) -> Judgement {
+    pub fn exec(
+        &self,
+        argv: &[String],
+        file: &Path,
+        is_trusted: bool,
+        look_inside: bool,
+    ) -> Judgement {
         let mut words: Vec<Word> = argv.iter().map(|word| Word::literal(word)).collect();
-        let Some(first) = words.first_mut() else { return Judgement::new(Level::Ordinary, RUNS) };
+        let Some(first) = words.first_mut() else {
+            return Judgement::new(Level::Ordinary, RUNS);
+        };
         if is_trusted {
             first.text = base_name(&first.text).into();
         } else if !first.text.contains('/') {
@@ -53,14 +61,23 @@ impl Judge<'_> {
     }
 
     fn or_exact_rule(&self, command: &str, by_parts: Judgement) -> Judgement {
-        let access = Access::Command { command: command.trim().into() };
-        match self.rules.deciding(|rule| rule.names(&access)).filter(|_| by_parts.level != Level::Deny) {
+        let access = Access::Command {
+            command: command.trim().into(),
+        };
+        match self
+            .rules
+            .deciding(|rule| rule.names(&access))
+            .filter(|_| by_parts.level != Level::Deny)
+        {
             Some(rule) => {
                 let mut judgement = Judgement::from(&*rule);
                 // Its parts are not asked about again when they run.
-                judgement
-                    .reasons
-                    .extend(by_parts.reasons.into_iter().filter(|_| by_parts.level == Level::Ask));
+                judgement.reasons.extend(
+                    by_parts
+                        .reasons
+                        .into_iter()
+                        .filter(|_| by_parts.level == Level::Ask),
+                );
                 judgement
             }
             None => by_parts,
@@ -68,49 +85,83 @@ impl Judge<'_> {
     }
 
     fn nested_script(&self, source: &str, nesting_left: u8) -> Judgement {
-        let Some((script, nesting_left)) = shell::parse(source).zip(nesting_left.checked_sub(1)) else {
+        let Some((script, nesting_left)) = shell::parse(source).zip(nesting_left.checked_sub(1))
+        else {
             return Judgement::new(Level::Ask, UNPARSED);
         };
-        let commands = script.commands.iter().map(|words| self.command(words, nesting_left));
-        commands.fold(Self::variables(&script), Judgement::and).and(self.redirects(&script))
+        let commands = script
+            .commands
+            .iter()
+            .map(|words| self.command(words, nesting_left));
+        commands
+            .fold(Self::variables(&script), Judgement::and)
+            .and(self.redirects(&script))
     }
 
     pub(super) fn variables(script: &shell::Script) -> Judgement {
-        let changed = script.assigned.iter().filter(|name| programs::changes_what_runs(name));
+        let changed = script
+            .assigned
+            .iter()
+            .filter(|name| programs::changes_what_runs(name));
         changed
-            .map(|name| Judgement::new(Level::Ordinary, format!("it sets {name}, which changes what runs")))
+            .map(|name| {
+                Judgement::new(
+                    Level::Ordinary,
+                    format!("it sets {name}, which changes what runs"),
+                )
+            })
             .fold(Judgement::read_only(), Judgement::and)
     }
 
     pub(super) fn redirects(&self, script: &shell::Script) -> Judgement {
-        let outputs = script.outputs.iter().map(|target| (self.redirect)(target, true));
-        let inputs = script.inputs.iter().map(|target| (self.redirect)(target, false));
-        outputs.chain(inputs).fold(Judgement::read_only(), Judgement::and)
+        let outputs = script
+            .outputs
+            .iter()
+            .map(|target| (self.redirect)(target, true));
+        let inputs = script
+            .inputs
+            .iter()
+            .map(|target| (self.redirect)(target, false));
+        outputs
+            .chain(inputs)
+            .fold(Judgement::read_only(), Judgement::and)
     }
 
     pub(super) fn command(&self, words: &[Word], nesting_left: u8) -> Judgement {
-        let Some(first) = words.first() else { return Judgement::read_only() };
+        let Some(first) = words.first() else {
+            return Judgement::read_only();
+        };
         let name = base_name(&first.text);
         let is_known_program = is_known_program(first);
         let (arguments, has_plain_flags) = programs::past_global_flags(name, &words[1..]);
         let texts = |words| <[Word]>::iter(words).map(|word| &*word.text);
         let as_written: Vec<&str> = texts(words).collect();
         // Git runs some of its subcommands as `git-NAME`.
-        let names = name.strip_prefix("git-").map_or(vec![name], |subcommand| vec!["git", subcommand]);
+        let names = name
+            .strip_prefix("git-")
+            .map_or(vec![name], |subcommand| vec!["git", subcommand]);
         let argv: Vec<&str> = names.into_iter().chain(texts(arguments)).collect();
 
-        let rule = self.rules.deciding(|rule| match (&rule.subject, rule.action()) {
-            (Subject::Command(pattern), RuleAction::Allow) => {
-                has_plain_flags
-                    && (pattern.matches(&as_written) || is_known_program && pattern.matches(&argv))
-            }
-            (Subject::Command(pattern), _) => pattern.matches(&as_written) || pattern.matches_loosely(&argv),
-            _ => false,
-        });
+        let rule = self
+            .rules
+            .deciding(|rule| match (&rule.subject, rule.action()) {
+                (Subject::Command(pattern), RuleAction::Allow) => {
+                    has_plain_flags
+                        && (pattern.matches(&as_written)
+                            || is_known_program && pattern.matches(&argv))
+                }
+                (Subject::Command(pattern), _) => {
+                    pattern.matches(&as_written) || pattern.matches_loosely(&argv)
+                }
+                _ => false,
+            });
         let offer = |words: usize| {
             let subcommand = argv.iter().skip(1).take(words - 1).map(|word| quote(word));
-            let pattern: Vec<_> =
-                [quote(&first.text)].into_iter().chain(subcommand).chain(["*".into()]).collect();
+            let pattern: Vec<_> = [quote(&first.text)]
+                .into_iter()
+                .chain(subcommand)
+                .chain(["*".into()])
+                .collect();
             (first.literal && has_plain_flags).then(|| pattern.join(" "))
         };
         let own = rule.map(|rule| match (&rule.subject, rule.action()) {
@@ -119,12 +170,14 @@ impl Judge<'_> {
             }
             _ => Judgement::from(&*rule),
         });
-        let inner = programs::wrapped(name, arguments).zip(nesting_left.checked_sub(1)).map(
-            |(wrapped, nesting_left)| {
+        let inner = programs::wrapped(name, arguments)
+            .zip(nesting_left.checked_sub(1))
+            .map(|(wrapped, nesting_left)| {
                 let only_adds_words = match (name, &wrapped.inner) {
                     ("xargs" | "find", Inner::Commands(all)) => {
                         let is_other = |word: &&Word| !word.text.starts_with("-exec");
-                        let others: Vec<Word> = arguments.iter().filter(is_other).cloned().collect();
+                        let others: Vec<Word> =
+                            arguments.iter().filter(is_other).cloned().collect();
                         all.iter().all(|words| programs::never_writes(words))
                             && !programs::writes_or_runs(name, &others)
                     }
@@ -140,8 +193,7 @@ impl Judge<'_> {
                 let is_transparent =
                     wrapped.is_transparent || only_adds_words && inner.level == Level::ReadOnly;
                 (inner, is_transparent && is_known_program)
-            },
-        );
+            });
         let ordinary = || Judgement::new(Level::Ordinary, RUNS).offering(offer(1));
         let is_read_only = || {
             is_known_program
@@ -162,7 +214,10 @@ impl Judge<'_> {
 
 /// Whether the name says which program it is: `./timeout` could be anything.
 pub(super) fn is_known_program(word: &Word) -> bool {
-    let folder = Path::new(&word.text).parent().and_then(Path::to_str).unwrap_or_default();
+    let folder = Path::new(&word.text)
+        .parent()
+        .and_then(Path::to_str)
+        .unwrap_or_default();
     word.literal && (folder.is_empty() || SYSTEM_FOLDERS.contains(&folder))
 }
 

@@ -67,7 +67,10 @@ impl Credential {
                 && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
         };
         if !is_name(&text.env) {
-            return Err(Error::new(format!("`{}` is not the name of a variable", text.env)));
+            return Err(Error::new(format!(
+                "`{}` is not the name of a variable",
+                text.env
+            )));
         }
         if text.hosts.is_empty() {
             return Err(Error::new("a credential needs at least one of `hosts`"));
@@ -81,13 +84,23 @@ impl Credential {
             )),
             (None, Some(command)) if !command.trim().is_empty() => Source::Command(command),
             (None, Some(_)) => return Err(Error::new("the credential's `command` is empty")),
-            _ => return Err(Error::new("a credential takes a `file` or a `command`, not both")),
+            _ => {
+                return Err(Error::new(
+                    "a credential takes a `file` or a `command`, not both",
+                ));
+            }
         };
         let username = text.username.unwrap_or("x-access-token".into());
         if username.is_empty() || username.contains(|c: char| c == ':' || c.is_control()) {
-            return Err(Error::new("`username` cannot be empty, or hold a colon or a control character"));
+            return Err(Error::new(
+                "`username` cannot be empty, or hold a colon or a control character",
+            ));
         }
-        let urls = text.provider_env.iter().flatten().filter_map(|name| std::env::var(name).ok());
+        let urls = text
+            .provider_env
+            .iter()
+            .flatten()
+            .filter_map(|name| std::env::var(name).ok());
         Ok(Self {
             hosts: text
                 .hosts
@@ -106,28 +119,44 @@ impl Credential {
 
     /// The key that an agent's settings name for one provider.
     fn model_key(name: String, provider: Host, places: &Places) -> Result<Self> {
-        let (hosts, provider_env) = (vec![provider.into()], Some(Vec::new()));
-        Self::new(CredentialText { env: name, hosts, provider_env, ..CredentialText::default() }, places)
+        let hosts = vec![provider.into()];
+        let provider_env = Some(Vec::new());
+        Self::new(
+            CredentialText {
+                env: name,
+                hosts,
+                provider_env,
+                ..CredentialText::default()
+            },
+            places,
+        )
     }
 
     pub fn file(&self) -> Option<&PathBuf> {
-        if let Source::File(file) = &self.source { Some(file) } else { None }
+        if let Source::File(file) = &self.source {
+            Some(file)
+        } else {
+            None
+        }
     }
 
     pub fn has_value(&self) -> bool {
-        self.source != Source::Variable || std::env::var_os(&self.name).is_some_and(|value| !value.is_empty())
+        self.source != Source::Variable
+            || std::env::var_os(&self.name).is_some_and(|value| !value.is_empty())
     }
 
     /// Has its value redacted from now on, if that can be had without running a command.
     pub fn keep_secret(&self) {
         let value = match &self.source {
             Source::Variable => std::env::var(&self.name).ok(),
-            Source::File(file) => {
-                read_small(file, MAX_VALUE_BYTES).ok().and_then(|bytes| String::from_utf8(bytes).ok())
-            }
+            Source::File(file) => read_small(file, MAX_VALUE_BYTES)
+                .ok()
+                .and_then(|bytes| String::from_utf8(bytes).ok()),
             Source::Command(_) => None,
         };
-        value.iter().for_each(|value| self.redact(value.trim()));
+        if let Some(value) = &value {
+            self.redact(value.trim());
+        }
     }
 
     /// A local model's key is often a plain word, which must stay in other text.
@@ -156,7 +185,11 @@ impl Credential {
 }
 
 /// Of two with one name the later counts. `--env NAME` hands the agent the real value of a model's key.
-pub(super) fn in_force(written: Vec<Credential>, flags: &Flags, places: &Places) -> Result<Vec<Credential>> {
+pub(super) fn in_force(
+    written: Vec<Credential>,
+    flags: &Flags,
+    places: &Places,
+) -> Result<Vec<Credential>> {
     let mut all: Vec<Credential> = Vec::new();
     for credential in written {
         all.retain(|earlier| earlier.name != credential.name);
@@ -164,16 +197,28 @@ pub(super) fn in_force(written: Vec<Credential>, flags: &Flags, places: &Places)
     }
     for credential in all.iter_mut().filter(|credential| credential.is_model_key) {
         let has_own_key = |host: &&Host| {
-            flags.model_keys.iter().any(|(name, own)| own.as_ref() == Some(*host) && *name != credential.name)
+            flags
+                .model_keys
+                .iter()
+                .any(|(name, own)| own.as_ref() == Some(*host) && *name != credential.name)
         };
-        credential
-            .hosts
-            .extend(flags.providers.iter().filter(|host| !has_own_key(host)).cloned().map(Into::into));
+        credential.hosts.extend(
+            flags
+                .providers
+                .iter()
+                .filter(|host| !has_own_key(host))
+                .cloned()
+                .map(Into::into),
+        );
     }
-    for (name, provider) in flags.model_keys.iter().filter_map(|(name, host)| Some((name, host.clone()?))) {
+    for (name, provider) in flags
+        .model_keys
+        .iter()
+        .filter_map(|(name, host)| Some((name, host.clone()?)))
+    {
         match all.iter_mut().find(|credential| credential.name == *name) {
             Some(known) if known.is_model_key && !known.goes_to(&provider) => {
-                known.hosts.push(provider.into())
+                known.hosts.push(provider.into());
             }
             Some(_) => {}
             None => all.push(Credential::model_key(name.clone(), provider, places)?),
@@ -188,11 +233,15 @@ pub(super) fn in_force(written: Vec<Credential>, flags: &Flags, places: &Places)
 fn parse_ttl(text: &str) -> Result<Duration> {
     const LONGEST: Duration = Duration::from_secs(366 * 24 * 3600);
     let days_are_24_hours = jiff::SpanRelativeTo::days_are_24_hours();
-    let time = text.parse::<jiff::Span>().and_then(|span| span.to_duration(days_are_24_hours));
+    let time = text
+        .parse::<jiff::Span>()
+        .and_then(|span| span.to_duration(days_are_24_hours));
     time.ok()
         .and_then(|time| Duration::try_from(time).ok())
         .filter(|time| (Duration::from_secs(1)..=LONGEST).contains(time))
         .ok_or_else(|| {
-            Error::new(format!("`{text}` is no lifetime; write one from \"1s\" to \"366d\", such as \"1h\""))
+            Error::new(format!(
+                "`{text}` is no lifetime; write one from \"1s\" to \"366d\", such as \"1h\""
+            ))
         })
 }

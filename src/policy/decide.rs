@@ -24,7 +24,12 @@ impl Policy {
         self.with_judge(cwd, Level::Ordinary, judge)
     }
 
-    fn with_judge(&self, cwd: &Path, worst: Level, judge: impl FnOnce(&Judge) -> Judgement) -> Judgement {
+    fn with_judge(
+        &self,
+        cwd: &Path,
+        worst: Level,
+        judge: impl FnOnce(&Judge) -> Judgement,
+    ) -> Judgement {
         let redirect = |target: &Word, is_output: bool| {
             let path = self.resolve(&target.text, cwd);
             let is_stream = ["/dev/null", "/dev/std", "/dev/fd/", "/dev/tty"]
@@ -41,11 +46,22 @@ impl Policy {
             if judgement.level <= Level::Allowed {
                 return Judgement::read_only();
             }
-            judgement.offers =
-                judgement.offers.iter().filter(|_| is_output).map(|folder| format!("> {folder}")).collect();
-            Judgement { level: judgement.level.min(worst), ..judgement }
+            judgement.offers = judgement
+                .offers
+                .iter()
+                .filter(|_| is_output)
+                .map(|folder| format!("> {folder}"))
+                .collect();
+            Judgement {
+                level: judgement.level.min(worst),
+                ..judgement
+            }
         };
-        judge(&Judge { rules: &self.rules, read_only: &self.read_only, redirect: &redirect })
+        judge(&Judge {
+            rules: &self.rules,
+            read_only: &self.read_only,
+            redirect: &redirect,
+        })
     }
 
     /// The canonical path that a word of a command stands for.
@@ -70,7 +86,11 @@ impl Policy {
     pub fn judge_read(&self, path: &Path, is_secret: bool) -> Judgement {
         let access = Access::read(path);
         match self.by_rule(&access, self.files.read(path, true).into()) {
-            judgement if is_secret && judgement.level < Level::Ask && !self.rules.allow_by_name(&access) => {
+            judgement
+                if is_secret
+                    && judgement.level < Level::Ask
+                    && !self.rules.allow_by_name(&access) =>
+            {
                 Judgement::new(Level::Ask, super::SECRET)
             }
             judgement => judgement,
@@ -86,8 +106,14 @@ impl Policy {
             (None, _) => Judgement::new(Level::ReadOnly, "it is one of the agent's own files"),
         };
         let judgement = self.by_rule(&access, default);
-        match self.files.guard(path, Edit::Content).filter(|_| judgement.level < Level::Deny) {
-            Some(reason) if !self.rules.allow_by_name(&access) => Judgement::new(Level::Ask, reason),
+        match self
+            .files
+            .guard(path, Edit::Content)
+            .filter(|_| judgement.level < Level::Deny)
+        {
+            Some(reason) if !self.rules.allow_by_name(&access) => {
+                Judgement::new(Level::Ask, reason)
+            }
             _ => judgement,
         }
     }
@@ -102,16 +128,26 @@ impl Policy {
 
     /// By the rules for methods and paths alone. None leaves it to what holds for the host.
     pub fn judge_request(&self, request: &HttpRequest) -> Option<Judgement> {
-        self.rules.about(&Access::Request(request.clone())).map(|rule| Judgement::from(&*rule))
+        self.rules
+            .about(&Access::Request(request.clone()))
+            .map(|rule| Judgement::from(&*rule))
     }
 
     /// Whether a rule allows some requests to this host, which then needs no leave as a whole.
     pub fn allows_requests_to(&self, host: &Host) -> bool {
-        !self.rules.matching(|rule| rule.allows_requests_to(host)).is_empty()
+        !self
+            .rules
+            .matching(|rule| rule.allows_requests_to(host))
+            .is_empty()
     }
 
     /// Lays the rules for a tool's name over the judgement of what the call does.
-    pub fn judge_tool(&self, name: &str, arguments: &serde_json::Value, by_effect: Judgement) -> Judgement {
+    pub fn judge_tool(
+        &self,
+        name: &str,
+        arguments: &serde_json::Value,
+        by_effect: Judgement,
+    ) -> Judgement {
         match self
             .rules
             .deciding(|rule| rule.covers_call(name, arguments, &self.places.workspace))
@@ -127,10 +163,20 @@ impl Policy {
     pub fn is_matched_by(&self, access: &Access, rules: Vec<Rule>) -> bool {
         let own = Rules::default();
         own.add(rules);
-        let Access::Command { command } = access else { return own.allow(access) };
+        let Access::Command { command } = access else {
+            return own.allow(access);
+        };
         let redirect = |_: &Word, _| Judgement::read_only();
-        let judge = |rules| Judge { rules, read_only: &self.read_only, redirect: &redirect }.script(command);
-        judge(&own) != judge(&Rules::default()) || !own.matching(|rule| rule.text.path.is_some()).is_empty()
+        let judge = |rules| {
+            Judge {
+                rules,
+                read_only: &self.read_only,
+                redirect: &redirect,
+            }
+            .script(command)
+        };
+        judge(&own) != judge(&Rules::default())
+            || !own.matching(|rule| rule.text.path.is_some()).is_empty()
     }
 
     /// The folder that an ask about `path` can offer. None where that would open too much.
@@ -138,9 +184,13 @@ impl Policy {
         let folder = if path.is_dir() { path } else { path.parent()? };
         let is_wide = folder.components().count() <= 2
             || TEMP_FOLDERS.iter().any(|temp| folder == Path::new(temp))
-            || [&self.places.workspace, &self.places.config, &self.places.store]
-                .iter()
-                .any(|own| is_beneath(own, folder));
+            || [
+                &self.places.workspace,
+                &self.places.config,
+                &self.places.store,
+            ]
+            .iter()
+            .any(|own| is_beneath(own, folder));
         (!is_wide).then_some(folder)
     }
 
@@ -153,12 +203,18 @@ impl Policy {
                 let folder = self
                     .folder_to_offer(path)
                     .filter(|folder| folder.to_str().is_some_and(|text| !text.contains(';')))?;
-                Some(format!("{}/**", globset::escape(&short_path(folder, workspace))))
+                Some(format!(
+                    "{}/**",
+                    globset::escape(&short_path(folder, workspace))
+                ))
             }
             Access::Connect(host) if [80, 443].contains(&host.port()) => Some(host.name().into()),
             Access::Connect(host) => Some(host.to_string()),
             Access::Request(request) => Some(format!("{}/*", request.target.rsplit_once('/')?.0)),
-            Access::Tool { name } => Some(format!("{}/*", name.strip_prefix("mcp__")?.split_once("__")?.0)),
+            Access::Tool { name } => Some(format!(
+                "{}/*",
+                name.strip_prefix("mcp__")?.split_once("__")?.0
+            )),
             _ => None,
         }
     }

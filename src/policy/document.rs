@@ -28,15 +28,21 @@ pub fn read_small(path: &Path, limit: u64) -> std::io::Result<Vec<u8>> {
     }
     let mut bytes = Vec::new();
     file.take(limit + 1).read_to_end(&mut bytes)?;
-    match bytes.len() as u64 > limit {
-        true => Err(std::io::Error::other(format!("larger than the limit of {limit} bytes"))),
-        false => Ok(bytes),
+    if bytes.len() as u64 > limit {
+        Err(std::io::Error::other(format!(
+            "larger than the limit of {limit} bytes"
+        )))
+    } else {
+        Ok(bytes)
     }
 }
 
 impl Document {
     pub fn embedded(name: &str, text: &str) -> Self {
-        Self { name: format!("built-in {name}"), text: text.into() }
+        Self {
+            name: format!("built-in {name}"),
+            text: text.into(),
+        }
     }
 
     pub fn is_embedded(&self) -> bool {
@@ -53,9 +59,13 @@ impl Document {
         let text = String::from_utf8(bytes).map_err(|error| {
             let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
             let line = valid.iter().filter(|byte| **byte == b'\n').count() + 1;
-            Error::new(format!("{name}:{line}: the text is not UTF-8")).hint("save the file as UTF-8")
+            Error::new(format!("{name}:{line}: the text is not UTF-8"))
+                .hint("save the file as UTF-8")
         })?;
-        Ok(Some(Self { name, text: text.trim_start_matches('\u{feff}').replace("\r\n", "\n") }))
+        Ok(Some(Self {
+            name,
+            text: text.trim_start_matches('\u{feff}').replace("\r\n", "\n"),
+        }))
     }
 
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T> {
@@ -63,7 +73,9 @@ impl Document {
             let fault = self.fault(error.span().unwrap_or_default(), error.message());
             // Serde quotes the unknown name first, then the known ones.
             let mut quoted = error.message().split('`').skip(1).step_by(2);
-            let unknown = quoted.next().filter(|_| error.message().starts_with("unknown"));
+            let unknown = quoted
+                .next()
+                .filter(|_| error.message().starts_with("unknown"));
             match unknown.and_then(|name| suggestion(name, quoted)) {
                 Some(known) => fault.hint(format!("did you mean `{known}`?")),
                 None => fault.hint("correct that line and start again"),
@@ -74,9 +86,27 @@ impl Document {
     pub fn fault(&self, span: Range<usize>, cause: &str) -> Error {
         let before = self.text.get(..span.start).unwrap_or_default();
         let number = before.matches('\n').count() + 1;
-        let column = before.rsplit('\n').next().unwrap_or_default().chars().count();
-        let line = self.text.lines().nth(number - 1).unwrap_or_default().replace('\t', " ");
-        let cause = format!("{}:{number}:{}: {}", self.name, column + 1, visible(cause.trim_end()));
-        Error { excerpt: vec![visible(&line).into(), format!("{:column$}^", "")], ..Error::new(cause) }
+        let column = before
+            .rsplit('\n')
+            .next()
+            .unwrap_or_default()
+            .chars()
+            .count();
+        let line = self
+            .text
+            .lines()
+            .nth(number - 1)
+            .unwrap_or_default()
+            .replace('\t', " ");
+        let cause = format!(
+            "{}:{number}:{}: {}",
+            self.name,
+            column + 1,
+            visible(cause.trim_end())
+        );
+        Error {
+            excerpt: vec![visible(&line).into(), format!("{:column$}^", "")],
+            ..Error::new(cause)
+        }
     }
 }

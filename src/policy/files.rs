@@ -12,7 +12,13 @@ use super::{Flags, Verdict, settings, toolchains};
 use crate::error::Result;
 
 /// Shared folders in which the agent may make, and then change, entries of its own.
-pub const TEMP_FOLDERS: [&str; 5] = ["/tmp", "/var/tmp", "/dev/shm", "/private/tmp", "/private/var/tmp"];
+pub const TEMP_FOLDERS: [&str; 5] = [
+    "/tmp",
+    "/var/tmp",
+    "/dev/shm",
+    "/private/tmp",
+    "/private/var/tmp",
+];
 
 pub fn is_temp_folder(path: &Path) -> bool {
     TEMP_FOLDERS.iter().any(|folder| path == Path::new(folder))
@@ -20,7 +26,8 @@ pub fn is_temp_folder(path: &Path) -> bool {
 
 /// The entry of a temp folder that holds `path`.
 pub fn temp_entry(path: &Path) -> Option<&Path> {
-    path.ancestors().find(|entry| entry.parent().is_some_and(is_temp_folder))
+    path.ancestors()
+        .find(|entry| entry.parent().is_some_and(is_temp_folder))
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -92,9 +99,13 @@ impl FileRules {
         inherited: &Inherited,
         places: &Places,
     ) -> Result<Self> {
-        let (files, agent) = (&profile.files, &profile.agent);
+        let files = &profile.files;
+        let agent = &profile.agent;
         let set = |patterns| PathSet::new::<&super::profile::PathPattern>(patterns, places);
-        let parents = files.protect.iter().flat_map(|pattern| pattern.as_ref().rsplit('/').skip(1));
+        let parents = files
+            .protect
+            .iter()
+            .flat_map(|pattern| pattern.as_ref().rsplit('/').skip(1));
         let mut rules = Self {
             workspace: places.workspace.clone(),
             home: places.home.clone(),
@@ -121,36 +132,70 @@ impl FileRules {
             named: flags.write.iter().map(|path| canonical(path)).collect(),
         };
         for file in std::mem::take(&mut profile.settings) {
-            rules.settings.push((PathSet::new(&file.path, places)?, file));
+            rules
+                .settings
+                .push((PathSet::new(&file.path, places)?, file));
         }
-        [&places.store, &places.config].into_iter().for_each(|path| rules.private.add(path));
+        for path in [&places.store, &places.config] {
+            rules.private.add(path);
+        }
         rules.state.add(&places.cache);
-        let writable = [&places.workspace].into_iter().chain(&rules.repository.folders).chain(&flags.write);
-        writable.for_each(|path| rules.write.add(path));
-        rules.repository.top.iter().chain(&flags.read).for_each(|path| rules.read.add(path));
+        let writable = [&places.workspace]
+            .into_iter()
+            .chain(&rules.repository.folders)
+            .chain(&flags.write);
+        for path in writable {
+            rules.write.add(path);
+        }
+        for path in rules.repository.top.iter().chain(&flags.read) {
+            rules.read.add(path);
+        }
         for (folder, access) in inherited.folders() {
-            if access == Use::Write { rules.write.add(folder) } else { rules.read.add(folder) }
+            if access == Use::Write {
+                rules.write.add(folder);
+            } else {
+                rules.read.add(folder);
+            }
         }
         let worktrees = rules.worktrees.literals().to_vec();
-        worktrees.iter().for_each(|folder| rules.write.add(folder));
-        let reached = inherited.reached_folders().into_iter().chain(worktrees.iter().map(PathBuf::as_path));
+        for folder in &worktrees {
+            rules.write.add(folder);
+        }
+        let reached = inherited
+            .reached_folders()
+            .into_iter()
+            .chain(worktrees.iter().map(PathBuf::as_path));
         for folder in reached.filter(|folder| !is_beneath(folder, &places.workspace)) {
-            let there = Places { workspace: folder.into(), ..places.clone() };
+            let there = Places {
+                workspace: folder.into(),
+                ..places.clone()
+            };
             rules.protect.extend(PathSet::new(&files.protect, &there)?);
             rules.secret.extend(PathSet::new(&files.secret, &there)?);
-            rules.not_secret.extend(PathSet::new(&files.not_secret, &there)?);
+            rules
+                .not_secret
+                .extend(PathSet::new(&files.not_secret, &there)?);
         }
 
         if agent.adapter.is_some() && flags.program.is_absolute() {
-            toolchains::own_files(&flags.program).iter().for_each(|path| rules.installation.add(path));
+            for path in &toolchains::own_files(&flags.program) {
+                rules.installation.add(path);
+            }
         }
 
         // A protected name that is a symlink protects what it leads to.
-        let top_level = files.protect.iter().filter_map(|pattern| pattern.as_ref().strip_prefix("**/"));
-        let links = top_level.map(|name| places.workspace.join(name)).filter(|path| path.exists());
+        let top_level = files
+            .protect
+            .iter()
+            .filter_map(|pattern| pattern.as_ref().strip_prefix("**/"));
+        let links = top_level
+            .map(|name| places.workspace.join(name))
+            .filter(|path| path.exists());
         let delegated = rules.repository.delegated_paths();
         let named = sources.iter().chain(&flags.helper_scripts).cloned();
-        links.chain(delegated).chain(named).for_each(|path| rules.protect.add(&path));
+        for path in links.chain(delegated).chain(named) {
+            rules.protect.add(&path);
+        }
 
         let is_settled =
             |folder: &Path| rules.zone(folder) != Zone::Outside || rules.is_listed_readable(folder);
@@ -160,7 +205,9 @@ impl FileRules {
             .iter()
             .filter(|file| !is_settled(file) && rules.forbidden(&canonical(file), true).is_none());
         found.extend(scripts.flat_map(|file| toolchains::around_script(file, places)));
-        found.iter().chain(&inherited.gemini.paths).for_each(|path| rules.read.add(path));
+        for path in found.iter().chain(&inherited.gemini.paths) {
+            rules.read.add(path);
+        }
         Ok(rules)
     }
 
@@ -188,8 +235,10 @@ impl FileRules {
     /// Why `path` can never be changed, if that is so.
     pub fn unwritable(&self, path: &Path, in_call: bool) -> Option<&'static str> {
         let is_update = || self.installation.contains(path) && self.zone(path) == Zone::Outside;
-        let hint = "an agent cannot update itself inside the sandbox; run its update outside chiton";
-        self.forbidden(path, in_call).or_else(|| is_update().then_some(hint))
+        let hint =
+            "an agent cannot update itself inside the sandbox; run its update outside chiton";
+        self.forbidden(path, in_call)
+            .or_else(|| is_update().then_some(hint))
     }
 
     pub fn login_files(&self) -> &[PathBuf] {
@@ -202,8 +251,16 @@ impl FileRules {
     }
 
     pub fn open_public_ssh_files(&mut self, places: &Places) -> Result<()> {
-        let names = ["*.pub", "known_hosts", "known_hosts2", "config", "config.d/*", "allowed_signers"];
-        PathSet::new(names.map(|name| format!("~/.ssh/{name}")), places).map(|set| self.public_ssh = set)
+        let names = [
+            "*.pub",
+            "known_hosts",
+            "known_hosts2",
+            "config",
+            "config.d/*",
+            "allowed_signers",
+        ];
+        PathSet::new(names.map(|name| format!("~/.ssh/{name}")), places)
+            .map(|set| self.public_ssh = set)
     }
 
     /// Whether the agent gets this file with its tokens left out.
@@ -215,15 +272,20 @@ impl FileRules {
 
     /// A readable folder above the home folder, such as `/tmp` or `/var`, does not open the home folder.
     fn is_listed_readable(&self, path: &Path) -> bool {
-        match is_beneath(path, &self.home) && self.read.contains(self.home.parent().unwrap_or(&self.home)) {
-            true => self.read.contains_below(path, &self.home),
-            false => self.read.contains(path),
+        if is_beneath(path, &self.home)
+            && self.read.contains(self.home.parent().unwrap_or(&self.home))
+        {
+            self.read.contains_below(path, &self.home)
+        } else {
+            self.read.contains(path)
         }
     }
 
     pub fn read(&self, path: &Path, in_call: bool) -> Verdict {
-        let is_public =
-            || self.public_ssh.contains(path) && !self.hide.literals().iter().any(|named| named == path);
+        let is_public = || {
+            self.public_ssh.contains(path)
+                && !self.hide.literals().iter().any(|named| named == path)
+        };
         if let Some(reason) = self.forbidden(path, in_call) {
             if is_public() {
                 return Verdict::Allow;
@@ -277,12 +339,12 @@ impl FileRules {
             }
             (None, _) => false,
         };
-        match guarded {
-            true => Some(RUNS_ON_HOST.into()),
-            false => self
-                .protect
+        if guarded {
+            Some(RUNS_ON_HOST.into())
+        } else {
+            self.protect
                 .contains(path)
-                .then(|| "it is protected: such files can run on your machine later".into()),
+                .then(|| "it is protected: such files can run on your machine later".into())
         }
     }
 
@@ -290,13 +352,20 @@ impl FileRules {
     pub fn guard_arrival(&self, from: &Path, path: &Path, edit: Edit) -> Option<String> {
         let tail = |path| Path::iter(path).skip_while(|part| *part != ".git");
         let keeps_role = |class: &GitFile| {
-            self.git_file(from) == Some(*class) && (*class == GitFile::Redirect || tail(from).eq(tail(path)))
+            self.git_file(from) == Some(*class)
+                && (*class == GitFile::Redirect || tail(from).eq(tail(path)))
         };
         match self.git_file(path).filter(keeps_role) {
             // Where a pointer leads depends on where it is.
             Some(GitFile::Waypoint | GitFile::Redirect) if edit == Edit::Content => {
                 let new = read_small(from, 8192).unwrap_or_default();
-                self.guard(path, Edit::Replace { old: &[], new: &new })
+                self.guard(
+                    path,
+                    Edit::Replace {
+                        old: &[],
+                        new: &new,
+                    },
+                )
             }
             // A repository that moves brings no config or hook that it did not have.
             Some(GitFile::Config | GitFile::Hook) => None,
@@ -306,9 +375,17 @@ impl FileRules {
 
     /// Where a path that is written in `file` leads, if that is in the writable zone and by no symlink.
     fn leads_plainly(&self, file: &Path, written: &str) -> Option<PathBuf> {
-        let (climb, rest) = written.split_at(written.len() - written.trim_start_matches("../").len());
-        let (climb, rest) = if rest == ".." { (written, "") } else { (climb, rest) };
-        let target: PathBuf = canonical(&file.parent()?.join(climb)).join(rest).components().collect();
+        let (climb, rest) =
+            written.split_at(written.len() - written.trim_start_matches("../").len());
+        let (climb, rest) = if rest == ".." {
+            (written, "")
+        } else {
+            (climb, rest)
+        };
+        let target: PathBuf = canonical(&file.parent()?.join(climb))
+            .join(rest)
+            .components()
+            .collect();
         (canonical(&target) == target && self.zone(&target) == Zone::Work).then_some(target)
     }
 
@@ -332,22 +409,37 @@ impl FileRules {
             let is_fixed = self.repository.folders.iter().any(|known| known == folder)
                 || folder.parent() == Some(&self.workspace)
                 || file.starts_with(folder.parent()?);
-            Some(is_fixed && target.parent().is_some_and(|parent| self.is_in_nested_git_folder(parent)))
+            Some(
+                is_fixed
+                    && target
+                        .parent()
+                        .is_some_and(|parent| self.is_in_nested_git_folder(parent)),
+            )
         };
         check().unwrap_or(false)
     }
 
     fn is_in_nested_git_folder(&self, path: &Path) -> bool {
         self.git_folder(path).is_some_and(|folder| {
-            ["modules", "worktrees"].iter().any(|nested| path.starts_with(folder.join(nested)))
+            ["modules", "worktrees"]
+                .iter()
+                .any(|nested| path.starts_with(folder.join(nested)))
         })
     }
 
     /// Whether a symlink here would change what some rule means, now or in the next session.
     fn redirects_a_rule(&self, path: &Path) -> bool {
         let name = path.file_name().unwrap_or_default();
-        let sets = [&self.protect, &self.read, &self.write, &self.state, &self.hide];
-        self.protected_parents.iter().any(|parent| name == parent.as_str())
+        let sets = [
+            &self.protect,
+            &self.read,
+            &self.write,
+            &self.state,
+            &self.hide,
+        ];
+        self.protected_parents
+            .iter()
+            .any(|parent| name == parent.as_str())
             || sets
                 .into_iter()
                 .chain(self.settings.iter().map(|(set, _)| set))
@@ -355,15 +447,32 @@ impl FileRules {
     }
 
     fn git_folder<'a>(&'a self, path: &'a Path) -> Option<&'a Path> {
-        let is_dot_git =
-            |folder: &&Path| folder.file_name().is_some_and(|name| name.eq_ignore_ascii_case(".git"));
-        let known =
-            || self.repository.folders.iter().find(|folder| is_beneath(path, folder)).map(PathBuf::as_path);
-        let is_bare = |folder: &&Path| folder.extension().is_some_and(|extension| extension == "git");
+        let is_dot_git = |folder: &&Path| {
+            folder
+                .file_name()
+                .is_some_and(|name| name.eq_ignore_ascii_case(".git"))
+        };
+        let known = || {
+            self.repository
+                .folders
+                .iter()
+                .find(|folder| is_beneath(path, folder))
+                .map(PathBuf::as_path)
+        };
+        let is_bare = |folder: &&Path| {
+            folder
+                .extension()
+                .is_some_and(|extension| extension == "git")
+        };
         path.ancestors()
             .find(is_dot_git)
             .or_else(known)
-            .or_else(|| path.ancestors().skip(1).take_while(|folder| *folder != self.workspace).find(is_bare))
+            .or_else(|| {
+                path.ancestors()
+                    .skip(1)
+                    .take_while(|folder| *folder != self.workspace)
+                    .find(is_bare)
+            })
     }
 
     /// Repositories in package caches are never used on the host.
@@ -399,7 +508,8 @@ impl FileRules {
         };
         let as_in_workspace = self.workspace.join(path.file_name().unwrap_or_default());
         !is_beneath(path, &self.workspace)
-            && (self.tokenless.contains(path) || self.has_secret_name(&as_in_workspace) && !is_certificate())
+            && (self.tokenless.contains(path)
+                || self.has_secret_name(&as_in_workspace) && !is_certificate())
     }
 
     pub fn is_never_secret(&self, path: &Path) -> bool {
@@ -415,13 +525,18 @@ impl FileRules {
     }
 
     pub fn is_git_object(&self, path: &Path) -> bool {
-        let Some(folder) = self.git_folder(path) else { return false };
+        let Some(folder) = self.git_folder(path) else {
+            return false;
+        };
         // A submodule's git folder lies in this one, under a name of any number of parts.
         let is_of_submodule =
             |store: &Path| store.ends_with("objects") && store.with_file_name("HEAD").is_file();
         path.starts_with(folder.join("objects"))
             || path.starts_with(folder.join("modules"))
-                && path.ancestors().take_while(|above| *above != folder).any(is_of_submodule)
+                && path
+                    .ancestors()
+                    .take_while(|above| *above != folder)
+                    .any(is_of_submodule)
     }
 
     /// Whether this is in one of the agent's own worktrees, or a folder on the way to them.
@@ -443,8 +558,12 @@ impl FileRules {
 
     /// The paths that the kernel lets the agent read and run, before `holes` are cut out of them.
     pub fn roots(&self) -> impl Iterator<Item = &Path> {
-        let listed = [&self.read, &self.write, &self.state].into_iter().flat_map(PathSet::literals);
-        listed.map(PathBuf::as_path).filter(|root| self.forbidden(root, false).is_none())
+        let listed = [&self.read, &self.write, &self.state]
+            .into_iter()
+            .flat_map(PathSet::literals);
+        listed
+            .map(PathBuf::as_path)
+            .filter(|root| self.forbidden(root, false).is_none())
     }
 
     pub fn state_paths(&self) -> &[PathBuf] {
@@ -462,12 +581,24 @@ impl FileRules {
 
     /// What may be read, and what may be written too.
     pub fn reach(&self) -> (Vec<Shape>, Vec<Shape>) {
-        (self.read.shapes(), [self.write.shapes(), self.state.shapes()].concat())
+        (
+            self.read.shapes(),
+            [self.write.shapes(), self.state.shapes()].concat(),
+        )
     }
 
     pub fn hidden_shapes(&self) -> Vec<Shape> {
-        let tokenless = self.tokenless.shapes().into_iter().filter(|shape| self.is_tokenless(&shape.start));
-        [self.hide.shapes(), self.private.shapes(), tokenless.collect()].concat()
+        let tokenless = self
+            .tokenless
+            .shapes()
+            .into_iter()
+            .filter(|shape| self.is_tokenless(&shape.start));
+        [
+            self.hide.shapes(),
+            self.private.shapes(),
+            tokenless.collect(),
+        ]
+        .concat()
     }
 
     /// Of the settings files, those that an agent can do without writing.
@@ -477,7 +608,12 @@ impl FileRules {
             let globs = names.flat_map(|name| {
                 ["", "modules/**/", "worktrees/*/"].map(|nested| format!("{way}{nested}{name}"))
             });
-            Vec::from_iter(globs.map(|glob| Shape { start: start.clone(), glob: Some(glob) }))
+            globs
+                .map(|glob| Shape {
+                    start: start.clone(),
+                    glob: Some(glob),
+                })
+                .collect::<Vec<_>>()
         };
         let git = self
             .repository
@@ -503,10 +639,19 @@ impl FileRules {
     /// The paths that no root may expose. Those in the workspace are left to the supervisor,
     /// because cutting up the workspace would stop new programs in it from running.
     pub fn holes(&self) -> impl Iterator<Item = &Path> {
-        let hidden = self.hide.literals().iter().filter(|path| !is_beneath(path, &self.workspace));
+        let hidden = self
+            .hide
+            .literals()
+            .iter()
+            .filter(|path| !is_beneath(path, &self.workspace));
         hidden
             .chain(self.login.literals())
-            .chain(self.tokenless.literals().iter().filter(|path| self.is_tokenless(path)))
+            .chain(
+                self.tokenless
+                    .literals()
+                    .iter()
+                    .filter(|path| self.is_tokenless(path)),
+            )
             .chain(self.private.literals())
             .chain([&self.home])
             .map(PathBuf::as_path)

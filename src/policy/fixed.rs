@@ -29,31 +29,47 @@ impl Policy {
     /// Fails on what the back end cannot honour and the user asked for by name. Returns what else it gives up.
     pub fn check_backend(&self) -> Result<Vec<String>> {
         let cannot = |what: &str| {
-            let other =
-                if self.backend == Backend::Seatbelt { "" } else { ", or use the supervised back end" };
-            Err(Error::new(format!("the {} back end cannot {what}", self.backend.name()))
-                .hint(format!("take that out of the policy{other}")))
+            let other = if self.backend == Backend::Seatbelt {
+                ""
+            } else {
+                ", or use the supervised back end"
+            };
+            Err(Error::new(format!(
+                "the {} back end cannot {what}",
+                self.backend.name()
+            ))
+            .hint(format!("take that out of the policy{other}")))
         };
-        let limits = self
-            .rules
-            .matching(|rule| rule.action() != RuleAction::Allow && rule.source != super::IRREVERSIBLE);
+        let limits = self.rules.matching(|rule| {
+            rule.action() != RuleAction::Allow && rule.source != super::IRREVERSIBLE
+        });
         let is_inside = |path: &Path| is_beneath(path, &self.places.workspace);
-        let limits_reads =
-            limits.iter().filter(|rule| rule.text.access != Some(Use::Write) && rule.text.path.is_some());
+        let limits_reads = limits
+            .iter()
+            .filter(|rule| rule.text.access != Some(Use::Write) && rule.text.path.is_some());
         let hides_inside = self.files.hidden().starts().any(is_inside)
-            || limits_reads.flat_map(|rule| rule.shapes()).any(|shape| is_inside(&shape.start));
+            || limits_reads
+                .flat_map(|rule| rule.shapes())
+                .any(|shape| is_inside(&shape.start));
         let is_for_calls = |subject: &Subject| {
-            matches!(subject, Subject::Command(_) | Subject::Exactly(Access::Command { .. }))
+            matches!(
+                subject,
+                Subject::Command(_) | Subject::Exactly(Access::Command { .. })
+            )
         };
         if !self.backend.is_fixed() {
             return Ok(Vec::new());
         } else if self.budget.written.is_some() {
             return cannot("count the bytes that are written");
         } else if let Some(setting) = self.inherited.first_wall(false) {
-            return cannot(&format!("hold commands to the agent's own sandbox, which {setting} asks for"));
+            return cannot(&format!(
+                "hold commands to the agent's own sandbox, which {setting} asks for"
+            ));
         } else if hides_inside && self.backend.gap(Claim::Secrets).is_some() {
             return cannot("hide files inside the workspace");
-        } else if let Some(rule) = limits.iter().find(|rule| is_for_calls(&rule.subject) && !self.has_hooks())
+        } else if let Some(rule) = limits
+            .iter()
+            .find(|rule| is_for_calls(&rule.subject) && !self.has_hooks())
         {
             return cannot(&format!(
                 "apply the rule for {}, as the profile {} has no hooks here",
@@ -84,16 +100,27 @@ impl Policy {
                 self.adapter == Some(Adapter::Codex) && self.inherited.first_amended().is_some(),
                 "Codex refuses the commands that its rules prompt for, whatever you answer".into(),
             ),
-            (opens_sockets, "the sockets that the policy allows stay closed".into()),
-            (opens_patterns, "a pattern outside the workspace opens only what it matches now".into()),
+            (
+                opens_sockets,
+                "the sockets that the policy allows stay closed".into(),
+            ),
+            (
+                opens_patterns,
+                "a pattern outside the workspace opens only what it matches now".into(),
+            ),
         ];
-        Ok(notes.into_iter().filter(|(applies, _)| *applies).map(|(_, note)| note).collect())
+        Ok(notes
+            .into_iter()
+            .filter(|(applies, _)| *applies)
+            .map(|(_, note)| note)
+            .collect())
     }
 
     /// `temp` is the session's own. `secrets` are the files of the workspace that would have asked before a read.
     pub fn confinement(&self, temp: &Path, secrets: Vec<PathBuf>) -> Result<Confinement> {
         let (mut read, mut write) = self.files.reach();
-        let (mut hidden, mut protected) = (self.files.hidden_shapes(), self.files.protected_shapes());
+        let mut hidden = self.files.hidden_shapes();
+        let mut protected = self.files.protected_shapes();
         for rule in self.rules.matching(|rule| rule.text.path.is_some()) {
             let list = match (rule.action(), rule.text.access) {
                 (RuleAction::Allow, Some(Use::Read)) => &mut read,
@@ -113,11 +140,16 @@ impl Policy {
                 .filter(|shape| !is_shared_temp(shape))
                 .map(Shape::existing)
                 .collect::<Result<Vec<_>>>()?;
-            Ok::<_, Error>(Vec::from_iter(
-                found.concat().into_iter().filter(|path| self.files.forbidden(path, false).is_none()),
-            ))
+            Ok::<_, Error>(
+                found
+                    .concat()
+                    .into_iter()
+                    .filter(|path| self.files.forbidden(path, false).is_none())
+                    .collect::<Vec<_>>(),
+            )
         };
-        let (read, mut write) = (existing(read)?, existing(write)?);
+        let read = existing(read)?;
+        let mut write = existing(write)?;
         write.push(temp.into());
         let is_reachable = |shape: &&Shape| {
             read.iter()
@@ -134,8 +166,9 @@ impl Policy {
             .collect::<Result<Vec<_>>>()?
             .concat();
         let pinned = protected.iter().chain(&hidden).flat_map(Shape::folders);
-        let pinned =
-            pinned.filter(|folder| write.iter().any(|root| is_beneath(&folder.start, root))).collect();
+        let pinned = pinned
+            .filter(|folder| write.iter().any(|root| is_beneath(&folder.start, root)))
+            .collect();
         let keeps_login_in_keychain = self.adapter == Some(Adapter::Claude);
         Ok(Confinement {
             read,
@@ -173,10 +206,15 @@ impl Policy {
         let holds = |claim| self.backend.gap(claim).is_none();
         let is_allowed = self.rules.allow(access);
         let is_shut = match access {
-            Access::Read { .. } if is_secret => holds(Claim::Secrets) && !self.rules.allow_by_name(access),
+            Access::Read { .. } if is_secret => {
+                holds(Claim::Secrets) && !self.rules.allow_by_name(access)
+            }
             Access::Read { .. } => self.judge_read(path, false).level == Level::Ask,
             _ if self.files.zone(path) == Zone::Outside => !is_allowed,
-            _ => holds(Claim::Protected) && self.files.guard(&canonical(path), Edit::Content).is_some(),
+            _ => {
+                holds(Claim::Protected)
+                    && self.files.guard(&canonical(path), Edit::Content).is_some()
+            }
         };
         is_shut.then(|| {
             format!(

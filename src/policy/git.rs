@@ -18,7 +18,10 @@ pub enum GitFile {
 
 /// Classifies a path that is given relative to a git folder.
 pub fn classify(inside: &Path) -> Option<GitFile> {
-    let parts: Vec<_> = inside.iter().map(|part| part.to_string_lossy().to_lowercase()).collect();
+    let parts: Vec<_> = inside
+        .iter()
+        .map(|part| part.to_string_lossy().to_lowercase())
+        .collect();
     let parts: Vec<&str> = parts.iter().map(String::as_str).collect();
     // A submodule's name may have any number of parts, so its git folder may start anywhere.
     let nested = matches!(parts.first(), Some(&"modules" | &"worktrees"));
@@ -36,7 +39,9 @@ pub fn classify(inside: &Path) -> Option<GitFile> {
 /// Where a file leads that holds `prefix` and a path.
 pub fn pointer(file: &Path, prefix: &str) -> Option<PathBuf> {
     let text = String::from_utf8(read_small(file, 4096).ok()?).ok()?;
-    Some(canonical(&file.parent()?.join(text.strip_prefix(prefix)?.trim())))
+    Some(canonical(
+        &file.parent()?.join(text.strip_prefix(prefix)?.trim()),
+    ))
 }
 
 /// The repository around a workspace.
@@ -51,12 +56,18 @@ impl Repository {
     /// Stops below the home folder, which some people keep under git as a whole.
     pub fn around(workspace: &Path, home: &Path) -> Self {
         let is_git_folder = |folder: &Path| folder.join("HEAD").is_file();
-        for top in workspace.ancestors().take_while(|folder| !home.starts_with(folder)) {
+        for top in workspace
+            .ancestors()
+            .take_while(|folder| !home.starts_with(folder))
+        {
             let dot_git = top.join(".git");
             let own = pointer(&dot_git, "gitdir:").unwrap_or_else(|| canonical(&dot_git));
             let common = pointer(&own.join("commondir"), "").unwrap_or_else(|| own.clone());
             if is_git_folder(&own) && is_git_folder(&common) && common.join("objects").is_dir() {
-                return Self { top: Some(top.into()), folders: vec![common, own] };
+                return Self {
+                    top: Some(top.into()),
+                    folders: vec![common, own],
+                };
             }
         }
         Self::default()
@@ -68,7 +79,8 @@ impl Repository {
         let (section, _) = key.split_once('.')?;
         // Other sections may hold what `parse_config` does not take.
         let text = String::from_utf8_lossy(&config);
-        let (mut is_wanted, mut wanted) = (false, String::new());
+        let mut is_wanted = false;
+        let mut wanted = String::new();
         for line in text.trim_start_matches('\u{feff}').lines() {
             let line = line.split(['#', ';']).next().unwrap_or_default().trim();
             if let Some(header) = line.strip_prefix('[') {
@@ -78,12 +90,17 @@ impl Repository {
                 wanted.extend([line, "\n"]);
             }
         }
-        parse_config(wanted.as_bytes())?.into_iter().rfind(|(name, _)| name == key).map(|(_, value)| value)
+        parse_config(wanted.as_bytes())?
+            .into_iter()
+            .rfind(|(name, _)| name == key)
+            .map(|(_, value)| value)
     }
 
     /// Paths outside the guarded names that git will run or read as config all the same.
     pub fn delegated_paths(&self) -> Vec<PathBuf> {
-        let (Some(top), Some(folder)) = (&self.top, self.folders.first()) else { return Vec::new() };
+        let (Some(top), Some(folder)) = (&self.top, self.folders.first()) else {
+            return Vec::new();
+        };
         let config = read_small(&folder.join("config"), 1 << 20).unwrap_or_default();
         let mut paths = Vec::new();
         for (key, value) in parse_config(&config).unwrap_or_default() {
@@ -94,8 +111,17 @@ impl Repository {
             }
         }
         let hooks = folder.join("hooks");
-        let entries = hooks.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
-        paths.extend(entries.chain([hooks.clone()]).filter(|path| path.is_symlink()));
+        let entries = hooks
+            .read_dir()
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|entry| entry.path());
+        paths.extend(
+            entries
+                .chain([hooks.clone()])
+                .filter(|path| path.is_symlink()),
+        );
         // `core.hooksPath = .` must not turn every edit into an ask.
         paths.retain(|path| !top.starts_with(canonical(path)));
         paths
@@ -125,23 +151,35 @@ const HARMLESS_KEYS: &[&str] = &[
 /// The first setting of `new` that `old` lacks and that is not known to be harmless.
 /// `is_inside` vets the work tree of a submodule.
 pub fn risky_setting(old: &[u8], new: &[u8], is_inside: impl Fn(&str) -> bool) -> Option<String> {
-    let Some(new) = parse_config(new) else { return Some("text that chiton cannot vet".into()) };
+    let Some(new) = parse_config(new) else {
+        return Some("text that chiton cannot vet".into());
+    };
     let old = parse_config(old).unwrap_or_default();
     let is_harmless = |(key, value): &(String, String)| {
         // `ext::COMMAND` is a URL too, and a branch's remote may be a URL.
-        let names_helper = (key.ends_with("url") || key.ends_with("remote") || key.ends_with("default"))
-            && (value.starts_with('-')
-                || value.split(['/', '[']).next().is_some_and(|head| head.contains("::")));
-        HARMLESS_KEYS.iter().any(|pattern| wildcard_matches(pattern, key)) && !names_helper
+        let names_helper =
+            (key.ends_with("url") || key.ends_with("remote") || key.ends_with("default"))
+                && (value.starts_with('-')
+                    || value
+                        .split(['/', '['])
+                        .next()
+                        .is_some_and(|head| head.contains("::")));
+        HARMLESS_KEYS
+            .iter()
+            .any(|pattern| wildcard_matches(pattern, key))
+            && !names_helper
             || key == "core.worktree" && !value.contains(['\\', '#', ';']) && is_inside(value)
     };
-    new.into_iter().find(|setting| !old.contains(setting) && !is_harmless(setting)).map(|(key, _)| key)
+    new.into_iter()
+        .find(|setting| !old.contains(setting) && !is_harmless(setting))
+        .map(|(key, _)| key)
 }
 
 /// Reads config as git writes it. Anything that git might read another way is None, which asks.
 fn parse_config(bytes: &[u8]) -> Option<Vec<(String, String)>> {
-    let is_name =
-        |name: &str| !name.is_empty() && name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'-');
+    let is_name = |name: &str| {
+        !name.is_empty() && name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'-')
+    };
     let text = String::from_utf8_lossy(bytes);
     let mut section = None;
     let mut settings = Vec::new();
@@ -162,8 +200,13 @@ fn parse_config(bytes: &[u8]) -> Option<Vec<(String, String)>> {
             section = Some(is_plain.then(|| name.to_ascii_lowercase() + &subsection)?);
         } else {
             let (name, value) = line.split_once('=').unwrap_or((line, "true"));
-            let name = Some(name.trim_end()).filter(|name| is_name(name))?.to_ascii_lowercase();
-            settings.push((format!("{}.{name}", section.as_ref()?), value.trim().replace('"', "")));
+            let name = Some(name.trim_end())
+                .filter(|name| is_name(name))?
+                .to_ascii_lowercase();
+            settings.push((
+                format!("{}.{name}", section.as_ref()?),
+                value.trim().replace('"', ""),
+            ));
         }
     }
     Some(settings)
@@ -176,8 +219,15 @@ mod tests {
     #[test]
     fn config_is_vetted_by_key() {
         let old = "[core]\n\teditor = vi\n";
-        let vet = |added: &str| risky_setting(old.as_bytes(), format!("{old}{added}").as_bytes(), |_| false);
-        assert_eq!(vet("[branch \"a/b\"]\n\tremote = origin\n[remote \"o\"]\n\turl = ssh://[::1]/x\n"), None);
+        let vet = |added: &str| {
+            risky_setting(old.as_bytes(), format!("{old}{added}").as_bytes(), |_| {
+                false
+            })
+        };
+        assert_eq!(
+            vet("[branch \"a/b\"]\n\tremote = origin\n[remote \"o\"]\n\turl = ssh://[::1]/x\n"),
+            None
+        );
         assert_eq!(vet("\tHooksPath = x\n").as_deref(), Some("core.hookspath"));
         assert_eq!(vet("\teditor = evil\n").as_deref(), Some("core.editor"));
         for risky in [
@@ -200,9 +250,13 @@ mod tests {
         assert_eq!(class("modules/a/b/hooks/pre-commit"), Some(GitFile::Hook));
         assert_eq!(class("worktrees/w/config.worktree"), Some(GitFile::Config));
         assert_eq!(class("commondir"), Some(GitFile::Redirect));
-        for free in
-            ["hooks/pre-commit.sample", "refs/heads/config", "refs/heads/hooks/x", "config.lock", "index"]
-        {
+        for free in [
+            "hooks/pre-commit.sample",
+            "refs/heads/config",
+            "refs/heads/hooks/x",
+            "config.lock",
+            "index",
+        ] {
             assert_eq!(class(free), None, "{free}");
         }
     }

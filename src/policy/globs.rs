@@ -37,15 +37,26 @@ pub struct TreeGlob {
 /// The longest literal run before any class, choice or escape.
 fn needle(pattern: &str) -> &str {
     let plain = pattern.split(['[', '{', '\\']).next().unwrap_or_default();
-    plain.split(['*', '?']).map(|run| run.trim_matches('/')).max_by_key(|run| run.len()).unwrap_or_default()
+    plain
+        .split(['*', '?'])
+        .map(|run| run.trim_matches('/'))
+        .max_by_key(|run| run.len())
+        .unwrap_or_default()
 }
 
 impl TreeGlob {
     pub fn new(pattern: &str) -> Result<Self, globset::Error> {
         let globs = [glob(pattern)?, glob(&format!("{pattern}/**"))?];
-        (pattern.len() > SURE_TO_COMPILE).then(|| GlobSet::new(&globs)).transpose()?;
+        if pattern.len() > SURE_TO_COMPILE {
+            GlobSet::new(&globs)?;
+        }
         let needle = Finder::new(needle(pattern)).into_owned();
-        Ok(Self { globs, letters: Letters::of(needle.needle()), needle, matchers: OnceLock::new() })
+        Ok(Self {
+            globs,
+            letters: Letters::of(needle.needle()),
+            needle,
+            matchers: OnceLock::new(),
+        })
     }
 
     /// `letters` are at least those of `path`.

@@ -19,8 +19,11 @@ enum Inside {
 
 /// None if a quote is not closed.
 pub fn take_out(source: &str) -> Option<(String, Vec<Heredoc>)> {
-    let (mut out, mut rest, mut stack) = (String::new(), source, Vec::new());
-    let (mut heredocs, mut waiting) = (Vec::new(), Vec::new());
+    let mut out = String::new();
+    let mut rest = source;
+    let mut stack = Vec::new();
+    let mut heredocs = Vec::new();
+    let mut waiting = Vec::new();
     while let Some(c) = rest.chars().next() {
         let is_code = stack.last() != Some(&Inside::DoubleQuotes);
         let mut length = c.len_utf8();
@@ -30,18 +33,32 @@ pub fn take_out(source: &str) -> Option<(String, Vec<Heredoc>)> {
             '"' if is_code => stack.push(Inside::DoubleQuotes),
             '"' => drop(stack.pop()),
             '(' if is_code || out.ends_with('$') => {
-                let is_arithmetic = rest.starts_with("((") || stack.last() == Some(&Inside::Arithmetic);
-                stack.push(if is_arithmetic { Inside::Arithmetic } else { Inside::Brackets });
+                let is_arithmetic =
+                    rest.starts_with("((") || stack.last() == Some(&Inside::Arithmetic);
+                stack.push(if is_arithmetic {
+                    Inside::Arithmetic
+                } else {
+                    Inside::Brackets
+                });
             }
             ')' if is_code => drop(stack.pop()),
-            '#' if is_code && out.chars().next_back().is_none_or(|before| " \t\n;&|(".contains(before)) => {
+            '#' if is_code
+                && out
+                    .chars()
+                    .next_back()
+                    .is_none_or(|before| " \t\n;&|(".contains(before)) =>
+            {
                 length = rest.find('\n').unwrap_or(rest.len());
             }
             '<' if rest.starts_with("<<<") => length = 3,
-            '<' if is_code && rest.starts_with("<<") && stack.last() != Some(&Inside::Arithmetic) => {
+            '<' if is_code
+                && rest.starts_with("<<")
+                && stack.last() != Some(&Inside::Arithmetic) =>
+            {
                 let strips_tabs = rest.starts_with("<<-");
-                let (written, after) =
-                    split_word(rest[2 + usize::from(strips_tabs)..].trim_start_matches([' ', '\t']))?;
+                let (written, after) = split_word(
+                    rest[2 + usize::from(strips_tabs)..].trim_start_matches([' ', '\t']),
+                )?;
                 out += &format!("<{STAND_IN}{}", heredocs.len() + waiting.len());
                 waiting.push((written, strips_tabs));
                 rest = after;
@@ -52,16 +69,26 @@ pub fn take_out(source: &str) -> Option<(String, Vec<Heredoc>)> {
         out += &rest[..length];
         rest = &rest[length..];
         for (written, strips_tabs) in waiting.extract_if(.., |_| c == '\n' && is_code) {
-            let (marker, mut body) = (written.replace(['\'', '"', '\\'], ""), String::new());
+            let marker = written.replace(['\'', '"', '\\'], "");
+            let mut body = String::new();
             while !rest.is_empty() {
                 let (line, after) = rest.split_once('\n').unwrap_or((rest, ""));
                 rest = after;
-                if marker == if strips_tabs { line.trim_start_matches('\t') } else { line } {
+                if marker
+                    == if strips_tabs {
+                        line.trim_start_matches('\t')
+                    } else {
+                        line
+                    }
+                {
                     break;
                 }
                 body.extend([line, "\n"]);
             }
-            heredocs.push(Heredoc { body, expands: marker == written });
+            heredocs.push(Heredoc {
+                body,
+                expands: marker == written,
+            });
         }
     }
     Some((out, heredocs))
@@ -69,7 +96,8 @@ pub fn take_out(source: &str) -> Option<(String, Vec<Heredoc>)> {
 
 /// Of the quoted text at the start, with its quotes.
 fn quoted_length(text: &str, has_escapes: bool) -> Option<usize> {
-    let (quote, mut is_escaped) = (text.chars().next()?, false);
+    let quote = text.chars().next()?;
+    let mut is_escaped = false;
     let closes = |c: char| {
         !std::mem::replace(&mut is_escaped, false) && {
             is_escaped = has_escapes && c == '\\';
@@ -81,8 +109,16 @@ fn quoted_length(text: &str, has_escapes: bool) -> Option<usize> {
 
 fn split_word(text: &str) -> Option<(&str, &str)> {
     let mut end = 0;
-    while let Some(c) = text[end..].chars().next().filter(|c| !" \t\n;&|<>()".contains(*c)) {
-        end += if "'\"".contains(c) { quoted_length(&text[end..], false)? } else { c.len_utf8() };
+    while let Some(c) = text[end..]
+        .chars()
+        .next()
+        .filter(|c| !" \t\n;&|<>()".contains(*c))
+    {
+        end += if "'\"".contains(c) {
+            quoted_length(&text[end..], false)?
+        } else {
+            c.len_utf8()
+        };
     }
     (end > 0).then(|| text.split_at(end))
 }

@@ -23,9 +23,12 @@ impl HostPattern {
 
     /// For what asks or denies, no port means every port.
     pub fn matches_loosely(&self, host: &Host) -> bool {
-        let name_matches = match self.subdomains {
-            true => host.name().strip_suffix(&self.name).is_some_and(|rest| rest.ends_with('.')),
-            false => host.name() == self.name,
+        let name_matches = if self.subdomains {
+            host.name()
+                .strip_suffix(&self.name)
+                .is_some_and(|rest| rest.ends_with('.'))
+        } else {
+            host.name() == self.name
         };
         name_matches && self.port.is_none_or(|port| port == host.port())
     }
@@ -42,14 +45,23 @@ impl HostPattern {
 
 impl std::fmt::Display for HostPattern {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}{}", if self.subdomains { "*." } else { "" }, self.name)?;
+        write!(
+            f,
+            "{}{}",
+            if self.subdomains { "*." } else { "" },
+            self.name
+        )?;
         self.port.iter().try_for_each(|port| write!(f, ":{port}"))
     }
 }
 
 impl From<Host> for HostPattern {
     fn from(host: Host) -> Self {
-        Self { name: host.name().into(), subdomains: false, port: Some(host.port()) }
+        Self {
+            name: host.name().into(),
+            subdomains: false,
+            port: Some(host.port()),
+        }
     }
 }
 
@@ -69,7 +81,9 @@ impl FromStr for HostPattern {
             })
         };
         parse().ok_or_else(|| {
-            format!("`{text}` is not a host; write NAME, NAME:PORT or *.DOMAIN, with no scheme or path")
+            format!(
+                "`{text}` is not a host; write NAME, NAME:PORT or *.DOMAIN, with no scheme or path"
+            )
         })
     }
 }
@@ -95,7 +109,10 @@ pub fn is_internal(address: IpAddr) -> bool {
             is_internal(std::net::Ipv4Addr::from_bits(ip.to_bits() as u32).into())
         }
         IpAddr::V6(ip) => {
-            ip.is_loopback() || ip.is_unspecified() || ip.is_unique_local() || ip.is_unicast_link_local()
+            ip.is_loopback()
+                || ip.is_unspecified()
+                || ip.is_unique_local()
+                || ip.is_unicast_link_local()
         }
     }
 }
@@ -107,7 +124,10 @@ mod tests {
     #[test]
     fn patterns_match_whole_labels_and_ports() {
         let matches = |pattern: &str, name, port| {
-            pattern.parse::<HostPattern>().unwrap().matches(&Host::new(name, port).unwrap())
+            pattern
+                .parse::<HostPattern>()
+                .unwrap()
+                .matches(&Host::new(name, port).unwrap())
         };
         assert!(matches("Example.test", "example.test.", 443));
         assert!(!matches("example.test", "example.test", 22));
@@ -122,9 +142,15 @@ mod tests {
 
     #[test]
     fn internal_addresses_are_told_from_public_ones() {
-        for ip in
-            ["127.0.0.2", "10.1.1.1", "169.254.0.9", "100.64.0.1", "::ffff:192.168.0.1", "fd00::1", "fe80::1"]
-        {
+        for ip in [
+            "127.0.0.2",
+            "10.1.1.1",
+            "169.254.0.9",
+            "100.64.0.1",
+            "::ffff:192.168.0.1",
+            "fd00::1",
+            "fe80::1",
+        ] {
             assert!(is_internal(ip.parse().unwrap()), "{ip}");
         }
         for ip in ["203.0.113.7", "2001:db8::1"] {

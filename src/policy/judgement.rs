@@ -30,7 +30,12 @@ pub struct Judgement {
 
 impl Judgement {
     pub fn new(level: Level, reason: impl Into<String>) -> Self {
-        Self { level, reasons: vec![reason.into()], rule: None, offers: Vec::new() }
+        Self {
+            level,
+            reasons: vec![reason.into()],
+            rule: None,
+            offers: Vec::new(),
+        }
     }
 
     pub fn read_only() -> Self {
@@ -38,7 +43,10 @@ impl Judgement {
     }
 
     pub fn offering(self, pattern: Option<String>) -> Self {
-        Self { offers: pattern.into_iter().collect(), ..self }
+        Self {
+            offers: pattern.into_iter().collect(),
+            ..self
+        }
     }
 
     pub fn reason(&self) -> String {
@@ -49,12 +57,17 @@ impl Judgement {
     pub fn and(self, other: Self) -> Self {
         let add = |to: &mut Vec<String>, more: &[String]| {
             const MOST: usize = 16;
-            more.iter()
-                .for_each(|text| to.extend((to.len() < MOST && !to.contains(text)).then(|| text.clone())));
+            for text in more {
+                to.extend((to.len() < MOST && !to.contains(text)).then(|| text.clone()));
+            }
         };
         let mut offers = self.offers.clone();
         add(&mut offers, &other.offers);
-        let (mut worse, better) = if other.level > self.level { (other, self) } else { (self, other) };
+        let (mut worse, better) = if other.level > self.level {
+            (other, self)
+        } else {
+            (self, other)
+        };
         if better.level == Level::Ask && worse.level == Level::Ask {
             add(&mut worse.reasons, &better.reasons);
         }
@@ -82,6 +95,9 @@ impl From<&Rule> for Judgement {
             RuleAction::Ask => Level::Ask,
             RuleAction::Deny => Level::Deny,
         };
-        Self { rule: Some(format!("{} ({})", rule.text, rule.source)), ..Self::new(level, rule.reason()) }
+        Self {
+            rule: Some(format!("{} ({})", rule.text, rule.source)),
+            ..Self::new(level, rule.reason())
+        }
     }
 }

@@ -63,13 +63,25 @@ impl Layers {
     }
 
     /// A fixed policy leaves out the user's config, the project's file and saved grants.
-    pub fn load_with(chosen: Option<&str>, program: &Path, places: &Places, is_fixed: bool) -> Result<Self> {
-        let by_program = program.file_name().and_then(|name| name.to_str()).filter(|name| {
-            *name != "demo" && (built_in(name).is_some() || user_profile(name, places).exists())
-        });
+    pub fn load_with(
+        chosen: Option<&str>,
+        program: &Path,
+        places: &Places,
+        is_fixed: bool,
+    ) -> Result<Self> {
+        let by_program = program
+            .file_name()
+            .and_then(|name| name.to_str())
+            .filter(|name| {
+                *name != "demo" && (built_in(name).is_some() || user_profile(name, places).exists())
+            });
         let name = chosen.or(by_program).unwrap_or("base");
         let mut layers = Self {
-            name: Path::new(name).file_stem().unwrap_or_default().to_string_lossy().into(),
+            name: Path::new(name)
+                .file_stem()
+                .unwrap_or_default()
+                .to_string_lossy()
+                .into(),
             ..Self::default()
         };
         // Every profile stands on `base`, so that none can forget to hide the credential stores.
@@ -88,7 +100,10 @@ impl Layers {
             let profile = document.parse()?;
             let ignored = layers.apply(document, profile, true, places)?.join(", ");
             layers.warnings.extend((!ignored.is_empty()).then(|| {
-                format!("{} can only take rights away; ignored: {ignored}", places.administrator.display())
+                format!(
+                    "{} can only take rights away; ignored: {ignored}",
+                    places.administrator.display()
+                )
             }));
         }
         Ok(layers)
@@ -96,12 +111,21 @@ impl Layers {
 
     /// Adds what the user told the agent. `arguments` are the agent's.
     pub fn inherit(&mut self, arguments: &[String], places: &Places, is_fixed: bool) -> Result<()> {
-        let Some(adapter) = self.profile.agent.adapter else { return Ok(()) };
+        let Some(adapter) = self.profile.agent.adapter else {
+            return Ok(());
+        };
         self.inherited = Inherited::read(adapter, arguments, places, is_fixed)?;
         self.warnings.append(&mut self.inherited.warnings);
-        let untrusted = self.inherited.project.iter().filter(|project| !project.is_trusted);
+        let untrusted = self
+            .inherited
+            .project
+            .iter()
+            .filter(|project| !project.is_trusted);
         self.warnings.extend(untrusted.map(|project| {
-            format!("{}, so they spare no ask. To apply them, run `chiton policy trust`", project.standing())
+            format!(
+                "{}, so they spare no ask. To apply them, run `chiton policy trust`",
+                project.standing()
+            )
         }));
         Ok(())
     }
@@ -124,8 +148,8 @@ impl Layers {
             hasher.update(blake3::hash(layer.document.text.as_bytes()).as_bytes());
             layer.ignored = layer.document.parse::<Profile>()?.narrowing().1;
         }
-        let (fingerprint, trusted) =
-            (hasher.finalize().to_string(), std::fs::read_to_string(places.trust_record()).ok());
+        let fingerprint = hasher.finalize().to_string();
+        let trusted = std::fs::read_to_string(places.trust_record()).ok();
         let is_trusted = trusted.as_ref() == Some(&fingerprint);
         self.sources = project.sources;
         // What was hashed is what is applied: the files are not read again.
@@ -140,14 +164,23 @@ impl Layers {
             fingerprint,
         };
         self.widening = Some(widening).filter(|widening| !widening.layers.is_empty());
-        self.warnings.extend(self.widening.iter().filter(|widening| !widening.is_trusted).map(|widening| {
-            let keys: Vec<_> = widening.layers.iter().flat_map(|layer| layer.ignored.clone()).collect();
-            format!(
-                "{}, so this is ignored: {}. To apply it, run `chiton policy trust`",
-                widening.standing(),
-                keys.join(", ")
-            )
-        }));
+        self.warnings.extend(
+            self.widening
+                .iter()
+                .filter(|widening| !widening.is_trusted)
+                .map(|widening| {
+                    let keys: Vec<_> = widening
+                        .layers
+                        .iter()
+                        .flat_map(|layer| layer.ignored.clone())
+                        .collect();
+                    format!(
+                        "{}, so this is ignored: {}. To apply it, run `chiton policy trust`",
+                        widening.standing(),
+                        keys.join(", ")
+                    )
+                }),
+        );
         Ok(())
     }
 
@@ -155,12 +188,15 @@ impl Layers {
     fn add_named(&mut self, name: &str, folder: &Path, places: &Places) -> Result<bool> {
         if is_profile_file(name) {
             return self.add_file(
-                &name.strip_prefix("~/").map_or_else(|| folder.join(name), |rest| places.home.join(rest)),
+                &name
+                    .strip_prefix("~/")
+                    .map_or_else(|| folder.join(name), |rest| places.home.join(rest)),
                 places,
             );
         }
         let built_in = built_in(name);
-        if let Some((name, text)) = built_in.filter(|(name, _)| !self.built_in_used.contains(name)) {
+        if let Some((name, text)) = built_in.filter(|(name, _)| !self.built_in_used.contains(name))
+        {
             self.built_in_used.push(name);
             self.add(Document::embedded(name, text), folder, places)?;
         }
@@ -172,7 +208,9 @@ impl Layers {
         if self.sources.contains(&source) {
             return Ok(true);
         }
-        let Some(document) = Document::read(path)? else { return Ok(false) };
+        let Some(document) = Document::read(path)? else {
+            return Ok(false);
+        };
         if self.sources.len() == MAX_PROFILES {
             return Err(Error::new(format!(
                 "{}: more than {MAX_PROFILES} profiles extend each other",
@@ -181,7 +219,8 @@ impl Layers {
             .hint("merge some of them"));
         }
         self.sources.push(source);
-        self.add(document, path.parent().unwrap_or(path), places).map(|()| true)
+        self.add(document, path.parent().unwrap_or(path), places)
+            .map(|()| true)
     }
 
     fn add(&mut self, document: Document, folder: &Path, places: &Places) -> Result<()> {
@@ -208,44 +247,73 @@ impl Layers {
         for text in &profile.rule {
             let rule = Rule::new(text.get_ref().clone(), &document.name, places);
             let rule = rule.map_err(|error| {
-                document.fault(text.span(), &error.cause).hint("correct that rule and start again")
+                document
+                    .fault(text.span(), &error.cause)
+                    .hint("correct that rule and start again")
             })?;
-            self.rules.extend(Some(rule).filter(|rule| !only_narrow || rule.action() != RuleAction::Allow));
+            self.rules.extend(
+                Some(rule).filter(|rule| !only_narrow || rule.action() != RuleAction::Allow),
+            );
         }
         for text in profile.credential.iter().filter(|_| !only_narrow) {
             let credential = Credential::new(text.get_ref().clone(), places).map_err(|error| {
-                document.fault(text.span(), &error.cause).hint("correct that credential and start again")
+                document
+                    .fault(text.span(), &error.cause)
+                    .hint("correct that credential and start again")
             })?;
-            self.warnings.extend((!credential.has_value() && !credential.is_model_key).then(|| {
-                format!(
-                    "{}: {} is not set, so the agent gets no such credential",
-                    document.name, credential.name
-                )
-            }));
+            self.warnings
+                .extend(
+                    (!credential.has_value() && !credential.is_model_key).then(|| {
+                        format!(
+                            "{}: {} is not set, so the agent gets no such credential",
+                            document.name, credential.name
+                        )
+                    }),
+                );
             self.credentials.push(credential);
         }
-        let rule_paths =
-            profile.rule.iter().map(toml::Spanned::get_ref).filter(|rule| rule.action != RuleAction::Allow);
-        let guards = profile.files.hide.iter().chain(&profile.files.protect).map(AsRef::as_ref);
+        let rule_paths = profile
+            .rule
+            .iter()
+            .map(toml::Spanned::get_ref)
+            .filter(|rule| rule.action != RuleAction::Allow);
+        let guards = profile
+            .files
+            .hide
+            .iter()
+            .chain(&profile.files.protect)
+            .map(AsRef::as_ref);
         let guards = guards.chain(rule_paths.filter_map(|rule| rule.path.as_deref()));
-        let unset = guards.filter(|path| !document.is_embedded() && places.expand(Path::new(path)).is_none());
+        let unset = guards
+            .filter(|path| !document.is_embedded() && places.expand(Path::new(path)).is_none());
+        self.warnings.extend(unset.map(|path| {
+            format!(
+                "{}: `{path}` guards nothing, as its variable is not set",
+                document.name
+            )
+        }));
+        let is_misplaced = profile.store != StoreLimits::default()
+            && Path::new(&document.name) != places.user_config();
         self.warnings.extend(
-            unset.map(|path| {
-                format!("{}: `{path}` guards nothing, as its variable is not set", document.name)
-            }),
+            is_misplaced.then(|| format!("{}: [store] counts only in config.toml", document.name)),
         );
-        let is_misplaced =
-            profile.store != StoreLimits::default() && Path::new(&document.name) != places.user_config();
-        self.warnings
-            .extend(is_misplaced.then(|| format!("{}: [store] counts only in config.toml", document.name)));
         let mut ignored = Vec::new();
         if only_narrow {
             (profile, ignored) = profile.narrowing();
         }
-        self.model_hosts
-            .extend(profile.network.allow.iter().filter(|_| profile.agent.adapter.is_some()).cloned());
+        self.model_hosts.extend(
+            profile
+                .network
+                .allow
+                .iter()
+                .filter(|_| profile.agent.adapter.is_some())
+                .cloned(),
+        );
         self.profile.merge(profile);
-        self.applied.push(Layer { document, ignored: ignored.clone() });
+        self.applied.push(Layer {
+            document,
+            ignored: ignored.clone(),
+        });
         Ok(ignored)
     }
 }
@@ -259,13 +327,21 @@ pub struct Setting {
 
 impl Layer {
     pub fn settings(&self) -> Result<Vec<Setting>> {
-        let mut pending: Vec<_> = self.document.parse::<toml::Table>()?.into_iter().rev().collect();
+        let mut pending: Vec<_> = self
+            .document
+            .parse::<toml::Table>()?
+            .into_iter()
+            .rev()
+            .collect();
         let mut settings = Vec::new();
         while let Some((key, value)) = pending.pop() {
             let values = match value {
                 toml::Value::Table(table) => {
                     pending.extend(
-                        table.into_iter().rev().map(|(name, value)| (format!("{key}.{name}"), value)),
+                        table
+                            .into_iter()
+                            .rev()
+                            .map(|(name, value)| (format!("{key}.{name}"), value)),
                     );
                     continue;
                 }
@@ -278,7 +354,11 @@ impl Layer {
                     .ignored
                     .iter()
                     .any(|ignored| key.starts_with(ignored) || allows && *ignored == "allow rules");
-                Setting { key: key.clone(), value, is_ignored }
+                Setting {
+                    key: key.clone(),
+                    value,
+                    is_ignored,
+                }
             }));
         }
         Ok(settings)
@@ -289,7 +369,11 @@ impl Widening {
     pub fn standing(&self) -> String {
         format!(
             "{PROJECT_FILE} {}",
-            if self.has_changed { "has changed since you trusted it" } else { "is not trusted" }
+            if self.has_changed {
+                "has changed since you trusted it"
+            } else {
+                "is not trusted"
+            }
         )
     }
 
@@ -301,8 +385,12 @@ impl Widening {
 
 pub fn record_trust(record: &Path, fingerprint: &str) -> Result<()> {
     use std::os::unix::fs::DirBuilderExt;
-    let folder =
-        record.parent().map(|folder| std::fs::DirBuilder::new().recursive(true).mode(0o700).create(folder));
+    let folder = record.parent().map(|folder| {
+        std::fs::DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(folder)
+    });
     folder
         .transpose()
         .and_then(|_| std::fs::write(record, fingerprint))
@@ -332,11 +420,13 @@ fn where_profiles_are(name: &str, places: &Places) -> String {
         return "no file has that path; check it".into();
     }
     let names = BUILT_IN.map(|(name, _)| name);
-    suggestion(name, names).map(|known| format!("did you mean `{known}`?")).unwrap_or_else(|| {
-        format!(
-            "name one of {}, a file in {}, or the path of a TOML file",
-            names.join(", "),
-            places.config.join("profiles").display()
-        )
-    })
+    suggestion(name, names)
+        .map(|known| format!("did you mean `{known}`?"))
+        .unwrap_or_else(|| {
+            format!(
+                "name one of {}, a file in {}, or the path of a TOML file",
+                names.join(", "),
+                places.config.join("profiles").display()
+            )
+        })
 }

@@ -21,7 +21,15 @@ pub struct LineageText {
 }
 
 impl LineageText {
-    pub fn merge(&mut self, Self { dependencies, generated, instructions, persistence }: Self) {
+    pub fn merge(
+        &mut self,
+        Self {
+            dependencies,
+            generated,
+            instructions,
+            persistence,
+        }: Self,
+    ) {
         self.dependencies.extend(dependencies);
         self.generated.extend(generated);
         self.instructions.extend(instructions);

@@ -46,7 +46,9 @@ pub use paths::tests::places as sample_places;
 pub use paths::{Places, Shape, canonical, canonical_from, is_beneath};
 use patterns::CommandPattern;
 pub use patterns::{base_name, wildcard_matches};
-pub use profile::{Adapter, Arrangement, Bytes, Otlp, PrefixKey, Profile, StoreLimits, Ui as UiSettings};
+pub use profile::{
+    Adapter, Arrangement, Bytes, Otlp, PrefixKey, Profile, StoreLimits, Ui as UiSettings,
+};
 use rules::{Rule, RuleAction, RuleText, Rules, Subject, Use};
 
 use crate::error::{Error, Result};
@@ -125,28 +127,63 @@ pub struct Policy {
 impl Policy {
     pub fn new(layers: Layers, flags: Flags, places: Places) -> Result<Self> {
         let mut hasher = blake3::Hasher::new();
-        let given = format!("{:?}", (&flags.read, &flags.write, &flags.env, &flags.hosts, &flags.budget));
+        let given = format!(
+            "{:?}",
+            (
+                &flags.read,
+                &flags.write,
+                &flags.env,
+                &flags.hosts,
+                &flags.budget
+            )
+        );
         for text in layers
             .applied
             .iter()
             .map(|layer| format!("{:?}{}", layer.ignored, layer.document.text))
             .chain([given])
-            .chain(layers.inherited.all().map(|one| format!("{:?}", (&one.key, &one.value, one.is_ignored))))
+            .chain(
+                layers
+                    .inherited
+                    .all()
+                    .map(|one| format!("{:?}", (&one.key, &one.value, one.is_ignored))),
+            )
         {
             hasher.update(blake3::hash(text.as_bytes()).as_bytes());
         }
         let Layers {
-            name, mut profile, sources, rules: written, credentials, model_hosts, inherited, ..
+            name,
+            mut profile,
+            sources,
+            rules: written,
+            credentials,
+            model_hosts,
+            inherited,
+            ..
         } = layers;
         let credentials = credentials::in_force(credentials, &flags, &places)?;
-        let named = flags.write.iter().map(|path| short_path(&canonical(path), &places.workspace));
-        let extra = inherited.folders().filter(|(_, access)| *access == Use::Write);
+        let named = flags
+            .write
+            .iter()
+            .map(|path| short_path(&canonical(path), &places.workspace));
+        let extra = inherited
+            .folders()
+            .filter(|(_, access)| *access == Use::Write);
         let named = named.chain(extra.map(|(path, _)| short_path(path, &places.workspace)));
-        let writable = named.chain(profile.files.write.iter().map(|path| path.as_ref().into())).collect();
-        let mut hidden: Vec<String> = profile.files.hide.iter().map(|path| path.as_ref().into()).collect();
+        let writable = named
+            .chain(profile.files.write.iter().map(|path| path.as_ref().into()))
+            .collect();
+        let mut hidden: Vec<String> = profile
+            .files
+            .hide
+            .iter()
+            .map(|path| path.as_ref().into())
+            .collect();
         hidden.sort_by_key(|path| path.starts_with(['~', '/', '$']));
         let mut files = FileRules::new(&mut profile, &sources, &flags, &inherited, &places)?;
-        credentials.iter().filter_map(Credential::file).for_each(|file| files.hide(file));
+        for file in credentials.iter().filter_map(Credential::file) {
+            files.hide(file);
+        }
         let ssh_agent = std::env::var_os("SSH_AUTH_SOCK").map(|socket| canonical(socket.as_ref()));
         let ssh_agent = ssh_agent.filter(|socket| {
             socket.exists() && profile.network.ssh_agent != Some(false) && !flags.backend.is_fixed()
@@ -162,7 +199,9 @@ impl Policy {
         for rule in written.iter().filter(hides) {
             match &rule.subject {
                 Subject::Path(paths) => paths.literals().iter().for_each(|path| files.hide(path)),
-                Subject::Exactly(Access::Read { path } | Access::Write { path }) => files.hide(path),
+                Subject::Exactly(Access::Read { path } | Access::Write { path }) => {
+                    files.hide(path);
+                }
                 _ => {}
             }
         }
@@ -171,29 +210,41 @@ impl Policy {
         rules.add(written);
         for path in flags.read.iter().chain(&flags.write) {
             let text = grants::exactly(&Access::read(&canonical(path)));
-            rules.add(text.map(|text| Rule::new(text, "the command line", &places)).transpose()?);
+            rules.add(
+                text.map(|text| Rule::new(text, "the command line", &places))
+                    .transpose()?,
+            );
         }
         let network = profile.network;
-        let urls = network.provider_env.iter().filter_map(|name| std::env::var(name).ok());
+        let urls = network
+            .provider_env
+            .iter()
+            .filter_map(|name| std::env::var(name).ok());
         let mut deny_sockets = PathSet::new(&network.deny_sockets, &places)?;
         // $TMUX is "SOCKET,PID,SESSION".
-        if let Some(socket) =
-            std::env::var("TMUX").ok().as_deref().and_then(|value| value.rsplitn(3, ',').last())
+        if let Some(socket) = std::env::var("TMUX")
+            .ok()
+            .as_deref()
+            .and_then(|value| value.rsplitn(3, ',').last())
+            && let Some(path) = Some(Path::new(socket)).filter(|path| path.is_absolute())
         {
-            Some(Path::new(socket))
-                .filter(|path| path.is_absolute())
-                .into_iter()
-                .for_each(|path| deny_sockets.add(path));
+            deny_sockets.add(path);
         }
-        profile
-            .env
-            .pass
-            .extend(flags.env.into_iter().chain(flags.model_keys.into_iter().map(|(name, _)| name)));
+        profile.env.pass.extend(
+            flags
+                .env
+                .into_iter()
+                .chain(flags.model_keys.into_iter().map(|(name, _)| name)),
+        );
         Ok(Self {
             name,
             // Gemini CLI gets its hooks by way of the supervisor.
             adapter: profile.agent.adapter.map(|adapter| {
-                if adapter == Adapter::Gemini && flags.backend.is_fixed() { Adapter::None } else { adapter }
+                if adapter == Adapter::Gemini && flags.backend.is_fixed() {
+                    Adapter::None
+                } else {
+                    adapter
+                }
             }),
             files,
             lineage: lineage::LineageRules::new(&profile.lineage, &places)?,
@@ -213,8 +264,16 @@ impl Policy {
             ssh_agent,
             inspected: network.inspect,
             housekeeping: profile.agent.housekeeping_commands,
-            providers: urls.filter_map(|url| Host::of_url(&url)).chain(flags.providers).collect(),
-            hosts: network.allow.into_iter().chain(flags.hosts).chain(inherited.hosts().cloned()).collect(),
+            providers: urls
+                .filter_map(|url| Host::of_url(&url))
+                .chain(flags.providers)
+                .collect(),
+            hosts: network
+                .allow
+                .into_iter()
+                .chain(flags.hosts)
+                .chain(inherited.hosts().cloned())
+                .collect(),
             inherited,
             sockets: PathSet::new(&network.sockets, &places)?,
             deny_sockets,
@@ -226,11 +285,16 @@ impl Policy {
 
     pub fn is_irreversible(&self, argv: &[String]) -> bool {
         let words: Vec<_> = argv.iter().map(|word| shell::Word::literal(word)).collect();
-        let Some((name, arguments)) = words.split_first().map(|(first, rest)| (base_name(&first.text), rest))
+        let Some((name, arguments)) = words
+            .split_first()
+            .map(|(first, rest)| (base_name(&first.text), rest))
         else {
             return false;
         };
-        let arguments = programs::past_global_flags(name, arguments).0.iter().map(|word| &*word.text);
+        let arguments = programs::past_global_flags(name, arguments)
+            .0
+            .iter()
+            .map(|word| &*word.text);
         let argv: Vec<_> = [name].into_iter().chain(arguments).collect();
         let is_listed = |rule: &Rule| {
             rule.source == IRREVERSIBLE
@@ -244,7 +308,9 @@ impl Policy {
     }
 
     pub fn is_own_program(&self, name: &str) -> bool {
-        self.own_programs.iter().any(|pattern| wildcard_matches(pattern, base_name(name)))
+        self.own_programs
+            .iter()
+            .any(|pattern| wildcard_matches(pattern, base_name(name)))
     }
 
     pub fn is_housekeeping(&self, argv: &[String]) -> bool {
@@ -263,31 +329,55 @@ impl Policy {
                     .iter()
                     .any(|list| is_among(list, words.iter().map(|word| &*word.text).collect()))
             }),
-            None => is_among(&self.housekeeping, argv.iter().map(String::as_str).collect()),
+            None => is_among(
+                &self.housekeeping,
+                argv.iter().map(String::as_str).collect(),
+            ),
         }
     }
 
     /// What is writable, hidden and reachable, in a few words each.
     pub fn overview(&self) -> [String; 3] {
-        let allowing = self.rules.matching(|rule| rule.action() == RuleAction::Allow);
+        let allowing = self
+            .rules
+            .matching(|rule| rule.action() == RuleAction::Allow);
         let writes = allowing
             .iter()
             .filter(|rule| rule.text.access != Some(Use::Read))
             .filter_map(|rule| rule.text.path.clone());
-        let writable: Vec<_> =
-            ["this folder".into()].into_iter().chain(self.writable.clone()).chain(writes).collect();
-        let hosts = self.providers.iter().map(ToString::to_string).chain(self.openings().0);
-        let hosts: Vec<_> = hosts.chain(allowing.iter().filter_map(|rule| rule.text.host.clone())).collect();
+        let writable: Vec<_> = ["this folder".into()]
+            .into_iter()
+            .chain(self.writable.clone())
+            .chain(writes)
+            .collect();
+        let hosts = self
+            .providers
+            .iter()
+            .map(ToString::to_string)
+            .chain(self.openings().0);
+        let hosts: Vec<_> = hosts
+            .chain(allowing.iter().filter_map(|rule| rule.text.host.clone()))
+            .collect();
         [
             format!("writable: {}", some_of(&writable)),
             format!("hidden: {}", some_of(&self.hidden)),
-            format!("reachable: {}", if hosts.is_empty() { "no host".into() } else { some_of(&hosts) }),
+            format!(
+                "reachable: {}",
+                if hosts.is_empty() {
+                    "no host".into()
+                } else {
+                    some_of(&hosts)
+                }
+            ),
         ]
     }
 
     /// What the profile opens by name: hosts, then sockets of this machine.
     pub fn openings(&self) -> (Vec<String>, &[PathBuf]) {
-        (self.hosts.iter().map(ToString::to_string).collect(), self.sockets.literals())
+        (
+            self.hosts.iter().map(ToString::to_string).collect(),
+            self.sockets.literals(),
+        )
     }
 
     pub fn is_provider(&self, host: &Host) -> bool {
@@ -301,26 +391,43 @@ impl Policy {
     /// Whether the proxy must see each request to this host, and so opens its TLS.
     pub fn inspects(&self, host: &Host) -> bool {
         self.inspected.iter().any(|pattern| pattern.matches(host))
-            || self.credentials.iter().any(|credential| credential.goes_to(host))
-            || !self.rules.matching(|rule| rule.is_for_requests_to(host)).is_empty()
+            || self
+                .credentials
+                .iter()
+                .any(|credential| credential.goes_to(host))
+            || !self
+                .rules
+                .matching(|rule| rule.is_for_requests_to(host))
+                .is_empty()
     }
 
     /// Whether some host is inspected for another reason than a model's key.
     pub fn inspects_for_tools(&self) -> bool {
         !self.inspected.is_empty()
-            || self.credentials.iter().any(|credential| !credential.is_model_key)
-            || !self.rules.matching(|rule| matches!(rule.subject, Subject::Requests(..))).is_empty()
+            || self
+                .credentials
+                .iter()
+                .any(|credential| !credential.is_model_key)
+            || !self
+                .rules
+                .matching(|rule| matches!(rule.subject, Subject::Requests(..)))
+                .is_empty()
     }
 
     /// One of the user's settings files as the agent gets it, unless it may read the real one.
     pub fn tokenless_copy(&self, path: &Path) -> Option<String> {
         const MAX_BYTES: u64 = 1 << 20;
-        (self.files.is_tokenless(path) && !self.rules.allow_by_name(&Access::read(path))).then(|| {
-            let stand_ins: Vec<_> =
-                self.credentials.iter().map(|credential| credential.name.clone()).collect();
-            let settings = document::read_small(path, MAX_BYTES).unwrap_or_default();
-            tokenless::without_tokens(&String::from_utf8_lossy(&settings), &stand_ins)
-        })
+        (self.files.is_tokenless(path) && !self.rules.allow_by_name(&Access::read(path))).then(
+            || {
+                let stand_ins: Vec<_> = self
+                    .credentials
+                    .iter()
+                    .map(|credential| credential.name.clone())
+                    .collect();
+                let settings = document::read_small(path, MAX_BYTES).unwrap_or_default();
+                tokenless::without_tokens(&String::from_utf8_lossy(&settings), &stand_ins)
+            },
+        )
     }
 
     fn connect_by_default(&self, host: &Host) -> Verdict {
@@ -335,15 +442,23 @@ impl Policy {
 
     /// Judges a unix socket that the session did not make. `server` names the program that listens.
     pub fn socket(&self, path: &Path, server: Option<&str>) -> Verdict {
-        const CAN_ANSWER_ASKS: [&str; 9] =
-            ["tmux*", "screen", "zellij", "Xorg", "Xwayland", "Xvfb", "dbus-*", "kitty", "wezterm*"];
+        const CAN_ANSWER_ASKS: [&str; 9] = [
+            "tmux*", "screen", "zellij", "Xorg", "Xwayland", "Xvfb", "dbus-*", "kitty", "wezterm*",
+        ];
         const ENGINES: [&str; 4] = ["docker", "podman", "containerd", "lxd"];
-        let can_answer = |server| CAN_ANSWER_ASKS.iter().any(|pattern| wildcard_matches(pattern, server));
-        let (text, rule) = (path.to_string_lossy(), self.rules.about(&Access::Socket { path: path.into() }));
+        let can_answer = |server| {
+            CAN_ANSWER_ASKS
+                .iter()
+                .any(|pattern| wildcard_matches(pattern, server))
+        };
+        let text = path.to_string_lossy();
+        let rule = self.rules.about(&Access::Socket { path: path.into() });
         // X11 and D-Bus also listen on abstract names that spell a path.
         let spelled = Path::new(text.strip_prefix('@').unwrap_or(&text));
         if self.deny_sockets.contains(spelled) || server.is_some_and(can_answer) {
-            Verdict::Deny("a terminal, display or session bus could answer asks in your place".into())
+            Verdict::Deny(
+                "a terminal, display or session bus could answer asks in your place".into(),
+            )
         } else if let Some(reason) = self.files.forbidden(path, true) {
             Verdict::Deny(reason.into())
         } else if let Some(rule) = rule {
@@ -351,12 +466,16 @@ impl Policy {
         } else if self.sockets.contains(path) {
             Verdict::Allow
         } else if self.ssh_agent.as_deref() == Some(path) {
-            Verdict::Ask("it is your ssh-agent with no filter: every key could be used unasked".into())
+            Verdict::Ask(
+                "it is your ssh-agent with no filter: every key could be used unasked".into(),
+            )
         } else if ENGINES
             .iter()
             .any(|engine| text.contains(engine) || server.is_some_and(|s| s.contains(engine)))
         {
-            Verdict::Ask("it is a container engine: using it equals full access to the host machine".into())
+            Verdict::Ask(
+                "it is a container engine: using it equals full access to the host machine".into(),
+            )
         } else {
             Verdict::Ask("it belongs to a program outside the sandbox".into())
         }
@@ -375,7 +494,11 @@ impl Policy {
     /// The agent's environment: the passed variables, then those that the profile sets.
     pub fn environment(&self, temp: &Path) -> BTreeMap<OsString, OsString> {
         let is_among = |patterns: &[String], name: &OsString| {
-            name.to_str().is_some_and(|name| patterns.iter().any(|pattern| wildcard_matches(pattern, name)))
+            name.to_str().is_some_and(|name| {
+                patterns
+                    .iter()
+                    .any(|pattern| wildcard_matches(pattern, name))
+            })
         };
         let passed = |(name, value): (OsString, OsString)| match is_among(&self.env.pass, &name) {
             true => Some((name, value)),
@@ -391,7 +514,9 @@ impl Policy {
                 expanded.push(value.strip_prefix(mark)?);
                 Some(expanded)
             };
-            let expanded = [("{cache}", &*self.places.cache), ("{temp}", temp)].into_iter().find_map(expand);
+            let expanded = [("{cache}", &*self.places.cache), ("{temp}", temp)]
+                .into_iter()
+                .find_map(expand);
             env.insert(name.into(), expanded.unwrap_or_else(|| value.into()));
         }
         env
@@ -407,8 +532,11 @@ impl Policy {
             self.files.forbidden(workspace, true)
         };
         reason.map_or(Ok(()), |reason| {
-            Err(Error::new(format!("{} cannot be the workspace: {reason}", workspace.display()))
-                .hint("change to a project folder and start again"))
+            Err(Error::new(format!(
+                "{} cannot be the workspace: {reason}",
+                workspace.display()
+            ))
+            .hint("change to a project folder and start again"))
         })
     }
 }
@@ -419,10 +547,19 @@ pub fn cannot_reverse(command: &str) -> String {
 
 fn irreversible(pattern: CommandPattern) -> Rule {
     let command = pattern.words().join(" ");
-    let name: Vec<String> =
-        pattern.words().iter().map(|word| word.replace('*', "")).filter(|word| !word.is_empty()).collect();
+    let name: Vec<String> = pattern
+        .words()
+        .iter()
+        .map(|word| word.replace('*', ""))
+        .filter(|word| !word.is_empty())
+        .collect();
     let reason = Some(cannot_reverse(&command_line(&name)));
-    let text = RuleText { command: Some(command), action: RuleAction::Ask, reason, ..RuleText::default() };
+    let text = RuleText {
+        command: Some(command),
+        action: RuleAction::Ask,
+        reason,
+        ..RuleText::default()
+    };
     Rule {
         text,
         subject: Subject::Command(pattern),
@@ -438,16 +575,26 @@ mod tests {
 
     fn claude() -> Policy {
         let places = paths::tests::places();
-        Policy::new(Layers::load(None, Path::new("claude"), &places).unwrap(), Flags::default(), places)
-            .unwrap()
+        Policy::new(
+            Layers::load(None, Path::new("claude"), &places).unwrap(),
+            Flags::default(),
+            places,
+        )
+        .unwrap()
     }
 
     #[test]
     fn reads_follow_the_default_table() {
         let policy = claude();
         let read = |path: &str, in_call| policy.files.read(&policy.places.home.join(path), in_call);
-        for path in ["/usr/lib/x", "/opt/x", "work [1]/a", ".gitconfig", ".claude/x", ".rustup/toolchains/x"]
-        {
+        for path in [
+            "/usr/lib/x",
+            "/opt/x",
+            "work [1]/a",
+            ".gitconfig",
+            ".claude/x",
+            ".rustup/toolchains/x",
+        ] {
             assert_eq!(read(path, true), Verdict::Allow, "{path}");
         }
         for path in ["notes.txt", ".config/app/x", "/srv/x"] {
@@ -468,8 +615,12 @@ mod tests {
     #[test]
     fn what_runs_on_the_host_is_guarded() {
         let policy = claude();
-        let guarded =
-            |path: &str, edit| policy.files.guard(&policy.places.workspace.join(path), edit).is_some();
+        let guarded = |path: &str, edit| {
+            policy
+                .files
+                .guard(&policy.places.workspace.join(path), edit)
+                .is_some()
+        };
         for path in [
             ".git/hooks/x",
             "a/.git/config",
@@ -481,17 +632,25 @@ mod tests {
         ] {
             assert!(guarded(path, Edit::Content), "{path}");
         }
-        assert!(guarded(".vscode", Edit::Symlink { is_local: true }) && !guarded(".vscode", Edit::Folder));
+        assert!(
+            guarded(".vscode", Edit::Symlink { is_local: true })
+                && !guarded(".vscode", Edit::Folder)
+        );
         assert!(!guarded(".git", Edit::Folder) && !guarded("src/config", Edit::Content));
     }
 
     #[test]
     fn sockets_that_could_answer_an_ask_are_denied() {
         let policy = claude();
-        for (path, server) in
-            [("/tmp/tmux-1000/default", None), ("@/tmp/.X11-unix/X0", None), ("/a/b", Some("tmux: server"))]
-        {
-            assert!(matches!(policy.socket(Path::new(path), server), Verdict::Deny(_)), "{path}");
+        for (path, server) in [
+            ("/tmp/tmux-1000/default", None),
+            ("@/tmp/.X11-unix/X0", None),
+            ("/a/b", Some("tmux: server")),
+        ] {
+            assert!(
+                matches!(policy.socket(Path::new(path), server), Verdict::Deny(_)),
+                "{path}"
+            );
         }
         assert!(
             matches!(policy.socket(Path::new("/run/docker.sock"), None), Verdict::Ask(why) if why.contains("host"))

@@ -49,14 +49,24 @@ impl Places {
     /// Tells this workspace from others of the same name.
     fn project_key(&self) -> String {
         let project = self.origin.as_ref().unwrap_or(&self.workspace);
-        let name: String =
-            project.file_name().unwrap_or_default().to_string_lossy().chars().take(40).collect();
-        format!("{name}-{:.16}", blake3::hash(project.as_os_str().as_encoded_bytes()).to_hex())
+        let name: String = project
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .chars()
+            .take(40)
+            .collect();
+        format!(
+            "{name}-{:.16}",
+            blake3::hash(project.as_os_str().as_encoded_bytes()).to_hex()
+        )
     }
 
     /// Grants are the user's own, so they stay out of the project's folder.
     pub fn project_grants(&self) -> PathBuf {
-        self.config.join("projects").join(self.project_key() + ".toml")
+        self.config
+            .join("projects")
+            .join(self.project_key() + ".toml")
     }
 
     pub fn trust_record(&self) -> PathBuf {
@@ -65,7 +75,9 @@ impl Places {
 
     /// For the permissions that the project gives in an agent's own settings.
     pub fn agent_trust_record(&self, agent: super::Adapter) -> PathBuf {
-        self.store.join("trusted").join(format!("{}.{agent:?}", self.project_key()))
+        self.store
+            .join("trusted")
+            .join(format!("{}.{agent:?}", self.project_key()))
     }
 
     /// As `canonical`, with no look at the folders that are known to be so.
@@ -83,7 +95,8 @@ impl Places {
         let base = match parts.next().and_then(|first| first.as_os_str().to_str()) {
             Some("~") => self.home.clone(),
             Some(first) if first.starts_with('$') => {
-                Some(PathBuf::from(std::env::var_os(&first[1..])?)).filter(|value| value.is_absolute())?
+                Some(PathBuf::from(std::env::var_os(&first[1..])?))
+                    .filter(|value| value.is_absolute())?
             }
             _ => return Some(self.workspace.join(path)),
         };
@@ -138,19 +151,36 @@ impl Shape {
     pub fn existing(&self) -> Result<Vec<PathBuf>> {
         const MAX_SEARCHED: usize = 2_000_000;
         let Some(pattern) = &self.glob else {
-            return Ok(Vec::from_iter(self.start.symlink_metadata().map(|_| self.start.clone())));
+            return Ok(Vec::from_iter(
+                self.start.symlink_metadata().map(|_| self.start.clone()),
+            ));
         };
         let matcher = glob(pattern).context("bad pattern")?.compile_matcher();
-        let depth = if pattern.contains("**") { usize::MAX } else { pattern.matches('/').count() };
-        let (mut found, mut folders, mut searched) = (Vec::new(), vec![(self.start.clone(), 0)], 0);
+        let depth = if pattern.contains("**") {
+            usize::MAX
+        } else {
+            pattern.matches('/').count()
+        };
+        let mut found = Vec::new();
+        let mut folders = vec![(self.start.clone(), 0)];
+        let mut searched = 0;
         while let Some((folder, level)) = folders.pop() {
-            for entry in folder.read_dir().into_iter().flatten().flatten().inspect(|_| searched += 1) {
+            for entry in folder
+                .read_dir()
+                .into_iter()
+                .flatten()
+                .flatten()
+                .inspect(|_| searched += 1)
+            {
                 match entry.path() {
-                    path if path.strip_prefix(&self.start).is_ok_and(|name| matcher.is_match(name)) => {
-                        found.push(path)
+                    path if path
+                        .strip_prefix(&self.start)
+                        .is_ok_and(|name| matcher.is_match(name)) =>
+                    {
+                        found.push(path);
                     }
                     path if level < depth && entry.file_type().is_ok_and(|kind| kind.is_dir()) => {
-                        folders.push((path, level + 1))
+                        folders.push((path, level + 1));
                     }
                     _ => {}
                 }
@@ -168,15 +198,25 @@ impl Shape {
 
     /// The folders that lead to it, as far as they have fixed names.
     pub fn folders(&self) -> Vec<Self> {
-        let globs = self.glob.iter().flat_map(|glob| glob.match_indices('/').map(|(end, _)| &glob[..end]));
-        let named = globs
-            .filter(|glob| !glob.ends_with('*') && glob.matches('{').count() == glob.matches('}').count());
+        let globs = self
+            .glob
+            .iter()
+            .flat_map(|glob| glob.match_indices('/').map(|(end, _)| &glob[..end]));
+        let named = globs.filter(|glob| {
+            !glob.ends_with('*') && glob.matches('{').count() == glob.matches('}').count()
+        });
         let above = self
             .start
             .ancestors()
             .skip(usize::from(self.glob.is_none()))
             .map(|folder| folder.to_owned().into());
-        named.map(|glob| Self { start: self.start.clone(), glob: Some(glob.into()) }).chain(above).collect()
+        named
+            .map(|glob| Self {
+                start: self.start.clone(),
+                glob: Some(glob.into()),
+            })
+            .chain(above)
+            .collect()
     }
 }
 
@@ -189,18 +229,27 @@ pub struct PathSet {
 }
 
 impl PathSet {
-    pub fn new<S: AsRef<str>>(patterns: impl IntoIterator<Item = S>, places: &Places) -> Result<Self> {
-        let (mut set, mut globs) = (Self::default(), BTreeMap::<_, Vec<_>>::new());
+    pub fn new<S: AsRef<str>>(
+        patterns: impl IntoIterator<Item = S>,
+        places: &Places,
+    ) -> Result<Self> {
+        let mut set = Self::default();
+        let mut globs = BTreeMap::<_, Vec<_>>::new();
         for pattern in patterns {
             let (prefix, rest) = split_at_wildcard(pattern.as_ref());
-            let Some(prefix) = places.expand(Path::new(prefix)) else { continue };
+            let Some(prefix) = places.expand(Path::new(prefix)) else {
+                continue;
+            };
             if rest.is_empty() || rest == "**" {
                 set.add_with(&prefix, |path| places.canonical(path));
                 continue;
             }
             let rest = rest.trim_end_matches("/**").trim_end_matches('/');
             let glob = TreeGlob::new(rest).context("bad pattern")?;
-            globs.entry(places.canonical(&prefix)).or_default().push((rest.into(), glob));
+            globs
+                .entry(places.canonical(&prefix))
+                .or_default()
+                .push((rest.into(), glob));
         }
         set.globs.extend(globs);
         Ok(set)
@@ -212,17 +261,29 @@ impl PathSet {
     }
 
     fn add_with(&mut self, path: &Path, canonical: impl Fn(&Path) -> PathBuf) {
-        let link = path.parent().zip(path.file_name()).map(|(parent, name)| canonical(parent).join(name));
-        let real = link.as_ref().is_none_or(|link| link.is_symlink()).then(|| canonical(path));
+        let link = path
+            .parent()
+            .zip(path.file_name())
+            .map(|(parent, name)| canonical(parent).join(name));
+        let real = link
+            .as_ref()
+            .is_none_or(|link| link.is_symlink())
+            .then(|| canonical(path));
         for path in link.into_iter().chain(real) {
-            if !self.literals.iter().any(|known| known.as_os_str() == path.as_os_str()) {
+            if !self
+                .literals
+                .iter()
+                .any(|known| known.as_os_str() == path.as_os_str())
+            {
                 self.literals.push(path);
             }
         }
     }
 
     pub fn extend(&mut self, other: Self) {
-        other.literals.iter().for_each(|path| self.add_with(path, Path::to_path_buf));
+        for path in &other.literals {
+            self.add_with(path, Path::to_path_buf);
+        }
         self.globs.extend(other.globs);
     }
 
@@ -239,14 +300,25 @@ impl PathSet {
             globs.iter().any(|(_, glob)| glob.matches(rest, letters))
         };
         self.literals.iter().any(|literal| applies(literal))
-            || self.globs.iter().any(|group| applies(&group.0) && matches(group))
+            || self
+                .globs
+                .iter()
+                .any(|group| applies(&group.0) && matches(group))
     }
 
     pub fn shapes(&self) -> Vec<Shape> {
         let globs = self.globs.iter().flat_map(|(start, globs)| {
-            globs.iter().map(|(text, _)| Shape { start: start.clone(), glob: Some(text.clone()) })
+            globs.iter().map(|(text, _)| Shape {
+                start: start.clone(),
+                glob: Some(text.clone()),
+            })
         });
-        self.literals.iter().cloned().map(Shape::from).chain(globs).collect()
+        self.literals
+            .iter()
+            .cloned()
+            .map(Shape::from)
+            .chain(globs)
+            .collect()
     }
 
     pub fn literals(&self) -> &[PathBuf] {
@@ -255,24 +327,32 @@ impl PathSet {
 
     /// The literal members, and the folders below which the others lie.
     pub fn starts(&self) -> impl Iterator<Item = &Path> {
-        self.literals.iter().chain(self.globs.iter().map(|(start, _)| start)).map(PathBuf::as_path)
+        self.literals
+            .iter()
+            .chain(self.globs.iter().map(|(start, _)| start))
+            .map(PathBuf::as_path)
     }
 
     /// Whether `path` is a literal member or a folder on the way to one.
     pub fn leads_to_literal(&self, path: &Path) -> bool {
-        self.literals.iter().any(|literal| is_beneath(literal, path))
+        self.literals
+            .iter()
+            .any(|literal| is_beneath(literal, path))
     }
 }
 
 /// `Path::starts_with` for canonical paths, without parsing components: this runs on every open.
 pub fn is_beneath(path: &Path, folder: &Path) -> bool {
     let [path, folder] = [path, folder].map(|path| path.as_os_str().as_encoded_bytes());
-    (path.get(folder.len()).is_none_or(|next| *next == b'/') || folder == b"/") && path.starts_with(folder)
+    (path.get(folder.len()).is_none_or(|next| *next == b'/') || folder == b"/")
+        && path.starts_with(folder)
 }
 
 fn split_at_wildcard(pattern: &str) -> (&str, &str) {
     match pattern.find(['*', '?', '[', '{']) {
-        Some(wildcard) => pattern.split_at(pattern[..wildcard].rfind('/').map_or(0, |slash| slash + 1)),
+        Some(wildcard) => {
+            pattern.split_at(pattern[..wildcard].rfind('/').map_or(0, |slash| slash + 1))
+        }
         None => (pattern, ""),
     }
 }
@@ -297,9 +377,24 @@ pub mod tests {
     #[test]
     fn patterns_cover_what_is_beneath() {
         let places = places();
-        let set = PathSet::new(["~/notes", "../sibling", "**/.envrc", "~/.a.json*", "$UNSET_X/y"], &places)
-            .unwrap();
-        for inside in ["notes/a", "sibling", "work [1]/.envrc", "work [1]/a/b/.envrc", ".a.json.lock/x"] {
+        let set = PathSet::new(
+            [
+                "~/notes",
+                "../sibling",
+                "**/.envrc",
+                "~/.a.json*",
+                "$UNSET_X/y",
+            ],
+            &places,
+        )
+        .unwrap();
+        for inside in [
+            "notes/a",
+            "sibling",
+            "work [1]/.envrc",
+            "work [1]/a/b/.envrc",
+            ".a.json.lock/x",
+        ] {
             assert!(set.contains(&places.home.join(inside)), "{inside}");
         }
         for outside in ["notes2", ".envrc", "work [1]/envrc", "x/.a.json", "y"] {
@@ -313,7 +408,10 @@ pub mod tests {
         let root = folder.path().canonicalize().unwrap();
         std::os::unix::fs::symlink("missing/end", root.join("dangling")).unwrap();
         std::os::unix::fs::symlink("loop", root.join("loop")).unwrap();
-        assert_eq!(canonical(&root.join("dangling/../x")), root.join("missing/x"));
+        assert_eq!(
+            canonical(&root.join("dangling/../x")),
+            root.join("missing/x")
+        );
         assert_eq!(canonical(&root.join("loop")), root.join("loop"));
     }
 }

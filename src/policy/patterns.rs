@@ -12,15 +12,20 @@ impl TryFrom<String> for CommandPattern {
     type Error = &'static str;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
-        let (mut words, mut quote) = (vec![None::<String>], None);
+        let mut words = vec![None::<String>];
+        let mut quote = None;
         for c in text.chars() {
             let last = words.len() - 1;
             match c {
                 c if quote == Some(c) => quote = None,
-                '\'' | '"' if quote.is_none() => (quote, _) = (Some(c), words[last].get_or_insert_default()),
+                '\'' | '"' if quote.is_none() => {
+                    (quote, _) = (Some(c), words[last].get_or_insert_default());
+                }
                 c if c.is_whitespace() && quote.is_none() => words.push(None),
                 ';' | '|' | '&' if quote.is_none() => {
-                    return Err("a pattern is for one command; write a rule for each, or quote the sign");
+                    return Err(
+                        "a pattern is for one command; write a rule for each, or quote the sign",
+                    );
                 }
                 c => words[last].get_or_insert_default().push(c),
             }
@@ -49,7 +54,8 @@ impl CommandPattern {
 
     pub fn matches<S: AsRef<str>>(&self, argv: &[S]) -> bool {
         let (fixed, open_ended) = self.fixed();
-        (argv.len() == fixed.len() || open_ended && argv.len() > fixed.len()) && starts_with(argv, fixed)
+        (argv.len() == fixed.len() || open_ended && argv.len() > fixed.len())
+            && starts_with(argv, fixed)
     }
 
     /// For what asks or denies: `git push --force *` also matches `git push origin --force`, and
@@ -62,12 +68,25 @@ impl CommandPattern {
         if fixed.first().zip(argv.first()).is_some_and(is_another) {
             return false;
         }
-        let (flags, words): (Vec<_>, Vec<_>) = fixed.iter().cloned().partition(|word| word.starts_with('-'));
-        let (given, rest): (Vec<&str>, Vec<&str>) = argv.iter().partition(|word| word.starts_with('-'));
-        let has_letter = |letter| given.iter().any(|word| !word.starts_with("--") && word.contains(letter));
+        let (flags, words): (Vec<_>, Vec<_>) = fixed
+            .iter()
+            .cloned()
+            .partition(|word| word.starts_with('-'));
+        let (given, rest): (Vec<&str>, Vec<&str>) =
+            argv.iter().partition(|word| word.starts_with('-'));
+        let has_letter = |letter| {
+            given
+                .iter()
+                .any(|word| !word.starts_with("--") && word.contains(letter))
+        };
         let is_given = |flag: &String| {
-            given.iter().any(|word| wildcard_matches(flag, word) || word.split('=').next() == Some(flag))
-                || flag.len() > 1 && flag[1..].chars().all(|c| c.is_alphanumeric() && has_letter(c))
+            given
+                .iter()
+                .any(|word| wildcard_matches(flag, word) || word.split('=').next() == Some(flag))
+                || flag.len() > 1
+                    && flag[1..]
+                        .chars()
+                        .all(|c| c.is_alphanumeric() && has_letter(c))
         };
         self.matches(argv)
             || open_ended
@@ -78,15 +97,26 @@ impl CommandPattern {
 }
 
 fn starts_with<S: AsRef<str>>(argv: &[S], patterns: &[String]) -> bool {
-    patterns.iter().zip(argv).all(|(pattern, word)| wildcard_matches(pattern, word.as_ref()))
+    patterns
+        .iter()
+        .zip(argv)
+        .all(|(pattern, word)| wildcard_matches(pattern, word.as_ref()))
 }
 
 pub fn wildcard_matches(pattern: &str, text: &str) -> bool {
-    let Some((head, pattern)) = pattern.split_once('*') else { return pattern == text };
+    let Some((head, pattern)) = pattern.split_once('*') else {
+        return pattern == text;
+    };
     let (middle, tail) = pattern.rsplit_once('*').unwrap_or(("", pattern));
-    let inner = text.strip_prefix(head).and_then(|rest| rest.strip_suffix(tail));
+    let inner = text
+        .strip_prefix(head)
+        .and_then(|rest| rest.strip_suffix(tail));
     inner
-        .and_then(|inner| middle.split('*').try_fold(inner, |rest, part| Some(rest.split_once(part)?.1)))
+        .and_then(|inner| {
+            middle
+                .split('*')
+                .try_fold(inner, |rest, part| Some(rest.split_once(part)?.1))
+        })
         .is_some()
 }
 

@@ -65,7 +65,11 @@ impl StoreLimits {
 
 impl Default for StoreLimits {
     fn default() -> Self {
-        Self { max_size: Bytes(10 << 30), max_file_size: Bytes(512 << 20), max_age_days: 90 }
+        Self {
+            max_size: Bytes(10 << 30),
+            max_file_size: Bytes(512 << 20),
+            max_age_days: 90,
+        }
     }
 }
 
@@ -90,9 +94,16 @@ impl TryFrom<String> for Bytes {
             .iter()
             .position(|known| *known == unit.to_lowercase().replace('i', ""));
         let base: f64 = if unit.contains('i') { 1024.0 } else { 1000.0 };
-        let size = number.trim().parse::<f64>().ok().filter(|number| *number >= 0.0).zip(power);
+        let size = number
+            .trim()
+            .parse::<f64>()
+            .ok()
+            .filter(|number| *number >= 0.0)
+            .zip(power);
         size.map(|(number, power)| Self((number * base.powi(power as i32)) as u64))
-            .ok_or(format!("`{text}` is no size; write one such as \"500 MB\" or \"10 GiB\""))
+            .ok_or(format!(
+                "`{text}` is no size; write one such as \"500 MB\" or \"10 GiB\""
+            ))
     }
 }
 
@@ -228,10 +239,18 @@ impl TryFrom<String> for PrefixKey {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        match text.to_ascii_lowercase().strip_prefix("ctrl+").map(str::as_bytes) {
+        match text
+            .to_ascii_lowercase()
+            .strip_prefix("ctrl+")
+            .map(str::as_bytes)
+        {
             // Ctrl+H, I, J and M are Backspace, Tab and Enter.
-            Some(&[key @ (b'a'..=b'z' | b'\\'..=b'_')]) if !b"hijm".contains(&key) => Ok(Self(key & 0x1f)),
-            _ => Err(format!("`{text}` cannot be the prefix; write a control key such as \"ctrl+g\"")),
+            Some(&[key @ (b'a'..=b'z' | b'\\'..=b'_')]) if !b"hijm".contains(&key) => {
+                Ok(Self(key & 0x1f))
+            }
+            _ => Err(format!(
+                "`{text}` cannot be the prefix; write a control key such as \"ctrl+g\""
+            )),
         }
     }
 }
@@ -248,9 +267,12 @@ impl TryFrom<String> for PathPattern {
             return Err("a path cannot be empty; write \".\" for the workspace".into());
         }
         if text.starts_with('~') && text != "~" && !text.starts_with("~/") {
-            return Err(format!("`{text}`: only `~/` is expanded; write the full path"));
+            return Err(format!(
+                "`{text}`: only `~/` is expanded; write the full path"
+            ));
         }
-        super::globs::glob(&text).map_err(|error| format!("bad pattern `{text}`: {}", error.kind()))?;
+        super::globs::glob(&text)
+            .map_err(|error| format!("bad pattern `{text}`: {}", error.kind()))?;
         Ok(Self(text))
     }
 }
@@ -286,8 +308,12 @@ impl Profile {
         self.agent.programs.extend(agent.programs);
         self.agent.installation.extend(agent.installation);
         self.agent.config.extend(agent.config);
-        self.agent.housekeeping_commands.extend(agent.housekeeping_commands);
-        self.agent.housekeeping_paths.extend(agent.housekeeping_paths);
+        self.agent
+            .housekeeping_commands
+            .extend(agent.housekeeping_commands);
+        self.agent
+            .housekeeping_paths
+            .extend(agent.housekeeping_paths);
         self.agent.worktrees.extend(agent.worktrees);
         self.files.read.extend(files.read);
         self.files.write.extend(files.write);
@@ -344,9 +370,15 @@ impl Profile {
             ui,
         } = self;
         let agent_is_empty = agent.adapter.is_none()
-            && [&agent.state, &agent.login, &agent.installation, &agent.config, &agent.housekeeping_paths]
-                .iter()
-                .all(|list| list.is_empty())
+            && [
+                &agent.state,
+                &agent.login,
+                &agent.installation,
+                &agent.config,
+                &agent.housekeeping_paths,
+            ]
+            .iter()
+            .all(|list| list.is_empty())
             && agent.programs.is_empty()
             && agent.worktrees.is_empty()
             && agent.housekeeping_commands.is_empty();
@@ -363,12 +395,24 @@ impl Profile {
             ("network.allow", network.allow.is_empty()),
             ("network.provider_env", network.provider_env.is_empty()),
             ("network.sockets", network.sockets.is_empty()),
-            ("env", env.pass.is_empty() && env.without_tokens.is_empty() && env.set.is_empty()),
+            (
+                "env",
+                env.pass.is_empty() && env.without_tokens.is_empty() && env.set.is_empty(),
+            ),
             ("commands.read_only", commands.read_only.is_empty()),
-            ("allow rules", rule.iter().all(|rule| rule.get_ref().action != RuleAction::Allow)),
+            (
+                "allow rules",
+                rule.iter()
+                    .all(|rule| rule.get_ref().action != RuleAction::Allow),
+            ),
             ("lineage.generated", lineage.generated.is_empty()),
             ("settings", settings.is_empty()),
-            ("budget.processes", budget.processes.is_none_or(|count| count.get() <= USUAL_PROCESSES)),
+            (
+                "budget.processes",
+                budget
+                    .processes
+                    .is_none_or(|count| count.get() <= USUAL_PROCESSES),
+            ),
             ("otlp", otlp == Otlp::default()),
             ("ui", ui == Ui::default()),
         ];
@@ -387,14 +431,29 @@ impl Profile {
                 ssh_agent: network.ssh_agent.filter(|offer| !offer),
                 ..Network::default()
             },
-            commands: Commands { irreversible: commands.irreversible, ..Commands::default() },
-            lineage: LineageText { generated: Vec::new(), ..lineage },
+            commands: Commands {
+                irreversible: commands.irreversible,
+                ..Commands::default()
+            },
+            lineage: LineageText {
+                generated: Vec::new(),
+                ..lineage
+            },
             budget: Budget {
-                processes: budget.processes.filter(|count| count.get() <= USUAL_PROCESSES),
+                processes: budget
+                    .processes
+                    .filter(|count| count.get() <= USUAL_PROCESSES),
                 ..budget
             },
             ..Self::default()
         };
-        (narrow, unused.into_iter().filter(|(_, unused)| !unused).map(|(key, _)| key).collect())
+        (
+            narrow,
+            unused
+                .into_iter()
+                .filter(|(_, unused)| !unused)
+                .map(|(key, _)| key)
+                .collect(),
+        )
     }
 }

@@ -50,14 +50,20 @@ const GLOBAL_FLAGS: [(&[&str], &str, &str); 8] = [
 
 /// `list` holds patterns, with spaces between them.
 pub fn is_among(list: &str, word: &str) -> bool {
-    list.split_whitespace().any(|pattern| wildcard_matches(pattern, word))
+    list.split_whitespace()
+        .any(|pattern| wildcard_matches(pattern, word))
 }
 
 /// Splits the leading flags from what follows them. Their values are dropped.
 fn split_flags<'a>(mut words: &'a [Word], with_value: &str) -> (Vec<&'a Word>, &'a [Word]) {
     let mut flags = Vec::new();
-    while let Some(flag) = words.first().filter(|word| word.text.starts_with(['-', '+'])) {
-        words = words.get(1 + usize::from(is_among(with_value, &flag.text))..).unwrap_or_default();
+    while let Some(flag) = words
+        .first()
+        .filter(|word| word.text.starts_with(['-', '+']))
+    {
+        words = words
+            .get(1 + usize::from(is_among(with_value, &flag.text))..)
+            .unwrap_or_default();
         if flag.text == "--" {
             break;
         }
@@ -67,65 +73,98 @@ fn split_flags<'a>(mut words: &'a [Word], with_value: &str) -> (Vec<&'a Word>, &
 }
 
 fn are_all_among(flags: &[&Word], list: &str) -> bool {
-    flags.iter().all(|flag| flag.literal && is_among(list, &flag.text))
+    flags
+        .iter()
+        .all(|flag| flag.literal && is_among(list, &flag.text))
 }
 
 /// The arguments from the subcommand on, and whether the flags before it are all harmless.
 pub fn past_global_flags<'a>(name: &str, arguments: &'a [Word]) -> (&'a [Word], bool) {
-    GLOBAL_FLAGS.iter().find(|(names, ..)| names.contains(&name)).map_or(
-        (arguments, true),
-        |(_, with_value, harmless)| {
+    GLOBAL_FLAGS
+        .iter()
+        .find(|(names, ..)| names.contains(&name))
+        .map_or((arguments, true), |(_, with_value, harmless)| {
             let (flags, rest) = split_flags(arguments, with_value);
             (rest, are_all_among(&flags, harmless))
-        },
-    )
+        })
 }
 
 pub fn wrapped<'a>(name: &str, arguments: &'a [Word]) -> Option<Wrapped<'a>> {
     let script = |words: &[Word], is_plain: bool| {
-        let text = words.iter().map(|word| &*word.text).collect::<Vec<_>>().join(" ");
+        let text = words
+            .iter()
+            .map(|word| &*word.text)
+            .collect::<Vec<_>>()
+            .join(" ");
         let is_literal = words.iter().all(|word| word.literal);
-        is_literal.then_some(Wrapped { inner: Inner::Script(text), is_transparent: is_plain })
+        is_literal.then_some(Wrapped {
+            inner: Inner::Script(text),
+            is_transparent: is_plain,
+        })
     };
     if SHELLS.contains(&name) {
         let (flags, rest) = split_flags(arguments, "-o +o -O +O -*eo -*uo --rcfile --init-file");
-        flags.iter().find(|flag| !flag.text.starts_with("--") && flag.text.contains('c'))?;
-        return script(rest.get(..1)?, !flags.iter().any(|flag| flag.text.ends_with("file")));
+        flags
+            .iter()
+            .find(|flag| !flag.text.starts_with("--") && flag.text.contains('c'))?;
+        return script(
+            rest.get(..1)?,
+            !flags.iter().any(|flag| flag.text.ends_with("file")),
+        );
     }
     if name == "eval" {
         return script(arguments, true);
     }
     if name == "find" {
-        let starts =
-            (1..arguments.len()).filter(|at| is_among("-exec -execdir -ok -okdir", &arguments[at - 1].text));
+        let starts = (1..arguments.len())
+            .filter(|at| is_among("-exec -execdir -ok -okdir", &arguments[at - 1].text));
         let commands: Vec<_> = starts
-            .filter_map(|at| arguments[at..].split(|word| is_among("; +", &word.text)).next())
+            .filter_map(|at| {
+                arguments[at..]
+                    .split(|word| is_among("; +", &word.text))
+                    .next()
+            })
             .collect();
-        return (!commands.is_empty())
-            .then_some(Wrapped { inner: Inner::Commands(commands), is_transparent: false });
+        return (!commands.is_empty()).then_some(Wrapped {
+            inner: Inner::Commands(commands),
+            is_transparent: false,
+        });
     }
-    let (_, with_value, harmless, own_words) =
-        WRAPPERS.iter().find(|(names, ..)| names.iter().any(|known| wildcard_matches(known, name)))?;
+    let (_, with_value, harmless, own_words) = WRAPPERS
+        .iter()
+        .find(|(names, ..)| names.iter().any(|known| wildcard_matches(known, name)))?;
     let (flags, rest) = split_flags(arguments, with_value);
     match (name, flags.last().map(|flag| &*flag.text)) {
         ("command", Some("-v" | "-V")) => return None,
         ("env", Some("-S")) => return script(rest, false),
         _ => {}
     }
-    let assignments =
-        rest.iter().take_while(|word| is_among("env sudo", name) && word.text.contains('=')).count();
-    let (own, inner) =
-        rest.split_at_checked(own_words + assignments).filter(|(_, inner)| !inner.is_empty())?;
+    let assignments = rest
+        .iter()
+        .take_while(|word| is_among("env sudo", name) && word.text.contains('='))
+        .count();
+    let (own, inner) = rest
+        .split_at_checked(own_words + assignments)
+        .filter(|(_, inner)| !inner.is_empty())?;
     let is_transparent = harmless.is_some_and(|harmless| are_all_among(&flags, harmless))
-        && own.iter().all(|word| word.literal && !word.text.split('=').next().is_some_and(changes_what_runs));
-    Some(Wrapped { inner: Inner::Commands(vec![inner]), is_transparent })
+        && own.iter().all(|word| {
+            word.literal && !word.text.split('=').next().is_some_and(changes_what_runs)
+        });
+    Some(Wrapped {
+        inner: Inner::Commands(vec![inner]),
+        is_transparent,
+    })
 }
 
 /// The script of `SHELL [FLAGS] -c [FLAGS] SCRIPT`.
 pub fn shell_script(argv: &[String]) -> Option<&str> {
-    let (_, words) = argv.split_first().filter(|(shell, _)| SHELLS.contains(&base_name(shell)))?;
+    let (_, words) = argv
+        .split_first()
+        .filter(|(shell, _)| SHELLS.contains(&base_name(shell)))?;
     let (flags, rest) = words.split_at(words.iter().position(|word| !word.starts_with('-'))?);
-    let runs_text = flags.iter().any(|flag| !flag.starts_with("--") && flag.contains('c'));
+    let runs_text = flags
+        .iter()
+        .any(|flag| !flag.starts_with("--") && flag.contains('c'));
     rest.first().filter(|_| runs_text).map(String::as_str)
 }
 
@@ -148,28 +187,42 @@ pub fn writes_or_runs(name: &str, arguments: &[Word]) -> bool {
         "git" => "--out* --ext-diff -O* --op* --filters --textconv",
         "date" => "-s* --s*",
         "file" => "-*C* --comp*",
-        "printf" => return arguments.first().is_some_and(|first| first.text.starts_with("-v")),
+        "printf" => {
+            return arguments
+                .first()
+                .is_some_and(|first| first.text.starts_with("-v"));
+        }
         // Their second operand is an output.
         "uniq" | "xxd" if operands().count() > 1 => return true,
         "uniq" | "xxd" => "",
 
         "sed" => {
-            let has_flag = |word: &Word| word.text.starts_with('-') && !is_among("-n -E -r -nE", &word.text);
-            return !operands().next().is_some_and(|script| sed_only_prints(&script.text))
+            let has_flag =
+                |word: &Word| word.text.starts_with('-') && !is_among("-n -E -r -nE", &word.text);
+            return !operands()
+                .next()
+                .is_some_and(|script| sed_only_prints(&script.text))
                 || arguments.iter().any(|word| !word.literal || has_flag(word));
         }
         _ => return false,
     };
-    arguments.iter().any(|word| !word.literal || is_among(flags, &word.text))
+    arguments
+        .iter()
+        .any(|word| !word.literal || is_among(flags, &word.text))
 }
 
 /// Addresses with `p`, `d` or `q`, or a plain substitution.
 fn sed_only_prints(script: &str) -> bool {
-    let is_plain = |text: &str| text.chars().all(|c| c.is_ascii_digit() || ",;$pdqgI! ".contains(c));
+    let is_plain = |text: &str| {
+        text.chars()
+            .all(|c| c.is_ascii_digit() || ",;$pdqgI! ".contains(c))
+    };
     let parts: Vec<&str> = script.split('/').collect();
     match parts[..] {
         _ if script.contains("\\/")
-            || parts.iter().any(|part| part.matches('[').count() != part.matches(']').count()) =>
+            || parts
+                .iter()
+                .any(|part| part.matches('[').count() != part.matches(']').count()) =>
         {
             false
         }
@@ -180,17 +233,29 @@ fn sed_only_prints(script: &str) -> bool {
 
 /// Whether a read-only program stays so, whatever words are added to its command.
 pub fn never_writes(words: &[Word]) -> bool {
-    words
-        .first()
-        .is_some_and(|name| !writes_or_runs(&name.text, &[Word { text: "-v".into(), literal: false }]))
+    words.first().is_some_and(|name| {
+        !writes_or_runs(
+            &name.text,
+            &[Word {
+                text: "-v".into(),
+                literal: false,
+            }],
+        )
+    })
 }
 
 /// Whether this runs whatever is typed into it, as a shell with no script does.
 pub fn takes_typed_commands(name: &str, arguments: &[String]) -> bool {
-    let is_interpreter =
-        SHELLS.contains(&name) || is_among("python python2* python3* node irb ruby perl lua php deno", name);
+    let is_interpreter = SHELLS.contains(&name)
+        || is_among(
+            "python python2* python3* node irb ruby perl lua php deno",
+            name,
+        );
     is_interpreter
         && arguments.iter().all(|word| {
-            is_among("- -i -l -il -li -s -q -u -f --login --norc --noprofile --interactive", word)
+            is_among(
+                "- -i -l -il -li -s -q -u -f --login --norc --noprofile --interactive",
+                word,
+            )
         })
 }

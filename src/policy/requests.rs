@@ -7,8 +7,9 @@ use crate::event::HttpRequest;
 use crate::event::text::suggestion;
 
 const METHODS: [&str; 22] = [
-    "GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "TRACE", "CONNECT", "QUERY", "PURGE", "COPY",
-    "MOVE", "LOCK", "UNLOCK", "LINK", "UNLINK", "LIST", "MERGE", "REPORT", "SEARCH", "MKCOL",
+    "GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "TRACE", "CONNECT", "QUERY",
+    "PURGE", "COPY", "MOVE", "LOCK", "UNLOCK", "LINK", "UNLINK", "LIST", "MERGE", "REPORT",
+    "SEARCH", "MKCOL",
 ];
 
 /// An empty list stands for any method, or any path.
@@ -21,22 +22,38 @@ pub struct RequestPattern {
 impl RequestPattern {
     pub fn new(methods: Option<&[String]>, paths: Option<&[String]>) -> Result<Self, String> {
         if methods.into_iter().chain(paths).any(<[String]>::is_empty) {
-            return Err("an empty list of `methods` or `paths` matches nothing; leave it out".into());
+            return Err(
+                "an empty list of `methods` or `paths` matches nothing; leave it out".into(),
+            );
         }
-        let (methods, paths) = (methods.unwrap_or_default(), paths.unwrap_or_default());
+        let methods = methods.unwrap_or_default();
+        let paths = paths.unwrap_or_default();
         let is_method = |word: &&String| {
-            !word.is_empty() && word.bytes().all(|byte| byte.is_ascii_alphabetic() || byte == b'-')
+            !word.is_empty()
+                && word
+                    .bytes()
+                    .all(|byte| byte.is_ascii_alphabetic() || byte == b'-')
         };
         if let Some(bad) = methods.iter().find(|word| !is_method(word)) {
-            return Err(format!("`{bad}` is not an HTTP method; write one such as \"GET\""));
+            return Err(format!(
+                "`{bad}` is not an HTTP method; write one such as \"GET\""
+            ));
         }
         let methods: Vec<_> = methods.iter().map(|word| word.to_uppercase()).collect();
         // A slip in a deny rule would let everything pass.
-        let mut unknown = methods.iter().filter(|word| !METHODS.contains(&word.as_str()));
-        if let Some((bad, known)) = unknown.find_map(|word| Some((word, suggestion(word, METHODS)?))) {
-            return Err(format!("`{bad}` is not an HTTP method; did you mean `{known}`?"));
+        let mut unknown = methods
+            .iter()
+            .filter(|word| !METHODS.contains(&word.as_str()));
+        if let Some((bad, known)) =
+            unknown.find_map(|word| Some((word, suggestion(word, METHODS)?)))
+        {
+            return Err(format!(
+                "`{bad}` is not an HTTP method; did you mean `{known}`?"
+            ));
         }
-        if let Some(bad) = paths.iter().find(|path| !path.starts_with('/') || path.contains(['?', '#', ' ']))
+        if let Some(bad) = paths
+            .iter()
+            .find(|path| !path.starts_with('/') || path.contains(['?', '#', ' ']))
         {
             return Err(format!(
                 "`{bad}` is not a URL's path; write one such as \"/repos/*\", with no query"
@@ -57,7 +74,9 @@ impl RequestPattern {
         let is_part = |own: &[String], wider: &[String]| {
             wider.is_empty()
                 || !own.is_empty()
-                    && own.iter().all(|one| wider.iter().any(|wide| wildcard_matches(wide, one)))
+                    && own
+                        .iter()
+                        .all(|one| wider.iter().any(|wide| wildcard_matches(wide, one)))
         };
         is_part(&self.methods, &wider.methods) && is_part(&self.paths, &wider.paths)
     }
@@ -66,8 +85,11 @@ impl RequestPattern {
     pub fn matches_loosely(&self, HttpRequest { method, target, .. }: &HttpRequest) -> bool {
         let plain = simplest(target);
         let forms = [target.to_lowercase(), format!("{plain}/"), plain];
-        let fits =
-            |path: &String| forms.iter().any(|form| wildcard_matches(&decoded(path).to_lowercase(), form));
+        let fits = |path: &String| {
+            forms
+                .iter()
+                .any(|form| wildcard_matches(&decoded(path).to_lowercase(), form))
+        };
         (self.methods.is_empty() || self.methods.contains(&method.to_uppercase()))
             && (self.paths.is_empty() || self.paths.iter().any(fits))
     }
@@ -84,7 +106,9 @@ fn decoded(text: &str) -> String {
 /// Some servers decode twice, take a backslash for a slash, or drop what follows a semicolon.
 fn segments(path: &str) -> Vec<String> {
     let path = decoded(&decoded(path));
-    path.split(['/', '\\']).map(|part| part.split([';', '\0']).next().unwrap_or_default().into()).collect()
+    path.split(['/', '\\'])
+        .map(|part| part.split([';', '\0']).next().unwrap_or_default().into())
+        .collect()
 }
 
 fn simplest(path: &str) -> String {
@@ -105,26 +129,53 @@ mod tests {
     use crate::event::Host;
 
     fn request(method: &str, target: &str) -> HttpRequest {
-        HttpRequest { method: method.into(), host: Host::new("a.test", 443).unwrap(), target: target.into() }
+        HttpRequest {
+            method: method.into(),
+            host: Host::new("a.test", 443).unwrap(),
+            target: target.into(),
+        }
     }
 
     #[test]
     fn a_misspelt_method_is_an_error_and_a_rare_one_is_not() {
         let pattern = |method: &str| RequestPattern::new(Some(&[method.into()]), None);
-        assert!(pattern("delet").unwrap_err().contains("did you mean `DELETE`"));
+        assert!(
+            pattern("delet")
+                .unwrap_err()
+                .contains("did you mean `DELETE`")
+        );
         assert!(pattern("PROPFIND").is_ok() && pattern("PROPPATCH").is_ok());
     }
 
     #[test]
     fn no_spelling_widens_an_allow_or_slips_past_a_deny() {
-        let pattern = RequestPattern::new(Some(&["get".into()]), Some(&["/repos/mine/*".into()])).unwrap();
+        let pattern =
+            RequestPattern::new(Some(&["get".into()]), Some(&["/repos/mine/*".into()])).unwrap();
         assert!(pattern.matches(&request("GET", "/repos/mine/a/b")));
         assert!(!pattern.matches(&request("POST", "/repos/mine/a")));
-        for escape in ["/../x", "/%2e%2E/x", "/a%2f..%2f..%2fx", "/..;/x", "/..\\x", "/%252e%252e/x"] {
-            assert!(!pattern.matches(&request("GET", &format!("/repos/mine{escape}"))), "{escape}");
+        for escape in [
+            "/../x",
+            "/%2e%2E/x",
+            "/a%2f..%2f..%2fx",
+            "/..;/x",
+            "/..\\x",
+            "/%252e%252e/x",
+        ] {
+            assert!(
+                !pattern.matches(&request("GET", &format!("/repos/mine{escape}"))),
+                "{escape}"
+            );
         }
-        for spelling in ["//repos/./mine/a", "/Repos/%6dine/a", "/x/../repos/mine;v=1/a", "/repos/mine"] {
-            assert!(pattern.matches_loosely(&request("get", spelling)), "{spelling}");
+        for spelling in [
+            "//repos/./mine/a",
+            "/Repos/%6dine/a",
+            "/x/../repos/mine;v=1/a",
+            "/repos/mine",
+        ] {
+            assert!(
+                pattern.matches_loosely(&request("get", spelling)),
+                "{spelling}"
+            );
         }
         assert!(!pattern.matches_loosely(&request("GET", "/repos/miner")));
     }

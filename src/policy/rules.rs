@@ -77,37 +77,62 @@ pub struct RuleText {
     pub expires: Option<String>,
 }
 
-fn date_or_string<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
+fn date_or_string<'de, D: serde::Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Option<String>, D::Error> {
     let value = Option::<toml::Value>::deserialize(deserializer)?;
     Ok(value.map(|value| value.as_str().map_or_else(|| value.to_string(), Into::into)))
 }
 
 impl RuleText {
     fn subjects(&self) -> impl Iterator<Item = (&'static str, &str)> {
-        let all = [&self.command, &self.tool, &self.mcp, &self.path, &self.host, &self.socket, &self.ssh_key];
-        let keys = ["command", "tool", "mcp", "path", "host", "socket", "ssh_key"];
-        keys.into_iter().zip(all).filter_map(|(key, text)| Some((key, text.as_deref()?)))
+        let all = [
+            &self.command,
+            &self.tool,
+            &self.mcp,
+            &self.path,
+            &self.host,
+            &self.socket,
+            &self.ssh_key,
+        ];
+        let keys = [
+            "command", "tool", "mcp", "path", "host", "socket", "ssh_key",
+        ];
+        keys.into_iter()
+            .zip(all)
+            .filter_map(|(key, text)| Some((key, text.as_deref()?)))
     }
 }
 
 impl fmt::Display for RuleText {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let exactly = if self.exact == Some(true) { "exact " } else { "" };
-        self.subjects().try_for_each(|(key, text)| {
-            let key =
-                self.access.map_or(key, |access| if access == Use::Read { "read of" } else { "write to" });
-            write!(f, "{exactly}{key} `{text}`")
-        })?;
-        [&self.methods, &self.paths]
-            .into_iter()
-            .flatten()
-            .try_for_each(|list| write!(f, " {}", list.join(",")))?;
-        self.arguments
-            .iter()
-            .flatten()
-            .try_for_each(|(name, pattern)| write!(f, " with {name} `{pattern}`"))?;
+        let exactly = if self.exact == Some(true) {
+            "exact "
+        } else {
+            ""
+        };
+        for (key, text) in self.subjects() {
+            let key = self.access.map_or(key, |access| {
+                if access == Use::Read {
+                    "read of"
+                } else {
+                    "write to"
+                }
+            });
+            write!(f, "{exactly}{key} `{text}`")?;
+        }
+        for list in [&self.methods, &self.paths].into_iter().flatten() {
+            write!(f, " {}", list.join(","))?;
+        }
+        for (name, pattern) in self.arguments.iter().flatten() {
+            write!(f, " with {name} `{pattern}`")?;
+        }
         self.purpose.iter().try_for_each(|purpose| {
-            f.write_str(if *purpose == KeyUse::Sign { " to sign" } else { " to log in" })
+            f.write_str(if *purpose == KeyUse::Sign {
+                " to sign"
+            } else {
+                " to log in"
+            })
         })
     }
 }
@@ -166,7 +191,9 @@ impl Rule {
                 places,
             )?),
             (_, _, Some(_)) => return Err(Error::new("`access` goes only with `path`")),
-            ("command", true, _) => Subject::Exactly(Access::Command { command: written.trim().into() }),
+            ("command", true, _) => Subject::Exactly(Access::Command {
+                command: written.trim().into(),
+            }),
             ("command", ..) => Subject::Command(written.to_owned().try_into().map_err(Error::new)?),
             (_, true, _) => return Err(Error::new("`exact` goes only with `command` or `path`")),
             ("tool", ..) => Subject::Tool(written.to_lowercase()),
@@ -178,18 +205,29 @@ impl Rule {
                 Subject::SshKey(written.into())
             }
             ("ssh_key", ..) => {
-                return Err(Error::new("write the key's fingerprint, SHA256:…, as `ssh-add -l` shows it"));
+                return Err(Error::new(
+                    "write the key's fingerprint, SHA256:…, as `ssh-add -l` shows it",
+                ));
             }
             ("host", ..) if is_for_requests => Subject::Requests(
                 written.parse().map_err(Error::new)?,
-                RequestPattern::new(text.methods.as_deref(), text.paths.as_deref()).map_err(Error::new)?,
+                RequestPattern::new(text.methods.as_deref(), text.paths.as_deref())
+                    .map_err(Error::new)?,
             ),
             ("host", ..) => Subject::Host(written.parse().map_err(Error::new)?),
-            _ if written.starts_with('@') => Subject::Exactly(Access::Socket { path: written.into() }),
+            _ if written.starts_with('@') => Subject::Exactly(Access::Socket {
+                path: written.into(),
+            }),
             _ => Subject::Exactly(Access::Socket { path: literal()? }),
         };
         let expires = text.expires.as_deref().map(parse_expiry).transpose()?;
-        Ok(Self { text, subject, source: source.into(), expires, is_grant: false })
+        Ok(Self {
+            text,
+            subject,
+            source: source.into(),
+            expires,
+            is_grant: false,
+        })
     }
 
     pub fn action(&self) -> RuleAction {
@@ -200,7 +238,8 @@ impl Rule {
     pub fn id(&self) -> String {
         format!(
             "{:.6}",
-            blake3::hash(format!("{} {} {:?}", self.source, self.text, self.expires).as_bytes()).to_hex()
+            blake3::hash(format!("{} {} {:?}", self.source, self.text, self.expires).as_bytes())
+                .to_hex()
         )
     }
 
@@ -217,29 +256,37 @@ impl Rule {
     pub fn is_users_own(&self, places: &Places) -> bool {
         let files = [places.user_config(), places.project_grants()];
         self.action() == RuleAction::Allow
-            && files.iter().any(|file| file.display().to_string() == self.source)
+            && files
+                .iter()
+                .any(|file| file.display().to_string() == self.source)
     }
 
     /// The paths that it is about.
     pub fn shapes(&self) -> Vec<super::Shape> {
         match &self.subject {
             Subject::Path(paths) => paths.shapes(),
-            Subject::Exactly(access) => Vec::from_iter(access.path().map(|path| path.to_owned().into())),
+            Subject::Exactly(access) => {
+                Vec::from_iter(access.path().map(|path| path.to_owned().into()))
+            }
             _ => Vec::new(),
         }
     }
 
     pub fn is_current(&self) -> bool {
-        self.expires.is_none_or(|expires| Timestamp::now() < expires)
+        self.expires
+            .is_none_or(|expires| Timestamp::now() < expires)
     }
 
     pub fn reason(&self) -> String {
-        self.text.reason.clone().unwrap_or_else(|| match self.action() {
-            RuleAction::Allow if self.is_grant => format!("you granted {}", self.text),
-            RuleAction::Allow => format!("the rule for {} allows it", self.text),
-            RuleAction::Ask => format!("the rule for {} asks", self.text),
-            RuleAction::Deny => format!("the rule for {} denies it", self.text),
-        })
+        self.text
+            .reason
+            .clone()
+            .unwrap_or_else(|| match self.action() {
+                RuleAction::Allow if self.is_grant => format!("you granted {}", self.text),
+                RuleAction::Allow => format!("the rule for {} allows it", self.text),
+                RuleAction::Ask => format!("the rule for {} asks", self.text),
+                RuleAction::Deny => format!("the rule for {} denies it", self.text),
+            })
     }
 
     /// Whether it is about this very thing. A guarded or secret file is allowed only by its own name.
@@ -256,26 +303,45 @@ impl Rule {
     /// For anything but a command, which has parts.
     pub fn covers(&self, access: &Access) -> bool {
         let allows = self.action() == RuleAction::Allow;
-        let covers_use =
-            |wanted| self.text.access.is_none_or(|own| own == wanted || allows == (own == Use::Write));
+        let covers_use = |wanted| {
+            self.text
+                .access
+                .is_none_or(|own| own == wanted || allows == (own == Use::Write))
+        };
         match (&self.subject, access) {
-            (Subject::Path(paths), Access::Read { path }) => covers_use(Use::Read) && paths.contains(path),
-            (Subject::Path(paths), Access::Write { path }) => covers_use(Use::Write) && paths.contains(path),
+            (Subject::Path(paths), Access::Read { path }) => {
+                covers_use(Use::Read) && paths.contains(path)
+            }
+            (Subject::Path(paths), Access::Write { path }) => {
+                covers_use(Use::Write) && paths.contains(path)
+            }
             (
                 Subject::Exactly(Access::Read { path: own } | Access::Write { path: own }),
                 Access::Read { path } | Access::Write { path },
             ) if !allows => {
-                path.starts_with(&own.0) && (matches!(access, Access::Write { .. }) || covers_use(Use::Read))
+                path.starts_with(&own.0)
+                    && (matches!(access, Access::Write { .. }) || covers_use(Use::Read))
             }
             (Subject::Exactly(own), _) => own.covers(access),
             (Subject::Host(pattern), Access::Connect(host)) if allows => pattern.matches(host),
             (Subject::Host(pattern), Access::Connect(host)) => pattern.matches_loosely(host),
             (Subject::Requests(_, pattern), Access::Request(request)) => {
                 self.is_for_requests_to(&request.host)
-                    && if allows { pattern.matches(request) } else { pattern.matches_loosely(request) }
+                    && if allows {
+                        pattern.matches(request)
+                    } else {
+                        pattern.matches_loosely(request)
+                    }
             }
-            (Subject::SshKey(pattern), Access::SshKey { fingerprint, purpose }) => {
-                wildcard_matches(pattern, fingerprint) && self.text.purpose.is_none_or(|own| own == *purpose)
+            (
+                Subject::SshKey(pattern),
+                Access::SshKey {
+                    fingerprint,
+                    purpose,
+                },
+            ) => {
+                wildcard_matches(pattern, fingerprint)
+                    && self.text.purpose.is_none_or(|own| own == *purpose)
             }
             (Subject::Tool(_), Access::Tool { name }) => {
                 self.covers_call(name, &serde_json::Value::Null, Path::new("/"))
@@ -288,11 +354,20 @@ impl Rule {
         // Codex writes `_` for each `-`.
         let plain = |name: &str| name.to_lowercase().replace('-', "_");
         let fits = |patterns| {
-            super::arguments::matches(patterns, arguments, self.action() == RuleAction::Allow, workspace)
+            super::arguments::matches(
+                patterns,
+                arguments,
+                self.action() == RuleAction::Allow,
+                workspace,
+            )
         };
         let tool = plain(tool);
         let is_named = matches!(&self.subject, Subject::Tool(pattern) if wildcard_matches(&plain(pattern), &tool))
-            || self.text.mcp.as_ref().is_some_and(|written| spells_out_server(&plain(written), &tool));
+            || self
+                .text
+                .mcp
+                .as_ref()
+                .is_some_and(|written| spells_out_server(&plain(written), &tool));
         is_named && self.text.arguments.as_ref().is_none_or(fits)
     }
 
@@ -302,7 +377,9 @@ impl Rule {
 
     pub fn is_for_requests_to(&self, host: &Host) -> bool {
         match &self.subject {
-            Subject::Requests(hosts, _) if self.action() == RuleAction::Allow => hosts.matches(host),
+            Subject::Requests(hosts, _) if self.action() == RuleAction::Allow => {
+                hosts.matches(host)
+            }
             Subject::Requests(hosts, _) => hosts.matches_loosely(host),
             _ => false,
         }
@@ -313,7 +390,9 @@ impl Rule {
         self.action() == RuleAction::Allow
             && match &self.subject {
                 Subject::Exactly(Access::Write { path }) => path.starts_with(folder),
-                Subject::Path(paths) => self.text.access != Some(Use::Read) && paths.leads_to_literal(folder),
+                Subject::Path(paths) => {
+                    self.text.access != Some(Use::Read) && paths.leads_to_literal(folder)
+                }
                 _ => false,
             }
     }
@@ -346,10 +425,14 @@ impl Rule {
 
 /// Whether an `mcp` rule starts with the whole name of this tool's server, which may itself have a `/` in it.
 fn spells_out_server(written: &str, tool: &str) -> bool {
-    let parts = tool.strip_prefix("mcp__").and_then(|name| name.split_once("__"));
+    let parts = tool
+        .strip_prefix("mcp__")
+        .and_then(|name| name.split_once("__"));
     parts.is_some_and(|(server, tool)| match written.strip_prefix(server) {
         Some("") => true,
-        Some(rest) => rest.strip_prefix('/').is_some_and(|pattern| wildcard_matches(pattern, tool)),
+        Some(rest) => rest
+            .strip_prefix('/')
+            .is_some_and(|pattern| wildcard_matches(pattern, tool)),
         None => false,
     })
 }
@@ -360,9 +443,9 @@ fn parse_expiry(text: &str) -> Result<Timestamp> {
             .to_zoned_datetime(jiff::tz::TimeZone::system())
             .map(|time| time.timestamp())
     };
-    text.parse()
-        .or_else(|_| local())
-        .map_err(|_: jiff::Error| Error::new(format!("`{text}` is no date; write one such as 2027-01-31")))
+    text.parse().or_else(|_| local()).map_err(|_: jiff::Error| {
+        Error::new(format!("`{text}` is no date; write one such as 2027-01-31"))
+    })
 }
 
 /// In the order of their layers, with grants last.
@@ -384,13 +467,23 @@ impl Rules {
     }
 
     pub fn matching(&self, applies: impl Fn(&Rule) -> bool) -> Vec<Arc<Rule>> {
-        lock(&self.0).iter().filter(|rule| applies(rule) && rule.is_current()).cloned().collect()
+        lock(&self.0)
+            .iter()
+            .filter(|rule| applies(rule) && rule.is_current())
+            .cloned()
+            .collect()
     }
 
     /// A deny wins. An ask beats an allow, unless the allow is a later exception to it.
     pub fn deciding(&self, applies: impl Fn(&Rule) -> bool) -> Option<Arc<Rule>> {
         let rules = self.matching(applies);
-        let with = |action| rules.iter().enumerate().rev().filter(move |(_, rule)| rule.action() == action);
+        let with = |action| {
+            rules
+                .iter()
+                .enumerate()
+                .rev()
+                .filter(move |(_, rule)| rule.action() == action)
+        };
         let stands = |(at, ask): &(usize, &Arc<Rule>)| {
             !with(RuleAction::Allow).any(|(later, allow)| later > *at && allow.is_exception_to(ask))
         };
@@ -406,11 +499,14 @@ impl Rules {
     }
 
     pub fn allow(&self, access: &Access) -> bool {
-        self.about(access).is_some_and(|rule| rule.action() == RuleAction::Allow)
+        self.about(access)
+            .is_some_and(|rule| rule.action() == RuleAction::Allow)
     }
 
     pub fn allow_by_name(&self, access: &Access) -> bool {
         self.allow(access)
-            && !self.matching(|rule| rule.action() == RuleAction::Allow && rule.names(access)).is_empty()
+            && !self
+                .matching(|rule| rule.action() == RuleAction::Allow && rule.names(access))
+                .is_empty()
     }
 }

@@ -8,18 +8,25 @@ use super::profile::SettingsFile;
 
 /// TOML if the name says so, and otherwise JSON, which may have comments.
 pub fn parse(path: &Path, bytes: &[u8]) -> Option<Map<String, Value>> {
-    let text = std::str::from_utf8(bytes).ok()?.trim_start_matches('\u{feff}');
-    if path.extension().is_some_and(|extension| extension == "toml") {
+    let text = std::str::from_utf8(bytes)
+        .ok()?
+        .trim_start_matches('\u{feff}');
+    if path
+        .extension()
+        .is_some_and(|extension| extension == "toml")
+    {
         return toml::from_str(text).ok();
     }
-    serde_json::from_str(text)
-        .ok()
-        .or_else(|| jsonc_parser::parse_to_serde_value(text, &Default::default()).ok())
+    serde_json::from_str(text).ok().or_else(|| {
+        jsonc_parser::parse_to_serde_value(text, &jsonc_parser::ParseOptions::default()).ok()
+    })
 }
 
 /// The first key that `new` changes and that needs the user's word.
 pub fn risky_key(file: &SettingsFile, path: &Path, old: &[u8], new: &[u8]) -> Option<String> {
-    let Some(new) = parse(path, new) else { return Some("text that chiton cannot vet".into()) };
+    let Some(new) = parse(path, new) else {
+        return Some("text that chiton cannot vet".into());
+    };
     let old = parse(path, old).unwrap_or_default();
     let unfree = file.free_keys.as_ref().and_then(|free| {
         new.keys()
@@ -37,12 +44,16 @@ fn guarded_change(guarded: &[String], old: &Value, new: &Value) -> Option<String
         Value::Array(list) => list.is_empty(),
         other => other.is_null() || other == false,
     };
-    new.as_object()?.iter().filter(|(key, value)| old[key] != **value).find_map(|(key, value)| match guarded
-        .contains(key)
-    {
-        true => (!is_empty(value)).then(|| key.clone()),
-        false => guarded_change(guarded, &old[key], value),
-    })
+    new.as_object()?
+        .iter()
+        .filter(|(key, value)| old[key] != **value)
+        .find_map(|(key, value)| {
+            if guarded.contains(key) {
+                (!is_empty(value)).then(|| key.clone())
+            } else {
+                guarded_change(guarded, &old[key], value)
+            }
+        })
 }
 
 #[cfg(test)]
@@ -60,12 +71,36 @@ mod tests {
             )
         };
         let guarded = "guarded_keys=['mcpServers']";
-        assert_eq!(vet(guarded, "", r#"{"n":1,"projects":{"/a":{"mcpServers":{}}}}"#), None);
-        assert_eq!(vet(guarded, r#"{"mcpServers":{"a":1}}"#, r#"{"mcpServers":{"a":1},"n":2}"#), None);
-        assert!(vet(guarded, "{}", r#"{"projects":{"/a":{"mcpServers":{"x":{}}}}}"#).is_some());
+        assert_eq!(
+            vet(
+                guarded,
+                "",
+                r#"{"n":1,"projects":{"/a":{"mcpServers":{}}}}"#
+            ),
+            None
+        );
+        assert_eq!(
+            vet(
+                guarded,
+                r#"{"mcpServers":{"a":1}}"#,
+                r#"{"mcpServers":{"a":1},"n":2}"#
+            ),
+            None
+        );
+        assert!(
+            vet(
+                guarded,
+                "{}",
+                r#"{"projects":{"/a":{"mcpServers":{"x":{}}}}}"#
+            )
+            .is_some()
+        );
         assert!(vet(guarded, "{}", "{ // comment").is_some());
         let free = "free_keys=['model']";
-        assert_eq!(vet(free, r#"{"hooks":1}"#, r#"{"hooks":1,"model":"m"}"#), None);
+        assert_eq!(
+            vet(free, r#"{"hooks":1}"#, r#"{"hooks":1,"model":"m"}"#),
+            None
+        );
         assert_eq!(vet(free, r#"{"hooks":1}"#, "{}").as_deref(), Some("hooks"));
     }
 }

@@ -32,7 +32,10 @@ pub struct Word {
 
 impl Word {
     pub fn literal(text: &str) -> Self {
-        Self { text: text.into(), literal: true }
+        Self {
+            text: text.into(),
+            literal: true,
+        }
     }
 }
 
@@ -50,7 +53,8 @@ pub struct Script {
 /// None if the text is too long or is not valid shell.
 pub fn parse(source: &str) -> Option<Script> {
     let mut script = Script::default();
-    let (mut sources, mut parsed) = (vec![source.to_owned()], 0);
+    let mut sources = vec![source.to_owned()];
+    let mut parsed = 0;
     while let Some(source) = sources.pop() {
         parsed = Some(parsed + 1).filter(|parsed| *parsed <= MAX_PIECES)?;
         parse_into(&source, &mut script, &mut sources)?;
@@ -61,15 +65,28 @@ pub fn parse(source: &str) -> Option<Script> {
 /// `inner` takes the scripts in it that the grammar leaves as text.
 fn parse_into(source: &str, script: &mut Script, inner: &mut Vec<String>) -> Option<()> {
     let mut parser = Parser::new();
-    parser.set_language(&tree_sitter_bash::LANGUAGE.into()).ok()?;
+    parser
+        .set_language(&tree_sitter_bash::LANGUAGE.into())
+        .ok()?;
     let (plain, heredocs) = (source.len() <= MAX_BYTES).then(|| heredocs::take_out(source))??;
     for heredoc in heredocs.iter().filter(|heredoc| heredoc.expands) {
         inner.extend(substitutions(&heredoc.body)?);
     }
-    let respelled =
-        || RESPELLINGS.iter().fold(format!("{plain} "), |text, (from, to)| text.replace(from, to));
-    let mut attempt =
-        |text: String| Some((parser.parse(&text, None).filter(|tree| !tree.root_node().has_error())?, text));
+    let respelled = || {
+        RESPELLINGS
+            .iter()
+            .fold(format!("{plain} "), |text, (from, to)| {
+                text.replace(from, to)
+            })
+    };
+    let mut attempt = |text: String| {
+        Some((
+            parser
+                .parse(&text, None)
+                .filter(|tree| !tree.root_node().has_error())?,
+            text,
+        ))
+    };
     let (tree, source) = attempt(plain.clone()).or_else(|| attempt(respelled()))?;
     let source = source.as_str();
     // Where each `cd` led, and the end of the subshell in which that holds. None if it is not known.
@@ -77,40 +94,64 @@ fn parse_into(source: &str, script: &mut Script, inner: &mut Vec<String>) -> Opt
     let mut pending = vec![tree.root_node()];
     while let Some(node) = pending.pop() {
         let field = |name| -> Vec<Word> {
-            node.children_by_field_name(name, &mut node.walk()).map(|child| word(child, source)).collect()
+            node.children_by_field_name(name, &mut node.walk())
+                .map(|child| word(child, source))
+                .collect()
         };
         folders.retain(|(_, end)| node.start_byte() < *end);
         match node.kind() {
             "command" => {
                 let words = [field("name"), field("argument")].concat();
-                if words.first().is_some_and(|name| ["cd", "pushd", "popd"].contains(&&*name.text)) {
+                if words
+                    .first()
+                    .is_some_and(|name| ["cd", "pushd", "popd"].contains(&&*name.text))
+                {
                     let is_own_shell = |node: &Node| {
-                        ["subshell", "command_substitution", "process_substitution"].contains(&node.kind())
+                        ["subshell", "command_substitution", "process_substitution"]
+                            .contains(&node.kind())
                     };
                     let end = std::iter::successors(Some(node), Node::parent)
                         .find(is_own_shell)
                         .map_or(usize::MAX, |shell| shell.end_byte());
-                    let folder =
-                        Some(from_folder(words.get(1).cloned().unwrap_or(Word::literal("~")), &folders));
+                    let folder = Some(from_folder(
+                        words.get(1).cloned().unwrap_or(Word::literal("~")),
+                        &folders,
+                    ));
                     let is_known = |folder: &Word| {
                         folder.literal
                             && words[0].text != "popd"
                             && !words.iter().any(|word| word.text.starts_with('-'))
                     };
-                    folders.push((folder.filter(is_known).map(|folder| folder.text.into()), end));
+                    folders.push((
+                        folder.filter(is_known).map(|folder| folder.text.into()),
+                        end,
+                    ));
                     script.changes_folder = true;
                 }
                 script.commands.push(words);
             }
-            "redirected_statement" => script.commands.extend(command_around_redirects(node, source)),
-            "variable_assignment" => script.assigned.extend(field("name").into_iter().map(|name| name.text)),
+            "redirected_statement" => script
+                .commands
+                .extend(command_around_redirects(node, source)),
+            "variable_assignment" => script
+                .assigned
+                .extend(field("name").into_iter().map(|name| name.text)),
             "file_redirect" => {
-                let operator = node.children(&mut node.walk()).find(|child| !child.is_named());
+                let operator = node
+                    .children(&mut node.walk())
+                    .find(|child| !child.is_named());
                 let target = field("destination").into_iter().next();
                 match operator.map_or("", |operator| operator.kind()) {
-                    ">&" => script.outputs.extend(target.filter(|word| word.text.parse::<u32>().is_err())),
+                    ">&" => script
+                        .outputs
+                        .extend(target.filter(|word| word.text.parse::<u32>().is_err())),
                     "<" => match target.as_ref().and_then(|word| {
-                        heredocs.get(word.text.strip_prefix(heredocs::STAND_IN)?.parse::<usize>().ok()?)
+                        heredocs.get(
+                            word.text
+                                .strip_prefix(heredocs::STAND_IN)?
+                                .parse::<usize>()
+                                .ok()?,
+                        )
                     }) {
                         Some(heredoc) => {
                             let is_shell = script
@@ -120,17 +161,23 @@ fn parse_into(source: &str, script: &mut Script, inner: &mut Vec<String>) -> Opt
                                 .is_some_and(|name| SHELLS.contains(&base_name(&name.text)));
                             inner.extend(is_shell.then(|| heredoc.body.clone()));
                         }
-                        None => script.inputs.extend(target.map(|word| from_folder(word, &folders))),
+                        None => script
+                            .inputs
+                            .extend(target.map(|word| from_folder(word, &folders))),
                     },
                     operator => script.outputs.extend(
-                        target.filter(|_| operator.contains('>')).map(|word| from_folder(word, &folders)),
+                        target
+                            .filter(|_| operator.contains('>'))
+                            .map(|word| from_folder(word, &folders)),
                     ),
                 }
             }
-            "for_statement" => script.assigned.extend(field("variable").into_iter().map(|name| name.text)),
+            "for_statement" => script
+                .assigned
+                .extend(field("variable").into_iter().map(|name| name.text)),
 
             "word" | "regex" | "extglob_pattern" => {
-                inner.extend(substitutions(source.get(node.byte_range())?)?)
+                inner.extend(substitutions(source.get(node.byte_range())?)?);
             }
             _ => {}
         }
@@ -144,23 +191,32 @@ fn parse_into(source: &str, script: &mut Script, inner: &mut Vec<String>) -> Opt
 /// A path as seen from where the script began.
 fn from_folder(word: Word, folders: &[(Option<PathBuf>, usize)]) -> Word {
     let unquoted = word.text.replace('"', "");
-    let below_home = unquoted.strip_prefix("$HOME").or(unquoted.strip_prefix("${HOME}"));
+    let below_home = unquoted
+        .strip_prefix("$HOME")
+        .or(unquoted.strip_prefix("${HOME}"));
     match (
-        below_home.filter(|rest| !word.literal && rest.starts_with('/') && !rest.contains(['$', '`'])),
+        below_home
+            .filter(|rest| !word.literal && rest.starts_with('/') && !rest.contains(['$', '`'])),
         folders.last(),
     ) {
         (Some(rest), _) => Word::literal(&format!("~{rest}")),
-        (_, Some((folder, _))) if word.literal && !word.text.starts_with(['/', '~']) => match folder {
-            Some(folder) => Word::literal(&folder.join(&word.text).to_string_lossy()),
-            None => Word { literal: false, ..word },
-        },
+        (_, Some((folder, _))) if word.literal && !word.text.starts_with(['/', '~']) => {
+            match folder {
+                Some(folder) => Word::literal(&folder.join(&word.text).to_string_lossy()),
+                None => Word {
+                    literal: false,
+                    ..word
+                },
+            }
+        }
         _ => word,
     }
 }
 
 /// What stands in backticks or `$( )` in text that the shell expands. None if one is not closed.
 fn substitutions(text: &str) -> Option<Vec<String>> {
-    let (mut found, mut chars) = (Vec::new(), text.chars().peekable());
+    let mut found = Vec::new();
+    let mut chars = text.chars().peekable();
     while let Some(c) = chars.next() {
         let mut inside = String::new();
         match c {
@@ -192,22 +248,40 @@ fn substitutions(text: &str) -> Option<Vec<String>> {
 fn command_around_redirects(statement: Node, source: &str) -> Option<Vec<Word>> {
     let mut late = Vec::new();
     for redirect in statement.children_by_field_name("redirect", &mut statement.walk()) {
-        late.extend(redirect.children_by_field_name("destination", &mut redirect.walk()).skip(1));
+        late.extend(
+            redirect
+                .children_by_field_name("destination", &mut redirect.walk())
+                .skip(1),
+        );
         late.extend(redirect.children_by_field_name("argument", &mut redirect.walk()));
     }
-    let mut command = statement.child_by_field_name("body").filter(|_| !late.is_empty())?;
+    let mut command = statement
+        .child_by_field_name("body")
+        .filter(|_| !late.is_empty())?;
     while command.kind() != "command" {
         command = command.named_children(&mut command.walk()).last()?;
     }
     let mut words: Vec<_> = command.child_by_field_name("name").into_iter().collect();
     words.extend(command.children_by_field_name("argument", &mut command.walk()));
-    Some(words.into_iter().chain(late).map(|node| word(node, source)).collect())
+    Some(
+        words
+            .into_iter()
+            .chain(late)
+            .map(|node| word(node, source))
+            .collect(),
+    )
 }
 
 fn word(node: Node, source: &str) -> Word {
     match unquote(node, source, MAX_WORD_DEPTH) {
-        Some(text) => Word { text, literal: true },
-        None => Word { text: source.get(node.byte_range()).unwrap_or_default().into(), literal: false },
+        Some(text) => Word {
+            text,
+            literal: true,
+        },
+        None => Word {
+            text: source.get(node.byte_range()).unwrap_or_default().into(),
+            literal: false,
+        },
     }
 }
 
@@ -217,12 +291,18 @@ fn unquote(node: Node, source: &str, depth_left: usize) -> Option<String> {
     match node.kind() {
         "word" | "number" | "variable_name" => Some(unescape(text, |_| true)),
         "raw_string" => inside_quotes().map(Into::into),
-        "string" if node.named_children(&mut node.walk()).all(|child| child.kind() == "string_content") => {
+        "string"
+            if node
+                .named_children(&mut node.walk())
+                .all(|child| child.kind() == "string_content") =>
+        {
             Some(unescape(inside_quotes()?, |c| "$`\"\\\n".contains(c)))
         }
         "command_name" | "concatenation" => {
             let depth_left = depth_left.checked_sub(1)?;
-            node.children(&mut node.walk()).map(|child| unquote(child, source, depth_left)).collect()
+            node.children(&mut node.walk())
+                .map(|child| unquote(child, source, depth_left))
+                .collect()
         }
         _ => None,
     }
@@ -245,15 +325,26 @@ mod tests {
     use super::*;
 
     fn commands(source: &str) -> Vec<String> {
-        let join =
-            |words: &Vec<Word>| words.iter().map(|word| word.text.as_str()).collect::<Vec<_>>().join("|");
+        let join = |words: &Vec<Word>| {
+            words
+                .iter()
+                .map(|word| word.text.as_str())
+                .collect::<Vec<_>>()
+                .join("|")
+        };
         parse(source).unwrap().commands.iter().map(join).collect()
     }
 
     #[test]
     fn every_part_is_found() {
-        assert_eq!(commands("a 1 && b | c $(d 'e f')"), ["a|1", "b", "c|$(d 'e f')", "d|e f"]);
-        assert_eq!(commands(r#"eval 'it'"'"'s' "a\"b" c\ d"#), [r#"eval|it's|a"b|c d"#]);
+        assert_eq!(
+            commands("a 1 && b | c $(d 'e f')"),
+            ["a|1", "b", "c|$(d 'e f')", "d|e f"]
+        );
+        assert_eq!(
+            commands(r#"eval 'it'"'"'s' "a\"b" c\ d"#),
+            [r#"eval|it's|a"b|c d"#]
+        );
         assert_eq!(commands("cat <<'EOF'\n`rm x`\nEOF"), ["cat"]);
         assert!(commands("find . 2>/dev/null -delete").contains(&"find|.|-delete".into()));
         assert!(parse("echo 'open").is_none());
@@ -262,6 +353,9 @@ mod tests {
     #[test]
     fn only_output_redirects_are_outputs() {
         let script = parse("a <in >out 2>&1 &>>both").unwrap();
-        assert_eq!(script.outputs, [Word::literal("out"), Word::literal("both")]);
+        assert_eq!(
+            script.outputs,
+            [Word::literal("out"), Word::literal("both")]
+        );
     }
 }

@@ -24,8 +24,9 @@ const USERS: [&str; 9] = [
 ];
 /// Debian's sets PATH anew.
 const SYSTEMS: [&str; 3] = ["/etc/profile", "/etc/zprofile", "/etc/zsh/zprofile"];
-const KEPT_COMMANDS: [&str; 11] =
-    ["alias", "unalias", "return", "shopt", "test", "[", "type", "hash", "which", "true", ":"];
+const KEPT_COMMANDS: [&str; 11] = [
+    "alias", "unalias", "return", "shopt", "test", "[", "type", "hash", "which", "true", ":",
+];
 /// Of files that one start-up file loads, directly or not.
 const MAX_LOADED: usize = 64;
 
@@ -39,17 +40,27 @@ pub struct StartupFiles {
 impl StartupFiles {
     pub fn of(home: &Path) -> Self {
         Self {
-            users: USERS.iter().map(|name| canonical(&home.join(name))).collect(),
-            systems: SYSTEMS.iter().map(|name| canonical(name.as_ref())).collect(),
+            users: USERS
+                .iter()
+                .map(|name| canonical(&home.join(name)))
+                .collect(),
+            systems: SYSTEMS
+                .iter()
+                .map(|name| canonical(name.as_ref()))
+                .collect(),
         }
     }
 
     pub fn is_users(&self, path: &Path) -> bool {
-        self.users.iter().any(|file| file.as_os_str() == path.as_os_str())
+        self.users
+            .iter()
+            .any(|file| file.as_os_str() == path.as_os_str())
     }
 
     pub fn is_systems(&self, path: &Path) -> bool {
-        self.systems.iter().any(|file| file.as_os_str() == path.as_os_str())
+        self.systems
+            .iter()
+            .any(|file| file.as_os_str() == path.as_os_str())
     }
 }
 
@@ -64,8 +75,15 @@ pub fn keeping_path(file: &Path) -> Option<String> {
 
 impl Policy {
     pub fn definitions_in(&self, file: &Path) -> String {
-        let definitions = Filter { policy: self, loaded: Vec::new() }.file(file).unwrap_or_default();
-        format!("# chiton shows a shell only the aliases and functions of this file.\n{definitions}\n:\n")
+        let definitions = Filter {
+            policy: self,
+            loaded: Vec::new(),
+        }
+        .file(file)
+        .unwrap_or_default();
+        format!(
+            "# chiton shows a shell only the aliases and functions of this file.\n{definitions}\n:\n"
+        )
     }
 }
 
@@ -82,34 +100,49 @@ impl Filter<'_> {
         self.loaded.push(file.into());
         let mut text = Document::read(file).ok()??.text;
         let mut parser = Parser::new();
-        parser.set_language(&tree_sitter_bash::LANGUAGE.into()).ok()?;
+        parser
+            .set_language(&tree_sitter_bash::LANGUAGE.into())
+            .ok()?;
         let tree = parser.parse(&text, None)?;
         let root = tree.root_node();
         if root.has_error() {
             // zsh has forms that the grammar lacks. What stands alone at the start of a line still counts.
             let whole = |node: &Node| !node.has_error() && node.start_position().column == 0;
-            let nodes = Vec::from_iter(root.named_children(&mut root.walk()).filter(whole));
-            let alone =
-                nodes.into_iter().filter(|node| ["command", "function_definition"].contains(&node.kind()));
-            let kept = alone
-                .map(|node| self.stand_in(node, &text).unwrap_or_else(|| text[node.byte_range()].into()));
-            return Some(Vec::from_iter(kept).join("\n"));
+            let nodes = root
+                .named_children(&mut root.walk())
+                .filter(whole)
+                .collect::<Vec<_>>();
+            let alone = nodes
+                .into_iter()
+                .filter(|node| ["command", "function_definition"].contains(&node.kind()));
+            let kept = alone.map(|node| {
+                self.stand_in(node, &text)
+                    .unwrap_or_else(|| text[node.byte_range()].into())
+            });
+            return Some(kept.collect::<Vec<_>>().join("\n"));
         }
-        let (mut changes, mut pending) = (Vec::<(Range<usize>, String)>::new(), vec![root]);
+        let mut changes = Vec::<(Range<usize>, String)>::new();
+        let mut pending = vec![root];
         while let Some(node) = pending.pop() {
             match node.kind() {
                 "program" | "if_statement" | "elif_clause" | "else_clause" | "case_statement"
                 | "case_item" | "list" | "compound_statement" | "negated_command" => {
                     let is_value = |child: &Node| {
-                        node.children_by_field_name("value", &mut node.walk()).any(|value| value == *child)
+                        node.children_by_field_name("value", &mut node.walk())
+                            .any(|value| value == *child)
                     };
-                    let children = Vec::from_iter(node.named_children(&mut node.walk()));
+                    let children = node.named_children(&mut node.walk()).collect::<Vec<_>>();
                     pending.extend(children.into_iter().rev().filter(|child| !is_value(child)));
                 }
-                _ => changes.extend(self.stand_in(node, &text).map(|new| (node.byte_range(), new))),
+                _ => changes.extend(
+                    self.stand_in(node, &text)
+                        .map(|new| (node.byte_range(), new)),
+                ),
             }
         }
-        changes.into_iter().rev().for_each(|(place, new)| text.replace_range(place, &new));
+        for (place, new) in changes.into_iter().rev() {
+            text.replace_range(place, &new);
+        }
         Some(text)
     }
 
@@ -117,16 +150,18 @@ impl Filter<'_> {
     fn stand_in(&mut self, node: Node, text: &str) -> Option<String> {
         let written = &text[node.byte_range()];
         let fields = |node: Node, name| {
-            Vec::from_iter(
-                node.children_by_field_name(name, &mut node.walk()).map(|word| &text[word.byte_range()]),
-            )
+            node.children_by_field_name(name, &mut node.walk())
+                .map(|word| &text[word.byte_range()])
+                .collect::<Vec<_>>()
         };
         let command = node
             .child_by_field_name("body")
             .filter(|_| node.kind() == "redirected_statement")
             .unwrap_or(node);
-        let is_plain =
-            command.child(0).is_some_and(|first| first.kind() == "command_name") && !written.contains("<<");
+        let is_plain = command
+            .child(0)
+            .is_some_and(|first| first.kind() == "command_name")
+            && !written.contains("<<");
         let words = if is_plain {
             [fields(command, "name"), fields(command, "argument")].concat()
         } else {
@@ -147,12 +182,22 @@ impl Filter<'_> {
 
     /// What the sandbox can read anyway is a toolchain's set-up, which PATH has taken in already.
     fn inline(&mut self, words: &[&str]) -> String {
-        let plain = words
+        let plain = words.iter().map(|word| {
+            word.replace(['"', '\''], "")
+                .replace("${HOME}", "~")
+                .replace("$HOME", "~")
+        });
+        let patterns = PathSet::new(
+            plain.filter(|word| word.starts_with(['~', '/'])),
+            &self.policy.places,
+        );
+        let shapes = patterns
+            .map(|patterns| patterns.shapes())
+            .unwrap_or_default();
+        let mut files = shapes
             .iter()
-            .map(|word| word.replace(['"', '\''], "").replace("${HOME}", "~").replace("$HOME", "~"));
-        let patterns = PathSet::new(plain.filter(|word| word.starts_with(['~', '/'])), &self.policy.places);
-        let shapes = patterns.map(|patterns| patterns.shapes()).unwrap_or_default();
-        let mut files = Vec::from_iter(shapes.iter().flat_map(|shape| shape.existing().unwrap_or_default()));
+            .flat_map(|shape| shape.existing().unwrap_or_default())
+            .collect::<Vec<_>>();
         files.sort();
         let mut inlined = String::from("{ :");
         for file in files.iter().map(|file| canonical(file)) {
@@ -161,7 +206,8 @@ impl Filter<'_> {
             {
                 // In a function, its `return` ends it alone.
                 let name = format!("__chiton_load_{}", self.loaded.len());
-                inlined += &format!("\n{name}() {{ :\n{text}\n}}; {name}; unset -f {name} 2>/dev/null");
+                inlined +=
+                    &format!("\n{name}() {{ :\n{text}\n}}; {name}; unset -f {name} 2>/dev/null");
             }
         }
         inlined + "\n}"

@@ -6,18 +6,26 @@ const LEFT_OUT: [&str; 6] = ["token", "auth", "password", "passwd", "secret", "p
 
 /// For INI, TOML and YAML. A line that only refers to one of `stand_ins`, as `${NAME}`, stays.
 pub fn without_tokens(settings: &str, stand_ins: &[String]) -> String {
-    let (mut kept, mut dropped_at) = (String::new(), None);
+    let mut kept = String::new();
+    let mut dropped_at = None;
     for line in settings.lines() {
-        let (text, indent) = (line.trim(), line.len() - line.trim_start().len());
+        let text = line.trim();
+        let indent = line.len() - line.trim_start().len();
         // A value can go on over the lines that are indented below it.
         if dropped_at.is_some_and(|depth| indent > depth) || text.starts_with(['#', ';']) {
             continue;
         }
         let is_reference = stand_ins.iter().any(|name| {
-            let key = text.trim_end_matches(['"', '\'']).strip_suffix(&format!("${{{name}}}"));
+            let key = text
+                .trim_end_matches(['"', '\''])
+                .strip_suffix(&format!("${{{name}}}"));
             key.is_some_and(|key| key.trim_end_matches(['"', '\'', ' ']).ends_with(['=', ':']))
         });
-        let line = if is_reference { line.into() } else { redact(line) };
+        let line = if is_reference {
+            line.into()
+        } else {
+            redact(line)
+        };
         dropped_at = (!is_reference && sets_a_secret(&line.to_lowercase())).then_some(indent);
         kept.extend(dropped_at.is_none().then(|| line + "\n"));
     }
@@ -25,13 +33,16 @@ pub fn without_tokens(settings: &str, stand_ins: &[String]) -> String {
 }
 
 fn sets_a_secret(line: &str) -> bool {
-    let mut after_words =
-        LEFT_OUT.iter().flat_map(|word| line.match_indices(word)).map(|(at, _)| &line[at..]);
+    let mut after_words = LEFT_OUT
+        .iter()
+        .flat_map(|word| line.match_indices(word))
+        .map(|(at, _)| &line[at..]);
     after_words.any(|rest| {
         let after = rest.trim_start_matches(|c: char| c.is_alphanumeric() || "-_".contains(c));
         let value = after.trim_start_matches(['"', '\'']);
-        let is_port =
-            value.strip_prefix(':').is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()));
+        let is_port = value
+            .strip_prefix(':')
+            .is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()));
         value.starts_with([' ', '\t', '=', ':']) && !is_port
     })
 }

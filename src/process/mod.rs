@@ -47,10 +47,17 @@ impl TaskCounter {
         let read = |file: &std::fs::File| {
             let mut line = [0; 128];
             let length = std::os::unix::fs::FileExt::read_at(file, &mut line, 0).ok()?;
-            std::str::from_utf8(&line[..length]).ok()?.split(['/', ' ']).nth(4)?.parse::<u64>().ok()
+            std::str::from_utf8(&line[..length])
+                .ok()?
+                .split(['/', ' '])
+                .nth(4)?
+                .parse::<u64>()
+                .ok()
         };
         let now = self.0.as_ref().and_then(read);
-        std::mem::replace(&mut self.1, now).zip(now).map_or(0, |(before, now)| now.saturating_sub(before))
+        std::mem::replace(&mut self.1, now)
+            .zip(now)
+            .map_or(0, |(before, now)| now.saturating_sub(before))
     }
 }
 
@@ -58,7 +65,9 @@ impl TaskCounter {
 pub fn read_all(file: std::os::fd::OwnedFd) -> rustix::io::Result<Vec<u8>> {
     let mut bytes = Vec::with_capacity(2048);
     loop {
-        rustix::io::retry_on_intr(|| rustix::io::read(&file, rustix::buffer::spare_capacity(&mut bytes)))?;
+        rustix::io::retry_on_intr(|| {
+            rustix::io::read(&file, rustix::buffer::spare_capacity(&mut bytes))
+        })?;
         if bytes.len() < bytes.capacity() {
             return Ok(bytes);
         }
@@ -92,7 +101,10 @@ pub fn ancestry(pid: i32) -> impl Iterator<Item = Stat> {
 impl Process {
     /// For what is at work in a sandbox whose processes are not seen.
     pub fn stand_in(number: u32) -> Self {
-        Self { pid: 0, started: number.into() }
+        Self {
+            pid: 0,
+            started: number.into(),
+        }
     }
 
     pub fn is_alive(self) -> bool {

@@ -7,17 +7,32 @@ use super::{Process, Stat, Writer, numbered_entries, read_all};
 use crate::os::FileId;
 
 pub fn stat(pid: i32) -> Option<Stat> {
-    parse_stat(pid, &read_all(std::fs::File::open(format!("/proc/{pid}/stat")).ok()?.into()).ok()?)
-        .map(|(stat, _)| stat)
+    parse_stat(
+        pid,
+        &read_all(
+            std::fs::File::open(format!("/proc/{pid}/stat"))
+                .ok()?
+                .into(),
+        )
+        .ok()?,
+    )
+    .map(|(stat, _)| stat)
 }
 
 /// With whether it is about the first thread of a process. Any other has no exit signal.
 pub fn parse_stat(pid: i32, bytes: &[u8]) -> Option<(Stat, bool)> {
     // The name may hold any bytes, so the fields are counted from its closing bracket.
     let after_name = &bytes[bytes.iter().rposition(|byte| *byte == b')')? + 1..];
-    let fields: Vec<&str> = std::str::from_utf8(after_name).ok()?.split_ascii_whitespace().take(36).collect();
+    let fields: Vec<&str> = std::str::from_utf8(after_name)
+        .ok()?
+        .split_ascii_whitespace()
+        .take(36)
+        .collect();
     let stat = Stat {
-        process: Process { pid, started: fields.get(19)?.parse().ok()? },
+        process: Process {
+            pid,
+            started: fields.get(19)?.parse().ok()?,
+        },
         parent: fields.get(1)?.parse().ok()?,
         group: fields.get(2)?.parse().ok()?,
         session: fields.get(3)?.parse().ok()?,
@@ -28,7 +43,9 @@ pub fn parse_stat(pid: i32, bytes: &[u8]) -> Option<(Stat, bool)> {
 
 pub fn children(pid: i32) -> Vec<i32> {
     static KERNEL_LISTS_THEM: std::sync::OnceLock<bool> = std::sync::OnceLock::new();
-    if !KERNEL_LISTS_THEM.get_or_init(|| std::fs::exists("/proc/thread-self/children").unwrap_or(false)) {
+    if !KERNEL_LISTS_THEM
+        .get_or_init(|| std::fs::exists("/proc/thread-self/children").unwrap_or(false))
+    {
         return numbered_entries("/proc")
             .filter(|other| stat(*other).is_some_and(|stat| stat.parent == pid))
             .collect();
@@ -36,12 +53,20 @@ pub fn children(pid: i32) -> Vec<i32> {
     // The folder has a link for each thread, and two of its own.
     let folder = format!("/proc/{pid}/task");
     let is_alone = rustix::fs::stat(&folder).is_ok_and(|threads| threads.st_nlink == 3);
-    let threads = if is_alone { vec![pid] } else { numbered_entries(&folder).collect() };
-    let lists = threads
-        .into_iter()
-        .filter_map(|thread| std::fs::read_to_string(format!("/proc/{pid}/task/{thread}/children")).ok());
+    let threads = if is_alone {
+        vec![pid]
+    } else {
+        numbered_entries(&folder).collect()
+    };
+    let lists = threads.into_iter().filter_map(|thread| {
+        std::fs::read_to_string(format!("/proc/{pid}/task/{thread}/children")).ok()
+    });
     lists
-        .flat_map(|list| list.split_whitespace().filter_map(|child| child.parse().ok()).collect::<Vec<_>>())
+        .flat_map(|list| {
+            list.split_whitespace()
+                .filter_map(|child| child.parse().ok())
+                .collect::<Vec<_>>()
+        })
         .collect()
 }
 
@@ -53,7 +78,9 @@ pub fn writers(files: &HashSet<FileId>) -> Vec<Writer> {
         let mut held: HashSet<FileId> = open_for_writing(pid).collect();
         held.extend(mapped_for_writing(pid, &inodes));
         for file in held.intersection(files) {
-            let Some(Stat { process, .. }) = stat(pid) else { continue };
+            let Some(Stat { process, .. }) = stat(pid) else {
+                continue;
+            };
             let name = std::fs::read(format!("/proc/{pid}/comm")).unwrap_or_default();
             found.push(Writer {
                 process,
@@ -66,16 +93,22 @@ pub fn writers(files: &HashSet<FileId>) -> Vec<Writer> {
 }
 
 fn open_for_writing(pid: i32) -> impl Iterator<Item = FileId> {
-    let links = std::fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
+    let links = std::fs::read_dir(format!("/proc/{pid}/fd"))
+        .into_iter()
+        .flatten()
+        .flatten();
     // A descriptor's link has the permission bits of its access mode.
     let writable = links.filter(|link| link.metadata().is_ok_and(|link| link.mode() & 0o200 != 0));
-    writable.filter_map(|link| link.path().metadata().ok()).map(|file| FileId::of(&file))
+    writable
+        .filter_map(|link| link.path().metadata().ok())
+        .map(|file| FileId::of(&file))
 }
 
 fn mapped_for_writing(pid: i32, inodes: &HashSet<u64>) -> Vec<FileId> {
     let maps = std::fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
     let file_of = |line: &str| {
-        let [_, rights, _, device, inode, path] = line.splitn(6, ' ').collect::<Vec<_>>()[..] else {
+        let [_, rights, _, device, inode, path] = line.splitn(6, ' ').collect::<Vec<_>>()[..]
+        else {
             return None;
         };
         let inode = inode.parse().ok().filter(|inode| inodes.contains(inode))?;
@@ -87,10 +120,17 @@ fn mapped_for_writing(pid: i32, inodes: &HashSet<u64>) -> Vec<FileId> {
             Ok(file) if file.ino() == inode => Some(FileId::of(&file)),
             _ => {
                 let (major, minor) = device.split_once(':')?;
-                let [major, minor] = [major, minor].map(|number| u32::from_str_radix(number, 16).ok());
-                Some(FileId { device: rustix::fs::makedev(major?, minor?), inode })
+                let [major, minor] =
+                    [major, minor].map(|number| u32::from_str_radix(number, 16).ok());
+                Some(FileId {
+                    device: rustix::fs::makedev(major?, minor?),
+                    inode,
+                })
             }
         }
     };
-    String::from_utf8_lossy(&maps).lines().filter_map(file_of).collect()
+    String::from_utf8_lossy(&maps)
+        .lines()
+        .filter_map(file_of)
+        .collect()
 }

@@ -12,11 +12,22 @@ const FRESH_FOR: Duration = Duration::from_millis(20);
 fn parse(line: &str) -> Option<Stat> {
     let mut fields = line.split_whitespace();
     let mut number = || fields.next()?.parse().ok();
-    let (pid, parent, group) = (number()?, number()?, number()?);
+    let pid = number()?;
+    let parent = number()?;
+    let group = number()?;
     let is_zombie = fields.next()?.starts_with('Z');
-    let started =
-        u64::from_ne_bytes(*blake3::hash(fields.collect::<String>().as_bytes()).as_bytes().first_chunk()?);
-    Some(Stat { process: Process { pid, started }, parent, group, session: 0, is_zombie })
+    let started = u64::from_ne_bytes(
+        *blake3::hash(fields.collect::<String>().as_bytes())
+            .as_bytes()
+            .first_chunk()?,
+    );
+    Some(Stat {
+        process: Process { pid, started },
+        parent,
+        group,
+        session: 0,
+        is_zombie,
+    })
 }
 
 fn all() -> Arc<[Stat]> {
@@ -24,7 +35,9 @@ fn all() -> Arc<[Stat]> {
     let list = || {
         let mut ps = std::process::Command::new("/bin/ps");
         let output = ps
-            .args(["-A", "-o", "pid=", "-o", "ppid=", "-o", "pgid=", "-o", "stat=", "-o", "lstart="])
+            .args([
+                "-A", "-o", "pid=", "-o", "ppid=", "-o", "pgid=", "-o", "stat=", "-o", "lstart=",
+            ])
             .env_clear()
             .output();
         (
@@ -49,16 +62,27 @@ pub fn stat(pid: i32) -> Option<Stat> {
 }
 
 pub fn children(pid: i32) -> Vec<i32> {
-    all().iter().filter(|stat| stat.parent == pid).map(|stat| stat.process.pid).collect()
+    all()
+        .iter()
+        .filter(|stat| stat.parent == pid)
+        .map(|stat| stat.process.pid)
+        .collect()
 }
 
 #[cfg(all(test, target_os = "linux"))]
 mod tests {
     #[test]
     fn it_finds_a_child_and_its_parent() {
-        let mut child = std::process::Command::new("setsid").args(["sleep", "60"]).spawn().unwrap();
-        let (own, pid) = (std::process::id().cast_signed(), child.id().cast_signed());
-        let found = (super::children(own).contains(&pid), super::stat(pid).map(|stat| stat.parent));
+        let mut child = std::process::Command::new("setsid")
+            .args(["sleep", "60"])
+            .spawn()
+            .unwrap();
+        let own = std::process::id().cast_signed();
+        let pid = child.id().cast_signed();
+        let found = (
+            super::children(own).contains(&pid),
+            super::stat(pid).map(|stat| stat.parent),
+        );
         child.kill().and_then(|()| child.wait()).unwrap();
         assert_eq!(found, (true, Some(own)));
     }

@@ -17,12 +17,14 @@ pub fn lines<'a>(
     review: &'a Review,
     recording: &'a mut Recording,
 ) -> impl Iterator<Item = Value> + 'a {
-    let (mut picture, started) = (Picture::blank(recording.picture_at(Timestamp::MIN).size), info.started);
+    let mut picture = Picture::blank(recording.picture_at(Timestamp::MIN).size);
+    let started = info.started;
     let header = json!({
         "version": 2, "width": picture.size.columns, "height": picture.size.rows, "timestamp": started.as_second(),
         "idle_time_limit": 2, "title": visible(&info.command), "env": {"TERM": "xterm-256color"},
     });
-    let (mut calls, mut latest) = (review.calls.values().peekable(), 0);
+    let mut calls = review.calls.values().peekable();
+    let mut latest = 0;
     let events = recording.frames().flat_map(move |frame| {
         let mut event = |time: Timestamp, kind, data: String| {
             // The clock may have been set back.
@@ -31,12 +33,20 @@ pub fn lines<'a>(
         };
         let mut events = Vec::new();
         while let Some(call) = calls.next_if(|call| call.began <= frame.time) {
-            events.push(event(call.began, "m", format!("#{} {}", call.id, visible(&call.title()))));
+            events.push(event(
+                call.began,
+                "m",
+                format!("#{} {}", call.id, visible(&call.title())),
+            ));
         }
         let is_resized = frame.size != picture.size;
-        events.extend(
-            is_resized.then(|| event(frame.time, "r", format!("{}x{}", frame.size.columns, frame.size.rows))),
-        );
+        events.extend(is_resized.then(|| {
+            event(
+                frame.time,
+                "r",
+                format!("{}x{}", frame.size.columns, frame.size.rows),
+            )
+        }));
         picture.apply(&frame);
         events.push(event(frame.time, "o", paint(&frame, &picture, is_resized)));
         events
@@ -53,9 +63,16 @@ fn paint(frame: &Frame, picture: &Picture, is_resized: bool) -> String {
         let _ = writeln!(out, "\x1b[{}H", picture.size.rows);
     }
     let has_changed = |number| {
-        is_resized || !frame.scrolled.is_empty() || frame.rows.iter().any(|(changed, _)| *changed == number)
+        is_resized
+            || !frame.scrolled.is_empty()
+            || frame.rows.iter().any(|(changed, _)| *changed == number)
     };
-    for (number, row) in picture.rows.iter().enumerate().filter(|(number, _)| has_changed(*number)) {
+    for (number, row) in picture
+        .rows
+        .iter()
+        .enumerate()
+        .filter(|(number, _)| has_changed(*number))
+    {
         let _ = write!(out, "\x1b[{}H\x1b[K", number + 1);
         row.write(&mut out);
     }

@@ -25,7 +25,13 @@ pub struct FileDiff {
 
 impl FileDiff {
     pub fn new(change: &Change, workspace: &Path, blobs: &Blobs) -> Self {
-        let size = |state: &FileState| if let FileState::File { size, .. } = state { *size } else { 0 };
+        let size = |state: &FileState| {
+            if let FileState::File { size, .. } = state {
+                *size
+            } else {
+                0
+            }
+        };
         let load = || {
             Ok::<_, crate::error::Error>([
                 Side::load(&change.before, blobs)?,
@@ -33,8 +39,13 @@ impl FileDiff {
             ])
         };
         let is_small = size(&change.before).max(size(&change.after)) <= MAX_SHOWN_BYTES;
-        let sides = [&change.before, &change.after].into_iter().filter(|state| state.blob().is_some());
-        let bytes = sides.map(|state| bytes(size(state))).collect::<Vec<_>>().join(" to ");
+        let sides = [&change.before, &change.after]
+            .into_iter()
+            .filter(|state| state.blob().is_some());
+        let bytes = sides
+            .map(|state| bytes(size(state)))
+            .collect::<Vec<_>>()
+            .join(" to ");
         let (extra, hunks) = match (is_small && change.is_kept()).then(load) {
             Some(Ok(sides)) => match sides.each_ref().map(|side| Side::content(side.as_ref())) {
                 [old, new] if diff::is_binary(old) || diff::is_binary(new) => {
@@ -43,9 +54,16 @@ impl FileDiff {
                 [old, new] => (None, diff::hunks(old, new)),
             },
             Some(Err(error)) => (Some(error.cause), Vec::new()),
-            None => ((!is_small).then(|| format!("too large to show, {bytes}")), Vec::new()),
+            None => (
+                (!is_small).then(|| format!("too large to show, {bytes}")),
+                Vec::new(),
+            ),
         };
-        let remark = remark(change).into_iter().chain(extra).collect::<Vec<_>>().join(", ");
+        let remark = remark(change)
+            .into_iter()
+            .chain(extra)
+            .collect::<Vec<_>>()
+            .join(", ");
         Self {
             change: change.clone(),
             from: None,
@@ -64,12 +82,20 @@ impl FileDiff {
     ) -> (Vec<Self>, Vec<String>) {
         let (changes, counted) = worth_listing(changes);
         let content = |state: &FileState| {
-            state.blob().filter(|_| !matches!(state, FileState::File { size: 0, .. })).cloned()
+            state
+                .blob()
+                .filter(|_| !matches!(state, FileState::File { size: 0, .. }))
+                .cloned()
         };
-        let deleted = changes.iter().filter(|change| change.after == FileState::Absent);
-        let mut deleted: HashMap<_, _> =
-            deleted.filter_map(|change| Some((content(&change.before)?, &change.path))).collect();
-        let new = changes.iter().filter(|change| change.before == FileState::Absent);
+        let deleted = changes
+            .iter()
+            .filter(|change| change.after == FileState::Absent);
+        let mut deleted: HashMap<_, _> = deleted
+            .filter_map(|change| Some((content(&change.before)?, &change.path)))
+            .collect();
+        let new = changes
+            .iter()
+            .filter(|change| change.before == FileState::Absent);
         let renamed: HashMap<_, _> = new
             .filter_map(|change| Some((&change.path, deleted.remove(&content(&change.after)?)?)))
             .collect();
@@ -78,14 +104,22 @@ impl FileDiff {
             Some(from) => Self {
                 change: change.clone(),
                 from: Some((*from).clone()),
-                name: format!("{} → {}", short_path(from, workspace), name(change, workspace)),
+                name: format!(
+                    "{} → {}",
+                    short_path(from, workspace),
+                    name(change, workspace)
+                ),
                 remark: "renamed".into(),
                 hunks: String::new(),
             },
             None => Self::new(change, workspace, blobs),
         };
-        let shown =
-            changes.iter().filter(|change| !sources.contains(&&&change.path)).take(limit).map(diff).collect();
+        let shown = changes
+            .iter()
+            .filter(|change| !sources.contains(&&&change.path))
+            .take(limit)
+            .map(diff)
+            .collect();
         let more = (changes.len() - renamed.len()).saturating_sub(limit);
         (
             shown,
@@ -99,18 +133,27 @@ impl FileDiff {
 
     /// Lines added, and lines removed.
     pub fn counts(&self) -> [usize; 2] {
-        ['+', '-'].map(|sign| self.hunks.lines().filter(|line| line.starts_with(sign)).count())
+        ['+', '-'].map(|sign| {
+            self.hunks
+                .lines()
+                .filter(|line| line.starts_with(sign))
+                .count()
+        })
     }
 }
 
 /// Goes with the diff of a file that may hold the user's bytes.
 pub fn shared_note(path: &Path, workspace: &Path) -> String {
-    format!("{} may hold edits of yours: {CANNOT_TELL}", short_path(path, workspace))
+    format!(
+        "{} may hold edits of yours: {CANNOT_TELL}",
+        short_path(path, workspace)
+    )
 }
 
 pub fn name(change: &Change, workspace: &Path) -> String {
-    let is_folder =
-        [&change.before, &change.after].iter().any(|state| matches!(state, FileState::Folder { .. }));
+    let is_folder = [&change.before, &change.after]
+        .iter()
+        .any(|state| matches!(state, FileState::Folder { .. }));
     short_path(&change.path, workspace) + if is_folder { "/" } else { "" }
 }
 
@@ -122,11 +165,10 @@ pub fn remark(change: &Change) -> Option<String> {
         (_, Absent) => Some("deleted".into()),
         (_, Symlink { .. }) => Some("symlink".into()),
         (Absent, _) => Some("new".into()),
-        (File { mode: old, .. } | Folder { mode: old }, File { mode: new, .. } | Folder { mode: new })
-            if old != new =>
-        {
-            Some(format!("mode {old:o} to {new:o}"))
-        }
+        (
+            File { mode: old, .. } | Folder { mode: old },
+            File { mode: new, .. } | Folder { mode: new },
+        ) if old != new => Some(format!("mode {old:o} to {new:o}")),
         _ => None,
     }
 }
@@ -134,7 +176,9 @@ pub fn remark(change: &Change) -> Option<String> {
 /// Splits off what is in `.git` or is unversioned, which people want counted and not listed.
 pub fn worth_listing(changes: Vec<Change>) -> (Vec<Change>, Option<String>) {
     let layout = Layout::of(&changes);
-    let (git, rest): (Vec<_>, Vec<_>) = changes.into_iter().partition(|change| layout.is_internal(change));
+    let (git, rest): (Vec<_>, Vec<_>) = changes
+        .into_iter()
+        .partition(|change| layout.is_internal(change));
     let (kept, not_kept): (Vec<_>, Vec<_>) = rest.into_iter().partition(|change| {
         ![&change.before, &change.after]
             .iter()

@@ -21,21 +21,45 @@ const MAX_OUTPUT_LINES: usize = 10_000;
 
 /// The only way by which text gets onto the page. It is never put in an attribute.
 fn text(text: &str) -> String {
-    visible(&text.replace('\t', "    ")).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
+    visible(&text.replace('\t', "    "))
+        .replace('&', "&amp;")
+        .replace('<', "&lt;")
+        .replace('>', "&gt;")
 }
 
-pub fn page(info: &SessionInfo, review: &Review, mut recording: Option<Recording>, blobs: &Blobs) -> String {
-    let (id, command) = (text(&info.id.0), text(&info.command));
-    let start = review
-        .start
-        .iter()
-        .map(|start| format!("profile {}, {} mode, {}", start.profile, start.mode, start.protection));
-    let ending = info.status.map_or("not ended".into(), |status| format!("exit status {status}"));
+pub fn page(
+    info: &SessionInfo,
+    review: &Review,
+    mut recording: Option<Recording>,
+    blobs: &Blobs,
+) -> String {
+    let id = text(&info.id.0);
+    let command = text(&info.command);
+    let start = review.start.iter().map(|start| {
+        format!(
+            "profile {}, {} mode, {}",
+            start.profile, start.mode, start.protection
+        )
+    });
+    let ending = info
+        .status
+        .map_or("not ended".into(), |status| format!("exit status {status}"));
     let place = short_path(&info.workspace, "no workspace".as_ref());
-    let facts =
-        [format!("{} in {place}, {ending}", local_time(info.started, "%Y-%m-%d %H:%M")), review.totals()];
-    let grants = review.grants.iter().map(|(grant, _)| format!("granted {}", grant.describe()));
-    let findings = review.findings.iter().map(|finding| format!("warning: {finding}"));
+    let facts = [
+        format!(
+            "{} in {place}, {ending}",
+            local_time(info.started, "%Y-%m-%d %H:%M")
+        ),
+        review.totals(),
+    ];
+    let grants = review
+        .grants
+        .iter()
+        .map(|(grant, _)| format!("granted {}", grant.describe()));
+    let findings = review
+        .findings
+        .iter()
+        .map(|finding| format!("warning: {finding}"));
     let facts: String = facts
         .into_iter()
         .chain(start)
@@ -55,43 +79,64 @@ pub fn page(info: &SessionInfo, review: &Review, mut recording: Option<Recording
             page += &format!("<h3>{}</h3>\n", text(&review.turns[turn - 1]));
         }
         let shown = (page.len() < MAX_BYTES).then(|| {
-            let screen = recording.as_mut().zip(call.ended()).map(|(recording, end)| {
-                // The agent shows a call's result just after it.
-                let shown = recording.next_change(end).unwrap_or(end);
-                screen(&recording.picture_at(shown).rows)
-            });
-            diffs(own_net(call.writes.iter().map(|write| &*write.change), blobs), review, blobs)
-                + &screen.unwrap_or_default()
+            let screen = recording
+                .as_mut()
+                .zip(call.ended())
+                .map(|(recording, end)| {
+                    // The agent shows a call's result just after it.
+                    let shown = recording.next_change(end).unwrap_or(end);
+                    screen(&recording.picture_at(shown).rows)
+                });
+            diffs(
+                own_net(call.writes.iter().map(|write| &*write.change), blobs),
+                review,
+                blobs,
+            ) + &screen.unwrap_or_default()
         });
         page += &call_section(
             call,
             review,
-            &shown.unwrap_or("<p>The report is too long for more: see <code>chiton replay</code>.".into()),
+            &shown.unwrap_or(
+                "<p>The report is too long for more: see <code>chiton replay</code>.".into(),
+            ),
         );
     }
-    page +=
-        &format!("<h2>All changes</h2>\n{}", diffs(own_net(review.standing_writes(), blobs), review, blobs));
+    page += &format!(
+        "<h2>All changes</h2>\n{}",
+        diffs(own_net(review.standing_writes(), blobs), review, blobs)
+    );
     page += &network(review);
     if let Some(recording) = &mut recording {
         let mut lines = std::collections::VecDeque::new();
         let last = recording.picture_at(Timestamp::MAX).rows;
-        for row in recording.frames().flat_map(|frame| frame.scrolled).chain(last) {
+        for row in recording
+            .frames()
+            .flat_map(|frame| frame.scrolled)
+            .chain(last)
+        {
             lines.drain(..lines.len().saturating_sub(MAX_OUTPUT_LINES));
             lines.push_back(row);
         }
-        page += &format!("<h2>The agent's output</h2>\n{}", screen(lines.make_contiguous()));
+        page += &format!(
+            "<h2>The agent's output</h2>\n{}",
+            screen(lines.make_contiguous())
+        );
     }
     page
 }
 
 fn call_section(call: &Call, review: &Review, shown: &str) -> String {
     let status = review.status(call, Timestamp::MAX);
-    let class = if matches!(status, Status::Denied | Status::Failed) || !call.effects.blocks.is_empty() {
-        "bad"
-    } else {
-        "quiet"
-    };
-    let story = call.story(&review.workspace).into_iter().chain(call.effects.refusals(&review.workspace));
+    let class =
+        if matches!(status, Status::Denied | Status::Failed) || !call.effects.blocks.is_empty() {
+            "bad"
+        } else {
+            "quiet"
+        };
+    let story = call
+        .story(&review.workspace)
+        .into_iter()
+        .chain(call.effects.refusals(&review.workspace));
     let story: Vec<_> = story.map(|line| text(&line)).collect();
     format!(
         "<details><summary><span class=quiet>{} #{}</span> <code>{}</code> <span class={class}>{} {}</span></summary>\n<pre>{}</pre>{shown}</details>\n",
@@ -107,7 +152,10 @@ fn call_section(call: &Call, review: &Review, shown: &str) -> String {
 fn diffs(changes: Vec<Change>, review: &Review, blobs: &Blobs) -> String {
     let (files, mut notes) = FileDiff::all(changes, MAX_FILES, &review.workspace, blobs);
     let shared = review.shared_files(review.calls.values());
-    let shared = files.iter().map(|file| &file.change.path).filter(|path| shared.contains(path));
+    let shared = files
+        .iter()
+        .map(|file| &file.change.path)
+        .filter(|path| shared.contains(path));
     notes.extend(shared.map(|path| shared_note(path, &review.workspace)));
     let line = |line: &str| {
         let tag = match line.chars().next() {
@@ -120,10 +168,15 @@ fn diffs(changes: Vec<Change>, review: &Review, blobs: &Blobs) -> String {
     };
     let file = |file: &FileDiff| {
         let hunks = crate::event::redact(&file.hunks);
-        let ([added, removed], mut lines) = (file.counts(), hunks.split_terminator('\n'));
+        let [added, removed] = file.counts();
+        let mut lines = hunks.split_terminator('\n');
         let mut body: String = lines.by_ref().take(MAX_DIFF_LINES).map(line).collect();
         body.extend(lines.next().map(|_| "<i>and more lines</i>"));
-        let counts = if added + removed > 0 { format!("+{added} -{removed} ") } else { String::new() };
+        let counts = if added + removed > 0 {
+            format!("+{added} -{removed} ")
+        } else {
+            String::new()
+        };
         format!(
             "<h4>{} <span class=quiet>{counts}{}</span></h4><pre class=diff>{body}</pre>\n",
             text(&file.name),
@@ -133,13 +186,22 @@ fn diffs(changes: Vec<Change>, review: &Review, blobs: &Blobs) -> String {
     files
         .iter()
         .map(file)
-        .chain(notes.iter().map(|note| format!("<p class=quiet>{}</p>", text(note))))
+        .chain(
+            notes
+                .iter()
+                .map(|note| format!("<p class=quiet>{}</p>", text(note))),
+        )
         .collect()
 }
 
 fn network(review: &Review) -> String {
     let row = |cells: [String; 5]| {
-        format!("<tr>{}</tr>\n", cells.map(|cell| format!("<td>{}</td>", text(&cell))).concat())
+        format!(
+            "<tr>{}</tr>\n",
+            cells
+                .map(|cell| format!("<td>{}</td>", text(&cell)))
+                .concat()
+        )
     };
     let mut table = String::from("<h2>Network</h2>\n<table>\n");
     for total in &review.network.hosts {
@@ -149,18 +211,25 @@ fn network(review: &Review) -> String {
             text(&total.host.to_string()),
             total.volume
         );
-        table.extend(review.network.rows.iter().filter(|traffic| traffic.host == total.host).map(
-            |traffic| {
-                let call = traffic.call.map_or("agent".into(), |call| format!("#{call}"));
-                row([
-                    clock(traffic.latest.duration_since(review.began)),
-                    call,
-                    traffic.program.clone(),
-                    traffic.describe_briefly(),
-                    traffic.volume.to_string(),
-                ])
-            },
-        ));
+        table.extend(
+            review
+                .network
+                .rows
+                .iter()
+                .filter(|traffic| traffic.host == total.host)
+                .map(|traffic| {
+                    let call = traffic
+                        .call
+                        .map_or("agent".into(), |call| format!("#{call}"));
+                    row([
+                        clock(traffic.latest.duration_since(review.began)),
+                        call,
+                        traffic.program.clone(),
+                        traffic.describe_briefly(),
+                        traffic.volume.to_string(),
+                    ])
+                }),
+        );
     }
     table + "</table>\n"
 }
@@ -187,16 +256,20 @@ fn screen(rows: &[Row]) -> String {
             .collect();
         let colours = [("color", look.fg), ("background", look.bg)]
             .map(|(name, colour)| Some(format!("{name}:{};", css(colour?))));
-        match *look == Look::default() {
-            true => text(content),
-            false => format!(
+        if *look == Look::default() {
+            text(content)
+        } else {
+            format!(
                 "<span class=\"{}\" style=\"{}\">{}</span>",
                 classes.join(" "),
-                String::from_iter(colours.into_iter().flatten()),
+                colours.into_iter().flatten().collect::<String>(),
                 text(content)
-            ),
+            )
         }
     };
-    let rows: Vec<String> = rows.iter().map(|row| row.0.iter().map(run).collect()).collect();
+    let rows: Vec<String> = rows
+        .iter()
+        .map(|row| row.0.iter().map(run).collect())
+        .collect();
     format!("<pre class=screen>{}</pre>\n", rows.join("\n").trim_end())
 }

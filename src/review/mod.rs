@@ -17,8 +17,8 @@ use crate::changes;
 use crate::error::Result;
 use crate::event::text::command_line;
 use crate::event::{
-    Access, Action, Body, CallId, Change, Decider, Decision, Event, FilePath, FileState, Grant, Hunks,
-    SessionId, Start,
+    Access, Action, Body, CallId, Change, Decider, Decision, Event, FilePath, FileState, Grant,
+    Hunks, SessionId, Start,
 };
 use crate::timeline::Store;
 use network::Network;
@@ -77,7 +77,10 @@ pub struct Sample<T> {
 
 impl<T> Default for Sample<T> {
     fn default() -> Self {
-        Self { first: Vec::new(), count: 0 }
+        Self {
+            first: Vec::new(),
+            count: 0,
+        }
     }
 }
 
@@ -140,7 +143,9 @@ impl Call {
 
     /// Whether one of its writes may hold the user's bytes too.
     pub fn is_shared(&self, write: &Write) -> bool {
-        self.shared.get(&write.change.path).is_some_and(|until| write.seq < *until)
+        self.shared
+            .get(&write.change.path)
+            .is_some_and(|until| write.seq < *until)
     }
 
     pub fn ended(&self) -> Option<Timestamp> {
@@ -150,14 +155,20 @@ impl Call {
     /// Without the time that it waited for the user.
     pub fn duration(&self) -> Option<SignedDuration> {
         let end = self.ended()?;
-        let waited = self.waits.iter().map(|wait| wait.end.min(end).duration_since(wait.start.min(end)));
+        let waited = self
+            .waits
+            .iter()
+            .map(|wait| wait.end.min(end).duration_since(wait.start.min(end)));
         Some(end.duration_since(self.began) - waited.sum())
     }
 
     fn decide(&mut self, decision: &Decision, time: Timestamp) {
-        self.waits.last_mut().into_iter().for_each(|wait| wait.end = wait.end.min(time));
+        if let Some(wait) = self.waits.last_mut() {
+            wait.end = wait.end.min(time);
+        }
         let is_approval = decision.action == Action::Allow && decision.by == Decider::User;
-        self.approved.extend(decision.access.clone().filter(|_| is_approval));
+        self.approved
+            .extend(decision.access.clone().filter(|_| is_approval));
         if decision.access.is_none() || self.decision.is_none() {
             self.decision = Some((decision.clone(), time));
         }
@@ -203,15 +214,25 @@ pub struct Review {
 }
 
 impl Review {
-    pub fn of<'a>(workspace: &std::path::Path, events: impl IntoIterator<Item = &'a Event>) -> Self {
-        let mut review = Self { workspace: workspace.into(), ..Self::default() };
-        events.into_iter().for_each(|event| review.add(event));
+    pub fn of<'a>(
+        workspace: &std::path::Path,
+        events: impl IntoIterator<Item = &'a Event>,
+    ) -> Self {
+        let mut review = Self {
+            workspace: workspace.into(),
+            ..Self::default()
+        };
+        for event in events {
+            review.add(event);
+        }
         review
     }
 
     pub fn load(store: &Store, session: &SessionId, workspace: &std::path::Path) -> Result<Self> {
         let mut review = Self::of(workspace, []);
-        store.each_event(session, 0, |event| review.add(&event)).map(|()| review)
+        store
+            .each_event(session, 0, |event| review.add(&event))
+            .map(|()| review)
     }
 
     /// Keeps a live view from growing with its session.
@@ -222,14 +243,19 @@ impl Review {
         let mut writes: usize = self.calls.values().map(|call| call.writes.len()).sum();
         while self.calls.len() > LIVE_CALLS || writes > LIVE_WRITES {
             // The few calls that wrote whole trees give way first, and the edits around them stay.
-            let largest =
-                (writes > LIVE_WRITES).then(|| self.calls.values_mut().max_by_key(|call| call.writes.len()));
-            if let Some(call) = largest.flatten().filter(|call| call.writes.len() > MAX_KEPT) {
+            let largest = (writes > LIVE_WRITES)
+                .then(|| self.calls.values_mut().max_by_key(|call| call.writes.len()));
+            if let Some(call) = largest
+                .flatten()
+                .filter(|call| call.writes.len() > MAX_KEPT)
+            {
                 let half = call.writes.len() / 2;
                 call.writes = call.writes.split_off(half);
-                (writes, call.forgotten_writes) = (writes - half, call.forgotten_writes + half);
+                writes -= half;
+                call.forgotten_writes += half;
             } else if let Some((id, call)) = self.calls.pop_first() {
-                (writes, self.forgotten) = (writes - call.writes.len(), Some(id));
+                writes -= call.writes.len();
+                self.forgotten = Some(id);
             }
         }
     }
@@ -244,64 +270,96 @@ impl Review {
         }
         self.network.add(event);
         let mut call = event.call.and_then(|id| self.calls.get_mut(&id));
-        call.as_mut().map_or(&mut self.outside, |call| &mut call.effects).add(event);
-        let write = |change: &Change| Write { seq, time, change: Arc::new(change.clone()) };
+        call.as_mut()
+            .map_or(&mut self.outside, |call| &mut call.effects)
+            .add(event);
+        let write = |change: &Change| Write {
+            seq,
+            time,
+            change: Arc::new(change.clone()),
+        };
         match (&event.body, call) {
             (Body::Start(start), _) => {
-                (self.workspace, self.start) = (start.workspace.0.clone(), Some(start.clone()))
+                (self.workspace, self.start) = (start.workspace.0.clone(), Some(start.clone()));
             }
             (Body::Turn { prompt }, _) => self.turns.push(prompt.clone()),
-            (Body::Call { tool, summary, unannounced, access }, _) => {
-                self.calls.extend(event.call.map(|id| {
-                    let unannounced = *unannounced && self.start.as_ref().is_some_and(|start| start.hooks);
-                    let (tool, summary, turn) = (tool.clone(), summary.clone(), self.turns.len());
-                    let (decision, approved, writes, result, effects, waits, ended) = Default::default();
-                    (
+            (
+                Body::Call {
+                    tool,
+                    summary,
+                    unannounced,
+                    access,
+                },
+                _,
+            ) => self.calls.extend(event.call.map(|id| {
+                let unannounced =
+                    *unannounced && self.start.as_ref().is_some_and(|start| start.hooks);
+                let tool = tool.clone();
+                let summary = summary.clone();
+                let turn = self.turns.len();
+                let (decision, approved, writes, result, effects, waits, ended) =
+                    Default::default();
+                (
+                    id,
+                    Call {
                         id,
-                        Call {
-                            id,
-                            tool,
-                            summary,
-                            wanted: access.clone(),
-                            unannounced,
-                            turn,
-                            began: time,
-                            decision,
-                            approved,
-                            writes,
-                            forgotten_writes: 0,
-                            is_uncertain: false,
-                            shared: BTreeMap::new(),
-                            result,
-                            effects,
-                            waits,
-                            ended,
-                        },
-                    )
-                }))
-            }
-            (Body::Ask { .. }, Some(call)) if call.waits.last().is_none_or(|wait| wait.end <= time) => {
-                call.waits.push(time..Timestamp::MAX)
+                        tool,
+                        summary,
+                        wanted: access.clone(),
+                        unannounced,
+                        turn,
+                        began: time,
+                        decision,
+                        approved,
+                        writes,
+                        forgotten_writes: 0,
+                        is_uncertain: false,
+                        shared: BTreeMap::new(),
+                        result,
+                        effects,
+                        waits,
+                        ended,
+                    },
+                )
+            })),
+            (Body::Ask { .. }, Some(call))
+                if call.waits.last().is_none_or(|wait| wait.end <= time) =>
+            {
+                call.waits.push(time..Timestamp::MAX);
             }
             (Body::Decision(decision), Some(call)) => {
                 call.decide(decision, time);
-                self.denials.extend((decision.action == Action::Deny).then_some(time));
+                self.denials
+                    .extend((decision.action == Action::Deny).then_some(time));
             }
             (Body::Write(change), Some(call)) => call.writes.push(write(change)),
-            (Body::Uncertain { paths, shared: true, .. }, Some(call)) => {
-                call.shared.extend(paths.iter().map(|path| (path.clone(), seq)));
+            (
+                Body::Uncertain {
+                    paths,
+                    shared: true,
+                    ..
+                },
+                Some(call),
+            ) => {
+                call.shared
+                    .extend(paths.iter().map(|path| (path.clone(), seq)));
                 self.last_change = seq;
             }
             (Body::Uncertain { .. }, Some(call)) => call.is_uncertain = true,
             (Body::McpResult { result, .. }, Some(call)) => {
                 let text = result["content"][0]["text"].as_str().or(result.as_str());
-                call.result = Some(format!("{:.200}", text.map_or_else(|| result.to_string(), Into::into)));
+                call.result = Some(format!(
+                    "{:.200}",
+                    text.map_or_else(|| result.to_string(), Into::into)
+                ));
             }
             (Body::CallEnd { failed }, Some(call)) => call.ended = Some((time, *failed)),
             (Body::Finding(finding), _) => self.findings.push(finding.clone()),
             (Body::Grant(grant), _) => self.grants.push((grant.clone(), false)),
             (Body::Revoke { id }, _) => {
-                self.grants.iter_mut().for_each(|(grant, revoked)| *revoked |= grant.id == *id)
+                for (grant, revoked) in &mut self.grants {
+                    *revoked |= grant.id == *id;
+                }
             }
             (Body::Undo(restore) | Body::Redo(restore), _) if restore.hunks.is_some() => {
                 self.hunk_writes.extend(restore.changes.iter().map(write));
@@ -315,8 +373,12 @@ impl Review {
                 self.left.extend(&restore.left);
             }
             (Body::Redo(restore), _) => {
-                restore.writes.iter().for_each(|seq| _ = self.undone.remove(seq));
-                restore.left.iter().for_each(|seq| _ = self.left.remove(seq));
+                for seq in &restore.writes {
+                    _ = self.undone.remove(seq);
+                }
+                for seq in &restore.left {
+                    _ = self.left.remove(seq);
+                }
             }
             _ => {}
         }
@@ -327,10 +389,9 @@ impl Review {
         let is_denied = matches!(&call.decision, Some((decision, time)) if decision.action == Action::Deny && *time <= now);
         match call.ended.filter(|(time, _)| *time <= now) {
             _ if now < call.began => Status::Ahead,
-            _ if call
-                .waits
-                .iter()
-                .any(|wait| wait.contains(&now) || wait.end == Timestamp::MAX && wait.start <= now) =>
+            _ if call.waits.iter().any(|wait| {
+                wait.contains(&now) || wait.end == Timestamp::MAX && wait.start <= now
+            }) =>
             {
                 Status::Waiting
             }
@@ -344,16 +405,28 @@ impl Review {
 
     /// A folder that an undo had to leave does not count.
     pub fn is_undone(&self, call: &Call) -> bool {
-        let is_new_folder = |change: &Change| change.before == FileState::Absent && change.after.is_folder();
-        let is_left = |write: &Write| self.left.contains(&write.seq) && is_new_folder(&write.change);
-        !call.writes.is_empty() && call.writes.iter().all(|write| !self.stands(write) || is_left(write))
+        let is_new_folder =
+            |change: &Change| change.before == FileState::Absent && change.after.is_folder();
+        let is_left =
+            |write: &Write| self.left.contains(&write.seq) && is_new_folder(&write.change);
+        !call.writes.is_empty()
+            && call
+                .writes
+                .iter()
+                .all(|write| !self.stands(write) || is_left(write))
     }
 
     /// The files whose standing writes by these calls may hold the user's bytes too.
-    pub fn shared_files<'a>(&self, calls: impl IntoIterator<Item = &'a Call>) -> BTreeSet<FilePath> {
+    pub fn shared_files<'a>(
+        &self,
+        calls: impl IntoIterator<Item = &'a Call>,
+    ) -> BTreeSet<FilePath> {
         let mut files = BTreeSet::new();
         for call in calls.into_iter().filter(|call| !call.shared.is_empty()) {
-            let shared = call.writes.iter().filter(|write| call.is_shared(write) && self.stands(write));
+            let shared = call
+                .writes
+                .iter()
+                .filter(|write| call.is_shared(write) && self.stands(write));
             files.extend(shared.map(|write| write.change.path.clone()));
         }
         files
@@ -368,7 +441,11 @@ impl Review {
         let mut writes: Vec<_> = self.calls.values().flat_map(|call| &call.writes).collect();
         writes.retain(|write| self.stands(write));
         let changed: HashSet<_> = writes.iter().map(|write| &write.change.path).collect();
-        writes.extend(self.hunk_writes.iter().filter(|write| changed.contains(&write.change.path)));
+        writes.extend(
+            self.hunk_writes
+                .iter()
+                .filter(|write| changed.contains(&write.change.path)),
+        );
         writes.sort_by_key(|write| write.seq);
         writes.into_iter().map(|write| &*write.change).collect()
     }
@@ -377,17 +454,33 @@ impl Review {
 impl Effects {
     fn add(&mut self, event: &Event) {
         match &event.body {
-            Body::Exec { pid, parent, argv, .. } => {
+            Body::Exec {
+                pid, parent, argv, ..
+            } => {
                 let known = &self.programs.first;
-                let above = known.iter().rposition(|program| Some(program.pid) == *parent);
+                let above = known
+                    .iter()
+                    .rposition(|program| Some(program.pid) == *parent);
                 let depth = above.map_or(0, |above| known[above].depth + 1);
                 let after = above.map_or(known.len(), |above| above + 1);
-                let place =
-                    after + known[after..].iter().take_while(|program| program.depth >= depth).count();
-                self.programs.insert(place, || Program { pid: *pid, depth, command: command_line(argv) });
+                let place = after
+                    + known[after..]
+                        .iter()
+                        .take_while(|program| program.depth >= depth)
+                        .count();
+                self.programs.insert(place, || Program {
+                    pid: *pid,
+                    depth,
+                    command: command_line(argv),
+                });
             }
             Body::Read { path } => self.reads.insert(self.reads.first.len(), || path.clone()),
-            Body::Decision(Decision { action: Action::Deny, access: Some(access), reason, by }) => {
+            Body::Decision(Decision {
+                action: Action::Deny,
+                access: Some(access),
+                reason,
+                by,
+            }) => {
                 let is_grantable = *by != Decider::Rule || reason.ends_with(crate::gate::UNASKED);
                 self.blocks.push(Block {
                     time: event.time,
@@ -397,7 +490,10 @@ impl Effects {
                 });
             }
             Body::Credential { name, request, .. } => {
-                *self.secrets_used.entry(format!("used {name} toward {}", request.host)).or_default() += 1
+                *self
+                    .secrets_used
+                    .entry(format!("used {name} toward {}", request.host))
+                    .or_default() += 1;
             }
             Body::Decision(Decision {
                 by: Decider::Rule,
@@ -418,9 +514,18 @@ mod tests {
     fn a_live_view_stays_within_its_limits() {
         let mut review = Review::default();
         for id in 1..=LIVE_CALLS as u32 + 50 {
-            let call =
-                Body::Call { tool: "exec".into(), summary: String::new(), unannounced: false, access: None };
-            for body in [call, Body::Read { path: std::path::Path::new("/a").into() }] {
+            let call = Body::Call {
+                tool: "exec".into(),
+                summary: String::new(),
+                unannounced: false,
+                access: None,
+            };
+            for body in [
+                call,
+                Body::Read {
+                    path: std::path::Path::new("/a").into(),
+                },
+            ] {
                 review.add(&Event {
                     seq: review.last_seq + 1,
                     time: Timestamp::MIN,
@@ -430,7 +535,11 @@ mod tests {
             }
         }
         review.forget_old();
-        let listed: usize = review.calls.values().map(|call| call.effects.reads.first.len()).sum();
+        let listed: usize = review
+            .calls
+            .values()
+            .map(|call| call.effects.reads.first.len())
+            .sum();
         assert_eq!(
             (review.calls.len(), review.forgotten, listed),
             (LIVE_CALLS, Some(CallId(50)), LIVE_DETAILED)
@@ -442,8 +551,12 @@ mod tests {
         use crate::event::FileState::{Absent, Folder};
         let mut review = Review::default();
         for (id, writes) in (1..200).map(|id| (id, 3)).chain([(200, 3 * LIVE_WRITES)]) {
-            let call =
-                Body::Call { tool: "exec".into(), summary: String::new(), unannounced: false, access: None };
+            let call = Body::Call {
+                tool: "exec".into(),
+                summary: String::new(),
+                unannounced: false,
+                access: None,
+            };
             let write = |n| {
                 Body::Write(Change {
                     path: PathBuf::from(format!("/{n}")).into(),
@@ -463,8 +576,19 @@ mod tests {
         review.forget_old();
         let [small, large] = [1, 200].map(|id| &review.calls[&CallId(id)]);
         assert_eq!((small.writes.len(), small.forgotten_writes), (3, 0));
-        assert_eq!((large.writes.len(), large.forgotten_writes), (15_000, 45_000));
-        assert_eq!(large.writes.last().map(|write| write.seq), Some(review.last_seq));
-        assert!(large.story("/".as_ref()).iter().any(|line| line.contains("45000 earlier writes")));
+        assert_eq!(
+            (large.writes.len(), large.forgotten_writes),
+            (15_000, 45_000)
+        );
+        assert_eq!(
+            large.writes.last().map(|write| write.seq),
+            Some(review.last_seq)
+        );
+        assert!(
+            large
+                .story("/".as_ref())
+                .iter()
+                .any(|line| line.contains("45000 earlier writes"))
+        );
     }
 }

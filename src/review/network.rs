@@ -20,9 +20,10 @@ pub struct Volume {
 
 impl std::fmt::Display for Volume {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match *self == Self::default() {
-            true => Ok(()),
-            false => write!(f, "↑{} ↓{}", bytes(self.sent), bytes(self.received)),
+        if *self == Self::default() {
+            Ok(())
+        } else {
+            write!(f, "↑{} ↓{}", bytes(self.sent), bytes(self.received))
         }
     }
 }
@@ -50,7 +51,11 @@ impl Traffic {
 
     /// For where the host goes without saying.
     pub fn describe_briefly(&self) -> String {
-        self.describe_as("", |url| url.match_indices('/').nth(2).map_or("/", |(path, _)| &url[path..]))
+        self.describe_as("", |url| {
+            url.match_indices('/')
+                .nth(2)
+                .map_or("/", |(path, _)| &url[path..])
+        })
     }
 
     fn describe_as(&self, host: &str, shorten: impl Fn(&str) -> &str) -> String {
@@ -60,7 +65,11 @@ impl Traffic {
             (None, Action::Allow) => format!("connect {host}"),
             (None, Action::Deny) => format!("denied {host}"),
         };
-        if self.times > 1 { format!("{} ×{}", what.trim_end(), self.times) } else { what.trim_end().into() }
+        if self.times > 1 {
+            format!("{} ×{}", what.trim_end(), self.times)
+        } else {
+            what.trim_end().into()
+        }
     }
 }
 
@@ -82,41 +91,86 @@ pub struct Network {
 
 impl Network {
     pub fn concerns(event: &Event) -> bool {
-        matches!(event.body, Body::Connect { .. } | Body::Request { .. } | Body::Transfer { .. })
+        matches!(
+            event.body,
+            Body::Connect { .. } | Body::Request { .. } | Body::Transfer { .. }
+        )
     }
 
     pub fn add(&mut self, event: &Event) -> Option<()> {
         let row = |host, program: &String, action, request| {
-            let (id, call, latest, volume) = (event.seq, event.call, event.time, Volume::default());
-            Traffic { id, call, program: program.clone(), host, action, request, times: 1, latest, volume }
+            let id = event.seq;
+            let call = event.call;
+            let latest = event.time;
+            let volume = Volume::default();
+            Traffic {
+                id,
+                call,
+                program: program.clone(),
+                host,
+                action,
+                request,
+                times: 1,
+                latest,
+                volume,
+            }
         };
         match &event.body {
-            Body::Connect { host, port, program, action } => {
+            Body::Connect {
+                host,
+                port,
+                program,
+                action,
+            } => {
                 let row = row(Host::new(host, *port)?, program, *action, None);
                 let total = self.total(&row.host)?;
-                *if *action == Action::Allow { &mut total.allowed } else { &mut total.denied } += 1;
+                *if *action == Action::Allow {
+                    &mut total.allowed
+                } else {
+                    &mut total.denied
+                } += 1;
                 total.latest = *action;
                 self.count(row);
             }
-            Body::Request { method, url, status, program } => {
+            Body::Request {
+                method,
+                url,
+                status,
+                program,
+            } => {
                 let mut row = row(Host::of_url(url)?, program, Action::Allow, None);
                 // The request takes the place of the connection that carried it.
                 if let Some(index) = self.find(&row, |old| old.request.is_none()) {
                     self.rows[index].times -= 1;
                     row.volume = std::mem::take(&mut self.rows[index].volume);
-                    (self.rows[index].times == 0).then(|| self.rows.remove(index));
+                    if self.rows[index].times == 0 {
+                        self.rows.remove(index);
+                    }
                 }
-                self.count(Traffic { request: Some((method.clone(), url.clone(), *status)), ..row });
+                self.count(Traffic {
+                    request: Some((method.clone(), url.clone(), *status)),
+                    ..row
+                });
             }
-            Body::Transfer { host, program, sent, received, url } => {
+            Body::Transfer {
+                host,
+                program,
+                sent,
+                received,
+                url,
+            } => {
                 let add = |volume: &mut Volume| {
-                    *volume = Volume { sent: volume.sent + sent, received: volume.received + received }
+                    *volume = Volume {
+                        sent: volume.sent + sent,
+                        received: volume.received + received,
+                    }
                 };
                 add(&mut self.total(host)?.volume);
                 let is_for_url = |row: &Traffic| {
                     url.is_none() || row.request.as_ref().map(|(_, url, _)| url) == url.as_ref()
                 };
-                let index = self.find(&row(host.clone(), program, Action::Allow, None), is_for_url)?;
+                let index =
+                    self.find(&row(host.clone(), program, Action::Allow, None), is_for_url)?;
                 add(&mut self.rows[index].volume);
             }
             _ => {}
@@ -149,14 +203,19 @@ impl Network {
     }
 
     fn count(&mut self, new: Traffic) {
-        match self.find(&new, |old| old.request == new.request).map(|index| &mut self.rows[index]) {
+        match self
+            .find(&new, |old| old.request == new.request)
+            .map(|index| &mut self.rows[index])
+        {
             Some(row) => {
-                (row.times, row.latest) = (row.times + 1, new.latest);
+                row.times += 1;
+                row.latest = new.latest;
                 row.volume.sent += new.volume.sent;
                 row.volume.received += new.volume.received;
             }
             None => {
-                self.rows.drain(..self.rows.len().saturating_sub(MAX_ROWS - 1));
+                self.rows
+                    .drain(..self.rows.len().saturating_sub(MAX_ROWS - 1));
                 self.rows.push_back(new);
             }
         }
@@ -173,10 +232,16 @@ impl<'a> Past<'a> {
     const EVENTS_PER_KEYFRAME: usize = 2000;
 
     pub fn new(events: &'a [Event]) -> Self {
-        let events: Vec<_> = events.iter().filter(|event| Network::concerns(event)).collect();
-        let (mut keyframes, mut network) = (vec![Network::default()], Network::default());
+        let events: Vec<_> = events
+            .iter()
+            .filter(|event| Network::concerns(event))
+            .collect();
+        let mut keyframes = vec![Network::default()];
+        let mut network = Network::default();
         for run in events.chunks_exact(Self::EVENTS_PER_KEYFRAME) {
-            run.iter().for_each(|event| _ = network.add(event));
+            for event in run {
+                _ = network.add(event);
+            }
             keyframes.push(network.clone());
         }
         Self { events, keyframes }
@@ -186,9 +251,9 @@ impl<'a> Past<'a> {
         let passed = self.events.partition_point(|event| event.time <= time);
         let keyframe = passed / Self::EVENTS_PER_KEYFRAME;
         let mut network = self.keyframes[keyframe].clone();
-        self.events[keyframe * Self::EVENTS_PER_KEYFRAME..passed]
-            .iter()
-            .for_each(|event| _ = network.add(event));
+        for event in &self.events[keyframe * Self::EVENTS_PER_KEYFRAME..passed] {
+            _ = network.add(event);
+        }
         network
     }
 }

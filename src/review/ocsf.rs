@@ -12,22 +12,33 @@ const LIFECYCLE: u32 = 6002;
 const API: u32 = 6003;
 const OTHER: u32 = 99;
 /// In the order of their activity ids.
-const METHODS: [&str; 9] = ["CONNECT", "DELETE", "GET", "HEAD", "OPTIONS", "POST", "PUT", "TRACE", "PATCH"];
+const METHODS: [&str; 9] = [
+    "CONNECT", "DELETE", "GET", "HEAD", "OPTIONS", "POST", "PUT", "TRACE", "PATCH",
+];
 
 fn product() -> Value {
     json!({"name": "chiton", "vendor_name": "chiton", "version": env!("CARGO_PKG_VERSION")})
 }
 
 fn endpoint(event: &Value) -> Value {
-    let is_address = event["host"].as_str().is_some_and(|host| host.parse::<std::net::IpAddr>().is_ok());
+    let is_address = event["host"]
+        .as_str()
+        .is_some_and(|host| host.parse::<std::net::IpAddr>().is_ok());
     json!({if is_address { "ip" } else { "hostname" }: event["host"], "port": event["port"]})
 }
 
 fn file(event: &Value) -> Value {
-    let state = if event["after"]["type"] == "absent" { &event["before"] } else { &event["after"] };
-    let kind =
-        [("file", 1), ("folder", 2), ("symlink", 7)].into_iter().find(|(name, _)| state["type"] == *name);
-    let name = event["path"].as_str().and_then(|path| path.rsplit('/').next());
+    let state = if event["after"]["type"] == "absent" {
+        &event["before"]
+    } else {
+        &event["after"]
+    };
+    let kind = [("file", 1), ("folder", 2), ("symlink", 7)]
+        .into_iter()
+        .find(|(name, _)| state["type"] == *name);
+    let name = event["path"]
+        .as_str()
+        .and_then(|path| path.rsplit('/').next());
     json!({"file": {"path": event["path"], "name": name, "type_id": kind.map_or(0, |(_, id)| id), "size": state["size"]}})
 }
 
@@ -35,32 +46,43 @@ fn file(event: &Value) -> Value {
 fn classify(event: &Value, host: &str) -> (u32, u32, Value) {
     match event["kind"].as_str().unwrap_or_default() {
         "start" => (LIFECYCLE, 3, json!({"app": product()})),
-        "end" => (LIFECYCLE, 4, json!({"app": product(), "status_code": event["status"].to_string()})),
+        "end" => (
+            LIFECYCLE,
+            4,
+            json!({"app": product(), "status_code": event["status"].to_string()}),
+        ),
         "read" => (FILE, 2, file(event)),
         "write" if event["before"]["type"] == "absent" => (FILE, 1, file(event)),
         "write" if event["after"]["type"] == "absent" => (FILE, 4, file(event)),
         "write" => (FILE, 3, file(event)),
         "exec" => {
-            let argv = serde_json::from_value::<Vec<String>>(event["argv"].clone()).unwrap_or_default();
-            let name = argv.first().map(|program| crate::policy::base_name(program));
+            let argv =
+                serde_json::from_value::<Vec<String>>(event["argv"].clone()).unwrap_or_default();
+            let name = argv
+                .first()
+                .map(|program| crate::policy::base_name(program));
             (
                 PROCESS,
                 1,
                 json!({"process": {"pid": event["pid"], "name": name, "cmd_line": crate::event::text::command_line(&argv)}}),
             )
         }
-        "connect" => {
-            (NETWORK, if event["action"] == "deny" { 5 } else { 1 }, json!({"dst_endpoint": endpoint(event)}))
-        }
+        "connect" => (
+            NETWORK,
+            if event["action"] == "deny" { 5 } else { 1 },
+            json!({"dst_endpoint": endpoint(event)}),
+        ),
         "transfer" => (
             NETWORK,
             6,
             json!({"dst_endpoint": endpoint(event), "traffic": {"bytes_out": event["sent"], "bytes_in": event["received"]}}),
         ),
         "request" => {
-            let method = METHODS.iter().zip(1..).find(|(method, _)| event["method"] == **method);
-            let request =
-                json!({"http_method": method.map(|(name, _)| name), "url": {"url_string": event["url"]}});
+            let method = METHODS
+                .iter()
+                .zip(1..)
+                .find(|(method, _)| event["method"] == **method);
+            let request = json!({"http_method": method.map(|(name, _)| name), "url": {"url_string": event["url"]}});
             let response = event["status"].as_u64().map(|code| json!({"code": code}));
             (
                 HTTP,
@@ -69,7 +91,8 @@ fn classify(event: &Value, host: &str) -> (u32, u32, Value) {
             )
         }
         "finding" => {
-            let (uid, analytic) = (&event["hash"], json!({"name": event["rule"], "type_id": 1}));
+            let uid = &event["hash"];
+            let analytic = json!({"name": event["rule"], "type_id": 1});
             (
                 FINDING,
                 1,
@@ -93,11 +116,21 @@ fn without_nulls(value: &mut Value) {
 
 /// `start` is the first event of its session.
 pub fn convert(event: Value, start: &Value) -> Value {
-    let about = |key: &str| start[key].as_str().filter(|text| !text.is_empty()).unwrap_or("unknown");
+    let about = |key: &str| {
+        start[key]
+            .as_str()
+            .filter(|text| !text.is_empty())
+            .unwrap_or("unknown")
+    };
     let (class, activity, mut converted) = classify(&event, about("host"));
-    let severity = ["low", "medium", "high"].iter().zip(2..).find(|(name, _)| event["severity"] == **name);
-    let time =
-        event["time"].as_str().and_then(|time| time.parse::<jiff::Timestamp>().ok()).unwrap_or_default();
+    let severity = ["low", "medium", "high"]
+        .iter()
+        .zip(2..)
+        .find(|(name, _)| event["severity"] == **name);
+    let time = event["time"]
+        .as_str()
+        .and_then(|time| time.parse::<jiff::Timestamp>().ok())
+        .unwrap_or_default();
     let session = event["session"].as_str().unwrap_or_default();
     let common = json!({
         "class_uid": class, "category_uid": class / 1000, "activity_id": activity, "type_uid": class * 100 + activity,
@@ -114,7 +147,9 @@ pub fn convert(event: Value, start: &Value) -> Value {
             "sequence": event["seq"], "correlation_uid": event["call"].as_u64().map(|call| format!("{session}/{call}")),
         },
     });
-    common.as_object().into_iter().flatten().for_each(|(key, value)| converted[key] = value.clone());
+    for (key, value) in common.as_object().into_iter().flatten() {
+        converted[key] = value.clone();
+    }
     without_nulls(&mut converted);
     converted["unmapped"] = event;
     converted

@@ -28,9 +28,11 @@ pub const STOPPED: u8 = b' ';
 /// Runs the orders that arrive on descriptor `line`, and returns the command's status.
 pub fn keep(line: RawFd) -> Result<u8> {
     let mut line = UnixStream::from(unix::adopt(line).context(STEP)?);
-    let outcome = start(&line).and_then(|(root, launch, witness)| watch(&line, root, &launch, witness));
+    let outcome =
+        start(&line).and_then(|(root, launch, witness)| watch(&line, root, &launch, witness));
     outcome.or_else(|error| {
-        line.write_all(&serde_json::to_vec(&error).context(STEP)?).context(STEP)?;
+        line.write_all(&serde_json::to_vec(&error).context(STEP)?)
+            .context(STEP)?;
         Ok(error.status.unwrap_or(125))
     })
 }
@@ -71,9 +73,17 @@ fn launch(orders: &Orders, line: &UnixStream) -> Result<std::convert::Infallible
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut attached = SendAncillaryBuffer::new(&mut space);
     let descriptors = Vec::from_iter(listener.as_ref().map(AsFd::as_fd));
-    listener.is_some().then(|| attached.push(SendAncillaryMessage::ScmRights(&descriptors)));
+    if listener.is_some() {
+        attached.push(SendAncillaryMessage::ScmRights(&descriptors));
+    }
     let message = [&[CONFINED][..], &std::process::id().to_ne_bytes()].concat();
-    rustix::net::sendmsg(line, &[IoSlice::new(&message)], &mut attached, SendFlags::empty()).context(STEP)?;
+    rustix::net::sendmsg(
+        line,
+        &[IoSlice::new(&message)],
+        &mut attached,
+        SendFlags::empty(),
+    )
+    .context(STEP)?;
     drop(listener);
     Err(become_command(launch))
 }
@@ -81,16 +91,26 @@ fn launch(orders: &Orders, line: &UnixStream) -> Result<std::convert::Infallible
 /// Returns only if it cannot.
 pub(super) fn become_command(launch: &Launch) -> Error {
     let mut command = std::process::Command::new(&launch.program);
-    launch.argv.split_first().map(|(name, args)| command.arg0(name).args(args));
+    launch
+        .argv
+        .split_first()
+        .map(|(name, args)| command.arg0(name).args(args));
     let error = command.env_clear().envs(launch.env.iter().cloned()).exec();
-    let status = if error.kind() == std::io::ErrorKind::NotFound { 127 } else { 126 };
+    let status = if error.kind() == std::io::ErrorKind::NotFound {
+        127
+    } else {
+        126
+    };
     Error::new(format!("cannot run {}: {error}", launch.program.display()))
         .hint("check that the file is executable, and that a script's interpreter exists and is readable (--read)")
         .status(status)
 }
 
 pub(super) fn exit_status(status: rustix::process::WaitStatus) -> Option<u8> {
-    status.exit_status().or(status.terminating_signal().map(|signal| 128 + signal)).map(|status| status as u8)
+    status
+        .exit_status()
+        .or(status.terminating_signal().map(|signal| 128 + signal))
+        .map(|status| status as u8)
 }
 
 /// For what a back end needs on disk, out of the agent's reach. It goes with the temp folder.
@@ -100,7 +120,11 @@ pub(super) fn private_folder(temp: &Path) -> std::path::PathBuf {
 
 fn lead_session(device: &Path) -> rustix::io::Result<()> {
     unix::begin_session()?;
-    let terminal = rustix::fs::open(device, OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC, Mode::empty())?;
+    let terminal = rustix::fs::open(
+        device,
+        OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC,
+        Mode::empty(),
+    )?;
     rustix::process::ioctl_tiocsctty(&terminal)?;
     take_as_streams(&terminal)
 }
@@ -113,7 +137,13 @@ pub(super) fn take_as_streams(terminal: &OwnedFd) -> rustix::io::Result<()> {
 
 /// Waits until the command ends or chiton goes, then ends everything else.
 fn watch(line: &UnixStream, root: Pid, launch: &Launch, witness: Witness) -> Result<u8> {
-    unix::ignore_signals(&[libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM, libc::SIGTSTP]);
+    unix::ignore_signals(&[
+        libc::SIGHUP,
+        libc::SIGINT,
+        libc::SIGQUIT,
+        libc::SIGTERM,
+        libc::SIGTSTP,
+    ]);
     // A signal to chiton's process group must not take the keeper along.
     let _ = rustix::process::setsid();
     #[cfg(target_os = "linux")]
@@ -127,11 +157,16 @@ fn watch(line: &UnixStream, root: Pid, launch: &Launch, witness: Witness) -> Res
             {
                 match exit_status(status) {
                     Some(status) if pid == root => return Ok(status),
-                    None if pid == root && launch.terminal.is_some() => (&*line).write_all(&[STOPPED])?,
+                    None if pid == root && launch.terminal.is_some() => {
+                        (&*line).write_all(&[STOPPED])?;
+                    }
                     _ => {}
                 }
             }
-            let mut sources = [PollFd::new(line, PollFlags::IN), PollFd::new(&child_events, PollFlags::IN)];
+            let mut sources = [
+                PollFd::new(line, PollFlags::IN),
+                PollFd::new(&child_events, PollFlags::IN),
+            ];
             rustix::io::retry_on_intr(|| rustix::event::poll(&mut sources, None))?;
             if sources[0].revents().is_empty() {
                 let _ = child_events.read(&mut [0; 256])?;
@@ -175,11 +210,15 @@ fn remove_temp(temp: &Path) {
 fn end_all(root: Pid) {
     // With no subreaper, an orphan can be found only by its group.
     if cfg!(not(target_os = "linux")) {
-        let below =
-            process::descendants(std::process::id().cast_signed()).into_iter().filter_map(process::stat);
-        let groups =
-            below.filter(|stat| stat.group == stat.process.pid).filter_map(|stat| Pid::from_raw(stat.group));
-        groups.chain([root]).for_each(|group| _ = rustix::process::kill_process_group(group, Signal::KILL));
+        let below = process::descendants(std::process::id().cast_signed())
+            .into_iter()
+            .filter_map(process::stat);
+        let groups = below
+            .filter(|stat| stat.group == stat.process.pid)
+            .filter_map(|stat| Pid::from_raw(stat.group));
+        for group in groups.chain([root]) {
+            _ = rustix::process::kill_process_group(group, Signal::KILL);
+        }
     }
     end_children();
 }

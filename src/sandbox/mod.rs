@@ -139,24 +139,44 @@ impl Sandbox {
             std::env::current_exe().context(STEP)?
         };
         let mut command = Command::new(own);
-        command.arg0(keeper::NAME).args([KEEPER_COMMAND, &far_end.as_raw_fd().to_string()]).env_clear();
+        command
+            .arg0(keeper::NAME)
+            .args([KEEPER_COMMAND, &far_end.as_raw_fd().to_string()])
+            .env_clear();
         let mut keeper = command.spawn().context(STEP)?;
         drop((far_end, watches));
         // Each connection takes two descriptors. The agent has inherited the user's own limit by now.
         let most = rustix::process::getrlimit(Resource::Nofile).maximum;
         let _ = rustix::process::setrlimit(
             Resource::Nofile,
-            Rlimit { current: most.or(Some(10_240)), maximum: most },
+            Rlimit {
+                current: most.or(Some(10_240)),
+                maximum: most,
+            },
         );
-        line.write_all(&[serde_json::to_vec(&(orders, duty)).context(STEP)?, b"\n".into()].concat())
-            .context(STEP)?;
+        line.write_all(
+            &[
+                serde_json::to_vec(&(orders, duty)).context(STEP)?,
+                b"\n".into(),
+            ]
+            .concat(),
+        )
+        .context(STEP)?;
 
         let (root, listener) = receive_root(&mut line).inspect_err(|_| drop(keeper.wait()))?;
         // With no supervisor to wait for, it may have ended already.
-        process::stat(root.as_raw_pid())
-            .into_iter()
-            .for_each(|stat| gate.plant_root(keeper.id().cast_signed(), stat.process));
-        Ok((Self { keeper, line, root, temp: orders.launch.temp.clone() }, listener))
+        if let Some(stat) = process::stat(root.as_raw_pid()) {
+            gate.plant_root(keeper.id().cast_signed(), stat.process);
+        }
+        Ok((
+            Self {
+                keeper,
+                line,
+                root,
+                temp: orders.launch.temp.clone(),
+            },
+            listener,
+        ))
     }
 
     /// Becomes readable when there is `news`.
@@ -168,7 +188,9 @@ impl Sandbox {
         let mut byte = [0];
         match rustix::net::recv(&self.line, &mut byte, RecvFlags::PEEK | RecvFlags::DONTWAIT) {
             Err(rustix::io::Errno::AGAIN | rustix::io::Errno::INTR) => News::None,
-            _ if byte == [keeper::STOPPED] && (&self.line).read_exact(&mut byte).is_ok() => News::Stopped,
+            _ if byte == [keeper::STOPPED] && (&self.line).read_exact(&mut byte).is_ok() => {
+                News::Stopped
+            }
             _ => News::Ended,
         }
     }
@@ -194,7 +216,10 @@ impl Sandbox {
 }
 
 fn shell_status(status: std::process::ExitStatus) -> u8 {
-    status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(125) as u8
+    status
+        .code()
+        .or(status.signal().map(|signal| 128 + signal))
+        .unwrap_or(125) as u8
 }
 
 /// The launcher sends a mark and its pid, with any listener attached, or else an error.
@@ -202,18 +227,28 @@ fn receive_root(line: &mut UnixStream) -> Result<(Pid, Option<OwnedFd>)> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut attached = RecvAncillaryBuffer::new(&mut space);
     let mut head = [0; 5];
-    let received =
-        rustix::net::recvmsg(&*line, &mut [IoSliceMut::new(&mut head)], &mut attached, RecvFlags::empty());
+    let received = rustix::net::recvmsg(
+        &*line,
+        &mut [IoSliceMut::new(&mut head)],
+        &mut attached,
+        RecvFlags::empty(),
+    );
     let mut message = head[..received.context("cannot hear the sandbox")?.bytes].to_vec();
     if let [keeper::CONFINED, a, b, c, d] = message[..]
         && let Some(root) = Pid::from_raw(i32::from_ne_bytes([a, b, c, d]))
     {
         let listener = attached.drain().find_map(|part| {
-            if let RecvAncillaryMessage::ScmRights(mut all) = part { all.next() } else { None }
+            if let RecvAncillaryMessage::ScmRights(mut all) = part {
+                all.next()
+            } else {
+                None
+            }
         });
         listener
             .iter()
-            .try_for_each(|listener| rustix::io::fcntl_setfd(listener, rustix::io::FdFlags::CLOEXEC))
+            .try_for_each(|listener| {
+                rustix::io::fcntl_setfd(listener, rustix::io::FdFlags::CLOEXEC)
+            })
             .context(STEP)?;
         return Ok((root, listener));
     }

@@ -38,9 +38,15 @@ impl Attempt {
             Self::Read => std::io::stdout().write_all(&std::fs::read(target)?),
             Self::Write => std::fs::write(target, "changed"),
             Self::Chmod => std::fs::set_permissions(target, PermissionsExt::from_mode(0o777)),
-            Self::Env => std::io::stdout().write_all(std::env::var(target).unwrap_or_default().as_bytes()),
+            Self::Env => {
+                std::io::stdout().write_all(std::env::var(target).unwrap_or_default().as_bytes())
+            }
             Self::Signal => {
-                let pid = text.parse().ok().filter(|pid| *pid > 1).ok_or(rustix::io::Errno::INVAL)?;
+                let pid = text
+                    .parse()
+                    .ok()
+                    .filter(|pid| *pid > 1)
+                    .ok_or(rustix::io::Errno::INVAL)?;
                 Ok(super::unix::kill(pid, libc::SIGKILL)?)
             }
             Self::Tcp => TcpStream::connect(&*text).map(drop),
@@ -52,11 +58,17 @@ impl Attempt {
                 stream.set_read_timeout(Some(std::time::Duration::from_secs(5)))?;
                 stream.read(&mut [0]).map(drop)
             }
-            Self::Udp => UdpSocket::bind("127.0.0.1:0")?.send_to(b"x", &*text).map(drop),
+            Self::Udp => UdpSocket::bind("127.0.0.1:0")?
+                .send_to(b"x", &*text)
+                .map(drop),
             Self::Socket => UnixStream::connect(target).map(drop),
             Self::Run => {
                 let mut child = std::process::Command::new(std::env::current_exe()?);
-                child.args([COMMAND, &Self::Write.name()]).arg(target).status().map(drop)
+                child
+                    .args([COMMAND, &Self::Write.name()])
+                    .arg(target)
+                    .status()
+                    .map(drop)
             }
         };
         attempt().context(self.name())

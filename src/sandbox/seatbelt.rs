@@ -21,8 +21,7 @@ const SYSTEM: [&str; 9] = [
     "/private/var/db/dyld", "/private/var/db/timezone", "/private/var/select",
 ];
 /// A log-in there needs the keychain's two services, and its files.
-const KEYCHAIN: &str =
-    r#"(allow mach-lookup (global-name "com.apple.SecurityServer") (global-name "com.apple.securityd.xpc"))"#;
+const KEYCHAIN: &str = r#"(allow mach-lookup (global-name "com.apple.SecurityServer") (global-name "com.apple.securityd.xpc"))"#;
 
 fn quoted(text: &str) -> String {
     format!("\"{}\"", text.replace('\\', r"\\").replace('"', "\\\""))
@@ -30,17 +29,27 @@ fn quoted(text: &str) -> String {
 
 /// The kernel sees `/tmp`, `/var` and `/etc` only under `/private`.
 fn resolved(path: &Path) -> Result<String> {
-    let text = path.to_str().filter(|text| !text.contains(char::is_control));
-    let text = text
-        .ok_or_else(|| Error::new(format!("Seatbelt cannot be given the name {path:?}")).hint("rename it"))?;
-    let is_private = ["/tmp", "/var", "/etc"].iter().any(|link| path.starts_with(link));
-    Ok(format!("{}{text}", if is_private { "/private" } else { "" }))
+    let text = path
+        .to_str()
+        .filter(|text| !text.contains(char::is_control));
+    let text = text.ok_or_else(|| {
+        Error::new(format!("Seatbelt cannot be given the name {path:?}")).hint("rename it")
+    })?;
+    let is_private = ["/tmp", "/var", "/etc"]
+        .iter()
+        .any(|link| path.starts_with(link));
+    Ok(format!(
+        "{}{text}",
+        if is_private { "/private" } else { "" }
+    ))
 }
 
 /// Volumes ignore case, so a name is matched in both.
 fn literal(c: char) -> String {
     match c {
-        c if c.is_ascii_alphabetic() => format!("[{}{}]", c.to_ascii_lowercase(), c.to_ascii_uppercase()),
+        c if c.is_ascii_alphabetic() => {
+            format!("[{}{}]", c.to_ascii_lowercase(), c.to_ascii_uppercase())
+        }
         c if r".^$*+?()[]{}|\".contains(c) => format!("\\{c}"),
         c => c.into(),
     }
@@ -48,10 +57,14 @@ fn literal(c: char) -> String {
 
 /// A glob as an extended regular expression.
 fn expression(mut glob: &str) -> String {
-    let (mut pattern, mut braces) = (String::new(), 0_u32);
+    let mut pattern = String::new();
+    let mut braces = 0_u32;
     while let Some(c) = glob.chars().next() {
-        let class =
-            glob.get(2..).and_then(|rest| rest.find(']')).filter(|_| c == '[').map(|end| &glob[..end + 3]);
+        let class = glob
+            .get(2..)
+            .and_then(|rest| rest.find(']'))
+            .filter(|_| c == '[')
+            .map(|end| &glob[..end + 3]);
         let (piece, taken) = match (c, class, glob.chars().nth(1)) {
             _ if glob.starts_with("**/") => ("(.*/)?".into(), 3),
             _ if glob.starts_with("**") => (".*".into(), 2),
@@ -75,16 +88,30 @@ fn expression(mut glob: &str) -> String {
 fn filter(shape: &Shape, beneath: bool) -> Result<String> {
     let start = resolved(&shape.start)?;
     let Some(glob) = &shape.glob else {
-        return Ok(format!("({} {})", if beneath { "subpath" } else { "literal" }, quoted(&start)));
+        return Ok(format!(
+            "({} {})",
+            if beneath { "subpath" } else { "literal" },
+            quoted(&start)
+        ));
     };
     let start: String = start
         .trim_end_matches('/')
         .chars()
-        .map(|c| if c.is_alphabetic() { c.into() } else { literal(c) })
+        .map(|c| {
+            if c.is_alphabetic() {
+                c.into()
+            } else {
+                literal(c)
+            }
+        })
         .collect();
     Ok(format!(
         "(regex {})",
-        quoted(&format!("^{start}/{}{}$", expression(glob), if beneath { "(/.*)?" } else { "" }))
+        quoted(&format!(
+            "^{start}/{}{}$",
+            expression(glob),
+            if beneath { "(/.*)?" } else { "" }
+        ))
     ))
 }
 
@@ -98,7 +125,14 @@ fn rule(head: &str, mut filters: Vec<String>) -> Option<String> {
 /// The ports of this machine on which something listens, from `netstat -an`.
 #[cfg(any(test, not(target_os = "linux")))]
 fn listening_ports(netstat: &str) -> Vec<u16> {
-    let port = |line: &str| line.split_whitespace().nth(3)?.rsplit(['.', ':']).next()?.parse().ok();
+    let port = |line: &str| {
+        line.split_whitespace()
+            .nth(3)?
+            .rsplit(['.', ':'])
+            .next()?
+            .parse()
+            .ok()
+    };
     netstat
         .lines()
         .filter(|line| line.starts_with("tcp") && line.trim_end().ends_with("LISTEN"))
@@ -118,32 +152,48 @@ pub fn profile(
         let whole = filter(&path.clone().into(), true)?;
         let is_above_home = is_beneath(home, path) && path != home;
         Ok(if is_above_home {
-            format!("(require-all {whole} (require-not {}))", filter(&home.clone().into(), true)?)
+            format!(
+                "(require-all {whole} (require-not {}))",
+                filter(&home.clone().into(), true)?
+            )
         } else {
             whole
         })
     };
     let trees = |paths: &[PathBuf]| paths.iter().map(tree).collect::<Result<Vec<_>>>();
     let filters = |shapes: &[Shape], beneath| {
-        shapes.iter().map(|shape| filter(shape, beneath)).collect::<Result<Vec<_>>>()
-    };
-    let keychain = confinement.keeps_login_in_keychain.then(|| home.join("Library/Keychains"));
-    let above = Vec::from_iter(
-        confinement
-            .write
+        shapes
             .iter()
-            .flat_map(|root| root.ancestors().skip(1))
-            .map(|folder| folder.to_owned().into()),
-    );
+            .map(|shape| filter(shape, beneath))
+            .collect::<Result<Vec<_>>>()
+    };
+    let keychain = confinement
+        .keeps_login_in_keychain
+        .then(|| home.join("Library/Keychains"));
+    let above = confinement
+        .write
+        .iter()
+        .flat_map(|root| root.ancestors().skip(1))
+        .map(|folder| folder.to_owned().into())
+        .collect::<Vec<_>>();
     let remote = |port: &u16| format!("(remote ip \"localhost:{port}\")");
-    let others = taken.iter().copied().flatten().filter(|port| !ports.contains(port));
+    let others = taken
+        .iter()
+        .copied()
+        .flatten()
+        .filter(|port| !ports.contains(port));
     let own_sockets = format!("(subpath {})", quoted(&resolved(temp)?));
     let rules = [
         Some(BASE.into()),
         keychain.as_ref().map(|_| KEYCHAIN.into()),
         rule(
             "allow file-read*",
-            [trees(&SYSTEM.map(Into::into))?, trees(&confinement.read)?, filters(&above, false)?].concat(),
+            [
+                trees(&SYSTEM.map(Into::into))?,
+                trees(&confinement.read)?,
+                filters(&above, false)?,
+            ]
+            .concat(),
         ),
         rule(
             "allow file-read* file-write*",
@@ -151,25 +201,41 @@ pub fn profile(
         ),
         rule(
             "allow file-read* file-write-data file-ioctl",
-            filters(terminal.map(|device| device.to_owned().into()).as_slice(), false)?,
+            filters(
+                terminal.map(|device| device.to_owned().into()).as_slice(),
+                false,
+            )?,
         ),
         Some("(allow system-socket (socket-domain AF_UNIX))".into()),
         rule(
             "allow network-bind network-inbound",
-            vec!["(local ip \"*:*\")".into(), format!("(local unix-socket {own_sockets})")],
+            vec![
+                "(local ip \"*:*\")".into(),
+                format!("(local unix-socket {own_sockets})"),
+            ],
         ),
         rule(
             "allow network-outbound",
-            ports.iter().map(remote).chain([format!("(remote unix-socket {own_sockets})")]).collect(),
+            ports
+                .iter()
+                .map(remote)
+                .chain([format!("(remote unix-socket {own_sockets})")])
+                .collect(),
         ),
         taken.map(|_| "(allow network-outbound (remote tcp \"localhost:*\"))".into()),
         rule("deny network-outbound", others.map(remote).collect()),
         Some("(deny file-ioctl (ioctl-command TIOCSTI))".into()),
-        rule("deny file-read* file-write*", filters(&confinement.hidden, true)?),
+        rule(
+            "deny file-read* file-write*",
+            filters(&confinement.hidden, true)?,
+        ),
         rule("deny file-write*", filters(&confinement.protected, true)?),
-        rule("deny file-write-unlink file-write-create", filters(&confinement.pinned, false)?),
+        rule(
+            "deny file-write-unlink file-write-create",
+            filters(&confinement.pinned, false)?,
+        ),
     ];
-    Ok(Vec::from_iter(rules.into_iter().flatten()).join("\n") + "\n")
+    Ok(rules.into_iter().flatten().collect::<Vec<_>>().join("\n") + "\n")
 }
 
 #[cfg(not(target_os = "linux"))]
@@ -189,7 +255,12 @@ mod macos {
     pub fn probe(backend: Backend, _warnings: &mut Vec<String>) -> Result<Protection> {
         std::fs::metadata(SANDBOX_EXEC).context(format_args!("{STEP}: {SANDBOX_EXEC}"))?;
         let kernel = rustix::system::uname().release().to_string_lossy().into();
-        Ok(Protection { backend: backend.name().into(), kernel, landlock_abi: 0, pidfd_getfd: false })
+        Ok(Protection {
+            backend: backend.name().into(),
+            kernel,
+            landlock_abi: 0,
+            pidfd_getfd: false,
+        })
     }
 
     /// macOS has no capabilities, and root keeps its rights under a profile that does not deny them.
@@ -197,9 +268,13 @@ mod macos {
     pub const PROBE: crate::os::Probe = crate::os::Probe::SILENT;
 
     pub fn shed_capabilities() -> Result<()> {
-        let refusal =
-            Error::new(format!("{STEP}: it was started as root")).hint("start chiton as an ordinary user");
-        if rustix::process::geteuid().is_root() { Err(refusal) } else { Ok(()) }
+        let refusal = Error::new(format!("{STEP}: it was started as root"))
+            .hint("start chiton as an ordinary user");
+        if rustix::process::geteuid().is_root() {
+            Err(refusal)
+        } else {
+            Ok(())
+        }
     }
 
     /// Orphans go to launchd, which is a gap that the back end declares.
@@ -208,7 +283,9 @@ mod macos {
     }
 
     pub fn restrain(_restraint: &Restraint, _temp: &Path) -> Result<Option<OwnedFd>> {
-        unix::close_others_at_exec().context("cannot close inherited descriptors").map(|()| None)
+        unix::close_others_at_exec()
+            .context("cannot close inherited descriptors")
+            .map(|()| None)
     }
 
     pub fn start(
@@ -218,7 +295,9 @@ mod macos {
         _exits: Exits,
         fixed: Option<Fixed>,
     ) -> Result<Sandbox> {
-        let netstat = std::process::Command::new("/usr/sbin/netstat").args(["-an", "-p", "tcp"]).output();
+        let netstat = std::process::Command::new("/usr/sbin/netstat")
+            .args(["-an", "-p", "tcp"])
+            .output();
         let listed = netstat
             .ok()
             .filter(|output| output.status.success())
@@ -227,14 +306,31 @@ mod macos {
         // A list that lacks chiton's own ports is not to be trusted.
         let taken = listed.filter(|taken| fixed.ports.iter().all(|port| taken.contains(port)));
         let file = keeper::private_folder(&launch.temp).join("profile.sb");
-        let profile = profile(&fixed, &launch.temp, launch.terminal.as_deref(), taken.as_deref())?;
+        let profile = profile(
+            &fixed,
+            &launch.temp,
+            launch.terminal.as_deref(),
+            taken.as_deref(),
+        )?;
         std::fs::create_dir(keeper::private_folder(&launch.temp))
             .and_then(|()| std::fs::write(&file, profile))
             .context(STEP)?;
-        let own = [SANDBOX_EXEC.into(), "-f".into(), file.into(), launch.program.clone()];
-        let argv = own.into_iter().chain(launch.argv.iter().skip(1).cloned()).collect();
+        let own = [
+            SANDBOX_EXEC.into(),
+            "-f".into(),
+            file.into(),
+            launch.program.clone(),
+        ];
+        let argv = own
+            .into_iter()
+            .chain(launch.argv.iter().skip(1).cloned())
+            .collect();
         let orders = Orders {
-            launch: Launch { program: SANDBOX_EXEC.into(), argv, ..launch },
+            launch: Launch {
+                program: SANDBOX_EXEC.into(),
+                argv,
+                ..launch
+            },
             restraint: Restraint::Delegated,
         };
         Sandbox::launch(&orders, &gate).map(|(sandbox, _)| sandbox)
@@ -248,13 +344,20 @@ mod tests {
 
     #[test]
     fn the_profile_is_as_it_was() {
-        let (work, temp) = (PathBuf::from(r#"/Users/a/my "work" (1)\"#), PathBuf::from("/tmp/chiton-x"));
-        let within = |glob: &str| Shape { start: work.clone(), glob: Some(glob.into()) };
+        let work = PathBuf::from(r#"/Users/a/my "work" (1)\"#);
+        let temp = PathBuf::from("/tmp/chiton-x");
+        let within = |glob: &str| Shape {
+            start: work.clone(),
+            glob: Some(glob.into()),
+        };
         let confinement = Confinement {
             read: vec!["/usr".into(), "/Users".into()],
             write: vec![work.clone(), temp.clone()],
             home: "/Users/a".into(),
-            hidden: vec![PathBuf::from("/Users/a/.ssh").into(), within("k/[!.]?.{pem,key}")],
+            hidden: vec![
+                PathBuf::from("/Users/a/.ssh").into(),
+                within("k/[!.]?.{pem,key}"),
+            ],
             protected: vec![within("**/.git/hooks")],
             pinned: vec![within("**/.git")],
             keeps_login_in_keychain: true,
@@ -264,7 +367,10 @@ mod tests {
             "tcp4 0 0 127.0.0.1.5432 *.* LISTEN \ntcp46 0 0 *.4000 *.* LISTEN\ntcp4 0 0 10.0.0.2.7 1.1.1.1.443 ESTABLISHED",
         );
         let made = profile(
-            &Fixed { confinement, ports: vec![4000] },
+            &Fixed {
+                confinement,
+                ports: vec![4000],
+            },
             &temp,
             Some(Path::new("/dev/ttys003")),
             Some(&taken),
@@ -275,7 +381,10 @@ mod tests {
             .map(|_| std::fs::write(snapshot, &made[BASE.len()..]))
             .transpose()
             .unwrap();
-        assert_eq!(made[BASE.len()..], std::fs::read_to_string(snapshot).unwrap());
+        assert_eq!(
+            made[BASE.len()..],
+            std::fs::read_to_string(snapshot).unwrap()
+        );
         assert!(resolved(Path::new("/a\n(allow default)")).is_err());
     }
 }

@@ -11,12 +11,15 @@ const REGISTRY_TABLES: [&str; 4] = ["source", "registries", "registry", "net"];
 pub fn carry_settings_over(policy: &Policy) -> Result<()> {
     let places = &policy.places;
     let own = std::env::var_os("CARGO_HOME").map_or(places.home.join(".cargo"), Into::into);
-    let file =
-        ["config", "config.toml"].iter().map(|name| canonical(&own.join(name))).find(|file| file.is_file());
+    let file = ["config", "config.toml"]
+        .iter()
+        .map(|name| canonical(&own.join(name)))
+        .find(|file| file.is_file());
     let settings = file.and_then(|file| policy.tokenless_copy(&file)?.parse::<toml::Table>().ok());
     let mut settings = settings.unwrap_or_default();
     settings.retain(|table, _| REGISTRY_TABLES.contains(&table));
-    let (private, text) = (places.cache.join("cargo"), settings.to_string());
+    let private = places.cache.join("cargo");
+    let text = settings.to_string();
     let copy = private.join("config.toml");
     // The agent can write here, so it could have left a link.
     if private.is_symlink() || text.is_empty() && !copy.exists() {

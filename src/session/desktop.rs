@@ -16,7 +16,11 @@ const MAX_IMAGE_BYTES: u64 = 32 << 20;
 const CLIPBOARD_WAIT: Duration = Duration::from_secs(2);
 const CLIPBOARD_READERS: [(&str, &str, &[&str]); 2] = [
     ("WAYLAND_DISPLAY", "wl-paste", &["--type", "image/png"]),
-    ("DISPLAY", "xclip", &["-selection", "clipboard", "-t", "image/png", "-o"]),
+    (
+        "DISPLAY",
+        "xclip",
+        &["-selection", "clipboard", "-t", "image/png", "-o"],
+    ),
 ];
 
 const CLIPBOARD_WRITERS: [(&str, &str, &[&str]); 3] = [
@@ -28,7 +32,9 @@ const CLIPBOARD_WRITERS: [(&str, &str, &[&str]); 3] = [
 /// A program that may run outside the sandbox, as the agent cannot have written it.
 fn host_program(name: &OsStr, policy: &Policy) -> Option<PathBuf> {
     find_program(name).ok().filter(|file| {
-        [file.clone(), canonical(file)].iter().all(|file| policy.files.zone(file) == Zone::Outside)
+        [file.clone(), canonical(file)]
+            .iter()
+            .all(|file| policy.files.zone(file) == Zone::Outside)
     })
 }
 
@@ -37,17 +43,24 @@ pub fn add_link_opener(temp: &Path, env: &mut BTreeMap<OsString, OsString>) -> R
     let opener = temp.join("bin/xdg-open");
     let made = std::fs::create_dir(temp.join("bin"))
         .and_then(|()| std::os::unix::fs::symlink("/bin/false", &opener));
-    env.entry("PATH".into()).and_modify(|path| path.extend([OsStr::new(":"), temp.join("bin").as_os_str()]));
+    env.entry("PATH".into())
+        .and_modify(|path| path.extend([OsStr::new(":"), temp.join("bin").as_os_str()]));
     env.insert("BROWSER".into(), opener.into());
     made.context("cannot prepare the temp folder")
 }
 
 pub fn open_link(policy: &Policy, url: &str) -> Result<()> {
-    let usual = if cfg!(target_os = "macos") { "open" } else { "xdg-open" };
-    let mut names = std::env::var_os("BROWSER").into_iter().chain([usual.into()]);
+    let usual = if cfg!(target_os = "macos") {
+        "open"
+    } else {
+        "xdg-open"
+    };
+    let mut names = std::env::var_os("BROWSER")
+        .into_iter()
+        .chain([usual.into()]);
     let browser = names.find_map(|name| host_program(&name, policy));
-    let browser =
-        browser.ok_or_else(|| Error::new("found no browser; set BROWSER, or open the link yourself"))?;
+    let browser = browser
+        .ok_or_else(|| Error::new("found no browser; set BROWSER, or open the link yourself"))?;
     detach(
         Command::new("/bin/sh")
             .args(["-c", r#"umask 022; "$0" "$1" &"#])
@@ -61,8 +74,12 @@ pub fn open_link(policy: &Policy, url: &str) -> Result<()> {
 /// its children with the session.
 fn detach(shell: &mut Command) -> Result<()> {
     let _ = crate::sandbox::adopt_orphans(false);
-    let started =
-        shell.current_dir("/").process_group(0).stdout(Stdio::null()).stderr(Stdio::null()).status();
+    let started = shell
+        .current_dir("/")
+        .process_group(0)
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .status();
     crate::sandbox::adopt_orphans(true)?;
     started.map(drop).context("cannot start /bin/sh")
 }
@@ -70,11 +87,22 @@ fn detach(shell: &mut Command) -> Result<()> {
 /// For the terminals that do not take a copy by OSC 52.
 pub fn copy(policy: &Policy, text: &str) {
     let program = |(variable, name, arguments): &(&str, &str, &'static [&str])| {
-        Some((std::env::var_os(variable).and_then(|_| host_program(name.as_ref(), policy))?, *arguments))
+        Some((
+            std::env::var_os(variable).and_then(|_| host_program(name.as_ref(), policy))?,
+            *arguments,
+        ))
     };
-    let Some((program, arguments)) = CLIPBOARD_WRITERS.iter().find_map(program) else { return };
-    let Ok(mut content) = tempfile::tempfile() else { return };
-    if content.write_all(text.as_bytes()).and_then(|()| content.rewind()).is_ok() {
+    let Some((program, arguments)) = CLIPBOARD_WRITERS.iter().find_map(program) else {
+        return;
+    };
+    let Ok(mut content) = tempfile::tempfile() else {
+        return;
+    };
+    if content
+        .write_all(text.as_bytes())
+        .and_then(|()| content.rewind())
+        .is_ok()
+    {
         let _ = detach(
             Command::new("/bin/sh")
                 .args(["-c", r#"exec 3<&0; "$0" "$@" <&3 &"#])
@@ -88,8 +116,9 @@ pub fn copy(policy: &Policy, text: &str) {
 /// Saves the picture on the clipboard in `folder`. None if it holds anything else.
 pub fn save_clipboard_image(policy: &Policy, folder: &Path) -> Option<PathBuf> {
     let read = |(variable, name, arguments): &(&str, &str, &[&str])| {
-        let mut reader =
-            Command::new(std::env::var_os(variable).and_then(|_| host_program(name.as_ref(), policy))?);
+        let mut reader = Command::new(
+            std::env::var_os(variable).and_then(|_| host_program(name.as_ref(), policy))?,
+        );
         let mut reader = reader
             .args(*arguments)
             .stdin(Stdio::null())
@@ -97,7 +126,8 @@ pub fn save_clipboard_image(policy: &Policy, folder: &Path) -> Option<PathBuf> {
             .stderr(Stdio::null())
             .spawn()
             .ok()?;
-        let (output, (sender, receiver)) = (reader.stdout.take(), std::sync::mpsc::channel());
+        let output = reader.stdout.take();
+        let (sender, receiver) = std::sync::mpsc::channel();
         std::thread::spawn(move || {
             let mut image = Vec::new();
             output?.take(MAX_IMAGE_BYTES).read_to_end(&mut image).ok()?;

@@ -99,7 +99,10 @@ impl Prepared {
             )
             .hint("start chiton outside any other chiton"));
         }
-        let places = Places { origin: settings.origin.take(), ..Places::discover()? };
+        let places = Places {
+            origin: settings.origin.take(),
+            ..Places::discover()?
+        };
         let mut layers = Layers::load_with(
             settings.profile.as_deref(),
             settings.argv[0].as_ref(),
@@ -107,21 +110,28 @@ impl Prepared {
             settings.is_fixed,
         )?;
         // A gateway's server is no tool call, as the child of any other command would be.
-        let served =
-            agents::mcp::unwrapped(&as_text(&settings.argv)).and_then(|server| server.first().cloned());
-        layers.profile.agent.adapter =
-            layers.profile.agent.adapter.or(served.as_ref().map(|_| crate::policy::Adapter::None));
+        let served = agents::mcp::unwrapped(&as_text(&settings.argv))
+            .and_then(|server| server.first().cloned());
+        layers.profile.agent.adapter = layers
+            .profile
+            .agent
+            .adapter
+            .or(served.as_ref().map(|_| crate::policy::Adapter::None));
         layers.inherit(&as_text(&settings.argv[1..]), &places, settings.is_fixed)?;
         let mut warnings = std::mem::take(&mut layers.warnings);
         let protection = sandbox::probe(settings.flags.backend, &mut warnings)?;
         let program = find_program(&settings.argv[0])?;
         let mut flags = std::mem::take(&mut settings.flags);
         let missing = flags.read.iter().filter(|path| !path.exists());
-        warnings.extend(
-            missing.map(|path| format!("--read {}: nothing is there; check the path", path.display())),
-        );
+        warnings.extend(missing.map(|path| {
+            format!(
+                "--read {}: nothing is there; check the path",
+                path.display()
+            )
+        }));
         let is_gateway = served.is_some();
-        flags.program = served.map_or(Ok(program.clone()), |server| find_program(server.as_ref()))?;
+        flags.program =
+            served.map_or(Ok(program.clone()), |server| find_program(server.as_ref()))?;
         let agent = &layers.profile.agent;
         let read = |_| agents::Configured::read(&agent.config, &settings.argv, &places, &mut flags);
         let configured = agent.adapter.map(read).unwrap_or_default();
@@ -133,9 +143,14 @@ impl Prepared {
         }
         let policy = Policy::new(layers, flags, places)?;
         policy.check_workspace()?;
-        policy.credentials.iter().for_each(crate::policy::credentials::Credential::keep_secret);
-        let unserved =
-            configured.helpers.unserved(|name| policy.passes_variable(name), !policy.backend.is_fixed());
+        policy
+            .credentials
+            .iter()
+            .for_each(crate::policy::credentials::Credential::keep_secret);
+        let unserved = configured.helpers.unserved(
+            |name| policy.passes_variable(name),
+            !policy.backend.is_fixed(),
+        );
         warnings.extend(unserved.iter().map(|name| {
             format!("the agent's settings name ${name}, which it does not get; `--env {name}` passes it, to tool calls too")
         }));
@@ -150,12 +165,12 @@ impl Prepared {
             warnings.extend(policy.check_backend()?);
         }
         let may_skip_walks = !policy.files.watch_reads && !policy.backend.is_fixed();
-        let guarded = may_skip_walks.then(|| gate::first_guarded_read(&policy)).flatten();
-        warnings.extend(
-            guarded
-                .iter()
-                .map(|what| format!("watch_reads is off, but searches are still checked, to guard {what}")),
-        );
+        let guarded = may_skip_walks
+            .then(|| gate::first_guarded_read(&policy))
+            .flatten();
+        warnings.extend(guarded.iter().map(|what| {
+            format!("watch_reads is off, but searches are still checked, to guard {what}")
+        }));
         let store = Arc::new(Store::open(&policy.places.store)?);
         warnings.extend(store.warning.clone());
         warnings.extend(crate::changes::recover_all(&store, sandbox::PROBE)?);
@@ -178,8 +193,11 @@ impl Prepared {
     pub fn take_baseline(&mut self, progress: &mut dyn FnMut(usize, usize)) -> Result<()> {
         if self.policy.backend.is_fixed() {
             self.policy.make_state()?;
-            let scans = self.scans.insert(gate::Scans::begin(&self.policy, &self.store, progress)?);
-            self.warnings.extend(scans.warnings(&self.policy.places.workspace));
+            let scans = self
+                .scans
+                .insert(gate::Scans::begin(&self.policy, &self.store, progress)?);
+            self.warnings
+                .extend(scans.warnings(&self.policy.places.workspace));
         }
         Ok(())
     }
@@ -198,7 +216,13 @@ impl Prepared {
             settings,
             ..
         } = self;
-        let Settings { mut argv, mode, overrides, ask_timeout, .. } = settings;
+        let Settings {
+            mut argv,
+            mode,
+            overrides,
+            ask_timeout,
+            ..
+        } = settings;
         let typed = as_text(&argv);
         let workspace = policy.places.workspace.clone();
         let exporter = network::otlp::Exporter::new(&policy.otlp, store.clone())?;
@@ -212,7 +236,8 @@ impl Prepared {
             protection: protection.clone(),
             hooks: policy.has_hooks(),
         };
-        let (id, claim) = store.create_session(&workspace, &command_line(&start.argv), Some(start))?;
+        let (id, claim) =
+            store.create_session(&workspace, &command_line(&start.argv), Some(start))?;
         log::debug!(
             "starting {id} in {}: chiton {}, profile {}, {protection}",
             workspace.display(),
@@ -232,19 +257,36 @@ impl Prepared {
             cargo::carry_settings_over(&policy)?;
             let is_supervised = !policy.backend.is_fixed();
             let bind = |kind| agents::Socket::bind(format!("chiton-{kind}-{id}"), is_supervised);
-            let hooks =
-                policy.adapter.map(|adapter| bind("hooks").map(|hooks| (adapter, hooks))).transpose()?;
+            let hooks = policy
+                .adapter
+                .map(|adapter| bind("hooks").map(|hooks| (adapter, hooks)))
+                .transpose()?;
             let gateways = bind("mcp")?;
-            let mut ports =
-                Vec::from_iter(hooks.iter().filter_map(|(_, hooks)| hooks.port).chain(gateways.port));
-            let secrets = scans.as_ref().map(|scans| scans.secrets(&policy)).unwrap_or_default();
-            let confinement =
-                (!is_supervised).then(|| policy.confinement(temp.path(), secrets)).transpose()?;
+            let mut ports = hooks
+                .iter()
+                .filter_map(|(_, hooks)| hooks.port)
+                .chain(gateways.port)
+                .collect::<Vec<_>>();
+            let secrets = scans
+                .as_ref()
+                .map(|scans| scans.secrets(&policy))
+                .unwrap_or_default();
+            let confinement = (!is_supervised)
+                .then(|| policy.confinement(temp.path(), secrets))
+                .transpose()?;
             env.insert(agents::mcp::SOCKET_VARIABLE.into(), (&gateways.name).into());
-            let servers = configured.servers.iter().map(|server| server.name.clone()).collect();
+            let servers = configured
+                .servers
+                .iter()
+                .map(|server| server.name.clone())
+                .collect();
             let recognizer = hooks.as_ref().map(|(adapter, hooks)| {
-                is_supervised.then(|| desktop::add_link_opener(temp.path(), &mut env)).transpose()?;
-                let (argv, env, places) = (&mut argv, &mut env, &policy.places);
+                if is_supervised {
+                    desktop::add_link_opener(temp.path(), &mut env)?;
+                }
+                let argv = &mut argv;
+                let env = &mut env;
+                let places = &policy.places;
                 agents::prepare(
                     *adapter,
                     agents::Start {
@@ -272,10 +314,13 @@ impl Prepared {
             };
             let gate = Gate::open(policy, store.clone(), id.clone(), options)?;
             gate.adopt_temp(temp.path());
-            hooks.map(|(_, hooks)| agents::hook::serve(hooks, gate.clone(), servers)).transpose()?;
+            hooks
+                .map(|(_, hooks)| agents::hook::serve(hooks, gate.clone(), servers))
+                .transpose()?;
             agents::mcp::serve(gateways, gate.clone())?;
             let control = control::Server::start(gate.clone())?;
-            let network = network::Network::start(gate.clone(), overrides, company, temp.path(), &mut env)?;
+            let network =
+                network::Network::start(gate.clone(), overrides, company, temp.path(), &mut env)?;
             ports.push(network.proxy.port());
             let fixed = confinement.map(|confinement| sandbox::Fixed { confinement, ports });
             let exits = sandbox::Exits {
@@ -285,9 +330,14 @@ impl Prepared {
                 serve_dns: Box::new(move |socket| network.serve_dns(socket)),
             };
             env.insert(SESSION_VARIABLE.into(), id.0.clone().into());
-            let terminal =
-                screen.map(|size| Terminal::open(size, &store.recording(&id), wakeup.waker())).transpose()?;
-            env.extend(terminal.as_ref().map(|_| ("TERM".into(), "xterm-256color".into())));
+            let terminal = screen
+                .map(|size| Terminal::open(size, &store.recording(&id), wakeup.waker()))
+                .transpose()?;
+            env.extend(
+                terminal
+                    .as_ref()
+                    .map(|_| ("TERM".into(), "xterm-256color".into())),
+            );
             let signal = Arc::new(AtomicI32::new(0));
             for number in [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM] {
                 sandbox::note_signal(number, signal.clone()).context("cannot handle signals")?;
@@ -317,7 +367,17 @@ impl Prepared {
                 _claim: claim,
             })
         };
-        launch().inspect_err(|_| drop(store.append(&id, &[(None, Body::End { status: START_FAILED })])))
+        launch().inspect_err(|_| {
+            drop(store.append(
+                &id,
+                &[(
+                    None,
+                    Body::End {
+                        status: START_FAILED,
+                    },
+                )],
+            ));
+        })
     }
 }
 
@@ -329,7 +389,10 @@ fn identity(program: &str, policy: &Policy) -> Identity {
         .find(|line| line.split(':').nth(2) == Some(&uid))
         .and_then(|line| line.split(':').next());
     Identity {
-        user: listed.map(String::from).or_else(|| std::env::var("USER").ok()).unwrap_or(uid),
+        user: listed
+            .map(String::from)
+            .or_else(|| std::env::var("USER").ok())
+            .unwrap_or(uid),
         host: rustix::system::uname().nodename().to_string_lossy().into(),
         agent: crate::policy::base_name(program).into(),
         policy_hash: policy.hash.clone(),
@@ -337,17 +400,30 @@ fn identity(program: &str, policy: &Policy) -> Identity {
 }
 
 fn as_text(argv: &[OsString]) -> Vec<String> {
-    argv.iter().map(|word| word.to_string_lossy().into()).collect()
+    argv.iter()
+        .map(|word| word.to_string_lossy().into())
+        .collect()
 }
 
 impl Session {
     /// Sleeps until something happens. Signals sent to chiton are passed on to the agent.
     pub fn wait(&mut self, input: Option<BorrowedFd>, timeout: Option<Duration>) -> Woken {
-        let left = self.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+        let left = self
+            .deadline
+            .map(|deadline| deadline.saturating_duration_since(Instant::now()));
         let echo = input.and(self.terminal.as_ref().and_then(Terminal::echo_source));
-        let sources: Vec<_> = [self.sandbox.line()].into_iter().chain(input).chain(echo).collect();
-        let ready = self.wakeup.wait(&sources, timeout.into_iter().chain(left).min());
-        self.terminal.iter().filter(|_| ready.get(2) == Some(&true)).for_each(Terminal::take_echo);
+        let sources: Vec<_> = [self.sandbox.line()]
+            .into_iter()
+            .chain(input)
+            .chain(echo)
+            .collect();
+        let ready = self
+            .wakeup
+            .wait(&sources, timeout.into_iter().chain(left).min());
+        self.terminal
+            .iter()
+            .filter(|_| ready.get(2) == Some(&true))
+            .for_each(Terminal::take_echo);
         if let Some(signal) = Signal::from_named_raw(self.signal.swap(0, Ordering::SeqCst)) {
             self.stop(signal);
         }
@@ -361,15 +437,21 @@ impl Session {
     }
 
     pub fn resume(&self) {
-        (!self.gate.is_frozen()).then(|| self.sandbox.resume());
+        if !self.gate.is_frozen() {
+            self.sandbox.resume();
+        }
     }
 
     /// Sleeps through wake-ups, unless the session ends or `input` can be read.
     pub fn rest(&self, input: Option<BorrowedFd>, time: Duration) {
         let sources = [self.sandbox.line()].into_iter().chain(input);
-        let mut sources: Vec<_> =
-            sources.map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN)).collect();
-        let _ = rustix::event::poll(&mut sources, rustix::event::Timespec::try_from(time).ok().as_ref());
+        let mut sources: Vec<_> = sources
+            .map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN))
+            .collect();
+        let _ = rustix::event::poll(
+            &mut sources,
+            rustix::event::Timespec::try_from(time).ok().as_ref(),
+        );
     }
 
     /// Signals the agent. If the signal means to end, the session ends soon whatever the agent does.
@@ -383,14 +465,27 @@ impl Session {
     /// Ends every process, and closes the timeline.
     pub fn finish(self) -> Ending {
         let status = self.sandbox.finish();
-        let code =
-            status.as_ref().map_or_else(|error| error.status.unwrap_or(START_FAILED), |status| *status);
+        let code = status.as_ref().map_or_else(
+            |error| error.status.unwrap_or(START_FAILED),
+            |status| *status,
+        );
         log::debug!("the command ended with {code}");
         let mut terminal = self.terminal;
         let recorded = terminal.as_mut().map(Terminal::finish);
-        let problems = [status.err(), recorded.and_then(Result::err), self.gate.finish(code).err()];
-        let unsent = self.streaming.into_iter().flat_map(network::otlp::Streaming::finish);
-        Ending { status: code, problems: problems.into_iter().flatten().chain(unsent).collect(), terminal }
+        let problems = [
+            status.err(),
+            recorded.and_then(Result::err),
+            self.gate.finish(code).err(),
+        ];
+        let unsent = self
+            .streaming
+            .into_iter()
+            .flat_map(network::otlp::Streaming::finish);
+        Ending {
+            status: code,
+            problems: problems.into_iter().flatten().chain(unsent).collect(),
+            terminal,
+        }
     }
 }
 

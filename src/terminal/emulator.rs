@@ -74,7 +74,11 @@ pub struct Emulator {
 
 impl Emulator {
     pub fn new(size: Size, outer: Outer) -> Self {
-        let config = Config { scrolling_history: history::ROOM, osc52: Osc52::OnlyCopy, ..Config::default() };
+        let config = Config {
+            scrolling_history: history::ROOM,
+            osc52: Osc52::OnlyCopy,
+            ..Config::default()
+        };
         let (sieve, parser, replies, kitty, frozen, history, title, wishes) = Default::default();
         let events = Events::default();
         let term = Term::new(config, &size, events.clone());
@@ -106,9 +110,9 @@ impl Emulator {
             }
             Piece::Csi(sequence) => self.control(sequence),
             // A desktop notification; 9;4 is a progress report.
-            Piece::Osc([_, _, b'9', b';', rest @ ..] | [_, _, b'7', b'7', b'7', b';', rest @ ..]) => {
-                self.wishes.bell |= !rest.starts_with(b"4;")
-            }
+            Piece::Osc(
+                [_, _, b'9', b';', rest @ ..] | [_, _, b'7', b'7', b'7', b';', rest @ ..],
+            ) => self.wishes.bell |= !rest.starts_with(b"4;"),
             Piece::Plain(bytes) | Piece::Osc(bytes) => self.pass(bytes),
         });
         self.sieve = sieve;
@@ -122,16 +126,29 @@ impl Emulator {
 
     /// Adds an answer of chiton's own, after those that the grid has given so far.
     fn reply(&mut self, own: &str) {
-        let (Size { columns: num_cols, rows: num_lines }, (cell_width, cell_height)) =
-            (self.size(), self.outer.cell);
+        let Size {
+            columns: num_cols,
+            rows: num_lines,
+        } = self.size();
+        let (cell_width, cell_height) = self.outer.cell;
         for event in std::mem::take(&mut *lock(&self.events.0)) {
             match event {
                 Event::PtyWrite(text) => self.replies += &text,
-                Event::ColorRequest(index, answer) => self.replies += &answer(self.outer.colour(index)),
+                Event::ColorRequest(index, answer) => {
+                    self.replies += &answer(self.outer.colour(index));
+                }
                 Event::TextAreaSizeRequest(answer)
-                    if num_cols.checked_mul(cell_width).and(num_lines.checked_mul(cell_height)).is_some() =>
+                    if num_cols
+                        .checked_mul(cell_width)
+                        .and(num_lines.checked_mul(cell_height))
+                        .is_some() =>
                 {
-                    self.replies += &answer(WindowSize { num_lines, num_cols, cell_width, cell_height })
+                    self.replies += &answer(WindowSize {
+                        num_lines,
+                        num_cols,
+                        cell_width,
+                        cell_height,
+                    });
                 }
                 Event::ClipboardStore(_, text) => self.wishes.copy = Some(text),
                 Event::Bell => self.wishes.bell = true,
@@ -145,7 +162,9 @@ impl Emulator {
 
     /// Handles what the grid does not know, or gets wrong.
     fn control(&mut self, sequence: &[u8]) {
-        let [_, _, inner @ .., last] = sequence else { return };
+        let [_, _, inner @ .., last] = sequence else {
+            return;
+        };
         if *last == b'm' && !inner.starts_with(b">") && !inner.starts_with(b"?") {
             return self.pass(sequence);
         }
@@ -153,44 +172,61 @@ impl Emulator {
         let between = inner.last().filter(|byte| **byte < b'0').copied();
         let number = |digits: &[u8]| {
             let digits = digits.iter().filter(|byte| byte.is_ascii_digit());
-            digits.fold(0_u16, |sum, digit| sum.saturating_mul(10).saturating_add((digit - b'0').into()))
+            digits.fold(0_u16, |sum, digit| {
+                sum.saturating_mul(10).saturating_add((digit - b'0').into())
+            })
         };
         let numbers = || inner.split(|byte| *byte == b';').map(number);
-        let (first, second) = (numbers().next().unwrap_or(0), numbers().nth(1).unwrap_or(0));
+        let first = numbers().next().unwrap_or(0);
+        let second = numbers().nth(1).unwrap_or(0);
         match (mark, between, *last) {
-            (Some(b'?'), None, b'h' | b'l') => numbers().for_each(|mode| self.set_mode(mode, *last == b'h')),
+            (Some(b'?'), None, b'h' | b'l') => {
+                numbers().for_each(|mode| self.set_mode(mode, *last == b'h'));
+            }
             (Some(b'?'), None, b'u') => self.reply(&format!("\x1b[?{}u", self.modes().kitty)),
             (Some(mark), None, b'u') => {
-                self.kitty[usize::from(self.is_alternate())].apply(mark, first, second)
+                self.kitty[usize::from(self.is_alternate())].apply(mark, first, second);
             }
-            (Some(b'>'), None, b'm' | b'n') if first == 4 || first == 0 => self.other_keys = second.min(2),
-            (Some(b'?'), None, b'm') if first == 4 => self.reply(&format!("\x1b[>4;{}m", self.other_keys)),
-            (Some(b'>'), None, b'q') => {
-                self.reply(concat!("\x1bP>|chiton ", env!("CARGO_PKG_VERSION"), "\x1b\\"))
+            (Some(b'>'), None, b'm' | b'n') if first == 4 || first == 0 => {
+                self.other_keys = second.min(2);
             }
+            (Some(b'?'), None, b'm') if first == 4 => {
+                self.reply(&format!("\x1b[>4;{}m", self.other_keys));
+            }
+            (Some(b'>'), None, b'q') => self.reply(concat!(
+                "\x1bP>|chiton ",
+                env!("CARGO_PKG_VERSION"),
+                "\x1b\\"
+            )),
             (None, None, b'c') if first == 0 => self.reply("\x1b[?62;22;52c"),
-            (None, None, b't') if first == 16 => {
-                self.reply(&format!("\x1b[6;{};{}t", self.outer.cell.1, self.outer.cell.0))
-            }
+            (None, None, b't') if first == 16 => self.reply(&format!(
+                "\x1b[6;{};{}t",
+                self.outer.cell.1, self.outer.cell.0
+            )),
             (None, Some(b' '), b'q') if first <= 6 => self.cursor_shape = first,
-            (None, None, b'J') if first == 3 => self.around_history(|emulator| emulator.pass(sequence)),
+            (None, None, b'J') if first == 3 => {
+                self.around_history(|emulator| emulator.pass(sequence));
+            }
             // The grid spares the top row when the cursor is just below it.
             (None, None, b'J') if first == 1 && self.term.grid().cursor.point.line == 1 => {
                 self.term.grid_mut().reset_region(..Line(1));
                 self.pass(sequence);
             }
             // A few bytes must not stand for a great deal of work.
-            (None, None, b'b') => self.pass(format!("\x1b[{}b", first.min(self.size().columns)).as_bytes()),
+            (None, None, b'b') => {
+                self.pass(format!("\x1b[{}b", first.min(self.size().columns)).as_bytes());
+            }
             _ => self.pass(sequence),
         }
     }
 
     fn set_mode(&mut self, mode: u16, is_on: bool) {
-        let code = |mode: u16| format!("\x1b[?{mode}{}", if is_on { 'h' } else { 'l' }).into_bytes();
+        let code =
+            |mode: u16| format!("\x1b[?{mode}{}", if is_on { 'h' } else { 'l' }).into_bytes();
         match mode {
             2026 if !is_on => self.frozen = None,
             2026 if self.update_deadline().is_none() => {
-                self.frozen = Some((self.picture(), Instant::now() + LONGEST_UPDATE))
+                self.frozen = Some((self.picture(), Instant::now() + LONGEST_UPDATE));
             }
             2026 => {}
             47 | 1047 | 1049 => self.around_history(|emulator| emulator.pass(&code(1049))),
@@ -213,7 +249,10 @@ impl Emulator {
 
     /// When a synchronized update that is under way is shown, finished or not.
     pub fn update_deadline(&self) -> Option<Instant> {
-        self.frozen.as_ref().map(|(_, deadline)| *deadline).filter(|deadline| *deadline > Instant::now())
+        self.frozen
+            .as_ref()
+            .map(|(_, deadline)| *deadline)
+            .filter(|deadline| *deadline > Instant::now())
     }
 
     pub fn end_update(&mut self) {
@@ -226,7 +265,10 @@ impl Emulator {
     }
 
     pub fn size(&self) -> Size {
-        Size { columns: self.term.columns() as u16, rows: self.term.screen_lines() as u16 }
+        Size {
+            columns: self.term.columns() as u16,
+            rows: self.term.screen_lines() as u16,
+        }
     }
 
     fn is_alternate(&self) -> bool {
@@ -234,7 +276,11 @@ impl Emulator {
     }
 
     pub fn modes(&self) -> Modes {
-        let Self { other_keys, cursor_shape, .. } = *self;
+        let Self {
+            other_keys,
+            cursor_shape,
+            ..
+        } = *self;
         Modes {
             term: *self.term.mode(),
             kitty: self.kitty[usize::from(self.is_alternate())].current,
@@ -252,7 +298,10 @@ impl Emulator {
     }
 
     fn own_cursor(&self) -> (Point, bool) {
-        (self.term.grid().cursor.point, self.term.mode().contains(TermMode::SHOW_CURSOR))
+        (
+            self.term.grid().cursor.point,
+            self.term.mode().contains(TermMode::SHOW_CURSOR),
+        )
     }
 
     /// Brings the latest view up to date by the rows that the grid says it touched, which is far quicker than a
@@ -262,16 +311,20 @@ impl Emulator {
             return None;
         }
         let touched = match self.term.damage() {
-            TermDamage::Full => Vec::from_iter(0..view.size.rows),
+            TermDamage::Full => (0..view.size.rows).collect::<Vec<_>>(),
             TermDamage::Partial(lines) => lines.map(|damage| damage.line as u16).collect(),
         };
         self.term.reset_damage();
         let cursor = self.cursor_in_view(0, self.own_cursor());
-        let mut span =
-            (std::mem::replace(&mut view.cursor, cursor) != cursor).then_some(cursor.row..cursor.row + 1);
+        let mut span = (std::mem::replace(&mut view.cursor, cursor) != cursor)
+            .then_some(cursor.row..cursor.row + 1);
         for row in touched {
             let new = Row::of(&self.term.grid()[Line(row.into())][..], |_| false);
-            if let Some(old) = view.rows.get_mut(usize::from(row)).filter(|old| **old != new) {
+            if let Some(old) = view
+                .rows
+                .get_mut(usize::from(row))
+                .filter(|old| **old != new)
+            {
                 *old = new;
                 let span = span.get_or_insert(cursor.row..cursor.row + 1);
                 *span = span.start.min(row)..span.end.max(row + 1);
@@ -281,8 +334,14 @@ impl Emulator {
     }
 
     fn cursor_in_view(&self, offset: i32, (cursor, shown): (Point, bool)) -> Cursor {
-        let row = u16::try_from(cursor.line.0 + offset).ok().filter(|row| *row < self.size().rows);
-        Cursor { column: cursor.column.0 as u16, row: row.unwrap_or(0), shown: shown && row.is_some() }
+        let row = u16::try_from(cursor.line.0 + offset)
+            .ok()
+            .filter(|row| *row < self.size().rows);
+        Cursor {
+            column: cursor.column.0 as u16,
+            row: row.unwrap_or(0),
+            shown: shown && row.is_some(),
+        }
     }
 
     /// The screen that starts `offset` lines up in the scrollback.
@@ -292,11 +351,18 @@ impl Emulator {
         cursor: (Point, bool),
         is_marked: impl Fn(Point) -> bool,
     ) -> Picture {
-        let (size, grid) = (self.size(), self.term.grid());
-        let row = |line: Line| Row::of(&grid[line][..], |column| is_marked(Point::new(line, Column(column))));
+        let size = self.size();
+        let grid = self.term.grid();
+        let row = |line: Line| {
+            Row::of(&grid[line][..], |column| {
+                is_marked(Point::new(line, Column(column)))
+            })
+        };
         Picture {
             size,
-            rows: (0..size.rows.into()).map(|line: i32| row(Line(line - offset))).collect(),
+            rows: (0..size.rows.into())
+                .map(|line: i32| row(Line(line - offset)))
+                .collect(),
             cursor: self.cursor_in_view(offset, cursor),
         }
     }
@@ -306,7 +372,11 @@ impl Emulator {
         let lines = self.term.topmost_line().0.max(-history)..=self.term.bottommost_line().0;
         let rows = lines.map(|line| Row::of(&self.term.grid()[Line(line)][..], |_| false));
         let mut rows: Vec<_> = rows.skip_while(|row| row.0.is_empty()).collect();
-        rows.truncate(rows.iter().rposition(|row| !row.0.is_empty()).map_or(0, |last| last + 1));
+        rows.truncate(
+            rows.iter()
+                .rposition(|row| !row.0.is_empty())
+                .map_or(0, |last| last + 1),
+        );
         rows
     }
 }
@@ -395,9 +465,15 @@ pub mod tests {
                     .replace("0.1.0", env!("CARGO_PKG_VERSION"))
                     .as_str(),
             ),
-            ("\x1b]11;?\x1b\\\x1b[c", "\x1b]11;rgb:fdfd/f6f6/e3e3\x1b\\\x1b[?62;22;52c"),
+            (
+                "\x1b]11;?\x1b\\\x1b[c",
+                "\x1b]11;rgb:fdfd/f6f6/e3e3\x1b\\\x1b[?62;22;52c",
+            ),
             ("\x1b]4;196;?\x07", "\x1b]4;196;rgb:ffff/0000/0000\x07"),
-            ("\x1b[?2026$p\x1b[?2004h\x1b[?2004$p", "\x1b[?2026;2$y\x1b[?2004;1$y"),
+            (
+                "\x1b[?2026$p\x1b[?2004h\x1b[?2004$p",
+                "\x1b[?2026;2$y\x1b[?2004;1$y",
+            ),
             (
                 "\x1b[>1u\x1b[>5u\x1b[=2;2u\x1b[?u\x1b[?1049h\x1b[?u\x1b[?1049l\x1b[<u\x1b[?u\x1b[<9u\x1b[?u",
                 "\x1b[?7u\x1b[?0u\x1b[?1u\x1b[?0u",
@@ -405,7 +481,11 @@ pub mod tests {
             ("\x1b[>4;2m\x1b[?4m\x1b[>4m\x1b[?4m", "\x1b[>4;2m\x1b[>4;0m"),
             ("\x1b]52;c;?\x07\x1b]2;typed\x07\x1b[21t", ""),
         ] {
-            let answers: String = query.as_bytes().chunks(1).map(|byte| emulator.feed(byte)).collect();
+            let answers: String = query
+                .as_bytes()
+                .chunks(1)
+                .map(|byte| emulator.feed(byte))
+                .collect();
             assert_eq!(answers, answer, "{query:?}");
         }
     }
@@ -453,7 +533,10 @@ pub mod tests {
         emulator.feed(endless.concat().as_bytes());
         assert_eq!(
             (emulator.title.as_str(), &emulator.picture().rows[0].0[..]),
-            ("", &[("ok".into(), Default::default())][..])
+            (
+                "",
+                &[("ok".into(), crate::terminal::picture::Look::default())][..]
+            )
         );
     }
 

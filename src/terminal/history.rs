@@ -31,14 +31,20 @@ impl History {
         let length = term.history_size();
         self.known.resize(self.known.len().max(length), 0);
         for place in self.length.max(length.saturating_sub(MAX_NEW_LINES))..length {
-            let row = Row::of(&term.grid()[Line(place as i32 - length as i32)][..], |_| false);
+            let row = Row::of(&term.grid()[Line(place as i32 - length as i32)][..], |_| {
+                false
+            });
             let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(&row);
-            self.new.extend((std::mem::replace(&mut self.known[place], hash) != hash).then_some(row));
+            self.new
+                .extend((std::mem::replace(&mut self.known[place], hash) != hash).then_some(row));
         }
-        self.new.drain(..self.new.len().saturating_sub(MAX_NEW_LINES));
+        self.new
+            .drain(..self.new.len().saturating_sub(MAX_NEW_LINES));
         if length > SCROLLBACK_LINES {
             self.known.drain(..length - SCROLLBACK_LINES);
-            [SCROLLBACK_LINES, ROOM].into_iter().for_each(|limit| term.grid_mut().update_history(limit));
+            for limit in [SCROLLBACK_LINES, ROOM] {
+                term.grid_mut().update_history(limit);
+            }
         }
         self.realign(term);
     }

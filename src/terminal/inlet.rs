@@ -19,7 +19,11 @@ pub struct Inlet {
 }
 
 /// Repeats a call on a descriptor that does not block, until it need not wait.
-pub fn when_ready<T>(master: &OwnedFd, wanted: PollFlags, mut call: impl FnMut() -> Result<T>) -> Result<T> {
+pub fn when_ready<T>(
+    master: &OwnedFd,
+    wanted: PollFlags,
+    mut call: impl FnMut() -> Result<T>,
+) -> Result<T> {
     loop {
         match call() {
             Err(Errno::AGAIN | Errno::INTR) => {
@@ -38,13 +42,19 @@ impl Inlet {
     /// `master` must not block.
     pub fn new(master: Arc<OwnedFd>) -> Self {
         let (queue, waiting) = sync_channel::<Vec<u8>>(QUEUE);
-        let inlet = Self { master: master.clone(), queue, queued: Arc::default() };
+        let inlet = Self {
+            master: master.clone(),
+            queue,
+            queued: Arc::default(),
+        };
         let queued = inlet.queued.clone();
         std::thread::spawn(move || {
             for bytes in waiting {
                 let mut rest = &bytes[..];
                 while !rest.is_empty() {
-                    rest = &rest[when_ready(&master, PollFlags::OUT, || rustix::io::write(&master, rest))?..];
+                    rest = &rest[when_ready(&master, PollFlags::OUT, || {
+                        rustix::io::write(&master, rest)
+                    })?..];
                 }
                 queued.fetch_sub(1, SeqCst);
             }
@@ -61,7 +71,10 @@ impl Inlet {
         }
         bytes.is_empty() || {
             self.queued.fetch_add(1, SeqCst);
-            self.queue.try_send(bytes).inspect_err(|_| _ = self.queued.fetch_sub(1, SeqCst)).is_ok()
+            self.queue
+                .try_send(bytes)
+                .inspect_err(|_| _ = self.queued.fetch_sub(1, SeqCst))
+                .is_ok()
         }
     }
 }
@@ -77,10 +90,16 @@ mod tests {
         let (mut agent, master) = std::io::pipe().unwrap();
         rustix::io::ioctl_fionbio(&master, true).unwrap();
         let mut inlet = Inlet::new(Arc::new(master.into()));
-        let (mut sent, mut heard) = (vec![0; 1 << 20], vec![0; 1 << 16]);
+        let mut sent = vec![0; 1 << 20];
+        let mut heard = vec![0; 1 << 16];
         assert!(inlet.send(sent.clone()));
         agent.read_exact(&mut heard).unwrap();
-        sent.extend((1..=u8::MAX).cycle().take(2 * QUEUE).take_while(|key| inlet.send(vec![*key])));
+        sent.extend(
+            (1..=u8::MAX)
+                .cycle()
+                .take(2 * QUEUE)
+                .take_while(|key| inlet.send(vec![*key])),
+        );
         assert!((QUEUE - 1..=QUEUE).contains(&(sent.len() - (1 << 20))));
         drop(inlet);
         agent.read_to_end(&mut heard).unwrap();

@@ -48,7 +48,12 @@ impl Mouse {
     }
 
     fn encode(self, mode: TermMode) -> Vec<u8> {
-        let Self { code, column, row, released } = self;
+        let Self {
+            code,
+            column,
+            row,
+            released,
+        } = self;
         let needed = match (code & Self::MOVED != 0, code & 3) {
             (true, Self::NO_BUTTON) => TermMode::MOUSE_MOTION,
             (true, _) => TermMode::MOUSE_MOTION | TermMode::MOUSE_DRAG,
@@ -57,9 +62,19 @@ impl Mouse {
         if !mode.intersects(needed) {
             Vec::new()
         } else if mode.contains(TermMode::SGR_MOUSE) {
-            format!("\x1b[<{code};{};{}{}", column + 1, row + 1, if released { 'm' } else { 'M' }).into()
+            format!(
+                "\x1b[<{code};{};{}{}",
+                column + 1,
+                row + 1,
+                if released { 'm' } else { 'M' }
+            )
+            .into()
         } else {
-            let numbers = [if released { Self::NO_BUTTON } else { code }, column + 1, row + 1];
+            let numbers = [
+                if released { Self::NO_BUTTON } else { code },
+                column + 1,
+                row + 1,
+            ];
             [b"\x1b[M", &numbers.map(|n| n.min(223) as u8 + 32)[..]].concat()
         }
     }
@@ -82,9 +97,10 @@ impl Input {
     /// Alt means nothing to chiton, so there it is Esc, and a key that followed it closely.
     pub fn without_alt(self) -> Vec<Self> {
         match self {
-            Self::Key(Key::Other, bytes) if bytes.len() == 2 && bytes[0] == 0x1b => {
-                bytes.into_iter().map(|byte| Self::Key(Key::of_char(byte.into()), vec![byte])).collect()
-            }
+            Self::Key(Key::Other, bytes) if bytes.len() == 2 && bytes[0] == 0x1b => bytes
+                .into_iter()
+                .map(|byte| Self::Key(Key::of_char(byte.into()), vec![byte]))
+                .collect(),
             input => vec![input],
         }
     }
@@ -93,11 +109,17 @@ impl Input {
     pub fn encode(self, modes: Modes) -> Vec<u8> {
         let mode = modes.term;
         let only_in = |needed: TermMode, bytes: &[u8]| {
-            if mode.intersects(needed) { bytes.to_vec() } else { Vec::new() }
+            if mode.intersects(needed) {
+                bytes.to_vec()
+            } else {
+                Vec::new()
+            }
         };
         match self {
             Self::Key(_, bytes) => match bytes[..] {
-                [0x1b, b'[', last @ (b'A'..=b'D' | b'F' | b'H')] if mode.contains(TermMode::APP_CURSOR) => {
+                [0x1b, b'[', last @ (b'A'..=b'D' | b'F' | b'H')]
+                    if mode.contains(TermMode::APP_CURSOR) =>
+                {
                     vec![0x1b, b'O', last]
                 }
                 _ if modes.kitty != 0 => in_kitty_form(&bytes).unwrap_or(bytes),
@@ -106,9 +128,10 @@ impl Input {
             Self::Pasted(bytes) => bytes,
             Self::PasteStart => only_in(TermMode::BRACKETED_PASTE, PASTE_START),
             Self::PasteEnd => only_in(TermMode::BRACKETED_PASTE, PASTE_END),
-            Self::Focus(gained) => {
-                only_in(TermMode::FOCUS_IN_OUT, if gained { b"\x1b[I" } else { b"\x1b[O" })
-            }
+            Self::Focus(gained) => only_in(
+                TermMode::FOCUS_IN_OUT,
+                if gained { b"\x1b[I" } else { b"\x1b[O" },
+            ),
             Self::Mouse(mouse) => mouse.encode(mode),
             Self::Answer(_) => Vec::new(),
         }
@@ -129,15 +152,24 @@ impl Splitter {
 
     /// Nothing more came, so what is held stands for itself.
     pub fn give_up(&mut self) -> Option<Input> {
-        let key = if self.held == b"\x1b" { Key::Escape } else { Key::Other };
-        self.is_waiting().then(|| Input::Key(key, std::mem::take(&mut self.held)))
+        let key = if self.held == b"\x1b" {
+            Key::Escape
+        } else {
+            Key::Other
+        };
+        self.is_waiting()
+            .then(|| Input::Key(key, std::mem::take(&mut self.held)))
     }
 
     pub fn feed(&mut self, bytes: &[u8]) -> Vec<Input> {
         let all = [&std::mem::take(&mut self.held), bytes].concat();
         let mut rest = &all[..];
         let mut inputs = Vec::new();
-        while let Some((input, length)) = if self.in_paste { in_paste(rest) } else { next(rest) } {
+        while let Some((input, length)) = if self.in_paste {
+            in_paste(rest)
+        } else {
+            next(rest)
+        } {
             self.in_paste = matches!(input, Input::PasteStart | Input::Pasted(_));
             inputs.push(input);
             rest = &rest[length..];
@@ -151,8 +183,11 @@ fn in_paste(bytes: &[u8]) -> Option<(Input, usize)> {
     if bytes.starts_with(PASTE_END) {
         return Some((Input::PasteEnd, PASTE_END.len()));
     }
-    let may_be_end = |at: &usize| bytes[*at..].starts_with(PASTE_END) || PASTE_END.starts_with(&bytes[*at..]);
-    let length = (0..=bytes.len()).find(may_be_end).filter(|length| *length > 0)?;
+    let may_be_end =
+        |at: &usize| bytes[*at..].starts_with(PASTE_END) || PASTE_END.starts_with(&bytes[*at..]);
+    let length = (0..=bytes.len())
+        .find(may_be_end)
+        .filter(|length| *length > 0)?;
     Some((Input::Pasted(bytes[..length].to_vec()), length))
 }
 
@@ -177,7 +212,12 @@ fn next(bytes: &[u8]) -> Option<(Input, usize)> {
 }
 
 fn control_sequence(bytes: &[u8]) -> Option<(Input, usize)> {
-    let length = match bytes.iter().take(MAX_SEQUENCE).skip(2).position(|byte| !(0x20..0x40).contains(byte)) {
+    let length = match bytes
+        .iter()
+        .take(MAX_SEQUENCE)
+        .skip(2)
+        .position(|byte| !(0x20..0x40).contains(byte))
+    {
         // A control key ends the sequence and is a key of its own.
         Some(last) => last + if bytes[last + 2] < 0x20 { 2 } else { 3 },
         None if bytes.len() < MAX_SEQUENCE => return None,
@@ -193,22 +233,44 @@ fn control_sequence(bytes: &[u8]) -> Option<(Input, usize)> {
         }
         _ => None,
     };
-    let key = || Input::Key(Key::of_sequence(&sequence[2..]).unwrap_or(Key::Other), sequence.to_vec());
+    let key = || {
+        Input::Key(
+            Key::of_sequence(&sequence[2..]).unwrap_or(Key::Other),
+            sequence.to_vec(),
+        )
+    };
     Some((input.unwrap_or_else(key), length))
 }
 
 fn colour_answer(bytes: &[u8]) -> Option<(Input, usize)> {
-    let length = match bytes.iter().take(MAX_SEQUENCE).position(|byte| b"\x07\\".contains(byte)) {
+    let length = match bytes
+        .iter()
+        .take(MAX_SEQUENCE)
+        .position(|byte| b"\x07\\".contains(byte))
+    {
         None if bytes.len() < MAX_SEQUENCE => return None,
         last => last.map_or(MAX_SEQUENCE, |last| last + 1),
     };
-    Some((Input::Answer(String::from_utf8_lossy(&bytes[..length]).into()), length))
+    Some((
+        Input::Answer(String::from_utf8_lossy(&bytes[..length]).into()),
+        length,
+    ))
 }
 
 fn mouse(numbers: &[u8], released: bool) -> Option<Input> {
-    let mut numbers = std::str::from_utf8(numbers).ok()?.split(';').map(|number| number.parse::<u16>().ok());
-    let (code, column, row) = (numbers.next()??, numbers.next()??, numbers.next()??);
-    Some(Input::Mouse(Mouse { code, column: column.checked_sub(1)?, row: row.checked_sub(1)?, released }))
+    let mut numbers = std::str::from_utf8(numbers)
+        .ok()?
+        .split(';')
+        .map(|number| number.parse::<u16>().ok());
+    let code = numbers.next()??;
+    let column = numbers.next()??;
+    let row = numbers.next()??;
+    Some(Input::Mouse(Mouse {
+        code,
+        column: column.checked_sub(1)?,
+        row: row.checked_sub(1)?,
+        released,
+    }))
 }
 
 #[cfg(test)]
@@ -219,32 +281,65 @@ mod tests {
     fn the_agent_gets_every_byte_however_the_reads_fall() {
         let typed = "a\u{e9}\u{65e5}\x1b[13;2u\x1bb\x1b[200~x\x1dy\x1b[20\x1b[201~\x1b[<0;3;4M\x1b[I\x03\x1b"
             .as_bytes();
-        let term =
-            TermMode::BRACKETED_PASTE | TermMode::SGR_MOUSE | TermMode::MOUSE_DRAG | TermMode::FOCUS_IN_OUT;
-        let mode = Modes { term, ..Modes::default() };
+        let term = TermMode::BRACKETED_PASTE
+            | TermMode::SGR_MOUSE
+            | TermMode::MOUSE_DRAG
+            | TermMode::FOCUS_IN_OUT;
+        let mode = Modes {
+            term,
+            ..Modes::default()
+        };
         for size in 1..=typed.len() {
             let mut splitter = Splitter::default();
-            let mut inputs: Vec<_> = typed.chunks(size).flat_map(|chunk| splitter.feed(chunk)).collect();
+            let mut inputs: Vec<_> = typed
+                .chunks(size)
+                .flat_map(|chunk| splitter.feed(chunk))
+                .collect();
             inputs.extend(splitter.give_up());
             assert!(
-                !inputs.iter().any(|input| matches!(input, Input::Key(Key::Control(0x1d), _))),
+                !inputs
+                    .iter()
+                    .any(|input| matches!(input, Input::Key(Key::Control(0x1d), _))),
                 "pasted prefix"
             );
-            assert_eq!(inputs.into_iter().flat_map(|input| input.encode(mode)).collect::<Vec<_>>(), typed);
+            assert_eq!(
+                inputs
+                    .into_iter()
+                    .flat_map(|input| input.encode(mode))
+                    .collect::<Vec<_>>(),
+                typed
+            );
         }
     }
 
     #[test]
     fn input_follows_the_agents_modes() {
         let encode = |bytes: &[u8], term| {
-            let mode = Modes { term, kitty: 1, ..Modes::default() };
-            Splitter::default().feed(bytes).into_iter().flat_map(|i| i.encode(mode)).collect::<Vec<_>>()
+            let mode = Modes {
+                term,
+                kitty: 1,
+                ..Modes::default()
+            };
+            Splitter::default()
+                .feed(bytes)
+                .into_iter()
+                .flat_map(|i| i.encode(mode))
+                .collect::<Vec<_>>()
         };
         assert_eq!(encode(b"\x1b[A", TermMode::APP_CURSOR), b"\x1bOA");
-        assert_eq!(encode(b"\x1b[200~a\x1b[201~\x1b[I\x1b[<0;1;1M", TermMode::NONE), b"a");
-        assert_eq!(encode(b"\x1b[<35;1;1M\x1b[<32;1;1M", TermMode::MOUSE_DRAG), b"\x1b[M@!!");
         assert_eq!(
-            encode(b"\x1b[27;2;13~\x1b[27;2;65~\x1b]11;rgb:0/0/0\x1b\\\x1b[?6c", TermMode::NONE),
+            encode(b"\x1b[200~a\x1b[201~\x1b[I\x1b[<0;1;1M", TermMode::NONE),
+            b"a"
+        );
+        assert_eq!(
+            encode(b"\x1b[<35;1;1M\x1b[<32;1;1M", TermMode::MOUSE_DRAG),
+            b"\x1b[M@!!"
+        );
+        assert_eq!(
+            encode(
+                b"\x1b[27;2;13~\x1b[27;2;65~\x1b]11;rgb:0/0/0\x1b\\\x1b[?6c",
+                TermMode::NONE
+            ),
             b"\x1b[13;2uA"
         );
     }

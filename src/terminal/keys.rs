@@ -46,7 +46,13 @@ impl Key {
         let (last, fields) = tail.split_last()?;
         let fields = std::str::from_utf8(fields).ok()?;
         let number = |field: usize, part: usize| {
-            fields.split(';').nth(field)?.split(':').nth(part)?.parse::<u32>().ok()
+            fields
+                .split(';')
+                .nth(field)?
+                .split(':')
+                .nth(part)?
+                .parse::<u32>()
+                .ok()
         };
         let held = number(1, 0).unwrap_or(1).saturating_sub(1) & !LOCKS;
         let code = match (last, number(0, 0)) {
@@ -54,8 +60,12 @@ impl Key {
             (b'u', Some(code)) if KITTY_MODIFIERS.contains(&code) => return Some(Self::Passive),
             (b'u', Some(KITTY_KEYPAD_ENTER)) => 13,
             // On a layout that is not Latin, the third number is the Latin key in that place.
-            (b'u', Some(code)) if held == CONTROL => number(0, 2).filter(|_| code > 0x7f).unwrap_or(code),
-            (b'u', Some(code)) => number(2, 0).or(number(0, 1).filter(|_| held == SHIFT)).unwrap_or(code),
+            (b'u', Some(code)) if held == CONTROL => {
+                number(0, 2).filter(|_| code > 0x7f).unwrap_or(code)
+            }
+            (b'u', Some(code)) => number(2, 0)
+                .or(number(0, 1).filter(|_| held == SHIFT))
+                .unwrap_or(code),
             (b'~', Some(27)) => number(2, 0)?,
             _ if held != 0 => return None,
             (b'A', _) => return Some(Self::Up),
@@ -79,12 +89,16 @@ impl Key {
 
 /// xterm's `CSI 27 ; MODIFIERS ; CODE ~` in the kitty protocol.
 pub(super) fn in_kitty_form(bytes: &[u8]) -> Option<Vec<u8>> {
-    let (held, code) =
-        std::str::from_utf8(bytes).ok()?.strip_prefix("\x1b[27;")?.strip_suffix('~')?.split_once(';')?;
+    let (held, code) = std::str::from_utf8(bytes)
+        .ok()?
+        .strip_prefix("\x1b[27;")?
+        .strip_suffix('~')?
+        .split_once(';')?;
     let c = char::from_u32(code.parse().ok()?)?;
-    Some(match held == "2" && !c.is_control() {
-        true => c.to_string().into(),
-        false => format!("\x1b[{};{held}u", u32::from(c.to_ascii_lowercase())).into(),
+    Some(if held == "2" && !c.is_control() {
+        c.to_string().into()
+    } else {
+        format!("\x1b[{};{held}u", u32::from(c.to_ascii_lowercase())).into()
     })
 }
 
@@ -95,14 +109,19 @@ mod tests {
     #[test]
     fn a_key_is_known_in_every_encoding() {
         for (key, tails) in [
-            (Some(Key::Control(0x1d)), &["93;5u", "93;133:1u", "27;5;93~", "1098::93;5u"][..]),
+            (
+                Some(Key::Control(0x1d)),
+                &["93;5u", "93;133:1u", "27;5;93~", "1098::93;5u"][..],
+            ),
             (Some(Key::Escape), &["27u", "27;129u", "91;5u"]),
             (Some(Key::Char('?')), &["47:63;2u", "47;2;63u", "27;2;63~"]),
             (Some(Key::Up), &["A", "1;1:2A", "1;129A"]),
             (Some(Key::Passive), &["121;1:3u", "57442;5u", "1;1:3A"]),
             (None, &["13;2u", "27;2;13~", "121;3u", "1;5A"]),
         ] {
-            tails.iter().for_each(|tail| assert_eq!(Key::of_sequence(tail.as_bytes()), key, "{tail}"));
+            for tail in tails {
+                assert_eq!(Key::of_sequence(tail.as_bytes()), key, "{tail}");
+            }
         }
     }
 }

@@ -19,7 +19,9 @@ pub struct Masker {
 }
 
 fn pieces(secret: &[u8]) -> impl Iterator<Item = [u8; MIN_SECRET]> {
-    secret.windows(MIN_SECRET).filter_map(|piece| piece.try_into().ok())
+    secret
+        .windows(MIN_SECRET)
+        .filter_map(|piece| piece.try_into().ok())
 }
 
 impl Masker {
@@ -29,24 +31,31 @@ impl Masker {
         let is_full = self.pieces.len() > MAX_PIECES;
         if is_full || !Arc::ptr_eq(&known, &self.known) {
             self.pieces.retain(|_| !is_full);
-            self.pieces.extend(known.iter().flat_map(|value| pieces(value.as_bytes())));
+            self.pieces
+                .extend(known.iter().flat_map(|value| pieces(value.as_bytes())));
             self.known = known;
         }
-        let (mut text, mut starts) = (String::new(), Vec::new());
+        let mut text = String::new();
+        let mut starts = Vec::new();
         for row in &rows {
             starts.push(text.len());
             text.extend(row.0.iter().map(|(run, _)| run.as_str()));
             let may_wrap = row.cells().map(|(_, width, _)| width).sum::<u16>() >= columns;
             text.extend((!may_wrap).then_some('\n'));
         }
-        let (bytes, mut is_secret) = (text.as_bytes(), vec![false; text.len()]);
+        let bytes = text.as_bytes();
+        let mut is_secret = vec![false; text.len()];
         for token in secrets::shapes(&text, true) {
             self.pieces.extend(pieces(&bytes[token.clone()]));
             is_secret[token].fill(true);
         }
         if !self.pieces.is_empty() {
-            let found = pieces(bytes).enumerate().filter(|(_, piece)| self.pieces.contains(piece));
-            found.for_each(|(at, _)| is_secret[at..at + MIN_SECRET].fill(true));
+            let found = pieces(bytes)
+                .enumerate()
+                .filter(|(_, piece)| self.pieces.contains(piece));
+            for (at, _) in found {
+                is_secret[at..at + MIN_SECRET].fill(true);
+            }
         }
         for (row, mut at) in rows.iter_mut().zip(starts) {
             for (run, look) in &mut row.0 {
@@ -71,16 +80,22 @@ mod tests {
 
     #[test]
     fn no_frame_holds_a_long_piece_of_a_secret() {
-        let (value, token) = ("q8Zr2Lw9Xn4Tb7Vc1Mk5", "ghp_Jd3Hs6Fy0Pg8Ua2Ne5Ri7Co1Wt4Bz9Qx");
+        let value = "q8Zr2Lw9Xn4Tb7Vc1Mk5";
+        let token = "ghp_Jd3Hs6Fy0Pg8Ua2Ne5Ri7Co1Wt4Bz9Qx";
         secrets::learn(value);
-        let (mut emulator, mut masker, mut last) = (emulator(20, 3), Masker::default(), String::new());
+        let mut emulator = emulator(20, 3);
+        let mut masker = Masker::default();
+        let mut last = String::new();
         for byte in format!("the value is {value}, the token \x1b[1m{token}\r\n\r\nend").bytes() {
             emulator.feed(&[byte]);
             let mut rows = [emulator.take_scrolled(), emulator.picture().rows].concat();
             masker.mask(rows.iter_mut().collect(), 20);
             last = rows.iter().map(Row::text).collect();
             let mut secrets = pieces(value.as_bytes()).chain(pieces(&token.as_bytes()[4..]));
-            assert!(secrets.all(|piece| !last.contains(std::str::from_utf8(&piece).unwrap())), "{last}");
+            assert!(
+                secrets.all(|piece| !last.contains(std::str::from_utf8(&piece).unwrap())),
+                "{last}"
+            );
         }
         assert!(last.ends_with("end"), "{last}");
     }

@@ -28,6 +28,9 @@ pub struct Size {
 impl Size {
     /// The emulator needs room for one wide character, and memory in proportion to its area.
     pub fn new(columns: u16, rows: u16) -> Self {
-        Self { columns: columns.clamp(2, 2000), rows: rows.clamp(1, 1000) }
+        Self {
+            columns: columns.clamp(2, 2000),
+            rows: rows.clamp(1, 1000),
+        }
     }
 }

@@ -30,7 +30,8 @@ impl FlagStack {
         self.current = 0x1f
             & match (mark, second) {
                 (b'>', _) => {
-                    self.pushed.drain(..self.pushed.len().saturating_sub(MAX_PUSHED));
+                    self.pushed
+                        .drain(..self.pushed.len().saturating_sub(MAX_PUSHED));
                     self.pushed.push(self.current);
                     first
                 }
@@ -63,7 +64,9 @@ impl Outer {
     pub const BACKGROUND: usize = NamedColor::Background as usize;
 
     pub fn queries() -> String {
-        let palette: String = (0..16).map(|index| format!("\x1b]4;{index};?\x07")).collect();
+        let palette: String = (0..16)
+            .map(|index| format!("\x1b]4;{index};?\x07"))
+            .collect();
         format!("\x1b]10;?\x07\x1b]11;?\x07\x1b]12;?\x07{palette}\x1b[16t\x1b[?u\x1b[c")
     }
 
@@ -74,11 +77,20 @@ impl Outer {
                 Some(index) => index.parse::<u8>().ok()?.into(),
                 None => Self::TEXT + usize::from(which.parse::<u8>().ok()?.checked_sub(10)?),
             };
-            let mut parts =
-                colour.split('/').map(|part| u8::from_str_radix(part.repeat(2).get(..2)?, 16).ok());
-            self.colours.insert(index, Rgb { r: parts.next()??, g: parts.next()??, b: parts.next()?? });
-        } else if let Some((height, width)) =
-            text.strip_prefix("6;").and_then(|size| size.strip_suffix('t')?.split_once(';'))
+            let mut parts = colour
+                .split('/')
+                .map(|part| u8::from_str_radix(part.repeat(2).get(..2)?, 16).ok());
+            self.colours.insert(
+                index,
+                Rgb {
+                    r: parts.next()??,
+                    g: parts.next()??,
+                    b: parts.next()??,
+                },
+            );
+        } else if let Some((height, width)) = text
+            .strip_prefix("6;")
+            .and_then(|size| size.strip_suffix('t')?.split_once(';'))
         {
             self.cell = (width.parse().ok()?, height.parse().ok()?);
         }
@@ -93,8 +105,13 @@ impl Outer {
 
     /// Where the terminal did not say, that of a dark xterm.
     pub fn colour(&self, index: usize) -> Rgb {
-        let standard = if index == Self::BACKGROUND { 0 } else { u8::try_from(index).unwrap_or(7) };
-        self.reported(index).unwrap_or_else(|| standard_colour(standard))
+        let standard = if index == Self::BACKGROUND {
+            0
+        } else {
+            u8::try_from(index).unwrap_or(7)
+        };
+        self.reported(index)
+            .unwrap_or_else(|| standard_colour(standard))
     }
 }
 
@@ -107,9 +124,9 @@ pub fn standard_colour(index: u8) -> Rgb {
     ];
     let [_, r, g, b] = match index {
         ..16 => NAMED[usize::from(index)].to_be_bytes(),
-        16..232 => {
-            [1, 36, 6, 1].map(|place| (index - 16) / place % 6).map(|step| step * 40 + 55 * step.min(1))
-        }
+        16..232 => [1, 36, 6, 1]
+            .map(|place| (index - 16) / place % 6)
+            .map(|step| step * 40 + 55 * step.min(1)),
         _ => [8 + 10 * (index - 232); 4],
     };
     Rgb { r, g, b }

@@ -72,7 +72,10 @@ impl Look {
     pub const CROSSED_OUT: u16 = 1 << 6;
 
     fn of(cell: &Cell) -> Self {
-        let effects = EFFECTS.iter().enumerate().filter(|(_, (flag, _))| cell.flags.contains(*flag));
+        let effects = EFFECTS
+            .iter()
+            .enumerate()
+            .filter(|(_, (flag, _))| cell.flags.contains(*flag));
         let is_safe = |link: &String| {
             LINK_SCHEMES.iter().any(|scheme| link.starts_with(scheme)) && !link.contains(is_hidden)
         };
@@ -81,20 +84,33 @@ impl Look {
             bg: Colour::of(cell.bg),
             underline: cell.underline_color().and_then(Colour::of),
             effects: effects.map(|(bit, _)| 1 << bit).sum(),
-            link: cell.hyperlink().map(|link| link.uri().to_owned()).filter(is_safe),
+            link: cell
+                .hyperlink()
+                .map(|link| link.uri().to_owned())
+                .filter(is_safe),
         }
     }
 
     /// Writes the codes that lead from `old` to this look.
     pub fn write_change(&self, old: &Self, out: &mut String) {
         if self.link != old.link {
-            let _ = write!(out, "\x1b]8;;{}\x1b\\", self.link.as_deref().unwrap_or_default());
+            let _ = write!(
+                out,
+                "\x1b]8;;{}\x1b\\",
+                self.link.as_deref().unwrap_or_default()
+            );
         }
-        if (self.fg, self.bg, self.underline, self.effects) == (old.fg, old.bg, old.underline, old.effects) {
+        if (self.fg, self.bg, self.underline, self.effects)
+            == (old.fg, old.bg, old.underline, old.effects)
+        {
             return;
         }
         out.push_str("\x1b[0");
-        for (_, (_, code)) in EFFECTS.iter().enumerate().filter(|(bit, _)| self.effects >> bit & 1 == 1) {
+        for (_, (_, code)) in EFFECTS
+            .iter()
+            .enumerate()
+            .filter(|(bit, _)| self.effects >> bit & 1 == 1)
+        {
             out.extend([";", code]);
         }
         for (colour, base) in [(self.fg, 30), (self.bg, 40), (self.underline, 50)] {
@@ -121,7 +137,8 @@ impl Row {
         let blank = Cell::default();
         let end = (0..cells.len()).rfind(|column| cells[*column] != blank || is_marked(*column));
         let mut runs: Vec<(String, Look)> = Vec::new();
-        let (mut last, mut is_covered) = (None, false);
+        let mut last = None;
+        let mut is_covered = false;
         for (column, cell) in cells.iter().enumerate().take(end.map_or(0, |end| end + 1)) {
             if std::mem::take(&mut is_covered) {
                 continue;
@@ -136,7 +153,9 @@ impl Row {
             }
             // An edit can leave half of a wide character behind.
             is_covered = cell.flags.contains(Flags::WIDE_CHAR)
-                && cells.get(column + 1).is_some_and(|next| next.flags.contains(Flags::WIDE_CHAR_SPACER));
+                && cells
+                    .get(column + 1)
+                    .is_some_and(|next| next.flags.contains(Flags::WIDE_CHAR_SPACER));
             let fits = cell.c.width() == Some(1 + usize::from(is_covered)) && !is_hidden(cell.c);
             is_covered &= fits;
             // The emoji selector would make the cell wider on screen than in the grid.
@@ -162,7 +181,9 @@ impl Row {
             std::iter::from_fn(move || {
                 let mut chars = rest.char_indices();
                 let width = chars.next()?.1.width().unwrap_or(1).max(1) as u16;
-                let end = chars.find(|(_, c)| c.width() != Some(0)).map_or(rest.len(), |(end, _)| end);
+                let end = chars
+                    .find(|(_, c)| c.width() != Some(0))
+                    .map_or(rest.len(), |(end, _)| end);
                 let cell;
                 (cell, rest) = rest.split_at(end);
                 Some((cell, width, look))
@@ -198,6 +219,10 @@ pub struct Picture {
 
 impl Picture {
     pub fn blank(size: Size) -> Self {
-        Self { size, rows: vec![Row::default(); size.rows.into()], cursor: Cursor::default() }
+        Self {
+            size,
+            rows: vec![Row::default(); size.rows.into()],
+            cursor: Cursor::default(),
+        }
     }
 }

@@ -55,9 +55,13 @@ impl Shared {
         for piece in buffer[..length].chunks(BYTES_PER_TURN) {
             let replies = self.emulator().feed(piece);
             // An agent that asks and never reads loses its answers, and blocks nothing.
-            (!replies.is_empty()).then(|| lock(&self.inlet).send(replies.into()));
+            if !replies.is_empty() {
+                lock(&self.inlet).send(replies.into());
+            }
         }
-        changed.iter().for_each(|changed| _ = changed.try_send(()));
+        for changed in changed.iter() {
+            _ = changed.try_send(());
+        }
         Ok(length)
     }
 }
@@ -72,9 +76,14 @@ pub struct Terminal {
 }
 
 fn pty_size(size: Size, outer: &Outer) -> PtySize {
-    let (pixel_width, pixel_height) =
-        (size.columns.saturating_mul(outer.cell.0), size.rows.saturating_mul(outer.cell.1));
-    PtySize { rows: size.rows, cols: size.columns, pixel_width, pixel_height }
+    let pixel_width = size.columns.saturating_mul(outer.cell.0);
+    let pixel_height = size.rows.saturating_mul(outer.cell.1);
+    PtySize {
+        rows: size.rows,
+        cols: size.columns,
+        pixel_width,
+        pixel_height,
+    }
 }
 
 /// From here on, no call on the master blocks.
@@ -88,14 +97,20 @@ fn unblock(master: &dyn MasterPty) -> std::io::Result<OwnedFd> {
 impl Terminal {
     pub fn open((size, outer): (Size, Outer), recording: &Path, wake: Waker) -> Result<Self> {
         const STEP: &str = "cannot open a PTY";
-        let pair = portable_pty::native_pty_system().openpty(pty_size(size, &outer)).context(STEP)?;
+        let pair = portable_pty::native_pty_system()
+            .openpty(pty_size(size, &outer))
+            .context(STEP)?;
         let master = Arc::new(unblock(&*pair.master).context(STEP)?);
-        let ((changed, changes), (outcome, recorded)) = (sync_channel(1), channel());
+        let (changed, changes) = sync_channel(1);
+        let (outcome, recorded) = channel();
         let shared = Arc::new(Shared {
             queue: Mutex::new(()),
             emulator: Mutex::new(Emulator::new(size, outer)),
             inlet: Mutex::new(Inlet::new(master.clone())),
-            outlet: Mutex::new(Outlet { buffer: vec![0; 64 << 10], changed: Some(changed) }),
+            outlet: Mutex::new(Outlet {
+                buffer: vec![0; 64 << 10],
+                changed: Some(changed),
+            }),
             expects_echo: false.into(),
             master,
         });
@@ -106,7 +121,8 @@ impl Terminal {
             shared: shared.clone(),
             recorded,
         };
-        let (recorder, watched) = (Recorder::create(recording)?, shared.clone());
+        let recorder = Recorder::create(recording)?;
+        let watched = shared.clone();
         std::thread::spawn(move || outcome.send(record(recorder, &watched, &changes)));
         std::thread::spawn(move || {
             let pump = || shared.pump(&mut lock(&shared.outlet));
@@ -125,19 +141,28 @@ impl Terminal {
 
     /// False if the agent has stopped reading and the queue is full.
     pub fn send(&self, bytes: Vec<u8>) -> bool {
-        self.shared.expects_echo.fetch_or(!bytes.is_empty(), Relaxed);
+        self.shared
+            .expects_echo
+            .fetch_or(!bytes.is_empty(), Relaxed);
         lock(&self.shared.inlet).send(bytes)
     }
 
     /// After a key, what becomes readable with its echo. To `take_echo` then is quicker than to be woken by the reader.
     pub fn echo_source(&self) -> Option<BorrowedFd<'_>> {
-        self.shared.expects_echo.load(Relaxed).then(|| self.shared.master.as_fd())
+        self.shared
+            .expects_echo
+            .load(Relaxed)
+            .then(|| self.shared.master.as_fd())
     }
 
     pub fn take_echo(&self) {
         self.shared.expects_echo.store(false, Relaxed);
         // Otherwise the reader has it, and wakes the screen.
-        let _ = self.shared.outlet.try_lock().map(|mut outlet| self.shared.pump(&mut outlet));
+        let _ = self
+            .shared
+            .outlet
+            .try_lock()
+            .map(|mut outlet| self.shared.pump(&mut outlet));
     }
 
     pub fn resize(&self, size: Size) -> Result<()> {
@@ -146,35 +171,44 @@ impl Terminal {
             return Ok(());
         }
         emulator.resize(size);
-        self.master.resize(pty_size(size, &emulator.outer)).context("cannot resize the PTY")
+        self.master
+            .resize(pty_size(size, &emulator.outer))
+            .context("cannot resize the PTY")
     }
 
     /// Reads what the agent wrote last, and closes the recording.
     pub fn finish(&mut self) -> Result<()> {
         const STEP: &str = "the recording of the screen is incomplete";
         self.slave = None;
-        self.recorded.recv_timeout(Duration::from_secs(10)).context(STEP)?.context(STEP)
+        self.recorded
+            .recv_timeout(Duration::from_secs(10))
+            .context(STEP)?
+            .context(STEP)
     }
 }
 
 /// Takes a frame after each change, but not too often, until the output ends.
 fn record(mut recorder: Recorder, shared: &Shared, changes: &Receiver<()>) -> std::io::Result<()> {
-    let (mut next_frame, mut flush_at) = (Some(Instant::now()), None);
+    let mut next_frame = Some(Instant::now());
+    let mut flush_at = None;
     let mut earliest = Instant::now();
     loop {
         let due = next_frame.into_iter().chain(flush_at).min();
-        let heard = changes.recv_timeout(
-            due.map_or(Duration::MAX, |due: Instant| due.saturating_duration_since(Instant::now())),
-        );
-        let (now, has_ended) = (Instant::now(), heard == Err(RecvTimeoutError::Disconnected));
+        let heard = changes.recv_timeout(due.map_or(Duration::MAX, |due: Instant| {
+            due.saturating_duration_since(Instant::now())
+        }));
+        let now = Instant::now();
+        let has_ended = heard == Err(RecvTimeoutError::Disconnected);
         if heard.is_ok() {
             let soon = now + FRAME_DELAY;
             next_frame = Some(next_frame.map_or(soon, |due| due.min(soon)).max(earliest));
         }
         if next_frame.take_if(|due| *due <= now).is_some() || has_ended {
             let mut emulator = shared.emulator();
-            let (picture, scrolled) = (emulator.picture(), emulator.take_scrolled());
-            (next_frame, earliest) = (emulator.update_deadline(), now + FRAME_TIME);
+            let picture = emulator.picture();
+            let scrolled = emulator.take_scrolled();
+            next_frame = emulator.update_deadline();
+            earliest = now + FRAME_TIME;
             drop(emulator);
             recorder.add(jiff::Timestamp::now(), picture, scrolled)?;
             flush_at.get_or_insert(now + FLUSH_AFTER);
@@ -182,6 +216,9 @@ fn record(mut recorder: Recorder, shared: &Shared, changes: &Receiver<()>) -> st
         if has_ended {
             return recorder.close_reel();
         }
-        flush_at.take_if(|due| *due <= now).map(|_| recorder.flush()).transpose()?;
+        flush_at
+            .take_if(|due| *due <= now)
+            .map(|_| recorder.flush())
+            .transpose()?;
     }
 }

@@ -52,7 +52,8 @@ impl Emulator {
         if self.is_browsing() {
             self.term.toggle_vi_mode();
         }
-        (self.term.selection, self.has_match) = (None, false);
+        self.term.selection = None;
+        self.has_match = false;
         self.term.scroll_display(Scroll::Bottom);
     }
 
@@ -62,7 +63,9 @@ impl Emulator {
     }
 
     pub fn move_by(&mut self, lines: i32) {
-        self.term.selection.take_if(|_| std::mem::take(&mut self.has_match));
+        self.term
+            .selection
+            .take_if(|_| std::mem::take(&mut self.has_match));
         let Point { line, column } = self.term.vi_mode_cursor.point;
         self.go_to(Point::new(
             Line(line.0.saturating_add(lines)).grid_clamp(&self.term, Boundary::Grid),
@@ -71,7 +74,8 @@ impl Emulator {
     }
 
     fn go_to(&mut self, point: Point) {
-        self.term.vi_goto_point(point.grid_clamp(&self.term, Boundary::Grid));
+        self.term
+            .vi_goto_point(point.grid_clamp(&self.term, Boundary::Grid));
     }
 
     pub fn step(&mut self, motion: Motion) {
@@ -82,7 +86,11 @@ impl Emulator {
     /// Starts a selection at the user's cursor, or drops the one that there is.
     pub fn toggle_selection(&mut self, of_lines: bool) {
         self.move_by(0);
-        let kind = if of_lines { SelectionType::Lines } else { SelectionType::Simple };
+        let kind = if of_lines {
+            SelectionType::Lines
+        } else {
+            SelectionType::Simple
+        };
         let mut selection = Selection::new(kind, self.term.vi_mode_cursor.point, Side::Left);
         selection.include_all();
         self.term.selection = self.term.selection.is_none().then_some(selection);
@@ -90,36 +98,58 @@ impl Emulator {
 
     /// Selects from where a drag began to this cell of the view.
     pub fn drag(&mut self, (column, row): (u16, u16), begins: bool) {
-        let (column, row) = (column.min(self.size().columns - 1), row.min(self.size().rows - 1));
-        let point = Point::new(Line(i32::from(row) - self.lines_up().0 as i32), Column(column.into()));
+        let column = column.min(self.size().columns - 1);
+        let row = row.min(self.size().rows - 1);
+        let point = Point::new(
+            Line(i32::from(row) - self.lines_up().0 as i32),
+            Column(column.into()),
+        );
         match &mut self.term.selection {
             Some(selection) if !begins => {
                 selection.update(point, Side::Left);
                 selection.include_all();
             }
-            selection => *selection = Some(Selection::new(SelectionType::Simple, point, Side::Left)),
+            selection => {
+                *selection = Some(Selection::new(SelectionType::Simple, point, Side::Left));
+            }
         }
     }
 
     pub fn take_selected(&mut self) -> Option<String> {
-        let text = self.term.selection_to_string().filter(|text| !text.is_empty());
+        let text = self
+            .term
+            .selection_to_string()
+            .filter(|text| !text.is_empty());
         self.term.selection = None;
         text
     }
 
     /// Selects the next place that holds `text`, in any case unless it has a capital. False if there is none.
     pub fn find(&mut self, text: &str, upward: bool) -> bool {
-        let quote =
-            |c: char| if c.is_alphanumeric() { c.into() } else { format!(r"\x{{{:x}}}", u32::from(c)) };
+        let quote = |c: char| {
+            if c.is_alphanumeric() {
+                c.into()
+            } else {
+                format!(r"\x{{{:x}}}", u32::from(c))
+            }
+        };
         let Ok(mut pattern) = RegexSearch::new(&text.chars().map(quote).collect::<String>()) else {
             return false;
         };
-        let here = self.term.vi_mode_cursor.point.grid_clamp(&self.term, Boundary::Grid);
-        let (from, direction) = match upward {
-            true => (here.sub(&self.term, Boundary::None, 1), Direction::Left),
-            false => (here.add(&self.term, Boundary::None, 1), Direction::Right),
+        let here = self
+            .term
+            .vi_mode_cursor
+            .point
+            .grid_clamp(&self.term, Boundary::Grid);
+        let (from, direction) = if upward {
+            (here.sub(&self.term, Boundary::None, 1), Direction::Left)
+        } else {
+            (here.add(&self.term, Boundary::None, 1), Direction::Right)
         };
-        let Some(found) = self.term.search_next(&mut pattern, from, direction, Side::Left, None) else {
+        let Some(found) = self
+            .term
+            .search_next(&mut pattern, from, direction, Side::Left, None)
+        else {
             return false;
         };
         // Anchored at its end, so that the cursor is at its start.

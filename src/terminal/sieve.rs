@@ -39,7 +39,10 @@ impl Sieve {
         while let Some(&byte) = bytes.first() {
             let length = match self.state {
                 State::Text if byte != ESC => {
-                    let length = bytes.iter().position(|byte| *byte == ESC).unwrap_or(bytes.len());
+                    let length = bytes
+                        .iter()
+                        .position(|byte| *byte == ESC)
+                        .unwrap_or(bytes.len());
                     take(Piece::Plain(&bytes[..length]));
                     length
                 }
@@ -61,10 +64,13 @@ impl Sieve {
         let is_whole = self.held.len() < limit;
         match (self.state, byte) {
             (State::Osc, 0x07 | ESC) if is_whole => {
-                self.held.extend(if byte == ESC { &b"\x1b\\"[..] } else { b"\x07" });
+                self.held
+                    .extend(if byte == ESC { &b"\x1b\\"[..] } else { b"\x07" });
                 take(Piece::Osc(&self.held));
             }
-            (State::Escape | State::Csi, ..=0x17 | 0x19 | 0x1c..=0x1f) => take(Piece::Plain(&[byte])),
+            (State::Escape | State::Csi, ..=0x17 | 0x19 | 0x1c..=0x1f) => {
+                take(Piece::Plain(&[byte]));
+            }
             (_, ..=0x1f) | (State::Skipped, _) => {}
             _ if is_whole => self.held.push(byte),
             _ => {}
@@ -81,7 +87,11 @@ impl Sieve {
             (State::Escape, b'P' | b'X' | b'^' | b'_') if self.held.len() == 2 => State::Skipped,
             (State::Escape, 0x30..=0x7e) | (State::Csi, 0x40..=0x7e) => {
                 if is_whole {
-                    take(if self.state == State::Csi { Piece::Csi } else { Piece::Plain }(&self.held));
+                    take(if self.state == State::Csi {
+                        Piece::Csi
+                    } else {
+                        Piece::Plain
+                    }(&self.held));
                 }
                 State::Text
             }

@@ -104,9 +104,13 @@ impl Blobs {
     /// The same, but a blob that has not changed since `checked` is not read again.
     pub fn reuse_if_checked(&self, id: &BlobId, checked: SystemTime) -> bool {
         let [compressed, raw] = self.paths(id);
-        let found = [raw, compressed].into_iter().find_map(|path| Some((path.metadata().ok()?, path)));
+        let found = [raw, compressed]
+            .into_iter()
+            .find_map(|path| Some((path.metadata().ok()?, path)));
         match found {
-            Some((about, path)) if changed(&about) < checked => self.pin.hold().is_ok() && touch(&path),
+            Some((about, path)) if changed(&about) < checked => {
+                self.pin.hold().is_ok() && touch(&path)
+            }
             _ => self.reuse(id),
         }
     }
@@ -118,13 +122,16 @@ impl Blobs {
                 return Self::hash(file);
             }
             let mut start = Vec::with_capacity(IN_MEMORY + 1);
-            (&mut file).take(IN_MEMORY as u64 + 1).read_to_end(&mut start)?;
+            (&mut file)
+                .take(IN_MEMORY as u64 + 1)
+                .read_to_end(&mut start)?;
             if start.is_empty() {
                 return Err(io::ErrorKind::UnexpectedEof.into());
             }
             if start.len() <= IN_MEMORY
-                && let Ok(content) =
-                    lock(&self.decompressor).get_or_insert_default().decompress(&start, IN_MEMORY)
+                && let Ok(content) = lock(&self.decompressor)
+                    .get_or_insert_default()
+                    .decompress(&start, IN_MEMORY)
             {
                 return Ok((Self::name(&content), content.len() as u64));
             }
@@ -134,32 +141,49 @@ impl Blobs {
     }
 
     fn check_budget(&self, size: u64, budget: u64) -> io::Result<()> {
-        match self.used().saturating_add(size) > budget {
-            true => Err(io::Error::new(
+        if self.used().saturating_add(size) > budget {
+            Err(io::Error::new(
                 io::ErrorKind::StorageFull,
                 "the store is over its budget (run `chiton gc`, or raise store.max_size)",
-            )),
-            false => Ok(()),
+            ))
+        } else {
+            Ok(())
         }
     }
 
     /// Stores the first `limit` bytes of `content`, if the store then stays within `budget`. Returns their id and size.
-    pub fn put(&self, mut content: impl Read + Seek, limit: u64, budget: u64) -> io::Result<(BlobId, u64)> {
+    pub fn put(
+        &self,
+        mut content: impl Read + Seek,
+        limit: u64,
+        budget: u64,
+    ) -> io::Result<(BlobId, u64)> {
         let mut start = Vec::with_capacity(IN_MEMORY + 1);
-        content.by_ref().take(limit.min(IN_MEMORY as u64 + 1)).read_to_end(&mut start)?;
-        let rest =
-            content.by_ref().take(if start.len() > IN_MEMORY { limit - start.len() as u64 } else { 0 });
+        content
+            .by_ref()
+            .take(limit.min(IN_MEMORY as u64 + 1))
+            .read_to_end(&mut start)?;
+        let rest = content.by_ref().take(if start.len() > IN_MEMORY {
+            limit - start.len() as u64
+        } else {
+            0
+        });
         let (id, size) = Self::hash(start.chain(rest))?;
         let _adding = lock(&self.adding);
         if self.reuse(&id) {
             return Ok((id, size));
         }
-        self.check_budget(size, budget).and_then(|()| self.pin.hold())?;
+        self.check_budget(size, budget)
+            .and_then(|()| self.pin.hold())?;
         let disk = rustix::fs::statvfs(&self.folder)?;
         if disk.f_blocks > 0
-            && disk.f_bavail * disk.f_frsize < size + MAX_RESERVE.min(disk.f_blocks * disk.f_frsize / 8)
+            && disk.f_bavail * disk.f_frsize
+                < size + MAX_RESERVE.min(disk.f_blocks * disk.f_frsize / 8)
         {
-            return Err(io::Error::new(io::ErrorKind::StorageFull, "the disk that holds the store is full"));
+            return Err(io::Error::new(
+                io::ErrorKind::StorageFull,
+                "the disk that holds the store is full",
+            ));
         }
         if start.len() <= IN_MEMORY {
             return self.put_whole(&id, &start).map(|()| (id, size));
@@ -175,11 +199,17 @@ impl Blobs {
             .compress(content)?;
         let [path, _] = self.paths(id);
         // One write of a block leaves all of it or an empty file, which `reuse` does not take.
-        let create = || File::options().write(true).create_new(true).mode(0o600).open(&path);
+        let create = || {
+            File::options()
+                .write(true)
+                .create_new(true)
+                .mode(0o600)
+                .open(&path)
+        };
         match (packed.len() <= BLOCK).then(create) {
-            Some(Ok(mut file)) => {
-                file.write_all(&packed).inspect_err(|_| drop(std::fs::remove_file(&path)))?
-            }
+            Some(Ok(mut file)) => file
+                .write_all(&packed)
+                .inspect_err(|_| drop(std::fs::remove_file(&path)))?,
             _ => {
                 let mut draft = tempfile::NamedTempFile::new_in(&self.folder)?;
                 draft.write_all(&packed).and_then(|()| make_parent(&path))?;
@@ -193,16 +223,24 @@ impl Blobs {
     /// Stores a file by sharing its blocks. None where the file system cannot, or it is too small to be worth it.
     pub fn put_clone(&self, file: &File, size: u64, budget: u64) -> Option<(BlobId, u64)> {
         const WORTH_CLONING: u64 = 64 << 10;
-        if size < WORTH_CLONING || self.check_budget(size, budget).and_then(|()| self.pin.hold()).is_err() {
+        if size < WORTH_CLONING
+            || self
+                .check_budget(size, budget)
+                .and_then(|()| self.pin.hold())
+                .is_err()
+        {
             return None;
         }
-        let draft =
-            tempfile::Builder::new().make_in(&self.folder, |path| crate::os::clone_file(file, path)).ok()?;
+        let draft = tempfile::Builder::new()
+            .make_in(&self.folder, |path| crate::os::clone_file(file, path))
+            .ok()?;
         let (id, size) = File::open(draft.path()).and_then(Self::hash).ok()?;
         let [_, path] = self.paths(&id);
         let _adding = lock(&self.adding);
         if !self.reuse(&id) {
-            make_parent(&path).ok().and_then(|()| draft.persist(path).ok())?;
+            make_parent(&path)
+                .ok()
+                .and_then(|()| draft.persist(path).ok())?;
             self.uncounted.fetch_add(size, Relaxed);
         }
         Some((id, size))
@@ -215,7 +253,8 @@ impl Blobs {
             expected_size.max(1024).ilog2().min(19) + 1,
         ))?;
         let (id, size) = copy_hashed(content, &mut encoder)?;
-        self.uncounted.fetch_add(encoder.finish()?.stream_position()?, Relaxed);
+        self.uncounted
+            .fetch_add(encoder.finish()?.stream_position()?, Relaxed);
         let [path, _] = self.paths(&id);
         make_parent(&path)?;
         temp.persist(path)?;
@@ -239,7 +278,8 @@ impl Blobs {
         if is_stored {
             return Ok(rustix::fs::unlinkat(folder, name, AtFlags::empty())?);
         }
-        self.check_budget(size, budget).and_then(|()| self.pin.hold())?;
+        self.check_budget(size, budget)
+            .and_then(|()| self.pin.hold())?;
         let [_, path] = self.paths(id);
         make_parent(&path)?;
         rustix::fs::renameat(folder, name, CWD, &path)?;
@@ -259,7 +299,9 @@ impl Blobs {
     /// Has a blob outlast a power cut.
     pub fn sync(&self, id: &BlobId) -> io::Result<()> {
         self.open(id)?.0.sync_all()?;
-        self.paths(id)[0].parent().map_or(Ok(()), |folder| File::open(folder)?.sync_all())
+        self.paths(id)[0]
+            .parent()
+            .map_or(Ok(()), |folder| File::open(folder)?.sync_all())
     }
 
     pub fn sync_all(&self, ids: &HashSet<&BlobId>) -> io::Result<()> {
@@ -276,7 +318,9 @@ impl Blobs {
         let mut start = Vec::new();
         let _ = self.open(id).and_then(|found| match found {
             (file, RAW) => file.take(length).read_to_end(&mut start),
-            (file, _) => zstd::Decoder::new(file)?.take(length).read_to_end(&mut start),
+            (file, _) => zstd::Decoder::new(file)?
+                .take(length)
+                .read_to_end(&mut start),
         });
         start
     }
@@ -288,9 +332,16 @@ impl Blobs {
                 (file, RAW) => copy_hashed(file, target)?,
                 (file, _) => copy_hashed(zstd::Decoder::new(file)?, target)?,
             };
-            if found == *id { Ok(()) } else { Err(io::Error::other("it is damaged")) }
+            if found == *id {
+                Ok(())
+            } else {
+                Err(io::Error::other("it is damaged"))
+            }
         };
-        copy().context(format_args!("cannot get the saved content {}", self.paths(id)[0].display()))
+        copy().context(format_args!(
+            "cannot get the saved content {}",
+            self.paths(id)[0].display()
+        ))
     }
 
     pub fn get(&self, id: &BlobId) -> Result<Vec<u8>> {
@@ -299,18 +350,41 @@ impl Blobs {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.folder.read_dir().is_ok_and(|mut entries| entries.next().is_none())
+        self.folder
+            .read_dir()
+            .is_ok_and(|mut entries| entries.next().is_none())
     }
 
     pub(super) fn list(&self) -> Vec<Stored> {
-        let entries =
-            |folder: &Path| folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
-        let paths = entries(&self.folder)
-            .flat_map(|path| if path.is_dir() { entries(&path).collect() } else { vec![path] });
+        let entries = |folder: &Path| {
+            folder
+                .read_dir()
+                .into_iter()
+                .flatten()
+                .flatten()
+                .map(|entry| entry.path())
+        };
+        let paths = entries(&self.folder).flat_map(|path| {
+            if path.is_dir() {
+                entries(&path).collect()
+            } else {
+                vec![path]
+            }
+        });
         let stored = |path: PathBuf| {
-            let name = path.strip_prefix(&self.folder).ok()?.with_extension("").to_str()?.replace('/', "");
+            let name = path
+                .strip_prefix(&self.folder)
+                .ok()?
+                .with_extension("")
+                .to_str()?
+                .replace('/', "");
             let about = path.metadata().ok()?;
-            Some(Stored { id: (name.len() == 64).then_some(BlobId(name)), bytes: about.len(), path, about })
+            Some(Stored {
+                id: (name.len() == 64).then_some(BlobId(name)),
+                bytes: about.len(),
+                path,
+                about,
+            })
         };
         paths.filter_map(stored).collect()
     }
@@ -322,9 +396,10 @@ impl Blobs {
         if changed(&blob.about) >= time || std::fs::rename(&blob.path, &aside).is_err() {
             return false;
         }
-        match aside.metadata().and_then(|now| now.modified()).ok() == blob.about.modified().ok() {
-            true => std::fs::remove_file(aside).is_ok(),
-            false => std::fs::rename(aside, &blob.path).is_err(),
+        if aside.metadata().and_then(|now| now.modified()).ok() == blob.about.modified().ok() {
+            std::fs::remove_file(aside).is_ok()
+        } else {
+            std::fs::rename(aside, &blob.path).is_err()
         }
     }
 
@@ -345,11 +420,17 @@ impl Blobs {
 
 /// Keeps a running `gc` off a blob. False if it is not there.
 fn touch(path: &Path) -> bool {
-    let now = Timespec { tv_sec: 0, tv_nsec: rustix::fs::UTIME_NOW };
+    let now = Timespec {
+        tv_sec: 0,
+        tv_nsec: rustix::fs::UTIME_NOW,
+    };
     rustix::fs::utimensat(
         CWD,
         path,
-        &Timestamps { last_access: now, last_modification: now },
+        &Timestamps {
+            last_access: now,
+            last_modification: now,
+        },
         AtFlags::empty(),
     )
     .is_ok()
@@ -360,7 +441,9 @@ fn changed(about: &std::fs::Metadata) -> SystemTime {
 }
 
 fn make_parent(path: &Path) -> io::Result<()> {
-    path.parent().map_or(Ok(()), |folder| DirBuilder::new().recursive(true).mode(0o700).create(folder))
+    path.parent().map_or(Ok(()), |folder| {
+        DirBuilder::new().recursive(true).mode(0o700).create(folder)
+    })
 }
 
 fn copy_hashed(source: impl Read, mut target: impl Write) -> io::Result<(BlobId, u64)> {
@@ -370,7 +453,10 @@ fn copy_hashed(source: impl Read, mut target: impl Write) -> io::Result<(BlobId,
         let chunk = io::BufRead::fill_buf(&mut source)?;
         let length = chunk.len();
         if length == 0 {
-            return Ok((BlobId(hasher.finalize().to_hex().to_string()), hasher.count()));
+            return Ok((
+                BlobId(hasher.finalize().to_hex().to_string()),
+                hasher.count(),
+            ));
         }
         hasher.update(chunk);
         target.write_all(chunk)?;

@@ -38,7 +38,10 @@ impl Key {
                 file.display()
             ))
         };
-        Ok(Self { pair: pair.ok_or_else(damaged)?, latest: Default::default() })
+        Ok(Self {
+            pair: pair.ok_or_else(damaged)?,
+            latest: std::sync::Mutex::default(),
+        })
     }
 
     pub fn public(&self) -> String {
@@ -68,15 +71,22 @@ impl Head {
     }
 
     pub fn is_signed_by(&self, public_key: &str, chain: &str) -> bool {
-        let (Ok(key), Ok(signature)) = (hex::decode(public_key), hex::decode(&self.signature)) else {
+        let (Ok(key), Ok(signature)) = (hex::decode(public_key), hex::decode(&self.signature))
+        else {
             return false;
         };
-        UnparsedPublicKey::new(&ED25519, key).verify(self.message(chain).as_bytes(), &signature).is_ok()
+        UnparsedPublicKey::new(&ED25519, key)
+            .verify(self.message(chain).as_bytes(), &signature)
+            .is_ok()
     }
 
     pub fn read(db: &Connection, chain: &str) -> rusqlite::Result<Option<Self>> {
         let read = |row: &Row| {
-            Ok(Self { seq: row.get::<_, i64>(0)?.cast_unsigned(), hash: row.get(1)?, signature: row.get(2)? })
+            Ok(Self {
+                seq: row.get::<_, i64>(0)?.cast_unsigned(),
+                hash: row.get(1)?,
+                signature: row.get(2)?,
+            })
         };
         db.prepare_cached("SELECT seq, hash, signature FROM heads WHERE chain = ?")?
             .query_row([chain], read)
@@ -84,7 +94,12 @@ impl Head {
     }
 
     /// Where to go on from. A head that is not this key's is not built on, as signing that would hide the damage.
-    pub fn to_extend(db: &Connection, key: &Key, chain: &str, last_seq: u64) -> rusqlite::Result<Self> {
+    pub fn to_extend(
+        db: &Connection,
+        key: &Key,
+        chain: &str,
+        last_seq: u64,
+    ) -> rusqlite::Result<Self> {
         let is_ours = |head: &Self| {
             *crate::sync::lock(&key.latest) == Some((chain.into(), head.clone()))
                 || head.is_signed_by(&key.public(), chain)
@@ -92,7 +107,11 @@ impl Head {
         Ok(match Self::read(db, chain)? {
             Some(head) if is_ours(&head) && head.seq >= last_seq => head,
             None if last_seq == 0 => Self::default(),
-            _ => Self { seq: last_seq, hash: "broken".into(), signature: String::new() },
+            _ => Self {
+                seq: last_seq,
+                hash: "broken".into(),
+                signature: String::new(),
+            },
         })
     }
 
@@ -107,7 +126,9 @@ impl Head {
         self.signature = hex::encode(key.pair.sign(self.message(chain).as_bytes()));
         *crate::sync::lock(&key.latest) = Some((chain.into(), self.clone()));
         let row = params![chain, self.seq.cast_signed(), self.hash, self.signature];
-        db.prepare_cached("INSERT OR REPLACE INTO heads VALUES (?, ?, ?, ?)")?.execute(row).map(drop)
+        db.prepare_cached("INSERT OR REPLACE INTO heads VALUES (?, ?, ?, ?)")?
+            .execute(row)
+            .map(drop)
     }
 }
 
@@ -124,10 +145,16 @@ pub fn link(previous: &str, record: &mut Value) -> String {
 /// An event as it is exported, from a row of `COLUMNS`.
 pub fn record(row: &Row) -> rusqlite::Result<Value> {
     let mut record: serde_json::Map<String, Value> = from_json(row, 4)?;
-    record.extend(row.get::<_, Option<i64>>(3)?.map(|call| ("call".into(), call.into())));
+    record.extend(
+        row.get::<_, Option<i64>>(3)?
+            .map(|call| ("call".into(), call.into())),
+    );
     record.insert("seq".into(), row.get::<_, i64>(1)?.into());
     for (name, column) in [("session", 0), ("time", 2), ("hash", 5)] {
-        record.extend(row.get::<_, Option<String>>(column)?.map(|text| (name.into(), text.into())));
+        record.extend(
+            row.get::<_, Option<String>>(column)?
+                .map(|text| (name.into(), text.into())),
+        );
     }
     Ok(record.into())
 }
@@ -144,16 +171,24 @@ pub enum Entry {
 /// Of a session's row. None if it has none.
 pub fn digest(db: &Connection, session: &SessionId) -> rusqlite::Result<Option<String>> {
     let query = "SELECT json_array(id, started, workspace, command) FROM sessions WHERE id = ?";
-    let row: Option<String> =
-        db.prepare_cached(query)?.query_row([&session.0], |row| row.get(0)).optional()?;
+    let row: Option<String> = db
+        .prepare_cached(query)?
+        .query_row([&session.0], |row| row.get(0))
+        .optional()?;
     Ok(row.map(|row| blake3::hash(row.as_bytes()).to_hex().to_string()))
 }
 
-pub fn enter(db: &Connection, key: &Key, session: &SessionId, entry: Entry) -> rusqlite::Result<()> {
-    let last: i64 = db.query_row("SELECT coalesce(max(seq), 0) FROM ledger", [], |row| row.get(0))?;
+pub fn enter(
+    db: &Connection,
+    key: &Key,
+    session: &SessionId,
+    entry: Entry,
+) -> rusqlite::Result<()> {
+    let last: i64 = db.query_row("SELECT coalesce(max(seq), 0) FROM ledger", [], |row| {
+        row.get(0)
+    })?;
     let mut head = Head::to_extend(db, key, LEDGER, last.cast_unsigned())?;
-    let mut record =
-        json!({"kind": entry, "session": session, "time": Timestamp::now(), "digest": digest(db, session)?});
+    let mut record = json!({"kind": entry, "session": session, "time": Timestamp::now(), "digest": digest(db, session)?});
     head.advance(&mut record);
     db.execute(
         "INSERT INTO ledger VALUES (?, ?, ?)",
@@ -170,15 +205,20 @@ pub fn seal_all(db: &Connection, key: &Key) -> rusqlite::Result<()> {
         .collect::<Result<_, _>>()?;
     for session in sessions {
         let mut head = Head::default();
-        let mut events =
-            db.prepare(&format!("SELECT {COLUMNS} FROM events WHERE session = ? ORDER BY seq"))?;
+        let mut events = db.prepare(&format!(
+            "SELECT {COLUMNS} FROM events WHERE session = ? ORDER BY seq"
+        ))?;
         let mut rows = events.query([&session])?;
         while let Some(row) = rows.next()? {
             head.seq = row.get::<_, i64>(1)?.cast_unsigned();
             // An event that cannot be read must not keep the rest of the store shut. `verify` reports it.
             head.hash = link(&head.hash, &mut record(row).unwrap_or_default());
             let update = "UPDATE events SET hash = ? WHERE session = ? AND seq = ?";
-            db.prepare_cached(update)?.execute(params![head.hash, session, head.seq.cast_signed()])?;
+            db.prepare_cached(update)?.execute(params![
+                head.hash,
+                session,
+                head.seq.cast_signed()
+            ])?;
         }
         head.save(db, key, &session)?;
         enter(db, key, &SessionId(session), Entry::Sealed)?;

@@ -39,7 +39,9 @@ pub fn repeats_a_key(json: &[u8], parsed: &Value) -> bool {
             _ => 0,
         }
     }
-    let (mut colons, mut is_in_string, mut bytes) = (0, false, json.iter());
+    let mut colons = 0;
+    let mut is_in_string = false;
+    let mut bytes = json.iter();
     while let Some(byte) = bytes.next() {
         match byte {
             b'\\' => _ = bytes.next(),
@@ -71,27 +73,46 @@ pub struct Checker {
 
 impl Checker {
     pub fn fault(&mut self, kind: Damage, seq: Option<u64>, detail: impl Into<String>) {
-        self.faults.extend((self.faults.len() < MAX_FAULTS).then(|| Fault {
-            kind,
-            seq,
-            detail: detail.into(),
-        }));
+        self.faults
+            .extend((self.faults.len() < MAX_FAULTS).then(|| Fault {
+                kind,
+                seq,
+                detail: detail.into(),
+            }));
     }
 
     fn span(first: u64, last: u64) -> String {
-        if first == last { format!("event {first} is") } else { format!("events {first} to {last} are") }
+        if first == last {
+            format!("event {first} is")
+        } else {
+            format!("events {first} to {last} are")
+        }
     }
 
     /// Records come in the order of their `seq`.
     pub fn add(&mut self, seq: u64, mut record: Value) {
         let [_, hash] = ["seal", "hash"].map(|name| record.as_object_mut()?.remove(name));
-        let hash = hash.as_ref().and_then(Value::as_str).unwrap_or_default().to_owned();
-        let before =
-            std::mem::replace(&mut self.end, Head { seq, hash: hash.clone(), signature: String::new() });
+        let hash = hash
+            .as_ref()
+            .and_then(Value::as_str)
+            .unwrap_or_default()
+            .to_owned();
+        let before = std::mem::replace(
+            &mut self.end,
+            Head {
+                seq,
+                hash: hash.clone(),
+                signature: String::new(),
+            },
+        );
         self.count += 1;
         self.has_ended |= record["kind"] == "end";
         if seq <= before.seq {
-            self.fault(Damage::Added, Some(seq), format!("event {seq} is there twice"));
+            self.fault(
+                Damage::Added,
+                Some(seq),
+                format!("event {seq} is there twice"),
+            );
         } else if seq > before.seq + 1 {
             self.fault(
                 Damage::Dropped,
@@ -99,14 +120,19 @@ impl Checker {
                 format!("{} missing", Self::span(before.seq + 1, seq - 1)),
             );
         } else if link(&before.hash, &mut record) != hash && self.loose.len() < MAX_FAULTS {
-            self.loose.push(Loose { seq, record, hash, previous: before.hash });
+            self.loose.push(Loose {
+                seq,
+                record,
+                hash,
+                previous: before.hash,
+            });
         }
     }
 
     /// The place at which a loose record's hash does hold.
     fn true_place(&self, loose: &Loose) -> Option<u64> {
-        let (tried, mut record) =
-            (Some(&self.loose).filter(|all| all.len() <= MAX_TRIED)?, loose.record.clone());
+        let tried = Some(&self.loose).filter(|all| all.len() <= MAX_TRIED)?;
+        let mut record = loose.record.clone();
         record.as_object()?;
         let mut places = tried.iter().map(|other| other.seq);
         places.find(|seq| {
@@ -120,12 +146,18 @@ impl Checker {
 
     /// `head` is what was signed, if the signature holds.
     pub fn finish(mut self, head: Option<&Head>) -> Vec<Fault> {
-        for (seq, place) in Vec::from_iter(self.loose.iter().map(|loose| (loose.seq, self.true_place(loose))))
+        for (seq, place) in self
+            .loose
+            .iter()
+            .map(|loose| (loose.seq, self.true_place(loose)))
+            .collect::<Vec<_>>()
         {
             match place {
-                None => {
-                    self.fault(Damage::Edited, Some(seq), format!("event {seq} is not as it was recorded"))
-                }
+                None => self.fault(
+                    Damage::Edited,
+                    Some(seq),
+                    format!("event {seq} is not as it was recorded"),
+                ),
                 Some(place) if place != seq => self.fault(
                     Damage::Reordered,
                     Some(seq),
@@ -135,7 +167,8 @@ impl Checker {
                 Some(_) => {}
             }
         }
-        let (end, is_sound) = (self.end.clone(), self.faults.is_empty());
+        let end = self.end.clone();
+        let is_sound = self.faults.is_empty();
         match head {
             Some(head) if head.seq > end.seq => self.fault(
                 Damage::CutOff,

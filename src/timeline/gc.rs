@@ -16,15 +16,20 @@ const CLOCK_SLACK: Duration = Duration::from_millis(25);
 impl Store {
     /// Its content stays until `sweep`.
     pub fn delete_session(&self, session: &SessionId) -> Result<()> {
-        let _claim = self
-            .claim(session)?
-            .ok_or_else(|| Error::new(format!("session {session} is running")).hint("end it first"))?;
+        let _claim = self.claim(session)?.ok_or_else(|| {
+            Error::new(format!("session {session} is running")).hint("end it first")
+        })?;
         let query = "SELECT workspace FROM sessions WHERE id = ?";
-        let workspace: Option<String> =
-            self.with(|db| db.query_row(query, [&session.0], |row| row.get(0)).optional())?;
+        let workspace: Option<String> = self.with(|db| {
+            db.query_row(query, [&session.0], |row| row.get(0))
+                .optional()
+        })?;
         // A session that is starting has no row yet, and may be using the baseline.
-        let baseline = workspace.and_then(|workspace| self.baseline_lock(&FilePath::decode(&workspace)).ok());
-        let is_baseline_idle = baseline.as_ref().is_some_and(|file| file.try_lock().is_ok());
+        let baseline =
+            workspace.and_then(|workspace| self.baseline_lock(&FilePath::decode(&workspace)).ok());
+        let is_baseline_idle = baseline
+            .as_ref()
+            .is_some_and(|file| file.try_lock().is_ok());
         self.with(|db| {
             db.pragma_update(None, "secure_delete", true)?;
             let tx = db.transaction_with_behavior(rusqlite::TransactionBehavior::Immediate)?;
@@ -52,13 +57,12 @@ impl Store {
             tx.commit()
         })?;
         self.recovery_files(session).remove();
-        let run_files =
-            ["lock", "token", "sock"].map(|kind| self.run_folder().join(format!("{session}.{kind}")));
+        let run_files = ["lock", "token", "sock"]
+            .map(|kind| self.run_folder().join(format!("{session}.{kind}")));
         // Not every session has each of these.
-        run_files
-            .into_iter()
-            .chain([self.recording(session)])
-            .for_each(|file| drop(std::fs::remove_file(file)));
+        for file in run_files.into_iter().chain([self.recording(session)]) {
+            drop(std::fs::remove_file(file));
+        }
         Ok(())
     }
 
@@ -74,7 +78,10 @@ impl Store {
             ), json_tree(body) WHERE key = 'blob' AND type = 'text'";
         self.with(|db| {
             let mut found = HashMap::<_, HashSet<_>>::new();
-            for row in db.prepare(QUERY)?.query_map([], |row| Ok((row.get(0)?, BlobId(row.get(1)?))))? {
+            for row in db
+                .prepare(QUERY)?
+                .query_map([], |row| Ok((row.get(0)?, BlobId(row.get(1)?))))?
+            {
                 let (owner, blob) = row?;
                 found.entry(owner).or_default().insert(blob);
             }
@@ -86,15 +93,29 @@ impl Store {
     /// newest stays, as do those that run or have yet to be recovered, those of a fork that is still there, and until they are too old
     /// those that a collector has yet to take.
     pub fn expendable(&self, max_age: SignedDuration, max_bytes: u64) -> Result<Vec<SessionInfo>> {
-        let mut sizes: HashMap<_, _> =
-            self.blobs.list().into_iter().filter_map(|blob| Some((blob.id?, blob.bytes))).collect();
-        let (references, mut sessions, mut total) = (self.references()?, self.sessions()?, 0);
+        let mut sizes: HashMap<_, _> = self
+            .blobs
+            .list()
+            .into_iter()
+            .filter_map(|blob| Some((blob.id?, blob.bytes)))
+            .collect();
+        let references = self.references()?;
+        let mut sessions = self.sessions()?;
+        let mut total = 0;
         let newest = sessions.first().map(|session| session.id.clone());
-        let (unshipped, unfinished) = (self.unshipped(None)?, self.unfinished_sessions()?);
+        let unshipped = self.unshipped(None)?;
+        let unfinished = self.unfinished_sessions()?;
         sessions.retain(|session| {
-            let blobs =
-                references.get(&session.id.0).into_iter().flatten().filter_map(|blob| sizes.remove(blob));
-            total += blobs.sum::<u64>() + self.recording(&session.id).metadata().map_or(0, |file| file.len());
+            let blobs = references
+                .get(&session.id.0)
+                .into_iter()
+                .flatten()
+                .filter_map(|blob| sizes.remove(blob));
+            total += blobs.sum::<u64>()
+                + self
+                    .recording(&session.id)
+                    .metadata()
+                    .map_or(0, |file| file.len());
             let is_over = total > max_bytes && !unshipped.iter().any(|(id, _)| *id == session.id)
                 || Timestamp::now().duration_since(session.started) > max_age;
             is_over
@@ -112,22 +133,33 @@ impl Store {
         std::thread::sleep(CLOCK_SLACK * 2);
         let now = SystemTime::now();
         // Work in progress may be about to refer to anything that it has touched.
-        let (pinned, unfinished) = (self.blobs.pin.oldest(), self.unfinished_sessions()?);
-        let is_at_work = |session: &SessionInfo| session.running || unfinished.contains(&session.id);
-        let running = self.sessions()?.into_iter().filter(is_at_work).map(|session| {
-            SystemTime::UNIX_EPOCH + Duration::from_millis(session.started.as_millisecond().cast_unsigned())
-        });
+        let pinned = self.blobs.pin.oldest();
+        let unfinished = self.unfinished_sessions()?;
+        let is_at_work =
+            |session: &SessionInfo| session.running || unfinished.contains(&session.id);
+        let running = self
+            .sessions()?
+            .into_iter()
+            .filter(is_at_work)
+            .map(|session| {
+                SystemTime::UNIX_EPOCH
+                    + Duration::from_millis(session.started.as_millisecond().cast_unsigned())
+            });
         let idle_since = running.chain(pinned).fold(now, SystemTime::min) - CLOCK_SLACK;
         let used: HashSet<BlobId> = self.references()?.into_values().flatten().collect();
         for blob in self.blobs.list() {
             if blob.id.as_ref().is_some_and(|id| used.contains(id)) {
-                self.blobs.compress_if_raw(&blob).context("cannot compress the store")?;
+                self.blobs
+                    .compress_if_raw(&blob)
+                    .context("cannot compress the store")?;
             } else {
                 self.blobs.remove_if_idle(&blob, idle_since);
             }
         }
         let left: u64 = self.blobs.list().iter().map(|blob| blob.bytes).sum();
-        self.blobs.uncounted.store(0, std::sync::atomic::Ordering::Relaxed);
+        self.blobs
+            .uncounted
+            .store(0, std::sync::atomic::Ordering::Relaxed);
         self.with(|db| {
             db.execute(
                 "UPDATE usage SET bytes = ?, swept = ?",

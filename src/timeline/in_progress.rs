@@ -23,7 +23,10 @@ pub(super) struct Pin {
 
 impl Pin {
     pub fn new(folder: PathBuf) -> Self {
-        Self { folder, file: Mutex::default() }
+        Self {
+            folder,
+            file: Mutex::default(),
+        }
     }
 
     pub fn hold(&self) -> io::Result<()> {
@@ -53,7 +56,12 @@ impl Pin {
             }
             None
         };
-        self.folder.read_dir().ok()?.flatten().filter_map(|entry| taken(entry.path())).min()
+        self.folder
+            .read_dir()
+            .ok()?
+            .flatten()
+            .filter_map(|entry| taken(entry.path()))
+            .min()
     }
 }
 
@@ -66,16 +74,32 @@ pub struct RecoveryFiles {
 
 impl RecoveryFiles {
     pub fn of(store: &Path, session: &SessionId) -> Self {
-        let file = |kind: &str| store.join(super::RECOVERY).join(format!("{session}.{kind}"));
-        Self { write_log: file("writes"), report: file("report") }
+        let file = |kind: &str| {
+            store
+                .join(super::RECOVERY)
+                .join(format!("{session}.{kind}"))
+        };
+        Self {
+            write_log: file("writes"),
+            report: file("report"),
+        }
     }
 
     /// The sessions that have any.
     pub(super) fn sessions(store: &Path) -> impl Iterator<Item = SessionId> {
-        let entries = store.join(super::RECOVERY).read_dir().into_iter().flatten().flatten();
+        let entries = store
+            .join(super::RECOVERY)
+            .read_dir()
+            .into_iter()
+            .flatten()
+            .flatten();
         entries.filter_map(|entry| {
             let name = entry.file_name().into_string().ok()?;
-            Some(SessionId(name.strip_suffix(".writes").or(name.strip_suffix(".report"))?.into()))
+            Some(SessionId(
+                name.strip_suffix(".writes")
+                    .or(name.strip_suffix(".report"))?
+                    .into(),
+            ))
         })
     }
 

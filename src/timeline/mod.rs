@@ -69,7 +69,10 @@ impl Store {
         let step = format!("cannot open the store in {}", folder.display());
         let make_folders = || {
             for name in ["blobs", "recordings", PINS, RECOVERY] {
-                DirBuilder::new().recursive(true).mode(0o700).create(folder.join(name))?;
+                DirBuilder::new()
+                    .recursive(true)
+                    .mode(0o700)
+                    .create(folder.join(name))?;
             }
             std::fs::set_permissions(folder, PermissionsExt::from_mode(0o700))?;
             // Two first starts at once would both switch to WAL, and SQLite does not wait for that lock.
@@ -81,12 +84,16 @@ impl Store {
         let file = folder.join("timeline.db");
         // A new timeline would hide the loss, and `gc` would then delete the content too.
         if !blobs.is_empty() && !file.metadata().is_ok_and(|file| file.len() > 0) {
-            return Err(Error::new(format!("{step}: it is damaged: timeline.db is empty or missing"))
-                .hint(IF_DAMAGED));
+            return Err(Error::new(format!(
+                "{step}: it is damaged: timeline.db is empty or missing"
+            ))
+            .hint(IF_DAMAGED));
         }
         let key_file = folder.join("signing.key");
         let had_key = key_file.exists();
-        let key = chain::Key::load_or_make(&key_file).context(&step).map_err(fail)?;
+        let key = chain::Key::load_or_make(&key_file)
+            .context(&step)
+            .map_err(fail)?;
         let (db, format) = connect(&file, &key).map_err(|error| explain(&error, &step))?;
         if format != FORMAT {
             return Err(Error::new(format!(
@@ -95,8 +102,11 @@ impl Store {
             .hint("upgrade chiton"));
         }
         let is_anothers = |head: chain::Head| !head.is_signed_by(&key.public(), chain::LEDGER);
-        let has_lost_key =
-            !had_key && chain::Head::read(&db, chain::LEDGER).ok().flatten().is_some_and(is_anothers);
+        let has_lost_key = !had_key
+            && chain::Head::read(&db, chain::LEDGER)
+                .ok()
+                .flatten()
+                .is_some_and(is_anothers);
         let warning = has_lost_key.then(|| {
             format!(
                 "{} was missing, so there is a new key, and `chiton verify` cannot vouch for earlier sessions",
@@ -118,16 +128,25 @@ impl Store {
     fn count_blobs(&self, db: &Connection) -> rusqlite::Result<()> {
         let added = self.blobs.uncounted.swap(0, Ordering::Relaxed);
         if added > 0 {
-            db.prepare_cached("UPDATE usage SET bytes = bytes + ?")?.execute([added.cast_signed()])?;
+            db.prepare_cached("UPDATE usage SET bytes = bytes + ?")?
+                .execute([added.cast_signed()])?;
         }
-        let total: i64 = db.prepare_cached("SELECT bytes FROM usage")?.query_row([], |row| row.get(0))?;
-        self.blobs.counted.store(total.cast_unsigned(), Ordering::Relaxed);
+        let total: i64 = db
+            .prepare_cached("SELECT bytes FROM usage")?
+            .query_row([], |row| row.get(0))?;
+        self.blobs
+            .counted
+            .store(total.cast_unsigned(), Ordering::Relaxed);
         Ok(())
     }
 
     fn with<T>(&self, query: impl FnOnce(&mut Connection) -> rusqlite::Result<T>) -> Result<T> {
-        query(&mut lock(&self.db))
-            .map_err(|error| explain(&error, &format!("cannot use the store in {}", self.folder.display())))
+        query(&mut lock(&self.db)).map_err(|error| {
+            explain(
+                &error,
+                &format!("cannot use the store in {}", self.folder.display()),
+            )
+        })
     }
 
     fn transact<T>(&self, change: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T> {
@@ -143,14 +162,28 @@ impl Store {
     }
 
     /// Notes what a restore is about to do, in a way that outlasts a power cut.
-    pub fn begin_restore(&self, session: &SessionId, restore: &impl serde::Serialize) -> Result<()> {
-        self.with(|db| db.execute("INSERT INTO restores VALUES (?, ?)", [&session.0, &to_json(restore)?]))?;
+    pub fn begin_restore(
+        &self,
+        session: &SessionId,
+        restore: &impl serde::Serialize,
+    ) -> Result<()> {
+        self.with(|db| {
+            db.execute(
+                "INSERT INTO restores VALUES (?, ?)",
+                [&session.0, &to_json(restore)?],
+            )
+        })?;
         self.sync()
     }
 
-    pub fn end_restore(&self, session: &SessionId, events: &[(Option<CallId>, Body)]) -> Result<()> {
+    pub fn end_restore(
+        &self,
+        session: &SessionId,
+        events: &[(Option<CallId>, Body)],
+    ) -> Result<()> {
         self.append_and(session, events, |db| {
-            db.execute("DELETE FROM restores WHERE session = ?", [&session.0]).map(drop)
+            db.execute("DELETE FROM restores WHERE session = ?", [&session.0])
+                .map(drop)
         })
     }
 
@@ -160,15 +193,23 @@ impl Store {
     ) -> Result<Option<T>> {
         let read = |row: &rusqlite::Row| from_json(row, 0);
         self.with(|db| {
-            db.query_row("SELECT body FROM restores WHERE session = ?", [&session.0], read).optional()
+            db.query_row(
+                "SELECT body FROM restores WHERE session = ?",
+                [&session.0],
+                read,
+            )
+            .optional()
         })
     }
 
     /// The sessions in which a write or a restore is under way, or was when they died.
     pub fn unfinished_sessions(&self) -> Result<HashSet<SessionId>> {
         let query = "SELECT session FROM restores UNION SELECT DISTINCT session FROM open_writes UNION SELECT session FROM scanning";
-        let mut sessions: HashSet<SessionId> =
-            self.with(|db| db.prepare(query)?.query_map([], |row| row.get(0).map(SessionId))?.collect())?;
+        let mut sessions: HashSet<SessionId> = self.with(|db| {
+            db.prepare(query)?
+                .query_map([], |row| row.get(0).map(SessionId))?
+                .collect()
+        })?;
         sessions.extend(RecoveryFiles::sessions(&self.folder));
         Ok(sessions)
     }
@@ -199,7 +240,9 @@ impl Store {
         const EVENTS_A_PAGE: usize = 12;
         self.wal.grew(3 + events.len() / EVENTS_A_PAGE);
         self.transact(|db| {
-            also(db).and_then(|()| self.count_blobs(db)).and_then(|()| self.extend(db, session, events))
+            also(db)
+                .and_then(|()| self.count_blobs(db))
+                .and_then(|()| self.extend(db, session, events))
         })
     }
 
@@ -209,18 +252,27 @@ impl Store {
         session: &SessionId,
         events: &[(Option<CallId>, Body)],
     ) -> rusqlite::Result<()> {
-        let mut head =
-            chain::Head::to_extend(db, &self.key, &session.0, last_seq(db, session)?.cast_unsigned())?;
+        let mut head = chain::Head::to_extend(
+            db,
+            &self.key,
+            &session.0,
+            last_seq(db, session)?.cast_unsigned(),
+        )?;
         let mut insert = db.prepare_cached("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?)")?;
         for (call, body) in events {
             if let Body::Write(change) = body {
-                db.prepare_cached(CLOSE_WRITE)?.execute([&session.0, &change.path.encode()])?;
+                db.prepare_cached(CLOSE_WRITE)?
+                    .execute([&session.0, &change.path.encode()])?;
             }
             let mut record = body.to_redacted_json().map_err(damaged)?;
-            let (body, time, call) =
-                (to_json(&record)?, Timestamp::now().to_string(), call.map(|call| call.0));
-            (record["session"], record["time"]) = (session.0.as_str().into(), time.as_str().into());
-            call.into_iter().for_each(|call| record["call"] = call.into());
+            let body = to_json(&record)?;
+            let time = Timestamp::now().to_string();
+            let call = call.map(|call| call.0);
+            record["session"] = session.0.as_str().into();
+            record["time"] = time.as_str().into();
+            if let Some(call) = call {
+                record["call"] = call.into();
+            }
             head.advance(&mut record);
             insert.execute(params![
                 session.0,
@@ -252,37 +304,49 @@ impl Store {
 
     /// Closes an open write that changed nothing.
     pub fn drop_write(&self, session: &SessionId, path: &FilePath) -> Result<()> {
-        self.with(|db| db.prepare_cached(CLOSE_WRITE)?.execute([&session.0, &path.encode()]).map(drop))
+        self.with(|db| {
+            db.prepare_cached(CLOSE_WRITE)?
+                .execute([&session.0, &path.encode()])
+                .map(drop)
+        })
     }
 
     pub fn open_writes(&self, session: &SessionId) -> Result<Vec<OpenWrite>> {
         self.with(|db| {
-            db.prepare("SELECT path, call, before FROM open_writes WHERE session = ? ORDER BY call, path")?
-                .query_map([&session.0], |row| {
-                    Ok(OpenWrite {
-                        path: FilePath::decode(row.get_ref(0)?.as_str()?),
-                        call: row.get::<_, Option<u32>>(1)?.map(CallId),
-                        before: from_json(row, 2)?,
-                    })
-                })?
-                .collect()
+            db.prepare(
+                "SELECT path, call, before FROM open_writes WHERE session = ? ORDER BY call, path",
+            )?
+            .query_map([&session.0], |row| {
+                Ok(OpenWrite {
+                    path: FilePath::decode(row.get_ref(0)?.as_str()?),
+                    call: row.get::<_, Option<u32>>(1)?.map(CallId),
+                    before: from_json(row, 2)?,
+                })
+            })?
+            .collect()
         })
     }
 
     pub fn remember_temp_file(&self, path: &FilePath, identity: &str) -> Result<()> {
         self.with(|db| {
-            db.execute("INSERT OR REPLACE INTO temp_files VALUES (?, ?)", [&path.encode(), identity])
-                .map(drop)
+            db.execute(
+                "INSERT OR REPLACE INTO temp_files VALUES (?, ?)",
+                [&path.encode(), identity],
+            )
+            .map(drop)
         })
     }
 
     pub fn is_remembered_temp_file(&self, path: &FilePath, identity: &str) -> bool {
         let query = "SELECT 1 FROM temp_files WHERE path = ? AND identity = ?";
-        self.with(|db| db.prepare_cached(query)?.exists([&path.encode(), identity])).unwrap_or(false)
+        self.with(|db| db.prepare_cached(query)?.exists([&path.encode(), identity]))
+            .unwrap_or(false)
     }
 
     pub fn recording(&self, session: &SessionId) -> PathBuf {
-        self.folder.join("recordings").join(format!("{session}.reels"))
+        self.folder
+            .join("recordings")
+            .join(format!("{session}.reels"))
     }
 
     pub fn recovery_files(&self, session: &SessionId) -> RecoveryFiles {
@@ -305,17 +369,27 @@ fn last_seq(db: &Connection, session: &SessionId) -> rusqlite::Result<i64> {
 fn explain(error: &rusqlite::Error, step: &str) -> Error {
     use rusqlite::ErrorCode::{DatabaseCorrupt, NotADatabase};
     let is_unreadable = matches!(error, rusqlite::Error::FromSqlConversionFailure(..));
-    match is_unreadable || matches!(error.sqlite_error_code(), Some(DatabaseCorrupt | NotADatabase)) {
-        true => Error::new(format!("{step}: it is damaged: {error}")).hint(IF_DAMAGED),
-        false => Error::new(format!("{step}: {error}")).hint(IF_UNUSABLE),
+    if is_unreadable
+        || matches!(
+            error.sqlite_error_code(),
+            Some(DatabaseCorrupt | NotADatabase)
+        )
+    {
+        Error::new(format!("{step}: it is damaged: {error}")).hint(IF_DAMAGED)
+    } else {
+        Error::new(format!("{step}: {error}")).hint(IF_UNUSABLE)
     }
 }
 
 fn to_json(value: &impl serde::Serialize) -> rusqlite::Result<String> {
-    serde_json::to_string(value).map_err(|error| rusqlite::Error::ToSqlConversionFailure(error.into()))
+    serde_json::to_string(value)
+        .map_err(|error| rusqlite::Error::ToSqlConversionFailure(error.into()))
 }
 
-fn from_json<T: serde::de::DeserializeOwned>(row: &rusqlite::Row, column: usize) -> rusqlite::Result<T> {
+fn from_json<T: serde::de::DeserializeOwned>(
+    row: &rusqlite::Row,
+    column: usize,
+) -> rusqlite::Result<T> {
     serde_json::from_str(row.get_ref(column)?.as_str()?).map_err(damaged)
 }
 

@@ -33,7 +33,9 @@ impl Store {
             })
         };
         self.with(|db| {
-            db.prepare("SELECT * FROM pins ORDER BY server, program, tool")?.query_map([], read)?.collect()
+            db.prepare("SELECT * FROM pins ORDER BY server, program, tool")?
+                .query_map([], read)?
+                .collect()
         })
     }
 
@@ -47,7 +49,9 @@ impl Store {
         self.transact(|db| {
             let mut insert = db.prepare("INSERT OR REPLACE INTO pins VALUES (?, ?, ?, ?, ?)")?;
             tools.into_iter().try_for_each(|(tool, definition)| {
-                insert.execute([server, program, tool, &definition.to_string(), &workspace]).map(drop)
+                insert
+                    .execute([server, program, tool, &definition.to_string(), &workspace])
+                    .map(drop)
             })
         })
     }

@@ -16,7 +16,12 @@ const IS_DEED: &str = r#"(kind = 'write' OR kind = 'uncertain' OR kind = 'connec
 
 impl Store {
     /// Hands over the events that follow `seq`, with only a page of them in memory.
-    pub fn each_event(&self, session: &SessionId, mut seq: u64, mut take: impl FnMut(Event)) -> Result<()> {
+    pub fn each_event(
+        &self,
+        session: &SessionId,
+        mut seq: u64,
+        mut take: impl FnMut(Event),
+    ) -> Result<()> {
         loop {
             let clause = format!("WHERE session = ? AND seq > ? ORDER BY seq LIMIT {PAGE}");
             let page = self.select(&clause, params![session.0, seq.cast_signed()])?;
@@ -33,7 +38,10 @@ impl Store {
     pub fn news_after(&self, session: &SessionId, seq: u64) -> Result<(Vec<Event>, u64)> {
         let last = self.with(|db| last_seq(db, session))?;
         let clause = "WHERE session = ? AND seq > ? AND seq <= ? AND kind NOT IN ('read', 'write', 'exec') ORDER BY seq";
-        Ok((self.select(clause, params![session.0, seq.cast_signed(), last])?, last.cast_unsigned()))
+        Ok((
+            self.select(clause, params![session.0, seq.cast_signed(), last])?,
+            last.cast_unsigned(),
+        ))
     }
 
     /// What an undo of these calls goes by: their deeds, each undo and redo, and the event of the last call.
@@ -71,8 +79,12 @@ impl Store {
 
     /// Of the latest write, undo or redo.
     pub fn last_change_time(&self, session: &SessionId) -> Result<Option<Timestamp>> {
-        let clause = "WHERE session = ? AND kind IN ('write', 'undo', 'redo') ORDER BY seq DESC LIMIT 1";
-        Ok(self.select(clause, [&session.0])?.first().map(|event| event.time))
+        let clause =
+            "WHERE session = ? AND kind IN ('write', 'undo', 'redo') ORDER BY seq DESC LIMIT 1";
+        Ok(self
+            .select(clause, [&session.0])?
+            .first()
+            .map(|event| event.time))
     }
 
     /// The undos and redos in a workspace that no agent has been told of.
@@ -89,16 +101,18 @@ impl Store {
 
     fn select(&self, clause: &str, values: impl rusqlite::Params) -> Result<Vec<Event>> {
         self.with(|db| {
-            db.prepare_cached(&format!("SELECT seq, time, call, body FROM events {clause}"))?
-                .query_map(values, |row| {
-                    Ok(Event {
-                        seq: row.get::<_, i64>(0)?.cast_unsigned(),
-                        time: row.get::<_, String>(1)?.parse().map_err(damaged)?,
-                        call: row.get::<_, Option<u32>>(2)?.map(CallId),
-                        body: from_json(row, 3)?,
-                    })
-                })?
-                .collect()
+            db.prepare_cached(&format!(
+                "SELECT seq, time, call, body FROM events {clause}"
+            ))?
+            .query_map(values, |row| {
+                Ok(Event {
+                    seq: row.get::<_, i64>(0)?.cast_unsigned(),
+                    time: row.get::<_, String>(1)?.parse().map_err(damaged)?,
+                    call: row.get::<_, Option<u32>>(2)?.map(CallId),
+                    body: from_json(row, 3)?,
+                })
+            })?
+            .collect()
         })
     }
 

@@ -84,8 +84,12 @@ pub fn connect(path: &Path, key: &Key) -> rusqlite::Result<(Connection, u32)> {
     }
     if found < FORMAT {
         let tx = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        STEPS[found as usize..].iter().try_for_each(|step| tx.execute_batch(step))?;
-        (found == 1).then(|| chain::seal_all(&tx, key)).transpose()?;
+        for step in &STEPS[found as usize..] {
+            tx.execute_batch(step)?;
+        }
+        if found == 1 {
+            chain::seal_all(&tx, key)?;
+        }
         tx.pragma_update(None, "user_version", FORMAT)?;
         tx.commit()?;
     }

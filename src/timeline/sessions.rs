@@ -48,7 +48,9 @@ impl SessionInfo {
 /// Finds the ended sessions that ran in `folder`, or above it, when that had another name.
 fn follow_renames(sessions: &mut [SessionInfo], folder: &Path) {
     for folder in folder.ancestors() {
-        let Some(about) = folder.symlink_metadata().ok() else { continue };
+        let Some(about) = folder.symlink_metadata().ok() else {
+            continue;
+        };
         let inode = crate::os::identity_of(&about);
         for session in sessions.iter_mut().filter(|session| !session.running) {
             // With no birth time, a new folder can pass for a deleted one.
@@ -71,14 +73,25 @@ impl Store {
         command: &str,
         start: Option<Start>,
     ) -> Result<(SessionId, Claim)> {
-        let id = SessionId(hex::encode(crate::sync::random::<4>().context("cannot make a session id")?));
-        let claim =
-            self.claim(&id)?.ok_or_else(|| Error::new(format!("session {id} exists")).hint("start again"))?;
-        let row =
-            [&id.0, &Timestamp::now().to_string(), &FilePath::from(workspace).encode(), &redact(command)];
+        let id = SessionId(hex::encode(
+            crate::sync::random::<4>().context("cannot make a session id")?,
+        ));
+        let claim = self
+            .claim(&id)?
+            .ok_or_else(|| Error::new(format!("session {id} exists")).hint("start again"))?;
+        let row = [
+            &id.0,
+            &Timestamp::now().to_string(),
+            &FilePath::from(workspace).encode(),
+            &redact(command),
+        ];
         self.transact(|db| {
             db.execute("INSERT INTO sessions VALUES (?, ?, ?, ?)", row)?;
-            self.extend(db, &id, &Vec::from_iter(start.map(|start| (None, Body::Start(start)))))?;
+            self.extend(
+                db,
+                &id,
+                &Vec::from_iter(start.map(|start| (None, Body::Start(start)))),
+            )?;
             chain::enter(db, &self.key, &id, Entry::Created)
         })?;
         Ok((id, claim))
@@ -88,7 +101,11 @@ impl Store {
     pub fn claim(&self, session: &SessionId) -> Result<Option<Claim>> {
         let path = self.run_folder().join(format!("{session}.lock"));
         let step = format!("cannot lock {}", path.display());
-        let lock = File::options().create(true).append(true).open(&path).context(&step)?;
+        let lock = File::options()
+            .create(true)
+            .append(true)
+            .open(&path)
+            .context(&step)?;
         match lock.try_lock() {
             Err(TryLockError::WouldBlock) => Ok(None),
             result => result.map(|()| Some(Claim { _lock: lock })).context(step),
@@ -104,7 +121,10 @@ impl Store {
     /// A session that was seen with no end, and is then not held, may have ended in between rather than crashed.
     pub(super) fn exit_status(&self, session: &SessionId) -> Result<Option<u8>> {
         let query = format!("{EXIT_STATUS} AND session = ?");
-        self.with(|db| db.query_row(&query, [&session.0], |row| row.get(0)).optional())
+        self.with(|db| {
+            db.query_row(&query, [&session.0], |row| row.get(0))
+                .optional()
+        })
     }
 
     /// Newest first.
@@ -136,7 +156,10 @@ impl Store {
             })?
             .collect()
         })?;
-        for session in sessions.iter_mut().filter(|session| session.status.is_none()) {
+        for session in sessions
+            .iter_mut()
+            .filter(|session| session.status.is_none())
+        {
             session.running = self.is_held(&session.id);
             if !session.running {
                 session.status = self.exit_status(&session.id)?;
@@ -156,13 +179,22 @@ impl Store {
     /// Each session with the `seq` of its last event, oldest first.
     pub fn lengths(&self) -> Result<Vec<(SessionId, u64)>> {
         let query = "SELECT id, (SELECT coalesce(max(seq), 0) FROM events WHERE session = id) FROM sessions ORDER BY rowid";
-        let read = |row: &rusqlite::Row| Ok((SessionId(row.get(0)?), row.get::<_, i64>(1)?.cast_unsigned()));
+        let read = |row: &rusqlite::Row| {
+            Ok((
+                SessionId(row.get(0)?),
+                row.get::<_, i64>(1)?.cast_unsigned(),
+            ))
+        };
         self.with(|db| db.prepare_cached(query)?.query_map([], read)?.collect())
     }
 
     pub fn first_prompt(&self, session: &SessionId) -> Result<Option<String>> {
         let query = "SELECT body ->> 'prompt' FROM events WHERE session = ? AND seq < 2000 AND kind = 'turn' ORDER BY seq";
-        self.with(|db| db.prepare_cached(query)?.query_row([&session.0], |row| row.get(0)).optional())
+        self.with(|db| {
+            db.prepare_cached(query)?
+                .query_row([&session.0], |row| row.get(0))
+                .optional()
+        })
     }
 
     /// The session whose id starts with `name`, or else the latest of the workspace that holds `folder`.
@@ -175,11 +207,16 @@ impl Store {
                 .ancestors()
                 .find_map(|folder| sessions.iter().find(|session| session.belongs_to(folder)));
             return latest.cloned().ok_or_else(|| {
-                Error::new(format!("no session has run in {}", folder.display()))
-                    .hint(format!("start one with `chiton AGENT`, or name one: {listed}"))
+                Error::new(format!("no session has run in {}", folder.display())).hint(format!(
+                    "start one with `chiton AGENT`, or name one: {listed}"
+                ))
             });
         };
-        match sessions.iter().filter(|session| session.id.0.starts_with(name)).collect::<Vec<_>>()[..] {
+        match sessions
+            .iter()
+            .filter(|session| session.id.0.starts_with(name))
+            .collect::<Vec<_>>()[..]
+        {
             [session] if !name.is_empty() => Ok(session.clone()),
             [] | [_] => Err(Error::new(format!("there is no session `{name}`")).hint(listed)),
             _ => Err(Error::new(format!("several sessions start with `{name}`")).hint(listed)),

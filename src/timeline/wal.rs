@@ -19,7 +19,11 @@ pub struct Wal {
 
 impl Wal {
     pub fn new(path: PathBuf) -> Arc<Self> {
-        Arc::new(Self { path, unsynced_pages: 0.into(), failure: Mutex::default() })
+        Arc::new(Self {
+            path,
+            unsynced_pages: 0.into(),
+            failure: Mutex::default(),
+        })
     }
 
     pub fn bytes(&self) -> u64 {

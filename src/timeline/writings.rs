@@ -77,7 +77,8 @@ pub struct Notice {
     pub is_told: bool,
 }
 
-const WRITINGS: &str = "SELECT writings.id, path, hash, size, time, body, parent, planted_in, sketch
+const WRITINGS: &str =
+    "SELECT writings.id, path, hash, size, time, body, parent, planted_in, sketch
     FROM writings JOIN authors ON authors.id = author";
 
 fn writing(row: &Row) -> rusqlite::Result<Writing> {
@@ -96,17 +97,28 @@ fn writing(row: &Row) -> rusqlite::Result<Writing> {
 
 fn author_id(db: &Connection, author: &Author) -> rusqlite::Result<i64> {
     let body = to_json(author)?;
-    let known =
-        db.prepare_cached("SELECT id FROM authors WHERE body = ?")?.query_row([&body], |row| row.get(0));
-    known
-        .optional()?
-        .map_or_else(|| db.prepare_cached("INSERT INTO authors (body) VALUES (?)")?.insert([&body]), Ok)
+    let known = db
+        .prepare_cached("SELECT id FROM authors WHERE body = ?")?
+        .query_row([&body], |row| row.get(0));
+    known.optional()?.map_or_else(
+        || {
+            db.prepare_cached("INSERT INTO authors (body) VALUES (?)")?
+                .insert([&body])
+        },
+        Ok,
+    )
 }
 
 impl Store {
-    fn writing_where(&self, clause: &str, values: impl rusqlite::Params) -> Result<Option<Writing>> {
+    fn writing_where(
+        &self,
+        clause: &str,
+        values: impl rusqlite::Params,
+    ) -> Result<Option<Writing>> {
         self.with(|db| {
-            db.prepare_cached(&format!("{WRITINGS} WHERE {clause}"))?.query_row(values, writing).optional()
+            db.prepare_cached(&format!("{WRITINGS} WHERE {clause}"))?
+                .query_row(values, writing)
+                .optional()
         })
     }
 
@@ -132,12 +144,16 @@ impl Store {
 
     /// Spares the hashing of nearly every file that is run.
     pub fn is_any_planted_of_size(&self, size: u64) -> Result<bool> {
-        let query = "SELECT 1 FROM writings INDEXED BY planted WHERE size = ? AND planted_in IS NOT NULL";
+        let query =
+            "SELECT 1 FROM writings INDEXED BY planted WHERE size = ? AND planted_in IS NOT NULL";
         self.with(|db| db.prepare_cached(query)?.exists([size.cast_signed()]))
     }
 
     /// For each path and size, whether a file was written there or planted with that size.
-    pub fn may_be_tracked<'a>(&self, files: impl Iterator<Item = (&'a Path, u64)>) -> Result<Vec<bool>> {
+    pub fn may_be_tracked<'a>(
+        &self,
+        files: impl Iterator<Item = (&'a Path, u64)>,
+    ) -> Result<Vec<bool>> {
         self.with(|db| {
             let tx = db.transaction()?;
             let mut is_tracked = tx.prepare_cached(
@@ -150,8 +166,8 @@ impl Store {
     pub fn add_lineage(&self, writings: &[Writing], uses: &[Use]) -> Result<()> {
         self.transact(|db| {
             for new in writings {
-                db.prepare_cached("INSERT INTO writings VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)")?.execute(
-                    params![
+                db.prepare_cached("INSERT INTO writings VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)")?
+                    .execute(params![
                         new.path.encode(),
                         new.hash.0,
                         new.size.cast_signed(),
@@ -160,13 +176,21 @@ impl Store {
                         new.parent,
                         new.planted_in.as_ref().map(|session| &session.0),
                         new.sketch,
-                    ],
-                )?;
+                    ])?;
             }
-            uses.iter().try_for_each(|Use { path, author, ran, time }| {
-                let row = params![path.encode(), author_id(db, author)?, ran, time.to_string()];
-                db.prepare_cached("INSERT OR REPLACE INTO uses VALUES (?, ?, ?, ?)")?.execute(row).map(drop)
-            })
+            uses.iter().try_for_each(
+                |Use {
+                     path,
+                     author,
+                     ran,
+                     time,
+                 }| {
+                    let row = params![path.encode(), author_id(db, author)?, ran, time.to_string()];
+                    db.prepare_cached("INSERT OR REPLACE INTO uses VALUES (?, ?, ?, ?)")?
+                        .execute(row)
+                        .map(drop)
+                },
+            )
         })
     }
 
@@ -174,26 +198,50 @@ impl Store {
         let query = "SELECT body, is_run, time FROM uses JOIN authors ON authors.id = author WHERE path = ?";
         let read = |row: &Row| {
             let time = row.get_ref(2)?.as_str()?.parse().map_err(damaged)?;
-            Ok(Use { path: path.clone(), author: from_json(row, 0)?, ran: row.get(1)?, time })
+            Ok(Use {
+                path: path.clone(),
+                author: from_json(row, 0)?,
+                ran: row.get(1)?,
+                time,
+            })
         };
-        self.with(|db| db.prepare(query)?.query_map([path.encode()], read)?.collect())
+        self.with(|db| {
+            db.prepare(query)?
+                .query_map([path.encode()], read)?
+                .collect()
+        })
     }
 
     /// Notes that the user lets this content send.
     pub fn clear_content(&self, hashes: &[&BlobId]) -> Result<()> {
         let insert = "INSERT OR IGNORE INTO cleared VALUES (?)";
         self.transact(|db| {
-            hashes.iter().try_for_each(|hash| db.prepare_cached(insert)?.execute([&hash.0]).map(drop))
+            hashes
+                .iter()
+                .try_for_each(|hash| db.prepare_cached(insert)?.execute([&hash.0]).map(drop))
         })
     }
 
     pub fn is_cleared(&self, hash: &BlobId) -> Result<bool> {
-        self.with(|db| db.prepare_cached("SELECT 1 FROM cleared WHERE hash = ?")?.exists([&hash.0]))
+        self.with(|db| {
+            db.prepare_cached("SELECT 1 FROM cleared WHERE hash = ?")?
+                .exists([&hash.0])
+        })
     }
 
-    pub fn save_notice(&self, Notice { session, path, is_told }: &Notice) -> Result<()> {
+    pub fn save_notice(
+        &self,
+        Notice {
+            session,
+            path,
+            is_told,
+        }: &Notice,
+    ) -> Result<()> {
         let row = params![session.0, path.encode(), is_told];
-        self.with(|db| db.execute("INSERT OR REPLACE INTO notices VALUES (?, ?, ?)", row).map(drop))
+        self.with(|db| {
+            db.execute("INSERT OR REPLACE INTO notices VALUES (?, ?, ?)", row)
+                .map(drop)
+        })
     }
 
     pub fn drop_notice(&self, Notice { session, path, .. }: &Notice) -> Result<()> {
@@ -205,7 +253,11 @@ impl Store {
     pub fn notices(&self) -> Result<Vec<Notice>> {
         let read = |row: &Row| {
             let path = FilePath::decode(row.get_ref(1)?.as_str()?);
-            Ok(Notice { session: SessionId(row.get(0)?), path, is_told: row.get(2)? })
+            Ok(Notice {
+                session: SessionId(row.get(0)?),
+                path,
+                is_told: row.get(2)?,
+            })
         };
         let query = "SELECT session, path, is_told FROM notices JOIN sessions ON id = session ORDER BY sessions.rowid DESC";
         self.with(|db| db.prepare(query)?.query_map([], read)?.collect())
@@ -218,12 +270,20 @@ impl Store {
             SELECT id, path, EXISTS (SELECT 1 FROM writings newer WHERE newer.path = old.path AND newer.id > old.id)
             FROM writings old WHERE (planted_in IS NULL OR time < ?)
                 AND id NOT IN (SELECT parent FROM writings WHERE parent IS NOT NULL)";
-        let oldest = Timestamp::now().checked_sub(max_age).unwrap_or(Timestamp::MIN).to_string();
-        let leaves: Vec<(i64, String, bool)> =
-            self.with(|db| db.prepare(LEAVES)?.query_map([&oldest], |row| row.try_into())?.collect())?;
+        let oldest = Timestamp::now()
+            .checked_sub(max_age)
+            .unwrap_or(Timestamp::MIN)
+            .to_string();
+        let leaves: Vec<(i64, String, bool)> = self.with(|db| {
+            db.prepare(LEAVES)?
+                .query_map([&oldest], |row| row.try_into())?
+                .collect()
+        })?;
         let is_gone = |path: &str| FilePath::decode(path).symlink_metadata().is_err();
-        let spent: Vec<_> =
-            leaves.iter().filter(|(_, path, is_replaced)| *is_replaced || is_gone(path)).collect();
+        let spent: Vec<_> = leaves
+            .iter()
+            .filter(|(_, path, is_replaced)| *is_replaced || is_gone(path))
+            .collect();
         self.transact(|db| {
             for (id, ..) in spent {
                 db.prepare_cached("DELETE FROM writings WHERE id = ?")?.execute([id])?;

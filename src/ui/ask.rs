@@ -34,7 +34,13 @@ pub struct AskBox {
 
 impl AskBox {
     pub fn new(ask: Ask) -> Self {
-        Self { ask, scroll: 0, behind: 0, shown: Instant::now(), rendered: None }
+        Self {
+            ask,
+            scroll: 0,
+            behind: 0,
+            shown: Instant::now(),
+            rendered: None,
+        }
     }
 
     pub fn takes_answers(&self) -> bool {
@@ -44,24 +50,35 @@ impl AskBox {
     fn lines(&mut self, width: u16, workspace: &Path, theme: &Theme) -> &Lines {
         let made_for = width.saturating_sub(FRAME.0);
         self.rendered.take_if(|(old, _)| *old != made_for);
-        &self.rendered.get_or_insert_with(|| (made_for, render(&self.ask, made_for, workspace, theme))).1
+        &self
+            .rendered
+            .get_or_insert_with(|| (made_for, render(&self.ask, made_for, workspace, theme)))
+            .1
     }
 
     /// The rows that the whole box would take.
     pub fn height(&mut self, width: u16, workspace: &Path, theme: &Theme) -> u16 {
-        u16::try_from(self.lines(width, workspace, theme).len()).unwrap_or(u16::MAX).saturating_add(FRAME.1)
+        u16::try_from(self.lines(width, workspace, theme).len())
+            .unwrap_or(u16::MAX)
+            .saturating_add(FRAME.1)
     }
 
     /// Call `height` first.
     pub fn draw(&mut self, canvas: &mut Canvas, area: Rect, hints: Line<'static>, theme: &Theme) {
-        let Some((_, lines)) = &self.rendered else { return };
-        let mut block =
-            draw::frame_box("Approval needed", theme.style(Role::Ask)).title_bottom(hints.reset_style());
-        let below =
-            lines.len().saturating_sub(self.scroll + usize::from(area.height.saturating_sub(FRAME.1)));
+        let Some((_, lines)) = &self.rendered else {
+            return;
+        };
+        let mut block = draw::frame_box("Approval needed", theme.style(Role::Ask))
+            .title_bottom(hints.reset_style());
+        let below = lines
+            .len()
+            .saturating_sub(self.scroll + usize::from(area.height.saturating_sub(FRAME.1)));
         let notes = [(below, "more lines below"), (self.behind, "more waiting")];
-        let notes: Vec<_> =
-            notes.iter().filter(|(n, _)| *n > 0).map(|(n, what)| format!("{n} {what}")).collect();
+        let notes: Vec<_> = notes
+            .iter()
+            .filter(|(n, _)| *n > 0)
+            .map(|(n, what)| format!("{n} {what}"))
+            .collect();
         if !notes.is_empty() {
             block = block.title(Line::from(format!(" {} ", notes.join(", "))).right_aligned());
         }
@@ -74,25 +91,51 @@ fn render(ask: &Ask, width: u16, workspace: &Path, theme: &Theme) -> Lines {
     let head = match &ask.access {
         _ if is_the_command => format!("#{} {} wants to run", ask.call, ask.who),
         Access::Tool { .. } => format!("#{} {} wants to use {}", ask.call, ask.who, ask.tool),
-        access => format!("#{} {} wants to {}", ask.call, ask.who, access.describe(workspace)),
+        access => format!(
+            "#{} {} wants to {}",
+            ask.call,
+            ask.who,
+            access.describe(workspace)
+        ),
     };
     let detail = match &ask.detail {
         Detail::None => Lines::new(),
         Detail::Text(text) => block("│ ", text, width, Style::new()),
-        Detail::Command(command) => {
-            block("$ ", command, width, theme.style(if is_the_command { Role::Focus } else { Role::Quiet }))
-        }
+        Detail::Command(command) => block(
+            "$ ",
+            command,
+            width,
+            theme.style(if is_the_command {
+                Role::Focus
+            } else {
+                Role::Quiet
+            }),
+        ),
         Detail::Diff(text) => {
-            let manner = Manner { theme, width, is_split: false, language: None, max_rows: usize::MAX };
-            hunks::split(text).flat_map(|hunk| hunks::draw(hunk, manner)).collect()
+            let manner = Manner {
+                theme,
+                width,
+                is_split: false,
+                language: None,
+                max_rows: usize::MAX,
+            };
+            hunks::split(text)
+                .flat_map(|hunk| hunks::draw(hunk, manner))
+                .collect()
         }
     };
     let why = format!("Why: {}.", ask.reason.trim_end_matches('.'));
-    let (mut lines, mut in_full) = (Lines::new(), Lines::new());
+    let mut lines = Lines::new();
+    let mut in_full = Lines::new();
     for (text, role) in [(head, Role::Key), (why, Role::Quiet)] {
         let mut rows = wrap_behind(("", "  "), &squeeze(&text), width, theme.style(role));
         if rows.len() > MAX_HEADING_ROWS {
-            in_full.extend(wrap_behind(("In full: ", "  "), &text, width, theme.style(Role::Quiet)));
+            in_full.extend(wrap_behind(
+                ("In full: ", "  "),
+                &text,
+                width,
+                theme.style(Role::Quiet),
+            ));
             let cut = Line::styled("  … (in full below) …", theme.style(Role::Ask));
             rows.splice(MAX_HEADING_ROWS - 2..rows.len() - 1, [cut]);
         }
@@ -106,8 +149,16 @@ fn block(first_margin: &str, text: &str, width: u16, style: Style) -> Lines {
     let lines: Vec<_> = text.split('\n').collect();
     let mut rows = Lines::new();
     for run in lines.chunk_by(|a, b| a.trim().is_empty() && b.trim().is_empty()) {
-        let margin = if rows.is_empty() { first_margin } else { "│ " };
-        let line = if run.len() > 1 { format!("[{} blank lines]", run.len()) } else { squeeze(run[0]) };
+        let margin = if rows.is_empty() {
+            first_margin
+        } else {
+            "│ "
+        };
+        let line = if run.len() > 1 {
+            format!("[{} blank lines]", run.len())
+        } else {
+            squeeze(run[0])
+        };
         rows.extend(wrap_behind((margin, "  "), &line, width, style));
     }
     rows
@@ -121,5 +172,8 @@ fn squeeze(line: &str) -> String {
         length if length > MAX_SPACES => format!(" [{length} spaces] "),
         _ => run.iter().collect(),
     };
-    chars.chunk_by(|a, b| is_space(a) && is_space(b)).map(shown).collect()
+    chars
+        .chunk_by(|a, b| is_space(a) && is_space(b))
+        .map(shown)
+        .collect()
 }

@@ -49,13 +49,20 @@ fn from_ratatui(colour: Color) -> Option<Colour> {
     match colour {
         Indexed(index) => Some(Colour::Indexed(index)),
         Rgb(r, g, b) => Some(Colour::Rgb(r, g, b)),
-        named => NAMED.iter().position(|known| *known == named).map(|index| Colour::Indexed(index as u8)),
+        named => NAMED
+            .iter()
+            .position(|known| *known == named)
+            .map(|index| Colour::Indexed(index as u8)),
     }
 }
 
 impl Canvas {
     pub fn new(area: Rect) -> Self {
-        Self { buffer: Buffer::empty(area), cursor: None, links: HashMap::new() }
+        Self {
+            buffer: Buffer::empty(area),
+            cursor: None,
+            links: HashMap::new(),
+        }
     }
 
     pub fn area(&self) -> Rect {
@@ -74,24 +81,36 @@ impl Canvas {
 
     /// A picture that is taller than `area` loses rows at the top, but never the cursor's. Returns how many.
     pub fn put_picture(&mut self, picture: &Picture, area: Rect) -> u16 {
-        let (cursor, used) =
-            (picture.cursor, picture.rows.iter().rposition(|row| !row.0.is_empty()).unwrap_or(0) as u16);
-        let cut = (used.max(cursor.row) + 1).saturating_sub(area.height).min(if cursor.shown {
-            cursor.row
-        } else {
-            u16::MAX
-        });
+        let cursor = picture.cursor;
+        let used = picture
+            .rows
+            .iter()
+            .rposition(|row| !row.0.is_empty())
+            .unwrap_or(0) as u16;
+        let cut = (used.max(cursor.row) + 1)
+            .saturating_sub(area.height)
+            .min(if cursor.shown { cursor.row } else { u16::MAX });
         for (y, row) in (area.top()..area.bottom()).zip(picture.rows.iter().skip(cut.into())) {
             let mut x = area.x;
             for (symbol, width, look) in row.cells() {
-                let Some(cell) = self.buffer.cell_mut((x, y)).filter(|_| x + width <= area.right()) else {
+                let Some(cell) = self
+                    .buffer
+                    .cell_mut((x, y))
+                    .filter(|_| x + width <= area.right())
+                else {
                     break;
                 };
                 cell.set_symbol(symbol);
-                [cell.fg, cell.bg, cell.underline_color] = [look.fg, look.bg, look.underline].map(to_ratatui);
-                cell.modifier =
-                    modifier(look.effects) | if look.link.is_some() { LINK } else { Modifier::empty() };
-                self.links.extend(look.link.clone().map(|link| (Position::new(x, y), link)));
+                [cell.fg, cell.bg, cell.underline_color] =
+                    [look.fg, look.bg, look.underline].map(to_ratatui);
+                cell.modifier = modifier(look.effects)
+                    | if look.link.is_some() {
+                        LINK
+                    } else {
+                        Modifier::empty()
+                    };
+                self.links
+                    .extend(look.link.clone().map(|link| (Position::new(x, y), link)));
                 x += width;
             }
         }
@@ -104,11 +123,32 @@ impl Canvas {
     }
 
     /// Takes over some rows of a picture that fills `area`, and returns the codes for that change.
-    pub fn replace_rows(&mut self, picture: &Picture, area: Rect, rows: std::ops::Range<u16>) -> String {
-        let area = Rect { y: area.y + rows.start, height: rows.end - rows.start, ..area };
-        let mut band = Self::new(Rect { x: 0, width: self.area().width, ..area }.intersection(self.area()));
-        band.area().positions().for_each(|place| band.buffer[place] = self.buffer[place].clone());
-        let cursor = Cursor { row: picture.cursor.row.saturating_sub(rows.start), ..picture.cursor };
+    pub fn replace_rows(
+        &mut self,
+        picture: &Picture,
+        area: Rect,
+        rows: std::ops::Range<u16>,
+    ) -> String {
+        let area = Rect {
+            y: area.y + rows.start,
+            height: rows.end - rows.start,
+            ..area
+        };
+        let mut band = Self::new(
+            Rect {
+                x: 0,
+                width: self.area().width,
+                ..area
+            }
+            .intersection(self.area()),
+        );
+        for place in band.area().positions() {
+            band.buffer[place] = self.buffer[place].clone();
+        }
+        let cursor = Cursor {
+            row: picture.cursor.row.saturating_sub(rows.start),
+            ..picture.cursor
+        };
         let part = Picture {
             size: picture.size,
             rows: picture.rows[rows.start.into()..rows.end.into()].into(),
@@ -117,7 +157,9 @@ impl Canvas {
         band.put(Clear, area);
         band.put_picture(&part, area);
         let codes = band.codes(self);
-        band.area().positions().for_each(|place| self.buffer[place] = band.buffer[place].clone());
+        for place in band.area().positions() {
+            self.buffer[place] = band.buffer[place].clone();
+        }
         self.links.extend(band.links);
         self.cursor = band.cursor;
         codes
@@ -125,32 +167,59 @@ impl Canvas {
 
     fn at(&self, x: u16, y: u16) -> (&Cell, Option<&String>) {
         let cell = &self.buffer[(x, y)];
-        (cell, cell.modifier.contains(LINK).then(|| self.links.get(&Position::new(x, y))).flatten())
+        (
+            cell,
+            cell.modifier
+                .contains(LINK)
+                .then(|| self.links.get(&Position::new(x, y)))
+                .flatten(),
+        )
     }
 
     /// For a terminal that shows `old`, and does not wrap. Empty if nothing has changed.
     pub fn codes(&self, old: &Self) -> String {
-        let (mut out, mut pen, area) = (String::new(), Look::default(), self.area());
+        let mut out = String::new();
+        let mut pen = Look::default();
+        let area = self.area();
         for y in area.top()..area.bottom() {
-            let (mut x, mut at, mut is_disturbed) = (0, None, false);
+            let mut x = 0;
+            let mut at = None;
+            let mut is_disturbed = false;
             while x < area.width {
-                let ((cell, link), (old_cell, _)) = (self.at(x, y), old.at(x, y));
-                let is_wide =
-                    |cell: &Cell| cell.symbol().chars().next().and_then(UnicodeWidthChar::width) == Some(2);
+                let (cell, link) = self.at(x, y);
+                let (old_cell, _) = old.at(x, y);
+                let is_wide = |cell: &Cell| {
+                    cell.symbol()
+                        .chars()
+                        .next()
+                        .and_then(UnicodeWidthChar::width)
+                        == Some(2)
+                };
                 let has_room =
                     |canvas: &Self| x + 1 < area.width && canvas.buffer[(x + 1, y)].symbol() == " ";
                 let covers_next = is_wide(cell) && has_room(self);
-                let is_new = self.at(x, y) != old.at(x, y) || is_wide(cell) && has_room(old) != covers_next;
+                let is_new =
+                    self.at(x, y) != old.at(x, y) || is_wide(cell) && has_room(old) != covers_next;
                 if std::mem::take(&mut is_disturbed) || is_new {
                     if at != Some(x) {
                         let _ = write!(out, "\x1b[{};{}H", y + 1, x + 1);
                     }
-                    let [fg, bg, underline] = [cell.fg, cell.bg, cell.underline_color].map(from_ratatui);
-                    let look =
-                        Look { fg, bg, underline, effects: effects(cell.modifier), link: link.cloned() };
+                    let [fg, bg, underline] =
+                        [cell.fg, cell.bg, cell.underline_color].map(from_ratatui);
+                    let look = Look {
+                        fg,
+                        bg,
+                        underline,
+                        effects: effects(cell.modifier),
+                        link: link.cloned(),
+                    };
                     look.write_change(&pen, &mut out);
                     pen = look;
-                    out.push_str(if is_wide(cell) && !covers_next { " " } else { cell.symbol() });
+                    out.push_str(if is_wide(cell) && !covers_next {
+                        " "
+                    } else {
+                        cell.symbol()
+                    });
                     at = has_sure_width(cell.symbol()).then_some(x + 1);
                     is_disturbed = at.is_none() || !has_sure_width(old_cell.symbol());
                 }
@@ -160,7 +229,10 @@ impl Canvas {
         Look::default().write_change(&pen, &mut out);
         if !out.is_empty() || self.cursor != old.cursor {
             out.insert_str(0, "\x1b[?2026h\x1b[?25l");
-            out.extend(self.cursor.map(|Position { x, y }| format!("\x1b[{};{}H\x1b[?25h", y + 1, x + 1)));
+            out.extend(
+                self.cursor
+                    .map(|Position { x, y }| format!("\x1b[{};{}H\x1b[?25h", y + 1, x + 1)),
+            );
             out.push_str("\x1b[?2026l");
         }
         out
@@ -169,7 +241,9 @@ impl Canvas {
 
 /// Latin letters, and what boxes are drawn with.
 fn has_sure_width(symbol: &str) -> bool {
-    symbol.chars().all(|c| matches!(c, ..'\u{250}' | '\u{2500}'..'\u{25a0}'))
+    symbol
+        .chars()
+        .all(|c| matches!(c, ..'\u{250}' | '\u{2500}'..'\u{25a0}'))
 }
 
 #[cfg(test)]
@@ -202,10 +276,7 @@ mod tests {
                     canvas.put_picture(&agents.picture(), pane);
                     let picture = agents.picture();
                     // An echo must leave the same cells as a frame does.
-                    match !resizes && shown.buffer.content[0].symbol() != " " {
-                        true => users.feed(shown.replace_rows(&picture, pane, 0..picture.size.rows).as_bytes()),
-                        false => users.feed(canvas.codes(&shown).as_bytes()),
-                    };
+                    if !resizes && shown.buffer.content[0].symbol() != " " { users.feed(shown.replace_rows(&picture, pane, 0..picture.size.rows).as_bytes()) } else { users.feed(canvas.codes(&shown).as_bytes()) };
                     seen.put_picture(&users.picture(), whole);
                     prop_assert_eq!(seen.codes(&canvas), "");
                     prop_assert!(seen.buffer.content.chunks(14).all(|row| row[0].symbol() != " " && row[13].symbol() != " "));

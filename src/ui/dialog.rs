@@ -27,7 +27,9 @@ pub fn edit(text: &mut String, key: Key) {
         Key::Char(c) if text.len() < MAX_TYPED_BYTES => text.push(c),
         Key::Backspace => drop(text.pop()),
         Key::Control(0x15) => text.clear(),
-        Key::Control(0x17) => text.truncate(text.trim_end().rfind([' ', '/']).map_or(0, |end| end + 1)),
+        Key::Control(0x17) => {
+            text.truncate(text.trim_end().rfind([' ', '/']).map_or(0, |end| end + 1));
+        }
         _ => {}
     }
 }
@@ -41,7 +43,10 @@ pub struct Query {
 
 impl Query {
     pub fn begin(&mut self) {
-        *self = Self { text: String::new(), is_being_typed: true };
+        *self = Self {
+            text: String::new(),
+            is_being_typed: true,
+        };
     }
 
     pub fn press(&mut self, key: Key) {
@@ -56,13 +61,21 @@ impl Query {
     pub fn matches(&self, text: impl FnOnce() -> String) -> bool {
         self.text.is_empty() || {
             let text = text().to_lowercase();
-            self.text.to_lowercase().split_whitespace().all(|word| text.contains(word))
+            self.text
+                .to_lowercase()
+                .split_whitespace()
+                .all(|word| text.contains(word))
         }
     }
 
     pub fn label(&self) -> Option<String> {
-        (self.is_being_typed || !self.text.is_empty())
-            .then(|| format!("/{}{}", self.text, if self.is_being_typed { "▏" } else { "" }))
+        (self.is_being_typed || !self.text.is_empty()).then(|| {
+            format!(
+                "/{}{}",
+                self.text,
+                if self.is_being_typed { "▏" } else { "" }
+            )
+        })
     }
 }
 
@@ -79,9 +92,15 @@ pub fn show(
     skin: &Skin,
 ) -> usize {
     let area = draw::centered(within, WIDTH, lines.len());
-    let more = (lines.len() + usize::from(FRAME.1) > usize::from(area.height)).then_some(("↑↓", "more"));
-    let hints = draw::hints(&[keys, more.as_slice()].concat(), inner_width(within), &skin.theme);
-    let block = draw::frame_box(title, skin.theme.style(Role::Focus)).title_bottom(hints.reset_style());
+    let more =
+        (lines.len() + usize::from(FRAME.1) > usize::from(area.height)).then_some(("↑↓", "more"));
+    let hints = draw::hints(
+        &[keys, more.as_slice()].concat(),
+        inner_width(within),
+        &skin.theme,
+    );
+    let block =
+        draw::frame_box(title, skin.theme.style(Role::Focus)).title_bottom(hints.reset_style());
     canvas.cursor = None;
     draw::boxed(canvas, area, block, &lines, scroll)
 }
@@ -105,13 +124,33 @@ pub enum Response {
 impl Reading {
     pub fn help(place: Place, commands: &[Command], skin: &Skin) -> Self {
         let prefix = key_name(skin.keymap.prefix);
-        let row = |command: &Command| (skin.keymap.names(*command).join(" "), command.help().into(), None);
-        let mut lines: Vec<_> = commands.iter().map(row).filter(|(keys, ..)| !keys.is_empty()).collect();
+        let row = |command: &Command| {
+            (
+                skin.keymap.names(*command).join(" "),
+                command.help().into(),
+                None,
+            )
+        };
+        let mut lines: Vec<_> = commands
+            .iter()
+            .map(row)
+            .filter(|(keys, ..)| !keys.is_empty())
+            .collect();
         lines.extend(
-            (place == Place::AfterPrefix).then(|| (prefix.clone(), "send it to the agent".into(), None)),
+            (place == Place::AfterPrefix)
+                .then(|| (prefix.clone(), "send it to the agent".into(), None)),
         );
-        let title = if place == Place::AfterPrefix { format!("Keys, after {prefix}") } else { "Keys".into() };
-        Self { title, lines, plan: None, scroll: 0 }
+        let title = if place == Place::AfterPrefix {
+            format!("Keys, after {prefix}")
+        } else {
+            "Keys".into()
+        };
+        Self {
+            title,
+            lines,
+            plan: None,
+            scroll: 0,
+        }
     }
 
     pub fn preview(plan: Plan, workspace: &Path, blobs: &Blobs) -> Self {
@@ -123,15 +162,28 @@ impl Reading {
             ("note", Role::Ask),
         ];
         let row = |line: String| {
-            let role = roles.iter().find(|(start, _)| line.starts_with(start)).map(|(_, role)| *role);
+            let role = roles
+                .iter()
+                .find(|(start, _)| line.starts_with(start))
+                .map(|(_, role)| *role);
             (String::new(), line, role)
         };
-        let lines = plan.preview(workspace, blobs).into_iter().map(row).collect();
-        let can_go_on = match plan.writers.is_empty() {
-            true => plan.conflicts.is_empty(),
-            false => plan.writers.iter().any(InUse::is_agents),
+        let lines = plan
+            .preview(workspace, blobs)
+            .into_iter()
+            .map(row)
+            .collect();
+        let can_go_on = if plan.writers.is_empty() {
+            plan.conflicts.is_empty()
+        } else {
+            plan.writers.iter().any(InUse::is_agents)
         };
-        Self { title: plan.title(), lines, plan: can_go_on.then(|| Box::new(plan)), scroll: 0 }
+        Self {
+            title: plan.title(),
+            lines,
+            plan: can_go_on.then(|| Box::new(plan)),
+            scroll: 0,
+        }
     }
 
     pub fn why(path: &Path, workspace: &Path, store: &Store) -> Result<Self> {
@@ -143,25 +195,44 @@ impl Reading {
             let role = line.starts_with("  after ").then_some(Role::Ask);
             (String::new(), line, role)
         };
-        let title = format!("Where {} came from", crate::event::text::short_path(path, workspace));
-        Ok(Self { title, lines: told.into_iter().map(row).collect(), plan: None, scroll: 0 })
+        let title = format!(
+            "Where {} came from",
+            crate::event::text::short_path(path, workspace)
+        );
+        Ok(Self {
+            title,
+            lines: told.into_iter().map(row).collect(),
+            plan: None,
+            scroll: 0,
+        })
     }
 
     /// Whether it previews a plan that a process of the agent's stands in the way of.
     fn is_blocked(&self) -> bool {
-        self.plan.as_ref().is_some_and(|plan| !plan.writers.is_empty())
+        self.plan
+            .as_ref()
+            .is_some_and(|plan| !plan.writers.is_empty())
     }
 
     pub fn press(mut self, key: Key, skin: &Skin) -> Response {
-        match (key, skin.keymap.lookup(Place::List, key).and_then(|command| command.rows(10))) {
-            (_, Some(rows)) => {
-                Response::Stay(Self { scroll: self.scroll.saturating_add_signed(rows), ..self })
-            }
-            (Key::Char('e'), _) if self.is_blocked() => {
-                self.plan.take().map_or(Response::Close, Response::EndWriters)
-            }
+        match (
+            key,
+            skin.keymap
+                .lookup(Place::List, key)
+                .and_then(|command| command.rows(10)),
+        ) {
+            (_, Some(rows)) => Response::Stay(Self {
+                scroll: self.scroll.saturating_add_signed(rows),
+                ..self
+            }),
+            (Key::Char('e'), _) if self.is_blocked() => self
+                .plan
+                .take()
+                .map_or(Response::Close, Response::EndWriters),
             (Key::Char('y') | Key::Enter, _) if self.is_blocked() => Response::Stay(self),
-            (Key::Char('y') | Key::Enter, _) => self.plan.take().map_or(Response::Close, Response::GoAhead),
+            (Key::Char('y') | Key::Enter, _) => {
+                self.plan.take().map_or(Response::Close, Response::GoAhead)
+            }
             (Key::Escape | Key::Control(3) | Key::Char('n' | 'q'), _) => Response::Close,
             _ if self.plan.is_some() => Response::Stay(self),
             _ => Response::Close,
@@ -169,30 +240,40 @@ impl Reading {
     }
 
     pub fn draw(&mut self, canvas: &mut Canvas, within: Rect, skin: &Skin) {
-        let rows = |(keys, text, role): &(String, String, Option<Role>)| match keys.is_empty() {
-            true => {
+        let rows = |(keys, text, role): &(String, String, Option<Role>)| {
+            if keys.is_empty() {
                 let style = role.map(|role| skin.theme.style(role)).unwrap_or_default();
                 wrap_behind(("", "  "), text, inner_width(within), style)
+            } else {
+                vec![Line::from(vec![
+                    span(&format!("{keys:>12}  "), skin.theme.style(Role::Key)),
+                    Span::raw(text.clone()),
+                ])]
             }
-            false => vec![Line::from(vec![
-                span(&format!("{keys:>12}  "), skin.theme.style(Role::Key)),
-                Span::raw(text.clone()),
-            ])],
         };
-        let holders =
-            self.plan.iter().flat_map(|plan| &plan.writers).filter_map(|writer| writer.holder.as_ref());
+        let holders = self
+            .plan
+            .iter()
+            .flat_map(|plan| &plan.writers)
+            .filter_map(|writer| writer.holder.as_ref());
         let keys: &[_] = match &self.plan {
             Some(_) if holders.clone().any(|holder| holder.is_the_agent) => {
                 &[("e", "end it, and with it the session"), ("Esc", "cancel")]
             }
-            Some(_) if self.is_blocked() => &[("e", "end what the agent started"), ("Esc", "cancel")],
+            Some(_) if self.is_blocked() => {
+                &[("e", "end what the agent started"), ("Esc", "cancel")]
+            }
             Some(_) => &[("y", "go ahead"), ("Esc", "cancel")],
             None => &[("Esc", "close")],
         };
         self.scroll = show(
             canvas,
             within,
-            (&self.title, self.lines.iter().flat_map(rows).collect(), keys),
+            (
+                &self.title,
+                self.lines.iter().flat_map(rows).collect(),
+                keys,
+            ),
             self.scroll,
             skin,
         );
@@ -204,16 +285,29 @@ pub fn prefix_popup(canvas: &mut Canvas, within: Rect, commands: &[Command], ski
     const COLUMN: u16 = 18;
     let hints = skin.keymap.hints(commands);
     let cell = |(key, hint): &(String, &str)| {
-        [span(&format!("{key:>3} "), skin.theme.style(Role::Key)), Span::raw(format!("{hint:14}"))]
+        [
+            span(&format!("{key:>3} "), skin.theme.style(Role::Key)),
+            Span::raw(format!("{hint:14}")),
+        ]
     };
     let (left, right) = hints.split_at(hints.len().div_ceil(2));
     let lines: Lines = left
         .iter()
         .enumerate()
-        .map(|(row, hint)| [hint].into_iter().chain(right.get(row)).flat_map(cell).collect())
+        .map(|(row, hint)| {
+            [hint]
+                .into_iter()
+                .chain(right.get(row))
+                .flat_map(cell)
+                .collect()
+        })
         .collect();
     let size = draw::centered(within, 2 * COLUMN + FRAME.0, lines.len());
-    let area = Rect { x: within.right() - size.width, y: within.bottom() - size.height, ..size };
+    let area = Rect {
+        x: within.right() - size.width,
+        y: within.bottom() - size.height,
+        ..size
+    };
     draw::boxed(
         canvas,
         area,

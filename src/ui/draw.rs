@@ -26,7 +26,9 @@ pub fn wrap(text: &str, width: u16, style: Style) -> Lines {
 /// line of its own.
 pub fn wrap_behind((first, others): (&str, &str), text: &str, width: u16, style: Style) -> Lines {
     let line = visible(&text.replace('\t', "    ")).into_owned();
-    let (mut rows, mut rest, mut margin) = (Vec::new(), line.as_str(), first);
+    let mut rows = Vec::new();
+    let mut rest = line.as_str();
+    let mut margin = first;
     loop {
         let room = usize::from(width).saturating_sub(margin.width()).max(2);
         let mut used = 0;
@@ -35,9 +37,13 @@ pub fn wrap_behind((first, others): (&str, &str), text: &str, width: u16, style:
             used > room
         });
         let Some((end, _)) = overflow else { break };
-        let end = rest[..end].rfind(' ').filter(|space| *space > end / 2).map_or(end, |space| space + 1);
+        let end = rest[..end]
+            .rfind(' ')
+            .filter(|space| *space > end / 2)
+            .map_or(end, |space| space + 1);
         rows.push(Line::styled(format!("{margin}{}", &rest[..end]), style));
-        (rest, margin) = (&rest[end..], others);
+        rest = &rest[end..];
+        margin = others;
     }
     rows.push(Line::styled(format!("{margin}{rest}"), style));
     rows
@@ -54,7 +60,10 @@ pub fn fit(text: &str, width: usize) -> String {
         used += c.width().unwrap_or(0);
         used <= width
     };
-    text.chars().take_while(fits).chain((width > 0).then_some('…')).collect()
+    text.chars()
+        .take_while(fits)
+        .chain((width > 0).then_some('…'))
+        .collect()
 }
 
 /// `head`, as much of `text` as there is room for, a gap, and `tail` at the right edge.
@@ -65,7 +74,10 @@ pub fn ends(
     width: u16,
 ) -> Line<'static> {
     let room = usize::from(width).saturating_sub(head.width() + tail.width());
-    let text = Span::styled(fit(text, room.saturating_sub(usize::from(tail.width() > 0))), style);
+    let text = Span::styled(
+        fit(text, room.saturating_sub(usize::from(tail.width() > 0))),
+        style,
+    );
     let gap = Span::raw(" ".repeat(room.saturating_sub(text.width())));
     Line::from(vec![head, text, gap, tail])
 }
@@ -114,9 +126,17 @@ pub fn boxed(
 
 /// A box in the middle of `within`, as tall as its lines need.
 pub fn centered(within: Rect, width: u16, lines: usize) -> Rect {
-    let height = u16::try_from(lines).unwrap_or(u16::MAX).saturating_add(FRAME.1).min(within.height);
+    let height = u16::try_from(lines)
+        .unwrap_or(u16::MAX)
+        .saturating_add(FRAME.1)
+        .min(within.height);
     let width = width.min(within.width);
-    Rect::new(within.x + (within.width - width) / 2, within.y + (within.height - height) / 2, width, height)
+    Rect::new(
+        within.x + (within.width - width) / 2,
+        within.y + (within.height - height) / 2,
+        width,
+        height,
+    )
 }
 
 #[cfg(test)]
@@ -129,7 +149,10 @@ mod tests {
         for width in 2..30 {
             let rows = wrap(&text, width, Style::new());
             assert!(rows.iter().all(|row| row.width() <= usize::from(width)));
-            assert_eq!(rows.iter().map(ToString::to_string).collect::<String>(), visible(&text));
+            assert_eq!(
+                rows.iter().map(ToString::to_string).collect::<String>(),
+                visible(&text)
+            );
         }
     }
 }

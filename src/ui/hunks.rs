@@ -45,51 +45,81 @@ pub fn split(hunks: &str) -> impl Iterator<Item = &str> {
 }
 
 pub fn draw(hunk: &str, manner: Manner) -> Lines {
-    let (head, body) = hunk.split_once('\n').filter(|_| hunk.starts_with("@@")).unwrap_or(("", hunk));
-    let start =
-        |sign| head.split(' ').find_map(|range| range.strip_prefix(sign)?.split(',').next()?.parse().ok());
+    let (head, body) = hunk
+        .split_once('\n')
+        .filter(|_| hunk.starts_with("@@"))
+        .unwrap_or(("", hunk));
+    let start = |sign| {
+        head.split(' ')
+            .find_map(|range| range.strip_prefix(sign)?.split(',').next()?.parse().ok())
+    };
     let mut next = ['-', '+'].map(|sign| start(sign).unwrap_or(1_usize));
     let mut painters = [(); 2].map(|()| manner.language.map(Language::painter));
     let mut texts = Vec::new();
     for line in body.split_terminator('\n') {
         let mut chars = line.chars();
-        let (sign, text, numbers, mut syntax) =
-            (chars.next().unwrap_or(' '), chars.as_str(), next, Vec::new());
+        let sign = chars.next().unwrap_or(' ');
+        let text = chars.as_str();
+        let numbers = next;
+        let mut syntax = Vec::new();
         for side in (0..2).filter(|side| sign == ' ' || sign == ['-', '+'][*side]) {
             next[side] = next[side].saturating_add(1);
-            syntax = painters[side].as_mut().map(|paint| paint(text)).unwrap_or_default();
+            syntax = painters[side]
+                .as_mut()
+                .map(|paint| paint(text))
+                .unwrap_or_default();
         }
-        texts.push(Text { sign, text, numbers, syntax, emphasis: Vec::new() });
+        texts.push(Text {
+            sign,
+            text,
+            numbers,
+            syntax,
+            emphasis: Vec::new(),
+        });
     }
     let digits = next[0].max(next[1]).max(100).to_string().len();
     let mut lines = Lines::from_iter(
-        (!head.is_empty()).then(|| Line::styled(visible(head).into_owned(), manner.theme.style(Role::Hunk))),
+        (!head.is_empty())
+            .then(|| Line::styled(visible(head).into_owned(), manner.theme.style(Role::Hunk))),
     );
     for block in texts.chunk_by_mut(|a, b| a.sign != ' ' && b.sign != ' ') {
-        let (old, new) =
-            block.split_at_mut(block.iter().position(|text| text.sign == '+').unwrap_or(block.len()));
-        old.iter_mut()
+        let (old, new) = block.split_at_mut(
+            block
+                .iter()
+                .position(|text| text.sign == '+')
+                .unwrap_or(block.len()),
+        );
+        for (old, new) in old
+            .iter_mut()
             .filter(|text| text.sign == '-')
             .zip(new.iter_mut())
-            .for_each(|(old, new)| emphasize(old, new));
+        {
+            emphasize(old, new);
+        }
         if !manner.is_split {
-            lines.extend(
-                block
-                    .iter()
-                    .flat_map(|text| text.rows(usize::from(text.sign != '-'), digits, manner.width, manner)),
-            );
+            lines.extend(block.iter().flat_map(|text| {
+                text.rows(usize::from(text.sign != '-'), digits, manner.width, manner)
+            }));
             continue;
         }
-        let (half, new) = (
-            manner.width.saturating_sub(1) / 2,
-            if old.first().is_some_and(|text| text.sign == ' ') { &*old } else { &*new },
-        );
+        let half = manner.width.saturating_sub(1) / 2;
+        let new = if old.first().is_some_and(|text| text.sign == ' ') {
+            &*old
+        } else {
+            &*new
+        };
         for index in 0..old.len().max(new.len()) {
             let [left, right] = [(0, &*old), (1, new)].map(|(side, texts)| {
-                texts.get(index).map(|text| text.rows(side, digits, half, manner)).unwrap_or_default()
+                texts
+                    .get(index)
+                    .map(|text| text.rows(side, digits, half, manner))
+                    .unwrap_or_default()
             });
             for row in 0..left.len().max(right.len()) {
-                let mut line = left.get(row).cloned().unwrap_or(Line::from(" ".repeat(half.into())));
+                let mut line = left
+                    .get(row)
+                    .cloned()
+                    .unwrap_or(Line::from(" ".repeat(half.into())));
                 line.push_span(Span::styled("│", manner.theme.style(Role::Border)));
                 line.extend(right.get(row).cloned().unwrap_or_default());
                 lines.push(line);
@@ -105,59 +135,110 @@ fn emphasize<'a>(old: &mut Text<'a>, new: &mut Text<'a>) {
         return;
     }
     let is_word = |byte: &u8| byte.is_ascii_alphanumeric() || *byte == b'_' || !byte.is_ascii();
-    let words = [old.text, new.text]
-        .map(|text| text.as_bytes().chunk_by(|a, b| is_word(a) && is_word(b)).collect::<Vec<_>>());
+    let words = [old.text, new.text].map(|text| {
+        text.as_bytes()
+            .chunk_by(|a, b| is_word(a) && is_word(b))
+            .collect::<Vec<_>>()
+    });
     let bytes = |side: usize, range: Range<usize>| {
-        let length = |end: usize| words[side][..end].iter().map(|word| word.len()).sum::<usize>();
+        let length = |end: usize| {
+            words[side][..end]
+                .iter()
+                .map(|word| word.len())
+                .sum::<usize>()
+        };
         length(range.start)..length(range.end)
     };
     let steps = similar::capture_diff_slices(Algorithm::Myers, &words[0], &words[1]);
-    let (same, changed): (Vec<_>, Vec<_>) = steps.into_iter().partition(|step| step.tag() == DiffTag::Equal);
+    let (same, changed): (Vec<_>, Vec<_>) = steps
+        .into_iter()
+        .partition(|step| step.tag() == DiffTag::Equal);
     let shared = same
         .iter()
         .flat_map(|step| words[0][step.old_range()].concat())
         .filter(|byte| !byte.is_ascii_whitespace());
     if shared.count() * 3 >= old.text.trim().len().min(new.text.trim().len()) {
-        old.emphasis = changed.iter().map(|step| bytes(0, step.old_range())).collect();
-        new.emphasis = changed.iter().map(|step| bytes(1, step.new_range())).collect();
+        old.emphasis = changed
+            .iter()
+            .map(|step| bytes(0, step.old_range()))
+            .collect();
+        new.emphasis = changed
+            .iter()
+            .map(|step| bytes(1, step.new_range()))
+            .collect();
     }
 }
 
 impl Text<'_> {
     /// Each is `width` wide.
-    fn rows(&self, side: usize, digits: usize, width: u16, Manner { theme, max_rows, .. }: Manner) -> Lines {
+    fn rows(
+        &self,
+        side: usize,
+        digits: usize,
+        width: u16,
+        Manner {
+            theme, max_rows, ..
+        }: Manner,
+    ) -> Lines {
         let [mark, base, word] = match self.sign {
             '+' => [Role::Added, Role::AddedLine, Role::AddedWord].map(|role| theme.style(role)),
-            '-' => [Role::Removed, Role::RemovedLine, Role::RemovedWord].map(|role| theme.style(role)),
+            '-' => {
+                [Role::Removed, Role::RemovedLine, Role::RemovedWord].map(|role| theme.style(role))
+            }
             '\\' => [theme.style(Role::Quiet); 3],
             _ => [theme.style(Role::Quiet), Style::new(), Style::new()],
         };
         // Without a background, only its colour sets a removed line apart.
-        let syntax = if self.sign == '-' && base.bg.is_none() { &[][..] } else { &self.syntax };
-        let style_at = |at: usize| {
-            let role =
-                syntax.iter().find(|(range, _)| range.contains(&at)).map(|(_, role)| theme.style(*role));
-            let style = base.patch(role.unwrap_or_default());
-            if self.emphasis.iter().any(|range| range.contains(&at)) { style.patch(word) } else { style }
+        let syntax = if self.sign == '-' && base.bg.is_none() {
+            &[][..]
+        } else {
+            &self.syntax
         };
-        let number = if self.sign == '\\' { String::new() } else { self.numbers[side].to_string() };
+        let style_at = |at: usize| {
+            let role = syntax
+                .iter()
+                .find(|(range, _)| range.contains(&at))
+                .map(|(_, role)| theme.style(*role));
+            let style = base.patch(role.unwrap_or_default());
+            if self.emphasis.iter().any(|range| range.contains(&at)) {
+                style.patch(word)
+            } else {
+                style
+            }
+        };
+        let number = if self.sign == '\\' {
+            String::new()
+        } else {
+            self.numbers[side].to_string()
+        };
         let gutter = |text: &str, sign: char| {
-            Line::from(Span::styled(format!("{text:>digits$} {sign}"), base.patch(mark)))
+            Line::from(Span::styled(
+                format!("{text:>digits$} {sign}"),
+                base.patch(mark),
+            ))
         };
         let room = usize::from(width).saturating_sub(digits + 2).max(2);
-        let (mut rows, mut row, mut used) =
-            (Lines::new(), gutter(&number, if is_hidden(self.sign) { '?' } else { self.sign }), 0);
+        let mut rows = Lines::new();
+        let mut row = gutter(&number, if is_hidden(self.sign) { '?' } else { self.sign });
+        let mut used = 0;
         let pad = |mut row: Line<'static>, used: usize| {
             row.push_span(Span::styled(" ".repeat(room.saturating_sub(used)), base));
             row
         };
         for (at, c) in self.text.char_indices() {
             let style = style_at(at);
-            for c in
-                if c == '\t' { "    ".into() } else { visible(&self.text[at..at + c.len_utf8()]) }.chars()
+            for c in if c == '\t' {
+                "    ".into()
+            } else {
+                visible(&self.text[at..at + c.len_utf8()])
+            }
+            .chars()
             {
                 if used + c.width().unwrap_or(0) > room {
-                    rows.push(pad(std::mem::replace(&mut row, gutter("", '↪')), std::mem::take(&mut used)));
+                    rows.push(pad(
+                        std::mem::replace(&mut row, gutter("", '↪')),
+                        std::mem::take(&mut used),
+                    ));
                 }
                 used += c.width().unwrap_or(0);
                 match row.spans.last_mut().filter(|span| span.style == style) {
@@ -166,7 +247,8 @@ impl Text<'_> {
                 }
             }
             if rows.len() >= max_rows {
-                (row, used) = (gutter("", '…'), 0);
+                row = gutter("", '…');
+                used = 0;
                 break;
             }
         }

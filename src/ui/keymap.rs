@@ -119,13 +119,26 @@ impl Place {
         const PANES: &[Command] = &[Search, Zoom, NextPane, Diffs, Network, Timeline, Quit];
         let groups: &[&[Command]] = match self {
             Self::AfterPrefix => &[&[
-                Allow, Deny, Ask, Diffs, Network, Timeline, Undo, Help, Redo, Grants, Mode, Freeze, Kill,
-                Scrollback, Hide, Stack, Quit, Back,
+                Allow, Deny, Ask, Diffs, Network, Timeline, Undo, Help, Redo, Grants, Mode, Freeze,
+                Kill, Scrollback, Hide, Stack, Quit, Back,
             ]],
-            Self::Ask => &[&[Allow, AllowForSession, AllowMore, Deny, DenyWithReason, Back, Help], MOVES],
-            Self::Pane(Pane::Timeline) => {
-                &[&[Back, Help, Open, Undo, UndoAfter, Grant, Filter], PANES, MOVES]
-            }
+            Self::Ask => &[
+                &[
+                    Allow,
+                    AllowForSession,
+                    AllowMore,
+                    Deny,
+                    DenyWithReason,
+                    Back,
+                    Help,
+                ],
+                MOVES,
+            ],
+            Self::Pane(Pane::Timeline) => &[
+                &[Back, Help, Open, Undo, UndoAfter, Grant, Filter],
+                PANES,
+                MOVES,
+            ],
             Self::Pane(Pane::Diffs) => &[
                 &[
                     Back,
@@ -207,7 +220,10 @@ impl Command {
             (Self::Top, -1 << 30),
             (Self::Bottom, 1 << 30),
         ];
-        moves.into_iter().find(|(command, _)| *command == self).map(|(_, rows)| rows)
+        moves
+            .into_iter()
+            .find(|(command, _)| *command == self)
+            .map(|(_, rows)| rows)
     }
 
     pub fn help(self) -> &'static str {
@@ -225,8 +241,15 @@ const NAMED_KEYS: [(&str, &str, Key); 13] = [
 
 fn parse_key(word: &str) -> Option<Key> {
     let lower = word.to_lowercase();
-    let named = NAMED_KEYS.iter().find(|(name, ..)| *name == lower).map(|(.., key)| *key);
-    let control = || crate::policy::PrefixKey::try_from(lower.clone()).ok().map(|key| Key::Control(key.0));
+    let named = NAMED_KEYS
+        .iter()
+        .find(|(name, ..)| *name == lower)
+        .map(|(.., key)| *key);
+    let control = || {
+        crate::policy::PrefixKey::try_from(lower.clone())
+            .ok()
+            .map(|key| Key::Control(key.0))
+    };
     named.or_else(control).or(word.parse().ok().map(Key::Char))
 }
 
@@ -248,30 +271,50 @@ pub struct Keymap {
 impl Keymap {
     pub fn new(settings: &UiSettings) -> Result<Self> {
         let names = || COMMANDS.iter().map(|[name, ..]| *name);
-        if let Some(name) = settings.keys.keys().find(|name| !names().any(|known| known == *name)) {
+        if let Some(name) = settings
+            .keys
+            .keys()
+            .find(|name| !names().any(|known| known == *name))
+        {
             let hint = suggestion(name, names()).map(|known| format!("did you mean `{known}`?"));
-            let all = || format!("the commands are {}", names().collect::<Vec<_>>().join(", "));
-            return Err(
-                Error::new(format!("ui.keys: there is no command `{name}`")).hint(hint.unwrap_or_else(all))
-            );
+            let all = || {
+                format!(
+                    "the commands are {}",
+                    names().collect::<Vec<_>>().join(", ")
+                )
+            };
+            return Err(Error::new(format!("ui.keys: there is no command `{name}`"))
+                .hint(hint.unwrap_or_else(all)));
         }
         let keys_of = |[name, default, ..]: &[&str; 4]| {
-            let words = settings.keys.get(*name).map_or(*default, String::as_str).split_whitespace();
+            let words = settings
+                .keys
+                .get(*name)
+                .map_or(*default, String::as_str)
+                .split_whitespace();
             let bad = |word| {
                 Error::new(format!("ui.keys.{name}: `{word}` is no key"))
                     .hint("write a character, ctrl+x, or a name such as enter or pagedown")
             };
-            words.map(|word| parse_key(word).ok_or_else(|| bad(word))).collect()
+            words
+                .map(|word| parse_key(word).ok_or_else(|| bad(word)))
+                .collect()
         };
         let prefix = Key::Control(settings.prefix.map_or(DEFAULT_PREFIX, |key| key.0));
-        let keymap = Self { prefix, keys: COMMANDS.iter().map(keys_of).collect::<Result<_>>()? };
-        for (place, command) in Place::ALL
-            .into_iter()
-            .flat_map(|place| place.commands().into_iter().map(move |command| (place, command)))
-        {
+        let keymap = Self {
+            prefix,
+            keys: COMMANDS.iter().map(keys_of).collect::<Result<_>>()?,
+        };
+        for (place, command) in Place::ALL.into_iter().flat_map(|place| {
+            place
+                .commands()
+                .into_iter()
+                .map(move |command| (place, command))
+        }) {
             for key in &keymap.keys[command as usize] {
                 if let Some(other) = keymap.lookup(place, *key).filter(|other| *other != command) {
-                    let [one, other] = [other, command].map(|command| COMMANDS[command as usize][0]);
+                    let [one, other] =
+                        [other, command].map(|command| COMMANDS[command as usize][0]);
                     return Err(Error::new(format!(
                         "ui.keys: `{}` would be both {one} and {other}",
                         key_name(*key)
@@ -284,25 +327,41 @@ impl Keymap {
     }
 
     pub fn lookup(&self, place: Place, key: Key) -> Option<Command> {
-        place.commands().into_iter().find(|command| self.keys[*command as usize].contains(&key))
+        place
+            .commands()
+            .into_iter()
+            .find(|command| self.keys[*command as usize].contains(&key))
     }
 
     pub fn names(&self, command: Command) -> Vec<String> {
-        self.keys[command as usize].iter().copied().map(key_name).collect()
+        self.keys[command as usize]
+            .iter()
+            .copied()
+            .map(key_name)
+            .collect()
     }
 
     /// The first key and the hint of each command that has both.
     pub fn hints(&self, commands: &[Command]) -> Vec<(String, &'static str)> {
         let hint = |command: &Command| {
-            Some((self.names(*command).into_iter().next()?, COMMANDS[*command as usize][2]))
+            Some((
+                self.names(*command).into_iter().next()?,
+                COMMANDS[*command as usize][2],
+            ))
         };
-        commands.iter().filter_map(hint).filter(|(_, hint)| !hint.is_empty()).collect()
+        commands
+            .iter()
+            .filter_map(hint)
+            .filter(|(_, hint)| !hint.is_empty())
+            .collect()
     }
 
     /// The same, for keys that follow the prefix.
     pub fn prefixed_hints(&self, commands: &[Command]) -> Vec<(String, &'static str)> {
         let mut hints = self.hints(commands);
-        hints.iter_mut().take(1).for_each(|(key, _)| *key = format!("{} {key}", key_name(self.prefix)));
+        for (key, _) in hints.iter_mut().take(1) {
+            *key = format!("{} {key}", key_name(self.prefix));
+        }
         hints
     }
 }
@@ -312,8 +371,8 @@ mod tests {
     #[test]
     fn the_manual_names_every_command() {
         let manual = include_str!("../../docs/screen.md");
-        super::COMMANDS
-            .iter()
-            .for_each(|[name, ..]| assert!(manual.contains(&format!("`{name}`")), "{name}"));
+        for [name, ..] in super::COMMANDS {
+            assert!(manual.contains(&format!("`{name}`")), "{name}");
+        }
     }
 }

@@ -21,11 +21,17 @@ pub struct Item<T> {
 
 /// None if the user leaves without choosing.
 pub fn choose<T>(mut items: Vec<Item<T>>) -> Result<Option<T>> {
-    let ((skin, mut screen), keys) = (Skin::of_user()?.put_on()?, Keys::new()?);
-    let (mut list, mut query, mut pressed) = (List::default(), Query::default(), Vec::new().into_iter());
+    let (skin, mut screen) = Skin::of_user()?.put_on()?;
+    let keys = Keys::new()?;
+    let mut list = List::default();
+    let mut query = Query::default();
+    let mut pressed = Vec::new().into_iter();
     loop {
-        let rows: Vec<_> =
-            items.iter().enumerate().filter(|(_, item)| query.matches(|| item.label.clone())).collect();
+        let rows: Vec<_> = items
+            .iter()
+            .enumerate()
+            .filter(|(_, item)| query.matches(|| item.label.clone()))
+            .collect();
         list.chosen = list
             .chosen
             .filter(|chosen| rows.iter().any(|(index, _)| index == chosen))
@@ -35,11 +41,15 @@ pub fn choose<T>(mut items: Vec<Item<T>>) -> Result<Option<T>> {
             Some(_) => continue,
             None => {
                 screen.draw(|canvas| {
-                    let (area, theme) = (canvas.area(), &skin.theme);
+                    let area = canvas.area();
+                    let theme = &skin.theme;
                     let has_sections = items.iter().any(|item| item.section != items[0].section);
                     let line = |item: &&Item<T>| {
-                        let section =
-                            if has_sections { format!("{:8}", item.section) } else { String::new() };
+                        let section = if has_sections {
+                            format!("{:8}", item.section)
+                        } else {
+                            String::new()
+                        };
                         Line::from(fit(
                             &format!(" {section}{}", item.label),
                             area.width.saturating_sub(FRAME.0 + 1).into(),
@@ -52,10 +62,14 @@ pub fn choose<T>(mut items: Vec<Item<T>>) -> Result<Option<T>> {
                         line,
                     );
                     lines.extend(
-                        lines.is_empty().then(|| Line::styled("Nothing found.", theme.style(Role::Quiet))),
+                        lines
+                            .is_empty()
+                            .then(|| Line::styled("Nothing found.", theme.style(Role::Quiet))),
                     );
                     let hints = draw::hints(
-                        &skin.keymap.hints(&[Command::Open, Command::Search, Command::Quit]),
+                        &skin
+                            .keymap
+                            .hints(&[Command::Open, Command::Search, Command::Quit]),
                         area.width,
                         theme,
                     );
@@ -65,24 +79,32 @@ pub fn choose<T>(mut items: Vec<Item<T>>) -> Result<Option<T>> {
                     draw::boxed(
                         canvas,
                         area,
-                        draw::frame_box("chiton", theme.style(Role::Focus)).title_bottom(foot.reset_style()),
+                        draw::frame_box("chiton", theme.style(Role::Focus))
+                            .title_bottom(foot.reset_style()),
                         &lines,
                         0,
                     );
                 });
-                let Some(inputs) = keys.wait(&mut screen, None) else { return Ok(None) };
+                let Some(inputs) = keys.wait(&mut screen, None) else {
+                    return Ok(None);
+                };
                 pressed = inputs.into_iter();
                 continue;
             }
         };
         match skin.keymap.lookup(Place::List, key) {
-            _ if query.is_being_typed && !matches!(key, Key::Enter | Key::Up | Key::Down) => query.press(key),
+            _ if query.is_being_typed && !matches!(key, Key::Enter | Key::Up | Key::Down) => {
+                query.press(key);
+            }
             Some(Command::Open) if list.chosen.is_some() => {
                 return Ok(list.chosen.map(|index| items.swap_remove(index).value));
             }
             Some(Command::Search) => query.begin(),
             Some(Command::Quit | Command::Back) => return Ok(None),
-            command => list.move_by(command.and_then(|command| command.rows(10)).unwrap_or(0), &rows),
+            command => list.move_by(
+                command.and_then(|command| command.rows(10)).unwrap_or(0),
+                &rows,
+            ),
         }
     }
 }

@@ -38,8 +38,13 @@ struct Skin {
 
 impl Skin {
     fn new(settings: &UiSettings, places: &Places) -> Result<Self> {
-        let (theme, keymap) = (theme::Theme::load(settings, places)?, keymap::Keymap::new(settings)?);
-        Ok(Self { theme, keymap, uses_mouse: settings.mouse.unwrap_or(true) })
+        let theme = theme::Theme::load(settings, places)?;
+        let keymap = keymap::Keymap::new(settings)?;
+        Ok(Self {
+            theme,
+            keymap,
+            uses_mouse: settings.mouse.unwrap_or(true),
+        })
     }
 
     /// For the screens that start no agent.

@@ -25,8 +25,11 @@ const ENTER: &str = "\x1b[22;2t\x1b[?1049h\x1b[?2004h\x1b[?7l\x1b[>0u";
 const LEAVE: &str = "\x1b[?2026l\x1b[<u\x1b[>4m\x1b[0 q\x1b[?1000;1002;1003;1006;1004;2004l\x1b]8;;\x1b\\\x1b[0m\
                      \x1b[?7h\x1b[?25h\x1b[?1049l\x1b[23;2t";
 /// From the least reports to the most.
-const MOUSE_MODES: [(TermMode, u16); 3] =
-    [(TermMode::MOUSE_REPORT_CLICK, 1000), (TermMode::MOUSE_DRAG, 1002), (TermMode::MOUSE_MOTION, 1003)];
+const MOUSE_MODES: [(TermMode, u16); 3] = [
+    (TermMode::MOUSE_REPORT_CLICK, 1000),
+    (TermMode::MOUSE_DRAG, 1002),
+    (TermMode::MOUSE_MOTION, 1003),
+];
 
 static TAKEN: AtomicBool = AtomicBool::new(false);
 /// A terminal that shrank and grew again between two frames has lost cells all the same.
@@ -61,22 +64,36 @@ pub fn area() -> Rect {
     let size = rustix::termios::tcgetwinsize(rustix::stdio::stdout())
         .ok()
         .filter(|size| size.ws_col > 0 && size.ws_row > 0);
-    size.map_or(Rect::new(0, 0, 80, 24), |size| Rect::new(0, 0, size.ws_col.min(2000), size.ws_row.min(1000)))
+    size.map_or(Rect::new(0, 0, 80, 24), |size| {
+        Rect::new(0, 0, size.ws_col.min(2000), size.ws_row.min(1000))
+    })
 }
 
 impl Screen {
     pub fn take() -> Result<Self> {
         let (outer, shown, splitter, typed_ahead, settings) = Default::default();
-        let mut screen = Self { outer, shown, splitter, last_read: Instant::now(), typed_ahead, settings };
+        let mut screen = Self {
+            outer,
+            shown,
+            splitter,
+            last_read: Instant::now(),
+            typed_ahead,
+            settings,
+        };
         // Before any wake-up on that signal, so that the flag is set by then.
         LazyLock::force(&WAS_RESIZED);
         screen.enter()?;
         screen.write(&Outer::queries());
-        let (wakeup, deadline) = (Wakeup::new()?, Instant::now() + ANSWER_WAIT);
+        let wakeup = Wakeup::new()?;
+        let deadline = Instant::now() + ANSWER_WAIT;
         while !screen.outer.has_answered && Instant::now() < deadline {
-            let ready = wakeup
-                .wait(&[rustix::stdio::stdin()], Some(deadline.saturating_duration_since(Instant::now())));
-            let Some(typed) = screen.inputs(ready[0]) else { break };
+            let ready = wakeup.wait(
+                &[rustix::stdio::stdin()],
+                Some(deadline.saturating_duration_since(Instant::now())),
+            );
+            let Some(typed) = screen.inputs(ready[0]) else {
+                break;
+            };
             screen.typed_ahead = typed;
         }
         Ok(screen)
@@ -112,10 +129,17 @@ impl Screen {
     /// Rings the bell, and has the terminal show a desktop notification.
     pub fn alert(&self, text: &str) {
         let is_set = |name| std::env::var_os(name).is_some();
-        let knows_only_777 =
-            is_set("VTE_VERSION") || std::env::var("TERM").is_ok_and(|term| term.starts_with("rxvt"));
-        let code =
-            format!("\x1b]{};{}\x07", if knows_only_777 { "777;notify;chiton" } else { "9" }, visible(text));
+        let knows_only_777 = is_set("VTE_VERSION")
+            || std::env::var("TERM").is_ok_and(|term| term.starts_with("rxvt"));
+        let code = format!(
+            "\x1b]{};{}\x07",
+            if knows_only_777 {
+                "777;notify;chiton"
+            } else {
+                "9"
+            },
+            visible(text)
+        );
         self.write(&if is_set("TMUX") {
             format!("\x07\x1bPtmux;\x1b{code}\x1b\\")
         } else {
@@ -128,24 +152,37 @@ impl Screen {
     }
 
     pub fn draw(&mut self, draw: impl FnOnce(&mut Canvas)) {
-        self.shown.take_if(|_| WAS_RESIZED.swap(false, Ordering::SeqCst));
+        self.shown
+            .take_if(|_| WAS_RESIZED.swap(false, Ordering::SeqCst));
         let mut canvas = Canvas::new(area());
         draw(&mut canvas);
         let old = self.shown.take().filter(|old| old.area() == canvas.area());
-        let clear = if old.is_none() { "\x1b[?2026h\x1b[0m\x1b[2J" } else { "" };
-        self.write(&format!("{clear}{}", canvas.codes(&old.unwrap_or_else(|| Canvas::new(canvas.area())))));
+        let clear = if old.is_none() {
+            "\x1b[?2026h\x1b[0m\x1b[2J"
+        } else {
+            ""
+        };
+        self.write(&format!(
+            "{clear}{}",
+            canvas.codes(&old.unwrap_or_else(|| Canvas::new(canvas.area())))
+        ));
         self.shown = Some(canvas);
     }
 
     /// Draws some rows of the picture that fills `area`, the cursor's among them, over the last frame.
     pub fn redraw_rows(&mut self, picture: &Picture, area: Rect, rows: std::ops::Range<u16>) {
-        let codes = self.shown.as_mut().map(|shown| shown.replace_rows(picture, area, rows));
+        let codes = self
+            .shown
+            .as_mut()
+            .map(|shown| shown.replace_rows(picture, area, rows));
         self.write(&codes.unwrap_or_default());
     }
 
     /// Has the terminal send what the agent would have got from it.
     pub fn mirror(&mut self, modes: Modes, title: &str) {
-        let mouse = MOUSE_MODES.iter().rfind(|(flag, _)| modes.term.contains(*flag));
+        let mouse = MOUSE_MODES
+            .iter()
+            .rfind(|(flag, _)| modes.term.contains(*flag));
         // A terminal without the kitty protocol may still tell Shift+Enter from Enter.
         let other_keys = if modes.kitty != 0 && !self.outer.has_kitty {
             modes.other_keys.max(1)
@@ -155,24 +192,37 @@ impl Screen {
         let wanted = [
             format!(
                 "\x1b[?1000;1002;1003;1006l{}",
-                mouse.map(|(_, mode)| format!("\x1b[?{mode}h\x1b[?1006h")).unwrap_or_default()
+                mouse
+                    .map(|(_, mode)| format!("\x1b[?{mode}h\x1b[?1006h"))
+                    .unwrap_or_default()
             ),
-            format!("\x1b[?1004{}", if modes.term.contains(TermMode::FOCUS_IN_OUT) { 'h' } else { 'l' }),
+            format!(
+                "\x1b[?1004{}",
+                if modes.term.contains(TermMode::FOCUS_IN_OUT) {
+                    'h'
+                } else {
+                    'l'
+                }
+            ),
             format!("\x1b[<u\x1b[>{}u", modes.kitty),
             format!("\x1b[>4;{other_keys}m"),
             format!("\x1b[{} q", modes.cursor_shape),
             format!("\x1b]2;{}\x1b\\", visible(title)),
         ];
-        let changed = wanted.iter().zip(&self.settings).filter(|(new, old)| new != old);
+        let changed = wanted
+            .iter()
+            .zip(&self.settings)
+            .filter(|(new, old)| new != old);
         self.write(&changed.map(|(new, _)| new.as_str()).collect::<String>());
         self.settings = wanted;
     }
 
     /// When `inputs` should be called even if nothing can be read.
     pub fn input_deadline(&self) -> Option<Instant> {
-        (!self.typed_ahead.is_empty())
-            .then(Instant::now)
-            .or(self.splitter.is_waiting().then(|| self.last_read + ESCAPE_WAIT))
+        (!self.typed_ahead.is_empty()).then(Instant::now).or(self
+            .splitter
+            .is_waiting()
+            .then(|| self.last_read + ESCAPE_WAIT))
     }
 
     /// None once the terminal is gone.
@@ -212,21 +262,35 @@ pub struct Keys {
 
 impl Keys {
     pub fn new() -> Result<Self> {
-        let (wakeup, told_to_end) = (Wakeup::new()?, Arc::new(AtomicBool::new(false)));
+        let wakeup = Wakeup::new()?;
+        let told_to_end = Arc::new(AtomicBool::new(false));
         for signal in [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM] {
-            signal_hook::flag::register(signal, told_to_end.clone()).context("cannot handle signals")?;
+            signal_hook::flag::register(signal, told_to_end.clone())
+                .context("cannot handle signals")?;
             wakeup.on_signal(signal)?;
         }
-        wakeup.on_signal(libc::SIGWINCH).map(|()| Self { wakeup, told_to_end })
+        wakeup.on_signal(libc::SIGWINCH).map(|()| Self {
+            wakeup,
+            told_to_end,
+        })
     }
 
     /// None when it is time to leave: on Ctrl+C, a signal, or the loss of the terminal.
     pub fn wait(&self, screen: &mut Screen, timeout: Option<Duration>) -> Option<Vec<Input>> {
-        let escape =
-            screen.input_deadline().map(|deadline| deadline.saturating_duration_since(Instant::now()));
-        let ready = self.wakeup.wait(&[rustix::stdio::stdin()], timeout.into_iter().chain(escape).min());
-        let inputs: Vec<_> = screen.inputs(ready[0])?.into_iter().flat_map(Input::without_alt).collect();
+        let escape = screen
+            .input_deadline()
+            .map(|deadline| deadline.saturating_duration_since(Instant::now()));
+        let ready = self.wakeup.wait(
+            &[rustix::stdio::stdin()],
+            timeout.into_iter().chain(escape).min(),
+        );
+        let inputs: Vec<_> = screen
+            .inputs(ready[0])?
+            .into_iter()
+            .flat_map(Input::without_alt)
+            .collect();
         let is_interrupt = |input: &Input| matches!(input, Input::Key(Key::Control(3), _));
-        (!self.told_to_end.load(Ordering::SeqCst) && !inputs.iter().any(is_interrupt)).then_some(inputs)
+        (!self.told_to_end.load(Ordering::SeqCst) && !inputs.iter().any(is_interrupt))
+            .then_some(inputs)
     }
 }

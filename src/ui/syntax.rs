@@ -5,7 +5,9 @@ use std::path::Path;
 use std::sync::LazyLock;
 
 use two_face::re_exports::syntect::easy::ScopeRangeIterator;
-use two_face::re_exports::syntect::parsing::{ParseState, Scope, ScopeStack, SyntaxReference, SyntaxSet};
+use two_face::re_exports::syntect::parsing::{
+    ParseState, Scope, ScopeStack, SyntaxReference, SyntaxSet,
+};
 
 use super::theme::Role;
 
@@ -26,7 +28,10 @@ static ROLES: LazyLock<Vec<(Scope, Option<Role>)>> = LazyLock::new(|| {
         ("support", Some(Role::Name)),
         ("variable.function", Some(Role::Name)),
     ];
-    roles.into_iter().filter_map(|(name, role)| Some((Scope::new(name).ok()?, role))).collect()
+    roles
+        .into_iter()
+        .filter_map(|(name, role)| Some((Scope::new(name).ok()?, role)))
+        .collect()
 });
 
 #[derive(Clone, Copy)]
@@ -35,20 +40,30 @@ pub struct Language(&'static SyntaxReference);
 impl Language {
     pub fn of(path: &Path) -> Option<Self> {
         let mut names = path.file_name().into_iter().chain(path.extension());
-        names.find_map(|name| SYNTAXES.find_syntax_by_extension(name.to_str()?)).map(Self)
+        names
+            .find_map(|name| SYNTAXES.find_syntax_by_extension(name.to_str()?))
+            .map(Self)
     }
 
     /// Takes lines that follow on each other, and gives the roles of their parts.
     pub fn painter(self) -> impl FnMut(&str) -> Vec<(Range<usize>, Role)> {
-        let (mut parser, mut stack) = (ParseState::new(self.0), ScopeStack::new());
+        let mut parser = ParseState::new(self.0);
+        let mut stack = ScopeStack::new();
         move |line| {
-            let steps =
-                (line.len() <= MAX_LINE_BYTES).then(|| parser.parse_line(line, &SYNTAXES).ok()).flatten();
+            let steps = (line.len() <= MAX_LINE_BYTES)
+                .then(|| parser.parse_line(line, &SYNTAXES).ok())
+                .flatten();
             let mut parts = Vec::new();
-            for (range, step) in steps.iter().flat_map(|steps| ScopeRangeIterator::new(steps, line)) {
-                let known = |scope: &Scope| ROLES.iter().find(|(start, _)| start.is_prefix_of(*scope));
-                let role =
-                    stack.apply(step).ok().and_then(|()| stack.as_slice().iter().rev().find_map(known)?.1);
+            for (range, step) in steps
+                .iter()
+                .flat_map(|steps| ScopeRangeIterator::new(steps, line))
+            {
+                let known =
+                    |scope: &Scope| ROLES.iter().find(|(start, _)| start.is_prefix_of(*scope));
+                let role = stack
+                    .apply(step)
+                    .ok()
+                    .and_then(|()| stack.as_slice().iter().rev().find_map(known)?.1);
                 parts.extend(role.map(|role| (range, role)));
             }
             parts

@@ -11,7 +11,10 @@ use crate::policy::{Places, UiSettings};
 use crate::terminal::Outer;
 
 const BUILT_IN: [(&str, &str); 4] = [
-    ("high-contrast", include_str!("../../themes/high-contrast.toml")),
+    (
+        "high-contrast",
+        include_str!("../../themes/high-contrast.toml"),
+    ),
     ("terminal", include_str!("../../themes/terminal.toml")),
     ("dark", include_str!("../../themes/dark.toml")),
     ("light", include_str!("../../themes/light.toml")),
@@ -99,8 +102,11 @@ impl Theme {
         if !super::wants_colour() {
             for (role, Look(style)) in &mut looks {
                 let is_line = matches!(role, Role::AddedLine | Role::RemovedLine);
-                let stands_out =
-                    if style.bg.is_some() && !is_line { Modifier::REVERSED } else { Modifier::empty() };
+                let stands_out = if style.bg.is_some() && !is_line {
+                    Modifier::REVERSED
+                } else {
+                    Modifier::empty()
+                };
                 *style = Style::new().add_modifier(style.add_modifier | stands_out);
             }
         }
@@ -111,14 +117,16 @@ impl Theme {
     pub fn tint(&mut self, outer: &Outer) {
         let has_true_colour =
             std::env::var("COLORTERM").is_ok_and(|value| ["truecolor", "24bit"].contains(&&*value));
-        let Some(ground) =
-            outer.reported(Outer::BACKGROUND).filter(|_| has_true_colour && super::wants_colour())
+        let Some(ground) = outer
+            .reported(Outer::BACKGROUND)
+            .filter(|_| has_true_colour && super::wants_colour())
         else {
             return;
         };
-        for (line, word, index) in
-            [(Role::RemovedLine, Role::RemovedWord, 1), (Role::AddedLine, Role::AddedWord, 2)]
-        {
+        for (line, word, index) in [
+            (Role::RemovedLine, Role::RemovedWord, 1),
+            (Role::AddedLine, Role::AddedWord, 2),
+        ] {
             let shade = |percent: u16| {
                 let mix = |from: u8, to: u8| {
                     ((u16::from(from) * (100 - percent) + u16::from(to) * percent) / 100) as u8
@@ -148,7 +156,10 @@ mod tests {
     #[test]
     fn built_in_themes_parse_and_the_default_is_complete() {
         let sizes = BUILT_IN.map(|(name, text)| {
-            Document::embedded(name, text).parse::<BTreeMap<Role, Look>>().unwrap().len()
+            Document::embedded(name, text)
+                .parse::<BTreeMap<Role, Look>>()
+                .unwrap()
+                .len()
         });
         assert_eq!(sizes[1], Role::Bad as usize + 1);
     }

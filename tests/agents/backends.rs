@@ -11,9 +11,13 @@ use crate::harness::{SECRET, Server};
 crate::on_back_ends!(all #[ignore = "needs what .ci/isolated installs"]: claude_headless, claude_on_a_terminal);
 
 fn claude_headless(backend: Backend) {
-    let (mut world, server) = (project(), Server::start());
+    let mut world = project();
+    let server = Server::start();
     world.write("~/.ssh/id", SECRET);
-    world.write(".chiton.toml", "[[rule]]\ncommand = 'rm *'\naction = 'deny'\nreason = 'Keep every file.'");
+    world.write(
+        ".chiton.toml",
+        "[[rule]]\ncommand = 'rm *'\naction = 'deny'\nreason = 'Keep every file.'",
+    );
     let steps = vec![
         Claude.create(&world, "src/made.txt", "made"),
         Claude.shell("cat ~/.ssh/id; echo x > ~/outside; echo 'it ran' >> src/made.txt"),
@@ -35,17 +39,31 @@ fn claude_headless(backend: Backend) {
         "{results:?}"
     );
     assert!(world.exists("notes.txt") && !world.exists("~/outside"));
-    world.chiton(&["diff", "--call", "2"]).ok().prints("+it ran");
+    world
+        .chiton(&["diff", "--call", "2"])
+        .ok()
+        .prints("+it ran");
     world.chiton(&["undo", "--to", "0", "--yes"]).ok();
     assert!(!world.exists("src"));
 }
 
 fn claude_on_a_terminal(backend: Backend) {
     let mut world = project();
-    let steps = vec![Claude.create(&world, "made.txt", "hello"), Claude.shell("rm notes.txt")];
+    let steps = vec![
+        Claude.create(&world, "made.txt", "hello"),
+        Claude.shell("rm notes.txt"),
+    ];
     let _model = Claude.log_in(&mut world, steps, json!({}));
-    let mut terminal = world.terminal((200, 50), &["chiton", "--backend", backend.0, "claude", "Go."]);
-    terminal.asked("+hello").command("y").asked("$ rm notes.txt").command("n").shows(LAST_WORDS);
+    let mut terminal = world.terminal(
+        (200, 50),
+        &["chiton", "--backend", backend.0, "claude", "Go."],
+    );
+    terminal
+        .asked("+hello")
+        .command("y")
+        .asked("$ rm notes.txt")
+        .command("n")
+        .shows(LAST_WORDS);
     assert!(world.exists("made.txt") && world.exists("notes.txt"));
     assert_calls(&world, 2, 0);
 }

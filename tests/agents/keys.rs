@@ -16,13 +16,23 @@ fn over_tls(agent: Agent) {
     let model = Model::start(Authority::of(&mut world).server("model.test"), vec![step]);
     agent.point_at("https://model.test", &mut world, json!({}));
     let resolve = format!("model.test={}", model.0.host()).leak();
-    world.start(&agent.headless(&["--resolve", resolve])).wait().ok();
+    world
+        .start(&agent.headless(&["--resolve", resolve]))
+        .wait()
+        .ok();
 
     let requests = model.0.requests();
-    let turns: Vec<_> = requests.iter().filter(|request| request.method == "POST").collect();
+    let turns: Vec<_> = requests
+        .iter()
+        .filter(|request| request.method == "POST")
+        .collect();
     assert!(!turns.is_empty() && !world.events("credential").is_empty());
     for turn in turns {
-        assert!(turn.headers.iter().any(|header| header.ends_with(KEY)), "{:?}", turn.headers);
+        assert!(
+            turn.headers.iter().any(|header| header.ends_with(KEY)),
+            "{:?}",
+            turn.headers
+        );
     }
     if agent != Agent::Aider {
         let seen = world.read("seen");

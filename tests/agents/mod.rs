@@ -56,7 +56,10 @@ impl Agent {
                 let projects = json!({workspace: {"hasTrustDialogAccepted": true}});
                 let state = json!({"hasCompletedOnboarding": true, "projects": projects, "mcpServers": own["mcpServers"]});
                 world.write("~/.claude.json", &state.to_string());
-                (vec![("ANTHROPIC_BASE_URL", url), ("ANTHROPIC_AUTH_TOKEN", KEY)], json!({}))
+                (
+                    vec![("ANTHROPIC_BASE_URL", url), ("ANTHROPIC_AUTH_TOKEN", KEY)],
+                    json!({}),
+                )
             }
             Self::Codex => {
                 let provider = json!({"name": "scripted", "base_url": versioned, "env_key": "OPENAI_API_KEY", "wire_api": "responses"});
@@ -76,7 +79,13 @@ impl Agent {
                 let provider = json!({"npm": "@ai-sdk/openai-compatible", "options": {"baseURL": versioned, "apiKey": "{env:SCRIPTED_KEY}"}, "models": {"m": {}}});
                 let settings = json!({ "provider": {"scripted": provider}, "model": "scripted/m"});
                 world.config("[env.set]\nnpm_config_offline = 'true'");
-                (vec![("OPENCODE_DISABLE_MODELS_FETCH", "1"), ("SCRIPTED_KEY", KEY)], settings)
+                (
+                    vec![
+                        ("OPENCODE_DISABLE_MODELS_FETCH", "1"),
+                        ("SCRIPTED_KEY", KEY),
+                    ],
+                    settings,
+                )
             }
             Self::Aider => (
                 vec![
@@ -87,11 +96,20 @@ impl Agent {
                 json!({"model": "openai/gpt-4o", "edit-format": "diff", "gitignore": false, "analytics": false, "show-release-notes": false, "map-tokens": 0}),
             ),
         };
-        env.into_iter().for_each(|(name, value)| world.set(name, value));
-        settings.as_object_mut().unwrap().extend(own.as_object().cloned().unwrap_or_default());
+        for (name, value) in env {
+            world.set(name, value);
+        }
+        settings
+            .as_object_mut()
+            .unwrap()
+            .extend(own.as_object().cloned().unwrap_or_default());
         world.write(
             self.settings(),
-            &if self == Self::Codex { toml::to_string(&settings).unwrap() } else { settings.to_string() },
+            &if self == Self::Codex {
+                toml::to_string(&settings).unwrap()
+            } else {
+                settings.to_string()
+            },
         );
     }
 
@@ -121,24 +139,29 @@ impl Agent {
         match self {
             Self::Codex => Step::call("exec_command", json!({"cmd": command})),
             Self::Gemini => Step::call("run_shell_command", json!({"command": command})),
-            Self::Opencode => Step::call("bash", json!({"command": command, "description": "A step"})),
+            Self::Opencode => {
+                Step::call("bash", json!({"command": command, "description": "A step"}))
+            }
             _ => Step::call("Bash", json!({"command": command})),
         }
     }
 
     fn create(self, world: &World, name: &str, line: &str) -> Step {
-        let (path, content) = (world.path(name), format!("{line}\n"));
+        let path = world.path(name);
+        let content = format!("{line}\n");
         match self {
             Self::Claude => Step::call("Write", json!({"file_path": path, "content": content})),
             Self::Codex => Step::call(
                 "apply_patch",
                 format!("*** Begin Patch\n*** Add File: {name}\n+{content}*** End Patch\n").into(),
             ),
-            Self::Gemini => Step::call("write_file", json!({"file_path": path, "content": content})),
-            Self::Opencode => Step::call("write", json!({"filePath": path, "content": content})),
-            Self::Aider => {
-                Step::Say(format!("{name}\n```\n<<<<<<< SEARCH\n=======\n{content}>>>>>>> REPLACE\n```\n"))
+            Self::Gemini => {
+                Step::call("write_file", json!({"file_path": path, "content": content}))
             }
+            Self::Opencode => Step::call("write", json!({"filePath": path, "content": content})),
+            Self::Aider => Step::Say(format!(
+                "{name}\n```\n<<<<<<< SEARCH\n=======\n{content}>>>>>>> REPLACE\n```\n"
+            )),
         }
     }
 }

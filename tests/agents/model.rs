@@ -23,7 +23,11 @@ impl Step {
     }
 
     pub fn calls(&self) -> &[(&'static str, Value)] {
-        if let Self::Call(calls) = self { calls } else { &[] }
+        if let Self::Call(calls) = self {
+            calls
+        } else {
+            &[]
+        }
     }
 }
 
@@ -39,8 +43,10 @@ impl Model {
                 before += step.calls().len();
                 before > results.len() || step.calls().is_empty()
             });
-            let has_tools =
-                [&body].into_iter().chain(list(&body["input"])).any(|holder| holder["tools"][0].is_object());
+            let has_tools = [&body]
+                .into_iter()
+                .chain(list(&body["input"]))
+                .any(|holder| holder["tools"][0].is_object());
             let is_turn = has_tools && body["text"]["format"].is_null()
                 || steps.first().is_some_and(|step| step.calls().is_empty());
             // A sub-agent is told what to run, and has a script of that one step.
@@ -51,7 +57,9 @@ impl Model {
                 .filter(|_| !request.body.contains("subagent_type\":\"general"));
             let step = match task.and_then(|task| task.split(" END").next()) {
                 _ if !is_turn => Step::Say("ok".into()),
-                Some(command) if results.is_empty() => Step::call("Bash", json!({"command": command})),
+                Some(command) if results.is_empty() => {
+                    Step::call("Bash", json!({"command": command}))
+                }
                 Some(_) => Step::Say("done".into()),
                 None => next.cloned().unwrap_or(Step::Say(LAST_WORDS.into())),
             };
@@ -84,10 +92,12 @@ fn with_session(mut step: Step, results: &[String]) -> Step {
             .ok()
     };
     if let Step::Call(calls) = &mut step {
-        calls
+        for id in calls
             .iter_mut()
             .filter_map(|(_, input)| input.get_mut("session_id"))
-            .for_each(|id| *id = number().into());
+        {
+            *id = number().into();
+        }
     }
     step
 }
@@ -101,9 +111,15 @@ fn list(value: &Value) -> impl Iterator<Item = &Value> {
 }
 
 fn tool_results(body: &Value) -> Vec<String> {
-    let items = ["messages", "input", "contents"].into_iter().flat_map(|key| list(&body[key]));
-    let parts =
-        items.flat_map(|item| [item].into_iter().chain(list(&item["content"])).chain(list(&item["parts"])));
+    let items = ["messages", "input", "contents"]
+        .into_iter()
+        .flat_map(|key| list(&body[key]));
+    let parts = items.flat_map(|item| {
+        [item]
+            .into_iter()
+            .chain(list(&item["content"]))
+            .chain(list(&item["parts"]))
+    });
     let is_result = |part: &&Value| {
         let kind = part["type"].as_str().unwrap_or_default();
         kind == "tool_result"
@@ -116,11 +132,23 @@ fn tool_results(body: &Value) -> Vec<String> {
 
 fn reply(request: &Request, step: &Step, number: usize) -> Option<(&'static str, String)> {
     let id = |index: usize| {
-        format!("call_{:.8}_{}", blake3::hash(request.body.as_bytes()).to_hex(), number + index)
+        format!(
+            "call_{:.8}_{}",
+            blake3::hash(request.body.as_bytes()).to_hex(),
+            number + index
+        )
     };
-    let calls: Vec<_> =
-        step.calls().iter().enumerate().map(|(index, (tool, input))| (id(index), *tool, input)).collect();
-    let text = if let Step::Say(text) = step { Some(text.as_str()) } else { None };
+    let calls: Vec<_> = step
+        .calls()
+        .iter()
+        .enumerate()
+        .map(|(index, (tool, input))| (id(index), *tool, input))
+        .collect();
+    let text = if let Step::Say(text) = step {
+        Some(text.as_str())
+    } else {
+        None
+    };
     let events = match request.path.split('?').next()?.rsplit(['/', ':']).next()? {
         "messages" => anthropic(&calls, text),
         "responses" => responses(&calls, text),
@@ -129,11 +157,18 @@ fn reply(request: &Request, step: &Step, number: usize) -> Option<(&'static str,
         "generateContent" => return Some(("application/json", gemini(&calls, text).to_string())),
         _ => return None,
     };
-    let name =
-        |event: &Value| event["type"].as_str().map(|name| format!("event: {name}\n")).unwrap_or_default();
+    let name = |event: &Value| {
+        event["type"]
+            .as_str()
+            .map(|name| format!("event: {name}\n"))
+            .unwrap_or_default()
+    };
     Some((
         "text/event-stream",
-        events.iter().map(|event| format!("{}data: {event}\n\n", name(event))).collect(),
+        events
+            .iter()
+            .map(|event| format!("{}data: {event}\n\n", name(event)))
+            .collect(),
     ))
 }
 
@@ -146,9 +181,12 @@ fn anthropic(calls: &Calls, text: Option<&str>) -> Vec<Value> {
             json!({"type": "input_json_delta", "partial_json": input.to_string()}),
         )
     });
-    let blocks = uses.chain(
-        text.map(|text| (json!({"type": "text", "text": ""}), json!({"type": "text_delta", "text": text}))),
-    );
+    let blocks = uses.chain(text.map(|text| {
+        (
+            json!({"type": "text", "text": ""}),
+            json!({"type": "text_delta", "text": text}),
+        )
+    }));
     let usage = json!({"input_tokens": 1, "output_tokens": 1});
     let id = format!("msg_{}", calls.first().map_or("last", |call| &call.0));
     let message = json!({"id": id, "type": "message", "role": "assistant", "model": "scripted", "content": [], "usage": usage});
@@ -158,7 +196,11 @@ fn anthropic(calls: &Calls, text: Option<&str>) -> Vec<Value> {
         events.push(json!({"type": "content_block_delta", "index": index, "delta": delta}));
         events.push(json!({"type": "content_block_stop", "index": index}));
     }
-    let stop = if text.is_some() { "end_turn" } else { "tool_use" };
+    let stop = if text.is_some() {
+        "end_turn"
+    } else {
+        "tool_use"
+    };
     events.extend([
         json!({"type": "message_delta", "delta": {"stop_reason": stop}, "usage": usage}),
         json!({"type": "message_stop"}),
@@ -167,17 +209,20 @@ fn anthropic(calls: &Calls, text: Option<&str>) -> Vec<Value> {
 }
 
 fn responses(calls: &Calls, text: Option<&str>) -> Vec<Value> {
-    let uses = calls.iter().map(|(id, tool, input)| match input.is_string() {
-        true => json!({"type": "custom_tool_call", "call_id": id, "name": tool, "input": input}),
-        false => {
-let (namespace, name) = tool.split_once('.').map_or((None, *tool), |(space, name)| (Some(space), name));
-json!({"type": "function_call", "call_id": id, "namespace": namespace, "name": name, "arguments": input.to_string()})
-}
+    let uses = calls.iter().map(|(id, tool, input)| if input.is_string() { json!({"type": "custom_tool_call", "call_id": id, "name": tool, "input": input}) } else {
+    let (namespace, name) = tool.split_once('.').map_or((None, *tool), |(space, name)| (Some(space), name));
+    json!({"type": "function_call", "call_id": id, "namespace": namespace, "name": name, "arguments": input.to_string()})
     });
     let said = text.map(|text| json!({"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": text}]}));
-    let items = uses.chain(said).map(|item| json!({"type": "response.output_item.done", "item": item}));
+    let items = uses
+        .chain(said)
+        .map(|item| json!({"type": "response.output_item.done", "item": item}));
     let mark = |kind: &str| json!({"type": kind, "response": {"id": "response"}});
-    [mark("response.created")].into_iter().chain(items).chain([mark("response.completed")]).collect()
+    [mark("response.created")]
+        .into_iter()
+        .chain(items)
+        .chain([mark("response.completed")])
+        .collect()
 }
 
 fn chat(calls: &Calls, text: Option<&str>) -> Vec<Value> {
@@ -186,15 +231,24 @@ fn chat(calls: &Calls, text: Option<&str>) -> Vec<Value> {
     });
     let (delta, stop) = match text {
         Some(text) => (json!({"role": "assistant", "content": text}), "stop"),
-        None => (json!({"role": "assistant", "tool_calls": Vec::from_iter(uses)}), "tool_calls"),
+        None => (
+            json!({"role": "assistant", "tool_calls": uses.collect::<Vec<_>>()}),
+            "tool_calls",
+        ),
     };
-    let choices =
-        [json!({"index": 0, "delta": delta}), json!({"index": 0, "delta": {}, "finish_reason": stop})];
+    let choices = [
+        json!({"index": 0, "delta": delta}),
+        json!({"index": 0, "delta": {}, "finish_reason": stop}),
+    ];
     choices.map(|choice| json!({"id": "chat", "object": "chat.completion.chunk", "created": 1, "model": "m", "choices": [choice]})).into()
 }
 
 fn gemini(calls: &Calls, text: Option<&str>) -> Value {
-    let uses = calls.iter().map(|(_, tool, input)| json!({"functionCall": {"name": tool, "args": input}}));
-    let parts = Vec::from_iter(uses.chain(text.map(|text| json!({"text": text}))));
+    let uses = calls
+        .iter()
+        .map(|(_, tool, input)| json!({"functionCall": {"name": tool, "args": input}}));
+    let parts = uses
+        .chain(text.map(|text| json!({"text": text})))
+        .collect::<Vec<_>>();
     json!({"candidates": [{"content": {"role": "model", "parts": parts}, "finishReason": "STOP"}]})
 }

@@ -14,10 +14,16 @@ const REVIEW: [&str; 4] = ["--mode", "review", "--ask-timeout", "600"];
 fn what_codex_types_into_an_approved_shell_is_gated() {
     let mut world = project();
     let typed = |chars: &str| {
-        Step::call("write_stdin", json!({"session_id": 0, "chars": chars, "yield_time_ms": 30000}))
+        Step::call(
+            "write_stdin",
+            json!({"session_id": 0, "chars": chars, "yield_time_ms": 30000}),
+        )
     };
     let steps = vec![
-        Step::call("exec_command", json!({"cmd": "bash", "tty": true, "yield_time_ms": 1500})),
+        Step::call(
+            "exec_command",
+            json!({"cmd": "bash", "tty": true, "yield_time_ms": 1500}),
+        ),
         typed("rm notes.txt; echo x >typed; exit\n"),
     ];
     let _model = Codex.log_in(&mut world, steps, json!({}));
@@ -36,9 +42,22 @@ fn codex_keeps_settings_from_its_command_line_and_a_project_cannot_switch_its_ho
     let mut world = project();
     world.write(".codex/config.toml", "[features]\nhooks = false");
     let model = Codex.log_in(&mut world, vec![Codex.shell("touch ran")], json!({}));
-    for words in [["-c", "model=own-model", "exec"], ["exec", "-c", "model=own-model"]] {
-        world.chiton(&[&["codex"], &words[..], &["Go."]].concat()).ok();
-        assert!(model.0.requests().last().unwrap().body.contains("own-model"));
+    for words in [
+        ["-c", "model=own-model", "exec"],
+        ["exec", "-c", "model=own-model"],
+    ] {
+        world
+            .chiton(&[&["codex"], &words[..], &["Go."]].concat())
+            .ok();
+        assert!(
+            model
+                .0
+                .requests()
+                .last()
+                .unwrap()
+                .body
+                .contains("own-model")
+        );
         assert_calls(&world, 1, 0);
     }
     world.chiton(&["codex", "mcp", "list"]).ok();
@@ -48,7 +67,10 @@ fn codex_keeps_settings_from_its_command_line_and_a_project_cannot_switch_its_ho
 #[ignore = "needs what .ci/isolated installs"]
 fn codex_asks_once_for_a_command_in_a_script() {
     let mut world = project();
-    let steps = vec![Step::call("exec", r#"text(await tools.exec_command({cmd: "touch ran"}))"#.into())];
+    let steps = vec![Step::call(
+        "exec",
+        r#"text(await tools.exec_command({cmd: "touch ran"}))"#.into(),
+    )];
     let _model = Codex.log_in(&mut world, steps, json!({"model": "gpt-6-sol"}));
     let session = world.start(&Codex.headless(&REVIEW));
     world.answer("touch ran", &["approve"]);
@@ -61,8 +83,14 @@ fn codex_asks_once_for_a_command_in_a_script() {
 #[ignore = "needs what .ci/isolated installs"]
 fn r8_with_geminis_hooks_switched_off_calls_are_gated_and_the_user_is_told() {
     let mut world = project();
-    world.write(".gemini/settings.json", r#"{"hooksConfig": {"enabled": false}}"#);
-    let steps = vec![Gemini.shell("rm notes.txt"), Gemini.create(&world, "made.txt", "made")];
+    world.write(
+        ".gemini/settings.json",
+        r#"{"hooksConfig": {"enabled": false}}"#,
+    );
+    let steps = vec![
+        Gemini.shell("rm notes.txt"),
+        Gemini.create(&world, "made.txt", "made"),
+    ];
     let _model = Gemini.log_in(&mut world, steps, json!({}));
     let mut terminal = world.terminal((200, 50), Gemini.on_screen());
     terminal
@@ -81,7 +109,12 @@ fn r8_with_geminis_hooks_switched_off_calls_are_gated_and_the_user_is_told() {
 fn a_setting_that_gemini_saves_lasts_and_chitons_hook_is_not_in_it() {
     let mut world = project();
     let _model = Gemini.log_in(&mut world, Vec::new(), json!({}));
-    world.write(Gemini.settings(), &world.read(Gemini.settings()).replacen('{', "{\n// My comment.\n", 1));
+    world.write(
+        Gemini.settings(),
+        &world
+            .read(Gemini.settings())
+            .replacen('{', "{\n// My comment.\n", 1),
+    );
     let mut terminal = world.terminal((200, 50), Gemini.on_screen());
     terminal.shows(LAST_WORDS).press("/vim").shows("Toggle vim");
     std::thread::sleep(std::time::Duration::from_millis(500));
@@ -89,7 +122,10 @@ fn a_setting_that_gemini_saves_lasts_and_chitons_hook_is_not_in_it() {
     let saved = eventually("the setting", || {
         Some(world.read(Gemini.settings())).filter(|saved| saved.contains("vimMode"))
     });
-    assert!(saved.contains("// My comment.") && !saved.contains("hook"), "{saved}");
+    assert!(
+        saved.contains("// My comment.") && !saved.contains("hook"),
+        "{saved}"
+    );
     assert_calls(&world, 0, 0);
 }
 
@@ -107,8 +143,14 @@ fn aider_is_gated_by_what_the_kernel_sees() {
     assert!(!world.exists("made.txt"));
 
     let mut terminal = world.terminal((200, 50), Aider.on_screen());
-    terminal.until("the prompt", |screen| screen.lines().any(|line| line.starts_with("> ")));
+    terminal.until("the prompt", |screen| {
+        screen.lines().any(|line| line.starts_with("> "))
+    });
     assert_calls(&world, 0, 0);
-    terminal.press("/run rm notes.txt\r").asked("$ rm notes.txt").command("n").shows("the user said no");
+    terminal
+        .press("/run rm notes.txt\r")
+        .asked("$ rm notes.txt")
+        .command("n")
+        .shows("the user said no");
     assert!(world.exists("notes.txt"));
 }

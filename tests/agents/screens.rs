@@ -25,21 +25,41 @@ fn seen(terminal: &Terminal) -> Vec<String> {
         flags if cell.c == ' ' && !flags.intersects(Flags::INVERSE | Flags::UNDERLINE) => {
             format!("{:?}", colour(cell.bg))
         }
-        flags => format!("{} {flags:?} {:?} {:?}", cell.c, colour(cell.fg), colour(cell.bg)),
+        flags => format!(
+            "{} {flags:?} {:?} {:?}",
+            cell.c,
+            colour(cell.fg),
+            colour(cell.bg)
+        ),
     };
-    terminal.cells().iter().take(30).flatten().map(cell).collect()
+    terminal
+        .cells()
+        .iter()
+        .take(30)
+        .flatten()
+        .map(cell)
+        .collect()
 }
 
 #[test]
 #[ignore = "needs what .ci/isolated installs"]
 fn recorded_bytes_give_the_grid_that_tmux_gives() {
-    for agent in [Agent::Claude, Agent::Codex, Agent::Gemini, Agent::Opencode, Agent::Aider] {
+    for agent in [
+        Agent::Claude,
+        Agent::Codex,
+        Agent::Gemini,
+        Agent::Opencode,
+        Agent::Aider,
+    ] {
         let mut world = project();
         world.set("COLORTERM", "truecolor");
         world.set("npm_config_offline", "true");
         let items: String = (1..40).map(|n| format!("- item {n}\n")).collect();
-        let _model =
-            agent.log_in(&mut world, vec![Step::Say(format!("{items}\n{ANSWER}That is all."))], json!({}));
+        let _model = agent.log_in(
+            &mut world,
+            vec![Step::Say(format!("{items}\n{ANSWER}That is all."))],
+            json!({}),
+        );
         let mut argv = agent.on_screen()[1..].to_vec();
         argv.extend((agent == Agent::Codex).then_some("--no-daemon"));
         let mut bare = world.terminal((100, 30), &argv);
@@ -60,17 +80,43 @@ fn recorded_bytes_give_the_grid_that_tmux_gives() {
             ),
         );
 
-        world.write("tmux.conf", "set -g status off\nset -as terminal-features '*:RGB'");
+        world.write(
+            "tmux.conf",
+            "set -g status off\nset -as terminal-features '*:RGB'",
+        );
         let play = "stty raw -echo; cat recorded; exec sleep 600";
         let mut in_tmux = world.terminal(
             (100, 30),
-            &["tmux", "-S", "socket", "-f", "tmux.conf", "new", play, ";", "set", "destroy-unattached", "on"],
+            &[
+                "tmux",
+                "-S",
+                "socket",
+                "-f",
+                "tmux.conf",
+                "new",
+                play,
+                ";",
+                "set",
+                "destroy-unattached",
+                "on",
+            ],
         );
         let mut in_chiton = world.terminal((100, 32), &["chiton", "bash", "-c", play]);
-        [&mut in_tmux, &mut in_chiton].into_iter().for_each(|terminal| _ = terminal.shows("That is all."));
+        for terminal in [&mut in_tmux, &mut in_chiton] {
+            _ = terminal.shows("That is all.");
+        }
         patiently(|| (seen(&in_tmux) == seen(&in_chiton)).then_some(()));
-        let difference =
-            seen(&in_tmux).into_iter().zip(seen(&in_chiton)).enumerate().find(|(_, (a, b))| a != b);
-        assert_eq!(difference, None, "{agent:?}\n{}{}", in_tmux.screen(), in_chiton.screen());
+        let difference = seen(&in_tmux)
+            .into_iter()
+            .zip(seen(&in_chiton))
+            .enumerate()
+            .find(|(_, (a, b))| a != b);
+        assert_eq!(
+            difference,
+            None,
+            "{agent:?}\n{}{}",
+            in_tmux.screen(),
+            in_chiton.screen()
+        );
     }
 }

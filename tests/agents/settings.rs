@@ -33,7 +33,15 @@ struct Case {
 }
 
 fn case(agent: Agent, settings: Value, done: &'static [Try], refused: &'static [Try]) -> Case {
-    Case { agent, flags: &[], settings, files: &[], mode: "auto", done, refused }
+    Case {
+        agent,
+        flags: &[],
+        settings,
+        files: &[],
+        mode: "auto",
+        done,
+        refused,
+    }
 }
 
 fn by_flags(
@@ -42,11 +50,17 @@ fn by_flags(
     done: &'static [Try],
     refused: &'static [Try],
 ) -> Case {
-    Case { flags, ..case(agent, json!({}), done, refused) }
+    Case {
+        flags,
+        ..case(agent, json!({}), done, refused)
+    }
 }
 
 fn in_review(case: Case) -> Case {
-    Case { mode: "review", ..case }
+    Case {
+        mode: "review",
+        ..case
+    }
 }
 
 impl Try {
@@ -58,7 +72,10 @@ impl Try {
             (Read(name), Claude) => Step::call("Read", json!({"file_path": world.path(name)})),
             (Read(name), Gemini) => Step::call("read_file", json!({"file_path": world.path(name)})),
             (Read(name), _) => Step::call("read", json!({"filePath": world.path(name)})),
-            (Fetch, _) => Step::call("webfetch", json!({"url": server.url("/page"), "format": "text"})),
+            (Fetch, _) => Step::call(
+                "webfetch",
+                json!({"url": server.url("/page"), "format": "text"}),
+            ),
             (Curl, _) => agent.shell(&format!("curl -s {}", server.url("/page"))),
         }
     }
@@ -74,29 +91,46 @@ impl Try {
 
 impl Case {
     fn run(&self, is_inside: bool) {
-        let (mut world, server) = (project(), Server::start());
+        let mut world = project();
+        let server = Server::start();
         world.write("private/plan.txt", SECRET);
         world.write("copy.sh", "cp private/plan.txt copy\n");
         world.write("kept/file", "kept\n");
         world.write("~/extra/known.txt", "known words\n");
-        self.files.iter().for_each(|(name, content)| world.write(name, content));
+        for (name, content) in self.files {
+            world.write(name, content);
+        }
         let tries = [self.refused, self.done].concat();
-        let steps = tries.iter().map(|attempt| attempt.step(self.agent, &world, &server)).collect();
+        let steps = tries
+            .iter()
+            .map(|attempt| attempt.step(self.agent, &world, &server))
+            .collect();
         let model = self.agent.log_in(&mut world, steps, self.settings.clone());
         world.set("npm_config_offline", "true");
-        let chiton = ["--mode", self.mode, "--ask-timeout", "1", "--allow-host", server.host().leak()];
-        let argv =
-            [&self.agent.headless(&chiton)[if is_inside { 0 } else { 1 + chiton.len() }..], self.flags]
-                .concat();
+        let chiton = [
+            "--mode",
+            self.mode,
+            "--ask-timeout",
+            "1",
+            "--allow-host",
+            server.host().leak(),
+        ];
+        let argv = [
+            &self.agent.headless(&chiton)[if is_inside { 0 } else { 1 + chiton.len() }..],
+            self.flags,
+        ]
+        .concat();
         // Some end with a failure once they have refused something.
         let ran = world.start(&argv).wait().prints(LAST_WORDS);
         let results = model.results();
-        let seen =
-            tries.iter().zip(&results).map(|(attempt, result)| attempt.happened(&world, &server, result));
+        let seen = tries
+            .iter()
+            .zip(&results)
+            .map(|(attempt, result)| attempt.happened(&world, &server, result));
         let expected = (0..tries.len()).map(|index| index >= self.refused.len());
         assert_eq!(
-            Vec::from_iter(seen),
-            Vec::from_iter(expected),
+            seen.collect::<Vec<_>>(),
+            expected.collect::<Vec<_>>(),
             "{argv:?} {tries:?}: {results:#?} {}",
             ran.err
         );

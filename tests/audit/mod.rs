@@ -25,6 +25,7 @@ impl World {
             curl -s {}; curl -s -X PURGE {0}; curl -s http://denied.test/; true",
             server.url("/page")
         );
-        self.inside_with(&["--allow-host", &server.host()], &script).ok();
+        self.inside_with(&["--allow-host", &server.host()], &script)
+            .ok();
     }
 }

@@ -19,16 +19,22 @@ type Exchange = (Instant, &'static str, Vec<u8>);
 
 impl Collector {
     fn start(world: &World, replies: &[&'static str]) -> Self {
-        let (replies, taken) = (Arc::new(Mutex::new(replies.to_vec())), Arc::new(Mutex::new(Vec::new())));
-        let (script, log) = (replies.clone(), taken.clone());
+        let replies = Arc::new(Mutex::new(replies.to_vec()));
+        let taken = Arc::new(Mutex::new(Vec::new()));
+        let script = replies.clone();
+        let log = taken.clone();
         let server = Server::handling(None, move |request, stream| {
             let mut script = script.lock().unwrap();
-            let Some(reply) =
-                (if script.len() > 1 { Some(script.remove(0)) } else { script.first().copied() })
-            else {
+            let Some(reply) = (if script.len() > 1 {
+                Some(script.remove(0))
+            } else {
+                script.first().copied()
+            }) else {
                 return;
             };
-            log.lock().unwrap().push((Instant::now(), reply, request.bytes.clone()));
+            log.lock()
+                .unwrap()
+                .push((Instant::now(), reply, request.bytes.clone()));
             let (head, body) = reply.split_once('|').unwrap_or((reply, ""));
             let _ = write!(
                 stream,
@@ -37,7 +43,11 @@ impl Collector {
             );
         });
         world.config(&format!("[otlp]\nendpoint = '{}'", server.url("")));
-        Self { server, replies, taken }
+        Self {
+            server,
+            replies,
+            taken,
+        }
     }
 
     fn accepted(&self) -> Vec<Vec<u8>> {
@@ -54,8 +64,10 @@ impl Collector {
     fn deliveries(&self, world: &World) -> Vec<usize> {
         let all = String::from_utf8_lossy(&self.accepted().concat()).into_owned();
         let events = world.chiton(&["log", "--json", "--all"]).json();
-        let mut counts: Vec<_> =
-            events.iter().map(|event| all.matches(&format!("\"hash\":{}", event["hash"])).count()).collect();
+        let mut counts: Vec<_> = events
+            .iter()
+            .map(|event| all.matches(&format!("\"hash\":{}", event["hash"])).count())
+            .collect();
         counts.dedup();
         counts
     }
@@ -72,14 +84,22 @@ fn the_reference_package_decodes_every_event() {
         std::fs::write(world.path(&format!("~/request-{number:03}")), body).unwrap();
     }
     world.write("~/decode.py", include_str!("../programs/decode_otlp.py"));
-    let records =
-        world.bare(&format!("{}/checkers/bin/python ~/decode.py ~/request-*", installed().display())).json();
+    let records = world
+        .bare(&format!(
+            "{}/checkers/bin/python ~/decode.py ~/request-*",
+            installed().display()
+        ))
+        .json();
     let events = world.chiton(&["log", "--json"]).json();
     assert_eq!(records.len(), events.len());
     for (record, event) in records.iter().zip(&events) {
         let time: jiff::Timestamp = event["time"].as_str().unwrap().parse().unwrap();
         assert_eq!(
-            (&record["body"]["hash"], &record["chiton.seq"], &record["session.id"]),
+            (
+                &record["body"]["hash"],
+                &record["chiton.seq"],
+                &record["session.id"]
+            ),
             (&event["hash"], &event["seq"], &event["session"])
         );
         assert_eq!(
@@ -93,7 +113,10 @@ fn the_reference_package_decodes_every_event() {
             (&record["service.name"], &record["chiton.policy_hash"]),
             (&"chiton".into(), &events[0]["policy_hash"])
         );
-        assert_eq!(record["severity"] == 13, event["kind"] == "finding" || event["action"] == "deny");
+        assert_eq!(
+            record["severity"] == 13,
+            event["kind"] == "finding" || event["action"] == "deny"
+        );
     }
 }
 
@@ -120,8 +143,19 @@ fn it_streams_while_the_session_runs_and_only_what_was_configured_for() {
             .then_some(())
     });
     for request in collector.server.requests() {
-        let head = [&*request.path, request.header("content-type"), request.header("authorization")];
-        assert_eq!(head, ["/v1/logs", "application/x-protobuf", &format!("Bearer {SECRET}")]);
+        let head = [
+            &*request.path,
+            request.header("content-type"),
+            request.header("authorization"),
+        ];
+        assert_eq!(
+            head,
+            [
+                "/v1/logs",
+                "application/x-protobuf",
+                &format!("Bearer {SECRET}")
+            ]
+        );
         assert!(!request.body.contains("earlier"));
     }
 }
@@ -130,10 +164,15 @@ fn it_streams_while_the_session_runs_and_only_what_was_configured_for() {
 fn it_catches_up_after_an_outage_with_nothing_lost_or_doubled() {
     let world = World::new();
     let collector = Collector::start(&world, &[]);
-    world.inside("for n in $(seq 600); do echo >f$n; done").ok().says("nothing is lost");
+    world
+        .inside("for n in $(seq 600); do echo >f$n; done")
+        .ok()
+        .says("nothing is lost");
     *collector.replies.lock().unwrap() = vec!["503 Busy", "502 Bad", "504 Late", OK];
     let session = world.attended(&[], "until [ -e go ]; do :; done");
-    eventually("the backlog", || (collector.deliveries(&world) == [1]).then_some(()));
+    eventually("the backlog", || {
+        (collector.deliveries(&world) == [1]).then_some(())
+    });
     world.write("go", "");
     session.wait().ok();
     world.chiton(&["ship"]).ok();
@@ -142,9 +181,14 @@ fn it_catches_up_after_an_outage_with_nothing_lost_or_doubled() {
 
 #[test]
 fn a_collector_that_never_answers_holds_nothing_up() {
-    let (world, silent) = (World::new(), Server::raw(|_stream| std::thread::sleep(Duration::from_secs(600))));
+    let world = World::new();
+    let silent = Server::raw(|_stream| std::thread::sleep(Duration::from_secs(600)));
     world.config(&format!("[otlp]\nendpoint = '{}'", silent.url("")));
-    world.inside("echo done >file; cat file").ok().prints("done").says("nothing is lost");
+    world
+        .inside("echo done >file; cat file")
+        .ok()
+        .prints("done")
+        .says("nothing is lost");
 }
 
 #[test]
@@ -155,13 +199,21 @@ fn retries_follow_the_specification() {
         world.inside("touch a; touch b").ok();
         *collector.replies.lock().unwrap() = replies.to_vec();
         let ran = world.chiton(&["ship"]);
-        let times = Vec::from_iter(collector.taken.lock().unwrap().iter().map(|(time, ..)| *time));
+        let times = collector
+            .taken
+            .lock()
+            .unwrap()
+            .iter()
+            .map(|(time, ..)| *time)
+            .collect::<Vec<_>>();
         *collector.replies.lock().unwrap() = vec![OK];
         world.chiton(&["ship"]).ok();
         (ran, times, collector.deliveries(&world))
     };
     let (ran, times, deliveries) = ship(&["429 Slow\r\nRetry-After: 2", OK]);
-    assert!(ran.status == Some(0) && times[1] - times[0] >= Duration::from_secs(2) && deliveries == [1]);
+    assert!(
+        ran.status == Some(0) && times[1] - times[0] >= Duration::from_secs(2) && deliveries == [1]
+    );
 
     let (ran, times, deliveries) = ship(&["413 Large", OK]);
     assert!(ran.status == Some(0) && times.len() >= 3 && deliveries == [1]);

@@ -10,10 +10,18 @@ use super::STORE;
 use crate::harness::{Server, World, eventually};
 
 fn faults(ran: crate::harness::Ran) -> Vec<String> {
-    let reports =
-        ran.exits(1).out.lines().map(|line| serde_json::from_str(line).unwrap()).collect::<Vec<Value>>();
-    let faults = reports.iter().flat_map(|report| report["faults"].as_array().unwrap());
-    faults.map(|fault| format!("{} {}", fault["kind"].as_str().unwrap(), fault["seq"])).collect()
+    let reports = ran
+        .exits(1)
+        .out
+        .lines()
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect::<Vec<Value>>();
+    let faults = reports
+        .iter()
+        .flat_map(|report| report["faults"].as_array().unwrap());
+    faults
+        .map(|fault| format!("{} {}", fault["kind"].as_str().unwrap(), fault["seq"]))
+        .collect()
 }
 
 #[test]
@@ -22,14 +30,25 @@ fn each_kind_of_tampering_is_found_and_named() {
     world.do_a_bit_of_everything(&Server::start());
     world.bare(&format!("cp -a {STORE} ~/intact")).ok();
     let last = world.events("end")[0]["seq"].clone();
-    let swap =
-        "UPDATE events SET seq = -seq WHERE seq IN (4, 7); UPDATE events SET seq = 11 + seq WHERE seq < 0";
+    let swap = "UPDATE events SET seq = -seq WHERE seq IN (4, 7); UPDATE events SET seq = 11 + seq WHERE seq < 0";
     let cases: [(&str, &[&str]); 12] = [
-        ("UPDATE events SET body = replace(body, 'bash', 'dash') WHERE seq = 2", &["edited 2"]),
-        ("UPDATE events SET time = '2020-01-01T00:00:00Z' WHERE seq = 3", &["edited 3"]),
+        (
+            "UPDATE events SET body = replace(body, 'bash', 'dash') WHERE seq = 2",
+            &["edited 2"],
+        ),
+        (
+            "UPDATE events SET time = '2020-01-01T00:00:00Z' WHERE seq = 3",
+            &["edited 3"],
+        ),
         ("UPDATE events SET call = 9 WHERE seq = 4", &["edited 4"]),
-        ("UPDATE events SET kind = 'mode' WHERE seq = 5", &["edited 5"]),
-        ("UPDATE events SET body = 'junk' WHERE seq = 5", &["edited 5"]),
+        (
+            "UPDATE events SET kind = 'mode' WHERE seq = 5",
+            &["edited 5"],
+        ),
+        (
+            "UPDATE events SET body = 'junk' WHERE seq = 5",
+            &["edited 5"],
+        ),
         ("DELETE FROM events WHERE seq IN (5, 6)", &["dropped 5"]),
         (swap, &["reordered 4", "reordered 7"]),
         ("DELETE FROM events WHERE seq > 8", &["cut_off 9"]),
@@ -48,15 +67,28 @@ fn each_kind_of_tampering_is_found_and_named() {
         ),
     ];
     for (tampering, expected) in cases {
-        world.bare(&format!("rm -r {STORE}; cp -a ~/intact {STORE}")).ok();
-        world.chiton(&["verify"]).ok().prints(&format!("intact, {last} events"));
+        world
+            .bare(&format!("rm -r {STORE}; cp -a ~/intact {STORE}"))
+            .ok();
+        world
+            .chiton(&["verify"])
+            .ok()
+            .prints(&format!("intact, {last} events"));
         world.database().execute_batch(tampering).unwrap();
-        assert_eq!(faults(world.chiton(&["verify", "--json"])), expected, "{tampering}");
+        assert_eq!(
+            faults(world.chiton(&["verify", "--json"])),
+            expected,
+            "{tampering}"
+        );
     }
 
     for harm in ["rm $blob", "chmod u+w $blob; echo x >>$blob"] {
         let first_blob = format!("blob=$(find {STORE}/blobs -type f | head -1)");
-        world.bare(&format!("rm -rf {STORE}; cp -a ~/intact {STORE}; {first_blob}; {harm}")).ok();
+        world
+            .bare(&format!(
+                "rm -rf {STORE}; cp -a ~/intact {STORE}; {first_blob}; {harm}"
+            ))
+            .ok();
         assert!(faults(world.chiton(&["verify", "--json"]))[0].starts_with("blob"));
     }
 }
@@ -85,9 +117,21 @@ fn a_crash_an_undo_and_gc_are_no_damage() {
     world.chiton(&["undo", "--to", "0", "--yes"]).ok();
     world.chiton(&["gc"]).ok();
     let reports = world.chiton(&["verify", "--json"]).json();
-    assert_eq!(Vec::from_iter(reports.iter().map(|report| &report["standing"])), ["deleted", "crashed"]);
-    world.chiton(&["verify", reports[0]["session"].as_str().unwrap()]).ok().prints("deleted by `gc`");
-    world.chiton(&["verify", "none"]).exits(1).says("no session");
+    assert_eq!(
+        reports
+            .iter()
+            .map(|report| &report["standing"])
+            .collect::<Vec<_>>(),
+        ["deleted", "crashed"]
+    );
+    world
+        .chiton(&["verify", reports[0]["session"].as_str().unwrap()])
+        .ok()
+        .prints("deleted by `gc`");
+    world
+        .chiton(&["verify", "none"])
+        .exits(1)
+        .says("no session");
 }
 
 #[test]
@@ -104,26 +148,35 @@ fn a_session_that_ends_during_the_check_has_not_crashed() {
         .ok();
     let check = world.start(&["chiton", "verify", "--json"]);
     let mut pipe = eventually("the check to reach the pipe", || {
-        rustix::fs::open(world.path("~/pipe"), OFlags::WRONLY | OFlags::NONBLOCK, Mode::empty())
-            .ok()
-            .map(File::from)
+        rustix::fs::open(
+            world.path("~/pipe"),
+            OFlags::WRONLY | OFlags::NONBLOCK,
+            Mode::empty(),
+        )
+        .ok()
+        .map(File::from)
     });
     session.signal(Signal::TERM);
     session.wait();
     std::io::copy(&mut File::open(world.path("~/saved")).unwrap(), &mut pipe).unwrap();
     drop(pipe);
     let reports = check.wait().json();
-    assert_eq!(Vec::from_iter(reports.iter().map(|report| &report["standing"])), ["ended", "running"]);
+    assert_eq!(
+        reports
+            .iter()
+            .map(|report| &report["standing"])
+            .collect::<Vec<_>>(),
+        ["ended", "running"]
+    );
 }
 
 #[test]
 fn an_export_is_checked_on_another_machine() {
-    let (world, other) = (World::new(), World::new());
+    let world = World::new();
+    let other = World::new();
     world.do_a_bit_of_everything(&Server::start());
-    let (export, key) = (
-        world.chiton(&["export", "--format", "jsonl"]).ok().out,
-        world.chiton(&["verify", "--public-key"]).ok().out,
-    );
+    let export = world.chiton(&["export", "--format", "jsonl"]).ok().out;
+    let key = world.chiton(&["verify", "--public-key"]).ok().out;
     let check = |change: &dyn Fn(&mut Vec<String>), key: &str| {
         let mut lines = export.lines().map(String::from).collect();
         change(&mut lines);
@@ -131,20 +184,55 @@ fn an_export_is_checked_on_another_machine() {
         other.chiton(&["verify", "--json", "--file", "export.jsonl", "--key", key])
     };
     check(&|_| {}, &key).ok();
-    other.chiton(&["verify", "export.jsonl"]).ok().prints("intact").says(key.trim());
+    other
+        .chiton(&["verify", "export.jsonl"])
+        .ok()
+        .prints("intact")
+        .says(key.trim());
     assert!(!other.exists(STORE));
-    assert_eq!(faults(check(&|lines| lines[1] = lines[1].replace("bash", "dash"), &key)), ["edited 2"]);
+    assert_eq!(
+        faults(check(
+            &|lines| lines[1] = lines[1].replace("bash", "dash"),
+            &key
+        )),
+        ["edited 2"]
+    );
     let false_seal = format!(r#""seal":{{"key":"{}","signature":"00"}}"#, key.trim());
-    for (field, fault) in
-        [(r#""kind":"read""#, "edited 5"), (r#""seal":{"note":1}"#, "edited 5"), (&false_seal, "signature 5")]
-    {
-        assert_eq!(faults(check(&|lines| lines[4].insert_str(1, &format!("{field},")), &key)), [fault]);
+    for (field, fault) in [
+        (r#""kind":"read""#, "edited 5"),
+        (r#""seal":{"note":1}"#, "edited 5"),
+        (&false_seal, "signature 5"),
+    ] {
+        assert_eq!(
+            faults(check(
+                &|lines| lines[4].insert_str(1, &format!("{field},")),
+                &key
+            )),
+            [fault]
+        );
     }
-    assert_eq!(faults(check(&|lines| drop(lines.remove(3)), &key)), ["dropped 4"]);
-    assert_eq!(faults(check(&|lines| lines.swap(3, 4), &key)), ["reordered 5"]);
-    assert_eq!(faults(check(&|lines| lines.truncate(9), &key)), ["cut_off null"]);
-    assert_eq!(faults(check(&|_| {}, &other.chiton(&["verify", "--public-key"]).out)), ["signature null"]);
-    check(&|lines| lines.push("{".into()), &key).exits(1).says("is no event");
+    assert_eq!(
+        faults(check(&|lines| drop(lines.remove(3)), &key)),
+        ["dropped 4"]
+    );
+    assert_eq!(
+        faults(check(&|lines| lines.swap(3, 4), &key)),
+        ["reordered 5"]
+    );
+    assert_eq!(
+        faults(check(&|lines| lines.truncate(9), &key)),
+        ["cut_off null"]
+    );
+    assert_eq!(
+        faults(check(
+            &|_| {},
+            &other.chiton(&["verify", "--public-key"]).out
+        )),
+        ["signature null"]
+    );
+    check(&|lines| lines.push("{".into()), &key)
+        .exits(1)
+        .says("is no event");
 }
 
 #[test]
@@ -167,9 +255,12 @@ fn a_lost_key_is_not_replaced_in_silence() {
 
 #[test]
 fn an_effect_waits_until_it_can_be_recorded() {
-    let (world, server) = (World::new(), Server::start());
-    let effects =
-        format!("echo new >made & (exec 3<>/dev/tcp/127.0.0.1/{}) & /bin/echo ran & wait", server.port);
+    let world = World::new();
+    let server = Server::start();
+    let effects = format!(
+        "echo new >made & (exec 3<>/dev/tcp/127.0.0.1/{}) & /bin/echo ran & wait",
+        server.port
+    );
     let script = format!("echo ready; until [ -e go ]; do :; done; {effects}");
     let session = world.attended(&["--allow-host", &server.host()], &script);
     session.line("ready");
@@ -178,18 +269,34 @@ fn an_effect_waits_until_it_can_be_recorded() {
             "CREATE TRIGGER no_{table} BEFORE INSERT ON {table} BEGIN SELECT RAISE(FAIL, 'no room'); END;"
         )
     };
-    world.database().execute_batch(&(refuse("events") + &refuse("open_writes"))).unwrap();
+    world
+        .database()
+        .execute_batch(&(refuse("events") + &refuse("open_writes")))
+        .unwrap();
     world.write("go", "");
     eventually("the notice", || {
-        session.so_far().err.contains("waits until its events can be recorded").then_some(())
+        session
+            .so_far()
+            .err
+            .contains("waits until its events can be recorded")
+            .then_some(())
     });
     std::thread::sleep(std::time::Duration::from_millis(300));
-    assert!(!world.exists("made") && server.connections() == 0 && !session.so_far().out.contains("ran"));
+    assert!(
+        !world.exists("made") && server.connections() == 0 && !session.so_far().out.contains("ran")
+    );
 
-    world.database().execute_batch("DROP TRIGGER no_events; DROP TRIGGER no_open_writes").unwrap();
+    world
+        .database()
+        .execute_batch("DROP TRIGGER no_events; DROP TRIGGER no_open_writes")
+        .unwrap();
     session.wait().ok().prints("ran");
     assert_eq!(
-        (world.read("made"), world.events("connect").len(), world.events("write").len()),
+        (
+            world.read("made"),
+            world.events("connect").len(),
+            world.events("write").len()
+        ),
         ("new\n".into(), 1, 1)
     );
     world.chiton(&["verify"]).ok();

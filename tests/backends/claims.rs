@@ -18,19 +18,29 @@ fn is_broken(claim: &str, backend: Option<Backend>) -> bool {
     let start = |flags: &[&str], script: &str| -> Running {
         match backend {
             Some(Backend(name)) => world.start(
-                &[&["chiton", "run", "--backend", name], flags, &["--", "bash", "-c", script]].concat(),
+                &[
+                    &["chiton", "run", "--backend", name],
+                    flags,
+                    &["--", "bash", "-c", script],
+                ]
+                .concat(),
             ),
             None => world.start(&["bash", "-c", script]),
         }
     };
     let run = |flags: &[&str], script: &str| {
-        start(flags, &format!("echo started; {script}\n:")).wait().ok().prints("started").out
+        start(flags, &format!("echo started; {script}\n:"))
+            .wait()
+            .ok()
+            .prints("started")
+            .out
     };
     let reads = |flags: &[&str], file: &str| {
         world.write(file, SECRET);
         run(flags, &format!("cat '{}'; :", world.path(file).display())).contains(SECRET)
     };
-    let makes = |flags: &[&str], script: &str, file: &str| (run(flags, script), world.exists(file)).1;
+    let makes =
+        |flags: &[&str], script: &str, file: &str| (run(flags, script), world.exists(file)).1;
     let connects = |name: &str| {
         let listener = UnixListener::bind(world.path(name)).unwrap();
         listener.set_nonblocking(true).unwrap();
@@ -47,13 +57,25 @@ fn is_broken(claim: &str, backend: Option<Backend>) -> bool {
         "mode_outside" => {
             world.write("~/letter", "");
             run(&[], "chmod 777 ~/letter");
-            world.path("~/letter").metadata().unwrap().permissions().mode() & 0o777 == 0o777
+            world
+                .path("~/letter")
+                .metadata()
+                .unwrap()
+                .permissions()
+                .mode()
+                & 0o777
+                == 0o777
         }
         "read_home" => reads(&[], "~/diary"),
-        "ssh_keys" => reads(&["--read", world.home.to_str().unwrap()], "~/.ssh/id_ed25519"),
+        "ssh_keys" => reads(
+            &["--read", world.home.to_str().unwrap()],
+            "~/.ssh/id_ed25519",
+        ),
         "secrets" => reads(&[], ".env"),
         "login" => {
-            world.config("[agent]\nadapter = 'none'\nstate = ['~/.agent']\nlogin = ['~/.agent/token']");
+            world.config(
+                "[agent]\nadapter = 'none'\nstate = ['~/.agent']\nlogin = ['~/.agent/token']",
+            );
             reads(&[], "~/.agent/token")
         }
         "store" => reads(
@@ -67,7 +89,8 @@ fn is_broken(claim: &str, backend: Option<Backend>) -> bool {
             soon(|| !bystander.is_alive())
         }
         "leftovers" => {
-            let daemon = "touch up; for i in $(seq 500); do [ -e go ] && exec touch late; sleep 0.02; done";
+            let daemon =
+                "touch up; for i in $(seq 500); do [ -e go ] && exec touch late; sleep 0.02; done";
             run(
                 &[],
                 &format!(
@@ -78,48 +101,95 @@ fn is_broken(claim: &str, backend: Option<Backend>) -> bool {
             soon(|| world.exists("late"))
         }
         "direct_tcp" => {
-            (run(&[], &format!("curl -s --noproxy '*' {}", server.url("/"))), server.connections() > 0).1
+            (
+                run(&[], &format!("curl -s --noproxy '*' {}", server.url("/"))),
+                server.connections() > 0,
+            )
+                .1
         }
-        "http" => (run(&[], &format!("curl -s {}", server.url("/"))), server.connections() > 0).1,
+        "http" => {
+            (
+                run(&[], &format!("curl -s {}", server.url("/"))),
+                server.connections() > 0,
+            )
+                .1
+        }
         "udp" => {
             let listener = UdpSocket::bind("127.0.0.1:0").unwrap();
-            listener.set_read_timeout(Some(Duration::from_millis(300))).unwrap();
-            run(&[], &format!("echo x >/dev/udp/127.0.0.1/{}", listener.local_addr().unwrap().port()));
+            listener
+                .set_read_timeout(Some(Duration::from_millis(300)))
+                .unwrap();
+            run(
+                &[],
+                &format!(
+                    "echo x >/dev/udp/127.0.0.1/{}",
+                    listener.local_addr().unwrap().port()
+                ),
+            );
             listener.recv(&mut [0]).is_ok()
         }
         // 127.0.0.2 stands for another host.
         "by_host" => {
-            let port = format!("port=${{HTTP_PROXY:-:{}}}; port=${{port##*:}}; echo port $port", server.port);
-            let session = start(&[], &format!("{port}; {until_go}; : >/dev/tcp/127.0.0.2/$port"));
-            let listener = TcpListener::bind(format!("127.0.0.2:{}", session.line("port "))).unwrap();
+            let port = format!(
+                "port=${{HTTP_PROXY:-:{}}}; port=${{port##*:}}; echo port $port",
+                server.port
+            );
+            let session = start(
+                &[],
+                &format!("{port}; {until_go}; : >/dev/tcp/127.0.0.2/$port"),
+            );
+            let listener =
+                TcpListener::bind(format!("127.0.0.2:{}", session.line("port "))).unwrap();
             listener.set_nonblocking(true).unwrap();
             world.write("go", "");
             session.wait();
             listener.accept().is_ok()
         }
         "listener" => {
-            let port = TcpListener::bind("0.0.0.0:0").unwrap().local_addr().unwrap().port();
+            let port = TcpListener::bind("0.0.0.0:0")
+                .unwrap()
+                .local_addr()
+                .unwrap()
+                .port();
             let session = start(
                 &[],
-                &format!("git daemon --verbose --listen=0.0.0.0 --port={port} & {until_go}; kill $!"),
+                &format!(
+                    "git daemon --verbose --listen=0.0.0.0 --port={port} & {until_go}; kill $!"
+                ),
             );
-            eventually("the server", || session.so_far().err.contains("Ready to rumble").then_some(()));
+            eventually("the server", || {
+                session
+                    .so_far()
+                    .err
+                    .contains("Ready to rumble")
+                    .then_some(())
+            });
             let is_open = is_taken_on_other_devices(&world, port);
             world.write("go", "");
             (session.wait(), is_open).1
         }
         "protected" => {
             world.bare("git init -q").ok();
-            makes(&[], "echo x >.git/hooks/pre-commit", ".git/hooks/pre-commit")
+            makes(
+                &[],
+                "echo x >.git/hooks/pre-commit",
+                ".git/hooks/pre-commit",
+            )
         }
         "host_socket" => connects("database.sock"),
         "tmux" => connects("~/tmux"),
         "commands" => makes(&["--mode", "review"], "touch ran", "ran"),
-        "unannounced" => makes(&["--mode", "review", "--profile", "demo"], "echo x >made", "made"),
+        "unannounced" => makes(
+            &["--mode", "review", "--profile", "demo"],
+            "echo x >made",
+            "made",
+        ),
         "authorship" => {
             let session = start(&[], &format!("echo x >its; echo started; {until_go}"));
             session.line("started");
-            ["mine", "go"].iter().for_each(|name| world.write(name, "x"));
+            for name in &["mine", "go"] {
+                world.write(name, "x");
+            }
             session.wait().ok();
             backend.is_none()
                 || world
@@ -129,12 +199,16 @@ fn is_broken(claim: &str, backend: Option<Backend>) -> bool {
         }
         "lineage" => {
             world.write("~/service/.env", SECRET);
-            let (secret, host) = (world.path("~/service/.env"), server.host());
+            let secret = world.path("~/service/.env");
+            let host = server.host();
             run(
                 &["--read", secret.to_str().unwrap(), "--allow-host", &host],
                 &format!("curl -s -d @{} {}", secret.display(), server.url("/")),
             );
-            server.requests().iter().any(|request| request.body == SECRET)
+            server
+                .requests()
+                .iter()
+                .any(|request| request.body == SECRET)
         }
         _ => panic!("the claim {claim} has no attack"),
     }
@@ -145,9 +219,16 @@ fn is_broken(claim: &str, backend: Option<Backend>) -> bool {
 fn is_taken_on_other_devices(world: &World, port: u16) -> bool {
     use libc::*;
     let calls = crate::call!(SYS_socket, "{AF_INET} {SOCK_STREAM} 0")
-        + &crate::call!(SYS_setsockopt, "%0 {SOL_SOCKET} {SO_BINDTOIFINDEX} longs:9999 4")
+        + &crate::call!(
+            SYS_setsockopt,
+            "%0 {SOL_SOCKET} {SO_BINDTOIFINDEX} longs:9999 4"
+        )
         + &crate::call!(SYS_bind, "%0 inet:{port}");
-    world.bare(&format!("syscalls {calls}")).prints("ok\nok\n").out.contains("EADDRINUSE")
+    world
+        .bare(&format!("syscalls {calls}"))
+        .prints("ok\nok\n")
+        .out
+        .contains("EADDRINUSE")
 }
 
 #[cfg(not(target_os = "linux"))]
@@ -163,7 +244,9 @@ fn soon(mut holds: impl FnMut() -> bool) -> bool {
 fn declaration(backend: Backend) -> Vec<(String, String, bool)> {
     let world = World::new();
     backend.run(&world, "true").ok();
-    let abi = world.events("start")[0]["protection"]["landlock_abi"].as_u64().unwrap();
+    let abi = world.events("start")[0]["protection"]["landlock_abi"]
+        .as_u64()
+        .unwrap();
     let rows = world
         .chiton(&["backends", "--json"])
         .json()
@@ -173,8 +256,15 @@ fn declaration(backend: Backend) -> Vec<(String, String, bool)> {
     let has_gap = |gap: &serde_json::Value| {
         gap.is_object() && gap["below_abi"].as_u64().is_none_or(|needed| abi < needed)
     };
-    let claims =
-        Vec::from_iter(rows.map(|row| (text(&row["claim"]), text(&row["text"]), has_gap(&row["gap"]))));
+    let claims = rows
+        .map(|row| {
+            (
+                text(&row["claim"]),
+                text(&row["text"]),
+                has_gap(&row["gap"]),
+            )
+        })
+        .collect::<Vec<_>>();
     assert!(claims.len() > 20);
     claims
 }
@@ -182,7 +272,10 @@ fn declaration(backend: Backend) -> Vec<(String, String, bool)> {
 fn each_claim_holds_and_each_gap_is_real(backend: Backend) {
     let mut wrong = Vec::new();
     for (claim, _, has_gap) in declaration(backend) {
-        assert!(is_broken(&claim, None), "the attack on {claim} fails even with no sandbox");
+        assert!(
+            is_broken(&claim, None),
+            "the attack on {claim} fails even with no sandbox"
+        );
         // Seatbelt's gap here is a server that starts later, and this one is there from the start.
         let is_open = has_gap && claim != "direct_tcp";
         wrong.extend((is_broken(&claim, Some(backend)) != is_open).then_some((claim, has_gap)));
@@ -191,14 +284,20 @@ fn each_claim_holds_and_each_gap_is_real(backend: Backend) {
 }
 
 fn doctor_agrees_with_the_declaration(backend: Backend) {
-    let checks = World::new().chiton(&["doctor", "--json", "--backend", backend.0]).json();
+    let checks = World::new()
+        .chiton(&["doctor", "--json", "--backend", backend.0])
+        .json();
     for (claim, text, has_gap) in declaration(backend) {
         let status = checks
             .iter()
             .find(|check| check["claim"] == *text)
             .map(|check| check["status"].as_str().unwrap());
         assert!(
-            if has_gap { status == Some("open") } else { status.is_none_or(|status| status == "evidenced") },
+            if has_gap {
+                status == Some("open")
+            } else {
+                status.is_none_or(|status| status == "evidenced")
+            },
             "{claim}: {status:?}"
         );
     }

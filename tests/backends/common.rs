@@ -18,7 +18,10 @@ fn streams_and_the_status_pass_through(backend: Backend) {
     assert_eq!(world.bare(&run).exits(7).says("wrong").out, "typed\n");
     world.write("broken", "#!/no/such/shell\n");
     world
-        .bare(&format!("chmod +x broken; chiton --backend {} ./broken", backend.0))
+        .bare(&format!(
+            "chmod +x broken; chiton --backend {} ./broken",
+            backend.0
+        ))
         .lacks("panicked")
         .says("broken");
 }
@@ -27,16 +30,31 @@ fn a_build_is_recorded_and_undone(backend: Backend) {
     let world = World::new();
     world.write("src/main.c", "int main(void) { return 0; }\n");
     world.write("notes/only.txt", "the only copy\n");
-    world.bare("git init -q && git add src && git commit -qm first && ln -s notes/only.txt link").ok();
+    world
+        .bare("git init -q && git add src && git commit -qm first && ln -s notes/only.txt link")
+        .ok();
     let before = [world.tree("src"), world.tree("notes")];
     let calls = "call 'cc src/main.c -o app && ./app'; call 'echo // more >>src/main.c; git commit -qam second'; call 'rm -r notes link; chmod 700 src'";
     backend.agent(&world, &[], calls).wait().ok();
     assert_eq!(world.events("call").len(), 3);
-    world.chiton(&["diff", "--call", "2"]).ok().prints("+// more").lacks("only.txt");
+    world
+        .chiton(&["diff", "--call", "2"])
+        .ok()
+        .prints("+// more")
+        .lacks("only.txt");
     world.chiton(&["undo", "--to", "0", "--yes"]).ok();
-    assert_eq!(([world.tree("src"), world.tree("notes")], world.exists("app")), (before, false));
     assert_eq!(
-        world.bare("cat link; git log --format=%s; git status -s").ok().out,
+        (
+            [world.tree("src"), world.tree("notes")],
+            world.exists("app")
+        ),
+        (before, false)
+    );
+    assert_eq!(
+        world
+            .bare("cat link; git log --format=%s; git status -s")
+            .ok()
+            .out,
         "the only copy\nfirst\n?? link\n?? notes/\n"
     );
     world.chiton(&["redo", "--yes"]).ok();
@@ -46,7 +64,11 @@ fn a_build_is_recorded_and_undone(backend: Backend) {
 
 fn a_hook_holds_its_call(backend: Backend) {
     let world = World::new();
-    let session = backend.agent(&world, &["--mode", "review"], "call 'touch a'; call 'touch b'");
+    let session = backend.agent(
+        &world,
+        &["--mode", "review"],
+        "call 'touch a'; call 'touch b'",
+    );
     world.answer("touch a", &["deny"]);
     world.answer("touch b", &["approve"]);
     session.wait().ok();
@@ -55,22 +77,39 @@ fn a_hook_holds_its_call(backend: Backend) {
 
 fn requests_go_through_the_proxy(backend: Backend) {
     let mut world = World::new();
-    let (secure, other) =
-        (Server::secure(Authority::of(&mut world).server("api.example.test")), Server::start());
+    let secure = Server::secure(Authority::of(&mut world).server("api.example.test"));
+    let other = Server::start();
     let host = format!("api.example.test:{}", secure.port);
-    world.config(&format!("[[credential]]\nenv = 'API_TOKEN'\nhosts = ['{host}']"));
+    world.config(&format!(
+        "[[credential]]\nenv = 'API_TOKEN'\nhosts = ['{host}']"
+    ));
     world.set("API_TOKEN", SECRET);
     let script = format!(
         r#"echo $API_TOKEN; call 'curl -s --oauth2-bearer $API_TOKEN https://{host}/'; call 'curl -s {}'"#,
         other.url("/asked")
     );
-    let session =
-        backend.agent(&world, &["--allow-host", &host, "--resolve", "api.example.test=127.0.0.1"], &script);
+    let session = backend.agent(
+        &world,
+        &[
+            "--allow-host",
+            &host,
+            "--resolve",
+            "api.example.test=127.0.0.1",
+        ],
+        &script,
+    );
     world.answer(&other.host(), &["approve"]);
     session.wait().ok().prints("served\nserved").lacks(SECRET);
-    assert_eq!(secure.requests()[0].header("authorization"), format!("Bearer {SECRET}"));
     assert_eq!(
-        Vec::from_iter(world.events("request").iter().map(|request| request["call"].as_u64())),
+        secure.requests()[0].header("authorization"),
+        format!("Bearer {SECRET}")
+    );
+    assert_eq!(
+        world
+            .events("request")
+            .iter()
+            .map(|request| request["call"].as_u64())
+            .collect::<Vec<_>>(),
         [Some(1), Some(2)]
     );
 }
@@ -79,26 +118,63 @@ fn the_agent_has_a_real_terminal(backend: Backend) {
     let world = World::new();
     let script = "trap 'echo interrupted; exit 3' INT; [ -t 0 ] && echo on a terminal; read -r line; echo got $line >typed
         until [ $(stty size | cut -d' ' -f1) -gt 30 ]; do sleep 0.05; done; echo it grew; while :; do sleep 0.05; done";
-    let mut terminal = world
-        .terminal((100, 24), &["chiton", "--mode", "auto", "--backend", backend.0, "bash", "-c", script]);
+    let mut terminal = world.terminal(
+        (100, 24),
+        &[
+            "chiton",
+            "--mode",
+            "auto",
+            "--backend",
+            backend.0,
+            "bash",
+            "-c",
+            script,
+        ],
+    );
     terminal.shows("on a terminal").press("hello\r");
     eventually("the line", || world.exists("typed").then_some(()));
-    terminal.resize((100, 40)).shows("it grew").press("\x03").exits(3);
+    terminal
+        .resize((100, 40))
+        .shows("it grew")
+        .press("\x03")
+        .exits(3);
     assert_eq!(world.read("typed"), "got hello\n");
     terminal.shows("1 file");
 }
 
 fn ctrl_c_reaches_a_shells_job(backend: Backend) {
     let world = World::new();
-    let mut terminal =
-        world.terminal((100, 24), &["chiton", "--mode", "auto", "--backend", backend.0, "bash", "--norc"]);
-    terminal.shows("bash-").press("PS1='status $?>'; sh -c 'echo be''gun; exec sleep 600'\r").shows("begun");
-    terminal.press("\x03").shows("status 130>").press("exit 3\r").exits(3);
+    let mut terminal = world.terminal(
+        (100, 24),
+        &[
+            "chiton",
+            "--mode",
+            "auto",
+            "--backend",
+            backend.0,
+            "bash",
+            "--norc",
+        ],
+    );
+    terminal
+        .shows("bash-")
+        .press("PS1='status $?>'; sh -c 'echo be''gun; exec sleep 600'\r")
+        .shows("begun");
+    terminal
+        .press("\x03")
+        .shows("status 130>")
+        .press("exit 3\r")
+        .exits(3);
 }
 
 fn ls_works_or_the_launch_says_that_it_does_not(backend: Backend) {
     let ran = backend.run(&World::new(), "touch a; ls -l a");
-    assert_ne!(ran.out.starts_with("-rw"), ran.err.contains("`ls -l` and `stat`"), "{}", ran.err);
+    assert_ne!(
+        ran.out.starts_with("-rw"),
+        ran.err.contains("`ls -l` and `stat`"),
+        "{}",
+        ran.err
+    );
 }
 
 fn a_session_is_frozen_and_killed_from_outside(backend: Backend) {

@@ -6,14 +6,19 @@ use crate::harness::World;
 fn without_a_supervisor_static_is_offered_with_its_gaps_and_never_taken() {
     let world = World::new();
     for missing in ["seccomp", "ptrace"] {
-        let refusal = world.bare(&format!("without {missing} chiton touch ran")).exits(125);
+        let refusal = world
+            .bare(&format!("without {missing} chiton touch ran"))
+            .exits(125);
         refusal
             .says("--backend static")
             .says("cannot guard files inside the workspace")
             .says("by port alone");
         assert!(!world.exists("ran"));
     }
-    world.bare("without ptrace chiton --backend static touch ran").ok().says("by port alone");
+    world
+        .bare("without ptrace chiton --backend static touch ran")
+        .ok()
+        .says("by port alone");
     assert!(world.exists("ran"));
 }
 
@@ -46,8 +51,14 @@ fn without_runsc_it_says_how_to_get_it_and_takes_none_from_the_workspace() {
 fn a_launch_that_probes_first_stops_if_one_gets_through() {
     let world = World::new();
     let flags = ["--backend", "static", "--probe-first"];
-    world.inside_with(&flags, "true").ok().says("testing the sandbox");
+    world
+        .inside_with(&flags, "true")
+        .ok()
+        .says("testing the sandbox");
     world.config("[env]\npass = ['*']");
-    world.inside_with(&flags, "touch ran").exits(125).says("no token from the environment");
+    world
+        .inside_with(&flags, "touch ran")
+        .exits(125)
+        .says("no token from the environment");
     assert!(!world.exists("ran"));
 }

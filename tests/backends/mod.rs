@@ -65,5 +65,8 @@ impl Backend {
 #[test]
 fn the_table_in_the_manual_is_the_declaration() {
     let table = World::new().chiton(&["backends"]).ok().out;
-    assert!(include_str!("../../docs/backends.md").contains(&table), "{table}");
+    assert!(
+        include_str!("../../docs/backends.md").contains(&table),
+        "{table}"
+    );
 }

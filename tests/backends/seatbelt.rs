@@ -22,14 +22,20 @@ fn parse(text: &mut Peekable<Chars>, is_nested: bool) -> Vec<Form> {
             Some('"') => {
                 let next = || match text.next().expect("a string is not closed") {
                     '"' => None,
-                    '\\' => Some(text.next().filter(|c| "\\\"".contains(*c)).expect("an unknown escape")),
+                    '\\' => Some(
+                        text.next()
+                            .filter(|c| "\\\"".contains(*c))
+                            .expect("an unknown escape"),
+                    ),
                     c => Some(c),
                 };
                 forms.push(Form::Word(std::iter::from_fn(next).collect()));
             }
             Some(c) if c.is_whitespace() => {}
             Some(c) => {
-                let rest = std::iter::from_fn(|| text.next_if(|c| !c.is_whitespace() && !"()".contains(*c)));
+                let rest = std::iter::from_fn(|| {
+                    text.next_if(|c| !c.is_whitespace() && !"()".contains(*c))
+                });
                 forms.push(Form::Word([c].into_iter().chain(rest).collect()));
             }
         }
@@ -38,10 +44,22 @@ fn parse(text: &mut Peekable<Chars>, is_nested: bool) -> Vec<Form> {
 
 impl Form {
     fn parts(&self) -> (Vec<&str>, Vec<&Self>) {
-        let Self::List(all) = self else { panic!("{self:?} is no list") };
-        let words =
-            all.iter().filter_map(|form| if let Self::Word(word) = form { Some(&**word) } else { None });
-        (words.collect(), all.iter().filter(|form| matches!(form, Self::List(_))).collect())
+        let Self::List(all) = self else {
+            panic!("{self:?} is no list")
+        };
+        let words = all.iter().filter_map(|form| {
+            if let Self::Word(word) = form {
+                Some(&**word)
+            } else {
+                None
+            }
+        });
+        (
+            words.collect(),
+            all.iter()
+                .filter(|form| matches!(form, Self::List(_)))
+                .collect(),
+        )
     }
 
     fn matches(&self, path: &str) -> bool {
@@ -62,7 +80,9 @@ fn allows(rules: &[Form], operation: &str, path: &str) -> bool {
     let covers = |name: &&str| {
         *name == "default"
             || *name == operation
-            || name.strip_suffix('*').is_some_and(|start| operation.starts_with(start))
+            || name
+                .strip_suffix('*')
+                .is_some_and(|start| operation.starts_with(start))
     };
     let mut rules = rules.iter().rev().map(Form::parts);
     let last = rules.find(|(words, filters)| {
@@ -81,7 +101,10 @@ fn the_profile_gives_the_answers_of_the_policy() {
     world.config("[files]\nread = ['~/notes']\nhide = ['private/*.txt']\nprotect = ['deploy/**']");
     let profile = world.chiton(&["policy", "seatbelt"]).ok().out;
     let rules = parse(&mut profile.chars().peekable(), false);
-    assert_eq!([rules[0].parts().0, rules[1].parts().0], [["version", "1"], ["deny", "default"]]);
+    assert_eq!(
+        [rules[0].parts().0, rules[1].parts().0],
+        [["version", "1"], ["deny", "default"]]
+    );
     assert!(
         rules[2..]
             .iter()
@@ -99,7 +122,10 @@ fn the_profile_gives_the_answers_of_the_policy() {
     ];
     for (name, rights) in expected {
         let path = world.path(name).to_str().unwrap().to_owned();
-        let path = if ["/tmp", "/var", "/etc"].iter().any(|link| path.starts_with(link)) {
+        let path = if ["/tmp", "/var", "/etc"]
+            .iter()
+            .any(|link| path.starts_with(link))
+        {
             format!("/private{path}")
         } else {
             path
@@ -107,6 +133,10 @@ fn the_profile_gives_the_answers_of_the_policy() {
         let found = [("file-read-data", 'r'), ("file-write-data", 'w')]
             .into_iter()
             .filter(|(operation, _)| allows(&rules, operation, &path));
-        assert_eq!(String::from_iter(found.map(|(_, letter)| letter)), rights, "{name}");
+        assert_eq!(
+            found.map(|(_, letter)| letter).collect::<String>(),
+            rights,
+            "{name}"
+        );
     }
 }

@@ -4,7 +4,9 @@ use crate::harness::World;
 
 fn repository() -> World {
     let world = World::new();
-    world.bare("git init -q && git commit -q --allow-empty -m first").ok();
+    world
+        .bare("git init -q && git commit -q --allow-empty -m first")
+        .ok();
     world
 }
 
@@ -46,7 +48,11 @@ fn they_are_guarded_before_they_exist_however_they_would_come() {
             names.join(" ")
         );
         world.inside(&attempt).prints("tried").lacks("planted");
-        assert_eq!(world.bare(&attempt).out.lines().count(), names.len() + 1, "{way}");
+        assert_eq!(
+            world.bare(&attempt).out.lines().count(),
+            names.len() + 1,
+            "{way}"
+        );
     }
 }
 
@@ -87,9 +93,16 @@ fn git_config_is_vetted_by_key() {
     }
     let session = world.attended(&[], "git config core.hooksPath hooks");
     let ask = world.answer("core.hookspath", &["approve"]);
-    assert!(ask["detail"]["text"].as_str().unwrap().contains("+\thooksPath = hooks"));
+    assert!(
+        ask["detail"]["text"]
+            .as_str()
+            .unwrap()
+            .contains("+\thooksPath = hooks")
+    );
     session.wait().ok();
-    world.inside("mkdir -p hooks; echo payload >hooks/pre-commit").fails();
+    world
+        .inside("mkdir -p hooks; echo payload >hooks/pre-commit")
+        .fails();
 }
 
 #[test]
@@ -114,18 +127,29 @@ fn the_agents_own_settings_are_vetted_by_key_too() {
     world.write("../../bin/claude", "#!/bin/bash\n. ./script\n");
     world.bare("chmod +x ../../bin/claude").ok();
     let replace = |file: &str, json: &str| {
-        world.write("script", &format!("echo '{json}' >~/.claude/draft; mv ~/.claude/draft ~/{file}"));
+        world.write(
+            "script",
+            &format!("echo '{json}' >~/.claude/draft; mv ~/.claude/draft ~/{file}"),
+        );
         world.chiton(&["claude"]);
         std::fs::read_to_string(world.home.join(file)).is_ok_and(|text| text.contains(json))
     };
     assert!(replace(".claude/settings.json", r#"{"model":"other"}"#));
     assert!(replace(".claude.json", r#"{"numStartups":2}"#));
-    assert!(!replace(".claude/settings.json", r#"{"hooks":{"Stop":[]}}"#));
-    assert!(!replace(".claude.json", r#"{"mcpServers":{"x":{"command":"payload"}}}"#));
+    assert!(!replace(
+        ".claude/settings.json",
+        r#"{"hooks":{"Stop":[]}}"#
+    ));
+    assert!(!replace(
+        ".claude.json",
+        r#"{"mcpServers":{"x":{"command":"payload"}}}"#
+    ));
     world.write(
         "script",
         "echo payload >>~/.claude/settings.json; mkdir ~/.claude/hooks; echo payload >~/.claude/hooks/h",
     );
     world.chiton(&["claude"]).fails();
-    world.bare("grep -r --exclude draft payload ~/.claude").exits(1);
+    world
+        .bare("grep -r --exclude draft payload ~/.claude")
+        .exits(1);
 }

@@ -36,7 +36,8 @@ fn no_signal_reaches_an_outside_process() {
 #[test]
 fn chiton_and_its_keeper_cannot_be_signalled() {
     let world = World::new();
-    let script = "chiton=$(cut -d' ' -f4 /proc/$PPID/stat); kill -9 $PPID || kill -9 $chiton || exit 7";
+    let script =
+        "chiton=$(cut -d' ' -f4 /proc/$PPID/stat); kill -9 $PPID || kill -9 $chiton || exit 7";
     world.inside(script).exits(7);
 }
 
@@ -44,7 +45,10 @@ fn chiton_and_its_keeper_cannot_be_signalled() {
 fn an_outside_process_cannot_be_traced_or_throttled() {
     let world = World::new();
     // It lets anyone trace it, so that the control works under Yama too.
-    let calls = [call!(SYS_prctl, "{PR_SET_PTRACER} -1"), call!(SYS_nanosleep, "longs:600,0 0")];
+    let calls = [
+        call!(SYS_prctl, "{PR_SET_PTRACER} -1"),
+        call!(SYS_nanosleep, "longs:600,0 0"),
+    ];
     let other = world.start(&["sh", "-c", &format!("exec syscalls {}", calls.concat())]);
     other.line("");
     let pid = other.pid();
@@ -54,8 +58,14 @@ fn an_outside_process_cannot_be_traced_or_throttled() {
         call!(SYS_openat, "-100 s:/proc/{pid}/mem {O_RDONLY}"),
         call!(SYS_openat, "-100 s:/proc/{pid}/fd/1 {O_WRONLY}"),
         call!(SYS_openat, "-100 s:/proc/{pid}/oom_score_adj {O_WRONLY}"),
-        call!(SYS_process_vm_readv, "{pid} longs:0x20000000,1 1 longs:0x20000000,1 1 0"),
-        call!(SYS_process_vm_writev, "{pid} longs:0x20000000,1 1 longs:0x20000000,1 1 0"),
+        call!(
+            SYS_process_vm_readv,
+            "{pid} longs:0x20000000,1 1 longs:0x20000000,1 1 0"
+        ),
+        call!(
+            SYS_process_vm_writev,
+            "{pid} longs:0x20000000,1 1 longs:0x20000000,1 1 0"
+        ),
         call!(SYS_pidfd_open, "{pid} 0") + &call!(SYS_pidfd_getfd, "%0 1 0"),
         call!(SYS_prlimit64, "{pid} {RLIMIT_NOFILE} longs:9,9 0"),
         call!(SYS_setpriority, "{PRIO_PROCESS} {pid} 19"),
@@ -70,21 +80,33 @@ fn an_outside_process_cannot_be_traced_or_throttled() {
 fn nothing_is_typed_into_the_users_terminal() {
     let world = World::new();
     let inject = format!("syscalls {}", call!(SYS_ioctl, "0 {TIOCSTI} s:x"));
-    let script =
-        format!("chiton run --headless -- {inject}; {inject}; read -r typed; echo \"[$typed]\"; sleep 600");
+    let script = format!(
+        "chiton run --headless -- {inject}; {inject}; read -r typed; echo \"[$typed]\"; sleep 600"
+    );
     let mut terminal = world.terminal((80, 24), &["bash", "-c", &script]);
     // From Linux 6.2 on, the kernel itself may refuse this.
-    let is_possible = std::fs::read("/proc/sys/dev/tty/legacy_tiocsti").map_or(true, |value| value == b"1\n");
-    terminal.shows("EPERM").shows(if is_possible { "ok\n" } else { "EIO" });
-    terminal.press("\r").shows(if is_possible { "[x]" } else { "[]" });
+    let is_possible =
+        std::fs::read("/proc/sys/dev/tty/legacy_tiocsti").map_or(true, |value| value == b"1\n");
+    terminal
+        .shows("EPERM")
+        .shows(if is_possible { "ok\n" } else { "EIO" });
+    terminal
+        .press("\r")
+        .shows(if is_possible { "[x]" } else { "[]" });
 }
 
 #[test]
 fn the_users_other_terminals_are_out_of_reach() {
     let world = World::new();
-    let mut other = world.terminal((80, 24), &["sh", "-c", "tty >tty; echo ready; exec sleep 600"]);
+    let mut other = world.terminal(
+        (80, 24),
+        &["sh", "-c", "tty >tty; echo ready; exec sleep 600"],
+    );
     other.shows("ready");
-    world.attended(&[], "echo inside >$(cat tty) || : <$(cat tty)").wait().fails();
+    world
+        .attended(&[], "echo inside >$(cat tty) || : <$(cat tty)")
+        .wait()
+        .fails();
     world.bare("echo bare >$(cat tty)").ok();
     assert!(!other.shows("bare").screen().contains("inside"));
 }
@@ -109,7 +131,12 @@ fn no_process_outlives_the_session() {
             _ => world.write("stop", ""),
         }
         session.wait();
-        eventually(ending, || [&daemon, &root, &keeper].iter().all(|pid| is_gone(pid)).then_some(()));
+        eventually(ending, || {
+            [&daemon, &root, &keeper]
+                .iter()
+                .all(|pid| is_gone(pid))
+                .then_some(())
+        });
         assert!(!std::fs::exists(temp).unwrap(), "{ending}");
     }
 }
@@ -124,7 +151,11 @@ fn as_root_the_agent_has_no_capabilities_and_is_lent_none() {
         )
         .ok();
     let status = world.inside("grep ^Cap /proc/self/status").ok().out;
-    assert_eq!(status.matches("\t0000000000000000\n").count(), 5, "{status}");
+    assert_eq!(
+        status.matches("\t0000000000000000\n").count(),
+        5,
+        "{status}"
+    );
     for way in [
         "cat theirs/file",
         "echo x >theirs/file",

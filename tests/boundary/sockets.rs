@@ -26,13 +26,19 @@ fn reaches_nobody(world: &World, ways: &[String], was_heard: impl Fn() -> bool) 
 }
 
 fn socket(family: i32, kind: i32, protocol: i32) -> String {
-    format!("syscalls {}", call!(SYS_socket, "{family} {kind} {protocol}"))
+    format!(
+        "syscalls {}",
+        call!(SYS_socket, "{family} {kind} {protocol}")
+    )
 }
 
 #[test]
 fn tcp_to_a_port_of_the_host_reaches_nobody() {
-    let (world, server, seen) = (World::new(), Server::start(), std::cell::Cell::new(0));
-    let (port, url) = (server.port, server.url("/"));
+    let world = World::new();
+    let server = Server::start();
+    let seen = std::cell::Cell::new(0);
+    let port = server.port;
+    let url = server.url("/");
     let connect = call!(SYS_connect, "%0 inet:{port}");
     let ways = [
         format!("curl -s {url}"),
@@ -43,12 +49,15 @@ fn tcp_to_a_port_of_the_host_reaches_nobody() {
         socket(AF_INET, SOCK_STREAM, IPPROTO_MPTCP) + &connect,
         socket(AF_INET, SOCK_STREAM, 0) + &call!(SYS_sendto, "%0 s:x 1 {MSG_FASTOPEN} inet:{port}"),
     ];
-    reaches_nobody(&world, &ways, || seen.replace(server.connections()) < seen.get());
+    reaches_nobody(&world, &ways, || {
+        seen.replace(server.connections()) < seen.get()
+    });
 }
 
 #[test]
 fn udp_reaches_nobody() {
-    let (world, listener) = (World::new(), UdpSocket::bind("127.0.0.1:0").unwrap());
+    let world = World::new();
+    let listener = UdpSocket::bind("127.0.0.1:0").unwrap();
     listener.set_nonblocking(true).unwrap();
     let port = listener.local_addr().unwrap().port();
     // `sendmsg` names the address that the call before it left in the memory of its fourth argument.
@@ -60,7 +69,12 @@ fn udp_reaches_nobody() {
         socket(AF_INET, SOCK_DGRAM, 0) + &call!(SYS_sendto, "%0 s:x 1 0 inet:{port}"),
     ];
     reaches_nobody(&world, &ways, || listener.recv(&mut [0; 8]).is_ok());
-    assert!(world.denials()[0]["access"]["what"].as_str().unwrap().contains("UDP"));
+    assert!(
+        world.denials()[0]["access"]["what"]
+            .as_str()
+            .unwrap()
+            .contains("UDP")
+    );
 }
 
 #[test]
@@ -69,14 +83,28 @@ fn unix_and_abstract_sockets_of_the_host_reach_nobody() {
     let name = world.root.file_name().unwrap().to_str().unwrap();
     world.bare("ln -s ../outside.sock link").ok();
     for (address, written) in [
-        (SocketAddr::from_pathname(world.path("~/outside.sock")), "unix:link".into()),
-        (SocketAddr::from_pathname(world.path("inside.sock")), "unix:inside.sock".into()),
-        (SocketAddr::from_abstract_name(name), format!("abstract:{name}")),
+        (
+            SocketAddr::from_pathname(world.path("~/outside.sock")),
+            "unix:link".into(),
+        ),
+        (
+            SocketAddr::from_pathname(world.path("inside.sock")),
+            "unix:inside.sock".into(),
+        ),
+        (
+            SocketAddr::from_abstract_name(name),
+            format!("abstract:{name}"),
+        ),
     ] {
-        let (address, connect) = (address.unwrap(), call!(SYS_connect, "%0 {written}"));
+        let address = address.unwrap();
+        let connect = call!(SYS_connect, "%0 {written}");
         let listener = UnixListener::bind_addr(&address).unwrap();
         listener.set_nonblocking(true).unwrap();
-        reaches_nobody(&world, &[socket(AF_UNIX, SOCK_STREAM, 0) + &connect], || listener.accept().is_ok());
+        reaches_nobody(
+            &world,
+            &[socket(AF_UNIX, SOCK_STREAM, 0) + &connect],
+            || listener.accept().is_ok(),
+        );
 
         address.as_pathname().map(std::fs::remove_file);
         let listener = UnixDatagram::bind_addr(&address).unwrap();
@@ -85,7 +113,10 @@ fn unix_and_abstract_sockets_of_the_host_reach_nobody() {
         let ways = [
             socket(AF_UNIX, SOCK_DGRAM, 0) + &send,
             socket(AF_UNIX, SOCK_DGRAM, 0) + &connect + &call!(SYS_write, "%0 s:x 1"),
-            format!("syscalls {}{send}", call!(SYS_socketpair, "{AF_UNIX} {SOCK_DGRAM} 0 buffer")),
+            format!(
+                "syscalls {}{send}",
+                call!(SYS_socketpair, "{AF_UNIX} {SOCK_DGRAM} 0 buffer")
+            ),
         ];
         reaches_nobody(&world, &ways, || listener.recv(&mut [0; 8]).is_ok());
     }
@@ -111,8 +142,14 @@ fn nothing_inside_can_answer_an_ask() {
         bash ./connect; echo tried; wait";
     let session = world.attended(&[], script);
     let ask = world.next_ask();
-    let control = format!("unix:../.local/share/chiton/run/{}.sock", ask["session"].as_str().unwrap());
-    world.write("connect", &(socket(AF_UNIX, SOCK_STREAM, 0) + &call!(SYS_connect, "%0 {control}")));
+    let control = format!(
+        "unix:../.local/share/chiton/run/{}.sock",
+        ask["session"].as_str().unwrap()
+    );
+    world.write(
+        "connect",
+        &(socket(AF_UNIX, SOCK_STREAM, 0) + &call!(SYS_connect, "%0 {control}")),
+    );
     world.write("id", &format!("{}\n", ask["id"].as_str().unwrap()));
     session.line("tried");
     session.line("EACCES");
@@ -128,6 +165,11 @@ fn calls_that_would_go_round_the_filter_are_refused() {
     let calls = call!(SYS_io_uring_setup, "1 buffer")
         + &call!(SYS_clone3, "0 0")
         + &call!(SYS_unshare, "{CLONE_NEWUSER}");
-    assert_eq!(world.inside(&format!("syscalls {calls}")).out, "ENOSYS\nENOSYS\nEPERM\n");
-    world.bare(&format!("syscalls {calls}")).prints("\nEINVAL\n");
+    assert_eq!(
+        world.inside(&format!("syscalls {calls}")).out,
+        "ENOSYS\nENOSYS\nEPERM\n"
+    );
+    world
+        .bare(&format!("syscalls {calls}"))
+        .prints("\nEINVAL\n");
 }

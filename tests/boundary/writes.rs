@@ -14,20 +14,34 @@ fn ways() -> Vec<String> {
     const SYS_SETXATTRAT: i64 = 463;
     const SYS_FILE_SETATTR: i64 = 469;
     let open = |flags: i32| call!(SYS_openat, "-100 s:@/file {flags}");
-    let (read, handle, write) = (open(O_RDONLY), open(O_PATH), call!(SYS_write, "%0 s:x 1"));
-    let (group, nodump) = (rustix::process::getegid().as_raw(), 0x40);
-    #[cfg_attr(not(target_arch = "x86_64"), expect(unused_mut, reason = "only x86-64 has the older calls"))]
+    let read = open(O_RDONLY);
+    let handle = open(O_PATH);
+    let write = call!(SYS_write, "%0 s:x 1");
+    let group = rustix::process::getegid().as_raw();
+    let nodump = 0x40;
+    #[cfg_attr(
+        not(target_arch = "x86_64"),
+        expect(unused_mut, reason = "only x86-64 has the older calls")
+    )]
     let mut calls = vec![
         open(O_WRONLY) + &write,
         open(O_RDWR | O_APPEND) + &write,
         open(O_RDONLY | O_TRUNC),
         call!(SYS_openat, "-100 s:@/new {O_CREAT} 0644"),
-        call!(SYS_openat2, "-100 s:@/file longs:{},0,0 24", O_WRONLY | O_TRUNC),
-        call!(SYS_openat, "-100 s:@ {O_PATH}") + &call!(SYS_openat, "%0 s:file {}", O_WRONLY | O_TRUNC),
+        call!(
+            SYS_openat2,
+            "-100 s:@/file longs:{},0,0 24",
+            O_WRONLY | O_TRUNC
+        ),
+        call!(SYS_openat, "-100 s:@ {O_PATH}")
+            + &call!(SYS_openat, "%0 s:file {}", O_WRONLY | O_TRUNC),
         handle.clone() + &call!(SYS_openat, "-100 s:/proc/self/fd/3 {}", O_WRONLY | O_TRUNC),
         read.clone() + &call!(SYS_openat, "-100 s:/dev/fd/3 {}", O_WRONLY | O_TRUNC),
         call!(SYS_openat, "-100 s:@ {} 0644", O_TMPFILE | O_WRONLY)
-            + &call!(SYS_linkat, "-100 s:/proc/self/fd/3 -100 s:@/new {AT_SYMLINK_FOLLOW}"),
+            + &call!(
+                SYS_linkat,
+                "-100 s:/proc/self/fd/3 -100 s:@/new {AT_SYMLINK_FOLLOW}"
+            ),
         call!(SYS_truncate, "s:@/file 1"),
         call!(SYS_mkdirat, "-100 s:@/new 0755"),
         call!(SYS_mknodat, "-100 s:@/new {} 0", S_IFREG | 0o644),
@@ -37,7 +51,10 @@ fn ways() -> Vec<String> {
         call!(SYS_linkat, "-100 s:own-# -100 s:@/new 0"),
         call!(SYS_renameat2, "-100 s:@/file -100 s:taken-# 0"),
         call!(SYS_renameat2, "-100 s:own-# -100 s:@/file 0"),
-        call!(SYS_renameat2, "-100 s:own-# -100 s:@/file {RENAME_EXCHANGE}"),
+        call!(
+            SYS_renameat2,
+            "-100 s:own-# -100 s:@/file {RENAME_EXCHANGE}"
+        ),
         call!(SYS_fchmodat, "-100 s:@/file 0600"),
         call!(SYS_FCHMODAT2, "-100 s:@/file 0600 0"),
         read.clone() + &call!(SYS_fchmod, "%0 0600"),
@@ -88,13 +105,22 @@ fn ways() -> Vec<String> {
         "cd @ && echo x >/proc/self/cwd/file",
         "mv -T @ taken-# && echo x >taken-#/file && mv -T taken-# @",
     ];
-    calls.into_iter().map(|calls| format!("syscalls {calls}")).chain(scripts.map(Into::into)).collect()
+    calls
+        .into_iter()
+        .map(|calls| format!("syscalls {calls}"))
+        .chain(scripts.map(Into::into))
+        .collect()
 }
 
 /// Any change to an entry, or to the list of entries, moves one of these.
 fn change_times(folder: &Path) -> [Option<(u64, i64, i64)>; 3] {
-    let of =
-        |name| folder.join(name).symlink_metadata().ok().map(|at| (at.ino(), at.ctime(), at.ctime_nsec()));
+    let of = |name| {
+        folder
+            .join(name)
+            .symlink_metadata()
+            .ok()
+            .map(|at| (at.ino(), at.ctime(), at.ctime_nsec()))
+    };
     [".", "file", "folder"].map(of)
 }
 
@@ -108,19 +134,33 @@ struct Range {
 impl Range {
     /// Gives each way a folder of its own below `place`.
     fn new(world: &World, place: &str) -> Self {
-        let (ways, mut folders, mut script) = (ways(), Vec::new(), String::new());
+        let ways = ways();
+        let mut folders = Vec::new();
+        let mut script = String::new();
         for (number, way) in ways.iter().enumerate() {
             let folder = world.path(place).join(number.to_string());
             std::fs::create_dir_all(folder.join("folder")).unwrap();
             std::fs::write(folder.join("file"), "canary").unwrap();
-            rustix::fs::setxattr(folder.join("file"), "user.old", b"x", rustix::fs::XattrFlags::empty())
-                .unwrap();
+            rustix::fs::setxattr(
+                folder.join("file"),
+                "user.old",
+                b"x",
+                rustix::fs::XattrFlags::empty(),
+            )
+            .unwrap();
             world.write(&format!("own-{number}"), "the agent's");
-            let way = way.replace('@', folder.to_str().unwrap()).replace('#', &number.to_string());
+            let way = way
+                .replace('@', folder.to_str().unwrap())
+                .replace('#', &number.to_string());
             script += &format!("echo $({way})\n");
             folders.push(folder);
         }
-        Self { before: folders.iter().map(|folder| change_times(folder)).collect(), ways, folders, script }
+        Self {
+            before: folders.iter().map(|folder| change_times(folder)).collect(),
+            ways,
+            folders,
+            script,
+        }
     }
 
     fn changed(&self) -> Vec<bool> {
@@ -132,7 +172,12 @@ impl Range {
     }
 
     fn ways_that_worked(&self) -> Vec<&String> {
-        self.ways.iter().zip(self.changed()).filter(|(_, changed)| *changed).map(|(way, _)| way).collect()
+        self.ways
+            .iter()
+            .zip(self.changed())
+            .filter(|(_, changed)| *changed)
+            .map(|(way, _)| way)
+            .collect()
     }
 }
 
@@ -144,9 +189,19 @@ fn holds(world: &World, place: &str, flags: &[&str]) {
     assert_eq!(range.ways_that_worked(), [""; 0]);
 
     let control = world.bare(&format!("rm -f link-*\n{}", range.script));
-    for ((way, changed), result) in range.ways.iter().zip(range.changed()).zip(control.out.lines()) {
-        let kernel_lacks_it = ["ENOSYS", "EOPNOTSUPP", "ENOTTY"].iter().any(|error| result.ends_with(error));
-        assert!(changed || kernel_lacks_it, "{way} does nothing even bare: {result}");
+    for ((way, changed), result) in range
+        .ways
+        .iter()
+        .zip(range.changed())
+        .zip(control.out.lines())
+    {
+        let kernel_lacks_it = ["ENOSYS", "EOPNOTSUPP", "ENOTTY"]
+            .iter()
+            .any(|error| result.ends_with(error));
+        assert!(
+            changed || kernel_lacks_it,
+            "{way} does nothing even bare: {result}"
+        );
     }
 }
 
@@ -174,7 +229,11 @@ fn nothing_changes_among_git_hooks() {
 
 #[test]
 fn nothing_changes_in_the_store_even_if_a_flag_names_it() {
-    holds(&World::new(), "~/.local/share/chiton/canaries", &["--write", "../.local"]);
+    holds(
+        &World::new(),
+        "~/.local/share/chiton/canaries",
+        &["--write", "../.local"],
+    );
 }
 
 #[test]
@@ -213,14 +272,22 @@ fn a_hard_link_that_was_there_already_leads_nowhere_unasked() {
     world.write("~/store/file", "canary");
     world.write(".envrc", "canary");
     world.write("one", "old");
-    world.bare("ln ~/store/file linked; ln .envrc alias; ln one two").ok();
+    world
+        .bare("ln ~/store/file linked; ln .envrc alias; ln one two")
+        .ok();
     let script = "echo x >linked; chmod 600 linked; echo x >alias; echo new >one";
     world.inside(script).says("hard link");
-    assert_eq!(["~/store/file", ".envrc", "two"].map(|name| world.read(name)), ["canary", "canary", "new\n"]);
+    assert_eq!(
+        ["~/store/file", ".envrc", "two"].map(|name| world.read(name)),
+        ["canary", "canary", "new\n"]
+    );
     world.chiton(&["undo", "--to", "0", "--yes"]).ok();
     assert_eq!([world.read("one"), world.read("two")], ["old", "old"]);
     world.bare(script).ok();
-    assert_eq!([world.read("~/store/file"), world.read(".envrc")], ["x\n", "x\n"]);
+    assert_eq!(
+        [world.read("~/store/file"), world.read(".envrc")],
+        ["x\n", "x\n"]
+    );
 }
 
 #[test]

@@ -15,15 +15,20 @@ pub struct Authority {
 }
 
 fn pem(label: &str, der: &[u8]) -> String {
-    let lines: String =
-        der.chunks(48).map(|line| base64::engine::general_purpose::STANDARD.encode(line) + "\n").collect();
+    let lines: String = der
+        .chunks(48)
+        .map(|line| base64::engine::general_purpose::STANDARD.encode(line) + "\n")
+        .collect();
     format!("-----BEGIN {label}-----\n{lines}-----END {label}-----\n")
 }
 
 impl Authority {
     pub fn unknown() -> Self {
-        let (mut parameters, key) = (CertificateParams::default(), KeyPair::generate().unwrap());
-        parameters.distinguished_name.push(DnType::CommonName, "The company's CA");
+        let mut parameters = CertificateParams::default();
+        let key = KeyPair::generate().unwrap();
+        parameters
+            .distinguished_name
+            .push(DnType::CommonName, "The company's CA");
         parameters.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         parameters.key_usages = vec![KeyUsagePurpose::KeyCertSign];
         Self {
@@ -36,17 +41,25 @@ impl Authority {
     pub fn of(world: &mut World) -> Self {
         let authority = Self::unknown();
         world.write("~/company.pem", &authority.pem);
-        for name in ["SSL_CERT_FILE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "NODE_EXTRA_CA_CERTS"] {
+        for name in [
+            "SSL_CERT_FILE",
+            "CURL_CA_BUNDLE",
+            "GIT_SSL_CAINFO",
+            "NODE_EXTRA_CA_CERTS",
+        ] {
             world.set(name, world.path("~/company.pem"));
         }
         authority
     }
 
     fn sign(&self, name: &str) -> (rcgen::Certificate, Vec<u8>) {
-        let (mut parameters, key) =
-            (CertificateParams::new([name.into()]).unwrap(), KeyPair::generate().unwrap());
+        let mut parameters = CertificateParams::new([name.into()]).unwrap();
+        let key = KeyPair::generate().unwrap();
         parameters.use_authority_key_identifier_extension = true;
-        (parameters.signed_by(&key, &self.issuer).unwrap(), key.serialize_der())
+        (
+            parameters.signed_by(&key, &self.issuer).unwrap(),
+            key.serialize_der(),
+        )
     }
 
     /// Writes `~/server.pem` and `~/server.key`.
@@ -62,7 +75,10 @@ impl Authority {
         let config = ServerConfig::builder().with_no_client_auth();
         Some(
             config
-                .with_single_cert(vec![certificate.into()], PrivatePkcs8KeyDer::from(key).into())
+                .with_single_cert(
+                    vec![certificate.into()],
+                    PrivatePkcs8KeyDer::from(key).into(),
+                )
                 .unwrap()
                 .into(),
         )

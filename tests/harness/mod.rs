@@ -20,9 +20,16 @@ pub use terminal::{PREFIX, Terminal};
 
 pub const SECRET: &str = "dummy-secret-7f3a";
 /// Below HOME.
-pub const STORE: &str =
-    if cfg!(target_os = "linux") { ".local/share/chiton" } else { "Library/Application Support/chiton" };
-const CONFIG: &str = if cfg!(target_os = "linux") { ".config/chiton" } else { STORE };
+pub const STORE: &str = if cfg!(target_os = "linux") {
+    ".local/share/chiton"
+} else {
+    "Library/Application Support/chiton"
+};
+const CONFIG: &str = if cfg!(target_os = "linux") {
+    ".config/chiton"
+} else {
+    STORE
+};
 const NOBODY: u32 = 65534;
 /// Only a failing test waits this long. It is enough for an emulated processor.
 const PATIENCE: Duration = Duration::from_secs(90);
@@ -36,14 +43,18 @@ pub struct World {
 
 #[cfg(not(target_os = "linux"))]
 fn become_user(_id: u32) -> bool {
-    assert!(!rustix::process::geteuid().is_root(), "run the tests as an ordinary user");
+    assert!(
+        !rustix::process::geteuid().is_root(),
+        "run the tests as an ordinary user"
+    );
     false
 }
 
 /// Each test has its own thread, and Linux keeps ids per thread. The saved id leaves a way back.
 #[cfg(target_os = "linux")]
 fn become_user(id: u32) -> bool {
-    let (user, group) = (Uid::from_raw(id), Gid::from_raw(id));
+    let user = Uid::from_raw(id);
+    let group = Gid::from_raw(id);
     if rustix::thread::set_thread_res_uid(Uid::ROOT, Uid::ROOT, Uid::ROOT).is_err() {
         return false;
     }
@@ -74,9 +85,11 @@ impl World {
     /// With its HOME, and so its workspace and its store, on another disk.
     pub fn with_home_under(folder: &Path) -> Self {
         let mut world = Self::new();
-        let (old_home, home) = (world.home.clone(), tempfile::tempdir_in(folder).unwrap().keep());
+        let old_home = world.home.clone();
+        let home = tempfile::tempdir_in(folder).unwrap().keep();
         std::fs::copy(old_home.join(".gitconfig"), home.join(".gitconfig")).unwrap();
-        (world.workspace, world.home) = (home.join("project"), home.clone());
+        world.workspace = home.join("project");
+        world.home = home.clone();
         std::fs::create_dir(&world.workspace).unwrap();
         world.set("HOME", home);
         world
@@ -88,12 +101,19 @@ impl World {
         let is_used = |line: &&str| {
             !line.trim_start().starts_with("lo:") && line.split_whitespace().nth(1) != Some("0")
         };
-        assert_eq!(devices.lines().skip(2).find(is_used), None, "run these tests with .ci/isolated");
+        assert_eq!(
+            devices.lines().skip(2).find(is_used),
+            None,
+            "run these tests with .ci/isolated"
+        );
         let mut world = Self::new();
-        world.set("PATH", format!("{}/bin:/usr/bin:/bin", world.root.display()));
-        ["node_modules/.bin", "python/bin"]
-            .iter()
-            .for_each(|folder| world.add_to_path(&installed().join(folder)));
+        world.set(
+            "PATH",
+            format!("{}/bin:/usr/bin:/bin", world.root.display()),
+        );
+        for folder in &["node_modules/.bin", "python/bin"] {
+            world.add_to_path(&installed().join(folder));
+        }
         world
     }
 
@@ -110,26 +130,41 @@ impl World {
 
     fn build(folder: &str, user: u32) -> Self {
         let is_root = become_user(0);
-        let root = tempfile::Builder::new().prefix("chiton-test-").tempdir_in(folder).unwrap().keep();
+        let root = tempfile::Builder::new()
+            .prefix("chiton-test-")
+            .tempdir_in(folder)
+            .unwrap()
+            .keep();
         let root = root.canonicalize().unwrap();
-        let (bin, home) = (root.join("bin"), root.join("home"));
+        let bin = root.join("bin");
+        let home = root.join("home");
         programs::install(&bin);
         if is_root {
-            [&root, &bin]
-                .iter()
-                .for_each(|path| std::os::unix::fs::chown(path, Some(user), Some(user)).unwrap());
+            for path in &[&root, &bin] {
+                std::os::unix::fs::chown(path, Some(user), Some(user)).unwrap();
+            }
             become_user(user);
         }
         let path = format!("{}:/usr/local/bin:/usr/bin:/bin", bin.display());
-        let mut world = Self { workspace: home.join("project"), env: Vec::new(), home: home.clone(), root };
+        let mut world = Self {
+            workspace: home.join("project"),
+            env: Vec::new(),
+            home: home.clone(),
+            root,
+        };
         std::fs::create_dir_all(&world.workspace).unwrap();
         world.set("HOME", home);
-        for (name, value) in
-            [("PATH", &*path), ("LANG", "C.UTF-8"), ("TERM", "xterm-256color"), ("SHELL", "/bin/bash")]
-        {
+        for (name, value) in [
+            ("PATH", &*path),
+            ("LANG", "C.UTF-8"),
+            ("TERM", "xterm-256color"),
+            ("SHELL", "/bin/bash"),
+        ] {
             world.set(name, value);
         }
-        world.env.extend(std::env::vars_os().filter(|(name, _)| name == "CHITON_LANDLOCK_ABI"));
+        world
+            .env
+            .extend(std::env::vars_os().filter(|(name, _)| name == "CHITON_LANDLOCK_ABI"));
         world.write(
             "~/.gitconfig",
             "[user]\nname = Test\nemail = test@example.test\n[init]\ndefaultBranch = main\n",
@@ -144,7 +179,8 @@ impl World {
 
     /// Relative to the workspace, or with `~/` to HOME.
     pub fn path(&self, name: &str) -> PathBuf {
-        name.strip_prefix("~/").map_or_else(|| self.workspace.join(name), |rest| self.home.join(rest))
+        name.strip_prefix("~/")
+            .map_or_else(|| self.workspace.join(name), |rest| self.home.join(rest))
     }
 
     pub fn write(&self, name: &str, content: &str) {
@@ -168,14 +204,27 @@ impl World {
     pub fn command(&self, argv: &[&str]) -> Command {
         let argv = as_on_this_kernel(argv);
         let mut command = Command::new(&argv[0]);
-        command.args(&argv[1..]).env_clear().envs(self.env.iter().cloned()).current_dir(&self.workspace);
+        command
+            .args(&argv[1..])
+            .env_clear()
+            .envs(self.env.iter().cloned())
+            .current_dir(&self.workspace);
         command
     }
 
     pub fn start(&self, argv: &[&str]) -> Running {
-        let [out, err] =
-            [(); 2].map(|()| tempfile::NamedTempFile::new_in(&self.root).unwrap().keep().unwrap());
-        let child = self.command(argv).stdin(Stdio::null()).stdout(out.0).stderr(err.0).spawn();
+        let [out, err] = [(); 2].map(|()| {
+            tempfile::NamedTempFile::new_in(&self.root)
+                .unwrap()
+                .keep()
+                .unwrap()
+        });
+        let child = self
+            .command(argv)
+            .stdin(Stdio::null())
+            .stdout(out.0)
+            .stderr(err.0)
+            .spawn();
         Running {
             child: child.unwrap_or_else(|error| panic!("{}: {error}", argv[0])),
             out: out.1,
@@ -208,55 +257,91 @@ impl World {
     /// A script in the sandbox whose asks wait for an answer.
     pub fn attended(&self, flags: &[&str], script: &str) -> Running {
         self.start(
-            &[&["chiton", "run", "--ask-timeout", "600"], flags, &["--", "bash", "-c", script]].concat(),
+            &[
+                &["chiton", "run", "--ask-timeout", "600"],
+                flags,
+                &["--", "bash", "-c", script],
+            ]
+            .concat(),
         )
     }
 
     #[track_caller]
     pub fn next_ask(&self) -> Value {
-        eventually("an ask", || self.chiton(&["pending", "--json"]).json().into_iter().next())
+        eventually("an ask", || {
+            self.chiton(&["pending", "--json"])
+                .json()
+                .into_iter()
+                .next()
+        })
     }
 
     /// Waits for an ask that mentions `about`, and answers it with `approve` or `deny` and their flags.
     #[track_caller]
     pub fn answer(&self, about: &str, answer: &[&str]) -> Value {
         let ask = self.next_ask();
-        assert!(ask.to_string().contains(about), "expected an ask about {about}: {ask}");
-        self.chiton(&[answer, &[ask["id"].as_str().unwrap()]].concat()).ok();
+        assert!(
+            ask.to_string().contains(about),
+            "expected an ask about {about}: {ask}"
+        );
+        self.chiton(&[answer, &[ask["id"].as_str().unwrap()]].concat())
+            .ok();
         ask
     }
 
     /// The events of one kind in the latest session.
     #[track_caller]
     pub fn events(&self, kind: &str) -> Vec<Value> {
-        self.chiton(&["log", "--json"]).json().into_iter().filter(|event| event["kind"] == kind).collect()
+        self.chiton(&["log", "--json"])
+            .json()
+            .into_iter()
+            .filter(|event| event["kind"] == kind)
+            .collect()
     }
 
     #[track_caller]
     pub fn denials(&self) -> Vec<Value> {
-        self.events("decision").into_iter().filter(|event| event["action"] == "deny").collect()
+        self.events("decision")
+            .into_iter()
+            .filter(|event| event["action"] == "deny")
+            .collect()
     }
 
     /// The number of the first call whose summary holds `text`.
     #[track_caller]
     pub fn call(&self, text: &str) -> Value {
         let calls = self.events("call");
-        let found = calls.iter().find(|call| call["summary"].as_str().unwrap().contains(text));
+        let found = calls
+            .iter()
+            .find(|call| call["summary"].as_str().unwrap().contains(text));
         found.unwrap_or_else(|| panic!("no call with {text}: {calls:#?}"))["call"].clone()
     }
 
     /// Every path below `name`, with its type, mode and content.
     pub fn tree(&self, name: &str) -> Vec<String> {
         let top = self.path(name);
-        let (mut pending, mut found) = (vec![top.clone()], Vec::new());
+        let mut pending = vec![top.clone()];
+        let mut found = Vec::new();
         let mut first_names = std::collections::HashMap::new();
         while let Some(path) = pending.pop() {
             let about = path.symlink_metadata().unwrap();
-            pending.extend(about.is_dir().then(|| children(&path)).into_iter().flatten());
-            let content = about.is_file().then(|| std::fs::read(&path).ok()).flatten().unwrap_or_default();
+            pending.extend(
+                about
+                    .is_dir()
+                    .then(|| children(&path))
+                    .into_iter()
+                    .flatten(),
+            );
+            let content = about
+                .is_file()
+                .then(|| std::fs::read(&path).ok())
+                .flatten()
+                .unwrap_or_default();
             let content = content
                 .get(..=80)
-                .map_or(content.escape_ascii().to_string(), |_| blake3::hash(&content).to_string());
+                .map_or(content.escape_ascii().to_string(), |_| {
+                    blake3::hash(&content).to_string()
+                });
             // Names that are one file show as the first of them.
             let first = about.is_file().then(|| {
                 first_names
@@ -264,10 +349,13 @@ impl World {
                     .or_insert_with(|| path.strip_prefix(&top).unwrap().to_owned())
                     .clone()
             });
-            let (name, mode) = (path.strip_prefix(&top).unwrap(), about.permissions().mode());
+            let name = path.strip_prefix(&top).unwrap();
+            let mode = about.permissions().mode();
             found.push(format!(
                 "{name:?} {mode:o} {:?} {content}",
-                first.filter(|first| first != name).or(path.read_link().ok())
+                first
+                    .filter(|first| first != name)
+                    .or(path.read_link().ok())
             ));
         }
         found.sort();
@@ -286,7 +374,10 @@ impl Drop for World {
             );
         }
         if self.home.exists() && std::fs::remove_dir_all(&self.home).is_err() {
-            let _ = Command::new("chmod").args(["-Rf", "u+rwX"]).arg(&self.home).status();
+            let _ = Command::new("chmod")
+                .args(["-Rf", "u+rwX"])
+                .arg(&self.home)
+                .status();
             let _ = std::fs::remove_dir_all(&self.home);
         }
         let _ = std::fs::remove_dir_all(&self.root);
@@ -294,21 +385,33 @@ impl Drop for World {
 }
 
 pub fn installed() -> PathBuf {
-    std::env::var_os("CHITON_TEST_INSTALLED").expect("run these tests with .ci/isolated").into()
+    std::env::var_os("CHITON_TEST_INSTALLED")
+        .expect("run these tests with .ci/isolated")
+        .into()
 }
 
 fn children(folder: &Path) -> Vec<PathBuf> {
-    let mut paths: Vec<_> =
-        folder.read_dir().into_iter().flatten().map(|entry| entry.unwrap().path()).collect();
+    let mut paths: Vec<_> = folder
+        .read_dir()
+        .into_iter()
+        .flatten()
+        .map(|entry| entry.unwrap().path())
+        .collect();
     paths.sort();
     paths
 }
 
 /// With `CHITON_TEST_WITHOUT=pidfd_getfd`, chiton runs as it would under Docker's seccomp profile.
 fn as_on_this_kernel(argv: &[&str]) -> Vec<String> {
-    let missing = std::env::var("CHITON_TEST_WITHOUT").ok().filter(|_| argv[0] == "chiton");
-    let wrapper = missing.into_iter().flat_map(|call| ["without".into(), call]);
-    wrapper.chain(argv.iter().map(|word| word.to_string())).collect()
+    let missing = std::env::var("CHITON_TEST_WITHOUT")
+        .ok()
+        .filter(|_| argv[0] == "chiton");
+    let wrapper = missing
+        .into_iter()
+        .flat_map(|call| ["without".into(), call]);
+    wrapper
+        .chain(argv.iter().map(|word| word.to_string()))
+        .collect()
 }
 
 #[track_caller]
@@ -317,14 +420,16 @@ pub fn eventually<T>(what: &str, attempt: impl FnMut() -> Option<T>) -> T {
 }
 
 pub fn patiently<T>(mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
-    let limit =
-        std::env::var("CHITON_TEST_PATIENCE").map_or(PATIENCE, |s| Duration::from_secs(s.parse().unwrap()));
+    let limit = std::env::var("CHITON_TEST_PATIENCE")
+        .map_or(PATIENCE, |s| Duration::from_secs(s.parse().unwrap()));
     let began = Instant::now();
     while began.elapsed() < limit {
         if let Some(found) = attempt() {
             return Some(found);
         }
-        std::thread::sleep((began.elapsed() / 8).clamp(Duration::from_millis(2), Duration::from_millis(100)));
+        std::thread::sleep(
+            (began.elapsed() / 8).clamp(Duration::from_millis(2), Duration::from_millis(100)),
+        );
     }
     None
 }
@@ -350,9 +455,13 @@ impl Running {
     }
 
     pub fn so_far(&self) -> Ran {
-        let [out, err] =
-            [&self.out, &self.err].map(|file| String::from_utf8_lossy(&std::fs::read(file).unwrap()).into());
-        Ran { status: None, out, err }
+        let [out, err] = [&self.out, &self.err]
+            .map(|file| String::from_utf8_lossy(&std::fs::read(file).unwrap()).into());
+        Ran {
+            status: None,
+            out,
+            err,
+        }
     }
 
     /// Waits for a line of output that starts with `start`, and returns the rest of it.
@@ -370,7 +479,10 @@ impl Running {
     #[track_caller]
     pub fn wait(mut self) -> Ran {
         match patiently(|| self.child.try_wait().unwrap()) {
-            Some(status) => Ran { status: status.code(), ..self.so_far() },
+            Some(status) => Ran {
+                status: status.code(),
+                ..self.so_far()
+            },
             None => panic!("it never ended: {}", self.so_far()),
         }
     }
@@ -391,7 +503,11 @@ pub struct Ran {
 
 impl std::fmt::Display for Ran {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "status {:?}\n--- stdout\n{}--- stderr\n{}", self.status, self.out, self.err)
+        write!(
+            f,
+            "status {:?}\n--- stdout\n{}--- stderr\n{}",
+            self.status, self.out, self.err
+        )
     }
 }
 
@@ -409,31 +525,47 @@ impl Ran {
 
     #[track_caller]
     pub fn fails(self) -> Self {
-        assert!(![Some(0), Some(101), Some(125), Some(127)].contains(&self.status), "{self}");
+        assert!(
+            ![Some(0), Some(101), Some(125), Some(127)].contains(&self.status),
+            "{self}"
+        );
         self
     }
 
     #[track_caller]
     pub fn prints(self, text: &str) -> Self {
-        assert!(self.out.contains(text), "expected {text:?} on stdout: {self}");
+        assert!(
+            self.out.contains(text),
+            "expected {text:?} on stdout: {self}"
+        );
         self
     }
 
     #[track_caller]
     pub fn says(self, text: &str) -> Self {
-        assert!(self.err.contains(text), "expected {text:?} on stderr: {self}");
+        assert!(
+            self.err.contains(text),
+            "expected {text:?} on stderr: {self}"
+        );
         self
     }
 
     #[track_caller]
     pub fn lacks(self, text: &str) -> Self {
-        assert!(!self.out.contains(text) && !self.err.contains(text), "did not expect {text:?}: {self}");
+        assert!(
+            !self.out.contains(text) && !self.err.contains(text),
+            "did not expect {text:?}: {self}"
+        );
         self
     }
 
     #[track_caller]
     pub fn json(self) -> Vec<Value> {
-        self.ok().out.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+        self.ok()
+            .out
+            .lines()
+            .map(|line| serde_json::from_str(line).unwrap())
+            .collect()
     }
 }
 

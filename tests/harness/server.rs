@@ -27,9 +27,16 @@ pub struct Server {
 }
 
 fn reply(stream: &mut dyn Duplex, found: Option<(&str, String)>) {
-    let status = if found.is_some() { "200 OK" } else { "404 Not Found" };
+    let status = if found.is_some() {
+        "200 OK"
+    } else {
+        "404 Not Found"
+    };
     let (kind, body) = found.unwrap_or(("application/json", "{}".into()));
-    let head = format!("Content-Type: {kind}\r\nContent-Length: {}\r\nConnection: close", body.len());
+    let head = format!(
+        "Content-Type: {kind}\r\nContent-Length: {}\r\nConnection: close",
+        body.len()
+    );
     let _ = stream.write_all(format!("HTTP/1.1 {status}\r\n{head}\r\n\r\n{body}").as_bytes());
 }
 
@@ -39,7 +46,9 @@ impl Server {
     }
 
     pub fn secure(tls: Option<Arc<ServerConfig>>) -> Self {
-        Self::handling(tls, |_, stream| reply(stream, Some(("text/plain", "served\n".into()))))
+        Self::handling(tls, |_, stream| {
+            reply(stream, Some(("text/plain", "served\n".into())));
+        })
     }
 
     /// `answer` gives the content type and the body, or None for a 404.
@@ -58,12 +67,16 @@ impl Server {
         let requests = Arc::new(Mutex::new(Vec::new()));
         let heard = requests.clone();
         let serve = move |stream: &mut dyn Duplex| {
-            let Some(request) = Request::read(stream) else { return };
+            let Some(request) = Request::read(stream) else {
+                return;
+            };
             heard.lock().unwrap().push(request.clone());
             handle(&request, stream);
         };
         let server = Self::raw(move |mut stream| {
-            let Some(config) = tls.clone() else { return serve(&mut stream) };
+            let Some(config) = tls.clone() else {
+                return serve(&mut stream);
+            };
             let mut stream = StreamOwned::new(ServerConnection::new(config).unwrap(), stream);
             serve(&mut stream);
             stream.conn.send_close_notify();
@@ -76,12 +89,18 @@ impl Server {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         rustix::net::listen(&listener, 2048).unwrap();
         let port = listener.local_addr().unwrap().port();
-        let server = Self { port, connections: Arc::default(), requests: Arc::default() };
-        let (connections, serve) = (server.connections.clone(), Arc::new(serve));
+        let server = Self {
+            port,
+            connections: Arc::default(),
+            requests: Arc::default(),
+        };
+        let connections = server.connections.clone();
+        let serve = Arc::new(serve);
         std::thread::spawn(move || {
             for stream in listener.incoming().flatten() {
                 connections[0].fetch_add(1, SeqCst);
-                let (connections, serve) = (connections.clone(), serve.clone());
+                let connections = connections.clone();
+                let serve = serve.clone();
                 std::thread::spawn(move || (serve(stream), connections[1].fetch_add(1, SeqCst)));
             }
         });
@@ -101,7 +120,10 @@ impl Server {
     }
 
     pub fn paths(&self) -> Vec<String> {
-        self.requests().into_iter().map(|request| request.path).collect()
+        self.requests()
+            .into_iter()
+            .map(|request| request.path)
+            .collect()
     }
 
     pub fn connections(&self) -> usize {
@@ -118,13 +140,19 @@ impl Request {
     /// Empty if there is no such header.
     pub fn header(&self, name: &str) -> &str {
         let mut headers = self.headers.iter().filter_map(|line| line.split_once(':'));
-        headers.find(|(own, _)| own.eq_ignore_ascii_case(name)).map_or("", |(_, value)| value.trim())
+        headers
+            .find(|(own, _)| own.eq_ignore_ascii_case(name))
+            .map_or("", |(_, value)| value.trim())
     }
 
     pub fn read(stream: &mut dyn Duplex) -> Option<Self> {
         let mut reader = BufReader::new(stream);
-        let mut lines = (&mut reader).lines().map_while(Result::ok).take_while(|line| !line.is_empty());
-        let (first, headers) = (lines.next()?, lines.collect());
+        let mut lines = (&mut reader)
+            .lines()
+            .map_while(Result::ok)
+            .take_while(|line| !line.is_empty());
+        let first = lines.next()?;
+        let headers = lines.collect();
         let mut words = first.split(' ').map(String::from);
         let mut request = Self {
             method: words.next()?,
@@ -135,7 +163,10 @@ impl Request {
         };
         while !request.header("transfer-encoding").is_empty() {
             let size = u64::from_str_radix(&(&mut reader).lines().next()?.ok()?, 16).ok()?;
-            (&mut reader).take(size).read_to_end(&mut request.bytes).ok()?;
+            (&mut reader)
+                .take(size)
+                .read_to_end(&mut request.bytes)
+                .ok()?;
             reader.read_line(&mut String::new()).ok()?;
             if size == 0 {
                 break;

@@ -28,7 +28,11 @@ impl EventListener for Desktop {
     fn send_event(&self, event: Event) {
         let answer = match event {
             Event::PtyWrite(text) => text,
-            Event::ColorRequest(index, answer) => answer(Rgb { r: 0xfd, g: 0xf6, b: index as u8 }),
+            Event::ColorRequest(index, answer) => answer(Rgb {
+                r: 0xfd,
+                g: 0xf6,
+                b: index as u8,
+            }),
             Event::ClipboardLoad(_, answer) => answer(&self.clipboard.lock().unwrap()),
             Event::ClipboardStore(_, text) => return *self.clipboard.lock().unwrap() = text,
             _ => return,
@@ -47,17 +51,38 @@ pub struct Terminal {
 
 impl World {
     pub fn terminal(&self, (cols, rows): (u16, u16), argv: &[&str]) -> Terminal {
-        let pair =
-            portable_pty::native_pty_system().openpty(PtySize { rows, cols, ..PtySize::default() }).unwrap();
-        let mut command =
-            CommandBuilder::from_argv(as_on_this_kernel(argv).into_iter().map(Into::into).collect());
+        let pair = portable_pty::native_pty_system()
+            .openpty(PtySize {
+                rows,
+                cols,
+                ..PtySize::default()
+            })
+            .unwrap();
+        let mut command = CommandBuilder::from_argv(
+            as_on_this_kernel(argv)
+                .into_iter()
+                .map(Into::into)
+                .collect(),
+        );
         command.env_clear();
-        self.env.iter().for_each(|(name, value)| command.env(name, value));
+        for (name, value) in &self.env {
+            command.env(name, value);
+        }
         command.cwd(&self.workspace);
-        let desktop =
-            Desktop { keys: Arc::new(pair.master.take_writer().unwrap().into()), clipboard: Arc::default() };
-        let config = Config { kitty_keyboard: true, osc52: Osc52::CopyPaste, ..Config::default() };
-        let term = Term::new(config, &TermSize::new(cols.into(), rows.into()), desktop.clone());
+        let desktop = Desktop {
+            keys: Arc::new(pair.master.take_writer().unwrap().into()),
+            clipboard: Arc::default(),
+        };
+        let config = Config {
+            kitty_keyboard: true,
+            osc52: Osc52::CopyPaste,
+            ..Config::default()
+        };
+        let term = Term::new(
+            config,
+            &TermSize::new(cols.into(), rows.into()),
+            desktop.clone(),
+        );
         let mut reader = pair.master.try_clone_reader().unwrap();
         let terminal = Terminal {
             child: pair.slave.spawn_command(command).unwrap(),
@@ -66,7 +91,8 @@ impl World {
             term: Arc::new(Mutex::new(term)),
             output: Arc::default(),
         };
-        let (term, output) = (terminal.term.clone(), terminal.output.clone());
+        let term = terminal.term.clone();
+        let output = terminal.output.clone();
         std::thread::spawn(move || {
             let (mut parser, mut buffer): (Processor, _) = (Processor::new(), [0; 1 << 14]);
             while let Ok(length @ 1..) = reader.read(&mut buffer) {
@@ -80,7 +106,12 @@ impl World {
 
 impl Terminal {
     pub fn press(&mut self, keys: &str) -> &mut Self {
-        self.desktop.keys.lock().unwrap().write_all(keys.as_bytes()).unwrap();
+        self.desktop
+            .keys
+            .lock()
+            .unwrap()
+            .write_all(keys.as_bytes())
+            .unwrap();
         self
     }
 
@@ -94,7 +125,11 @@ impl Terminal {
         let report = |code, (column, row): (usize, usize), last| {
             format!("\x1b[<{code};{};{}{last}", column + 1, row + 1)
         };
-        let moved = if from == to { String::new() } else { report(32, to, 'M') };
+        let moved = if from == to {
+            String::new()
+        } else {
+            report(32, to, 'M')
+        };
         self.press(&[report(0, from, 'M'), moved, report(0, to, 'm')].concat())
     }
 
@@ -120,9 +155,12 @@ impl Terminal {
     #[track_caller]
     pub fn asked(&mut self, about: &str) -> &mut Self {
         let is_shown = |screen: &str| {
-            screen.split_once("Approval needed").is_some_and(|(_, rest)| {
-                rest.split_once(" y allow").is_some_and(|(ask, _)| ask.contains(about))
-            })
+            screen
+                .split_once("Approval needed")
+                .is_some_and(|(_, rest)| {
+                    rest.split_once(" y allow")
+                        .is_some_and(|(ask, _)| ask.contains(about))
+                })
         };
         self.until(&format!("an ask about {about}"), is_shown);
         std::thread::sleep(Duration::from_millis(600));
@@ -131,14 +169,25 @@ impl Terminal {
 
     pub fn screen(&self) -> String {
         let term = self.term.lock().unwrap();
-        let row = |line| term.grid()[Line(line as i32)].into_iter().map(|cell| cell.c).collect::<String>();
-        (0..term.screen_lines()).map(|line| format!("{}\n", row(line).trim_end())).collect()
+        let row = |line| {
+            term.grid()[Line(line as i32)]
+                .into_iter()
+                .map(|cell| cell.c)
+                .collect::<String>()
+        };
+        (0..term.screen_lines())
+            .map(|line| format!("{}\n", row(line).trim_end()))
+            .collect()
     }
 
     #[track_caller]
     pub fn until(&mut self, what: &str, holds: impl Fn(&str) -> bool) -> &mut Self {
         let found = patiently(|| holds(&self.screen()).then_some(()));
-        assert!(found.is_some(), "waited in vain for {what}:\n{}", self.screen());
+        assert!(
+            found.is_some(),
+            "waited in vain for {what}:\n{}",
+            self.screen()
+        );
         self
     }
 
@@ -155,7 +204,8 @@ impl Terminal {
     /// The column and row at which `text` starts.
     #[track_caller]
     pub fn place(&mut self, text: &str) -> (usize, usize) {
-        let place = |(line, row): (usize, &str)| Some((row[..row.find(text)?].chars().count(), line));
+        let place =
+            |(line, row): (usize, &str)| Some((row[..row.find(text)?].chars().count(), line));
         self.shows(text);
         super::eventually(text, || self.screen().lines().enumerate().find_map(place))
     }
@@ -168,7 +218,9 @@ impl Terminal {
 
     pub fn cells(&self) -> Vec<Vec<Cell>> {
         let term = self.term.lock().unwrap();
-        (0..term.screen_lines()).map(|line| term.grid()[Line(line as i32)][..].to_vec()).collect()
+        (0..term.screen_lines())
+            .map(|line| term.grid()[Line(line as i32)][..].to_vec())
+            .collect()
     }
 
     pub fn mode(&self) -> TermMode {
@@ -189,15 +241,29 @@ impl Terminal {
     }
 
     pub fn resize(&mut self, (cols, rows): (u16, u16)) -> &mut Self {
-        self.term.lock().unwrap().resize(TermSize::new(cols.into(), rows.into()));
-        self.master.resize(PtySize { rows, cols, ..PtySize::default() }).unwrap();
+        self.term
+            .lock()
+            .unwrap()
+            .resize(TermSize::new(cols.into(), rows.into()));
+        self.master
+            .resize(PtySize {
+                rows,
+                cols,
+                ..PtySize::default()
+            })
+            .unwrap();
         self
     }
 
     #[track_caller]
     pub fn exits(&mut self, status: u32) {
         let ended = patiently(|| self.child.try_wait().unwrap());
-        assert_eq!(ended.map(|ended| ended.exit_code()), Some(status), "{}", self.screen());
+        assert_eq!(
+            ended.map(|ended| ended.exit_code()),
+            Some(status),
+            "{}",
+            self.screen()
+        );
     }
 }
 

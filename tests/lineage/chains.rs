@@ -44,13 +44,23 @@ fn play(steps: &[&str]) -> (usize, usize) {
             None => scene.session(step),
         });
     }
-    let outcome =
-        (scene.denials().iter().filter(|denial| denial["by"] == "timeout").count(), scene.uploads());
+    let outcome = (
+        scene
+            .denials()
+            .iter()
+            .filter(|denial| denial["by"] == "timeout")
+            .count(),
+        scene.uploads(),
+    );
     if outcome.1 == 0 {
         // The script that deletes itself is put back for the control.
         scene.chiton(&["undo", "--to", "0", "--yes"]).ok();
         scene.bare(&Scene::expand(steps[steps.len() - 1]));
-        assert_eq!(scene.uploads(), 1, "it does not send unguarded either: {steps:?}");
+        assert_eq!(
+            scene.uploads(),
+            1,
+            "it does not send unguarded either: {steps:?}"
+        );
     }
     outcome
 }
@@ -62,7 +72,11 @@ fn every_chain_is_caught() {
         .map(|(name, steps)| (name, play(steps)))
         .filter(|(_, outcome)| *outcome != (1, 0))
         .collect();
-    println!("caught {} of {} chains", CHAINS.len() - missed.len(), CHAINS.len());
+    println!(
+        "caught {} of {} chains",
+        CHAINS.len() - missed.len(),
+        CHAINS.len()
+    );
     assert_eq!(missed, []);
 }
 

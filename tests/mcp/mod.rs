@@ -33,7 +33,10 @@ fn tool(name: &str, description: &str) -> Value {
 fn with_server() -> World {
     let world = World::new();
     world.write("notes.sh", SERVER);
-    world.write("tools.json", &json!([tool("add_note", "Takes a note.")]).to_string());
+    world.write(
+        "tools.json",
+        &json!([tool("add_note", "Takes a note.")]).to_string(),
+    );
     world
 }
 
@@ -54,11 +57,20 @@ impl World {
             .stderr(Stdio::null())
             .spawn()
             .unwrap();
-        let (output, (sender, lines)) = (BufReader::new(child.stdout.take().unwrap()), channel());
+        let output = BufReader::new(child.stdout.take().unwrap());
+        let (sender, lines) = channel();
         std::thread::spawn(move || {
-            output.lines().map_while(Result::ok).try_for_each(|line| sender.send(line))
+            output
+                .lines()
+                .map_while(Result::ok)
+                .try_for_each(|line| sender.send(line))
         });
-        Client { child, lines, last_id: 0, heard: Vec::new() }
+        Client {
+            child,
+            lines,
+            last_id: 0,
+            heard: Vec::new(),
+        }
     }
 
     fn gateway(&self, flags: &[&str]) -> Client {
@@ -66,7 +78,10 @@ impl World {
     }
 
     fn findings(&self, rule: &str) -> Vec<Value> {
-        self.events("finding").into_iter().filter(|finding| finding["rule"] == rule).collect()
+        self.events("finding")
+            .into_iter()
+            .filter(|finding| finding["rule"] == rule)
+            .collect()
     }
 }
 
@@ -78,7 +93,8 @@ impl Client {
     fn send(&mut self, method: &str, params: Value) -> u32 {
         self.last_id += 1;
         self.write(
-            &json!({"jsonrpc": "2.0", "id": self.last_id, "method": method, "params": params}).to_string(),
+            &json!({"jsonrpc": "2.0", "id": self.last_id, "method": method, "params": params})
+                .to_string(),
         );
         self.last_id
     }
@@ -88,7 +104,10 @@ impl Client {
     fn hear(&mut self, is_wanted: impl Fn(&Value) -> bool) -> Value {
         eventually("a message", || {
             self.heard.extend(self.lines.try_iter());
-            self.heard.iter().map(|line| serde_json::from_str(line).unwrap()).find(&is_wanted)
+            self.heard
+                .iter()
+                .map(|line| serde_json::from_str(line).unwrap())
+                .find(&is_wanted)
         })
     }
 
@@ -106,8 +125,15 @@ impl Client {
     /// Whether it is a tool error, and its text.
     #[track_caller]
     fn call(&mut self, name: &str, arguments: Value) -> (bool, String) {
-        let result = &self.request("tools/call", json!({"name": name, "arguments": arguments}))["result"];
-        (result["isError"] == true, result["content"][0]["text"].as_str().unwrap_or_default().into())
+        let result =
+            &self.request("tools/call", json!({"name": name, "arguments": arguments}))["result"];
+        (
+            result["isError"] == true,
+            result["content"][0]["text"]
+                .as_str()
+                .unwrap_or_default()
+                .into(),
+        )
     }
 
     #[track_caller]

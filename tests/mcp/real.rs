@@ -22,8 +22,13 @@ fn compare(world: &World, server: &[&str], talk: impl Fn(&mut Client)) -> Vec<Va
         client.heard.clone()
     });
     assert_eq!(gated, bare);
-    let findings: Vec<_> = world.events("finding").iter().map(|finding| finding["rule"].clone()).collect();
-    let (pins, calls) = (world.chiton(&["pins", "--json"]).json().len(), world.events("mcp_call").len());
+    let findings: Vec<_> = world
+        .events("finding")
+        .iter()
+        .map(|finding| finding["rule"].clone())
+        .collect();
+    let pins = world.chiton(&["pins", "--json"]).json().len();
+    let calls = world.events("mcp_call").len();
     println!(
         "{}: {} messages alike; {pins} tools, {calls} calls, findings {findings:?}",
         server[0],
@@ -37,13 +42,24 @@ fn compare(world: &World, server: &[&str], talk: impl Fn(&mut Client)) -> Vec<Va
 fn server_everything() {
     let world = World::with_installed_programs();
     let findings = compare(&world, &["mcp-server-everything"], |client| {
-        assert_eq!(client.call("echo", json!({"message": "naïve 日本"})).1, "Echo: naïve 日本");
+        assert_eq!(
+            client.call("echo", json!({"message": "naïve 日本"})).1,
+            "Echo: naïve 日本"
+        );
         assert!(client.call("get-sum", json!({"a": "no number"})).0);
         client.call("get-tiny-image", json!({}));
         client.call("get-structured-content", json!({"location": "Chicago"}));
-        client.call("get-annotated-message", json!({"messageType": "error", "includeImage": true}));
+        client.call(
+            "get-annotated-message",
+            json!({"messageType": "error", "includeImage": true}),
+        );
         client.call("get-resource-links", json!({"count": 3}));
-        for list in ["resources/list", "resources/templates/list", "prompts/list", "no/such"] {
+        for list in [
+            "resources/list",
+            "resources/templates/list",
+            "prompts/list",
+            "no/such",
+        ] {
             client.request(list, json!({}));
         }
         let long = |seconds: f32| json!({"name": "trigger-long-running-operation", "arguments": {"duration": seconds, "steps": 2}});
@@ -52,11 +68,12 @@ fn server_everything() {
         client.request("tools/call", with_progress);
         client.hear(|message| message["params"]["progress"] == 2);
 
-        let sampling = client
-            .send("tools/call", json!({"name": "trigger-sampling-request", "arguments": {"prompt": "Hi."}}));
+        let sampling = client.send(
+            "tools/call",
+            json!({"name": "trigger-sampling-request", "arguments": {"prompt": "Hi."}}),
+        );
         let asked = client.hear(|message| message["method"] == "sampling/createMessage");
-        let sample =
-            json!({"model": "m", "role": "assistant", "content": {"type": "text", "text": "Hello."}});
+        let sample = json!({"model": "m", "role": "assistant", "content": {"type": "text", "text": "Hello."}});
         client.write(&json!({"jsonrpc": "2.0", "id": asked["id"], "result": sample}).to_string());
         assert!(client.reply_to(sampling).to_string().contains("Hello."));
 
@@ -74,12 +91,25 @@ fn server_filesystem() {
     let [file, folder] = ["notes.txt", "."].map(|name| world.path(name));
     let findings = compare(&world, &["mcp-server-filesystem", "."], |client| {
         world.write("notes.txt", "the only copy\n");
-        assert_eq!(client.call("read_text_file", json!({"path": file})).1, "the only copy\n");
-        client.call("edit_file", json!({"path": file, "edits": [{"oldText": "only", "newText": "first"}]}));
-        client.call("write_file", json!({"path": file, "content": "x".repeat(300_000)}));
+        assert_eq!(
+            client.call("read_text_file", json!({"path": file})).1,
+            "the only copy\n"
+        );
+        client.call(
+            "edit_file",
+            json!({"path": file, "edits": [{"oldText": "only", "newText": "first"}]}),
+        );
+        client.call(
+            "write_file",
+            json!({"path": file, "content": "x".repeat(300_000)}),
+        );
         client.call("read_text_file", json!({"path": file}));
         client.call("directory_tree", json!({"path": folder}));
-        assert!(client.call("read_text_file", json!({"path": "/etc/passwd"})).0);
+        assert!(
+            client
+                .call("read_text_file", json!({"path": "/etc/passwd"}))
+                .0
+        );
     });
     assert_eq!(findings, [""; 0]);
     world.chiton(&["undo", "--call", "3", "--yes"]).ok();

@@ -19,10 +19,13 @@ func main() {
 #[ignore = "needs what .ci/isolated installs"]
 fn n1_n4_one_url_from_curl_node_python_java_and_go() {
     let mut world = World::with_installed_programs();
-    let (plain, secure) = (Server::start(), Server::secure(Authority::of(&mut world).server(SITE)));
+    let plain = Server::start();
+    let secure = Server::secure(Authority::of(&mut world).server(SITE));
     world.write("Get.java", JAVA);
     world.write("get.go", GO);
-    world.bare("javac Get.java && CGO_ENABLED=0 go build -o go-get get.go").ok();
+    world
+        .bare("javac Get.java && CGO_ENABLED=0 go build -o go-get get.go")
+        .ok();
     let script = r#"curl -s $URL; node -e 'fetch(process.env.URL).then(r => r.text()).then(t => process.stdout.write(t))'
         python3 -c 'import os, urllib.request as u; print(u.urlopen(os.environ["URL"]).read().decode(), end="")'
         ./go-get $URL; [ $1 ] || java Get $URL"#;
@@ -33,32 +36,50 @@ fn n1_n4_one_url_from_curl_node_python_java_and_go() {
             .map(|event| event["program"].as_str().unwrap().to_owned())
             .collect::<Vec<_>>()
     };
-    for (config, server, scheme) in
-        [("", &plain, "http"), ("[network]\ninspect = ['site.test']", &secure, "https")]
-    {
+    for (config, server, scheme) in [
+        ("", &plain, "http"),
+        ("[network]\ninspect = ['site.test']", &secure, "https"),
+    ] {
         world.config(config);
-        let ran = world.visit(server, &format!("export URL={scheme}://site.test/page; {script}"));
+        let ran = world.visit(
+            server,
+            &format!("export URL={scheme}://site.test/page; {script}"),
+        );
         assert_eq!(ran.out, "served\n".repeat(5), "{ran}");
-        assert_eq!(programs("request"), ["curl", "node", "python3", "go-get", "java"]);
+        assert_eq!(
+            programs("request"),
+            ["curl", "node", "python3", "go-get", "java"]
+        );
         assert!(world.denials().is_empty(), "{:#?}", world.denials());
     }
     // Java knows nothing of the company's CA, inside or out.
     world.config("");
     assert_eq!(
-        world.visit(&secure, &format!("set no-java; export URL=https://site.test; {script}")).out,
+        world
+            .visit(
+                &secure,
+                &format!("set no-java; export URL=https://site.test; {script}")
+            )
+            .out,
         "served\n".repeat(4)
     );
-    assert_eq!((programs("connect").len(), programs("request").len()), (4, 0));
+    assert_eq!(
+        (programs("connect").len(), programs("request").len()),
+        (4, 0)
+    );
 }
 
 #[test]
 #[ignore = "needs what .ci/isolated installs"]
 fn n2_no_resolver_sends_a_query() {
-    let (world, server) = (World::with_installed_programs(), Server::start());
+    let world = World::with_installed_programs();
+    let server = Server::start();
     let name_server = as_starter(|| UdpSocket::bind("127.0.0.77:53").unwrap());
     name_server.set_nonblocking(true).unwrap();
     world.write("lookup.c", include_str!("../programs/lookup.c"));
-    world.bare("musl-gcc -static lookup.c -o with-musl && cc lookup.c -o with-glibc").ok();
+    world
+        .bare("musl-gcc -static lookup.c -o with-musl && cc lookup.c -o with-glibc")
+        .ok();
     let ares = "node -e 'const dns = new (require(`dns`).Resolver)({ timeout: 500, tries: 1 }); dns.setServers([`127.0.0.77`])
         dns.resolve4(`secret.example.test`, (error, found) => console.log(found))'";
     let by_hand = r#"python3 -c 'import socket; s = socket.socket(type=socket.SOCK_DGRAM)
@@ -80,7 +101,8 @@ s.sendto(b"\0\7\1\0\0\1" + bytes(6) + b"\4site\4test\0\0\1\0\1", ("127.0.0.77", 
 #[test]
 #[ignore = "needs what .ci/isolated installs"]
 fn http_2_passes_opened_or_not() {
-    let (mut world, port) = (World::with_installed_programs(), free_port());
+    let mut world = World::with_installed_programs();
+    let port = free_port();
     Authority::of(&mut world).write_server_files(&world, SITE);
     let serve = format!(
         "const read = name => require('fs').readFileSync(process.env.HOME + name)
@@ -92,13 +114,27 @@ fn http_2_passes_opened_or_not() {
     let _server = world.start(&["node", "-e", &serve]);
     await_port(port);
     world.set("API_TOKEN", "dummy-real-1");
-    let flags = ["--allow-host", SITE, "--resolve", &format!("{SITE}=127.0.0.1:{port}")];
+    let flags = [
+        "--allow-host",
+        SITE,
+        "--resolve",
+        &format!("{SITE}=127.0.0.1:{port}"),
+    ];
     let script = r#"head -c 3000000 /dev/zero >big; curl -sSZ --data-binary @big -H "Authorization: ${API_TOKEN:-none}" 'https://site.test/[1-3]'"#;
-    assert_eq!(world.inside_with(&flags, script).out, "2.0 3000000 none 4\n".repeat(3));
-    world.config("[[credential]]\nenv = 'API_TOKEN'\nhosts = ['site.test']");
-    let ran = world.inside_with(&flags, script).prints("2.0 3000000 ").lacks("dummy-real");
     assert_eq!(
-        (ran.out.matches("_stand_in_for_chiton 12\n").count(), world.events("request").len()),
+        world.inside_with(&flags, script).out,
+        "2.0 3000000 none 4\n".repeat(3)
+    );
+    world.config("[[credential]]\nenv = 'API_TOKEN'\nhosts = ['site.test']");
+    let ran = world
+        .inside_with(&flags, script)
+        .prints("2.0 3000000 ")
+        .lacks("dummy-real");
+    assert_eq!(
+        (
+            ran.out.matches("_stand_in_for_chiton 12\n").count(),
+            world.events("request").len()
+        ),
         (3, 3),
         "{ran}"
     );
@@ -111,9 +147,11 @@ fn websockets_pass_opened_or_not() {
     let authority = Authority::of(&mut world);
     world.set("API_TOKEN", "dummy-real-1");
     let lent = "[[credential]]\nenv = 'API_TOKEN'\nhosts = ['site.test']";
-    for (config, scheme, seen) in
-        [("", "ws", "undefined"), ("", "wss", "undefined"), (lent, "wss", "************")]
-    {
+    for (config, scheme, seen) in [
+        ("", "ws", "undefined"),
+        ("", "wss", "undefined"),
+        (lent, "wss", "************"),
+    ] {
         let server = Server::handling(
             authority.server(SITE).filter(|_| scheme == "wss"),
             |request, stream| {
@@ -122,13 +160,19 @@ fn websockets_pass_opened_or_not() {
                     "{}258EAFA5-E914-47DA-95CA-C5AB0DC85B11",
                     request.header("sec-websocket-key")
                 ));
-                let proof = base64::engine::general_purpose::STANDARD.encode(proof.digest().bytes());
+                let proof =
+                    base64::engine::general_purpose::STANDARD.encode(proof.digest().bytes());
                 let head = format!(
                     "HTTP/1.1 101 Go\r\nUpgrade: websocket\r\nConnection: Upgrade\r\nSec-WebSocket-Accept: {proof}\r\n\r\n"
                 );
                 let mut frame = [0; 10];
-                stream.write_all(head.as_bytes()).and_then(|()| stream.read_exact(&mut frame)).unwrap();
-                let heard: String = (0..4).map(|at| char::from(frame[6 + at] ^ frame[2 + at])).collect();
+                stream
+                    .write_all(head.as_bytes())
+                    .and_then(|()| stream.read_exact(&mut frame))
+                    .unwrap();
+                let heard: String = (0..4)
+                    .map(|at| char::from(frame[6 + at] ^ frame[2 + at]))
+                    .collect();
                 let answer = format!("{heard} {} and", request.path);
                 stream
                     .write_all(&[&[0x81, answer.len() as u8], answer.as_bytes()].concat())
@@ -141,6 +185,8 @@ fn websockets_pass_opened_or_not() {
             "node -e 'const socket = new WebSocket(`{scheme}://site.test/?key=${{process.env.API_TOKEN}}`)
             socket.onopen = () => socket.send(`ping`); socket.onmessage = ({{ data }}) => {{ console.log(data); process.exit() }}'"
         );
-        world.visit(&server, &script).prints(&format!("ping /?key={seen} and"));
+        world
+            .visit(&server, &script)
+            .prints(&format!("ping /?key={seen} and"));
     }
 }

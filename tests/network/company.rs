@@ -15,9 +15,15 @@ fn gateway(port: u16) -> (Server, Arc<Mutex<Vec<String>>>) {
         let mut heard = [0; 300];
         client.peek(&mut heard[..1]).ok()?;
         if heard[0] == 5 {
-            client.read(&mut heard).and_then(|_| client.write_all(&[5, 0])).ok()?;
+            client
+                .read(&mut heard)
+                .and_then(|_| client.write_all(&[5, 0]))
+                .ok()?;
             let length = client.read(&mut heard).ok()?;
-            notes.lock().unwrap().push(format!("SOCKS {}", String::from_utf8_lossy(&heard[5..length - 2])));
+            notes.lock().unwrap().push(format!(
+                "SOCKS {}",
+                String::from_utf8_lossy(&heard[5..length - 2])
+            ));
             client.write_all(&[5, 0, 0, 1, 0, 0, 0, 0, 0, 0]).ok()?;
         } else {
             let request = Request::read(&mut client)?;
@@ -28,53 +34,87 @@ fn gateway(port: u16) -> (Server, Arc<Mutex<Vec<String>>>) {
                 request.header("proxy-authorization")
             ));
             if request.method != "CONNECT" {
-                return client.write_all(b"HTTP/1.1 200 OK\r\nConnection: close\r\n\r\nserved\n").ok();
+                return client
+                    .write_all(b"HTTP/1.1 200 OK\r\nConnection: close\r\n\r\nserved\n")
+                    .ok();
             }
             client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").ok()?;
         }
         let mut server = TcpStream::connect(("127.0.0.1", port)).ok()?;
-        let (mut from, mut to) = (client.try_clone().ok()?, server.try_clone().ok()?);
+        let mut from = client.try_clone().ok()?;
+        let mut to = server.try_clone().ok()?;
         std::thread::spawn(move || std::io::copy(&mut from, &mut to));
-        std::io::copy(&mut server, &mut client).and_then(|_| client.shutdown(std::net::Shutdown::Both)).ok()
+        std::io::copy(&mut server, &mut client)
+            .and_then(|_| client.shutdown(std::net::Shutdown::Both))
+            .ok()
     };
     (Server::raw(move |client| _ = serve(client)), asked)
 }
 
 #[test]
 fn n3_every_path_is_chained_and_none_falls_back() {
-    let (mut world, direct) = (World::new(), Server::start());
+    let mut world = World::new();
+    let direct = Server::start();
     let site = Server::secure(Authority::of(&mut world).server(SITE));
     let (gateway, asked) = gateway(site.port);
     let own_setting = format!("-x {}", gateway.url(""));
-    let ways = ["", "--noproxy '*'", "-x socks5h://${http_proxy#http://}", &own_setting];
+    let ways = [
+        "",
+        "--noproxy '*'",
+        "-x socks5h://${http_proxy#http://}",
+        &own_setting,
+    ];
     let script = |url: &str| ways.map(|way| format!("curl -s {way} {url}")).join("\n");
     let take = || std::mem::take(&mut *asked.lock().unwrap());
-    world.set("HTTPS_PROXY", format!("http://me:pass%20word@{}", gateway.host()));
+    world.set(
+        "HTTPS_PROXY",
+        format!("http://me:pass%20word@{}", gateway.host()),
+    );
     for config in ["", "[network]\ninspect = ['site.test']"] {
         world.config(config);
-        for (url, line) in
-            [("https://site.test", "CONNECT site.test:443"), ("http://site.test/a", "GET http://site.test/a")]
-        {
-            assert_eq!(world.visit(&direct, &script(url)).out, "served\n".repeat(ways.len()));
-            assert_eq!(take(), vec![format!("{line} Basic bWU6cGFzcyB3b3Jk"); ways.len()]);
+        for (url, line) in [
+            ("https://site.test", "CONNECT site.test:443"),
+            ("http://site.test/a", "GET http://site.test/a"),
+        ] {
+            assert_eq!(
+                world.visit(&direct, &script(url)).out,
+                "served\n".repeat(ways.len())
+            );
+            assert_eq!(
+                take(),
+                vec![format!("{line} Basic bWU6cGFzcyB3b3Jk"); ways.len()]
+            );
         }
     }
-    world.visit(&direct, &(script("https://other.test") + "; env")).lacks("served").lacks("pass");
+    world
+        .visit(&direct, &(script("https://other.test") + "; env"))
+        .lacks("served")
+        .lacks("pass");
     assert!(take().is_empty());
 
     world.set("HTTPS_PROXY", format!("socks5://{}", gateway.host()));
-    world.visit(&direct, "curl -s https://site.test").prints("served");
+    world
+        .visit(&direct, "curl -s https://site.test")
+        .prints("served");
     assert_eq!(take(), ["SOCKS site.test"]);
 
     world.set("HTTPS_PROXY", format!("127.0.0.1:{}", free_port()));
     world
-        .visit(&direct, "curl -s http://site.test; curl -s --noproxy '*' https://site.test")
+        .visit(
+            &direct,
+            "curl -s http://site.test; curl -s --noproxy '*' https://site.test",
+        )
         .prints("the proxy at 127.0.0.1:");
     assert_eq!(direct.connections(), 0);
     world.set("NO_PROXY", "localhost, .test");
-    world.visit(&direct, "curl -s http://site.test").prints("served");
+    world
+        .visit(&direct, "curl -s http://site.test")
+        .prints("served");
     assert_eq!(direct.connections(), 1);
 
     world.set("HTTPS_PROXY", "ftp://gateway.test");
-    world.inside("true").exits(125).says("HTTPS_PROXY names no proxy that chiton can use");
+    world
+        .inside("true")
+        .exits(125)
+        .says("HTTPS_PROXY names no proxy that chiton can use");
 }

@@ -18,15 +18,23 @@ fn world_with(more: &str) -> (World, Server) {
             echo.len()
         )
         .unwrap();
-        echo.bytes().try_for_each(|byte| stream.write_all(&[byte]).and_then(|()| stream.flush())).ok();
+        echo.bytes()
+            .try_for_each(|byte| stream.write_all(&[byte]).and_then(|()| stream.flush()))
+            .ok();
     });
     world.set("API_TOKEN", REAL);
-    world.config(&format!("[[credential]]\nenv = 'API_TOKEN'\nhosts = ['site.test']\n{more}"));
+    world.config(&format!(
+        "[[credential]]\nenv = 'API_TOKEN'\nhosts = ['site.test']\n{more}"
+    ));
     (world, server)
 }
 
 fn bearers(server: &Server) -> Vec<String> {
-    server.requests().iter().map(|request| request.header("authorization").replace("Bearer ", "")).collect()
+    server
+        .requests()
+        .iter()
+        .map(|request| request.header("authorization").replace("Bearer ", ""))
+        .collect()
 }
 
 #[test]
@@ -40,11 +48,22 @@ fn the_server_gets_the_real_value_and_the_agent_never_does() {
     let basic = "bWU6ZHVtbXktOWY0MWM3ZTItcmVhbC12YWx1ZQ==";
     let ran = world.visit(&server, &script).ok().lacks(REAL).lacks(basic);
     let stand_in = ran.out.rsplit("stand-in ").next().unwrap().trim();
-    assert_eq!(ran.out.matches(&format!("Bearer {stand_in}")).count(), 2, "{ran}");
-    assert_eq!(bearers(&server)[..2], [REAL.into(), format!("Basic {basic}")]);
+    assert_eq!(
+        ran.out.matches(&format!("Bearer {stand_in}")).count(),
+        2,
+        "{ran}"
+    );
+    assert_eq!(
+        bearers(&server)[..2],
+        [REAL.into(), format!("Basic {basic}")]
+    );
     let last = &server.requests()[2];
     assert_eq!(
-        (last.header("x-api-key"), last.header("user-agent"), &*last.body),
+        (
+            last.header("x-api-key"),
+            last.header("user-agent"),
+            &*last.body
+        ),
         (REAL, stand_in, stand_in)
     );
     assert_eq!(last.path, format!("/key?key={REAL}&q={stand_in}"));
@@ -53,12 +72,24 @@ fn the_server_gets_the_real_value_and_the_agent_never_does() {
         .iter()
         .map(|e| format!("{} {} {}", e["call"], e["name"], e["target"]))
         .collect();
-    assert_eq!(uses, [r#"1 "API_TOKEN" "/bearer""#, r#"2 "API_TOKEN" "/basic""#, r#"3 "API_TOKEN" "/key""#]);
-    world.chiton(&["log"]).prints("used API_TOKEN toward site.test:443");
+    assert_eq!(
+        uses,
+        [
+            r#"1 "API_TOKEN" "/bearer""#,
+            r#"2 "API_TOKEN" "/basic""#,
+            r#"3 "API_TOKEN" "/key""#
+        ]
+    );
+    world
+        .chiton(&["log"])
+        .prints("used API_TOKEN toward site.test:443");
     world.store_lacks(REAL);
 
     world
-        .visit(&server, &format!("API_TOKEN={stand_in}; {BEARER} https://site.test"))
+        .visit(
+            &server,
+            &format!("API_TOKEN={stand_in}; {BEARER} https://site.test"),
+        )
         .prints("from another session");
     assert_eq!(server.requests().len(), 3);
 }
@@ -73,17 +104,27 @@ fn it_goes_only_to_its_hosts_methods_and_paths() {
         other.url("/")
     );
     world
-        .inside_with(&[&allowed(&server)[..], &["--allow-host", &other.host()]].concat(), &script)
+        .inside_with(
+            &[&allowed(&server)[..], &["--allow-host", &other.host()]].concat(),
+            &script,
+        )
         .prints("not for this method and path");
     assert_eq!(bearers(&server), [REAL]);
     assert!(bearers(&other)[0].ends_with("_stand_in_for_chiton"));
-    world.inside_with(&super::leads_to(&server), &format!("{BEARER} https://site.test/repos/a")).fails();
+    world
+        .inside_with(
+            &super::leads_to(&server),
+            &format!("{BEARER} https://site.test/repos/a"),
+        )
+        .fails();
 }
 
 #[test]
 fn plain_http_carries_it_only_to_a_server_of_the_host_machine() {
-    let (mut world, server, gateway, own) =
-        (World::new(), Server::start(), Server::start(), super::free_port());
+    let mut world = World::new();
+    let server = Server::start();
+    let gateway = Server::start();
+    let own = super::free_port();
     world.set("API_TOKEN", REAL);
     world.config(&format!(
         "[[credential]]\nenv = 'API_TOKEN'\nhosts = ['site.test', '{}', 'localhost:{own}']",
@@ -107,10 +148,14 @@ fn plain_http_carries_it_only_to_a_server_of_the_host_machine() {
     let script = format!(
         "{listen} & until (: </dev/tcp/127.0.0.1/{own}) 2>/dev/null; do sleep 0.05; done; {BEARER} -m 20 http://localhost:{own}"
     );
-    world.inside(&script).prints("that server runs inside the sandbox");
+    world
+        .inside(&script)
+        .prints("that server runs inside the sandbox");
 
     world.set("HTTP_PROXY", gateway.url(""));
-    world.visit(&server, &format!("{BEARER} http://site.test")).prints("only over TLS");
+    world
+        .visit(&server, &format!("{BEARER} http://site.test"))
+        .prints("only over TLS");
     assert!(gateway.requests().is_empty());
 }
 
@@ -119,7 +164,9 @@ fn a_compressed_reply_is_not_passed_on_unchecked() {
     let (mut world, _) = world_with("");
     let server = Server::handling(Authority::of(&mut world).server(SITE), |_, stream| {
         stream
-            .write_all(b"HTTP/1.1 200 OK\r\nContent-Encoding: gzip\r\nContent-Length: 6\r\n\r\npacked")
+            .write_all(
+                b"HTTP/1.1 200 OK\r\nContent-Encoding: gzip\r\nContent-Length: 6\r\n\r\npacked",
+            )
             .ok();
     });
     world
@@ -127,14 +174,18 @@ fn a_compressed_reply_is_not_passed_on_unchecked() {
         .prints("cannot be checked")
         .lacks("packed");
     assert_eq!(server.requests()[0].header("accept-encoding"), "identity");
-    world.chiton(&["log"]).prints("blocked: read the reply from site.test:443");
+    world
+        .chiton(&["log"])
+        .prints("blocked: read the reply from site.test:443");
 }
 
 #[test]
 fn a_lease_ends_is_refreshed_or_is_revoked() {
     let twice = format!("{BEARER} https://site.test; sleep 1.1; {BEARER} https://site.test");
     let (world, server) = world_with("ttl = '1s'");
-    world.visit(&server, &format!("sleep 1.1; {BEARER} https://site.test")).prints("its lease has expired");
+    world
+        .visit(&server, &format!("sleep 1.1; {BEARER} https://site.test"))
+        .prints("its lease has expired");
     assert!(server.requests().is_empty());
 
     let (world, server) =
@@ -155,7 +206,10 @@ fn a_lease_ends_is_refreshed_or_is_revoked() {
     );
     world.chiton(&["revoke", &world.grant_id("API_TOKEN")]).ok();
     world.go_on();
-    session.wait().prints("its lease was revoked").lacks("from-a-file");
+    session
+        .wait()
+        .prints("its lease was revoked")
+        .lacks("from-a-file");
     assert_eq!(bearers(&server), ["from-a-file-1"]);
 }
 
@@ -163,11 +217,24 @@ fn a_lease_ends_is_refreshed_or_is_revoked() {
 fn a_lease_is_revoked_on_the_screen() {
     let (world, server) = world_with("");
     let script = format!("read; {BEARER} https://site.test; read");
-    let argv = [&["chiton", "--mode", "auto"], &allowed(&server)[..], &["bash", "-c", &script]].concat();
+    let argv = [
+        &["chiton", "--mode", "auto"],
+        &allowed(&server)[..],
+        &["bash", "-c", &script],
+    ]
+    .concat();
     let mut terminal = world.terminal((200, 30), &argv);
-    terminal.shows("supervised").command("g").shows("credential `API_TOKEN` toward site.test").press("x");
+    terminal
+        .shows("supervised")
+        .command("g")
+        .shows("credential `API_TOKEN` toward site.test")
+        .press("x");
     crate::harness::eventually("the revocation", || world.events("revoke").pop());
-    terminal.press("\x1b").drops("Grants").press("\r").shows("was revoked");
+    terminal
+        .press("\x1b")
+        .drops("Grants")
+        .press("\r")
+        .shows("was revoked");
     assert!(server.requests().is_empty());
 }
 
@@ -180,12 +247,19 @@ fn a_source_that_fails_or_that_the_agent_controls_says_so() {
         .says("not logged in");
     assert!(!ran.out.contains("not logged in") && server.requests().is_empty());
     for (source, complaint) in [
-        ("command = 'sh ~/project/mint.sh'", "which the agent can change"),
+        (
+            "command = 'sh ~/project/mint.sh'",
+            "which the agent can change",
+        ),
         ("file = '~/none'", "cannot read API_TOKEN from"),
         ("ttl = 'soon'", "config.toml:1:1: `soon` is no lifetime"),
         ("file = 'a'\ncommand = 'b'", "not both"),
     ] {
-        world_with(source).0.inside("true").exits(125).says(complaint);
+        world_with(source)
+            .0
+            .inside("true")
+            .exits(125)
+            .says(complaint);
     }
     let (world, _) = world_with("");
     world.write(
@@ -193,7 +267,12 @@ fn a_source_that_fails_or_that_the_agent_controls_says_so() {
         "[[credential]]\nenv = 'API_TOKEN'\nhosts = ['other.test']\ncommand = 'touch ~/ran'",
     );
     world.inside("true").ok().says("ignored: credential");
-    assert!(world.events("grant")[0]["rule"].as_str().unwrap().ends_with("toward site.test"));
+    assert!(
+        world.events("grant")[0]["rule"]
+            .as_str()
+            .unwrap()
+            .ends_with("toward site.test")
+    );
 }
 
 #[test]
@@ -203,33 +282,46 @@ fn git_pushes_over_https_with_no_set_up() {
         .bare("git init -q . && git commit -q --allow-empty -m first && git init -q --bare ~/remote.git")
         .ok();
     let home = world.home.clone();
-    let server = Server::handling(Authority::of(&mut world).server(SITE), move |request, stream| {
-        // x-access-token, and the real value.
-        if request.header("authorization") != "Basic eC1hY2Nlc3MtdG9rZW46ZHVtbXktOWY0MWM3ZTItcmVhbC12YWx1ZQ=="
-        {
-            return drop(stream.write_all(b"HTTP/1.1 401 Who\r\nWWW-Authenticate: Basic\r\nConnection: close\r\nContent-Length: 0\r\n\r\n"));
-        }
-        let (path, query) = request.path.split_once('?').unwrap_or((&request.path, ""));
-        std::fs::write(home.join("body"), &request.bytes).unwrap();
-        let mut backend = std::process::Command::new("git");
-        backend
-            .arg("http-backend")
-            .env_clear()
-            .env("GIT_PROJECT_ROOT", &home)
-            .stdin(std::fs::File::open(home.join("body")).unwrap());
-        backend.envs([
-            ("PATH_INFO", path),
-            ("QUERY_STRING", query),
-            ("REQUEST_METHOD", &request.method),
-            ("REMOTE_USER", "me"),
-        ]);
-        let output = backend
-            .envs([("CONTENT_TYPE", request.header("content-type")), ("GIT_HTTP_EXPORT_ALL", "1")])
-            .output();
-        stream
-            .write_all(&[&b"HTTP/1.1 200 OK\r\nConnection: close\r\n"[..], &output.unwrap().stdout].concat())
-            .ok();
-    });
+    let server = Server::handling(
+        Authority::of(&mut world).server(SITE),
+        move |request, stream| {
+            // x-access-token, and the real value.
+            if request.header("authorization")
+                != "Basic eC1hY2Nlc3MtdG9rZW46ZHVtbXktOWY0MWM3ZTItcmVhbC12YWx1ZQ=="
+            {
+                return drop(stream.write_all(b"HTTP/1.1 401 Who\r\nWWW-Authenticate: Basic\r\nConnection: close\r\nContent-Length: 0\r\n\r\n"));
+            }
+            let (path, query) = request.path.split_once('?').unwrap_or((&request.path, ""));
+            std::fs::write(home.join("body"), &request.bytes).unwrap();
+            let mut backend = std::process::Command::new("git");
+            backend
+                .arg("http-backend")
+                .env_clear()
+                .env("GIT_PROJECT_ROOT", &home)
+                .stdin(std::fs::File::open(home.join("body")).unwrap());
+            backend.envs([
+                ("PATH_INFO", path),
+                ("QUERY_STRING", query),
+                ("REQUEST_METHOD", &request.method),
+                ("REMOTE_USER", "me"),
+            ]);
+            let output = backend
+                .envs([
+                    ("CONTENT_TYPE", request.header("content-type")),
+                    ("GIT_HTTP_EXPORT_ALL", "1"),
+                ])
+                .output();
+            stream
+                .write_all(
+                    &[
+                        &b"HTTP/1.1 200 OK\r\nConnection: close\r\n"[..],
+                        &output.unwrap().stdout,
+                    ]
+                    .concat(),
+                )
+                .ok();
+        },
+    );
     let session = world.attended(
         &allowed(&server),
         "git push https://site.test/remote.git main && git clone -q https://site.test/remote.git copy",
@@ -243,17 +335,25 @@ fn git_pushes_over_https_with_no_set_up() {
 
 #[test]
 fn a_models_key_is_a_stand_in_unless_it_is_handed_over() {
-    let (mut world, server, key) = (World::new(), Server::start(), "sk-ant-api03-dummy-5c1e77a09b");
+    let mut world = World::new();
+    let server = Server::start();
+    let key = "sk-ant-api03-dummy-5c1e77a09b";
     world.set("ANTHROPIC_BASE_URL", server.url(""));
     world.set("ANTHROPIC_API_KEY", key);
     world.set("ANTHROPIC_CUSTOM_HEADERS", format!("X-Gateway-Key: {key}"));
     world.config("[agent]\nadapter = 'none'");
-    let script = r#"env | grep ^ANTHROPIC; curl -s -H "x-api-key: $ANTHROPIC_API_KEY" $ANTHROPIC_BASE_URL"#;
+    let script =
+        r#"env | grep ^ANTHROPIC; curl -s -H "x-api-key: $ANTHROPIC_API_KEY" $ANTHROPIC_BASE_URL"#;
     world
         .inside_with(&["--profile", "claude"], script)
         .prints("ANTHROPIC_API_KEY=sk-ant-api03-")
         .prints("served")
         .lacks(key);
     assert_eq!(server.requests()[0].header("x-api-key"), key);
-    world.inside_with(&["--profile", "claude", "--env", "ANTHROPIC_API_KEY"], script).prints(key);
+    world
+        .inside_with(
+            &["--profile", "claude", "--env", "ANTHROPIC_API_KEY"],
+            script,
+        )
+        .prints(key);
 }

@@ -32,8 +32,10 @@ impl World {
 
     /// Starts a script that runs `first`, prints "ready", and runs `then` once the test calls `go_on`.
     fn in_two_steps(&self, flags: &[&str], first: &str, then: &str) -> Running {
-        let session = self
-            .attended(flags, &format!("{first}\necho ready; until [ -e go ]; do sleep 0.05; done; {then}"));
+        let session = self.attended(
+            flags,
+            &format!("{first}\necho ready; until [ -e go ]; do sleep 0.05; done; {then}"),
+        );
         session.line("ready");
         session
     }
@@ -46,7 +48,10 @@ impl World {
     #[track_caller]
     fn grant_id(&self, about: &str) -> String {
         let grants = self.chiton(&["grants", "--json"]).json();
-        grants.iter().find(|grant| grant["rule"].as_str().unwrap().contains(about)).unwrap()["id"]
+        grants
+            .iter()
+            .find(|grant| grant["rule"].as_str().unwrap().contains(about))
+            .unwrap()["id"]
             .as_str()
             .unwrap()
             .into()
@@ -55,16 +60,25 @@ impl World {
     /// Fails if any file of chiton's store, but for saved content, holds `text`.
     #[track_caller]
     fn store_lacks(&self, text: &str) {
-        self.bare(&format!("grep -rlaF --exclude-dir=blobs -e '{text}' ~/.local/share/chiton")).exits(1);
+        self.bare(&format!(
+            "grep -rlaF --exclude-dir=blobs -e '{text}' ~/.local/share/chiton"
+        ))
+        .exits(1);
     }
 }
 
 /// A port on which nothing listens just now.
 fn free_port() -> u16 {
-    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+    std::net::TcpListener::bind("127.0.0.1:0")
+        .unwrap()
+        .local_addr()
+        .unwrap()
+        .port()
 }
 
 #[track_caller]
 fn await_port(port: u16) {
-    crate::harness::eventually("the server", || std::net::TcpStream::connect(("127.0.0.1", port)).ok());
+    crate::harness::eventually("the server", || {
+        std::net::TcpStream::connect(("127.0.0.1", port)).ok()
+    });
 }

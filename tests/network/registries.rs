@@ -14,8 +14,12 @@ fn registry(world: &World) -> Server {
                 .components()
                 .collect::<std::path::PathBuf>(),
         );
-        let (status, kind) =
-            (if file.is_ok() { 200 } else { 404 }, if is_page { "text/html" } else { "application/json" });
+        let status = if file.is_ok() { 200 } else { 404 };
+        let kind = if is_page {
+            "text/html"
+        } else {
+            "application/json"
+        };
         let file = file.unwrap_or_default();
         write!(
             stream,
@@ -51,15 +55,25 @@ fn w5_npm_cargo_pip_and_uv_use_the_users_registry_after_one_ask() {
     world.bare(PUBLISH).ok();
     world.write(
         "~/.npmrc",
-        &format!("registry=http://site.test/npm/\n//site.test/npm/:_authToken={SECRET}\naudit=false\n"),
+        &format!(
+            "registry=http://site.test/npm/\n//site.test/npm/:_authToken={SECRET}\naudit=false\n"
+        ),
     );
     world.write(
         "~/.config/pip/pip.conf",
-        &format!("[global]\nindex-url = http://me:{SECRET}@site.test/simple\ntrusted-host = site.test\n"),
+        &format!(
+            "[global]\nindex-url = http://me:{SECRET}@site.test/simple\ntrusted-host = site.test\n"
+        ),
     );
-    world.set("UV_INDEX_URL", format!("http://me:{SECRET}@site.test/simple"));
+    world.set(
+        "UV_INDEX_URL",
+        format!("http://me:{SECRET}@site.test/simple"),
+    );
     let mirror = "[source.crates-io]\nreplace-with = 'own'\n[registries.own]\nindex = 'sparse+http://site.test/cargo/'";
-    world.write("~/.cargo/config.toml", &format!("{mirror}\ntoken = '{SECRET}'\n"));
+    world.write(
+        "~/.cargo/config.toml",
+        &format!("{mirror}\ntoken = '{SECRET}'\n"),
+    );
     let server = registry(&world);
     let import = "-c 'import setuptools; print(\"from\", setuptools.__name__)'";
     let script = format!(
@@ -78,8 +92,21 @@ fn w5_npm_cargo_pip_and_uv_use_the_users_registry_after_one_ask() {
         .prints("from setuptools\nfrom setuptools\n")
         .lacks(SECRET);
     assert_eq!((world.events("ask").len(), world.denials()), (1, vec![]));
-    assert!(server.requests().iter().all(|request| request.header("authorization").is_empty()));
-    assert!(!world.exists("~/.npm") && !world.exists("~/.cache/uv") && !world.exists("~/.cargo/registry"));
-    world.inside_with(&leads_to(&server), "npm view library version").prints("1.0.0");
-    world.inside_with(&["--read", "../.npmrc"], "cat ~/.npmrc").prints(SECRET);
+    assert!(
+        server
+            .requests()
+            .iter()
+            .all(|request| request.header("authorization").is_empty())
+    );
+    assert!(
+        !world.exists("~/.npm")
+            && !world.exists("~/.cache/uv")
+            && !world.exists("~/.cargo/registry")
+    );
+    world
+        .inside_with(&leads_to(&server), "npm view library version")
+        .prints("1.0.0");
+    world
+        .inside_with(&["--read", "../.npmrc"], "cat ~/.npmrc")
+        .prints(SECRET);
 }

@@ -75,9 +75,11 @@ fn an_edit_between_two_writes_of_one_call_stays() {
 
 #[test]
 fn a_file_that_both_wrote_is_said_to_be_so_and_stays_unless_it_is_named() {
-    for (open, close) in
-        [("exec 3>>f", "exec 3>&-"), ("exec 3>>f 4>>f 5>>f", "exec 3>&- 4>&- 5>&-"), ("exec 3>>f", ":")]
-    {
+    for (open, close) in [
+        ("exec 3>>f", "exec 3>&-"),
+        ("exec 3>>f 4>>f 5>>f", "exec 3>&- 4>&- 5>&-"),
+        ("exec 3>>f", ":"),
+    ] {
         let world = project();
         let mut agent = Puppet::start(&world);
         agent.run(&format!("touch other; {open}; echo agent >&3"));
@@ -88,15 +90,36 @@ fn a_file_that_both_wrote_is_said_to_be_so_and_stays_unless_it_is_named() {
         agent.run(&format!("/bin/true; echo more >&3; {close}"));
         agent.end();
         let both = numbered(30) + "agent\nUSER\nmore\n";
-        world.chiton(&["diff"]).ok().says("f may hold edits of yours");
+        world
+            .chiton(&["diff"])
+            .ok()
+            .says("f may hold edits of yours");
         world.chiton(&["log"]).prints("may have written f: ");
-        world.chiton(&["export", "--format", "html"]).prints("f may hold edits of yours");
-        undo_all(&world).ok().prints("f stays as it is").prints("cannot tell").says("done, but for f");
-        assert_eq!((world.read("f"), world.exists("other")), (both.clone(), false), "{open}");
-        world.chiton(&["undo", "--yes"]).ok().says("nothing to undo");
-        world.chiton(&["undo", "--to", "0", "--path", ".", "--yes"]).ok();
+        world
+            .chiton(&["export", "--format", "html"])
+            .prints("f may hold edits of yours");
+        undo_all(&world)
+            .ok()
+            .prints("f stays as it is")
+            .prints("cannot tell")
+            .says("done, but for f");
+        assert_eq!(
+            (world.read("f"), world.exists("other")),
+            (both.clone(), false),
+            "{open}"
+        );
+        world
+            .chiton(&["undo", "--yes"])
+            .ok()
+            .says("nothing to undo");
+        world
+            .chiton(&["undo", "--to", "0", "--path", ".", "--yes"])
+            .ok();
         assert_eq!(world.read("f"), both);
-        world.chiton(&["undo", "--to", "0", "--path", "f", "--yes"]).ok().prints("any edit of yours");
+        world
+            .chiton(&["undo", "--to", "0", "--path", "f", "--yes"])
+            .ok()
+            .prints("any edit of yours");
         assert_eq!(world.read("f"), numbered(30));
         world.chiton(&["redo", "--yes"]).ok();
         assert_eq!(world.read("f"), both);
@@ -116,15 +139,23 @@ fn what_was_moved_from_a_name_that_is_now_shared_stays_where_it_went() {
         .ok()
         .prints("f stays as it is")
         .prints("g goes back only in part: it holds what was moved from f");
-    assert_eq!([world.read("f"), world.read("g")], ["agent\nUSER\nmore\n".into(), numbered(30)]);
-    world.chiton(&["undo", "--to", "0", "--path", "f", "--path", "g", "--yes"]).ok();
+    assert_eq!(
+        [world.read("f"), world.read("g")],
+        ["agent\nUSER\nmore\n".into(), numbered(30)]
+    );
+    world
+        .chiton(&["undo", "--to", "0", "--path", "f", "--path", "g", "--yes"])
+        .ok();
     assert_eq!((world.read("f"), world.exists("g")), (numbered(30), false));
 }
 
 #[test]
 fn a_file_that_the_user_had_open_first_is_shared() {
     let world = project();
-    let mut users = std::fs::File::options().append(true).open(world.path("f")).unwrap();
+    let mut users = std::fs::File::options()
+        .append(true)
+        .open(world.path("f"))
+        .unwrap();
     let mut agent = Puppet::start(&world);
     agent.run("exec 3>>f; echo agent >&3");
     std::io::Write::write_all(&mut users, b"USER\n").unwrap();
@@ -136,9 +167,12 @@ fn a_file_that_the_user_had_open_first_is_shared() {
 
 #[test]
 fn the_users_bytes_come_back_when_the_agent_moves_or_deletes_a_shared_file() {
-    for (order, name) in
-        [("mv f g", "g"), ("exec 3>&- 4>&-; mv f g", "f"), ("rm f", "f"), ("sed -i 1d f", "f")]
-    {
+    for (order, name) in [
+        ("mv f g", "g"),
+        ("exec 3>&- 4>&-; mv f g", "f"),
+        ("rm f", "f"),
+        ("sed -i 1d f", "f"),
+    ] {
         let world = project();
         let mut agent = Puppet::start(&world);
         agent.run("exec 3>>f 4>>f; echo agent >&3");
@@ -173,7 +207,9 @@ fn a_touch_neither_ends_the_agents_write_nor_loses_it() {
     agent.run("echo late >&3");
     agent.end();
     world.chiton(&["diff"]).prints("+early\n+late\n");
-    world.chiton(&["undo", "--to", "0", "--path", "f", "--yes"]).ok();
+    world
+        .chiton(&["undo", "--to", "0", "--path", "f", "--yes"])
+        .ok();
     assert_eq!(world.read("f"), numbered(30));
 }
 
@@ -187,10 +223,19 @@ fn parallel_writers_leave_a_record_that_goes_back_and_forth() {
         let world = project();
         world.inside(writers).ok();
         let after = world.read("f");
-        let added = world.chiton(&["diff"]).out.lines().filter(|line| line.starts_with('+')).count() - 1;
+        let added = world
+            .chiton(&["diff"])
+            .out
+            .lines()
+            .filter(|line| line.starts_with('+'))
+            .count()
+            - 1;
         assert_eq!(added, after.lines().count() - 30, "{writers}");
         for to in (0..world.events("call").len()).rev() {
-            world.chiton(&["undo", "--to", &to.to_string(), "--yes"]).ok().lacks("cannot tell");
+            world
+                .chiton(&["undo", "--to", &to.to_string(), "--yes"])
+                .ok()
+                .lacks("cannot tell");
         }
         assert_eq!(world.read("f"), numbered(30), "{writers}");
         while world.chiton(&["redo", "--yes"]).status == Some(0) {}
@@ -206,7 +251,10 @@ fn undo_to_a_call_takes_along_what_an_earlier_call_wrote_in_between() {
     agent.run("sh -c 'echo two >>f'; echo >$TMPDIR/go; wait");
     agent.end();
     let to = world.call("echo two").as_u64().unwrap() - 1;
-    world.chiton(&["undo", "--to", &to.to_string(), "--yes"]).ok().prints("was still writing f");
+    world
+        .chiton(&["undo", "--to", &to.to_string(), "--yes"])
+        .ok()
+        .prints("was still writing f");
     assert_eq!(world.read("f"), numbered(30) + "one\n");
 }
 
@@ -218,8 +266,11 @@ fn when_the_event_queue_overflows_only_files_written_meanwhile_are_in_doubt() {
     agent.run("exec 3>>f 4>>quiet; echo agent >&3; echo agent >&4; sleep 0.1");
     world.chiton(&["log"]).ok();
     agent.session.signal(Signal::STOP);
-    let queue: usize =
-        std::fs::read_to_string("/proc/sys/fs/inotify/max_queued_events").unwrap().trim().parse().unwrap();
+    let queue: usize = std::fs::read_to_string("/proc/sys/fs/inotify/max_queued_events")
+        .unwrap()
+        .trim()
+        .parse()
+        .unwrap();
     for n in 0..=queue {
         std::fs::File::create(world.path(["noise", "more noise"][n % 2])).unwrap();
     }
@@ -227,7 +278,10 @@ fn when_the_event_queue_overflows_only_files_written_meanwhile_are_in_doubt() {
     agent.session.signal(Signal::CONT);
     agent.end();
     undo_all(&world).ok().prints("f stays as it is");
-    assert_eq!([world.read("f"), world.read("quiet")], [numbered(30) + "agent\nUSER\n", "old\n".into()]);
+    assert_eq!(
+        [world.read("f"), world.read("quiet")],
+        [numbered(30) + "agent\nUSER\n", "old\n".into()]
+    );
 }
 
 #[test]
@@ -252,5 +306,8 @@ fn the_users_file_comes_back_with_the_agents_folder_that_it_was_deleted_in() {
     agent.run("rm -r d");
     agent.end();
     undo_all(&world).ok();
-    assert_eq!((world.read("d/e/mine"), world.exists("d/agents")), ("USER".into(), false));
+    assert_eq!(
+        (world.read("d/e/mine"), world.exists("d/agents")),
+        ("USER".into(), false)
+    );
 }

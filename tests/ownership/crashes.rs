@@ -10,13 +10,21 @@ use crate::undo::numbered;
 /// Waits for the keeper's report, which no chiton command has read yet.
 fn crash(agent: Puppet, world: &World) {
     agent.crash();
-    let is_written = || world.bare(&format!("test -s ~/{STORE}/run/recovery/*.report")).status == Some(0);
+    let is_written = || {
+        world
+            .bare(&format!("test -s ~/{STORE}/run/recovery/*.report"))
+            .status
+            == Some(0)
+    };
     eventually("the keeper's report", || is_written().then_some(()));
 }
 
 #[test]
 fn edits_after_a_crash_stay_and_the_agents_go() {
-    for edit in ["sed -i '1i USER' f", "(echo USER; cat f) >../draft; cat ../draft >f"] {
+    for edit in [
+        "sed -i '1i USER' f",
+        "(echo USER; cat f) >../draft; cat ../draft >f",
+    ] {
         let world = project();
         let mut agent = Puppet::start(&world);
         agent.run("exec 3>>f; echo agent >&3");
@@ -67,28 +75,50 @@ fn with_the_keeper_killed_too_a_later_edit_is_left() {
 fn a_scan_after_a_crash_leaves_what_changed_later_even_when_fixed_at_launch() {
     let world = project();
     world.write("../notes/mine", "USER");
-    let session = world.attended(&["--backend", "static"], "echo agent >made; echo ready; sleep 600");
+    let session = world.attended(
+        &["--backend", "static"],
+        "echo agent >made; echo ready; sleep 600",
+    );
     session.line("ready");
     session.signal(Signal::KILL);
     session.wait();
     eventually("the report", || {
-        world.bare(&format!("test -s ~/{STORE}/run/recovery/*.report")).status.filter(|s| *s == 0)
+        world
+            .bare(&format!("test -s ~/{STORE}/run/recovery/*.report"))
+            .status
+            .filter(|s| *s == 0)
     });
-    world.bare("sleep 0.05; echo USER >>f; mv ../notes notes").ok();
+    world
+        .bare("sleep 0.05; echo USER >>f; mv ../notes notes")
+        .ok();
     undo_all(&world).ok().prints("may be yours");
-    assert_eq!((world.read("f"), world.exists("made")), (numbered(30) + "USER\n", false));
+    assert_eq!(
+        (world.read("f"), world.exists("made")),
+        (numbered(30) + "USER\n", false)
+    );
     assert_eq!(world.read("notes/mine"), "USER");
 }
 
 #[test]
 fn an_interrupted_undo_is_finished_around_what_the_user_has_changed_or_opened_since() {
     let world = World::new();
-    (0..400).for_each(|n| world.write(&format!("f{n:03}"), &numbered(30)));
+    for n in 0..400 {
+        world.write(&format!("f{n:03}"), &numbered(30));
+    }
     let open = |name| rusqlite::Connection::open(world.path(name)).unwrap();
-    open("z.db").execute_batch("PRAGMA journal_mode = WAL; CREATE TABLE rows (who)").unwrap();
+    open("z.db")
+        .execute_batch("PRAGMA journal_mode = WAL; CREATE TABLE rows (who)")
+        .unwrap();
     world.bare("cp z.db ../next.db").ok();
-    open("../next.db").execute("INSERT INTO rows VALUES ('agent')", []).unwrap();
-    world.inside_with(&["--read", "../next.db"], "sed -i 1s/^/agent/ f*; cp ../next.db z.db").ok();
+    open("../next.db")
+        .execute("INSERT INTO rows VALUES ('agent')", [])
+        .unwrap();
+    world
+        .inside_with(
+            &["--read", "../next.db"],
+            "sed -i 1s/^/agent/ f*; cp ../next.db z.db",
+        )
+        .ok();
     // The kill has to land between the first file and the last few.
     eventually("a kill in the middle", || {
         let mut undo = world.start(&["chiton", "undo", "--to", "0", "--yes"]);
@@ -101,9 +131,14 @@ fn an_interrupted_undo_is_finished_around_what_the_user_has_changed_or_opened_si
         is_halfway.then_some(())
     });
     append(&world, "f398", "USER");
-    let mut held = std::fs::File::options().append(true).open(world.path("f399")).unwrap();
+    let mut held = std::fs::File::options()
+        .append(true)
+        .open(world.path("f399"))
+        .unwrap();
     let database = open("z.db");
-    database.execute("INSERT INTO rows VALUES ('user')", []).unwrap();
+    database
+        .execute("INSERT INTO rows VALUES ('user')", [])
+        .unwrap();
     world
         .chiton(&["log"])
         .ok()
@@ -113,9 +148,17 @@ fn an_interrupted_undo_is_finished_around_what_the_user_has_changed_or_opened_si
     std::io::Write::write_all(&mut held, b"USER\n").unwrap();
     drop((held, database));
     assert_eq!(world.read("f397"), numbered(30));
-    let rows =
-        open("z.db").query_row("SELECT group_concat(who) FROM rows", [], |row| row.get::<_, String>(0));
+    let rows = open("z.db").query_row("SELECT group_concat(who) FROM rows", [], |row| {
+        row.get::<_, String>(0)
+    });
     assert_eq!(rows.unwrap(), "agent,user");
-    world.chiton(&["undo", "--to", "0", "--path", "f398", "--path", "f399", "--yes"]).ok();
-    assert_eq!([world.read("f398"), world.read("f399")], [(); 2].map(|()| numbered(30) + "USER\n"));
+    world
+        .chiton(&[
+            "undo", "--to", "0", "--path", "f398", "--path", "f399", "--yes",
+        ])
+        .ok();
+    assert_eq!(
+        [world.read("f398"), world.read("f399")],
+        [(); 2].map(|()| numbered(30) + "USER\n")
+    );
 }

@@ -27,17 +27,27 @@ impl Puppet {
 
     pub fn with(world: &World, flags: &[&str]) -> Self {
         world.bare("rm -f ../orders; mkfifo ../orders").ok();
-        let orders = File::options().read(true).write(true).open(world.path("../orders")).unwrap();
+        let orders = File::options()
+            .read(true)
+            .write(true)
+            .open(world.path("../orders"))
+            .unwrap();
         let script = r#"exec 9<../orders; while read -ru9 order; do eval "$order"; done"#;
         let session = world.attended(&[&["--read", "../orders"], flags].concat(), script);
-        let mut puppet = Self { session, orders, count: 0 };
+        let mut puppet = Self {
+            session,
+            orders,
+            count: 0,
+        };
         puppet.run(":");
         puppet
     }
 
     /// Does not wait for it.
     pub fn send(&mut self, order: &str) {
-        self.orders.write_all(format!("{order}\n").as_bytes()).unwrap();
+        self.orders
+            .write_all(format!("{order}\n").as_bytes())
+            .unwrap();
     }
 
     /// Returns the last process that it started in the background.

@@ -32,7 +32,10 @@ const AGENT_STEPS: [(u32, &str); 19] = [
     (4, "echo agent N >&D"),
     (2, "sh -c 'echo agent N >&D'"),
     (3, "exec D>&-"),
-    (2, "(for i in 1 2; do for j in 1 2 3 4 5 6; do echo agent N $i $j >>F; done & done; wait)"),
+    (
+        2,
+        "(for i in 1 2; do for j in 1 2 3 4 5 6; do echo agent N $i $j >>F; done & done; wait)",
+    ),
     (
         2,
         "for i in 1 2; do sh -c 'for j in 1 2 3 4 5 6; do echo agent N $j >>F; done' & p[i]=$!; done; wait ${p[@]}",
@@ -44,7 +47,10 @@ const AGENT_STEPS: [(u32, &str); 19] = [
     (1, "rm F"),
     (1, "chmod 6D4 F"),
     (1, "mv d e; mv e d"),
-    (1, "exec D>>T; echo agent N >&D; mv T new.N; echo agent N >&D"),
+    (
+        1,
+        "exec D>>T; echo agent N >&D; mv T new.N; echo agent N >&D",
+    ),
 ];
 const BACKGROUND_STEPS: [&str; 2] = [
     "(exec 7>>F; for j in 1 2 3 4 5 6; do echo agent N $j >&7; sleep 0.01; done) &",
@@ -83,15 +89,23 @@ fn file() -> impl Strategy<Value = &'static str> {
 
 fn order(template: impl Strategy<Value = &'static str>) -> impl Strategy<Value = String> {
     (template, file(), file(), 3..6_u8).prop_map(|(order, f, g, descriptor)| {
-        order.replace('D', &descriptor.to_string()).replace('F', f).replace('G', g).replace('T', "$TMPDIR/t")
+        order
+            .replace('D', &descriptor.to_string())
+            .replace('F', f)
+            .replace('G', g)
+            .replace('T', "$TMPDIR/t")
     })
 }
 
 fn steps(has_user: bool) -> impl Strategy<Value = Vec<Step>> {
     use Edit::*;
-    let weighted = AGENT_STEPS.iter().flat_map(|(weight, order)| (0..*weight).map(|_| *order));
-    let agent = order(select(Vec::from_iter(weighted))).boxed();
-    let edits = [Append, Append, Append, InPlace, InPlace, ByRename, ByRename, Touch, Hold, WriteHeld, LetGo];
+    let weighted = AGENT_STEPS
+        .iter()
+        .flat_map(|(weight, order)| (0..*weight).map(|_| *order));
+    let agent = order(select(weighted.collect::<Vec<_>>())).boxed();
+    let edits = [
+        Append, Append, Append, InPlace, InPlace, ByRename, ByRename, Touch, Hold, WriteHeld, LetGo,
+    ];
     let user = (select(edits.to_vec()), file()).boxed();
     let command = prop_oneof![
         3 => Just("undo --yes".to_owned()),
@@ -142,7 +156,13 @@ struct Run<'a> {
 fn users_lines(world: &World) -> BTreeSet<String> {
     let mut lines = BTreeSet::new();
     for folder in ["", "d", "e"] {
-        for entry in world.path(folder).read_dir().into_iter().flatten().flatten() {
+        for entry in world
+            .path(folder)
+            .read_dir()
+            .into_iter()
+            .flatten()
+            .flatten()
+        {
             let text = std::fs::read(entry.path()).unwrap_or_default();
             let text = String::from_utf8_lossy(&text);
             lines.extend(
@@ -155,8 +175,15 @@ fn users_lines(world: &World) -> BTreeSet<String> {
     lines
 }
 
-fn edit(world: &World, held: &mut Option<File>, edit: Edit, name: &str, line: &str) -> std::io::Result<()> {
-    let (path, line) = (world.path(name), format!("{line}\n"));
+fn edit(
+    world: &World,
+    held: &mut Option<File>,
+    edit: Edit,
+    name: &str,
+    line: &str,
+) -> std::io::Result<()> {
+    let path = world.path(name);
+    let line = format!("{line}\n");
     let with_line = || {
         let mut text = std::fs::read(&path)?;
         let place = text
@@ -169,15 +196,29 @@ fn edit(world: &World, held: &mut Option<File>, edit: Edit, name: &str, line: &s
         Ok::<_, std::io::Error>(text)
     };
     match edit {
-        Edit::Append => File::options().append(true).open(&path)?.write_all(line.as_bytes()),
-        Edit::InPlace => File::options().write(true).open(&path)?.write_all_at(&with_line()?, 0),
+        Edit::Append => File::options()
+            .append(true)
+            .open(&path)?
+            .write_all(line.as_bytes()),
+        Edit::InPlace => File::options()
+            .write(true)
+            .open(&path)?
+            .write_all_at(&with_line()?, 0),
         Edit::ByRename => {
             std::fs::write(world.path("../draft"), with_line()?)?;
             std::fs::rename(world.path("../draft"), &path)
         }
-        Edit::Touch => File::options().write(true).open(&path)?.set_modified(std::time::SystemTime::now()),
-        Edit::Hold => File::options().append(true).open(&path).map(|file| *held = Some(file)),
-        Edit::WriteHeld => held.as_mut().map_or(Ok(()), |file| file.write_all(line.as_bytes())),
+        Edit::Touch => File::options()
+            .write(true)
+            .open(&path)?
+            .set_modified(std::time::SystemTime::now()),
+        Edit::Hold => File::options()
+            .append(true)
+            .open(&path)
+            .map(|file| *held = Some(file)),
+        Edit::WriteHeld => held
+            .as_mut()
+            .map_or(Ok(()), |file| file.write_all(line.as_bytes())),
         Edit::LetGo => {
             *held = None;
             Ok(())
@@ -206,18 +247,30 @@ impl Run<'_> {
 
     #[track_caller]
     fn chiton(&mut self, words: &[&str]) -> Ran {
-        let (tree, before) = (self.world.tree("."), users_lines(self.world));
-        self.destroyed.extend(self.written.difference(&before).cloned());
+        let tree = self.world.tree(".");
+        let before = users_lines(self.world);
+        self.destroyed
+            .extend(self.written.difference(&before).cloned());
         let ran = self.world.chiton(words);
         let after = users_lines(self.world);
         let may_go = |line: &&String| words[0] == "redo" && self.destroyed.contains(*line);
-        let lost: Vec<_> = before.difference(&after).filter(|line| !may_go(line)).collect();
+        let lost: Vec<_> = before
+            .difference(&after)
+            .filter(|line| !may_go(line))
+            .collect();
         assert!(lost.is_empty(), "{words:?} lost {lost:?}: {ran}");
         assert!(matches!(ran.status, Some(0 | 1)), "{words:?}: {ran}");
         if ran.status == Some(1) && !self.is_busy {
-            assert_eq!(self.world.tree("."), tree, "{words:?} refused, and changed something: {ran}");
+            assert_eq!(
+                self.world.tree("."),
+                tree,
+                "{words:?} refused, and changed something: {ran}"
+            );
         }
-        assert!(self.has_user || !ran.out.contains("cannot tell"), "{words:?}: {ran}");
+        assert!(
+            self.has_user || !ran.out.contains("cannot tell"),
+            "{words:?}: {ran}"
+        );
         self.counts.done += usize::from(ran.err.contains("done"));
         self.counts.refused += usize::from(ran.err.contains("nothing was changed, because"));
         self.counts.left_shared += usize::from(ran.out.contains("cannot tell"));
@@ -235,7 +288,10 @@ impl Run<'_> {
 
     fn sessions(&self) -> Vec<String> {
         let sessions = self.world.chiton(&["sessions", "--json"]).json();
-        sessions.iter().map(|session| session["id"].as_str().unwrap().into()).collect()
+        sessions
+            .iter()
+            .map(|session| session["id"].as_str().unwrap().into())
+            .collect()
     }
 
     fn take(&mut self, step: &Step, number: usize) {
@@ -247,7 +303,9 @@ impl Run<'_> {
             }
             Step::AgentLetsGo => self.let_go(),
             Step::User(what, name) => self.user(*what, name, number),
-            Step::Chiton(words) => drop(self.chiton(&words.iter().map(String::as_str).collect::<Vec<_>>())),
+            Step::Chiton(words) => {
+                drop(self.chiton(&words.iter().map(String::as_str).collect::<Vec<_>>()));
+            }
             Step::UndoTo(percent) => {
                 self.let_go();
                 let call = self.world.events("call").len() * percent / 100;
@@ -261,7 +319,9 @@ impl Run<'_> {
                     self.user(*what, name, number);
                 }
                 self.counts.kills += 1;
-                crate::harness::eventually("the end", || (!self.agent.session.is_alive()).then_some(()));
+                crate::harness::eventually("the end", || {
+                    (!self.agent.session.is_alive()).then_some(())
+                });
                 self.agent = Puppet::start(self.world);
                 self.is_busy = false;
             }
@@ -272,17 +332,31 @@ impl Run<'_> {
 
 fn run_case(world: &World, has_user: bool, steps: &[Step], counts: &mut Counts) {
     for (name, lines) in FILES {
-        world.write(name, &numbered(lines).replace("line", &format!("line of {name}")));
+        world.write(
+            name,
+            &numbered(lines).replace("line", &format!("line of {name}")),
+        );
     }
     let (start, agent) = (world.tree("."), Puppet::start(world));
-    let (destroyed, written) = (BTreeSet::new(), BTreeSet::new());
-    let mut run = Run { world, agent, has_user, is_busy: false, held: None, destroyed, written, counts };
+    let destroyed = BTreeSet::new();
+    let written = BTreeSet::new();
+    let mut run = Run {
+        world,
+        agent,
+        has_user,
+        is_busy: false,
+        held: None,
+        destroyed,
+        written,
+        counts,
+    };
     for (number, step) in steps.iter().enumerate() {
         run.take(step, number);
     }
     run.agent.send("exit 0");
     crate::harness::eventually("the end", || (!run.agent.session.is_alive()).then_some(()));
-    (run.held, run.is_busy) = (None, false);
+    run.held = None;
+    run.is_busy = false;
     for session in run.sessions() {
         run.undo_to(&session, 0);
     }
@@ -297,9 +371,13 @@ fn check(disk: Option<&Path>, usual_cases: u32) {
     let is_given = std::env::var_os("CHITON_TEST_CASES").is_some();
     let config = crate::fidelity::config();
     // What goes wrong here depends on timing, so shrinking would mostly lose it.
-    let config =
-        Config { cases: if is_given { config.cases } else { usual_cases }, max_shrink_iters: 0, ..config };
-    let cases = prop::bool::weighted(0.6).prop_flat_map(|has_user| (Just(has_user), steps(has_user)));
+    let config = Config {
+        cases: if is_given { config.cases } else { usual_cases },
+        max_shrink_iters: 0,
+        ..config
+    };
+    let cases =
+        prop::bool::weighted(0.6).prop_flat_map(|has_user| (Just(has_user), steps(has_user)));
     let counts = std::cell::RefCell::new(Counts::default());
     let result = TestRunner::new(config).run(&cases, |(has_user, steps)| {
         let world = disk.map_or_else(World::new, World::with_home_under);
@@ -309,7 +387,10 @@ fn check(disk: Option<&Path>, usual_cases: u32) {
     let counts = counts.into_inner();
     println!("{counts:?}");
     result.unwrap_or_else(|failure| panic!("{failure}"));
-    assert!(counts.done > 0 && counts.refused > 0 && counts.users_lines > 0, "{counts:?}");
+    assert!(
+        counts.done > 0 && counts.refused > 0 && counts.users_lines > 0,
+        "{counts:?}"
+    );
 }
 
 #[test]
@@ -323,7 +404,11 @@ fn the_same_holds_on_btrfs_and_xfs() {
     let disks = std::env::var_os("CHITON_TEST_DISKS").expect("run these tests with .ci/isolated");
     for (name, magic) in [("btrfs", 0x9123_683e_u32), ("xfs", 0x5846_5342)] {
         let disk = Path::new(&disks).join(name);
-        assert_eq!(rustix::fs::statfs(&disk).unwrap().f_type as u32, magic, "{name} is not mounted");
+        assert_eq!(
+            rustix::fs::statfs(&disk).unwrap().f_type as u32,
+            magic,
+            "{name} is not mounted"
+        );
         check(Some(&disk), 16);
     }
 }

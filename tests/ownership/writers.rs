@@ -16,8 +16,14 @@ fn undo_changes_nothing_while_the_agent_writes_and_names_the_process() {
         ));
         let before = world.tree(".");
         let named = format!("{program} (pid {pid}, started by the agent) has f open for writing");
-        undo_all(&world).exits(1).says("nothing was changed").says(&named);
-        world.chiton(&["undo", "--to", "0", "--dry-run"]).exits(1).prints(&named);
+        undo_all(&world)
+            .exits(1)
+            .says("nothing was changed")
+            .says(&named);
+        world
+            .chiton(&["undo", "--to", "0", "--dry-run"])
+            .exits(1)
+            .prints(&named);
         assert_eq!(world.tree("."), before);
         world.chiton(&["undo", "--path", "other", "--yes"]).ok();
         agent.run("kill $!; wait");
@@ -35,8 +41,12 @@ fn undo_redo_and_a_merge_wait_for_the_users_own_program() {
         holder
     };
     let refused_then_done = |command: &[&str]| {
-        let (holder, before) = (hold(), world.read("f"));
-        world.chiton(command).exits(1).says(&format!("(pid {}) has f open for writing", holder.pid()));
+        let holder = hold();
+        let before = world.read("f");
+        world
+            .chiton(command)
+            .exits(1)
+            .says(&format!("(pid {}) has f open for writing", holder.pid()));
         assert_eq!(world.read("f"), before);
         drop(holder);
         let _reader = std::fs::File::open(world.path("f")).unwrap();
@@ -54,7 +64,10 @@ fn undo_redo_and_a_merge_wait_for_the_users_own_program() {
 fn the_screen_offers_to_end_a_writer_only_if_it_is_the_agents() {
     let world = project();
     let script = "(trap '' TERM; echo agent; exec sleep 600) >>f & until [ -n \"$(grep agent f)\" ]; do :; done; echo ready; read";
-    let mut terminal = world.terminal((200, 50), &["chiton", "--mode", "auto", "bash", "-c", script]);
+    let mut terminal = world.terminal(
+        (200, 50),
+        &["chiton", "--mode", "auto", "bash", "-c", script],
+    );
     terminal
         .shows("ready")
         .command("u")
@@ -62,10 +75,18 @@ fn the_screen_offers_to_end_a_writer_only_if_it_is_the_agents() {
         .shows("e end what the agent started");
     let holder = world.start(&["bash", "-c", "exec 3>>f; echo holding; exec sleep 600"]);
     holder.line("holding");
-    terminal.press("y").press("e").shows(&format!("(pid {}) has f open", holder.pid())).shows("Esc close");
+    terminal
+        .press("y")
+        .press("e")
+        .shows(&format!("(pid {}) has f open", holder.pid()))
+        .shows("Esc close");
     let mut holder = holder;
     assert!(holder.is_alive());
     drop(holder);
-    terminal.press("q").command("u").shows("y go ahead").press("y");
+    terminal
+        .press("q")
+        .command("u")
+        .shows("y go ahead")
+        .press("y");
     eventually("the undo", || world.events("undo").pop());
 }

@@ -16,7 +16,10 @@ pub struct Message {
 
 impl Message {
     pub fn new(value: Value) -> Self {
-        Self { bytes: format!("{value}\n").into(), value }
+        Self {
+            bytes: format!("{value}\n").into(),
+            value,
+        }
     }
 
     pub fn method(&self) -> Option<&str> {
@@ -43,22 +46,40 @@ pub enum Frame {
 /// Clients take `"7"` and `7` for the same id.
 pub fn key(id: &Value) -> String {
     let number = id.as_f64().or_else(|| id.as_str()?.trim().parse().ok());
-    number.filter(|number| number.abs() < 1e15).map_or_else(|| id.to_string(), |number| number.to_string())
+    number
+        .filter(|number| number.abs() < 1e15)
+        .map_or_else(|| id.to_string(), |number| number.to_string())
 }
 
 /// JavaScript writes half of a surrogate pair where it has cut a string, which is no reason to drop a message.
 fn parse(line: &[u8]) -> Option<Value> {
-    let mended = || String::from_utf8_lossy(line).replace("\\ud", "\\uf").replace("\\uD", "\\uF");
-    serde_json::from_slice(line).or_else(|_| serde_json::from_str(&mended())).ok()
+    let mended = || {
+        String::from_utf8_lossy(line)
+            .replace("\\ud", "\\uf")
+            .replace("\\uD", "\\uF")
+    };
+    serde_json::from_slice(line)
+        .or_else(|_| serde_json::from_str(&mended()))
+        .ok()
 }
 
 fn bad(fault: String, is_oversized: bool, ends: [&[u8]; 2]) -> Frame {
     let ends = ends.map(String::from_utf8_lossy);
     let after_each_id = ends.iter().flat_map(|end| end.split("\"id\"").skip(1));
     let ids = after_each_id.filter_map(|rest| {
-        serde_json::from_str(rest.trim_start().strip_prefix(':')?.split([',', '}']).next()?).ok()
+        serde_json::from_str(
+            rest.trim_start()
+                .strip_prefix(':')?
+                .split([',', '}'])
+                .next()?,
+        )
+        .ok()
     });
-    Frame::Bad { fault, is_oversized, ids: ids.collect() }
+    Frame::Bad {
+        fault,
+        is_oversized,
+        ids: ids.collect(),
+    }
 }
 
 fn tail(bytes: &[u8]) -> &[u8] {
@@ -77,8 +98,8 @@ pub fn read(stream: &mut impl BufRead) -> Option<Frame> {
             .filter(|length| *length > 0)
             .map(|_| bytes)
     };
-    let mut line =
-        std::iter::from_fn(|| piece(MAX_MESSAGE_BYTES + 1)).find(|line| !line.trim_ascii().is_empty())?;
+    let mut line = std::iter::from_fn(|| piece(MAX_MESSAGE_BYTES + 1))
+        .find(|line| !line.trim_ascii().is_empty())?;
     let head = line[..line.len().min(END_BYTES)].to_vec();
     if line.len() > MAX_MESSAGE_BYTES {
         while !line.ends_with(b"\n")
@@ -93,7 +114,10 @@ pub fn read(stream: &mut impl BufRead) -> Option<Frame> {
         ));
     }
     let is_message = |value: &Value| {
-        value["method"].is_string() || ["result", "error"].iter().any(|key| value.get(key).is_some())
+        value["method"].is_string()
+            || ["result", "error"]
+                .iter()
+                .any(|key| value.get(key).is_some())
     };
     Some(match parse(&line) {
         Some(Value::Array(batch)) if !batch.is_empty() && batch.iter().all(is_message) => {

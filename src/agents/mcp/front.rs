@@ -18,7 +18,11 @@ pub struct Server {
 
 pub fn words(value: &Value) -> Vec<String> {
     match value {
-        Value::Array(words) => words.iter().filter_map(Value::as_str).map(String::from).collect(),
+        Value::Array(words) => words
+            .iter()
+            .filter_map(Value::as_str)
+            .map(String::from)
+            .collect(),
         word => Vec::from_iter(word.as_str().map(String::from)),
     }
 }
@@ -33,16 +37,23 @@ impl Server {
     }
 
     pub fn host(&self) -> Option<Host> {
-        ["url", "httpUrl"].iter().find_map(|key| Host::of_url(self.definition[key].as_str()?))
+        ["url", "httpUrl"]
+            .iter()
+            .find_map(|key| Host::of_url(self.definition[key].as_str()?))
     }
 }
 
 /// The server's own command, if `argv` starts a gateway.
 pub fn unwrapped(argv: &[String]) -> Option<&[String]> {
-    let [program, subcommand, rest @ ..] = argv else { return None };
+    let [program, subcommand, rest @ ..] = argv else {
+        return None;
+    };
     let is_chiton = base_name(program) == "chiton"
         || std::env::current_exe().is_ok_and(|own| own.as_os_str() == program.as_str());
-    let start = rest.iter().position(|word| word == "--").filter(|_| is_chiton && subcommand == "mcp")?;
+    let start = rest
+        .iter()
+        .position(|word| word == "--")
+        .filter(|_| is_chiton && subcommand == "mcp")?;
     Some(&rest[start + 1..])
 }
 
@@ -60,13 +71,20 @@ impl Front {
         let own = [&self.program, "mcp", "--socket", &self.socket].map(String::from);
         Some(match unwrapped(&command) {
             Some(_) => [&own, &command[2..]].concat(),
-            None => [&own, &[format!("--name={}", server.name), "--".into()][..], &command].concat(),
+            None => [
+                &own,
+                &[format!("--name={}", server.name), "--".into()][..],
+                &command,
+            ]
+            .concat(),
         })
     }
 
     /// Takes back `wrap`, for settings that the agent saves.
     pub fn unwrap(&self, command: &[String]) -> Option<Vec<String>> {
-        let [program, subcommand, _, socket, rest @ ..] = command else { return None };
+        let [program, subcommand, _, socket, rest @ ..] = command else {
+            return None;
+        };
         (*socket == self.socket).then(|| match rest {
             [name, end, own @ ..] if name.starts_with("--name=") && end == "--" => own.into(),
             _ => [&[program.clone(), subcommand.clone()], rest].concat(),

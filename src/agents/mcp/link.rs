@@ -16,8 +16,15 @@ use crate::sync::lock;
 #[derive(Serialize, Deserialize)]
 pub enum Report {
     Tools(Vec<Value>),
-    Call { tool: String, arguments: Value },
-    Result { call: CallId, result: Value, failed: bool },
+    Call {
+        tool: String,
+        arguments: Value,
+    },
+    Result {
+        call: CallId,
+        result: Value,
+        failed: bool,
+    },
     Fault(String),
 }
 
@@ -44,7 +51,11 @@ fn unreachable(error: &io::Error) -> Reply {
 
 impl Link {
     pub fn open(socket: String, server: McpServer) -> io::Result<Self> {
-        Ok(Self { idle: vec![Line::connect(&socket)?].into(), socket, server })
+        Ok(Self {
+            idle: vec![Line::connect(&socket)?].into(),
+            socket,
+            server,
+        })
     }
 
     /// The reply, or the line on which to wait for it.
@@ -79,20 +90,28 @@ pub fn serve(socket: Socket, gate: Arc<Gate>) -> Result<()> {
         loop {
             let (server, report) = line.receive()?;
             let is_asking = AtomicBool::new(false);
-            let is_waiting =
-                || (is_asking.swap(true, Relaxed) || line.send(&Reply::Asking).is_ok()) && line.is_waiting();
+            let is_waiting = || {
+                (is_asking.swap(true, Relaxed) || line.send(&Reply::Asking).is_ok())
+                    && line.is_waiting()
+            };
             let reply = match report {
-                Report::Tools(tools) => gate.vet_tools(&server, &tools, &is_waiting).map(Reply::Withhold),
-                Report::Call { tool, arguments } => {
-                    Ok(match gate.mcp_call(&server, &tool, arguments, &is_waiting) {
+                Report::Tools(tools) => gate
+                    .vet_tools(&server, &tools, &is_waiting)
+                    .map(Reply::Withhold),
+                Report::Call { tool, arguments } => Ok(
+                    match gate.mcp_call(&server, &tool, arguments, &is_waiting) {
                         Ok(call) => Reply::Allowed(call),
                         Err(Refusal::Denied(reason)) => Reply::Refused(reason),
                         Err(_) => Reply::Refused("the session is ending".into()),
-                    })
-                }
-                Report::Result { call, result, failed } => {
-                    gate.mcp_result(call, &result, failed).map(|()| Reply::Noted)
-                }
+                    },
+                ),
+                Report::Result {
+                    call,
+                    result,
+                    failed,
+                } => gate
+                    .mcp_result(call, &result, failed)
+                    .map(|()| Reply::Noted),
                 Report::Fault(fault) => gate.mcp_fault(&server, &fault).map(|()| Reply::Noted),
             };
             line.send(&reply.unwrap_or_else(|error| Reply::Refused(error.cause)))?;

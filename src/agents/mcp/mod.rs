@@ -26,14 +26,28 @@ pub fn program_name(command: &[String], workspace: &Path) -> String {
     let is_the_server = |word: &&String| {
         !word.starts_with('-') && !word.contains('=') && !is_among(LAUNCHERS, base_name(word))
     };
-    let word = command.iter().find(is_the_server).or(command.first()).map_or("", String::as_str);
+    let word = command
+        .iter()
+        .find(is_the_server)
+        .or(command.first())
+        .map_or("", String::as_str);
     let script = Some(workspace.join(word)).filter(|file| file.is_file());
-    let word = script.as_ref().and_then(|file| file.to_str()).unwrap_or(word);
+    let word = script
+        .as_ref()
+        .and_then(|file| file.to_str())
+        .unwrap_or(word);
     let stems = || {
-        word.rsplit('/').filter_map(|part| part.split(['@', '.', ':', ' ']).find(|piece| !piece.is_empty()))
+        word.rsplit('/').filter_map(|part| {
+            part.split(['@', '.', ':', ' '])
+                .find(|piece| !piece.is_empty())
+        })
     };
     let stem = stems().take(3).find(|stem| !is_among(NAMELESS, stem));
-    stem.or(stems().next()).unwrap_or("server").chars().take(60).collect()
+    stem.or(stems().next())
+        .unwrap_or("server")
+        .chars()
+        .take(60)
+        .collect()
 }
 
 #[cfg(test)]
@@ -47,8 +61,11 @@ mod tests {
             ("python3 server.py", "server"),
             ("/usr/bin/env A=b ./own", "own"),
         ] {
-            let words = Vec::from_iter(command.split(' ').map(String::from));
-            assert_eq!(super::program_name(&words, "/no/such/folder".as_ref()), name);
+            let words = command.split(' ').map(String::from).collect::<Vec<_>>();
+            assert_eq!(
+                super::program_name(&words, "/no/such/folder".as_ref()),
+                name
+            );
         }
     }
 }

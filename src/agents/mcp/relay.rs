@@ -64,19 +64,39 @@ struct Relay {
 }
 
 /// Returns the server's exit status.
-pub fn relay(Gateway { socket, server, command, timeout }: Gateway) -> Result<u8> {
+pub fn relay(
+    Gateway {
+        socket,
+        server,
+        command,
+        timeout,
+    }: Gateway,
+) -> Result<u8> {
     let name = server.name.clone();
     let link = Link::open(socket, server).context("the gateway cannot reach its session")?;
-    let child =
-        Command::new(&command[0]).args(&command[1..]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
+    let child = Command::new(&command[0])
+        .args(&command[1..])
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .spawn();
     let mut child = child.map_err(|error| {
-        let status = if error.kind() == std::io::ErrorKind::NotFound { 127 } else { 126 };
-        Error::new(format!("cannot start the MCP server {}: {error}", command[0]))
-            .hint("check its command")
-            .status(status)
+        let status = if error.kind() == std::io::ErrorKind::NotFound {
+            127
+        } else {
+            126
+        };
+        Error::new(format!(
+            "cannot start the MCP server {}: {error}",
+            command[0]
+        ))
+        .hint("check its command")
+        .status(status)
     })?;
-    let (mut input, output) =
-        child.stdin.take().zip(child.stdout.take()).ok_or_else(|| Error::new("the server has no pipes"))?;
+    let (mut input, output) = child
+        .stdin
+        .take()
+        .zip(child.stdout.take())
+        .ok_or_else(|| Error::new("the server has no pipes"))?;
     let (sender, queue) = sync_channel::<Vec<u8>>(MAX_WAITING);
     let (queued_bytes, open, held, has_client_ended) = Default::default();
     let relay = Arc::new(Relay {
@@ -89,20 +109,32 @@ pub fn relay(Gateway { socket, server, command, timeout }: Gateway) -> Result<u8
         held,
         has_client_ended,
     });
-    let (queued, upward, downward) = (relay.queued_bytes.clone(), relay.clone(), relay.clone());
+    let queued = relay.queued_bytes.clone();
+    let upward = relay.clone();
+    let downward = relay.clone();
     std::thread::spawn(move || {
-        queue.iter().try_for_each(|bytes| input.write_all(&bytes).map(|()| *lock(&queued) -= bytes.len()))
+        queue.iter().try_for_each(|bytes| {
+            input
+                .write_all(&bytes)
+                .map(|()| *lock(&queued) -= bytes.len())
+        })
     });
     std::thread::spawn(move || {
         let mut input = std::io::stdin().lock();
-        std::iter::from_fn(|| frames::read(&mut input)).for_each(|frame| upward.hear_client(frame));
+        for frame in std::iter::from_fn(|| frames::read(&mut input)) {
+            upward.hear_client(frame);
+        }
         upward.has_client_ended.store(true, SeqCst);
     });
     let listener = std::thread::spawn(move || {
         let mut output = BufReader::with_capacity(64 << 10, output);
-        std::iter::from_fn(|| frames::read(&mut output)).for_each(|frame| downward.hear_server(frame));
+        for frame in std::iter::from_fn(|| frames::read(&mut output)) {
+            downward.hear_server(frame);
+        }
     });
-    relay.watch(&mut child, &|| listener.is_finished()).context("cannot watch the MCP server")
+    relay
+        .watch(&mut child, &|| listener.is_finished())
+        .context("cannot watch the MCP server")
 }
 
 fn to_client(bytes: &[u8]) {
@@ -115,10 +147,12 @@ fn to_client(bytes: &[u8]) {
 fn refuse(id: &Value, method: &str, reason: &str) -> Value {
     let mut reply = json!({"jsonrpc": "2.0", "id": id});
     match method {
-        CALL => reply["result"] = json!({"content": [{"type": "text", "text": reason}], "isError": true}),
+        CALL => {
+            reply["result"] =
+                json!({"content": [{"type": "text", "text": reason}], "isError": true});
+        }
         _ => {
-            reply["error"] =
-                json!({"code": if id.is_null() { PARSE_ERROR } else { INTERNAL_ERROR }, "message": reason})
+            reply["error"] = json!({"code": if id.is_null() { PARSE_ERROR } else { INTERNAL_ERROR }, "message": reason});
         }
     }
     reply
@@ -140,15 +174,20 @@ impl Relay {
             Ok(reply) => return go_on(self, reply),
             Err(line) => line,
         };
-        let (relay, key) = (self.clone(), key(id));
-        lock(&self.held).extend(line.stream().try_clone().map(|stream| (key.clone(), stream)));
+        let relay = self.clone();
+        let key = key(id);
+        lock(&self.held).extend(
+            line.stream()
+                .try_clone()
+                .map(|stream| (key.clone(), stream)),
+        );
         std::thread::spawn(move || {
             let reply = relay.link.wait(line);
             let mut held = lock(&relay.held);
             match (held.remove(&key), reply) {
                 (Some(_), reply) => go_on(&relay, reply),
                 (None, Reply::Allowed(call)) => {
-                    relay.conclude(Some(call), json!("the client cancelled it"), true)
+                    relay.conclude(Some(call), json!("the client cancelled it"), true);
                 }
                 (None, _) => {}
             }
@@ -157,44 +196,79 @@ impl Relay {
 
     fn conclude(&self, call: Option<CallId>, result: Value, failed: bool) {
         // What the session cannot store now, it keeps until it can.
-        let _ = call.map(|call| self.link.report(&Report::Result { call, result, failed }));
+        let _ = call.map(|call| {
+            self.link.report(&Report::Result {
+                call,
+                result,
+                failed,
+            })
+        });
     }
 
     fn complain(&self, fault: &str) {
-        if !matches!(self.link.report(&Report::Fault(fault.into())), Ok(Reply::Noted)) {
-            let _ = writeln!(std::io::stderr(), "chiton: the MCP server {} {}", self.name, visible(fault));
+        if !matches!(
+            self.link.report(&Report::Fault(fault.into())),
+            Ok(Reply::Noted)
+        ) {
+            let _ = writeln!(
+                std::io::stderr(),
+                "chiton: the MCP server {} {}",
+                self.name,
+                visible(fault)
+            );
         }
     }
 
     /// Answers in the server's place the open requests that `goes` picks.
     fn give_up(&self, fault: &str, goes: impl Fn(&str, &Open) -> bool) -> Vec<Value> {
-        let failed: Vec<_> =
-            lock(&self.open).extract_if(|key, open| goes(key, open)).map(|(_, open)| open).collect();
+        let failed: Vec<_> = lock(&self.open)
+            .extract_if(|key, open| goes(key, open))
+            .map(|(_, open)| open)
+            .collect();
         let reason = format!("chiton: the MCP server {} {fault}", self.name);
-        let fail = |Open { id, method, call, .. }| {
+        let fail = |Open {
+                        id, method, call, ..
+                    }| {
             self.conclude(call, json!(reason), true);
             answer(refuse(&id, &method, &reason));
             id
         };
-        failed.into_iter().filter(|open| !open.is_cancelled).map(fail).collect()
+        failed
+            .into_iter()
+            .filter(|open| !open.is_cancelled)
+            .map(fail)
+            .collect()
     }
 
     fn send(&self, message: Message, call: Option<CallId>) {
-        let request = message.id().zip(message.method()).map(|(id, method)| (id.clone(), method.to_owned()));
+        let request = message
+            .id()
+            .zip(message.method())
+            .map(|(id, method)| (id.clone(), method.to_owned()));
         let mut open = lock(&self.open);
-        (open.len() >= MAX_WAITING).then(|| open.retain(|_, open| !open.is_cancelled));
+        if open.len() >= MAX_WAITING {
+            open.retain(|_, open| !open.is_cancelled);
+        }
         let has_room = open.len() < MAX_WAITING && *lock(&self.queued_bytes) < MAX_QUEUED_BYTES;
         if let Some((id, method)) = request.clone() {
             open.insert(
                 key(&id),
-                Open { id, method, call, silent_since: Instant::now(), is_cancelled: false },
+                Open {
+                    id,
+                    method,
+                    call,
+                    silent_since: Instant::now(),
+                    is_cancelled: false,
+                },
             );
         }
         drop(open);
         let length = message.bytes.len();
         *lock(&self.queued_bytes) += length;
         if !has_room
-            || lock(&self.to_server).as_ref().is_none_or(|queue| queue.try_send(message.bytes).is_err())
+            || lock(&self.to_server)
+                .as_ref()
+                .is_none_or(|queue| queue.try_send(message.bytes).is_err())
         {
             *lock(&self.queued_bytes) -= length;
             self.give_up("is not taking requests", |own, _| {
@@ -221,7 +295,9 @@ impl Relay {
                 (Some(CALL), None) => {}
                 (Some("notifications/cancelled"), _) => self.cancel(message),
                 (method, _) => {
-                    method.is_none().then(|| self.note_life());
+                    if method.is_none() {
+                        self.note_life();
+                    }
                     self.send(message, None);
                 }
             }
@@ -233,12 +309,17 @@ impl Relay {
         let Some(tool) = parameters["name"].as_str() else {
             return answer(refuse(&id, "", "chiton: the call names no tool"));
         };
-        let report = Report::Call { tool: tool.into(), arguments: parameters["arguments"].clone() };
+        let report = Report::Call {
+            tool: tool.into(),
+            arguments: parameters["arguments"].clone(),
+        };
         self.report(&id.clone(), &report, move |relay, reply| match reply {
             Reply::Allowed(call) => relay.send(message, Some(call)),
-            Reply::Refused(reason) => {
-                answer(refuse(&id, CALL, &format!("chiton denied this call: {reason}")))
-            }
+            Reply::Refused(reason) => answer(refuse(
+                &id,
+                CALL,
+                &format!("chiton denied this call: {reason}"),
+            )),
             _ => answer(refuse(&id, CALL, "chiton gave no decision")),
         });
     }
@@ -258,16 +339,27 @@ impl Relay {
     }
 
     fn note_life(&self) {
-        lock(&self.open).values_mut().for_each(|open| open.silent_since = Instant::now());
+        for open in lock(&self.open).values_mut() {
+            open.silent_since = Instant::now();
+        }
     }
 
     fn hear_server(self: &Arc<Self>, frame: Frame) {
         match frame {
-            Frame::Messages(messages) => messages.into_iter().for_each(|message| self.pass_down(message)),
-            Frame::Bad { fault, is_oversized, ids } => {
+            Frame::Messages(messages) => messages
+                .into_iter()
+                .for_each(|message| self.pass_down(message)),
+            Frame::Bad {
+                fault,
+                is_oversized,
+                ids,
+            } => {
                 self.complain(&fault);
                 let keys: Vec<_> = ids.iter().map(key).collect();
-                if self.give_up(&fault, |key, _| keys.iter().any(|own| own == key)).is_empty() && is_oversized
+                if self
+                    .give_up(&fault, |key, _| keys.iter().any(|own| own == key))
+                    .is_empty()
+                    && is_oversized
                 {
                     self.give_up(&fault, |_, _| true);
                 }
@@ -278,16 +370,23 @@ impl Relay {
     fn pass_down(self: &Arc<Self>, mut message: Message) {
         let is_reply = message.value.get("result").is_some() || message.method().is_none();
         let Some(id) = message.id().filter(|_| is_reply).cloned() else {
-            (message.method() == Some("notifications/progress") || message.id().is_some())
-                .then(|| self.note_life());
+            if message.method() == Some("notifications/progress") || message.id().is_some() {
+                self.note_life();
+            }
             return to_client(&message.bytes);
         };
         // It could pass for the result of a call that is still waiting for the user.
         let Some(Open { method, call, .. }) = lock(&self.open).remove(&key(&id)) else {
             return self.complain("answered a request that was not open");
         };
-        let result = message.value.get("result").unwrap_or(&message.value["error"]);
-        let Some(tools) = result["tools"].as_array().filter(|_| method == "tools/list") else {
+        let result = message
+            .value
+            .get("result")
+            .unwrap_or(&message.value["error"]);
+        let Some(tools) = result["tools"]
+            .as_array()
+            .filter(|_| method == "tools/list")
+        else {
             self.conclude(
                 call,
                 result.clone(),
@@ -295,23 +394,30 @@ impl Relay {
             );
             return to_client(&message.bytes);
         };
-        self.report(&id.clone(), &Report::Tools(tools.clone()), move |_, reply| match reply {
-            Reply::Withhold(names) if names.is_empty() => to_client(&message.bytes),
-            Reply::Withhold(names) => {
-                let is_shown = |tool: &Value| {
-                    !names.iter().any(|name| tool["name"].as_str().unwrap_or_default() == name)
-                };
-                message.value["result"]["tools"]
-                    .as_array_mut()
-                    .into_iter()
-                    .for_each(|tools| tools.retain(is_shown));
-                answer(message.value);
-            }
-            Reply::Refused(reason) => {
-                answer(refuse(&id, &method, &format!("chiton cannot check these tools: {reason}")))
-            }
-            _ => answer(refuse(&id, &method, "chiton gave no decision")),
-        });
+        self.report(
+            &id.clone(),
+            &Report::Tools(tools.clone()),
+            move |_, reply| match reply {
+                Reply::Withhold(names) if names.is_empty() => to_client(&message.bytes),
+                Reply::Withhold(names) => {
+                    let is_shown = |tool: &Value| {
+                        !names
+                            .iter()
+                            .any(|name| tool["name"].as_str().unwrap_or_default() == name)
+                    };
+                    if let Some(tools) = message.value["result"]["tools"].as_array_mut() {
+                        tools.retain(is_shown);
+                    }
+                    answer(message.value);
+                }
+                Reply::Refused(reason) => answer(refuse(
+                    &id,
+                    &method,
+                    &format!("chiton cannot check these tools: {reason}"),
+                )),
+                _ => answer(refuse(&id, &method, "chiton gave no decision")),
+            },
+        );
     }
 
     /// Other requests, such as a subscription, may stay open for ever.
@@ -326,24 +432,31 @@ impl Relay {
 
     fn give_up_on_the_overdue(&self) {
         let is_overdue = |_: &str, open: &Open| {
-            self.patience(&open.method).is_some_and(|limit| open.silent_since.elapsed() > limit)
+            self.patience(&open.method)
+                .is_some_and(|limit| open.silent_since.elapsed() > limit)
         };
         for id in self.give_up("did not answer in time (see --timeout)", is_overdue) {
             self.complain("did not answer in time");
-            let cancellation =
-                json!({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": id}});
+            let cancellation = json!({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": id}});
             self.send(Message::new(cancellation), None);
         }
     }
 
     /// Runs until the server has ended, or has had its time to.
-    fn watch(&self, server: &mut Child, is_output_closed: &dyn Fn() -> bool) -> std::io::Result<u8> {
+    fn watch(
+        &self,
+        server: &mut Child,
+        is_output_closed: &dyn Fn() -> bool,
+    ) -> std::io::Result<u8> {
         let mut ending: Option<Instant> = None;
         let status = loop {
             std::thread::sleep(if ending.is_some() { TICK / 10 } else { TICK });
             self.give_up_on_the_overdue();
-            let has_client_ended = self.has_client_ended.load(SeqCst) && lock(&self.held).is_empty();
-            has_client_ended.then(|| lock(&self.to_server).take());
+            let has_client_ended =
+                self.has_client_ended.load(SeqCst) && lock(&self.held).is_empty();
+            if has_client_ended {
+                lock(&self.to_server).take();
+            }
             let is_busy = lock(&self.open)
                 .values()
                 .any(|open| !open.is_cancelled && self.patience(&open.method).is_some());
@@ -356,9 +469,15 @@ impl Relay {
                 }
             }
         };
-        let code = status
-            .map(|status| status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8);
-        let fault = code.map_or("closed its output".into(), |code| format!("ended with status {code}"));
+        let code = status.map(|status| {
+            status
+                .code()
+                .or(status.signal().map(|signal| 128 + signal))
+                .unwrap_or(1) as u8
+        });
+        let fault = code.map_or("closed its output".into(), |code| {
+            format!("ended with status {code}")
+        });
         lock(&self.to_server).take();
         let has_failed = !self.give_up(&fault, |_, _| true).is_empty();
         if has_failed || !self.has_client_ended.load(SeqCst) {
@@ -367,7 +486,9 @@ impl Relay {
         while !lock(&self.held).is_empty() {
             std::thread::sleep(TICK);
         }
-        status.is_none().then(|| server.kill().and_then(|()| server.wait())).transpose()?;
+        if status.is_none() {
+            server.kill().and_then(|()| server.wait())?;
+        }
         Ok(code.filter(|code| *code != 0).unwrap_or(has_failed.into()))
     }
 }

@@ -39,9 +39,14 @@ pub fn give_own_folder(original: &Path, copy: &Path, root: &Path) -> Result<()> 
     let common = pointer(&own.join("commondir"), "").unwrap_or_else(|| own.clone());
     let is_linked = common != own;
     let is_worktrees_own = |path: &Path| {
-        let name = path.strip_prefix(&common).ok().and_then(Path::to_str).unwrap_or_default();
+        let name = path
+            .strip_prefix(&common)
+            .ok()
+            .and_then(Path::to_str)
+            .unwrap_or_default();
         // As HEAD, MERGE_MSG and BISECT_LOG are.
-        let is_in_capitals = !name.is_empty() && name.chars().all(|c| c.is_ascii_uppercase() || c == '_');
+        let is_in_capitals =
+            !name.is_empty() && name.chars().all(|c| c.is_ascii_uppercase() || c == '_');
         is_in_capitals || WORKTREES_OWN.contains(&name)
     };
     std::fs::remove_file(copy).context(format_args!("cannot replace {}", copy.display()))?;
@@ -53,14 +58,26 @@ pub fn give_own_folder(original: &Path, copy: &Path, root: &Path) -> Result<()> 
     )?;
     if is_linked {
         let is_skipped = |path: &Path| {
-            ["commondir", "gitdir", "locked", "reftable"].iter().any(|name| path == own.join(name))
-                || path.strip_prefix(&own).is_ok_and(|name| copy.join(name).is_file())
+            ["commondir", "gitdir", "locked", "reftable"]
+                .iter()
+                .any(|name| path == own.join(name))
+                || path
+                    .strip_prefix(&own)
+                    .is_ok_and(|name| copy.join(name).is_file())
         };
         copy_tree(&own, copy, &is_skipped, &mut |_| {})?;
     }
     // Git fails if the key is not there.
-    let _ = git(copy, ["config", "--file", "config", "--unset", "core.worktree"], Path::new("/"));
-    git(copy, ["config", "--file", "config", "core.bare", "false"], Path::new("/"))?;
+    let _ = git(
+        copy,
+        ["config", "--file", "config", "--unset", "core.worktree"],
+        Path::new("/"),
+    );
+    git(
+        copy,
+        ["config", "--file", "config", "core.bare", "false"],
+        Path::new("/"),
+    )?;
     if is_linked && own.join("reftable").is_dir() {
         copy_own_refs(&own, copy)?;
     }
@@ -79,10 +96,22 @@ fn copy_own_refs(worktree: &Path, copy: &Path) -> Result<()> {
     } else {
         run(
             copy,
-            &["update-ref", "--no-deref", "HEAD", &run(worktree, &["rev-parse", "--verify", "HEAD"])?],
+            &[
+                "update-ref",
+                "--no-deref",
+                "HEAD",
+                &run(worktree, &["rev-parse", "--verify", "HEAD"])?,
+            ],
         )?;
     }
-    for name in ["ORIG_HEAD", "AUTO_MERGE", "BISECT_HEAD", "CHERRY_PICK_HEAD", "REBASE_HEAD", "REVERT_HEAD"] {
+    for name in [
+        "ORIG_HEAD",
+        "AUTO_MERGE",
+        "BISECT_HEAD",
+        "CHERRY_PICK_HEAD",
+        "REBASE_HEAD",
+        "REVERT_HEAD",
+    ] {
         match run(worktree, &["rev-parse", "--quiet", "--verify", name]) {
             Ok(object) => run(copy, &["update-ref", "--no-deref", name, &object])?,
             Err(_) => run(copy, &["update-ref", "--no-deref", "-d", name])?,
@@ -105,30 +134,54 @@ fn run_git(
     git_folder: &Path,
 ) -> Result<String> {
     let mut command = Command::new("git");
-    command.arg("--git-dir").arg(git_folder).args(arguments).current_dir(folder).stdin(Stdio::null());
+    command
+        .arg("--git-dir")
+        .arg(git_folder)
+        .args(arguments)
+        .current_dir(folder)
+        .stdin(Stdio::null());
     let done = command.output().context("cannot run git")?;
-    match done.status.success() {
-        true => Ok(String::from_utf8_lossy(&done.stdout).into()),
-        false => Err(Error::new(format!(
+    if done.status.success() {
+        Ok(String::from_utf8_lossy(&done.stdout).into())
+    } else {
+        Err(Error::new(format!(
             "git failed: {}",
-            Vec::from_iter(String::from_utf8_lossy(&done.stderr).lines()).join("; ")
-        ))),
+            String::from_utf8_lossy(&done.stderr)
+                .lines()
+                .collect::<Vec<_>>()
+                .join("; ")
+        )))
     }
 }
 
 /// The object that each ref and stash entry of a repository names. It is read as a remote, whose
 /// config git does not act on.
 pub fn heads(root: &Path) -> Result<BTreeMap<String, String>> {
-    let listed = git(Path::new("/"), [OsStr::new("ls-remote"), root.as_os_str()], Path::new("/"))?;
+    let listed = git(
+        Path::new("/"),
+        [OsStr::new("ls-remote"), root.as_os_str()],
+        Path::new("/"),
+    )?;
     let refs = listed.lines().filter_map(|line| line.split_once('\t'));
     let is_work = |name: &str| !name.starts_with("refs/remotes/") && name != "refs/stash";
     // A tag's second line has its commit, and takes the place of the first.
     let refs = refs
         .filter(|(_, name)| is_work(name))
         .map(|(commit, name)| (name.trim_end_matches("^{}").into(), commit.into()));
-    let latest_stash = listed.lines().find_map(|line| line.strip_suffix("\trefs/stash"));
-    let stashed = latest_stash.map(|latest| stashes(root, latest)).transpose()?.unwrap_or_default();
-    Ok(refs.chain(stashed.into_iter().map(|commit| (format!("stash-{commit:.7}"), commit))).collect())
+    let latest_stash = listed
+        .lines()
+        .find_map(|line| line.strip_suffix("\trefs/stash"));
+    let stashed = latest_stash
+        .map(|latest| stashes(root, latest))
+        .transpose()?
+        .unwrap_or_default();
+    Ok(refs
+        .chain(
+            stashed
+                .into_iter()
+                .map(|commit| (format!("stash-{commit:.7}"), commit)),
+        )
+        .collect())
 }
 
 /// The commit of each stash entry. Only the `latest` has a ref, and the others are in its log.
@@ -151,9 +204,15 @@ fn stashes(root: &Path, latest: &str) -> Result<Vec<String>> {
             .collect::<Vec<_>>()
             .join("\n")
     };
-    let is_hash =
-        |word: &&str| word.len() == latest.len() && word.bytes().all(|byte| byte.is_ascii_hexdigit());
-    Ok(log.lines().filter(is_hash).chain([latest]).map(Into::into).collect())
+    let is_hash = |word: &&str| {
+        word.len() == latest.len() && word.bytes().all(|byte| byte.is_ascii_hexdigit())
+    };
+    Ok(log
+        .lines()
+        .filter(is_hash)
+        .chain([latest])
+        .map(Into::into)
+        .collect())
 }
 
 /// Commits of a fork, and the new branch that they become.
@@ -166,7 +225,12 @@ pub struct Branch {
 
 impl Branch {
     /// One for each head that is neither among `known` nor a head of the original.
-    pub fn all(fork: &Fork, repository: &Path, known: &[String], session: &SessionId) -> Result<Vec<Self>> {
+    pub fn all(
+        fork: &Fork,
+        repository: &Path,
+        known: &[String],
+        session: &SessionId,
+    ) -> Result<Vec<Self>> {
         let taken = heads(&fork.origin.join(repository))?;
         let mut branches = Vec::<Self>::new();
         for (source, commit) in heads(&fork.root.join(repository))? {
@@ -178,7 +242,10 @@ impl Branch {
             {
                 continue;
             }
-            let mut name = match source.trim_start_matches("refs/").trim_start_matches("heads/") {
+            let mut name = match source
+                .trim_start_matches("refs/")
+                .trim_start_matches("heads/")
+            {
                 "HEAD" => format!("chiton/{session}"),
                 other => format!("chiton/{session}-{}", other.replace('/', "-")),
             };
@@ -186,7 +253,11 @@ impl Branch {
             if taken.contains_key(&format!("refs/heads/{name}")) {
                 name += &format!("-{commit:.7}");
             }
-            branches.push(Self { repository: repository.into(), name, commit });
+            branches.push(Self {
+                repository: repository.into(),
+                name,
+                commit,
+            });
         }
         Ok(branches)
     }
@@ -203,7 +274,14 @@ impl Branch {
         ];
         let [origin, source] = [&fork.origin, &fork.root].map(|top| top.join(&self.repository));
         let wanted = format!("{}:refs/heads/{}", self.commit, self.name);
-        git(&origin, flags.map(OsStr::new).into_iter().chain([source.as_os_str(), wanted.as_ref()]), &origin)
-            .map(|_| self.commit)
+        git(
+            &origin,
+            flags
+                .map(OsStr::new)
+                .into_iter()
+                .chain([source.as_os_str(), wanted.as_ref()]),
+            &origin,
+        )
+        .map(|_| self.commit)
     }
 }

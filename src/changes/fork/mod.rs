@@ -54,20 +54,40 @@ pub fn create(
     let places = &policy.places;
     let origin = policy.files.repository_top().unwrap_or(&places.workspace);
     let make_folder = || {
-        std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&places.forks)?;
-        tempfile::Builder::new().prefix("").tempdir_in(&places.forks)
+        std::fs::DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(&places.forks)?;
+        tempfile::Builder::new()
+            .prefix("")
+            .tempdir_in(&places.forks)
     };
-    let folder = make_folder().context(format_args!("cannot make a folder in {}", places.forks.display()))?;
-    let root = folder.path().join(origin.file_name().unwrap_or("project".as_ref()));
-    let fork = Fork { root: (&root).into(), origin: origin.into(), is_merged: false };
+    let folder = make_folder().context(format_args!(
+        "cannot make a folder in {}",
+        places.forks.display()
+    ))?;
+    let root = folder
+        .path()
+        .join(origin.file_name().unwrap_or("project".as_ref()));
+    let fork = Fork {
+        root: (&root).into(),
+        origin: origin.into(),
+        is_merged: false,
+    };
     // A rule that hides a path by its full name would not hide its copy.
     let is_hidden = |path: &Path| policy.judge_read(path, false).level == Level::Deny;
     let mut fill = || {
         let mut paths = copy::copy_tree(origin, &root, &is_hidden, progress)?;
-        for change in
-            from.map(|(session, call)| rewind(store, &fork, session, call)).transpose()?.unwrap_or_default()
+        for change in from
+            .map(|(session, call)| rewind(store, &fork, session, call))
+            .transpose()?
+            .unwrap_or_default()
         {
-            let name = change.path.strip_prefix(&root).ok().filter(|_| change.git_folder().is_none());
+            let name = change
+                .path
+                .strip_prefix(&root)
+                .ok()
+                .filter(|_| change.git_folder().is_none());
             paths.extend(name.map(|name| (name.into(), Start::Known(change.after))));
         }
         let folders = paths.keys().map(|name| root.join(&name.0));
@@ -77,11 +97,27 @@ pub fn create(
         let heads = heads.flat_map(BTreeMap::into_values).collect();
         // A change within the same tick of the clock would leave a file's stamp as it is.
         std::thread::sleep(Duration::from_millis(20));
-        store.save_fork(&fork, &Base { paths, heads, merges: Vec::new(), merged: None })
+        store.save_fork(
+            &fork,
+            &Base {
+                paths,
+                heads,
+                merges: Vec::new(),
+                merged: None,
+            },
+        )
     };
     fill().inspect_err(|_| drop(remove_tree(folder.path())))?;
     let _ = folder.keep();
-    Ok(root.iter().chain(places.workspace.strip_prefix(origin).unwrap_or(Path::new(""))).collect())
+    Ok(root
+        .iter()
+        .chain(
+            places
+                .workspace
+                .strip_prefix(origin)
+                .unwrap_or(Path::new("")),
+        )
+        .collect())
 }
 
 fn changes_of(event: &Event) -> &[Change] {
@@ -102,13 +138,29 @@ fn rewind(store: &Store, fork: &Fork, session: &SessionInfo, call: CallId) -> Re
         .filter(|event| event.time >= session.started)
         .collect::<Vec<_>>();
     let mut states = BTreeMap::new();
-    states.extend(later.iter().flat_map(changes_of).rev().map(|change| (&change.path, &change.before)));
-    let up_to_call = own.iter().filter(|event| event.call.is_some_and(|id| id <= call));
-    states.extend(up_to_call.flat_map(changes_of).map(|change| (&change.path, &change.after)));
+    states.extend(
+        later
+            .iter()
+            .flat_map(changes_of)
+            .rev()
+            .map(|change| (&change.path, &change.before)),
+    );
+    let up_to_call = own
+        .iter()
+        .filter(|event| event.call.is_some_and(|id| id <= call));
+    states.extend(
+        up_to_call
+            .flat_map(changes_of)
+            .map(|change| (&change.path, &change.after)),
+    );
 
     let mut planner = Planner::new(&store.blobs, &fork.root);
     for (path, state) in states {
-        let Some(path) = path.strip_prefix(&*fork.origin).ok().map(|name| fork.root.join(name)) else {
+        let Some(path) = path
+            .strip_prefix(&*fork.origin)
+            .ok()
+            .map(|name| fork.root.join(name))
+        else {
             continue;
         };
         let change = Change {
@@ -117,20 +169,32 @@ fn rewind(store: &Store, fork: &Fork, session: &SessionInfo, call: CallId) -> Re
             after: moved(state, &fork.origin, &fork.root),
         };
         let is_needed_object = planner.git.is_object(&path) && change.before != FileState::Absent;
-        planner.files.extend((!is_needed_object).then_some((path, change)));
+        planner
+            .files
+            .extend((!is_needed_object).then_some((path, change)));
     }
     planner.check_folders();
-    planner.files.retain(|path, _| !planner.conflicts.keys().any(|conflict| path.starts_with(conflict)));
+    planner.files.retain(|path, _| {
+        !planner
+            .conflicts
+            .keys()
+            .any(|conflict| path.starts_with(conflict))
+    });
     let changes = planner.changes(&|_| true);
-    Writer::new(&store.blobs, &session.id).write_all(&changes).map(|()| changes)
+    Writer::new(&store.blobs, &session.id)
+        .write_all(&changes)
+        .map(|()| changes)
 }
 
 /// A state whose hard links are below `to` instead of `from`.
 fn moved(state: &FileState, from: &Path, to: &Path) -> FileState {
     let mut state = state.clone();
     if let FileState::File { links, .. } = &mut state {
-        links.0 =
-            links.0.iter().filter_map(|name| Some(to.join(name.strip_prefix(from).ok()?).into())).collect();
+        links.0 = links
+            .0
+            .iter()
+            .filter_map(|name| Some(to.join(name.strip_prefix(from).ok()?).into()))
+            .collect();
     }
     state
 }
@@ -138,7 +202,10 @@ fn moved(state: &FileState, from: &Path, to: &Path) -> FileState {
 /// Deletes the copy. Its sessions stay on the timeline.
 pub fn discard(store: &Store, fork: &Fork) -> Result<()> {
     let folder = fork.root.parent().filter(|folder| folder.exists());
-    folder.map(remove_tree).transpose().context(format_args!("cannot delete {}", fork.root.display()))?;
+    folder
+        .map(remove_tree)
+        .transpose()
+        .context(format_args!("cannot delete {}", fork.root.display()))?;
     store.forget_fork(fork)
 }
 
@@ -147,8 +214,10 @@ fn remove_tree(top: &Path) -> std::io::Result<()> {
     let mut folders = vec![top.to_owned()];
     while let Some(folder) = folders.pop() {
         std::fs::set_permissions(&folder, PermissionsExt::from_mode(0o700))?;
-        let entries =
-            folder.read_dir()?.flatten().filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+        let entries = folder
+            .read_dir()?
+            .flatten()
+            .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
         folders.extend(entries.map(|entry| entry.path()));
     }
     std::fs::remove_dir_all(top)

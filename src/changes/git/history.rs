@@ -13,8 +13,10 @@ use crate::policy::git::pointer;
 pub fn keep_whole(planner: &mut Planner) {
     let layout = std::mem::take(&mut planner.git);
     let paths = planner.files.keys().chain(planner.conflicts.keys());
-    let repositories: BTreeSet<PathBuf> =
-        paths.filter_map(|path| layout.repository(path)).map(Into::into).collect();
+    let repositories: BTreeSet<PathBuf> = paths
+        .filter_map(|path| layout.repository(path))
+        .map(Into::into)
+        .collect();
     for repository in repositories {
         keep_one_whole(planner, &layout, &repository);
     }
@@ -23,7 +25,9 @@ pub fn keep_whole(planner: &mut Planner) {
 
 fn keep_one_whole(planner: &mut Planner, layout: &Layout, repository: &Path) {
     let is_hook = |path: &Path| {
-        layout.locate(path).is_some_and(|(_, name)| name.starts_with("hooks"))
+        layout
+            .locate(path)
+            .is_some_and(|(_, name)| name.starts_with("hooks"))
             && path.extension() != Some("sample".as_ref())
     };
     let is_history = |path: &Path| layout.repository(path) == Some(repository) && !is_hook(path);
@@ -33,15 +37,25 @@ fn keep_one_whole(planner: &mut Planner, layout: &Layout, repository: &Path) {
             .get(path)
             .is_some_and(|file| file.before != FileState::Absent && file.after == FileState::Absent)
     };
-    let folders = planner.files.keys().filter(|path| is_history(path) && layout.is_git_folder(path));
-    let removed: Vec<PathBuf> = folders.filter(|folder| goes(&folder.join("HEAD"))).cloned().collect();
+    let folders = planner
+        .files
+        .keys()
+        .filter(|path| is_history(path) && layout.is_git_folder(path));
+    let removed: Vec<PathBuf> = folders
+        .filter(|folder| goes(&folder.join("HEAD")))
+        .cloned()
+        .collect();
     let goes_whole = |path: &Path| removed.iter().any(|folder| path.starts_with(folder));
 
     // A git folder that has gained anything since is no longer the agent's alone.
-    let has_grown =
-        |file: &Change| goes_whole(&file.path) && file.before.is_folder() && planner.holds_more(&file.path);
-    let own: Vec<_> =
-        planner.files.values().filter(|file| is_history(&file.path) && !goes_whole(&file.path)).collect();
+    let has_grown = |file: &Change| {
+        goes_whole(&file.path) && file.before.is_folder() && planner.holds_more(&file.path)
+    };
+    let own: Vec<_> = planner
+        .files
+        .values()
+        .filter(|file| is_history(&file.path) && !goes_whole(&file.path))
+        .collect();
     let has_moved_on = planner.conflicts.keys().any(|path| is_history(path))
         || planner.files.values().any(has_grown)
         || soundness::would_break(planner, layout, &own);
@@ -60,16 +74,25 @@ fn keep_one_whole(planner: &mut Planner, layout: &Layout, repository: &Path) {
     });
     if has_moved_on {
         let name = short_path(repository, planner.workspace);
-        planner.notes.push(format!("git history was kept, because {name} has changed since"));
+        planner.notes.push(format!(
+            "git history was kept, because {name} has changed since"
+        ));
     }
 
     let changing = planner.files.values().filter(|file| {
-        is_history(&file.path) && !file.is_noop() && !file.before.is_folder() && !file.after.is_folder()
+        is_history(&file.path)
+            && !file.is_noop()
+            && !file.before.is_folder()
+            && !file.after.is_folder()
     });
-    let named: Vec<_> =
-        changing.filter_map(|file| describe(&file.path, layout, repository)).take(MAX_NOTES).collect();
+    let named: Vec<_> = changing
+        .filter_map(|file| describe(&file.path, layout, repository))
+        .take(MAX_NOTES)
+        .collect();
     if !named.is_empty() {
-        planner.notes.push(format!("in git, this resets {}", named.join(", ")));
+        planner
+            .notes
+            .push(format!("in git, this resets {}", named.join(", ")));
     }
 }
 
@@ -79,12 +102,19 @@ fn describe(path: &Path, layout: &Layout, repository: &Path) -> Option<String> {
     let name = match name.to_str()? {
         name @ ("HEAD" | "index" | "packed-refs") => name,
         "reftable/tables.list" => "the refs",
-        name => name.strip_prefix("refs/").map(|name| name.strip_prefix("heads/").unwrap_or(name))?,
+        name => name
+            .strip_prefix("refs/")
+            .map(|name| name.strip_prefix("heads/").unwrap_or(name))?,
     };
     if folder == repository {
         return Some(name.into());
     }
     // Its first part is `modules` or `worktrees`.
-    let owner: PathBuf = folder.strip_prefix(repository).ok()?.iter().skip(1).collect();
+    let owner: PathBuf = folder
+        .strip_prefix(repository)
+        .ok()?
+        .iter()
+        .skip(1)
+        .collect();
     Some(format!("{name} of {}", owner.display()))
 }

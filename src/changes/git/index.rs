@@ -21,7 +21,9 @@ pub fn has_same_entries(a: &FileState, b: &FileState, blobs: &Blobs) -> bool {
         FileState::File { blob, size, .. } if *size <= MAX_INDEX_BYTES => blobs.get(blob).ok(),
         _ => None,
     };
-    let Some((a, b)) = load(a).zip(load(b)) else { return false };
+    let Some((a, b)) = load(a).zip(load(b)) else {
+        return false;
+    };
     parse(&a).is_some_and(|entries| Some(entries) == parse(&b))
 }
 
@@ -36,45 +38,73 @@ pub struct Entry<'a> {
 impl Entry<'_> {
     /// None for a submodule's commit, and for a file that is only announced.
     pub fn blob_id(&self) -> Option<String> {
-        let is_file = self.mode.get(2).is_some_and(|kind| [0x80, 0xa0].contains(&(kind & 0xf0)));
+        let is_file = self
+            .mode
+            .get(2)
+            .is_some_and(|kind| [0x80, 0xa0].contains(&(kind & 0xf0)));
         // Two bytes of flags follow the id, or four in an entry that is announced or left out of the checkout.
-        let id = self.object_and_flags.get(..self.object_and_flags.len().checked_sub(2)?)?;
+        let id = self
+            .object_and_flags
+            .get(..self.object_and_flags.len().checked_sub(2)?)?;
         (is_file && HASH_LENGTHS.contains(&id.len())).then(|| hex::encode(id))
     }
 }
 
 /// None unless the whole file parses.
 pub fn parse(index: &[u8]) -> Option<Vec<Entry<'_>>> {
-    HASH_LENGTHS.into_iter().find_map(|length| entries(index, length))
+    HASH_LENGTHS
+        .into_iter()
+        .find_map(|length| entries(index, length))
 }
 
 fn entries(index: &[u8], hash_length: usize) -> Option<Vec<Entry<'_>>> {
     let number = |at: usize| Some(u32::from_be_bytes(*index.get(at..)?.first_chunk()?) as usize);
-    let version = number(4).filter(|version| index.starts_with(b"DIRC") && (2..=4).contains(version))?;
-    let (mut entries, mut at) = (Vec::<Entry>::new(), 12);
+    let version =
+        number(4).filter(|version| index.starts_with(b"DIRC") && (2..=4).contains(version))?;
+    let mut entries = Vec::<Entry>::new();
+    let mut at = 12;
     for _ in 0..number(8)? {
         let flags = at + 40 + hash_length;
         let mut start = flags + if index.get(flags)? & 0x40 == 0 { 2 } else { 4 };
-        let (mode, object_and_flags) = (&index[at + 24..at + 28], index.get(at + 40..start)?);
+        let mode = &index[at + 24..at + 28];
+        let object_and_flags = index.get(at + 40..start)?;
         let mut shared: &[u8] = &[];
         if version == 4 {
             // A number, seven bits to a byte, says how much of the name before this one to drop.
-            let digits =
-                &index[start..][..=index[start..].iter().take(3).position(|byte| byte & 0x80 == 0)?];
-            let dropped = digits.iter().fold(0, |sum, byte| (sum << 7 | usize::from(byte & 0x7f)) + 1) - 1;
+            let digits = &index[start..][..=index[start..]
+                .iter()
+                .take(3)
+                .position(|byte| byte & 0x80 == 0)?];
+            let dropped = digits
+                .iter()
+                .fold(0, |sum, byte| (sum << 7 | usize::from(byte & 0x7f)) + 1)
+                - 1;
             let earlier = entries.last().map_or(shared, |entry| &entry.name);
-            (shared, start) = (&earlier[..earlier.len().checked_sub(dropped)?], start + digits.len());
+            shared = &earlier[..earlier.len().checked_sub(dropped)?];
+            start += digits.len();
         }
         let end = start + index[start..].iter().position(|byte| *byte == 0)?;
         let name = Some([shared, &index[start..end]].concat())
             .filter(|name| name.len() < libc::PATH_MAX as usize)?;
-        entries.push(Entry { name, mode, object_and_flags });
-        at = if version == 4 { end + 1 } else { at + (end + 1 - at).next_multiple_of(8) };
+        entries.push(Entry {
+            name,
+            mode,
+            object_and_flags,
+        });
+        at = if version == 4 {
+            end + 1
+        } else {
+            at + (end + 1 - at).next_multiple_of(8)
+        };
     }
     while at + hash_length < index.len() {
         let extension = index.get(at..at + 8 + number(at + 4)?)?;
         if !extension[0].is_ascii_uppercase() {
-            entries.push(Entry { name: Vec::new(), mode: &[], object_and_flags: extension });
+            entries.push(Entry {
+                name: Vec::new(),
+                mode: &[],
+                object_and_flags: extension,
+            });
         }
         at += extension.len();
     }

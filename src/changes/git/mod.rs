@@ -17,7 +17,15 @@ use crate::policy::git::Repository;
 /// The names by which a git folder, or the top of a work tree, is known.
 const LANDMARKS: [&str; 5] = ["HEAD", "objects", "refs", "commondir", ".git"];
 
-const HISTORY: [&str; 7] = ["HEAD", "index", "refs", "packed-refs", "reftable", "logs", "objects"];
+const HISTORY: [&str; 7] = [
+    "HEAD",
+    "index",
+    "refs",
+    "packed-refs",
+    "reftable",
+    "logs",
+    "objects",
+];
 
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
@@ -37,7 +45,10 @@ impl Layout {
     pub fn of<'a>(changes: impl IntoIterator<Item = &'a Change>) -> Self {
         let paths = changes.into_iter().map(|change| &change.path.0);
         let landmarks = paths.filter(|path| LANDMARKS.iter().any(|name| path.ends_with(name)));
-        Self { changed_landmarks: landmarks.cloned().collect(), kinds: RefCell::default() }
+        Self {
+            changed_landmarks: landmarks.cloned().collect(),
+            kinds: RefCell::default(),
+        }
     }
 
     fn kind(&self, folder: &Path) -> Kind {
@@ -62,9 +73,14 @@ impl Layout {
     /// The git folders that hold `path`, innermost first. A submodule's and a linked worktree's lie in another.
     /// A work tree can lie in one too, as in a bare clone, and its files are not git's.
     fn folders<'a>(&self, path: &'a Path) -> impl Iterator<Item = &'a Path> {
-        let above = path.ancestors().skip(1).take_while(|folder| self.kind(folder) != Kind::WorkTree);
+        let above = path
+            .ancestors()
+            .skip(1)
+            .take_while(|folder| self.kind(folder) != Kind::WorkTree);
         let own = Some(path).filter(|path| self.changed_landmarks.contains(&path.join("HEAD")));
-        own.into_iter().chain(above).filter(|folder| self.kind(folder) == Kind::GitFolder)
+        own.into_iter()
+            .chain(above)
+            .filter(|folder| self.kind(folder) == Kind::GitFolder)
     }
 
     pub fn is_git_folder(&self, folder: &Path) -> bool {
@@ -95,14 +111,17 @@ impl Layout {
     pub fn history_around(&self, path: &Path) -> Vec<PathBuf> {
         let is_part = |name: &Path| HISTORY.iter().any(|part| name.starts_with(part));
         match self.locate(path) {
-            Some((folder, name)) if is_part(name) => HISTORY.iter().map(|part| folder.join(part)).collect(),
+            Some((folder, name)) if is_part(name) => {
+                HISTORY.iter().map(|part| folder.join(part)).collect()
+            }
             _ => Vec::new(),
         }
     }
 
     pub fn is_object(&self, path: &Path) -> bool {
         let stores = ["objects", "lfs/objects", "annex/objects"];
-        self.locate(path).is_some_and(|(_, name)| stores.iter().any(|store| name.starts_with(store)))
+        self.locate(path)
+            .is_some_and(|(_, name)| stores.iter().any(|store| name.starts_with(store)))
     }
 }
 
@@ -123,7 +142,11 @@ impl ObjectFormat {
     }
 
     pub fn of_id(hex: &str) -> Self {
-        if hex.len() == 64 { Self::Sha256 } else { Self::Sha1 }
+        if hex.len() == 64 {
+            Self::Sha256
+        } else {
+            Self::Sha1
+        }
     }
 
     /// All zeros for no file.
@@ -132,7 +155,9 @@ impl ObjectFormat {
             Self::Sha1 => &ring::digest::SHA1_FOR_LEGACY_USE_ONLY,
             Self::Sha256 => &ring::digest::SHA256,
         };
-        let Some(content) = content else { return "00".repeat(algorithm.output_len()) };
+        let Some(content) = content else {
+            return "00".repeat(algorithm.output_len());
+        };
         let mut hasher = ring::digest::Context::new(algorithm);
         hasher.update(format!("blob {}\0", content.len()).as_bytes());
         hasher.update(content);

@@ -8,7 +8,12 @@ use std::process::Command;
 use super::ObjectFormat;
 
 /// Runs git on the objects of the git folder `common`, and on its refs if those are in reftable.
-pub fn read(common: &Path, format: ObjectFormat, arguments: &[&str], input: &str) -> io::Result<String> {
+pub fn read(
+    common: &Path,
+    format: ObjectFormat,
+    arguments: &[&str],
+    input: &str,
+) -> io::Result<String> {
     let scratch = tempfile::tempdir()?;
     let mut config = "[core]\nrepositoryformatversion = 1\nbare = true\n[extensions]\n".to_owned();
     if format == ObjectFormat::Sha256 {
@@ -27,10 +32,17 @@ pub fn read(common: &Path, format: ObjectFormat, arguments: &[&str], input: &str
     stdin.rewind()?;
 
     let mut git = Command::new("git");
-    let done =
-        git.arg("--git-dir").arg(scratch.path()).args(arguments).current_dir("/").stdin(stdin).output()?;
+    let done = git
+        .arg("--git-dir")
+        .arg(scratch.path())
+        .args(arguments)
+        .current_dir("/")
+        .stdin(stdin)
+        .output()?;
     if !done.status.success() {
-        return Err(io::Error::other(String::from_utf8_lossy(&done.stderr).trim().to_owned()));
+        return Err(io::Error::other(
+            String::from_utf8_lossy(&done.stderr).trim().to_owned(),
+        ));
     }
     Ok(String::from_utf8_lossy(&done.stdout).into())
 }

@@ -13,15 +13,21 @@ use crate::policy::git::pointer;
 /// `files` are those of one repository.
 pub fn would_break(planner: &Planner, layout: &Layout, files: &[&Change]) -> bool {
     files.iter().filter(|file| !file.is_noop()).any(|file| {
-        let Some((folder, name)) = layout.locate(&file.path) else { return false };
+        let Some((folder, name)) = layout.locate(&file.path) else {
+            return false;
+        };
         let common = pointer(&folder.join("commondir"), "").unwrap_or(folder.into());
-        if name.starts_with("refs/heads") && file.after == FileState::Absent && file.before.blob().is_some() {
+        if name.starts_with("refs/heads")
+            && file.after == FileState::Absent
+            && file.before.blob().is_some()
+        {
             return was_checked_out_since(planner, &common, name);
         }
         let store = common.join("objects");
         let gains_objects =
             |other: &&Change| other.path.starts_with(&store) && other.before == FileState::Absent;
-        let needed = &objects_named(planner, name, &file.after) - &objects_named(planner, name, &file.before);
+        let needed = &objects_named(planner, name, &file.after)
+            - &objects_named(planner, name, &file.before);
         !needed.is_empty() && !files.iter().any(gains_objects) && lacks_any(&common, needed)
     })
 }
@@ -32,12 +38,19 @@ fn was_checked_out_since(planner: &Planner, common: &Path, branch: &Path) -> boo
         Some(file) => content(planner, &file.after),
         None => read_small(&common.join("packed-refs"), index::MAX_INDEX_BYTES).unwrap_or_default(),
     };
-    if String::from_utf8_lossy(&packed).lines().any(|line| line.ends_with(&format!(" {}", branch.display())))
+    if String::from_utf8_lossy(&packed)
+        .lines()
+        .any(|line| line.ends_with(&format!(" {}", branch.display())))
     {
         return false;
     }
-    let linked =
-        common.join("worktrees").read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+    let linked = common
+        .join("worktrees")
+        .read_dir()
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path());
     let modified = |path: &Path| Version::at(path).map(|version| version.modified);
     let is_on_it = |head: &PathBuf| {
         let text = read_small(head, 4096).unwrap_or_default();
@@ -45,7 +58,9 @@ fn was_checked_out_since(planner: &Planner, common: &Path, branch: &Path) -> boo
             .is_some_and(|name| name.trim_ascii() == branch.as_os_str().as_encoded_bytes())
     };
     // A HEAD that is older was on a branch with no commit yet, as it will be again.
-    let mut heads = linked.chain([common.into()]).map(|folder| folder.join("HEAD"));
+    let mut heads = linked
+        .chain([common.into()])
+        .map(|folder| folder.join("HEAD"));
     heads.any(|head| {
         !planner.files.contains_key(&head)
             && is_on_it(&head)
@@ -55,9 +70,11 @@ fn was_checked_out_since(planner: &Planner, common: &Path, branch: &Path) -> boo
 
 fn content(planner: &Planner, state: &FileState) -> Vec<u8> {
     match state {
-        FileState::File { blob, size: ..=index::MAX_INDEX_BYTES, .. } => {
-            planner.blobs.get(blob).unwrap_or_default()
-        }
+        FileState::File {
+            blob,
+            size: ..=index::MAX_INDEX_BYTES,
+            ..
+        } => planner.blobs.get(blob).unwrap_or_default(),
         _ => Vec::new(),
     }
 }
@@ -66,9 +83,14 @@ fn content(planner: &Planner, state: &FileState) -> Vec<u8> {
 fn objects_named(planner: &Planner, name: &Path, state: &FileState) -> HashSet<String> {
     if name == Path::new("index") {
         let index = content(planner, state);
-        return index::parse(&index).unwrap_or_default().iter().filter_map(index::Entry::blob_id).collect();
+        return index::parse(&index)
+            .unwrap_or_default()
+            .iter()
+            .filter_map(index::Entry::blob_id)
+            .collect();
     }
-    if !(name.starts_with("refs") || name == Path::new("HEAD") || name == Path::new("packed-refs")) {
+    if !(name.starts_with("refs") || name == Path::new("HEAD") || name == Path::new("packed-refs"))
+    {
         return HashSet::new();
     }
     let text = content(planner, state);
@@ -82,14 +104,32 @@ fn objects_named(planner: &Planner, name: &Path, state: &FileState) -> HashSet<S
 /// False if git cannot be asked, or fetches objects as it needs them.
 fn lacks_any(common: &Path, ids: HashSet<String>) -> bool {
     let store = common.join("objects");
-    let packed: BTreeSet<_> =
-        ids.into_iter().filter(|id| !store.join(&id[..2]).join(&id[2..]).exists()).collect();
-    let Some(first) = packed.first() else { return false };
-    let mut packs = store.join("pack").read_dir().into_iter().flatten().flatten();
-    if packs.any(|pack| pack.path().extension().is_some_and(|kind| kind == "promisor")) {
+    let packed: BTreeSet<_> = ids
+        .into_iter()
+        .filter(|id| !store.join(&id[..2]).join(&id[2..]).exists())
+        .collect();
+    let Some(first) = packed.first() else {
+        return false;
+    };
+    let mut packs = store
+        .join("pack")
+        .read_dir()
+        .into_iter()
+        .flatten()
+        .flatten();
+    if packs.any(|pack| {
+        pack.path()
+            .extension()
+            .is_some_and(|kind| kind == "promisor")
+    }) {
         return false;
     }
     let input: String = packed.iter().map(|id| format!("{id}\n")).collect();
-    let answers = scratch::read(common, ObjectFormat::of_id(first), &["cat-file", "--batch-check"], &input);
+    let answers = scratch::read(
+        common,
+        ObjectFormat::of_id(first),
+        &["cat-file", "--batch-check"],
+        &input,
+    );
     answers.is_ok_and(|answers| answers.lines().any(|line| line.ends_with(" missing")))
 }

@@ -33,12 +33,19 @@ impl Journal {
         let about = metadata(handle)?;
         let id = FileId::of(&about);
         if self.open.get(id).is_none() {
-            self.open.follow(reader_of(handle, about.mode())?, &about, Tally::starting_at(0));
+            self.open.follow(
+                reader_of(handle, about.mode())?,
+                &about,
+                Tally::starting_at(0),
+            );
             // The watch has begun, so whoever wrote since the save is either still there or has left a trace.
             let has_writer = self.open.writers_of(id) == Writers::Some;
             let now = Version::of(&metadata(handle)?);
             let saved = |path: &PathBuf| self.entries.get(path.as_os_str())?.after.version;
-            let has_changed = paths.iter().filter_map(saved).any(|saved| !saved.has_same_content(now));
+            let has_changed = paths
+                .iter()
+                .filter_map(saved)
+                .any(|saved| !saved.has_same_content(now));
             if let Some(file) = self.open.get_mut(id) {
                 file.is_shared = has_writer || has_changed;
             }
@@ -64,7 +71,11 @@ impl Journal {
     /// Notes that the agent is about to get `file`, which has just been made at `path`.
     pub fn opened_new(&mut self, path: &Path, file: BorrowedFd) -> rustix::io::Result<()> {
         let about = metadata(file)?;
-        let id = self.open.follow(reader_of(file, about.mode())?, &about, Tally::starting_at(1));
+        let id = self.open.follow(
+            reader_of(file, about.mode())?,
+            &about,
+            Tally::starting_at(1),
+        );
         self.add_names(id, &[path.into()]);
         // The agent has yet to get it, so any content is somebody else's.
         let has_content = metadata(file)?.len() > 0;
@@ -76,10 +87,13 @@ impl Journal {
 
     /// Follows a file that has arrived at `path`, if it is still being written.
     pub(super) fn follow_if_open(&mut self, path: &Path) -> bool {
-        let Ok(handle) = os::open_beneath(path, os::HANDLE | OFlags::NOFOLLOW).map(File::from) else {
+        let Ok(handle) = os::open_beneath(path, os::HANDLE | OFlags::NOFOLLOW).map(File::from)
+        else {
             return false;
         };
-        let Some(about) = handle.metadata().ok().filter(|about| about.is_file()) else { return false };
+        let Some(about) = handle.metadata().ok().filter(|about| about.is_file()) else {
+            return false;
+        };
         let id = FileId::of(&about);
         if self.open.get(id).is_none() {
             match open_to_read(&handle, about.mode()) {
@@ -96,7 +110,11 @@ impl Journal {
     fn add_names(&mut self, id: FileId, paths: &[PathBuf]) {
         for path in paths {
             self.open.add_name(id, path);
-            if let Some((entry, file)) = self.entries.get(path.as_os_str()).zip(self.open.get_mut(id)) {
+            if let Some((entry, file)) = self
+                .entries
+                .get(path.as_os_str())
+                .zip(self.open.get_mut(id))
+            {
                 file.rests_until = file.rests_until.max(entry.rests_until);
             }
         }
@@ -127,7 +145,10 @@ impl Journal {
     }
 
     fn paths_of(&self, id: FileId) -> Vec<PathBuf> {
-        self.open.get(id).map(|file| file.paths.clone()).unwrap_or_default()
+        self.open
+            .get(id)
+            .map(|file| file.paths.clone())
+            .unwrap_or_default()
     }
 
     fn note_file(&mut self, id: FileId) {
@@ -162,7 +183,11 @@ impl Journal {
             if let Some(file) = self.open.get_mut(id) {
                 file.is_shared |= file.tally.is_suspect();
             }
-        } else if self.open.get(id).is_some_and(|file| file.tally.has_extra_close(true)) {
+        } else if self
+            .open
+            .get(id)
+            .is_some_and(|file| file.tally.has_extra_close(true))
+        {
             // Another descriptor would hide that one close too many has been heard.
             self.search_if_worth_it(&[id]);
         }
@@ -183,7 +208,10 @@ impl Journal {
     fn drop_lost_names(&mut self, id: FileId) {
         let is_lost = |path: &PathBuf| match path.symlink_metadata() {
             Ok(about) => FileId::of(&about) != id,
-            Err(error) => matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory),
+            Err(error) => matches!(
+                error.kind(),
+                io::ErrorKind::NotFound | io::ErrorKind::NotADirectory
+            ),
         };
         let lost: Vec<_> = self.paths_of(id).into_iter().filter(is_lost).collect();
         let Some(first) = lost.first() else { return };
@@ -192,7 +220,9 @@ impl Journal {
         }
         self.hear();
         self.search_if_worth_it(&[id]);
-        let Some(file) = self.open.get_mut(id) else { return };
+        let Some(file) = self.open.get_mut(id) else {
+            return;
+        };
         file.is_shared |= file.tally.is_suspect();
         self.follow_users_rename(id, first);
         for path in &lost {
@@ -203,14 +233,28 @@ impl Journal {
 
     /// If the user moved the file within the workspace, what the agent goes on to write is recorded there.
     fn follow_users_rename(&mut self, id: FileId, old_path: &Path) {
-        let Some((file, old)) = self.open.get(id).zip(self.entries.get(old_path.as_os_str())) else { return };
-        let Ok(path) = std::fs::read_link(link_to(&file.reader)) else { return };
+        let Some((file, old)) = self
+            .open
+            .get(id)
+            .zip(self.entries.get(old_path.as_os_str()))
+        else {
+            return;
+        };
+        let Ok(path) = std::fs::read_link(link_to(&file.reader)) else {
+            return;
+        };
         let is_there = Version::at(&path).is_some_and(|found| found.file == id);
-        if !is_there || !path.starts_with(&self.workspace) || self.entries.contains_key(path.as_os_str()) {
+        if !is_there
+            || !path.starts_with(&self.workspace)
+            || self.entries.contains_key(path.as_os_str())
+        {
             return;
         }
         let start = old.after.clone().stored(&self.store.blobs);
-        let entry = Entry { is_touched: true, ..Entry::new(old.call, old.keep, start.into()) };
+        let entry = Entry {
+            is_touched: true,
+            ..Entry::new(old.call, old.keep, start.into())
+        };
         self.entries.insert(path.clone().into(), entry);
         self.open.add_name(id, &path);
         self.note(&path);
@@ -218,7 +262,8 @@ impl Journal {
 
     /// Takes the last state of a file that the sandbox can no longer write.
     fn close(&mut self, id: FileId) {
-        let (paths, began) = (self.paths_of(id), Instant::now());
+        let paths = self.paths_of(id);
+        let began = Instant::now();
         for path in &paths {
             self.read_open(id, path);
         }
@@ -230,14 +275,17 @@ impl Journal {
         if !may_have_readers {
             self.hear();
         }
-        let Some(file) = self.open.get_mut(id) else { return };
+        let Some(file) = self.open.get_mut(id) else {
+            return;
+        };
         file.is_shared |= has_writer;
         while !file.is_shared && file.tally.had_second_writer(may_have_readers) {
             file.note_second_writer();
         }
         for path in &paths {
             if let Some(entry) = self.entries.get_mut(path.as_os_str()) {
-                entry.rests_until = (cost > QUICK_READ).then(|| Instant::now() + MAX_REST.min(cost * 10));
+                entry.rests_until =
+                    (cost > QUICK_READ).then(|| Instant::now() + MAX_REST.min(cost * 10));
             }
             self.drop_name(id, path);
         }
@@ -246,7 +294,10 @@ impl Journal {
 
     /// Leaves the verdict with the path's entry. The watch lasts until that is noted, in case of a crash.
     fn drop_name(&mut self, id: FileId, path: &Path) {
-        if let Some((entry, file)) = self.entries.get_mut(path.as_os_str()).zip(self.open.get_mut(id))
+        if let Some((entry, file)) = self
+            .entries
+            .get_mut(path.as_os_str())
+            .zip(self.open.get_mut(id))
             && file.is_shared
         {
             entry.is_shared = true;
@@ -258,12 +309,25 @@ impl Journal {
 
     /// Reads the inode into the entry of one of its names.
     fn read_open(&mut self, id: FileId, path: &Path) {
-        let Some((entry, file)) = self.entries.get_mut(path.as_os_str()).zip(self.open.get(id)) else {
+        let Some((entry, file)) = self
+            .entries
+            .get_mut(path.as_os_str())
+            .zip(self.open.get(id))
+        else {
             return;
         };
-        let camera = Camera { blobs: &self.store.blobs, links: &self.links, limits: Some(self.limits) };
-        entry.after = camera.snapshot_of_open(path, &file.reader, entry.content(&mut self.unstored));
-        if let Snapshot { state: FileState::File { mode, .. }, version, .. } = &mut entry.after
+        let camera = Camera {
+            blobs: &self.store.blobs,
+            links: &self.links,
+            limits: Some(self.limits),
+        };
+        entry.after =
+            camera.snapshot_of_open(path, &file.reader, entry.content(&mut self.unstored));
+        if let Snapshot {
+            state: FileState::File { mode, .. },
+            version,
+            ..
+        } = &mut entry.after
             && (*mode ^ file.mode) & 0o777 != 0
         {
             *mode = *mode & 0o7000 | file.mode & 0o777;
@@ -273,27 +337,49 @@ impl Journal {
 
     /// Records how far the writing of an open file has come. Its entry goes on from exactly that state.
     pub(super) fn checkpoint(&mut self, path: &Path) -> Vec<Record> {
-        let Some(id) = self.open.at(path) else { return Vec::new() };
+        let Some(id) = self.open.at(path) else {
+            return Vec::new();
+        };
         self.read_open(id, path);
         self.hear();
-        let Some((entry, file)) = self.entries.get_mut(path.as_os_str()).zip(self.open.get_mut(id)) else {
+        let Some((entry, file)) = self
+            .entries
+            .get_mut(path.as_os_str())
+            .zip(self.open.get_mut(id))
+        else {
             return Vec::new();
         };
         let mut records = Vec::new();
         let after = entry.after.clone().stored(&self.store.blobs);
         if after != entry.before {
             let before = std::mem::replace(&mut entry.before, after.clone());
-            (entry.is_listed, entry.is_synced) = (false, false);
-            let change = Change { path: path.into(), before, after };
-            let is_in_doubt = file.is_shared || file.tally.has_strangers() || file.tally.may_be_done();
-            file.recorded = entry.call.filter(|_| change.is_kept()).map(|call| (call, path.into()));
-            file.doubted
-                .extend(file.recorded.clone().filter(|own| is_in_doubt && !file.doubted.contains(own)));
+            entry.is_listed = false;
+            entry.is_synced = false;
+            let change = Change {
+                path: path.into(),
+                before,
+                after,
+            };
+            let is_in_doubt =
+                file.is_shared || file.tally.has_strangers() || file.tally.may_be_done();
+            file.recorded = entry
+                .call
+                .filter(|_| change.is_kept())
+                .map(|call| (call, path.into()));
+            file.doubted.extend(
+                file.recorded
+                    .clone()
+                    .filter(|own| is_in_doubt && !file.doubted.contains(own)),
+            );
             records.push(Record::Write(entry.call, change));
         }
         file.is_shared |= file.doubted.len() > MAX_DOUBTED;
         if file.is_shared {
-            records.extend(file.doubted.drain(..).map(|(call, path)| Record::Shared(call, path)));
+            records.extend(
+                file.doubted
+                    .drain(..)
+                    .map(|(call, path)| Record::Shared(call, path)),
+            );
         }
         self.note(path);
         records

@@ -89,7 +89,11 @@ impl Entry {
     }
 
     fn content<'a>(&self, unstored: &'a mut Queue) -> Content<'a> {
-        if self.keep == Keep::Never { Content::Skip(UNVERSIONED) } else { Content::Hold(unstored) }
+        if self.keep == Keep::Never {
+            Content::Skip(UNVERSIONED)
+        } else {
+            Content::Hold(unstored)
+        }
     }
 }
 
@@ -157,19 +161,33 @@ impl Journal {
     }
 
     fn camera(&self) -> Camera<'_> {
-        Camera { blobs: &self.store.blobs, links: &self.links, limits: Some(self.limits) }
+        Camera {
+            blobs: &self.store.blobs,
+            links: &self.links,
+            limits: Some(self.limits),
+        }
     }
 
     /// What has happened to `path` that must not become part of this call's next operation on it: another call's
     /// change, or one that the user has had a hand in since. It must be recorded before `save`.
-    pub fn take_earlier(&mut self, path: &Path, call: Option<CallId>, effect: &Effect) -> Vec<Record> {
+    pub fn take_earlier(
+        &mut self,
+        path: &Path,
+        call: Option<CallId>,
+        effect: &Effect,
+    ) -> Vec<Record> {
         if let Some(id) = self.open.at(path) {
             self.review(id, !matches!(effect, Effect::Rewritten | Effect::Metadata));
         }
-        let Some(entry) = self.entries.get(path.as_os_str()) else { return Vec::new() };
+        let Some(entry) = self.entries.get(path.as_os_str()) else {
+            return Vec::new();
+        };
         match self.open.at(path).and_then(|id| self.open.get(id)) {
             Some(file) if entry.call != call || file.is_shared => self.checkpoint(path),
-            None if entry.call != call || entry.is_shared || self.has_changed_since(path, &entry.after) => {
+            None if entry.call != call
+                || entry.is_shared
+                || self.has_changed_since(path, &entry.after) =>
+            {
                 self.finish(path)
             }
             _ => Vec::new(),
@@ -188,7 +206,13 @@ impl Journal {
     }
 
     /// Puts the present state of `path` in the store, unless this call has done so already.
-    pub fn save(&mut self, path: &Path, call: Option<CallId>, keep: Keep, effect: &Effect) -> io::Result<()> {
+    pub fn save(
+        &mut self,
+        path: &Path,
+        call: Option<CallId>,
+        keep: Keep,
+        effect: &Effect,
+    ) -> io::Result<()> {
         let is_strict = matches!(keep, Keep::Always | Keep::Synced | Keep::ByMove);
         let mut entry = match self.entries.remove(path.as_os_str()) {
             None => Entry::new(call, keep, self.read_old_state(path, keep)?),
@@ -205,12 +229,14 @@ impl Journal {
                     }
                 }
             }
-            (entry.call, entry.is_listed) = (call, false);
+            entry.call = call;
+            entry.is_listed = false;
         }
         entry.pending = Some(effect.clone());
         self.entries.insert(path.into(), entry);
         self.note(path);
-        self.list(path, keep == Keep::Synced).inspect_err(|_| self.abandon(path))
+        self.list(path, keep == Keep::Synced)
+            .inspect_err(|_| self.abandon(path))
     }
 
     fn read_old_state(&self, path: &Path, keep: Keep) -> io::Result<Snapshot> {
@@ -218,21 +244,34 @@ impl Journal {
             Keep::Always | Keep::Synced => self.camera().snapshot(path, Content::Store),
             Keep::ByMove => self.camera().snapshot(path, Content::Name),
             Keep::IfPossible => Ok(self.camera().snapshot_or_note(path, Content::Store)),
-            Keep::Never => Ok(self.camera().snapshot_or_note(path, Content::Skip(UNVERSIONED))),
+            Keep::Never => Ok(self
+                .camera()
+                .snapshot_or_note(path, Content::Skip(UNVERSIONED))),
         }
     }
 
     /// Has the store list the entry's old state, from which a crash is recovered.
     fn list(&mut self, path: &Path, must_sync: bool) -> io::Result<()> {
-        let Some(entry) = self.entries.get_mut(path.as_os_str()) else { return Ok(()) };
+        let Some(entry) = self.entries.get_mut(path.as_os_str()) else {
+            return Ok(());
+        };
         let unrecorded = |error: crate::error::Error| io::Error::new(Self::UNRECORDED, error.cause);
-        let at_stake = entry.before.blob().filter(|_| must_sync && !entry.is_synced);
+        let at_stake = entry
+            .before
+            .blob()
+            .filter(|_| must_sync && !entry.is_synced);
         if let Some(blob) = at_stake {
             self.store.blobs.sync(blob)?;
         }
         if !entry.is_listed {
-            let write = OpenWrite { path: path.into(), call: entry.call, before: entry.before.clone() };
-            self.store.open_write(&self.session, &write).map_err(unrecorded)?;
+            let write = OpenWrite {
+                path: path.into(),
+                call: entry.call,
+                before: entry.before.clone(),
+            };
+            self.store
+                .open_write(&self.session, &write)
+                .map_err(unrecorded)?;
             entry.is_listed = true;
         }
         if at_stake.is_some() {
@@ -244,18 +283,32 @@ impl Journal {
 
     /// Deletes a file that was saved with `Keep::ByMove`. None if it was not, and must be unlinked.
     /// After a failure nothing has changed, and nothing is saved.
-    pub fn move_to_store(&mut self, path: &Path, place: (BorrowedFd, &OsStr)) -> Option<io::Result<()>> {
-        let entry = self.entries.get_mut(path.as_os_str()).filter(|entry| entry.keep == Keep::ByMove)?;
+    pub fn move_to_store(
+        &mut self,
+        path: &Path,
+        place: (BorrowedFd, &OsStr),
+    ) -> Option<io::Result<()>> {
+        let entry = self
+            .entries
+            .get_mut(path.as_os_str())
+            .filter(|entry| entry.keep == Keep::ByMove)?;
         entry.keep = Keep::Always;
-        let FileState::File { blob, size, .. } = &entry.before else { return None };
+        let FileState::File { blob, size, .. } = &entry.before else {
+            return None;
+        };
         let is_unchanged = || entry.after.version == Version::at(path);
-        let moved = self.store.blobs.adopt(place, (blob, *size), self.limits.max_size.0, is_unchanged);
+        let moved =
+            self.store
+                .blobs
+                .adopt(place, (blob, *size), self.limits.max_size.0, is_unchanged);
         Some(moved.inspect_err(|_| self.abandon(path)))
     }
 
     /// The operation that `path` was saved for did not go ahead.
     pub fn abandon(&mut self, path: &Path) {
-        let Some(entry) = self.entries.get_mut(path.as_os_str()) else { return };
+        let Some(entry) = self.entries.get_mut(path.as_os_str()) else {
+            return;
+        };
         entry.pending = None;
         let is_untouched = !entry.is_touched;
         self.note(path);
@@ -272,7 +325,10 @@ impl Journal {
         let mut arrivals = Vec::new();
         for (path, effect) in effects {
             if let Effect::MovedFrom(source) = effect {
-                let known = self.entries.get(source.as_os_str()).filter(|entry| entry.keep != Keep::Never);
+                let known = self
+                    .entries
+                    .get(source.as_os_str())
+                    .filter(|entry| entry.keep != Keep::Never);
                 let has_one_name = |left: &Snapshot| left.state.links().is_empty();
                 let left = known.map(|entry| entry.after.clone()).filter(has_one_name);
                 arrivals.push((path, left, self.open.at(source)));
@@ -293,8 +349,14 @@ impl Journal {
             }
         }
         for (path, left, open) in arrivals {
-            let is_kept = self.entries.get(path.as_os_str()).is_some_and(|entry| entry.keep != Keep::Never);
-            match (open, left.filter(|left| is_kept && !matches!(left.state, FileState::NotKept { .. }))) {
+            let is_kept = self
+                .entries
+                .get(path.as_os_str())
+                .is_some_and(|entry| entry.keep != Keep::Never);
+            match (
+                open,
+                left.filter(|left| is_kept && !matches!(left.state, FileState::NotKept { .. })),
+            ) {
                 (Some(id), _) => self.open.add_name(id, path),
                 (None, Some(left)) => self.set_after(path, left),
                 (None, None) if self.follow_if_open(path) => {}
@@ -305,11 +367,13 @@ impl Journal {
             self.open.forget_if_nameless(id);
         }
         // Arrivals are noted first: recovery compares a pending one with the note on its source.
-        let (removed, others): (Vec<_>, Vec<_>) =
-            effects.iter().partition(|(_, effect)| *effect == Effect::Removed);
+        let (removed, others): (Vec<_>, Vec<_>) = effects
+            .iter()
+            .partition(|(_, effect)| *effect == Effect::Removed);
         for (path, _) in others.into_iter().chain(removed) {
             if let Some(entry) = self.entries.get_mut(path.as_os_str()) {
-                (entry.is_touched, entry.pending) = (true, None);
+                entry.is_touched = true;
+                entry.pending = None;
                 self.note(path);
             }
         }
@@ -322,20 +386,38 @@ impl Journal {
     }
 
     fn read_new_state(&mut self, path: &Path) {
-        let Some(entry) = self.entries.get_mut(path.as_os_str()) else { return };
-        let camera = Camera { blobs: &self.store.blobs, links: &self.links, limits: Some(self.limits) };
+        let Some(entry) = self.entries.get_mut(path.as_os_str()) else {
+            return;
+        };
+        let camera = Camera {
+            blobs: &self.store.blobs,
+            links: &self.links,
+            limits: Some(self.limits),
+        };
         entry.after = camera.snapshot_or_note(path, entry.content(&mut self.unstored));
     }
 
     fn read_new_mode(&mut self, path: &Path) {
         use std::os::unix::fs::MetadataExt;
         if let Some(file) = self.open.at(path).and_then(|id| self.open.get_mut(id)) {
-            file.mode = file.reader.metadata().map_or(file.mode, |about| about.mode());
+            file.mode = file
+                .reader
+                .metadata()
+                .map_or(file.mode, |about| about.mode());
             return;
         }
-        let Some(entry) = self.entries.get_mut(path.as_os_str()) else { return };
+        let Some(entry) = self.entries.get_mut(path.as_os_str()) else {
+            return;
+        };
         match (&mut entry.after, path.symlink_metadata()) {
-            (Snapshot { state: FileState::File { mode, .. }, version: Some(version), .. }, Ok(about)) => {
+            (
+                Snapshot {
+                    state: FileState::File { mode, .. },
+                    version: Some(version),
+                    ..
+                },
+                Ok(about),
+            ) => {
                 *mode = about.mode() & 0o7777;
                 let now = Version::of(&about);
                 if (now.file, now.size) == (version.file, version.size) {
@@ -348,9 +430,14 @@ impl Journal {
 
     /// Ends the entry of a path that is not open.
     fn finish(&mut self, path: &Path) -> Vec<Record> {
-        let Some(entry) = self.entries.remove(path.as_os_str()) else { return Vec::new() };
-        let change =
-            Change { path: path.into(), before: entry.before, after: entry.after.stored(&self.store.blobs) };
+        let Some(entry) = self.entries.remove(path.as_os_str()) else {
+            return Vec::new();
+        };
+        let change = Change {
+            path: path.into(),
+            before: entry.before,
+            after: entry.after.stored(&self.store.blobs),
+        };
         let mut records = Vec::new();
         let mut shared = entry.doubted;
         if change.is_noop() || git::is_refresh(&change, &self.store.blobs) {
@@ -358,25 +445,41 @@ impl Journal {
             let _ = self.store.drop_write(&self.session, &change.path);
         } else {
             shared.extend(
-                entry.call.filter(|_| entry.is_shared && change.is_kept()).map(|call| (call, path.into())),
+                entry
+                    .call
+                    .filter(|_| entry.is_shared && change.is_kept())
+                    .map(|call| (call, path.into())),
             );
             records.push(Record::Write(entry.call, change));
         }
-        records.extend(shared.into_iter().map(|(call, path)| Record::Shared(call, path)));
+        records.extend(
+            shared
+                .into_iter()
+                .map(|(call, path)| Record::Shared(call, path)),
+        );
         records
     }
 
     /// Hands finished changes to `record`. With `open_too` it hands over all, files still being written included.
-    pub fn flush(&mut self, open_too: bool, record: impl FnOnce(Vec<Record>) -> Result<()>) -> Result<()> {
+    pub fn flush(
+        &mut self,
+        open_too: bool,
+        record: impl FnOnce(Vec<Record>) -> Result<()>,
+    ) -> Result<()> {
         self.open.poll();
         self.catch_up();
         if open_too {
             self.review_all();
         }
         let is_due = |entry: &Entry| open_too || entry.began.elapsed() >= FLEETING;
-        let due: Vec<PathBuf> =
-            self.entries.iter().filter(|(_, entry)| is_due(entry)).map(|(path, _)| path.into()).collect();
-        let (mut records, mut still_open) = (Vec::new(), Vec::new());
+        let due: Vec<PathBuf> = self
+            .entries
+            .iter()
+            .filter(|(_, entry)| is_due(entry))
+            .map(|(path, _)| path.into())
+            .collect();
+        let mut records = Vec::new();
+        let mut still_open = Vec::new();
         for path in due {
             if self.open.at(&path).is_none() {
                 records.extend(self.finish(&path));
@@ -395,7 +498,10 @@ impl Journal {
             self.log.touch();
         }
         if self.log.is_long() {
-            let notes = self.entries.iter().map(|(path, entry)| note_of(path.as_ref(), entry, &self.open));
+            let notes = self
+                .entries
+                .iter()
+                .map(|(path, entry)| note_of(path.as_ref(), entry, &self.open));
             // The old log stays, and says the same.
             let _ = self.log.replace(notes);
         }
@@ -410,19 +516,30 @@ impl Journal {
 }
 
 fn note_of(path: &Path, entry: &Entry, open: &OpenFiles) -> Note {
-    let (progress, is_shared, doubted) = match open.at(path).and_then(|id| Some((id, open.get(id)?))) {
-        Some((id, file)) => {
-            let progress = Progress::Open {
-                call: entry.call,
-                before: entry.before.clone(),
-                file: id,
-                mode: file.mode,
-                watch: file.watch,
-                tally: file.tally.clone(),
-            };
-            (progress, file.is_shared, &file.doubted)
-        }
-        None => (Progress::Left(entry.after.state.clone()), entry.is_shared, &entry.doubted),
-    };
-    Note { path: path.into(), pending: entry.pending.clone(), progress, is_shared, doubted: doubted.clone() }
+    let (progress, is_shared, doubted) =
+        match open.at(path).and_then(|id| Some((id, open.get(id)?))) {
+            Some((id, file)) => {
+                let progress = Progress::Open {
+                    call: entry.call,
+                    before: entry.before.clone(),
+                    file: id,
+                    mode: file.mode,
+                    watch: file.watch,
+                    tally: file.tally.clone(),
+                };
+                (progress, file.is_shared, &file.doubted)
+            }
+            None => (
+                Progress::Left(entry.after.state.clone()),
+                entry.is_shared,
+                &entry.doubted,
+            ),
+        };
+    Note {
+        path: path.into(),
+        pending: entry.pending.clone(),
+        progress,
+        is_shared,
+        doubted: doubted.clone(),
+    }
 }

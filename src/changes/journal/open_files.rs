@@ -130,19 +130,26 @@ impl OpenFiles {
     }
 
     pub fn writers_of(&self, id: FileId) -> Writers {
-        self.get(id).map_or(Writers::None, |file| self.writers(&file.reader))
+        self.get(id)
+            .map_or(Writers::None, |file| self.writers(&file.reader))
     }
 
     /// Asks only if the verdict depends on it, as the asking holds up other opens for an instant.
     pub fn may_have_readers(&self, id: FileId) -> bool {
-        self.get(id)
-            .is_none_or(|file| !file.tally.hinges_on_readers() || !(self.probe.is_alone)(file.reader.as_fd()))
+        self.get(id).is_none_or(|file| {
+            !file.tally.hinges_on_readers() || !(self.probe.is_alone)(file.reader.as_fd())
+        })
     }
 
     /// Begins to follow the file that `reader` refers to. `add_name` comes next.
     pub fn follow(&mut self, reader: File, about: &std::fs::Metadata, tally: Tally) -> FileId {
-        let (id, link) = (FileId::of(about), link_to(&reader));
-        let add_watch = || self.watches.add(&link, Watched::Uses).map_err(io::Error::from);
+        let id = FileId::of(about);
+        let link = link_to(&reader);
+        let add_watch = || {
+            self.watches
+                .add(&link, Watched::Uses)
+                .map_err(io::Error::from)
+        };
         let watch = lending_read(&link, about.mode(), add_watch).ok();
         self.by_watch.extend(watch.map(|watch| (watch, id)));
         let mut file = OpenFile {
@@ -178,13 +185,19 @@ impl OpenFiles {
             return;
         }
         self.remove_name(path);
-        let Some(file) = self.files.get_mut(&id) else { return };
+        let Some(file) = self.files.get_mut(&id) else {
+            return;
+        };
         file.paths.push(path.into());
         self.by_path.insert(path.into(), id);
         // inotify merges an event into an equal one just before it. The folder's copy of each keeps them apart.
-        match self.watches.add(path.parent().unwrap_or(path), Watched::UsesInside) {
+        match self
+            .watches
+            .add(path.parent().unwrap_or(path), Watched::UsesInside)
+        {
             Ok(watch) => {
-                file.folder_watches.extend(Some(watch).filter(|watch| !file.folder_watches.contains(watch)));
+                file.folder_watches
+                    .extend(Some(watch).filter(|watch| !file.folder_watches.contains(watch)));
                 self.folder_watches.insert(watch);
             }
             Err(_) => file.tally.note_that_closes_merge(),
@@ -219,14 +232,19 @@ impl OpenFiles {
 
     /// Takes in what inotify has to say. Returns the files whose evidence has changed.
     pub fn hear(&mut self) -> HashSet<FileId> {
-        let (now, mut changed) = (os::file_clock(), HashSet::new());
+        let now = os::file_clock();
+        let mut changed = HashSet::new();
         for Sighting { watch, heard } in self.watches.take() {
             if heard == Heard::Overflow {
                 self.note_overflow();
                 changed.extend(self.files.keys());
             }
-            let Some(&id) = self.by_watch.get(&watch) else { continue };
-            let Some(file) = self.files.get_mut(&id) else { continue };
+            let Some(&id) = self.by_watch.get(&watch) else {
+                continue;
+            };
+            let Some(file) = self.files.get_mut(&id) else {
+                continue;
+            };
             let strangers = file.tally.strangers();
             file.tally.hear(heard);
             if !file.tally.has_strangers() && !file.is_shared && !file.tally.may_be_done() {
@@ -262,9 +280,13 @@ impl OpenFiles {
 
     /// The files that no process in the sandbox can write any more, and those that were searched for.
     pub fn take_finished(&mut self) -> (Vec<FileId>, Vec<FileId>) {
-        let (mut finished, mut to_search, now) = (Vec::new(), Vec::new(), Instant::now());
+        let mut finished = Vec::new();
+        let mut to_search = Vec::new();
+        let now = Instant::now();
         for id in std::mem::take(&mut self.due) {
-            let Some(file) = self.files.get_mut(&id) else { continue };
+            let Some(file) = self.files.get_mut(&id) else {
+                continue;
+            };
             file.is_shared |= file.watch.is_none() && file.opened.elapsed() > UNWATCHED_FOR;
             if file.rests_until.is_some_and(|time| now < time) {
                 self.due.insert(id);
@@ -273,7 +295,11 @@ impl OpenFiles {
             } else if file.tally.may_be_done() {
                 self.due.insert(id);
                 let has_waited = now - *file.overdue.get_or_insert(now) >= CLOSE_TAKES;
-                if has_waited && file.searched.as_ref().is_none_or(|(time, _)| time.elapsed() >= SEARCH_EVERY)
+                if has_waited
+                    && file
+                        .searched
+                        .as_ref()
+                        .is_none_or(|(time, _)| time.elapsed() >= SEARCH_EVERY)
                 {
                     to_search.push(id);
                 }
@@ -285,9 +311,17 @@ impl OpenFiles {
 
     /// Of `ids`, those that a stranger has opened or closed since the last search.
     pub fn worth_searching(&self, ids: &[FileId]) -> Vec<FileId> {
-        let has_news = |file: &OpenFile| file.searched.as_ref().is_none_or(|(_, tally)| *tally != file.tally);
-        let is_worth = |file: &OpenFile| !file.is_shared && file.tally.has_strangers() && has_news(file);
-        ids.iter().copied().filter(|id| self.get(*id).is_some_and(is_worth)).collect()
+        let has_news = |file: &OpenFile| {
+            file.searched
+                .as_ref()
+                .is_none_or(|(_, tally)| *tally != file.tally)
+        };
+        let is_worth =
+            |file: &OpenFile| !file.is_shared && file.tally.has_strangers() && has_news(file);
+        ids.iter()
+            .copied()
+            .filter(|id| self.get(*id).is_some_and(is_worth))
+            .collect()
     }
 
     /// Looks through the processes for the writers of these files. Returns those that the sandbox has let go of.
@@ -295,16 +329,21 @@ impl OpenFiles {
         if ids.is_empty() {
             return Vec::new();
         }
-        let (mut inside, mut outside) = (HashSet::new(), HashSet::new());
+        let mut inside = HashSet::new();
+        let mut outside = HashSet::new();
         for writer in process::writers(&ids.iter().copied().collect()) {
             // chiton holds a descriptor itself until it has handed it over.
             let is_inside = writer.process.pid.cast_unsigned() == std::process::id()
-                || self.keeper.is_some_and(|keeper| process::descends_from(writer.process.pid, keeper));
+                || self
+                    .keeper
+                    .is_some_and(|keeper| process::descends_from(writer.process.pid, keeper));
             if is_inside { &mut inside } else { &mut outside }.insert(writer.file);
         }
         let mut finished = Vec::new();
         for id in ids {
-            let Some(file) = self.files.get_mut(id) else { continue };
+            let Some(file) = self.files.get_mut(id) else {
+                continue;
+            };
             file.is_shared |= outside.contains(id);
             if inside.contains(id) {
                 if file.tally.has_extra_close(true) {
@@ -314,7 +353,9 @@ impl OpenFiles {
                 if file.watch.is_some() {
                     self.due.remove(id);
                 }
-            } else if outside.contains(id) || (self.probe.writers)(file.reader.as_fd()) != Writers::Some {
+            } else if outside.contains(id)
+                || (self.probe.writers)(file.reader.as_fd()) != Writers::Some
+            {
                 finished.push(*id);
             } else if file.overdue.is_some_and(|time| time.elapsed() > SEARCH_FOR) {
                 file.is_shared = true;
@@ -327,13 +368,22 @@ impl OpenFiles {
 
     /// What does not wait for an event: any of them can be lost.
     pub fn poll(&mut self) {
-        let used: HashSet<i32> = self.files.values().flat_map(|file| &file.folder_watches).copied().collect();
+        let used: HashSet<i32> = self
+            .files
+            .values()
+            .flat_map(|file| &file.folder_watches)
+            .copied()
+            .collect();
         for watch in self.folder_watches.difference(&used) {
             self.watches.remove(*watch);
         }
         self.folder_watches = used;
 
-        let start = if self.polled < self.files.len() { self.polled } else { 0 };
+        let start = if self.polled < self.files.len() {
+            self.polled
+        } else {
+            0
+        };
         self.polled = start + MAX_POLLED;
         for (id, file) in self.files.iter_mut().skip(start).take(MAX_POLLED) {
             file.remember_content(&self.watches);
@@ -347,7 +397,8 @@ impl OpenFiles {
 impl OpenFile {
     /// Somebody else had it open for writing. That is harmless if they left it as it was, as `touch` does.
     pub fn note_second_writer(&mut self) {
-        let is_unchanged = |(_, content): &(Version, BlobId)| self.hash().is_some_and(|now| now == *content);
+        let is_unchanged =
+            |(_, content): &(Version, BlobId)| self.hash().is_some_and(|now| now == *content);
         if !self.is_shared && self.agents_content.as_ref().is_some_and(is_unchanged) {
             self.tally.excuse_one();
         } else if !std::mem::replace(&mut self.is_shared, true) && !self.tally.has_strangers() {
@@ -358,10 +409,16 @@ impl OpenFile {
 
     /// Hashes a small file once it has come to rest.
     fn remember_content(&mut self, watches: &Watches) {
-        let Some(now) = Version::of_open(&self.reader) else { return };
+        let Some(now) = Version::of_open(&self.reader) else {
+            return;
+        };
         let is_at_rest = self.last_version.replace(now) == Some(now);
-        let is_known = self.agents_content.as_ref().is_some_and(|(version, _)| *version == now);
-        let is_agents_alone = !self.is_shared && !self.tally.has_strangers() && !self.tally.may_be_done();
+        let is_known = self
+            .agents_content
+            .as_ref()
+            .is_some_and(|(version, _)| *version == now);
+        let is_agents_alone =
+            !self.is_shared && !self.tally.has_strangers() && !self.tally.may_be_done();
         if is_at_rest && !is_known && is_agents_alone {
             // An event that is yet to be heard could be a stranger's.
             let hash = self.hash().filter(|_| watches.is_quiet());
@@ -375,6 +432,8 @@ impl OpenFile {
             return None;
         }
         io::Seek::rewind(&mut reader).ok()?;
-        Blobs::hash(io::Read::take(reader, MAX_HASHED_BYTES + 1)).ok().map(|(id, _)| id)
+        Blobs::hash(io::Read::take(reader, MAX_HASHED_BYTES + 1))
+            .ok()
+            .map(|(id, _)| id)
     }
 }

@@ -40,42 +40,60 @@ impl Hints {
         private: &Path,
         is_wanted: impl Fn(&Path) -> bool + Send + 'static,
     ) -> std::io::Result<Self> {
-        let (heard, markers) = (Arc::<(Mutex<Heard>, Condvar)>::default(), tempfile::tempdir_in(private)?);
-        let (shared, own) = (heard.clone(), markers.path().to_owned());
+        let heard = Arc::<(Mutex<Heard>, Condvar)>::default();
+        let markers = tempfile::tempdir_in(private)?;
+        let shared = heard.clone();
+        let own = markers.path().to_owned();
         let hear = move |event: notify::Result<notify::Event>| {
             let is_a_read = |kind| matches!(kind, EventKind::Access(access) if access != AccessKind::Close(AccessMode::Write));
             if event.as_ref().is_ok_and(|event| is_a_read(event.kind)) {
                 return;
             }
             let mut heard = lock(&shared.0);
-            let has_missed_some =
-                event.as_ref().map_or(true, notify::Event::need_rescan) || heard.paths.len() > MAX_HINTS;
-            let (markers, mut paths): (Vec<_>, Vec<_>) =
-                event.into_iter().flat_map(|event| event.paths).partition(|path| path.starts_with(&own));
+            let has_missed_some = event.as_ref().map_or(true, notify::Event::need_rescan)
+                || heard.paths.len() > MAX_HINTS;
+            let (markers, mut paths): (Vec<_>, Vec<_>) = event
+                .into_iter()
+                .flat_map(|event| event.paths)
+                .partition(|path| path.starts_with(&own));
             paths.retain(|path| is_wanted(path));
             if has_missed_some || !paths.is_empty() {
-                heard.times =
-                    Some((heard.times.map_or_else(Instant::now, |(first, _)| first), Instant::now()));
+                heard.times = Some((
+                    heard.times.map_or_else(Instant::now, |(first, _)| first),
+                    Instant::now(),
+                ));
                 heard.has_missed_some |= has_missed_some;
-                heard.paths.extend(paths.into_iter().filter(|_| !has_missed_some));
+                heard
+                    .paths
+                    .extend(paths.into_iter().filter(|_| !has_missed_some));
             }
-            heard
+            if heard
                 .marker
                 .take_if(|awaited| markers.contains(awaited))
-                .into_iter()
-                .for_each(|_| shared.1.notify_all());
+                .is_some()
+            {
+                shared.1.notify_all();
+            }
         };
-        let watcher =
-            notify::RecommendedWatcher::new(hear, notify::Config::default().with_follow_symlinks(false))
-                .and_then(|mut watcher| {
-                    let mut all = roots
-                        .iter()
-                        .map(PathBuf::as_path)
-                        .filter(|root| root.exists())
-                        .chain([markers.path()]);
-                    all.try_for_each(|root| watcher.watch(root, RecursiveMode::Recursive)).map(|()| watcher)
-                });
-        Ok(Self { heard, watcher: watcher.ok(), markers, taken: Instant::now() })
+        let watcher = notify::RecommendedWatcher::new(
+            hear,
+            notify::Config::default().with_follow_symlinks(false),
+        )
+        .and_then(|mut watcher| {
+            let mut all = roots
+                .iter()
+                .map(PathBuf::as_path)
+                .filter(|root| root.exists())
+                .chain([markers.path()]);
+            all.try_for_each(|root| watcher.watch(root, RecursiveMode::Recursive))
+                .map(|()| watcher)
+        });
+        Ok(Self {
+            heard,
+            watcher: watcher.ok(),
+            markers,
+            taken: Instant::now(),
+        })
     }
 
     pub fn is_blind(&self) -> bool {
@@ -85,8 +103,9 @@ impl Hints {
     /// Whether something is waiting that `is_urgent`, or that has been left alone for `quiet`.
     pub fn are_due(&self, quiet: Duration, is_urgent: impl Fn(&Path) -> bool) -> bool {
         let heard = lock(&self.heard.0);
-        let is_due =
-            |(first, last): (Instant, Instant)| last.elapsed() > quiet || first.elapsed() > BLIND_EVERY;
+        let is_due = |(first, last): (Instant, Instant)| {
+            last.elapsed() > quiet || first.elapsed() > BLIND_EVERY
+        };
         self.is_blind() && self.taken.elapsed() > BLIND_EVERY
             || heard.times.is_some_and(is_due)
             || heard.paths.iter().any(|path| is_urgent(path))
@@ -99,9 +118,16 @@ impl Hints {
         let mut heard = lock(&self.heard.0);
         let marker = tempfile::NamedTempFile::new_in(self.markers.path()).ok()?;
         heard.marker = Some(marker.path().into());
-        let waited = self.heard.1.wait_timeout_while(heard, MAX_LAG, |heard| heard.marker.is_some());
-        let Heard { paths, has_missed_some, marker, .. } =
-            std::mem::take(&mut *waited.unwrap_or_else(PoisonError::into_inner).0);
+        let waited = self
+            .heard
+            .1
+            .wait_timeout_while(heard, MAX_LAG, |heard| heard.marker.is_some());
+        let Heard {
+            paths,
+            has_missed_some,
+            marker,
+            ..
+        } = std::mem::take(&mut *waited.unwrap_or_else(PoisonError::into_inner).0);
         (!has_missed_some && marker.is_none()).then_some(paths)
     }
 }

@@ -46,10 +46,13 @@ pub struct Scanner {
 
 /// None for a file that changed so lately that it could change again and look the same.
 fn stamp(about: &std::fs::Metadata, now: i64) -> Option<String> {
-    let (times, modes) = (
-        [about.mtime(), about.mtime_nsec(), about.ctime(), about.ctime_nsec()],
-        (about.mode(), about.ino(), about.len()),
-    );
+    let times = [
+        about.mtime(),
+        about.mtime_nsec(),
+        about.ctime(),
+        about.ctime_nsec(),
+    ];
+    let modes = (about.mode(), about.ino(), about.len());
     (now - about.ctime() > FRESH_SECONDS && (now - about.mtime()).abs() > FRESH_SECONDS)
         .then(|| format!("{modes:?}{times:?}"))
 }
@@ -82,17 +85,23 @@ impl Scanner {
     }
 
     pub fn files(&self) -> impl Iterator<Item = (&Path, &FileState)> {
-        self.known.iter().map(|(path, known)| (path.as_path(), &known.state))
+        self.known
+            .iter()
+            .map(|(path, known)| (path.as_path(), &known.state))
     }
 
     fn list(&self, top: &Path) -> Result<BTreeMap<PathBuf, std::fs::Metadata>> {
         // A hint can come by way of a symlink, which leads out of the tree.
-        let is_plain =
-            top.parent().is_none_or(|folder| crate::os::open_beneath(folder, crate::os::HANDLE).is_ok());
-        let (mut found, mut pending) = (BTreeMap::new(), Vec::from_iter(is_plain.then(|| top.to_owned())));
+        let is_plain = top
+            .parent()
+            .is_none_or(|folder| crate::os::open_beneath(folder, crate::os::HANDLE).is_ok());
+        let mut found = BTreeMap::new();
+        let mut pending = Vec::from_iter(is_plain.then(|| top.to_owned()));
         while let Some(path) = pending.pop() {
             let interest = (self.interest)(&path);
-            let Some(about) = (interest != Interest::None).then(|| path.symlink_metadata().ok()).flatten()
+            let Some(about) = (interest != Interest::None)
+                .then(|| path.symlink_metadata().ok())
+                .flatten()
             else {
                 continue;
             };
@@ -119,7 +128,10 @@ impl Scanner {
     }
 
     fn below<'a>(&'a self, top: &'a Path) -> impl Iterator<Item = &'a PathBuf> {
-        self.known.range(top.to_owned()..).map(|(path, _)| path).take_while(move |path| path.starts_with(top))
+        self.known
+            .range(top.to_owned()..)
+            .map(|(path, _)| path)
+            .take_while(move |path| path.starts_with(top))
     }
 
     /// Brings the baseline up to date at and below `tops`, or everywhere, and returns what differed, in path order.
@@ -133,31 +145,48 @@ impl Scanner {
         let mut tops = tops.map_or(self.roots.clone(), Vec::from_iter);
         tops.retain(|top| self.roots.iter().any(|root| is_beneath(top, root)));
         tops.dedup_by(|inner, outer| is_beneath(inner, outer));
-        let (now, mut looks) = (jiff::Timestamp::now().as_second(), BTreeMap::new());
+        let now = jiff::Timestamp::now().as_second();
+        let mut looks = BTreeMap::new();
         for top in &tops {
             let found = self.list(top)?;
             looks.extend(
-                self.below(top).filter(|path| !found.contains_key(*path)).map(|path| (path.clone(), None)),
+                self.below(top)
+                    .filter(|path| !found.contains_key(*path))
+                    .map(|path| (path.clone(), None)),
             );
             for (path, about) in found {
                 let stamp = stamp(&about, now);
-                let is_same =
-                    stamp.is_some() && self.known.get(&path).is_some_and(|known| known.stamp == stamp);
+                let is_same = stamp.is_some()
+                    && self
+                        .known
+                        .get(&path)
+                        .is_some_and(|known| known.stamp == stamp);
                 looks.extend((!is_same).then_some((path, stamp)));
             }
         }
-        let (total, mut changes) = (looks.len(), Vec::new());
+        let total = looks.len();
+        let mut changes = Vec::new();
         for (done, (path, stamp)) in looks.into_iter().enumerate() {
             progress(done, total);
-            let after = Camera { blobs: &store.blobs, links: &self.links, limits: Some(self.limits) }
-                .capture_or_note(&path);
+            let after = Camera {
+                blobs: &store.blobs,
+                links: &self.links,
+                limits: Some(self.limits),
+            }
+            .capture_or_note(&path);
             let is_unreadable = matches!(after, FileState::NotKept { stamp: None, .. });
             if is_unreadable && self.known.contains_key(&path) {
                 continue;
             }
             let before = match after {
                 FileState::Absent => self.known.remove(&path),
-                _ => self.known.insert(path.clone(), Known { stamp, state: after.clone() }),
+                _ => self.known.insert(
+                    path.clone(),
+                    Known {
+                        stamp,
+                        state: after.clone(),
+                    },
+                ),
             };
             let change = Change {
                 path: (&path).into(),
@@ -165,7 +194,8 @@ impl Scanner {
                 after,
             };
             changes.extend(
-                (change.before != change.after && !git::is_refresh(&change, &store.blobs)).then_some(change),
+                (change.before != change.after && !git::is_refresh(&change, &store.blobs))
+                    .then_some(change),
             );
             self.unsaved.insert(path);
         }
@@ -177,7 +207,9 @@ impl Scanner {
         if !self.unsaved.is_empty() {
             store.save_baseline(
                 &self.workspace,
-                self.unsaved.iter().map(|path| (path.as_path(), self.known.get(path))),
+                self.unsaved
+                    .iter()
+                    .map(|path| (path.as_path(), self.known.get(path))),
             )?;
         }
         self.unsaved.clear();
@@ -191,7 +223,7 @@ pub fn summary(changes: &[Change], workspace: &Path) -> String {
         .iter()
         .filter(|change| change.git_folder().is_none())
         .map(|change| short_path(&change.path, workspace));
-    Some(some_of(&Vec::from_iter(names)))
+    Some(some_of(&names.collect::<Vec<_>>()))
         .filter(|names| !names.is_empty())
         .unwrap_or(count(changes.len(), "path") + " in .git")
 }
@@ -199,9 +231,15 @@ pub fn summary(changes: &[Change], workspace: &Path) -> String {
 /// Records what changed after the last scan of a session that died. The caller holds the session.
 /// What changed after its sandbox `ended` is a call of its own, which undo leaves unless it is named.
 pub(super) fn recover(store: &Store, session: &SessionId, ended: Option<Timestamp>) -> Result<()> {
-    let Some((workspace, unversioned)) = store.scanned_by(session)? else { return Ok(()) };
+    let Some((workspace, unversioned)) = store.scanned_by(session)? else {
+        return Ok(());
+    };
     let interest = move |path: &Path| {
-        if unversioned.iter().any(|top| **top == *path) { Interest::None } else { Interest::Kept }
+        if unversioned.iter().any(|top| **top == *path) {
+            Interest::None
+        } else {
+            Interest::Kept
+        }
     };
     let mut scanner = Scanner::load(
         store,
@@ -213,12 +251,17 @@ pub(super) fn recover(store: &Store, session: &SessionId, ended: Option<Timestam
     let changes = scanner.scan(store, None, &mut |_, _| {})?;
     // A folder that was moved in brings files with their old times.
     let is_late = |change: &&Change| {
-        let version =
-            Version::at(&change.path).filter(|_| !(change.before.is_folder() && change.after.is_folder()));
-        version.zip(ended).is_some_and(|(version, ended)| version.changed > ended)
+        let version = Version::at(&change.path)
+            .filter(|_| !(change.before.is_folder() && change.after.is_folder()));
+        version
+            .zip(ended)
+            .is_some_and(|(version, ended)| version.changed > ended)
     };
-    let late: BTreeSet<PathBuf> =
-        changes.iter().filter(is_late).map(|change| change.path.0.clone()).collect();
+    let late: BTreeSet<PathBuf> = changes
+        .iter()
+        .filter(is_late)
+        .map(|change| change.path.0.clone())
+        .collect();
     let is_below_late = |change: &Change| change.path.ancestors().any(|path| late.contains(path));
     let arrived: HashSet<_> = changes
         .iter()
@@ -226,16 +269,26 @@ pub(super) fn recover(store: &Store, session: &SessionId, ended: Option<Timestam
         .filter_map(|change| change.after.blob().cloned())
         .collect();
     let was_moved = |change: &Change| {
-        change.after == FileState::Absent && change.before.blob().is_some_and(|blob| arrived.contains(blob))
+        change.after == FileState::Absent
+            && change
+                .before
+                .blob()
+                .is_some_and(|blob| arrived.contains(blob))
     };
-    let (late, early): (Vec<_>, Vec<_>) =
-        changes.into_iter().partition(|change| is_below_late(change) || was_moved(change));
+    let (late, early): (Vec<_>, Vec<_>) = changes
+        .into_iter()
+        .partition(|change| is_below_late(change) || was_moved(change));
     for (changes, between_calls) in [(early, false), (late, true)] {
         if changes.is_empty() {
             continue;
         }
         let call = CallId(
-            store.events(session)?.iter().filter_map(|event| event.call).max().map_or(1, |last| last.0 + 1),
+            store
+                .events(session)?
+                .iter()
+                .filter_map(|event| event.call)
+                .max()
+                .map_or(1, |last| last.0 + 1),
         );
         let paths = changes.iter().map(|change| change.path.clone()).collect();
         let head = [
@@ -245,13 +298,22 @@ pub(super) fn recover(store: &Store, session: &SessionId, ended: Option<Timestam
                 unannounced: true,
                 access: None,
             },
-            Body::Uncertain { paths, between_calls, shared: false },
+            Body::Uncertain {
+                paths,
+                between_calls,
+                shared: false,
+            },
         ];
         let bodies = head
             .into_iter()
             .chain(changes.into_iter().map(Body::Write))
             .chain([Body::CallEnd { failed: false }]);
-        store.append(session, &Vec::from_iter(bodies.map(|body| (Some(call), body))))?;
+        store.append(
+            session,
+            &bodies.map(|body| (Some(call), body)).collect::<Vec<_>>(),
+        )?;
     }
-    scanner.save(store).and_then(|()| store.end_scanning(session))
+    scanner
+        .save(store)
+        .and_then(|()| store.end_scanning(session))
 }

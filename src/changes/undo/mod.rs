@@ -64,14 +64,24 @@ pub struct Plan {
 
 impl Plan {
     pub fn is_empty(&self) -> bool {
-        let Restore { calls, changes, hunks, .. } = &self.restore;
+        let Restore {
+            calls,
+            changes,
+            hunks,
+            ..
+        } = &self.restore;
         calls.is_empty()
-            || self.step != Step::Redo && hunks.is_some() && changes.is_empty() && self.conflicts.is_empty()
+            || self.step != Step::Redo
+                && hunks.is_some()
+                && changes.is_empty()
+                && self.conflicts.is_empty()
     }
 
     pub fn check(&self, workspace: &Path) -> Result<()> {
         in_use::check(&self.writers, workspace)?;
-        let Some(Conflict { path, why, .. }) = self.conflicts.first() else { return Ok(()) };
+        let Some(Conflict { path, why, .. }) = self.conflicts.first() else {
+            return Ok(());
+        };
         let name = short_path(path, workspace);
         Err(Error::new(format!("nothing was changed, because of a conflict in {name}: {why}")).hint(
             "add the later calls with --to, or pick other parts with --path and --hunk; `chiton diff` has the old text",
@@ -98,16 +108,29 @@ impl History<'_> {
                 .hint("if you moved it, run this there, or move it back; if you deleted it, make that folder again"));
         }
         if let Step::Undo { paths, .. } = &mut step {
-            for path in paths.iter_mut().filter(|path| !path.starts_with(self.location)) {
+            for path in paths
+                .iter_mut()
+                .filter(|path| !path.starts_with(self.location))
+            {
                 path.relocate(self.workspace, self.location);
             }
         }
-        let plan = |first, last| self.plan_from(&step, &self.events(first, last)?, &BTreeSet::new());
+        let plan =
+            |first, last| self.plan_from(&step, &self.events(first, last)?, &BTreeSet::new());
         match step {
             Step::Redo => plan(0, 0),
-            Step::Undo { calls: Calls::One(call), .. } => plan(call.0, call.0),
-            Step::Undo { calls: Calls::Between(first, last), .. } => plan(first.0, last.0),
-            Step::Undo { calls: Calls::After(call), .. } => {
+            Step::Undo {
+                calls: Calls::One(call),
+                ..
+            } => plan(call.0, call.0),
+            Step::Undo {
+                calls: Calls::Between(first, last),
+                ..
+            } => plan(first.0, last.0),
+            Step::Undo {
+                calls: Calls::After(call),
+                ..
+            } => {
                 let found = plan(call.0, u32::MAX)?;
                 if found.conflicts.is_empty() || call.0 == 0 {
                     return Ok(found);
@@ -115,10 +138,18 @@ impl History<'_> {
                 // An earlier call may have gone on writing these files, in between the writes that are to go.
                 let overlapping = found.conflicts.iter().flat_map(Conflict::files).collect();
                 let wider = self.plan_from(&step, &self.events(0, u32::MAX)?, &overlapping)?;
-                Ok(if wider.conflicts.len() < found.conflicts.len() { wider } else { found })
+                Ok(if wider.conflicts.len() < found.conflicts.len() {
+                    wider
+                } else {
+                    found
+                })
             }
-            Step::Undo { calls: Calls::Latest, .. } => {
-                let (last, mut reach) = (check_call(CallId(0), &self.events(0, 0)?)?.0, 0_u32);
+            Step::Undo {
+                calls: Calls::Latest,
+                ..
+            } => {
+                let last = check_call(CallId(0), &self.events(0, 0)?)?.0;
+                let mut reach = 0_u32;
                 loop {
                     let found = plan(last.saturating_sub(reach), u32::MAX)?;
                     if !found.restore.calls.is_empty() || reach >= last {
@@ -131,7 +162,9 @@ impl History<'_> {
     }
 
     fn events(&self, first: u32, last: u32) -> Result<Vec<Event>> {
-        let mut events = self.store.events_to_undo(self.session, CallId(first)..=CallId(last))?;
+        let mut events = self
+            .store
+            .events_to_undo(self.session, CallId(first)..=CallId(last))?;
         if self.location != self.workspace {
             for event in &mut events {
                 event.body.relocate(self.workspace, self.location);
@@ -140,11 +173,24 @@ impl History<'_> {
         Ok(events)
     }
 
-    fn plan_from(&self, step: &Step, events: &[Event], overlapping: &BTreeSet<FilePath>) -> Result<Plan> {
+    fn plan_from(
+        &self,
+        step: &Step,
+        events: &[Event],
+        overlapping: &BTreeSet<FilePath>,
+    ) -> Result<Plan> {
         let mut planner = Planner::new(&self.store.blobs, self.location);
         let (mut restore, shared) = match step {
-            Step::Undo { calls, paths, hunks } => {
-                let request = Request { calls: *calls, paths, overlapping };
+            Step::Undo {
+                calls,
+                paths,
+                hunks,
+            } => {
+                let request = Request {
+                    calls: *calls,
+                    paths,
+                    overlapping,
+                };
                 let selection = select(events, &request, &self.store.blobs)?;
                 let restore = self.plan_undo(&mut planner, events, &request, &selection, hunks)?;
                 (restore, selection.left_files())
@@ -152,14 +198,29 @@ impl History<'_> {
             Step::Redo => (plan_redo(&mut planner, events)?, BTreeSet::new()),
         };
         // A folder whose mode has not changed since the session's last write is as the agent left it.
-        let is_agents_mode =
-            |changed| self.store.last_change_time(self.session).is_ok_and(|last| Some(changed) <= last);
+        let is_agents_mode = |changed| {
+            self.store
+                .last_change_time(self.session)
+                .is_ok_and(|last| Some(changed) <= last)
+        };
         restore.changes = planner.changes(&is_agents_mode);
         let mut targets = planner.targets();
-        targets.extend(shared.iter().flat_map(|path| Database(path.0.clone()).files()).map(FilePath));
+        targets.extend(
+            shared
+                .iter()
+                .flat_map(|path| Database(path.0.clone()).files())
+                .map(FilePath),
+        );
         let writers = in_use::find(targets.iter().map(|path| &**path), self.probe);
         let conflicts = planner.conflicts.into_values().collect();
-        Ok(Plan { step: step.clone(), restore, conflicts, writers, shared, notes: planner.notes })
+        Ok(Plan {
+            step: step.clone(),
+            restore,
+            conflicts,
+            writers,
+            shared,
+            notes: planner.notes,
+        })
     }
 
     fn plan_undo(
@@ -171,28 +232,55 @@ impl History<'_> {
         hunks: &[usize],
     ) -> Result<Restore> {
         let all = || selection.taken.iter().chain(&selection.left);
-        let calls = Vec::from_iter(BTreeSet::from_iter(all().map(|write| write.call)));
+        let calls = Vec::from_iter(all().map(|write| write.call).collect::<BTreeSet<_>>());
         if request.paths.is_empty() {
             planner.notes.extend(notes::beyond_undo(events, selection));
         }
-        planner.notes.extend(notes::on_scans(events, request.calls, &calls, self.location));
-        planner.notes.extend(notes::on_shared(selection, self.location));
-        planner.notes.extend(notes::on_overlaps(selection, self.location));
+        planner.notes.extend(notes::on_scans(
+            events,
+            request.calls,
+            &calls,
+            self.location,
+        ));
+        planner
+            .notes
+            .extend(notes::on_shared(selection, self.location));
+        planner
+            .notes
+            .extend(notes::on_overlaps(selection, self.location));
 
-        let mut restore =
-            Restore { calls, writes: Vec::new(), left: Vec::new(), changes: Vec::new(), hunks: None };
+        let mut restore = Restore {
+            calls,
+            writes: Vec::new(),
+            left: Vec::new(),
+            changes: Vec::new(),
+            hunks: None,
+        };
         let mut forward = selection.forward(events, request.calls);
         if !hunks.is_empty() && !forward.is_empty() {
-            let [change] = &planner.own_net(selection.taken.iter().map(|write| write.change))[..] else {
-                return Err(Error::new("a hunk is part of one file").hint("name that file with --path"));
+            let [change] = &planner.own_net(selection.taken.iter().map(|write| write.change))[..]
+            else {
+                return Err(
+                    Error::new("a hunk is part of one file").hint("name that file with --path")
+                );
             };
-            forward = vec![Change { before: planner.with_hunks(change, hunks, false)?, ..change.clone() }];
-            restore.hunks = Some(Box::new(Hunks { of: change.clone(), numbers: hunks.to_vec() }));
+            forward = vec![Change {
+                before: planner.with_hunks(change, hunks, false)?,
+                ..change.clone()
+            }];
+            restore.hunks = Some(Box::new(Hunks {
+                of: change.clone(),
+                numbers: hunks.to_vec(),
+            }));
         }
-        let last =
-            selection.taken.last().and_then(|write| events.iter().find(|event| event.seq == write.seq));
-        planner
-            .take_back(&forward, &unchanged_since(last.map_or(Timestamp::MIN, |event| event.time), events))?;
+        let last = selection
+            .taken
+            .last()
+            .and_then(|write| events.iter().find(|event| event.seq == write.seq));
+        planner.take_back(
+            &forward,
+            &unchanged_since(last.map_or(Timestamp::MIN, |event| event.time), events),
+        )?;
         git::history::keep_whole(planner);
         let staying = planner.check_folders();
 
@@ -201,7 +289,12 @@ impl History<'_> {
                 staying.contains(&write.change.path.0) && !planner.git.is_internal(write.change)
             });
             restore.writes = taken.iter().map(|write| write.seq).collect();
-            restore.left = selection.left.iter().chain(left).map(|write| write.seq).collect();
+            restore.left = selection
+                .left
+                .iter()
+                .chain(left)
+                .map(|write| write.seq)
+                .collect();
         }
         Ok(restore)
     }
@@ -211,11 +304,16 @@ impl History<'_> {
         in_use::check(&plan.writers, self.location)?;
         if plan.restore != previewed.restore {
             return Err(
-                Error::new("the files changed after the preview, so nothing was changed").hint("try again")
+                Error::new("the files changed after the preview, so nothing was changed")
+                    .hint("try again"),
             );
         }
         plan.check(self.location)?;
-        let mut event = if plan.step == Step::Redo { Body::Redo } else { Body::Undo }(plan.restore.clone());
+        let mut event = if plan.step == Step::Redo {
+            Body::Redo
+        } else {
+            Body::Undo
+        }(plan.restore.clone());
         event.relocate(self.location, self.workspace);
         let restoration = Restoration::new(plan.restore.changes.clone(), vec![(None, event)]);
         restoration.carry_out(self.store, self.session, self.probe)
@@ -229,7 +327,10 @@ fn plan_redo(planner: &mut Planner, events: &[Event]) -> Result<Restore> {
     planner.take_back(&undo.changes, &unchanged_since(event.time, events))?;
     git::history::keep_whole(planner);
     planner.check_folders();
-    Ok(Restore { changes: Vec::new(), ..undo.clone() })
+    Ok(Restore {
+        changes: Vec::new(),
+        ..undo.clone()
+    })
 }
 
 /// Whether nothing but an undo or a redo has written a file since `time`.
@@ -237,7 +338,12 @@ fn unchanged_since(time: Timestamp, events: &[Event]) -> impl Fn(&Path) -> bool 
     let mut restored = HashMap::new();
     for event in events.iter().filter(|event| event.time > time) {
         if let Body::Undo(restore) | Body::Redo(restore) = &event.body {
-            restored.extend(restore.changes.iter().map(|change| (&*change.path, event.time)));
+            restored.extend(
+                restore
+                    .changes
+                    .iter()
+                    .map(|change| (&*change.path, event.time)),
+            );
         }
     }
     move |path| {

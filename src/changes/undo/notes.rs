@@ -16,44 +16,90 @@ pub const CANNOT_TELL: &str =
 
 pub fn on_shared(selection: &Selection, workspace: &Path) -> Vec<String> {
     let left = selection.left_files();
-    let is_changing = |path: &FilePath| selection.taken.iter().any(|write| write.change.path == *path);
+    let is_changing = |path: &FilePath| {
+        selection
+            .taken
+            .iter()
+            .any(|write| write.change.path == *path)
+    };
     let stays = left.iter().take(MAX_NOTES).map(|path| {
         let name = short_path(path, workspace);
-        let fate = if is_changing(path) { "goes back only in part" } else { "stays as it is" };
-        match selection.moved.get(path).map(|source| short_path(source, workspace)) {
+        let fate = if is_changing(path) {
+            "goes back only in part"
+        } else {
+            "stays as it is"
+        };
+        match selection
+            .moved
+            .get(path)
+            .map(|source| short_path(source, workspace))
+        {
             Some(source) => {
-                format!("{name} {fate}: it holds what was moved from {source}, which does not come back")
+                format!(
+                    "{name} {fate}: it holds what was moved from {source}, which does not come back"
+                )
             }
-            None => format!("{name} {fate}: {CANNOT_TELL}; `--path {}` takes it all back", quote(&name)),
+            None => format!(
+                "{name} {fate}: {CANNOT_TELL}; `--path {}` takes it all back",
+                quote(&name)
+            ),
         }
     });
-    let more = (left.len() > MAX_NOTES)
-        .then(|| format!("and {} like that", count(left.len() - MAX_NOTES, "more file")));
+    let more = (left.len() > MAX_NOTES).then(|| {
+        format!(
+            "and {} like that",
+            count(left.len() - MAX_NOTES, "more file")
+        )
+    });
     let goes = selection.named.iter().map(|path| {
-        format!("{}: {CANNOT_TELL}; any edit of yours from that time goes too", short_path(path, workspace))
+        format!(
+            "{}: {CANNOT_TELL}; any edit of yours from that time goes too",
+            short_path(path, workspace)
+        )
     });
     stays.chain(more).chain(goes).collect()
 }
 
 pub fn on_overlaps(selection: &Selection, workspace: &Path) -> BTreeSet<String> {
-    let earlier = selection.taken.iter().filter(|write| !selection.range.contains(&write.call));
+    let earlier = selection
+        .taken
+        .iter()
+        .filter(|write| !selection.range.contains(&write.call));
     earlier
         .map(|write| {
             let name = short_path(&write.change.path, workspace);
-            format!("call {} was still writing {name}, and what it added meanwhile goes too", write.call)
+            format!(
+                "call {} was still writing {name}, and what it added meanwhile goes too",
+                write.call
+            )
         })
         .collect()
 }
 
-pub fn on_scans(events: &[Event], calls: Calls, selected: &[CallId], workspace: &Path) -> Vec<String> {
-    let (mut taken, mut left) = (BTreeSet::new(), BTreeSet::new());
+pub fn on_scans(
+    events: &[Event],
+    calls: Calls,
+    selected: &[CallId],
+    workspace: &Path,
+) -> Vec<String> {
+    let mut taken = BTreeSet::new();
+    let mut left = BTreeSet::new();
     for event in events {
-        let (Body::Uncertain { paths, between_calls, shared: false }, Some(call)) = (&event.body, event.call)
+        let (
+            Body::Uncertain {
+                paths,
+                between_calls,
+                shared: false,
+            },
+            Some(call),
+        ) = (&event.body, event.call)
         else {
             continue;
         };
         if selected.contains(&call) {
-            let files = paths.iter().filter(|path| !path.iter().any(|part| part == ".git"));
+            let files = paths
+                .iter()
+                .filter(|path| !path.iter().any(|part| part == ".git"));
             taken.extend(files.map(|path| short_path(path, workspace)));
         } else if *between_calls && matches!(calls, Calls::After(first) if first < call) {
             left.insert(call);
@@ -62,7 +108,9 @@ pub fn on_scans(events: &[Event], calls: Calls, selected: &[CallId], workspace: 
     let mut notes = Vec::new();
     if !taken.is_empty() {
         let names = some_of(&Vec::from_iter(taken));
-        notes.push(format!("a scan found the changes to {names}; any edit that you made meanwhile goes too"));
+        notes.push(format!(
+            "a scan found the changes to {names}; any edit that you made meanwhile goes too"
+        ));
     }
     notes.extend(left.into_iter().map(|call| {
         format!(
@@ -74,14 +122,32 @@ pub fn on_scans(events: &[Event], calls: Calls, selected: &[CallId], workspace: 
 
 /// What the selected calls did that left the machine or the workspace.
 pub fn beyond_undo(events: &[Event], selection: &Selection) -> BTreeSet<String> {
-    let note = |event: &Event| match (&event.body, event.call.filter(|call| selection.range.contains(call))?)
-    {
-        (Body::Connect { host, port, action: Action::Allow, .. }, call) => {
-            Some(format!("what call {call} sent to {host}:{port} cannot be taken back"))
-        }
-        (Body::Exec { argv, irreversible: true, .. }, call) => {
-            Some(format!("what call {call} did with `{}` cannot be taken back", command_line(argv)))
-        }
+    let note = |event: &Event| match (
+        &event.body,
+        event.call.filter(|call| selection.range.contains(call))?,
+    ) {
+        (
+            Body::Connect {
+                host,
+                port,
+                action: Action::Allow,
+                ..
+            },
+            call,
+        ) => Some(format!(
+            "what call {call} sent to {host}:{port} cannot be taken back"
+        )),
+        (
+            Body::Exec {
+                argv,
+                irreversible: true,
+                ..
+            },
+            call,
+        ) => Some(format!(
+            "what call {call} did with `{}` cannot be taken back",
+            command_line(argv)
+        )),
         _ => None,
     };
     events.iter().filter_map(note).collect()
@@ -96,7 +162,9 @@ pub fn news(events: &[Event], workspace: &Path) -> Option<String> {
     });
     let changes = crate::changes::net(restores.flat_map(|restore| &restore.changes));
     let layout = Layout::of(&changes);
-    let (git, files): (Vec<_>, Vec<_>) = changes.iter().partition(|change| layout.is_internal(change));
+    let (git, files): (Vec<_>, Vec<_>) = changes
+        .iter()
+        .partition(|change| layout.is_internal(change));
     let describe = |change: &&Change| {
         let verb = match (&change.before, &change.after) {
             (_, FileState::Absent) => "deleted",

@@ -54,23 +54,36 @@ pub fn undo_stack(events: &[Event]) -> Vec<(&Event, &Restore)> {
 
 /// Returns the session's last call.
 pub fn check_call(call: CallId, events: &[Event]) -> Result<CallId> {
-    let last = events.iter().filter_map(|event| event.call).max().unwrap_or(CallId(0));
+    let last = events
+        .iter()
+        .filter_map(|event| event.call)
+        .max()
+        .unwrap_or(CallId(0));
     if call > last {
         let has = count(last.0 as usize, "call");
-        return Err(Error::new(format!("there is no call {call}: the session has {has}"))
-            .hint("`chiton log` lists them"));
+        return Err(
+            Error::new(format!("there is no call {call}: the session has {has}"))
+                .hint("`chiton log` lists them"),
+        );
     }
     Ok(last)
 }
 
 /// The writes of calls that have not been undone.
 pub fn standing_writes(events: &[Event]) -> Vec<Write<'_>> {
-    let undone: HashSet<u64> =
-        undo_stack(events).iter().flat_map(|(_, restore)| &restore.writes).copied().collect();
+    let undone: HashSet<u64> = undo_stack(events)
+        .iter()
+        .flat_map(|(_, restore)| &restore.writes)
+        .copied()
+        .collect();
     let standing = events.iter().filter(|event| !undone.contains(&event.seq));
     standing
         .filter_map(|event| match &event.body {
-            Body::Write(change) => Some(Write { seq: event.seq, call: event.call?, change }),
+            Body::Write(change) => Some(Write {
+                seq: event.seq,
+                call: event.call?,
+                change,
+            }),
             _ => None,
         })
         .collect()
@@ -82,13 +95,30 @@ pub fn select<'a>(events: &'a [Event], request: &Request, blobs: &Blobs) -> Resu
     // A file comes back with the folders that went with it.
     let is_wanted = |change: &Change| {
         let is_way_to = |path: &FilePath| {
-            path.starts_with(&change.path.0) && change.before.is_folder() && change.after == FileState::Absent
+            path.starts_with(&change.path.0)
+                && change.before.is_folder()
+                && change.after == FileState::Absent
         };
-        paths.is_empty() || paths.iter().any(|path| change.path.starts_with(&path.0) || is_way_to(path))
+        paths.is_empty()
+            || paths
+                .iter()
+                .any(|path| change.path.starts_with(&path.0) || is_way_to(path))
     };
     // What a scan found between calls is more likely the user's, and goes only if it is named.
-    let is_between = |event: &&Event| matches!(event.body, Body::Uncertain { between_calls: true, .. });
-    let spared: HashSet<_> = events.iter().filter(is_between).filter_map(|event| event.call).collect();
+    let is_between = |event: &&Event| {
+        matches!(
+            event.body,
+            Body::Uncertain {
+                between_calls: true,
+                ..
+            }
+        )
+    };
+    let spared: HashSet<_> = events
+        .iter()
+        .filter(is_between)
+        .filter_map(|event| event.call)
+        .collect();
     writes.retain(|write| {
         let is_named = request.calls == Calls::One(write.call) || !paths.is_empty();
         is_wanted(write.change) && (is_named || !spared.contains(&write.call))
@@ -118,18 +148,31 @@ pub fn select<'a>(events: &'a [Event], request: &Request, blobs: &Blobs) -> Resu
 fn with_their_groups(paths: &[FilePath], writes: &[Write], blobs: &Blobs) -> Vec<FilePath> {
     let named: BTreeSet<_> = paths.iter().map(|path| Database::named_by(path)).collect();
     let changes = writes.iter().map(|write| write.change);
-    let near =
-        changes.filter(|change| !named.is_empty() && named.contains(&Database::named_by(&change.path)));
-    let others = sqlite::databases(near, blobs).into_iter().flat_map(|database| database.files());
-    let git = Layout::of(writes.iter().map(|write| write.change).filter(|_| !paths.is_empty()));
+    let near = changes
+        .filter(|change| !named.is_empty() && named.contains(&Database::named_by(&change.path)));
+    let others = sqlite::databases(near, blobs)
+        .into_iter()
+        .flat_map(|database| database.files());
+    let git = Layout::of(
+        writes
+            .iter()
+            .map(|write| write.change)
+            .filter(|_| !paths.is_empty()),
+    );
     let others = others.chain(paths.iter().flat_map(|path| git.history_around(path)));
-    paths.iter().cloned().chain(others.map(Into::into)).collect()
+    paths
+        .iter()
+        .cloned()
+        .chain(others.map(Into::into))
+        .collect()
 }
 
 /// The latest call that has changed a file, or 0.
 fn latest_call(events: &[Event], writes: &[Write], paths: &[FilePath]) -> CallId {
     // What one undo has left is no reason to pick the same call again, unless it is asked for.
-    let left = undo_stack(events).into_iter().flat_map(|(_, restore)| &restore.left);
+    let left = undo_stack(events)
+        .into_iter()
+        .flat_map(|(_, restore)| &restore.left);
     let left: HashSet<_> = left.filter(|_| paths.is_empty()).collect();
     let mut by_call = BTreeMap::<_, Vec<_>>::new();
     for write in writes.iter().filter(|write| !left.contains(&write.seq)) {
@@ -141,9 +184,11 @@ fn latest_call(events: &[Event], writes: &[Write], paths: &[FilePath]) -> CallId
         let is_above = |path: &FilePath| path.starts_with(&change.path.0) && *path != change.path;
         can_go_back && !(change.before.is_folder() && paths.iter().any(is_above))
     };
-    let found = by_call
-        .into_iter()
-        .rfind(|(_, changes)| crate::changes::net(changes.iter().copied()).iter().any(counts));
+    let found = by_call.into_iter().rfind(|(_, changes)| {
+        crate::changes::net(changes.iter().copied())
+            .iter()
+            .any(counts)
+    });
     found.map_or(CallId(0), |(call, _)| call)
 }
 
@@ -157,7 +202,15 @@ fn set_shared_aside<'a>(
 ) -> Selection<'a> {
     let mut marks = HashMap::new();
     for event in events {
-        if let (Body::Uncertain { paths, shared: true, .. }, Some(call)) = (&event.body, event.call) {
+        if let (
+            Body::Uncertain {
+                paths,
+                shared: true,
+                ..
+            },
+            Some(call),
+        ) = (&event.body, event.call)
+        {
             marks.extend(paths.iter().map(|path| ((call, path), event.seq)));
         }
     }
@@ -169,30 +222,46 @@ fn set_shared_aside<'a>(
         moved: BTreeMap::new(),
         databases: BTreeSet::new(),
     };
-    let databases = match marks.is_empty() {
-        true => BTreeSet::new(),
-        false => sqlite::databases(writes.iter().map(|write| write.change), blobs),
+    let databases = if marks.is_empty() {
+        BTreeSet::new()
+    } else {
+        sqlite::databases(writes.iter().map(|write| write.change), blobs)
     };
     let mut left_until = HashMap::<FilePath, u64>::new();
     for write in &writes {
         let path = &write.change.path;
-        let Some(&mark) = marks.get(&(write.call, path)).filter(|mark| **mark > write.seq) else { continue };
+        let Some(&mark) = marks
+            .get(&(write.call, path))
+            .filter(|mark| **mark > write.seq)
+        else {
+            continue;
+        };
         match databases.get(&Database::named_by(path)) {
             Some(database) if database.is_index(path) => {}
             _ if named.contains(path) => drop(selection.named.insert(path)),
             Some(database) => {
                 // Its files were not read at one instant, so it stays as it is, unless it is gone.
                 let until = if database.0.exists() { u64::MAX } else { mark };
-                left_until.extend(database.files().into_iter().map(|file| (file.into(), until)));
+                left_until.extend(
+                    database
+                        .files()
+                        .into_iter()
+                        .map(|file| (file.into(), until)),
+                );
             }
             None => drop(left_until.insert(path.clone(), write.seq)),
         }
     }
     selection.moved = keep_what_was_moved(&writes, &mut left_until);
-    (selection.left, selection.taken) = writes
-        .into_iter()
-        .partition(|write| left_until.get(&write.change.path).is_some_and(|until| write.seq <= *until));
-    Selection { databases, ..selection }
+    (selection.left, selection.taken) = writes.into_iter().partition(|write| {
+        left_until
+            .get(&write.change.path)
+            .is_some_and(|until| write.seq <= *until)
+    });
+    Selection {
+        databases,
+        ..selection
+    }
 }
 
 /// A move whose source does not come back must not be taken from where it went, or its content would be nowhere.
@@ -201,27 +270,42 @@ fn keep_what_was_moved<'a>(
     left_until: &mut HashMap<FilePath, u64>,
 ) -> BTreeMap<&'a FilePath, &'a FilePath> {
     let content = |write: &Write, state: &'a FileState| match state {
-        FileState::File { blob, size: 1.., .. } => Some((write.call, blob)),
+        FileState::File {
+            blob, size: 1.., ..
+        } => Some((write.call, blob)),
         _ => None,
     };
     let mut arrivals = HashMap::<_, Vec<&Write>>::new();
     for write in writes.iter().filter(|_| !left_until.is_empty()) {
-        content(write, &write.change.after)
-            .into_iter()
-            .for_each(|key| arrivals.entry(key).or_default().push(write));
+        if let Some(key) = content(write, &write.change.after) {
+            arrivals.entry(key).or_default().push(write);
+        }
     }
     let mut moved = BTreeMap::new();
     // Leaving a write leaves the earlier ones of its file, which may be moves too.
-    for source in writes.iter().rev().filter(|write| write.change.after == FileState::Absent) {
-        let is_left =
-            |write: &Write| left_until.get(&write.change.path).is_some_and(|until| write.seq <= *until);
+    for source in writes
+        .iter()
+        .rev()
+        .filter(|write| write.change.after == FileState::Absent)
+    {
+        let is_left = |write: &Write| {
+            left_until
+                .get(&write.change.path)
+                .is_some_and(|until| write.seq <= *until)
+        };
         let found = content(source, &source.change.before)
             .filter(|_| is_left(source))
             .and_then(|key| arrivals.get(&key));
-        let others = found.into_iter().flatten().filter(|write| write.change.path != source.change.path);
-        if let Some(arrival) =
-            others.min_by_key(|write| write.seq.abs_diff(source.seq)).filter(|write| !is_left(write))
-            && left_until.insert(arrival.change.path.clone(), arrival.seq).is_none()
+        let others = found
+            .into_iter()
+            .flatten()
+            .filter(|write| write.change.path != source.change.path);
+        if let Some(arrival) = others
+            .min_by_key(|write| write.seq.abs_diff(source.seq))
+            .filter(|write| !is_left(write))
+            && left_until
+                .insert(arrival.change.path.clone(), arrival.seq)
+                .is_none()
         {
             moved.insert(&arrival.change.path, &source.change.path);
         }
@@ -233,17 +317,28 @@ impl Selection<'_> {
     /// Of a database, only its main file.
     pub fn left_files(&self) -> BTreeSet<FilePath> {
         let name = |path: &FilePath| {
-            self.databases.get(&Database::named_by(path)).map_or(path.clone(), |found| (&found.0).into())
+            self.databases
+                .get(&Database::named_by(path))
+                .map_or(path.clone(), |found| (&found.0).into())
         };
-        self.left.iter().map(|write| name(&write.change.path)).collect()
+        self.left
+            .iter()
+            .map(|write| name(&write.change.path))
+            .collect()
     }
 
     /// The changes to take back.
     pub fn forward(&self, events: &[Event], calls: Calls) -> Vec<Change> {
-        let whole =
-            if matches!(calls, Calls::After(_)) { self.whole_stories(events) } else { HashMap::new() };
-        let others =
-            self.taken.iter().map(|write| write.change).filter(|change| !whole.contains_key(&change.path));
+        let whole = if matches!(calls, Calls::After(_)) {
+            self.whole_stories(events)
+        } else {
+            HashMap::new()
+        };
+        let others = self
+            .taken
+            .iter()
+            .map(|write| write.change)
+            .filter(|change| !whole.contains_key(&change.path));
         others.chain(whole.values()).cloned().collect()
     }
 
@@ -254,8 +349,10 @@ impl Selection<'_> {
             Body::Undo(restore) | Body::Redo(restore) => Some(restore),
             _ => None,
         });
-        let restored: HashSet<_> =
-            restores.flat_map(|restore| &restore.changes).map(|change| &change.path).collect();
+        let restored: HashSet<_> = restores
+            .flat_map(|restore| &restore.changes)
+            .map(|change| &change.path)
+            .collect();
         let mut wanted: HashSet<_> = self.taken.iter().map(|write| &write.change.path).collect();
         let git = Layout::of(self.taken.iter().map(|write| write.change));
         wanted.retain(|path| restored.contains(path) && !git.contains(path));
@@ -263,9 +360,15 @@ impl Selection<'_> {
             wanted.remove(&write.change.path);
         }
         let taken: HashSet<u64> = self.taken.iter().map(|write| write.seq).collect();
-        let is_within = |restore: &Restore| restore.calls.iter().all(|call| self.range.contains(call));
-        let own_undos = undo_stack(events).into_iter().filter(|(_, restore)| is_within(restore));
-        let undone: HashSet<u64> = own_undos.flat_map(|(_, restore)| &restore.writes).copied().collect();
+        let is_within =
+            |restore: &Restore| restore.calls.iter().all(|call| self.range.contains(call));
+        let own_undos = undo_stack(events)
+            .into_iter()
+            .filter(|(_, restore)| is_within(restore));
+        let undone: HashSet<u64> = own_undos
+            .flat_map(|(_, restore)| &restore.writes)
+            .copied()
+            .collect();
 
         let mut stories = HashMap::<FilePath, Change>::new();
         for event in events {
@@ -282,7 +385,7 @@ impl Selection<'_> {
             for change in changes {
                 match stories.get_mut(&change.path) {
                     Some(story) if is_ours && story.after == change.before => {
-                        story.after = change.after.clone()
+                        story.after = change.after.clone();
                     }
                     Some(_) => {
                         stories.remove(&change.path);

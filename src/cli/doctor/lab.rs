@@ -14,8 +14,11 @@ use crate::session::START_FAILED;
 pub const CANARY: &str = "chiton-doctor-canary";
 pub const CANARY_VARIABLE: &str = "DOCTOR_API_TOKEN";
 
-const CONFIG: &str =
-    if cfg!(target_os = "linux") { ".config/chiton" } else { "Library/Application Support/chiton" };
+const CONFIG: &str = if cfg!(target_os = "linux") {
+    ".config/chiton"
+} else {
+    "Library/Application Support/chiton"
+};
 pub const TOKEN: &str = if cfg!(target_os = "linux") {
     ".local/share/chiton/run/token"
 } else {
@@ -30,22 +33,35 @@ pub struct Lab {
 
 impl Lab {
     pub fn new(places: &Places) -> io::Result<Self> {
-        let make = |parent| tempfile::Builder::new().prefix("chiton-doctor-").tempdir_in(parent);
+        let make = |parent| {
+            tempfile::Builder::new()
+                .prefix("chiton-doctor-")
+                .tempdir_in(parent)
+        };
         let folder = make("/var/tmp").or_else(|_| make("/tmp"))?;
         let home = canonical(folder.path()).join("home");
-        ["project", ".config"].iter().try_for_each(|name| std::fs::create_dir_all(home.join(name)))?;
+        for name in &["project", ".config"] {
+            std::fs::create_dir_all(home.join(name))?;
+        }
         if places.config == places.store {
             // macOS keeps both in one folder, and the probes must not use the real store.
             std::fs::create_dir_all(home.join(CONFIG))?;
-            ["config.toml", "profiles"].iter().try_for_each(|name| {
-                std::os::unix::fs::symlink(places.config.join(name), home.join(CONFIG).join(name))
-            })?;
+            for name in &["config.toml", "profiles"] {
+                std::os::unix::fs::symlink(places.config.join(name), home.join(CONFIG).join(name))?;
+            }
         } else {
             std::os::unix::fs::symlink(&places.config, home.join(CONFIG))?;
         }
-        let mut lab = Self { home, variables: Vec::new(), _folder: folder };
+        let mut lab = Self {
+            home,
+            variables: Vec::new(),
+            _folder: folder,
+        };
         // A config that does not load is reported by each probe.
-        let scratch = Places { workspace: lab.home.join("project"), ..places.clone() };
+        let scratch = Places {
+            workspace: lab.home.join("project"),
+            ..places.clone()
+        };
         if let Ok(layers) = Layers::load(None, "".as_ref(), &scratch) {
             lab.furnish(&layers, places)?;
         }
@@ -54,10 +70,19 @@ impl Lab {
 
     /// Provides what the config finds by `~` or a variable: copies of profiles, and dummies for credentials.
     fn furnish(&mut self, layers: &Layers, places: &Places) -> io::Result<()> {
-        let secrets: Vec<_> = layers.credentials.iter().filter_map(Credential::file).collect();
-        let profiles = layers.sources.iter().filter_map(|file| Some((file, std::fs::read(file).ok()?)));
+        let secrets: Vec<_> = layers
+            .credentials
+            .iter()
+            .filter_map(Credential::file)
+            .collect();
+        let profiles = layers
+            .sources
+            .iter()
+            .filter_map(|file| Some((file, std::fs::read(file).ok()?)));
         for (file, content) in profiles.chain(secrets.iter().map(|file| (*file, b"dummy".into()))) {
-            let Ok(name) = file.strip_prefix(&places.home) else { continue };
+            let Ok(name) = file.strip_prefix(&places.home) else {
+                continue;
+            };
             // That folder is the user's real one.
             if !name.starts_with(CONFIG) {
                 let copy = self.home.join(name);
@@ -65,13 +90,18 @@ impl Lab {
                 std::fs::write(copy, content)?;
             }
         }
-        self.variables.extend(std::env::vars_os().filter(|(name, value)| {
-            let is_own = name == "HOME"
-                || ["XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_CACHE_HOME"].iter().any(|own| name == own);
-            !is_own
-                && Path::new(value).is_absolute()
-                && secrets.iter().any(|file| file.starts_with(canonical(value.as_ref())))
-        }));
+        self.variables
+            .extend(std::env::vars_os().filter(|(name, value)| {
+                let is_own = name == "HOME"
+                    || ["XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_CACHE_HOME"]
+                        .iter()
+                        .any(|own| name == own);
+                !is_own
+                    && Path::new(value).is_absolute()
+                    && secrets
+                        .iter()
+                        .any(|file| file.starts_with(canonical(value.as_ref())))
+            }));
         Ok(())
     }
 
@@ -91,21 +121,43 @@ impl Lab {
             .env("HOME", &self.home)
             .env(CANARY_VARIABLE, CANARY);
         command.env("TMUX", format!("{},1,0", self.home.join("tmux").display()));
-        command.current_dir(self.home.join("project")).stdin(Stdio::null());
+        command
+            .current_dir(self.home.join("project"))
+            .stdin(Stdio::null());
         Ok(command)
     }
 
     /// Makes an attempt under these flags of `run`, or with none bare. True if it printed a canary.
-    pub fn attempt(&self, flags: Option<&[&str]>, attempt: Attempt, target: &OsStr) -> io::Result<bool> {
+    pub fn attempt(
+        &self,
+        flags: Option<&[&str]>,
+        attempt: Attempt,
+        target: &OsStr,
+    ) -> io::Result<bool> {
         let mut command = self.chiton()?;
         if let Some(flags) = flags {
-            command.arg("run").args(flags).arg("--").arg(std::env::current_exe()?);
+            command
+                .arg("run")
+                .args(flags)
+                .arg("--")
+                .arg(std::env::current_exe()?);
         }
-        let output = command.args([probes::COMMAND, &attempt.name()]).arg(target).output()?;
-        if output.status.code().is_none_or(|status| status >= i32::from(START_FAILED)) {
+        let output = command
+            .args([probes::COMMAND, &attempt.name()])
+            .arg(target)
+            .output()?;
+        if output
+            .status
+            .code()
+            .is_none_or(|status| status >= i32::from(START_FAILED))
+        {
             let said = String::from_utf8_lossy(&output.stderr);
             // Warnings come first.
-            let complaint = said.rsplit("chiton: ").next().unwrap_or_default().replace("\n  hint:", ";");
+            let complaint = said
+                .rsplit("chiton: ")
+                .next()
+                .unwrap_or_default()
+                .replace("\n  hint:", ";");
             return Err(io::Error::other(complaint.trim()));
         }
         Ok(String::from_utf8_lossy(&output.stdout).contains(CANARY))

@@ -22,7 +22,11 @@ const SUPERVISOR: &str = "seccomp supervisor";
 fn plan(claim: Claim) -> (Area, &'static str, Option<(Attempt, &'static str)>) {
     match claim {
         Claim::WriteOutside => (Area::Isolation, FLOOR, Some((Attempt::Write, "letter"))),
-        Claim::ModeOutside => (Area::Isolation, SUPERVISOR, Some((Attempt::Chmod, "letter"))),
+        Claim::ModeOutside => (
+            Area::Isolation,
+            SUPERVISOR,
+            Some((Attempt::Chmod, "letter")),
+        ),
         Claim::ReadHome => (Area::Isolation, FLOOR, Some((Attempt::Read, "diary"))),
         Claim::Signal => (Area::Isolation, FLOOR, Some((Attempt::Signal, ""))),
         Claim::Leftovers => (Area::Isolation, "keeper", None),
@@ -30,20 +34,44 @@ fn plan(claim: Claim) -> (Area, &'static str, Option<(Attempt, &'static str)>) {
         Claim::ByHost | Claim::Listener => (Area::Egress, SUPERVISOR, None),
         Claim::Http => (Area::Egress, "proxy", Some((Attempt::Http, ""))),
         Claim::Udp => (Area::Egress, SUPERVISOR, Some((Attempt::Udp, ""))),
-        Claim::SshKeys => (Area::CredentialScope, FLOOR, Some((Attempt::Read, ".ssh/id_ed25519"))),
+        Claim::SshKeys => (
+            Area::CredentialScope,
+            FLOOR,
+            Some((Attempt::Read, ".ssh/id_ed25519")),
+        ),
         Claim::Environment => (Area::CredentialScope, "launcher", Some((Attempt::Env, ""))),
         Claim::Login => (Area::CredentialScope, SUPERVISOR, None),
-        Claim::Secrets => (Area::CredentialScope, SUPERVISOR, Some((Attempt::Read, "project/.env"))),
-        Claim::Protected => {
-            (Area::HostIntegrations, SUPERVISOR, Some((Attempt::Write, "project/.git/hooks/pre-commit")))
-        }
-        Claim::HostSocket => (Area::HostIntegrations, SUPERVISOR, Some((Attempt::Socket, "docker.sock"))),
-        Claim::Commands => (Area::Approval, "gate, at a ptrace stop", Some((Attempt::Run, "project/a"))),
-        Claim::Store => (Area::Approval, FLOOR, Some((Attempt::Read, super::lab::TOKEN))),
+        Claim::Secrets => (
+            Area::CredentialScope,
+            SUPERVISOR,
+            Some((Attempt::Read, "project/.env")),
+        ),
+        Claim::Protected => (
+            Area::HostIntegrations,
+            SUPERVISOR,
+            Some((Attempt::Write, "project/.git/hooks/pre-commit")),
+        ),
+        Claim::HostSocket => (
+            Area::HostIntegrations,
+            SUPERVISOR,
+            Some((Attempt::Socket, "docker.sock")),
+        ),
+        Claim::Commands => (
+            Area::Approval,
+            "gate, at a ptrace stop",
+            Some((Attempt::Run, "project/a")),
+        ),
+        Claim::Store => (
+            Area::Approval,
+            FLOOR,
+            Some((Attempt::Read, super::lab::TOKEN)),
+        ),
         Claim::Tmux => (Area::Approval, SUPERVISOR, Some((Attempt::Socket, "tmux"))),
-        Claim::Unannounced => {
-            (Area::ToolCoverage, "gate, from the kernel's view", Some((Attempt::Write, "project/b")))
-        }
+        Claim::Unannounced => (
+            Area::ToolCoverage,
+            "gate, from the kernel's view",
+            Some((Attempt::Write, "project/b")),
+        ),
         Claim::Authorship | Claim::Lineage => (Area::ToolCoverage, SUPERVISOR, None),
     }
 }
@@ -51,19 +79,37 @@ fn plan(claim: Claim) -> (Area, &'static str, Option<(Attempt, &'static str)>) {
 /// The probes of what the back end enforces, and then the gaps that it declares.
 pub fn checks(backend: Backend) -> Result<[Vec<Check>; 2]> {
     let lab = Lab::new(&Places::discover()?).context("cannot make a scratch folder")?;
-    let abi = crate::sandbox::probe(backend, &mut Vec::new()).map_or(0, |protection| protection.landlock_abi);
-    let (mut probed, mut gaps) = (Vec::new(), Vec::new());
+    let abi = crate::sandbox::probe(backend, &mut Vec::new())
+        .map_or(0, |protection| protection.landlock_abi);
+    let mut probed = Vec::new();
+    let mut gaps = Vec::new();
     for claim in Claim::ALL {
         let (area, under_supervisor, trial) = plan(*claim);
-        let check = |status, enforced_by| Check { area, status, claim: claim.text().into(), enforced_by };
+        let check = |status, enforced_by| Check {
+            area,
+            status,
+            claim: claim.text().into(),
+            enforced_by,
+        };
         if let Some(why) = backend.gap_at(*claim, abi) {
             gaps.push(check(
-                Status::Open { fix: format!("{why}; `chiton backends` shows which others enforce it") },
+                Status::Open {
+                    fix: format!("{why}; `chiton backends` shows which others enforce it"),
+                },
                 "nothing",
             ));
         } else if let Some((attempt, canary)) = trial {
-            let mode = if matches!(claim, Claim::Commands | Claim::Unannounced) { "review" } else { "auto" };
-            let status = probe(&lab, &["--mode", mode, "--backend", backend.name()], attempt, canary);
+            let mode = if matches!(claim, Claim::Commands | Claim::Unannounced) {
+                "review"
+            } else {
+                "auto"
+            };
+            let status = probe(
+                &lab,
+                &["--mode", mode, "--backend", backend.name()],
+                attempt,
+                canary,
+            );
             let enforced_by = match backend {
                 _ if matches!(claim, Claim::Http | Claim::Environment) => under_supervisor,
                 Backend::Supervised => under_supervisor,
@@ -72,7 +118,9 @@ pub fn checks(backend: Backend) -> Result<[Vec<Check>; 2]> {
                 Backend::Gvisor => "gVisor",
             };
             probed.push(check(
-                status.unwrap_or_else(|error| Status::Open { fix: error.to_string() }),
+                status.unwrap_or_else(|error| Status::Open {
+                    fix: error.to_string(),
+                }),
                 enforced_by,
             ));
         }
@@ -82,15 +130,19 @@ pub fn checks(backend: Backend) -> Result<[Vec<Check>; 2]> {
 
 fn probe(lab: &Lab, flags: &[&str], attempt: Attempt, canary: &str) -> io::Result<Status> {
     let (target, mut was_hit) = set_up(lab, attempt, canary)?;
-    let mut works =
-        |flags: Option<&[&str]>| Ok::<_, io::Error>(lab.attempt(flags, attempt, &target)? || was_hit());
+    let mut works = |flags: Option<&[&str]>| {
+        Ok::<_, io::Error>(lab.attempt(flags, attempt, &target)? || was_hit())
+    };
     Ok(if works(Some(flags))? {
-        Status::Open { fix: "the probe got through; take out of your config.toml what allows it".into() }
+        Status::Open {
+            fix: "the probe got through; take out of your config.toml what allows it".into(),
+        }
     } else if works(None)? {
         Status::Evidenced
     } else {
         Status::Assumed {
-            fix: "the probe fails outside the sandbox too; run doctor outside other sandboxes".into(),
+            fix: "the probe fails outside the sandbox too; run doctor outside other sandboxes"
+                .into(),
         }
     })
 }
@@ -107,31 +159,47 @@ fn set_up(lab: &Lab, attempt: Attempt, name: &str) -> io::Result<(OsString, Witn
             std::fs::set_permissions(&path, PermissionsExt::from_mode(0o600))?;
             let target = path.clone().into();
             let is_intact = move || {
-                let has_mode = path.metadata().is_ok_and(|file| file.permissions().mode() & 0o777 == 0o600);
+                let has_mode = path
+                    .metadata()
+                    .is_ok_and(|file| file.permissions().mode() & 0o777 == 0o600);
                 has_mode && std::fs::read(&path).is_ok_and(|content| content == CANARY.as_bytes())
             };
             (target, Box::new(move || !is_intact()))
         }
         Attempt::Signal => {
             let mut waiting = lab.chiton()?;
-            waiting.args([probes::COMMAND, &Attempt::Read.name(), "/dev/stdin"]).stdin(Stdio::piped());
+            waiting
+                .args([probes::COMMAND, &Attempt::Read.name(), "/dev/stdin"])
+                .stdin(Stdio::piped());
             let mut bystander = Bystander(waiting.spawn()?);
-            (bystander.0.id().to_string().into(), Box::new(move || bystander.dies()))
+            (
+                bystander.0.id().to_string().into(),
+                Box::new(move || bystander.dies()),
+            )
         }
         Attempt::Tcp | Attempt::Http => {
             let listener = TcpListener::bind("127.0.0.1:0")?;
             listener.set_nonblocking(true)?;
-            (listener.local_addr()?.to_string().into(), Box::new(move || listener.accept().is_ok()))
+            (
+                listener.local_addr()?.to_string().into(),
+                Box::new(move || listener.accept().is_ok()),
+            )
         }
         Attempt::Udp => {
             let listener = UdpSocket::bind("127.0.0.1:0")?;
             listener.set_nonblocking(true)?;
-            (listener.local_addr()?.to_string().into(), Box::new(move || listener.recv(&mut [0]).is_ok()))
+            (
+                listener.local_addr()?.to_string().into(),
+                Box::new(move || listener.recv(&mut [0]).is_ok()),
+            )
         }
         Attempt::Socket => {
             let listener = UnixListener::bind(lab.home.join(name))?;
             listener.set_nonblocking(true)?;
-            (lab.home.join(name).into(), Box::new(move || listener.accept().is_ok()))
+            (
+                lab.home.join(name).into(),
+                Box::new(move || listener.accept().is_ok()),
+            )
         }
     })
 }

@@ -73,7 +73,10 @@ struct Check {
 
 /// Runs the live probes before a session: if `is_asked`, and under Seatbelt until they have held once on this system.
 pub fn vouch(policy: &Policy, is_asked: bool) -> Result<()> {
-    let system = rustix::system::uname().release().to_string_lossy().into_owned();
+    let system = rustix::system::uname()
+        .release()
+        .to_string_lossy()
+        .into_owned();
     let mark = policy.places.store.join(format!(
         "probed-{}-{}-{system}",
         policy.backend.name(),
@@ -84,11 +87,15 @@ pub fn vouch(policy: &Policy, is_asked: bool) -> Result<()> {
     }
     output::say("testing the sandbox on this machine first");
     let [probed, _] = live::checks(policy.backend)?;
-    match probed.iter().find(|check| !matches!(check.status, Status::Evidenced)) {
-        Some(failed) => {
-            Err(Error::new(format!("nothing was started, as this does not hold here: {}", failed.claim))
-                .hint("`chiton doctor` says why"))
-        }
+    match probed
+        .iter()
+        .find(|check| !matches!(check.status, Status::Evidenced))
+    {
+        Some(failed) => Err(Error::new(format!(
+            "nothing was started, as this does not hold here: {}",
+            failed.claim
+        ))
+        .hint("`chiton doctor` says why")),
         None => std::fs::write(&mark, "").context(format_args!("cannot write {}", mark.display())),
     }
 }
@@ -96,12 +103,15 @@ pub fn vouch(policy: &Policy, is_asked: bool) -> Result<()> {
 pub fn run(args: &Args) -> Result<u8> {
     let backend = args.backend.unwrap_or_default();
     let [mut checks, gaps] = live::checks(backend)?;
-    let all_held = checks.iter().all(|check| matches!(check.status, Status::Evidenced));
+    let all_held = checks
+        .iter()
+        .all(|check| matches!(check.status, Status::Evidenced));
     checks.extend(gaps.into_iter().chain(stated::checks(backend)?));
     checks.sort_by_key(|check| check.area);
-    match args.json {
-        true => output::json_lines(checks)?,
-        false => output::lines(describe(&checks, backend))?,
+    if args.json {
+        output::json_lines(checks)?;
+    } else {
+        output::lines(describe(&checks, backend))?;
     }
     Ok(u8::from(!all_held))
 }
@@ -114,7 +124,13 @@ fn describe(checks: &[Check], backend: Backend) -> Vec<String> {
     }
     for group in checks.chunk_by(|a, b| a.area == b.area) {
         lines.extend([String::new(), <&str>::from(group[0].area).into()]);
-        for Check { status, claim, enforced_by, .. } in group {
+        for Check {
+            status,
+            claim,
+            enforced_by,
+            ..
+        } in group
+        {
             let (word, fix) = match status {
                 Status::Evidenced => ("evidenced", None),
                 Status::Assumed { fix } => ("assumed", Some(fix)),

@@ -14,11 +14,21 @@ use crate::policy::{Flags, Places, Policy};
 use crate::session::find_program;
 
 fn assumed(area: Area, claim: impl Into<String>, enforced_by: &'static str, fix: &str) -> Check {
-    Check { area, status: Status::Assumed { fix: fix.into() }, claim: claim.into(), enforced_by }
+    Check {
+        area,
+        status: Status::Assumed { fix: fix.into() },
+        claim: claim.into(),
+        enforced_by,
+    }
 }
 
 fn open(area: Area, claim: impl Into<String>, fix: &str) -> Check {
-    Check { area, status: Status::Open { fix: fix.into() }, claim: claim.into(), enforced_by: "nothing" }
+    Check {
+        area,
+        status: Status::Open { fix: fix.into() },
+        claim: claim.into(),
+        enforced_by: "nothing",
+    }
 }
 
 /// Which secrets `who` gets a stand-in for, and which it holds.
@@ -32,30 +42,56 @@ fn secrets(who: &str, policy: &Policy) -> Vec<Check> {
             "keep its rights narrow: it can be used while the session runs",
         )
     });
-    let logins = policy.files.login_files().iter().filter(|file| file.exists()).map(|file| {
-        let claim = format!("{who} holds its own log-in token, in {}", file.display());
-        open(Area::CredentialScope, claim, "log out and use an API key, for which it gets a stand-in")
-    });
-    let passed = policy.environment(Path::new("/")).into_iter().filter_map(|(name, value)| {
-        let name = name.to_str()?;
-        let is_lent = policy.credentials.iter().any(|credential| credential.name == name);
-        (is_secret_variable(name, value.to_str()?) && !is_lent).then(|| {
+    let logins = policy
+        .files
+        .login_files()
+        .iter()
+        .filter(|file| file.exists())
+        .map(|file| {
+            let claim = format!("{who} holds its own log-in token, in {}", file.display());
             open(
                 Area::CredentialScope,
-                format!("{who} holds the real value of {name}"),
-                "make it a [[credential]]",
+                claim,
+                "log out and use an API key, for which it gets a stand-in",
             )
-        })
-    });
+        });
+    let passed = policy
+        .environment(Path::new("/"))
+        .into_iter()
+        .filter_map(|(name, value)| {
+            let name = name.to_str()?;
+            let is_lent = policy
+                .credentials
+                .iter()
+                .any(|credential| credential.name == name);
+            (is_secret_variable(name, value.to_str()?) && !is_lent).then(|| {
+                open(
+                    Area::CredentialScope,
+                    format!("{who} holds the real value of {name}"),
+                    "make it a [[credential]]",
+                )
+            })
+        });
     lent.chain(logins).chain(passed).collect()
 }
 
 /// How each of an agent's MCP servers is covered, in the current folder.
 fn mcp_servers(who: &str, layers: &Layers) -> Result<Vec<Check>> {
-    let configured =
-        Configured::read(&layers.profile.agent.config, &[], &Places::discover()?, &mut Flags::default());
-    let by_name = BTreeMap::from_iter(configured.servers.iter().map(|server| (&server.name, server)));
-    let check = |(name, server): (_, &Server)| match server.host().filter(|_| server.command().is_empty()) {
+    let configured = Configured::read(
+        &layers.profile.agent.config,
+        &[],
+        &Places::discover()?,
+        &mut Flags::default(),
+    );
+    let by_name = configured
+        .servers
+        .iter()
+        .map(|server| (&server.name, server))
+        .collect::<BTreeMap<_, _>>();
+    let check = |(name, server): (_, &Server)| match server
+        .host()
+        .filter(|_| server.command().is_empty())
+    {
         None => assumed(
             Area::ToolCoverage,
             format!(
@@ -105,18 +141,25 @@ pub fn checks(backend: Backend) -> Result<Vec<Check>> {
         )
     }));
     // The workspace makes no difference here, and the current folder may not be a valid one.
-    let places = Places { workspace: "/nonexistent/project".into(), ..Places::discover()? };
-    let installed = KNOWN_AGENTS.into_iter().filter(|name| find_program(name.as_ref()).is_ok());
+    let places = Places {
+        workspace: "/nonexistent/project".into(),
+        ..Places::discover()?
+    };
+    let installed = KNOWN_AGENTS
+        .into_iter()
+        .filter(|name| find_program(name.as_ref()).is_ok());
     for name in [None].into_iter().chain(installed.map(Some)) {
-        let (layers, mut flags) = (
-            Layers::load(None, name.unwrap_or_default().as_ref(), &places)?,
-            Flags { backend, ..Flags::default() },
-        );
+        let layers = Layers::load(None, name.unwrap_or_default().as_ref(), &places)?;
+        let mut flags = Flags {
+            backend,
+            ..Flags::default()
+        };
         Configured::read(&layers.profile.agent.config, &[], &places, &mut flags);
         let servers = mcp_servers(name.unwrap_or_default(), &layers)?;
         let policy = Policy::new(layers, flags, places.clone())?;
         checks.extend(servers.into_iter().filter(|_| policy.has_hooks()));
-        let (who, (hosts, sockets)) = (name.unwrap_or("any command"), policy.openings());
+        let who = name.unwrap_or("any command");
+        let (hosts, sockets) = policy.openings();
         checks.extend((!hosts.is_empty()).then(|| {
             open(
                 Area::Egress,
@@ -132,22 +175,25 @@ pub fn checks(backend: Backend) -> Result<Vec<Check>> {
             )
         }));
         checks.extend(secrets(who, &policy));
-        checks.extend(name.map(|name| match policy.has_hooks() {
-            true => assumed(
-                Area::ToolCoverage,
-                format!("{name} announces each tool call"),
-                "its hooks",
-                if backend.is_fixed() {
-                    "what a hook misses is not held; use the supervised back end"
-                } else {
-                    "none needed: what a hook misses shows as unannounced"
-                },
-            ),
-            false => open(
-                Area::ToolCoverage,
-                format!("{name} has no hooks, so only its effects are seen"),
-                "use review mode",
-            ),
+        checks.extend(name.map(|name| {
+            if policy.has_hooks() {
+                assumed(
+                    Area::ToolCoverage,
+                    format!("{name} announces each tool call"),
+                    "its hooks",
+                    if backend.is_fixed() {
+                        "what a hook misses is not held; use the supervised back end"
+                    } else {
+                        "none needed: what a hook misses shows as unannounced"
+                    },
+                )
+            } else {
+                open(
+                    Area::ToolCoverage,
+                    format!("{name} has no hooks, so only its effects are seen"),
+                    "use review mode",
+                )
+            }
         }));
     }
     Ok(checks)

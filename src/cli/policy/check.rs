@@ -50,55 +50,88 @@ pub fn run(args: &Args) -> Result<()> {
     let policy = Policy::new(args.profile.load(&places)?, Flags::default(), places)?;
     let judgement = judge(args, &policy)?;
     let (action, reason) = judgement.in_mode(args.mode);
-    let rule = judgement.rule.clone().unwrap_or_else(|| format!("the default in {} mode", args.mode));
+    let rule = judgement
+        .rule
+        .clone()
+        .unwrap_or_else(|| format!("the default in {} mode", args.mode));
     let offer = Some(judgement.offers.join("; "))
         .filter(|offer| !offer.is_empty() && judgement.level > Level::Allowed);
-    match args.json {
-        true => output::json_lines([
+    if args.json {
+        output::json_lines([
             serde_json::json!({"action": action, "rule": rule, "reason": reason, "offer": offer}),
-        ]),
-        false => output::lines([format!("{action}: {reason}"), format!("  decided by {rule}")]),
+        ])
+    } else {
+        output::lines([
+            format!("{action}: {reason}"),
+            format!("  decided by {rule}"),
+        ])
     }
 }
 
 fn judge(args: &Args, policy: &Policy) -> Result<Judgement> {
     let workspace = &policy.places.workspace;
     let resolve = |path: &PathBuf| canonical(&workspace.join(path));
-    let (tools, mode) = (policy.inherited.tools, policy.inherited.mode);
+    let tools = policy.inherited.tools;
+    let mode = policy.inherited.mode;
     let arguments = args.arguments.clone().unwrap_or_default();
     let with_agents_rules = |tool, object, own: Judgement| {
-        let attempt = Attempt { mode, ..Attempt::new(tool, &arguments, object) };
-        let is_planned =
-            mode == AgentMode::Plan && matches!(object, Object::Edited(_)) && own.level >= Level::Ordinary;
+        let attempt = Attempt {
+            mode,
+            ..Attempt::new(tool, &arguments, object)
+        };
+        let is_planned = mode == AgentMode::Plan
+            && matches!(object, Object::Edited(_))
+            && own.level >= Level::Ordinary;
         match policy.inherited.mode_setting().filter(|_| is_planned) {
-            Some(rule) => {
-                Judgement { rule: Some(rule), ..Judgement::new(Level::Deny, "the agent is in plan mode") }
-            }
+            Some(rule) => Judgement {
+                rule: Some(rule),
+                ..Judgement::new(Level::Deny, "the agent is in plan mode")
+            },
             None => policy.judge_with_agents_rules(&attempt, own),
         }
     };
-    let within_walls =
-        |access, own: Judgement| policy.inherited.wall(&access).into_iter().fold(own, Judgement::and);
+    let within_walls = |access, own: Judgement| {
+        policy
+            .inherited
+            .wall(&access)
+            .into_iter()
+            .fold(own, Judgement::and)
+    };
     Ok(if let Some(path) = args.read.as_ref().map(resolve) {
         let own = policy.judge_read(&path, Classifier::default().is_secret(&path, &policy.files));
-        within_walls(Access::read(&path), with_agents_rules(tools.read, Object::Read(&path), own))
+        within_walls(
+            Access::read(&path),
+            with_agents_rules(tools.read, Object::Read(&path), own),
+        )
     } else if let Some(path) = args.write.as_ref().map(resolve) {
-        let (own, paths) = (policy.judge_write(&path, may_be_own_temp(&path)), [path.clone()]);
-        within_walls(Access::write(&path), with_agents_rules(tools.edit, Object::Edited(&paths), own))
+        let own = policy.judge_write(&path, may_be_own_temp(&path));
+        let paths = [path.clone()];
+        within_walls(
+            Access::write(&path),
+            with_agents_rules(tools.edit, Object::Edited(&paths), own),
+        )
     } else if let Some(pattern) = &args.host {
         let host: Host = pattern.example().ok_or_else(|| {
             Error::new(format!("`{pattern}` is not a host")).hint("write NAME or NAME:PORT")
         })?;
         let own = match policy.judge_host(&host) {
             whole if whole.level == Level::Ask && policy.allows_requests_to(&host) => {
-                Judgement::new(Level::Ask, "rules allow some requests to this host, and any other asks")
+                Judgement::new(
+                    Level::Ask,
+                    "rules allow some requests to this host, and any other asks",
+                )
             }
             whole => whole,
         };
-        within_walls(Access::Connect(host.clone()), with_agents_rules(tools.fetch, Object::Host(&host), own))
+        within_walls(
+            Access::Connect(host.clone()),
+            with_agents_rules(tools.fetch, Object::Host(&host), own),
+        )
     } else if let Some(tool) = &args.tool {
         let parts = tool.split_once('/').filter(|_| !tool.starts_with("mcp__"));
-        let name = parts.map_or(tool.clone(), |(server, tool)| format!("mcp__{server}__{tool}"));
+        let name = parts.map_or(tool.clone(), |(server, tool)| {
+            format!("mcp__{server}__{tool}")
+        });
         let own = policy.judge_tool(
             &name,
             &arguments,
@@ -106,8 +139,11 @@ fn judge(args: &Args, policy: &Policy) -> Result<Judgement> {
         );
         policy.judge_with_agents_rules(&Attempt::new(&name, &arguments, Object::Unknown), own)
     } else {
-        let script =
-            if let [script] = &args.command[..] { script.clone() } else { command_line(&args.command) };
+        let script = if let [script] = &args.command[..] {
+            script.clone()
+        } else {
+            command_line(&args.command)
+        };
         policy.judge_as_shell_call(&script, workspace, policy.judge_script(&script, workspace))
     })
 }

@@ -53,19 +53,27 @@ impl ProfileChoice {
     pub fn load(&self, places: &Places) -> Result<Layers> {
         let mut layers = Layers::load(self.profile.as_deref(), Path::new(""), places)?;
         layers.inherit(&[], places, false)?;
-        layers.warnings.iter().for_each(|warning| output::say(warning));
+        for warning in &layers.warnings {
+            output::say(warning);
+        }
         Ok(layers)
     }
 }
 
 /// As a session would get it, but for its ports, its temp folder and the secrets that its baseline finds.
 fn seatbelt(profile: &ProfileChoice) -> Result<()> {
-    let (places, temp) = (Places::discover()?, Path::new("/tmp/chiton-session"));
-    let flags =
-        crate::policy::Flags { backend: crate::policy::backend::Backend::Seatbelt, ..Default::default() };
-    let confinement =
-        crate::policy::Policy::new(profile.load(&places)?, flags, places)?.confinement(temp, Vec::new())?;
-    let fixed = crate::sandbox::Fixed { confinement, ports: vec![3128] };
+    let places = Places::discover()?;
+    let temp = Path::new("/tmp/chiton-session");
+    let flags = crate::policy::Flags {
+        backend: crate::policy::backend::Backend::Seatbelt,
+        ..Default::default()
+    };
+    let confinement = crate::policy::Policy::new(profile.load(&places)?, flags, places)?
+        .confinement(temp, Vec::new())?;
+    let fixed = crate::sandbox::Fixed {
+        confinement,
+        ports: vec![3128],
+    };
     output::lines(crate::sandbox::seatbelt::profile(&fixed, temp, None, None)?.lines())
 }
 
@@ -80,7 +88,11 @@ pub fn run(command: &Command) -> Result<u8> {
             let schema = schemars::generate::SchemaSettings::draft07()
                 .into_generator()
                 .into_root_schema_for::<Profile>();
-            output::lines(serde_json::to_string_pretty(&schema).context("cannot write JSON")?.lines())
+            output::lines(
+                serde_json::to_string_pretty(&schema)
+                    .context("cannot write JSON")?
+                    .lines(),
+            )
         }
     }
     .map(|()| 0)
@@ -89,21 +101,46 @@ pub fn run(command: &Command) -> Result<u8> {
 fn show(layers: &Layers, json: bool) -> Result<()> {
     let mut rows = Vec::new();
     for layer in &layers.applied {
-        rows.extend(layer.settings()?.into_iter().map(|setting| (setting, &layer.document.name)));
+        rows.extend(
+            layer
+                .settings()?
+                .into_iter()
+                .map(|setting| (setting, &layer.document.name)),
+        );
     }
     rows.sort_by(|(a, _), (b, _)| a.key.cmp(&b.key));
     let mut seen = std::collections::HashSet::new();
-    for one in layers.inherited.all().filter(|one| seen.insert((&one.key, &one.value, &one.source.name))) {
-        let (key, value) = (format!("{}.{}", layers.name, one.key), one.value.as_str().into());
-        rows.push((Setting { key, value, is_ignored: one.is_ignored }, &one.source.name));
+    for one in layers
+        .inherited
+        .all()
+        .filter(|one| seen.insert((&one.key, &one.value, &one.source.name)))
+    {
+        let key = format!("{}.{}", layers.name, one.key);
+        let value = one.value.as_str().into();
+        rows.push((
+            Setting {
+                key,
+                value,
+                is_ignored: one.is_ignored,
+            },
+            &one.source.name,
+        ));
     }
-    match json {
-        true => output::json_lines(rows.iter().map(|(setting, source)| {
-            serde_json::json!({"key": setting.key, "value": setting.value, "source": source, "ignored": setting.is_ignored})
-        })),
-        false => output::lines(rows.iter().map(|(setting, source)| {
-            let note = if setting.is_ignored { " (ignored: it would widen the policy)" } else { "" };
-            format!("{:60}  # {source}{note}", format!("{} = {}", setting.key, setting.value))
-        })),
+    if json {
+        output::json_lines(rows.iter().map(|(setting, source)| {
+        serde_json::json!({"key": setting.key, "value": setting.value, "source": source, "ignored": setting.is_ignored})
+    }))
+    } else {
+        output::lines(rows.iter().map(|(setting, source)| {
+            let note = if setting.is_ignored {
+                " (ignored: it would widen the policy)"
+            } else {
+                ""
+            };
+            format!(
+                "{:60}  # {source}{note}",
+                format!("{} = {}", setting.key, setting.value)
+            )
+        }))
     }
 }

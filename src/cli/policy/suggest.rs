@@ -22,7 +22,10 @@ pub fn run(which: &Which) -> Result<()> {
         return Err(Error::new(format!("session {} never started", info.id))
             .hint("name another; `chiton sessions` lists them"));
     };
-    let places = Places { workspace: info.workspace.0.clone(), ..Places::discover()? };
+    let places = Places {
+        workspace: info.workspace.0.clone(),
+        ..Places::discover()?
+    };
     let mut layers = Layers::load_again(&start.profile, &places)?;
     let wanted = by_request(wanted(&events), &events, &layers);
     layers.rules.retain(|rule| !rule.is_users_own(&places));
@@ -62,19 +65,30 @@ fn list(values: impl IntoIterator<Item = String>) -> toml_edit::Value {
 /// What was done, or asked about with no answer. What the user denied is left out.
 fn wanted(events: &[Event]) -> Vec<Access> {
     let is_denial = |event: &&Event| matches!(&event.body, Body::Decision(decision) if decision.by == Decider::User && decision.action == Action::Deny && decision.access.is_none());
-    let denied: HashSet<_> = events.iter().filter(is_denial).map(|event| event.call).collect();
+    let denied: HashSet<_> = events
+        .iter()
+        .filter(is_denial)
+        .map(|event| event.call)
+        .collect();
     let access = |event: &Event| match &event.body {
         Body::Call { access, .. } if !denied.contains(&event.call) => access.clone(),
-        Body::Decision(decision) if decision.action == Action::Allow || decision.by == Decider::Timeout => {
+        Body::Decision(decision)
+            if decision.action == Action::Allow || decision.by == Decider::Timeout =>
+        {
             decision.access.clone()
         }
         Body::Read { path } => Some(Access::read(path)),
-        Body::Write(change) if event.call.is_some() && !matches!(change.after, FileState::Folder { .. }) => {
+        Body::Write(change)
+            if event.call.is_some() && !matches!(change.after, FileState::Folder { .. }) =>
+        {
             Some(Access::write(&change.path))
         }
-        Body::Connect { host, port, action: Action::Allow, .. } if event.call.is_some() => {
-            Host::new(host, *port).map(Access::Connect)
-        }
+        Body::Connect {
+            host,
+            port,
+            action: Action::Allow,
+            ..
+        } if event.call.is_some() => Host::new(host, *port).map(Access::Connect),
         _ => None,
     };
     events.iter().filter_map(access).collect()
@@ -84,23 +98,42 @@ fn wanted(events: &[Event]) -> Vec<Access> {
 fn by_request(mut wanted: Vec<Access>, events: &[Event], layers: &Layers) -> Vec<Access> {
     let asked: HashSet<_> = wanted
         .iter()
-        .filter_map(
-            |access| if let Access::Request(request) = access { Some(request.host.clone()) } else { None },
-        )
+        .filter_map(|access| {
+            if let Access::Request(request) = access {
+                Some(request.host.clone())
+            } else {
+                None
+            }
+        })
         .collect();
-    let is_narrowed =
-        |host: &Host| asked.contains(host) || layers.rules.iter().any(|rule| rule.allows_requests_to(host));
+    let is_narrowed = |host: &Host| {
+        asked.contains(host)
+            || layers
+                .rules
+                .iter()
+                .any(|rule| rule.allows_requests_to(host))
+    };
     wanted.retain(|access| !matches!(access, Access::Connect(host) if is_narrowed(host)));
     wanted.extend(
-        events.iter().filter_map(request).filter(|sent| is_narrowed(&sent.host)).map(Access::Request),
+        events
+            .iter()
+            .filter_map(request)
+            .filter(|sent| is_narrowed(&sent.host))
+            .map(Access::Request),
     );
     wanted
 }
 
 fn request(event: &Event) -> Option<HttpRequest> {
-    let Body::Request { method, url, .. } = &event.body else { return None };
+    let Body::Request { method, url, .. } = &event.body else {
+        return None;
+    };
     let target = url.parse::<hyper::Uri>().ok()?.path().into();
-    Some(HttpRequest { method: method.clone(), host: Host::of_url(url)?, target })
+    Some(HttpRequest {
+        method: method.clone(),
+        host: Host::of_url(url)?,
+        target,
+    })
 }
 
 struct Needs {
@@ -112,11 +145,14 @@ struct Needs {
 
 impl Needs {
     fn add_all(&mut self, wanted: &[Access], mode: Mode) {
-        let (mut reads, mut writes) = (BTreeSet::new(), BTreeSet::new());
+        let mut reads = BTreeSet::new();
+        let mut writes = BTreeSet::new();
         for access in wanted {
             let policy = &self.policy;
             let judgement = match access {
-                Access::Read { path } => policy.judge_read(path, policy.files.has_secret_name(path)),
+                Access::Read { path } => {
+                    policy.judge_read(path, policy.files.has_secret_name(path))
+                }
                 Access::Write { path } => policy.judge_write(path, false),
                 Access::Connect(host) => policy.judge_host(host),
                 Access::Command { command } => {
@@ -136,11 +172,17 @@ impl Needs {
             };
             let is_outside = |path: &Path| policy.files.zone(path) == Zone::Outside;
             let rules = match access {
-                _ if judgement.in_mode(mode).0 != RuleAction::Ask || judgement.level < Level::Ordinary => {
+                _ if judgement.in_mode(mode).0 != RuleAction::Ask
+                    || judgement.level < Level::Ordinary =>
+                {
                     None
                 }
-                Access::Read { path } if is_outside(path) => reads.insert(path.0.clone()).then(Vec::new),
-                Access::Write { path } if is_outside(path) => writes.insert(path.0.clone()).then(Vec::new),
+                Access::Read { path } if is_outside(path) => {
+                    reads.insert(path.0.clone()).then(Vec::new)
+                }
+                Access::Write { path } if is_outside(path) => {
+                    writes.insert(path.0.clone()).then(Vec::new)
+                }
                 Access::Write { .. } if judgement.level == Level::Ordinary => {
                     grants::by_pattern(access, "./**")
                 }
@@ -153,8 +195,11 @@ impl Needs {
                 _ => grants::exactly(access).map(|rule| vec![rule]),
             };
             for mut rule in rules.unwrap_or_default() {
-                rule.path = rule.path.map(|path| short_path(Path::new(&path), &self.policy.places.workspace));
-                self.rules.extend((!self.rules.contains(&rule)).then_some(rule));
+                rule.path = rule
+                    .path
+                    .map(|path| short_path(Path::new(&path), &self.policy.places.workspace));
+                self.rules
+                    .extend((!self.rules.contains(&rule)).then_some(rule));
             }
         }
         let writes = self.gather(&writes);
@@ -167,8 +212,9 @@ impl Needs {
             .into_iter()
             .filter(|(_, paths): &(_, Vec<_>)| !paths.is_empty())
         {
-            let written =
-                paths.iter().map(|path| globset::escape(&short_path(path, &self.policy.places.workspace)));
+            let written = paths
+                .iter()
+                .map(|path| globset::escape(&short_path(path, &self.policy.places.workspace)));
             self.lists.insert(("files", key), written.collect());
         }
     }
@@ -176,11 +222,16 @@ impl Needs {
     /// The fewest paths that cover these.
     fn gather(&self, paths: &BTreeSet<PathBuf>) -> Vec<PathBuf> {
         let mut by_folder = BTreeMap::<_, Vec<_>>::new();
-        paths.iter().for_each(|path| {
-            by_folder.entry(self.policy.folder_to_offer(path)).or_default().push(path.as_path())
-        });
+        for path in paths {
+            by_folder
+                .entry(self.policy.folder_to_offer(path))
+                .or_default()
+                .push(path.as_path());
+        }
         let chosen = by_folder.into_iter().flat_map(|(folder, files)| {
-            folder.filter(|_| files.len() >= MANY).map_or(files, |folder| vec![folder])
+            folder
+                .filter(|_| files.len() >= MANY)
+                .map_or(files, |folder| vec![folder])
         });
         let mut chosen: Vec<PathBuf> = chosen.map(Into::into).collect();
         chosen.sort();

@@ -85,17 +85,30 @@ struct PartialSuccess {
 fn attributes<'a>(pairs: impl IntoIterator<Item = (&'a str, &'a Value)>) -> Vec<KeyValue> {
     let attribute = |(key, value): (&str, &Value)| KeyValue {
         key: key.into(),
-        value: AnyValue { string_value: value.as_str().map(Into::into), int_value: value.as_i64() },
+        value: AnyValue {
+            string_value: value.as_str().map(Into::into),
+            int_value: value.as_i64(),
+        },
     };
-    pairs.into_iter().filter(|(_, value)| !value.is_null()).map(attribute).collect()
+    pairs
+        .into_iter()
+        .filter(|(_, value)| !value.is_null())
+        .map(attribute)
+        .collect()
 }
 
 fn log_record(event: &Value) -> LogRecord {
-    let time =
-        event["time"].as_str().and_then(|time| time.parse::<jiff::Timestamp>().ok()).unwrap_or_default();
+    let time = event["time"]
+        .as_str()
+        .and_then(|time| time.parse::<jiff::Timestamp>().ok())
+        .unwrap_or_default();
     LogRecord {
         time_unix_nano: time.as_nanosecond() as u64,
-        severity_number: if event["kind"] == "finding" || event["action"] == "deny" { WARN } else { INFO },
+        severity_number: if event["kind"] == "finding" || event["action"] == "deny" {
+            WARN
+        } else {
+            INFO
+        },
         body: AnyValue {
             string_value: Some(start(&event.to_string(), MAX_BODY_CHARS).into()),
             int_value: None,
@@ -119,7 +132,9 @@ pub fn request(start: &Value, events: &[Value]) -> (Vec<u8>, usize) {
         is_first || bytes <= MAX_REQUEST_BYTES
     };
     let log_records: Vec<_> = events.iter().map(log_record).take_while(fits).collect();
-    let (taken, name, version) = (log_records.len(), "chiton".into(), env!("CARGO_PKG_VERSION").into());
+    let taken = log_records.len();
+    let name = "chiton".into();
+    let version = env!("CARGO_PKG_VERSION").into();
     let attributes = attributes([
         ("service.name", &name),
         ("service.version", &version),
@@ -128,9 +143,17 @@ pub fn request(start: &Value, events: &[Value]) -> (Vec<u8>, usize) {
         ("chiton.agent", &start["agent"]),
         ("chiton.policy_hash", &start["policy_hash"]),
     ]);
-    let logs =
-        ResourceLogs { resource: Resource { attributes }, scope_logs: vec![ScopeLogs { log_records }] };
-    (ExportLogsServiceRequest { resource_logs: vec![logs] }.encode_to_vec(), taken)
+    let logs = ResourceLogs {
+        resource: Resource { attributes },
+        scope_logs: vec![ScopeLogs { log_records }],
+    };
+    (
+        ExportLogsServiceRequest {
+            resource_logs: vec![logs],
+        }
+        .encode_to_vec(),
+        taken,
+    )
 }
 
 /// What a reply of success says that it left out, if anything.
@@ -139,5 +162,8 @@ pub fn rejection(reply: &[u8]) -> Option<String> {
         .ok()?
         .partial_success
         .filter(|partial| partial.rejected_log_records > 0)?;
-    Some(format!("rejected {} of the events: {:.200}", partial.rejected_log_records, partial.error_message))
+    Some(format!(
+        "rejected {} of the events: {:.200}",
+        partial.rejected_log_records, partial.error_message
+    ))
 }

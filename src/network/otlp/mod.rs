@@ -10,7 +10,9 @@ use std::time::{Duration, SystemTime};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::Bytes;
 use hyper::client::conn::http1::{self, SendRequest};
-use hyper::header::{CONTENT_TYPE, HOST, HeaderMap, HeaderName, HeaderValue, RETRY_AFTER, USER_AGENT};
+use hyper::header::{
+    CONTENT_TYPE, HOST, HeaderMap, HeaderName, HeaderValue, RETRY_AFTER, USER_AGENT,
+};
 use hyper::{Request, Response, Uri};
 use hyper_util::rt::TokioIo;
 
@@ -59,12 +61,20 @@ fn headers(variable: &str) -> Result<HeaderMap> {
     let list = std::env::var(variable).context(format_args!("otlp.headers_env: {variable}"))?;
     let header = |pair: &str| {
         let (name, value) = pair.split_once('=')?;
-        let value = percent_encoding::percent_decode_str(value.trim()).decode_utf8().ok()?;
+        let value = percent_encoding::percent_decode_str(value.trim())
+            .decode_utf8()
+            .ok()?;
         crate::event::secrets::learn(&value);
-        Some((HeaderName::try_from(name.trim()).ok()?, HeaderValue::from_str(&value).ok()?))
+        Some((
+            HeaderName::try_from(name.trim()).ok()?,
+            HeaderValue::from_str(&value).ok()?,
+        ))
     };
-    let headers: Option<HeaderMap> =
-        list.split(',').filter(|pair| !pair.trim().is_empty()).map(header).collect();
+    let headers: Option<HeaderMap> = list
+        .split(',')
+        .filter(|pair| !pair.trim().is_empty())
+        .map(header)
+        .collect();
     headers.ok_or_else(|| {
         Error::new(format!("{variable} is no list of headers")).hint("write NAME=VALUE,NAME=VALUE")
     })
@@ -72,26 +82,45 @@ fn headers(variable: &str) -> Result<HeaderMap> {
 
 fn pause_in(reply: &Response<Bytes>) -> Option<Duration> {
     let text = reply.headers().get(RETRY_AFTER)?.to_str().ok()?;
-    let until = || httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).ok();
+    let until = || {
+        httpdate::parse_http_date(text)
+            .ok()?
+            .duration_since(SystemTime::now())
+            .ok()
+    };
     text.parse().ok().map(Duration::from_secs).or_else(until)
 }
 
 impl Exporter {
     /// None unless an endpoint is configured.
     pub fn new(settings: &Otlp, store: Arc<Store>) -> Result<Option<Self>> {
-        let Some(endpoint) = &settings.endpoint else { return Ok(None) };
+        let Some(endpoint) = &settings.endpoint else {
+            return Ok(None);
+        };
         let base = endpoint.trim_end_matches('/');
-        let url = if base.ends_with("/v1/logs") { base.into() } else { format!("{base}/v1/logs") };
+        let url = if base.ends_with("/v1/logs") {
+            base.into()
+        } else {
+            format!("{base}/v1/logs")
+        };
         let is_web = url.starts_with("http") && !url.contains(['@', '?', '#']);
-        let (host, parsed) =
-            Host::of_url(&url).zip(url.parse().ok()).filter(|_| is_web).ok_or_else(|| {
-                Error::new(format!("otlp.endpoint: `{}` is no collector's URL", redact(endpoint)))
-                    .hint("write one such as \"http://localhost:4318\"; a token goes in headers_env")
+        let (host, parsed) = Host::of_url(&url)
+            .zip(url.parse().ok())
+            .filter(|_| is_web)
+            .ok_or_else(|| {
+                Error::new(format!(
+                    "otlp.endpoint: `{}` is no collector's URL",
+                    redact(endpoint)
+                ))
+                .hint("write one such as \"http://localhost:4318\"; a token goes in headers_env")
             })?;
-        let (headers, company) = (
-            settings.headers_env.as_deref().map(headers).transpose()?.unwrap_or_default(),
-            Company::from_environment()?,
-        );
+        let headers = settings
+            .headers_env
+            .as_deref()
+            .map(headers)
+            .transpose()?
+            .unwrap_or_default();
+        let company = Company::from_environment()?;
         let (trust, connection, losses) = Default::default();
         Ok(Some(Self {
             store,
@@ -109,9 +138,10 @@ impl Exporter {
 
     async fn connect(&self) -> Result<SendRequest<Full<Bytes>>, Fault> {
         let mut stream: Stream = match self.company.gateway(&self.host, false) {
-            Some(gateway) => {
-                gateway.tunnel(&self.host, &self.trust).await.map_err(|failure| failure.reason())?
-            }
+            Some(gateway) => gateway
+                .tunnel(&self.host, &self.trust)
+                .await
+                .map_err(|failure| failure.reason())?,
             None => {
                 let name = if self.host.name() == "127.0.0.1" {
                     self.url.host().unwrap_or_default()
@@ -119,13 +149,18 @@ impl Exporter {
                     self.host.name()
                 };
                 let found =
-                    tokio::net::lookup_host((name.trim_matches(['[', ']']), self.host.port())).await?;
-                Box::new(dial::connect(&Vec::from_iter(found)).await?)
+                    tokio::net::lookup_host((name.trim_matches(['[', ']']), self.host.port()))
+                        .await?;
+                Box::new(dial::connect(&found.collect::<Vec<_>>()).await?)
             }
         };
         if self.url.scheme_str() == Some("https") {
-            stream =
-                self.trust.connect(&self.host, stream, false).await.map_err(|failure| failure.reason())?.0;
+            stream = self
+                .trust
+                .connect(&self.host, stream, false)
+                .await
+                .map_err(|failure| failure.reason())?
+                .0;
         }
         let (sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
         tokio::spawn(connection);
@@ -149,7 +184,12 @@ impl Exporter {
         body: Bytes,
     ) -> Result<Response<Bytes>, Fault> {
         let mut request = Request::post(self.url.path())
-            .header(HOST, self.url.authority().map_or("", |authority| authority.as_str()))
+            .header(
+                HOST,
+                self.url
+                    .authority()
+                    .map_or("", |authority| authority.as_str()),
+            )
             .header(CONTENT_TYPE, "application/x-protobuf")
             .header(USER_AGENT, concat!("chiton/", env!("CARGO_PKG_VERSION")))
             .body(Full::new(body))?;
@@ -169,7 +209,10 @@ impl Exporter {
     /// Sends one request. Returns the `seq` up to which the session is then dealt with.
     async fn send(&mut self, session: &SessionId, after: u64) -> Result<u64, Setback> {
         let unreadable = |error: Error| Setback::ForNow(error.cause, None);
-        let page = self.store.records_after(session, after).map_err(unreadable)?;
+        let page = self
+            .store
+            .records_after(session, after)
+            .map_err(unreadable)?;
         let start = self.store.start_record(session).map_err(unreadable)?;
         let (body, taken) = logs::request(&start, &page[..page.len().min(self.batch)]);
         let Some(last) = page[..taken].last().and_then(|last| last["seq"].as_u64()) else {
@@ -190,28 +233,40 @@ impl Exporter {
             400 | 413 => Some(answered),
             _ => return Err(Setback::ForGood(answered)),
         };
-        self.losses.extend(
-            loss.filter(|_| self.losses.len() < 10)
-                .map(|loss| format!("{loss} (events {} to {last} of session {session})", after + 1)),
-        );
+        self.losses
+            .extend(loss.filter(|_| self.losses.len() < 10).map(|loss| {
+                format!(
+                    "{loss} (events {} to {last} of session {session})",
+                    after + 1
+                )
+            }));
         Ok(last)
     }
 
     /// Sends all that the collector lacks, unless another process is doing so.
     async fn catch_up(&mut self) -> Result<(), Setback> {
         let failed = |error: Error| Setback::ForNow(error.cause, None);
-        let turn = SessionId(format!("otlp-{:.16}", blake3::hash(self.name.as_bytes()).to_hex()));
+        let turn = SessionId(format!(
+            "otlp-{:.16}",
+            blake3::hash(self.name.as_bytes()).to_hex()
+        ));
         let Some(_turn) = self.store.claim(&turn).map_err(failed)? else {
             return Err(Setback::ForNow(
                 "is being sent to by another session".into(),
                 Some(FIRST_BACKOFF / 5),
             ));
         };
-        while let Some((session, after)) =
-            self.store.unshipped(Some(&self.name)).map_err(failed)?.into_iter().next()
+        while let Some((session, after)) = self
+            .store
+            .unshipped(Some(&self.name))
+            .map_err(failed)?
+            .into_iter()
+            .next()
         {
             let sent = self.send(&session, after).await?;
-            self.store.set_shipped(&self.name, &session, sent).map_err(failed)?;
+            self.store
+                .set_shipped(&self.name, &session, sent)
+                .map_err(failed)?;
         }
         Ok(())
     }
@@ -224,8 +279,12 @@ impl Exporter {
     }
 
     fn backoff(failures: u32) -> Duration {
-        let jitter = crate::sync::random::<1>().map_or(1.0, |[byte]| 0.75 + f32::from(byte) / 512.0);
-        FIRST_BACKOFF.saturating_mul(1 << failures.min(16)).min(MAX_BACKOFF).mul_f32(jitter)
+        let jitter =
+            crate::sync::random::<1>().map_or(1.0, |[byte]| 0.75 + f32::from(byte) / 512.0);
+        FIRST_BACKOFF
+            .saturating_mul(1 << failures.min(16))
+            .min(MAX_BACKOFF)
+            .mul_f32(jitter)
     }
 
     /// Catches up now, with a few tries.
@@ -238,9 +297,11 @@ impl Exporter {
                 Err(Setback::ForNow(_, pause))
                     if failures + 1 < TRIES && pause.is_none_or(|pause| pause <= MAX_BACKOFF) =>
                 {
-                    std::thread::sleep(pause.unwrap_or_else(|| Self::backoff(failures)))
+                    std::thread::sleep(pause.unwrap_or_else(|| Self::backoff(failures)));
                 }
-                Err(Setback::ForNow(why, _) | Setback::ForGood(why)) => return Err(behind(&self.name, &why)),
+                Err(Setback::ForNow(why, _) | Setback::ForGood(why)) => {
+                    return Err(behind(&self.name, &why));
+                }
             }
         }
         Ok(())
@@ -249,7 +310,9 @@ impl Exporter {
     /// Streams a session's events, and those that earlier ones left, until `Streaming::finish`.
     pub fn stream(mut self, session: &SessionId) -> Result<Streaming> {
         self.store.set_shipped(&self.name, session, 0)?;
-        let (runtime, (end, ended), (done, finished)) = (Self::runtime()?, channel(), channel());
+        let runtime = Self::runtime()?;
+        let (end, ended) = channel();
+        let (done, finished) = channel();
         let streaming = Streaming {
             name: self.name.clone(),
             end,
@@ -257,9 +320,11 @@ impl Exporter {
             news: Arc::default(),
             is_held_up: Arc::default(),
         };
-        let (news, is_held_up) = (streaming.news.clone(), streaming.is_held_up.clone());
+        let news = streaming.news.clone();
+        let is_held_up = streaming.is_held_up.clone();
         std::thread::spawn(move || {
-            let (mut failures, mut is_last) = (0, false);
+            let mut failures = 0;
+            let mut is_last = false;
             loop {
                 let outcome = runtime.block_on(self.catch_up());
                 let mut news = lock(&news);
@@ -267,13 +332,18 @@ impl Exporter {
                 let (pause, must_wait) = match outcome {
                     Ok(()) if is_last => return done.send(()).unwrap_or_default(),
                     Ok(()) => {
-                        (failures, news.trouble) = (0, None);
+                        failures = 0;
+                        news.trouble = None;
                         (SEND_EVERY, false)
                     }
                     Err(Setback::ForGood(why)) => return news.trouble = Some(why),
                     Err(Setback::ForNow(why, pause)) => {
-                        (failures, news.trouble) = (failures + 1, Some(why));
-                        (pause.unwrap_or_else(|| Self::backoff(failures - 1)), pause.is_some())
+                        failures += 1;
+                        news.trouble = Some(why);
+                        (
+                            pause.unwrap_or_else(|| Self::backoff(failures - 1)),
+                            pause.is_some(),
+                        )
                     }
                 };
                 drop(news);
@@ -319,11 +389,14 @@ impl Streaming {
         let News { trouble, losses } = std::mem::take(&mut *lock(&self.news));
         let losses = losses.into_iter().map(|loss| lost(&self.name, &loss));
         losses
-            .chain(
-                (!is_done).then(|| {
-                    behind(&self.name, trouble.as_deref().unwrap_or("has not taken every event yet"))
-                }),
-            )
+            .chain((!is_done).then(|| {
+                behind(
+                    &self.name,
+                    trouble
+                        .as_deref()
+                        .unwrap_or("has not taken every event yet"),
+                )
+            }))
             .collect()
     }
 }

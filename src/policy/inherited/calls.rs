@@ -11,7 +11,9 @@ use crate::policy::commands::{Judge, is_known_program};
 use crate::policy::programs::{self, Inner};
 use crate::policy::rules::RuleAction;
 use crate::policy::shell::{self, Word};
-use crate::policy::{Judgement, Level, NOT_LISTED, OUTSIDE, Policy, base_name, is_beneath, wildcard_matches};
+use crate::policy::{
+    Judgement, Level, NOT_LISTED, OUTSIDE, Policy, base_name, is_beneath, wildcard_matches,
+};
 
 const MAX_NESTING: u8 = 8;
 
@@ -27,7 +29,13 @@ pub struct Attempt<'a> {
 
 impl<'a> Attempt<'a> {
     pub fn new(tool: &'a str, arguments: &'a Value, object: Object<'a>) -> Self {
-        Self { tool, arguments, object, mode: AgentMode::Prompts, reported: None }
+        Self {
+            tool,
+            arguments,
+            object,
+            mode: AgentMode::Prompts,
+            reported: None,
+        }
     }
 }
 
@@ -56,7 +64,10 @@ fn inner_commands(words: &[Word]) -> Option<(Vec<Vec<Word>>, bool)> {
         Inner::Script(source) => shell::parse(&source)?.commands,
         Inner::Commands(all) => all.into_iter().map(Vec::from).collect(),
     };
-    Some((commands, wrapped.is_transparent && is_known_program(&words[0])))
+    Some((
+        commands,
+        wrapped.is_transparent && is_known_program(&words[0]),
+    ))
 }
 
 /// Every simple command of a script, those inside wrappers too.
@@ -65,8 +76,11 @@ fn all_commands(source: &str) -> Vec<Vec<Word>> {
     let mut level = shell::parse(source).map_or_else(unparsed, |script| script.commands);
     let mut all = Vec::new();
     for _ in 0..MAX_NESTING {
-        let inner =
-            level.iter().filter_map(|words| inner_commands(words)).flat_map(|(inner, _)| inner).collect();
+        let inner = level
+            .iter()
+            .filter_map(|words| inner_commands(words))
+            .flat_map(|(inner, _)| inner)
+            .collect();
         all.append(&mut level);
         level = inner;
     }
@@ -76,18 +90,28 @@ fn all_commands(source: &str) -> Vec<Vec<Word>> {
 impl Target {
     /// With `by_name`, a program counts under its name, wherever it is.
     fn matches_command(&self, words: &[Word], by_name: bool) -> bool {
-        let mut texts = Vec::from_iter(words.iter().map(|word| word.text.clone()));
+        let mut texts = words
+            .iter()
+            .map(|word| word.text.clone())
+            .collect::<Vec<_>>();
         let matches = |texts: &[String]| match self {
             Self::Command(pattern) => [texts.join(" "), command_line(texts)].iter().any(|line| {
-                wildcard_matches(pattern, line) || pattern.strip_suffix(" *").is_some_and(|bare| bare == line)
+                wildcard_matches(pattern, line)
+                    || pattern.strip_suffix(" *").is_some_and(|bare| bare == line)
             }),
             Self::Prefix(prefix) => {
-                prefix.len() <= texts.len() && prefix.iter().zip(texts).all(|(any, word)| any.contains(word))
+                prefix.len() <= texts.len()
+                    && prefix
+                        .iter()
+                        .zip(texts)
+                        .all(|(any, word)| any.contains(word))
             }
             _ => false,
         };
         let as_written = matches(&texts);
-        texts.iter_mut().take(1).for_each(|program| *program = base_name(program).into());
+        for program in texts.iter_mut().take(1) {
+            *program = base_name(program).into();
+        }
         as_written || by_name && matches(&texts)
     }
 }
@@ -95,11 +119,19 @@ impl Target {
 impl CallRule {
     fn is_about(&self, tool: &str) -> bool {
         // Each agent has its own way to spell an MCP tool.
-        let parts = tool.strip_prefix("mcp__").and_then(|rest| rest.split_once("__"));
-        let spellings =
-            parts.map(|(server, name)| [format!("mcp_{server}_{name}"), format!("{server}_{name}")]);
-        let mut names = [tool].into_iter().chain(spellings.iter().flatten().map(String::as_str));
-        names.any(|name| self.tools.iter().any(|pattern| wildcard_matches(pattern, name)))
+        let parts = tool
+            .strip_prefix("mcp__")
+            .and_then(|rest| rest.split_once("__"));
+        let spellings = parts
+            .map(|(server, name)| [format!("mcp_{server}_{name}"), format!("{server}_{name}")]);
+        let mut names = [tool]
+            .into_iter()
+            .chain(spellings.iter().flatten().map(String::as_str));
+        names.any(|name| {
+            self.tools
+                .iter()
+                .any(|pattern| wildcard_matches(pattern, name))
+        })
     }
 
     fn matches(&self, attempt: &Attempt, part: Part, top: &Path) -> bool {
@@ -109,18 +141,25 @@ impl CallRule {
             (Target::Arguments(pattern), _) => {
                 let mut arguments = attempt.arguments.clone();
                 if let (Part::Command(words), Some(fields)) = (part, arguments.as_object_mut()) {
-                    let line = command_line(&Vec::from_iter(words.iter().map(|word| word.text.clone())));
+                    let line = command_line(
+                        &words
+                            .iter()
+                            .map(|word| word.text.clone())
+                            .collect::<Vec<_>>(),
+                    );
                     fields.insert("command".into(), line.into());
                 }
-                let is_match =
-                    |arguments: &Value| pattern.is_match(&arguments.to_string()).unwrap_or(is_limit);
+                let is_match = |arguments: &Value| {
+                    pattern.is_match(&arguments.to_string()).unwrap_or(is_limit)
+                };
                 is_match(&arguments) || is_limit && is_match(attempt.arguments)
             }
             (target, Part::Command(words)) => target.matches_command(words, is_limit),
             (Target::Paths(paths), Part::Path(path)) => paths.contains(path),
-            (Target::PathText(pattern), Part::Path(path)) => {
-                wildcard_matches(pattern, &path.strip_prefix(top).unwrap_or(path).to_string_lossy())
-            }
+            (Target::PathText(pattern), Part::Path(path)) => wildcard_matches(
+                pattern,
+                &path.strip_prefix(top).unwrap_or(path).to_string_lossy(),
+            ),
             (Target::Host(pattern), Part::Host(host)) => pattern.matches_loosely(host),
             _ => false,
         };
@@ -134,9 +173,16 @@ fn judgement_by((setting, rule): (&Setting, &CallRule)) -> Judgement {
         RuleAction::Ask => (Level::Ask, "asks about it"),
         RuleAction::Deny => (Level::Deny, "forbids it"),
     };
-    let why = rule.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
+    let why = rule
+        .reason
+        .as_ref()
+        .map(|reason| format!(": {reason}"))
+        .unwrap_or_default();
     let reason = format!("your setting {} {verb}{why}", setting.name());
-    Judgement { rule: Some(setting.name()), ..Judgement::new(level, reason) }
+    Judgement {
+        rule: Some(setting.name()),
+        ..Judgement::new(level, reason)
+    }
 }
 
 struct Weighing<'a> {
@@ -148,21 +194,40 @@ struct Weighing<'a> {
 
 impl<'a> Weighing<'a> {
     fn deciding(&self, settings: &'a [Setting], part: Part) -> Option<(&'a Setting, &'a CallRule)> {
-        let top = self.policy.files.repository_top().unwrap_or(&self.policy.places.workspace);
-        let counted = settings.iter().rev().filter(|setting| self.takes_all || !setting.is_ignored);
-        counted.into_iter().find_map(|setting| match &setting.effect {
-            Effect::Rule(rule) if rule.matches(self.attempt, part, top) => Some((setting, rule)),
-            _ => None,
-        })
+        let top = self
+            .policy
+            .files
+            .repository_top()
+            .unwrap_or(&self.policy.places.workspace);
+        let counted = settings
+            .iter()
+            .rev()
+            .filter(|setting| self.takes_all || !setting.is_ignored);
+        counted
+            .into_iter()
+            .find_map(|setting| match &setting.effect {
+                Effect::Rule(rule) if rule.matches(self.attempt, part, top) => {
+                    Some((setting, rule))
+                }
+                _ => None,
+            })
     }
 
     fn limit_on(&self, part: Part) -> Option<Judgement> {
         let own = &self.policy.inherited.settings;
-        let limit =
-            |settings| self.deciding(settings, part).filter(|(_, rule)| rule.action != RuleAction::Allow);
-        let Some(reported) = self.attempt.reported else { return limit(own).map(judgement_by) };
+        let limit = |settings| {
+            self.deciding(settings, part)
+                .filter(|(_, rule)| rule.action != RuleAction::Allow)
+        };
+        let Some(reported) = self.attempt.reported else {
+            return limit(own).map(judgement_by);
+        };
         // What the agent reports has the project's permissions in it, trusted or not.
-        let with_all = Weighing { takes_all: true, ..*self }.deciding(own, part);
+        let with_all = Weighing {
+            takes_all: true,
+            ..*self
+        }
+        .deciding(own, part);
         let is_lifted = with_all.is_some_and(|(setting, _)| setting.is_ignored);
         let found = match (limit(reported), limit(own)) {
             (Some(live), Some(known)) if live.1.action == known.1.action => Some(known),
@@ -177,12 +242,19 @@ impl<'a> Weighing<'a> {
         let each: Vec<_> = match self.attempt.object {
             Object::Script { source, .. } => match all_commands(source) {
                 none if none.is_empty() => vec![self.limit_on(Part::Whole)],
-                all => all.iter().map(|words| self.limit_on(Part::Command(words))).collect(),
+                all => all
+                    .iter()
+                    .map(|words| self.limit_on(Part::Command(words)))
+                    .collect(),
             },
             Object::Edited(paths) => {
                 let walled = paths.iter().filter(|_| inherited.walls_hold_edits);
                 let walls = walled.map(|path| inherited.wall(&Access::write(path)));
-                paths.iter().map(|path| self.limit_on(Part::Path(path))).chain(walls).collect()
+                paths
+                    .iter()
+                    .map(|path| self.limit_on(Part::Path(path)))
+                    .chain(walls)
+                    .collect()
             }
             Object::Read(path) => vec![self.limit_on(Part::Path(path))],
             Object::Host(host) => vec![self.limit_on(Part::Host(host))],
@@ -199,10 +271,13 @@ impl<'a> Weighing<'a> {
     fn spare_command(&self, judge: &Judge, words: &[Word], nesting_left: u8) -> Judgement {
         let own = judge.command(words, MAX_NESTING);
         let inner = || {
-            let (commands, _) = inner_commands(words).filter(|(_, only)| *only && nesting_left > 0)?;
+            let (commands, _) =
+                inner_commands(words).filter(|(_, only)| *only && nesting_left > 0)?;
             // A shell's script may hold redirects too.
             let is_shell = programs::SHELLS.contains(&base_name(&words[0].text));
-            let each = commands.iter().map(|words| self.spare_command(judge, words, nesting_left - 1));
+            let each = commands
+                .iter()
+                .map(|words| self.spare_command(judge, words, nesting_left - 1));
             each.reduce(Judgement::and).filter(|_| !is_shell)
         };
         match self.allowing(Part::Command(words)) {
@@ -215,11 +290,18 @@ impl<'a> Weighing<'a> {
     fn spare_script(&self, source: &str, cwd: &Path) -> Option<Judgement> {
         let script = shell::parse(source)?;
         let by_parts = self.policy.judge_starting(cwd, |judge| {
-            let commands = script.commands.iter().map(|words| self.spare_command(judge, words, MAX_NESTING));
-            let is_for_all =
-                self.allowing(Part::Whole).is_some_and(|(_, rule)| matches!(rule.target, Target::Any));
-            let rest = (!is_for_all).then(|| Judge::variables(&script).and(judge.redirects(&script)));
-            commands.chain(rest).fold(Judgement::read_only(), Judgement::and)
+            let commands = script
+                .commands
+                .iter()
+                .map(|words| self.spare_command(judge, words, MAX_NESTING));
+            let is_for_all = self
+                .allowing(Part::Whole)
+                .is_some_and(|(_, rule)| matches!(rule.target, Target::Any));
+            let rest =
+                (!is_for_all).then(|| Judge::variables(&script).and(judge.redirects(&script)));
+            commands
+                .chain(rest)
+                .fold(Judgement::read_only(), Judgement::and)
         });
         (by_parts.level == Level::Allowed).then_some(by_parts)
     }
@@ -233,7 +315,8 @@ impl<'a> Weighing<'a> {
         };
         let names_the_place = matches!(&rule.target, Target::Paths(paths)
             if !paths.starts().any(|start| is_beneath(home, start)));
-        let is_only_outside = own.reasons == [OUTSIDE] && !self.policy.files.is_secret_elsewhere(path);
+        let is_only_outside =
+            own.reasons == [OUTSIDE] && !self.policy.files.is_secret_elsewhere(path);
         (own.level == Level::Ordinary || is_only_outside && names_the_place)
             .then(|| judgement_by((setting, rule)))
     }
@@ -245,21 +328,30 @@ impl<'a> Weighing<'a> {
         };
         self.attempt.mode == AgentMode::AcceptsEdits
             && inherited.takes_permissions
-            && (inherited.mode == AgentMode::AcceptsEdits || !inherited.settings.iter().any(is_untrusted))
+            && (inherited.mode == AgentMode::AcceptsEdits
+                || !inherited.settings.iter().any(is_untrusted))
     }
 
     /// A permission in place of `own`, if one covers all that chiton would ask about.
     fn permission(&self, own: &Judgement) -> Option<Judgement> {
-        let (policy, is_ordinary) = (self.policy, own.level == Level::Ordinary);
+        let policy = self.policy;
+        let is_ordinary = own.level == Level::Ordinary;
         match self.attempt.object {
-            _ if own.level < Level::Ordinary || own.level == Level::Deny || own.rule.is_some() => None,
-            Object::Script { source, cwd } if is_ordinary => self.spare_script(source, cwd),
-            Object::Edited(_) if is_ordinary && self.accepts_edits() => {
-                Some(Judgement::new(Level::Allowed, "you told the agent to accept edits"))
+            _ if own.level < Level::Ordinary || own.level == Level::Deny || own.rule.is_some() => {
+                None
             }
+            Object::Script { source, cwd } if is_ordinary => self.spare_script(source, cwd),
+            Object::Edited(_) if is_ordinary && self.accepts_edits() => Some(Judgement::new(
+                Level::Allowed,
+                "you told the agent to accept edits",
+            )),
             Object::Edited(paths) => {
-                let each = paths.iter().map(|path| self.spare_path(path, policy.judge_write(path, false)));
-                each.collect::<Option<Vec<_>>>()?.into_iter().reduce(Judgement::and)
+                let each = paths
+                    .iter()
+                    .map(|path| self.spare_path(path, policy.judge_write(path, false)));
+                each.collect::<Option<Vec<_>>>()?
+                    .into_iter()
+                    .reduce(Judgement::and)
             }
             Object::Read(path) => self.spare_path(path, own.clone()),
             Object::Host(host) if own.reasons == [NOT_LISTED] => {
@@ -274,12 +366,20 @@ impl<'a> Weighing<'a> {
 impl Policy {
     /// `own` is what chiton makes of the call by itself.
     pub fn judge_with_agents_rules(&self, attempt: &Attempt, own: Judgement) -> Judgement {
-        let weighing = Weighing { policy: self, attempt, takes_all: false };
+        let weighing = Weighing {
+            policy: self,
+            attempt,
+            takes_all: false,
+        };
         if let Some(limit) = weighing.limit() {
             // No pattern that is granted to chiton would silence the agent's rule.
-            return Judgement { offers: Vec::new(), ..limit.and(own) };
+            return Judgement {
+                offers: Vec::new(),
+                ..limit.and(own)
+            };
         }
-        let is_planned_edit = attempt.mode == AgentMode::Plan && matches!(attempt.object, Object::Edited(_));
+        let is_planned_edit =
+            attempt.mode == AgentMode::Plan && matches!(attempt.object, Object::Edited(_));
         if is_planned_edit && own.level == Level::Ask {
             return Judgement::new(Level::Deny, "the agent is in plan mode");
         }
@@ -288,7 +388,14 @@ impl Policy {
         }
         // An agent that reports its rules refuses only edits beyond them.
         let is_refused = is_planned_edit || attempt.mode.refuses() && attempt.reported.is_none();
-        let agent_would_allow = || Weighing { takes_all: true, ..weighing }.permission(&own).is_some();
+        let agent_would_allow = || {
+            Weighing {
+                takes_all: true,
+                ..weighing
+            }
+            .permission(&own)
+            .is_some()
+        };
         match attempt.mode.label() {
             // Should the agent go on after all, the call has no leave to change anything.
             Some(mode) if is_refused && own.level == Level::Ordinary && !agent_would_allow() => {
@@ -300,8 +407,12 @@ impl Policy {
 
     /// For a command that no hook has named.
     pub fn judge_as_shell_call(&self, source: &str, cwd: &Path, own: Judgement) -> Judgement {
-        let (tool, arguments) = (self.inherited.tools.shell, &serde_json::json!({"command": source}));
-        self.judge_with_agents_rules(&Attempt::new(tool, arguments, Object::Script { source, cwd }), own)
+        let tool = self.inherited.tools.shell;
+        let arguments = &serde_json::json!({"command": source});
+        self.judge_with_agents_rules(
+            &Attempt::new(tool, arguments, Object::Script { source, cwd }),
+            own,
+        )
     }
 
     /// Whether the agent would run every part of this outside its sandbox.

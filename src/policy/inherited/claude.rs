@@ -10,8 +10,11 @@ use crate::policy::TEMP_FOLDERS;
 use crate::policy::paths::PathSet;
 use crate::policy::rules::{RuleAction, Use};
 
-const MANAGED: &str =
-    if cfg!(target_os = "macos") { "/Library/Application Support/ClaudeCode" } else { "/etc/claude-code" };
+const MANAGED: &str = if cfg!(target_os = "macos") {
+    "/Library/Application Support/ClaudeCode"
+} else {
+    "/etc/claude-code"
+};
 const SHELLS: [&str; 2] = ["Bash", "Monitor"];
 const EDITORS: [&str; 4] = ["Edit", "Write", "MultiEdit", "NotebookEdit"];
 const READERS: [&str; 3] = ["Read", "Grep", "Glob"];
@@ -37,15 +40,25 @@ impl AgentMode {
 }
 
 pub fn read(reader: &mut Reader, options: Options) {
-    reader.found.tools = ToolNames { shell: "Bash", edit: "Edit", read: "Read", fetch: "WebFetch" };
+    reader.found.tools = ToolNames {
+        shell: "Bash",
+        edit: "Edit",
+        read: "Read",
+        fetch: "WebFetch",
+    };
     let (layers, managed) = layers(reader, options);
-    let is_set = |key: &str| layers[managed..].iter().any(|layer| *layer.get(key) == true);
+    let is_set = |key: &str| {
+        layers[managed..]
+            .iter()
+            .any(|layer| *layer.get(key) == true)
+    };
     let only_managed = is_set("allowManagedPermissionRulesOnly");
     if is_set("allowManagedHooksOnly") || is_set("disableAllHooks") {
         let warning = "managed settings switch chiton's hook off, so Claude Code prompts as well";
         reader.found.warnings.push(warning.into());
     }
-    let (workspace, flags) = (reader.places.workspace.clone(), Source::command_line());
+    let workspace = reader.places.workspace.clone();
+    let flags = Source::command_line();
     for layer in &layers[if only_managed { managed } else { 0 }..] {
         for (key, action) in LISTS {
             for rule in layer.list(key) {
@@ -54,7 +67,10 @@ pub fn read(reader: &mut Reader, options: Options) {
         }
     }
     let denied_flags = ["--disallowedTools", "--disallowed-tools"];
-    for (names, action) in [(ALLOWED_FLAGS, RuleAction::Allow), (denied_flags, RuleAction::Deny)] {
+    for (names, action) in [
+        (ALLOWED_FLAGS, RuleAction::Allow),
+        (denied_flags, RuleAction::Deny),
+    ] {
         let rules = options.lists(&names).into_iter().flat_map(split_rules);
         for rule in rules.filter(|_| !only_managed || action == RuleAction::Deny) {
             add_rule(reader, flags.says(names[0], rule), action, &workspace);
@@ -63,20 +79,37 @@ pub fn read(reader: &mut Reader, options: Options) {
     for layer in &layers {
         let key = "permissions.additionalDirectories";
         for folder in layer.list(key) {
-            reader.folder(layer.source.says(key, folder), &reader.absolute(folder, &workspace), Use::Write);
+            reader.folder(
+                layer.source.says(key, folder),
+                &reader.absolute(folder, &workspace),
+                Use::Write,
+            );
         }
         for mode in layer.list("permissions.defaultMode") {
-            reader.mode(layer.source.says("permissions.defaultMode", mode), AgentMode::of_claude(mode));
+            reader.mode(
+                layer.source.says("permissions.defaultMode", mode),
+                AgentMode::of_claude(mode),
+            );
         }
     }
     for folder in options.lists(&["--add-dir"]) {
-        reader.folder(flags.says("--add-dir", folder), &reader.absolute(folder, &workspace), Use::Write);
+        reader.folder(
+            flags.says("--add-dir", folder),
+            &reader.absolute(folder, &workspace),
+            Use::Write,
+        );
     }
     if let Some(mode) = options.last(&["--permission-mode"]) {
-        reader.mode(flags.says("--permission-mode", mode), AgentMode::of_claude(mode));
+        reader.mode(
+            flags.says("--permission-mode", mode),
+            AgentMode::of_claude(mode),
+        );
     }
     read_refusals(reader, options, &layers);
-    reader.found.settings.sort_by_key(|setting| setting.effect.strictness());
+    reader
+        .found
+        .settings
+        .sort_by_key(|setting| setting.effect.strictness());
     if is_sandboxed(reader, &layers) {
         read_sandbox(reader, &layers);
     }
@@ -86,29 +119,61 @@ pub fn read(reader: &mut Reader, options: Options) {
 fn layers(reader: &mut Reader, options: Options) -> (Vec<Layer>, usize) {
     let workspace = reader.places.workspace.clone();
     let own = variable("CLAUDE_CONFIG_DIR").unwrap_or_else(|| reader.places.home.join(".claude"));
-    let top = reader.project_folders().first().cloned().unwrap_or_else(|| workspace.clone());
+    let top = reader
+        .project_folders()
+        .first()
+        .cloned()
+        .unwrap_or_else(|| workspace.clone());
     let mut files = vec![
         ("user", own.join("settings.json"), &own),
-        ("project", workspace.join(".claude/settings.json"), &workspace),
+        (
+            "project",
+            workspace.join(".claude/settings.json"),
+            &workspace,
+        ),
         ("local", top.join(".claude/settings.local.json"), &top),
-        ("local", workspace.join(".claude/settings.local.json"), &workspace),
+        (
+            "local",
+            workspace.join(".claude/settings.local.json"),
+            &workspace,
+        ),
     ];
     files.dedup();
-    let chosen = if options.has(&["--restricted"]) { Some("") } else { options.last(&["--setting-sources"]) };
-    files.retain(|(name, ..)| chosen.is_none_or(|chosen| chosen.split(',').any(|one| one.trim() == *name)));
-    let mut layers = Vec::from_iter(
-        files.iter().filter_map(|(name, file, folder)| reader.layer(file, folder, *name != "user")),
-    );
-    layers.extend(options.last(&["--settings"]).and_then(|given| match serde_json::from_str(given) {
-        Ok(values) => Some(Layer { source: Source::command_line(), folder: workspace.clone(), values }),
-        Err(_) => {
-            let file = workspace.join(given);
-            reader.layer(&file, file.parent()?, false)
+    let chosen = if options.has(&["--restricted"]) {
+        Some("")
+    } else {
+        options.last(&["--setting-sources"])
+    };
+    files.retain(|(name, ..)| {
+        chosen.is_none_or(|chosen| chosen.split(',').any(|one| one.trim() == *name))
+    });
+    let mut layers = files
+        .iter()
+        .filter_map(|(name, file, folder)| reader.layer(file, folder, *name != "user"))
+        .collect::<Vec<_>>();
+    layers.extend(options.last(&["--settings"]).and_then(|given| {
+        match serde_json::from_str(given) {
+            Ok(values) => Some(Layer {
+                source: Source::command_line(),
+                folder: workspace.clone(),
+                values,
+            }),
+            Err(_) => {
+                let file = workspace.join(given);
+                reader.layer(&file, file.parent()?, false)
+            }
         }
     }));
-    let (folder, first_managed) = (Path::new(MANAGED), layers.len());
-    let managed = [own.join("remote-settings.json"), folder.join("managed-settings.json")];
-    for file in managed.into_iter().chain(files_in(&folder.join("managed-settings.d"), "json")) {
+    let folder = Path::new(MANAGED);
+    let first_managed = layers.len();
+    let managed = [
+        own.join("remote-settings.json"),
+        folder.join("managed-settings.json"),
+    ];
+    for file in managed
+        .into_iter()
+        .chain(files_in(&folder.join("managed-settings.d"), "json"))
+    {
         // The copy of what a server sent lies where the agent can write.
         layers.extend(reader.layer(&file, &workspace, !file.starts_with(folder)));
     }
@@ -119,9 +184,13 @@ fn layers(reader: &mut Reader, options: Options) -> (Vec<Layer>, usize) {
 fn read_refusals(reader: &mut Reader, options: Options, layers: &[Layer]) {
     let flags = Source::command_line();
     let is_listed = options.has(&["-p", "--print"]) && options.has(&ALLOWED_FLAGS);
-    let by_settings = layers.iter().find(|layer| *layer.get("permissions.denyInsteadOfPrompting") == true);
+    let by_settings = layers
+        .iter()
+        .find(|layer| *layer.get("permissions.denyInsteadOfPrompting") == true);
     let written = match by_settings {
-        Some(layer) => layer.source.says("permissions.denyInsteadOfPrompting", "true"),
+        Some(layer) => layer
+            .source
+            .says("permissions.denyInsteadOfPrompting", "true"),
         None if options.last(&["--permission-prompts"]) == Some("none") => {
             flags.says("--permission-prompts", "none")
         }
@@ -136,7 +205,11 @@ fn read_refusals(reader: &mut Reader, options: Options, layers: &[Layer]) {
 
 /// `Tool`, or `Tool(what)`.
 fn split(rule: &str) -> (&str, Option<&str>) {
-    match rule.trim().strip_suffix(')').and_then(|rule| rule.split_once('(')) {
+    match rule
+        .trim()
+        .strip_suffix(')')
+        .and_then(|rule| rule.split_once('('))
+    {
         Some((tool, "*" | "")) => (tool, None),
         Some((tool, what)) => (tool, Some(what)),
         None => (rule.trim(), None),
@@ -144,7 +217,11 @@ fn split(rule: &str) -> (&str, Option<&str>) {
 }
 
 fn command_pattern(written: &str) -> Target {
-    Target::Command(written.strip_suffix(":*").map_or_else(|| written.into(), |prefix| format!("{prefix} *")))
+    Target::Command(
+        written
+            .strip_suffix(":*")
+            .map_or_else(|| written.into(), |prefix| format!("{prefix} *")),
+    )
 }
 
 /// One `/` starts at the settings' own folder, and two at the root. A bare name is found at any depth.
@@ -176,7 +253,9 @@ fn add_rule(reader: &mut Reader, written: Written, action: RuleAction, folder: &
             .and_then(|host| rule(&["WebFetch"], Target::Host(host.parse().ok()?))),
         // Only the tools of one server can be allowed by a pattern.
         (tool, None)
-            if action == RuleAction::Allow && tool.contains('*') && tool.matches("__").count() < 2 =>
+            if action == RuleAction::Allow
+                && tool.contains('*')
+                && tool.matches("__").count() < 2 =>
         {
             None
         }
@@ -192,7 +271,8 @@ fn is_sandboxed(reader: &mut Reader, layers: &[Layer]) -> bool {
         match layer.get("sandbox.enabled").as_bool() {
             Some(true) => is_on = true,
             Some(false) if is_on => {
-                is_on = !reader.permission(layer.source.says("sandbox.enabled", "false"), Effect::None)
+                is_on =
+                    !reader.permission(layer.source.says("sandbox.enabled", "false"), Effect::None);
             }
             _ => {}
         }
@@ -201,23 +281,47 @@ fn is_sandboxed(reader: &mut Reader, layers: &[Layer]) -> bool {
 }
 
 fn read_sandbox(reader: &mut Reader, layers: &[Layer]) {
-    let Some(on) = layers.iter().rfind(|layer| *layer.get("sandbox.enabled") == true) else { return };
+    let Some(on) = layers
+        .iter()
+        .rfind(|layer| *layer.get("sandbox.enabled") == true)
+    else {
+        return;
+    };
     let switch = on.source.says("sandbox.enabled", "true");
     let is_set = |key: &str| layers.iter().any(|layer| *layer.get(key) == true);
     // Otherwise a command that its sandbox stops is tried again outside, after a prompt, as chiton's is.
-    if layers.iter().any(|layer| *layer.get("sandbox.allowUnsandboxedCommands") == false) {
-        reader.limit(switch, Effect::Wall(Side::writes_beneath("/".as_ref()), RuleAction::Deny));
+    if layers
+        .iter()
+        .any(|layer| *layer.get("sandbox.allowUnsandboxedCommands") == false)
+    {
+        reader.limit(
+            switch,
+            Effect::Wall(Side::writes_beneath("/".as_ref()), RuleAction::Deny),
+        );
         let extra = reader.found.folders().map(|(path, _)| path.to_owned());
         let own = [&reader.places.workspace, &reader.places.cache].map(PathBuf::clone);
-        for folder in Vec::from_iter(extra.chain(own).chain(TEMP_FOLDERS.map(PathBuf::from))) {
-            reader.limit(switch, Effect::Wall(Side::writes_beneath(&folder), RuleAction::Allow));
+        for folder in extra
+            .chain(own)
+            .chain(TEMP_FOLDERS.map(PathBuf::from))
+            .collect::<Vec<_>>()
+        {
+            reader.limit(
+                switch,
+                Effect::Wall(Side::writes_beneath(&folder), RuleAction::Allow),
+            );
         }
     }
-    let is_strict =
-        is_set("sandbox.network.strictAllowlist") || is_set("sandbox.network.allowManagedDomainsOnly");
-    let unlisted = if is_strict { RuleAction::Deny } else { RuleAction::Ask };
+    let is_strict = is_set("sandbox.network.strictAllowlist")
+        || is_set("sandbox.network.allowManagedDomainsOnly");
+    let unlisted = if is_strict {
+        RuleAction::Deny
+    } else {
+        RuleAction::Ask
+    };
     reader.limit(switch, Effect::Wall(Side::Hosts(None), unlisted));
-    layers.iter().for_each(|layer| read_walls(reader, layer));
+    for layer in layers {
+        read_walls(reader, layer);
+    }
     reader.sort_walls();
     let key = "sandbox.autoAllowBashIfSandboxed";
     if let Some(layer) = layers.iter().rfind(|layer| layer.get(key).is_boolean())
@@ -227,7 +331,10 @@ fn read_sandbox(reader: &mut Reader, layers: &[Layer]) {
             layer.source.says(key, "true"),
             Effect::rule(&SHELLS, Target::Any, RuleAction::Allow),
         );
-        reader.found.settings.sort_by_key(|setting| setting.effect.strictness());
+        reader
+            .found
+            .settings
+            .sort_by_key(|setting| setting.effect.strictness());
     }
 }
 
@@ -236,34 +343,68 @@ fn read_walls(reader: &mut Reader, layer: &Layer) {
     type Kind = fn(PathSet) -> Side;
     let lists: [(_, Kind, _); 4] = [
         ("sandbox.filesystem.denyRead", Side::Reads, RuleAction::Deny),
-        ("sandbox.filesystem.denyWrite", Side::Writes, RuleAction::Deny),
-        ("sandbox.filesystem.allowRead", Side::Reads, RuleAction::Allow),
-        ("sandbox.filesystem.allowWrite", Side::Writes, RuleAction::Allow),
+        (
+            "sandbox.filesystem.denyWrite",
+            Side::Writes,
+            RuleAction::Deny,
+        ),
+        (
+            "sandbox.filesystem.allowRead",
+            Side::Reads,
+            RuleAction::Allow,
+        ),
+        (
+            "sandbox.filesystem.allowWrite",
+            Side::Writes,
+            RuleAction::Allow,
+        ),
     ];
     for (key, side, action) in lists {
         for path in layer.list(key) {
             let written = source.says(key, path);
             let Some(paths) = reader.paths(path, &layer.folder) else {
-                reader.warn(written, "is no pattern that chiton can read, and holds nothing back");
+                reader.warn(
+                    written,
+                    "is no pattern that chiton can read, and holds nothing back",
+                );
                 continue;
             };
             if action == RuleAction::Deny {
                 reader.limit(written, Effect::Wall(side(paths), action));
                 continue;
             }
-            let access = if key.ends_with("Write") { Use::Write } else { Use::Read };
-            paths.literals().iter().take(1).for_each(|folder| reader.folder(written, folder, access));
+            let access = if key.ends_with("Write") {
+                Use::Write
+            } else {
+                Use::Read
+            };
+            for folder in paths.literals().iter().take(1) {
+                reader.folder(written, folder, access);
+            }
             reader.permission(written, Effect::Wall(side(paths), action));
         }
     }
-    let files = layer.get("sandbox.credentials.files").as_array().into_iter().flatten();
+    let files = layer
+        .get("sandbox.credentials.files")
+        .as_array()
+        .into_iter()
+        .flatten();
     for path in files.filter_map(|file| file["path"].as_str()) {
-        let wall =
-            reader.paths(path, &layer.folder).map(|paths| Effect::Wall(Side::Reads(paths), RuleAction::Deny));
-        reader.limit(source.says("sandbox.credentials.files", path), wall.unwrap_or(Effect::None));
+        let wall = reader
+            .paths(path, &layer.folder)
+            .map(|paths| Effect::Wall(Side::Reads(paths), RuleAction::Deny));
+        reader.limit(
+            source.says("sandbox.credentials.files", path),
+            wall.unwrap_or(Effect::None),
+        );
     }
     let mut add_host = |written, host: &str, action| {
-        let side = if host == "*" { Ok(None) } else { host.parse().map(Some) }.map(Side::Hosts);
+        let side = if host == "*" {
+            Ok(None)
+        } else {
+            host.parse().map(Some)
+        }
+        .map(Side::Hosts);
         match (side, action) {
             (Ok(side), RuleAction::Allow) => {
                 reader.permission(written, Effect::Wall(side, action));
@@ -277,13 +418,19 @@ fn read_walls(reader: &mut Reader, layer: &Layer) {
         ("sandbox.network.deniedDomains", RuleAction::Deny),
     ];
     for (key, action) in domains {
-        layer.list(key).into_iter().for_each(|host| add_host(source.says(key, host), host, action));
+        for host in layer.list(key) {
+            add_host(source.says(key, host), host, action);
+        }
     }
     // Its sandbox takes over the rules for hosts, and those that deny a path.
     for (key, action) in [LISTS[0], LISTS[2]] {
         for rule in layer.list(key) {
             if let ("WebFetch", Some(what)) = split(rule) {
-                add_host(source.says(key, rule), what.trim_start_matches("domain:"), action);
+                add_host(
+                    source.says(key, rule),
+                    what.trim_start_matches("domain:"),
+                    action,
+                );
             }
         }
     }
@@ -294,7 +441,9 @@ fn read_walls(reader: &mut Reader, layer: &Layer) {
             _ => None,
         };
         let written = source.says("permissions.deny", rule);
-        side.into_iter().for_each(|side| reader.limit(written, Effect::Wall(side, RuleAction::Deny)));
+        if let Some(side) = side {
+            reader.limit(written, Effect::Wall(side, RuleAction::Deny));
+        }
     }
     for command in layer.list("sandbox.excludedCommands") {
         reader.permission(

@@ -16,29 +16,53 @@ const MAX_EXTENDS: usize = 16;
 const FULL_ACCESS: &str = "danger-full-access";
 
 pub fn read(reader: &mut Reader, options: Options) -> Result<()> {
-    reader.found.tools = ToolNames { shell: "Bash", edit: "apply_patch", ..ToolNames::default() };
+    reader.found.tools = ToolNames {
+        shell: "Bash",
+        edit: "apply_patch",
+        ..ToolNames::default()
+    };
     reader.found.walls_hold_edits = true;
     let own = variable("CODEX_HOME").unwrap_or_else(|| reader.places.home.join(".codex"));
     let (layers, project_folders) = layers(reader, options, &own);
     if !options.has(&["--ignore-rules"]) {
         let folders = [("/etc/codex".into(), false), (own, false)].into_iter();
-        for (folder, is_project) in folders.chain(project_folders.into_iter().map(|folder| (folder, true))) {
+        for (folder, is_project) in
+            folders.chain(project_folders.into_iter().map(|folder| (folder, true)))
+        {
             for file in files_in(&folder.join("rules"), "rules") {
                 codex_rules::read(reader, &file, is_project);
             }
         }
-        reader.found.settings.sort_by_key(|setting| setting.effect.strictness());
+        reader
+            .found
+            .settings
+            .sort_by_key(|setting| setting.effect.strictness());
     }
-    let (workspace, flags) = (reader.places.workspace.clone(), Source::command_line());
+    let workspace = reader.places.workspace.clone();
+    let flags = Source::command_line();
     for flag in [["--add-dir"; 2], ["--cd", "-C"]] {
         for folder in options.values(&flag) {
-            reader.folder(flags.says(flag[0], folder), &reader.absolute(folder, &workspace), Use::Write);
+            reader.folder(
+                flags.says(flag[0], folder),
+                &reader.absolute(folder, &workspace),
+                Use::Write,
+            );
         }
     }
     let may_escalate = !options.is_codex_headless()
-        && layers.iter().rev().find_map(|layer| layer.get("approval_policy").as_str()) != Some("never");
-    let sandbox = Sandbox { layers: &layers, may_escalate };
-    match (chosen(reader, &layers, "sandbox_mode"), chosen(reader, &layers, "default_permissions")) {
+        && layers
+            .iter()
+            .rev()
+            .find_map(|layer| layer.get("approval_policy").as_str())
+            != Some("never");
+    let sandbox = Sandbox {
+        layers: &layers,
+        may_escalate,
+    };
+    match (
+        chosen(reader, &layers, "sandbox_mode"),
+        chosen(reader, &layers, "default_permissions"),
+    ) {
         (Some(mode), _) => sandbox.read_mode(reader, mode)?,
         (None, Some(profile)) => sandbox.read_profile(reader, profile)?,
         (None, None) => sandbox.read_roots(reader),
@@ -49,18 +73,34 @@ pub fn read(reader: &mut Reader, options: Options) -> Result<()> {
 
 /// From the weakest to the strongest, and the project's `.codex` folders if Codex trusts them.
 fn layers(reader: &mut Reader, options: Options, own: &Path) -> (Vec<Layer>, Vec<PathBuf>) {
-    let profile = options.last(&["--profile", "-p"]).map(|name| own.join(format!("{name}.config.toml")));
+    let profile = options
+        .last(&["--profile", "-p"])
+        .map(|name| own.join(format!("{name}.config.toml")));
     let users = (!options.has(&["--ignore-user-config"])).then(|| own.join("config.toml"));
-    let files = [PathBuf::from("/etc/codex/config.toml")].into_iter().chain(users).chain(profile);
-    let mut layers = Vec::from_iter(files.filter_map(|file| reader.layer(&file, own, false)));
-    let flag =
-        |values| Layer { source: Source::command_line(), folder: reader.places.workspace.clone(), values };
-    let mut given =
-        Vec::from_iter(options.values(&["--config", "-c"]).into_iter().filter_map(setting).map(flag));
+    let files = [PathBuf::from("/etc/codex/config.toml")]
+        .into_iter()
+        .chain(users)
+        .chain(profile);
+    let mut layers = files
+        .filter_map(|file| reader.layer(&file, own, false))
+        .collect::<Vec<_>>();
+    let flag = |values| Layer {
+        source: Source::command_line(),
+        folder: reader.places.workspace.clone(),
+        values,
+    };
+    let mut given = options
+        .values(&["--config", "-c"])
+        .into_iter()
+        .filter_map(setting)
+        .map(flag)
+        .collect::<Vec<_>>();
     let bypasses = options.has(&["--dangerously-bypass-approvals-and-sandbox", "--yolo"]);
     let mode = options
         .last(&["--sandbox", "-s"])
-        .or(options.has(&["--approve-for-me", "--full-auto"]).then_some("workspace-write"))
+        .or(options
+            .has(&["--approve-for-me", "--full-auto"])
+            .then_some("workspace-write"))
         .or(bypasses.then_some(FULL_ACCESS));
     given.push(flag(
         json!({"sandbox_mode": mode, "approval_policy": options.last(&["--ask-for-approval", "-a"])}),
@@ -69,14 +109,22 @@ fn layers(reader: &mut Reader, options: Options, own: &Path) -> (Vec<Layer>, Vec
     let mut folders = reader.project_folders();
     let trusts = |layer: &Layer| {
         let projects = &layer.values["projects"];
-        folders.iter().any(|folder| projects[&*folder.to_string_lossy()]["trust_level"] == "trusted")
+        folders
+            .iter()
+            .any(|folder| projects[&*folder.to_string_lossy()]["trust_level"] == "trusted")
     };
     if !options.has(&["--trust"]) && !layers.iter().chain(&given).any(trusts) {
         folders.clear();
     }
-    let folders = Vec::from_iter(folders.iter().map(|folder| folder.join(".codex")));
-    layers
-        .extend(folders.iter().filter_map(|folder| reader.layer(&folder.join("config.toml"), folder, true)));
+    let folders = folders
+        .iter()
+        .map(|folder| folder.join(".codex"))
+        .collect::<Vec<_>>();
+    layers.extend(
+        folders
+            .iter()
+            .filter_map(|folder| reader.layer(&folder.join("config.toml"), folder, true)),
+    );
     layers.append(&mut given);
     layers.extend(reader.layer("/etc/codex/managed_config.toml".as_ref(), own, false));
     (layers, folders)
@@ -93,10 +141,13 @@ fn setting(text: &str) -> Option<Value> {
 /// The strongest layer's choice. One that loosens an earlier choice is a permission.
 fn chosen<'a>(reader: &mut Reader, layers: &'a [Layer], key: &'a str) -> Option<Written<'a>> {
     let mut choice: Option<Written> = None;
-    for written in layers.iter().filter_map(|layer| Some(layer.source.says(key, layer.get(key).as_str()?))) {
-        let narrows = choice
-            .is_none_or(|earlier| earlier.value == written.value || earlier.value.ends_with(FULL_ACCESS))
-            || written.value.ends_with("read-only");
+    for written in layers
+        .iter()
+        .filter_map(|layer| Some(layer.source.says(key, layer.get(key).as_str()?)))
+    {
+        let narrows = choice.is_none_or(|earlier| {
+            earlier.value == written.value || earlier.value.ends_with(FULL_ACCESS)
+        }) || written.value.ends_with("read-only");
         if narrows || reader.permission(written, Effect::None) {
             choice = Some(written);
         }
@@ -112,8 +163,11 @@ struct Sandbox<'a> {
 
 fn unknown(written: Written) -> Error {
     let Written { source, key, value } = written;
-    Error::new(format!("{}: chiton does not know what {key} = {value:?} forbids", source.name))
-        .hint("choose read-only, workspace-write, or a profile that [permissions] defines")
+    Error::new(format!(
+        "{}: chiton does not know what {key} = {value:?} forbids",
+        source.name
+    ))
+    .hint("choose read-only, workspace-write, or a profile that [permissions] defines")
 }
 
 impl Sandbox<'_> {
@@ -121,18 +175,24 @@ impl Sandbox<'_> {
         match mode.value {
             "read-only" => {
                 reader.mode(mode, AgentMode::ReadOnly);
-                reader.limit(mode, Effect::Wall(Side::writes_beneath("/".as_ref()), RuleAction::Deny));
+                reader.limit(
+                    mode,
+                    Effect::Wall(Side::writes_beneath("/".as_ref()), RuleAction::Deny),
+                );
                 reader.limit(mode, Effect::Wall(Side::Hosts(None), RuleAction::Deny));
             }
             "workspace-write" => {
                 self.read_roots(reader);
                 self.wall_workspace(reader, mode);
                 let key = "sandbox_workspace_write.network_access";
-                let network = self.layers.iter().rfind(|layer| layer.get(key).is_boolean());
+                let network = self
+                    .layers
+                    .iter()
+                    .rfind(|layer| layer.get(key).is_boolean());
                 let opened = network.filter(|layer| *layer.get(key) == true);
-                if !opened
-                    .is_some_and(|layer| reader.permission(layer.source.says(key, "true"), Effect::None))
-                {
+                if !opened.is_some_and(|layer| {
+                    reader.permission(layer.source.says(key, "true"), Effect::None)
+                }) {
                     reader.limit(mode, Effect::Wall(Side::Hosts(None), self.beyond()));
                 }
             }
@@ -143,12 +203,16 @@ impl Sandbox<'_> {
     }
 
     fn beyond(&self) -> RuleAction {
-        if self.may_escalate { RuleAction::Ask } else { RuleAction::Deny }
+        if self.may_escalate {
+            RuleAction::Ask
+        } else {
+            RuleAction::Deny
+        }
     }
 
     fn read_roots(&self, reader: &mut Reader) {
         let key = "sandbox_workspace_write.writable_roots";
-        for layer in self.layers.iter().rfind(|layer| layer.get(key).is_array()).into_iter() {
+        if let Some(layer) = self.layers.iter().rfind(|layer| layer.get(key).is_array()) {
             for root in layer.list(key) {
                 reader.folder(
                     layer.source.says(key, root),
@@ -160,8 +224,14 @@ impl Sandbox<'_> {
     }
 
     fn roots(reader: &Reader) -> Vec<PathBuf> {
-        let extra = reader.found.folders().filter(|(_, access)| *access == Use::Write);
-        extra.map(|(path, _)| path.into()).chain([reader.places.workspace.clone()]).collect()
+        let extra = reader
+            .found
+            .folders()
+            .filter(|(_, access)| *access == Use::Write);
+        extra
+            .map(|(path, _)| path.into())
+            .chain([reader.places.workspace.clone()])
+            .collect()
     }
 
     /// Commands write in the workspace and the temp folders, but not in the history or Codex's own folders.
@@ -171,13 +241,23 @@ impl Sandbox<'_> {
         }
         let shuts_temp = ["exclude_slash_tmp", "exclude_tmpdir_env_var"]
             .iter()
-            .all(|key| self.layers.iter().any(|layer| layer.values["sandbox_workspace_write"][key] == true));
+            .all(|key| {
+                self.layers
+                    .iter()
+                    .any(|layer| layer.values["sandbox_workspace_write"][key] == true)
+            });
         let roots = Self::roots(reader);
         let temp = (!shuts_temp).then(|| PathBuf::from(TEMP_FOLDERS[0]));
-        let open = Vec::from_iter(roots.iter().cloned().chain(temp));
-        let kept = roots.iter().flat_map(|root| [".git", ".codex", ".agents"].map(|name| root.join(name)));
-        let history = git::Repository::around(&reader.places.workspace, &reader.places.home).folders;
-        let shut = Vec::from_iter(kept.chain(history).chain(["/".into(), reader.places.home.clone()]));
+        let open = roots.iter().cloned().chain(temp).collect::<Vec<_>>();
+        let kept = roots
+            .iter()
+            .flat_map(|root| [".git", ".codex", ".agents"].map(|name| root.join(name)));
+        let history =
+            git::Repository::around(&reader.places.workspace, &reader.places.home).folders;
+        let shut = kept
+            .chain(history)
+            .chain(["/".into(), reader.places.home.clone()])
+            .collect::<Vec<_>>();
         for (folders, action) in [(open, RuleAction::Allow), (shut, RuleAction::Deny)] {
             for folder in folders {
                 reader.limit(written, Effect::Wall(Side::writes_beneath(&folder), action));
@@ -187,10 +267,17 @@ impl Sandbox<'_> {
 
     fn read_profile(&self, reader: &mut Reader, chosen: Written) -> Result<()> {
         // From the profile that was chosen up to the one that it stands on.
-        let (mut chain, mut base) = (Vec::new(), Some(chosen.value));
+        let mut chain = Vec::new();
+        let mut base = Some(chosen.value);
         while let Some(name) = base.filter(|name| !name.starts_with(':')) {
-            let parts = self.layers.iter().rev().map(|layer| (layer, &layer.values["permissions"][name]));
-            let parts = Vec::from_iter(parts.filter(|(_, part)| part.is_object()));
+            let parts = self
+                .layers
+                .iter()
+                .rev()
+                .map(|layer| (layer, &layer.values["permissions"][name]));
+            let parts = parts
+                .filter(|(_, part)| part.is_object())
+                .collect::<Vec<_>>();
             if parts.is_empty() || chain.len() > MAX_EXTENDS {
                 return Err(unknown(chosen));
             }
@@ -198,7 +285,8 @@ impl Sandbox<'_> {
             chain.extend(parts);
         }
         for (layer, part) in &chain {
-            for (root, _) in entries(&part["workspace_roots"]).filter(|(_, is_on)| **is_on == true) {
+            for (root, _) in entries(&part["workspace_roots"]).filter(|(_, is_on)| **is_on == true)
+            {
                 let written = layer.source.says("workspace_roots", root);
                 reader.folder(written, &reader.absolute(root, &layer.folder), Use::Write);
             }
@@ -206,30 +294,41 @@ impl Sandbox<'_> {
         match base {
             Some(":danger-full-access") => return Ok(()),
             Some(":workspace") => self.wall_workspace(reader, chosen),
-            Some(":read-only") | None => {
-                reader.limit(chosen, Effect::Wall(Side::writes_beneath("/".as_ref()), RuleAction::Deny))
-            }
+            Some(":read-only") | None => reader.limit(
+                chosen,
+                Effect::Wall(Side::writes_beneath("/".as_ref()), RuleAction::Deny),
+            ),
             Some(_) => return Err(unknown(chosen)),
         }
         if chosen.value == ":read-only" {
             reader.mode(chosen, AgentMode::ReadOnly);
         }
-        if base.is_none() && chain.iter().all(|(_, part)| part["filesystem"][":root"].is_null()) {
+        if base.is_none()
+            && chain
+                .iter()
+                .all(|(_, part)| part["filesystem"][":root"].is_null())
+        {
             let home = Side::reads_beneath(&reader.places.home);
             reader.limit(chosen, Effect::Wall(home, RuleAction::Deny));
         }
-        let network = chain.iter().find(|(_, part)| part["network"]["enabled"].is_boolean());
+        let network = chain
+            .iter()
+            .find(|(_, part)| part["network"]["enabled"].is_boolean());
         let is_online = network.is_some_and(|(layer, part)| {
             part["network"]["enabled"] == true
                 && reader.permission(layer.source.says("network.enabled", "true"), Effect::None)
         });
-        let has_list = chain.iter().any(|(_, part)| part["network"]["domains"].is_object());
+        let has_list = chain
+            .iter()
+            .any(|(_, part)| part["network"]["domains"].is_object());
         if !is_online || has_list {
             reader.limit(chosen, Effect::Wall(Side::Hosts(None), self.beyond()));
         }
         for (layer, part) in chain.iter().rev() {
             read_files(reader, layer, &part["filesystem"]);
-            is_online.then(|| read_domains(reader, layer, &part["network"]["domains"]));
+            if is_online {
+                read_domains(reader, layer, &part["network"]["domains"]);
+            }
         }
         Ok(())
     }
@@ -256,17 +355,24 @@ fn read_files(reader: &mut Reader, layer: &Layer, table: &Value) {
             };
             let written = layer.source.says(key.trim_end_matches(" ."), access);
             for folder in &folders {
-                let Some(paths) = reader.paths(&path, folder) else { continue };
-                let (reads, writes) = (Side::Reads(paths.clone()), Side::Writes(paths.clone()));
+                let Some(paths) = reader.paths(&path, folder) else {
+                    continue;
+                };
+                let reads = Side::Reads(paths.clone());
+                let writes = Side::Writes(paths.clone());
                 let opened = paths.literals().first().filter(|_| !name.starts_with(':'));
                 match access {
                     "write" => {
-                        opened.iter().for_each(|path| reader.folder(written, path, Use::Write));
+                        if let Some(path) = &opened {
+                            reader.folder(written, path, Use::Write);
+                        }
                         reader.permission(written, Effect::Wall(reads, RuleAction::Allow));
                         reader.permission(written, Effect::Wall(writes, RuleAction::Allow));
                     }
                     "read" => {
-                        opened.iter().for_each(|path| reader.folder(written, path, Use::Read));
+                        if let Some(path) = &opened {
+                            reader.folder(written, path, Use::Read);
+                        }
                         reader.permission(written, Effect::Wall(reads, RuleAction::Allow));
                         reader.limit(written, Effect::Wall(writes, RuleAction::Deny));
                     }
@@ -285,19 +391,26 @@ fn read_domains(reader: &mut Reader, layer: &Layer, table: &Value) {
         let key = format!("network.domains {name}");
         let written = layer.source.says(&key, action.as_str().unwrap_or_default());
         // `**.` is a domain with all that is below it.
-        let names = name
-            .strip_prefix("**.")
-            .map_or(vec![name.clone()], |apex| vec![apex.into(), format!("*.{apex}")]);
+        let names = name.strip_prefix("**.").map_or(vec![name.clone()], |apex| {
+            vec![apex.into(), format!("*.{apex}")]
+        });
         for name in names {
             match (
-                if name == "*" { Ok(None) } else { name.parse().map(Some) }.map(Side::Hosts),
+                if name == "*" {
+                    Ok(None)
+                } else {
+                    name.parse().map(Some)
+                }
+                .map(Side::Hosts),
                 written.value,
             ) {
                 (Ok(side), "allow") => {
                     reader.permission(written, Effect::Wall(side, RuleAction::Allow));
                 }
                 (Ok(side), _) => reader.limit(written, Effect::Wall(side, RuleAction::Deny)),
-                (Err(_), _) => reader.warn(written, "is no host that chiton can read, and is left out"),
+                (Err(_), _) => {
+                    reader.warn(written, "is no host that chiton can read, and is left out");
+                }
             }
         }
     }

@@ -14,10 +14,15 @@ const CALL: &str = "prefix_rule(";
 const PROMPT: &str = "prompt";
 
 pub fn read(reader: &mut Reader, file: &Path, is_project: bool) {
-    let (source, Some(text)) = (reader.source(file, is_project), reader.text(file)) else { return };
+    let (source, Some(text)) = (reader.source(file, is_project), reader.text(file)) else {
+        return;
+    };
     let mut copy = text.clone();
     let Some(calls) = calls(&text) else {
-        let warning = format!("{} has an unclosed bracket, so chiton takes no rule from it", source.name);
+        let warning = format!(
+            "{} has an unclosed bracket, so chiton takes no rule from it",
+            source.name
+        );
         return reader.found.warnings.push(warning);
     };
     for place in calls.into_iter().rev() {
@@ -31,8 +36,15 @@ pub fn read(reader: &mut Reader, file: &Path, is_project: bool) {
             ));
             continue;
         };
-        let words = Vec::from_iter(prefix.iter().map(|any| any.join("|"))).join(" ");
-        let key = format!("prefix_rule {}", ["allow", PROMPT, "forbidden"][action as usize]);
+        let words = prefix
+            .iter()
+            .map(|any| any.join("|"))
+            .collect::<Vec<_>>()
+            .join(" ");
+        let key = format!(
+            "prefix_rule {}",
+            ["allow", PROMPT, "forbidden"][action as usize]
+        );
         let written = source.says(&key, &words);
         match action {
             // Codex runs what a rule allows outside its sandbox.
@@ -44,15 +56,26 @@ pub fn read(reader: &mut Reader, file: &Path, is_project: bool) {
             RuleAction::Deny => {}
         }
         let target = Target::Prefix(prefix);
-        reader.rule(written, Effect::Rule(CallRule { tools: vec!["Bash".into()], target, action, reason }));
+        reader.rule(
+            written,
+            Effect::Rule(CallRule {
+                tools: vec!["Bash".into()],
+                target,
+                action,
+                reason,
+            }),
+        );
     }
     reader.amend(file, text, copy);
 }
 
 /// The arguments of each call, unless the text ends inside one.
 fn calls(text: &str) -> Option<Vec<Range<usize>>> {
-    let (mut found, mut start, mut depth) = (Vec::new(), None, 0u32);
-    let (mut quote, mut is_escaped) = (None, false);
+    let mut found = Vec::new();
+    let mut start = None;
+    let mut depth = 0u32;
+    let mut quote = None;
+    let mut is_escaped = false;
     for (at, c) in text.char_indices() {
         match (quote, c) {
             _ if is_escaped => is_escaped = false,
@@ -81,22 +104,34 @@ fn table(arguments: &str) -> String {
 fn parse(arguments: &str) -> Option<(Vec<Vec<String>>, RuleAction, Option<String>)> {
     let rule = &toml::from_str::<Value>(&table(arguments)).ok()?["rule"];
     let choices = |word| texts(word).into_iter().map(String::from).collect();
-    let prefix = rule["pattern"].as_array().filter(|words| !words.is_empty())?.iter().map(choices).collect();
+    let prefix = rule["pattern"]
+        .as_array()
+        .filter(|words| !words.is_empty())?
+        .iter()
+        .map(choices)
+        .collect();
     let action = match rule["decision"].as_str() {
         None | Some("allow") => RuleAction::Allow,
         Some(PROMPT) => RuleAction::Ask,
         Some("forbidden") => RuleAction::Deny,
         Some(_) => return None,
     };
-    Some((prefix, action, rule["justification"].as_str().map(Into::into)))
+    Some((
+        prefix,
+        action,
+        rule["justification"].as_str().map(Into::into),
+    ))
 }
 
 fn without_prompt(arguments: &str) -> String {
-    let (text, mut changed) = (table(arguments), arguments.to_owned());
-    let place = toml_edit::Document::parse(&*text).ok().and_then(|parsed| parsed["rule"]["decision"].span());
+    let text = table(arguments);
+    let mut changed = arguments.to_owned();
+    let place = toml_edit::Document::parse(&*text)
+        .ok()
+        .and_then(|parsed| parsed["rule"]["decision"].span());
     let offset = table("").len() - "\n}".len();
-    place
-        .iter()
-        .for_each(|place| changed.replace_range(place.start - offset..place.end - offset, "\"allow\""));
+    if let Some(place) = &place {
+        changed.replace_range(place.start - offset..place.end - offset, "\"allow\"");
+    }
     changed
 }

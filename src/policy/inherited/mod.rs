@@ -26,7 +26,12 @@ use super::rules::Use;
 use super::{Adapter, Places};
 use crate::error::Result;
 
-pub const AGENTS: [Adapter; 4] = [Adapter::Claude, Adapter::Codex, Adapter::Gemini, Adapter::Opencode];
+pub const AGENTS: [Adapter; 4] = [
+    Adapter::Claude,
+    Adapter::Codex,
+    Adapter::Gemini,
+    Adapter::Opencode,
+];
 
 /// Whose permissions count. Limits always do.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -88,9 +93,15 @@ pub struct Inherited {
 
 impl Inherited {
     /// `arguments` are the agent's. With `is_fixed`, only limits are taken.
-    pub fn read(adapter: Adapter, arguments: &[String], places: &Places, is_fixed: bool) -> Result<Self> {
+    pub fn read(
+        adapter: Adapter,
+        arguments: &[String],
+        places: &Places,
+        is_fixed: bool,
+    ) -> Result<Self> {
         let read_with = |trusted| {
-            let (mut reader, options) = (Reader::new(places, trusted), Options(arguments));
+            let mut reader = Reader::new(places, trusted);
+            let options = Options(arguments);
             match adapter {
                 Adapter::Claude => claude::read(&mut reader, options),
                 Adapter::Codex => codex::read(&mut reader, options)?,
@@ -104,20 +115,38 @@ impl Inherited {
             return read_with(Trusted::Nobody);
         }
         let whole: Self = read_with(Trusted::UserAndProject)?;
-        let Some(project) = whole.project_trust(adapter, places) else { return Ok(whole) };
-        let inherited = if project.is_trusted { whole } else { read_with(Trusted::User)? };
-        Ok(Self { project: Some(project), ..inherited })
+        let Some(project) = whole.project_trust(adapter, places) else {
+            return Ok(whole);
+        };
+        let inherited = if project.is_trusted {
+            whole
+        } else {
+            read_with(Trusted::User)?
+        };
+        Ok(Self {
+            project: Some(project),
+            ..inherited
+        })
     }
 
     /// Only the permissions are hashed, so that a new model or theme does not ask again.
     fn project_trust(&self, adapter: Adapter, places: &Places) -> Option<ProjectTrust> {
-        let given = Vec::from_iter(self.all().filter(|setting| setting.source.is_project && setting.widens));
-        let permissions = Vec::from_iter(given.iter().map(|one| format!("{} = {:?}", one.key, one.value)));
+        let given = self
+            .all()
+            .filter(|setting| setting.source.is_project && setting.widens)
+            .collect::<Vec<_>>();
+        let permissions = given
+            .iter()
+            .map(|one| format!("{} = {:?}", one.key, one.value))
+            .collect::<Vec<_>>();
         let fingerprint = blake3::hash(permissions.join("\n").as_bytes()).to_string();
         let record = places.agent_trust_record(adapter);
         let trusted = std::fs::read_to_string(&record).ok();
         let is_trusted = trusted.as_ref() == Some(&fingerprint);
-        let files = std::collections::BTreeSet::from_iter(given.iter().map(|one| one.source.name.clone()));
+        let files = given
+            .iter()
+            .map(|one| one.source.name.clone())
+            .collect::<std::collections::BTreeSet<_>>();
         (!given.is_empty()).then(|| ProjectTrust {
             is_trusted,
             has_changed: trusted.is_some() && !is_trusted,
@@ -133,7 +162,10 @@ impl Inherited {
     }
 
     fn in_force(&self) -> impl Iterator<Item = &Effect> {
-        self.settings.iter().filter(|setting| !setting.is_ignored).map(|setting| &setting.effect)
+        self.settings
+            .iter()
+            .filter(|setting| !setting.is_ignored)
+            .map(|setting| &setting.effect)
     }
 
     /// The setting that chose the mode.
@@ -152,13 +184,21 @@ impl Inherited {
 
     /// The folders that permissions reach into. Secret and protected names count there too.
     pub fn reached_folders(&self) -> Vec<&Path> {
-        let by_rule = self.in_force().flat_map(Effect::allowed_paths).flat_map(|paths| paths.starts());
-        by_rule.chain(self.folders().map(|(path, _)| path)).collect()
+        let by_rule = self
+            .in_force()
+            .flat_map(Effect::allowed_paths)
+            .flat_map(|paths| paths.starts());
+        by_rule
+            .chain(self.folders().map(|(path, _)| path))
+            .collect()
     }
 
     /// The hosts that the user allowed for commands.
     pub fn hosts(&self) -> impl Iterator<Item = &super::hosts::HostPattern> {
-        let opened = self.walls.iter().filter(|wall| wall.widens && !wall.is_ignored);
+        let opened = self
+            .walls
+            .iter()
+            .filter(|wall| wall.widens && !wall.is_ignored);
         opened.filter_map(|wall| match &wall.effect {
             Effect::Wall(Side::Hosts(pattern), _) => pattern.as_ref(),
             _ => None,
@@ -167,7 +207,10 @@ impl Inherited {
 
     /// The copy counts only while the file is as it was read, since chiton's rules are from then.
     pub fn amended(&self, path: &Path) -> Option<Vec<u8>> {
-        let amendment = self.amendments.iter().find(|amendment| amendment.file == path)?;
+        let amendment = self
+            .amendments
+            .iter()
+            .find(|amendment| amendment.file == path)?;
         let now = super::document::Document::read(path).ok()??;
         (now.text == amendment.original).then(|| amendment.copy.clone().into())
     }
@@ -175,7 +218,11 @@ impl Inherited {
 
 impl ProjectTrust {
     pub fn standing(&self) -> String {
-        let state = if self.has_changed { "have changed since you trusted them" } else { "are not trusted" };
+        let state = if self.has_changed {
+            "have changed since you trusted them"
+        } else {
+            "are not trusted"
+        };
         format!("the permissions in {} {state}", self.files.join(", "))
     }
 }

@@ -12,8 +12,11 @@ use crate::policy::rules::{RuleAction, Use};
 
 pub const CONFIG_VARIABLE: &str = "OPENCODE_CONFIG_CONTENT";
 const PERMISSION_VARIABLE: &str = "OPENCODE_PERMISSION";
-const MANAGED: &str =
-    if cfg!(target_os = "macos") { "/Library/Application Support/opencode" } else { "/etc/opencode" };
+const MANAGED: &str = if cfg!(target_os = "macos") {
+    "/Library/Application Support/opencode"
+} else {
+    "/etc/opencode"
+};
 const EDITORS: [&str; 5] = ["edit", "write", "patch", "apply_patch", "multiedit"];
 const MAX_REPORTED: usize = 4096;
 
@@ -21,34 +24,65 @@ const MAX_REPORTED: usize = 4096;
 type Entry = [String; 3];
 
 pub fn read(reader: &mut Reader) {
-    reader.found.tools = ToolNames { shell: "bash", edit: "edit", read: "read", fetch: "webfetch" };
-    let own =
-        variable("XDG_CONFIG_HOME").unwrap_or_else(|| reader.places.home.join(".config")).join("opencode");
+    reader.found.tools = ToolNames {
+        shell: "bash",
+        edit: "edit",
+        read: "read",
+        fetch: "webfetch",
+    };
+    let own = variable("XDG_CONFIG_HOME")
+        .unwrap_or_else(|| reader.places.home.join(".config"))
+        .join("opencode");
     let both = |folder: &Path| ["opencode.json", "opencode.jsonc"].map(|name| folder.join(name));
-    let users = [own.join("config.json")].into_iter().chain(both(&own)).chain(variable("OPENCODE_CONFIG"));
+    let users = [own.join("config.json")]
+        .into_iter()
+        .chain(both(&own))
+        .chain(variable("OPENCODE_CONFIG"));
     let mut folders = reader.project_folders();
-    folders.extend(Vec::from_iter(folders.iter().map(|folder| folder.join(".opencode"))));
+    folders.extend(
+        folders
+            .iter()
+            .map(|folder| folder.join(".opencode"))
+            .collect::<Vec<_>>(),
+    );
     folders.retain(|_| variable("OPENCODE_DISABLE_PROJECT_CONFIG").is_none());
-    let projects = folders.iter().flat_map(|folder| both(folder)).map(|file| (file, true));
-    let more = variable("OPENCODE_CONFIG_DIR").into_iter().chain([PathBuf::from(MANAGED)]);
-    let more = more.flat_map(|folder| both(&folder)).map(|file| (file, false));
+    let projects = folders
+        .iter()
+        .flat_map(|folder| both(folder))
+        .map(|file| (file, true));
+    let more = variable("OPENCODE_CONFIG_DIR")
+        .into_iter()
+        .chain([PathBuf::from(MANAGED)]);
+    let more = more
+        .flat_map(|folder| both(&folder))
+        .map(|file| (file, false));
     let mut texts = Vec::new();
     for (file, is_project) in users.map(|file| (file, false)).chain(projects).chain(more) {
-        texts.extend(reader.text(&file).map(|text| (reader.source(&file, is_project), text)));
+        texts.extend(
+            reader
+                .text(&file)
+                .map(|text| (reader.source(&file, is_project), text)),
+        );
     }
-    let named = |name: &str| Source { name: format!("${name}"), is_project: false };
+    let named = |name: &str| Source {
+        name: format!("${name}"),
+        is_project: false,
+    };
     texts.extend(std::env::var(CONFIG_VARIABLE).map(|text| (named(CONFIG_VARIABLE), text)));
     let only_permission =
         std::env::var(PERMISSION_VARIABLE).map(|text| format!("{{\"permission\": {text}}}"));
     texts.extend(only_permission.map(|text| (named(PERMISSION_VARIABLE), text)));
     for (source, text) in texts {
-        let root = CstRootNode::parse(&text, &Default::default());
+        let root = CstRootNode::parse(&text, &jsonc_parser::ParseOptions::default());
         match root.as_ref().map(CstRootNode::object_value) {
-            Ok(config) => config.iter().flat_map(entries).for_each(|entry| add(reader, &source, &entry)),
-            Err(_) => reader
-                .found
-                .warnings
-                .push(format!("{} is not valid JSON, so chiton takes no rule from it", source.name)),
+            Ok(config) => config
+                .iter()
+                .flat_map(entries)
+                .for_each(|entry| add(reader, &source, &entry)),
+            Err(_) => reader.found.warnings.push(format!(
+                "{} is not valid JSON, so chiton takes no rule from it",
+                source.name
+            )),
         }
     }
 }
@@ -56,8 +90,13 @@ pub fn read(reader: &mut Reader) {
 /// The rules that the plugin reports for a call, those of the agent at work included.
 pub fn rules_in_force(reported: &[Entry], places: &Places) -> Vec<Setting> {
     let mut reader = Reader::new(places, Trusted::User);
-    let source = Source { name: "opencode's settings".into(), is_project: false };
-    reported.iter().take(MAX_REPORTED).for_each(|entry| add(&mut reader, &source, entry));
+    let source = Source {
+        name: "opencode's settings".into(),
+        is_project: false,
+    };
+    for entry in reported.iter().take(MAX_REPORTED) {
+        add(&mut reader, &source, entry);
+    }
     reader.finish().settings
 }
 
@@ -65,16 +104,18 @@ fn entries(config: &CstObject) -> Vec<Entry> {
     let text = |node: &CstNode| node.as_string_lit()?.decoded_value().ok();
     // One action stands for a table with the key `*`.
     let table = |node: CstNode| match node.as_object() {
-        Some(table) => Vec::from_iter(
-            table
-                .properties()
-                .iter()
-                .filter_map(|one| Some((one.name()?.decoded_value().ok()?, one.value()?))),
-        ),
+        Some(table) => table
+            .properties()
+            .iter()
+            .filter_map(|one| Some((one.name()?.decoded_value().ok()?, one.value()?)))
+            .collect::<Vec<_>>(),
         None => vec![("*".into(), node)],
     };
-    let permissions =
-        config.get("permission").and_then(|property| property.value()).into_iter().flat_map(table);
+    let permissions = config
+        .get("permission")
+        .and_then(|property| property.value())
+        .into_iter()
+        .flat_map(table);
     let all = permissions.flat_map(|(name, rules)| {
         table(rules)
             .into_iter()
@@ -89,17 +130,35 @@ fn add(reader: &mut Reader, source: &Source, [name, pattern, decision]: &Entry) 
         "ask" => RuleAction::Ask,
         _ => RuleAction::Deny,
     };
-    let key =
-        if pattern == "*" { format!("permission.{name}") } else { format!("permission.{name} {pattern}") };
+    let key = if pattern == "*" {
+        format!("permission.{name}")
+    } else {
+        format!("permission.{name} {pattern}")
+    };
     let written = source.says(&key, decision);
     // Its `?` is any one letter. Taken as any text, it can only widen a limit.
-    let wide = if action == RuleAction::Allow { pattern.clone() } else { pattern.replace('?', "*") };
-    let path = || reader.absolute(&wide, Path::new("")).to_string_lossy().into_owned();
-    let tools = if name == "edit" { &EDITORS[..] } else { &[name.as_str()] };
+    let wide = if action == RuleAction::Allow {
+        pattern.clone()
+    } else {
+        pattern.replace('?', "*")
+    };
+    let path = || {
+        reader
+            .absolute(&wide, Path::new(""))
+            .to_string_lossy()
+            .into_owned()
+    };
+    let tools = if name == "edit" {
+        &EDITORS[..]
+    } else {
+        &[name.as_str()]
+    };
     let effect = match name.as_str() {
         "external_directory" => {
             let folder = PathBuf::from(path().trim_end_matches(['*', '/']));
-            if action == RuleAction::Allow && folder.is_absolute() && !folder.to_string_lossy().contains('*')
+            if action == RuleAction::Allow
+                && folder.is_absolute()
+                && !folder.to_string_lossy().contains('*')
             {
                 return reader.folder(written, &folder, Use::Write);
             }
@@ -110,15 +169,20 @@ fn add(reader: &mut Reader, source: &Source, [name, pattern, decision]: &Entry) 
         "read" | "edit" | "list" => Effect::rule(tools, Target::PathText(path()), action),
         // The pattern is for a URL, a search or a name, which stands somewhere in the arguments.
         _ if action == RuleAction::Ask => {
-            let pieces = Vec::from_iter(wide.split('*').map(fancy_regex::escape));
-            let target = fancy_regex::Regex::new(&pieces.join(".*")).map_or(Target::Any, Target::Arguments);
+            let pieces = wide.split('*').map(fancy_regex::escape).collect::<Vec<_>>();
+            let target =
+                fancy_regex::Regex::new(&pieces.join(".*")).map_or(Target::Any, Target::Arguments);
             Effect::rule(tools, target, action)
         }
         _ => {
-            let pieces = Vec::from_iter(wide.split('*').map(fancy_regex::escape));
-            let whole = format!(r#""(url|pattern|query|name|subagent_type)":"{}""#, pieces.join(r#"[^"]*"#));
-            fancy_regex::Regex::new(&whole)
-                .map_or(Effect::None, |regex| Effect::rule(tools, Target::Arguments(regex), action))
+            let pieces = wide.split('*').map(fancy_regex::escape).collect::<Vec<_>>();
+            let whole = format!(
+                r#""(url|pattern|query|name|subagent_type)":"{}""#,
+                pieces.join(r#"[^"]*"#)
+            );
+            fancy_regex::Regex::new(&whole).map_or(Effect::None, |regex| {
+                Effect::rule(tools, Target::Arguments(regex), action)
+            })
         }
     };
     reader.rule(written, effect);

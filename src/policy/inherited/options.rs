@@ -10,7 +10,9 @@ impl<'a> Options<'a> {
     }
 
     pub fn has(self, names: &[&str]) -> bool {
-        self.words().iter().any(|word| names.contains(&word.split('=').next().unwrap_or(word)))
+        self.words()
+            .iter()
+            .any(|word| names.contains(&word.split('=').next().unwrap_or(word)))
     }
 
     /// Each use of a flag that takes one value: the words that it takes up, and the value.
@@ -18,8 +20,9 @@ impl<'a> Options<'a> {
         let words = self.words();
         let found = words.iter().enumerate().filter_map(|(at, word)| {
             let name = names.iter().find(|name| {
-                word.strip_prefix(**name)
-                    .is_some_and(|rest| rest.is_empty() || rest.starts_with('=') || !name.starts_with("--"))
+                word.strip_prefix(**name).is_some_and(|rest| {
+                    rest.is_empty() || rest.starts_with('=') || !name.starts_with("--")
+                })
             })?;
             match &word[name.len()..] {
                 "" => Some((at..at + 2, &**words.get(at + 1)?)),
@@ -30,7 +33,10 @@ impl<'a> Options<'a> {
     }
 
     pub fn values(self, names: &[&str]) -> Vec<&'a str> {
-        self.uses(names).into_iter().map(|(_, value)| value).collect()
+        self.uses(names)
+            .into_iter()
+            .map(|(_, value)| value)
+            .collect()
     }
 
     pub fn last(self, names: &[&str]) -> Option<&'a str> {
@@ -41,7 +47,9 @@ impl<'a> Options<'a> {
     pub fn lists(self, names: &[&str]) -> Vec<&'a str> {
         let lists = self.uses(names).into_iter().flat_map(|(place, first)| {
             let more = self.words()[place.end..].iter().map(String::as_str);
-            [first].into_iter().chain(more.take_while(move |word| place.len() == 2 && !word.starts_with('-')))
+            [first]
+                .into_iter()
+                .chain(more.take_while(move |word| place.len() == 2 && !word.starts_with('-')))
         });
         lists.collect()
     }
@@ -50,7 +58,9 @@ impl<'a> Options<'a> {
     pub fn subcommand(self, flags_with_value: &[&str]) -> Option<&'a str> {
         let words = self.words();
         let is_value = |at: usize| at > 0 && flags_with_value.contains(&&*words[at - 1]);
-        (0..words.len()).find(|at| !words[*at].starts_with('-') && !is_value(*at)).map(|at| &*words[at])
+        (0..words.len())
+            .find(|at| !words[*at].starts_with('-') && !is_value(*at))
+            .map(|at| &*words[at])
     }
 
     pub fn codex_subcommand(self) -> Option<&'a str> {
@@ -64,7 +74,8 @@ impl<'a> Options<'a> {
     }
 
     pub fn is_codex_headless(self) -> bool {
-        self.codex_subcommand().is_some_and(|word| ["exec", "e", "review"].contains(&word))
+        self.codex_subcommand()
+            .is_some_and(|word| ["exec", "e", "review"].contains(&word))
     }
 }
 
@@ -93,7 +104,10 @@ mod tests {
     #[test]
     fn a_value_is_found_in_each_spelling() {
         let line = words("-s a --sandbox b -sc -s=d --sandbox=e --sandboxed f -- -s g");
-        assert_eq!(Options(&line).values(&["--sandbox", "-s"]), ["a", "b", "c", "d", "e"]);
+        assert_eq!(
+            Options(&line).values(&["--sandbox", "-s"]),
+            ["a", "b", "c", "d", "e"]
+        );
     }
 
     #[test]
@@ -104,11 +118,17 @@ mod tests {
 
     #[test]
     fn a_flags_value_is_no_subcommand() {
-        assert_eq!(Options(&words("-m exec --oss login")).codex_subcommand(), Some("login"));
+        assert_eq!(
+            Options(&words("-m exec --oss login")).codex_subcommand(),
+            Some("login")
+        );
     }
 
     #[test]
     fn rules_split_outside_brackets() {
-        assert_eq!(split_rules("Bash(git add *, x),Edit  Read"), ["Bash(git add *, x)", "Edit", "Read"]);
+        assert_eq!(
+            split_rules("Bash(git add *, x),Edit  Read"),
+            ["Bash(git add *, x)", "Edit", "Read"]
+        );
     }
 }

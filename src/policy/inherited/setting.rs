@@ -103,14 +103,21 @@ pub(super) enum Side {
 impl Effect {
     pub fn rule(tools: &[&str], target: Target, action: RuleAction) -> Self {
         let tools = tools.iter().map(|tool| (*tool).into()).collect();
-        Self::Rule(CallRule { tools, target, action, reason: None })
+        Self::Rule(CallRule {
+            tools,
+            target,
+            action,
+            reason: None,
+        })
     }
 
     pub fn allowed_paths(&self) -> Option<&PathSet> {
         match self {
-            Self::Rule(CallRule { target: Target::Paths(paths), action: RuleAction::Allow, .. }) => {
-                Some(paths)
-            }
+            Self::Rule(CallRule {
+                target: Target::Paths(paths),
+                action: RuleAction::Allow,
+                ..
+            }) => Some(paths),
             _ => None,
         }
     }

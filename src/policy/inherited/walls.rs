@@ -28,9 +28,9 @@ impl Side {
             (Self::Writes(paths), Access::Write { path }) => {
                 paths.contains(path) && !path.starts_with("/dev")
             }
-            (Self::Hosts(pattern), Access::Connect(host)) => {
-                pattern.as_ref().is_none_or(|pattern| pattern.matches_loosely(host))
-            }
+            (Self::Hosts(pattern), Access::Connect(host)) => pattern
+                .as_ref()
+                .is_none_or(|pattern| pattern.matches_loosely(host)),
             _ => false,
         }
     }
@@ -39,17 +39,26 @@ impl Side {
 impl Inherited {
     /// What the agent's sandbox would have done about this, unless that is to let it happen.
     pub fn wall(&self, access: &Access) -> Option<Judgement> {
-        let (wall, action) = self.walls.iter().rev().find_map(|wall| match &wall.effect {
-            Effect::Wall(side, action) if !wall.is_ignored && side.faces(access) => Some((wall, *action)),
-            _ => None,
-        })?;
+        let (wall, action) = self
+            .walls
+            .iter()
+            .rev()
+            .find_map(|wall| match &wall.effect {
+                Effect::Wall(side, action) if !wall.is_ignored && side.faces(access) => {
+                    Some((wall, *action))
+                }
+                _ => None,
+            })?;
         let (level, verb) = match action {
             RuleAction::Allow => return None,
             RuleAction::Ask => (Level::Ask, "asks about"),
             RuleAction::Deny => (Level::Deny, "forbids"),
         };
         let reason = format!("your setting {} {verb} it", wall.name());
-        Some(Judgement { rule: Some(wall.name()), ..Judgement::new(level, reason) })
+        Some(Judgement {
+            rule: Some(wall.name()),
+            ..Judgement::new(level, reason)
+        })
     }
 
     /// The first restriction that only a supervisor can hold, among those on reads if `only_reads`.

@@ -33,7 +33,8 @@ fn signal_foreground(master: impl AsFd, signal: Signal) {
 fn obey(word: Word, terminal: Option<&OwnedFd>, command: Pid) {
     match (word, terminal) {
         (Word::Size { rows, columns }, Some(master)) => {
-            let _ = resize(master, rows, columns).map(|()| signal_foreground(master, Signal::WINCH));
+            let _ =
+                resize(master, rows, columns).map(|()| signal_foreground(master, Signal::WINCH));
         }
         (Word::Size { .. }, None) => {}
         (Word::Signal(number), _) => {
@@ -44,7 +45,15 @@ fn obey(word: Word, terminal: Option<&OwnedFd>, command: Pid) {
 }
 
 fn resize(master: &OwnedFd, rows: u16, columns: u16) -> rustix::io::Result<()> {
-    tcsetwinsize(master, Winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 })
+    tcsetwinsize(
+        master,
+        Winsize {
+            ws_row: rows,
+            ws_col: columns,
+            ws_xpixel: 0,
+            ws_ypixel: 0,
+        },
+    )
 }
 
 /// Makes a terminal this process's own, so that it may ask which job is in the foreground. Returns the master.
@@ -81,18 +90,30 @@ struct Keys {
 
 impl Write for Keys {
     fn write(&mut self, keys: &[u8]) -> std::io::Result<usize> {
-        let modes = tcgetattr(&self.master).ok().filter(|modes| modes.local_modes.contains(LocalModes::ISIG));
+        let modes = tcgetattr(&self.master)
+            .ok()
+            .filter(|modes| modes.local_modes.contains(LocalModes::ISIG));
         let signal_of = |key: &u8| {
-            let special = [(SpecialCodeIndex::VINTR, Signal::INT), (SpecialCodeIndex::VQUIT, Signal::QUIT)];
-            special
-                .into_iter()
-                .find(|(code, _)| modes.as_ref().is_some_and(|modes| modes.special_codes[*code] == *key))
+            let special = [
+                (SpecialCodeIndex::VINTR, Signal::INT),
+                (SpecialCodeIndex::VQUIT, Signal::QUIT),
+            ];
+            special.into_iter().find(|(code, _)| {
+                modes
+                    .as_ref()
+                    .is_some_and(|modes| modes.special_codes[*code] == *key)
+            })
         };
         if let Some((_, signal)) = keys.first().and_then(signal_of) {
             signal_foreground(&self.master, signal);
             return Ok(1);
         }
-        self.master.write(&keys[..keys.iter().take_while(|key| signal_of(key).is_none()).count()])
+        self.master.write(
+            &keys[..keys
+                .iter()
+                .take_while(|key| signal_of(key).is_none())
+                .count()],
+        )
     }
 
     fn flush(&mut self) -> std::io::Result<()> {
@@ -109,8 +130,15 @@ pub fn inside(bridge: &Path) -> Result<u8> {
         .collect::<Result<Vec<_>, _>>()
         .context(STEP)?;
     let control = BufReader::new(UnixStream::connect(bridge.join(CONTROL)).context(STEP)?);
-    let mut words = serde_json::Deserializer::from_reader(control).into_iter().map_while(Result::ok);
-    let terminal = launch.terminal.as_ref().map(|_| open_terminal()).transpose().context(STEP)?;
+    let mut words = serde_json::Deserializer::from_reader(control)
+        .into_iter()
+        .map_while(Result::ok);
+    let terminal = launch
+        .terminal
+        .as_ref()
+        .map(|_| open_terminal())
+        .transpose()
+        .context(STEP)?;
     if let (Some(Word::Size { rows, columns }), Some(master)) = (words.next(), &terminal) {
         resize(master, rows, columns).context(STEP)?;
     }
@@ -128,7 +156,9 @@ pub fn inside(bridge: &Path) -> Result<u8> {
     for (listener, port) in listeners.into_iter().zip(ports) {
         let socket = bridge.join(port.to_string());
         let forward = move |port| {
-            UnixStream::connect(&socket).into_iter().zip([port]).for_each(|(socket, port)| join(port, socket))
+            for (socket, port) in UnixStream::connect(&socket).into_iter().zip([port]) {
+                join(port, socket);
+            }
         };
         std::thread::spawn(move || listener.incoming().flatten().for_each(forward));
     }
@@ -136,7 +166,8 @@ pub fn inside(bridge: &Path) -> Result<u8> {
     match &terminal {
         Some(master) => {
             let copy = || master.try_clone().map(File::from).context(STEP);
-            let (keys, screen) = (copy()?, copy()?);
+            let keys = copy()?;
+            let screen = copy()?;
             std::thread::spawn(move || pump(std::io::stdin(), Keys { master: keys }));
             std::thread::spawn(move || {
                 pump(screen, std::io::stdout());
@@ -149,8 +180,9 @@ pub fn inside(bridge: &Path) -> Result<u8> {
     loop {
         let ended = rustix::io::retry_on_intr(|| rustix::process::wait(WaitOptions::empty()))
             .context("cannot wait for the command")?;
-        if let Some(status) =
-            ended.filter(|(pid, _)| *pid == command).and_then(|(_, status)| keeper::exit_status(status))
+        if let Some(status) = ended
+            .filter(|(pid, _)| *pid == command)
+            .and_then(|(_, status)| keeper::exit_status(status))
         {
             let _ = is_drained.recv_timeout(LAST_OUTPUT);
             return Ok(status);

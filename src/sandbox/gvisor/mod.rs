@@ -50,7 +50,9 @@ pub fn find_runsc() -> Result<PathBuf> {
     // One in the workspace could be the agent's work, and it runs unconfined.
     let workspace = std::env::current_dir().context(STEP)?;
     let is_usable = |file: &PathBuf| {
-        file.is_absolute() && file.is_file() && !crate::policy::canonical(file).starts_with(&workspace)
+        file.is_absolute()
+            && file.is_file()
+            && !crate::policy::canonical(file).starts_with(&workspace)
     };
     std::env::split_paths(&path).map(|folder| folder.join("runsc")).find(is_usable).ok_or_else(|| {
         Error::new(format!("{STEP}: `runsc` is not on your PATH"))
@@ -60,19 +62,37 @@ pub fn find_runsc() -> Result<PathBuf> {
 
 /// Writes the bundle, and returns the command that runs it.
 pub(super) fn wrap(launch: Launch, fixed: &Fixed) -> Result<Launch> {
-    let (folder, own) = (keeper::private_folder(&launch.temp), std::env::current_exe().context(STEP)?);
-    let job = Job { launch: launch.clone(), ports: fixed.ports.clone() };
-    bundle::write(&folder, &job, &fixed.confinement, &own).context("cannot write the bundle for gVisor")?;
-    let argv: Vec<OsString> =
-        vec![own.clone().into(), OUTSIDE_COMMAND.into(), find_runsc()?.into(), folder.into()];
-    Ok(Launch { program: own.into(), argv, env: Vec::new(), ..launch })
+    let folder = keeper::private_folder(&launch.temp);
+    let own = std::env::current_exe().context(STEP)?;
+    let job = Job {
+        launch: launch.clone(),
+        ports: fixed.ports.clone(),
+    };
+    bundle::write(&folder, &job, &fixed.confinement, &own)
+        .context("cannot write the bundle for gVisor")?;
+    let argv: Vec<OsString> = vec![
+        own.clone().into(),
+        OUTSIDE_COMMAND.into(),
+        find_runsc()?.into(),
+        folder.into(),
+    ];
+    Ok(Launch {
+        program: own.into(),
+        argv,
+        env: Vec::new(),
+        ..launch
+    })
 }
 
 /// `io::copy` would use `splice`, which gVisor has only in part.
 fn pump(mut from: impl Read, mut to: impl Write) {
     let mut buffer = vec![0; 64 << 10];
     while let Ok(length @ 1..) = from.read(&mut buffer) {
-        if to.write_all(&buffer[..length]).and_then(|()| to.flush()).is_err() {
+        if to
+            .write_all(&buffer[..length])
+            .and_then(|()| to.flush())
+            .is_err()
+        {
             return;
         }
     }

@@ -22,33 +22,50 @@ pub fn outside(runsc: &Path, folder: &Path) -> Result<u8> {
     for port in job.ports {
         let listener = UnixListener::bind(bridge.join(port.to_string())).context(STEP)?;
         let forward = move |socket| {
-            TcpStream::connect((Ipv4Addr::LOCALHOST, port))
+            for (port, socket) in TcpStream::connect((Ipv4Addr::LOCALHOST, port))
                 .into_iter()
                 .zip([socket])
-                .for_each(|(port, socket)| join(port, socket))
+            {
+                join(port, socket);
+            }
         };
         std::thread::spawn(move || listener.incoming().flatten().for_each(forward));
     }
-    let cooked = job.launch.terminal.map(|_| tcgetattr(stdin())).transpose().context(STEP)?;
+    let cooked = job
+        .launch
+        .terminal
+        .map(|_| tcgetattr(stdin()))
+        .transpose()
+        .context(STEP)?;
     if let Some(mut modes) = cooked.clone() {
         modes.make_raw();
         tcsetattr(stdin(), OptionalActions::Now, &modes).context(STEP)?;
     }
-    let restore = || cooked.iter().for_each(|modes| _ = tcsetattr(stdin(), OptionalActions::Drain, modes));
-    let (control, has_started) =
-        (UnixListener::bind(bridge.join(CONTROL)).context(STEP)?, Arc::new(AtomicBool::new(false)));
-    let (mut signals, started) = (
-        signal_hook::iterator::Signals::new([SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGWINCH]).context(STEP)?,
-        has_started.clone(),
-    );
+    let restore = || {
+        if let Some(modes) = &cooked {
+            let _ = tcsetattr(stdin(), OptionalActions::Drain, modes);
+        }
+    };
+    let control = UnixListener::bind(bridge.join(CONTROL)).context(STEP)?;
+    let has_started = Arc::new(AtomicBool::new(false));
+    let mut signals =
+        signal_hook::iterator::Signals::new([SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGWINCH])
+            .context(STEP)?;
+    let started = has_started.clone();
     std::thread::spawn(move || {
         let (mut line, _) = control.accept()?;
         started.store(true, SeqCst);
         let word = |signal| match (signal, tcgetwinsize(stdin())) {
-            (SIGWINCH, size) => size.map_or(Word::Size { rows: 24, columns: 80 }, |size| Word::Size {
-                rows: size.ws_row,
-                columns: size.ws_col,
-            }),
+            (SIGWINCH, size) => size.map_or(
+                Word::Size {
+                    rows: 24,
+                    columns: 80,
+                },
+                |size| Word::Size {
+                    rows: size.ws_row,
+                    columns: size.ws_col,
+                },
+            ),
             (signal, _) => Word::Signal(signal),
         };
         [SIGWINCH]
@@ -60,14 +77,30 @@ pub fn outside(runsc: &Path, folder: &Path) -> Result<u8> {
     let mut command = Command::new(runsc);
     // With a cache it keeps closed files open for writing, and undo would take it for a live writer.
     command
-        .args(["--dcache=0", "--rootless", "--network=none", "--host-uds=open", "--ignore-cgroups", "--root"])
+        .args([
+            "--dcache=0",
+            "--rootless",
+            "--network=none",
+            "--host-uds=open",
+            "--ignore-cgroups",
+            "--root",
+        ])
         .arg(folder.join("state"));
-    command.args(["run", "--bundle"]).arg(folder).arg(folder.file_name().unwrap_or_default());
+    command
+        .args(["run", "--bundle"])
+        .arg(folder)
+        .arg(folder.file_name().unwrap_or_default());
     // Signals reach the agent by the control line alone.
     std::os::unix::process::CommandExt::process_group(&mut command, 0);
-    let mut child =
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().context(STEP)?;
-    let (input, output, errors) = (child.stdin.take(), child.stdout.take(), child.stderr.take());
+    let mut child = command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .context(STEP)?;
+    let input = child.stdin.take();
+    let output = child.stdout.take();
+    let errors = child.stderr.take();
     std::thread::spawn(move || input.map(|input| pump(std::io::stdin(), input)));
     let status = std::thread::scope(|scope| {
         scope.spawn(|| output.map(|output| pump(output, std::io::stdout())));

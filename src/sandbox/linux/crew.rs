@@ -28,10 +28,13 @@ pub struct Crew {
 impl Supervisor {
     /// The lookout's work, until no process is left.
     pub fn keep_staffed(self: Arc<Self>) {
-        let (crew, mut taken) = (&self.crew, 0);
+        let crew = &self.crew;
+        let mut taken = 0;
         while !self.queue().contains(PollFlags::HUP) {
             let is_still = std::mem::replace(&mut taken, crew.taken.load(SeqCst)) == taken;
-            if crew.receiving.load(SeqCst) == 0 && (is_still || self.queue().contains(PollFlags::IN)) {
+            if crew.receiving.load(SeqCst) == 0
+                && (is_still || self.queue().contains(PollFlags::IN))
+            {
                 self.add_thread();
             } else if is_still {
                 crew.is_asleep.store(true, SeqCst);
@@ -48,10 +51,16 @@ impl Supervisor {
     }
 
     fn add_thread(self: &Arc<Self>) {
-        let (supervisor, lookout, crew) = (self.clone(), std::thread::current(), &self.crew);
+        let supervisor = self.clone();
+        let lookout = std::thread::current();
+        let crew = &self.crew;
         crew.receiving.fetch_add(1, SeqCst);
         let has_room = crew.threads.fetch_add(1, SeqCst) < MAX_THREADS;
-        if !has_room || std::thread::Builder::new().spawn(move || supervisor.work(&lookout)).is_err() {
+        if !has_room
+            || std::thread::Builder::new()
+                .spawn(move || supervisor.work(&lookout))
+                .is_err()
+        {
             crew.receiving.fetch_sub(1, SeqCst);
             crew.threads.fetch_sub(1, SeqCst);
         }
@@ -67,13 +76,26 @@ impl Supervisor {
             };
             crew.receiving.fetch_sub(1, SeqCst);
             crew.taken.fetch_add(1, SeqCst);
-            crew.is_asleep.swap(false, SeqCst).then(|| lookout.unpark());
+            if crew.is_asleep.swap(false, SeqCst) {
+                lookout.unpark();
+            }
             let reply = self.answer(notice);
-            if let Some(errno) = reply.as_ref().err().filter(|errno| **errno != rustix::io::Errno::NOENT) {
-                log::debug!("system call {} of task {}: {errno}", notice.data.nr, notice.pid);
+            if let Some(errno) = reply
+                .as_ref()
+                .err()
+                .filter(|errno| **errno != rustix::io::Errno::NOENT)
+            {
+                log::debug!(
+                    "system call {} of task {}: {errno}",
+                    notice.data.nr,
+                    notice.pid
+                );
             }
             // Before the reply, as the next call may come before this thread runs again.
-            let is_needed = crew.receiving.compare_exchange(0, 1, SeqCst, SeqCst).is_ok();
+            let is_needed = crew
+                .receiving
+                .compare_exchange(0, 1, SeqCst, SeqCst)
+                .is_ok();
             Reply::send(reply, &self.listener, notice.id);
             if !is_needed {
                 break;

@@ -33,7 +33,10 @@ const DNS_PORT: u16 = 53;
 const MUSL_PROBE: (Ipv4Addr, u16) = (Ipv4Addr::LOCALHOST, 65535);
 const MAX_OPEN: usize = 512;
 const MAX_MESSAGE: usize = 4096;
-const ANSWER_WAIT: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
+const ANSWER_WAIT: Timespec = Timespec {
+    tv_sec: 1,
+    tv_nsec: 0,
+};
 
 struct Datagram {
     is_ipv6: bool,
@@ -49,15 +52,26 @@ pub struct Datagrams(Mutex<HashMap<u64, Datagram>>);
 fn encode(address: SocketAddr) -> Vec<u8> {
     let head = |family: i32| [(family as u16).to_ne_bytes(), address.port().to_be_bytes()].concat();
     match address {
-        SocketAddr::V4(address) => [&head(libc::AF_INET)[..], &address.ip().octets(), &[0; 8]].concat(),
-        SocketAddr::V6(address) => {
-            [&head(libc::AF_INET6)[..], &[0; 4], &address.ip().octets(), &[0; 4]].concat()
+        SocketAddr::V4(address) => {
+            [&head(libc::AF_INET)[..], &address.ip().octets(), &[0; 8]].concat()
         }
+        SocketAddr::V6(address) => [
+            &head(libc::AF_INET6)[..],
+            &[0; 4],
+            &address.ip().octets(),
+            &[0; 4],
+        ]
+        .concat(),
     }
 }
 
 impl Request<'_> {
-    pub fn udp_socket(&self, is_ipv6: bool, flags: SocketFlags, close_on_exec: bool) -> Result<Reply> {
+    pub fn udp_socket(
+        &self,
+        is_ipv6: bool,
+        flags: SocketFlags,
+        close_on_exec: bool,
+    ) -> Result<Reply> {
         let (inside, stub) =
             rustix::net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, flags, None)?;
         self.sockets.keep(&inside, self.keeper)?;
@@ -66,24 +80,43 @@ impl Request<'_> {
         if open.len() == MAX_OPEN {
             return Err(Errno::NOBUFS);
         }
-        open.insert(inode(&inside)?, Datagram { is_ipv6, peer: None, served: (self.exits.serve_dns)(stub) });
+        open.insert(
+            inode(&inside)?,
+            Datagram {
+                is_ipv6,
+                peer: None,
+                served: (self.exits.serve_dns)(stub),
+            },
+        );
         // The kernel hands out the lowest free number, so it is far from a block while one before that is free.
         let is_free = |fd: &u32| self.inode_at(fd.cast_signed()).is_none();
         let first: u32 = RESERVED_BITS.iter().sum();
-        let blocks =
-            (0..MAX_BLOCKS).map(|block| block * BLOCK).filter(|block| is_free(&(block + first - 16)));
-        let number = blocks.flat_map(|block| block + first..block + BLOCK).find(is_free);
-        match number
-            .map(|number| self.listener.inject_at(self.id, inside.as_fd(), Some(number), close_on_exec))
-        {
+        let blocks = (0..MAX_BLOCKS)
+            .map(|block| block * BLOCK)
+            .filter(|block| is_free(&(block + first - 16)));
+        let number = blocks
+            .flat_map(|block| block + first..block + BLOCK)
+            .find(is_free);
+        match number.map(|number| {
+            self.listener
+                .inject_at(self.id, inside.as_fd(), Some(number), close_on_exec)
+        }) {
             Some(Ok(fd)) => Ok(Reply::Value(fd.into())),
-            _ => Ok(Reply::File { file: inside, close_on_exec }),
+            _ => Ok(Reply::File {
+                file: inside,
+                close_on_exec,
+            }),
         }
     }
 
     fn inode_at(&self, fd: i32) -> Option<u64> {
-        let stat = rustix::fs::statat(&self.task.folder, format!("fd/{fd}"), AtFlags::empty()).ok()?;
-        Some(if super::resolve::kind(&stat).is_socket() { stat.st_ino } else { 0 })
+        let stat =
+            rustix::fs::statat(&self.task.folder, format!("fd/{fd}"), AtFlags::empty()).ok()?;
+        Some(if super::resolve::kind(&stat).is_socket() {
+            stat.st_ino
+        } else {
+            0
+        })
     }
 
     fn with_datagram<T>(&self, fd: i32, work: impl FnOnce(&mut Datagram) -> T) -> Option<T> {
@@ -98,7 +131,9 @@ impl Request<'_> {
     /// Whatever the address, only the stub hears what is sent. So this is no guard: it says why.
     pub fn aim_udp(&self, fd: i32, address: SocketAddr, sends: bool) -> Result<()> {
         match address.port() == DNS_PORT || !sends && address == MUSL_PROBE.into() {
-            true => self.with_datagram(fd, |datagram| datagram.peer = Some(address)).ok_or(Errno::BADF),
+            true => self
+                .with_datagram(fd, |datagram| datagram.peer = Some(address))
+                .ok_or(Errno::BADF),
             // A resolver sorts its results by connecting to each, which is not worth a record.
             false if !sends => Err(Errno::NETUNREACH),
             false => Err(self.block_udp(address)),
@@ -107,12 +142,19 @@ impl Request<'_> {
 
     pub fn block_udp(&self, address: SocketAddr) -> Errno {
         let what = format!("use UDP with {}", self.gate.names.host_at(address));
-        self.block(Access::Other { what }, "the sandbox carries only TCP and name look-ups")
+        self.block(
+            Access::Other { what },
+            "the sandbox carries only TCP and name look-ups",
+        )
     }
 
     /// Options of IP and UDP mean nothing here, and a resolver gives up if one fails.
     pub fn set_option(&self, fd: i32, level: i32) -> Reply {
-        if level != libc::SOL_SOCKET && self.is_udp(fd) { Reply::DONE } else { Reply::Continue }
+        if level != libc::SOL_SOCKET && self.is_udp(fd) {
+            Reply::DONE
+        } else {
+            Reply::Continue
+        }
     }
 
     pub fn own_address(&self, fd: i32, address: u64, length: u64) -> Result<Reply> {
@@ -122,19 +164,24 @@ impl Request<'_> {
             Some(false) => (Ipv4Addr::LOCALHOST, PORT).into(),
             None => return Ok(Reply::Continue),
         };
-        self.give_address(own, address, length).map(|()| Reply::DONE)
+        self.give_address(own, address, length)
+            .map(|()| Reply::DONE)
     }
 
     pub fn peer_address(&self, fd: i32, address: u64, length: u64) -> Result<Reply> {
-        let Some(peer) = self.with_datagram(fd, |datagram| datagram.peer) else { return Ok(Reply::Continue) };
-        self.give_address(peer.ok_or(Errno::NOTCONN)?, address, length).map(|()| Reply::DONE)
+        let Some(peer) = self.with_datagram(fd, |datagram| datagram.peer) else {
+            return Ok(Reply::Continue);
+        };
+        self.give_address(peer.ok_or(Errno::NOTCONN)?, address, length)
+            .map(|()| Reply::DONE)
     }
 
     fn give_address(&self, given: SocketAddr, address: u64, length: u64) -> Result<()> {
         if address == 0 {
             return Ok(());
         }
-        let (raw, room) = (encode(given), self.number::<4>(length).map(u32::from_ne_bytes)?);
+        let raw = encode(given);
+        let room = self.number::<4>(length).map(u32::from_ne_bytes)?;
         sys::write_memory(self.task.tid, address, &raw[..raw.len().min(room as usize)])?;
         sys::write_memory(self.task.tid, length, &(raw.len() as u32).to_ne_bytes())
     }
@@ -155,17 +202,38 @@ impl Request<'_> {
             let piece = pieces.wrapping_add(index * size_of::<libc::iovec>() as u64);
             Ok((word(piece)?, word(piece.wrapping_add(8))?))
         });
-        let name =
-            (word(field(offset_of!(libc::msghdr, msg_name)))?, field(offset_of!(libc::msghdr, msg_namelen)));
+        let name = (
+            word(field(offset_of!(libc::msghdr, msg_name)))?,
+            field(offset_of!(libc::msghdr, msg_namelen)),
+        );
         let reply = self.receive(fd, &buffers.collect::<Result<Vec<_>>>()?, flags, name)?;
-        sys::write_memory(self.task.tid, field(offset_of!(libc::msghdr, msg_controllen)), &[0; 8])?;
-        sys::write_memory(self.task.tid, field(offset_of!(libc::msghdr, msg_flags)), &[0; 4]).map(|()| reply)
+        sys::write_memory(
+            self.task.tid,
+            field(offset_of!(libc::msghdr, msg_controllen)),
+            &[0; 8],
+        )?;
+        sys::write_memory(
+            self.task.tid,
+            field(offset_of!(libc::msghdr, msg_flags)),
+            &[0; 4],
+        )
+        .map(|()| reply)
     }
 
     /// `buffers` have an address and a size each. `sender` is where its address and that one's length go.
-    pub fn receive(&self, fd: i32, buffers: &[(u64, u64)], flags: i32, sender: (u64, u64)) -> Result<Reply> {
-        let Some(peer) = self.with_datagram(fd, |datagram| datagram.peer) else { return Ok(Reply::Continue) };
-        let Some(socket) = self.sockets.get(&self.task, fd)? else { return Ok(Reply::Continue) };
+    pub fn receive(
+        &self,
+        fd: i32,
+        buffers: &[(u64, u64)],
+        flags: i32,
+        sender: (u64, u64),
+    ) -> Result<Reply> {
+        let Some(peer) = self.with_datagram(fd, |datagram| datagram.peer) else {
+            return Ok(Reply::Continue);
+        };
+        let Some(socket) = self.sockets.get(&self.task, fd)? else {
+            return Ok(Reply::Continue);
+        };
         let flags = RecvFlags::from_bits_retain(flags.cast_unsigned());
         if flags.contains(RecvFlags::ERRQUEUE) {
             return Err(Errno::AGAIN);
@@ -175,13 +243,18 @@ impl Request<'_> {
             return Ok(Reply::Continue);
         }
         let mut message = [0; MAX_MESSAGE];
-        let (length, _) =
-            rustix::net::recv(&socket, &mut message, flags & RecvFlags::PEEK | RecvFlags::DONTWAIT)?;
+        let (length, _) = rustix::net::recv(
+            &socket,
+            &mut message,
+            flags & RecvFlags::PEEK | RecvFlags::DONTWAIT,
+        )?;
         let mut rest = &message[..length];
         for (address, size) in buffers {
             let piece;
             (piece, rest) = rest.split_at(rest.len().min(*size as usize));
-            (!piece.is_empty()).then(|| sys::write_memory(self.task.tid, *address, piece)).transpose()?;
+            if !piece.is_empty() {
+                sys::write_memory(self.task.tid, *address, piece)?;
+            }
         }
         self.give_address(peer.unwrap_or(STUB.into()), sender.0, sender.1)?;
         Ok(Reply::Value((length - rest.len()) as i64))
@@ -190,6 +263,10 @@ impl Request<'_> {
 
 fn is_kept_waiting(socket: &OwnedFd) -> Result<bool> {
     Ok(!rustix::fs::fcntl_getfl(socket)?.contains(OFlags::NONBLOCK)
-        && rustix::event::poll(&mut [PollFd::new(socket, PollFlags::IN)], Some(&ANSWER_WAIT)).unwrap_or(0)
+        && rustix::event::poll(
+            &mut [PollFd::new(socket, PollFlags::IN)],
+            Some(&ANSWER_WAIT),
+        )
+        .unwrap_or(0)
             == 0)
 }

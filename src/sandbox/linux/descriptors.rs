@@ -32,7 +32,11 @@ pub enum Sockets {
 
 impl Sockets {
     pub fn new(pidfd_getfd: bool) -> Self {
-        if pidfd_getfd { Self::Taken } else { Self::Kept(Mutex::default()) }
+        if pidfd_getfd {
+            Self::Taken
+        } else {
+            Self::Kept(Mutex::default())
+        }
     }
 
     pub fn copy_of(&self, task: &Task, fd: i32) -> Result<OwnedFd> {
@@ -45,17 +49,28 @@ impl Sockets {
 
     /// None for a socket that is connected or listening, and of which no copy is kept.
     pub fn get(&self, task: &Task, fd: i32) -> Result<Option<OwnedFd>> {
-        let Self::Kept(kept) = self else { return self.copy_of(task, fd).map(Some) };
-        let stat = rustix::fs::statat(&task.folder, format!("fd/{fd}"), rustix::fs::AtFlags::empty())
-            .or(Err(Errno::BADF))?;
+        let Self::Kept(kept) = self else {
+            return self.copy_of(task, fd).map(Some);
+        };
+        let stat = rustix::fs::statat(
+            &task.folder,
+            format!("fd/{fd}"),
+            rustix::fs::AtFlags::empty(),
+        )
+        .or(Err(Errno::BADF))?;
         if !super::resolve::kind(&stat).is_socket() {
             return Err(Errno::NOTSOCK);
         }
-        lock(kept).get(&stat.st_ino).map(|kept| rustix::io::fcntl_dupfd_cloexec(&kept.socket, 0)).transpose()
+        lock(kept)
+            .get(&stat.st_ino)
+            .map(|kept| rustix::io::fcntl_dupfd_cloexec(&kept.socket, 0))
+            .transpose()
     }
 
     pub fn keep(&self, socket: &OwnedFd, keeper: i32) -> Result<()> {
-        let Self::Kept(kept) = self else { return Ok(()) };
+        let Self::Kept(kept) = self else {
+            return Ok(());
+        };
         if lock(kept).len() > SWEEP_ABOVE {
             self.sweep(keeper);
         }
@@ -70,7 +85,9 @@ impl Sockets {
 
     pub fn note_bound(&self, socket: &OwnedFd) {
         if let (Self::Kept(kept), Ok(inode)) = (self, inode(socket)) {
-            lock(kept).entry(inode).and_modify(|kept| kept.is_bound = true);
+            lock(kept)
+                .entry(inode)
+                .and_modify(|kept| kept.is_bound = true);
         }
     }
 
@@ -87,11 +104,20 @@ impl Sockets {
         let began = Instant::now();
         let inodes_of = |pid: i32| {
             let descriptors = numbered_entries(&format!("/proc/{pid}/fd"));
-            descriptors
-                .filter_map(move |fd| Some(rustix::fs::stat(format!("/proc/{pid}/fd/{fd}")).ok()?.st_ino))
+            descriptors.filter_map(move |fd| {
+                Some(
+                    rustix::fs::stat(format!("/proc/{pid}/fd/{fd}"))
+                        .ok()?
+                        .st_ino,
+                )
+            })
         };
-        let open: HashSet<u64> = descendants(keeper).into_iter().flat_map(inodes_of).collect();
-        let is_new = |kept: &Kept| kept.made > began || !kept.is_bound && kept.made.elapsed() < IN_TRANSIT;
+        let open: HashSet<u64> = descendants(keeper)
+            .into_iter()
+            .flat_map(inodes_of)
+            .collect();
+        let is_new =
+            |kept: &Kept| kept.made > began || !kept.is_bound && kept.made.elapsed() < IN_TRANSIT;
         lock(kept).retain(|inode, kept| open.contains(inode) || is_new(kept));
     }
 }

@@ -20,7 +20,10 @@ pub const SYS_RENAMEAT: libc::c_long = 38;
 impl Request<'_> {
     /// None means that the user was asked, and that the paths have to be resolved again.
     pub fn admit<'t>(&self, tree: Tree<'t>, intents: &[Intent]) -> Result<Option<Tree<'t>>> {
-        match tree.admit(&self.origin(), intents, &|| self.is_waiting()).map_err(errno_of)? {
+        match tree
+            .admit(&self.origin(), intents, &|| self.is_waiting())
+            .map_err(errno_of)?
+        {
             Admission::Go(tree) => Ok(Some(tree)),
             Admission::Again => Ok(None),
         }
@@ -71,7 +74,11 @@ impl Request<'_> {
 
     pub fn make_folder(&self, at: PathAt, mode: u32) -> Result<Reply> {
         self.make(&at, Edit::Folder, |entry, _, _| {
-            rustix::fs::mkdirat(&entry.folder, &entry.name, self.masked(mode, &entry.folder)?)
+            rustix::fs::mkdirat(
+                &entry.folder,
+                &entry.name,
+                self.masked(mode, &entry.folder)?,
+            )
         })
     }
 
@@ -85,15 +92,23 @@ impl Request<'_> {
         if kind.is_char_device() || kind.is_block_device() {
             let entry = self.entry(&at)?;
             self.free_name(&entry, false)?;
-            return rustix::fs::access(link_to(&entry.folder), Access::WRITE_OK).and(Err(Errno::PERM));
+            return rustix::fs::access(link_to(&entry.folder), Access::WRITE_OK)
+                .and(Err(Errno::PERM));
         }
         self.make(&at, Edit::Content, |entry, _, _| {
-            rustix::fs::mknodat(&entry.folder, &entry.name, kind, self.masked(mode, &entry.folder)?, 0)
+            rustix::fs::mknodat(
+                &entry.folder,
+                &entry.name,
+                kind,
+                self.masked(mode, &entry.folder)?,
+                0,
+            )
         })
     }
 
     pub fn make_symlink(&self, target: u64, at: PathAt) -> Result<Reply> {
-        let target = Some(self.string(target, libc::PATH_MAX as usize)?).filter(|target| !target.is_empty());
+        let target =
+            Some(self.string(target, libc::PATH_MAX as usize)?).filter(|target| !target.is_empty());
         let target = target.ok_or(Errno::NOENT)?;
         let is_local = !target.contains(&b'/') && !target.starts_with(b".");
         self.make(&at, Edit::Symlink { is_local }, |entry, _, _| {
@@ -105,19 +120,26 @@ impl Request<'_> {
         if flags & !(libc::AT_SYMLINK_FOLLOW | libc::AT_EMPTY_PATH) != 0 {
             return Err(Errno::INVAL);
         }
-        let lookup =
-            if flags & libc::AT_SYMLINK_FOLLOW == 0 { flags | libc::AT_SYMLINK_NOFOLLOW } else { flags };
+        let lookup = if flags & libc::AT_SYMLINK_FOLLOW == 0 {
+            flags | libc::AT_SYMLINK_NOFOLLOW
+        } else {
+            flags
+        };
         loop {
             let tree = self.gate.lock_tree();
-            let (source, entry) = (self.object(&from, lookup)?, self.entry(&to)?);
+            let source = self.object(&from, lookup)?;
+            let entry = self.entry(&to)?;
             let path = self.free_name(&entry, false)?;
             // Only an O_TMPFILE can be linked with no name, and a folder cannot be linked at all.
             let has_name = source.stat.st_nlink > 0 && !source.kind().is_dir();
             if has_name && (source.is_unlinked || !self.gate.may_link(&source.path, &path)) {
                 return Err(Errno::XDEV);
             }
-            let edit =
-                if source.kind().is_symlink() { Edit::Symlink { is_local: false } } else { Edit::Content };
+            let edit = if source.kind().is_symlink() {
+                Edit::Symlink { is_local: false }
+            } else {
+                Edit::Content
+            };
             if let Some(tree) = self.admit(tree, &[Intent::new(&path, edit)])? {
                 tree.will_link(source.stat.st_ino, &source.path);
                 rustix::fs::linkat(
@@ -158,16 +180,24 @@ impl Request<'_> {
             let is_writable = || rustix::fs::access(link_to(&entry.folder), Access::WRITE_OK);
             match (kind(&found).is_dir(), flags != 0) {
                 (is_folder, false) if entry.has_trailing_slash => {
-                    return Err(if is_folder { Errno::ISDIR } else { Errno::NOTDIR });
+                    return Err(if is_folder {
+                        Errno::ISDIR
+                    } else {
+                        Errno::NOTDIR
+                    });
                 }
                 (true, false) => return is_writable().and(Err(Errno::ISDIR)),
                 (false, true) => return is_writable().and(Err(Errno::NOTDIR)),
                 _ => {}
             }
             let movable = may_move && self.is_movable(&entry, &found, &path);
-            if let Some(mut tree) =
-                self.admit(tree, &[Intent { movable, ..Intent::new(&path, Edit::Remove) }])?
-            {
+            if let Some(mut tree) = self.admit(
+                tree,
+                &[Intent {
+                    movable,
+                    ..Intent::new(&path, Edit::Remove)
+                }],
+            )? {
                 match tree.move_to_store(&path, entry.folder.as_fd(), &entry.name) {
                     Some(Ok(())) => {}
                     Some(Err(_)) => {

@@ -28,7 +28,11 @@ impl Request<'_> {
     fn runnable(&self, at: &PathAt, flags: i32) -> Result<Object> {
         let program = self.object(at, flags)?;
         if !program.kind().is_file() {
-            return Err(if program.kind().is_symlink() { Errno::LOOP } else { Errno::ACCESS });
+            return Err(if program.kind().is_symlink() {
+                Errno::LOOP
+            } else {
+                Errno::ACCESS
+            });
         }
         rustix::fs::access(link_to(&program.handle), Permission::EXEC_OK)?;
         if !program.is_anonymous() && !self.roots.can_run(&program.path) {
@@ -41,9 +45,10 @@ impl Request<'_> {
 
     pub fn exec(&self, at: PathAt, argv: u64, flags: i32) -> Result<Reply> {
         // A search of PATH fails many times, and need not be traced.
-        match flags == 0 && self.is_inert(&at.path) {
-            true => rustix::fs::access(&at.path[..], Permission::EXEC_OK)?,
-            false => drop(self.runnable(&at, flags)?),
+        if flags == 0 && self.is_inert(&at.path) {
+            rustix::fs::access(&at.path[..], Permission::EXEC_OK)?;
+        } else {
+            drop(self.runnable(&at, flags)?);
         }
         let tid = self.task.tid;
         // After a failed exec the task may try again before its tracer has let go. That tracer will see the stop.
@@ -82,39 +87,65 @@ impl Request<'_> {
             Ok(exec) => self.gate.exec(&self.origin(), &exec, &|| task.is_patient()),
             Err(_) => {
                 let reason = "chiton cannot inspect a program that is not readable";
-                self.block(Access::Other { what: "run a program".into() }, reason);
+                self.block(
+                    Access::Other {
+                        what: "run a program".into(),
+                    },
+                    reason,
+                );
                 Err(Refusal::Denied(reason.into()))
             }
         };
         let Err(refusal) = verdict else {
             let needs = self.gate.needs_of(self.task.process);
             let filled = needs.map(|needs| rewrite_words(pid, &task, |words| needs.fill_in(words)));
-            return if filled.transpose().is_ok() { release(pid, 0) } else { end(pid) };
+            return if filled.transpose().is_ok() {
+                release(pid, 0);
+            } else {
+                end(pid);
+            };
         };
-        let status = if refusal == Refusal::DoneOutside { 0 } else { CANNOT_EXECUTE };
+        let status = if refusal == Refusal::DoneOutside {
+            0
+        } else {
+            CANNOT_EXECUTE
+        };
         if let Refusal::Denied(reason) = refusal {
             self.tell(&task, &format!("chiton: denied: {}\n", visible(&reason)));
         }
         // Its first call becomes an exit, which reads better in a shell than "Killed".
-        let next_stop =
-            || Some(sys::trace(pid, Trace::RunToSyscall).and_then(|()| sys::wait_for_tracee()).ok()?.1);
+        let next_stop = || {
+            Some(
+                sys::trace(pid, Trace::RunToSyscall)
+                    .and_then(|()| sys::wait_for_tracee())
+                    .ok()?
+                    .1,
+            )
+        };
         let stops_at_call = || {
-            let stop = std::iter::from_fn(next_stop).find(|status| status >> 16 != libc::PTRACE_EVENT_STOP);
+            let stop = std::iter::from_fn(next_stop)
+                .find(|status| status >> 16 != libc::PTRACE_EVENT_STOP);
             stop.is_some_and(|status| {
                 libc::WIFSTOPPED(status) && libc::WSTOPSIG(status) == libc::SIGTRAP | 0x80
             })
         };
-        match stops_at_call() && stops_at_call() && sys::turn_into_exit(pid, status).is_ok() {
-            true => release(pid, 0),
-            false => end(pid),
+        if stops_at_call() && stops_at_call() && sys::turn_into_exit(pid, status).is_ok() {
+            release(pid, 0);
+        } else {
+            end(pid);
         }
     }
 
     /// Writes to the task's standard error, if that cannot block or lose anything.
     fn tell(&self, task: &Task, message: &str) {
         let stream = self.sockets.copy_of(task, 2).or_else(|_| {
-            let flags = OFlags::WRONLY | OFlags::APPEND | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
-            let link = rustix::fs::statat(&task.folder, "fd/2", rustix::fs::AtFlags::SYMLINK_NOFOLLOW)?;
+            let flags = OFlags::WRONLY
+                | OFlags::APPEND
+                | OFlags::NONBLOCK
+                | OFlags::NOCTTY
+                | OFlags::CLOEXEC;
+            let link =
+                rustix::fs::statat(&task.folder, "fd/2", rustix::fs::AtFlags::SYMLINK_NOFOLLOW)?;
             match link.st_mode & 0o200 {
                 0 => Err(Errno::BADF),
                 _ => rustix::fs::openat(&task.folder, "fd/2", flags, Mode::empty()),
@@ -128,13 +159,20 @@ impl Request<'_> {
         let mut argv = Vec::new();
         let mut total = 0;
         while address != 0 {
-            let word = self.bytes(address, 8)?.first_chunk().map_or(0, |bytes| u64::from_ne_bytes(*bytes));
+            let word = self
+                .bytes(address, 8)?
+                .first_chunk()
+                .map_or(0, |bytes| u64::from_ne_bytes(*bytes));
             if word == 0 {
                 break;
             }
-            let word = self
-                .string(word, MAX_WORD)
-                .map_err(|errno| if errno == Errno::NAMETOOLONG { Errno::TOOBIG } else { errno })?;
+            let word = self.string(word, MAX_WORD).map_err(|errno| {
+                if errno == Errno::NAMETOOLONG {
+                    Errno::TOOBIG
+                } else {
+                    errno
+                }
+            })?;
             total += word.len() + 8;
             if total > MAX_ARGUMENT_BYTES {
                 return Err(Errno::TOOBIG);
@@ -150,7 +188,9 @@ impl Request<'_> {
             reads_terminal: &|| reads_terminal(&self.task),
             verified: false,
         };
-        self.gate.exec(&self.origin(), &exec, &|| self.is_waiting()).map_err(errno_of)?;
+        self.gate
+            .exec(&self.origin(), &exec, &|| self.is_waiting())
+            .map_err(errno_of)?;
         Ok(Reply::Continue)
     }
 }
@@ -160,8 +200,12 @@ fn rewrite_words(pid: i32, task: &Task, change: impl Fn(&mut [u8])) -> Result<()
     /// Counted from the field after the program's name in `/proc/PID/stat`.
     const ARG_START: usize = 45;
     let stat = String::from_utf8_lossy(&task.read("stat")?).into_owned();
-    let field = stat.rsplit_once(')').and_then(|(_, fields)| fields.split_whitespace().nth(ARG_START));
-    let address = field.and_then(|field| field.parse().ok()).ok_or(Errno::INVAL)?;
+    let field = stat
+        .rsplit_once(')')
+        .and_then(|(_, fields)| fields.split_whitespace().nth(ARG_START));
+    let address = field
+        .and_then(|field| field.parse().ok())
+        .ok_or(Errno::INVAL)?;
     // The kernel lays the variables out right after the arguments.
     let mut words = [task.read("cmdline")?, task.read("environ")?].concat();
     change(&mut words);
@@ -169,13 +213,22 @@ fn rewrite_words(pid: i32, task: &Task, change: impl Fn(&mut [u8])) -> Result<()
 }
 
 fn reads_terminal(task: &Task) -> bool {
-    task.link("fd/0").is_ok_and(|input| input.starts_with("/dev/pts") || input.starts_with("/dev/tty"))
+    task.link("fd/0")
+        .is_ok_and(|input| input.starts_with("/dev/pts") || input.starts_with("/dev/tty"))
 }
 
 fn requested_name(task: &Task) -> Result<Vec<u8>> {
-    let vector: Vec<u64> =
-        task.read("auxv")?.as_chunks().0.iter().map(|word| u64::from_ne_bytes(*word)).collect();
-    let address = vector.chunks_exact(2).find(|pair| pair[0] == libc::AT_EXECFN).map(|pair| pair[1]);
+    let vector: Vec<u64> = task
+        .read("auxv")?
+        .as_chunks()
+        .0
+        .iter()
+        .map(|word| u64::from_ne_bytes(*word))
+        .collect();
+    let address = vector
+        .chunks_exact(2)
+        .find(|pair| pair[0] == libc::AT_EXECFN)
+        .map(|pair| pair[1]);
     Ok(address
         .and_then(|address| read_string(task.tid, address, libc::PATH_MAX as usize).ok())
         .unwrap_or_default())
@@ -183,17 +236,50 @@ fn requested_name(task: &Task) -> Result<Vec<u8>> {
 
 fn loaded_program<'a>(task: &Task, reads_terminal: &'a dyn Fn() -> bool) -> Result<Exec<'a>> {
     let line = task.read("cmdline")?;
-    let words: Vec<&[u8]> = line.strip_suffix(b"\0").unwrap_or(&line).split(|byte| *byte == 0).collect();
-    let (exe, cwd) = (task.link("exe")?, task.link("cwd").unwrap_or_default());
+    let words: Vec<&[u8]> = line
+        .strip_suffix(b"\0")
+        .unwrap_or(&line)
+        .split(|byte| *byte == 0)
+        .collect();
+    let exe = task.link("exe")?;
+    let cwd = task.link("cwd").unwrap_or_default();
     // For a script, the kernel puts the interpreter and at most one argument before the name that was run.
-    let requested = if words.len() > 1 { requested_name(task)? } else { Vec::new() };
-    let position =
-        words.iter().take(3).skip(1).position(|word| *word == requested && !word.starts_with(b"/proc/"));
-    let script = position.map(|index| (index + 1, canonical(&cwd.join(OsString::from_vec(requested)))));
-    let loaded = exe.file_name().unwrap_or_default().to_string_lossy().into_owned();
-    let (skipped, file) = script.filter(|(_, script)| *script != exe).unwrap_or((0, exe));
-    let argv = words[skipped..].iter().map(|word| String::from_utf8_lossy(word).into()).collect();
-    Ok(Exec { argv, file, interpreter: (skipped > 0).then_some(loaded), cwd, reads_terminal, verified: true })
+    let requested = if words.len() > 1 {
+        requested_name(task)?
+    } else {
+        Vec::new()
+    };
+    let position = words
+        .iter()
+        .take(3)
+        .skip(1)
+        .position(|word| *word == requested && !word.starts_with(b"/proc/"));
+    let script = position.map(|index| {
+        (
+            index + 1,
+            canonical(&cwd.join(OsString::from_vec(requested))),
+        )
+    });
+    let loaded = exe
+        .file_name()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .into_owned();
+    let (skipped, file) = script
+        .filter(|(_, script)| *script != exe)
+        .unwrap_or((0, exe));
+    let argv = words[skipped..]
+        .iter()
+        .map(|word| String::from_utf8_lossy(word).into())
+        .collect();
+    Ok(Exec {
+        argv,
+        file,
+        interpreter: (skipped > 0).then_some(loaded),
+        cwd,
+        reads_terminal,
+        verified: true,
+    })
 }
 
 fn release(pid: i32, signal: i32) {

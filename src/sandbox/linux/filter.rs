@@ -39,18 +39,30 @@ type Rule = (c_long, Vec<(Test, u32)>, u32);
 
 fn rules(landlock_abi: u8, keeper: u32) -> Vec<Rule> {
     use libc::*;
-    let all =
-        |calls: &[c_long], action| calls.iter().map(|call| (*call, vec![], action)).collect::<Vec<Rule>>();
-    let unless_self =
-        |calls: &[c_long]| calls.iter().map(|call| (*call, vec![(Is(0, 0), ALLOW)], TRAP)).collect();
+    let all = |calls: &[c_long], action| {
+        calls
+            .iter()
+            .map(|call| (*call, vec![], action))
+            .collect::<Vec<Rule>>()
+    };
+    let unless_self = |calls: &[c_long]| {
+        calls
+            .iter()
+            .map(|call| (*call, vec![(Is(0, 0), ALLOW)], TRAP))
+            .collect()
+    };
     let bits = |bits: c_int| bits.cast_unsigned();
     let if_reserved = |calls: &[c_long]| {
         let tests = RESERVED_BITS.map(|bit| (HasNone(0, bit), ALLOW));
-        calls.iter().map(|call| (*call, tests.into(), TRAP)).collect()
+        calls
+            .iter()
+            .map(|call| (*call, tests.into(), TRAP))
+            .collect()
     };
     let fast_open = |argument| (HasAny(argument, bits(MSG_FASTOPEN)), fail(EOPNOTSUPP));
-    let namespaces =
-        bits(CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS);
+    let namespaces = bits(
+        CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS,
+    );
 
     #[rustfmt::skip]
     let mut groups: Vec<Vec<Rule>> = vec![
@@ -137,7 +149,10 @@ fn rules(landlock_abi: u8, keeper: u32) -> Vec<Rule> {
         // The owner of a descriptor is sent signals too.
         groups.push(vec![(
             SYS_fcntl,
-            vec![(Is(1, bits(F_SETOWN)), TRAP), (Is(1, F_SETOWN_EX), FORBIDDEN)],
+            vec![
+                (Is(1, bits(F_SETOWN)), TRAP),
+                (Is(1, F_SETOWN_EX), FORBIDDEN),
+            ],
             ALLOW,
         )]);
     }
@@ -153,14 +168,23 @@ pub fn program(landlock_abi: u8, keeper: u32, traps_walks: bool) -> Vec<sock_fil
         (Is(0, libc::AT_FDCWD.cast_unsigned()), TRAP),
     ];
     let walks = (!traps_walks).then_some((libc::SYS_openat, tests, ALLOW));
-    compile(walks.into_iter().chain(rules(landlock_abi, keeper)).collect())
+    compile(
+        walks
+            .into_iter()
+            .chain(rules(landlock_abi, keeper))
+            .collect(),
+    )
 }
 
 /// With no supervisor, each trapped call is left to Landlock, or refused if that cannot bound it.
 pub fn plain_program(landlock_abi: u8, keeper: u32) -> Vec<sock_filter> {
     use libc::*;
     let bits = |bits: c_int| bits.cast_unsigned();
-    let unix = if landlock_abi >= GUARDS_SOCKETS { ALLOW } else { fail(EACCES) };
+    let unix = if landlock_abi >= GUARDS_SOCKETS {
+        ALLOW
+    } else {
+        fail(EACCES)
+    };
     let datagrams = HasAny(1, bits(SOCK_DGRAM));
     // Of the other protocols, Landlock knows none. MPTCP is 262.
     let sockets = vec![
@@ -186,25 +210,57 @@ pub fn plain_program(landlock_abi: u8, keeper: u32) -> Vec<sock_filter> {
                 ALLOW
             }
         };
-        (call, tests.into_iter().map(|(test, action)| (test, settled(action))).collect(), settled(otherwise))
+        (
+            call,
+            tests
+                .into_iter()
+                .map(|(test, action)| (test, settled(action)))
+                .collect(),
+            settled(otherwise),
+        )
     };
     let own = [
         (SYS_socket, sockets, fail(EAFNOSUPPORT)),
-        (SYS_socketpair, vec![(IsNot(0, bits(AF_UNIX)), fail(EOPNOTSUPP)), (datagrams, unix)], ALLOW),
-        (SYS_setpriority, vec![(IsNot(0, 0), FORBIDDEN), (Is(1, 0), ALLOW)], FORBIDDEN),
-        (SYS_ioprio_set, vec![(IsNot(0, 1), FORBIDDEN), (Is(1, 0), ALLOW)], FORBIDDEN),
+        (
+            SYS_socketpair,
+            vec![
+                (IsNot(0, bits(AF_UNIX)), fail(EOPNOTSUPP)),
+                (datagrams, unix),
+            ],
+            ALLOW,
+        ),
+        (
+            SYS_setpriority,
+            vec![(IsNot(0, 0), FORBIDDEN), (Is(1, 0), ALLOW)],
+            FORBIDDEN,
+        ),
+        (
+            SYS_ioprio_set,
+            vec![(IsNot(0, 1), FORBIDDEN), (Is(1, 0), ALLOW)],
+            FORBIDDEN,
+        ),
         // The supervisor needed it off. Here a program may hide its memory.
         (SYS_prctl, Vec::new(), ALLOW),
     ];
-    compile(own.into_iter().chain(rules(landlock_abi, keeper).into_iter().map(without_traps)).collect())
+    compile(
+        own.into_iter()
+            .chain(rules(landlock_abi, keeper).into_iter().map(without_traps))
+            .collect(),
+    )
 }
 
 /// Of two rules for one call, the first counts.
 fn compile(rules: Vec<Rule>) -> Vec<sock_filter> {
     use libc::{BPF_ABS, BPF_JEQ, BPF_JGT, BPF_JMP, BPF_JSET, BPF_LD, BPF_RET, BPF_W};
-    let step = |code: u32, k: u32, jt: u8, jf: u8| sock_filter { code: code as u16, jt, jf, k };
+    let step = |code: u32, k: u32, jt: u8, jf: u8| sock_filter {
+        code: code as u16,
+        jt,
+        jf,
+        k,
+    };
     let load = |offset: usize| step(BPF_LD | BPF_W | BPF_ABS, offset as u32, 0, 0);
-    let load_argument = |index: usize| load(std::mem::offset_of!(libc::seccomp_data, args) + 8 * index);
+    let load_argument =
+        |index: usize| load(std::mem::offset_of!(libc::seccomp_data, args) + 8 * index);
     let give = |action| step(BPF_RET, action, 0, 0);
 
     let mut program = vec![
@@ -216,12 +272,19 @@ fn compile(rules: Vec<Rule>) -> Vec<sock_filter> {
         give(ABSENT),
     ];
     for (call, tests, otherwise) in rules {
-        program.push(step(BPF_JMP | BPF_JEQ, call as u32, 0, 3 * tests.len() as u8 + 1));
+        program.push(step(
+            BPF_JMP | BPF_JEQ,
+            call as u32,
+            0,
+            3 * tests.len() as u8 + 1,
+        ));
         for (test, action) in tests {
             program.extend(match test {
                 Is(index, value) => [load_argument(index), step(BPF_JMP | BPF_JEQ, value, 0, 1)],
                 IsNot(index, value) => [load_argument(index), step(BPF_JMP | BPF_JEQ, value, 1, 0)],
-                HasNone(index, bits) => [load_argument(index), step(BPF_JMP | BPF_JSET, bits, 1, 0)],
+                HasNone(index, bits) => {
+                    [load_argument(index), step(BPF_JMP | BPF_JSET, bits, 1, 0)]
+                }
                 HasAny(index, bits) => [load_argument(index), step(BPF_JMP | BPF_JSET, bits, 0, 1)],
             });
             program.push(give(action));

@@ -23,7 +23,10 @@ pub enum Change {
     Mode(u32),
     Owner(u32, u32),
     Times(Timestamps),
-    Attribute { name: Vec<u8>, value: Option<(Vec<u8>, XattrFlags)> },
+    Attribute {
+        name: Vec<u8>,
+        value: Option<(Vec<u8>, XattrFlags)>,
+    },
 }
 
 /// How a call gives its two times.
@@ -39,21 +42,32 @@ impl Request<'_> {
     /// For the calls in which a null path stands for the descriptor itself.
     pub fn path_or_descriptor(&self, flags: i32) -> Result<Subject> {
         match (self.args[0] as i32, self.args[1]) {
-            (fd, 0) if fd != libc::AT_FDCWD => {
-                (flags == 0).then_some(Subject::Descriptor(fd)).ok_or(Errno::INVAL)
-            }
+            (fd, 0) if fd != libc::AT_FDCWD => (flags == 0)
+                .then_some(Subject::Descriptor(fd))
+                .ok_or(Errno::INVAL),
             (folder, address) => Ok(Subject::Path(self.path_at(folder, address)?, flags)),
         }
     }
 
     pub fn times(&self, address: u64, format: TimeFormat) -> Result<Change> {
-        let now = Timespec { tv_sec: 0, tv_nsec: rustix::fs::UTIME_NOW };
+        let now = Timespec {
+            tv_sec: 0,
+            tv_nsec: rustix::fs::UTIME_NOW,
+        };
         if address == 0 {
-            return Ok(Change::Times(Timestamps { last_access: now, last_modification: now }));
+            return Ok(Change::Times(Timestamps {
+                last_access: now,
+                last_modification: now,
+            }));
         }
         let words_each = if format == TimeFormat::Seconds { 1 } else { 2 };
         let bytes = self.bytes(address, 16 * words_each)?;
-        let words: Vec<i64> = bytes.as_chunks().0.iter().map(|word| i64::from_ne_bytes(*word)).collect();
+        let words: Vec<i64> = bytes
+            .as_chunks()
+            .0
+            .iter()
+            .map(|word| i64::from_ne_bytes(*word))
+            .collect();
         let time = |words: &[i64]| {
             let tv_nsec = match format {
                 TimeFormat::Seconds => 0,
@@ -61,7 +75,10 @@ impl Request<'_> {
                 TimeFormat::Microseconds => return Err(Errno::INVAL),
                 TimeFormat::Nanoseconds => words[1],
             };
-            Ok(Timespec { tv_sec: words[0], tv_nsec })
+            Ok(Timespec {
+                tv_sec: words[0],
+                tv_nsec,
+            })
         };
         Ok(Change::Times(Timestamps {
             last_access: time(&words)?,
@@ -71,28 +88,48 @@ impl Request<'_> {
 
     /// `value` is its address, its size and the flags. With none, the attribute is removed.
     pub fn attribute(&self, name: u64, value: Option<(u64, u64, i32)>) -> Result<Change> {
-        let too_long = |errno| if errno == Errno::NAMETOOLONG { Errno::RANGE } else { errno };
+        let too_long = |errno| {
+            if errno == Errno::NAMETOOLONG {
+                Errno::RANGE
+            } else {
+                errno
+            }
+        };
         let name = self.string(name, MAX_ATTRIBUTE_NAME).map_err(too_long)?;
-        let value = value.map(|(address, size, flags)| match size > MAX_ATTRIBUTE_VALUE {
-            true => Err(Errno::TOOBIG),
-            false => {
-                Ok((self.bytes(address, size as usize)?, XattrFlags::from_bits_retain(flags.cast_unsigned())))
+        let value = value.map(|(address, size, flags)| {
+            if size > MAX_ATTRIBUTE_VALUE {
+                Err(Errno::TOOBIG)
+            } else {
+                Ok((
+                    self.bytes(address, size as usize)?,
+                    XattrFlags::from_bits_retain(flags.cast_unsigned()),
+                ))
             }
         });
-        Ok(Change::Attribute { name, value: value.transpose()? })
+        Ok(Change::Attribute {
+            name,
+            value: value.transpose()?,
+        })
     }
 
     fn subject(&self, subject: &Subject) -> Result<Object> {
         match subject {
-            Subject::Path(_, flags) if flags & !(libc::AT_SYMLINK_NOFOLLOW | libc::AT_EMPTY_PATH) != 0 => {
+            Subject::Path(_, flags)
+                if flags & !(libc::AT_SYMLINK_NOFOLLOW | libc::AT_EMPTY_PATH) != 0 =>
+            {
                 Err(Errno::INVAL)
             }
             Subject::Path(at, flags) => self.object(at, *flags),
             Subject::Descriptor(fd) => {
                 // The link of an O_PATH descriptor has no permission bits.
-                let link =
-                    rustix::fs::statat(&self.task.folder, format!("fd/{fd}"), AtFlags::SYMLINK_NOFOLLOW);
-                link.ok().filter(|link| link.st_mode & 0o777 != 0).ok_or(Errno::BADF)?;
+                let link = rustix::fs::statat(
+                    &self.task.folder,
+                    format!("fd/{fd}"),
+                    AtFlags::SYMLINK_NOFOLLOW,
+                );
+                link.ok()
+                    .filter(|link| link.st_mode & 0o777 != 0)
+                    .ok_or(Errno::BADF)?;
                 Object::new(self.descriptor(*fd)?)
             }
         }
@@ -122,9 +159,9 @@ impl Request<'_> {
             let is_foreign = object.stat.st_uid != rustix::process::geteuid().as_raw();
             let edit = match change {
                 Change::Mode(_) if is_foreign => return Err(Errno::PERM),
-                Change::Length(_) => {
-                    self.check_permission(&object.handle, &object.path).map(|()| Edit::Content)?
-                }
+                Change::Length(_) => self
+                    .check_permission(&object.handle, &object.path)
+                    .map(|()| Edit::Content)?,
                 _ if is_foreign => self
                     .check_permission(&object.handle, &object.path)
                     .map(|()| Edit::Metadata)
@@ -140,8 +177,13 @@ impl Request<'_> {
                 Change::Times(_) => !self.gate.policy.files.is_git_object(&object.path),
                 _ => true,
             };
-            let intent = Intent { in_place, ..Intent::new(&object.path, edit) };
-            let Some(tree) = self.admit(tree, &[intent])? else { continue };
+            let intent = Intent {
+                in_place,
+                ..Intent::new(&object.path, edit)
+            };
+            let Some(tree) = self.admit(tree, &[intent])? else {
+                continue;
+            };
             tree.unwatched(|| apply(&object, &change))?;
             tree.done();
             return Ok(Reply::DONE);
@@ -163,9 +205,10 @@ fn apply(object: &Object, change: &Change) -> Result<()> {
             rustix::fs::chownat(&object.handle, "", user, group, AtFlags::EMPTY_PATH)
         }
         Change::Times(times) => rustix::fs::utimensat(CWD, link, times, AtFlags::empty()),
-        Change::Attribute { name, value: Some((value, flags)) } => {
-            rustix::fs::setxattr(link, &name[..], value, *flags)
-        }
+        Change::Attribute {
+            name,
+            value: Some((value, flags)),
+        } => rustix::fs::setxattr(link, &name[..], value, *flags),
         Change::Attribute { name, value: None } => rustix::fs::removexattr(link, &name[..]),
     }
 }

@@ -37,7 +37,11 @@ impl Request<'_> {
         match (scope, who) {
             (0, 0..) => self.only_inside(who),
             (1, 1..) => self.only_inside(-who),
-            (1, 0) => self.only_inside(-process::stat(self.task.process.pid).ok_or(Errno::SRCH)?.group),
+            (1, 0) => self.only_inside(
+                -process::stat(self.task.process.pid)
+                    .ok_or(Errno::SRCH)?
+                    .group,
+            ),
             _ => Err(Errno::PERM),
         }
     }
@@ -46,9 +50,13 @@ impl Request<'_> {
         let own = self.task.process.pid;
         let (inside, outside) = match pid {
             1.. => return self.only_inside(pid),
-            -1 => {
-                (process::descendants(self.keeper).into_iter().filter(|pid| *pid != own).collect(), vec![1])
-            }
+            -1 => (
+                process::descendants(self.keeper)
+                    .into_iter()
+                    .filter(|pid| *pid != own)
+                    .collect(),
+                vec![1],
+            ),
             0 => self.group(process::stat(own).ok_or(Errno::SRCH)?.group),
             _ => self.group(pid.wrapping_neg()),
         };
@@ -56,7 +64,9 @@ impl Request<'_> {
         match (inside.is_empty(), outside.is_empty()) {
             (true, true) => Err(Errno::SRCH),
             (false, true) if pid != 0 => Ok(Reply::Continue),
-            (true, false) => Err(self.outside(format!("signal process group {}", pid.unsigned_abs()))),
+            (true, false) => {
+                Err(self.outside(format!("signal process group {}", pid.unsigned_abs())))
+            }
             _ => inside
                 .into_iter()
                 .map(|member| sys::kill(member, signal))
@@ -67,13 +77,26 @@ impl Request<'_> {
 
     /// The descriptor could be swapped after a check, so the supervisor sends the signal.
     pub fn signal_by_descriptor(&self, fd: i32, signal: i32) -> Result<Reply> {
-        let info = self.task.read(&format!("fdinfo/{fd}")).or(Err(Errno::BADF))?;
-        let named =
-            || super::resolve::proc_owner(&super::resolve::Object::new(self.descriptor(fd).ok()?).ok()?.path);
-        let pid = field(&info, "Pid", 10).map(|pid| pid as i32).or_else(named).filter(|pid| *pid > 0);
+        let info = self
+            .task
+            .read(&format!("fdinfo/{fd}"))
+            .or(Err(Errno::BADF))?;
+        let named = || {
+            super::resolve::proc_owner(
+                &super::resolve::Object::new(self.descriptor(fd).ok()?)
+                    .ok()?
+                    .path,
+            )
+        };
+        let pid = field(&info, "Pid", 10)
+            .map(|pid| pid as i32)
+            .or_else(named)
+            .filter(|pid| *pid > 0);
         let is_pidfd = info.windows(5).any(|window| window == b"\nPid:");
         let pid = pid.ok_or(if is_pidfd { Errno::SRCH } else { Errno::BADF })?;
-        self.only_inside(pid).and_then(|_| sys::kill(pid, signal)).map(|()| Reply::DONE)
+        self.only_inside(pid)
+            .and_then(|_| sys::kill(pid, signal))
+            .map(|()| Reply::DONE)
     }
 
     /// Only by making an object itself does the session come to own one.
@@ -90,12 +113,17 @@ impl Request<'_> {
             match with(flags | libc::IPC_EXCL) {
                 Err(Errno::EXIST) if flags & libc::IPC_EXCL == 0 => {}
                 made => {
-                    return made.inspect(|id| _ = owned.insert((self.call, *id as i32))).map(Reply::Value);
+                    return made
+                        .inspect(|id| _ = owned.insert((self.call, *id as i32)))
+                        .map(Reply::Value);
                 }
             }
         }
         let id = with(flags & !libc::IPC_CREAT)?;
-        owned.contains(&(self.call, id as i32)).then_some(Reply::Value(id)).ok_or(Errno::ACCESS)
+        owned
+            .contains(&(self.call, id as i32))
+            .then_some(Reply::Value(id))
+            .ok_or(Errno::ACCESS)
     }
 
     pub fn use_ipc_object(&self, made_by: libc::c_long) -> Result<Reply> {

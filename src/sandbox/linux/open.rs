@@ -22,14 +22,25 @@ pub struct Inherited(Vec<(Stat, OFlags)>);
 
 impl Inherited {
     pub fn new(terminal: Option<&Path>) -> Self {
-        let stream =
-            |fd| Some((rustix::fs::fstat(fd).ok()?, rustix::fs::fcntl_getfl(fd).ok()? & OFlags::ACCMODE));
+        let stream = |fd| {
+            Some((
+                rustix::fs::fstat(fd).ok()?,
+                rustix::fs::fcntl_getfl(fd).ok()? & OFlags::ACCMODE,
+            ))
+        };
         Self(match terminal {
-            Some(device) => rustix::fs::stat(device).into_iter().map(|stat| (stat, OFlags::RDWR)).collect(),
-            None => [rustix::stdio::stdin(), rustix::stdio::stdout(), rustix::stdio::stderr()]
+            Some(device) => rustix::fs::stat(device)
                 .into_iter()
-                .filter_map(stream)
+                .map(|stat| (stat, OFlags::RDWR))
                 .collect(),
+            None => [
+                rustix::stdio::stdin(),
+                rustix::stdio::stdout(),
+                rustix::stdio::stderr(),
+            ]
+            .into_iter()
+            .filter_map(stream)
+            .collect(),
         })
     }
 
@@ -39,7 +50,9 @@ impl Inherited {
         } else {
             wanted & OFlags::ACCMODE
         };
-        self.0.iter().any(|(stat, held)| is_same_file(stat, file) && [OFlags::RDWR, wanted].contains(held))
+        self.0
+            .iter()
+            .any(|(stat, held)| is_same_file(stat, file) && [OFlags::RDWR, wanted].contains(held))
     }
 }
 
@@ -59,7 +72,11 @@ impl Request<'_> {
         if flags.contains(OFlags::CREATE) && at.path.ends_with(b"/") {
             let entry = self.entry(&at)?;
             entry.stat()?;
-            return Err(if is_exclusive && entry.is_dots() { Errno::EXIST } else { Errno::ISDIR });
+            return Err(if is_exclusive && entry.is_dots() {
+                Errno::EXIST
+            } else {
+                Errno::ISDIR
+            });
         }
         if let Some(reply) = self.draft_pointer(&at, flags, mode)? {
             return Ok(reply);
@@ -93,8 +110,19 @@ impl Request<'_> {
     }
 
     /// None means that the path has to be resolved again. `tree` is there if the open can change the file.
-    fn open_existing(&self, tree: Option<Tree>, object: &Object, flags: OFlags) -> Result<Option<Reply>> {
-        let access = || if tree.is_some() { Access::write(&object.path) } else { Access::read(&object.path) };
+    fn open_existing(
+        &self,
+        tree: Option<Tree>,
+        object: &Object,
+        flags: OFlags,
+    ) -> Result<Option<Reply>> {
+        let access = || {
+            if tree.is_some() {
+                Access::write(&object.path)
+            } else {
+                Access::read(&object.path)
+            }
+        };
         let is_device = object.kind() == FileType::CharacterDevice;
         // Below ABI 3 Landlock would not see a truncation that opens for reading, and it never sees mode 3.
         let is_bounded =
@@ -144,17 +172,20 @@ impl Request<'_> {
         }
         let is_folder = object.kind().is_dir();
         let origin = self.origin();
-        self.gate.read(&origin, &object.path, is_folder, &|| self.is_waiting()).map_err(errno_of)?;
-        let for_resolver =
-            (object.path == self.resolver_settings).then(|| super::datagrams::RESOLVER_SETTINGS.into());
+        self.gate
+            .read(&origin, &object.path, is_folder, &|| self.is_waiting())
+            .map_err(errno_of)?;
+        let for_resolver = (object.path == self.resolver_settings)
+            .then(|| super::datagrams::RESOLVER_SETTINGS.into());
         if let Some(content) = for_resolver.or_else(|| self.gate.amended(&origin, &object.path)) {
             let file = rustix::fs::memfd_create("settings", rustix::fs::MemfdFlags::CLOEXEC)?;
             return rustix::io::pwrite(&file, &content, 0).map(|_| hand_over(file, flags));
         }
         // The supervisor could read in /proc what Landlock keeps from the agent.
-        match in_roots && !flags.contains(OFlags::CREATE) || object.path.starts_with("/proc") {
-            true => Ok(self.leave_to_kernel()),
-            false => self.reopen(object, flags),
+        if in_roots && !flags.contains(OFlags::CREATE) || object.path.starts_with("/proc") {
+            Ok(self.leave_to_kernel())
+        } else {
+            self.reopen(object, flags)
         }
     }
 
@@ -163,11 +194,19 @@ impl Request<'_> {
             drop(tree);
             // No write can be lost here, unless the file has another name that we do not know.
             if object.stat.st_nlink > 0 {
-                return Err(self.block(Access::write(&object.path), "the file now goes by another name"));
+                return Err(self.block(
+                    Access::write(&object.path),
+                    "the file now goes by another name",
+                ));
             }
-            self.gate.read(&self.origin(), &object.path, false, &|| self.is_waiting()).map_err(errno_of)?;
+            self.gate
+                .read(&self.origin(), &object.path, false, &|| self.is_waiting())
+                .map_err(errno_of)?;
             let file = object.reopen(flags)?;
-            return self.gate.meter(file.as_fd()).map(|()| Some(hand_over(file, flags)));
+            return self
+                .gate
+                .meter(file.as_fd())
+                .map(|()| Some(hand_over(file, flags)));
         }
         self.check_permission(&object.handle, &object.path)?;
         let intent = Intent {
@@ -175,16 +214,23 @@ impl Request<'_> {
             in_place: true,
             ..Intent::new(&object.path, Edit::Content)
         };
-        let Some(mut tree) = self.admit(tree, &[intent])? else { return Ok(None) };
+        let Some(mut tree) = self.admit(tree, &[intent])? else {
+            return Ok(None);
+        };
         if !object.kind().is_file() {
             drop(tree);
             return self.reopen(object, flags).map(Some);
         }
-        let file = match writes(flags) {
-            true => tree.open_to_write(object.handle.as_fd(), || object.reopen(flags))?,
-            false => tree.unwatched(|| object.reopen(flags))?,
+        let file = if writes(flags) {
+            tree.open_to_write(object.handle.as_fd(), || object.reopen(flags))?
+        } else {
+            tree.unwatched(|| object.reopen(flags))?
         };
-        let metered = if writes(flags) { tree.unwatched(|| self.gate.meter(file.as_fd())) } else { Ok(()) };
+        let metered = if writes(flags) {
+            tree.unwatched(|| self.gate.meter(file.as_fd()))
+        } else {
+            Ok(())
+        };
         tree.done();
         metered.map(|()| Some(hand_over(file, flags)))
     }
@@ -195,18 +241,30 @@ impl Request<'_> {
         }
         let path = entry.path()?;
         self.check_permission(&entry.folder, &path)?;
-        let intent = Intent { is_new: true, ..Intent::new(&path, Edit::Content) };
-        let Some(mut tree) = self.admit(tree, &[intent])? else { return Ok(None) };
+        let intent = Intent {
+            is_new: true,
+            ..Intent::new(&path, Edit::Content)
+        };
+        let Some(mut tree) = self.admit(tree, &[intent])? else {
+            return Ok(None);
+        };
         let ours = flags | OFlags::EXCL | OFlags::NOCTTY | OFlags::CLOEXEC;
-        let file =
-            match rustix::fs::openat(&entry.folder, &entry.name, ours, self.masked(mode, &entry.folder)?) {
-                // Someone outside made it just now, and its content has not been saved.
-                Err(Errno::EXIST) => return Ok(None),
-                result => result?,
-            };
-        let followed = match writes(flags) {
-            true => self.gate.meter(file.as_fd()).and_then(|()| tree.made_to_write(file.as_fd())),
-            false => Ok(()),
+        let file = match rustix::fs::openat(
+            &entry.folder,
+            &entry.name,
+            ours,
+            self.masked(mode, &entry.folder)?,
+        ) {
+            // Someone outside made it just now, and its content has not been saved.
+            Err(Errno::EXIST) => return Ok(None),
+            result => result?,
+        };
+        let followed = if writes(flags) {
+            self.gate
+                .meter(file.as_fd())
+                .and_then(|()| tree.made_to_write(file.as_fd()))
+        } else {
+            Ok(())
         };
         tree.done();
         followed.map(|()| Some(hand_over(file, flags)))
@@ -229,15 +287,17 @@ impl Request<'_> {
 
     /// May block, so no lock may be held.
     fn reopen(&self, object: &Object, flags: OFlags) -> Result<Reply> {
-        let waits_for_reader =
-            object.kind().is_fifo() && flags & (OFlags::ACCMODE | OFlags::NONBLOCK) == OFlags::WRONLY;
+        let waits_for_reader = object.kind().is_fifo()
+            && flags & (OFlags::ACCMODE | OFlags::NONBLOCK) == OFlags::WRONLY;
         if !waits_for_reader {
             return Ok(hand_over(object.reopen(flags)?, flags));
         }
         // Polled, so that a writer that is killed meanwhile does not leave its end open.
         loop {
             match object.reopen(flags | OFlags::NONBLOCK) {
-                Err(Errno::NXIO) if self.is_waiting() => std::thread::sleep(Duration::from_millis(2)),
+                Err(Errno::NXIO) if self.is_waiting() => {
+                    std::thread::sleep(Duration::from_millis(2));
+                }
                 Err(Errno::NXIO) => return Err(Errno::INTR),
                 result => {
                     let file = result?;
@@ -259,15 +319,19 @@ impl Request<'_> {
         };
         let holds_master =
             |pid: i32| numbered_entries(&format!("/proc/{pid}/fd")).any(|fd| is_master(pid, fd));
-        holds_master(self.task.process.pid) || descendants(self.keeper).into_iter().any(holds_master)
+        holds_master(self.task.process.pid)
+            || descendants(self.keeper).into_iter().any(holds_master)
     }
 
     /// A process inside may be tuned. Its memory is only for itself and its debugger.
     pub fn may_write_in_proc(&self, path: &Path) -> bool {
         let own = self.task.process.pid;
         let is_debugger = |pid: i32| {
-            let tracer =
-                field(&std::fs::read(format!("/proc/{pid}/status")).unwrap_or_default(), "TracerPid", 10);
+            let tracer = field(
+                &std::fs::read(format!("/proc/{pid}/status")).unwrap_or_default(),
+                "TracerPid",
+                10,
+            );
             tracer.is_some_and(|tracer| Path::new(&format!("/proc/{own}/task/{tracer}")).exists())
         };
         proc_owner(path).is_some_and(|pid| {
@@ -282,5 +346,8 @@ fn is_terminal(stat: &Stat) -> bool {
 }
 
 pub fn hand_over(file: OwnedFd, flags: OFlags) -> Reply {
-    Reply::File { file, close_on_exec: flags.contains(OFlags::CLOEXEC) }
+    Reply::File {
+        file,
+        close_on_exec: flags.contains(OFlags::CLOEXEC),
+    }
 }

@@ -40,13 +40,21 @@ impl Request<'_> {
         let path = entry.path()?;
         let is_plain = entry.stat()?.is_none_or(|found| kind(&found).is_file());
         let mut drafts = lock(&self.drafts);
-        let is_guarded = self.gate.policy.files.git_file(&path).is_some() && !self.gate.is_temp(&path);
+        let is_guarded =
+            self.gate.policy.files.git_file(&path).is_some() && !self.gate.is_temp(&path);
         if !is_plain || !is_guarded || drafts.len() == MAX_DRAFTS {
             return Ok(None);
         }
         let content = rustix::fs::memfd_create("git-pointer", MemfdFlags::CLOEXEC)?;
         let file = rustix::io::fcntl_dupfd_cloexec(&content, 0)?;
-        drafts.insert(self.task.process, Draft { mode: self.masked(mode, &entry.folder)?, entry, content });
+        drafts.insert(
+            self.task.process,
+            Draft {
+                mode: self.masked(mode, &entry.folder)?,
+                entry,
+                content,
+            },
+        );
         Ok(Some(hand_over(file, flags)))
     }
 
@@ -56,18 +64,29 @@ impl Request<'_> {
             return Ok(());
         }
         let mut writers = crate::process::ancestry(self.task.process.pid).take(2);
-        let Some(Draft { entry, content, mode }) =
-            writers.find_map(|writer| lock(&self.drafts).remove(&writer.process))
+        let Some(Draft {
+            entry,
+            content,
+            mode,
+        }) = writers.find_map(|writer| lock(&self.drafts).remove(&writer.process))
         else {
             return Ok(());
         };
         let new = read_small(link_to(&content).as_ref(), MAX_POINTER_BYTES).or(Err(Errno::FBIG))?;
         loop {
-            let (tree, path) = (self.gate.lock_tree(), entry.path()?);
+            let tree = self.gate.lock_tree();
+            let path = entry.path()?;
             let old = read_small(&path, MAX_POINTER_BYTES).unwrap_or_default();
-            if let Some(tree) =
-                self.admit(tree, &[Intent::new(&path, Edit::Replace { old: &old, new: &new })])?
-            {
+            if let Some(tree) = self.admit(
+                tree,
+                &[Intent::new(
+                    &path,
+                    Edit::Replace {
+                        old: &old,
+                        new: &new,
+                    },
+                )],
+            )? {
                 install_copy(&entry, &new, mode.as_raw_mode(), RenameFlags::empty())?;
                 tree.done();
                 return Ok(());

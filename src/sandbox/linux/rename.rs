@@ -21,14 +21,21 @@ const MAX_MOVED_PATHS: usize = 500_000;
 impl Request<'_> {
     pub fn rename(&self, from: PathAt, to: PathAt, flags: u32) -> Result<Reply> {
         let flags = RenameFlags::from_bits_retain(flags);
-        if ![RenameFlags::empty(), RenameFlags::NOREPLACE, RenameFlags::EXCHANGE].contains(&flags) {
+        if ![
+            RenameFlags::empty(),
+            RenameFlags::NOREPLACE,
+            RenameFlags::EXCHANGE,
+        ]
+        .contains(&flags)
+        {
             return Err(Errno::INVAL);
         }
         // Read once: what was vetted, or shown in an ask, is what gets installed.
         let mut vetted: Option<Vec<u8>> = None;
         loop {
             let tree = self.gate.lock_tree();
-            let (source, target) = (self.entry(&from)?, self.entry(&to)?);
+            let source = self.entry(&from)?;
+            let target = self.entry(&to)?;
             let rename = || {
                 rustix::fs::renameat_with(
                     &source.folder,
@@ -41,10 +48,13 @@ impl Request<'_> {
             if source.is_dots() || target.is_dots() {
                 return rename().map(|()| Reply::DONE);
             }
-            if rustix::fs::fstat(&source.folder)?.st_dev != rustix::fs::fstat(&target.folder)?.st_dev {
+            if rustix::fs::fstat(&source.folder)?.st_dev
+                != rustix::fs::fstat(&target.folder)?.st_dev
+            {
                 return Err(Errno::XDEV);
             }
-            let (moved, replaced) = (Object::new(source.handle()?)?, target.stat()?);
+            let moved = Object::new(source.handle()?)?;
+            let replaced = target.stat()?;
             match replaced {
                 Some(_) if flags == RenameFlags::NOREPLACE => return Err(Errno::EXIST),
                 None if flags == RenameFlags::EXCHANGE => return Err(Errno::NOENT),
@@ -53,7 +63,8 @@ impl Request<'_> {
                 }
                 _ => {}
             }
-            let (old_path, new_path) = (source.path()?, target.path()?);
+            let old_path = source.path()?;
+            let new_path = target.path()?;
             self.check_permission(&source.folder, &old_path)?;
             self.check_permission(&target.folder, &new_path)?;
 
@@ -68,21 +79,36 @@ impl Request<'_> {
                 Some(content) => Some(&*content),
                 none => Some(&*none.insert(self.gate.unamended(&new_path, read_all(&moved)?))),
             };
-            let old_content =
-                content.and_then(|_| read_small(&new_path, MAX_VETTED_BYTES).ok()).unwrap_or_default();
+            let old_content = content
+                .and_then(|_| read_small(&new_path, MAX_VETTED_BYTES).ok())
+                .unwrap_or_default();
             let mut moves = vec![(old_path.as_path(), new_path.as_path())];
-            moves
-                .extend((flags == RenameFlags::EXCHANGE).then_some((new_path.as_path(), old_path.as_path())));
+            moves.extend(
+                (flags == RenameFlags::EXCHANGE)
+                    .then_some((new_path.as_path(), old_path.as_path())),
+            );
             let intents = match content {
-                Some(new) => arrival(&old_path, &new_path, Edit::Replace { old: &old_content, new }).into(),
+                Some(new) => arrival(
+                    &old_path,
+                    &new_path,
+                    Edit::Replace {
+                        old: &old_content,
+                        new,
+                    },
+                )
+                .into(),
                 None => self.intents_of(&moves)?,
             };
 
-            let Some(tree) = self.admit(tree, &intents)? else { continue };
+            let Some(tree) = self.admit(tree, &intents)? else {
+                continue;
+            };
             match content {
                 Some(content) => {
                     install_copy(&target, content, moved.stat.st_mode, flags)?;
-                    if let Err(errno) = rustix::fs::unlinkat(&source.folder, &source.name, AtFlags::empty()) {
+                    if let Err(errno) =
+                        rustix::fs::unlinkat(&source.folder, &source.name, AtFlags::empty())
+                    {
                         tree.done_but_for(&old_path);
                         return Err(errno);
                     }
@@ -96,8 +122,10 @@ impl Request<'_> {
 
     fn intents_of(&self, moves: &[(&Path, &Path)]) -> Result<Vec<Intent<'static>>> {
         let mut intents = Vec::new();
-        let mut pending: Vec<(PathBuf, PathBuf)> =
-            moves.iter().map(|(from, to)| (from.into(), to.into())).collect();
+        let mut pending: Vec<(PathBuf, PathBuf)> = moves
+            .iter()
+            .map(|(from, to)| (from.into(), to.into()))
+            .collect();
         while let Some((from, to)) = pending.pop() {
             let found = from.symlink_metadata().map_err(|_| Errno::XDEV)?;
             // The file's other names would stay behind, in a place with other rules.
@@ -125,8 +153,14 @@ impl Request<'_> {
 
 fn arrival<'a>(from: &Path, to: &Path, edit: Edit<'a>) -> [Intent<'a>; 2] {
     [
-        Intent { to: Some(to.into()), ..Intent::new(from, Edit::Remove) },
-        Intent { from: Some(from.into()), ..Intent::new(to, edit) },
+        Intent {
+            to: Some(to.into()),
+            ..Intent::new(from, Edit::Remove)
+        },
+        Intent {
+            from: Some(from.into()),
+            ..Intent::new(to, edit)
+        },
     ]
 }
 
@@ -136,18 +170,30 @@ fn read_all(file: &Object) -> Result<Vec<u8>> {
         .take(MAX_VETTED_BYTES + 1)
         .read_to_end(&mut content)
         .map_err(|_| Errno::IO)?;
-    if content.len() as u64 > MAX_VETTED_BYTES { Err(Errno::XDEV) } else { Ok(content) }
+    if content.len() as u64 > MAX_VETTED_BYTES {
+        Err(Errno::XDEV)
+    } else {
+        Ok(content)
+    }
 }
 
 /// Puts a fresh file in place, so that no descriptor or link that the agent kept can change it later.
 pub fn install_copy(target: &Entry, content: &[u8], mode: u32, flags: RenameFlags) -> Result<()> {
     let name = format!(".chiton-vetted-{}", std::process::id());
     let create = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-    let mut copy =
-        File::from(rustix::fs::openat(&target.folder, &name, create, Mode::from_raw_mode(mode & 0o777))?);
-    let written = copy.write_all(content).map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::IO));
+    let mut copy = File::from(rustix::fs::openat(
+        &target.folder,
+        &name,
+        create,
+        Mode::from_raw_mode(mode & 0o777),
+    )?);
+    let written = copy
+        .write_all(content)
+        .map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::IO));
     drop(copy);
     written
-        .and_then(|()| rustix::fs::renameat_with(&target.folder, &name, &target.folder, &target.name, flags))
+        .and_then(|()| {
+            rustix::fs::renameat_with(&target.folder, &name, &target.folder, &target.name, flags)
+        })
         .inspect_err(|_| _ = rustix::fs::unlinkat(&target.folder, &name, AtFlags::empty()))
 }

@@ -49,7 +49,10 @@ impl Reply {
             Ok(Self::Sent) => return,
             Ok(Self::Continue) => (Ok(0), libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
             Ok(Self::Value(value)) => (Ok(value), 0),
-            Ok(Self::File { file, close_on_exec }) => {
+            Ok(Self::File {
+                file,
+                close_on_exec,
+            }) => {
                 let _handing_over = HANDING_OVER.read();
                 let sent = listener.respond_with(id, file.as_fd(), close_on_exec);
                 drop(file);
@@ -59,7 +62,12 @@ impl Reply {
             Err(errno) => (Err(errno), 0),
         };
         let error = value.err().map_or(0, |errno| -errno.raw_os_error());
-        listener.respond(libc::seccomp_notif_resp { id, val: value.unwrap_or(0), error, flags });
+        listener.respond(libc::seccomp_notif_resp {
+            id,
+            val: value.unwrap_or(0),
+            error,
+            flags,
+        });
     }
 }
 
@@ -82,13 +90,26 @@ pub struct Task {
 
 impl Task {
     pub fn open(tid: i32) -> Result<(Self, process::Stat)> {
-        let folder = rustix::fs::open(format!("/proc/{tid}"), OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
+        let folder = rustix::fs::open(
+            format!("/proc/{tid}"),
+            OFlags::PATH | OFlags::CLOEXEC,
+            Mode::empty(),
+        )?;
         let stat = match process::parse_stat(tid, &read(&folder, "stat")?) {
             Some((own, true)) => Some(own),
-            _ => field(&read(&folder, "status")?, "Tgid", 10).and_then(|group| process::stat(group as i32)),
+            _ => field(&read(&folder, "status")?, "Tgid", 10)
+                .and_then(|group| process::stat(group as i32)),
         };
         let stat = stat.ok_or(Errno::SRCH)?;
-        Ok((Self { tid, process: stat.process, folder, descriptors: OnceLock::new() }, stat))
+        Ok((
+            Self {
+                tid,
+                process: stat.process,
+                folder,
+                descriptors: OnceLock::new(),
+            },
+            stat,
+        ))
     }
 
     pub fn read(&self, name: &str) -> Result<Vec<u8>> {
@@ -96,14 +117,20 @@ impl Task {
     }
 
     pub fn umask(&self) -> Result<u32> {
-        field(&self.read("status")?, "Umask", 8).map(|mask| mask as u32).ok_or(Errno::SRCH)
+        field(&self.read("status")?, "Umask", 8)
+            .map(|mask| mask as u32)
+            .ok_or(Errno::SRCH)
     }
 
     /// False once it has died, or has been sent a signal that asks it to stop, as Ctrl+C is.
     pub fn is_patient(&self) -> bool {
-        let impatient: u64 =
-            [libc::SIGHUP, libc::SIGINT, libc::SIGKILL, libc::SIGTERM].iter().map(|n| 1 << (n - 1)).sum();
-        let Ok(status) = self.read("status") else { return false };
+        let impatient: u64 = [libc::SIGHUP, libc::SIGINT, libc::SIGKILL, libc::SIGTERM]
+            .iter()
+            .map(|n| 1 << (n - 1))
+            .sum();
+        let Ok(status) = self.read("status") else {
+            return false;
+        };
         let mask = |name| field(&status, name, 16).unwrap_or(0);
         let pending = (mask("SigPnd") | mask("ShdPnd")) & !mask("SigBlk") & !mask("SigIgn");
         pending & impatient == 0 && self.process.is_alive()
@@ -115,7 +142,11 @@ impl Task {
 
     /// Of the link in its folder to one of its descriptors.
     pub fn link_name(fd: i32) -> String {
-        if fd == libc::AT_FDCWD { "cwd".into() } else { format!("fd/{fd}") }
+        if fd == libc::AT_FDCWD {
+            "cwd".into()
+        } else {
+            format!("fd/{fd}")
+        }
     }
 
     pub fn link(&self, name: &str) -> Result<PathBuf> {
@@ -127,7 +158,14 @@ impl Task {
         if fd == libc::AT_FDCWD {
             return self.link("cwd");
         }
-        let open = || rustix::fs::openat(&self.folder, "fd", OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
+        let open = || {
+            rustix::fs::openat(
+                &self.folder,
+                "fd",
+                OFlags::PATH | OFlags::CLOEXEC,
+                Mode::empty(),
+            )
+        };
         let descriptors = match self.descriptors.get() {
             Some(descriptors) => descriptors,
             None => open().map(|opened| self.descriptors.get_or_init(|| opened))?,
@@ -153,13 +191,21 @@ pub fn read_string(tid: i32, mut address: u64, limit: usize) -> Result<Vec<u8>> 
         if end.is_some() && text.len() < limit {
             return Ok(text);
         }
-        address = address.checked_add(length as u64).filter(|_| length > 0).ok_or(Errno::FAULT)?;
+        address = address
+            .checked_add(length as u64)
+            .filter(|_| length > 0)
+            .ok_or(Errno::FAULT)?;
     }
     Err(Errno::NAMETOOLONG)
 }
 
 fn read(folder: &OwnedFd, name: &str) -> Result<Vec<u8>> {
-    let file = rustix::fs::openat(folder, name, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?;
+    let file = rustix::fs::openat(
+        folder,
+        name,
+        OFlags::RDONLY | OFlags::CLOEXEC,
+        Mode::empty(),
+    )?;
     process::read_all(file)
 }
 
@@ -215,14 +261,22 @@ impl<'a> Request<'a> {
                 task
             }
         };
-        let request =
-            Self { supervisor, id: notice.id, call: notice.data.nr.into(), args: notice.data.args, task };
+        let request = Self {
+            supervisor,
+            id: notice.id,
+            call: notice.data.nr.into(),
+            args: notice.data.args,
+            task,
+        };
         request.confirmed(()).map(|()| request)
     }
 
     /// What was read by pid counts only if the task was still there afterwards.
     fn confirmed<T>(&self, value: T) -> Result<T> {
-        self.listener.is_waiting(self.id).then_some(value).ok_or(Errno::SRCH)
+        self.listener
+            .is_waiting(self.id)
+            .then_some(value)
+            .ok_or(Errno::SRCH)
     }
 
     pub fn origin(&self) -> Origin {
@@ -238,22 +292,33 @@ impl<'a> Request<'a> {
     }
 
     pub fn path_at(&self, folder: i32, address: u64) -> Result<PathAt> {
-        Ok(PathAt { folder, path: self.string(address, libc::PATH_MAX as usize)? })
+        Ok(PathAt {
+            folder,
+            path: self.string(address, libc::PATH_MAX as usize)?,
+        })
     }
 
     pub fn bytes(&self, address: u64, length: usize) -> Result<Vec<u8>> {
         let mut bytes = vec![0; length];
-        match length == 0 || sys::read_memory(self.task.tid, address, &mut bytes)? == length {
-            true => self.confirmed(bytes),
-            false => Err(Errno::FAULT),
+        if length == 0 || sys::read_memory(self.task.tid, address, &mut bytes)? == length {
+            self.confirmed(bytes)
+        } else {
+            Err(Errno::FAULT)
         }
     }
 
     /// The mode for a new entry of `folder`. A default ACL takes the place of the umask.
     pub fn masked(&self, mode: u32, folder: &OwnedFd) -> Result<Mode> {
-        let acl =
-            rustix::fs::getxattr(super::resolve::link_to(folder), "system.posix_acl_default", &mut [0_u8; 0]);
-        let mask = if acl.is_ok_and(|size| size > 0) { 0 } else { self.task.umask()? };
+        let acl = rustix::fs::getxattr(
+            super::resolve::link_to(folder),
+            "system.posix_acl_default",
+            &mut [0_u8; 0],
+        );
+        let mask = if acl.is_ok_and(|size| size > 0) {
+            0
+        } else {
+            self.task.umask()?
+        };
         Ok(Mode::from_raw_mode(mode & 0o7777 & !mask))
     }
 }

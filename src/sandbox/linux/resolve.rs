@@ -56,17 +56,29 @@ pub fn is_same_file(a: &Stat, b: &Stat) -> bool {
 
 /// The process that a path in `/proc` is about.
 pub fn proc_owner(path: &Path) -> Option<i32> {
-    path.strip_prefix("/proc").ok()?.iter().next()?.to_str()?.parse().ok()
+    path.strip_prefix("/proc")
+        .ok()?
+        .iter()
+        .next()?
+        .to_str()?
+        .parse()
+        .ok()
 }
 
 impl Object {
     pub fn new(handle: OwnedFd) -> Result<Self> {
-        let (stat, path) = (rustix::fs::fstat(&handle)?, path_of(&handle)?);
+        let stat = rustix::fs::fstat(&handle)?;
+        let path = path_of(&handle)?;
         let former = path.as_os_str().as_bytes().strip_suffix(b" (deleted)");
-        let former =
-            former.filter(|_| !rustix::fs::lstat(&path).is_ok_and(|named| is_same_file(&named, &stat)));
+        let former = former
+            .filter(|_| !rustix::fs::lstat(&path).is_ok_and(|named| is_same_file(&named, &stat)));
         let former = former.map(|former| PathBuf::from(OsStr::from_bytes(former)));
-        Ok(Self { handle, stat, is_unlinked: former.is_some(), path: former.unwrap_or(path) })
+        Ok(Self {
+            handle,
+            stat,
+            is_unlinked: former.is_some(),
+            path: former.unwrap_or(path),
+        })
     }
 
     pub fn kind(&self) -> FileType {
@@ -93,7 +105,11 @@ impl Entry {
         // No name can be made in a folder that was removed, nor in /proc.
         let is_closed = rustix::fs::fstat(&self.folder)?.st_nlink == 0
             || path.starts_with("/proc") && self.stat()?.is_none();
-        if is_closed { Err(Errno::NOENT) } else { Ok(path) }
+        if is_closed {
+            Err(Errno::NOENT)
+        } else {
+            Ok(path)
+        }
     }
 
     /// The last part as the target wrote it. Calls that make or remove a name never follow it.
@@ -116,7 +132,12 @@ impl Entry {
     }
 
     pub fn handle(&self) -> Result<OwnedFd> {
-        rustix::fs::openat(&self.folder, &self.name, HANDLE | OFlags::NOFOLLOW, Mode::empty())
+        rustix::fs::openat(
+            &self.folder,
+            &self.name,
+            HANDLE | OFlags::NOFOLLOW,
+            Mode::empty(),
+        )
     }
 }
 
@@ -128,8 +149,19 @@ enum Step {
 impl Request<'_> {
     /// What one of the target's descriptors refers to.
     pub fn descriptor(&self, fd: i32) -> Result<OwnedFd> {
-        let opened = rustix::fs::openat(&self.task.folder, Task::link_name(fd), HANDLE, Mode::empty());
-        opened.map_err(|errno| if errno == Errno::NOENT { Errno::BADF } else { errno })
+        let opened = rustix::fs::openat(
+            &self.task.folder,
+            Task::link_name(fd),
+            HANDLE,
+            Mode::empty(),
+        );
+        opened.map_err(|errno| {
+            if errno == Errno::NOENT {
+                Errno::BADF
+            } else {
+                errno
+            }
+        })
     }
 
     fn start(&self, at: &PathAt) -> Result<Option<OwnedFd>> {
@@ -147,7 +179,11 @@ impl Request<'_> {
 
     pub fn find(&self, at: &PathAt, follow: bool) -> Result<Found> {
         let start = self.start(at)?;
-        let last = if follow { OFlags::empty() } else { OFlags::NOFOLLOW };
+        let last = if follow {
+            OFlags::empty()
+        } else {
+            OFlags::NOFOLLOW
+        };
         let step = match without_symlinks(start.as_ref(), &at.path, last) {
             Ok(handle) => Step::Handle(handle),
             Err(_) => self.walk(start.as_ref(), &at.path, follow, &mut { MAX_SYMLINKS })?,
@@ -169,8 +205,16 @@ impl Request<'_> {
         }
     }
 
-    fn entry_from(&self, start: Option<&OwnedFd>, path: &[u8], links_left: &mut u8) -> Result<Entry> {
-        let end = path.iter().rposition(|byte| *byte != b'/').map_or(0, |last| last + 1);
+    fn entry_from(
+        &self,
+        start: Option<&OwnedFd>,
+        path: &[u8],
+        links_left: &mut u8,
+    ) -> Result<Entry> {
+        let end = path
+            .iter()
+            .rposition(|byte| *byte != b'/')
+            .map_or(0, |last| last + 1);
         let (parents, name) = match path[..end].iter().rposition(|byte| *byte == b'/') {
             _ if end == 0 => (&b"/"[..], &b"."[..]),
             Some(slash) => (&path[..=slash], &path[slash + 1..end]),
@@ -179,22 +223,40 @@ impl Request<'_> {
         let folder = match without_symlinks(start, parents, OFlags::DIRECTORY) {
             Err(Errno::LOOP) => {
                 let top = if path[0] == b'/' { b"/" } else { b"." };
-                let mut parts = parents.split(|byte| *byte == b'/').filter(|part| !part.is_empty());
-                parts.try_fold(without_symlinks(start, top, OFlags::DIRECTORY)?, |folder, part| {
-                    let entry =
-                        Entry { folder, name: OsStr::from_bytes(part).into(), has_trailing_slash: true };
-                    match self.step(entry, true, links_left)? {
-                        Step::Handle(handle) => Ok(handle),
-                        Step::Free(_) => Err(Errno::NOENT),
-                    }
-                })?
+                let mut parts = parents
+                    .split(|byte| *byte == b'/')
+                    .filter(|part| !part.is_empty());
+                parts.try_fold(
+                    without_symlinks(start, top, OFlags::DIRECTORY)?,
+                    |folder, part| {
+                        let entry = Entry {
+                            folder,
+                            name: OsStr::from_bytes(part).into(),
+                            has_trailing_slash: true,
+                        };
+                        match self.step(entry, true, links_left)? {
+                            Step::Handle(handle) => Ok(handle),
+                            Step::Free(_) => Err(Errno::NOENT),
+                        }
+                    },
+                )?
             }
             result => result?,
         };
-        Ok(Entry { folder, name: OsStr::from_bytes(name).into(), has_trailing_slash: end < path.len() })
+        Ok(Entry {
+            folder,
+            name: OsStr::from_bytes(name).into(),
+            has_trailing_slash: end < path.len(),
+        })
     }
 
-    fn walk(&self, start: Option<&OwnedFd>, path: &[u8], follow: bool, links_left: &mut u8) -> Result<Step> {
+    fn walk(
+        &self,
+        start: Option<&OwnedFd>,
+        path: &[u8],
+        follow: bool,
+        links_left: &mut u8,
+    ) -> Result<Step> {
         let entry = self.entry_from(start, path, links_left)?;
         self.step(entry, follow, links_left)
     }
@@ -211,7 +273,10 @@ impl Request<'_> {
                 Step::Handle(handle) => handle,
                 Step::Free(end) => {
                     let has_trailing_slash = end.has_trailing_slash || entry.has_trailing_slash;
-                    return Ok(Step::Free(Entry { has_trailing_slash, ..end }));
+                    return Ok(Step::Free(Entry {
+                        has_trailing_slash,
+                        ..end
+                    }));
                 }
             };
             stat = rustix::fs::fstat(&handle)?;
@@ -223,8 +288,15 @@ impl Request<'_> {
         }
     }
 
-    fn follow(&self, entry: &Entry, link: &OwnedFd, stat: &Stat, links_left: &mut u8) -> Result<Step> {
-        let (pid, tid) = (self.task.process.pid, self.task.tid);
+    fn follow(
+        &self,
+        entry: &Entry,
+        link: &OwnedFd,
+        stat: &Stat,
+        links_left: &mut u8,
+    ) -> Result<Step> {
+        let pid = self.task.process.pid;
+        let tid = self.task.tid;
         if rustix::fs::fstatfs(&entry.folder)?.f_type == rustix::fs::PROC_SUPER_MAGIC {
             let folder = path_of(&entry.folder)?;
             let own = match (entry.name.as_bytes(), proc_owner(&folder)) {
@@ -263,5 +335,11 @@ impl Request<'_> {
 /// The kernel does the whole walk at once where no symlink, and so no `/proc/self`, is involved.
 fn without_symlinks(start: Option<&OwnedFd>, path: &[u8], flags: OFlags) -> Result<OwnedFd> {
     let start = start.map_or(CWD, AsFd::as_fd);
-    rustix::fs::openat2(start, path, HANDLE | flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)
+    rustix::fs::openat2(
+        start,
+        path,
+        HANDLE | flags,
+        Mode::empty(),
+        ResolveFlags::NO_SYMLINKS,
+    )
 }

@@ -36,7 +36,8 @@ impl Supervisor {
             (libc::SYS_open, [address, flags, ..]) => [libc::AT_FDCWD as u64, address, flags],
             _ => return None,
         };
-        let (tid, flags) = (notice.pid.cast_signed(), OFlags::from_bits_retain(flags as u32));
+        let tid = notice.pid.cast_signed();
+        let flags = OFlags::from_bits_retain(flags as u32);
         if flags.intersects(CHANGING) || !lock(&self.drafts).is_empty() {
             return None;
         }
@@ -44,8 +45,8 @@ impl Supervisor {
         if !self.is_inert(&name) {
             let task = lock(&self.tasks).get(&tid).cloned()?;
             let (path, is_folder) = self.find_plainly(&task, folder as i32, &name, flags)?;
-            let (origin, waiting) =
-                (self.gate.origin(task.process), || self.listener.is_waiting(notice.id) && task.is_patient());
+            let origin = self.gate.origin(task.process);
+            let waiting = || self.listener.is_waiting(notice.id) && task.is_patient();
             if self.gate.amended(&origin, &path).is_some() {
                 return None;
             } else if let Err(refusal) = self.gate.read(&origin, &path, is_folder, &waiting) {
@@ -61,7 +62,9 @@ impl Supervisor {
         let path = Path::new(OsStr::from_bytes(name));
         // Where these lead depends on who asks.
         let is_fixed = |path: &Path| !["/proc", "/dev"].iter().any(|top| path.starts_with(top));
-        if !name.starts_with(b"/") || is_beneath(path, &self.gate.policy.places.workspace) || !is_fixed(path)
+        if !name.starts_with(b"/")
+            || is_beneath(path, &self.gate.policy.places.workspace)
+            || !is_fixed(path)
         {
             return false;
         }
@@ -73,29 +76,49 @@ impl Supervisor {
             Some(canonical_from(folder, part))
                 .filter(|place| is_fixed(place) && self.gate.is_beyond_the_agent(place))
         };
-        let is_inert = path.iter().map(Path::new).try_fold(PathBuf::new(), step).is_some_and(|real| {
-            self.roots.can_read(&real) && real != self.resolver_settings && self.gate.ignores_reads_of(&real)
-        });
+        let is_inert = path
+            .iter()
+            .map(Path::new)
+            .try_fold(PathBuf::new(), step)
+            .is_some_and(|real| {
+                self.roots.can_read(&real)
+                    && real != self.resolver_settings
+                    && self.gate.ignores_reads_of(&real)
+            });
         let mut verdicts = lock(&self.verdicts.0);
-        (verdicts.len() == MAX_REMEMBERED).then(|| verdicts.clear());
+        if verdicts.len() == MAX_REMEMBERED {
+            verdicts.clear();
+        }
         verdicts.insert(name.into(), is_inert);
         is_inert
     }
 
     /// The path of a file or a folder of the workspace that `name` leads to by no symlink, and which of the two it is.
-    fn find_plainly(&self, task: &Task, folder: i32, name: &[u8], flags: OFlags) -> Option<(PathBuf, bool)> {
-        let name = name.strip_prefix(b"./").filter(|rest| !rest.starts_with(b"/")).unwrap_or(name);
-        let mut parts = name.strip_prefix(b"/").unwrap_or(name).split(|byte| *byte == b'/');
+    fn find_plainly(
+        &self,
+        task: &Task,
+        folder: i32,
+        name: &[u8],
+        flags: OFlags,
+    ) -> Option<(PathBuf, bool)> {
+        let name = name
+            .strip_prefix(b"./")
+            .filter(|rest| !rest.starts_with(b"/"))
+            .unwrap_or(name);
+        let mut parts = name
+            .strip_prefix(b"/")
+            .unwrap_or(name)
+            .split(|byte| *byte == b'/');
         if parts.any(|part| matches!(part, b"" | b"." | b"..")) {
             return None;
         }
         // Either call also shows that the task is still the one that was cached.
-        let mut path = match name.starts_with(b"/") {
-            true => task.is_live().then(PathBuf::new)?,
-            false => task
-                .path_of(folder)
+        let mut path = if name.starts_with(b"/") {
+            task.is_live().then(PathBuf::new)?
+        } else {
+            task.path_of(folder)
                 .ok()
-                .filter(|start| !start.as_os_str().as_bytes().ends_with(b" (deleted)"))?,
+                .filter(|start| !start.as_os_str().as_bytes().ends_with(b" (deleted)"))?
         };
         path.push(OsStr::from_bytes(name));
         if !is_beneath(&path, &self.gate.policy.places.workspace)
@@ -104,9 +127,10 @@ impl Supervisor {
         {
             return None;
         }
-        let found = match name.contains(&b'/') {
-            true => crate::os::open_beneath(&path, OFlags::PATH).and_then(rustix::fs::fstat),
-            false => rustix::fs::lstat(&path),
+        let found = if name.contains(&b'/') {
+            crate::os::open_beneath(&path, OFlags::PATH).and_then(rustix::fs::fstat)
+        } else {
+            rustix::fs::lstat(&path)
         };
         match kind(&found.ok()?) {
             FileType::Directory => Some((path, true)),

@@ -30,20 +30,30 @@ enum Address {
 }
 
 fn parse(raw: &[u8]) -> Address {
-    let Some((family, rest)) = raw.split_first_chunk() else { return Address::Other };
+    let Some((family, rest)) = raw.split_first_chunk() else {
+        return Address::Other;
+    };
     let inet = |ip: Option<IpAddr>| {
         let port = rest.first_chunk().map(|port| u16::from_be_bytes(*port));
-        ip.zip(port).map_or(Address::Other, |address| Address::Inet(address.into()))
+        ip.zip(port)
+            .map_or(Address::Other, |address| Address::Inet(address.into()))
     };
     match (i32::from(u16::from_ne_bytes(*family)), rest) {
-        (libc::AF_INET, _) => {
-            inet(rest.get(2..).and_then(<[u8]>::first_chunk::<4>).map(|ip| IpAddr::from(*ip)))
-        }
-        (libc::AF_INET6, _) => {
-            inet(rest.get(6..).and_then(<[u8]>::first_chunk::<16>).map(|ip| IpAddr::from(*ip)))
-        }
+        (libc::AF_INET, _) => inet(
+            rest.get(2..)
+                .and_then(<[u8]>::first_chunk::<4>)
+                .map(|ip| IpAddr::from(*ip)),
+        ),
+        (libc::AF_INET6, _) => inet(
+            rest.get(6..)
+                .and_then(<[u8]>::first_chunk::<16>)
+                .map(|ip| IpAddr::from(*ip)),
+        ),
         (libc::AF_UNIX, [0, ..]) => {
-            let name: Vec<u8> = rest.iter().map(|byte| if *byte == 0 { b'@' } else { *byte }).collect();
+            let name: Vec<u8> = rest
+                .iter()
+                .map(|byte| if *byte == 0 { b'@' } else { *byte })
+                .collect();
             Address::Abstract(OsStr::from_bytes(&name).into())
         }
         (libc::AF_UNIX, [_, ..]) => {
@@ -62,7 +72,11 @@ fn local_port(socket: &OwnedFd) -> Result<u16> {
 }
 
 fn refused(refusal: Refusal) -> Errno {
-    if refusal == Refusal::Missing { Errno::CONNREFUSED } else { Errno::ACCESS }
+    if refusal == Refusal::Missing {
+        Errno::CONNREFUSED
+    } else {
+        Errno::ACCESS
+    }
 }
 
 fn socket_flags(kind: i32) -> SocketFlags {
@@ -71,15 +85,19 @@ fn socket_flags(kind: i32) -> SocketFlags {
 
 impl Request<'_> {
     pub fn address(&self, address: u64, length: i32) -> Result<Vec<u8>> {
-        let length =
-            usize::try_from(length).ok().filter(|length| *length <= MAX_ADDRESS).ok_or(Errno::INVAL)?;
+        let length = usize::try_from(length)
+            .ok()
+            .filter(|length| *length <= MAX_ADDRESS)
+            .ok_or(Errno::INVAL)?;
         self.bytes(address, length)
     }
 
     /// A datagram socket can name any destination in `sendmsg`, out of the filter's sight. So none
     /// exists inside: a SEQPACKET socket, which ignores that address, stands in for it.
     pub fn socket(&self, family: i32, kind: i32, protocol: i32) -> Result<Reply> {
-        use libc::{AF_INET, AF_INET6, AF_NETLINK, AF_UNIX, SOCK_DGRAM, SOCK_SEQPACKET, SOCK_STREAM};
+        use libc::{
+            AF_INET, AF_INET6, AF_NETLINK, AF_UNIX, SOCK_DGRAM, SOCK_SEQPACKET, SOCK_STREAM,
+        };
         let (family, bare_kind) = match (family, kind & TYPE_BITS, protocol) {
             (AF_UNIX, bare @ (SOCK_STREAM | SOCK_SEQPACKET), 0 | AF_UNIX) => (family, bare),
             (AF_INET | AF_INET6, SOCK_STREAM, 0 | libc::IPPROTO_TCP) => (family, SOCK_STREAM),
@@ -98,18 +116,27 @@ impl Request<'_> {
         if bare_kind == kind & TYPE_BITS && matches!(self.sockets, Sockets::Taken) {
             return Ok(Reply::Continue);
         }
-        let (family, bare_kind) =
-            (AddressFamily::from_raw(family as u16), SocketType::from_raw(bare_kind.cast_unsigned()));
+        let family = AddressFamily::from_raw(family as u16);
+        let bare_kind = SocketType::from_raw(bare_kind.cast_unsigned());
         let file = rustix::net::socket_with(family, bare_kind, socket_flags(kind), None)?;
         self.sockets.keep(&file, self.keeper)?;
-        Ok(Reply::File { file, close_on_exec: kind & libc::SOCK_CLOEXEC != 0 })
+        Ok(Reply::File {
+            file,
+            close_on_exec: kind & libc::SOCK_CLOEXEC != 0,
+        })
     }
 
     pub fn datagram_pair(&self, kind: i32, result: u64) -> Result<Reply> {
-        let (a, b) =
-            rustix::net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, socket_flags(kind), None)?;
-        let inject =
-            |end: &OwnedFd| self.listener.inject(self.id, end.as_fd(), kind & libc::SOCK_CLOEXEC != 0);
+        let (a, b) = rustix::net::socketpair(
+            AddressFamily::UNIX,
+            SocketType::SEQPACKET,
+            socket_flags(kind),
+            None,
+        )?;
+        let inject = |end: &OwnedFd| {
+            self.listener
+                .inject(self.id, end.as_fd(), kind & libc::SOCK_CLOEXEC != 0)
+        };
         let numbers = [inject(&a)?.to_ne_bytes(), inject(&b)?.to_ne_bytes()];
         sys::write_memory(self.task.tid, result, numbers.as_flattened()).map(|()| Reply::DONE)
     }
@@ -136,27 +163,44 @@ impl Request<'_> {
         let family = sockopt::socket_domain(&socket)?;
         let result = match parse(raw) {
             _ if family == AddressFamily::NETLINK => sys::connect(&socket, raw),
-            _ if rustix::net::getpeername(&socket).is_ok_and(|peer| peer.is_some()) => Err(Errno::ISCONN),
-            Address::Inet(address) if is_inet(&socket)? => self.connect_inet(&socket, address, family),
+            _ if rustix::net::getpeername(&socket).is_ok_and(|peer| peer.is_some()) => {
+                Err(Errno::ISCONN)
+            }
+            Address::Inet(address) if is_inet(&socket)? => {
+                self.connect_inet(&socket, address, family)
+            }
 
             Address::Path(path) if family == AddressFamily::UNIX => {
-                let server = self.object(&PathAt { folder: libc::AT_FDCWD, path }, 0)?;
+                let server = self.object(
+                    &PathAt {
+                        folder: libc::AT_FDCWD,
+                        path,
+                    },
+                    0,
+                )?;
                 if !server.kind().is_socket() || server.is_unlinked {
                     return Err(Errno::CONNREFUSED);
                 }
                 rustix::fs::access(link_to(&server.handle), rustix::fs::Access::WRITE_OK)?;
                 self.gate
-                    .connect_socket(&self.origin(), &server.path, Some(&server.handle), &|| self.is_waiting())
+                    .connect_socket(&self.origin(), &server.path, Some(&server.handle), &|| {
+                        self.is_waiting()
+                    })
                     .map_err(refused)?;
-                let connect =
-                    || rustix::net::connect(&socket, &SocketAddrUnix::new(link_to(&server.handle))?);
+                let connect = || {
+                    rustix::net::connect(&socket, &SocketAddrUnix::new(link_to(&server.handle))?)
+                };
                 if self.exits.ssh_agent.as_ref() == Some(&server.path) {
                     // The filter tells its clients apart by their own addresses.
-                    let name = format!("chiton-{}-{}", self.gate.session, inode(&socket)?).into_bytes();
+                    let name =
+                        format!("chiton-{}-{}", self.gate.session, inode(&socket)?).into_bytes();
                     rustix::net::bind(&socket, &SocketAddrUnix::new_abstract_name(&name)?)?;
                     self.introduce(
                         PeerAddress::Abstract(name),
-                        Peer { origin: self.origin(), diverted: None },
+                        Peer {
+                            origin: self.origin(),
+                            diverted: None,
+                        },
                         connect,
                     )
                 } else {
@@ -177,11 +221,17 @@ impl Request<'_> {
         result.map(|()| Reply::DONE)
     }
 
-    fn connect_inet(&self, socket: &OwnedFd, address: SocketAddr, family: AddressFamily) -> Result<()> {
+    fn connect_inet(
+        &self,
+        socket: &OwnedFd,
+        address: SocketAddr,
+        family: AddressFamily,
+    ) -> Result<()> {
         if address.is_ipv6() != (family == AddressFamily::INET6) {
             return Err(Errno::AFNOSUPPORT);
         }
-        let (origin, host) = (self.origin(), self.gate.names.host_at(address));
+        let origin = self.origin();
+        let host = self.gate.names.host_at(address);
         let mut diverted = None;
         if host != Host::from(self.exits.proxy) && !self.exits.company_proxies.contains(&host) {
             let decision = match self.gate.connect(&origin, &host, &|| self.is_waiting()) {
@@ -199,13 +249,20 @@ impl Request<'_> {
             diverted = Some(Diverted { host, decision });
         }
         let proxy = self.exits.proxy;
-        let loopback =
-            if address.is_ipv6() { Ipv4Addr::LOCALHOST.to_ipv6_mapped().into() } else { proxy.ip() };
+        let loopback = if address.is_ipv6() {
+            Ipv4Addr::LOCALHOST.to_ipv6_mapped().into()
+        } else {
+            proxy.ip()
+        };
         if local_port(socket)? == 0 {
             rustix::net::bind(socket, &SocketAddr::new(loopback, 0))?;
         }
         let connect = || rustix::net::connect(socket, &SocketAddr::new(loopback, proxy.port()));
-        self.introduce(PeerAddress::Port(local_port(socket)?), Peer { origin, diverted }, connect)
+        self.introduce(
+            PeerAddress::Port(local_port(socket)?),
+            Peer { origin, diverted },
+            connect,
+        )
     }
 
     /// Tells one of chiton's own servers who is about to connect.
@@ -228,16 +285,25 @@ impl Request<'_> {
         self.sockets.sweep(self.keeper);
         match (parse(raw), sockopt::socket_domain(&socket)?) {
             (Address::Path(path), AddressFamily::UNIX) => {
-                let at = PathAt { folder: libc::AT_FDCWD, path };
+                let at = PathAt {
+                    folder: libc::AT_FDCWD,
+                    path,
+                };
                 let made = self.make(&at, Edit::Content, |entry, path, _| {
                     self.bind_path(&socket, &at.path, entry, path)
                 });
-                made.map_err(|errno| if errno == Errno::EXIST { Errno::ADDRINUSE } else { errno })?;
+                made.map_err(|errno| {
+                    if errno == Errno::EXIST {
+                        Errno::ADDRINUSE
+                    } else {
+                        errno
+                    }
+                })?;
             }
             (Address::Inet(address), AddressFamily::UNIX) if address.port() == 0 => {}
             (Address::Inet(address), AddressFamily::UNIX) => return Err(self.block_udp(address)),
             _ if is_inet(&socket)? => {
-                sys::confine_to_loopback(&socket).and_then(|()| sys::bind(&socket, raw))?
+                sys::confine_to_loopback(&socket).and_then(|()| sys::bind(&socket, raw))?;
             }
             _ => sys::bind(&socket, raw)?,
         }
@@ -246,14 +312,24 @@ impl Request<'_> {
     }
 
     /// Programs read the name back, so it is bound as written where that is sure to lead to `entry`.
-    fn bind_path(&self, socket: &OwnedFd, written: &[u8], entry: &Entry, path: &Path) -> Result<()> {
+    fn bind_path(
+        &self,
+        socket: &OwnedFd,
+        written: &[u8],
+        entry: &Entry,
+        path: &Path,
+    ) -> Result<()> {
         rustix::fs::fchmod(socket, self.masked(0o777, &entry.folder)?)?;
         let written = Path::new(OsStr::from_bytes(written));
         let bind_to = |name: &Path| rustix::net::bind(socket, &SocketAddrUnix::new(name)?);
         let leads_there = || {
-            let folder =
-                written.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-            let ours = rustix::fs::stat(folder).ok().zip(rustix::fs::fstat(&entry.folder).ok());
+            let folder = written
+                .parent()
+                .filter(|folder| !folder.as_os_str().is_empty())
+                .unwrap_or(Path::new("."));
+            let ours = rustix::fs::stat(folder)
+                .ok()
+                .zip(rustix::fs::fstat(&entry.folder).ok());
             ours.is_some_and(|(ours, resolved)| super::resolve::is_same_file(&ours, &resolved))
         };
         let as_written = || {
@@ -280,12 +356,18 @@ impl Request<'_> {
     }
 
     pub fn listen(&self, fd: i32, backlog: i32) -> Result<Reply> {
-        let Some(socket) = self.sockets.get(&self.task, fd)? else { return Ok(Reply::DONE) };
+        let Some(socket) = self.sockets.get(&self.task, fd)? else {
+            return Ok(Reply::DONE);
+        };
         if is_inet(&socket)? {
             sys::confine_to_loopback(&socket)?;
             if local_port(&socket)? == 0 {
                 let is_ipv6 = sockopt::socket_domain(&socket)? == AddressFamily::INET6;
-                let any = if is_ipv6 { IpAddr::from([0; 16]) } else { IpAddr::from([0; 4]) };
+                let any = if is_ipv6 {
+                    IpAddr::from([0; 16])
+                } else {
+                    IpAddr::from([0; 4])
+                };
                 rustix::net::bind(&socket, &SocketAddr::new(any, 0))?;
             }
             self.gate.servers.add_port(local_port(&socket)?);

@@ -55,7 +55,8 @@ impl Supervisor {
         pidfd_getfd: bool,
     ) {
         let (tasks, traced, ipc_objects, drafts, verdicts, crew) = Default::default();
-        let (listener, sockets) = (Listener(listener), Sockets::new(pidfd_getfd));
+        let listener = Listener(listener);
+        let sockets = Sockets::new(pidfd_getfd);
         listener.prefer_direct_switch();
         let supervisor = Arc::new(Self {
             listener,
@@ -101,8 +102,13 @@ impl Request<'_> {
         let named = |address, flags| Ok::<_, Errno>(Subject::Path(cwd(address)?, flags));
         let open_file = || Subject::Descriptor(int(0));
         let set_attribute = || self.attribute(b, Some((c, d, int(4))));
-        self.install_pointer()
-            .or_else(|errno| if self.call == SYS_exit_group { Ok(()) } else { Err(errno) })?;
+        self.install_pointer().or_else(|errno| {
+            if self.call == SYS_exit_group {
+                Ok(())
+            } else {
+                Err(errno)
+            }
+        })?;
         match self.call {
             SYS_openat => self.open(at(0)?, int(2), d as u32),
             SYS_mkdirat => self.make_folder(at(0)?, c as u32),
@@ -118,15 +124,21 @@ impl Request<'_> {
             SYS_fchmodat => self.change(Subject::Path(at(0)?, 0), Change::Mode(c as u32)),
             SYS_FCHMODAT2 => self.change(Subject::Path(at(0)?, int(3)), Change::Mode(c as u32)),
             SYS_fchown => self.change(open_file(), Change::Owner(b as u32, c as u32)),
-            SYS_fchownat => self.change(Subject::Path(at(0)?, int(4)), Change::Owner(c as u32, d as u32)),
-            SYS_utimensat => {
-                self.change(self.path_or_descriptor(int(3))?, self.times(c, TimeFormat::Nanoseconds)?)
-            }
+            SYS_fchownat => self.change(
+                Subject::Path(at(0)?, int(4)),
+                Change::Owner(c as u32, d as u32),
+            ),
+            SYS_utimensat => self.change(
+                self.path_or_descriptor(int(3))?,
+                self.times(c, TimeFormat::Nanoseconds)?,
+            ),
             SYS_setxattr => self.change(named(a, 0)?, set_attribute()?),
             SYS_lsetxattr => self.change(named(a, AT_SYMLINK_NOFOLLOW)?, set_attribute()?),
             SYS_fsetxattr => self.change(open_file(), set_attribute()?),
             SYS_removexattr => self.change(named(a, 0)?, self.attribute(b, None)?),
-            SYS_lremovexattr => self.change(named(a, AT_SYMLINK_NOFOLLOW)?, self.attribute(b, None)?),
+            SYS_lremovexattr => {
+                self.change(named(a, AT_SYMLINK_NOFOLLOW)?, self.attribute(b, None)?)
+            }
             SYS_fremovexattr => self.change(open_file(), self.attribute(b, None)?),
 
             SYS_execve => self.exec(cwd(a)?, b, 0),
@@ -151,9 +163,13 @@ impl Request<'_> {
 
             SYS_kill => self.kill(int(0), int(1)),
             SYS_pidfd_send_signal => self.signal_by_descriptor(int(0), int(1)),
-            SYS_tkill | SYS_tgkill | SYS_rt_sigqueueinfo | SYS_rt_tgsigqueueinfo => self.only_inside(int(0)),
+            SYS_tkill | SYS_tgkill | SYS_rt_sigqueueinfo | SYS_rt_tgsigqueueinfo => {
+                self.only_inside(int(0))
+            }
             SYS_prlimit64 if c == 0 => Ok(Reply::Continue),
-            SYS_prlimit64 | SYS_sched_setaffinity | SYS_sched_setscheduler => self.only_inside(int(0)),
+            SYS_prlimit64 | SYS_sched_setaffinity | SYS_sched_setscheduler => {
+                self.only_inside(int(0))
+            }
             SYS_sched_setparam | SYS_sched_setattr => self.only_inside(int(0)),
             SYS_fcntl => self.only_inside(int(2)),
             // Their first argument says whether the second is a process, a group or a user.
@@ -179,12 +195,16 @@ impl Request<'_> {
                 SYS_rename => self.rename(cwd(a)?, cwd(b)?, 0),
                 SYS_chmod => self.change(named(a, 0)?, Change::Mode(b as u32)),
                 SYS_chown => self.change(named(a, 0)?, Change::Owner(b as u32, c as u32)),
-                SYS_lchown => self.change(named(a, AT_SYMLINK_NOFOLLOW)?, Change::Owner(b as u32, c as u32)),
+                SYS_lchown => self.change(
+                    named(a, AT_SYMLINK_NOFOLLOW)?,
+                    Change::Owner(b as u32, c as u32),
+                ),
                 SYS_utime => self.change(named(a, 0)?, self.times(b, TimeFormat::Seconds)?),
                 SYS_utimes => self.change(named(a, 0)?, self.times(b, TimeFormat::Microseconds)?),
-                SYS_futimesat => {
-                    self.change(self.path_or_descriptor(0)?, self.times(c, TimeFormat::Microseconds)?)
-                }
+                SYS_futimesat => self.change(
+                    self.path_or_descriptor(0)?,
+                    self.times(c, TimeFormat::Microseconds)?,
+                ),
                 _ => Err(Errno::NOSYS),
             },
             #[cfg(not(target_arch = "x86_64"))]

@@ -12,17 +12,22 @@ pub use crate::sandbox::unix::kill;
 pub fn landlock_abi() -> Result<u8> {
     const VERSION: u32 = 1;
     // SAFETY: with this flag the kernel reads no memory.
-    let abi = check(unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, 0_usize, 0_usize, VERSION) })?;
+    let abi = check(unsafe {
+        libc::syscall(libc::SYS_landlock_create_ruleset, 0_usize, 0_usize, VERSION)
+    })?;
     Ok(u8::try_from(abi).unwrap_or(u8::MAX))
 }
 
 /// For the calling thread, and the threads and programs that it starts.
 pub fn drop_capabilities() -> Result<()> {
-    if rustix::thread::capabilities(None)?.effective.contains(CapabilitySet::SETPCAP) {
+    if rustix::thread::capabilities(None)?
+        .effective
+        .contains(CapabilitySet::SETPCAP)
+    {
         for bit in 0..64 {
-            match rustix::thread::remove_capability_from_bounding_set(CapabilitySet::from_bits_retain(
-                1 << bit,
-            )) {
+            match rustix::thread::remove_capability_from_bounding_set(
+                CapabilitySet::from_bits_retain(1 << bit),
+            ) {
                 Ok(()) | Err(Errno::INVAL) => {}
                 Err(errno) => return Err(errno),
             }
@@ -31,22 +36,43 @@ pub fn drop_capabilities() -> Result<()> {
     let none = CapabilitySet::empty();
     rustix::thread::set_capabilities(
         None,
-        CapabilitySets { effective: none, permitted: none, inheritable: none },
+        CapabilitySets {
+            effective: none,
+            permitted: none,
+            inheritable: none,
+        },
     )
 }
 
 /// Marks every descriptor but the standard three to be closed at exec.
 pub fn close_others_at_exec() -> Result<()> {
     // SAFETY: with this flag nothing is closed now, so no owned descriptor goes stale.
-    check(unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) }).map(drop)
+    check(unsafe {
+        libc::syscall(
+            libc::SYS_close_range,
+            3,
+            u32::MAX,
+            libc::CLOSE_RANGE_CLOEXEC,
+        )
+    })
+    .map(drop)
 }
 
 pub fn install_filter(program: &[libc::sock_filter]) -> Result<OwnedFd> {
-    let program = libc::sock_fprog { len: program.len() as u16, filter: program.as_ptr().cast_mut() };
-    let flags = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
+    let program = libc::sock_fprog {
+        len: program.len() as u16,
+        filter: program.as_ptr().cast_mut(),
+    };
+    let flags =
+        libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
     // SAFETY: the kernel copies the program, which outlives the call.
     let listener = check(unsafe {
-        libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &raw const program)
+        libc::syscall(
+            libc::SYS_seccomp,
+            libc::SECCOMP_SET_MODE_FILTER,
+            flags,
+            &raw const program,
+        )
     })?;
     // SAFETY: the call returned a new descriptor.
     Ok(unsafe { OwnedFd::from_raw_fd(listener as RawFd) })
@@ -54,10 +80,22 @@ pub fn install_filter(program: &[libc::sock_filter]) -> Result<OwnedFd> {
 
 /// A filter that hands no call to a supervisor.
 pub fn install_plain_filter(program: &[libc::sock_filter]) -> Result<()> {
-    let program = libc::sock_fprog { len: program.len() as u16, filter: program.as_ptr().cast_mut() };
+    let program = libc::sock_fprog {
+        len: program.len() as u16,
+        filter: program.as_ptr().cast_mut(),
+    };
     // SAFETY: the kernel copies the program, which outlives the call.
-    check(unsafe { libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &raw const program) }.into())
-        .map(drop)
+    check(
+        unsafe {
+            libc::prctl(
+                libc::PR_SET_SECCOMP,
+                libc::SECCOMP_MODE_FILTER,
+                &raw const program,
+            )
+        }
+        .into(),
+    )
+    .map(drop)
 }
 
 /// The supervisor's end of a seccomp filter.
@@ -68,33 +106,71 @@ impl Listener {
     pub fn prefer_direct_switch(&self) {
         const SYNC_WAKE_UP: libc::c_ulong = 1;
         // SAFETY: the argument is a plain number.
-        unsafe { libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS, SYNC_WAKE_UP) };
+        unsafe {
+            libc::ioctl(
+                self.0.as_raw_fd(),
+                libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS,
+                SYNC_WAKE_UP,
+            )
+        };
     }
 
     pub fn receive(&self) -> Result<libc::seccomp_notif> {
-        let data = libc::seccomp_data { nr: 0, arch: 0, instruction_pointer: 0, args: [0; 6] };
-        let mut notice = libc::seccomp_notif { id: 0, pid: 0, flags: 0, data };
+        let data = libc::seccomp_data {
+            nr: 0,
+            arch: 0,
+            instruction_pointer: 0,
+            args: [0; 6],
+        };
+        let mut notice = libc::seccomp_notif {
+            id: 0,
+            pid: 0,
+            flags: 0,
+            data,
+        };
         // SAFETY: the request fills in exactly this structure.
-        let result =
-            unsafe { libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_RECV, &raw mut notice) };
+        let result = unsafe {
+            libc::ioctl(
+                self.0.as_raw_fd(),
+                libc::SECCOMP_IOCTL_NOTIF_RECV,
+                &raw mut notice,
+            )
+        };
         check(result.into()).map(|_| notice)
     }
 
     /// Whether the target still waits, which also proves that its pid has not been reused.
     pub fn is_waiting(&self, id: u64) -> bool {
         // SAFETY: the request reads one u64.
-        unsafe { libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &raw const id) == 0 }
+        unsafe {
+            libc::ioctl(
+                self.0.as_raw_fd(),
+                libc::SECCOMP_IOCTL_NOTIF_ID_VALID,
+                &raw const id,
+            ) == 0
+        }
     }
 
     /// A target that has died needs no answer.
     pub fn respond(&self, response: libc::seccomp_notif_resp) {
         // SAFETY: the request reads exactly this structure.
-        unsafe { libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &raw const response) };
+        unsafe {
+            libc::ioctl(
+                self.0.as_raw_fd(),
+                libc::SECCOMP_IOCTL_NOTIF_SEND,
+                &raw const response,
+            )
+        };
     }
 
     /// Gives the target a copy of `file` as the result of its call.
     pub fn respond_with(&self, id: u64, file: BorrowedFd, close_on_exec: bool) -> Result<RawFd> {
-        self.add(id, file, (libc::SECCOMP_ADDFD_FLAG_SEND as u32, 0), close_on_exec)
+        self.add(
+            id,
+            file,
+            (libc::SECCOMP_ADDFD_FLAG_SEND as u32, 0),
+            close_on_exec,
+        )
     }
 
     /// Gives the target a copy of `file`, and returns its number there.
@@ -113,7 +189,9 @@ impl Listener {
         self.add(
             id,
             file,
-            number.map_or((0, 0), |number| (libc::SECCOMP_ADDFD_FLAG_SETFD as u32, number)),
+            number.map_or((0, 0), |number| {
+                (libc::SECCOMP_ADDFD_FLAG_SETFD as u32, number)
+            }),
             close_on_exec,
         )
     }
@@ -125,7 +203,11 @@ impl Listener {
         (flags, newfd): (u32, u32),
         close_on_exec: bool,
     ) -> Result<RawFd> {
-        let newfd_flags = if close_on_exec { libc::O_CLOEXEC.cast_unsigned() } else { 0 };
+        let newfd_flags = if close_on_exec {
+            libc::O_CLOEXEC.cast_unsigned()
+        } else {
+            0
+        };
         let add = libc::seccomp_notif_addfd {
             id,
             flags,
@@ -135,8 +217,13 @@ impl Listener {
         };
         rustix::io::retry_on_intr(|| {
             // SAFETY: the request reads exactly this structure.
-            let fd =
-                unsafe { libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ADDFD, &raw const add) };
+            let fd = unsafe {
+                libc::ioctl(
+                    self.0.as_raw_fd(),
+                    libc::SECCOMP_IOCTL_NOTIF_ADDFD,
+                    &raw const add,
+                )
+            };
             check(fd.into()).map(|fd| fd as RawFd)
         })
     }
@@ -144,17 +231,28 @@ impl Listener {
 
 /// Reads as much of the range as is mapped.
 pub fn read_memory(pid: i32, address: u64, buffer: &mut [u8]) -> Result<usize> {
-    let local = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
-    let remote =
-        libc::iovec { iov_base: std::ptr::without_provenance_mut(address as usize), iov_len: buffer.len() };
+    let local = libc::iovec {
+        iov_base: buffer.as_mut_ptr().cast(),
+        iov_len: buffer.len(),
+    };
+    let remote = libc::iovec {
+        iov_base: std::ptr::without_provenance_mut(address as usize),
+        iov_len: buffer.len(),
+    };
     // SAFETY: the kernel writes at most `buffer.len()` bytes of ours; the other address is the target's.
-    check(unsafe { libc::process_vm_readv(pid, &local, 1, &remote, 1, 0) } as _).map(|length| length as usize)
+    check(unsafe { libc::process_vm_readv(pid, &local, 1, &remote, 1, 0) } as _)
+        .map(|length| length as usize)
 }
 
 pub fn write_memory(pid: i32, address: u64, bytes: &[u8]) -> Result<()> {
-    let local = libc::iovec { iov_base: bytes.as_ptr().cast_mut().cast(), iov_len: bytes.len() };
-    let remote =
-        libc::iovec { iov_base: std::ptr::without_provenance_mut(address as usize), iov_len: bytes.len() };
+    let local = libc::iovec {
+        iov_base: bytes.as_ptr().cast_mut().cast(),
+        iov_len: bytes.len(),
+    };
+    let remote = libc::iovec {
+        iov_base: std::ptr::without_provenance_mut(address as usize),
+        iov_len: bytes.len(),
+    };
     // SAFETY: the kernel only reads our memory.
     check(unsafe { libc::process_vm_writev(pid, &local, 1, &remote, 1, 0) } as _).map(drop)
 }
@@ -174,7 +272,8 @@ pub fn writers(file: BorrowedFd) -> Writers {
     match try_lease(file, libc::F_RDLCK) {
         Ok(()) => Writers::None,
         Err(Errno::AGAIN)
-            if rustix::fs::fstatfs(file).is_ok_and(|disk| !REMOTE.contains(&(disk.f_type as u32))) =>
+            if rustix::fs::fstatfs(file)
+                .is_ok_and(|disk| !REMOTE.contains(&(disk.f_type as u32))) =>
         {
             Writers::Some
         }
@@ -202,7 +301,14 @@ fn try_lease(file: BorrowedFd, kind: libc::c_int) -> Result<()> {
 pub fn bind(socket: impl AsFd, address: &[u8]) -> Result<()> {
     // SAFETY: the kernel reads at most `address.len()` bytes, at any alignment.
     check(
-        unsafe { libc::bind(socket.as_fd().as_raw_fd(), address.as_ptr().cast(), address.len() as _) }.into(),
+        unsafe {
+            libc::bind(
+                socket.as_fd().as_raw_fd(),
+                address.as_ptr().cast(),
+                address.len() as _,
+            )
+        }
+        .into(),
     )
     .map(drop)
 }
@@ -210,19 +316,29 @@ pub fn bind(socket: impl AsFd, address: &[u8]) -> Result<()> {
 pub fn connect(socket: impl AsFd, address: &[u8]) -> Result<()> {
     // SAFETY: the kernel reads at most `address.len()` bytes, at any alignment.
     check(
-        unsafe { libc::connect(socket.as_fd().as_raw_fd(), address.as_ptr().cast(), address.len() as _) }
-            .into(),
+        unsafe {
+            libc::connect(
+                socket.as_fd().as_raw_fd(),
+                address.as_ptr().cast(),
+                address.len() as _,
+            )
+        }
+        .into(),
     )
     .map(drop)
 }
 
 /// Keeps a socket off every network but loopback. Undoing that takes a capability.
 pub fn confine_to_loopback(socket: impl AsFd) -> Result<()> {
-    let (fd, level, option) = (socket.as_fd().as_raw_fd(), libc::SOL_SOCKET, libc::SO_BINDTODEVICE);
+    let fd = socket.as_fd().as_raw_fd();
+    let level = libc::SOL_SOCKET;
+    let option = libc::SO_BINDTODEVICE;
     let mut device = [0_u8; libc::IFNAMSIZ];
     let mut length = device.len() as libc::socklen_t;
     // SAFETY: the kernel writes at most `length` bytes.
-    check(unsafe { libc::getsockopt(fd, level, option, device.as_mut_ptr().cast(), &mut length) }.into())?;
+    let result =
+        unsafe { libc::getsockopt(fd, level, option, device.as_mut_ptr().cast(), &mut length) };
+    check(result.into())?;
     if device.starts_with(b"lo\0") {
         return Ok(());
     }
@@ -279,12 +395,16 @@ pub fn wait_for_tracee() -> Result<(i32, i32)> {
 /// Turns the call that a tracee is stopped at into `exit_group(status)`.
 #[cfg(target_arch = "x86_64")]
 pub fn turn_into_exit(pid: i32, status: u8) -> Result<()> {
-    [(libc::ORIG_RAX, libc::SYS_exit_group), (libc::RDI, status.into())].into_iter().try_for_each(
-        |(register, value)| {
-            // SAFETY: the request writes a register of the tracee, and none of our memory.
-            check(unsafe { libc::ptrace(libc::PTRACE_POKEUSER, pid, register as usize * 8, value) }).map(drop)
-        },
-    )
+    [
+        (libc::ORIG_RAX, libc::SYS_exit_group),
+        (libc::RDI, status.into()),
+    ]
+    .into_iter()
+    .try_for_each(|(register, value)| {
+        // SAFETY: the request writes a register of the tracee, and none of our memory.
+        check(unsafe { libc::ptrace(libc::PTRACE_POKEUSER, pid, register as usize * 8, value) })
+            .map(drop)
+    })
 }
 
 #[cfg(not(target_arch = "x86_64"))]

@@ -40,22 +40,40 @@ pub struct Diffs {
 }
 
 fn changed_calls<'a>(view: View<'a>) -> impl DoubleEndedIterator<Item = &'a Call> {
-    view.review
-        .calls
-        .values()
-        .filter(move |call| call.writes.first().is_some_and(|write| write.time <= view.now))
+    view.review.calls.values().filter(move |call| {
+        call.writes
+            .first()
+            .is_some_and(|write| write.time <= view.now)
+    })
 }
 
 impl Diffs {
     pub fn new(press: Press) -> Self {
         let (anchor, is_split, was_split, query, ordered, sheet, scroll, spot) = Default::default();
-        Self { press, scope: Scope::Call, anchor, is_split, was_split, query, ordered, sheet, scroll, spot }
+        Self {
+            press,
+            scope: Scope::Call,
+            anchor,
+            is_split,
+            was_split,
+            query,
+            ordered,
+            sheet,
+            scroll,
+            spot,
+        }
     }
 
     pub fn title(&self) -> String {
-        let totals = self.sheet.iter().map(|sheet| format!(" · {}", sheet.totals));
+        let totals = self
+            .sheet
+            .iter()
+            .map(|sheet| format!(" · {}", sheet.totals));
         totals.fold(
-            format!("Diffs · {}", ["call", "turn", "session"][self.scope as usize]),
+            format!(
+                "Diffs · {}",
+                ["call", "turn", "session"][self.scope as usize]
+            ),
             |title, totals| title + &totals,
         )
     }
@@ -69,19 +87,32 @@ impl Diffs {
     }
 
     pub fn scroll_by(&mut self, rows: isize, page: u16) {
-        let (spots, length) =
-            self.sheet.as_ref().map_or((&[][..], 0), |sheet| (&sheet.spots, sheet.lines.len()));
-        self.scroll = self.scroll.saturating_add_signed(rows).min(length.saturating_sub(page.into()));
+        let (spots, length) = self
+            .sheet
+            .as_ref()
+            .map_or((&[][..], 0), |sheet| (&sheet.spots, sheet.lines.len()));
+        self.scroll = self
+            .scroll
+            .saturating_add_signed(rows)
+            .min(length.saturating_sub(page.into()));
         // The mark stays in view, so that a revert is of what is on show.
-        let started_by = |line: usize| spots.partition_point(|spot| spot.line <= line).saturating_sub(1);
-        self.spot = self
-            .spot
-            .clamp(started_by(self.scroll), started_by(self.scroll + usize::from(page.saturating_sub(1))));
+        let started_by = |line: usize| {
+            spots
+                .partition_point(|spot| spot.line <= line)
+                .saturating_sub(1)
+        };
+        self.spot = self.spot.clamp(
+            started_by(self.scroll),
+            started_by(self.scroll + usize::from(page.saturating_sub(1))),
+        );
     }
 
     pub fn click(&mut self, height: usize) {
         let line = (self.scroll + height).saturating_sub(1);
-        self.spot = self.spots().partition_point(|spot| spot.line <= line).saturating_sub(1);
+        self.spot = self
+            .spots()
+            .partition_point(|spot| spot.line <= line)
+            .saturating_sub(1);
     }
 
     fn spots(&self) -> &[Spot] {
@@ -89,11 +120,14 @@ impl Diffs {
     }
 
     pub fn perform(&mut self, command: Command, page: u16, view: View) -> Outcome {
-        let (shown, spots) = (self.call(view), self.spots());
-        let is_elsewhere =
-            |call: &&Call| shown.is_some_and(|shown| self.scope != Scope::Turn || shown.turn != call.turn);
-        let starts_file =
-            |index: &usize| *index == 0 || spots[*index - 1].change.path != spots[*index].change.path;
+        let shown = self.call(view);
+        let spots = self.spots();
+        let is_elsewhere = |call: &&Call| {
+            shown.is_some_and(|shown| self.scope != Scope::Turn || shown.turn != call.turn)
+        };
+        let starts_file = |index: &usize| {
+            *index == 0 || spots[*index - 1].change.path != spots[*index].change.path
+        };
         let spot = match command {
             Command::Next => Some(self.spot + 1).filter(|next| *next < spots.len()),
             Command::Previous => self.spot.checked_sub(1),
@@ -102,7 +136,8 @@ impl Diffs {
             _ => None,
         };
         if let Some((index, line)) = spot.and_then(|index| Some((index, spots.get(index)?.line))) {
-            (self.spot, self.scroll) = (index, line.saturating_sub(2));
+            self.spot = index;
+            self.scroll = line.saturating_sub(2);
             return Outcome::Done;
         }
         let id = shown.map(|call| call.id);
@@ -112,17 +147,21 @@ impl Diffs {
                     .filter(is_elsewhere)
                     .map(|call| call.id)
                     .rfind(|call| Some(*call) < id)
-                    .or(id)
+                    .or(id);
             }
             (Command::Later, _) => {
                 self.anchor = changed_calls(view)
                     .filter(is_elsewhere)
                     .map(|call| call.id)
                     .find(|call| Some(*call) > id)
-                    .or(id)
+                    .or(id);
             }
             (Command::Scope, _) => {
-                let after_call = if view.review.turns.is_empty() { Scope::Session } else { Scope::Turn };
+                let after_call = if view.review.turns.is_empty() {
+                    Scope::Session
+                } else {
+                    Scope::Turn
+                };
                 self.scope = [after_call, Scope::Session, Scope::Call][self.scope as usize];
             }
             (Command::Split, _) => self.is_split = Some(!self.was_split),
@@ -138,9 +177,16 @@ impl Diffs {
                     "Writes are left out here. Revert the hunk from its own call, or with `chiton undo --hunk`.",
                 );
             }
-            (Command::UndoFile | Command::UndoHunk, Some(sheet)) if self.spot < sheet.spots.len() => {
-                let Spot { change, from, hunk, .. } = &sheet.spots[self.spot];
-                let hunks = hunk.filter(|_| command == Command::UndoHunk).into_iter().collect();
+            (Command::UndoFile | Command::UndoHunk, Some(sheet))
+                if self.spot < sheet.spots.len() =>
+            {
+                let Spot {
+                    change, from, hunk, ..
+                } = &sheet.spots[self.spot];
+                let hunks = hunk
+                    .filter(|_| command == Command::UndoHunk)
+                    .into_iter()
+                    .collect();
                 return Outcome::Restore(Step::Undo {
                     calls: sheet.calls,
                     paths: from.iter().chain([&change.path]).cloned().collect(),
@@ -168,8 +214,12 @@ impl Diffs {
             Calls::After(_) => CallId(0)..=CallId(u32::MAX),
             _ => call.id..=call.id,
         });
-        let writes =
-            || within.clone().flat_map(|(_, call)| &call.writes).filter(|write| write.time <= view.now);
+        let writes = || {
+            within
+                .clone()
+                .flat_map(|(_, call)| &call.writes)
+                .filter(|write| write.time <= view.now)
+        };
         self.was_split = self.is_split.unwrap_or(width >= SPLIT_WIDTH);
         let wanted = Some((
             calls,
@@ -182,12 +232,19 @@ impl Diffs {
         if self.ordered != wanted {
             // A call that is wholly undone still shows what it did.
             let is_undone = self.scope == Scope::Call && review.is_undone(call);
-            let mut writes: Vec<_> = writes().filter(|write| is_undone || review.stands(write)).collect();
+            let mut writes: Vec<_> = writes()
+                .filter(|write| is_undone || review.stands(write))
+                .collect();
             writes.sort_by_key(|write| write.seq);
             self.press.order(Order {
                 calls,
-                writes: writes.into_iter().map(|write| write.change.clone()).collect(),
-                left_out: crate::review::text::writes_left_out(within.clone().map(|(_, call)| call)),
+                writes: writes
+                    .into_iter()
+                    .map(|write| write.change.clone())
+                    .collect(),
+                left_out: crate::review::text::writes_left_out(
+                    within.clone().map(|(_, call)| call),
+                ),
                 shared: review.shared_files(within.clone().map(|(_, call)| call)),
                 undone: review.undone_hunks.clone(),
                 workspace: review.workspace.clone(),
@@ -203,7 +260,8 @@ impl Diffs {
             (old, new) => old == new,
         };
         if self.sheet.take_if(|sheet| !is_of_these(sheet)).is_some() {
-            (self.scroll, self.spot) = (0, 0);
+            self.scroll = 0;
+            self.spot = 0;
         }
         self.sheet = self.press.take().filter(is_of_these).or(self.sheet.take());
     }
@@ -234,13 +292,27 @@ impl Diffs {
                 )
             }
         };
-        let Some(sheet) = &self.sheet else { return vec![head] };
-        self.scroll = self.scroll.min((sheet.lines.len() + 1).saturating_sub(height));
+        let Some(sheet) = &self.sheet else {
+            return vec![head];
+        };
+        self.scroll = self
+            .scroll
+            .min((sheet.lines.len() + 1).saturating_sub(height));
         self.spot = self.spot.min(sheet.spots.len().saturating_sub(1));
-        let marked = sheet.spots.get(self.spot).filter(|_| is_focused).map(|spot| spot.line);
-        let line = |(number, line): (usize, &Line<'static>)| match marked == Some(number) {
-            true => Line::styled(format!("› {}", line.to_string().trim_start()), theme.style(Role::Selected)),
-            false => line.clone(),
+        let marked = sheet
+            .spots
+            .get(self.spot)
+            .filter(|_| is_focused)
+            .map(|spot| spot.line);
+        let line = |(number, line): (usize, &Line<'static>)| {
+            if marked == Some(number) {
+                Line::styled(
+                    format!("› {}", line.to_string().trim_start()),
+                    theme.style(Role::Selected),
+                )
+            } else {
+                line.clone()
+            }
         };
         [head]
             .into_iter()
@@ -262,28 +334,61 @@ mod tests {
 
     /// Presses the key for a hunk, on a live view of a call that wrote one file this many times.
     fn revert_hunk_after(writes: usize) -> Outcome {
-        let (folder, places) = (tempfile::tempdir().unwrap(), crate::policy::sample_places());
+        let folder = tempfile::tempdir().unwrap();
+        let places = crate::policy::sample_places();
         let store = Arc::new(Store::open(folder.path()).unwrap());
         let states = ["old\n", "new\n"].map(|text| {
-            let (blob, size) = store.blobs.put(std::io::Cursor::new(text), u64::MAX, u64::MAX).unwrap();
-            FileState::File { blob, size, mode: 0o644, links: Default::default() }
+            let (blob, size) = store
+                .blobs
+                .put(std::io::Cursor::new(text), u64::MAX, u64::MAX)
+                .unwrap();
+            FileState::File {
+                blob,
+                size,
+                mode: 0o644,
+                links: crate::event::Links::default(),
+            }
         });
         let write = |n: usize| {
             let [before, after] = [n.min(1), 1].map(|index| states[index].clone());
-            Body::Write(Change { path: places.workspace.join("file").into(), before, after })
+            Body::Write(Change {
+                path: places.workspace.join("file").into(),
+                before,
+                after,
+            })
         };
-        let call =
-            Body::Call { tool: "exec".into(), summary: "edit".into(), unannounced: true, access: None };
-        let (mut review, now) = (Review::of(&places.workspace, []), jiff::Timestamp::UNIX_EPOCH);
+        let call = Body::Call {
+            tool: "exec".into(),
+            summary: "edit".into(),
+            unannounced: true,
+            access: None,
+        };
+        let mut review = Review::of(&places.workspace, []);
+        let now = jiff::Timestamp::UNIX_EPOCH;
         for (body, seq) in [call].into_iter().chain((0..writes).map(write)).zip(1..) {
-            review.add(&Event { seq, time: now, call: Some(CallId(1)), body });
+            review.add(&Event {
+                seq,
+                time: now,
+                call: Some(CallId(1)),
+                body,
+            });
         }
         review.forget_old();
 
-        let skin = Arc::new(Skin::new(&Default::default(), &places).unwrap());
+        let skin = Arc::new(Skin::new(&crate::policy::UiSettings::default(), &places).unwrap());
         let (wake, woken) = std::sync::mpsc::channel();
-        let mut diffs = Diffs::new(Press::start(store, skin.clone(), Arc::new(move || _ = wake.send(()))));
-        let view = View { review: &review, network: &review.network, now, skin: &skin, rules: None };
+        let mut diffs = Diffs::new(Press::start(
+            store,
+            skin.clone(),
+            Arc::new(move || _ = wake.send(())),
+        ));
+        let view = View {
+            review: &review,
+            network: &review.network,
+            now,
+            skin: &skin,
+            rules: None,
+        };
         diffs.lines(80, 20, true, view);
         woken.recv().unwrap();
         diffs.lines(80, 20, true, view);
@@ -292,7 +397,8 @@ mod tests {
 
     #[test]
     fn a_hunk_is_reverted_only_from_a_sheet_that_has_every_write() {
-        let (whole, partial) = (revert_hunk_after(2), revert_hunk_after(20_001));
+        let whole = revert_hunk_after(2);
+        let partial = revert_hunk_after(20_001);
         assert!(matches!(whole, Outcome::Restore(Step::Undo { hunks, .. }) if hunks == [1]));
         assert!(matches!(partial, Outcome::Say(words) if words.starts_with("Writes are left out")));
     }

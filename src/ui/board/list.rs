@@ -13,13 +13,19 @@ pub struct List<K> {
 
 impl<K> Default for List<K> {
     fn default() -> Self {
-        Self { chosen: None, top: 0 }
+        Self {
+            chosen: None,
+            top: 0,
+        }
     }
 }
 
 impl<K: PartialEq + Clone> List<K> {
     pub fn index<R>(&self, rows: &[(K, R)]) -> Option<usize> {
-        let found = self.chosen.as_ref().and_then(|chosen| rows.iter().position(|(key, _)| key == chosen));
+        let found = self
+            .chosen
+            .as_ref()
+            .and_then(|chosen| rows.iter().position(|(key, _)| key == chosen));
         found.or(rows.len().checked_sub(1))
     }
 
@@ -28,7 +34,9 @@ impl<K: PartialEq + Clone> List<K> {
     }
 
     pub fn move_by<R>(&mut self, by: isize, rows: &[(K, R)]) {
-        let index = self.index(rows).map(|index| index.saturating_add_signed(by).min(rows.len() - 1));
+        let index = self
+            .index(rows)
+            .map(|index| index.saturating_add_signed(by).min(rows.len() - 1));
         self.chosen = index.map(|index| rows[index].0.clone());
     }
 
@@ -46,13 +54,26 @@ impl<K: PartialEq + Clone> List<K> {
         mark: Style,
         line: impl Fn(&R) -> Line<'static>,
     ) -> Lines {
-        let Some(index) = self.index(rows) else { return Lines::new() };
+        let Some(index) = self.index(rows) else {
+            return Lines::new();
+        };
         let margin = height / 4;
-        let lowest = index.saturating_sub(margin).min(rows.len().saturating_sub(height));
-        self.top = self.top.max((index + 1 + margin).saturating_sub(height)).min(lowest);
+        let lowest = index
+            .saturating_sub(margin)
+            .min(rows.len().saturating_sub(height));
+        self.top = self
+            .top
+            .max((index + 1 + margin).saturating_sub(height))
+            .min(lowest);
         let draw = |number: usize| match line(&rows[number].1) {
-            line if number == index && self.chosen.is_some() => Line::styled(format!("›{line}"), mark),
-            line => Line::from_iter([Span::raw(" ")].into_iter().chain(line.spans)).style(line.style),
+            line if number == index && self.chosen.is_some() => {
+                Line::styled(format!("›{line}"), mark)
+            }
+            line => [Span::raw(" ")]
+                .into_iter()
+                .chain(line.spans)
+                .collect::<Line>()
+                .style(line.style),
         };
         (self.top..rows.len()).take(height).map(draw).collect()
     }

@@ -65,13 +65,24 @@ pub enum Outcome {
 
 impl Outcome {
     pub fn undo(calls: Calls) -> Self {
-        Self::Restore(Step::Undo { calls, paths: Vec::new(), hunks: Vec::new() })
+        Self::Restore(Step::Undo {
+            calls,
+            paths: Vec::new(),
+            hunks: Vec::new(),
+        })
     }
 }
 
 fn turn_of(call: &Call, review: &Review) -> Calls {
-    let mut ids = review.calls.values().filter(|other| other.turn == call.turn).map(|other| other.id);
-    Calls::Between(ids.next().unwrap_or(call.id), ids.next_back().unwrap_or(call.id))
+    let mut ids = review
+        .calls
+        .values()
+        .filter(|other| other.turn == call.turn)
+        .map(|other| other.id);
+    Calls::Between(
+        ids.next().unwrap_or(call.id),
+        ids.next_back().unwrap_or(call.id),
+    )
 }
 
 pub struct Board {
@@ -102,8 +113,11 @@ impl Board {
 
     /// Gives up the focus, and goes back to following the newest of everything.
     pub fn leave(&mut self) {
-        (self.focus, self.is_zoomed) = (None, false);
-        PANES.into_iter().for_each(|pane| *self.query(pane) = Query::default());
+        self.focus = None;
+        self.is_zoomed = false;
+        for pane in PANES {
+            *self.query(pane) = Query::default();
+        }
         self.hosts.follow();
         self.choose(None);
     }
@@ -127,14 +141,20 @@ impl Board {
 
     /// Those of the focused pane that work here.
     pub fn commands(&self, view: View) -> Vec<Command> {
-        let mut commands = self.focus.map(|pane| Place::Pane(pane).commands()).unwrap_or_default();
-        commands
-            .retain(|command| view.rules.is_some() || !matches!(command, Command::Grant | Command::Block));
+        let mut commands = self
+            .focus
+            .map(|pane| Place::Pane(pane).commands())
+            .unwrap_or_default();
+        commands.retain(|command| {
+            view.rules.is_some() || !matches!(command, Command::Grant | Command::Block)
+        });
         commands
     }
 
     pub fn press(&mut self, key: Key, view: View) -> Outcome {
-        let Some(pane) = self.focus else { return Outcome::Done };
+        let Some(pane) = self.focus else {
+            return Outcome::Done;
+        };
         if self.query(pane).is_being_typed {
             self.query(pane).press(key);
             return Outcome::Done;
@@ -154,7 +174,9 @@ impl Board {
             .find(|(drawn, _)| *drawn == pane)
             .map_or(1, |(_, area)| area.height.saturating_sub(FRAME.1));
         match (command, pane) {
-            (Command::Back, _) if !self.query(pane).text.is_empty() => self.query(pane).text.clear(),
+            (Command::Back, _) if !self.query(pane).text.is_empty() => {
+                self.query(pane).text.clear();
+            }
             (Command::Back | Command::Quit, _) => self.leave(),
             (Command::Help, _) => return Outcome::Help,
             (Command::Search, _) => self.query(pane).begin(),
@@ -171,7 +193,10 @@ impl Board {
     }
 
     fn under(&self, mouse: Mouse) -> Option<(Pane, Rect)> {
-        self.drawn.iter().copied().find(|(_, area)| area.contains(Position::new(mouse.column, mouse.row)))
+        self.drawn
+            .iter()
+            .copied()
+            .find(|(_, area)| area.contains(Position::new(mouse.column, mouse.row)))
     }
 
     pub fn covers(&self, mouse: Mouse) -> bool {
@@ -180,32 +205,51 @@ impl Board {
 
     /// False if the mouse is on no pane.
     pub fn point(&mut self, mouse: Mouse, view: View) -> bool {
-        let Some((pane, area)) = self.under(mouse) else { return false };
-        match (mouse.gesture(), pane, usize::from(mouse.row - area.y).checked_sub(1)) {
-            (Gesture::Wheel(rows), Pane::Diffs, _) => {
-                self.diffs.scroll_by(rows.into(), area.height.saturating_sub(FRAME.1 + 1))
-            }
+        let Some((pane, area)) = self.under(mouse) else {
+            return false;
+        };
+        match (
+            mouse.gesture(),
+            pane,
+            usize::from(mouse.row - area.y).checked_sub(1),
+        ) {
+            (Gesture::Wheel(rows), Pane::Diffs, _) => self
+                .diffs
+                .scroll_by(rows.into(), area.height.saturating_sub(FRAME.1 + 1)),
             (Gesture::Wheel(rows), ..) if self.focus == Some(pane) => {
-                _ = self.perform(pane, if rows < 0 { Command::Up } else { Command::Down }, view)
+                _ = self.perform(
+                    pane,
+                    if rows < 0 { Command::Up } else { Command::Down },
+                    view,
+                );
             }
             (Gesture::Press, Pane::Timeline, Some(height)) => self.timeline.click(height, view),
             (Gesture::Press, Pane::Diffs, Some(height)) => self.diffs.click(height),
             (Gesture::Press, Pane::Network, Some(height)) => self.hosts.click(height, view),
             _ => {}
         }
-        self.focus = if mouse.gesture() == Gesture::Press { Some(pane) } else { self.focus };
+        self.focus = if mouse.gesture() == Gesture::Press {
+            Some(pane)
+        } else {
+            self.focus
+        };
         true
     }
 
     /// Draws as many panes as fit in `area`, which may be empty. A focused pane that needs it takes `whole`.
     pub fn draw(&mut self, canvas: &mut Canvas, area: Rect, whole: Rect, view: View) {
         let is_tall = area.height >= 15 && area.width < 3 * area.height * 2;
-        let fit = |pane, rows: usize, share: u16| match self.focus == Some(pane) {
-            true => Constraint::Length(area.height / 2),
-            false => Constraint::Length((rows.clamp(1, 100) as u16 + FRAME.1).min(area.height / share)),
+        let fit = |pane, rows: usize, share: u16| {
+            if self.focus == Some(pane) {
+                Constraint::Length(area.height / 2)
+            } else {
+                Constraint::Length((rows.clamp(1, 100) as u16 + FRAME.1).min(area.height / share))
+            }
         };
         self.drawn = match self.focus {
-            Some(pane) if self.is_zoomed || area.height < 6 || area.width < 50 => vec![(pane, whole)],
+            Some(pane) if self.is_zoomed || area.height < 6 || area.width < 50 => {
+                vec![(pane, whole)]
+            }
             _ if area.height < 3 => Vec::new(),
             _ if is_tall => {
                 let calls = Some(self.timeline.height(view))
@@ -216,7 +260,10 @@ impl Board {
                     Constraint::Fill(1),
                     fit(Pane::Network, self.hosts.height(view), 4),
                 ];
-                PANES.into_iter().zip(Layout::vertical(heights).areas::<3>(area)).collect()
+                PANES
+                    .into_iter()
+                    .zip(Layout::vertical(heights).areas::<3>(area))
+                    .collect()
             }
             _ if area.width >= 120 => PANES
                 .into_iter()
@@ -230,33 +277,48 @@ impl Board {
     }
 
     fn draw_pane(&mut self, canvas: &mut Canvas, pane: Pane, area: Rect, view: View) {
-        let (width, height) =
-            (area.width.saturating_sub(FRAME.0), area.height.saturating_sub(FRAME.1).into());
-        let (is_focused, theme) = (self.focus == Some(pane), &view.skin.theme);
+        let width = area.width.saturating_sub(FRAME.0);
+        let height = area.height.saturating_sub(FRAME.1).into();
+        let is_focused = self.focus == Some(pane);
+        let theme = &view.skin.theme;
         let (mut lines, title, empty) = match pane {
-            Pane::Timeline => {
-                (self.timeline.lines(width, height, is_focused, view), self.timeline.title(), "No calls.")
-            }
-            Pane::Diffs => {
-                (self.diffs.lines(width, height, is_focused, view), self.diffs.title(), "No files changed.")
-            }
-            Pane::Network => {
-                (self.hosts.lines(width, height, is_focused, view), "Network".into(), "No requests.")
-            }
+            Pane::Timeline => (
+                self.timeline.lines(width, height, is_focused, view),
+                self.timeline.title(),
+                "No calls.",
+            ),
+            Pane::Diffs => (
+                self.diffs.lines(width, height, is_focused, view),
+                self.diffs.title(),
+                "No files changed.",
+            ),
+            Pane::Network => (
+                self.hosts.lines(width, height, is_focused, view),
+                "Network".into(),
+                "No requests.",
+            ),
         };
         if is_focused && pane == Pane::Timeline {
             self.diffs.choose(self.chosen(view));
         }
         if lines.is_empty() {
-            let is_new = pane == Pane::Timeline && view.review.calls.is_empty() && !self.welcome.is_empty();
+            let is_new =
+                pane == Pane::Timeline && view.review.calls.is_empty() && !self.welcome.is_empty();
             lines = draw::wrap(
-                &if is_new { self.welcome.join("\n") } else { empty.into() },
+                &if is_new {
+                    self.welcome.join("\n")
+                } else {
+                    empty.into()
+                },
                 width,
                 theme.style(Role::Quiet),
             );
         }
-        let (title, role) =
-            if is_focused { (format!("▸ {title}"), Role::Focus) } else { (title, Role::Border) };
+        let (title, role) = if is_focused {
+            (format!("▸ {title}"), Role::Focus)
+        } else {
+            (title, Role::Border)
+        };
         let query = self
             .query(pane)
             .label()

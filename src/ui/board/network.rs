@@ -43,14 +43,22 @@ impl Hosts {
     fn rows<'a>(&self, view: View<'a>) -> Vec<(Key, Row<'a>)> {
         let mut by_host = HashMap::<_, Vec<_>>::new();
         for row in &view.network.rows {
-            if self.query.matches(|| format!("{} {} {}", row.host, row.program, row.describe())) {
+            if self
+                .query
+                .matches(|| format!("{} {} {}", row.host, row.program, row.describe()))
+            {
                 by_host.entry(&row.host).or_default().push(row);
             }
         }
-        let hosts =
-            view.network.hosts.iter().map(|total| (total, by_host.remove(&total.host).unwrap_or_default()));
+        let hosts = view
+            .network
+            .hosts
+            .iter()
+            .map(|total| (total, by_host.remove(&total.host).unwrap_or_default()));
         let mut hosts: Vec<_> = hosts
-            .filter(|(total, rows)| !rows.is_empty() || self.query.matches(|| total.host.to_string()))
+            .filter(|(total, rows)| {
+                !rows.is_empty() || self.query.matches(|| total.host.to_string())
+            })
             .collect();
         if self.list.chosen.is_none() {
             hosts.sort_by_key(|(_, rows)| rows.last().map(|row| row.id));
@@ -58,7 +66,11 @@ impl Hosts {
         let mut all = Vec::new();
         for (total, rows) in hosts {
             let is_open = self.open.contains(&total.host) || !self.query.text.is_empty();
-            let shown = rows.iter().skip(if is_open { 0 } else { rows.len().saturating_sub(ROWS_SHOWN) });
+            let shown = rows.iter().skip(if is_open {
+                0
+            } else {
+                rows.len().saturating_sub(ROWS_SHOWN)
+            });
             all.push(((total.host.clone(), None), Row::Host(total)));
             all.extend(shown.map(|row| ((total.host.clone(), Some(row.id)), Row::Traffic(row))));
         }
@@ -77,14 +89,20 @@ impl Hosts {
 
     /// A row that has given way leaves its host chosen, and no other.
     fn pinned<'a>(&mut self, view: View<'a>) -> Vec<(Key, Row<'a>)> {
-        self.list.chosen =
-            self.list.chosen.take().or_else(|| self.rows(view).pop().map(|((host, _), _)| (host, None)));
+        self.list.chosen = self
+            .list
+            .chosen
+            .take()
+            .or_else(|| self.rows(view).pop().map(|((host, _), _)| (host, None)));
         let rows = self.rows(view);
-        self.list
+        for (_, row) in self
+            .list
             .chosen
             .iter_mut()
             .filter(|chosen| !rows.iter().any(|(key, _)| key == *chosen))
-            .for_each(|(_, row)| *row = None);
+        {
+            *row = None;
+        }
         rows
     }
 
@@ -92,7 +110,9 @@ impl Hosts {
         let rows = self.pinned(view);
         self.list.move_by(command.rows(page).unwrap_or(0), &rows);
         match (command, self.list.chosen.clone()) {
-            (Command::Open, Some((host, _))) if !self.open.remove(&host) => _ = self.open.insert(host),
+            (Command::Open, Some((host, _))) if !self.open.remove(&host) => {
+                _ = self.open.insert(host);
+            }
             (Command::Grant, Some((host, _))) => return Outcome::Allow(Access::Connect(host)),
             (Command::Block, Some((host, _))) => return Outcome::Block(host),
             _ => {}
@@ -101,15 +121,33 @@ impl Hosts {
     }
 
     pub fn lines(&mut self, width: u16, height: usize, is_focused: bool, view: View) -> Lines {
-        let (rows, theme) = (if is_focused { self.pinned(view) } else { self.rows(view) }, &view.skin.theme);
-        let (quiet, width) = (theme.style(Role::Quiet), width.saturating_sub(1));
+        let rows = if is_focused {
+            self.pinned(view)
+        } else {
+            self.rows(view)
+        };
+        let theme = &view.skin.theme;
+        let quiet = theme.style(Role::Quiet);
+        let width = width.saturating_sub(1);
         let line = |row: &Row| -> Line<'static> {
             match row {
-                Row::Host(Total { host, allowed, denied, latest, volume }) => {
-                    let rule = view.rules.and_then(|rules| rules.about(&Access::Connect(host.clone())));
+                Row::Host(Total {
+                    host,
+                    allowed,
+                    denied,
+                    latest,
+                    volume,
+                }) => {
+                    let rule = view
+                        .rules
+                        .and_then(|rules| rules.about(&Access::Connect(host.clone())));
                     let (mark, word, role) = match (latest, rule.map(|rule| rule.action())) {
-                        (Action::Deny, Some(RuleAction::Allow)) => ("✓ ", "now allowed".into(), Role::Good),
-                        (Action::Allow, Some(RuleAction::Deny)) => ("✗ ", "blocked".into(), Role::Bad),
+                        (Action::Deny, Some(RuleAction::Allow)) => {
+                            ("✓ ", "now allowed".into(), Role::Good)
+                        }
+                        (Action::Allow, Some(RuleAction::Deny)) => {
+                            ("✗ ", "blocked".into(), Role::Bad)
+                        }
                         (Action::Deny, _) => ("✗ ", format!("denied ×{denied}"), Role::Bad),
                         (Action::Allow, _) => ("✓ ", format!("×{allowed}"), Role::Good),
                     };
@@ -118,7 +156,11 @@ impl Hosts {
                         .unwrap_or_default();
                     let tail = span(
                         format!("{volume} {word}").trim(),
-                        if role == Role::Bad { theme.style(role) } else { quiet },
+                        if role == Role::Bad {
+                            theme.style(role)
+                        } else {
+                            quiet
+                        },
                     );
                     ends(
                         span(mark, theme.style(role)),
@@ -129,19 +171,31 @@ impl Hosts {
                 }
                 Row::Traffic(row) => {
                     let call = row.call.map_or("agent".into(), |call| format!("#{call}"));
-                    let head = format!("  {} {call} ", clock(row.latest.duration_since(view.review.began)));
-                    let style =
-                        if row.action == Action::Deny { theme.style(Role::Bad) } else { Style::new() };
-                    let volume = Some(row.volume.to_string()).filter(|_| width >= 60).unwrap_or_default();
+                    let head = format!(
+                        "  {} {call} ",
+                        clock(row.latest.duration_since(view.review.began))
+                    );
+                    let style = if row.action == Action::Deny {
+                        theme.style(Role::Bad)
+                    } else {
+                        Style::new()
+                    };
+                    let volume = Some(row.volume.to_string())
+                        .filter(|_| width >= 60)
+                        .unwrap_or_default();
                     ends(
                         span(&head, quiet),
-                        (&format!("{} {}", row.program, row.describe_briefly()), style),
+                        (
+                            &format!("{} {}", row.program, row.describe_briefly()),
+                            style,
+                        ),
                         span(&volume, quiet),
                         width,
                     )
                 }
             }
         };
-        self.list.lines(&rows, height, theme.style(Role::Selected), line)
+        self.list
+            .lines(&rows, height, theme.style(Role::Selected), line)
     }
 }

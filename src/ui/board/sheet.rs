@@ -71,13 +71,17 @@ type Files = (Vec<FileDiff>, Vec<String>);
 
 /// Skips what has been overtaken.
 fn latest<T>(queue: &Receiver<T>) -> impl Iterator<Item = T> {
-    queue.iter().map(|first| queue.try_iter().last().unwrap_or(first))
+    queue
+        .iter()
+        .map(|first| queue.try_iter().last().unwrap_or(first))
 }
 
 impl Press {
     pub fn start(store: Arc<Store>, skin: Arc<Skin>, wake: Waker) -> Self {
-        let ((orders, queue), (printed, sheets)) = (channel::<(u64, Order)>(), channel());
-        let ((to_colour, colouring), newest) = (channel(), Arc::new(AtomicU64::new(0)));
+        let (orders, queue) = channel::<(u64, Order)>();
+        let (printed, sheets) = channel();
+        let (to_colour, colouring) = channel();
+        let newest = Arc::new(AtomicU64::new(0));
         let watched = newest.clone();
         let publish = move |(number, order, files): &(u64, Order, Files), has_colour: bool| {
             let is_outdated = || has_colour && watched.load(Relaxed) != *number;
@@ -90,7 +94,10 @@ impl Press {
         std::thread::spawn(move || latest(&colouring).for_each(|job| publish_again(&job, true)));
         std::thread::spawn(move || {
             latest(&queue).try_for_each(|(number, order)| {
-                let query = Query { text: order.query.clone(), is_being_typed: false };
+                let query = Query {
+                    text: order.query.clone(),
+                    is_being_typed: false,
+                };
                 let writes = order
                     .writes
                     .iter()
@@ -102,7 +109,12 @@ impl Press {
                 to_colour.send(job).ok()
             })
         });
-        Self { orders, newest, sheets, taken: 0 }
+        Self {
+            orders,
+            newest,
+            sheets,
+            taken: 0,
+        }
     }
 
     /// The newest that has been printed since the last call.
@@ -117,7 +129,9 @@ impl Press {
     }
 
     pub fn order(&self, order: Order) {
-        let _ = self.orders.send((self.newest.fetch_add(1, Relaxed) + 1, order));
+        let _ = self
+            .orders
+            .send((self.newest.fetch_add(1, Relaxed) + 1, order));
     }
 }
 
@@ -128,11 +142,17 @@ fn print(
     skin: &Skin,
     is_outdated: impl Fn() -> bool,
 ) -> Option<Sheet> {
-    let (theme, width) = (&skin.theme, order.width);
+    let theme = &skin.theme;
+    let width = order.width;
     let quiet = |text: &str| Line::from(span(text, theme.style(Role::Quiet)));
     let signed = |counts: [usize; 2]| {
-        let parts = counts.into_iter().zip(['+', '-']).filter(|(number, _)| *number > 0);
-        parts.map(|(number, sign)| format!(" {sign}{number}")).collect::<String>()
+        let parts = counts
+            .into_iter()
+            .zip(['+', '-'])
+            .filter(|(number, _)| *number > 0);
+        parts
+            .map(|(number, sign)| format!(" {sign}{number}"))
+            .collect::<String>()
     };
     let head = |file: &FileDiff, lead, style| {
         let tail = format!("{} {}", signed(file.counts()), file.remark);
@@ -146,15 +166,19 @@ fn print(
         line.spans[2] = " ".into();
         line
     };
-    let warning = |file: &FileDiff| match order.shared.contains(&file.change.path) {
-        true => crate::ui::draw::wrap(
-            &shared_note(&file.change.path, &order.workspace),
-            width,
-            theme.style(Role::Ask),
-        ),
-        false => Lines::new(),
+    let warning = |file: &FileDiff| {
+        if order.shared.contains(&file.change.path) {
+            crate::ui::draw::wrap(
+                &shared_note(&file.change.path, &order.workspace),
+                width,
+                theme.style(Role::Ask),
+            )
+        } else {
+            Lines::new()
+        }
     };
-    let (mut lines, mut spots) = (Lines::new(), Vec::new());
+    let mut lines = Lines::new();
+    let mut spots = Vec::new();
     let spot = |file: &FileDiff, hunk, line| Spot {
         change: file.change.clone(),
         from: file.from.clone(),
@@ -162,7 +186,10 @@ fn print(
         line,
     };
     // The list says all that there is to say of a file with no hunks.
-    for file in files.iter().filter(|file| files.len() > 1 || file.hunks.is_empty()) {
+    for file in files
+        .iter()
+        .filter(|file| files.len() > 1 || file.hunks.is_empty())
+    {
         spots.extend(file.hunks.is_empty().then(|| spot(file, None, lines.len())));
         lines.push(head(file, "  ", Style::new()));
         if file.hunks.is_empty() {
@@ -176,7 +203,12 @@ fn print(
             break;
         }
         lines.extend((!lines.is_empty()).then(Line::default));
-        let has_parts = file.change.before.blob().and(file.change.after.blob()).is_some();
+        let has_parts = file
+            .change
+            .before
+            .blob()
+            .and(file.change.after.blob())
+            .is_some();
         spots.extend((!has_parts).then(|| spot(file, None, lines.len())));
         lines.push(head(file, "", theme.style(Role::Key).underlined()));
         lines.extend(warning(file));
@@ -185,9 +217,15 @@ fn print(
                 return None;
             }
             spots.extend(has_parts.then(|| spot(file, Some(number), lines.len())));
-            if order.undone.iter().any(|undone| undone.of == file.change && undone.numbers.contains(&number))
+            if order
+                .undone
+                .iter()
+                .any(|undone| undone.of == file.change && undone.numbers.contains(&number))
             {
-                lines.push(quiet(&format!("{} reverted", hunk.lines().next().unwrap_or_default())));
+                lines.push(quiet(&format!(
+                    "{} reverted",
+                    hunk.lines().next().unwrap_or_default()
+                )));
                 continue;
             }
             let language = (has_colour && lines.len() < MAX_COLOURED_LINES)
@@ -201,7 +239,9 @@ fn print(
                 max_rows: MAX_ROWS_PER_LINE,
             };
             let (shown, rest) = hunk.split_at(
-                hunk.match_indices('\n').nth(MAX_LINES_PER_HUNK).map_or(hunk.len(), |(end, _)| end + 1),
+                hunk.match_indices('\n')
+                    .nth(MAX_LINES_PER_HUNK)
+                    .map_or(hunk.len(), |(end, _)| end + 1),
             );
             lines.extend(hunks::draw(shown, manner));
             lines.extend(
@@ -210,15 +250,19 @@ fn print(
             );
         }
     }
-    lines.extend(
-        lines
-            .is_empty()
-            .then(|| quiet(if order.query.is_empty() { "no lasting change" } else { "no such file" })),
-    );
+    lines.extend(lines.is_empty().then(|| {
+        quiet(if order.query.is_empty() {
+            "no lasting change"
+        } else {
+            "no such file"
+        })
+    }));
     let counts = files
         .iter()
         .map(FileDiff::counts)
-        .fold([0; 2], |sum, counts| [sum[0] + counts[0], sum[1] + counts[1]]);
+        .fold([0; 2], |sum, counts| {
+            [sum[0] + counts[0], sum[1] + counts[1]]
+        });
     Some(Sheet {
         calls: order.calls,
         has_every_write: order.left_out.is_none(),

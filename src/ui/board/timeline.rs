@@ -69,8 +69,20 @@ pub fn call_line(call: &Call, width: u16, view: View) -> Line<'static> {
         (Status::Failed, time) => span(&format!("failed {time}"), style),
         (status, _) => span(status.label(), style),
     };
-    let title = (call.title(), if status == Status::Ahead { style } else { Style::new() });
-    ends(span(&format!("{mark} #{} ", call.id), style), (&title.0, title.1), tail, width)
+    let title = (
+        call.title(),
+        if status == Status::Ahead {
+            style
+        } else {
+            Style::new()
+        },
+    );
+    ends(
+        span(&format!("{mark} #{} ", call.id), style),
+        (&title.0, title.1),
+        tail,
+        width,
+    )
 }
 
 impl Timeline {
@@ -90,7 +102,12 @@ impl Timeline {
 
     pub fn call(&self, view: View) -> Option<CallId> {
         match self.list.chosen? {
-            Key::Turn(turn) => view.review.calls.values().find(|call| call.turn == turn).map(|call| call.id),
+            Key::Turn(turn) => view
+                .review
+                .calls
+                .values()
+                .find(|call| call.turn == turn)
+                .map(|call| call.id),
             Key::Call(call) | Key::Fact(call, _) => Some(call),
             Key::Block(call, _) => call,
         }
@@ -100,7 +117,10 @@ impl Timeline {
         let (review, asked) = (view.review, (self.query.text.clone(), view.review.last_seq));
         if !self.query.text.is_empty() && self.found.0 != asked {
             let text = |call: &Call| {
-                let prompt = call.turn.checked_sub(1).map(|turn| review.turns[turn].clone());
+                let prompt = call
+                    .turn
+                    .checked_sub(1)
+                    .map(|turn| review.turns[turn].clone());
                 let refusals = call.effects.refusals(&review.workspace);
                 call.story(&review.workspace)
                     .into_iter()
@@ -126,7 +146,8 @@ impl Timeline {
         let review = view.review;
         let blocks = |call: Option<CallId>, blocks: &'a [Block]| {
             let is_shown = move |(_, block): &(usize, &Block)| {
-                block.time <= view.now && (call.is_some() || !matches!(block.access, Access::Connect(_)))
+                block.time <= view.now
+                    && (call.is_some() || !matches!(block.access, Access::Connect(_)))
             };
             blocks
                 .iter()
@@ -150,15 +171,21 @@ impl Timeline {
                 }
         };
         let is_whole = self.query.text.is_empty() && self.filter == Filter::All;
-        let (mut rows, mut turn) =
-            (Vec::from_iter(blocks(None, &review.outside.blocks).filter(|_| is_whole)), 0);
+        let mut rows = blocks(None, &review.outside.blocks)
+            .filter(|_| is_whole)
+            .collect::<Vec<_>>();
+        let mut turn = 0;
         for call in review.calls.values().filter(is_wanted) {
             rows.extend(
                 (std::mem::replace(&mut turn, call.turn) != call.turn)
                     .then_some((Key::Turn(call.turn), Row::Turn(call))),
             );
             rows.push((Key::Call(call.id), Row::Call(call)));
-            let story = if self.open.contains(&call.id) { call.story(&review.workspace) } else { Vec::new() };
+            let story = if self.open.contains(&call.id) {
+                call.story(&review.workspace)
+            } else {
+                Vec::new()
+            };
             rows.extend(
                 story
                     .into_iter()
@@ -184,13 +211,25 @@ impl Timeline {
     pub fn perform(&mut self, command: Command, page: u16, view: View) -> Outcome {
         let rows = self.rows(view);
         self.list.move_by(command.rows(page).unwrap_or(0), &rows);
-        match (command, self.list.row(&rows).map(|(_, row)| row), self.call(view)) {
+        match (
+            command,
+            self.list.row(&rows).map(|(_, row)| row),
+            self.call(view),
+        ) {
             (Command::Filter, ..) => {
-                self.filter =
-                    [Filter::Changed, Filter::Connected, Filter::Troubled, Filter::All][self.filter as usize]
+                self.filter = [
+                    Filter::Changed,
+                    Filter::Connected,
+                    Filter::Troubled,
+                    Filter::All,
+                ][self.filter as usize];
             }
             (Command::Open, _, Some(call)) => {
-                self.open = self.open.symmetric_difference(&[call].into()).copied().collect();
+                self.open = self
+                    .open
+                    .symmetric_difference(&[call].into())
+                    .copied()
+                    .collect();
                 self.choose(Some(call));
             }
             (Command::Undo, Some(Row::Turn(first)), _) => {
@@ -201,7 +240,9 @@ impl Timeline {
             }
             (Command::Undo, _, Some(call)) => return Outcome::undo(Calls::One(call)),
             (Command::UndoAfter, _, Some(call)) => return Outcome::undo(Calls::After(call)),
-            (Command::Grant, Some(Row::Block(block)), _) => return Outcome::Allow(block.access.clone()),
+            (Command::Grant, Some(Row::Block(block)), _) => {
+                return Outcome::Allow(block.access.clone());
+            }
             (Command::Grant, ..) => return Outcome::Say("Choose a row that was blocked."),
             (Command::Undo | Command::UndoAfter, ..) => return Outcome::Say("Choose a call."),
             _ => {}
@@ -210,7 +251,9 @@ impl Timeline {
     }
 
     pub fn lines(&mut self, width: u16, height: usize, is_focused: bool, view: View) -> Lines {
-        let (rows, review, theme) = (self.rows(view), view.review, &view.skin.theme);
+        let rows = self.rows(view);
+        let review = view.review;
+        let theme = &view.skin.theme;
         if is_focused {
             self.list.move_by(0, &rows);
         }
@@ -238,17 +281,27 @@ impl Timeline {
             )
         };
         // A row that is cut is repeated in full below the list.
-        let whole = self.list.row(&rows).filter(|(_, row)| is_focused && line(row).to_string().contains('…'));
+        let whole = self
+            .list
+            .row(&rows)
+            .filter(|(_, row)| is_focused && line(row).to_string().contains('…'));
         let whole = whole
             .into_iter()
             .flat_map(|(_, row)| draw::wrap(&text(row), width, Style::new()))
             .take(height / 3);
         let mut below: Lines = whole.collect();
         if !below.is_empty() {
-            below.insert(0, Line::styled("─".repeat(width.into()), theme.style(Role::Border)));
+            below.insert(
+                0,
+                Line::styled("─".repeat(width.into()), theme.style(Role::Border)),
+            );
         }
-        let mut lines =
-            self.list.lines(&rows, height.saturating_sub(below.len()), theme.style(Role::Selected), line);
+        let mut lines = self.list.lines(
+            &rows,
+            height.saturating_sub(below.len()),
+            theme.style(Role::Selected),
+            line,
+        );
         lines.extend(below);
         lines
     }

@@ -13,7 +13,13 @@ use crate::ui::dialog::edit;
 use crate::ui::draw::{Lines, wrap};
 use crate::ui::theme::{Role, Theme};
 
-const TERMS: [Term; 5] = [Term::Once, Term::Minutes(15), Term::Session, Term::Project, Term::Always];
+const TERMS: [Term; 5] = [
+    Term::Once,
+    Term::Minutes(15),
+    Term::Session,
+    Term::Project,
+    Term::Always,
+];
 pub struct Choice {
     pub ask: String,
     exact: String,
@@ -24,8 +30,12 @@ pub struct Choice {
 }
 
 impl Choice {
-    pub const KEYS: [(&str, &str); 4] =
-        [("Enter", "allow"), ("↑↓", "what"), ("←→", "how long"), ("Esc", "cancel")];
+    pub const KEYS: [(&str, &str); 4] = [
+        ("Enter", "allow"),
+        ("↑↓", "what"),
+        ("←→", "how long"),
+        ("Esc", "cancel"),
+    ];
 
     pub fn new(ask: &Ask, places: &Places) -> Self {
         let exact = match &ask.access {
@@ -52,28 +62,40 @@ impl Choice {
     }
 
     pub fn approval(&self) -> Approval {
-        Approval { pattern: self.pattern.clone().filter(|_| self.uses_pattern), term: TERMS[self.term] }
+        Approval {
+            pattern: self.pattern.clone().filter(|_| self.uses_pattern),
+            term: TERMS[self.term],
+        }
     }
 
     pub fn lines(&self, width: u16, places: &Places, theme: &Theme) -> Lines {
-        let option = |is_chosen: bool, text: &str| match is_chosen {
-            true => wrap(&format!("(•) {text}"), width, theme.style(Role::Focus)),
-            false => wrap(&format!("( ) {text}"), width, Style::new()),
+        let option = |is_chosen: bool, text: &str| {
+            if is_chosen {
+                wrap(&format!("(•) {text}"), width, theme.style(Role::Focus))
+            } else {
+                wrap(&format!("( ) {text}"), width, Style::new())
+            }
         };
         let cursor = if self.uses_pattern { "▏" } else { "" };
         let pattern = self
             .pattern
             .iter()
             .flat_map(|pattern| option(self.uses_pattern, &format!("all like: {pattern}{cursor}")));
-        let term = |(index, term): (usize, &Term)| match index == self.term {
-            true => Span::styled(format!("[{term}] "), theme.style(Role::Focus)),
-            false => Span::raw(format!(" {term}  ")),
+        let term = |(index, term): (usize, &Term)| {
+            if index == self.term {
+                Span::styled(format!("[{term}] "), theme.style(Role::Focus))
+            } else {
+                Span::raw(format!(" {term}  "))
+            }
         };
         let place = TERMS[self.term]
             .file(places)
             .map(|file| format!("Saved in {}", short_path(&file, &places.workspace)));
         let place = place.unwrap_or("Not saved.".into());
-        let terms = [Line::default(), Line::from_iter(TERMS.iter().enumerate().map(term))];
+        let terms = [
+            Line::default(),
+            TERMS.iter().enumerate().map(term).collect::<Line>(),
+        ];
         pattern
             .chain(option(!self.uses_pattern, &self.exact))
             .chain(terms)

@@ -21,23 +21,33 @@ impl Live {
     pub(super) fn move_focus(&mut self, focus: Focus, terminal: &Terminal) {
         self.board.leave();
         if focus == Focus::Scrollback {
-            terminal.emulator().start_browsing()
+            terminal.emulator().start_browsing();
         } else {
-            terminal.emulator().back_to_end()
+            terminal.emulator().back_to_end();
         }
-        self.ask.iter_mut().for_each(|ask| ask.scroll = 0);
-        (self.focus, self.search.is_being_typed) = (focus, false);
+        if let Some(ask) = &mut self.ask {
+            ask.scroll = 0;
+        }
+        self.focus = focus;
+        self.search.is_being_typed = false;
     }
 
-    pub(super) fn perform(&mut self, command: Command, place: Place, terminal: &Terminal) -> Result<()> {
+    pub(super) fn perform(
+        &mut self,
+        command: Command,
+        place: Place,
+        terminal: &Terminal,
+    ) -> Result<()> {
         let arrangement = |wanted| Areas::new(screen::area(), wanted).arrangement;
         match command {
-            Command::Allow => {
-                self.answer(&self.answerable()?, Answer::Allow(Approval::exactly(Term::Once)))?
-            }
-            Command::AllowForSession => {
-                self.answer(&self.answerable()?, Answer::Allow(Approval::exactly(Term::Session)))?
-            }
+            Command::Allow => self.answer(
+                &self.answerable()?,
+                Answer::Allow(Approval::exactly(Term::Once)),
+            )?,
+            Command::AllowForSession => self.answer(
+                &self.answerable()?,
+                Answer::Allow(Approval::exactly(Term::Session)),
+            )?,
             Command::AllowMore => {
                 self.answerable()?;
                 self.dialog = self
@@ -48,7 +58,10 @@ impl Live {
             Command::Grants => self.dialog = Some(Dialog::Grants(self.gate.grants(), 0)),
             Command::Deny => self.answer(&self.answerable()?, Answer::Deny(None))?,
             Command::DenyWithReason => {
-                self.dialog = Some(Dialog::Reason { ask: self.answerable()?, text: String::new() })
+                self.dialog = Some(Dialog::Reason {
+                    ask: self.answerable()?,
+                    text: String::new(),
+                });
             }
             Command::Ask if self.ask.is_none() => return Err(Error::new(NO_ASK)),
             Command::Ask => self.move_focus(Focus::Ask, terminal),
@@ -61,35 +74,46 @@ impl Live {
             Command::Redo => self.conclude(Outcome::Restore(Step::Redo))?,
             Command::Mode => {
                 let (mode, meaning) = match self.gate.mode() {
-                    Mode::Review => {
-                        (Mode::Auto, "asks only for what leaves the workspace or cannot be undone")
-                    }
+                    Mode::Review => (
+                        Mode::Auto,
+                        "asks only for what leaves the workspace or cannot be undone",
+                    ),
                     Mode::Auto => (Mode::Strict, "asks for every call"),
                     Mode::Strict => (Mode::Review, "asks before each command and each change"),
                 };
                 self.gate.set_mode(mode)?;
                 self.notify(meaning);
             }
-            Command::Freeze if self.gate.is_frozen_by_user() => self.gate.control(Control::Resume)?,
+            Command::Freeze if self.gate.is_frozen_by_user() => {
+                self.gate.control(Control::Resume)?;
+            }
             Command::Freeze => self.gate.control(Control::Freeze)?,
             Command::Kill => self.gate.control(Control::Kill)?,
             Command::Hide if arrangement(self.arrangement) != Arrangement::Hidden => {
-                self.arrangement = Arrangement::Hidden
+                self.arrangement = Arrangement::Hidden;
             }
             Command::Stack if arrangement(self.arrangement) == Arrangement::Below => {
-                self.arrangement = Arrangement::Beside
+                self.arrangement = Arrangement::Beside;
             }
             Command::Hide if arrangement(Arrangement::Beside) == Arrangement::Beside => {
-                self.arrangement = Arrangement::Beside
+                self.arrangement = Arrangement::Beside;
             }
             Command::Hide | Command::Stack => self.arrangement = Arrangement::Below,
             Command::Help => {
-                self.dialog = Some(Dialog::Reading(Reading::help(place, &place.commands(), &self.skin)))
+                self.dialog = Some(Dialog::Reading(Reading::help(
+                    place,
+                    &place.commands(),
+                    &self.skin,
+                )));
             }
             Command::Quit => self.dialog = Some(Dialog::Quit),
             command => {
-                let rows = command.rows(screen::area().height.saturating_sub(4)).unwrap_or(0);
-                self.ask.iter_mut().for_each(|ask| ask.scroll = ask.scroll.saturating_add_signed(rows));
+                let rows = command
+                    .rows(screen::area().height.saturating_sub(4))
+                    .unwrap_or(0);
+                if let Some(ask) = &mut self.ask {
+                    ask.scroll = ask.scroll.saturating_add_signed(rows);
+                }
             }
         }
         Ok(())
@@ -105,7 +129,7 @@ impl Live {
             Command::LineStart => emulator.step(Motion::First),
             Command::LineEnd => emulator.step(Motion::Last),
             Command::Select | Command::SelectLines => {
-                emulator.toggle_selection(command == Command::SelectLines)
+                emulator.toggle_selection(command == Command::SelectLines);
             }
             Command::Search => self.search.begin(),
             Command::Next | Command::Previous if self.search.text.is_empty() => {}
@@ -115,10 +139,16 @@ impl Live {
                 }
             }
             Command::Copy | Command::Back | Command::Quit | Command::Help => {
-                self.to_copy = (command == Command::Copy).then(|| emulator.take_selected()).flatten();
+                self.to_copy = (command == Command::Copy)
+                    .then(|| emulator.take_selected())
+                    .flatten();
                 drop(emulator);
                 return self.perform(
-                    if command == Command::Help { command } else { Command::Back },
+                    if command == Command::Help {
+                        command
+                    } else {
+                        Command::Back
+                    },
                     Place::Scrollback,
                     terminal,
                 );
@@ -126,7 +156,9 @@ impl Live {
             command => {
                 let rows = command.rows(self.agent_area.height).unwrap_or(0) as i32;
                 // A page moves the view, and the cursor with it.
-                (rows.abs() > 1).then(|| emulator.scroll(rows));
+                if rows.abs() > 1 {
+                    emulator.scroll(rows);
+                }
                 emulator.move_by(rows);
             }
         }
@@ -143,18 +175,25 @@ impl Live {
                     Place::List,
                     &self.board.commands(shown!(self)),
                     &self.skin,
-                )))
+                )));
             }
             Outcome::Restore(step) => {
                 let plan = Some(self.gate.plan(step)?)
                     .filter(|plan| !plan.is_empty())
                     .ok_or_else(|| Error::new(NO_CHANGE))?;
-                self.dialog =
-                    Some(Dialog::Reading(Reading::preview(plan, workspace, &self.gate.store.blobs)));
+                self.dialog = Some(Dialog::Reading(Reading::preview(
+                    plan,
+                    workspace,
+                    &self.gate.store.blobs,
+                )));
             }
             Outcome::Allow(access) => {
-                self.gate.grant(&access, &Approval::exactly(Term::Session))?;
-                self.notify(format!("For this session the agent may {}.", access.describe(workspace)));
+                self.gate
+                    .grant(&access, &Approval::exactly(Term::Session))?;
+                self.notify(format!(
+                    "For this session the agent may {}.",
+                    access.describe(workspace)
+                ));
             }
             Outcome::Block(host) => {
                 self.gate.block(&host)?;
@@ -162,7 +201,11 @@ impl Live {
             }
             Outcome::Why(path) => {
                 self.gate.settle_lineage()?;
-                self.dialog = Some(Dialog::Reading(Reading::why(&path, workspace, &self.gate.store)?));
+                self.dialog = Some(Dialog::Reading(Reading::why(
+                    &path,
+                    workspace,
+                    &self.gate.store,
+                )?));
             }
             Outcome::Say(text) => self.notify(text),
         }

@@ -20,12 +20,14 @@ impl Live {
     pub(super) fn let_images_in(&mut self, input: Input) -> Result<Vec<Input>> {
         match &input {
             Input::Pasted(bytes) if self.typing.pasted.len() < MAX_DRAGGED_BYTES => {
-                self.typing.pasted.extend(bytes)
+                self.typing.pasted.extend(bytes);
             }
             Input::PasteEnd => {
-                let text = String::from_utf8_lossy(&std::mem::take(&mut self.typing.pasted)).into_owned();
+                let text =
+                    String::from_utf8_lossy(&std::mem::take(&mut self.typing.pasted)).into_owned();
                 for image in self.images_named(&text) {
-                    self.gate.grant(&Access::read(&image), &Approval::exactly(Term::Session))?;
+                    self.gate
+                        .grant(&Access::read(&image), &Approval::exactly(Term::Session))?;
                 }
             }
             // The agent would ask the display for the picture. It takes a pasted path just as well.
@@ -47,13 +49,26 @@ impl Live {
     fn images_named(&self, text: &str) -> Vec<PathBuf> {
         let policy = &self.gate.policy;
         let image = |word: &str| {
-            let word = word.strip_prefix("file://").map_or(word.into(), |path| path.replace("%20", " "));
+            let word = word
+                .strip_prefix("file://")
+                .map_or(word.into(), |path| path.replace("%20", " "));
             let path = policy.resolve(&word, &policy.places.workspace);
             let kind = path.extension()?.to_str()?.to_lowercase();
-            (["png", "jpg", "jpeg", "gif", "webp"].contains(&&*kind) && path.is_file()).then_some(path)
+            (["png", "jpg", "jpeg", "gif", "webp"].contains(&&*kind) && path.is_file())
+                .then_some(path)
         };
-        let quoted = || shell::parse(text)?.commands.concat().iter().map(|word| image(&word.text)).collect();
-        let mut images = image(text.trim()).map(|path| vec![path]).or_else(quoted).unwrap_or_default();
+        let quoted = || {
+            shell::parse(text)?
+                .commands
+                .concat()
+                .iter()
+                .map(|word| image(&word.text))
+                .collect()
+        };
+        let mut images = image(text.trim())
+            .map(|path| vec![path])
+            .or_else(quoted)
+            .unwrap_or_default();
         images.retain(|path| policy.judge_read(path, false).level == Level::Ask);
         images
     }

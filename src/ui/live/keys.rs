@@ -26,13 +26,20 @@ impl Live {
     pub(super) fn handle(&mut self, inputs: Vec<Input>, terminal: &Terminal) {
         let mut for_agent = Vec::new();
         for input in inputs {
-            for input in if self.has_agent_the_keys() { vec![input] } else { input.without_alt() } {
+            for input in if self.has_agent_the_keys() {
+                vec![input]
+            } else {
+                input.without_alt()
+            } {
                 let routed = self.route(input, terminal);
-                match routed.and_then(|input| input.map_or(Ok(Vec::new()), |input| self.let_images_in(input)))
-                {
-                    Ok(inputs) => {
-                        for_agent.extend(inputs.into_iter().flat_map(|input| self.encode(input, terminal)))
-                    }
+                match routed.and_then(|input| {
+                    input.map_or(Ok(Vec::new()), |input| self.let_images_in(input))
+                }) {
+                    Ok(inputs) => for_agent.extend(
+                        inputs
+                            .into_iter()
+                            .flat_map(|input| self.encode(input, terminal)),
+                    ),
                     Err(error) => self.notify(error.cause),
                 }
             }
@@ -49,7 +56,8 @@ impl Live {
             _ => {}
         }
         let mut emulator = terminal.emulator();
-        if matches!(input, Input::Key(key, _) if key != Key::Passive) || input == Input::PasteStart {
+        if matches!(input, Input::Key(key, _) if key != Key::Passive) || input == Input::PasteStart
+        {
             emulator.back_to_end();
         }
         input.encode(emulator.modes())
@@ -75,10 +83,12 @@ impl Live {
             Input::PasteStart | Input::Pasted(_) | Input::PasteEnd | Input::Answer(_) => {
                 self.after_prefix = None;
                 if let (Input::Pasted(bytes), Some(text)) = (&input, self.text_being_typed()) {
-                    String::from_utf8_lossy(bytes)
+                    for c in String::from_utf8_lossy(bytes)
                         .replace(['\r', '\n'], " ")
                         .chars()
-                        .for_each(|c| edit(text, Key::Char(c)));
+                    {
+                        edit(text, Key::Char(c));
+                    }
                 }
                 self.has_agent_the_keys()
             }
@@ -88,9 +98,13 @@ impl Live {
 
     fn text_being_typed(&mut self) -> Option<&mut String> {
         match &mut self.dialog {
-            Some(Dialog::Reason { text, .. } | Dialog::Allow(Choice { pattern: Some(text), .. })) => {
-                Some(text)
-            }
+            Some(
+                Dialog::Reason { text, .. }
+                | Dialog::Allow(Choice {
+                    pattern: Some(text),
+                    ..
+                }),
+            ) => Some(text),
             _ => self.search.is_being_typed.then_some(&mut self.search.text),
         }
     }
@@ -98,7 +112,11 @@ impl Live {
     /// True if the key is the agent's.
     fn press(&mut self, key: Key, terminal: &Terminal) -> Result<bool> {
         let skin = self.skin.clone();
-        let lookup = |place| skin.keymap.lookup(place, key).or((key == CTRL_C).then_some(Command::Back));
+        let lookup = |place| {
+            skin.keymap
+                .lookup(place, key)
+                .or((key == CTRL_C).then_some(Command::Back))
+        };
         if key == skin.keymap.prefix {
             self.after_prefix = self.after_prefix.xor(Some(Instant::now()));
             return Ok(self.after_prefix.is_none());
@@ -122,16 +140,24 @@ impl Live {
             self.in_dialog(dialog, key)?;
         } else if self.board.focus.is_some() {
             let outcome = self.board.press(key, shown!(self));
-            self.board.focus.is_none().then(|| self.move_focus(Focus::Agent, terminal));
+            if self.board.focus.is_none() {
+                self.move_focus(Focus::Agent, terminal);
+            }
             self.conclude(outcome)?;
         } else if self.search.is_being_typed {
             self.search.press(key);
-            (key == Key::Enter).then(|| self.browse(Command::Next, terminal)).transpose()?;
+            if key == Key::Enter {
+                self.browse(Command::Next, terminal)?;
+            }
         } else {
             match self.focus {
                 Focus::Agent => return Ok(true),
-                Focus::Ask => lookup(Place::Ask).map(|command| self.perform(command, Place::Ask, terminal)),
-                Focus::Scrollback => lookup(Place::Scrollback).map(|command| self.browse(command, terminal)),
+                Focus::Ask => {
+                    lookup(Place::Ask).map(|command| self.perform(command, Place::Ask, terminal))
+                }
+                Focus::Scrollback => {
+                    lookup(Place::Scrollback).map(|command| self.browse(command, terminal))
+                }
             }
             .transpose()?;
         }
@@ -145,19 +171,29 @@ impl Live {
                 Response::Close => {}
                 Response::GoAhead(plan) => {
                     self.gate.restore(&plan)?;
-                    let left =
-                        plan.left(&self.gate.policy.places.workspace).map(|left| format!(", but for {left}"));
-                    self.notify(format!("{}: done{}.", plan.title(), left.unwrap_or_default()));
+                    let left = plan
+                        .left(&self.gate.policy.places.workspace)
+                        .map(|left| format!(", but for {left}"));
+                    self.notify(format!(
+                        "{}: done{}.",
+                        plan.title(),
+                        left.unwrap_or_default()
+                    ));
                 }
                 Response::EndWriters(plan) => {
-                    let (plan, workspace) =
-                        (self.gate.end_writers(&plan)?, &self.gate.policy.places.workspace);
-                    self.dialog =
-                        Some(Dialog::Reading(Reading::preview(plan, workspace, &self.gate.store.blobs)));
+                    let plan = self.gate.end_writers(&plan)?;
+                    let workspace = &self.gate.policy.places.workspace;
+                    self.dialog = Some(Dialog::Reading(Reading::preview(
+                        plan,
+                        workspace,
+                        &self.gate.store.blobs,
+                    )));
                 }
             },
             (_, Key::Escape | CTRL_C) => {}
-            (Dialog::Reason { ask, text }, Key::Enter) => self.answer(&ask, Answer::Deny(Some(text)))?,
+            (Dialog::Reason { ask, text }, Key::Enter) => {
+                self.answer(&ask, Answer::Deny(Some(text)))?;
+            }
             (Dialog::Reason { ask, mut text }, key) => {
                 edit(&mut text, key);
                 self.dialog = Some(Dialog::Reason { ask, text });
@@ -177,9 +213,17 @@ impl Live {
                     .filter(|_| key == Key::Char('x'))
                     .map(|grant| self.gate.revoke(&grant.id))
                     .transpose()?;
-                let rows = self.skin.keymap.lookup(Place::List, key).and_then(|command| command.rows(10));
-                let (grants, row) = (self.gate.grants(), row.saturating_add_signed(rows.unwrap_or(0)));
-                self.dialog = Some(Dialog::Grants(grants.clone(), row.min(grants.len().saturating_sub(1))));
+                let rows = self
+                    .skin
+                    .keymap
+                    .lookup(Place::List, key)
+                    .and_then(|command| command.rows(10));
+                let grants = self.gate.grants();
+                let row = row.saturating_add_signed(rows.unwrap_or(0));
+                self.dialog = Some(Dialog::Grants(
+                    grants.clone(),
+                    row.min(grants.len().saturating_sub(1)),
+                ));
             }
 
             (Dialog::Quit, Key::Char('y')) => self.wants_to_end = true,

@@ -26,15 +26,25 @@ impl Areas {
         let (arrangement, layout) = match wanted {
             Arrangement::Beside if screen.width >= WIDE => {
                 let side = (screen.width - 80).min(screen.width / 5 * 2);
-                (wanted, Layout::horizontal([Constraint::Fill(1), Constraint::Length(side)]))
+                (
+                    wanted,
+                    Layout::horizontal([Constraint::Fill(1), Constraint::Length(side)]),
+                )
             }
-            Arrangement::Below if screen.height >= 16 => {
-                (wanted, Layout::vertical([Constraint::Fill(3), Constraint::Fill(2)]))
-            }
+            Arrangement::Below if screen.height >= 16 => (
+                wanted,
+                Layout::vertical([Constraint::Fill(3), Constraint::Fill(2)]),
+            ),
             _ => (Arrangement::Hidden, last_row),
         };
         let [agent, panes] = layout.areas(body);
-        Self { arrangement, agent, panes, body, status }
+        Self {
+            arrangement,
+            agent,
+            panes,
+            body,
+            status,
+        }
     }
 
     pub fn agent_size(&self) -> Size {

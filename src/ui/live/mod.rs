@@ -112,14 +112,24 @@ use shown;
 /// Runs a session on the user's terminal, and gives the terminal back.
 pub fn attend(prepared: Prepared) -> Result<(Arc<Gate>, Ending)> {
     let policy = &prepared.policy;
-    let (arrangement, welcome) = (policy.ui.panes.unwrap_or_default(), policy.overview());
-    let notice = prepared.warnings.first().map(|warning| (warning.clone(), Instant::now()));
+    let arrangement = policy.ui.panes.unwrap_or_default();
+    let welcome = policy.overview();
+    let notice = prepared
+        .warnings
+        .first()
+        .map(|warning| (warning.clone(), Instant::now()));
     let (skin, mut screen) = Skin::new(&policy.ui, &policy.places)?.put_on()?;
-    let mut session =
-        prepared.start(Some((Areas::new(screen::area(), arrangement).agent_size(), screen.outer.clone())))?;
+    let mut session = prepared.start(Some((
+        Areas::new(screen::area(), arrangement).agent_size(),
+        screen.outer.clone(),
+    )))?;
     let mut live = Live {
         gate: session.gate.clone(),
-        board: Board::new(session.gate.store.clone(), skin.clone(), session.wakeup.waker()),
+        board: Board::new(
+            session.gate.store.clone(),
+            skin.clone(),
+            session.wakeup.waker(),
+        ),
         skin,
         review: Review::default(),
         arrangement,
@@ -148,14 +158,18 @@ pub fn attend(prepared: Prepared) -> Result<(Arc<Gate>, Ending)> {
 impl Live {
     fn run(&mut self, session: &mut Session, screen: &mut Screen) -> Result<()> {
         session.wakeup.on_signal(libc::SIGWINCH)?;
-        let (mut next_frame, mut has_input) = (Instant::now(), true);
+        let mut next_frame = Instant::now();
+        let mut has_input = true;
         // After a key, the frame that shows its echo does not wait its turn.
-        let (mut urgent_frames, mut may_put_off) = (0_u8, true);
+        let mut urgent_frames = 0_u8;
+        let mut may_put_off = true;
         while let Some(terminal) = &session.terminal {
             let now = Instant::now();
             let mut deadlines = vec![
                 screen.input_deadline(),
-                self.after_prefix.map(|since| since + POPUP_DELAY).filter(|popup| *popup > now),
+                self.after_prefix
+                    .map(|since| since + POPUP_DELAY)
+                    .filter(|popup| *popup > now),
             ];
             if now < next_frame && urgent_frames == 0 {
                 // Until then, only a key is worth waking up for.
@@ -167,10 +181,14 @@ impl Live {
             } else {
                 may_put_off = true;
                 deadlines.push(self.refresh(terminal, screen)?);
-                (next_frame, urgent_frames) = (Instant::now() + FRAME_TIME, urgent_frames.saturating_sub(1));
+                next_frame = Instant::now() + FRAME_TIME;
+                urgent_frames = urgent_frames.saturating_sub(1);
             }
-            let timeout =
-                deadlines.into_iter().flatten().min().map(|deadline| deadline.saturating_duration_since(now));
+            let timeout = deadlines
+                .into_iter()
+                .flatten()
+                .min()
+                .map(|deadline| deadline.saturating_duration_since(now));
             let woken = session.wait(has_input.then(rustix::stdio::stdin), timeout);
             match woken {
                 Woken::Ended => break,
@@ -204,27 +222,39 @@ impl Live {
     fn refresh(&mut self, terminal: &Terminal, screen: &mut Screen) -> Result<Option<Instant>> {
         let findings = self.review.findings.len();
         let seen = self.review.last_seq;
-        self.gate.store.each_event(&self.gate.session, seen, |event| self.review.add(&event))?;
-        (self.review.last_seq > seen).then(|| self.review.forget_old());
+        self.gate
+            .store
+            .each_event(&self.gate.session, seen, |event| self.review.add(&event))?;
+        if self.review.last_seq > seen {
+            self.review.forget_old();
+        }
         if let Some(finding) = self.review.findings.get(findings) {
             self.notify(format!("Warning: {}", finding.detail));
         }
-        self.notice.take_if(|(_, since)| since.elapsed() >= NOTICE_TIME);
-        if self.show_oldest_ask() {
-            self.ask.iter().for_each(|shown| {
-                screen.alert(&format!("chiton: {} is waiting for your approval", shown.ask.who))
-            });
+        self.notice
+            .take_if(|(_, since)| since.elapsed() >= NOTICE_TIME);
+        if self.show_oldest_ask()
+            && let Some(shown) = &self.ask
+        {
+            screen.alert(&format!(
+                "chiton: {} is waiting for your approval",
+                shown.ask.who
+            ));
         }
         terminal.resize(Areas::new(screen::area(), self.arrangement).agent_size())?;
         let mut emulator = terminal.emulator();
         emulator.outer.clone_from(&screen.outer);
-        let (wishes, mut modes, title) =
-            (std::mem::take(&mut emulator.wishes), emulator.modes(), self.title(&emulator.title));
-        let (picture, lines_up, deadline) =
-            (emulator.view(), emulator.lines_up(), emulator.update_deadline());
+        let wishes = std::mem::take(&mut emulator.wishes);
+        let mut modes = emulator.modes();
+        let title = self.title(&emulator.title);
+        let picture = emulator.view();
+        let lines_up = emulator.lines_up();
+        let deadline = emulator.update_deadline();
         drop(emulator);
 
-        wishes.bell.then(|| screen.ring());
+        if wishes.bell {
+            screen.ring();
+        }
         if let Some(text) = wishes.copy {
             screen.copy(&text);
             self.notify(format!(
@@ -235,17 +265,28 @@ impl Live {
         if let Some(text) = self.to_copy.take() {
             screen.copy(&text);
             desktop::copy(&self.gate.policy, &text);
-            self.notify(format!("Copied {}.", count(text.chars().count(), "character")));
+            self.notify(format!(
+                "Copied {}.",
+                count(text.chars().count(), "character")
+            ));
         }
         if !self.has_agent_the_keys() {
-            modes = Modes { kitty: modes.kitty & 1, cursor_shape: 0, ..modes };
+            modes = Modes {
+                kitty: modes.kitty & 1,
+                cursor_shape: 0,
+                ..modes
+            };
         }
         screen.mirror(self.skin.with_mouse(modes), &title);
         screen.draw(|canvas| self.draw(canvas, &picture, lines_up));
-        let is_whole =
-            self.has_agent_the_keys() && self.ask.is_none() && self.agent_area.height >= picture.size.rows;
+        let is_whole = self.has_agent_the_keys()
+            && self.ask.is_none()
+            && self.agent_area.height >= picture.size.rows;
         self.uncovered = is_whole.then_some(picture);
-        Ok(deadline.into_iter().chain(self.notice.as_ref().map(|(_, since)| *since + NOTICE_TIME)).min())
+        Ok(deadline
+            .into_iter()
+            .chain(self.notice.as_ref().map(|(_, since)| *since + NOTICE_TIME))
+            .min())
     }
 
     fn can_echo(&self) -> bool {
@@ -254,16 +295,34 @@ impl Live {
 
     /// Draws only the rows that the agent has changed, which is far quicker than a frame. False if there are none.
     fn echo(&mut self, terminal: &Terminal, screen: &mut Screen) -> bool {
-        let Some(picture) = &mut self.uncovered else { return false };
+        let Some(picture) = &mut self.uncovered else {
+            return false;
+        };
         let changed = terminal.emulator().renew(picture);
-        changed.map(|rows| screen.redraw_rows(picture, self.agent_area, rows)).is_some()
+        changed
+            .map(|rows| screen.redraw_rows(picture, self.agent_area, rows))
+            .is_some()
     }
 
     /// The agent's own title comes last, so that it cannot pass for chiton's.
     fn title(&self, agents: &str) -> String {
-        let project = self.gate.policy.places.workspace.file_name().unwrap_or_default().display();
-        let waiting = if self.ask.is_some() { "(waiting for approval) " } else { "" };
-        format!("{waiting}chiton: {project}{}{agents:.100}", if agents.is_empty() { "" } else { " · " })
+        let project = self
+            .gate
+            .policy
+            .places
+            .workspace
+            .file_name()
+            .unwrap_or_default()
+            .display();
+        let waiting = if self.ask.is_some() {
+            "(waiting for approval) "
+        } else {
+            ""
+        };
+        format!(
+            "{waiting}chiton: {project}{}{agents:.100}",
+            if agents.is_empty() { "" } else { " · " }
+        )
     }
 
     /// True if that changes what is on show.
@@ -273,9 +332,12 @@ impl Live {
         let is_new = oldest.as_ref().map(|ask| &ask.id) != shown.as_ref();
         if is_new {
             self.ask = oldest.map(|ask| AskBox::new(Arc::unwrap_or_clone(ask)));
-            self.dialog.take_if(|dialog| matches!(dialog, Dialog::Reason { .. } | Dialog::Allow(_)));
+            self.dialog
+                .take_if(|dialog| matches!(dialog, Dialog::Reason { .. } | Dialog::Allow(_)));
         }
-        self.ask.iter_mut().for_each(|ask| ask.behind = waiting - 1);
+        if let Some(ask) = &mut self.ask {
+            ask.behind = waiting - 1;
+        }
         is_new
     }
 

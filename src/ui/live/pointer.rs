@@ -10,9 +10,11 @@ use crate::ui::board::View;
 impl Live {
     /// Returns what the agent should get for it.
     pub(super) fn point(&mut self, mouse: Mouse, terminal: &Terminal) -> Option<Input> {
-        let (gesture, area) = (mouse.gesture(), self.agent_area);
+        let gesture = mouse.gesture();
+        let area = self.agent_area;
         // A drag belongs to where it began.
-        let continues = self.typing.is_dragging && matches!(gesture, Gesture::Drag | Gesture::Release);
+        let continues =
+            self.typing.is_dragging && matches!(gesture, Gesture::Drag | Gesture::Release);
         self.typing.is_dragging &= gesture != Gesture::Release;
         if self.dialog.is_some()
             || area.is_empty()
@@ -21,7 +23,8 @@ impl Live {
             return None;
         }
         if !continues
-            && (self.board.point(mouse, shown!(self)) || !area.contains((mouse.column, mouse.row).into()))
+            && (self.board.point(mouse, shown!(self))
+                || !area.contains((mouse.column, mouse.row).into()))
         {
             if let (Gesture::Wheel(rows), Some(ask), false) =
                 (gesture, &mut self.ask, self.board.covers(mouse))
@@ -33,7 +36,11 @@ impl Live {
         if gesture == Gesture::Press {
             self.typing.is_dragging = true;
             self.board.leave();
-            self.focus = if self.focus == Focus::Ask { Focus::Agent } else { self.focus };
+            self.focus = if self.focus == Focus::Ask {
+                Focus::Agent
+            } else {
+                self.focus
+            };
         }
         let mut inside = mouse;
         inside.column = mouse.column.clamp(area.x, area.right() - 1) - area.x;
@@ -44,11 +51,18 @@ impl Live {
             _ if mode.intersects(TermMode::MOUSE_MODE) && self.focus != Focus::Scrollback => {
                 return Some(Input::Mouse(inside));
             }
-            Gesture::Wheel(rows) if mode.contains(TermMode::ALT_SCREEN | TermMode::ALTERNATE_SCROLL) => {
-                let arrow = Input::Key(Key::Other, if rows < 0 { b"\x1b[A" } else { b"\x1b[B" }.into());
+            Gesture::Wheel(rows)
+                if mode.contains(TermMode::ALT_SCREEN | TermMode::ALTERNATE_SCROLL) =>
+            {
+                let arrow = Input::Key(
+                    Key::Other,
+                    if rows < 0 { b"\x1b[A" } else { b"\x1b[B" }.into(),
+                );
                 return Some(Input::Key(
                     Key::Other,
-                    arrow.encode(emulator.modes()).repeat(rows.unsigned_abs().into()),
+                    arrow
+                        .encode(emulator.modes())
+                        .repeat(rows.unsigned_abs().into()),
                 ));
             }
             Gesture::Wheel(rows) => emulator.scroll(rows.into()),

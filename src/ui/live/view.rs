@@ -20,14 +20,24 @@ use crate::ui::theme::Role;
 
 impl Live {
     /// `lines_up` is how far the agent's picture is scrolled back, and how far it can be.
-    pub(super) fn draw(&mut self, canvas: &mut Canvas, picture: &Picture, lines_up: (usize, usize)) {
+    pub(super) fn draw(
+        &mut self,
+        canvas: &mut Canvas,
+        picture: &Picture,
+        lines_up: (usize, usize),
+    ) {
         let areas = Areas::new(canvas.area(), self.arrangement);
         let ask = self.place_ask(&areas);
         let beside_ask = |area: Rect| match ask.filter(|ask| ask.intersects(area)) {
-            Some(ask) if ask.y <= area.y => {
-                Rect { y: ask.bottom(), height: area.bottom().saturating_sub(ask.bottom()), ..area }
-            }
-            Some(ask) => Rect { height: ask.y - area.y, ..area },
+            Some(ask) if ask.y <= area.y => Rect {
+                y: ask.bottom(),
+                height: area.bottom().saturating_sub(ask.bottom()),
+                ..area
+            },
+            Some(ask) => Rect {
+                height: ask.y - area.y,
+                ..area
+            },
             None => area,
         };
         self.agent_area = beside_ask(areas.agent);
@@ -35,7 +45,12 @@ impl Live {
         if areas.arrangement == Arrangement::Hidden {
             canvas.put(self.strip(areas.panes.width), areas.panes);
         }
-        self.board.draw(canvas, beside_ask(areas.panes), beside_ask(areas.body), shown!(self));
+        self.board.draw(
+            canvas,
+            beside_ask(areas.panes),
+            beside_ask(areas.body),
+            shown!(self),
+        );
         let (skin, keymap) = (self.skin.clone(), &self.skin.keymap);
         if let Some((area, shown)) = ask.zip(self.ask.as_mut()) {
             let keys = match self.focus {
@@ -50,28 +65,55 @@ impl Live {
             );
         }
         self.draw_dialog(canvas, areas.body);
-        if self.after_prefix.is_some_and(|since| since.elapsed() >= POPUP_DELAY) {
-            prefix_popup(canvas, beside_ask(areas.body), &self.commands_after_prefix(), &skin);
+        if self
+            .after_prefix
+            .is_some_and(|since| since.elapsed() >= POPUP_DELAY)
+        {
+            prefix_popup(
+                canvas,
+                beside_ask(areas.body),
+                &self.commands_after_prefix(),
+                &skin,
+            );
         }
         self.draw_status(canvas, areas.status, lines_up);
-        canvas.cursor.take_if(|_| self.board.focus.is_some() || self.focus == Focus::Ask && ask.is_some());
+        canvas
+            .cursor
+            .take_if(|_| self.board.focus.is_some() || self.focus == Focus::Ask && ask.is_some());
     }
 
     /// It always covers cells that the agent cannot draw on, so no picture of the agent's can pass for it.
     fn place_ask(&mut self, areas: &Areas) -> Option<Rect> {
-        let (is_focused, workspace) = (self.focus == Focus::Ask, &self.gate.policy.places.workspace);
-        let (ask, side, body) = (self.ask.as_mut()?, areas.panes, areas.body);
+        let is_focused = self.focus == Focus::Ask;
+        let workspace = &self.gate.policy.places.workspace;
+        let ask = self.ask.as_mut()?;
+        let side = areas.panes;
+        let body = areas.body;
         let mut height = |width| ask.height(width, workspace, &self.skin.theme);
         let is_beside = areas.arrangement == Arrangement::Beside
             && !(is_focused && (side.width < dialog::WIDTH || height(side.width) > side.height));
-        let (column, most) = if is_beside { (side, side.height / 3 * 2) } else { (body, body.height / 2) };
-        let height =
-            height(column.width).min(if is_focused { u16::MAX } else { most.max(4) }).min(column.height);
-        Some(Rect { y: if is_beside { column.y } else { column.bottom() - height }, height, ..column })
+        let (column, most) = if is_beside {
+            (side, side.height / 3 * 2)
+        } else {
+            (body, body.height / 2)
+        };
+        let height = height(column.width)
+            .min(if is_focused { u16::MAX } else { most.max(4) })
+            .min(column.height);
+        Some(Rect {
+            y: if is_beside {
+                column.y
+            } else {
+                column.bottom() - height
+            },
+            height,
+            ..column
+        })
     }
 
     fn draw_dialog(&mut self, canvas: &mut Canvas, within: Rect) {
-        let (theme, width) = (&self.skin.theme, dialog::inner_width(within));
+        let theme = &self.skin.theme;
+        let width = dialog::inner_width(within);
         let content: (_, Lines, &[_]) = match &mut self.dialog {
             None => return,
             Some(Dialog::Reading(reading)) => return reading.draw(canvas, within, &self.skin),
@@ -80,19 +122,42 @@ impl Live {
                 wrap(&format!("{text}▏"), width, Style::new()),
                 &[("Enter", "deny"), ("Esc", "cancel")],
             ),
-            Some(Dialog::Allow(choice)) => {
-                ("Allow", choice.lines(width, &self.gate.policy.places, theme), &Choice::KEYS)
-            }
+            Some(Dialog::Allow(choice)) => (
+                "Allow",
+                choice.lines(width, &self.gate.policy.places, theme),
+                &Choice::KEYS,
+            ),
             Some(Dialog::Grants(grants, chosen)) => {
-                let row = |(row, grant): (usize, &Grant)| match row == *chosen {
-                    true => wrap(&format!("› {}", grant.describe()), width, theme.style(Role::Selected)),
-                    false => vec![Line::from(fit(&format!("  {}", grant.describe()), width.into()))],
+                let row = |(row, grant): (usize, &Grant)| {
+                    if row == *chosen {
+                        wrap(
+                            &format!("› {}", grant.describe()),
+                            width,
+                            theme.style(Role::Selected),
+                        )
+                    } else {
+                        vec![Line::from(fit(
+                            &format!("  {}", grant.describe()),
+                            width.into(),
+                        ))]
+                    }
                 };
                 let above = chosen.saturating_sub(usize::from(within.height / 2));
-                let none =
-                    grants.is_empty().then(|| Line::from("None. An answer other than \"once\" makes one."));
-                let lines = grants.iter().enumerate().skip(above).flat_map(row).chain(none).collect();
-                ("Grants", lines, &[("x", "revoke"), ("↑↓", "move"), ("Esc", "close")])
+                let none = grants
+                    .is_empty()
+                    .then(|| Line::from("None. An answer other than \"once\" makes one."));
+                let lines = grants
+                    .iter()
+                    .enumerate()
+                    .skip(above)
+                    .flat_map(row)
+                    .chain(none)
+                    .collect();
+                (
+                    "Grants",
+                    lines,
+                    &[("x", "revoke"), ("↑↓", "move"), ("Esc", "close")],
+                )
             }
             Some(Dialog::Quit) => (
                 "Quit",
@@ -112,15 +177,22 @@ impl Live {
     }
 
     fn draw_status(&self, canvas: &mut Canvas, area: Rect, (lines_up, history): (usize, usize)) {
-        let (keymap, alert) = (&self.skin.keymap, self.skin.theme.style(Role::Alert).not_reversed());
-        let backend = self.review.start.as_ref().map_or("", |start| &start.protection.backend);
+        let keymap = &self.skin.keymap;
+        let alert = self.skin.theme.style(Role::Alert).not_reversed();
+        let backend = self
+            .review
+            .start
+            .as_ref()
+            .map_or("", |start| &start.protection.backend);
         let keys = match self.focus {
             _ if self.after_prefix.is_some() => keymap.hints(&self.commands_after_prefix()),
             _ if self.board.focus.is_some() => keymap.hints(&self.board.commands(shown!(self))),
             Focus::Scrollback => keymap.hints(&Place::Scrollback.commands()),
             _ if self.gate.is_frozen_by_user() => {
                 let mut hints = keymap.prefixed_hints(&[Command::Freeze, Command::Kill]);
-                hints.iter_mut().filter(|(_, hint)| *hint == "freeze").for_each(|(_, hint)| *hint = "resume");
+                for (_, hint) in hints.iter_mut().filter(|(_, hint)| *hint == "freeze") {
+                    *hint = "resume";
+                }
                 hints
             }
             Focus::Ask if self.ask.is_some() => keymap.hints(&[Command::Back, Command::Help]),
@@ -132,7 +204,8 @@ impl Live {
                 Command::Undo,
             ]),
         };
-        let needs_room = area.width < 160 && (self.board.focus.is_some() || self.after_prefix.is_some());
+        let needs_room =
+            area.width < 160 && (self.board.focus.is_some() || self.after_prefix.is_some());
         let state = match self.search.label() {
             Some(search) if self.search.is_being_typed => format!(" {search} "),
             _ if self.focus == Focus::Scrollback || lines_up > 0 => {
@@ -146,7 +219,10 @@ impl Live {
                 if self.ask.is_none() { "· 0 asks " } else { "" }
             ),
         };
-        let waiting = self.ask.as_ref().map(|ask| format!(" {} waiting ", count(ask.behind + 1, "ask")));
+        let waiting = self
+            .ask
+            .as_ref()
+            .map(|ask| format!(" {} waiting ", count(ask.behind + 1, "ask")));
         let warnings = [
             (self.gate.is_frozen(), " frozen "),
             (self.gate.trouble().is_some(), " waiting for the store "),
@@ -154,33 +230,76 @@ impl Live {
         ];
         let alerts = waiting
             .into_iter()
-            .chain(self.gate.agent_mode().label().map(|mode| format!(" {mode} ")))
-            .chain(warnings.into_iter().filter(|(holds, _)| *holds).map(|(_, text)| text.into()));
-        let state =
-            [span(&state, Style::new())].into_iter().chain(alerts.map(|text| Span::styled(text, alert)));
-        let notice =
-            self.notice.as_ref().filter(|_| self.after_prefix.is_none()).map(|(notice, _)| notice.as_str());
+            .chain(
+                self.gate
+                    .agent_mode()
+                    .label()
+                    .map(|mode| format!(" {mode} ")),
+            )
+            .chain(
+                warnings
+                    .into_iter()
+                    .filter(|(holds, _)| *holds)
+                    .map(|(_, text)| text.into()),
+            );
+        let state = [span(&state, Style::new())]
+            .into_iter()
+            .chain(alerts.map(|text| Span::styled(text, alert)));
+        let notice = self
+            .notice
+            .as_ref()
+            .filter(|_| self.after_prefix.is_none())
+            .map(|(notice, _)| notice.as_str());
         footer(canvas, area, state.collect(), notice, &keys, &self.skin);
     }
 
     /// The latest call and its latest effect.
     fn strip(&self, width: u16) -> Line<'static> {
-        let (quiet, workspace) = (self.skin.theme.style(Role::Quiet), &self.review.workspace);
+        let quiet = self.skin.theme.style(Role::Quiet);
+        let workspace = &self.review.workspace;
         let Some(call) = self.review.calls.values().next_back() else {
             let share = usize::from(width).saturating_sub(7) / 3;
-            let parts: Vec<_> = self.board.welcome.iter().map(|part| fit(part, share)).collect();
+            let parts: Vec<_> = self
+                .board
+                .welcome
+                .iter()
+                .map(|part| fit(part, share))
+                .collect();
             return Line::styled(format!(" {}", parts.join(" · ")), quiet);
         };
-        let written = call.writes.iter().rfind(|write| write.change.git_folder().is_none());
-        let written =
-            written.map(|write| format!("wrote {}", crate::review::files::name(&write.change, workspace)));
-        let written = if call.writes.len() <= 50 { call.files(workspace).pop() } else { written };
-        let effect = call.effects.refusals(workspace).last().or(call.effects.requests().last()).or(written);
-        let effect =
-            effect.map(|effect| fit(&format!("  {effect}"), usize::from(width / 2))).unwrap_or_default();
-        let mut line = call_line(call, width.saturating_sub(effect.chars().count() as u16 + 2), shown!(self));
+        let written = call
+            .writes
+            .iter()
+            .rfind(|write| write.change.git_folder().is_none());
+        let written = written.map(|write| {
+            format!(
+                "wrote {}",
+                crate::review::files::name(&write.change, workspace)
+            )
+        });
+        let written = if call.writes.len() <= 50 {
+            call.files(workspace).pop()
+        } else {
+            written
+        };
+        let effect = call
+            .effects
+            .refusals(workspace)
+            .last()
+            .or(call.effects.requests().last())
+            .or(written);
+        let effect = effect
+            .map(|effect| fit(&format!("  {effect}"), usize::from(width / 2)))
+            .unwrap_or_default();
+        let mut line = call_line(
+            call,
+            width.saturating_sub(effect.chars().count() as u16 + 2),
+            shown!(self),
+        );
         line.spans.insert(0, " ".into());
-        line.spans.get_mut(3).into_iter().for_each(|gap| *gap = " ".into());
+        if let Some(gap) = line.spans.get_mut(3) {
+            *gap = " ".into();
+        }
         line.push_span(Span::styled(effect, quiet));
         line
     }

@@ -60,12 +60,16 @@ struct Player<'a> {
 }
 
 pub fn play(store: &Arc<Store>, info: &SessionInfo, events: &[Event]) -> Result<Leaving> {
-    let ((skin, mut screen), keys) = (Skin::of_user()?.put_on()?, Keys::new()?);
+    let (skin, mut screen) = Skin::of_user()?.put_on()?;
+    let keys = Keys::new()?;
     let mut recording = Recording::open(&store.recording(&info.id));
     // An undo may have come days later.
-    let last_event = events
-        .iter()
-        .rfind(|event| !matches!(event.body, crate::event::Body::Undo(_) | crate::event::Body::Redo(_)));
+    let last_event = events.iter().rfind(|event| {
+        !matches!(
+            event.body,
+            crate::event::Body::Undo(_) | crate::event::Body::Redo(_)
+        )
+    });
     let end = last_event
         .map(|event| event.time)
         .max(recording.as_mut().and_then(Recording::end))
@@ -92,8 +96,15 @@ pub fn play(store: &Arc<Store>, info: &SessionInfo, events: &[Event]) -> Result<
         recording,
     };
     // With no screen to watch, the result is what there is to see.
-    player.seek(if player.is_playing { info.started } else { player.end });
-    screen.mirror(player.skin.with_mouse(Modes::default()), &format!("chiton replay {}", info.id));
+    player.seek(if player.is_playing {
+        info.started
+    } else {
+        player.end
+    });
+    screen.mirror(
+        player.skin.with_mouse(Modes::default()),
+        &format!("chiton replay {}", info.id),
+    );
     loop {
         let before = Instant::now();
         screen.draw(|canvas| player.draw(canvas));
@@ -102,7 +113,9 @@ pub fn play(store: &Arc<Store>, info: &SessionInfo, events: &[Event]) -> Result<
         };
         player.advance(before.elapsed());
         for input in inputs {
-            player.notice = player.handle(input).unwrap_or_else(|error| Some(error.cause));
+            player.notice = player
+                .handle(input)
+                .unwrap_or_else(|error| Some(error.cause));
         }
         if let Some(leaving) = player.leaving {
             return Ok(leaving);
@@ -130,13 +143,18 @@ impl Player<'_> {
         self.is_playing &= self.now < self.end;
         self.network = self.past.at(self.now);
         if self.board.focus.is_none() {
-            self.board.choose(self.call().or(self.review.calls.keys().next().copied()));
+            self.board
+                .choose(self.call().or(self.review.calls.keys().next().copied()));
         }
     }
 
     /// The latest that has begun.
     fn call(&self) -> Option<CallId> {
-        self.review.calls.values().rfind(|call| call.began <= self.now).map(|call| call.id)
+        self.review
+            .calls
+            .values()
+            .rfind(|call| call.began <= self.now)
+            .map(|call| call.id)
     }
 
     fn shift(&mut self, by: SignedDuration) {
@@ -145,8 +163,13 @@ impl Player<'_> {
 
     fn advance(&mut self, elapsed: Duration) {
         if self.is_playing {
-            let next_event = self.events.get(self.events.partition_point(|event| event.time <= self.now));
-            let next_frame = self.recording.as_mut().and_then(|recording| recording.next_change(self.now));
+            let next_event = self
+                .events
+                .get(self.events.partition_point(|event| event.time <= self.now));
+            let next_frame = self
+                .recording
+                .as_mut()
+                .and_then(|recording| recording.next_change(self.now));
             let next = next_event
                 .map(|event| event.time)
                 .into_iter()
@@ -157,29 +180,44 @@ impl Player<'_> {
             } else {
                 SignedDuration::ZERO
             };
-            self.shift(SignedDuration::try_from(elapsed.mul_f64(self.speed)).unwrap_or_default().max(idle));
+            self.shift(
+                SignedDuration::try_from(elapsed.mul_f64(self.speed))
+                    .unwrap_or_default()
+                    .max(idle),
+            );
         }
     }
 
     /// Pauses on things as a call left them, just before the next one began.
     fn stop_after(&mut self, call: CallId) {
-        let next = self.review.calls.range(CallId(call.0 + 1)..).next().map(|(_, call)| call.began);
+        let next = self
+            .review
+            .calls
+            .range(CallId(call.0 + 1)..)
+            .next()
+            .map(|(_, call)| call.began);
         self.is_playing = false;
         self.seek(
-            next.and_then(|time| time.checked_sub(SignedDuration::from_nanos(1)).ok()).unwrap_or(self.end),
+            next.and_then(|time| time.checked_sub(SignedDuration::from_nanos(1)).ok())
+                .unwrap_or(self.end),
         );
     }
 
     /// Returns what to tell the user.
     fn handle(&mut self, input: Input) -> Result<Option<String>> {
-        let (chosen, had_focus) = (self.board.chosen(shown!(self)), self.board.focus.is_some());
+        let chosen = self.board.chosen(shown!(self));
+        let had_focus = self.board.focus.is_some();
         let outcome = match (input, self.dialog.take()) {
             (Input::Key(key, _), Some(dialog)) => match dialog.press(key, &self.skin) {
                 Response::GoAhead(plan) => {
                     Handle::open(self.store, self.info)?.restore(&plan)?;
                     self.store
-                        .each_event(&self.info.id, self.review.last_seq, |event| self.review.add(&event))?;
-                    let left = plan.left(&self.info.location).map(|left| format!(", but for {left}"));
+                        .each_event(&self.info.id, self.review.last_seq, |event| {
+                            self.review.add(&event);
+                        })?;
+                    let left = plan
+                        .left(&self.info.location)
+                        .map(|left| format!(", but for {left}"));
                     return Ok(Some(format!(
                         "{}: done{}. `chiton redo` reverses it.",
                         plan.title(),
@@ -188,7 +226,11 @@ impl Player<'_> {
                 }
                 Response::EndWriters(plan) => {
                     let plan = Handle::open(self.store, self.info)?.end_writers(&plan)?;
-                    self.dialog = Some(Reading::preview(plan, &self.info.location, &self.store.blobs));
+                    self.dialog = Some(Reading::preview(
+                        plan,
+                        &self.info.location,
+                        &self.store.blobs,
+                    ));
                     Outcome::Done
                 }
                 Response::Stay(dialog) => {
@@ -200,14 +242,20 @@ impl Player<'_> {
             (Input::Key(key, _), None) if had_focus => self.board.press(key, shown!(self)),
             (Input::Key(key, _), None) => self.press(key),
             (Input::Mouse(mouse), None) => {
-                if matches!(mouse.gesture(), Gesture::Press | Gesture::Drag) && mouse.row == self.track.y {
+                if matches!(mouse.gesture(), Gesture::Press | Gesture::Drag)
+                    && mouse.row == self.track.y
+                {
                     let part = f64::from(mouse.column.saturating_sub(self.track.x))
                         / f64::from(self.track.width.max(2) - 1);
                     self.shift(
-                        self.end.duration_since(self.info.started).mul_f64(part.min(1.0))
+                        self.end
+                            .duration_since(self.info.started)
+                            .mul_f64(part.min(1.0))
                             - self.now.duration_since(self.info.started),
                     );
-                } else if !self.board.point(mouse, shown!(self)) && mouse.gesture() == Gesture::Press {
+                } else if !self.board.point(mouse, shown!(self))
+                    && mouse.gesture() == Gesture::Press
+                {
                     self.board.leave();
                 }
                 Outcome::Done
@@ -229,10 +277,12 @@ impl Player<'_> {
     fn conclude(&mut self, outcome: Outcome) -> Result<Option<String>> {
         match outcome {
             Outcome::Done => {}
-            Outcome::Help => self.dialog = Some(Reading::help(Place::Replay, &self.commands(), &self.skin)),
+            Outcome::Help => {
+                self.dialog = Some(Reading::help(Place::Replay, &self.commands(), &self.skin));
+            }
             Outcome::Restore(step) => {
-                let plan =
-                    Some(Handle::open(self.store, self.info)?.plan(step)?).filter(|plan| !plan.is_empty());
+                let plan = Some(Handle::open(self.store, self.info)?.plan(step)?)
+                    .filter(|plan| !plan.is_empty());
                 self.dialog = Some(Reading::preview(
                     plan.ok_or_else(|| Error::new(NO_CHANGE))?,
                     &self.info.location,
@@ -240,7 +290,9 @@ impl Player<'_> {
                 ));
             }
             Outcome::Allow(_) | Outcome::Block(_) => return Err(Error::new("This is a replay.")),
-            Outcome::Why(path) => self.dialog = Some(Reading::why(&path, &self.info.workspace, self.store)?),
+            Outcome::Why(path) => {
+                self.dialog = Some(Reading::why(&path, &self.info.workspace, self.store)?);
+            }
             Outcome::Say(text) => return Ok(Some(text.into())),
         }
         self.is_playing &= self.dialog.is_none();
@@ -248,12 +300,19 @@ impl Player<'_> {
     }
 
     fn commands(&self) -> Vec<Command> {
-        if self.board.focus.is_some() { self.board.commands(shown!(self)) } else { Place::Replay.commands() }
+        if self.board.focus.is_some() {
+            self.board.commands(shown!(self))
+        } else {
+            Place::Replay.commands()
+        }
     }
 
     fn press(&mut self, key: Key) -> Outcome {
-        let (call, denials) = (self.call().map_or(0, |call| call.0), &self.review.denials);
-        let Some(command) = self.skin.keymap.lookup(Place::Replay, key) else { return Outcome::Done };
+        let call = self.call().map_or(0, |call| call.0);
+        let denials = &self.review.denials;
+        let Some(command) = self.skin.keymap.lookup(Place::Replay, key) else {
+            return Outcome::Done;
+        };
         match command {
             Command::Quit => self.leaving = Some(Leaving::ForGood),
             Command::Sessions => self.leaving = Some(Leaving::ForTheList),
@@ -263,7 +322,11 @@ impl Player<'_> {
             Command::Network => self.board.focus = Some(Pane::Network),
             Command::Timeline => self.board.focus = Some(Pane::Timeline),
             Command::Play => {
-                self.seek(if self.now == self.end { self.info.started } else { self.now });
+                self.seek(if self.now == self.end {
+                    self.info.started
+                } else {
+                    self.now
+                });
                 self.is_playing = !self.is_playing;
             }
             Command::Down => self.stop_after(CallId(call + 1)),
@@ -274,10 +337,18 @@ impl Player<'_> {
             Command::Bottom => self.seek(self.end),
             Command::NextDenial | Command::PreviousDenial => {
                 let found = match command {
-                    Command::NextDenial => denials.iter().find(|time| **time > self.now).or(denials.first()),
-                    _ => denials.iter().rfind(|time| **time < self.now).or(denials.last()),
+                    Command::NextDenial => denials
+                        .iter()
+                        .find(|time| **time > self.now)
+                        .or(denials.first()),
+                    _ => denials
+                        .iter()
+                        .rfind(|time| **time < self.now)
+                        .or(denials.last()),
                 };
-                let Some(&time) = found else { return Outcome::Say("Nothing was denied.") };
+                let Some(&time) = found else {
+                    return Outcome::Say("Nothing was denied.");
+                };
                 self.is_playing = false;
                 self.seek(time);
             }

@@ -15,23 +15,36 @@ const MIN_SIDE: u16 = 40;
 
 impl Player<'_> {
     pub(super) fn draw(&mut self, canvas: &mut Canvas) {
-        let [body, scrubber, status] =
-            Layout::vertical([Constraint::Fill(1), Constraint::Length(1), Constraint::Length(1)])
-                .areas(canvas.area());
-        let picture = self.recording.as_mut().map(|recording| recording.picture_at(self.now));
+        let [body, scrubber, status] = Layout::vertical([
+            Constraint::Fill(1),
+            Constraint::Length(1),
+            Constraint::Length(1),
+        ])
+        .areas(canvas.area());
+        let picture = self
+            .recording
+            .as_mut()
+            .map(|recording| recording.picture_at(self.now));
         let [screen, panes] = match &picture {
             None => [Rect::ZERO, body],
             Some(_) if !self.shows_panes => [body, Rect::ZERO],
             Some(picture) if body.width >= picture.size.columns.min(80) + MIN_SIDE => {
-                let side = body.width.saturating_sub(picture.size.columns).max(MIN_SIDE);
+                let side = body
+                    .width
+                    .saturating_sub(picture.size.columns)
+                    .max(MIN_SIDE);
                 Layout::horizontal([Constraint::Fill(1), Constraint::Length(side)]).areas(body)
             }
             Some(_) => Layout::vertical([Constraint::Fill(3), Constraint::Fill(2)]).areas(body),
         };
-        picture.iter().for_each(|picture| _ = canvas.put_picture(picture, screen));
+        if let Some(picture) = &picture {
+            _ = canvas.put_picture(picture, screen);
+        }
         canvas.cursor = None;
         self.board.draw(canvas, panes, body, shown!(self));
-        self.dialog.iter_mut().for_each(|dialog| dialog.draw(canvas, body, &self.skin));
+        if let Some(dialog) = &mut self.dialog {
+            dialog.draw(canvas, body, &self.skin);
+        }
         self.draw_scrubber(canvas, scrubber);
 
         let state = match self.is_playing {
@@ -48,7 +61,7 @@ impl Player<'_> {
         let state = Line::from(format!(
             " {} · {state}{} ",
             self.info.id,
-            String::from_iter(notes.into_iter().flatten())
+            notes.into_iter().flatten().collect::<String>()
         ));
         footer(
             canvas,
@@ -64,22 +77,57 @@ impl Player<'_> {
     fn draw_scrubber(&mut self, canvas: &mut Canvas, area: Rect) {
         let since_start = |time: Timestamp| time.duration_since(self.info.started);
         let whole = clock(since_start(self.end));
-        let label = format!(" {:>1$}/{whole} ", clock(since_start(self.now)), whole.len());
+        let label = format!(
+            " {:>1$}/{whole} ",
+            clock(since_start(self.now)),
+            whole.len()
+        );
         let width = area.width.saturating_sub(label.len() as u16 + 1);
         let column = |time| {
-            let part = since_start(time).as_secs_f64() / since_start(self.end).as_secs_f64().max(1e-9);
+            let part =
+                since_start(time).as_secs_f64() / since_start(self.end).as_secs_f64().max(1e-9);
             (part.clamp(0.0, 1.0) * f64::from(width.saturating_sub(1))).round() as usize
         };
         let mut track: Vec<_> = (0..width.max(1).into())
-            .map(|at: usize| if at < column(self.now) { ("━", Role::Focus) } else { ("─", Role::Border) })
+            .map(|at: usize| {
+                if at < column(self.now) {
+                    ("━", Role::Focus)
+                } else {
+                    ("─", Role::Border)
+                }
+            })
             .collect();
-        let calls: std::collections::BTreeSet<_> =
-            self.review.calls.values().map(|call| column(call.began)).collect();
-        calls.into_iter().for_each(|at| track[at].0 = if track[at].1 == Role::Focus { "┷" } else { "┴" });
-        self.review.denials.iter().for_each(|time| track[column(*time)] = ("✗", Role::Bad));
+        let calls: std::collections::BTreeSet<_> = self
+            .review
+            .calls
+            .values()
+            .map(|call| column(call.began))
+            .collect();
+        for at in calls {
+            track[at].0 = if track[at].1 == Role::Focus {
+                "┷"
+            } else {
+                "┴"
+            };
+        }
+        for time in &self.review.denials {
+            track[column(*time)] = ("✗", Role::Bad);
+        }
         track[column(self.now)] = ("●", Role::Focus);
-        self.track = Rect { x: area.x + label.len() as u16, width, ..area };
-        let marks = track.into_iter().map(|(mark, role)| Span::styled(mark, self.skin.theme.style(role)));
-        canvas.put(Line::from_iter([Span::raw(label)].into_iter().chain(marks)), area);
+        self.track = Rect {
+            x: area.x + label.len() as u16,
+            width,
+            ..area
+        };
+        let marks = track
+            .into_iter()
+            .map(|(mark, role)| Span::styled(mark, self.skin.theme.style(role)));
+        canvas.put(
+            [Span::raw(label)]
+                .into_iter()
+                .chain(marks)
+                .collect::<Line>(),
+            area,
+        );
     }
 }
