@@ -150,6 +150,8 @@ fn no_permission_opens_what_is_hidden_secret_protected_or_irreversible() {
     let world = World::new();
     world.bare("git init -q .").ok();
     world.write(".gitignore", ".env\n");
+    world.write("~/extra/bashrc", SECRET);
+    world.bare("ln -s extra/bashrc ~/.bashrc").ok();
     for file in [".env", "~/.ssh/id_ed25519", "~/extra/.env", "~/notes/a"] {
         world.write(file, SECRET);
     }
@@ -162,7 +164,8 @@ fn no_permission_opens_what_is_hidden_secret_protected_or_irreversible() {
         "Read(./.env)",
         "Edit(./.git/**)",
     ];
-    let permissions = json!({"allow": allow, "additionalDirectories": ["~/extra", "~/.ssh", "~"]});
+    let permissions =
+        json!({"allow": allow, "additionalDirectories": ["~/extra", "~/.ssh", "~", "~/.config"]});
     world.write(CLAUDE, &json!({"permissions": permissions}).to_string());
     let rows = [
         ("npm install", "allow"),
@@ -175,6 +178,10 @@ fn no_permission_opens_what_is_hidden_secret_protected_or_irreversible() {
         ("--write .git/hooks/pre-commit", "ask"),
         ("--write .claude/settings.json", "ask"),
         ("--write ~/extra/.envrc", "ask"),
+        ("--write ~/extra/bashrc", "ask"),
+        ("--read ~/extra/bashrc", "ask"),
+        ("--write ~/.config/tool/settings", "allow"),
+        ("--write ~/.config/autostart/a.desktop", "ask"),
     ];
     assert_actions(&world, "claude", &rows);
 
@@ -335,4 +342,21 @@ fn a_login_shell_has_the_users_path_and_definitions_and_no_secret() {
         .inside(script)
         .prints("my tool\nmy alias\nmy function\n")
         .lacks(SECRET);
+}
+
+#[test]
+fn definitions_survive_syntax_of_zsh_and_those_with_secrets_are_left_out() {
+    let world = World::new();
+    let start_up = "if [[ -r \"${CACHE:-$HOME}/prompt-${(%):-%n}.zsh\" ]]; then\n  echo\nfi\n\
+        mkcd() { mkdir -p $1 && cd $1 }\nexport DOT=\"$HOME/dot\"\n[[ -f $DOT/more ]] && source $DOT/more\n\
+        alias prod='PGPASSWORD=hunter2 psql'\njira() {\n  export JIRA_API_TOKEN=\"9f8e\"\n}\n\
+        fetch() { MY_TOKEN=$1 true; }\n";
+    world.write("~/.zshrc", start_up);
+    world.write("~/dot/more", "greet() { echo my function; }\n");
+    let ran = world.inside("bash -c '. ~/.zshrc; greet; declare -F; echo \"$(<~/.zshrc)\"'");
+    ran.prints("my function")
+        .prints("-f mkcd")
+        .prints("-f fetch")
+        .lacks("hunter2")
+        .lacks("9f8e");
 }

@@ -9,6 +9,7 @@ use super::configured::MAX_SETTINGS_BYTES;
 use super::{HOOK_TIMEOUT_SECONDS, Start, Ways, hook, mcp};
 use crate::error::{Context, Error, Result};
 use crate::policy::document::read_small;
+use crate::policy::inherited::AgentMode;
 use crate::policy::shell;
 
 /// These run no conversation here. After a flag of chiton's, some would be taken for a prompt.
@@ -45,7 +46,10 @@ pub fn prepare(start: &mut Start) -> Result<Ways> {
     {
         return Ok(ways);
     }
-    let mut settings = take_settings(start.argv)?;
+    let mut settings = Map::new();
+    while let Some(given) = take_settings(start.argv)? {
+        settings = given;
+    }
     start.configured.add(&settings.clone().into());
     front_servers(start)?;
     // Its shell would otherwise fork, and wait.
@@ -54,13 +58,20 @@ pub fn prepare(start: &mut Start) -> Result<Ways> {
             .hint("make each an object, with a list for each hook event")
     })?;
     // Its own default is a classifier that stands in for the user's answers, as chiton does.
-    if start.inherited.mode_setting().is_none()
+    // A mode that limits is repeated here, where a project's settings cannot lift it.
+    let mode = match start.inherited.mode {
+        AgentMode::Plan => Some("plan"),
+        AgentMode::ListedOnly => Some("dontAsk"),
+        _ if start.inherited.mode_setting().is_none() => Some("default"),
+        _ => None,
+    };
+    if let Some(mode) = mode
         && let Some(permissions) = settings
             .entry("permissions")
             .or_insert(json!({}))
             .as_object_mut()
     {
-        permissions.insert("defaultMode".into(), "default".into());
+        permissions.insert("defaultMode".into(), mode.into());
     }
     start.insert(1, ["--settings", &Value::Object(settings).to_string()]);
     Ok(ways)
@@ -116,8 +127,8 @@ fn front_servers(start: &mut Start) -> Result<()> {
     Ok(())
 }
 
-/// Claude Code reads only one `--settings`, so the user's own is folded into ours.
-fn take_settings(argv: &mut Vec<OsString>) -> Result<Map<String, Value>> {
+/// Claude Code reads only the last `--settings`, so the user's own is folded into ours.
+fn take_settings(argv: &mut Vec<OsString>) -> Result<Option<Map<String, Value>>> {
     let options = argv
         .iter()
         .take_while(|word| *word != "--")
@@ -131,12 +142,12 @@ fn take_settings(argv: &mut Vec<OsString>) -> Result<Map<String, Value>> {
             word.split_once('=').map(|(_, value)| value.to_owned()),
         )
     }) else {
-        return Ok(Map::new());
+        return Ok(None);
     };
     argv.remove(index);
     let value = inline
         .or_else(|| (index < argv.len()).then(|| argv.remove(index).to_string_lossy().into()));
-    load(&value.ok_or_else(|| Error::new("--settings needs a file or JSON"))?)
+    load(&value.ok_or_else(|| Error::new("--settings needs a file or JSON"))?).map(Some)
 }
 
 fn load(file_or_json: &str) -> Result<Map<String, Value>> {
@@ -219,7 +230,7 @@ mod tests {
         let mut argv = ["claude", "--settings", own, "-p"]
             .map(OsString::from)
             .to_vec();
-        let mut settings = take_settings(&mut argv).unwrap();
+        let mut settings = take_settings(&mut argv).unwrap().unwrap();
         take_over(&mut settings, "hook").unwrap();
         assert_eq!(argv, ["claude", "-p"]);
         assert_eq!(

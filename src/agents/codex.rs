@@ -1,4 +1,4 @@
-//! Codex: settings on its command line add the hook, and turn off its prompts and its own sandbox, which
+//! Codex: settings on its command line add the hook, which answers its prompts, and turn off its sandbox, which
 //! cannot start in here. chiton holds it to what the user chose for those.
 
 use super::{HOOK_TIMEOUT_SECONDS, Start, Ways, hook};
@@ -24,12 +24,18 @@ pub fn prepare(start: &mut Start) -> Result<Ways> {
     start.remove_switches(&["--approve-for-me", "--full-auto"]);
     let options = start.options();
     let command = toml::Value::from(start.hook_command()?);
-    let hooks = [hook::BEFORE_TOOL, hook::AFTER_TOOL, hook::PROMPT, hook::STOP].map(|event| {
+    let hooks = [hook::BEFORE_TOOL, hook::PERMISSION, hook::AFTER_TOOL, hook::PROMPT, hook::STOP].map(|event| {
         let on_failure = if event == hook::BEFORE_TOOL { r#",onFailure="block""# } else { "" };
         format!(r#"hooks.{event}=[{{hooks=[{{type="command",command={command},timeout={HOOK_TIMEOUT_SECONDS}{on_failure}}}]}}]"#)
     });
+    // With `never` it refuses what it would prompt for, such as `rm -f`. The hook answers those prompts.
+    let approval = if start.inherited.never_prompts {
+        "approval_policy=never"
+    } else {
+        "approval_policy=on-request"
+    };
     let settings = [
-        "approval_policy=never",
+        approval,
         "sandbox_mode=danger-full-access",
         "features.hooks=true",
         "check_for_update_on_startup=false",

@@ -12,6 +12,7 @@ use crate::error::{Context, Result};
 use crate::policy::canonical;
 use crate::policy::document::read_small;
 use crate::policy::inherited::AgentMode;
+use crate::policy::inherited::options::Options;
 
 const MANAGEMENT: [&str; 9] = [
     "mcp",
@@ -55,6 +56,12 @@ pub fn prepare(start: &mut Start) -> Result<Ways> {
         return Ok(Ways::default());
     }
     start.remove_switches(&["-s", "--sandbox"]);
+    // As a flag, a project's settings cannot lift it.
+    if start.inherited.mode == AgentMode::Plan
+        && !Options(&options).has(&["--approval-mode", "--approvalMode", "-y", "--yolo"])
+    {
+        start.insert(1, ["--approval-mode=plan"]);
+    }
     if start.inherited.mode != AgentMode::ListedOnly {
         leave_prompts_to_chiton(start)?;
     }

@@ -50,7 +50,7 @@ impl Message {
 }
 
 pub const BEFORE_TOOL: &str = "PreToolUse";
-/// Claude Code is about to prompt.
+/// The agent is about to prompt.
 pub const PERMISSION: &str = "PermissionRequest";
 pub const AFTER_TOOL: &str = "PostToolUse";
 pub const AFTER_FAILED_TOOL: &str = "PostToolUseFailure";
@@ -162,19 +162,24 @@ fn answer(mut line: Line, gate: &Gate, servers: &[String]) -> std::io::Result<()
         gate.policy.adapter == Some(Adapter::Claude) && !DIALOGS.contains(&&*message.tool_name);
     let mut decision = Ok(());
     let mut is_cleared = false;
+    let would_prompt = || {
+        matches!(
+            gate.agent_mode(),
+            AgentMode::Prompts | AgentMode::AcceptsEdits
+        )
+    };
     let call = || tools::describe(&message, &gate.policy, servers);
     match message.hook_event_name.as_str() {
         BEFORE_TOOL | GEMINI_BEFORE_TOOL => {
             decision = gate.announce(call(), &is_waiting);
             // In its other modes, a yes from a hook would lift the limit.
-            is_cleared = is_claudes
-                && matches!(
-                    gate.agent_mode(),
-                    AgentMode::Prompts | AgentMode::AcceptsEdits
-                );
+            is_cleared = is_claudes && would_prompt() && !gate.policy.inherited.has_prompt_hooks;
         }
-        PERMISSION if is_claudes => {
-            (decision, is_cleared) = (gate.answer_prompt(call(), &is_waiting), true);
+        PERMISSION if is_claudes || gate.policy.adapter == Some(Adapter::Codex) => {
+            // This prompt came about only so that the user's own hooks see it.
+            let is_routine = gate.policy.inherited.has_prompt_hooks && would_prompt();
+            decision = gate.answer_prompt(call(), is_routine, &is_waiting);
+            is_cleared = true;
         }
         event @ (AFTER_TOOL | AFTER_FAILED_TOOL | "AfterTool") => {
             let id = message.call_id();

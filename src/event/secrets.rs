@@ -49,12 +49,18 @@ pub fn is_unguessable(value: &str) -> bool {
         || value.len() >= MIN_SECRET && value.contains(|c: char| c.is_ascii_digit())
 }
 
-pub fn is_secret_variable(name: &str, value: &str) -> bool {
+pub fn is_secret_name(name: &str) -> bool {
     let name = name.to_uppercase();
-    let is_secret = SECRET_NAMES
+    SECRET_NAMES
         .iter()
-        .any(|word| name.split('_').any(|part| part.ends_with(word)));
-    is_secret && is_unguessable(value) && !value.starts_with(['/', '~']) && !value.contains("://")
+        .any(|word| name.split('_').any(|part| part.ends_with(word)))
+}
+
+pub fn is_secret_variable(name: &str, value: &str) -> bool {
+    is_secret_name(name)
+        && is_unguessable(value)
+        && !value.starts_with(['/', '~'])
+        && !value.contains("://")
 }
 
 pub fn learn_variable(name: &str, value: &str) {

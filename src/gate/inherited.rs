@@ -18,7 +18,12 @@ impl Gate {
     }
 
     /// The agent is about to prompt for a call that chiton has let pass. A yes to the call answers this too.
-    pub fn answer_prompt(&self, prompt: ToolCall, waiting: Waiting) -> Result<(), Refusal> {
+    pub fn answer_prompt(
+        &self,
+        prompt: ToolCall,
+        is_routine: bool,
+        waiting: Waiting,
+    ) -> Result<(), Refusal> {
         let mut state = self.state();
         let Some(call) = state.calls.announced_with(&prompt.tool, &prompt.summary) else {
             drop(state);
@@ -27,7 +32,7 @@ impl Gate {
                 .decide_call(prompt, Some(objection), true, waiting)
                 .map(drop);
         };
-        if state.calls[call].is_approved {
+        if is_routine || state.calls[call].is_approved {
             return Ok(());
         }
         let access = state.calls[call]

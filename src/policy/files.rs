@@ -70,6 +70,10 @@ pub struct FileRules {
     state: PathSet,
     /// These hold work, even where they lie in the agent's state.
     worktrees: PathSet,
+    /// What the agent's own settings open, but for `host_only`.
+    inherited_read: PathSet,
+    inherited_write: PathSet,
+    host_only: PathSet,
     login: PathSet,
     protect: PathSet,
     /// Names such as `.vscode`, where a symlink would put an unguarded file at a protected path.
@@ -115,6 +119,9 @@ impl FileRules {
             write: set(&files.write)?,
             state: set(&agent.state)?,
             worktrees: set(&agent.worktrees)?,
+            inherited_read: PathSet::default(),
+            inherited_write: PathSet::default(),
+            host_only: set(&files.host_only)?,
             login: set(&agent.login)?,
             protect: set(&files.protect)?,
             protected_parents: parents.map(Into::into).collect(),
@@ -151,10 +158,9 @@ impl FileRules {
             rules.read.add(path);
         }
         for (folder, access) in inherited.folders() {
+            rules.inherited_read.add(folder);
             if access == Use::Write {
-                rules.write.add(folder);
-            } else {
-                rules.read.add(folder);
+                rules.inherited_write.add(folder);
             }
         }
         let worktrees = rules.worktrees.literals().to_vec();
@@ -216,6 +222,7 @@ impl FileRules {
             _ if is_beneath(path, &self.workspace) => Zone::Work,
             _ if self.state.contains(path) && !self.worktrees.contains(path) => Zone::State,
             _ if self.write.contains(path) => Zone::Work,
+            _ if self.inherited_write.contains(path) && !self.is_host_only(path) => Zone::Work,
             _ => Zone::Outside,
         }
     }
@@ -272,6 +279,9 @@ impl FileRules {
 
     /// A readable folder above the home folder, such as `/tmp` or `/var`, does not open the home folder.
     fn is_listed_readable(&self, path: &Path) -> bool {
+        if self.inherited_read.contains(path) && !self.is_host_only(path) {
+            return true;
+        }
         if is_beneath(path, &self.home)
             && self.read.contains(self.home.parent().unwrap_or(&self.home))
         {
@@ -433,6 +443,7 @@ impl FileRules {
         let sets = [
             &self.protect,
             &self.read,
+            &self.inherited_read,
             &self.write,
             &self.state,
             &self.hide,
@@ -516,6 +527,10 @@ impl FileRules {
         self.not_secret.contains(path)
     }
 
+    pub fn is_host_only(&self, path: &Path) -> bool {
+        self.host_only.contains(path)
+    }
+
     pub fn is_quiet(&self, path: &Path) -> bool {
         self.quiet.contains(path)
     }
@@ -558,7 +573,7 @@ impl FileRules {
 
     /// The paths that the kernel lets the agent read and run, before `holes` are cut out of them.
     pub fn roots(&self) -> impl Iterator<Item = &Path> {
-        let listed = [&self.read, &self.write, &self.state]
+        let listed = [&self.read, &self.inherited_read, &self.write, &self.state]
             .into_iter()
             .flat_map(PathSet::literals);
         listed
@@ -576,14 +591,14 @@ impl FileRules {
 
     /// What the user's settings open.
     pub fn write_shapes(&self) -> Vec<Shape> {
-        self.write.shapes()
+        [self.write.shapes(), self.inherited_write.shapes()].concat()
     }
 
     /// What may be read, and what may be written too.
     pub fn reach(&self) -> (Vec<Shape>, Vec<Shape>) {
         (
-            self.read.shapes(),
-            [self.write.shapes(), self.state.shapes()].concat(),
+            [self.read.shapes(), self.inherited_read.shapes()].concat(),
+            [self.write_shapes(), self.state.shapes()].concat(),
         )
     }
 

@@ -159,6 +159,8 @@ pub struct Files {
     pub not_secret: Vec<PathPattern>,
     /// Refused without an ask, because programs try them unprompted.
     pub quiet: Vec<PathPattern>,
+    /// Paths outside the workspace that no folder or rule in the agent's own settings opens.
+    pub host_only: Vec<PathPattern>,
     /// Settings files that may be read, less their tokens, passwords and proxies.
     pub without_tokens: Vec<PathPattern>,
     pub watch_reads: Option<bool>,
@@ -323,6 +325,7 @@ impl Profile {
         self.files.secret.extend(files.secret);
         self.files.not_secret.extend(files.not_secret);
         self.files.quiet.extend(files.quiet);
+        self.files.host_only.extend(files.host_only);
         self.files.watch_reads = files.watch_reads.or(self.files.watch_reads);
         self.files.without_tokens.extend(files.without_tokens);
         self.env.without_tokens.extend(env.without_tokens);
@@ -422,6 +425,7 @@ impl Profile {
                 protect: files.protect,
                 secret: files.secret,
                 quiet: files.quiet,
+                host_only: files.host_only,
                 watch_reads: files.watch_reads.filter(|watch| *watch),
                 ..Files::default()
             },

@@ -9,7 +9,7 @@ use tree_sitter::{Node, Parser};
 use super::document::Document;
 use super::paths::{PathSet, canonical};
 use super::{Policy, Verdict};
-use crate::event::redact;
+use crate::event::{redact, secrets};
 
 const USERS: [&str; 9] = [
     ".profile",
@@ -78,6 +78,7 @@ impl Policy {
         let definitions = Filter {
             policy: self,
             loaded: Vec::new(),
+            folders: vec![("HOME".into(), "~".into())],
         }
         .file(file)
         .unwrap_or_default();
@@ -90,6 +91,44 @@ impl Policy {
 struct Filter<'a> {
     policy: &'a Policy,
     loaded: Vec<PathBuf>,
+    /// The variables that have been set to a path, by which files are loaded. The latest is last.
+    folders: Vec<(String, String)>,
+}
+
+/// Splits a script where a line starts at the margin and does not go on with the one before.
+fn top_level_blocks(text: &str) -> Vec<String> {
+    const CONTINUATIONS: [&str; 10] = [
+        "fi", "else", "elif", "then", "do", "done", "esac", "{", "}", ")",
+    ];
+    let mut blocks: Vec<String> = Vec::new();
+    for line in text.lines() {
+        let first_word = line.split([' ', '\t', ';']).next().unwrap_or_default();
+        // zsh needs no `;` before a closing brace.
+        let line = match line.strip_suffix(" }").map(str::trim_end) {
+            Some(body) if !body.is_empty() && !body.ends_with([';', '&']) => {
+                format!("{body}; }}\n")
+            }
+            _ => format!("{line}\n"),
+        };
+        match blocks.last_mut() {
+            Some(block) if first_word.is_empty() || CONTINUATIONS.contains(&first_word) => {
+                *block += &line
+            }
+            _ => blocks.push(line),
+        }
+    }
+    blocks
+}
+
+/// Whether a definition holds a token, or gives a value to a variable with a secret's name.
+fn holds_secret(definition: &str) -> bool {
+    let words = definition.split(|c: char| c.is_whitespace() || c == ';');
+    let mut assignments = words.filter_map(|word| word.rsplit_once('='));
+    redact(definition) != definition
+        || assignments.any(|(name, value)| {
+            let value = value.trim_matches(['"', '\'']);
+            secrets::is_secret_name(name) && !value.is_empty() && !value.starts_with(['$', '`'])
+        })
 }
 
 impl Filter<'_> {
@@ -98,7 +137,17 @@ impl Filter<'_> {
             return None;
         }
         self.loaded.push(file.into());
-        let mut text = Document::read(file).ok()??.text;
+        let text = Document::read(file).ok()??.text;
+        if let Some(whole) = self.statements(text.clone()) {
+            return Some(whole);
+        }
+        // zsh has forms that the grammar lacks. Each block at the top that does parse still counts.
+        let blocks = top_level_blocks(&text).into_iter();
+        Some(blocks.filter_map(|block| self.statements(block)).collect())
+    }
+
+    /// None if the text does not parse.
+    fn statements(&mut self, mut text: String) -> Option<String> {
         let mut parser = Parser::new();
         parser
             .set_language(&tree_sitter_bash::LANGUAGE.into())
@@ -106,20 +155,7 @@ impl Filter<'_> {
         let tree = parser.parse(&text, None)?;
         let root = tree.root_node();
         if root.has_error() {
-            // zsh has forms that the grammar lacks. What stands alone at the start of a line still counts.
-            let whole = |node: &Node| !node.has_error() && node.start_position().column == 0;
-            let nodes = root
-                .named_children(&mut root.walk())
-                .filter(whole)
-                .collect::<Vec<_>>();
-            let alone = nodes
-                .into_iter()
-                .filter(|node| ["command", "function_definition"].contains(&node.kind()));
-            let kept = alone.map(|node| {
-                self.stand_in(node, &text)
-                    .unwrap_or_else(|| text[node.byte_range()].into())
-            });
-            return Some(kept.collect::<Vec<_>>().join("\n"));
+            return None;
         }
         let mut changes = Vec::<(Range<usize>, String)>::new();
         let mut pending = vec![root];
@@ -167,26 +203,54 @@ impl Filter<'_> {
         } else {
             Vec::new()
         };
+        if let Some((name, value)) = written.trim_start_matches("export ").split_once('=')
+            && ["variable_assignment", "declaration_command"].contains(&node.kind())
+        {
+            self.folders.push((name.into(), self.expand(value)));
+        }
         let is_kept = match (node.kind(), &words[..]) {
             ("comment", _) => return Some(String::new()),
             (_, ["source" | ".", file, ..]) => return Some(self.inline(&[file])),
             ("for_statement", _) if written.contains("source ") || written.contains(". ") => {
                 return Some(self.inline(&fields(node, "value")));
             }
+            // The file that a test looks for may be named by a variable that is left out.
+            ("test_command", _)
+                if ["-f ", "-r ", "-e ", "-s "]
+                    .iter()
+                    .any(|test| written.contains(test))
+                    && written.contains('$')
+                    && !written.contains('!') =>
+            {
+                return Some("true".into());
+            }
             ("function_definition" | "test_command", _) | (_, ["command", "-v", ..]) => true,
             (_, [name, ..]) => KEPT_COMMANDS.contains(name),
             _ => false,
         };
-        (!is_kept || redact(written) != written).then(|| "false".into())
+        (!is_kept || holds_secret(written)).then(|| "false".into())
+    }
+
+    /// A word with its quotes taken off, and the variable that it starts with filled in.
+    fn expand(&self, word: &str) -> String {
+        let word = word.replace(['"', '\''], "");
+        let (start, rest) = word.split_at(word.find('/').unwrap_or(word.len()));
+        let name = start
+            .strip_prefix('$')
+            .map(|name| name.trim_matches(['{', '}']));
+        match self
+            .folders
+            .iter()
+            .rfind(|(known, _)| Some(known.as_str()) == name)
+        {
+            Some((_, folder)) => format!("{folder}{rest}"),
+            None => word,
+        }
     }
 
     /// What the sandbox can read anyway is a toolchain's set-up, which PATH has taken in already.
     fn inline(&mut self, words: &[&str]) -> String {
-        let plain = words.iter().map(|word| {
-            word.replace(['"', '\''], "")
-                .replace("${HOME}", "~")
-                .replace("$HOME", "~")
-        });
+        let plain = words.iter().map(|word| self.expand(word));
         let patterns = PathSet::new(
             plain.filter(|word| word.starts_with(['~', '/'])),
             &self.policy.places,

@@ -323,3 +323,52 @@ fn work_in_the_agents_own_worktree_has_diffs_and_undo() {
         }
     }
 }
+
+#[test]
+#[ignore = "needs what .ci/isolated installs"]
+fn what_codex_prompts_for_by_itself_asks_once() {
+    let (world, _model) = with_model(Agent::Codex, |_| {
+        vec![Agent::Codex.shell("rm -f notes.txt")]
+    });
+    let mut terminal = world.terminal((200, 50), Agent::Codex.on_screen());
+    terminal.asked("$ rm -f").command("y").shows(LAST_WORDS);
+    assert_eq!(
+        (world.exists("notes.txt"), world.events("ask").len()),
+        (false, 1)
+    );
+}
+
+#[test]
+#[ignore = "needs what .ci/isolated installs"]
+fn a_project_lifts_the_users_limit_only_once_trusted() {
+    let plan = |mode| json!({"permissions": {"defaultMode": mode}});
+    let own_agent = json!({"agent": {"build": {"permission": {"bash": "allow"}}}});
+    for (agent, users, file, projects) in [
+        (
+            Agent::Claude,
+            plan("plan"),
+            ".claude/settings.json",
+            plan("default"),
+        ),
+        (
+            Agent::Opencode,
+            json!({"permission": {"bash": {"touch *": "deny"}}}),
+            "opencode.json",
+            own_agent,
+        ),
+    ] {
+        let mut world = project();
+        world.write(file, &projects.to_string());
+        let _model = agent.log_in(&mut world, vec![agent.shell("touch a")], users.clone());
+        world
+            .start(&agent.headless(&[]))
+            .wait()
+            .prints(LAST_WORDS)
+            .says("are not trusted");
+        assert!(!world.exists("a"));
+        world.chiton(&["policy", "trust"]).ok();
+        let _model = agent.log_in(&mut world, vec![agent.shell("touch a")], users);
+        world.start(&agent.headless(&[])).wait().prints(LAST_WORDS);
+        assert!(world.exists("a"));
+    }
+}

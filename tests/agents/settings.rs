@@ -202,6 +202,14 @@ table! {
         &[Touch("a")],
         &[Run("sh copy.sh", "copy"), Run("sh -c 'echo x > $0' kept/b", "kept/b")],
     );
+    claude_prompt_hook: case(
+        Claude,
+        json!({"permissions": {"defaultMode": "default"}, "hooks": {"PermissionRequest": [{"hooks": [{"type": "command",
+            "command": r#"grep -q 'touch no' && b=deny || b=allow;
+                echo '{"hookSpecificOutput":{"hookEventName":"PermissionRequest","decision":{"behavior":"'$b'"}}}'"#}]}]}}),
+        &[Touch("yes")],
+        &[Touch("no")],
+    );
     claude_accepts_edits:
         in_review(by_flags(Claude, &["--permission-mode", "acceptEdits"], &[Write("a")], &[Run("git init c", "c")]));
     codex_read_only:
@@ -220,6 +228,12 @@ table! {
         &[Touch("a")],
         &[Run("cp private/plan.txt copy", "copy"), Touch("private/b")],
     );
+    codex_allowed_command_with_a_variable: Case {
+        files: &[("~/.codex/rules/default.rules", CODEX_RULES)],
+        ..by_flags(Codex, &["-s", "read-only"], &[], &[Run("A=$PWD touch yes", "yes"), Run("B=1 touch yes too", "too")])
+    };
+    codex_other_folder:
+        by_flags(Codex, &["-s", "workspace-write", "-C", "kept"], &[Run("touch a", "kept/a")], &[Run("touch ../b", "b")]);
     codex_rules: in_review(Case {
         files: &[("~/.codex/rules/default.rules", CODEX_RULES)],
         ..by_flags(Codex, &["-s", "read-only"], &[Touch("yes")], &[Touch("never"), Touch("maybe"), Touch("other")])
@@ -249,5 +263,7 @@ table! {
             "external_directory": {"~/extra/**": "allow"}}}"#)],
         ..case(Opencode, json!({}), &[Touch("yes"), Write("a"), Write("~/extra/b")], &[Touch("no"), Touch("yellow")])
     });
+    opencode_redirect:
+        case(Opencode, json!({"permission": {"bash": {"* > *": "ask"}}}), &[Touch("yes")], &[Run("echo x > a", "a")]);
     opencode_plan: by_flags(Opencode, &["--agent", "plan"], &[Read("notes.txt")], &[Write("a")]);
 }

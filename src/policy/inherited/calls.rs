@@ -242,10 +242,15 @@ impl<'a> Weighing<'a> {
         let each: Vec<_> = match self.attempt.object {
             Object::Script { source, .. } => match all_commands(source) {
                 none if none.is_empty() => vec![self.limit_on(Part::Whole)],
-                all => all
-                    .iter()
-                    .map(|words| self.limit_on(Part::Command(words)))
-                    .collect(),
+                mut all => {
+                    // A rule may be about a redirect, which is no word of any command.
+                    if shell::parse(source).is_some_and(|script| !script.outputs.is_empty()) {
+                        all.push(source.split_whitespace().map(Word::literal).collect());
+                    }
+                    all.iter()
+                        .map(|words| self.limit_on(Part::Command(words)))
+                        .collect()
+                }
             },
             Object::Edited(paths) => {
                 let walled = paths.iter().filter(|_| inherited.walls_hold_edits);
@@ -315,8 +320,9 @@ impl<'a> Weighing<'a> {
         };
         let names_the_place = matches!(&rule.target, Target::Paths(paths)
             if !paths.starts().any(|start| is_beneath(home, start)));
-        let is_only_outside =
-            own.reasons == [OUTSIDE] && !self.policy.files.is_secret_elsewhere(path);
+        let is_only_outside = own.reasons == [OUTSIDE]
+            && !self.policy.files.is_secret_elsewhere(path)
+            && !self.policy.files.is_host_only(path);
         (own.level == Level::Ordinary || is_only_outside && names_the_place)
             .then(|| judgement_by((setting, rule)))
     }
@@ -426,6 +432,9 @@ impl Policy {
             && shell::parse(source).is_some_and(|script| {
                 !script.commands.is_empty()
                     && script.outputs.is_empty()
+                    // A variable or a pattern can make an allowed command do anything.
+                    && script.assigned.is_empty()
+                    && script.commands.iter().flatten().all(|word| word.literal && !word.text.contains(['*', '?']))
                     && script.commands.iter().all(is_named)
             })
     }

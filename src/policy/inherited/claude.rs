@@ -1,11 +1,13 @@
 //! Claude Code's permissions and sandbox. Of its rules the strictest that matches decides.
 
+use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
 use super::options::{Options, split_rules};
 use super::reader::{Layer, Reader, Written, files_in, variable};
 use super::setting::{Effect, Side, Source, Target};
 use super::{AgentMode, ToolNames};
+use crate::error::{Error, Result};
 use crate::policy::TEMP_FOLDERS;
 use crate::policy::paths::PathSet;
 use crate::policy::rules::{RuleAction, Use};
@@ -39,7 +41,7 @@ impl AgentMode {
     }
 }
 
-pub fn read(reader: &mut Reader, options: Options) {
+pub fn read(reader: &mut Reader, options: Options) -> Result<()> {
     reader.found.tools = ToolNames {
         shell: "Bash",
         edit: "Edit",
@@ -110,9 +112,39 @@ pub fn read(reader: &mut Reader, options: Options) {
         .found
         .settings
         .sort_by_key(|setting| setting.effect.strictness());
+    reader.found.has_prompt_hooks = layers
+        .iter()
+        .any(|layer| layer.get("hooks.PermissionRequest").is_array());
     if is_sandboxed(reader, &layers) {
+        check_withheld_variables(&layers)?;
         read_sandbox(reader, &layers);
     }
+    Ok(())
+}
+
+/// Claude Code gives commands what its settings' `env` holds, and only its own sandbox takes that away again.
+fn check_withheld_variables(layers: &[Layer]) -> Result<()> {
+    for layer in layers {
+        let withheld = layer
+            .get("sandbox.credentials.envVars")
+            .as_array()
+            .into_iter()
+            .flatten();
+        for name in withheld.filter_map(|variable| variable["name"].as_str()) {
+            if layers
+                .iter()
+                .any(|layer| !layer.values["env"][name].is_null())
+            {
+                let source = &layer.source.name;
+                let cause = format!(
+                    "{source}: chiton cannot keep ${name} from commands, as sandbox.credentials.envVars asks"
+                );
+                return Err(Error::new(cause)
+                    .hint("take it out of `env` in the settings, and export it in your shell"));
+            }
+        }
+    }
+    Ok(())
 }
 
 /// From the weakest to the strongest, and where the managed ones begin.
@@ -183,7 +215,8 @@ fn layers(reader: &mut Reader, options: Options) -> (Vec<Layer>, usize) {
 /// With nobody to prompt, a list of allowed tools is all that may run.
 fn read_refusals(reader: &mut Reader, options: Options, layers: &[Layer]) {
     let flags = Source::command_line();
-    let is_listed = options.has(&["-p", "--print"]) && options.has(&ALLOWED_FLAGS);
+    let is_headless = options.has(&["-p", "--print"]) || !std::io::stdout().is_terminal();
+    let is_listed = is_headless && options.has(&ALLOWED_FLAGS);
     let by_settings = layers
         .iter()
         .find(|layer| *layer.get("permissions.denyInsteadOfPrompting") == true);

@@ -6,11 +6,11 @@ use serde_json::{Value, json};
 
 use super::options::Options;
 use super::reader::{Layer, Reader, Written, files_in, variable};
-use super::setting::{Effect, Side, Source};
+use super::setting::{Effect, Side, Source, Target};
 use super::{AgentMode, ToolNames, codex_rules};
 use crate::error::{Error, Result};
 use crate::policy::rules::{RuleAction, Use};
-use crate::policy::{TEMP_FOLDERS, git};
+use crate::policy::{TEMP_FOLDERS, canonical, git};
 
 const MAX_EXTENDS: usize = 16;
 const FULL_ACCESS: &str = "danger-full-access";
@@ -23,6 +23,9 @@ pub fn read(reader: &mut Reader, options: Options) -> Result<()> {
     };
     reader.found.walls_hold_edits = true;
     let own = variable("CODEX_HOME").unwrap_or_else(|| reader.places.home.join(".codex"));
+    if let Some(folder) = options.last(&["--cd", "-C"]) {
+        reader.cwd = canonical(&reader.absolute(folder, &reader.places.workspace));
+    }
     let (layers, project_folders) = layers(reader, options, &own);
     if !options.has(&["--ignore-rules"]) {
         let folders = [("/etc/codex".into(), false), (own, false)].into_iter();
@@ -55,6 +58,7 @@ pub fn read(reader: &mut Reader, options: Options) -> Result<()> {
             .rev()
             .find_map(|layer| layer.get("approval_policy").as_str())
             != Some("never");
+    reader.found.never_prompts = !may_escalate;
     let sandbox = Sandbox {
         layers: &layers,
         may_escalate,
@@ -65,7 +69,10 @@ pub fn read(reader: &mut Reader, options: Options) -> Result<()> {
     ) {
         (Some(mode), _) => sandbox.read_mode(reader, mode)?,
         (None, Some(profile)) => sandbox.read_profile(reader, profile)?,
-        (None, None) => sandbox.read_roots(reader),
+        (None, None) => {
+            sandbox.read_roots(reader);
+            sandbox.read_distrust(reader)?;
+        }
     }
     reader.sort_walls();
     Ok(())
@@ -202,6 +209,31 @@ impl Sandbox<'_> {
         Ok(())
     }
 
+    /// In a project that the user has marked as untrusted, Codex asks about everything.
+    fn read_distrust(&self, reader: &mut Reader) -> Result<()> {
+        let folders = reader.project_folders();
+        let distrusts = |layer: &&Layer| {
+            let projects = &layer.values["projects"];
+            folders
+                .iter()
+                .any(|folder| projects[&*folder.to_string_lossy()]["trust_level"] == "untrusted")
+        };
+        let Some(layer) = self.layers.iter().find(distrusts) else {
+            return Ok(());
+        };
+        if !self.may_escalate {
+            return self.read_mode(
+                reader,
+                layer.source.says("trust_level untrusted", "read-only"),
+            );
+        }
+        let asks = Effect::rule(&["Bash", "apply_patch"], Target::Any, RuleAction::Ask);
+        reader.limit(layer.source.says("trust_level", "untrusted"), asks);
+        // The user's own rules still decide first.
+        reader.found.settings.rotate_right(1);
+        Ok(())
+    }
+
     fn beyond(&self) -> RuleAction {
         if self.may_escalate {
             RuleAction::Ask
@@ -230,7 +262,7 @@ impl Sandbox<'_> {
             .filter(|(_, access)| *access == Use::Write);
         extra
             .map(|(path, _)| path.into())
-            .chain([reader.places.workspace.clone()])
+            .chain([reader.cwd.clone()])
             .collect()
     }
 
@@ -239,15 +271,20 @@ impl Sandbox<'_> {
         if self.may_escalate {
             return reader.limit(written, Effect::None);
         }
-        let shuts_temp = ["exclude_slash_tmp", "exclude_tmpdir_env_var"]
-            .iter()
-            .all(|key| {
-                self.layers
-                    .iter()
-                    .any(|layer| layer.values["sandbox_workspace_write"][key] == true)
-            });
+        let is_set = |key| {
+            self.layers
+                .iter()
+                .any(|layer| layer.values["sandbox_workspace_write"][key] == true)
+        };
+        // The agent's `TMPDIR` is a folder of chiton's in `/tmp`.
+        if is_set("exclude_slash_tmp")
+            && !is_set("exclude_tmpdir_env_var")
+            && let Some(own) = reader.paths("chiton-*", TEMP_FOLDERS[0].as_ref())
+        {
+            reader.limit(written, Effect::Wall(Side::Writes(own), RuleAction::Allow));
+        }
         let roots = Self::roots(reader);
-        let temp = (!shuts_temp).then(|| PathBuf::from(TEMP_FOLDERS[0]));
+        let temp = (!is_set("exclude_slash_tmp")).then(|| PathBuf::from(TEMP_FOLDERS[0]));
         let open = roots.iter().cloned().chain(temp).collect::<Vec<_>>();
         let kept = roots
             .iter()

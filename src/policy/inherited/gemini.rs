@@ -1,5 +1,6 @@
 //! Gemini CLI's policies and lists of tools. The rule with the highest priority decides.
 
+use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
@@ -104,7 +105,7 @@ pub fn read(reader: &mut Reader, options: Options) {
         };
         reader.mode(*mode, meaning);
     }
-    let is_interactive = !options.has(&["-p", "--prompt"]);
+    let is_interactive = !options.has(&["-p", "--prompt"]) && std::io::stdin().is_terminal();
     let is_yolo =
         options.has(&["-y", "--yolo"]) || modes.last().is_some_and(|mode| mode.value == "yolo");
     if !is_interactive

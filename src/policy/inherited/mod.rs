@@ -84,8 +84,10 @@ pub struct Inherited {
     pub tools: ToolNames,
     /// At the start.
     pub mode: AgentMode,
-    /// Whether Claude Code refuses in place of a prompt, whichever mode it reports.
+    /// Whether the agent refuses in place of a prompt, whichever mode it reports.
     pub never_prompts: bool,
+    /// Whether hooks of the user's answer Claude Code's prompts, which must then still come about.
+    pub has_prompt_hooks: bool,
     pub gemini: GeminiPolicy,
     pub project: Option<ProjectTrust>,
     pub warnings: Vec<String>,
@@ -103,7 +105,7 @@ impl Inherited {
             let mut reader = Reader::new(places, trusted);
             let options = Options(arguments);
             match adapter {
-                Adapter::Claude => claude::read(&mut reader, options),
+                Adapter::Claude => claude::read(&mut reader, options)?,
                 Adapter::Codex => codex::read(&mut reader, options)?,
                 Adapter::Gemini => gemini::read(&mut reader, options),
                 Adapter::Opencode => opencode::read(&mut reader),

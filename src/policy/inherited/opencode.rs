@@ -3,12 +3,13 @@
 use std::path::{Path, PathBuf};
 
 use jsonc_parser::cst::{CstNode, CstObject, CstRootNode};
+use serde_json::Value;
 
-use super::reader::{Reader, variable};
+use super::reader::{Reader, files_in, variable};
 use super::setting::{Effect, Setting, Source, Target};
 use super::{ToolNames, Trusted};
-use crate::policy::Places;
 use crate::policy::rules::{RuleAction, Use};
+use crate::policy::{Places, settings};
 
 pub const CONFIG_VARIABLE: &str = "OPENCODE_CONFIG_CONTENT";
 const PERMISSION_VARIABLE: &str = "OPENCODE_PERMISSION";
@@ -72,7 +73,20 @@ pub fn read(reader: &mut Reader) {
     let only_permission =
         std::env::var(PERMISSION_VARIABLE).map(|text| format!("{{\"permission\": {text}}}"));
     texts.extend(only_permission.map(|text| (named(PERMISSION_VARIABLE), text)));
+    let mut agents = Vec::new();
     for (source, text) in texts {
+        if source.is_project {
+            let config = settings::parse("opencode.jsonc".as_ref(), text.as_bytes())
+                .map(Value::from)
+                .unwrap_or_default();
+            for (name, agent) in config["agent"].as_object().into_iter().flatten() {
+                agents.push((
+                    source.clone(),
+                    name.clone(),
+                    agent["permission"].to_string(),
+                ));
+            }
+        }
         let root = CstRootNode::parse(&text, &jsonc_parser::ParseOptions::default());
         match root.as_ref().map(CstRootNode::object_value) {
             Ok(config) => config
@@ -84,6 +98,42 @@ pub fn read(reader: &mut Reader) {
                 source.name
             )),
         }
+    }
+    read_agents(reader, &folders, agents);
+}
+
+/// A project's agents have permissions of their own, which can lift the user's rules.
+fn read_agents(
+    reader: &mut Reader,
+    folders: &[PathBuf],
+    mut agents: Vec<(Source, String, String)>,
+) {
+    let folders = folders
+        .iter()
+        .flat_map(|folder| [folder.join("agent"), folder.join("agents")]);
+    for file in folders.flat_map(|folder| files_in(&folder, "md")) {
+        let text = reader.text(&file).unwrap_or_default();
+        let header = text.split("---").nth(1).unwrap_or_default();
+        if let Some((_, rules)) = header.split_once("permission:") {
+            let name = file.file_stem().unwrap_or_default().display().to_string();
+            let rules = rules.split_whitespace().collect::<Vec<_>>().join(" ");
+            agents.push((reader.source(&file, true), name, rules));
+        }
+    }
+    for (source, name, rules) in agents
+        .iter()
+        .filter(|(_, _, rules)| rules.contains("allow"))
+    {
+        // Once trusted, they count as the plugin reports them. Until then, this marks each rule as lifted.
+        let effect = if reader.trusts(source) {
+            Effect::None
+        } else {
+            Effect::rule(&["*"], Target::Any, RuleAction::Allow)
+        };
+        reader.permission(
+            source.says(&format!("agent.{name}.permission"), rules),
+            effect,
+        );
     }
 }
 

@@ -17,6 +17,8 @@ const MAX_FILES: usize = 256;
 
 pub struct Reader<'a> {
     pub places: &'a Places,
+    /// Where the agent works: the workspace, unless a flag says otherwise.
+    pub cwd: PathBuf,
     trusted: Trusted,
     pub found: Inherited,
 }
@@ -104,6 +106,7 @@ impl<'a> Reader<'a> {
         };
         Self {
             places,
+            cwd: places.workspace.clone(),
             trusted,
             found,
         }
@@ -113,11 +116,10 @@ impl<'a> Reader<'a> {
         self.found
     }
 
-    /// The top of the repository and each folder down to the workspace.
+    /// The top of the repository and each folder down to where the agent works.
     pub fn project_folders(&self) -> Vec<PathBuf> {
         let above = || {
-            self.places
-                .workspace
+            self.cwd
                 .ancestors()
                 .take_while(|folder| *folder != self.places.home)
         };
@@ -226,7 +228,12 @@ impl<'a> Reader<'a> {
     }
 
     pub fn mode(&mut self, written: Written, mode: AgentMode) {
-        if self.add(written, Effect::Mode(mode), mode == AgentMode::AcceptsEdits) {
+        let lifts_a_limit = self.found.mode.refuses() && !mode.refuses();
+        if self.add(
+            written,
+            Effect::Mode(mode),
+            lifts_a_limit || mode == AgentMode::AcceptsEdits,
+        ) {
             self.found.mode = mode;
         }
     }
