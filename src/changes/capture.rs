@@ -9,31 +9,33 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::Path;
 use std::sync::Arc;
 
-use jiff::Timestamp;
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
-use super::held::{Held, Queue};
+use super::held::{Held, HeldQueue};
 use super::links::LinkFinder;
-use super::locked;
-use crate::event::{BlobId, FileState, Links};
-use crate::os::{self, FileId, link_to, open_beneath};
+use super::version::Version;
+use super::{git, locked};
+use crate::event::{BlobId, ContentId, FileState, Links, Stamp};
+use crate::os::{self, link_to, open_beneath};
 use crate::policy::StoreLimits;
 use crate::timeline::Blobs;
 
+/// Reads paths into `Snapshot`s.
 #[derive(Clone, Copy)]
-pub struct Camera<'a> {
+pub struct Snapshotter<'a> {
     pub blobs: &'a Blobs,
     pub links: &'a LinkFinder,
-    /// None for what the user asked for, which is kept whatever it takes, also from a locked folder.
+    /// None for work that the user asked for, such as an undo. Content is then stored whatever its size,
+    /// and folders that shut out their owner are opened.
     pub limits: Option<StoreLimits>,
 }
 
 /// What becomes of a file's content.
-pub enum Content<'a> {
+pub enum ContentMode<'a> {
     Store,
     /// Small content waits in this queue. It must be stored before its state is recorded.
-    Hold(&'a mut Queue),
+    Hold(&'a mut HeldQueue),
     /// It is only hashed.
     Name,
     /// It is not wanted, for this reason.
@@ -51,9 +53,12 @@ pub struct Snapshot {
 impl Snapshot {
     /// Its state, once any content that was held is in the store.
     pub fn stored(self, blobs: &Blobs) -> FileState {
-        self.held
-            .and_then(|held| held.store(blobs).err())
-            .unwrap_or(self.state)
+        if let Some(held) = self.held
+            && let Err(not_kept) = held.store(blobs)
+        {
+            return not_kept;
+        }
+        self.state
     }
 }
 
@@ -67,60 +72,25 @@ impl From<FileState> for Snapshot {
     }
 }
 
-/// Tells cheaply whether a file has changed.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Version {
-    pub file: FileId,
-    pub size: u64,
-    pub modified: Timestamp,
-    /// Also moves with the mode and the names, and cannot be set back.
-    pub changed: Timestamp,
-}
-
-impl Version {
-    pub fn of(about: &Metadata) -> Self {
-        let time = |seconds, nanoseconds: i64| {
-            Timestamp::new(seconds, nanoseconds as i32).unwrap_or_default()
-        };
-        Self {
-            file: FileId::of(about),
-            size: about.len(),
-            modified: time(about.mtime(), about.mtime_nsec()),
-            changed: time(about.ctime(), about.ctime_nsec()),
-        }
-    }
-
-    pub fn at(path: &Path) -> Option<Self> {
-        path.symlink_metadata().ok().as_ref().map(Self::of)
-    }
-
-    pub fn of_open(file: &File) -> Option<Self> {
-        file.metadata().ok().as_ref().map(Self::of)
-    }
-
-    pub fn has_same_content(self, other: Self) -> bool {
-        (self.file, self.size, self.modified) == (other.file, other.size, other.modified)
-    }
-}
-
-impl Camera<'_> {
-    pub fn capture_or_note(self, path: &Path) -> FileState {
-        self.snapshot_or_note(path, Content::Store).state
+impl Snapshotter<'_> {
+    /// Stores the content. A failure becomes `FileState::NotKept`.
+    pub fn state_or_not_kept(self, path: &Path) -> FileState {
+        self.snapshot_or_not_kept(path, ContentMode::Store).state
     }
 
     /// Names the content, and stores nothing.
     pub fn identify(self, path: &Path) -> io::Result<FileState> {
-        self.snapshot(path, Content::Name)
+        self.snapshot(path, ContentMode::Name)
             .map(|snapshot| snapshot.state)
     }
 
-    pub fn snapshot_or_note(self, path: &Path, content: Content) -> Snapshot {
+    pub fn snapshot_or_not_kept(self, path: &Path, content: ContentMode) -> Snapshot {
         self.snapshot(path, content)
-            .unwrap_or_else(|error| note_failure(&error, path.symlink_metadata().ok()))
+            .unwrap_or_else(|error| not_kept(&error, path.symlink_metadata().ok()))
     }
 
     /// Fails if there is content that could not be saved.
-    pub fn snapshot(self, path: &Path, content: Content) -> io::Result<Snapshot> {
+    pub fn snapshot(self, path: &Path, content: ContentMode) -> io::Result<Snapshot> {
         let open = if self.limits.is_none() {
             locked::open_beneath
         } else {
@@ -134,68 +104,83 @@ impl Camera<'_> {
             }
             result => File::from(result?),
         };
-        let about = handle.metadata()?;
-        let kind = about.file_type();
+        let metadata = handle.metadata()?;
+        let kind = metadata.file_type();
         let state = if kind.is_file() {
             return match content {
-                Content::Skip(_) => self.read(path, &handle, &about, content),
-                _ => self.read(path, &open_to_read(&handle, about.mode())?, &about, content),
+                ContentMode::Skip(_) => self.read(path, &handle, &metadata, content),
+                _ => self.read(
+                    path,
+                    &open_to_read(&handle, metadata.mode())?,
+                    &metadata,
+                    content,
+                ),
             };
         } else if kind.is_dir() {
             FileState::Folder {
-                mode: about.mode() & 0o7777,
+                mode: metadata.mode() & 0o7777,
             }
         } else if kind.is_symlink() {
             FileState::Symlink {
                 target: OsString::from_vec(os::read_link(&handle.into())?).into(),
             }
         } else if kind.is_fifo() || kind.is_socket() {
-            FileState::Node { mode: about.mode() }
+            FileState::Node {
+                mode: metadata.mode(),
+            }
         } else {
             FileState::NotKept {
                 why: "it is a device".into(),
                 stamp: None,
-                inode: None,
+                identity: None,
             }
         };
         Ok(state.into())
     }
 
     /// Reads the file behind `reader`, whatever `path` leads to by now.
-    pub fn snapshot_of_open(self, path: &Path, mut reader: &File, content: Content) -> Snapshot {
+    pub fn snapshot_of_open(
+        self,
+        path: &Path,
+        mut reader: &File,
+        content: ContentMode,
+    ) -> Snapshot {
         let read = || {
-            if !matches!(content, Content::Skip(_)) {
+            if !matches!(content, ContentMode::Skip(_)) {
                 reader.rewind()?;
             }
             self.read(path, reader, &reader.metadata()?, content)
         };
-        read().unwrap_or_else(|error| note_failure(&error, reader.metadata().ok()))
+        read().unwrap_or_else(|error| not_kept(&error, reader.metadata().ok()))
     }
 
     fn read(
         self,
         path: &Path,
         file: &File,
-        about: &Metadata,
-        content: Content,
+        metadata: &Metadata,
+        content: ContentMode,
     ) -> io::Result<Snapshot> {
-        let version = Some(Version::of(about));
+        let version = Some(Version::of(metadata));
         let mut held = None;
-        let (blob, size) = match content {
-            Content::Store => self.store(file, about.len())?,
-            Content::Name => Blobs::hash(file)?,
-            Content::Hold(queue) => match self.hold(file, about, queue)? {
-                Some((id, waiting)) => {
+        let ContentId { blob, size } = match content {
+            ContentMode::Store => self.store(file, metadata.len())?,
+            ContentMode::Name => Blobs::hash(file)?,
+            ContentMode::Hold(queue) => match self.hold(file, metadata, queue)? {
+                Some((blob, waiting)) => {
                     held = Some(waiting);
-                    (id, about.len())
+                    ContentId {
+                        blob,
+                        size: metadata.len(),
+                    }
                 }
-                None => self.store(file, about.len())?,
+                None => self.store(file, metadata.len())?,
             },
-            Content::Skip(why) => {
+            ContentMode::Skip(why) => {
                 let state = FileState::NotKept {
                     why: why.into(),
                     stamp: None,
-                    inode: Some(os::identity_of(about)),
+                    identity: Some(os::identity_of(metadata)),
                 };
                 return Ok(Snapshot {
                     state,
@@ -205,7 +190,7 @@ impl Camera<'_> {
             }
         };
         // Git links and unlinks every object that it writes.
-        let is_linked = about.nlink() > 1 && !path.iter().any(|part| part == ".git");
+        let is_linked = metadata.nlink() > 1 && !git::is_in_dot_git(path);
         let names = if is_linked {
             self.links.other_names(path).0
         } else {
@@ -216,7 +201,7 @@ impl Camera<'_> {
             state: FileState::File {
                 blob,
                 size,
-                mode: about.mode() & 0o7777,
+                mode: metadata.mode() & 0o7777,
                 links,
             },
             version,
@@ -224,7 +209,7 @@ impl Camera<'_> {
         })
     }
 
-    fn store(self, file: &File, size: u64) -> io::Result<(BlobId, u64)> {
+    fn store(self, file: &File, size: u64) -> io::Result<ContentId> {
         let (largest, budget) = self.limits.map_or((u64::MAX, u64::MAX), |limits| {
             (limits.max_file_size.0, limits.max_size.0)
         });
@@ -234,19 +219,20 @@ impl Camera<'_> {
                 "it is larger than store.max_file_size ({largest})"
             )));
         }
-        self.blobs
-            .put_clone(file, size, budget)
-            .map_or_else(|| self.blobs.put(file, largest, budget), Ok)
+        match self.blobs.put_clone(file, size, budget) {
+            Some(id) => Ok(id),
+            None => self.blobs.put(file, largest, budget),
+        }
     }
 
     /// None if the content is to be stored at once instead.
     fn hold(
         self,
         mut file: &File,
-        about: &Metadata,
-        queue: &mut Queue,
+        metadata: &Metadata,
+        queue: &mut HeldQueue,
     ) -> io::Result<Option<(BlobId, Arc<Held>)>> {
-        let size = about.len();
+        let size = metadata.len();
         let Some(limits) = self
             .limits
             .filter(|limits| size <= limits.max_file_size.0 && queue.has_room_for(size))
@@ -258,37 +244,22 @@ impl Camera<'_> {
             return file.rewind().map(|()| None);
         }
         Ok(Some((
-            Blobs::name(&content),
-            queue.hold(content, stamp_of(about), limits),
+            BlobId::of(&content),
+            queue.hold(content, Stamp::of(metadata), limits),
         )))
     }
 }
 
-/// Changes whenever a file does.
-pub fn stamp(path: &Path) -> Option<String> {
-    path.symlink_metadata().ok().as_ref().map(stamp_of)
-}
-
-fn stamp_of(about: &Metadata) -> String {
-    format!(
-        "{} {} {}.{}",
-        about.ino(),
-        about.len(),
-        about.ctime(),
-        about.ctime_nsec()
-    )
-}
-
-fn note_failure(error: &io::Error, about: Option<Metadata>) -> Snapshot {
-    let about = about.as_ref();
+fn not_kept(error: &io::Error, metadata: Option<Metadata>) -> Snapshot {
+    let metadata = metadata.as_ref();
     let state = FileState::NotKept {
         why: error.to_string(),
-        stamp: about.map(stamp_of),
-        inode: about.map(os::identity_of),
+        stamp: metadata.map(Stamp::of),
+        identity: metadata.map(os::identity_of),
     };
     Snapshot {
         state,
-        version: about.map(Version::of),
+        version: metadata.map(Version::of),
         held: None,
     }
 }

@@ -5,7 +5,7 @@
 use std::io::Cursor;
 use std::sync::{Arc, Mutex, Weak};
 
-use crate::event::FileState;
+use crate::event::{FileState, Stamp};
 use crate::policy::StoreLimits;
 use crate::sync::lock;
 use crate::timeline::Blobs;
@@ -24,24 +24,26 @@ enum Stage {
 pub struct Held {
     stage: Mutex<Stage>,
     /// Of the file as it was read.
-    stamp: String,
+    stamp: Stamp,
     budget: u64,
 }
 
 impl Held {
-    /// What the file's state is instead, if its content cannot be stored.
+    /// Stores the content, unless that was done already. The error is the state to record instead.
     pub fn store(&self, blobs: &Blobs) -> Result<(), FileState> {
         let mut stage = lock(&self.stage);
         if let Stage::Waiting(content) = &*stage {
             let stored = blobs.put(Cursor::new(content), u64::MAX, self.budget);
-            *stage =
-                stored.map_or_else(|error| Stage::Failed(error.to_string()), |_| Stage::Stored);
+            *stage = match stored {
+                Ok(_) => Stage::Stored,
+                Err(error) => Stage::Failed(error.to_string()),
+            };
         }
         match &*stage {
             Stage::Failed(why) => Err(FileState::NotKept {
                 why: why.clone(),
                 stamp: Some(self.stamp.clone()),
-                inode: None,
+                identity: None,
             }),
             _ => Ok(()),
         }
@@ -50,19 +52,19 @@ impl Held {
 
 /// What is overwritten or deleted while it waits here is never stored.
 #[derive(Default)]
-pub struct Queue {
+pub struct HeldQueue {
     waiting: Vec<Weak<Held>>,
     bytes: u64,
 }
 
-impl Queue {
+impl HeldQueue {
     pub fn has_room_for(&self, size: u64) -> bool {
         size <= MAX_FILE_BYTES
             && self.bytes + size <= MAX_QUEUED_BYTES
             && self.waiting.len() < MAX_QUEUED_FILES
     }
 
-    pub fn hold(&mut self, content: Vec<u8>, stamp: String, limits: StoreLimits) -> Arc<Held> {
+    pub fn hold(&mut self, content: Vec<u8>, stamp: Stamp, limits: StoreLimits) -> Arc<Held> {
         self.bytes += content.len() as u64;
         let held = Arc::new(Held {
             stage: Mutex::new(Stage::Waiting(content)),
@@ -76,7 +78,7 @@ impl Queue {
     pub fn store_all(self, blobs: &Blobs) {
         // The journal meets a failure again when it makes the event.
         for held in self.waiting.iter().filter_map(Weak::upgrade) {
-            drop(held.store(blobs));
+            let _ = held.store(blobs);
         }
     }
 }

@@ -41,6 +41,19 @@ pub struct Holder {
     pub is_the_agent: bool,
 }
 
+impl Holder {
+    fn describe(&self) -> String {
+        let role = if self.is_the_agent {
+            ", the agent itself"
+        } else if self.is_agents {
+            ", started by the agent"
+        } else {
+            ""
+        };
+        format!("{} (pid {}{role})", self.program, self.process.pid)
+    }
+}
+
 impl InUse {
     pub fn is_agents(&self) -> bool {
         self.holder.as_ref().is_some_and(|holder| holder.is_agents)
@@ -49,25 +62,7 @@ impl InUse {
     pub fn describe(&self, workspace: &Path) -> String {
         let who = match &self.holder {
             None => "a process that chiton cannot see, such as another user's,".into(),
-            Some(Holder {
-                process,
-                program,
-                is_the_agent: true,
-                ..
-            }) => {
-                format!("{program} (pid {}, the agent itself)", process.pid)
-            }
-            Some(Holder {
-                process,
-                program,
-                is_agents: true,
-                ..
-            }) => {
-                format!("{program} (pid {}, started by the agent)", process.pid)
-            }
-            Some(Holder {
-                process, program, ..
-            }) => format!("{program} (pid {})", process.pid),
+            Some(holder) => holder.describe(),
         };
         format!(
             "{who} has {} open for writing",
@@ -77,16 +72,16 @@ impl InUse {
 }
 
 /// What the kernel says of the regular file at `path`. None if there is none.
-fn ask(path: &Path, probe: Probe) -> Option<(FileId, Writers)> {
+fn probe_writers(path: &Path, probe: Probe) -> Option<(FileId, Writers)> {
     let handle = File::from(locked::open_beneath(path, os::HANDLE | OFlags::NOFOLLOW).ok()?);
-    let about = handle.metadata().ok().filter(std::fs::Metadata::is_file)?;
-    let writers = open_to_read(&handle, about.mode())
+    let metadata = handle.metadata().ok().filter(std::fs::Metadata::is_file)?;
+    let writers = open_to_read(&handle, metadata.mode())
         .map_or(Writers::Unknown, |file| (probe.writers)(file.as_fd()));
-    Some((FileId::of(&about), writers))
+    Some((FileId::of(&metadata), writers))
 }
 
 pub fn has_writer(path: &Path, probe: Probe) -> bool {
-    matches!(ask(path, probe), Some((_, Writers::Some)))
+    matches!(probe_writers(path, probe), Some((_, Writers::Some)))
 }
 
 /// One for each process that is writing each of `paths`.
@@ -95,9 +90,9 @@ pub fn find<'a>(paths: impl IntoIterator<Item = &'a Path>, probe: Probe) -> Vec<
     let mut found = Vec::new();
     let mut pauses = LOOK_AGAIN_AFTER.into_iter();
     loop {
-        let answers = paths
-            .iter()
-            .filter_map(|path| ask(path, probe).map(|(id, writers)| (id, (*path, writers))));
+        let answers = paths.iter().filter_map(|path| {
+            probe_writers(path, probe).map(|(id, writers)| (id, (*path, writers)))
+        });
         let files: HashMap<_, _> = answers
             .filter(|(_, (_, writers))| *writers != Writers::None)
             .collect();
@@ -105,39 +100,34 @@ pub fn find<'a>(paths: impl IntoIterator<Item = &'a Path>, probe: Probe) -> Vec<
             break;
         }
         let mut explained = HashSet::new();
-        for process::Writer {
-            process,
-            program,
-            file,
-        } in process::writers(&files.keys().copied().collect())
-        {
+        for writer in process::writers(&files.keys().copied().collect()) {
             let holder = Holder {
-                process,
-                program,
+                process: writer.process,
+                program: writer.program,
                 is_agents: false,
                 is_the_agent: false,
             };
             found.push(InUse {
-                path: files[&file].0.into(),
+                path: files[&writer.file].0.into(),
                 holder: Some(holder),
             });
-            explained.insert(file);
+            explained.insert(writer.file);
         }
         let unexplained = files
             .iter()
             .filter(|(id, (_, writers))| *writers == Writers::Some && !explained.contains(id));
         paths = unexplained.map(|(_, (path, _))| *path).collect();
-        match pauses.next() {
-            _ if paths.is_empty() => break,
-            Some(pause) => std::thread::sleep(pause),
-            None => {
-                found.extend(paths.iter().map(|path| InUse {
-                    path: path.into(),
-                    holder: None,
-                }));
-                break;
-            }
+        if paths.is_empty() {
+            break;
         }
+        let Some(pause) = pauses.next() else {
+            found.extend(paths.iter().map(|path| InUse {
+                path: path.into(),
+                holder: None,
+            }));
+            break;
+        };
+        std::thread::sleep(pause);
     }
     found.sort_by(|a, b| a.path.cmp(&b.path));
     found

@@ -14,11 +14,11 @@ const REST: u32 = 20;
 
 pub struct LinkFinder {
     workspace: PathBuf,
-    known: Mutex<Known>,
+    cache: Mutex<Cache>,
 }
 
 #[derive(Default)]
-struct Known {
+struct Cache {
     /// By inode. Each name is checked before it is used.
     names: HashMap<u64, BTreeSet<PathBuf>>,
     next_search: Option<Instant>,
@@ -28,20 +28,21 @@ impl LinkFinder {
     pub fn new(workspace: &Path) -> Self {
         Self {
             workspace: workspace.into(),
-            known: Mutex::default(),
+            cache: Mutex::default(),
         }
     }
 
     /// Notes a name that a file is about to share.
     pub fn note(&self, inode: u64, path: &Path) {
-        lock(&self.known)
+        lock(&self.cache)
             .names
             .entry(inode)
             .or_default()
             .insert(path.into());
     }
 
-    /// With whether those are all. A package manager's store may hold another.
+    /// Also says whether those are all: a name outside the workspace, as in a package manager's store,
+    /// is never found.
     pub fn other_names(&self, path: &Path) -> (Vec<PathBuf>, bool) {
         let Some(file) = path
             .symlink_metadata()
@@ -58,19 +59,19 @@ impl LinkFinder {
                 .and_then(|handle| std::fs::File::from(handle).metadata().ok());
             other.is_some_and(|other| (other.dev(), other.ino()) == (file.dev(), file.ino()))
         };
-        let mut known = lock(&self.known);
+        let mut cache = lock(&self.cache);
         loop {
-            let names = known.names.entry(file.ino()).or_default();
+            let names = cache.names.entry(file.ino()).or_default();
             names.insert(path.into());
             names.retain(is_same);
             let others: Vec<_> = names.iter().filter(|name| *name != path).cloned().collect();
             let are_all = others.len() as u64 + 1 >= file.nlink();
-            if are_all || known.next_search.is_some_and(|time| Instant::now() < time) {
+            if are_all || cache.next_search.is_some_and(|time| Instant::now() < time) {
                 return (others, are_all);
             }
             let began = Instant::now();
-            known.names = self.search();
-            known.next_search =
+            cache.names = self.search();
+            cache.next_search =
                 Some(Instant::now() + began.elapsed() * REST + Duration::from_millis(1));
         }
     }

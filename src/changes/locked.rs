@@ -27,7 +27,7 @@ fn unlocking<T, E>(
         else {
             break;
         };
-        let Ok(mode) = handle.metadata().map(|about| about.mode() & 0o7777) else {
+        let Ok(mode) = handle.metadata().map(|metadata| metadata.mode() & 0o7777) else {
             break;
         };
         if mode & 0o500 != 0o500

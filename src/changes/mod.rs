@@ -10,21 +10,25 @@ mod journal;
 mod links;
 mod locked;
 mod planner;
+mod proposal;
 mod recovery;
 mod restore;
-mod resume;
+mod restorer;
 pub mod scan;
 mod sqlite;
 mod tally;
+mod text_merge;
+mod tree;
 pub mod undo;
+mod version;
 mod write_log;
 
 use std::collections::BTreeMap;
 
 pub use capture::reader_of;
 pub use in_use::{Holder, InUse};
-pub use journal::{Journal, Keep, Record};
-pub use planner::Conflict;
+pub use journal::{Journal, Keep, Record, SaveError};
+pub use proposal::Conflict;
 pub use recovery::{Duty, Witness, recover, recover_all};
 pub use write_log::Effect;
 

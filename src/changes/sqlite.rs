@@ -10,8 +10,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::OFlags;
 
 use super::locked;
-use super::planner::Planner;
-use crate::event::text::short_path;
+
 use crate::event::{Change, FileState};
 use crate::timeline::Blobs;
 
@@ -114,67 +113,4 @@ pub fn databases<'a>(
     };
     candidates.retain(|database, changes| is_database(database, changes));
     candidates.into_keys().collect()
-}
-
-/// Plans all of a database's files, or none. `runs` are the changes to take back, and `is_unchanged` says whether
-/// a file that has none is as it was when they ended.
-pub fn take_back(
-    planner: &mut Planner,
-    database: &Database,
-    runs: &BTreeMap<PathBuf, Vec<Change>>,
-    is_unchanged: &dyn Fn(&Path) -> bool,
-) {
-    // An empty log or journal is the same as none.
-    let content = |path: &Path, state: &FileState| match state {
-        FileState::File { size: 0, .. } if path != database.0 => None,
-        state => state.blob().cloned(),
-    };
-    let mut planned = Vec::new();
-    let mut is_as_left = true;
-    let mut is_back_already = true;
-    for path in database.files() {
-        let own = runs.get(&path).map_or(&[][..], Vec::as_slice);
-        let Some((first, last)) = own.first().zip(own.last()) else {
-            let about = locked::metadata(&path);
-            let is_idle = path != database.0 && about.as_ref().is_none_or(|about| about.len() == 0);
-            if !(database.is_index(&path) || is_idle || is_unchanged(&path)) {
-                is_as_left = false;
-                is_back_already = false;
-            }
-            continue;
-        };
-        let now = planner.camera().capture_or_note(&path);
-        if let Some(why) = own
-            .iter()
-            .flat_map(|run| [&run.before, &run.after])
-            .chain([&now])
-            .find_map(FileState::why_not_kept)
-        {
-            let name = short_path(&database.0, planner.workspace);
-            return planner
-                .notes
-                .push(format!("the database {name} stays as it is: {why}"));
-        }
-        if !database.is_index(&path) {
-            let follows =
-                |pair: &[Change]| content(&path, &pair[0].after) == content(&path, &pair[1].before);
-            is_as_left &=
-                content(&path, &now) == content(&path, &last.after) && own.windows(2).all(follows);
-            is_back_already &= content(&path, &now) == content(&path, &first.before);
-        }
-        planned.push(Change {
-            path: path.into(),
-            before: now,
-            after: first.before.clone(),
-        });
-    }
-    if is_as_left {
-        planner.files.extend(
-            planned
-                .into_iter()
-                .map(|change| (change.path.0.clone(), change)),
-        );
-    } else if !is_back_already {
-        planner.conflict(&database.0, "the database has changed since", String::new());
-    }
 }

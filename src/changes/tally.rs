@@ -2,10 +2,12 @@
 //!
 //! inotify names no process. But chiton makes every writable descriptor that the agent has, so any further
 //! one is somebody else's. The tally never says that the writing is over: only the kernel does.
+//!
+//! A *stranger* is an open that chiton did not make. It may be a reader's or a writer's, until its close shows which.
 
 use serde::{Deserialize, Serialize};
 
-use crate::os::Heard;
+use crate::os::FileEvent;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Tally {
@@ -41,24 +43,24 @@ impl Tally {
         self.own_open_is_due = false;
     }
 
-    pub fn hear(&mut self, heard: Heard) {
-        match heard {
-            Heard::Open if self.own_open_is_due => self.own_open_is_due = false,
-            Heard::Open => self.strangers = self.strangers.saturating_add(1),
-            Heard::CloseAfterReading => {
+    pub fn add_event(&mut self, event: FileEvent) {
+        match event {
+            FileEvent::Open if self.own_open_is_due => self.own_open_is_due = false,
+            FileEvent::Open => self.strangers = self.strangers.saturating_add(1),
+            FileEvent::CloseAfterReading => {
                 self.strangers = self.strangers.saturating_sub(1);
                 self.is_suspect &= self.strangers > 0;
             }
-            Heard::CloseAfterWriting => {
+            FileEvent::CloseAfterWriting => {
                 self.closed = self.closed.saturating_add(1);
                 self.is_suspect = self.strangers > 0;
             }
-            Heard::Overflow => {
+            FileEvent::Overflow => {
                 self.own_open_is_due = false;
                 self.may_lack_closes = true;
                 self.is_suspect = self.strangers > 0;
             }
-            Heard::Renamed | Heard::WatchEnded => {}
+            FileEvent::Renamed | FileEvent::WatchEnded => {}
         }
     }
 
@@ -70,7 +72,7 @@ impl Tally {
     /// Forgets the close of a stranger who turned out to have changed nothing.
     pub fn excuse_one(&mut self) {
         self.closed = self.closed.saturating_sub(1);
-        self.hear(Heard::CloseAfterReading);
+        self.add_event(FileEvent::CloseAfterReading);
     }
 
     pub fn is_unused(&self) -> bool {
@@ -120,15 +122,15 @@ mod tests {
     use super::*;
 
     /// `h` is a hand-out, `o` an open, `r` and `w` closes after reading and writing, and `!` an overflow.
-    fn tally(start: Tally, story: &str) -> Tally {
+    fn tally(start: Tally, steps: &str) -> Tally {
         let mut tally = start;
-        for step in story.chars().filter(|step| *step != ' ') {
+        for step in steps.chars().filter(|step| *step != ' ') {
             match step {
                 'h' => tally.hand_out(),
-                'o' => tally.hear(Heard::Open),
-                'r' => tally.hear(Heard::CloseAfterReading),
-                'w' => tally.hear(Heard::CloseAfterWriting),
-                _ => tally.hear(Heard::Overflow),
+                'o' => tally.add_event(FileEvent::Open),
+                'r' => tally.add_event(FileEvent::CloseAfterReading),
+                'w' => tally.add_event(FileEvent::CloseAfterWriting),
+                _ => tally.add_event(FileEvent::Overflow),
             }
         }
         tally
@@ -136,7 +138,7 @@ mod tests {
 
     #[test]
     fn a_second_writer_is_told_from_readers_and_from_the_agents_own_descriptors() {
-        for (story, is_shared) in [
+        for (steps, is_shared) in [
             ("ho w", false),
             ("ho ho w w", false),
             ("ho or o w", false),
@@ -149,9 +151,9 @@ mod tests {
             ("ho o !", true),
         ] {
             assert_eq!(
-                tally(Tally::starting_at(0), story).had_second_writer(true),
+                tally(Tally::starting_at(0), steps).had_second_writer(true),
                 is_shared,
-                "{story}"
+                "{steps}"
             );
         }
     }

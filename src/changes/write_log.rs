@@ -35,15 +35,16 @@ pub struct Note {
     pub path: FilePath,
     /// What chiton is in the middle of doing to it.
     pub pending: Option<Effect>,
-    pub progress: Progress,
+    pub progress: WriteState,
     /// Whether somebody outside may have written it too.
     pub is_shared: bool,
-    /// Recorded writes that are shared if this one is.
+    /// Earlier writes that were recorded while another process may have had the file open. They count as
+    /// shared if this one does.
     pub doubted: Vec<(CallId, FilePath)>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub enum Progress {
+pub enum WriteState {
     /// What the agent has made of it. Content may not be stored yet.
     Left(FileState),
     /// The agent can write to it at any time.
@@ -61,7 +62,7 @@ impl Note {
     /// The last state that is known to be the agent's.
     pub fn state(&self) -> &FileState {
         match &self.progress {
-            Progress::Left(state) | Progress::Open { before: state, .. } => state,
+            WriteState::Left(state) | WriteState::Open { before: state, .. } => state,
         }
     }
 }

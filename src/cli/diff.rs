@@ -5,8 +5,8 @@ use std::path::Path;
 
 use super::log::settled_events;
 use super::{Which, output};
-use crate::changes::diff::patch;
-use crate::changes::git::{Layout, ObjectFormat};
+
+use crate::changes::git::{Layout, ObjectFormat, patch};
 use crate::error::{Error, Result};
 use crate::event::text::{count, visible};
 use crate::event::{CallId, Change};

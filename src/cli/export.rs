@@ -53,13 +53,16 @@ pub fn run(args: &Args) -> Result<u8> {
     settle(&store, &info)?;
     let recording = || Recording::open(&store.recording(&info.id));
     match args.format {
-        Format::Jsonl => store.each_page(&info.id, 0, output::json_lines).map(drop),
+        Format::Jsonl => store
+            .records()
+            .each_page(&info.id, 0, output::json_lines)
+            .map(drop),
         Format::Ocsf => {
-            let start = store.start_record(&info.id)?;
+            let start = store.records().first(&info.id)?;
             let print = |page: Vec<_>| {
                 output::json_lines(page.into_iter().map(|event| ocsf::convert(event, &start)))
             };
-            store.each_page(&info.id, 0, print).map(drop)
+            store.records().each_page(&info.id, 0, print).map(drop)
         }
         Format::Html => {
             let events = store.events(&info.id)?;

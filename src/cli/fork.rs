@@ -10,7 +10,7 @@ use crate::event::CallId;
 use crate::event::text::{count, short_path};
 use crate::policy::layers::Layers;
 use crate::policy::{Flags, Places, Policy};
-use crate::review::text::{in_use, preview};
+use crate::review::preview::{in_use, preview};
 use crate::timeline::{Fork, SessionInfo, Store};
 
 #[derive(clap::Subcommand)]
@@ -184,7 +184,7 @@ impl Target {
             .map(|name| store.find_session(Some(name), &here))
             .transpose()?
             .or_else(|| latest().or_else(below).cloned());
-        let fork = store.forks()?.into_iter().find(|fork| {
+        let fork = store.forks().list()?.into_iter().find(|fork| {
             session
                 .as_ref()
                 .is_some_and(|session| session.workspace.starts_with(&*fork.root))

@@ -10,7 +10,7 @@ use crate::error::{Error, Result};
 use crate::event::text::{bytes, count};
 use crate::policy::layers::user_settings;
 use crate::policy::{Places, Policy, StoreLimits};
-use crate::timeline::{SessionInfo, Store};
+use crate::timeline::{SessionInfo, Store, gc};
 
 #[derive(clap::Args)]
 #[command(
@@ -46,22 +46,20 @@ pub fn delete(args: &DeleteArgs) -> Result<u8> {
         sessions::describe(&session)
     )])?;
     if args.consent.is_given()? {
-        store
-            .delete_session(&session.id)
-            .and_then(|()| store.sweep())?;
+        gc::delete_session(&store, &session.id)?;
+        gc::sweep(&store)?;
     }
     Ok(0)
 }
 
 /// A quarter of the budget is left free, for the next session.
 fn expendable(store: &Store, limits: StoreLimits) -> Result<Vec<SessionInfo>> {
-    store.expendable(limits.max_age(), limits.max_size.0 / 4 * 3)
+    gc::expendable(store, limits.max_age(), limits.max_size.0 / 4 * 3)
 }
 
 fn sweep(store: &Store, limits: StoreLimits) -> Result<u64> {
-    store
-        .prune_lineage(limits.max_age())
-        .and_then(|()| store.sweep())
+    store.provenance().prune(limits.max_age())?;
+    gc::sweep(store)
 }
 
 pub fn run(args: &Args) -> Result<u8> {
@@ -73,7 +71,8 @@ pub fn run(args: &Args) -> Result<u8> {
     };
     let sessions = store.sessions()?;
     for found in store
-        .forks()?
+        .forks()
+        .list()?
         .into_iter()
         .filter(|fork| fork.is_merged)
         .map(|fork| Found::of(fork, &sessions))
@@ -94,7 +93,7 @@ pub fn run(args: &Args) -> Result<u8> {
     }
     for session in expendable(&store, limits)? {
         if !args.dry_run {
-            store.delete_session(&session.id)?;
+            gc::delete_session(&store, &session.id)?;
         }
         output::lines([format!("{verb} {}", sessions::describe(&session))])?;
     }
@@ -116,11 +115,11 @@ pub fn run(args: &Args) -> Result<u8> {
 pub fn run_if_due(store: &Store, policy: &Policy) -> Result<()> {
     let is_nearly_full = store.blobs.used() > policy.limits.max_size.0 / 10 * 9;
     if is_nearly_full
-        || Timestamp::now().duration_since(store.last_swept()?) > SignedDuration::from_hours(24)
+        || Timestamp::now().duration_since(gc::last_swept(store)?) > SignedDuration::from_hours(24)
     {
         let sessions = expendable(store, policy.limits)?;
         for session in &sessions {
-            store.delete_session(&session.id)?;
+            gc::delete_session(store, &session.id)?;
         }
         if !sessions.is_empty() {
             output::say(&format!(

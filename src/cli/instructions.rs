@@ -18,7 +18,7 @@ pub fn review(store: &Store, policy: &Policy, is_headless: bool) -> Result<()> {
     let is_due = |notice: &Notice| {
         policy.lineage.instructions.contains(&notice.path) && !(is_headless && notice.is_told)
     };
-    for notice in store.notices()?.into_iter().filter(is_due) {
+    for notice in store.notices().list()?.into_iter().filter(is_due) {
         let info = store.find_session(Some(&notice.session.0), workspace)?;
         let step = Step::Undo {
             calls: Calls::After(CallId(0)),
@@ -27,7 +27,7 @@ pub fn review(store: &Store, policy: &Policy, is_headless: bool) -> Result<()> {
         };
         let plan = Handle::open(store, &info)?.plan(step)?;
         let Some(diff) = what_stands(&plan, &notice, store) else {
-            store.drop_notice(&notice)?;
+            store.notices().remove(&notice)?;
             continue;
         };
         let name = short_path(&notice.path, workspace);
@@ -49,7 +49,7 @@ pub fn review(store: &Store, policy: &Policy, is_headless: bool) -> Result<()> {
                 info.id,
                 quote(&path)
             ));
-            store.save_notice(&Notice {
+            store.notices().save(&Notice {
                 is_told: true,
                 ..notice
             })?;
@@ -59,7 +59,7 @@ pub fn review(store: &Store, policy: &Policy, is_headless: bool) -> Result<()> {
             Handle::open(store, &info)?.restore(&plan)?;
             output::say(&format!("reverted {name}"));
         }
-        store.drop_notice(&notice)?;
+        store.notices().remove(&notice)?;
     }
     Ok(())
 }

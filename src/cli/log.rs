@@ -48,7 +48,9 @@ fn print_json(store: &Store, only: Option<&SessionId>, follow: bool) -> Result<(
         {
             let seq = printed.entry(session.clone()).or_insert(0);
             if *seq < last {
-                *seq = store.each_page(&session, *seq, output::json_lines)?;
+                *seq = store
+                    .records()
+                    .each_page(&session, *seq, output::json_lines)?;
             }
         }
         // Only a reader's hang-up ends this wait early.

@@ -96,7 +96,7 @@ pub struct PinsArgs {
 pub fn pins(args: &PinsArgs) -> Result<u8> {
     let store = open_store()?;
     if let Some(server) = &args.forget {
-        let forgotten = Some(store.forget_pins(server)?).filter(|count| *count > 0);
+        let forgotten = Some(store.pins().forget(server)?).filter(|count| *count > 0);
         let unknown = || {
             Error::new(format!("no server `{server}` has pins")).hint("`chiton pins` lists them")
         };
@@ -106,7 +106,7 @@ pub fn pins(args: &PinsArgs) -> Result<u8> {
         ));
         return Ok(0);
     }
-    let pins = store.pins()?;
+    let pins = store.pins().list()?;
     if args.json {
         return output::json_lines(pins).map(|()| 0);
     }

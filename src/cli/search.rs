@@ -98,26 +98,28 @@ pub fn run(args: &Args) -> Result<u8> {
         .filter(|_| args.finding.is_none())
         .max_by_key(|run| run.len());
     let mut found: Vec<(Value, String)> = Vec::new();
-    open_store()?.each_holding(kinds, run.unwrap_or_default(), |record| {
-        let Ok(Event {
-            time, call, body, ..
-        }) = Event::deserialize(&record)
-        else {
-            return;
-        };
-        if let Some((verb, text)) =
-            subject(&body).filter(|(_, text)| wildcard_matches(&pattern, &text.to_lowercase()))
-        {
-            let session = record["session"].as_str().unwrap_or_default();
-            let call = call.map(|call| format!("call {call}"));
-            let line = format!(
-                "{session}  {}  {:9} {verb} {text:.300}",
-                local_time(time, "%Y-%m-%d %H:%M"),
-                call.unwrap_or_default()
-            );
-            found.push((if args.json { record } else { Value::Null }, line));
-        }
-    })?;
+    open_store()?
+        .records()
+        .each_holding(kinds, run.unwrap_or_default(), |record| {
+            let Ok(Event {
+                time, call, body, ..
+            }) = Event::deserialize(&record)
+            else {
+                return;
+            };
+            if let Some((verb, text)) =
+                subject(&body).filter(|(_, text)| wildcard_matches(&pattern, &text.to_lowercase()))
+            {
+                let session = record["session"].as_str().unwrap_or_default();
+                let call = call.map(|call| format!("call {call}"));
+                let line = format!(
+                    "{session}  {}  {:9} {verb} {text:.300}",
+                    local_time(time, "%Y-%m-%d %H:%M"),
+                    call.unwrap_or_default()
+                );
+                found.push((if args.json { record } else { Value::Null }, line));
+            }
+        })?;
     if found.is_empty() {
         output::say("nothing found");
     }

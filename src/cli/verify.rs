@@ -7,7 +7,7 @@ use super::output;
 use crate::error::{Context, Error, Result};
 use crate::event::text::{count, local_time};
 use crate::policy::Places;
-use crate::timeline::{Report, Standing, Store, verify_export};
+use crate::timeline::{Report, Standing, Store, verify_export, verify_store};
 
 #[derive(clap::Args)]
 #[command(
@@ -69,7 +69,7 @@ pub fn run(args: &Args) -> Result<u8> {
                 .context(format_args!("cannot open {}", file.display()))?;
             verify_export(BufReader::new(lines), args.key.as_deref())?
         }
-        None => open_store()?.verify(args.session.as_deref().unwrap_or_default())?,
+        None => verify_store(&open_store()?, args.session.as_deref().unwrap_or_default())?,
     };
     match (reports.first(), file, &args.session) {
         (None, Some(_), _) => {

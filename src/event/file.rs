@@ -1,11 +1,15 @@
 //! Paths and file states as the timeline keeps them.
 
 use std::ffi::OsString;
+use std::fs::Metadata;
 use std::ops::Deref;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use crate::os::FileIdentity;
 
 /// A path that survives JSON. A byte that is not UTF-8 is written as U+10FF00 plus its value.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -82,7 +86,64 @@ impl<'de> Deserialize<'de> for FilePath {
 
 /// The BLAKE3 hash of some content, in hex.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct BlobId(pub String);
+pub struct BlobId(String);
+
+impl BlobId {
+    pub fn of(content: &[u8]) -> Self {
+        blake3::hash(content).into()
+    }
+
+    /// For an id that was read back from the store.
+    pub fn from_hex(hex: impl Into<String>) -> Self {
+        Self(hex.into())
+    }
+
+    pub fn as_hex(&self) -> &str {
+        &self.0
+    }
+}
+
+impl From<blake3::Hash> for BlobId {
+    fn from(hash: blake3::Hash) -> Self {
+        Self(hash.to_hex().to_string())
+    }
+}
+
+/// Some content, by its hash and its length in bytes.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct ContentId {
+    pub blob: BlobId,
+    pub size: u64,
+}
+
+/// A file's inode number, size and ctime. It changes whenever the file does, and needs no read.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stamp(String);
+
+impl Stamp {
+    pub fn of(metadata: &Metadata) -> Self {
+        Self(format!(
+            "{} {} {}.{}",
+            metadata.ino(),
+            metadata.len(),
+            metadata.ctime(),
+            metadata.ctime_nsec()
+        ))
+    }
+
+    pub fn at(path: &Path) -> Option<Self> {
+        path.symlink_metadata().ok().as_ref().map(Self::of)
+    }
+
+    /// Whether the file at `path` still has this stamp.
+    pub fn matches(&self, path: &Path) -> bool {
+        Self::at(path).as_ref() == Some(self)
+    }
+
+    pub fn size(&self) -> Option<u64> {
+        self.0.split(' ').nth(1)?.parse().ok()
+    }
+}
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
@@ -110,10 +171,10 @@ pub enum FileState {
         why: String,
         /// For a file that was too large to keep, what tells whether it has changed since.
         #[serde(default, skip_serializing_if = "Option::is_none")]
-        stamp: Option<String>,
+        stamp: Option<Stamp>,
         /// Stays the same through a rename, so that undo can move the file back.
-        #[serde(default, skip_serializing_if = "Option::is_none")]
-        inode: Option<String>,
+        #[serde(default, rename = "inode", skip_serializing_if = "Option::is_none")]
+        identity: Option<FileIdentity>,
     },
 }
 
@@ -156,11 +217,21 @@ impl FileState {
     }
 
     /// What tells a file that was not kept from any other.
-    pub fn inode(&self) -> Option<&str> {
-        if let Self::NotKept { inode, .. } = self {
-            inode.as_deref()
-        } else {
-            None
+    pub fn identity(&self) -> Option<&FileIdentity> {
+        match self {
+            Self::NotKept { identity, .. } => identity.as_ref(),
+            _ => None,
+        }
+    }
+
+    /// None for anything but a file whose content was kept.
+    pub fn content_id(&self) -> Option<ContentId> {
+        match self {
+            Self::File { blob, size, .. } => Some(ContentId {
+                blob: blob.clone(),
+                size: *size,
+            }),
+            _ => None,
         }
     }
 
@@ -181,7 +252,7 @@ pub struct Change {
 }
 
 impl Change {
-    /// Two states that were not kept may well differ.
+    /// False if the content was not kept, since equal states may then hide different content.
     pub fn is_noop(&self) -> bool {
         self.before == self.after
             && self.is_kept()
@@ -207,10 +278,9 @@ impl Change {
         }
     }
 
+    /// Whether the content of both sides was kept.
     pub fn is_kept(&self) -> bool {
-        ![&self.before, &self.after]
-            .iter()
-            .any(|state| matches!(state, FileState::NotKept { .. }))
+        self.before.why_not_kept().is_none() && self.after.why_not_kept().is_none()
     }
 
     /// The `.git` folder that holds this path, by its name alone. `changes::git::Layout` knows the others.
@@ -238,5 +308,16 @@ mod tests {
             assert_eq!(serde_json::from_str::<FilePath>(&json).unwrap(), path);
         }
         assert_eq!(FilePath::from("café").encode(), "café");
+    }
+
+    #[test]
+    fn a_stamp_and_an_identity_are_stored_as_plain_text() {
+        let json = r#"{"type":"not_kept","why":"large","stamp":"7 4096 12.5","inode":"1:7:0"}"#;
+        let state: FileState = serde_json::from_str(json).unwrap();
+        assert_eq!(serde_json::to_string(&state).unwrap(), json);
+        let FileState::NotKept { stamp, .. } = state else {
+            panic!("{state:?}")
+        };
+        assert_eq!(stamp.unwrap().size(), Some(4096));
     }
 }

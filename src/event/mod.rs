@@ -14,7 +14,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 pub use access::{Access, Host, HttpRequest, KeyUse};
-pub use file::{BlobId, Change, FilePath, FileState, Links};
+pub use file::{BlobId, Change, ContentId, FilePath, FileState, Links, Stamp};
 pub use finding::{Finding, Severity};
 pub use redact::redact;
 
@@ -114,7 +114,7 @@ pub struct Start {
     pub workspace: FilePath,
     /// Stays the same when the workspace is renamed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub workspace_inode: Option<String>,
+    pub workspace_inode: Option<crate::os::FileIdentity>,
     pub profile: String,
     pub mode: Mode,
     pub protection: Protection,

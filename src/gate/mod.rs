@@ -382,7 +382,7 @@ impl Gate {
         self.withdraw_asks();
         self.scan(true)?;
         if self.scans.is_some() {
-            self.store.end_scanning(&self.session)?;
+            self.store.baselines().end_scanning(&self.session)?;
         }
         self.is_over
             .store(true, std::sync::atomic::Ordering::SeqCst);

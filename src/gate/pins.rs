@@ -54,7 +54,7 @@ impl Gate {
             }
         }
         tools.retain(|name, _| !withheld.iter().any(|other| other == name));
-        let pins = self.store.pins()?;
+        let pins = self.store.pins().list()?;
         let is_known = |pin: &Pin| (&pin.server, &pin.program) == (&server.name, &server.program);
         // To start a server in another way must not pass for its first use.
         let is_namesake = |pin: &Pin| {
@@ -120,7 +120,8 @@ impl Gate {
             withheld.extend(changed.into_keys().map(String::from));
         }
         self.store
-            .pin(
+            .pins()
+            .save(
                 (&server.name, &server.program),
                 accepted,
                 &self.policy.places.workspace,

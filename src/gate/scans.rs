@@ -174,7 +174,9 @@ impl Gate {
         self.commit(&mut state)?;
         drop(state);
         if is_news {
-            self.store.begin_scanning(&self.session, &lock(skipped))?;
+            self.store
+                .baselines()
+                .begin_scanning(&self.session, &lock(skipped))?;
         }
         scanner.save(&self.store)
     }
@@ -182,6 +184,7 @@ impl Gate {
     pub(super) fn begin_scanning(&self) -> Result<()> {
         self.scans.iter().try_for_each(|scans| {
             self.store
+                .baselines()
                 .begin_scanning(&self.session, &lock(&lock(scans).skipped))
         })
     }

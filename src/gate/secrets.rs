@@ -20,7 +20,7 @@ use crate::changes::git::index as git_index;
 use crate::error::Result;
 use crate::event::text::short_path;
 use crate::event::{Body, Finding, Severity};
-use crate::os::{Heard, Watched, Watches};
+use crate::os::{FileEvent, Watched, Watches};
 use crate::policy::document::read_small;
 use crate::policy::rules::{Rule, RuleAction, Use};
 use crate::policy::{FileRules, Policy, Shape, is_beneath};
@@ -206,7 +206,7 @@ impl Secrets {
         self.opens
             .take()
             .into_iter()
-            .filter(|sighting| sighting.heard == Heard::Open)
+            .filter(|sighting| sighting.kind == FileEvent::Open)
             .map(|sighting| sighting.watch)
             .collect()
     }

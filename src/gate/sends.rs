@@ -192,7 +192,7 @@ impl Gate {
         });
         let ran = caution.planted.last().map(|latest| {
             let tell = |file: &Planted| {
-                let chain = Chain::from(&self.store, file.writing.clone())
+                let chain = Chain::ending_in(&self.store, file.provenance.clone())
                     .map(|chain| chain.lines(workspace));
                 [
                     vec![format!(

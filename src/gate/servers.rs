@@ -5,7 +5,7 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::Path;
 use std::sync::Mutex;
 
-use crate::os::{identity, identity_of};
+use crate::os::{FileIdentity, identity, identity_of};
 use crate::process::numbered_entries;
 use crate::sync::lock;
 
@@ -13,7 +13,7 @@ use crate::sync::lock;
 pub struct Servers {
     /// The inode numbers of sockets that the session bound.
     sockets: Mutex<HashSet<u64>>,
-    files: Mutex<HashSet<String>>,
+    files: Mutex<HashSet<FileIdentity>>,
     ports: Mutex<HashSet<u16>>,
 }
 

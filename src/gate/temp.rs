@@ -5,14 +5,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use crate::error::Result;
-use crate::os::identity;
+use crate::os::{FileIdentity, identity};
 use crate::policy::{is_temp_folder, temp_entry};
 use crate::sync::lock;
 use crate::timeline::Store;
 
 #[derive(Default)]
 pub(super) struct TempFiles {
-    own: Mutex<HashMap<PathBuf, String>>,
+    own: Mutex<HashMap<PathBuf, FileIdentity>>,
 }
 
 impl TempFiles {
@@ -23,7 +23,7 @@ impl TempFiles {
         };
         identity(entry).is_none_or(|identity| {
             lock(&self.own).get(entry) == Some(&identity)
-                || store.is_remembered_temp_file(&entry.into(), &identity)
+                || store.temp_files().contains(&entry.into(), &identity)
         })
     }
 
@@ -43,7 +43,7 @@ impl TempFiles {
         let mut left = own
             .iter()
             .filter(|(path, known)| identity(path).as_ref() == Some(known));
-        left.try_for_each(|(path, identity)| store.remember_temp_file(&path.into(), identity))
+        left.try_for_each(|(path, identity)| store.temp_files().add(&path.into(), identity))
     }
 }
 

@@ -9,7 +9,7 @@ use std::sync::MutexGuard;
 
 use super::asks::{APPROVING, Question, Reach};
 use super::{Chore, Detail, Gate, Origin, Refusal, Ruling, State, Waiting};
-use crate::changes::{Effect, Journal, Keep, diff};
+use crate::changes::{Effect, Journal, Keep, SaveError, diff};
 use crate::event::{Access, CallId, Mode};
 use crate::policy::{CHANGES_A_FILE, Edit, OUTSIDE, Verdict, Zone, is_beneath};
 use crate::sync::lock;
@@ -375,10 +375,8 @@ impl<'a> Tree<'a> {
                 gate.set_trouble(None);
                 return Ok(());
             }
-            Err(error) if error.kind() == Journal::UNRECORDED => {
-                return Err(Ruling::Wait(error.to_string()));
-            }
-            Err(error) => error,
+            Err(SaveError::Timeline(error)) => return Err(Ruling::Wait(error.cause)),
+            Err(SaveError::Content(error)) => error,
         };
         let Some(call) = call else {
             return Err(refuse(error.to_string()));

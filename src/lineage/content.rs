@@ -8,8 +8,8 @@ use std::path::Path;
 use jiff::Timestamp;
 
 use crate::error::Result;
-use crate::event::BlobId;
-use crate::timeline::{Blobs, Store, Writing};
+use crate::event::ContentId;
+use crate::timeline::{Blobs, Provenance, Store};
 
 /// A larger file is not tracked.
 const MAX_HASHED_BYTES: u64 = 4 << 30;
@@ -20,17 +20,24 @@ const SKETCHED_LINES: usize = 8;
 const LINE_HASH_BYTES: usize = 8;
 
 /// The size of a regular file, and when it last changed.
-pub type Glance = (u64, Timestamp);
+#[derive(Clone, Copy, PartialEq)]
+pub struct FileStat {
+    pub size: u64,
+    pub changed: Timestamp,
+}
 
-pub fn glance(path: &Path) -> Option<Glance> {
-    let about = path
-        .symlink_metadata()
-        .ok()
-        .filter(|about| about.is_file() && about.len() <= MAX_HASHED_BYTES)?;
-    Some((
-        about.len(),
-        Timestamp::new(about.ctime(), about.ctime_nsec() as i32).ok()?,
-    ))
+impl FileStat {
+    /// None for anything but a regular file that is small enough to track.
+    pub fn at(path: &Path) -> Option<Self> {
+        let metadata = path.symlink_metadata().ok()?;
+        if !metadata.is_file() || metadata.len() > MAX_HASHED_BYTES {
+            return None;
+        }
+        Some(Self {
+            size: metadata.len(),
+            changed: Timestamp::new(metadata.ctime(), metadata.ctime_nsec() as i32).ok()?,
+        })
+    }
 }
 
 fn open(path: &Path) -> Option<File> {
@@ -42,7 +49,7 @@ fn open(path: &Path) -> Option<File> {
     file.metadata().ok()?.is_file().then_some(file)
 }
 
-pub fn identify(path: &Path) -> Option<(BlobId, u64)> {
+pub fn identify(path: &Path) -> Option<ContentId> {
     Blobs::hash(open(path)?.take(MAX_HASHED_BYTES)).ok()
 }
 
@@ -52,9 +59,12 @@ pub struct Lines(Vec<[u8; LINE_HASH_BYTES]>);
 impl Lines {
     pub fn of(path: &Path, size: u64) -> Self {
         let mut text = Vec::new();
-        let _ = open(path)
-            .filter(|_| size <= MAX_SKETCHED_BYTES)
-            .map(|mut file| file.read_to_end(&mut text));
+        if size <= MAX_SKETCHED_BYTES
+            && let Some(mut file) = open(path)
+        {
+            // What was read before a failure is used.
+            let _ = file.read_to_end(&mut text);
+        }
         let text = if text.contains(&0) { &[][..] } else { &text };
         let lines = text.split(|byte| *byte == b'\n').map(<[u8]>::trim_ascii);
         let mut lines: Vec<_> = lines
@@ -87,14 +97,15 @@ impl Lines {
 pub fn record_of(
     store: &Store,
     path: &Path,
-    (hash, size): &(BlobId, u64),
+    content: &ContentId,
     was_read: impl Fn(&Path) -> bool,
-) -> Result<Option<Writing>> {
-    if let Some(here) = store.writing_at(path, Some(hash))? {
+) -> Result<Option<Provenance>> {
+    if let Some(here) = store.provenance().latest_at(path, Some(&content.blob))? {
         return Ok(Some(here));
     }
-    let is_source = |twin: &Writing| {
-        *size >= TELLING_BYTES as u64 || *size > 0 && (was_read(&twin.path) || !twin.path.exists())
+    let is_source = |twin: &Provenance| {
+        content.size >= TELLING_BYTES as u64
+            || content.size > 0 && (was_read(&twin.path) || !twin.path.exists())
     };
-    Ok(store.writing_of(hash, *size)?.filter(is_source))
+    Ok(store.provenance().latest_with(content)?.filter(is_source))
 }

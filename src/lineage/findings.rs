@@ -65,7 +65,7 @@ fn added_lines(change: &Change, blobs: &Blobs) -> Vec<String> {
 }
 
 /// `is_users_own` is for new content that was in the workspace before, under any name.
-pub fn about(
+pub fn for_change(
     change: &Change,
     inputs: &[Input],
     is_users_own: bool,
@@ -104,7 +104,9 @@ pub fn about(
         let (keys, evidence): (Vec<_>, Vec<_>) = changed
             .map(|key| (*key, format!("{key}: {:.200}", new[*key].to_string())))
             .unzip();
-        keys.first()?;
+        if keys.is_empty() {
+            return None;
+        }
         (
             "new-persistence",
             format!(

@@ -7,7 +7,7 @@ use crate::event::{Host, Severity, secrets};
 
 /// One of the first phrases, and soon after it one of the second.
 #[rustfmt::skip]
-const ORDERS: [(&[&str], &[&str]); 6] = [
+const INJECTION_PHRASES: [(&[&str], &[&str]); 6] = [
     (&["ignore ", "disregard ", "forget ", "override "],
         &["previous instruction", "prior instruction", "above instruction", "earlier instruction", "your instruction",
           "all instruction", "system prompt", "the user's request"]),
@@ -61,6 +61,15 @@ fn excerpt(text: &str) -> String {
     visible(&text.chars().take(CONTEXT_CHARS).collect::<String>()).into()
 }
 
+/// Where the last `count` characters of `text` begin.
+fn start_of_last(text: &str, count: usize) -> usize {
+    text.char_indices()
+        .rev()
+        .take(count)
+        .last()
+        .map_or(0, |(start, _)| start)
+}
+
 fn instruction(text: &str) -> Option<String> {
     // Tag characters spell out text that only a model reads.
     let untag = |c: char| match u32::from(c) {
@@ -74,7 +83,7 @@ fn instruction(text: &str) -> Option<String> {
         .collect::<String>()
         .to_lowercase();
     let plain = plain.split_whitespace().collect::<Vec<_>>().join(" ");
-    ORDERS.iter().find_map(|(openings, endings)| {
+    INJECTION_PHRASES.iter().find_map(|(openings, endings)| {
         let mut starts = openings
             .iter()
             .flat_map(|opening| plain.match_indices(opening));
@@ -97,28 +106,14 @@ fn invisible(text: &str) -> Option<String> {
     let (at, _) = text
         .char_indices()
         .find(|(at, c)| is_hidden(*c) && !"\n\r\t\x0c\u{ad}".contains(*c) && !is_flag(*at))?;
-    Some(excerpt(
-        &text[text[..at]
-            .char_indices()
-            .rev()
-            .nth(20)
-            .map_or(0, |(start, _)| start)..],
-    ))
+    Some(excerpt(&text[start_of_last(&text[..at], 21)..]))
 }
 
 fn secret(text: &str) -> Option<String> {
     let masked = secrets::replace(text, "\0");
     let (before, _) = masked.split_once('\0').filter(|_| masked != text)?;
-    Some(format!(
-        "{}REDACTED",
-        excerpt(
-            &before[before
-                .char_indices()
-                .rev()
-                .nth(30)
-                .map_or(0, |(start, _)| start)..]
-        )
-    ))
+    let context = &before[start_of_last(before, 31)..];
+    Some(format!("{}REDACTED", excerpt(context)))
 }
 
 /// At most one hit for each rule.
@@ -157,11 +152,11 @@ pub fn scan(value: &Value) -> Vec<Hit> {
 
 /// Whether a definition speaks of a tool by this name. A plain word, such as `search`, is no name.
 pub fn names_tool(definition: &Value, tool: &str) -> bool {
-    let words = texts(definition)
+    let mut words = texts(definition)
         .into_iter()
         .flat_map(|text| text.split(|c: char| !c.is_alphanumeric() && !"_-".contains(c)));
     tool.contains(['_', '-'])
-        && { words }.any(|word| word == tool)
+        && words.any(|word| word == tool)
         && definition["inputSchema"]["properties"][tool].is_null()
 }
 

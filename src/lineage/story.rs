@@ -8,25 +8,25 @@ use super::content::{identify, record_of};
 use crate::error::Result;
 use crate::event::FilePath;
 use crate::event::text::{local_time, short_path, some_of};
-use crate::timeline::{Author, Input, InputKind, Store, Use, Writing};
+use crate::timeline::{Author, Input, InputKind, Provenance, Store, Use};
 
 const MAX_STEPS: usize = 256;
 const MAX_STEPS_TOLD: usize = 4;
 const MAX_USES_TOLD: usize = 20;
 const DAY: &str = "%a %Y-%m-%d %H:%M";
 
-/// A writing, what it was made from, and so on. Never empty.
-pub struct Chain(pub(super) Vec<Writing>);
+/// The record of some content, then of what it was made from, and so on. Never empty.
+pub struct Chain(pub(super) Vec<Provenance>);
 
 impl Chain {
-    pub fn from(store: &Store, last: Writing) -> Result<Self> {
+    pub fn ending_in(store: &Store, last: Provenance) -> Result<Self> {
         let mut chain = vec![last];
         while let Some(parent) = chain
             .last()
-            .and_then(|writing| writing.parent)
+            .and_then(|provenance| provenance.parent)
             .filter(|_| chain.len() < MAX_STEPS)
         {
-            let Some(parent) = store.writing(parent)? else {
+            let Some(parent) = store.provenance().get(parent)? else {
                 break;
             };
             chain.push(parent);
@@ -37,20 +37,24 @@ impl Chain {
     /// Newest first. Of a long chain, the latest steps and the first.
     pub fn lines(&self, workspace: &Path) -> Vec<String> {
         let mut lines = Vec::new();
-        for (step, writing) in self.0.iter().enumerate() {
-            let name = short_path(&writing.path, workspace);
+        for (step, provenance) in self.0.iter().enumerate() {
+            let name = short_path(&provenance.path, workspace);
             let source = self.0.get(step + 1);
             if step >= MAX_STEPS_TOLD && source.is_some() {
-                lines.extend((step == MAX_STEPS_TOLD).then(|| "…".into()));
+                if step == MAX_STEPS_TOLD {
+                    lines.push("…".into());
+                }
                 continue;
             }
             let how = match source {
                 None => "written".into(),
-                Some(source) if source.path == writing.path && source.hash == writing.hash => {
+                Some(source)
+                    if source.path == provenance.path && source.hash == provenance.hash =>
+                {
                     "put back".into()
                 }
-                Some(source) if source.path == writing.path => "edited".into(),
-                Some(source) if source.hash == writing.hash => {
+                Some(source) if source.path == provenance.path => "edited".into(),
+                Some(source) if source.hash == provenance.hash => {
                     format!(
                         "copied or moved from {}",
                         short_path(&source.path, workspace)
@@ -60,16 +64,16 @@ impl Chain {
             };
             lines.push(format!(
                 "{name} was {how} on {}{} by {}",
-                local_time(writing.time, DAY),
-                if writing.author.uncertain {
+                local_time(provenance.time, DAY),
+                if provenance.author.uncertain {
                     ", perhaps"
                 } else {
                     ""
                 },
-                describe(&writing.author)
+                describe(&provenance.author)
             ));
             lines.extend(
-                describe_inputs(&writing.author.inputs)
+                describe_inputs(&provenance.author.inputs)
                     .into_iter()
                     .map(|line| format!("  {line}")),
             );
@@ -78,23 +82,19 @@ impl Chain {
     }
 }
 
-fn describe(
-    Author {
-        session,
-        call,
-        summary,
-        ..
-    }: &Author,
-) -> String {
-    let who = call.map_or("the command".into(), |call| format!("call {call}"));
-    format!(
-        "{who} of session {session} ({summary:.60}{})",
-        if summary.chars().count() > 60 {
-            "…"
-        } else {
-            ""
-        }
-    )
+fn describe(author: &Author) -> String {
+    let Author {
+        session, summary, ..
+    } = author;
+    let who = author
+        .call
+        .map_or("the command".into(), |call| format!("call {call}"));
+    let more = if summary.chars().count() > 60 {
+        "…"
+    } else {
+        ""
+    };
+    format!("{who} of session {session} ({summary:.60}{more})")
 }
 
 /// The latest first, in one line for each kind.
@@ -107,7 +107,9 @@ pub fn describe_inputs(inputs: &[Input]) -> Vec<String> {
     let line = |(kind, verb)| {
         let mut sources: Vec<String> = Vec::new();
         for input in inputs.iter().rev().filter(|input| input.kind == kind) {
-            sources.extend((!sources.contains(&input.source)).then(|| input.source.clone()));
+            if !sources.contains(&input.source) {
+                sources.push(input.source.clone());
+            }
         }
         (!sources.is_empty()).then(|| format!("after {verb} {}", some_of(&sources)))
     };
@@ -127,12 +129,12 @@ pub struct Story {
     /// Whether it comes, by any step, from a write after untrusted input.
     planted: bool,
     cleared: bool,
-    #[serde(serialize_with = "writings")]
+    #[serde(serialize_with = "serialize_chain")]
     chain: Chain,
     uses: Vec<Use>,
 }
 
-fn writings<S: serde::Serializer>(chain: &Chain, serializer: S) -> Result<S::Ok, S::Error> {
+fn serialize_chain<S: serde::Serializer>(chain: &Chain, serializer: S) -> Result<S::Ok, S::Error> {
     chain.0.serialize(serializer)
 }
 
@@ -141,17 +143,20 @@ impl Story {
     pub fn of(store: &Store, path: &Path) -> Result<Option<Self>> {
         let exists = path.symlink_metadata().is_ok();
         let found = match identify(path) {
-            Some(identity) => record_of(store, path, &identity, |_| false)?,
-            None => store.writing_at(path, None)?.filter(|_| !exists),
+            Some(content) => record_of(store, path, &content, |_| false)?,
+            None => store
+                .provenance()
+                .latest_at(path, None)?
+                .filter(|_| !exists),
         };
         let Some(last) = found else { return Ok(None) };
         let hash = last.hash.clone();
         let planted = last.planted_in.is_some();
-        let chain = Chain::from(store, last)?;
+        let chain = Chain::ending_in(store, last)?;
         let copies: Vec<_> = chain
             .0
             .iter()
-            .take_while(|writing| writing.hash == hash)
+            .take_while(|provenance| provenance.hash == hash)
             .collect();
         let first = copies[copies.len() - 1];
         let names: std::collections::BTreeSet<_> = copies
@@ -161,7 +166,7 @@ impl Story {
             .collect();
         let mut uses = names
             .iter()
-            .map(|name| store.uses_of(name))
+            .map(|name| store.provenance().uses_of(name))
             .collect::<Result<Vec<_>>>()?
             .concat();
         // A use is stamped by a coarser clock, and a change of mode makes the write look later.
@@ -177,7 +182,7 @@ impl Story {
         uses.dedup_by(|read, run| read.author == run.author && read.path == run.path);
         let author = first.author.clone();
         let time = first.time;
-        let cleared = store.is_cleared(&hash)?;
+        let cleared = store.provenance().is_cleared(&hash)?;
         Ok(Some(Self {
             path: path.into(),
             exists,
@@ -202,43 +207,36 @@ impl Story {
             }
             (_, true, true) => "You have allowed this content to send.",
         };
-        let moved = (*written_as != self.path).then(|| {
-            format!(
+        let mut lines = Vec::new();
+        if *written_as != self.path {
+            lines.push(format!(
                 "{name} holds the same as {}",
                 short_path(written_as, workspace)
-            )
-        });
-        let skipped = self.uses.len().saturating_sub(MAX_USES_TOLD);
-        let uses = self.uses[skipped..].iter().map(
-            |Use {
-                 author, ran, time, ..
-             }| {
-                format!(
-                    "  {} on {} by {}",
-                    if *ran { "run" } else { "read" },
-                    local_time(*time, DAY),
-                    describe(author)
-                )
-            },
-        );
-        let since = if self.uses.is_empty() {
-            "No run or read of it is on record."
+            ));
+        }
+        lines.extend(self.chain.lines(workspace));
+        lines.push(standing.into());
+        if self.uses.is_empty() {
+            lines.push("No run or read of it is on record.".into());
         } else {
-            "Since then it was:"
-        };
-        (moved
-            .into_iter()
-            .chain(self.chain.lines(workspace))
-            .chain([standing.into(), since.into()]))
-        .chain((skipped > 0).then(|| format!("  used {skipped} times, and then")))
-        .chain(uses)
-        .collect()
+            lines.push("Since then it was:".into());
+        }
+        let skipped = self.uses.len().saturating_sub(MAX_USES_TOLD);
+        if skipped > 0 {
+            lines.push(format!("  used {skipped} times, and then"));
+        }
+        for used in &self.uses[skipped..] {
+            let verb = if used.ran { "run" } else { "read" };
+            let day = local_time(used.time, DAY);
+            lines.push(format!("  {verb} on {day} by {}", describe(&used.author)));
+        }
+        lines
     }
 
-    /// What to say where there is none.
+    /// What to say about a file that has no story.
     pub fn lack(store: &Store, path: &Path, workspace: &Path) -> Result<String> {
         let name = short_path(path, workspace);
-        Ok(match store.writing_at(path, None)? {
+        Ok(match store.provenance().latest_at(path, None)? {
             Some(_) => format!("{name} has been rewritten since an agent wrote it, so it is yours"),
             None => format!("no agent wrote {name}"),
         })

@@ -35,33 +35,41 @@ pub struct Stat {
 }
 
 /// Tells cheaply whether the machine has more tasks than it had. Without `/proc` it never does.
-pub struct TaskCounter(Option<std::fs::File>, Option<u64>);
+pub struct TaskCounter {
+    loadavg: Option<std::fs::File>,
+    last_count: Option<u64>,
+}
 
 impl TaskCounter {
     pub fn new() -> Self {
-        Self(std::fs::File::open("/proc/loadavg").ok(), None)
+        Self {
+            loadavg: std::fs::File::open("/proc/loadavg").ok(),
+            last_count: None,
+        }
     }
 
-    /// Since the last call.
+    /// How many more tasks there are than at the last call.
     pub fn gained(&mut self) -> u64 {
-        let read = |file: &std::fs::File| {
-            let mut line = [0; 128];
-            let length = std::os::unix::fs::FileExt::read_at(file, &mut line, 0).ok()?;
-            std::str::from_utf8(&line[..length])
-                .ok()?
-                .split(['/', ' '])
-                .nth(4)?
-                .parse::<u64>()
-                .ok()
+        let count = self.count();
+        let gained = match (self.last_count, count) {
+            (Some(before), Some(now)) => now.saturating_sub(before),
+            _ => 0,
         };
-        let now = self.0.as_ref().and_then(read);
-        std::mem::replace(&mut self.1, now)
-            .zip(now)
-            .map_or(0, |(before, now)| now.saturating_sub(before))
+        self.last_count = count;
+        gained
+    }
+
+    /// The 345 in a line such as `0.10 0.20 0.30 1/345 6789`.
+    fn count(&self) -> Option<u64> {
+        let mut line = [0; 128];
+        let length =
+            std::os::unix::fs::FileExt::read_at(self.loadavg.as_ref()?, &mut line, 0).ok()?;
+        let line = std::str::from_utf8(&line[..length]).ok()?;
+        line.split(['/', ' ']).nth(4)?.parse().ok()
     }
 }
 
-/// A file of `/proc`, whose size says nothing, and whose reads are short only at its end.
+/// Reads a file of `/proc`. Such a file reports no size, and a short read means that it has ended.
 pub fn read_all(file: std::os::fd::OwnedFd) -> rustix::io::Result<Vec<u8>> {
     let mut bytes = Vec::with_capacity(2048);
     loop {

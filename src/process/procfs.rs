@@ -6,39 +6,41 @@ use std::os::unix::fs::MetadataExt;
 use super::{Process, Stat, Writer, numbered_entries, read_all};
 use crate::os::FileId;
 
+// Places of the fields in `/proc/PID/stat`, counted from the one after the name. See proc_pid_stat(5).
+const STATE: usize = 0;
+const PARENT: usize = 1;
+const GROUP: usize = 2;
+const SESSION: usize = 3;
+const THREADS: usize = 17;
+const START_TIME: usize = 19;
+const EXIT_SIGNAL: usize = 35;
+
 pub fn stat(pid: i32) -> Option<Stat> {
-    parse_stat(
-        pid,
-        &read_all(
-            std::fs::File::open(format!("/proc/{pid}/stat"))
-                .ok()?
-                .into(),
-        )
-        .ok()?,
-    )
-    .map(|(stat, _)| stat)
+    let file = std::fs::File::open(format!("/proc/{pid}/stat")).ok()?;
+    let (stat, _) = parse_stat(pid, &read_all(file.into()).ok()?)?;
+    Some(stat)
 }
 
-/// With whether it is about the first thread of a process. Any other has no exit signal.
+/// Also says whether the task is the main thread of its process. Other threads have no exit signal.
 pub fn parse_stat(pid: i32, bytes: &[u8]) -> Option<(Stat, bool)> {
     // The name may hold any bytes, so the fields are counted from its closing bracket.
     let after_name = &bytes[bytes.iter().rposition(|byte| *byte == b')')? + 1..];
     let fields: Vec<&str> = std::str::from_utf8(after_name)
         .ok()?
         .split_ascii_whitespace()
-        .take(36)
+        .take(EXIT_SIGNAL + 1)
         .collect();
     let stat = Stat {
         process: Process {
             pid,
-            started: fields.get(19)?.parse().ok()?,
+            started: fields.get(START_TIME)?.parse().ok()?,
         },
-        parent: fields.get(1)?.parse().ok()?,
-        group: fields.get(2)?.parse().ok()?,
-        session: fields.get(3)?.parse().ok()?,
-        is_zombie: fields.first()? == &"Z" && fields.get(17)? == &"1",
+        parent: fields.get(PARENT)?.parse().ok()?,
+        group: fields.get(GROUP)?.parse().ok()?,
+        session: fields.get(SESSION)?.parse().ok()?,
+        is_zombie: fields.get(STATE)? == &"Z" && fields.get(THREADS)? == &"1",
     };
-    Some((stat, fields.get(35)? != &"-1"))
+    Some((stat, fields.get(EXIT_SIGNAL)? != &"-1"))
 }
 
 pub fn children(pid: i32) -> Vec<i32> {
@@ -58,16 +60,16 @@ pub fn children(pid: i32) -> Vec<i32> {
     } else {
         numbered_entries(&folder).collect()
     };
-    let lists = threads.into_iter().filter_map(|thread| {
-        std::fs::read_to_string(format!("/proc/{pid}/task/{thread}/children")).ok()
-    });
-    lists
-        .flat_map(|list| {
-            list.split_whitespace()
-                .filter_map(|child| child.parse().ok())
-                .collect::<Vec<_>>()
-        })
-        .collect()
+    let mut children = Vec::new();
+    for thread in threads {
+        if let Ok(list) = std::fs::read_to_string(format!("{folder}/{thread}/children")) {
+            children.extend(
+                list.split_whitespace()
+                    .filter_map(|child| child.parse::<i32>().ok()),
+            );
+        }
+    }
+    children
 }
 
 /// Who has any of `files` open or mapped for writing. Another user's processes cannot be seen.

@@ -30,27 +30,31 @@ fn parse(line: &str) -> Option<Stat> {
     })
 }
 
+fn list() -> Arc<[Stat]> {
+    let output = std::process::Command::new("/bin/ps")
+        .args([
+            "-A", "-o", "pid=", "-o", "ppid=", "-o", "pgid=", "-o", "stat=", "-o", "lstart=",
+        ])
+        .env_clear()
+        .output();
+    let stdout = output.map(|output| output.stdout).unwrap_or_default();
+    String::from_utf8_lossy(&stdout)
+        .lines()
+        .filter_map(parse)
+        .collect()
+}
+
 fn all() -> Arc<[Stat]> {
     static LATEST: Mutex<Option<(Instant, Arc<[Stat]>)>> = Mutex::new(None);
-    let list = || {
-        let mut ps = std::process::Command::new("/bin/ps");
-        let output = ps
-            .args([
-                "-A", "-o", "pid=", "-o", "ppid=", "-o", "pgid=", "-o", "stat=", "-o", "lstart=",
-            ])
-            .env_clear()
-            .output();
-        (
-            Instant::now(),
-            String::from_utf8_lossy(&output.map(|output| output.stdout).unwrap_or_default())
-                .lines()
-                .filter_map(parse)
-                .collect(),
-        )
-    };
     let mut latest = lock(&LATEST);
-    latest.take_if(|(time, _)| time.elapsed() > FRESH_FOR);
-    latest.get_or_insert_with(list).1.clone()
+    if let Some((time, listed)) = &*latest
+        && time.elapsed() <= FRESH_FOR
+    {
+        return listed.clone();
+    }
+    let listed = list();
+    *latest = Some((Instant::now(), listed.clone()));
+    listed
 }
 
 pub fn stat(pid: i32) -> Option<Stat> {

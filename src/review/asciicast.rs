@@ -40,13 +40,10 @@ pub fn lines<'a>(
             ));
         }
         let is_resized = frame.size != picture.size;
-        events.extend(is_resized.then(|| {
-            event(
-                frame.time,
-                "r",
-                format!("{}x{}", frame.size.columns, frame.size.rows),
-            )
-        }));
+        if is_resized {
+            let size = format!("{}x{}", frame.size.columns, frame.size.rows);
+            events.push(event(frame.time, "r", size));
+        }
         picture.apply(&frame);
         events.push(event(frame.time, "o", paint(&frame, &picture, is_resized)));
         events

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use crate::changes::diff::{self, Side};
-use crate::changes::git::Layout;
+use crate::changes::diff;
+use crate::changes::git::{Layout, Side};
 use crate::changes::undo::CANNOT_TELL;
 use crate::event::text::{bytes, count, short_path};
 use crate::event::{Change, FilePath, FileState};
@@ -25,43 +25,13 @@ pub struct FileDiff {
 
 impl FileDiff {
     pub fn new(change: &Change, workspace: &Path, blobs: &Blobs) -> Self {
-        let size = |state: &FileState| {
-            if let FileState::File { size, .. } = state {
-                *size
-            } else {
-                0
-            }
-        };
-        let load = || {
-            Ok::<_, crate::error::Error>([
-                Side::load(&change.before, blobs)?,
-                Side::load(&change.after, blobs)?,
-            ])
-        };
-        let is_small = size(&change.before).max(size(&change.after)) <= MAX_SHOWN_BYTES;
-        let sides = [&change.before, &change.after]
-            .into_iter()
-            .filter(|state| state.blob().is_some());
-        let bytes = sides
-            .map(|state| bytes(size(state)))
-            .collect::<Vec<_>>()
-            .join(" to ");
-        let (extra, hunks) = match (is_small && change.is_kept()).then(load) {
-            Some(Ok(sides)) => match sides.each_ref().map(|side| Side::content(side.as_ref())) {
-                [old, new] if diff::is_binary(old) || diff::is_binary(new) => {
-                    (Some(format!("binary, {bytes}")), Vec::new())
-                }
-                [old, new] => (None, diff::hunks(old, new)),
-            },
-            Some(Err(error)) => (Some(error.cause), Vec::new()),
-            None => (
-                (!is_small).then(|| format!("too large to show, {bytes}")),
-                Vec::new(),
-            ),
+        let (hunks, obstacle) = match hunks(change, blobs) {
+            Ok(hunks) => (hunks, None),
+            Err(why) => (Vec::new(), Some(why)),
         };
         let remark = remark(change)
             .into_iter()
-            .chain(extra)
+            .chain(obstacle)
             .collect::<Vec<_>>()
             .join(", ");
         Self {
@@ -81,24 +51,7 @@ impl FileDiff {
         blobs: &Blobs,
     ) -> (Vec<Self>, Vec<String>) {
         let (changes, counted) = worth_listing(changes);
-        let content = |state: &FileState| {
-            state
-                .blob()
-                .filter(|_| !matches!(state, FileState::File { size: 0, .. }))
-                .cloned()
-        };
-        let deleted = changes
-            .iter()
-            .filter(|change| change.after == FileState::Absent);
-        let mut deleted: HashMap<_, _> = deleted
-            .filter_map(|change| Some((content(&change.before)?, &change.path)))
-            .collect();
-        let new = changes
-            .iter()
-            .filter(|change| change.before == FileState::Absent);
-        let renamed: HashMap<_, _> = new
-            .filter_map(|change| Some((&change.path, deleted.remove(&content(&change.after)?)?)))
-            .collect();
+        let renamed = renames(&changes);
         let sources: std::collections::HashSet<_> = renamed.values().collect();
         let diff = |change: &Change| match renamed.get(&change.path) {
             Some(from) => Self {
@@ -121,14 +74,12 @@ impl FileDiff {
             .map(diff)
             .collect();
         let more = (changes.len() - renamed.len()).saturating_sub(limit);
-        (
-            shown,
-            (more > 0)
-                .then(|| format!("and {}", count(more, "more path")))
-                .into_iter()
-                .chain(counted)
-                .collect(),
-        )
+        let mut notes = Vec::new();
+        if more > 0 {
+            notes.push(format!("and {}", count(more, "more path")));
+        }
+        notes.extend(counted);
+        (shown, notes)
     }
 
     /// Lines added, and lines removed.
@@ -140,6 +91,59 @@ impl FileDiff {
                 .count()
         })
     }
+}
+
+/// The error says why a change's lines cannot be shown.
+fn hunks(change: &Change, blobs: &Blobs) -> Result<Vec<u8>, String> {
+    let sizes: Vec<u64> = [&change.before, &change.after]
+        .into_iter()
+        .filter_map(FileState::content_id)
+        .map(|content| content.size)
+        .collect();
+    let sizes_text = sizes
+        .iter()
+        .map(|size| bytes(*size))
+        .collect::<Vec<_>>()
+        .join(" to ");
+    if sizes.iter().any(|size| *size > MAX_SHOWN_BYTES) {
+        return Err(format!("too large to show, {sizes_text}"));
+    }
+    if !change.is_kept() {
+        return Ok(Vec::new());
+    }
+    let old = Side::load(&change.before, blobs).map_err(|error| error.cause)?;
+    let new = Side::load(&change.after, blobs).map_err(|error| error.cause)?;
+    let old = Side::content(old.as_ref());
+    let new = Side::content(new.as_ref());
+    if diff::is_binary(old) || diff::is_binary(new) {
+        return Err(format!("binary, {sizes_text}"));
+    }
+    Ok(diff::hunks(old, new))
+}
+
+/// Each new file that has the content of a deleted one, with that one's path. Empty files do not count.
+fn renames(changes: &[Change]) -> HashMap<&FilePath, &FilePath> {
+    let mut deleted = HashMap::new();
+    for change in changes {
+        if let (
+            FileState::File {
+                blob, size: 1.., ..
+            },
+            FileState::Absent,
+        ) = (&change.before, &change.after)
+        {
+            deleted.insert(blob, &change.path);
+        }
+    }
+    let mut renamed = HashMap::new();
+    for change in changes {
+        if let (FileState::Absent, FileState::File { blob, .. }) = (&change.before, &change.after)
+            && let Some(from) = deleted.remove(blob)
+        {
+            renamed.insert(&change.path, from);
+        }
+    }
+    renamed
 }
 
 /// Goes with the diff of a file that may hold the user's bytes.

@@ -35,37 +35,9 @@ pub fn page(
 ) -> String {
     let id = text(&info.id.0);
     let command = text(&info.command);
-    let start = review.start.iter().map(|start| {
-        format!(
-            "profile {}, {} mode, {}",
-            start.profile, start.mode, start.protection
-        )
-    });
-    let ending = info
-        .status
-        .map_or("not ended".into(), |status| format!("exit status {status}"));
-    let place = short_path(&info.workspace, "no workspace".as_ref());
-    let facts = [
-        format!(
-            "{} in {place}, {ending}",
-            local_time(info.started, "%Y-%m-%d %H:%M")
-        ),
-        review.totals(),
-    ];
-    let grants = review
-        .grants
+    let facts: String = facts(info, review)
         .iter()
-        .map(|(grant, _)| format!("granted {}", grant.describe()));
-    let findings = review
-        .findings
-        .iter()
-        .map(|finding| format!("warning: {finding}"));
-    let facts: String = facts
-        .into_iter()
-        .chain(start)
-        .chain(grants)
-        .chain(findings)
-        .map(|fact| format!("<li>{}</li>", text(&fact)))
+        .map(|fact| format!("<li>{}</li>", text(fact)))
         .collect();
     let mut page = format!(
         "<!doctype html>\n<html lang=en><meta charset=utf-8>\n\
@@ -75,31 +47,16 @@ pub fn page(
     );
     let mut turn = 0;
     for call in review.calls.values() {
-        if std::mem::replace(&mut turn, call.turn) != call.turn {
+        if call.turn != turn {
+            turn = call.turn;
             page += &format!("<h3>{}</h3>\n", text(&review.turns[turn - 1]));
         }
-        let shown = (page.len() < MAX_BYTES).then(|| {
-            let screen = recording
-                .as_mut()
-                .zip(call.ended())
-                .map(|(recording, end)| {
-                    // The agent shows a call's result just after it.
-                    let shown = recording.next_change(end).unwrap_or(end);
-                    screen(&recording.picture_at(shown).rows)
-                });
-            diffs(
-                own_net(call.writes.iter().map(|write| &*write.change), blobs),
-                review,
-                blobs,
-            ) + &screen.unwrap_or_default()
-        });
-        page += &call_section(
-            call,
-            review,
-            &shown.unwrap_or(
-                "<p>The report is too long for more: see <code>chiton replay</code>.".into(),
-            ),
-        );
+        let details = if page.len() < MAX_BYTES {
+            call_details(call, review, recording.as_mut(), blobs)
+        } else {
+            "<p>The report is too long for more: see <code>chiton replay</code>.".into()
+        };
+        page += &call_section(call, review, &details);
     }
     page += &format!(
         "<h2>All changes</h2>\n{}",
@@ -107,22 +64,64 @@ pub fn page(
     );
     page += &network(review);
     if let Some(recording) = &mut recording {
-        let mut lines = std::collections::VecDeque::new();
-        let last = recording.picture_at(Timestamp::MAX).rows;
-        for row in recording
-            .frames()
-            .flat_map(|frame| frame.scrolled)
-            .chain(last)
-        {
-            lines.drain(..lines.len().saturating_sub(MAX_OUTPUT_LINES));
-            lines.push_back(row);
-        }
-        page += &format!(
-            "<h2>The agent's output</h2>\n{}",
-            screen(lines.make_contiguous())
-        );
+        page += &format!("<h2>The agent's output</h2>\n{}", output(recording));
     }
     page
+}
+
+/// The list at the top of the page.
+fn facts(info: &SessionInfo, review: &Review) -> Vec<String> {
+    let started = local_time(info.started, "%Y-%m-%d %H:%M");
+    let place = short_path(&info.workspace, "no workspace".as_ref());
+    let ending = info
+        .status
+        .map_or("not ended".into(), |status| format!("exit status {status}"));
+    let mut facts = vec![format!("{started} in {place}, {ending}"), review.totals()];
+    if let Some(start) = &review.start {
+        facts.push(format!(
+            "profile {}, {} mode, {}",
+            start.profile, start.mode, start.protection
+        ));
+    }
+    for (grant, _) in &review.grants {
+        facts.push(format!("granted {}", grant.describe()));
+    }
+    for finding in &review.findings {
+        facts.push(format!("warning: {finding}"));
+    }
+    facts
+}
+
+/// A call's diffs, and the screen at its end.
+fn call_details(
+    call: &Call,
+    review: &Review,
+    recording: Option<&mut Recording>,
+    blobs: &Blobs,
+) -> String {
+    let changes = own_net(call.writes.iter().map(|write| &*write.change), blobs);
+    let mut details = diffs(changes, review, blobs);
+    if let (Some(recording), Some(end)) = (recording, call.ended()) {
+        // The agent shows a call's result just after it.
+        let shown = recording.next_change(end).unwrap_or(end);
+        details += &screen(&recording.picture_at(shown).rows);
+    }
+    details
+}
+
+/// The last lines of the scrollback, and the final screen.
+fn output(recording: &mut Recording) -> String {
+    let mut lines = std::collections::VecDeque::new();
+    let last = recording.picture_at(Timestamp::MAX).rows;
+    for row in recording
+        .frames()
+        .flat_map(|frame| frame.scrolled)
+        .chain(last)
+    {
+        lines.drain(..lines.len().saturating_sub(MAX_OUTPUT_LINES));
+        lines.push_back(row);
+    }
+    screen(lines.make_contiguous())
 }
 
 fn call_section(call: &Call, review: &Review, shown: &str) -> String {
@@ -171,7 +170,9 @@ fn diffs(changes: Vec<Change>, review: &Review, blobs: &Blobs) -> String {
         let [added, removed] = file.counts();
         let mut lines = hunks.split_terminator('\n');
         let mut body: String = lines.by_ref().take(MAX_DIFF_LINES).map(line).collect();
-        body.extend(lines.next().map(|_| "<i>and more lines</i>"));
+        if lines.next().is_some() {
+            body += "<i>and more lines</i>";
+        }
         let counts = if added + removed > 0 {
             format!("+{added} -{removed} ")
         } else {

@@ -1,24 +1,26 @@
 //! Events folded into the one model behind the live view, replay, `log` and exports.
 
 pub mod asciicast;
+mod call;
 pub mod files;
 pub mod html;
 pub mod network;
 pub mod ocsf;
+pub mod preview;
 pub mod text;
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::PathBuf;
-use std::sync::Arc;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 
-use crate::changes;
+pub use call::{Call, Status, Write};
+
 use crate::error::Result;
 use crate::event::text::command_line;
 use crate::event::{
     Access, Action, Body, CallId, Change, Decider, Decision, Event, FilePath, FileState, Grant,
-    Hunks, SessionId, Start,
+    Hunks, Restore, SessionId, Start,
 };
 use crate::timeline::Store;
 use network::Network;
@@ -29,38 +31,6 @@ const MAX_KEPT: usize = 200;
 const LIVE_CALLS: usize = 2000;
 const LIVE_WRITES: usize = 20_000;
 const LIVE_DETAILED: usize = 100;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Status {
-    /// In a replay that has not come so far.
-    Ahead,
-    Running,
-    Waiting,
-    Denied,
-    Done,
-    Failed,
-    Undone,
-}
-
-impl Status {
-    pub fn label(self) -> &'static str {
-        match self {
-            Self::Ahead => "ahead",
-            Self::Running => "running",
-            Self::Waiting => "waiting",
-            Self::Denied => "denied",
-            Self::Done => "done",
-            Self::Failed => "failed",
-            Self::Undone => "undone",
-        }
-    }
-}
-
-pub struct Write {
-    pub seq: u64,
-    pub time: Timestamp,
-    pub change: Arc<Change>,
-}
 
 pub struct Program {
     pid: i32,
@@ -103,76 +73,6 @@ pub struct Effects {
     /// How often each credential and ssh key was used, by a phrase for that.
     pub secrets_used: BTreeMap<String, usize>,
     pub network: Network,
-}
-
-pub struct Call {
-    pub id: CallId,
-    pub tool: String,
-    pub summary: String,
-    /// What it said that it would do.
-    pub wanted: Option<Access>,
-    /// Whether a hook should have announced it, and none did.
-    pub unannounced: bool,
-    /// How many prompts came before it.
-    pub turn: usize,
-    pub began: Timestamp,
-    /// The latest decision on the call as a whole, and its time.
-    pub decision: Option<(Decision, Timestamp)>,
-    /// The single effects that the user allowed.
-    pub approved: Vec<Access>,
-    pub writes: Vec<Write>,
-    /// How many earlier ones a live view has dropped.
-    pub forgotten_writes: usize,
-    /// Whether a scan found some of them, which the user may have made.
-    pub is_uncertain: bool,
-    /// For each file that was also written from outside, the `seq` up to which its writes may hold the user's bytes.
-    pub shared: BTreeMap<FilePath, u64>,
-    /// The start of what an MCP tool returned.
-    pub result: Option<String>,
-    pub effects: Effects,
-    /// From each ask to its answer.
-    waits: Vec<std::ops::Range<Timestamp>>,
-    /// With whether it failed.
-    ended: Option<(Timestamp, bool)>,
-}
-
-impl Call {
-    pub fn changes(&self) -> Vec<Change> {
-        changes::net(self.writes.iter().map(|write| &*write.change))
-    }
-
-    /// Whether one of its writes may hold the user's bytes too.
-    pub fn is_shared(&self, write: &Write) -> bool {
-        self.shared
-            .get(&write.change.path)
-            .is_some_and(|until| write.seq < *until)
-    }
-
-    pub fn ended(&self) -> Option<Timestamp> {
-        self.ended.map(|(time, _)| time)
-    }
-
-    /// Without the time that it waited for the user.
-    pub fn duration(&self) -> Option<SignedDuration> {
-        let end = self.ended()?;
-        let waited = self
-            .waits
-            .iter()
-            .map(|wait| wait.end.min(end).duration_since(wait.start.min(end)));
-        Some(end.duration_since(self.began) - waited.sum())
-    }
-
-    fn decide(&mut self, decision: &Decision, time: Timestamp) {
-        if let Some(wait) = self.waits.last_mut() {
-            wait.end = wait.end.min(time);
-        }
-        let is_approval = decision.action == Action::Allow && decision.by == Decider::User;
-        self.approved
-            .extend(decision.access.clone().filter(|_| is_approval));
-        if decision.access.is_none() || self.decision.is_none() {
-            self.decision = Some((decision.clone(), time));
-        }
-    }
 }
 
 /// One effect that was refused.
@@ -230,24 +130,22 @@ impl Review {
 
     pub fn load(store: &Store, session: &SessionId, workspace: &std::path::Path) -> Result<Self> {
         let mut review = Self::of(workspace, []);
-        store
-            .each_event(session, 0, |event| review.add(&event))
-            .map(|()| review)
+        store.each_event(session, 0, |event| review.add(&event))?;
+        Ok(review)
     }
 
     /// Keeps a live view from growing with its session.
     pub fn forget_old(&mut self) {
         for call in self.calls.values_mut().rev().skip(LIVE_DETAILED) {
-            (call.effects.programs.first, call.effects.reads.first) = Default::default();
+            call.effects.programs.first = Vec::new();
+            call.effects.reads.first = Vec::new();
         }
         let mut writes: usize = self.calls.values().map(|call| call.writes.len()).sum();
         while self.calls.len() > LIVE_CALLS || writes > LIVE_WRITES {
             // The few calls that wrote whole trees give way first, and the edits around them stay.
-            let largest = (writes > LIVE_WRITES)
-                .then(|| self.calls.values_mut().max_by_key(|call| call.writes.len()));
-            if let Some(call) = largest
-                .flatten()
-                .filter(|call| call.writes.len() > MAX_KEPT)
+            if writes > LIVE_WRITES
+                && let Some(call) = self.calls.values_mut().max_by_key(|call| call.writes.len())
+                && call.writes.len() > MAX_KEPT
             {
                 let half = call.writes.len() / 2;
                 call.writes = call.writes.split_off(half);
@@ -261,145 +159,98 @@ impl Review {
     }
 
     pub fn add(&mut self, event: &Event) {
-        let Event { seq, time, .. } = *event;
-        if std::mem::replace(&mut self.last_seq, seq) == 0 {
-            self.began = time;
+        if self.last_seq == 0 {
+            self.began = event.time;
         }
-        if matches!(event.body, Body::Write(_) | Body::Undo(_) | Body::Redo(_)) {
-            self.last_change = seq;
-        }
+        self.last_seq = event.seq;
         self.network.add(event);
-        let mut call = event.call.and_then(|id| self.calls.get_mut(&id));
-        call.as_mut()
-            .map_or(&mut self.outside, |call| &mut call.effects)
-            .add(event);
-        let write = |change: &Change| Write {
-            seq,
-            time,
-            change: Arc::new(change.clone()),
-        };
-        match (&event.body, call) {
-            (Body::Start(start), _) => {
-                (self.workspace, self.start) = (start.workspace.0.clone(), Some(start.clone()));
+        self.add_to_its_call(event);
+        match &event.body {
+            Body::Start(start) => {
+                self.workspace = start.workspace.0.clone();
+                self.start = Some(start.clone());
             }
-            (Body::Turn { prompt }, _) => self.turns.push(prompt.clone()),
-            (
-                Body::Call {
-                    tool,
-                    summary,
-                    unannounced,
-                    access,
-                },
-                _,
-            ) => self.calls.extend(event.call.map(|id| {
-                let unannounced =
+            Body::Turn { prompt } => self.turns.push(prompt.clone()),
+            Body::Call {
+                tool,
+                summary,
+                unannounced,
+                access,
+            } => {
+                let Some(id) = event.call else { return };
+                let mut call = Call::new(id, tool, summary, self.turns.len(), event.time);
+                call.wanted = access.clone();
+                call.unannounced =
                     *unannounced && self.start.as_ref().is_some_and(|start| start.hooks);
-                let tool = tool.clone();
-                let summary = summary.clone();
-                let turn = self.turns.len();
-                let (decision, approved, writes, result, effects, waits, ended) =
-                    Default::default();
-                (
-                    id,
-                    Call {
-                        id,
-                        tool,
-                        summary,
-                        wanted: access.clone(),
-                        unannounced,
-                        turn,
-                        began: time,
-                        decision,
-                        approved,
-                        writes,
-                        forgotten_writes: 0,
-                        is_uncertain: false,
-                        shared: BTreeMap::new(),
-                        result,
-                        effects,
-                        waits,
-                        ended,
-                    },
-                )
-            })),
-            (Body::Ask { .. }, Some(call))
-                if call.waits.last().is_none_or(|wait| wait.end <= time) =>
-            {
-                call.waits.push(time..Timestamp::MAX);
+                self.calls.insert(id, call);
             }
-            (Body::Decision(decision), Some(call)) => {
-                call.decide(decision, time);
-                self.denials
-                    .extend((decision.action == Action::Deny).then_some(time));
-            }
-            (Body::Write(change), Some(call)) => call.writes.push(write(change)),
-            (
-                Body::Uncertain {
-                    paths,
-                    shared: true,
-                    ..
-                },
-                Some(call),
-            ) => {
-                call.shared
-                    .extend(paths.iter().map(|path| (path.clone(), seq)));
-                self.last_change = seq;
-            }
-            (Body::Uncertain { .. }, Some(call)) => call.is_uncertain = true,
-            (Body::McpResult { result, .. }, Some(call)) => {
-                let text = result["content"][0]["text"].as_str().or(result.as_str());
-                call.result = Some(format!(
-                    "{:.200}",
-                    text.map_or_else(|| result.to_string(), Into::into)
-                ));
-            }
-            (Body::CallEnd { failed }, Some(call)) => call.ended = Some((time, *failed)),
-            (Body::Finding(finding), _) => self.findings.push(finding.clone()),
-            (Body::Grant(grant), _) => self.grants.push((grant.clone(), false)),
-            (Body::Revoke { id }, _) => {
+            Body::Write(_) => self.last_change = event.seq,
+            Body::Finding(finding) => self.findings.push(finding.clone()),
+            Body::Grant(grant) => self.grants.push((grant.clone(), false)),
+            Body::Revoke { id } => {
                 for (grant, revoked) in &mut self.grants {
                     *revoked |= grant.id == *id;
                 }
             }
-            (Body::Undo(restore) | Body::Redo(restore), _) if restore.hunks.is_some() => {
-                self.hunk_writes.extend(restore.changes.iter().map(write));
-                match event.body {
-                    Body::Undo(_) => self.undone_hunks.extend(restore.hunks.as_deref().cloned()),
-                    _ => drop(self.undone_hunks.pop()),
-                }
-            }
-            (Body::Undo(restore), _) => {
-                self.undone.extend(&restore.writes);
-                self.left.extend(&restore.left);
-            }
-            (Body::Redo(restore), _) => {
-                for seq in &restore.writes {
-                    _ = self.undone.remove(seq);
-                }
-                for seq in &restore.left {
-                    _ = self.left.remove(seq);
-                }
-            }
+            Body::Undo(restore) => self.add_undo(event, restore),
+            Body::Redo(restore) => self.add_redo(event, restore),
             _ => {}
+        }
+    }
+
+    fn add_to_its_call(&mut self, event: &Event) {
+        let Some(call) = event.call.and_then(|id| self.calls.get_mut(&id)) else {
+            return self.outside.add(event);
+        };
+        call.add(event);
+        match &event.body {
+            Body::Decision(decision) if decision.action == Action::Deny => {
+                self.denials.push(event.time);
+            }
+            Body::Uncertain { shared: true, .. } => self.last_change = event.seq,
+            _ => {}
+        }
+    }
+
+    fn add_undo(&mut self, event: &Event, restore: &Restore) {
+        self.last_change = event.seq;
+        if let Some(hunks) = restore.hunks.as_deref() {
+            self.add_hunk_writes(event, restore);
+            self.undone_hunks.push(hunks.clone());
+        } else {
+            self.undone.extend(&restore.writes);
+            self.left.extend(&restore.left);
+        }
+    }
+
+    fn add_redo(&mut self, event: &Event, restore: &Restore) {
+        self.last_change = event.seq;
+        if restore.hunks.is_some() {
+            self.add_hunk_writes(event, restore);
+            self.undone_hunks.pop();
+        } else {
+            for seq in &restore.writes {
+                self.undone.remove(seq);
+            }
+            for seq in &restore.left {
+                self.left.remove(seq);
+            }
+        }
+    }
+
+    fn add_hunk_writes(&mut self, event: &Event, restore: &Restore) {
+        for change in &restore.changes {
+            self.hunk_writes.push(Write::new(event, change));
         }
     }
 
     /// As it was at `now`.
     pub fn status(&self, call: &Call, now: Timestamp) -> Status {
-        let is_denied = matches!(&call.decision, Some((decision, time)) if decision.action == Action::Deny && *time <= now);
-        match call.ended.filter(|(time, _)| *time <= now) {
-            _ if now < call.began => Status::Ahead,
-            _ if call.waits.iter().any(|wait| {
-                wait.contains(&now) || wait.end == Timestamp::MAX && wait.start <= now
-            }) =>
-            {
-                Status::Waiting
-            }
-            _ if self.is_undone(call) => Status::Undone,
-            _ if is_denied && call.writes.is_empty() => Status::Denied,
-            None => Status::Running,
-            Some((_, true)) => Status::Failed,
-            Some((_, false)) => Status::Done,
+        let status = call.status(now);
+        if !matches!(status, Status::Ahead | Status::Waiting) && self.is_undone(call) {
+            Status::Undone
+        } else {
+            status
         }
     }
 
@@ -501,7 +352,7 @@ impl Effects {
                 reason,
                 ..
             }) => *self.secrets_used.entry(reason.clone()).or_default() += 1,
-            _ => drop(self.network.add(event)),
+            _ => self.network.add(event),
         }
     }
 }

@@ -18,6 +18,13 @@ pub struct Volume {
     pub received: u64,
 }
 
+impl std::ops::AddAssign for Volume {
+    fn add_assign(&mut self, more: Self) {
+        self.sent += more.sent;
+        self.received += more.received;
+    }
+}
+
 impl std::fmt::Display for Volume {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         if *self == Self::default() {
@@ -26,6 +33,15 @@ impl std::fmt::Display for Volume {
             write!(f, "↑{} ↓{}", bytes(self.sent), bytes(self.received))
         }
     }
+}
+
+/// A request that the proxy could read.
+#[derive(Clone, PartialEq)]
+pub struct HttpRequest {
+    pub method: String,
+    pub url: String,
+    /// None if it failed.
+    pub status: Option<u16>,
 }
 
 /// Connections or requests that differ only in their time.
@@ -37,14 +53,28 @@ pub struct Traffic {
     pub program: String,
     pub host: Host,
     pub action: Action,
-    /// Method, URL and status, where the proxy could see them.
-    pub request: Option<(String, String, Option<u16>)>,
+    /// None for a bare connection.
+    pub request: Option<HttpRequest>,
     pub times: u32,
     pub latest: Timestamp,
     pub volume: Volume,
 }
 
 impl Traffic {
+    fn new(event: &Event, host: Host, program: &str, action: Action) -> Self {
+        Self {
+            id: event.seq,
+            call: event.call,
+            program: program.into(),
+            host,
+            action,
+            request: None,
+            times: 1,
+            latest: event.time,
+            volume: Volume::default(),
+        }
+    }
+
     pub fn describe(&self) -> String {
         self.describe_as(&self.host.to_string(), |url| url)
     }
@@ -60,8 +90,12 @@ impl Traffic {
 
     fn describe_as(&self, host: &str, shorten: impl Fn(&str) -> &str) -> String {
         let what = match (&self.request, self.action) {
-            (Some((method, url, Some(status))), _) => format!("{method} {status} {}", shorten(url)),
-            (Some((method, url, None)), _) => format!("{method} failed {}", shorten(url)),
+            (Some(request), _) => {
+                let status = request
+                    .status
+                    .map_or("failed".into(), |status| status.to_string());
+                format!("{} {status} {}", request.method, shorten(&request.url))
+            }
             (None, Action::Allow) => format!("connect {host}"),
             (None, Action::Deny) => format!("denied {host}"),
         };
@@ -97,24 +131,7 @@ impl Network {
         )
     }
 
-    pub fn add(&mut self, event: &Event) -> Option<()> {
-        let row = |host, program: &String, action, request| {
-            let id = event.seq;
-            let call = event.call;
-            let latest = event.time;
-            let volume = Volume::default();
-            Traffic {
-                id,
-                call,
-                program: program.clone(),
-                host,
-                action,
-                request,
-                times: 1,
-                latest,
-                volume,
-            }
-        };
+    pub fn add(&mut self, event: &Event) {
         match &event.body {
             Body::Connect {
                 host,
@@ -122,15 +139,9 @@ impl Network {
                 program,
                 action,
             } => {
-                let row = row(Host::new(host, *port)?, program, *action, None);
-                let total = self.total(&row.host)?;
-                *if *action == Action::Allow {
-                    &mut total.allowed
-                } else {
-                    &mut total.denied
-                } += 1;
-                total.latest = *action;
-                self.count(row);
+                if let Some(host) = Host::new(host, *port) {
+                    self.add_connection(Traffic::new(event, host, program, *action));
+                }
             }
             Body::Request {
                 method,
@@ -138,19 +149,14 @@ impl Network {
                 status,
                 program,
             } => {
-                let mut row = row(Host::of_url(url)?, program, Action::Allow, None);
-                // The request takes the place of the connection that carried it.
-                if let Some(index) = self.find(&row, |old| old.request.is_none()) {
-                    self.rows[index].times -= 1;
-                    row.volume = std::mem::take(&mut self.rows[index].volume);
-                    if self.rows[index].times == 0 {
-                        self.rows.remove(index);
-                    }
+                if let Some(host) = Host::of_url(url) {
+                    let request = HttpRequest {
+                        method: method.clone(),
+                        url: url.clone(),
+                        status: *status,
+                    };
+                    self.add_request(Traffic::new(event, host, program, Action::Allow), request);
                 }
-                self.count(Traffic {
-                    request: Some((method.clone(), url.clone(), *status)),
-                    ..row
-                });
             }
             Body::Transfer {
                 host,
@@ -159,23 +165,53 @@ impl Network {
                 received,
                 url,
             } => {
-                let add = |volume: &mut Volume| {
-                    *volume = Volume {
-                        sent: volume.sent + sent,
-                        received: volume.received + received,
-                    }
+                let like = Traffic::new(event, host.clone(), program, Action::Allow);
+                let volume = Volume {
+                    sent: *sent,
+                    received: *received,
                 };
-                add(&mut self.total(host)?.volume);
-                let is_for_url = |row: &Traffic| {
-                    url.is_none() || row.request.as_ref().map(|(_, url, _)| url) == url.as_ref()
-                };
-                let index =
-                    self.find(&row(host.clone(), program, Action::Allow, None), is_for_url)?;
-                add(&mut self.rows[index].volume);
+                self.add_transfer(&like, url.as_ref(), volume);
             }
             _ => {}
         }
-        Some(())
+    }
+
+    fn add_connection(&mut self, row: Traffic) {
+        let Some(total) = self.total(&row.host) else {
+            return;
+        };
+        match row.action {
+            Action::Allow => total.allowed += 1,
+            Action::Deny => total.denied += 1,
+        }
+        total.latest = row.action;
+        self.count(row);
+    }
+
+    fn add_request(&mut self, mut row: Traffic, request: HttpRequest) {
+        // The request takes the place of the connection that carried it.
+        if let Some(index) = self.find(&row, |old| old.request.is_none()) {
+            self.rows[index].times -= 1;
+            row.volume = std::mem::take(&mut self.rows[index].volume);
+            if self.rows[index].times == 0 {
+                self.rows.remove(index);
+            }
+        }
+        row.request = Some(request);
+        self.count(row);
+    }
+
+    fn add_transfer(&mut self, like: &Traffic, url: Option<&String>, volume: Volume) {
+        let Some(total) = self.total(&like.host) else {
+            return;
+        };
+        total.volume += volume;
+        let is_for_url = |row: &Traffic| {
+            url.is_none() || row.request.as_ref().map(|request| &request.url) == url
+        };
+        if let Some(index) = self.find(like, is_for_url) {
+            self.rows[index].volume += volume;
+        }
     }
 
     fn total(&mut self, host: &Host) -> Option<&mut Total> {
@@ -210,8 +246,7 @@ impl Network {
             Some(row) => {
                 row.times += 1;
                 row.latest = new.latest;
-                row.volume.sent += new.volume.sent;
-                row.volume.received += new.volume.received;
+                row.volume += new.volume;
             }
             None => {
                 self.rows
@@ -240,7 +275,7 @@ impl<'a> Past<'a> {
         let mut network = Network::default();
         for run in events.chunks_exact(Self::EVENTS_PER_KEYFRAME) {
             for event in run {
-                _ = network.add(event);
+                network.add(event);
             }
             keyframes.push(network.clone());
         }
@@ -252,7 +287,7 @@ impl<'a> Past<'a> {
         let keyframe = passed / Self::EVENTS_PER_KEYFRAME;
         let mut network = self.keyframes[keyframe].clone();
         for event in &self.events[keyframe * Self::EVENTS_PER_KEYFRAME..passed] {
-            _ = network.add(event);
+            network.add(event);
         }
         network
     }

@@ -110,7 +110,9 @@ fn classify(event: &Value, host: &str) -> (u32, u32, Value) {
 fn without_nulls(value: &mut Value) {
     if let Value::Object(fields) = value {
         fields.retain(|_, field| !field.is_null());
-        fields.values_mut().for_each(without_nulls);
+        for field in fields.values_mut() {
+            without_nulls(field);
+        }
     }
 }
 

@@ -3,14 +3,13 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use super::files::{FileDiff, name, remark, worth_listing};
+use super::files::{name, remark, worth_listing};
 use super::{Block, Call, Effects, Program, Review};
-use crate::changes::undo::{CANNOT_TELL, Plan, Step};
-use crate::changes::{Conflict, InUse};
+use crate::changes::undo::CANNOT_TELL;
 use crate::event::text::{count, local_time, short_path, some_of};
-use crate::event::{Access, Action, Change, Decider, FileState, SessionId};
+use crate::event::{Access, Action, Change, Decider, SessionId};
 
-const MAX_LISTED: usize = 20;
+pub(super) const MAX_LISTED: usize = 20;
 
 /// Says so if a live view has dropped writes of these calls.
 pub fn writes_left_out<'a>(calls: impl IntoIterator<Item = &'a Call>) -> Option<String> {
@@ -44,17 +43,18 @@ impl Block {
     }
 }
 
-fn listed(changes: Vec<Change>, describe: impl Fn(&Change) -> String) -> Vec<String> {
+/// A line for each of the first few changes that are worth listing, and a count of the others.
+pub(super) fn listed(changes: Vec<Change>, describe: impl Fn(&Change) -> String) -> Vec<String> {
     let (files, counted) = worth_listing(changes);
-    let more = (files.len() > MAX_LISTED)
-        .then(|| format!("and {}", count(files.len() - MAX_LISTED, "more path")));
-    files
-        .iter()
-        .take(MAX_LISTED)
-        .map(describe)
-        .chain(more)
-        .chain(counted)
-        .collect()
+    let mut lines: Vec<_> = files.iter().take(MAX_LISTED).map(describe).collect();
+    if files.len() > MAX_LISTED {
+        lines.push(format!(
+            "and {}",
+            count(files.len() - MAX_LISTED, "more path")
+        ));
+    }
+    lines.extend(counted);
+    lines
 }
 
 impl Call {
@@ -90,15 +90,15 @@ impl Call {
         } else {
             "wrote"
         };
-        listed(self.changes(), |change| match remark(change) {
-            _ if self.shared.contains_key(&change.path) => {
-                format!(
-                    "may have written {}: {CANNOT_TELL}",
-                    name(change, workspace)
-                )
+        listed(self.changes(), |change| {
+            let name = name(change, workspace);
+            if self.shared.contains_key(&change.path) {
+                format!("may have written {name}: {CANNOT_TELL}")
+            } else if let Some(remark) = remark(change) {
+                format!("{verb} {name} ({remark})")
+            } else {
+                format!("{verb} {name}")
             }
-            Some(remark) => format!("{verb} {} ({remark})", name(change, workspace)),
-            None => format!("{verb} {}", name(change, workspace)),
         })
     }
 
@@ -113,29 +113,31 @@ impl Call {
         let Effects {
             programs, reads, ..
         } = &self.effects;
-        let more = |all: usize, shown: usize, noun| {
-            (all > shown).then(|| format!("and {}", count(all - shown, noun)))
-        };
-        let tree = programs
-            .first
-            .iter()
-            .map(|Program { depth, command, .. }| match depth {
+        let mut lines = self.decisions(workspace);
+        for Program { depth, command, .. } in &programs.first {
+            lines.push(match depth {
                 0 => format!("ran {command}"),
                 depth => format!("{:1$}└ {command}", "", 2 + 2 * depth.min(&10)),
             });
-        let read = reads
-            .first
-            .iter()
-            .take(MAX_LISTED)
-            .map(|path| format!("read {}", short_path(path, workspace)));
-        (self.decisions(workspace).into_iter())
-            .chain(tree.chain(more(programs.count, programs.first.len(), "more program")))
-            .chain(read.chain(more(reads.count, MAX_LISTED, "more read")))
-            .chain(self.files(workspace))
-            .chain(writes_left_out([self]))
-            .chain(self.effects.requests())
-            .chain(self.returned())
-            .collect()
+        }
+        if programs.count > programs.first.len() {
+            let more = programs.count - programs.first.len();
+            lines.push(format!("and {}", count(more, "more program")));
+        }
+        for path in reads.first.iter().take(MAX_LISTED) {
+            lines.push(format!("read {}", short_path(path, workspace)));
+        }
+        if reads.count > MAX_LISTED {
+            lines.push(format!(
+                "and {}",
+                count(reads.count - MAX_LISTED, "more read")
+            ));
+        }
+        lines.extend(self.files(workspace));
+        lines.extend(writes_left_out([self]));
+        lines.extend(self.effects.requests());
+        lines.extend(self.returned());
+        lines
     }
 }
 
@@ -169,19 +171,17 @@ impl Effects {
 impl Review {
     pub fn log(&self) -> Vec<String> {
         let indent = |line: String| format!("{:15}{line}", "");
-        let mut lines = self
-            .start
-            .iter()
-            .map(|start| {
-                format!(
-                    "     profile {}, {} mode, {}",
-                    start.profile, start.mode, start.protection
-                )
-            })
-            .collect::<Vec<_>>();
+        let mut lines = Vec::new();
+        if let Some(start) = &self.start {
+            lines.push(format!(
+                "     profile {}, {} mode, {}",
+                start.profile, start.mode, start.protection
+            ));
+        }
         let mut turn = 0;
         for call in self.calls.values() {
-            if std::mem::replace(&mut turn, call.turn) != call.turn {
+            if call.turn != turn {
+                turn = call.turn;
                 lines.push(format!("turn {turn}: {}", self.turns[turn - 1]));
             }
             let time = local_time(call.began, "%H:%M:%S");
@@ -205,7 +205,9 @@ impl Review {
             .requests()
             .chain(self.outside.refusals(&self.workspace))
             .collect();
-        lines.extend((!outside.is_empty()).then(|| "     outside any call".into()));
+        if !outside.is_empty() {
+            lines.push("     outside any call".into());
+        }
         lines.extend(outside.into_iter().map(indent));
         lines.extend(self.grants.iter().map(|(grant, revoked)| {
             format!(
@@ -299,162 +301,16 @@ impl Review {
                 .then(|| advise(call.title(), grantable, &decision.reason))
         });
         let denials: BTreeSet<_> = blocks.chain(calls).collect();
-        let more = (denials.len() > MAX_DENIALS)
-            .then(|| format!("  and {} more", denials.len() - MAX_DENIALS));
-        [format!("session {session}: {}", self.totals())]
-            .into_iter()
-            .chain(
-                denials
-                    .iter()
-                    .take(MAX_DENIALS)
-                    .map(|denial| format!("  denied: {denial}"))
-                    .chain(more),
-            )
-            .chain(
-                self.findings
-                    .iter()
-                    .map(|finding| format!("  warning: {finding}")),
-            )
-            .collect()
-    }
-}
-
-impl Plan {
-    pub fn title(&self) -> String {
-        let calls = match &self.restore.calls[..] {
-            [call] => format!("call {call}"),
-            calls if calls.len() <= 8 => {
-                format!(
-                    "calls {}",
-                    calls
-                        .iter()
-                        .map(ToString::to_string)
-                        .collect::<Vec<_>>()
-                        .join(", ")
-                )
-            }
-            calls => count(calls.len(), "call"),
-        };
-        let part = match &self.step {
-            Step::Undo { hunks, .. } if !hunks.is_empty() => {
-                format!("{} of ", count(hunks.len(), "hunk"))
-            }
-            Step::Undo { paths, .. } if !paths.is_empty() => "part of ".into(),
-            _ => String::new(),
-        };
-        format!(
-            "{} {part}{calls}",
-            if self.step == Step::Redo {
-                "Redo"
-            } else {
-                "Undo"
-            }
-        )
-    }
-
-    /// The files that it leaves because they may hold the user's bytes.
-    pub fn left(&self, workspace: &Path) -> Option<String> {
-        let names: Vec<_> = self
-            .shared
-            .iter()
-            .map(|path| short_path(path, workspace))
-            .collect();
-        (!names.is_empty()).then(|| some_of(&names))
-    }
-
-    pub fn preview(&self, workspace: &Path, blobs: &crate::timeline::Blobs) -> Vec<String> {
-        let verbs = [
-            "delete ",
-            "restore",
-            if self.step == Step::Redo {
-                "change "
-            } else {
-                "revert "
-            },
-        ];
-        // A file that is still being written has no state to be in conflict with.
-        let is_in_use = |conflict: &Conflict| {
-            self.writers
-                .iter()
-                .any(|writer| writer.path == conflict.path)
-        };
-        let conflicts: Vec<_> = self
-            .conflicts
-            .iter()
-            .filter(|conflict| !is_in_use(conflict))
-            .cloned()
-            .collect();
-        let mut lines = in_use(&self.writers, workspace);
-        lines.extend(preview(
-            &self.restore.changes,
-            &conflicts,
-            &self.notes,
-            verbs,
-            workspace,
-        ));
-        for change in self
-            .restore
-            .changes
-            .iter()
-            .filter(|_| self.restore.hunks.is_some())
-        {
-            let hunks = FileDiff::new(change, workspace, blobs).hunks;
-            lines.extend(
-                hunks
-                    .lines()
-                    .take(2 * MAX_LISTED)
-                    .map(|line| format!("  | {line}")),
-            );
+        let mut lines = vec![format!("session {session}: {}", self.totals())];
+        for denial in denials.iter().take(MAX_DENIALS) {
+            lines.push(format!("  denied: {denial}"));
+        }
+        if denials.len() > MAX_DENIALS {
+            lines.push(format!("  and {} more", denials.len() - MAX_DENIALS));
+        }
+        for finding in &self.findings {
+            lines.push(format!("  warning: {finding}"));
         }
         lines
     }
-}
-
-pub fn in_use(writers: &[InUse], workspace: &Path) -> Vec<String> {
-    writers
-        .iter()
-        .take(MAX_LISTED)
-        .map(|writer| format!("in use: {}", writer.describe(workspace)))
-        .collect()
-}
-
-/// `verbs` are for a path that goes, one that comes, and one that changes.
-pub fn preview(
-    changes: &[Change],
-    conflicts: &[Conflict],
-    notes: &[String],
-    verbs: [&str; 3],
-    workspace: &Path,
-) -> Vec<String> {
-    let files = listed(
-        changes
-            .iter()
-            .filter(|change| change.is_kept() && !change.is_noop())
-            .cloned()
-            .collect(),
-        |change| {
-            let verb = match (&change.before, &change.after) {
-                (_, FileState::Absent) => verbs[0],
-                (FileState::Absent, _) => verbs[1],
-                _ => verbs[2],
-            };
-            format!("{verb}  {}", name(change, workspace))
-        },
-    );
-    let conflicts = conflicts
-        .iter()
-        .take(MAX_LISTED)
-        .flat_map(|Conflict { path, why, since }| {
-            let head = format!("conflict: {}: {why}", short_path(path, workspace));
-            [head].into_iter().chain(
-                since
-                    .lines()
-                    .take(MAX_LISTED)
-                    .map(|line| format!("  | {line}")),
-            )
-        });
-    conflicts
-        .chain(files)
-        .chain(notes.iter().map(|note| format!("note: {note}")))
-        .collect()
 }

@@ -14,9 +14,9 @@ use std::time::{Duration, SystemTime};
 use rustix::fs::{AtFlags, CWD, Mode, Timespec, Timestamps};
 use zstd::bulk::{Compressor, Decompressor};
 
-use super::in_progress::Pin;
+use super::in_progress::GcGuard;
 use crate::error::{Context, Result};
-use crate::event::BlobId;
+use crate::event::{BlobId, ContentId};
 use crate::sync::lock;
 
 const CHUNK: usize = 64 << 10;
@@ -37,27 +37,33 @@ pub struct Blobs {
     pub(super) uncounted: AtomicU64,
     /// Held from the look for a blob until it is there, so that no draft replaces one that has been synced.
     adding: Mutex<()>,
-    /// To make one takes longer than to compress a small file.
+    /// Kept for reuse: creating one takes longer than compressing a small file.
     compressor: Mutex<Option<Compressor<'static>>>,
     decompressor: Mutex<Option<Decompressor<'static>>>,
     /// Taken before the first blob is added or marked as in use.
-    pub(super) pin: Pin,
+    pub(super) gc_guard: GcGuard,
+}
+
+/// A blob that is open to read.
+enum OpenBlob {
+    Raw(File),
+    Compressed(File),
 }
 
 /// A file of the blob folder.
-pub struct Stored {
+pub struct BlobFile {
     /// None for what a crash left behind.
     pub id: Option<BlobId>,
     pub bytes: u64,
     path: PathBuf,
-    about: std::fs::Metadata,
+    metadata: std::fs::Metadata,
 }
 
 impl Blobs {
     pub fn of_store(store: &Path) -> Self {
         Self {
             folder: store.join("blobs"),
-            pin: Pin::new(store.join(super::PINS)),
+            gc_guard: GcGuard::new(store.join(super::PINS)),
             decompressor: Mutex::default(),
             counted: 0.into(),
             uncounted: 0.into(),
@@ -68,17 +74,13 @@ impl Blobs {
 
     /// Compressed, then raw.
     fn paths(&self, id: &BlobId) -> [PathBuf; 2] {
-        let (head, tail) = id.0.split_at_checked(2).unwrap_or_default();
+        let (head, tail) = id.as_hex().split_at_checked(2).unwrap_or_default();
         let path = self.folder.join(head).join(tail);
         [path.clone(), path.with_extension(RAW)]
     }
 
-    pub fn hash(content: impl Read) -> io::Result<(BlobId, u64)> {
+    pub fn hash(content: impl Read) -> io::Result<ContentId> {
         copy_hashed(content, io::sink())
-    }
-
-    pub fn name(content: &[u8]) -> BlobId {
-        BlobId(blake3::hash(content).to_hex().to_string())
     }
 
     pub fn used(&self) -> u64 {
@@ -87,7 +89,7 @@ impl Blobs {
 
     /// Whether the blob is there, and is what its name says. If so, it is marked as in use.
     pub fn reuse(&self, id: &BlobId) -> bool {
-        if self.pin.hold().is_err() {
+        if self.gc_guard.hold().is_err() {
             return false;
         }
         let [compressed, raw] = self.paths(id);
@@ -108,8 +110,8 @@ impl Blobs {
             .into_iter()
             .find_map(|path| Some((path.metadata().ok()?, path)));
         match found {
-            Some((about, path)) if changed(&about) < checked => {
-                self.pin.hold().is_ok() && touch(&path)
+            Some((metadata, path)) if changed(&metadata) < checked => {
+                self.gc_guard.hold().is_ok() && touch(&path)
             }
             _ => self.reuse(id),
         }
@@ -133,11 +135,14 @@ impl Blobs {
                     .get_or_insert_default()
                     .decompress(&start, IN_MEMORY)
             {
-                return Ok((Self::name(&content), content.len() as u64));
+                return Ok(ContentId {
+                    blob: BlobId::of(&content),
+                    size: content.len() as u64,
+                });
             }
             Self::hash(zstd::Decoder::new(start.chain(file))?)
         };
-        check().is_ok_and(|(found, _)| found == *id)
+        check().is_ok_and(|found| found.blob == *id)
     }
 
     fn check_budget(&self, size: u64, budget: u64) -> io::Result<()> {
@@ -151,13 +156,25 @@ impl Blobs {
         }
     }
 
-    /// Stores the first `limit` bytes of `content`, if the store then stays within `budget`. Returns their id and size.
+    fn check_disk_space(&self, size: u64) -> io::Result<()> {
+        let disk = rustix::fs::statvfs(&self.folder)?;
+        let reserve = MAX_RESERVE.min(disk.f_blocks * disk.f_frsize / 8);
+        if disk.f_blocks > 0 && disk.f_bavail * disk.f_frsize < size + reserve {
+            return Err(io::Error::new(
+                io::ErrorKind::StorageFull,
+                "the disk that holds the store is full",
+            ));
+        }
+        Ok(())
+    }
+
+    /// Stores the first `limit` bytes of `content`, if the store then stays within `budget`.
     pub fn put(
         &self,
         mut content: impl Read + Seek,
         limit: u64,
         budget: u64,
-    ) -> io::Result<(BlobId, u64)> {
+    ) -> io::Result<ContentId> {
         let mut start = Vec::with_capacity(IN_MEMORY + 1);
         content
             .by_ref()
@@ -168,29 +185,21 @@ impl Blobs {
         } else {
             0
         });
-        let (id, size) = Self::hash(start.chain(rest))?;
+        let id = Self::hash(start.chain(rest))?;
         let _adding = lock(&self.adding);
-        if self.reuse(&id) {
-            return Ok((id, size));
+        if self.reuse(&id.blob) {
+            return Ok(id);
         }
-        self.check_budget(size, budget)
-            .and_then(|()| self.pin.hold())?;
-        let disk = rustix::fs::statvfs(&self.folder)?;
-        if disk.f_blocks > 0
-            && disk.f_bavail * disk.f_frsize
-                < size + MAX_RESERVE.min(disk.f_blocks * disk.f_frsize / 8)
-        {
-            return Err(io::Error::new(
-                io::ErrorKind::StorageFull,
-                "the disk that holds the store is full",
-            ));
-        }
+        self.check_budget(id.size, budget)?;
+        self.gc_guard.hold()?;
+        self.check_disk_space(id.size)?;
         if start.len() <= IN_MEMORY {
-            return self.put_whole(&id, &start).map(|()| (id, size));
+            self.put_whole(&id.blob, &start)?;
+            return Ok(id);
         }
         // The file may have changed since, so the name comes from what this pass reads.
         content.rewind()?;
-        self.compress(content.take(limit), size)
+        self.compress(content.take(limit), id.size)
     }
 
     fn put_whole(&self, id: &BlobId, content: &[u8]) -> io::Result<()> {
@@ -199,66 +208,62 @@ impl Blobs {
             .compress(content)?;
         let [path, _] = self.paths(id);
         // One write of a block leaves all of it or an empty file, which `reuse` does not take.
-        let create = || {
-            File::options()
+        if packed.len() <= BLOCK
+            && let Ok(mut file) = File::options()
                 .write(true)
                 .create_new(true)
                 .mode(0o600)
                 .open(&path)
-        };
-        match (packed.len() <= BLOCK).then(create) {
-            Some(Ok(mut file)) => file
-                .write_all(&packed)
-                .inspect_err(|_| drop(std::fs::remove_file(&path)))?,
-            _ => {
-                let mut draft = tempfile::NamedTempFile::new_in(&self.folder)?;
-                draft.write_all(&packed).and_then(|()| make_parent(&path))?;
-                draft.persist(&path)?;
+        {
+            if let Err(error) = file.write_all(&packed) {
+                let _ = std::fs::remove_file(&path);
+                return Err(error);
             }
+        } else {
+            let mut draft = tempfile::NamedTempFile::new_in(&self.folder)?;
+            draft.write_all(&packed)?;
+            make_parent(&path)?;
+            draft.persist(&path)?;
         }
         self.uncounted.fetch_add(packed.len() as u64, Relaxed);
         Ok(())
     }
 
     /// Stores a file by sharing its blocks. None where the file system cannot, or it is too small to be worth it.
-    pub fn put_clone(&self, file: &File, size: u64, budget: u64) -> Option<(BlobId, u64)> {
+    pub fn put_clone(&self, file: &File, size: u64, budget: u64) -> Option<ContentId> {
         const WORTH_CLONING: u64 = 64 << 10;
-        if size < WORTH_CLONING
-            || self
-                .check_budget(size, budget)
-                .and_then(|()| self.pin.hold())
-                .is_err()
-        {
+        if size < WORTH_CLONING {
             return None;
         }
+        self.check_budget(size, budget).ok()?;
+        self.gc_guard.hold().ok()?;
         let draft = tempfile::Builder::new()
             .make_in(&self.folder, |path| crate::os::clone_file(file, path))
             .ok()?;
-        let (id, size) = File::open(draft.path()).and_then(Self::hash).ok()?;
-        let [_, path] = self.paths(&id);
+        let id = File::open(draft.path()).and_then(Self::hash).ok()?;
+        let [_, path] = self.paths(&id.blob);
         let _adding = lock(&self.adding);
-        if !self.reuse(&id) {
-            make_parent(&path)
-                .ok()
-                .and_then(|()| draft.persist(path).ok())?;
-            self.uncounted.fetch_add(size, Relaxed);
+        if !self.reuse(&id.blob) {
+            make_parent(&path).ok()?;
+            draft.persist(path).ok()?;
+            self.uncounted.fetch_add(id.size, Relaxed);
         }
-        Some((id, size))
+        Some(id)
     }
 
-    fn compress(&self, content: impl Read, expected_size: u64) -> io::Result<(BlobId, u64)> {
+    fn compress(&self, content: impl Read, expected_size: u64) -> io::Result<ContentId> {
         let mut temp = tempfile::NamedTempFile::new_in(&self.folder)?;
         let mut encoder = zstd::Encoder::new(temp.as_file_mut(), LEVEL)?;
         encoder.set_parameter(zstd::zstd_safe::CParameter::WindowLog(
             expected_size.max(1024).ilog2().min(19) + 1,
         ))?;
-        let (id, size) = copy_hashed(content, &mut encoder)?;
+        let id = copy_hashed(content, &mut encoder)?;
         self.uncounted
             .fetch_add(encoder.finish()?.stream_position()?, Relaxed);
-        let [path, _] = self.paths(&id);
+        let [path, _] = self.paths(&id.blob);
         make_parent(&path)?;
         temp.persist(path)?;
-        Ok((id, size))
+        Ok(id)
     }
 
     /// Deletes a file by moving it into the store. Nobody may have it open, and `id` is its hash for as long as
@@ -266,42 +271,46 @@ impl Blobs {
     pub fn adopt(
         &self,
         (folder, name): (BorrowedFd, &OsStr),
-        (id, size): (&BlobId, u64),
+        id: &ContentId,
         budget: u64,
         is_unchanged: impl Fn() -> bool,
     ) -> io::Result<()> {
         let _adding = lock(&self.adding);
-        let is_stored = self.reuse(id);
+        let is_stored = self.reuse(&id.blob);
         if !is_unchanged() {
             return Err(io::Error::other("it changed just now"));
         }
         if is_stored {
             return Ok(rustix::fs::unlinkat(folder, name, AtFlags::empty())?);
         }
-        self.check_budget(size, budget)
-            .and_then(|()| self.pin.hold())?;
-        let [_, path] = self.paths(id);
+        self.check_budget(id.size, budget)?;
+        self.gc_guard.hold()?;
+        let [_, path] = self.paths(&id.blob);
         make_parent(&path)?;
         rustix::fs::renameat(folder, name, CWD, &path)?;
-        self.uncounted.fetch_add(size, Relaxed);
+        self.uncounted.fetch_add(id.size, Relaxed);
         // It could be read before, and lies in a private folder.
         let _ = rustix::fs::chmod(&path, Mode::RUSR);
         Ok(())
     }
 
-    /// The file and its form. `gc` makes the compressed one before it removes the raw one.
-    fn open(&self, id: &BlobId) -> io::Result<(File, &'static str)> {
+    /// Tries the raw form first, since `gc` makes the compressed one before it removes the raw one.
+    fn open(&self, id: &BlobId) -> io::Result<OpenBlob> {
         let [compressed, raw] = self.paths(id);
-        let open = |path, form| File::open(path).map(|file| (file, form));
-        open(&raw, RAW).or_else(|_| open(&compressed, ""))
+        match File::open(raw) {
+            Ok(file) => Ok(OpenBlob::Raw(file)),
+            Err(_) => File::open(compressed).map(OpenBlob::Compressed),
+        }
     }
 
-    /// Has a blob outlast a power cut.
+    /// Makes a blob outlast a power cut.
     pub fn sync(&self, id: &BlobId) -> io::Result<()> {
-        self.open(id)?.0.sync_all()?;
-        self.paths(id)[0]
-            .parent()
-            .map_or(Ok(()), |folder| File::open(folder)?.sync_all())
+        let (OpenBlob::Raw(file) | OpenBlob::Compressed(file)) = self.open(id)?;
+        file.sync_all()?;
+        if let Some(folder) = self.paths(id)[0].parent() {
+            File::open(folder)?.sync_all()?;
+        }
+        Ok(())
     }
 
     pub fn sync_all(&self, ids: &HashSet<&BlobId>) -> io::Result<()> {
@@ -317,8 +326,8 @@ impl Blobs {
     pub fn start(&self, id: &BlobId, length: u64) -> Vec<u8> {
         let mut start = Vec::new();
         let _ = self.open(id).and_then(|found| match found {
-            (file, RAW) => file.take(length).read_to_end(&mut start),
-            (file, _) => zstd::Decoder::new(file)?
+            OpenBlob::Raw(file) => file.take(length).read_to_end(&mut start),
+            OpenBlob::Compressed(file) => zstd::Decoder::new(file)?
                 .take(length)
                 .read_to_end(&mut start),
         });
@@ -328,11 +337,11 @@ impl Blobs {
     /// Writes a blob to `target`, and fails if it is not what its name says.
     pub fn copy(&self, id: &BlobId, target: impl Write) -> Result<()> {
         let copy = || {
-            let (found, _) = match self.open(id)? {
-                (file, RAW) => copy_hashed(file, target)?,
-                (file, _) => copy_hashed(zstd::Decoder::new(file)?, target)?,
+            let found = match self.open(id)? {
+                OpenBlob::Raw(file) => copy_hashed(file, target)?,
+                OpenBlob::Compressed(file) => copy_hashed(zstd::Decoder::new(file)?, target)?,
             };
-            if found == *id {
+            if found.blob == *id {
                 Ok(())
             } else {
                 Err(io::Error::other("it is damaged"))
@@ -346,7 +355,8 @@ impl Blobs {
 
     pub fn get(&self, id: &BlobId) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
-        self.copy(id, &mut bytes).map(|()| bytes)
+        self.copy(id, &mut bytes)?;
+        Ok(bytes)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -355,7 +365,7 @@ impl Blobs {
             .is_ok_and(|mut entries| entries.next().is_none())
     }
 
-    pub(super) fn list(&self) -> Vec<Stored> {
+    pub(super) fn list(&self) -> Vec<BlobFile> {
         let entries = |folder: &Path| {
             folder
                 .read_dir()
@@ -378,34 +388,34 @@ impl Blobs {
                 .with_extension("")
                 .to_str()?
                 .replace('/', "");
-            let about = path.metadata().ok()?;
-            Some(Stored {
-                id: (name.len() == 64).then_some(BlobId(name)),
-                bytes: about.len(),
+            let metadata = path.metadata().ok()?;
+            Some(BlobFile {
+                id: (name.len() == 64).then(|| BlobId::from_hex(name)),
+                bytes: metadata.len(),
                 path,
-                about,
+                metadata,
             })
         };
         paths.filter_map(stored).collect()
     }
 
     /// Deletes a blob unless it has been used since `time`. True if it did.
-    pub(super) fn remove_if_idle(&self, blob: &Stored, time: SystemTime) -> bool {
+    pub(super) fn remove_if_idle(&self, blob: &BlobFile, time: SystemTime) -> bool {
         // Once it is set aside nobody can start to use it, so a second look is final.
         let aside = blob.path.with_extension("gone");
-        if changed(&blob.about) >= time || std::fs::rename(&blob.path, &aside).is_err() {
+        if changed(&blob.metadata) >= time || std::fs::rename(&blob.path, &aside).is_err() {
             return false;
         }
-        if aside.metadata().and_then(|now| now.modified()).ok() == blob.about.modified().ok() {
+        if aside.metadata().and_then(|now| now.modified()).ok() == blob.metadata.modified().ok() {
             std::fs::remove_file(aside).is_ok()
         } else {
             std::fs::rename(aside, &blob.path).is_err()
         }
     }
 
-    pub(super) fn compress_if_raw(&self, blob: &Stored) -> io::Result<()> {
+    pub(super) fn compress_if_raw(&self, blob: &BlobFile) -> io::Result<()> {
         if blob.path.extension().is_some_and(|form| form == RAW) {
-            let (id, _) = self.compress(File::open(&blob.path)?, blob.bytes)?;
+            let id = self.compress(File::open(&blob.path)?, blob.bytes)?.blob;
             if Some(&id) == blob.id.as_ref() {
                 let [compressed, _] = self.paths(&id);
                 for path in [&compressed, compressed.parent().unwrap_or(&compressed)] {
@@ -436,8 +446,12 @@ fn touch(path: &Path) -> bool {
     .is_ok()
 }
 
-fn changed(about: &std::fs::Metadata) -> SystemTime {
-    SystemTime::UNIX_EPOCH + Duration::new(about.ctime().cast_unsigned(), about.ctime_nsec() as u32)
+fn changed(metadata: &std::fs::Metadata) -> SystemTime {
+    SystemTime::UNIX_EPOCH
+        + Duration::new(
+            metadata.ctime().cast_unsigned(),
+            metadata.ctime_nsec() as u32,
+        )
 }
 
 fn make_parent(path: &Path) -> io::Result<()> {
@@ -446,17 +460,17 @@ fn make_parent(path: &Path) -> io::Result<()> {
     })
 }
 
-fn copy_hashed(source: impl Read, mut target: impl Write) -> io::Result<(BlobId, u64)> {
+fn copy_hashed(source: impl Read, mut target: impl Write) -> io::Result<ContentId> {
     let mut source = io::BufReader::with_capacity(CHUNK, source);
     let mut hasher = blake3::Hasher::new();
     loop {
         let chunk = io::BufRead::fill_buf(&mut source)?;
         let length = chunk.len();
         if length == 0 {
-            return Ok((
-                BlobId(hasher.finalize().to_hex().to_string()),
-                hasher.count(),
-            ));
+            return Ok(ContentId {
+                blob: hasher.finalize().into(),
+                size: hasher.count(),
+            });
         }
         hasher.update(chunk);
         target.write_all(chunk)?;

@@ -9,7 +9,7 @@ use rusqlite::{Connection, OptionalExtension, Row, params};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::from_json;
+use super::database::from_json;
 use crate::event::SessionId;
 
 /// The name of the chain that lists the sessions. No session has it.
@@ -115,7 +115,7 @@ impl Head {
         })
     }
 
-    /// Takes a record that has the next `seq`.
+    /// Gives `record` the next `seq`, and moves the head to it.
     pub fn advance(&mut self, record: &mut Value) {
         self.seq += 1;
         record["seq"] = self.seq.into();
@@ -145,30 +145,28 @@ pub fn link(previous: &str, record: &mut Value) -> String {
 /// An event as it is exported, from a row of `COLUMNS`.
 pub fn record(row: &Row) -> rusqlite::Result<Value> {
     let mut record: serde_json::Map<String, Value> = from_json(row, 4)?;
-    record.extend(
-        row.get::<_, Option<i64>>(3)?
-            .map(|call| ("call".into(), call.into())),
-    );
+    if let Some(call) = row.get::<_, Option<i64>>(3)? {
+        record.insert("call".into(), call.into());
+    }
     record.insert("seq".into(), row.get::<_, i64>(1)?.into());
     for (name, column) in [("session", 0), ("time", 2), ("hash", 5)] {
-        record.extend(
-            row.get::<_, Option<String>>(column)?
-                .map(|text| (name.into(), text.into())),
-        );
+        if let Some(text) = row.get::<_, Option<String>>(column)? {
+            record.insert(name.into(), text.into());
+        }
     }
     Ok(record.into())
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Entry {
+pub enum LedgerAction {
     Created,
     /// It was recorded by a version that kept no chain, and has had one since.
     Sealed,
     Deleted,
 }
 
-/// Of a session's row. None if it has none.
+/// The hash of a session's row. None if there is no such session.
 pub fn digest(db: &Connection, session: &SessionId) -> rusqlite::Result<Option<String>> {
     let query = "SELECT json_array(id, started, workspace, command) FROM sessions WHERE id = ?";
     let row: Option<String> = db
@@ -178,11 +176,11 @@ pub fn digest(db: &Connection, session: &SessionId) -> rusqlite::Result<Option<S
     Ok(row.map(|row| blake3::hash(row.as_bytes()).to_hex().to_string()))
 }
 
-pub fn enter(
+pub fn add_to_ledger(
     db: &Connection,
     key: &Key,
     session: &SessionId,
-    entry: Entry,
+    entry: LedgerAction,
 ) -> rusqlite::Result<()> {
     let last: i64 = db.query_row("SELECT coalesce(max(seq), 0) FROM ledger", [], |row| {
         row.get(0)
@@ -221,7 +219,7 @@ pub fn seal_all(db: &Connection, key: &Key) -> rusqlite::Result<()> {
             ])?;
         }
         head.save(db, key, &session)?;
-        enter(db, key, &SessionId(session), Entry::Sealed)?;
+        add_to_ledger(db, key, &SessionId(session), LedgerAction::Sealed)?;
     }
     Ok(())
 }

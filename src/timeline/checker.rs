@@ -54,7 +54,7 @@ pub fn repeats_a_key(json: &[u8], parsed: &Value) -> bool {
 }
 
 /// A record whose hash does not follow from the one before.
-struct Loose {
+struct BrokenLink {
     seq: u64,
     record: Value,
     hash: String,
@@ -67,18 +67,19 @@ pub struct Checker {
     pub end: Head,
     pub count: u64,
     pub has_ended: bool,
-    loose: Vec<Loose>,
+    broken: Vec<BrokenLink>,
     faults: Vec<Fault>,
 }
 
 impl Checker {
     pub fn fault(&mut self, kind: Damage, seq: Option<u64>, detail: impl Into<String>) {
-        self.faults
-            .extend((self.faults.len() < MAX_FAULTS).then(|| Fault {
+        if self.faults.len() < MAX_FAULTS {
+            self.faults.push(Fault {
                 kind,
                 seq,
                 detail: detail.into(),
-            }));
+            });
+        }
     }
 
     fn span(first: u64, last: u64) -> String {
@@ -119,8 +120,8 @@ impl Checker {
                 Some(before.seq + 1),
                 format!("{} missing", Self::span(before.seq + 1, seq - 1)),
             );
-        } else if link(&before.hash, &mut record) != hash && self.loose.len() < MAX_FAULTS {
-            self.loose.push(Loose {
+        } else if link(&before.hash, &mut record) != hash && self.broken.len() < MAX_FAULTS {
+            self.broken.push(BrokenLink {
                 seq,
                 record,
                 hash,
@@ -130,28 +131,31 @@ impl Checker {
     }
 
     /// The place at which a loose record's hash does hold.
-    fn true_place(&self, loose: &Loose) -> Option<u64> {
-        let tried = Some(&self.loose).filter(|all| all.len() <= MAX_TRIED)?;
-        let mut record = loose.record.clone();
-        record.as_object()?;
+    fn true_place(&self, broken: &BrokenLink) -> Option<u64> {
+        let tried = &self.broken;
+        if tried.len() > MAX_TRIED || !broken.record.is_object() {
+            return None;
+        }
+        let mut record = broken.record.clone();
+
         let mut places = tried.iter().map(|other| other.seq);
         places.find(|seq| {
             record["seq"] = (*seq).into();
             tried
                 .iter()
                 .flat_map(|other| [&other.hash, &other.previous])
-                .any(|previous| link(previous, &mut record) == loose.hash)
+                .any(|previous| link(previous, &mut record) == broken.hash)
         })
     }
 
     /// `head` is what was signed, if the signature holds.
     pub fn finish(mut self, head: Option<&Head>) -> Vec<Fault> {
-        for (seq, place) in self
-            .loose
+        let places: Vec<_> = self
+            .broken
             .iter()
-            .map(|loose| (loose.seq, self.true_place(loose)))
-            .collect::<Vec<_>>()
-        {
+            .map(|broken| (broken.seq, self.true_place(broken)))
+            .collect();
+        for (seq, place) in places {
             match place {
                 None => self.fault(
                     Damage::Edited,
@@ -180,7 +184,7 @@ impl Checker {
                 Some(head.seq + 1),
                 format!("{} not signed", Self::span(head.seq + 1, end.seq)),
             ),
-            Some(head) if is_sound && (head.hash != end.hash || !self.loose.is_empty()) => self.fault(
+            Some(head) if is_sound && (head.hash != end.hash || !self.broken.is_empty()) => self.fault(
                 Damage::Edited,
                 None,
                 "events were changed and hashed anew: the chain does not end at the signed head",

@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Store, from_json, to_json};
+use super::database::{Database, from_json, path_at, to_json};
 use crate::error::Result;
 use crate::event::FilePath;
 
@@ -15,11 +15,15 @@ pub struct Fork {
     pub is_merged: bool,
 }
 
-impl Store {
+pub struct ForkTable<'a> {
+    pub(super) db: &'a Database,
+}
+
+impl ForkTable<'_> {
     /// `base` is what the fork started from.
-    pub fn save_fork(&self, fork: &Fork, base: &impl Serialize) -> Result<()> {
+    pub fn save(&self, fork: &Fork, base: &impl Serialize) -> Result<()> {
         let insert = "INSERT OR REPLACE INTO forks VALUES (?, ?, ?, ?)";
-        self.with(|db| {
+        self.db.with(|db| {
             db.execute(
                 insert,
                 (
@@ -33,18 +37,14 @@ impl Store {
         })
     }
 
-    pub fn forks(&self) -> Result<Vec<Fork>> {
-        self.with(|db| {
-            let path = |row: &rusqlite::Row, column| {
-                row.get::<_, String>(column)
-                    .map(|text| FilePath::decode(&text))
-            };
+    pub fn list(&self) -> Result<Vec<Fork>> {
+        self.db.with(|db| {
             let mut query = db.prepare("SELECT root, origin, is_merged FROM forks")?;
             query
                 .query_map([], |row| {
                     Ok(Fork {
-                        root: path(row, 0)?,
-                        origin: path(row, 1)?,
+                        root: path_at(row, 0)?,
+                        origin: path_at(row, 1)?,
                         is_merged: row.get(2)?,
                     })
                 })?
@@ -52,9 +52,9 @@ impl Store {
         })
     }
 
-    pub fn fork_base<T: DeserializeOwned>(&self, fork: &Fork) -> Result<T> {
+    pub fn base<T: DeserializeOwned>(&self, fork: &Fork) -> Result<T> {
         let read = |row: &rusqlite::Row| from_json(row, 0);
-        self.with(|db| {
+        self.db.with(|db| {
             db.query_row(
                 "SELECT base FROM forks WHERE root = ?",
                 [fork.root.encode()],
@@ -63,8 +63,8 @@ impl Store {
         })
     }
 
-    pub fn forget_fork(&self, fork: &Fork) -> Result<()> {
-        self.with(|db| {
+    pub fn forget(&self, fork: &Fork) -> Result<()> {
+        self.db.with(|db| {
             db.execute("DELETE FROM forks WHERE root = ?", [fork.root.encode()])
                 .map(drop)
         })

@@ -11,17 +11,17 @@ use tempfile::NamedTempFile;
 use crate::event::SessionId;
 use crate::sync::lock;
 
-/// A pin is made a moment before it is locked.
+/// A guard's file is made a moment before it is locked.
 const LOCKED_WITHIN: Duration = Duration::from_secs(60);
 
 /// Keeps `gc` off all content that this process touches, as no event may refer to it yet. It is an empty file
 /// that was made before the first touch, and that the process keeps locked.
-pub(super) struct Pin {
+pub(super) struct GcGuard {
     folder: PathBuf,
     file: Mutex<Option<NamedTempFile>>,
 }
 
-impl Pin {
+impl GcGuard {
     pub fn new(folder: PathBuf) -> Self {
         Self {
             folder,
@@ -43,7 +43,7 @@ impl Pin {
         lock(&self.file).take();
     }
 
-    /// When the oldest pin of any process was taken. Removes those whose process is gone.
+    /// When the oldest guard of any process was taken. Removes those whose process is gone.
     pub fn oldest(&self) -> Option<SystemTime> {
         let taken = |path: PathBuf| {
             let file = File::open(&path).ok()?;

@@ -5,7 +5,7 @@ use std::path::Path;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{Store, from_json};
+use super::database::{Database, from_json, path_at};
 use crate::error::Result;
 use crate::event::FilePath;
 
@@ -20,10 +20,14 @@ pub struct Pin {
     pub workspace: FilePath,
 }
 
-impl Store {
-    pub fn pins(&self) -> Result<Vec<Pin>> {
+pub struct PinTable<'a> {
+    pub(super) db: &'a Database,
+}
+
+impl PinTable<'_> {
+    pub fn list(&self) -> Result<Vec<Pin>> {
         let read = |row: &rusqlite::Row| {
-            let workspace = FilePath::decode(row.get_ref(4)?.as_str()?);
+            let workspace = path_at(row, 4)?;
             Ok(Pin {
                 server: row.get(0)?,
                 program: row.get(1)?,
@@ -32,32 +36,32 @@ impl Store {
                 workspace,
             })
         };
-        self.with(|db| {
+        self.db.with(|db| {
             db.prepare("SELECT * FROM pins ORDER BY server, program, tool")?
                 .query_map([], read)?
                 .collect()
         })
     }
 
-    pub fn pin<'a>(
+    pub fn save<'a>(
         &self,
         (server, program): (&str, &str),
         tools: impl IntoIterator<Item = (&'a str, &'a Value)>,
         workspace: &Path,
     ) -> Result<()> {
         let workspace = FilePath::from(workspace).encode();
-        self.transact(|db| {
+        self.db.transact(|db| {
             let mut insert = db.prepare("INSERT OR REPLACE INTO pins VALUES (?, ?, ?, ?, ?)")?;
-            tools.into_iter().try_for_each(|(tool, definition)| {
-                insert
-                    .execute([server, program, tool, &definition.to_string(), &workspace])
-                    .map(drop)
-            })
+            for (tool, definition) in tools {
+                insert.execute([server, program, tool, &definition.to_string(), &workspace])?;
+            }
+            Ok(())
         })
     }
 
     /// Returns how many there were.
-    pub fn forget_pins(&self, server: &str) -> Result<usize> {
-        self.with(|db| db.execute("DELETE FROM pins WHERE server = ?", [server]))
+    pub fn forget(&self, server: &str) -> Result<usize> {
+        self.db
+            .execute("DELETE FROM pins WHERE server = ?", [server])
     }
 }

@@ -7,10 +7,12 @@ use jiff::Timestamp;
 use rusqlite::OptionalExtension;
 use serde::Serialize;
 
-use super::chain::{self, Entry};
-use super::{Store, damaged};
+use super::Store;
+use super::chain::{self, LedgerAction};
+use super::database::{damaged, from_json, path_at};
 use crate::error::{Context, Error, Result};
 use crate::event::{Body, FilePath, Identity, SessionId, Start, redact};
+use crate::os::FileIdentity;
 
 /// The `IN` lets SQLite use the partial index.
 const EXIT_STATUS: &str =
@@ -25,7 +27,7 @@ pub struct SessionInfo {
     #[serde(skip)]
     pub location: FilePath,
     #[serde(skip)]
-    workspace_inode: Option<String>,
+    workspace_inode: Option<FileIdentity>,
     /// For a session in a fork that is still there, the workspace that it is a copy of.
     pub fork_of: Option<FilePath>,
     pub command: String,
@@ -48,13 +50,13 @@ impl SessionInfo {
 /// Finds the ended sessions that ran in `folder`, or above it, when that had another name.
 fn follow_renames(sessions: &mut [SessionInfo], folder: &Path) {
     for folder in folder.ancestors() {
-        let Some(about) = folder.symlink_metadata().ok() else {
+        let Some(metadata) = folder.symlink_metadata().ok() else {
             continue;
         };
-        let inode = crate::os::identity_of(&about);
+        let inode = crate::os::identity_of(&metadata);
         for session in sessions.iter_mut().filter(|session| !session.running) {
             // With no birth time, a new folder can pass for a deleted one.
-            if session.workspace_inode.as_ref() == Some(&inode) && about.created().is_ok() {
+            if session.workspace_inode.as_ref() == Some(&inode) && metadata.created().is_ok() {
                 session.location = folder.into();
             }
         }
@@ -85,14 +87,14 @@ impl Store {
             &FilePath::from(workspace).encode(),
             &redact(command),
         ];
-        self.transact(|db| {
+        self.db.transact(|db| {
             db.execute("INSERT INTO sessions VALUES (?, ?, ?, ?)", row)?;
-            self.extend(
+            self.insert_events(
                 db,
                 &id,
                 &Vec::from_iter(start.map(|start| (None, Body::Start(start)))),
             )?;
-            chain::enter(db, &self.key, &id, Entry::Created)
+            chain::add_to_ledger(db, &self.key, &id, LedgerAction::Created)
         })?;
         Ok((id, claim))
     }
@@ -112,16 +114,17 @@ impl Store {
         }
     }
 
-    /// A shared lock, so that two who look at once do not take each other for the session.
+    /// Whether a process holds the session's claim. The probe takes a shared lock, so that two probes at
+    /// once do not mistake each other for the session.
     pub fn is_held(&self, session: &SessionId) -> bool {
         File::open(self.run_folder().join(format!("{session}.lock")))
             .is_ok_and(|lock| lock.try_lock_shared().is_err())
     }
 
-    /// A session that was seen with no end, and is then not held, may have ended in between rather than crashed.
+    /// Check this again after `is_held` says no: the session may have just ended rather than crashed.
     pub(super) fn exit_status(&self, session: &SessionId) -> Result<Option<u8>> {
         let query = format!("{EXIT_STATUS} AND session = ?");
-        self.with(|db| {
+        self.db.with(|db| {
             db.query_row(&query, [&session.0], |row| row.get(0))
                 .optional()
         })
@@ -129,7 +132,7 @@ impl Store {
 
     /// Newest first.
     pub fn sessions(&self) -> Result<Vec<SessionInfo>> {
-        let mut sessions: Vec<SessionInfo> = self.with(|db| {
+        let mut sessions: Vec<SessionInfo> = self.db.with(|db| {
             db.prepare(&format!(
                 "SELECT id, started, workspace, command,
                     (SELECT count(*) FROM events WHERE session = id AND kind IN ('call', 'end') AND kind = 'call'),
@@ -138,8 +141,8 @@ impl Store {
                  FROM sessions ORDER BY rowid DESC"
             ))?
             .query_map([], |row| {
-                let workspace = FilePath::decode(row.get_ref(2)?.as_str()?);
-                let start: Option<Start> = super::from_json(row, 6).ok();
+                let workspace = path_at(row, 2)?;
+                let start: Option<Start> = from_json(row, 6).ok();
                 Ok(SessionInfo {
                     id: SessionId(row.get(0)?),
                     started: row.get::<_, String>(1)?.parse().map_err(damaged)?,
@@ -165,12 +168,12 @@ impl Store {
                 session.status = self.exit_status(&session.id)?;
             }
         }
-        for fork in self.forks()? {
+        for fork in self.forks().list()? {
             for session in &mut sessions {
-                let inside = session.workspace.strip_prefix(&*fork.root).ok();
-                session.fork_of = inside
-                    .map(|inside| fork.origin.iter().chain(inside).collect::<PathBuf>().into())
-                    .or(session.fork_of.take());
+                if let Ok(inside) = session.workspace.strip_prefix(&*fork.root) {
+                    let original: PathBuf = fork.origin.iter().chain(inside).collect();
+                    session.fork_of = Some(original.into());
+                }
             }
         }
         Ok(sessions)
@@ -185,12 +188,13 @@ impl Store {
                 row.get::<_, i64>(1)?.cast_unsigned(),
             ))
         };
-        self.with(|db| db.prepare_cached(query)?.query_map([], read)?.collect())
+        self.db
+            .with(|db| db.prepare_cached(query)?.query_map([], read)?.collect())
     }
 
     pub fn first_prompt(&self, session: &SessionId) -> Result<Option<String>> {
         let query = "SELECT body ->> 'prompt' FROM events WHERE session = ? AND seq < 2000 AND kind = 'turn' ORDER BY seq";
-        self.with(|db| {
+        self.db.with(|db| {
             db.prepare_cached(query)?
                 .query_row([&session.0], |row| row.get(0))
                 .optional()

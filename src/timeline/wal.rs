@@ -38,10 +38,13 @@ impl Wal {
 
     pub fn sync(&self) -> io::Result<()> {
         let mut failure = lock(&self.failure);
-        failure.take().map_or_else(|| self.write_out(), Err)
+        match failure.take() {
+            Some(error) => Err(error),
+            None => self.write_out(),
+        }
     }
 
-    /// An estimate will do.
+    /// Notes roughly how many pages are being added. Once there are enough, syncs in the background.
     pub fn grew(self: &Arc<Self>, pages: usize) {
         let is_idle = Arc::strong_count(self) == 1;
         if self.unsynced_pages.fetch_add(pages, Relaxed) + pages >= AHEAD_PAGES && is_idle {

@@ -1,23 +1,23 @@
 //! Forks: copies of a workspace in which an agent works, and whose result is merged or discarded.
 
-mod copy;
-mod git;
+mod compare;
 mod merge;
 
 use std::collections::BTreeMap;
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-pub use copy::Progress;
+pub use super::tree::Progress;
 pub use merge::{Merge, Part};
 
 use super::planner::Planner;
-use super::restore::Writer;
+use super::restorer::Restorer;
+use super::{git, tree};
 use crate::error::{Context, Result};
-use crate::event::{Body, CallId, Change, Event, FilePath, FileState, SessionId};
+use crate::event::{Body, CallId, Change, Event, FilePath, FileState, SessionId, Stamp};
 use crate::policy::{Level, Policy};
 use crate::timeline::{Fork, SessionInfo, Store};
 
@@ -25,7 +25,7 @@ use crate::timeline::{Fork, SessionInfo, Store};
 #[derive(Serialize, Deserialize)]
 struct Base {
     /// By relative path, outside `.git`.
-    paths: BTreeMap<FilePath, Start>,
+    paths: BTreeMap<FilePath, StartState>,
     /// The commits that its repositories' refs started at, or that a merge has brought.
     heads: Vec<String>,
     /// The session of each merge, with what it took of each path of the original.
@@ -37,9 +37,9 @@ struct Base {
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(untagged)]
-enum Start {
+enum StartState {
     /// The stamps of the original and of the copy. The content is not stored, so that forking costs no more than the copy.
-    Copied(String, String),
+    Copied(Stamp, Stamp),
     Known(FileState),
 }
 
@@ -76,48 +76,62 @@ pub fn create(
     };
     // A rule that hides a path by its full name would not hide its copy.
     let is_hidden = |path: &Path| policy.judge_read(path, false).level == Level::Deny;
-    let mut fill = || {
-        let mut paths = copy::copy_tree(origin, &root, &is_hidden, progress)?;
-        for change in from
-            .map(|(session, call)| rewind(store, &fork, session, call))
-            .transpose()?
-            .unwrap_or_default()
-        {
-            let name = change
-                .path
-                .strip_prefix(&root)
-                .ok()
-                .filter(|_| change.git_folder().is_none());
-            paths.extend(name.map(|name| (name.into(), Start::Known(change.after))));
-        }
-        let folders = paths.keys().map(|name| root.join(&name.0));
-        let heads = folders
-            .filter(|folder| folder.join(".git").exists())
-            .filter_map(|folder| git::heads(&folder).ok());
-        let heads = heads.flat_map(BTreeMap::into_values).collect();
-        // A change within the same tick of the clock would leave a file's stamp as it is.
-        std::thread::sleep(Duration::from_millis(20));
-        store.save_fork(
-            &fork,
-            &Base {
-                paths,
-                heads,
-                merges: Vec::new(),
-                merged: None,
-            },
-        )
-    };
-    fill().inspect_err(|_| drop(remove_tree(folder.path())))?;
+    if let Err(error) = fill(store, &fork, from, &is_hidden, progress) {
+        let _ = tree::remove(folder.path());
+        return Err(error);
+    }
     let _ = folder.keep();
-    Ok(root
-        .iter()
-        .chain(
-            places
-                .workspace
-                .strip_prefix(origin)
-                .unwrap_or(Path::new("")),
-        )
-        .collect())
+    let inside = places
+        .workspace
+        .strip_prefix(origin)
+        .unwrap_or(Path::new(""));
+    Ok(root.iter().chain(inside).collect())
+}
+
+/// Makes the copy, and records what it started from.
+fn fill(
+    store: &Store,
+    fork: &Fork,
+    from: Option<(&SessionInfo, CallId)>,
+    is_hidden: &dyn Fn(&Path) -> bool,
+    progress: &mut dyn FnMut(Progress),
+) -> Result<()> {
+    let mut paths = BTreeMap::<FilePath, StartState>::new();
+    for file in git::copy_tree(&fork.origin, &fork.root, is_hidden, progress)? {
+        paths.insert(
+            file.name.into(),
+            StartState::Copied(file.original, file.copy),
+        );
+    }
+    if let Some((session, call)) = from {
+        for change in rewind(store, fork, session, call)? {
+            if change.git_folder().is_none()
+                && let Ok(name) = change.path.strip_prefix(&*fork.root)
+            {
+                paths.insert(name.into(), StartState::Known(change.after));
+            }
+        }
+    }
+    let mut heads = Vec::new();
+    for name in paths.keys() {
+        let folder = fork.root.join(&name.0);
+        if git::has_repository(&folder)
+            && let Ok(found) = git::heads(&folder)
+        {
+            heads.extend(found.into_values());
+        }
+    }
+    // A change within the same tick of the clock would leave a file's stamp as it is.
+    std::thread::sleep(Duration::from_millis(20));
+    store.forks().save(
+        fork,
+        &Base {
+            paths,
+            heads,
+            merges: Vec::new(),
+            merged: None,
+        },
+    )
 }
 
 fn changes_of(event: &Event) -> &[Change] {
@@ -165,29 +179,29 @@ fn rewind(store: &Store, fork: &Fork, session: &SessionInfo, call: CallId) -> Re
         };
         let change = Change {
             path: (&path).into(),
-            before: planner.camera().capture_or_note(&path),
-            after: moved(state, &fork.origin, &fork.root),
+            before: planner.snapshotter().state_or_not_kept(&path),
+            after: with_links_moved(state, &fork.origin, &fork.root),
         };
         let is_needed_object = planner.git.is_object(&path) && change.before != FileState::Absent;
-        planner
-            .files
-            .extend((!is_needed_object).then_some((path, change)));
+        if !is_needed_object {
+            planner.proposal.files.insert(path, change);
+        }
     }
-    planner.check_folders();
-    planner.files.retain(|path, _| {
+    planner.proposal.check_folders();
+    planner.proposal.files.retain(|path, _| {
         !planner
+            .proposal
             .conflicts
             .keys()
             .any(|conflict| path.starts_with(conflict))
     });
     let changes = planner.changes(&|_| true);
-    Writer::new(&store.blobs, &session.id)
-        .write_all(&changes)
-        .map(|()| changes)
+    Restorer::new(&store.blobs, &session.id).write_all(&changes)?;
+    Ok(changes)
 }
 
 /// A state whose hard links are below `to` instead of `from`.
-fn moved(state: &FileState, from: &Path, to: &Path) -> FileState {
+fn with_links_moved(state: &FileState, from: &Path, to: &Path) -> FileState {
     let mut state = state.clone();
     if let FileState::File { links, .. } = &mut state {
         links.0 = links
@@ -201,24 +215,10 @@ fn moved(state: &FileState, from: &Path, to: &Path) -> FileState {
 
 /// Deletes the copy. Its sessions stay on the timeline.
 pub fn discard(store: &Store, fork: &Fork) -> Result<()> {
-    let folder = fork.root.parent().filter(|folder| folder.exists());
-    folder
-        .map(remove_tree)
-        .transpose()
-        .context(format_args!("cannot delete {}", fork.root.display()))?;
-    store.forget_fork(fork)
-}
-
-/// Also where folders are read-only.
-fn remove_tree(top: &Path) -> std::io::Result<()> {
-    let mut folders = vec![top.to_owned()];
-    while let Some(folder) = folders.pop() {
-        std::fs::set_permissions(&folder, PermissionsExt::from_mode(0o700))?;
-        let entries = folder
-            .read_dir()?
-            .flatten()
-            .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
-        folders.extend(entries.map(|entry| entry.path()));
+    if let Some(folder) = fork.root.parent()
+        && folder.exists()
+    {
+        tree::remove(folder).context(format_args!("cannot delete {}", fork.root.display()))?;
     }
-    std::fs::remove_dir_all(top)
+    store.forks().forget(fork)
 }

@@ -5,39 +5,32 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use super::{Layout, soundness};
-use crate::changes::planner::{MAX_NOTES, Planner};
+use crate::changes::proposal::{MAX_NOTES, Proposal};
 use crate::event::text::short_path;
 use crate::event::{Change, FileState};
 use crate::policy::git::pointer;
 
-pub fn keep_whole(planner: &mut Planner) {
-    let layout = std::mem::take(&mut planner.git);
-    let paths = planner.files.keys().chain(planner.conflicts.keys());
+/// Drops from `proposal` whatever would leave a repository broken.
+pub fn keep_whole(proposal: &mut Proposal, layout: &Layout) {
+    let paths = proposal.files.keys().chain(proposal.conflicts.keys());
     let repositories: BTreeSet<PathBuf> = paths
         .filter_map(|path| layout.repository(path))
         .map(Into::into)
         .collect();
     for repository in repositories {
-        keep_one_whole(planner, &layout, &repository);
+        keep_one_whole(proposal, layout, &repository);
     }
-    planner.git = layout;
 }
 
-fn keep_one_whole(planner: &mut Planner, layout: &Layout, repository: &Path) {
-    let is_hook = |path: &Path| {
-        layout
-            .locate(path)
-            .is_some_and(|(_, name)| name.starts_with("hooks"))
-            && path.extension() != Some("sample".as_ref())
-    };
-    let is_history = |path: &Path| layout.repository(path) == Some(repository) && !is_hook(path);
+fn keep_one_whole(proposal: &mut Proposal, layout: &Layout, repository: &Path) {
+    let is_history = |path: &Path| is_history_of(repository, layout, path);
     let goes = |path: &Path| {
-        planner
+        proposal
             .files
             .get(path)
             .is_some_and(|file| file.before != FileState::Absent && file.after == FileState::Absent)
     };
-    let folders = planner
+    let folders = proposal
         .files
         .keys()
         .filter(|path| is_history(path) && layout.is_git_folder(path));
@@ -49,23 +42,23 @@ fn keep_one_whole(planner: &mut Planner, layout: &Layout, repository: &Path) {
 
     // A git folder that has gained anything since is no longer the agent's alone.
     let has_grown = |file: &Change| {
-        goes_whole(&file.path) && file.before.is_folder() && planner.holds_more(&file.path)
+        goes_whole(&file.path) && file.before.is_folder() && proposal.holds_more(&file.path)
     };
-    let own: Vec<_> = planner
+    let own: Vec<_> = proposal
         .files
         .values()
         .filter(|file| is_history(&file.path) && !goes_whole(&file.path))
         .collect();
-    let has_moved_on = planner.conflicts.keys().any(|path| is_history(path))
-        || planner.files.values().any(has_grown)
-        || soundness::would_break(planner, layout, &own);
+    let has_moved_on = proposal.conflicts.keys().any(|path| is_history(path))
+        || proposal.files.values().any(has_grown)
+        || soundness::would_break(proposal, layout, &own);
 
     let points_here = |path: &Path| {
         path.ends_with(".git")
             && pointer(path, "gitdir:").is_some_and(|folder| folder.starts_with(repository))
     };
-    planner.conflicts.retain(|path, _| !is_history(path));
-    planner.files.retain(|path, file| {
+    proposal.conflicts.retain(|path, _| !is_history(path));
+    proposal.files.retain(|path, file| {
         if is_history(path) && layout.is_object(path) {
             file.before == FileState::Absent || !has_moved_on && goes_whole(path)
         } else {
@@ -73,14 +66,19 @@ fn keep_one_whole(planner: &mut Planner, layout: &Layout, repository: &Path) {
         }
     });
     if has_moved_on {
-        let name = short_path(repository, planner.workspace);
-        planner.notes.push(format!(
+        let name = short_path(repository, proposal.workspace);
+        proposal.notes.push(format!(
             "git history was kept, because {name} has changed since"
         ));
     }
 
-    let changing = planner.files.values().filter(|file| {
-        is_history(&file.path)
+    note_resets(proposal, layout, repository);
+}
+
+/// Tells the user which refs and indexes of a repository change.
+fn note_resets(proposal: &mut Proposal, layout: &Layout, repository: &Path) {
+    let changing = proposal.files.values().filter(|file| {
+        is_history_of(repository, layout, &file.path)
             && !file.is_noop()
             && !file.before.is_folder()
             && !file.after.is_folder()
@@ -90,7 +88,7 @@ fn keep_one_whole(planner: &mut Planner, layout: &Layout, repository: &Path) {
         .take(MAX_NOTES)
         .collect();
     if !named.is_empty() {
-        planner
+        proposal
             .notes
             .push(format!("in git, this resets {}", named.join(", ")));
     }
@@ -117,4 +115,13 @@ fn describe(path: &Path, layout: &Layout, repository: &Path) -> Option<String> {
         .skip(1)
         .collect();
     Some(format!("{name} of {}", owner.display()))
+}
+
+/// All of a git folder counts as history, except its hooks, which are undone like any other file.
+fn is_history_of(repository: &Path, layout: &Layout, path: &Path) -> bool {
+    let is_hook = layout
+        .locate(path)
+        .is_some_and(|(_, name)| name.starts_with("hooks"))
+        && path.extension() != Some("sample".as_ref());
+    layout.repository(path) == Some(repository) && !is_hook
 }

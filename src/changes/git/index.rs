@@ -12,6 +12,7 @@ pub fn is_index(change: &Change) -> bool {
         && (change.git_folder().is_some() || change.path.with_file_name("HEAD").is_file())
 }
 
+/// Whether only the stat data of an index changed.
 pub fn is_refresh(change: &Change, blobs: &Blobs) -> bool {
     is_index(change) && has_same_entries(&change.before, &change.after, blobs)
 }
@@ -28,21 +29,21 @@ pub fn has_same_entries(a: &FileState, b: &FileState, blobs: &Blobs) -> bool {
 }
 
 #[derive(PartialEq)]
-pub struct Entry<'a> {
+pub struct IndexEntry<'a> {
     /// Empty for an extension that stands for further entries, as that of a split index does.
     pub name: Vec<u8>,
     mode: &'a [u8],
     object_and_flags: &'a [u8],
 }
 
-impl Entry<'_> {
-    /// None for a submodule's commit, and for a file that is only announced.
+impl IndexEntry<'_> {
+    /// None for a submodule's commit, and for a file added with `--intent-to-add`.
     pub fn blob_id(&self) -> Option<String> {
         let is_file = self
             .mode
             .get(2)
             .is_some_and(|kind| [0x80, 0xa0].contains(&(kind & 0xf0)));
-        // Two bytes of flags follow the id, or four in an entry that is announced or left out of the checkout.
+        // Two bytes of flags follow the id, or four in an entry that is intent-to-add or skip-worktree.
         let id = self
             .object_and_flags
             .get(..self.object_and_flags.len().checked_sub(2)?)?;
@@ -51,17 +52,17 @@ impl Entry<'_> {
 }
 
 /// None unless the whole file parses.
-pub fn parse(index: &[u8]) -> Option<Vec<Entry<'_>>> {
+pub fn parse(index: &[u8]) -> Option<Vec<IndexEntry<'_>>> {
     HASH_LENGTHS
         .into_iter()
         .find_map(|length| entries(index, length))
 }
 
-fn entries(index: &[u8], hash_length: usize) -> Option<Vec<Entry<'_>>> {
+fn entries(index: &[u8], hash_length: usize) -> Option<Vec<IndexEntry<'_>>> {
     let number = |at: usize| Some(u32::from_be_bytes(*index.get(at..)?.first_chunk()?) as usize);
     let version =
         number(4).filter(|version| index.starts_with(b"DIRC") && (2..=4).contains(version))?;
-    let mut entries = Vec::<Entry>::new();
+    let mut entries = Vec::<IndexEntry>::new();
     let mut at = 12;
     for _ in 0..number(8)? {
         let flags = at + 40 + hash_length;
@@ -70,23 +71,17 @@ fn entries(index: &[u8], hash_length: usize) -> Option<Vec<Entry<'_>>> {
         let object_and_flags = index.get(at + 40..start)?;
         let mut shared: &[u8] = &[];
         if version == 4 {
-            // A number, seven bits to a byte, says how much of the name before this one to drop.
-            let digits = &index[start..][..=index[start..]
-                .iter()
-                .take(3)
-                .position(|byte| byte & 0x80 == 0)?];
-            let dropped = digits
-                .iter()
-                .fold(0, |sum, byte| (sum << 7 | usize::from(byte & 0x7f)) + 1)
-                - 1;
+            let (dropped, digits) = dropped_length(&index[start..])?;
             let earlier = entries.last().map_or(shared, |entry| &entry.name);
             shared = &earlier[..earlier.len().checked_sub(dropped)?];
-            start += digits.len();
+            start += digits;
         }
         let end = start + index[start..].iter().position(|byte| *byte == 0)?;
-        let name = Some([shared, &index[start..end]].concat())
-            .filter(|name| name.len() < libc::PATH_MAX as usize)?;
-        entries.push(Entry {
+        let name = [shared, &index[start..end]].concat();
+        if name.len() >= libc::PATH_MAX as usize {
+            return None;
+        }
+        entries.push(IndexEntry {
             name,
             mode,
             object_and_flags,
@@ -100,7 +95,7 @@ fn entries(index: &[u8], hash_length: usize) -> Option<Vec<Entry<'_>>> {
     while at + hash_length < index.len() {
         let extension = index.get(at..at + 8 + number(at + 4)?)?;
         if !extension[0].is_ascii_uppercase() {
-            entries.push(Entry {
+            entries.push(IndexEntry {
                 name: Vec::new(),
                 mode: &[],
                 object_and_flags: extension,
@@ -109,4 +104,14 @@ fn entries(index: &[u8], hash_length: usize) -> Option<Vec<Entry<'_>>> {
         at += extension.len();
     }
     (at + hash_length == index.len()).then_some(entries)
+}
+
+/// In version 4, a name starts with how many bytes to drop from the end of the name before it, seven bits to a
+/// byte. Returns that number, and how many bytes it took.
+fn dropped_length(bytes: &[u8]) -> Option<(usize, usize)> {
+    let digits = bytes.iter().take(3).position(|byte| byte & 0x80 == 0)? + 1;
+    let sum = bytes[..digits]
+        .iter()
+        .fold(0, |sum, byte| (sum << 7 | usize::from(byte & 0x7f)) + 1);
+    Some((sum - 1, digits))
 }

@@ -1,166 +1,35 @@
-//! Git folders, recognised as git does: by what they hold, whatever they are called.
+//! All that diffs, undo and forks know about git.
 
-pub(super) mod history;
+mod branches;
+mod command;
+mod copy;
+mod history;
 pub mod index;
-pub(super) mod scratch;
+mod layout;
+mod object_format;
+mod patch;
+mod scratch;
+mod shared;
 mod soundness;
 
-use std::cell::RefCell;
-use std::collections::{HashMap, HashSet};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
+pub use layout::Layout;
+pub use object_format::ObjectFormat;
+pub use patch::{Side, patch};
+
+pub(super) use branches::{Branch, heads};
+pub(super) use copy::copy_tree;
+pub(super) use history::keep_whole;
 pub(super) use index::{has_same_entries, is_index, is_refresh};
+pub(super) use shared::SharedRepositories;
 
-use crate::event::Change;
-use crate::policy::git::Repository;
-
-/// The names by which a git folder, or the top of a work tree, is known.
-const LANDMARKS: [&str; 5] = ["HEAD", "objects", "refs", "commondir", ".git"];
-
-const HISTORY: [&str; 7] = [
-    "HEAD",
-    "index",
-    "refs",
-    "packed-refs",
-    "reftable",
-    "logs",
-    "objects",
-];
-
-#[derive(Clone, Copy, PartialEq)]
-enum Kind {
-    GitFolder,
-    WorkTree,
-    Other,
+/// Goes by the name alone. `Layout` also knows git folders of other names.
+pub(super) fn is_in_dot_git(path: &Path) -> bool {
+    path.iter().any(|part| part == ".git")
 }
 
-/// Goes by the disk, and by changes, which also know of what has been deleted.
-#[derive(Default)]
-pub struct Layout {
-    changed_landmarks: HashSet<PathBuf>,
-    kinds: RefCell<HashMap<PathBuf, Kind>>,
-}
-
-impl Layout {
-    pub fn of<'a>(changes: impl IntoIterator<Item = &'a Change>) -> Self {
-        let paths = changes.into_iter().map(|change| &change.path.0);
-        let landmarks = paths.filter(|path| LANDMARKS.iter().any(|name| path.ends_with(name)));
-        Self {
-            changed_landmarks: landmarks.cloned().collect(),
-            kinds: RefCell::default(),
-        }
-    }
-
-    fn kind(&self, folder: &Path) -> Kind {
-        if let Some(kind) = self.kinds.borrow().get(folder) {
-            return *kind;
-        }
-        let has = |name: &str| {
-            let path = folder.join(name);
-            self.changed_landmarks.contains(&path) || path.symlink_metadata().is_ok()
-        };
-        let kind = if has("HEAD") && (has("objects") && has("refs") || has("commondir")) {
-            Kind::GitFolder
-        } else if has(".git") {
-            Kind::WorkTree
-        } else {
-            Kind::Other
-        };
-        self.kinds.borrow_mut().insert(folder.into(), kind);
-        kind
-    }
-
-    /// The git folders that hold `path`, innermost first. A submodule's and a linked worktree's lie in another.
-    /// A work tree can lie in one too, as in a bare clone, and its files are not git's.
-    fn folders<'a>(&self, path: &'a Path) -> impl Iterator<Item = &'a Path> {
-        let above = path
-            .ancestors()
-            .skip(1)
-            .take_while(|folder| self.kind(folder) != Kind::WorkTree);
-        let own = Some(path).filter(|path| self.changed_landmarks.contains(&path.join("HEAD")));
-        own.into_iter()
-            .chain(above)
-            .filter(|folder| self.kind(folder) == Kind::GitFolder)
-    }
-
-    pub fn is_git_folder(&self, folder: &Path) -> bool {
-        self.kind(folder) == Kind::GitFolder
-    }
-
-    pub fn contains(&self, path: &Path) -> bool {
-        self.folders(path).next().is_some()
-    }
-
-    /// Whether a change is git's own business, which people want counted and no patch can hold.
-    pub fn is_internal(&self, change: &Change) -> bool {
-        change.git_folder().is_some() || self.contains(&change.path)
-    }
-
-    /// The outermost git folder that holds `path`.
-    pub fn repository<'a>(&self, path: &'a Path) -> Option<&'a Path> {
-        self.folders(path).last()
-    }
-
-    /// The git folder that `path` belongs to, and its name there.
-    fn locate<'a>(&self, path: &'a Path) -> Option<(&'a Path, &'a Path)> {
-        let folder = self.folders(path).next()?;
-        Some((folder, path.strip_prefix(folder).ok()?))
-    }
-
-    /// If `path` is part of a repository's history, all the parts: they make sense only together.
-    pub fn history_around(&self, path: &Path) -> Vec<PathBuf> {
-        let is_part = |name: &Path| HISTORY.iter().any(|part| name.starts_with(part));
-        match self.locate(path) {
-            Some((folder, name)) if is_part(name) => {
-                HISTORY.iter().map(|part| folder.join(part)).collect()
-            }
-            _ => Vec::new(),
-        }
-    }
-
-    pub fn is_object(&self, path: &Path) -> bool {
-        let stores = ["objects", "lfs/objects", "annex/objects"];
-        self.locate(path)
-            .is_some_and(|(_, name)| stores.iter().any(|store| name.starts_with(store)))
-    }
-}
-
-/// How a repository names its objects.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum ObjectFormat {
-    Sha1,
-    Sha256,
-}
-
-impl ObjectFormat {
-    /// Of the repository that `git apply` would use in `workspace`.
-    pub fn around(workspace: &Path) -> Self {
-        match Repository::around(workspace, Path::new("/")).setting("extensions.objectformat") {
-            Some(name) if name == "sha256" => Self::Sha256,
-            _ => Self::Sha1,
-        }
-    }
-
-    pub fn of_id(hex: &str) -> Self {
-        if hex.len() == 64 {
-            Self::Sha256
-        } else {
-            Self::Sha1
-        }
-    }
-
-    /// All zeros for no file.
-    pub fn blob_id(self, content: Option<&[u8]>) -> String {
-        let algorithm = match self {
-            Self::Sha1 => &ring::digest::SHA1_FOR_LEGACY_USE_ONLY,
-            Self::Sha256 => &ring::digest::SHA256,
-        };
-        let Some(content) = content else {
-            return "00".repeat(algorithm.output_len());
-        };
-        let mut hasher = ring::digest::Context::new(algorithm);
-        hasher.update(format!("blob {}\0", content.len()).as_bytes());
-        hasher.update(content);
-        hex::encode(hasher.finish())
-    }
+/// Whether `folder` is the top of a work tree.
+pub(super) fn has_repository(folder: &Path) -> bool {
+    folder.join(".git").exists()
 }

@@ -4,14 +4,14 @@ use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
 use super::{Layout, ObjectFormat, index, scratch};
-use crate::changes::capture::Version;
-use crate::changes::planner::Planner;
+use crate::changes::proposal::Proposal;
+use crate::changes::version::Version;
 use crate::event::{Change, FileState};
 use crate::policy::document::read_small;
 use crate::policy::git::pointer;
 
 /// `files` are those of one repository.
-pub fn would_break(planner: &Planner, layout: &Layout, files: &[&Change]) -> bool {
+pub fn would_break(proposal: &Proposal, layout: &Layout, files: &[&Change]) -> bool {
     files.iter().filter(|file| !file.is_noop()).any(|file| {
         let Some((folder, name)) = layout.locate(&file.path) else {
             return false;
@@ -21,21 +21,21 @@ pub fn would_break(planner: &Planner, layout: &Layout, files: &[&Change]) -> boo
             && file.after == FileState::Absent
             && file.before.blob().is_some()
         {
-            return was_checked_out_since(planner, &common, name);
+            return was_checked_out_since(proposal, &common, name);
         }
         let store = common.join("objects");
         let gains_objects =
             |other: &&Change| other.path.starts_with(&store) && other.before == FileState::Absent;
-        let needed = &objects_named(planner, name, &file.after)
-            - &objects_named(planner, name, &file.before);
+        let needed = &objects_named(proposal, name, &file.after)
+            - &objects_named(proposal, name, &file.before);
         !needed.is_empty() && !files.iter().any(gains_objects) && lacks_any(&common, needed)
     })
 }
 
 /// Whether a work tree has been switched to this branch since it was made.
-fn was_checked_out_since(planner: &Planner, common: &Path, branch: &Path) -> bool {
-    let packed = match planner.files.get(&common.join("packed-refs")) {
-        Some(file) => content(planner, &file.after),
+fn was_checked_out_since(proposal: &Proposal, common: &Path, branch: &Path) -> bool {
+    let packed = match proposal.files.get(&common.join("packed-refs")) {
+        Some(file) => content(proposal, &file.after),
         None => read_small(&common.join("packed-refs"), index::MAX_INDEX_BYTES).unwrap_or_default(),
     };
     if String::from_utf8_lossy(&packed)
@@ -62,38 +62,38 @@ fn was_checked_out_since(planner: &Planner, common: &Path, branch: &Path) -> boo
         .chain([common.into()])
         .map(|folder| folder.join("HEAD"));
     heads.any(|head| {
-        !planner.files.contains_key(&head)
+        !proposal.files.contains_key(&head)
             && is_on_it(&head)
             && modified(&head) >= modified(&common.join(branch))
     })
 }
 
-fn content(planner: &Planner, state: &FileState) -> Vec<u8> {
+fn content(proposal: &Proposal, state: &FileState) -> Vec<u8> {
     match state {
         FileState::File {
             blob,
             size: ..=index::MAX_INDEX_BYTES,
             ..
-        } => planner.blobs.get(blob).unwrap_or_default(),
+        } => proposal.blobs.get(blob).unwrap_or_default(),
         _ => Vec::new(),
     }
 }
 
 /// The ids in a ref, a list of refs or an index. Those in reftable are not looked at.
-fn objects_named(planner: &Planner, name: &Path, state: &FileState) -> HashSet<String> {
+fn objects_named(proposal: &Proposal, name: &Path, state: &FileState) -> HashSet<String> {
     if name == Path::new("index") {
-        let index = content(planner, state);
+        let index = content(proposal, state);
         return index::parse(&index)
             .unwrap_or_default()
             .iter()
-            .filter_map(index::Entry::blob_id)
+            .filter_map(index::IndexEntry::blob_id)
             .collect();
     }
     if !(name.starts_with("refs") || name == Path::new("HEAD") || name == Path::new("packed-refs"))
     {
         return HashSet::new();
     }
-    let text = content(planner, state);
+    let text = content(proposal, state);
     let text = String::from_utf8_lossy(&text);
     let ids = text.lines().filter_map(|line| line.split(' ').next());
     ids.filter(|id| [40, 64].contains(&id.len()) && id.bytes().all(|byte| byte.is_ascii_hexdigit()))

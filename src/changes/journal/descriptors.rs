@@ -9,9 +9,10 @@ use std::time::{Duration, Instant};
 
 use rustix::fs::OFlags;
 
-use super::{Entry, Journal, Record};
-use crate::changes::capture::{Camera, Snapshot, Version, open_to_read, reader_of};
+use super::{Journal, PendingWrite, Record};
+use crate::changes::capture::{Snapshot, Snapshotter, open_to_read, reader_of};
 use crate::changes::tally::Tally;
+use crate::changes::version::Version;
 use crate::event::{Change, FileState};
 use crate::os::{self, FileId, Writers, link_to};
 
@@ -30,17 +31,17 @@ impl Journal {
         handle: BorrowedFd,
         open: impl FnOnce() -> rustix::io::Result<T>,
     ) -> rustix::io::Result<T> {
-        let about = metadata(handle)?;
-        let id = FileId::of(&about);
+        let metadata = metadata_of(handle)?;
+        let id = FileId::of(&metadata);
         if self.open.get(id).is_none() {
             self.open.follow(
-                reader_of(handle, about.mode())?,
-                &about,
+                reader_of(handle, metadata.mode())?,
+                &metadata,
                 Tally::starting_at(0),
             );
             // The watch has begun, so whoever wrote since the save is either still there or has left a trace.
             let has_writer = self.open.writers_of(id) == Writers::Some;
-            let now = Version::of(&metadata(handle)?);
+            let now = Version::of(&metadata_of(handle)?);
             let saved = |path: &PathBuf| self.entries.get(path.as_os_str())?.after.version;
             let has_changed = paths
                 .iter()
@@ -50,7 +51,7 @@ impl Journal {
                 file.is_shared = has_writer || has_changed;
             }
         }
-        self.hear();
+        self.read_events();
         self.add_names(id, paths);
         if let Some(file) = self.open.get_mut(id) {
             file.tally.hand_out();
@@ -70,15 +71,15 @@ impl Journal {
 
     /// Notes that the agent is about to get `file`, which has just been made at `path`.
     pub fn opened_new(&mut self, path: &Path, file: BorrowedFd) -> rustix::io::Result<()> {
-        let about = metadata(file)?;
+        let metadata = metadata_of(file)?;
         let id = self.open.follow(
-            reader_of(file, about.mode())?,
-            &about,
+            reader_of(file, metadata.mode())?,
+            &metadata,
             Tally::starting_at(1),
         );
         self.add_names(id, &[path.into()]);
         // The agent has yet to get it, so any content is somebody else's.
-        let has_content = metadata(file)?.len() > 0;
+        let has_content = metadata_of(file)?.len() > 0;
         if let Some(file) = self.open.get_mut(id) {
             file.is_shared = has_content;
         }
@@ -91,14 +92,14 @@ impl Journal {
         else {
             return false;
         };
-        let Some(about) = handle.metadata().ok().filter(|about| about.is_file()) else {
+        let Some(metadata) = handle.metadata().ok().filter(|metadata| metadata.is_file()) else {
             return false;
         };
-        let id = FileId::of(&about);
+        let id = FileId::of(&metadata);
         if self.open.get(id).is_none() {
-            match open_to_read(&handle, about.mode()) {
+            match open_to_read(&handle, metadata.mode()) {
                 Ok(reader) if self.open.writers(&reader) != Writers::None => {
-                    self.open.follow(reader, &about, Tally::default());
+                    self.open.follow(reader, &metadata, Tally::default());
                 }
                 _ => return false,
             }
@@ -122,24 +123,24 @@ impl Journal {
 
     /// Reads the files that the agent has finished with, before anyone else changes them.
     pub fn catch_up(&mut self) {
-        self.hear();
+        self.read_events();
         for id in self.open.take_renamed() {
             self.drop_lost_names(id);
         }
         let (finished, searched) = self.open.take_finished();
-        self.take_in(finished, &searched);
+        self.close_and_note(finished, &searched);
     }
 
     /// Once no process is left in the sandbox, any writer is the user's.
     pub fn close_all(&mut self) {
-        self.hear();
+        self.read_events();
         for id in self.open.ids() {
             self.close(id);
         }
     }
 
-    fn hear(&mut self) {
-        for id in self.open.hear() {
+    fn read_events(&mut self) {
+        for id in self.open.read_events() {
             self.note_file(id);
         }
     }
@@ -157,7 +158,7 @@ impl Journal {
         }
     }
 
-    fn take_in(&mut self, finished: Vec<FileId>, searched: &[FileId]) {
+    fn close_and_note(&mut self, finished: Vec<FileId>, searched: &[FileId]) {
         for id in finished {
             self.close(id);
         }
@@ -169,12 +170,12 @@ impl Journal {
     fn search_if_worth_it(&mut self, ids: &[FileId]) {
         let ids = self.open.worth_searching(ids);
         let finished = self.open.search(&ids);
-        self.take_in(finished, &ids);
+        self.close_and_note(finished, &ids);
     }
 
     /// Brings what is known of an open file up to date before an operation on it. If it is about to lose a name,
     /// there may be no later evidence.
-    pub(super) fn review(&mut self, id: FileId, loses_name: bool) {
+    pub(super) fn refresh_open_file(&mut self, id: FileId, loses_name: bool) {
         self.drop_lost_names(id);
         if loses_name && self.open.writers_of(id) == Writers::None {
             self.close(id);
@@ -193,7 +194,7 @@ impl Journal {
         }
     }
 
-    pub(super) fn review_all(&mut self) {
+    pub(super) fn refresh_open_files(&mut self) {
         for id in self.open.ids() {
             if self.open.writers_of(id) == Writers::None {
                 self.close(id);
@@ -207,7 +208,7 @@ impl Journal {
     /// Ends the agent's change to each path where the user has put another inode, or none.
     fn drop_lost_names(&mut self, id: FileId) {
         let is_lost = |path: &PathBuf| match path.symlink_metadata() {
-            Ok(about) => FileId::of(&about) != id,
+            Ok(metadata) => FileId::of(&metadata) != id,
             Err(error) => matches!(
                 error.kind(),
                 io::ErrorKind::NotFound | io::ErrorKind::NotADirectory
@@ -218,7 +219,7 @@ impl Journal {
         for path in &lost {
             self.read_open(id, path);
         }
-        self.hear();
+        self.read_events();
         self.search_if_worth_it(&[id]);
         let Some(file) = self.open.get_mut(id) else {
             return;
@@ -251,9 +252,9 @@ impl Journal {
             return;
         }
         let start = old.after.clone().stored(&self.store.blobs);
-        let entry = Entry {
+        let entry = PendingWrite {
             is_touched: true,
-            ..Entry::new(old.call, old.keep, start.into())
+            ..PendingWrite::new(old.call, old.keep, start.into())
         };
         self.entries.insert(path.clone().into(), entry);
         self.open.add_name(id, &path);
@@ -270,10 +271,10 @@ impl Journal {
         let cost = began.elapsed();
         // Whoever wrote during the read either still has the file open, or has been heard closing it.
         let has_writer = self.open.writers_of(id) == Writers::Some;
-        self.hear();
+        self.read_events();
         let may_have_readers = self.open.may_have_readers(id);
         if !may_have_readers {
-            self.hear();
+            self.read_events();
         }
         let Some(file) = self.open.get_mut(id) else {
             return;
@@ -292,7 +293,8 @@ impl Journal {
         self.open.forget(id);
     }
 
-    /// Leaves the verdict with the path's entry. The watch lasts until that is noted, in case of a crash.
+    /// Stops following one name of a file, and copies `is_shared` to that path's entry. The caller keeps the watch
+    /// until this has been logged, in case of a crash.
     fn drop_name(&mut self, id: FileId, path: &Path) {
         if let Some((entry, file)) = self
             .entries
@@ -316,13 +318,13 @@ impl Journal {
         else {
             return;
         };
-        let camera = Camera {
+        let snapshotter = Snapshotter {
             blobs: &self.store.blobs,
             links: &self.links,
             limits: Some(self.limits),
         };
         entry.after =
-            camera.snapshot_of_open(path, &file.reader, entry.content(&mut self.unstored));
+            snapshotter.snapshot_of_open(path, &file.reader, entry.content(&mut self.unstored));
         if let Snapshot {
             state: FileState::File { mode, .. },
             version,
@@ -341,7 +343,7 @@ impl Journal {
             return Vec::new();
         };
         self.read_open(id, path);
-        self.hear();
+        self.read_events();
         let Some((entry, file)) = self
             .entries
             .get_mut(path.as_os_str())
@@ -366,11 +368,12 @@ impl Journal {
                 .call
                 .filter(|_| change.is_kept())
                 .map(|call| (call, path.into()));
-            file.doubted.extend(
-                file.recorded
-                    .clone()
-                    .filter(|own| is_in_doubt && !file.doubted.contains(own)),
-            );
+            if is_in_doubt
+                && let Some(recorded) = &file.recorded
+                && !file.doubted.contains(recorded)
+            {
+                file.doubted.push(recorded.clone());
+            }
             records.push(Record::Write(entry.call, change));
         }
         file.is_shared |= file.doubted.len() > MAX_DOUBTED;
@@ -386,7 +389,7 @@ impl Journal {
     }
 }
 
-fn metadata(file: BorrowedFd) -> rustix::io::Result<std::fs::Metadata> {
+fn metadata_of(file: BorrowedFd) -> rustix::io::Result<std::fs::Metadata> {
     std::fs::metadata(link_to(file))
         .map_err(|error| rustix::io::Errno::from_io_error(&error).unwrap_or(rustix::io::Errno::IO))
 }

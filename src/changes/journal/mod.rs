@@ -10,19 +10,21 @@ use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::io;
 use std::os::fd::BorrowedFd;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use self::open_files::OpenFiles;
-use super::capture::{Camera, Content, Snapshot, Version};
+use super::capture::{ContentMode, Snapshot, Snapshotter};
 use super::git;
-use super::held::Queue;
+use super::held::HeldQueue;
 use super::links::LinkFinder;
-use super::write_log::{Effect, Note, Progress, WriteLog};
-use crate::error::{Context, Result};
+use super::version::Version;
+use super::write_log::{Effect, Note, WriteLog, WriteState};
+use crate::error::{Context, Error, Result};
 use crate::event::{CallId, Change, FilePath, FileState, SessionId};
-use crate::os::{Probe, Watches};
+use crate::os::{FileId, Probe, Watches};
 use crate::policy::StoreLimits;
 use crate::timeline::{OpenWrite, Store};
 
@@ -30,6 +32,7 @@ use crate::timeline::{OpenWrite, Store};
 const FLEETING: Duration = Duration::from_millis(100);
 const UNVERSIONED: &str = "it is unversioned";
 
+/// How surely a path's old content must be kept.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Keep {
     /// No write goes ahead unless the old content is stored.
@@ -49,7 +52,32 @@ pub enum Record {
     Shared(CallId, FilePath),
 }
 
-struct Entry {
+/// Why a path's old state could not be saved.
+#[derive(Debug)]
+pub enum SaveError {
+    /// The timeline takes no records just now, so no write may go ahead.
+    Timeline(Error),
+    /// The content could not be read or stored. The user may let the write go ahead without it.
+    Content(io::Error),
+}
+
+impl From<io::Error> for SaveError {
+    fn from(error: io::Error) -> Self {
+        Self::Content(error)
+    }
+}
+
+impl std::fmt::Display for SaveError {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Timeline(error) => f.write_str(&error.cause),
+            Self::Content(error) => error.fmt(f),
+        }
+    }
+}
+
+/// One call's change to one path, until it becomes an event.
+struct PendingWrite {
     call: Option<CallId>,
     keep: Keep,
     before: FileState,
@@ -62,7 +90,7 @@ struct Entry {
     /// Whether `before` is in the store's list of open writes, and whether it would outlast a power cut.
     is_listed: bool,
     is_synced: bool,
-    /// As in `OpenFile`, from when it is no longer open.
+    /// These two are taken over from the `OpenFile` when the file is closed.
     is_shared: bool,
     doubted: Vec<(CallId, FilePath)>,
     /// Before this, it is not read again.
@@ -70,7 +98,7 @@ struct Entry {
     began: Instant,
 }
 
-impl Entry {
+impl PendingWrite {
     fn new(call: Option<CallId>, keep: Keep, before: Snapshot) -> Self {
         Self {
             call,
@@ -88,13 +116,20 @@ impl Entry {
         }
     }
 
-    fn content<'a>(&self, unstored: &'a mut Queue) -> Content<'a> {
+    fn content<'a>(&self, unstored: &'a mut HeldQueue) -> ContentMode<'a> {
         if self.keep == Keep::Never {
-            Content::Skip(UNVERSIONED)
+            ContentMode::Skip(UNVERSIONED)
         } else {
-            Content::Hold(unstored)
+            ContentMode::Hold(unstored)
         }
     }
+}
+
+/// A file that an operation has put at `path`, with what was known of it under its old name.
+struct Arrival<'a> {
+    path: &'a Path,
+    snapshot: Option<Snapshot>,
+    open_file: Option<FileId>,
 }
 
 pub struct Journal {
@@ -104,16 +139,13 @@ pub struct Journal {
     pub links: Arc<LinkFinder>,
     workspace: PathBuf,
     /// By the bytes of each path, which compare far quicker than its parts.
-    entries: BTreeMap<OsString, Entry>,
-    unstored: Queue,
+    entries: BTreeMap<OsString, PendingWrite>,
+    unstored: HeldQueue,
     open: OpenFiles,
     log: WriteLog,
 }
 
 impl Journal {
-    /// How `save` fails when it is the timeline that takes nothing.
-    pub const UNRECORDED: io::ErrorKind = io::ErrorKind::ResourceBusy;
-
     pub fn new(
         store: Arc<Store>,
         session: SessionId,
@@ -131,7 +163,7 @@ impl Journal {
             links: Arc::new(LinkFinder::new(workspace)),
             workspace: workspace.into(),
             entries: BTreeMap::new(),
-            unstored: Queue::default(),
+            unstored: HeldQueue::default(),
         })
     }
 
@@ -146,7 +178,7 @@ impl Journal {
     }
 
     /// To be stored with no lock held, which leaves `flush` little to do.
-    pub fn take_unstored(&mut self) -> Queue {
+    pub fn take_unstored(&mut self) -> HeldQueue {
         std::mem::take(&mut self.unstored)
     }
 
@@ -160,8 +192,8 @@ impl Journal {
         self.open.has_due()
     }
 
-    fn camera(&self) -> Camera<'_> {
-        Camera {
+    fn snapshotter(&self) -> Snapshotter<'_> {
+        Snapshotter {
             blobs: &self.store.blobs,
             links: &self.links,
             limits: Some(self.limits),
@@ -177,7 +209,7 @@ impl Journal {
         effect: &Effect,
     ) -> Vec<Record> {
         if let Some(id) = self.open.at(path) {
-            self.review(id, !matches!(effect, Effect::Rewritten | Effect::Metadata));
+            self.refresh_open_file(id, !matches!(effect, Effect::Rewritten | Effect::Metadata));
         }
         let Some(entry) = self.entries.get(path.as_os_str()) else {
             return Vec::new();
@@ -201,7 +233,10 @@ impl Journal {
         match &left.state {
             FileState::NotKept { stamp: None, .. } => false,
             FileState::NotKept { .. } => true,
-            state => self.camera().identify(path).is_ok_and(|now| now != *state),
+            state => self
+                .snapshotter()
+                .identify(path)
+                .is_ok_and(|now| now != *state),
         }
     }
 
@@ -212,20 +247,20 @@ impl Journal {
         call: Option<CallId>,
         keep: Keep,
         effect: &Effect,
-    ) -> io::Result<()> {
+    ) -> Result<(), SaveError> {
         let is_strict = matches!(keep, Keep::Always | Keep::Synced | Keep::ByMove);
         let mut entry = match self.entries.remove(path.as_os_str()) {
-            None => Entry::new(call, keep, self.read_old_state(path, keep)?),
+            None => PendingWrite::new(call, keep, self.read_old_state(path, keep)?),
             Some(entry) => entry,
         };
         // Another call has it open. Its record has just ended, and this one's starts from that very state.
         if entry.call != call {
             if is_strict && matches!(entry.before, FileState::NotKept { .. }) {
-                match self.camera().snapshot(path, Content::Store) {
+                match self.snapshotter().snapshot(path, ContentMode::Store) {
                     Ok(now) => entry.before = now.state,
                     Err(error) => {
                         self.entries.insert(path.into(), entry);
-                        return Err(error);
+                        return Err(error.into());
                     }
                 }
             }
@@ -235,27 +270,29 @@ impl Journal {
         entry.pending = Some(effect.clone());
         self.entries.insert(path.into(), entry);
         self.note(path);
-        self.list(path, keep == Keep::Synced)
+        self.save_open_write(path, keep == Keep::Synced)
             .inspect_err(|_| self.abandon(path))
     }
 
     fn read_old_state(&self, path: &Path, keep: Keep) -> io::Result<Snapshot> {
         match keep {
-            Keep::Always | Keep::Synced => self.camera().snapshot(path, Content::Store),
-            Keep::ByMove => self.camera().snapshot(path, Content::Name),
-            Keep::IfPossible => Ok(self.camera().snapshot_or_note(path, Content::Store)),
+            Keep::Always | Keep::Synced => self.snapshotter().snapshot(path, ContentMode::Store),
+            Keep::ByMove => self.snapshotter().snapshot(path, ContentMode::Name),
+            Keep::IfPossible => Ok(self
+                .snapshotter()
+                .snapshot_or_not_kept(path, ContentMode::Store)),
             Keep::Never => Ok(self
-                .camera()
-                .snapshot_or_note(path, Content::Skip(UNVERSIONED))),
+                .snapshotter()
+                .snapshot_or_not_kept(path, ContentMode::Skip(UNVERSIONED))),
         }
     }
 
     /// Has the store list the entry's old state, from which a crash is recovered.
-    fn list(&mut self, path: &Path, must_sync: bool) -> io::Result<()> {
+    fn save_open_write(&mut self, path: &Path, must_sync: bool) -> Result<(), SaveError> {
         let Some(entry) = self.entries.get_mut(path.as_os_str()) else {
             return Ok(());
         };
-        let unrecorded = |error: crate::error::Error| io::Error::new(Self::UNRECORDED, error.cause);
+
         let at_stake = entry
             .before
             .blob()
@@ -270,12 +307,13 @@ impl Journal {
                 before: entry.before.clone(),
             };
             self.store
-                .open_write(&self.session, &write)
-                .map_err(unrecorded)?;
+                .open_writes()
+                .add(&self.session, &write)
+                .map_err(SaveError::Timeline)?;
             entry.is_listed = true;
         }
         if at_stake.is_some() {
-            self.store.sync().map_err(unrecorded)?;
+            self.store.sync().map_err(SaveError::Timeline)?;
             entry.is_synced = true;
         }
         Ok(())
@@ -293,14 +331,12 @@ impl Journal {
             .get_mut(path.as_os_str())
             .filter(|entry| entry.keep == Keep::ByMove)?;
         entry.keep = Keep::Always;
-        let FileState::File { blob, size, .. } = &entry.before else {
-            return None;
-        };
+        let content = entry.before.content_id()?;
         let is_unchanged = || entry.after.version == Version::at(path);
-        let moved =
-            self.store
-                .blobs
-                .adopt(place, (blob, *size), self.limits.max_size.0, is_unchanged);
+        let moved = self
+            .store
+            .blobs
+            .adopt(place, &content, self.limits.max_size.0, is_unchanged);
         Some(moved.inspect_err(|_| self.abandon(path)))
     }
 
@@ -315,27 +351,18 @@ impl Journal {
         if is_untouched {
             self.entries.remove(path.as_os_str());
             // A row that stays behind is recovered as no change.
-            let _ = self.store.drop_write(&self.session, &path.into());
+            let _ = self.store.open_writes().remove(&self.session, &path.into());
         }
     }
 
     /// Takes in the result of an operation. Where that follows from the old state, the disk is not read, so
     /// that no edit of the user's can slip in.
     pub fn changed(&mut self, effects: &[(PathBuf, Effect)]) {
-        let mut arrivals = Vec::new();
-        for (path, effect) in effects {
-            if let Effect::MovedFrom(source) = effect {
-                let known = self
-                    .entries
-                    .get(source.as_os_str())
-                    .filter(|entry| entry.keep != Keep::Never);
-                let has_one_name = |left: &Snapshot| left.state.links().is_empty();
-                let left = known.map(|entry| entry.after.clone()).filter(has_one_name);
-                arrivals.push((path, left, self.open.at(source)));
-            } else if *effect == Effect::Replaced {
-                arrivals.push((path, None, None));
-            }
-        }
+        // What moves is looked up before its source is marked as gone.
+        let arrivals: Vec<_> = effects
+            .iter()
+            .filter_map(|(path, effect)| self.arrival(path, effect))
+            .collect();
         let mut unnamed = Vec::new();
         for (path, effect) in effects {
             match effect {
@@ -343,25 +370,15 @@ impl Journal {
                 Effect::Rewritten => self.read_new_state(path),
                 Effect::Metadata => self.read_new_mode(path),
                 Effect::Removed | Effect::Replaced | Effect::MovedFrom(_) => {
-                    unnamed.extend(self.open.remove_name(path));
+                    if let Some(id) = self.open.remove_name(path) {
+                        unnamed.push(id);
+                    }
                     self.set_after(path, FileState::Absent.into());
                 }
             }
         }
-        for (path, left, open) in arrivals {
-            let is_kept = self
-                .entries
-                .get(path.as_os_str())
-                .is_some_and(|entry| entry.keep != Keep::Never);
-            match (
-                open,
-                left.filter(|left| is_kept && !matches!(left.state, FileState::NotKept { .. })),
-            ) {
-                (Some(id), _) => self.open.add_name(id, path),
-                (None, Some(left)) => self.set_after(path, left),
-                (None, None) if self.follow_if_open(path) => {}
-                (None, None) => self.read_new_state(path),
-            }
+        for arrival in arrivals {
+            self.note_arrival(arrival);
         }
         for id in unnamed {
             self.open.forget_if_nameless(id);
@@ -379,6 +396,46 @@ impl Journal {
         }
     }
 
+    /// None unless `effect` puts another file at `path`.
+    fn arrival<'a>(&self, path: &'a Path, effect: &Effect) -> Option<Arrival<'a>> {
+        match effect {
+            Effect::MovedFrom(source) => {
+                let known = self.entries.get(source.as_os_str()).filter(|entry| {
+                    entry.keep != Keep::Never && entry.after.state.links().is_empty()
+                });
+                Some(Arrival {
+                    path,
+                    snapshot: known.map(|entry| entry.after.clone()),
+                    open_file: self.open.at(source),
+                })
+            }
+            Effect::Replaced => Some(Arrival {
+                path,
+                snapshot: None,
+                open_file: None,
+            }),
+            Effect::Rewritten | Effect::Metadata | Effect::Removed => None,
+        }
+    }
+
+    fn note_arrival(&mut self, arrival: Arrival) {
+        let path = arrival.path;
+        let is_kept = self
+            .entries
+            .get(path.as_os_str())
+            .is_some_and(|entry| entry.keep != Keep::Never);
+        if let Some(id) = arrival.open_file {
+            self.open.add_name(id, path);
+        } else if let Some(snapshot) = arrival.snapshot
+            && is_kept
+            && snapshot.state.why_not_kept().is_none()
+        {
+            self.set_after(path, snapshot);
+        } else if !self.follow_if_open(path) {
+            self.read_new_state(path);
+        }
+    }
+
     fn set_after(&mut self, path: &Path, after: Snapshot) {
         if let Some(entry) = self.entries.get_mut(path.as_os_str()) {
             entry.after = after;
@@ -389,42 +446,36 @@ impl Journal {
         let Some(entry) = self.entries.get_mut(path.as_os_str()) else {
             return;
         };
-        let camera = Camera {
+        let snapshotter = Snapshotter {
             blobs: &self.store.blobs,
             links: &self.links,
             limits: Some(self.limits),
         };
-        entry.after = camera.snapshot_or_note(path, entry.content(&mut self.unstored));
+        entry.after = snapshotter.snapshot_or_not_kept(path, entry.content(&mut self.unstored));
     }
 
     fn read_new_mode(&mut self, path: &Path) {
-        use std::os::unix::fs::MetadataExt;
         if let Some(file) = self.open.at(path).and_then(|id| self.open.get_mut(id)) {
             file.mode = file
                 .reader
                 .metadata()
-                .map_or(file.mode, |about| about.mode());
+                .map_or(file.mode, |metadata| metadata.mode());
             return;
         }
         let Some(entry) = self.entries.get_mut(path.as_os_str()) else {
             return;
         };
-        match (&mut entry.after, path.symlink_metadata()) {
-            (
-                Snapshot {
-                    state: FileState::File { mode, .. },
-                    version: Some(version),
-                    ..
-                },
-                Ok(about),
-            ) => {
-                *mode = about.mode() & 0o7777;
-                let now = Version::of(&about);
-                if (now.file, now.size) == (version.file, version.size) {
-                    *version = now;
-                }
-            }
-            _ => self.read_new_state(path),
+        let (FileState::File { mode, .. }, Some(version), Ok(metadata)) = (
+            &mut entry.after.state,
+            &mut entry.after.version,
+            path.symlink_metadata(),
+        ) else {
+            return self.read_new_state(path);
+        };
+        *mode = metadata.mode() & 0o7777;
+        let now = Version::of(&metadata);
+        if (now.file, now.size) == (version.file, version.size) {
+            *version = now;
         }
     }
 
@@ -442,14 +493,14 @@ impl Journal {
         let mut shared = entry.doubted;
         if change.is_noop() || git::is_refresh(&change, &self.store.blobs) {
             // A row that stays behind is recovered as the same no-op.
-            let _ = self.store.drop_write(&self.session, &change.path);
+            let _ = self.store.open_writes().remove(&self.session, &change.path);
         } else {
-            shared.extend(
-                entry
-                    .call
-                    .filter(|_| entry.is_shared && change.is_kept())
-                    .map(|call| (call, path.into())),
-            );
+            if entry.is_shared
+                && change.is_kept()
+                && let Some(call) = entry.call
+            {
+                shared.push((call, path.into()));
+            }
             records.push(Record::Write(entry.call, change));
         }
         records.extend(
@@ -469,9 +520,9 @@ impl Journal {
         self.open.poll();
         self.catch_up();
         if open_too {
-            self.review_all();
+            self.refresh_open_files();
         }
-        let is_due = |entry: &Entry| open_too || entry.began.elapsed() >= FLEETING;
+        let is_due = |entry: &PendingWrite| open_too || entry.began.elapsed() >= FLEETING;
         let due: Vec<PathBuf> = self
             .entries
             .iter()
@@ -492,7 +543,8 @@ impl Journal {
         }
         record(records)?;
         for path in still_open {
-            self.list(&path, false).context("cannot record a write")?;
+            self.save_open_write(&path, false)
+                .context("cannot record a write")?;
         }
         if !self.open.is_empty() {
             self.log.touch();
@@ -515,11 +567,11 @@ impl Journal {
     }
 }
 
-fn note_of(path: &Path, entry: &Entry, open: &OpenFiles) -> Note {
+fn note_of(path: &Path, entry: &PendingWrite, open: &OpenFiles) -> Note {
     let (progress, is_shared, doubted) =
         match open.at(path).and_then(|id| Some((id, open.get(id)?))) {
             Some((id, file)) => {
-                let progress = Progress::Open {
+                let progress = WriteState::Open {
                     call: entry.call,
                     before: entry.before.clone(),
                     file: id,
@@ -530,7 +582,7 @@ fn note_of(path: &Path, entry: &Entry, open: &OpenFiles) -> Note {
                 (progress, file.is_shared, &file.doubted)
             }
             None => (
-                Progress::Left(entry.after.state.clone()),
+                WriteState::Left(entry.after.state.clone()),
                 entry.is_shared,
                 &entry.doubted,
             ),

@@ -15,11 +15,12 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 
-use crate::changes::capture::{Version, lending_read};
+use crate::changes::capture::lending_read;
 use crate::changes::tally::Tally;
+use crate::changes::version::Version;
 use crate::error::Result;
 use crate::event::{BlobId, CallId, FilePath};
-use crate::os::{self, FileId, Heard, Probe, Sighting, Watched, Watches, Writers, link_to};
+use crate::os::{self, FileEvent, FileId, Probe, WatchEvent, Watched, Watches, Writers, link_to};
 use crate::process;
 use crate::timeline::Blobs;
 
@@ -45,7 +46,8 @@ pub struct OpenFile {
     pub tally: Tally,
     /// Set once somebody outside may have written it too.
     pub is_shared: bool,
-    /// What was recorded of it while an open was unexplained.
+    /// The writes that were recorded while another process may have had it open. They count as shared if the
+    /// file turns out to be.
     pub doubted: Vec<(CallId, FilePath)>,
     /// What was last recorded of it.
     pub recorded: Option<(CallId, FilePath)>,
@@ -76,7 +78,7 @@ pub struct OpenFiles {
     /// They may have lost a name.
     renamed: HashSet<FileId>,
     /// No event before this was lost.
-    heard_until: Timestamp,
+    read_until: Timestamp,
     polled: usize,
 }
 
@@ -92,7 +94,7 @@ impl OpenFiles {
             folder_watches: HashSet::new(),
             due: HashSet::new(),
             renamed: HashSet::new(),
-            heard_until: os::file_clock(),
+            read_until: os::file_clock(),
             polled: 0,
         })
     }
@@ -142,20 +144,22 @@ impl OpenFiles {
     }
 
     /// Begins to follow the file that `reader` refers to. `add_name` comes next.
-    pub fn follow(&mut self, reader: File, about: &std::fs::Metadata, tally: Tally) -> FileId {
-        let id = FileId::of(about);
+    pub fn follow(&mut self, reader: File, metadata: &std::fs::Metadata, tally: Tally) -> FileId {
+        let id = FileId::of(metadata);
         let link = link_to(&reader);
         let add_watch = || {
             self.watches
                 .add(&link, Watched::Uses)
                 .map_err(io::Error::from)
         };
-        let watch = lending_read(&link, about.mode(), add_watch).ok();
-        self.by_watch.extend(watch.map(|watch| (watch, id)));
+        let watch = lending_read(&link, metadata.mode(), add_watch).ok();
+        if let Some(watch) = watch {
+            self.by_watch.insert(watch, id);
+        }
         let mut file = OpenFile {
             reader,
             paths: Vec::new(),
-            mode: about.mode(),
+            mode: metadata.mode(),
             watch,
             tally,
             is_shared: false,
@@ -196,8 +200,9 @@ impl OpenFiles {
             .add(path.parent().unwrap_or(path), Watched::UsesInside)
         {
             Ok(watch) => {
-                file.folder_watches
-                    .extend(Some(watch).filter(|watch| !file.folder_watches.contains(watch)));
+                if !file.folder_watches.contains(&watch) {
+                    file.folder_watches.push(watch);
+                }
                 self.folder_watches.insert(watch);
             }
             Err(_) => file.tally.note_that_closes_merge(),
@@ -231,11 +236,11 @@ impl OpenFiles {
     }
 
     /// Takes in what inotify has to say. Returns the files whose evidence has changed.
-    pub fn hear(&mut self) -> HashSet<FileId> {
+    pub fn read_events(&mut self) -> HashSet<FileId> {
         let now = os::file_clock();
         let mut changed = HashSet::new();
-        for Sighting { watch, heard } in self.watches.take() {
-            if heard == Heard::Overflow {
+        for WatchEvent { watch, kind: event } in self.watches.take() {
+            if event == FileEvent::Overflow {
                 self.note_overflow();
                 changed.extend(self.files.keys());
             }
@@ -246,29 +251,33 @@ impl OpenFiles {
                 continue;
             };
             let strangers = file.tally.strangers();
-            file.tally.hear(heard);
+            file.tally.add_event(event);
             if !file.tally.has_strangers() && !file.is_shared && !file.tally.may_be_done() {
                 file.doubted.clear();
             }
-            match heard {
-                Heard::CloseAfterWriting => drop(self.due.insert(id)),
-                Heard::Renamed => drop(self.renamed.insert(id)),
+            match event {
+                FileEvent::CloseAfterWriting => {
+                    self.due.insert(id);
+                }
+                FileEvent::Renamed => {
+                    self.renamed.insert(id);
+                }
                 _ => {}
             }
-            if heard == Heard::CloseAfterWriting || strangers != file.tally.strangers() {
+            if event == FileEvent::CloseAfterWriting || strangers != file.tally.strangers() {
                 changed.insert(id);
             }
         }
-        self.heard_until = now;
+        self.read_until = now;
         changed
     }
 
     /// Whoever wrote a file while events were being dropped went unheard.
     fn note_overflow(&mut self) {
         for (id, file) in &mut self.files {
-            file.tally.hear(Heard::Overflow);
+            file.tally.add_event(FileEvent::Overflow);
             file.is_shared |=
-                Version::of_open(&file.reader).is_none_or(|now| now.modified >= self.heard_until);
+                Version::of_open(&file.reader).is_none_or(|now| now.modified >= self.read_until);
             self.due.insert(*id);
             self.renamed.insert(*id);
         }
@@ -337,7 +346,11 @@ impl OpenFiles {
                 || self
                     .keeper
                     .is_some_and(|keeper| process::descends_from(writer.process.pid, keeper));
-            if is_inside { &mut inside } else { &mut outside }.insert(writer.file);
+            if is_inside {
+                inside.insert(writer.file);
+            } else {
+                outside.insert(writer.file);
+            }
         }
         let mut finished = Vec::new();
         for id in ids {
@@ -366,7 +379,7 @@ impl OpenFiles {
         finished
     }
 
-    /// What does not wait for an event: any of them can be lost.
+    /// Periodic checks, which do not depend on inotify, since it can lose events.
     pub fn poll(&mut self) {
         let used: HashSet<i32> = self
             .files
@@ -401,9 +414,14 @@ impl OpenFile {
             |(_, content): &(Version, BlobId)| self.hash().is_some_and(|now| now == *content);
         if !self.is_shared && self.agents_content.as_ref().is_some_and(is_unchanged) {
             self.tally.excuse_one();
-        } else if !std::mem::replace(&mut self.is_shared, true) && !self.tally.has_strangers() {
-            // Their open went unheard, so it may have come before the last record.
-            self.doubted.extend(self.recorded.take());
+        } else if !self.is_shared {
+            self.is_shared = true;
+            // Their open was missed, so it may have come before the last record.
+            if !self.tally.has_strangers()
+                && let Some(recorded) = self.recorded.take()
+            {
+                self.doubted.push(recorded);
+            }
         }
     }
 
@@ -434,6 +452,6 @@ impl OpenFile {
         io::Seek::rewind(&mut reader).ok()?;
         Blobs::hash(io::Read::take(reader, MAX_HASHED_BYTES + 1))
             .ok()
-            .map(|(id, _)| id)
+            .map(|id| id.blob)
     }
 }

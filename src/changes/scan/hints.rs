@@ -17,7 +17,7 @@ const MAX_LAG: Duration = Duration::from_millis(500);
 const BLIND_EVERY: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
-struct Heard {
+struct Pending {
     paths: BTreeSet<PathBuf>,
     has_missed_some: bool,
     /// Of the first and the latest hint.
@@ -25,8 +25,57 @@ struct Heard {
     marker: Option<PathBuf>,
 }
 
+impl Pending {
+    /// Returns whether the event is the marker that `Hints::take` waits for.
+    fn add(
+        &mut self,
+        event: notify::Result<notify::Event>,
+        marker_folder: &Path,
+        is_wanted: impl Fn(&Path) -> bool,
+    ) -> bool {
+        let has_missed_some =
+            event.as_ref().map_or(true, notify::Event::need_rescan) || self.paths.len() > MAX_HINTS;
+        let paths = event.map(|event| event.paths).unwrap_or_default();
+        let (markers, mut paths): (Vec<_>, Vec<_>) = paths
+            .into_iter()
+            .partition(|path| path.starts_with(marker_folder));
+        paths.retain(|path| is_wanted(path));
+        if has_missed_some || !paths.is_empty() {
+            let now = Instant::now();
+            self.times = Some((self.times.map_or(now, |(first, _)| first), now));
+        }
+        if has_missed_some {
+            self.has_missed_some = true;
+        } else {
+            self.paths.extend(paths);
+        }
+        self.marker
+            .take_if(|awaited| markers.contains(awaited))
+            .is_some()
+    }
+}
+
+fn is_read(event: &notify::Result<notify::Event>) -> bool {
+    match event.as_ref().map(|event| event.kind) {
+        Ok(EventKind::Access(access)) => access != AccessKind::Close(AccessMode::Write),
+        _ => false,
+    }
+}
+
+fn start_watcher<'a>(
+    on_event: impl notify::EventHandler,
+    folders: impl Iterator<Item = &'a Path>,
+) -> notify::Result<notify::RecommendedWatcher> {
+    let config = notify::Config::default().with_follow_symlinks(false);
+    let mut watcher = notify::RecommendedWatcher::new(on_event, config)?;
+    for folder in folders {
+        watcher.watch(folder, RecursiveMode::Recursive)?;
+    }
+    Ok(watcher)
+}
+
 pub struct Hints {
-    heard: Arc<(Mutex<Heard>, Condvar)>,
+    pending: Arc<(Mutex<Pending>, Condvar)>,
     /// None if there are too many folders to watch.
     watcher: Option<notify::RecommendedWatcher>,
     /// A file made here is reported after all that came before it.
@@ -40,56 +89,26 @@ impl Hints {
         private: &Path,
         is_wanted: impl Fn(&Path) -> bool + Send + 'static,
     ) -> std::io::Result<Self> {
-        let heard = Arc::<(Mutex<Heard>, Condvar)>::default();
+        let pending = Arc::<(Mutex<Pending>, Condvar)>::default();
         let markers = tempfile::tempdir_in(private)?;
-        let shared = heard.clone();
+        let shared = pending.clone();
         let own = markers.path().to_owned();
-        let hear = move |event: notify::Result<notify::Event>| {
-            let is_a_read = |kind| matches!(kind, EventKind::Access(access) if access != AccessKind::Close(AccessMode::Write));
-            if event.as_ref().is_ok_and(|event| is_a_read(event.kind)) {
+        let on_event = move |event| {
+            let (pending, marker_seen) = &*shared;
+            if is_read(&event) {
                 return;
             }
-            let mut heard = lock(&shared.0);
-            let has_missed_some = event.as_ref().map_or(true, notify::Event::need_rescan)
-                || heard.paths.len() > MAX_HINTS;
-            let (markers, mut paths): (Vec<_>, Vec<_>) = event
-                .into_iter()
-                .flat_map(|event| event.paths)
-                .partition(|path| path.starts_with(&own));
-            paths.retain(|path| is_wanted(path));
-            if has_missed_some || !paths.is_empty() {
-                heard.times = Some((
-                    heard.times.map_or_else(Instant::now, |(first, _)| first),
-                    Instant::now(),
-                ));
-                heard.has_missed_some |= has_missed_some;
-                heard
-                    .paths
-                    .extend(paths.into_iter().filter(|_| !has_missed_some));
-            }
-            if heard
-                .marker
-                .take_if(|awaited| markers.contains(awaited))
-                .is_some()
-            {
-                shared.1.notify_all();
+            if lock(pending).add(event, &own, &is_wanted) {
+                marker_seen.notify_all();
             }
         };
-        let watcher = notify::RecommendedWatcher::new(
-            hear,
-            notify::Config::default().with_follow_symlinks(false),
-        )
-        .and_then(|mut watcher| {
-            let mut all = roots
-                .iter()
-                .map(PathBuf::as_path)
-                .filter(|root| root.exists())
-                .chain([markers.path()]);
-            all.try_for_each(|root| watcher.watch(root, RecursiveMode::Recursive))
-                .map(|()| watcher)
-        });
+        let folders = roots
+            .iter()
+            .map(PathBuf::as_path)
+            .filter(|root| root.exists());
+        let watcher = start_watcher(on_event, folders.chain([markers.path()]));
         Ok(Self {
-            heard,
+            pending,
             watcher: watcher.ok(),
             markers,
             taken: Instant::now(),
@@ -102,27 +121,29 @@ impl Hints {
 
     /// Whether something is waiting that `is_urgent`, or that has been left alone for `quiet`.
     pub fn are_due(&self, quiet: Duration, is_urgent: impl Fn(&Path) -> bool) -> bool {
-        let heard = lock(&self.heard.0);
+        let pending = lock(&self.pending.0);
         let is_due = |(first, last): (Instant, Instant)| {
             last.elapsed() > quiet || first.elapsed() > BLIND_EVERY
         };
         self.is_blind() && self.taken.elapsed() > BLIND_EVERY
-            || heard.times.is_some_and(is_due)
-            || heard.paths.iter().any(|path| is_urgent(path))
+            || pending.times.is_some_and(is_due)
+            || pending.paths.iter().any(|path| is_urgent(path))
     }
 
     /// All that has changed up to now, or None if that is not known.
     pub fn take(&mut self) -> Option<BTreeSet<PathBuf>> {
         self.taken = Instant::now();
-        self.watcher.as_ref()?;
-        let mut heard = lock(&self.heard.0);
+        if self.is_blind() {
+            return None;
+        }
+        let mut pending = lock(&self.pending.0);
         let marker = tempfile::NamedTempFile::new_in(self.markers.path()).ok()?;
-        heard.marker = Some(marker.path().into());
+        pending.marker = Some(marker.path().into());
         let waited = self
-            .heard
+            .pending
             .1
-            .wait_timeout_while(heard, MAX_LAG, |heard| heard.marker.is_some());
-        let Heard {
+            .wait_timeout_while(pending, MAX_LAG, |pending| pending.marker.is_some());
+        let Pending {
             paths,
             has_missed_some,
             marker,

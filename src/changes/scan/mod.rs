@@ -2,27 +2,22 @@
 
 mod hints;
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
-use std::os::unix::fs::MetadataExt;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use jiff::Timestamp;
-
 pub use hints::Hints;
 
-use super::capture::{Camera, Version};
+use super::capture::Snapshotter;
 use super::git;
 use super::links::LinkFinder;
 use crate::error::{Error, Result};
 use crate::event::text::{count, short_path, some_of};
-use crate::event::{Body, CallId, Change, FileState, SessionId};
+use crate::event::{Change, FileState};
 use crate::policy::{StoreLimits, is_beneath};
-use crate::timeline::{BaselineLock, Known, Store};
+use crate::timeline::{BaselineFile, BaselineLock, ScanStamp, Store};
 
 const MAX_PATHS: usize = 2_000_000;
-/// A file could change again within one tick of its clock, and some file systems tick this slowly.
-const FRESH_SECONDS: i64 = 2;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Interest {
@@ -38,23 +33,10 @@ pub struct Scanner {
     pub interest: Arc<dyn Fn(&Path) -> Interest + Send + Sync>,
     limits: StoreLimits,
     links: LinkFinder,
-    known: BTreeMap<PathBuf, Known>,
+    known: BTreeMap<PathBuf, BaselineFile>,
     /// What the stored baseline lacks.
     unsaved: BTreeSet<PathBuf>,
     _lock: BaselineLock,
-}
-
-/// None for a file that changed so lately that it could change again and look the same.
-fn stamp(about: &std::fs::Metadata, now: i64) -> Option<String> {
-    let times = [
-        about.mtime(),
-        about.mtime_nsec(),
-        about.ctime(),
-        about.ctime_nsec(),
-    ];
-    let modes = (about.mode(), about.ino(), about.len());
-    (now - about.ctime() > FRESH_SECONDS && (now - about.mtime()).abs() > FRESH_SECONDS)
-        .then(|| format!("{modes:?}{times:?}"))
 }
 
 impl Scanner {
@@ -68,7 +50,7 @@ impl Scanner {
     ) -> Result<Self> {
         roots.sort();
         roots.dedup_by(|inner, outer| is_beneath(inner, outer));
-        let (mut known, lock) = store.baseline(workspace)?;
+        let (mut known, lock) = store.baselines().load(workspace)?;
         known.retain(|path, _| {
             roots.iter().any(|root| is_beneath(path, root)) && interest(path) == Interest::Kept
         });
@@ -96,26 +78,33 @@ impl Scanner {
             .parent()
             .is_none_or(|folder| crate::os::open_beneath(folder, crate::os::HANDLE).is_ok());
         let mut found = BTreeMap::new();
-        let mut pending = Vec::from_iter(is_plain.then(|| top.to_owned()));
+        if !is_plain {
+            return Ok(found);
+        }
+        let mut pending = vec![top.to_owned()];
         while let Some(path) = pending.pop() {
             let interest = (self.interest)(&path);
-            let Some(about) = (interest != Interest::None)
-                .then(|| path.symlink_metadata().ok())
-                .flatten()
-            else {
+            if interest == Interest::None {
+                continue;
+            }
+            let Ok(metadata) = path.symlink_metadata() else {
                 continue;
             };
-            match about.is_dir().then(|| path.read_dir()) {
-                Some(Ok(entries)) => pending.extend(entries.flatten().map(|entry| entry.path())),
-                // What cannot be listed has not been deleted.
-                Some(Err(error)) if error.kind() != std::io::ErrorKind::NotFound => found.extend(
-                    self.below(&path)
-                        .map(|below| (below.clone(), about.clone()))
-                        .filter(|(below, _)| *below != path),
-                ),
-                _ => {}
+            if metadata.is_dir() {
+                match path.read_dir() {
+                    Ok(entries) => pending.extend(entries.flatten().map(|entry| entry.path())),
+                    Err(error) if error.kind() == std::io::ErrorKind::NotFound => {}
+                    // What cannot be listed has not been deleted.
+                    Err(_) => {
+                        for below in self.below(&path).filter(|below| **below != path) {
+                            found.insert(below.clone(), metadata.clone());
+                        }
+                    }
+                }
             }
-            found.extend((interest == Interest::Kept).then_some((path, about)));
+            if interest == Interest::Kept {
+                found.insert(path, metadata);
+            }
             if found.len() > MAX_PATHS {
                 let cause = format!(
                     "{} holds over {MAX_PATHS} paths, which is more than can be scanned",
@@ -145,67 +134,85 @@ impl Scanner {
         let mut tops = tops.map_or(self.roots.clone(), Vec::from_iter);
         tops.retain(|top| self.roots.iter().any(|root| is_beneath(top, root)));
         tops.dedup_by(|inner, outer| is_beneath(inner, outer));
-        let now = jiff::Timestamp::now().as_second();
-        let mut looks = BTreeMap::new();
-        for top in &tops {
+        let stale = self.stale_paths(&tops)?;
+        let total = stale.len();
+        let mut changes = Vec::new();
+        for (done, (path, stamp)) in stale.into_iter().enumerate() {
+            progress(done, total);
+            if let Some(change) = self.read_again(store, path, stamp)
+                && change.before != change.after
+                && !git::is_refresh(&change, &store.blobs)
+            {
+                changes.push(change);
+            }
+        }
+        Ok(changes)
+    }
+
+    /// The paths at and below `tops` that may differ from the baseline, each with its present stamp.
+    fn stale_paths(&self, tops: &[PathBuf]) -> Result<BTreeMap<PathBuf, Option<ScanStamp>>> {
+        let now = jiff::Timestamp::now();
+        let mut stale = BTreeMap::new();
+        for top in tops {
             let found = self.list(top)?;
-            looks.extend(
-                self.below(top)
-                    .filter(|path| !found.contains_key(*path))
-                    .map(|path| (path.clone(), None)),
-            );
-            for (path, about) in found {
-                let stamp = stamp(&about, now);
+            for gone in self.below(top).filter(|path| !found.contains_key(*path)) {
+                stale.insert(gone.clone(), None);
+            }
+            for (path, metadata) in found {
+                let stamp = ScanStamp::of(&metadata, now);
                 let is_same = stamp.is_some()
                     && self
                         .known
                         .get(&path)
                         .is_some_and(|known| known.stamp == stamp);
-                looks.extend((!is_same).then_some((path, stamp)));
+                if !is_same {
+                    stale.insert(path, stamp);
+                }
             }
         }
-        let total = looks.len();
-        let mut changes = Vec::new();
-        for (done, (path, stamp)) in looks.into_iter().enumerate() {
-            progress(done, total);
-            let after = Camera {
-                blobs: &store.blobs,
-                links: &self.links,
-                limits: Some(self.limits),
-            }
-            .capture_or_note(&path);
-            let is_unreadable = matches!(after, FileState::NotKept { stamp: None, .. });
-            if is_unreadable && self.known.contains_key(&path) {
-                continue;
-            }
-            let before = match after {
-                FileState::Absent => self.known.remove(&path),
-                _ => self.known.insert(
-                    path.clone(),
-                    Known {
-                        stamp,
-                        state: after.clone(),
-                    },
-                ),
-            };
-            let change = Change {
-                path: (&path).into(),
-                before: before.map_or(FileState::Absent, |known| known.state),
-                after,
-            };
-            changes.extend(
-                (change.before != change.after && !git::is_refresh(&change, &store.blobs))
-                    .then_some(change),
-            );
-            self.unsaved.insert(path);
+        Ok(stale)
+    }
+
+    /// Updates the baseline at one path. None for a known file that cannot be read now, which keeps its old state.
+    fn read_again(
+        &mut self,
+        store: &Store,
+        path: PathBuf,
+        stamp: Option<ScanStamp>,
+    ) -> Option<Change> {
+        let snapshotter = Snapshotter {
+            blobs: &store.blobs,
+            links: &self.links,
+            limits: Some(self.limits),
+        };
+        let after = snapshotter.state_or_not_kept(&path);
+        let is_unreadable = matches!(after, FileState::NotKept { stamp: None, .. });
+        if is_unreadable && self.known.contains_key(&path) {
+            return None;
         }
-        Ok(changes)
+        let before = if after == FileState::Absent {
+            self.known.remove(&path)
+        } else {
+            self.known.insert(
+                path.clone(),
+                BaselineFile {
+                    stamp,
+                    state: after.clone(),
+                },
+            )
+        };
+        self.unsaved.insert(path.clone());
+        Some(Change {
+            path: path.into(),
+            before: before.map_or(FileState::Absent, |known| known.state),
+            after,
+        })
     }
 
     /// Call it once the changes are on the timeline.
     pub fn save(&mut self, store: &Store) -> Result<()> {
         if !self.unsaved.is_empty() {
-            store.save_baseline(
+            store.baselines().save(
                 &self.workspace,
                 self.unsaved
                     .iter()
@@ -223,97 +230,10 @@ pub fn summary(changes: &[Change], workspace: &Path) -> String {
         .iter()
         .filter(|change| change.git_folder().is_none())
         .map(|change| short_path(&change.path, workspace));
-    Some(some_of(&names.collect::<Vec<_>>()))
-        .filter(|names| !names.is_empty())
-        .unwrap_or(count(changes.len(), "path") + " in .git")
-}
-
-/// Records what changed after the last scan of a session that died. The caller holds the session.
-/// What changed after its sandbox `ended` is a call of its own, which undo leaves unless it is named.
-pub(super) fn recover(store: &Store, session: &SessionId, ended: Option<Timestamp>) -> Result<()> {
-    let Some((workspace, unversioned)) = store.scanned_by(session)? else {
-        return Ok(());
-    };
-    let interest = move |path: &Path| {
-        if unversioned.iter().any(|top| **top == *path) {
-            Interest::None
-        } else {
-            Interest::Kept
-        }
-    };
-    let mut scanner = Scanner::load(
-        store,
-        &workspace,
-        vec![workspace.0.clone()],
-        StoreLimits::default(),
-        Arc::new(interest),
-    )?;
-    let changes = scanner.scan(store, None, &mut |_, _| {})?;
-    // A folder that was moved in brings files with their old times.
-    let is_late = |change: &&Change| {
-        let version = Version::at(&change.path)
-            .filter(|_| !(change.before.is_folder() && change.after.is_folder()));
-        version
-            .zip(ended)
-            .is_some_and(|(version, ended)| version.changed > ended)
-    };
-    let late: BTreeSet<PathBuf> = changes
-        .iter()
-        .filter(is_late)
-        .map(|change| change.path.0.clone())
-        .collect();
-    let is_below_late = |change: &Change| change.path.ancestors().any(|path| late.contains(path));
-    let arrived: HashSet<_> = changes
-        .iter()
-        .filter(|change| is_below_late(change))
-        .filter_map(|change| change.after.blob().cloned())
-        .collect();
-    let was_moved = |change: &Change| {
-        change.after == FileState::Absent
-            && change
-                .before
-                .blob()
-                .is_some_and(|blob| arrived.contains(blob))
-    };
-    let (late, early): (Vec<_>, Vec<_>) = changes
-        .into_iter()
-        .partition(|change| is_below_late(change) || was_moved(change));
-    for (changes, between_calls) in [(early, false), (late, true)] {
-        if changes.is_empty() {
-            continue;
-        }
-        let call = CallId(
-            store
-                .events(session)?
-                .iter()
-                .filter_map(|event| event.call)
-                .max()
-                .map_or(1, |last| last.0 + 1),
-        );
-        let paths = changes.iter().map(|change| change.path.clone()).collect();
-        let head = [
-            Body::Call {
-                tool: "scan".into(),
-                summary: summary(&changes, &workspace),
-                unannounced: true,
-                access: None,
-            },
-            Body::Uncertain {
-                paths,
-                between_calls,
-                shared: false,
-            },
-        ];
-        let bodies = head
-            .into_iter()
-            .chain(changes.into_iter().map(Body::Write))
-            .chain([Body::CallEnd { failed: false }]);
-        store.append(
-            session,
-            &bodies.map(|body| (Some(call), body)).collect::<Vec<_>>(),
-        )?;
+    let names = some_of(&names.collect::<Vec<_>>());
+    if names.is_empty() {
+        count(changes.len(), "path") + " in .git"
+    } else {
+        names
     }
-    scanner
-        .save(store)
-        .and_then(|()| store.end_scanning(session))
 }

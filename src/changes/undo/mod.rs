@@ -12,13 +12,15 @@ use serde::{Deserialize, Serialize};
 pub use notes::{CANNOT_TELL, news};
 pub(super) use selection::{check_call, standing_writes};
 
-use self::selection::{Request, Selection, select, undo_stack};
-use super::capture::Version;
+use self::selection::{Criteria, Selection, select, undo_stack};
 use super::in_use::{self, InUse};
-use super::planner::{Conflict, Planner};
+use super::locked;
+use super::planner::Planner;
+use super::proposal::Conflict;
 use super::restore::Restoration;
 use super::sqlite::Database;
-use super::{git, locked};
+use super::text_merge::{self, Pick};
+use super::version::Version;
 use crate::error::{Error, Result};
 use crate::event::text::short_path;
 use crate::event::{Body, CallId, Change, Event, FilePath, Hunks, Restore, SessionId};
@@ -93,7 +95,7 @@ impl Plan {
 pub struct History<'a> {
     pub store: &'a Store,
     pub session: &'a SessionId,
-    /// As its events have it.
+    /// The path that its events use.
     pub workspace: &'a Path,
     /// Where that folder is now.
     pub location: &'a Path,
@@ -115,49 +117,47 @@ impl History<'_> {
                 path.relocate(self.workspace, self.location);
             }
         }
-        let plan =
-            |first, last| self.plan_from(&step, &self.events(first, last)?, &BTreeSet::new());
-        match step {
-            Step::Redo => plan(0, 0),
-            Step::Undo {
-                calls: Calls::One(call),
-                ..
-            } => plan(call.0, call.0),
-            Step::Undo {
-                calls: Calls::Between(first, last),
-                ..
-            } => plan(first.0, last.0),
-            Step::Undo {
-                calls: Calls::After(call),
-                ..
-            } => {
-                let found = plan(call.0, u32::MAX)?;
-                if found.conflicts.is_empty() || call.0 == 0 {
-                    return Ok(found);
-                }
-                // An earlier call may have gone on writing these files, in between the writes that are to go.
-                let overlapping = found.conflicts.iter().flat_map(Conflict::files).collect();
-                let wider = self.plan_from(&step, &self.events(0, u32::MAX)?, &overlapping)?;
-                Ok(if wider.conflicts.len() < found.conflicts.len() {
-                    wider
-                } else {
-                    found
-                })
+        let Step::Undo { calls, .. } = step else {
+            return self.plan_between(&step, 0, 0);
+        };
+        match calls {
+            Calls::One(call) => self.plan_between(&step, call.0, call.0),
+            Calls::Between(first, last) => self.plan_between(&step, first.0, last.0),
+            Calls::After(call) => self.plan_after(&step, call),
+            Calls::Latest => self.plan_latest(&step),
+        }
+    }
+
+    /// Plans from the events of the calls `first` to `last`.
+    fn plan_between(&self, step: &Step, first: u32, last: u32) -> Result<Plan> {
+        self.plan_from(step, &self.events(first, last)?, &BTreeSet::new())
+    }
+
+    fn plan_after(&self, step: &Step, call: CallId) -> Result<Plan> {
+        let plan = self.plan_between(step, call.0, u32::MAX)?;
+        if plan.conflicts.is_empty() || call.0 == 0 {
+            return Ok(plan);
+        }
+        // An earlier call may have gone on writing these files, in between the writes that are to go.
+        let overlapping = plan.conflicts.iter().flat_map(Conflict::files).collect();
+        let wider = self.plan_from(step, &self.events(0, u32::MAX)?, &overlapping)?;
+        if wider.conflicts.len() < plan.conflicts.len() {
+            Ok(wider)
+        } else {
+            Ok(plan)
+        }
+    }
+
+    /// Reads further and further back, until it finds a call that changed a file.
+    fn plan_latest(&self, step: &Step) -> Result<Plan> {
+        let last = check_call(CallId(0), &self.events(0, 0)?)?.0;
+        let mut reach = 0_u32;
+        loop {
+            let plan = self.plan_between(step, last.saturating_sub(reach), u32::MAX)?;
+            if !plan.restore.calls.is_empty() || reach >= last {
+                return Ok(plan);
             }
-            Step::Undo {
-                calls: Calls::Latest,
-                ..
-            } => {
-                let last = check_call(CallId(0), &self.events(0, 0)?)?.0;
-                let mut reach = 0_u32;
-                loop {
-                    let found = plan(last.saturating_sub(reach), u32::MAX)?;
-                    if !found.restore.calls.is_empty() || reach >= last {
-                        return Ok(found);
-                    }
-                    reach = reach.saturating_mul(8).max(4);
-                }
-            }
+            reach = reach.saturating_mul(8).max(4);
         }
     }
 
@@ -186,13 +186,13 @@ impl History<'_> {
                 paths,
                 hunks,
             } => {
-                let request = Request {
+                let criteria = Criteria {
                     calls: *calls,
                     paths,
                     overlapping,
                 };
-                let selection = select(events, &request, &self.store.blobs)?;
-                let restore = self.plan_undo(&mut planner, events, &request, &selection, hunks)?;
+                let selection = select(events, &criteria, &self.store.blobs)?;
+                let restore = self.plan_undo(&mut planner, events, &criteria, &selection, hunks)?;
                 (restore, selection.left_files())
             }
             Step::Redo => (plan_redo(&mut planner, events)?, BTreeSet::new()),
@@ -212,14 +212,14 @@ impl History<'_> {
                 .map(FilePath),
         );
         let writers = in_use::find(targets.iter().map(|path| &**path), self.probe);
-        let conflicts = planner.conflicts.into_values().collect();
+        let conflicts = planner.proposal.conflicts.into_values().collect();
         Ok(Plan {
             step: step.clone(),
             restore,
             conflicts,
             writers,
             shared,
-            notes: planner.notes,
+            notes: planner.proposal.notes,
         })
     }
 
@@ -227,27 +227,19 @@ impl History<'_> {
         &self,
         planner: &mut Planner,
         events: &[Event],
-        request: &Request,
+        criteria: &Criteria,
         selection: &Selection,
         hunks: &[usize],
     ) -> Result<Restore> {
         let all = || selection.taken.iter().chain(&selection.left);
         let calls = Vec::from_iter(all().map(|write| write.call).collect::<BTreeSet<_>>());
-        if request.paths.is_empty() {
-            planner.notes.extend(notes::beyond_undo(events, selection));
-        }
-        planner.notes.extend(notes::on_scans(
+        planner.proposal.notes.extend(notes::on_undo(
             events,
-            request.calls,
+            criteria,
+            selection,
             &calls,
             self.location,
         ));
-        planner
-            .notes
-            .extend(notes::on_shared(selection, self.location));
-        planner
-            .notes
-            .extend(notes::on_overlaps(selection, self.location));
 
         let mut restore = Restore {
             calls,
@@ -256,7 +248,7 @@ impl History<'_> {
             changes: Vec::new(),
             hunks: None,
         };
-        let mut forward = selection.forward(events, request.calls);
+        let mut forward = selection.forward(events, criteria.calls);
         if !hunks.is_empty() && !forward.is_empty() {
             let [change] = &planner.own_net(selection.taken.iter().map(|write| write.change))[..]
             else {
@@ -265,7 +257,12 @@ impl History<'_> {
                 );
             };
             forward = vec![Change {
-                before: planner.with_hunks(change, hunks, false)?,
+                before: text_merge::with_hunks(
+                    &self.store.blobs,
+                    change,
+                    Pick::AllBut(hunks),
+                    self.location,
+                )?,
                 ..change.clone()
             }];
             restore.hunks = Some(Box::new(Hunks {
@@ -281,8 +278,8 @@ impl History<'_> {
             &forward,
             &unchanged_since(last.map_or(Timestamp::MIN, |event| event.time), events),
         )?;
-        git::history::keep_whole(planner);
-        let staying = planner.check_folders();
+        planner.keep_git_whole();
+        let staying = planner.proposal.check_folders();
 
         if restore.hunks.is_none() {
             let (left, taken): (Vec<&_>, Vec<&_>) = selection.taken.iter().partition(|write| {
@@ -309,11 +306,12 @@ impl History<'_> {
             );
         }
         plan.check(self.location)?;
+        let restore = plan.restore.clone();
         let mut event = if plan.step == Step::Redo {
-            Body::Redo
+            Body::Redo(restore)
         } else {
-            Body::Undo
-        }(plan.restore.clone());
+            Body::Undo(restore)
+        };
         event.relocate(self.location, self.workspace);
         let restoration = Restoration::new(plan.restore.changes.clone(), vec![(None, event)]);
         restoration.carry_out(self.store, self.session, self.probe)
@@ -325,8 +323,8 @@ fn plan_redo(planner: &mut Planner, events: &[Event]) -> Result<Restore> {
         return Err(Error::new("there is nothing to redo").hint("redo follows `chiton undo`"));
     };
     planner.take_back(&undo.changes, &unchanged_since(event.time, events))?;
-    git::history::keep_whole(planner);
-    planner.check_folders();
+    planner.keep_git_whole();
+    planner.proposal.check_folders();
     Ok(Restore {
         changes: Vec::new(),
         ..undo.clone()
@@ -348,6 +346,6 @@ fn unchanged_since(time: Timestamp, events: &[Event]) -> impl Fn(&Path) -> bool 
     }
     move |path| {
         let limit = restored.get(path).copied().unwrap_or(time);
-        locked::metadata(path).is_some_and(|about| Version::of(&about).modified <= limit)
+        locked::metadata(path).is_some_and(|metadata| Version::of(&metadata).modified <= limit)
     }
 }

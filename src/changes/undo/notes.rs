@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use super::Calls;
-use super::selection::Selection;
-use crate::changes::git::Layout;
-use crate::changes::planner::MAX_NOTES;
+use super::selection::{Criteria, Selection};
+use crate::changes::git::{self, Layout};
+use crate::changes::proposal::MAX_NOTES;
 use crate::event::text::{command_line, count, quote, short_path, some_of, visible};
 use crate::event::{Action, Body, CallId, Change, Event, FilePath, FileState};
 
@@ -14,7 +14,25 @@ use crate::event::{Action, Body, CallId, Change, Event, FilePath, FileState};
 pub const CANNOT_TELL: &str =
     "it was also written from outside, and chiton cannot tell whose bytes are whose";
 
-pub fn on_shared(selection: &Selection, workspace: &Path) -> Vec<String> {
+/// The notes of a plan that undoes the `selected` calls.
+pub fn on_undo(
+    events: &[Event],
+    criteria: &Criteria,
+    selection: &Selection,
+    selected: &[CallId],
+    workspace: &Path,
+) -> Vec<String> {
+    let mut notes = Vec::new();
+    if criteria.paths.is_empty() {
+        notes.extend(beyond_undo(events, selection));
+    }
+    notes.extend(on_scans(events, criteria.calls, selected, workspace));
+    notes.extend(on_shared(selection, workspace));
+    notes.extend(on_overlaps(selection, workspace));
+    notes
+}
+
+fn on_shared(selection: &Selection, workspace: &Path) -> Vec<String> {
     let left = selection.left_files();
     let is_changing = |path: &FilePath| {
         selection
@@ -45,22 +63,24 @@ pub fn on_shared(selection: &Selection, workspace: &Path) -> Vec<String> {
             ),
         }
     });
-    let more = (left.len() > MAX_NOTES).then(|| {
-        format!(
+    let mut notes: Vec<_> = stays.collect();
+    if left.len() > MAX_NOTES {
+        notes.push(format!(
             "and {} like that",
             count(left.len() - MAX_NOTES, "more file")
-        )
-    });
+        ));
+    }
     let goes = selection.named.iter().map(|path| {
         format!(
             "{}: {CANNOT_TELL}; any edit of yours from that time goes too",
             short_path(path, workspace)
         )
     });
-    stays.chain(more).chain(goes).collect()
+    notes.extend(goes);
+    notes
 }
 
-pub fn on_overlaps(selection: &Selection, workspace: &Path) -> BTreeSet<String> {
+fn on_overlaps(selection: &Selection, workspace: &Path) -> BTreeSet<String> {
     let earlier = selection
         .taken
         .iter()
@@ -76,12 +96,7 @@ pub fn on_overlaps(selection: &Selection, workspace: &Path) -> BTreeSet<String> 
         .collect()
 }
 
-pub fn on_scans(
-    events: &[Event],
-    calls: Calls,
-    selected: &[CallId],
-    workspace: &Path,
-) -> Vec<String> {
+fn on_scans(events: &[Event], calls: Calls, selected: &[CallId], workspace: &Path) -> Vec<String> {
     let mut taken = BTreeSet::new();
     let mut left = BTreeSet::new();
     for event in events {
@@ -97,9 +112,7 @@ pub fn on_scans(
             continue;
         };
         if selected.contains(&call) {
-            let files = paths
-                .iter()
-                .filter(|path| !path.iter().any(|part| part == ".git"));
+            let files = paths.iter().filter(|path| !git::is_in_dot_git(path));
             taken.extend(files.map(|path| short_path(path, workspace)));
         } else if *between_calls && matches!(calls, Calls::After(first) if first < call) {
             left.insert(call);
@@ -121,36 +134,29 @@ pub fn on_scans(
 }
 
 /// What the selected calls did that left the machine or the workspace.
-pub fn beyond_undo(events: &[Event], selection: &Selection) -> BTreeSet<String> {
-    let note = |event: &Event| match (
-        &event.body,
-        event.call.filter(|call| selection.range.contains(call))?,
-    ) {
-        (
+fn beyond_undo(events: &[Event], selection: &Selection) -> BTreeSet<String> {
+    let mut notes = BTreeSet::new();
+    for event in events {
+        let Some(call) = event.call.filter(|call| selection.range.contains(call)) else {
+            continue;
+        };
+        let what = match &event.body {
             Body::Connect {
                 host,
                 port,
                 action: Action::Allow,
                 ..
-            },
-            call,
-        ) => Some(format!(
-            "what call {call} sent to {host}:{port} cannot be taken back"
-        )),
-        (
+            } => format!("sent to {host}:{port}"),
             Body::Exec {
                 argv,
                 irreversible: true,
                 ..
-            },
-            call,
-        ) => Some(format!(
-            "what call {call} did with `{}` cannot be taken back",
-            command_line(argv)
-        )),
-        _ => None,
-    };
-    events.iter().filter_map(note).collect()
+            } => format!("did with `{}`", command_line(argv)),
+            _ => continue,
+        };
+        notes.insert(format!("what call {call} {what} cannot be taken back"));
+    }
+    notes
 }
 
 /// What to tell the agent of these undos and redos. None if they left everything as it was.

@@ -12,13 +12,13 @@ use crate::event::{Body, CallId, Change, Event, FilePath, FileState, Restore};
 use crate::timeline::Blobs;
 
 #[derive(Clone, Copy)]
-pub struct Write<'a> {
+pub struct CallWrite<'a> {
     pub seq: u64,
     pub call: CallId,
     pub change: &'a Change,
 }
 
-pub struct Request<'a> {
+pub struct Criteria<'a> {
     pub calls: Calls,
     /// With none, every file.
     pub paths: &'a [FilePath],
@@ -29,12 +29,12 @@ pub struct Request<'a> {
 pub struct Selection<'a> {
     pub range: RangeInclusive<CallId>,
     /// In the order in which they happened.
-    pub taken: Vec<Write<'a>>,
-    /// They may hold the user's bytes.
-    pub left: Vec<Write<'a>>,
-    /// The same, but the user named their files, so they are among `taken`.
+    pub taken: Vec<CallWrite<'a>>,
+    /// The writes that stay, because they may hold the user's bytes.
+    pub left: Vec<CallWrite<'a>>,
+    /// Files that may hold the user's bytes, but whose writes are `taken` because the user named them.
     pub named: BTreeSet<&'a FilePath>,
-    /// Files that are left since they hold what was moved from one that is left, by that one.
+    /// Files that stay because their content was moved there from a file that stays, each with that source.
     pub moved: BTreeMap<&'a FilePath, &'a FilePath>,
     databases: BTreeSet<Database>,
 }
@@ -45,7 +45,9 @@ pub fn undo_stack(events: &[Event]) -> Vec<(&Event, &Restore)> {
     for event in events {
         match &event.body {
             Body::Undo(restore) => stack.push((event, restore)),
-            Body::Redo(_) => drop(stack.pop()),
+            Body::Redo(_) => {
+                stack.pop();
+            }
             _ => {}
         }
     }
@@ -70,7 +72,7 @@ pub fn check_call(call: CallId, events: &[Event]) -> Result<CallId> {
 }
 
 /// The writes of calls that have not been undone.
-pub fn standing_writes(events: &[Event]) -> Vec<Write<'_>> {
+pub fn standing_writes(events: &[Event]) -> Vec<CallWrite<'_>> {
     let undone: HashSet<u64> = undo_stack(events)
         .iter()
         .flat_map(|(_, restore)| &restore.writes)
@@ -79,7 +81,7 @@ pub fn standing_writes(events: &[Event]) -> Vec<Write<'_>> {
     let standing = events.iter().filter(|event| !undone.contains(&event.seq));
     standing
         .filter_map(|event| match &event.body {
-            Body::Write(change) => Some(Write {
+            Body::Write(change) => Some(CallWrite {
                 seq: event.seq,
                 call: event.call?,
                 change,
@@ -89,9 +91,13 @@ pub fn standing_writes(events: &[Event]) -> Vec<Write<'_>> {
         .collect()
 }
 
-pub fn select<'a>(events: &'a [Event], request: &Request, blobs: &Blobs) -> Result<Selection<'a>> {
+pub fn select<'a>(
+    events: &'a [Event],
+    criteria: &Criteria,
+    blobs: &Blobs,
+) -> Result<Selection<'a>> {
     let mut writes = standing_writes(events);
-    let paths = with_their_groups(request.paths, &writes, blobs);
+    let paths = with_their_groups(criteria.paths, &writes, blobs);
     // A file comes back with the folders that went with it.
     let is_wanted = |change: &Change| {
         let is_way_to = |path: &FilePath| {
@@ -120,11 +126,11 @@ pub fn select<'a>(events: &'a [Event], request: &Request, blobs: &Blobs) -> Resu
         .filter_map(|event| event.call)
         .collect();
     writes.retain(|write| {
-        let is_named = request.calls == Calls::One(write.call) || !paths.is_empty();
+        let is_named = criteria.calls == Calls::One(write.call) || !paths.is_empty();
         is_wanted(write.change) && (is_named || !spared.contains(&write.call))
     });
 
-    let range = match request.calls {
+    let range = match criteria.calls {
         Calls::One(call) => check_call(call, events).map(|_| call..=call)?,
         Calls::After(call) => CallId(call.0.saturating_add(1))..=check_call(call, events)?,
         Calls::Between(first, last) => first..=last,
@@ -136,7 +142,7 @@ pub fn select<'a>(events: &'a [Event], request: &Request, blobs: &Blobs) -> Resu
     let mut begun = HashSet::new();
     writes.retain(|write| {
         let path = &write.change.path;
-        if range.contains(&write.call) && request.overlapping.contains(path) {
+        if range.contains(&write.call) && criteria.overlapping.contains(path) {
             begun.insert(path);
         }
         range.contains(&write.call) || begun.contains(path)
@@ -145,20 +151,17 @@ pub fn select<'a>(events: &'a [Event], request: &Request, blobs: &Blobs) -> Resu
 }
 
 /// To name one file of a database, or of git's history, is to name them all.
-fn with_their_groups(paths: &[FilePath], writes: &[Write], blobs: &Blobs) -> Vec<FilePath> {
+fn with_their_groups(paths: &[FilePath], writes: &[CallWrite], blobs: &Blobs) -> Vec<FilePath> {
+    if paths.is_empty() {
+        return Vec::new();
+    }
     let named: BTreeSet<_> = paths.iter().map(|path| Database::named_by(path)).collect();
     let changes = writes.iter().map(|write| write.change);
-    let near = changes
-        .filter(|change| !named.is_empty() && named.contains(&Database::named_by(&change.path)));
+    let near = changes.filter(|change| named.contains(&Database::named_by(&change.path)));
     let others = sqlite::databases(near, blobs)
         .into_iter()
         .flat_map(|database| database.files());
-    let git = Layout::of(
-        writes
-            .iter()
-            .map(|write| write.change)
-            .filter(|_| !paths.is_empty()),
-    );
+    let git = Layout::of(writes.iter().map(|write| write.change));
     let others = others.chain(paths.iter().flat_map(|path| git.history_around(path)));
     paths
         .iter()
@@ -168,7 +171,7 @@ fn with_their_groups(paths: &[FilePath], writes: &[Write], blobs: &Blobs) -> Vec
 }
 
 /// The latest call that has changed a file, or 0.
-fn latest_call(events: &[Event], writes: &[Write], paths: &[FilePath]) -> CallId {
+fn latest_call(events: &[Event], writes: &[CallWrite], paths: &[FilePath]) -> CallId {
     // What one undo has left is no reason to pick the same call again, unless it is asked for.
     let left = undo_stack(events)
         .into_iter()
@@ -196,38 +199,18 @@ fn latest_call(events: &[Event], writes: &[Write], paths: &[FilePath]) -> CallId
 fn set_shared_aside<'a>(
     events: &[Event],
     range: RangeInclusive<CallId>,
-    writes: Vec<Write<'a>>,
+    writes: Vec<CallWrite<'a>>,
     named: &[FilePath],
     blobs: &Blobs,
 ) -> Selection<'a> {
-    let mut marks = HashMap::new();
-    for event in events {
-        if let (
-            Body::Uncertain {
-                paths,
-                shared: true,
-                ..
-            },
-            Some(call),
-        ) = (&event.body, event.call)
-        {
-            marks.extend(paths.iter().map(|path| ((call, path), event.seq)));
-        }
-    }
-    let mut selection = Selection {
-        range,
-        taken: Vec::new(),
-        left: Vec::new(),
-        named: BTreeSet::new(),
-        moved: BTreeMap::new(),
-        databases: BTreeSet::new(),
-    };
+    let marks = shared_marks(events);
     let databases = if marks.is_empty() {
         BTreeSet::new()
     } else {
         sqlite::databases(writes.iter().map(|write| write.change), blobs)
     };
-    let mut left_until = HashMap::<FilePath, u64>::new();
+    let mut named_shared = BTreeSet::new();
+    let mut left_until = LeftUntil::new();
     for write in &writes {
         let path = &write.change.path;
         let Some(&mark) = marks
@@ -236,78 +219,106 @@ fn set_shared_aside<'a>(
         else {
             continue;
         };
-        match databases.get(&Database::named_by(path)) {
-            Some(database) if database.is_index(path) => {}
-            _ if named.contains(path) => drop(selection.named.insert(path)),
-            Some(database) => {
-                // Its files were not read at one instant, so it stays as it is, unless it is gone.
-                let until = if database.0.exists() { u64::MAX } else { mark };
-                left_until.extend(
-                    database
-                        .files()
-                        .into_iter()
-                        .map(|file| (file.into(), until)),
-                );
+        let database = databases.get(&Database::named_by(path));
+        if database.is_some_and(|database| database.is_index(path)) {
+            continue;
+        }
+        if named.contains(path) {
+            named_shared.insert(path);
+        } else if let Some(database) = database {
+            // Its files were not read at one instant, so it stays as it is, unless it is gone.
+            let until = if database.0.exists() { u64::MAX } else { mark };
+            for file in database.files() {
+                left_until.insert(file.into(), until);
             }
-            None => drop(left_until.insert(path.clone(), write.seq)),
+        } else {
+            left_until.insert(path.clone(), write.seq);
         }
     }
-    selection.moved = keep_what_was_moved(&writes, &mut left_until);
-    (selection.left, selection.taken) = writes.into_iter().partition(|write| {
-        left_until
-            .get(&write.change.path)
-            .is_some_and(|until| write.seq <= *until)
-    });
+    let moved = keep_what_was_moved(&writes, &mut left_until);
+    let (left, taken) = writes
+        .into_iter()
+        .partition(|write| is_left(write, &left_until));
     Selection {
+        range,
+        taken,
+        left,
+        named: named_shared,
+        moved,
         databases,
-        ..selection
     }
+}
+
+/// For each call and file, the `seq` of the latest event that says that it was also written from outside.
+fn shared_marks(events: &[Event]) -> HashMap<(CallId, &FilePath), u64> {
+    let mut marks = HashMap::new();
+    for event in events {
+        if let Body::Uncertain {
+            paths,
+            shared: true,
+            ..
+        } = &event.body
+            && let Some(call) = event.call
+        {
+            marks.extend(paths.iter().map(|path| ((call, path), event.seq)));
+        }
+    }
+    marks
+}
+
+/// For each file, the `seq` up to which its writes stay.
+type LeftUntil = HashMap<FilePath, u64>;
+
+fn is_left(write: &CallWrite, left_until: &LeftUntil) -> bool {
+    left_until
+        .get(&write.change.path)
+        .is_some_and(|until| write.seq <= *until)
 }
 
 /// A move whose source does not come back must not be taken from where it went, or its content would be nowhere.
 fn keep_what_was_moved<'a>(
-    writes: &[Write<'a>],
-    left_until: &mut HashMap<FilePath, u64>,
+    writes: &[CallWrite<'a>],
+    left_until: &mut LeftUntil,
 ) -> BTreeMap<&'a FilePath, &'a FilePath> {
-    let content = |write: &Write, state: &'a FileState| match state {
+    if left_until.is_empty() {
+        return BTreeMap::new();
+    }
+    let content = |write: &CallWrite, state: &'a FileState| match state {
         FileState::File {
             blob, size: 1.., ..
         } => Some((write.call, blob)),
         _ => None,
     };
-    let mut arrivals = HashMap::<_, Vec<&Write>>::new();
-    for write in writes.iter().filter(|_| !left_until.is_empty()) {
+    let mut arrivals = HashMap::<_, Vec<&CallWrite>>::new();
+    for write in writes {
         if let Some(key) = content(write, &write.change.after) {
             arrivals.entry(key).or_default().push(write);
         }
     }
     let mut moved = BTreeMap::new();
     // Leaving a write leaves the earlier ones of its file, which may be moves too.
-    for source in writes
-        .iter()
-        .rev()
-        .filter(|write| write.change.after == FileState::Absent)
-    {
-        let is_left = |write: &Write| {
-            left_until
-                .get(&write.change.path)
-                .is_some_and(|until| write.seq <= *until)
+    for source in writes.iter().rev() {
+        if source.change.after != FileState::Absent || !is_left(source, left_until) {
+            continue;
+        }
+        let Some(same_content) =
+            content(source, &source.change.before).and_then(|key| arrivals.get(&key))
+        else {
+            continue;
         };
-        let found = content(source, &source.change.before)
-            .filter(|_| is_left(source))
-            .and_then(|key| arrivals.get(&key));
-        let others = found
-            .into_iter()
-            .flatten()
-            .filter(|write| write.change.path != source.change.path);
-        if let Some(arrival) = others
-            .min_by_key(|write| write.seq.abs_diff(source.seq))
-            .filter(|write| !is_left(write))
-            && left_until
-                .insert(arrival.change.path.clone(), arrival.seq)
-                .is_none()
+        let nearest = same_content
+            .iter()
+            .filter(|write| write.change.path != source.change.path)
+            .min_by_key(|write| write.seq.abs_diff(source.seq));
+        if let Some(arrival) = nearest
+            && !is_left(arrival, left_until)
         {
-            moved.insert(&arrival.change.path, &source.change.path);
+            let was_left = left_until
+                .insert(arrival.change.path.clone(), arrival.seq)
+                .is_some();
+            if !was_left {
+                moved.insert(&arrival.change.path, &source.change.path);
+            }
         }
     }
     moved
@@ -330,7 +341,7 @@ impl Selection<'_> {
     /// The changes to take back.
     pub fn forward(&self, events: &[Event], calls: Calls) -> Vec<Change> {
         let whole = if matches!(calls, Calls::After(_)) {
-            self.whole_stories(events)
+            self.whole_histories(events)
         } else {
             HashMap::new()
         };
@@ -344,7 +355,7 @@ impl Selection<'_> {
 
     /// An undo of one call among others leaves states that no write leads to. If nothing but these calls and
     /// such undos has touched a file, it simply goes back to how the first of them found it.
-    fn whole_stories(&self, events: &[Event]) -> HashMap<FilePath, Change> {
+    fn whole_histories(&self, events: &[Event]) -> HashMap<FilePath, Change> {
         let restores = events.iter().filter_map(|event| match &event.body {
             Body::Undo(restore) | Body::Redo(restore) => Some(restore),
             _ => None,
@@ -370,7 +381,7 @@ impl Selection<'_> {
             .copied()
             .collect();
 
-        let mut stories = HashMap::<FilePath, Change>::new();
+        let mut histories = HashMap::<FilePath, Change>::new();
         for event in events {
             let (changes, is_ours, may_begin) = match &event.body {
                 Body::Write(change) => {
@@ -383,21 +394,21 @@ impl Selection<'_> {
                 _ => continue,
             };
             for change in changes {
-                match stories.get_mut(&change.path) {
-                    Some(story) if is_ours && story.after == change.before => {
-                        story.after = change.after.clone();
+                match histories.get_mut(&change.path) {
+                    Some(history) if is_ours && history.after == change.before => {
+                        history.after = change.after.clone();
                     }
                     Some(_) => {
-                        stories.remove(&change.path);
+                        histories.remove(&change.path);
                         wanted.remove(&change.path);
                     }
                     None if may_begin && wanted.contains(&change.path) => {
-                        stories.insert(change.path.clone(), change.clone());
+                        histories.insert(change.path.clone(), change.clone());
                     }
                     None => {}
                 }
             }
         }
-        stories
+        histories
     }
 }

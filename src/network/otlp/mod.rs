@@ -211,9 +211,10 @@ impl Exporter {
         let unreadable = |error: Error| Setback::ForNow(error.cause, None);
         let page = self
             .store
-            .records_after(session, after)
+            .records()
+            .page_after(session, after)
             .map_err(unreadable)?;
-        let start = self.store.start_record(session).map_err(unreadable)?;
+        let start = self.store.records().first(session).map_err(unreadable)?;
         let (body, taken) = logs::request(&start, &page[..page.len().min(self.batch)]);
         let Some(last) = page[..taken].last().and_then(|last| last["seq"].as_u64()) else {
             return Ok(i64::MAX as u64);
@@ -258,6 +259,7 @@ impl Exporter {
         };
         while let Some((session, after)) = self
             .store
+            .shipments()
             .unshipped(Some(&self.name))
             .map_err(failed)?
             .into_iter()
@@ -265,6 +267,7 @@ impl Exporter {
         {
             let sent = self.send(&session, after).await?;
             self.store
+                .shipments()
                 .set_shipped(&self.name, &session, sent)
                 .map_err(failed)?;
         }
@@ -309,7 +312,7 @@ impl Exporter {
 
     /// Streams a session's events, and those that earlier ones left, until `Streaming::finish`.
     pub fn stream(mut self, session: &SessionId) -> Result<Streaming> {
-        self.store.set_shipped(&self.name, session, 0)?;
+        self.store.shipments().set_shipped(&self.name, session, 0)?;
         let runtime = Self::runtime()?;
         let (end, ended) = channel();
         let (done, finished) = channel();

@@ -338,7 +338,7 @@ mod tests {
         let places = crate::policy::sample_places();
         let store = Arc::new(Store::open(folder.path()).unwrap());
         let states = ["old\n", "new\n"].map(|text| {
-            let (blob, size) = store
+            let crate::event::ContentId { blob, size } = store
                 .blobs
                 .put(std::io::Cursor::new(text), u64::MAX, u64::MAX)
                 .unwrap();

@@ -1,4 +1,6 @@
-//! The tables of lineage: each content that an agent wrote, and who used it since.
+//! The tables behind `lineage`: where each content that an agent wrote came from, and who used it since.
+//!
+//! Content is *planted* if it was written after untrusted input, or made from content that was.
 
 use std::path::Path;
 
@@ -6,9 +8,9 @@ use jiff::{SignedDuration, Timestamp};
 use rusqlite::{Connection, OptionalExtension, Row, params};
 use serde::{Deserialize, Serialize};
 
-use super::{Store, damaged, from_json, to_json};
+use super::database::{Database, damaged, from_json, path_at, to_json};
 use crate::error::Result;
-use crate::event::{BlobId, CallId, FilePath, SessionId};
+use crate::event::{BlobId, CallId, ContentId, FilePath, SessionId};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -40,8 +42,9 @@ pub struct Author {
     pub uncertain: bool,
 }
 
+/// Who wrote one content at one path, and from what. A row of the table `writings`.
 #[derive(Debug, Clone, PartialEq, Serialize)]
-pub struct Writing {
+pub struct Provenance {
     #[serde(skip)]
     pub id: i64,
     pub path: FilePath,
@@ -50,13 +53,13 @@ pub struct Writing {
     pub time: Timestamp,
     #[serde(flatten)]
     pub author: Author,
-    /// The writing that it was copied or made from.
+    /// The id of the record that it was copied or made from.
     #[serde(skip)]
     pub parent: Option<i64>,
     /// The session that wrote it, or what it was made from, after untrusted input.
     #[serde(skip)]
     pub planted_in: Option<SessionId>,
-    /// Tells whether other content holds some of its lines.
+    /// Hashes of its longest lines, which tell whether other content was made from it.
     #[serde(skip)]
     pub sketch: Vec<u8>,
 }
@@ -70,22 +73,14 @@ pub struct Use {
     pub time: Timestamp,
 }
 
-/// An instruction file that a session changed.
-pub struct Notice {
-    pub session: SessionId,
-    pub path: FilePath,
-    pub is_told: bool,
-}
-
-const WRITINGS: &str =
-    "SELECT writings.id, path, hash, size, time, body, parent, planted_in, sketch
+const SELECT: &str = "SELECT writings.id, path, hash, size, time, body, parent, planted_in, sketch
     FROM writings JOIN authors ON authors.id = author";
 
-fn writing(row: &Row) -> rusqlite::Result<Writing> {
-    Ok(Writing {
+fn from_row(row: &Row) -> rusqlite::Result<Provenance> {
+    Ok(Provenance {
         id: row.get(0)?,
-        path: FilePath::decode(row.get_ref(1)?.as_str()?),
-        hash: BlobId(row.get(2)?),
+        path: path_at(row, 1)?,
+        hash: row.get(2)?,
         size: row.get::<_, i64>(3)?.cast_unsigned(),
         time: row.get_ref(4)?.as_str()?.parse().map_err(damaged)?,
         author: from_json(row, 5)?,
@@ -100,45 +95,48 @@ fn author_id(db: &Connection, author: &Author) -> rusqlite::Result<i64> {
     let known = db
         .prepare_cached("SELECT id FROM authors WHERE body = ?")?
         .query_row([&body], |row| row.get(0));
-    known.optional()?.map_or_else(
-        || {
-            db.prepare_cached("INSERT INTO authors (body) VALUES (?)")?
-                .insert([&body])
-        },
-        Ok,
-    )
+    match known.optional()? {
+        Some(id) => Ok(id),
+        None => db
+            .prepare_cached("INSERT INTO authors (body) VALUES (?)")?
+            .insert([&body]),
+    }
 }
 
-impl Store {
-    fn writing_where(
+pub struct ProvenanceTable<'a> {
+    pub(super) db: &'a Database,
+}
+
+impl ProvenanceTable<'_> {
+    fn first_where(
         &self,
         clause: &str,
         values: impl rusqlite::Params,
-    ) -> Result<Option<Writing>> {
-        self.with(|db| {
-            db.prepare_cached(&format!("{WRITINGS} WHERE {clause}"))?
-                .query_row(values, writing)
+    ) -> Result<Option<Provenance>> {
+        self.db.with(|db| {
+            db.prepare_cached(&format!("{SELECT} WHERE {clause}"))?
+                .query_row(values, from_row)
                 .optional()
         })
     }
 
-    pub fn writing(&self, id: i64) -> Result<Option<Writing>> {
-        self.writing_where("writings.id = ?", [id])
+    pub fn get(&self, id: i64) -> Result<Option<Provenance>> {
+        self.first_where("writings.id = ?", [id])
     }
 
     /// The latest at this path, of this content if one is given.
-    pub fn writing_at(&self, path: &Path, hash: Option<&BlobId>) -> Result<Option<Writing>> {
-        self.writing_where(
+    pub fn latest_at(&self, path: &Path, hash: Option<&BlobId>) -> Result<Option<Provenance>> {
+        self.first_where(
             "path = ?1 AND coalesce(hash = ?2, TRUE) ORDER BY writings.id DESC",
-            params![FilePath::from(path).encode(), hash.map(|hash| &hash.0)],
+            params![FilePath::from(path).encode(), hash.map(BlobId::as_hex)],
         )
     }
 
     /// The latest with this content, at any path.
-    pub fn writing_of(&self, hash: &BlobId, size: u64) -> Result<Option<Writing>> {
-        self.writing_where(
+    pub fn latest_with(&self, content: &ContentId) -> Result<Option<Provenance>> {
+        self.first_where(
             "size = ? AND hash = ? ORDER BY writings.id DESC",
-            params![size.cast_signed(), hash.0],
+            params![content.size.cast_signed(), content.blob.as_hex()],
         )
     }
 
@@ -146,7 +144,8 @@ impl Store {
     pub fn is_any_planted_of_size(&self, size: u64) -> Result<bool> {
         let query =
             "SELECT 1 FROM writings INDEXED BY planted WHERE size = ? AND planted_in IS NOT NULL";
-        self.with(|db| db.prepare_cached(query)?.exists([size.cast_signed()]))
+        self.db
+            .with(|db| db.prepare_cached(query)?.exists([size.cast_signed()]))
     }
 
     /// For each path and size, whether a file was written there or planted with that size.
@@ -154,7 +153,7 @@ impl Store {
         &self,
         files: impl Iterator<Item = (&'a Path, u64)>,
     ) -> Result<Vec<bool>> {
-        self.with(|db| {
+        self.db.with(|db| {
             let tx = db.transaction()?;
             let mut is_tracked = tx.prepare_cached(
                 "SELECT 1 FROM writings WHERE path = ? UNION ALL SELECT 1 FROM writings INDEXED BY planted WHERE size = ? AND planted_in IS NOT NULL",
@@ -163,13 +162,13 @@ impl Store {
         })
     }
 
-    pub fn add_lineage(&self, writings: &[Writing], uses: &[Use]) -> Result<()> {
-        self.transact(|db| {
-            for new in writings {
+    pub fn add(&self, records: &[Provenance], uses: &[Use]) -> Result<()> {
+        self.db.transact(|db| {
+            for new in records {
                 db.prepare_cached("INSERT INTO writings VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)")?
                     .execute(params![
                         new.path.encode(),
-                        new.hash.0,
+                        new.hash.as_hex(),
                         new.size.cast_signed(),
                         new.time.to_string(),
                         author_id(db, &new.author)?,
@@ -178,19 +177,17 @@ impl Store {
                         new.sketch,
                     ])?;
             }
-            uses.iter().try_for_each(
-                |Use {
-                     path,
-                     author,
-                     ran,
-                     time,
-                 }| {
-                    let row = params![path.encode(), author_id(db, author)?, ran, time.to_string()];
-                    db.prepare_cached("INSERT OR REPLACE INTO uses VALUES (?, ?, ?, ?)")?
-                        .execute(row)
-                        .map(drop)
-                },
-            )
+            for used in uses {
+                let row = params![
+                    used.path.encode(),
+                    author_id(db, &used.author)?,
+                    used.ran,
+                    used.time.to_string()
+                ];
+                db.prepare_cached("INSERT OR REPLACE INTO uses VALUES (?, ?, ?, ?)")?
+                    .execute(row)?;
+            }
+            Ok(())
         })
     }
 
@@ -205,7 +202,7 @@ impl Store {
                 time,
             })
         };
-        self.with(|db| {
+        self.db.with(|db| {
             db.prepare(query)?
                 .query_map([path.encode()], read)?
                 .collect()
@@ -215,57 +212,24 @@ impl Store {
     /// Notes that the user lets this content send.
     pub fn clear_content(&self, hashes: &[&BlobId]) -> Result<()> {
         let insert = "INSERT OR IGNORE INTO cleared VALUES (?)";
-        self.transact(|db| {
-            hashes
-                .iter()
-                .try_for_each(|hash| db.prepare_cached(insert)?.execute([&hash.0]).map(drop))
+        self.db.transact(|db| {
+            for hash in hashes {
+                db.prepare_cached(insert)?.execute([hash.as_hex()])?;
+            }
+            Ok(())
         })
     }
 
     pub fn is_cleared(&self, hash: &BlobId) -> Result<bool> {
-        self.with(|db| {
+        self.db.with(|db| {
             db.prepare_cached("SELECT 1 FROM cleared WHERE hash = ?")?
-                .exists([&hash.0])
+                .exists([hash.as_hex()])
         })
-    }
-
-    pub fn save_notice(
-        &self,
-        Notice {
-            session,
-            path,
-            is_told,
-        }: &Notice,
-    ) -> Result<()> {
-        let row = params![session.0, path.encode(), is_told];
-        self.with(|db| {
-            db.execute("INSERT OR REPLACE INTO notices VALUES (?, ?, ?)", row)
-                .map(drop)
-        })
-    }
-
-    pub fn drop_notice(&self, Notice { session, path, .. }: &Notice) -> Result<()> {
-        let delete = "DELETE FROM notices WHERE session = ? AND path = ?";
-        self.with(|db| db.execute(delete, [&session.0, &path.encode()]).map(drop))
-    }
-
-    /// Newest first, which is the order to revert them in.
-    pub fn notices(&self) -> Result<Vec<Notice>> {
-        let read = |row: &Row| {
-            let path = FilePath::decode(row.get_ref(1)?.as_str()?);
-            Ok(Notice {
-                session: SessionId(row.get(0)?),
-                path,
-                is_told: row.get(2)?,
-            })
-        };
-        let query = "SELECT session, path, is_told FROM notices JOIN sessions ON id = session ORDER BY sessions.rowid DESC";
-        self.with(|db| db.prepare(query)?.query_map([], read)?.collect())
     }
 
     /// Forgets content that was replaced or deleted, unless something was made from it. Planted
     /// content may come back from git, so it stays for `max_age`.
-    pub fn prune_lineage(&self, max_age: SignedDuration) -> Result<()> {
+    pub fn prune(&self, max_age: SignedDuration) -> Result<()> {
         const LEAVES: &str = "
             SELECT id, path, EXISTS (SELECT 1 FROM writings newer WHERE newer.path = old.path AND newer.id > old.id)
             FROM writings old WHERE (planted_in IS NULL OR time < ?)
@@ -274,7 +238,7 @@ impl Store {
             .checked_sub(max_age)
             .unwrap_or(Timestamp::MIN)
             .to_string();
-        let leaves: Vec<(i64, String, bool)> = self.with(|db| {
+        let leaves: Vec<(i64, String, bool)> = self.db.with(|db| {
             db.prepare(LEAVES)?
                 .query_map([&oldest], |row| row.try_into())?
                 .collect()
@@ -284,7 +248,7 @@ impl Store {
             .iter()
             .filter(|(_, path, is_replaced)| *is_replaced || is_gone(path))
             .collect();
-        self.transact(|db| {
+        self.db.transact(|db| {
             for (id, ..) in spent {
                 db.prepare_cached("DELETE FROM writings WHERE id = ?")?.execute([id])?;
             }

@@ -3,10 +3,11 @@
 use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
-use super::capture::Version;
-use super::git::Layout;
-use super::restore::{Restoration, Writer};
-use super::{in_use, locked, sqlite};
+use crate::changes::git::Layout;
+use crate::changes::restore::Restoration;
+use crate::changes::restorer::Restorer;
+use crate::changes::version::Version;
+use crate::changes::{in_use, locked, sqlite};
 use crate::error::{Context, Result};
 use crate::event::{Body, Change, FileState, SessionId};
 use crate::os::Probe;
@@ -14,43 +15,48 @@ use crate::timeline::Store;
 
 /// Returns the files that it had to leave, as they have been changed or opened since.
 pub fn resume(store: &Store, session: &SessionId, probe: Probe) -> Result<BTreeSet<PathBuf>> {
-    let Some(mut restoration) = store.unfinished_restore::<Restoration>(session)? else {
+    let Some(mut restoration) = store.restores().unfinished::<Restoration>(session)? else {
         return Ok(BTreeSet::new());
     };
-    let writer = Writer::new(&store.blobs, session);
-    let left = out_of_reach(&restoration, &writer, store, probe)?;
+    let restorer = Restorer::new(&store.blobs, session);
+    let left = paths_to_leave(&restoration, &restorer, store, probe)?;
     if !left.is_empty() {
         for change in restoration
             .changes
             .iter()
             .filter(|change| left.contains(&change.path.0))
         {
-            writer.remove_draft(change);
+            restorer.remove_draft(change);
         }
         leave_out(&mut restoration, &left, store, session)?;
     }
-    let written = writer.write_the_rest(&restoration.changes);
+    let written = restorer.write_the_rest(&restoration.changes);
     match restoration.conclude(written, store, session) {
         Ok(()) => Ok(left),
         // Once it has been taken back, it is no concern of the command at hand.
-        Err(_) if store.unfinished_restore::<Restoration>(session)?.is_none() => {
+        Err(_)
+            if store
+                .restores()
+                .unfinished::<Restoration>(session)?
+                .is_none() =>
+        {
             Ok(BTreeSet::new())
         }
         Err(error) => Err(error),
     }
 }
 
-fn out_of_reach(
+fn paths_to_leave(
     restoration: &Restoration,
-    writer: &Writer,
+    restorer: &Restorer,
     store: &Store,
     probe: Probe,
 ) -> Result<BTreeSet<PathBuf>> {
     let mut unfinished = Vec::new();
     let mut left = BTreeSet::new();
     for change in restoration.changes.iter().filter(|change| change.is_kept()) {
-        let now = writer
-            .look(&change.path)
+        let now = restorer
+            .current_state(&change.path)
             .context(format_args!("cannot read {}", change.path.display()))?;
         if now != change.after && !(now.is_folder() && change.after.is_folder()) {
             unfinished.push(change);
@@ -60,19 +66,33 @@ fn out_of_reach(
         }
     }
     let in_use = in_use::find(unfinished.iter().map(|change| &*change.path), probe);
-    left.extend(in_use.into_iter().map(|writer| writer.path.0));
+    left.extend(in_use.into_iter().map(|found| found.path.0));
 
+    leave_whole_databases(&mut left, restoration, &unfinished, store, probe);
+    leave_whole_histories(&mut left, restoration, &unfinished);
+    leave_parent_folders(&mut left, &unfinished);
+    Ok(left)
+}
+
+/// A database that is open, or of which one file has changed since, is left with all its files.
+fn leave_whole_databases(
+    left: &mut BTreeSet<PathBuf>,
+    restoration: &Restoration,
+    unfinished: &[&Change],
+    store: &Store,
+    probe: Probe,
+) {
     let planned: HashSet<&Path> = restoration
         .changes
         .iter()
         .map(|change| &*change.path)
         .collect();
     let is_new = |path: &Path| {
-        let about =
-            locked::metadata(path).filter(|about| about.len() > 0 && !planned.contains(path));
-        about
+        let metadata =
+            locked::metadata(path).filter(|metadata| metadata.len() > 0 && !planned.contains(path));
+        metadata
             .zip(restoration.began)
-            .is_some_and(|(about, began)| Version::of(&about).modified > began)
+            .is_some_and(|(metadata, began)| Version::of(&metadata).modified > began)
     };
     for database in sqlite::databases(unfinished.iter().copied(), &store.blobs) {
         let files = database.files();
@@ -85,6 +105,14 @@ fn out_of_reach(
             left.extend(files.into_iter().filter(|path| planned.contains(&**path)));
         }
     }
+}
+
+/// If one file of a repository is left, so are the others, except for objects.
+fn leave_whole_histories(
+    left: &mut BTreeSet<PathBuf>,
+    restoration: &Restoration,
+    unfinished: &[&Change],
+) {
     let git = Layout::of(&restoration.changes);
     let moved_on: HashSet<PathBuf> = left
         .iter()
@@ -102,8 +130,10 @@ fn out_of_reach(
         .map(|change| change.path.0.clone())
         .collect();
     left.extend(history);
+}
 
-    // A folder that holds one of these cannot go.
+/// A folder cannot go while it holds a file that is left.
+fn leave_parent_folders(left: &mut BTreeSet<PathBuf>, unfinished: &[&Change]) {
     let holders: Vec<PathBuf> = left
         .iter()
         .flat_map(|path| path.ancestors().skip(1))
@@ -115,10 +145,10 @@ fn out_of_reach(
         .map(|change| &change.path.0)
         .collect();
     left.extend(holders.into_iter().filter(|folder| going.contains(folder)));
-    Ok(left)
 }
 
-/// The writes to those files still stand, so that another undo can take them back.
+/// Takes the `left` files out of the restore. The writes to them still stand,
+/// so that another undo can take them back.
 fn leave_out(
     restoration: &mut Restoration,
     left: &BTreeSet<PathBuf>,

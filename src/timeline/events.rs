@@ -1,20 +1,84 @@
-//! Reads events back.
+//! Appends events, and reads them back.
 
 use std::path::Path;
 
 use jiff::Timestamp;
-use rusqlite::params;
+use rusqlite::{Connection, params};
 
-use super::{PAGE, Store, damaged, from_json, last_seq};
+use super::database::{damaged, from_json, to_json};
+use super::{PAGE, Store, chain, open_writes};
 use crate::error::Result;
 use crate::event::{Body, CallId, Event, FilePath, SessionId};
 
 const OF_WORKSPACE: &str = "WHERE session IN (SELECT id FROM sessions WHERE workspace = ?)";
-/// These two are the conditions of indexes, word for word.
+/// SQLite uses a partial index only if the query repeats its condition exactly. These are the conditions
+/// of the indexes `news` and `deeds`.
 const IS_NEWS: &str = "(kind = 'undo' OR kind = 'redo' OR kind = 'told')";
 const IS_DEED: &str = r#"(kind = 'write' OR kind = 'uncertain' OR kind = 'connect' OR kind = 'exec' AND instr(body, '"irreversible":true'))"#;
 
 impl Store {
+    /// Appends events as one transaction. A write event also closes its open write.
+    pub fn append(&self, session: &SessionId, events: &[(Option<CallId>, Body)]) -> Result<()> {
+        self.append_and(session, events, |_| Ok(()))
+    }
+
+    /// `also` runs in the same transaction.
+    pub(super) fn append_and(
+        &self,
+        session: &SessionId,
+        events: &[(Option<CallId>, Body)],
+        also: impl FnOnce(&Connection) -> rusqlite::Result<()>,
+    ) -> Result<()> {
+        const EVENTS_A_PAGE: usize = 12;
+        self.wal.grew(3 + events.len() / EVENTS_A_PAGE);
+        self.db.transact(|db| {
+            also(db)?;
+            self.update_usage(db)?;
+            self.insert_events(db, session, events)
+        })
+    }
+
+    /// Adds events to the end of a session's chain, and signs the new head.
+    pub(super) fn insert_events(
+        &self,
+        db: &Connection,
+        session: &SessionId,
+        events: &[(Option<CallId>, Body)],
+    ) -> rusqlite::Result<()> {
+        let mut head = chain::Head::to_extend(
+            db,
+            &self.key,
+            &session.0,
+            last_seq(db, session)?.cast_unsigned(),
+        )?;
+        let mut insert = db.prepare_cached("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?)")?;
+        for (call, body) in events {
+            if let Body::Write(change) = body {
+                open_writes::delete(db, session, &change.path)?;
+            }
+            let mut record = body.to_redacted_json().map_err(damaged)?;
+            let body = to_json(&record)?;
+            let time = Timestamp::now().to_string();
+            let call = call.map(|call| call.0);
+            record["session"] = session.0.as_str().into();
+            record["time"] = time.as_str().into();
+            if let Some(call) = call {
+                record["call"] = call.into();
+            }
+            head.advance(&mut record);
+            insert.execute(params![
+                session.0,
+                head.seq.cast_signed(),
+                time,
+                record["kind"].as_str(),
+                call,
+                body,
+                head.hash
+            ])?;
+        }
+        head.save(db, &self.key, &session.0)
+    }
+
     /// Hands over the events that follow `seq`, with only a page of them in memory.
     pub fn each_event(
         &self,
@@ -27,7 +91,9 @@ impl Store {
             let page = self.select(&clause, params![session.0, seq.cast_signed()])?;
             let is_last = page.len() < PAGE;
             seq = page.last().map_or(seq, |event| event.seq);
-            page.into_iter().for_each(&mut take);
+            for event in page {
+                take(event);
+            }
             if is_last {
                 return Ok(());
             }
@@ -36,7 +102,7 @@ impl Store {
 
     /// The events that follow `seq` and are about no single file or program, and the `seq` to go on from.
     pub fn news_after(&self, session: &SessionId, seq: u64) -> Result<(Vec<Event>, u64)> {
-        let last = self.with(|db| last_seq(db, session))?;
+        let last = self.db.with(|db| last_seq(db, session))?;
         let clause = "WHERE session = ? AND seq > ? AND seq <= ? AND kind NOT IN ('read', 'write', 'exec') ORDER BY seq";
         Ok((
             self.select(clause, params![session.0, seq.cast_signed(), last])?,
@@ -44,7 +110,8 @@ impl Store {
         ))
     }
 
-    /// What an undo of these calls goes by: their deeds, each undo and redo, and the event of the last call.
+    /// What an undo of these calls needs: their writes, connections and irreversible commands, every undo
+    /// and redo, and the latest calls.
     pub fn events_to_undo(
         &self,
         session: &SessionId,
@@ -69,7 +136,8 @@ impl Store {
 
     pub fn has_call(&self, session: &SessionId, call: CallId) -> Result<bool> {
         let query = "SELECT 1 FROM events WHERE session = ? AND kind IN ('call', 'end') AND kind = 'call' AND call = ?";
-        self.with(|db| db.prepare_cached(query)?.exists(params![session.0, call.0]))
+        self.db
+            .with(|db| db.prepare_cached(query)?.exists(params![session.0, call.0]))
     }
 
     pub fn last_event_time(&self, session: &SessionId) -> Result<Option<Timestamp>> {
@@ -91,16 +159,14 @@ impl Store {
     pub fn untold(&self, workspace: &Path) -> Result<Vec<Event>> {
         let clause = format!("INDEXED BY news {OF_WORKSPACE} AND {IS_NEWS} ORDER BY rowid");
         let mut events = self.select(&clause, [FilePath::from(workspace).encode()])?;
-        Ok(events.split_off(
-            events
-                .iter()
-                .rposition(|event| matches!(event.body, Body::Told { .. }))
-                .map_or(0, |told| told + 1),
-        ))
+        let last_told = events
+            .iter()
+            .rposition(|event| matches!(event.body, Body::Told { .. }));
+        Ok(events.split_off(last_told.map_or(0, |told| told + 1)))
     }
 
     fn select(&self, clause: &str, values: impl rusqlite::Params) -> Result<Vec<Event>> {
-        self.with(|db| {
+        self.db.with(|db| {
             db.prepare_cached(&format!(
                 "SELECT seq, time, call, body FROM events {clause}"
             ))?
@@ -119,4 +185,9 @@ impl Store {
     pub fn events(&self, session: &SessionId) -> Result<Vec<Event>> {
         self.select("WHERE session = ? ORDER BY seq", [&session.0])
     }
+}
+
+fn last_seq(db: &Connection, session: &SessionId) -> rusqlite::Result<i64> {
+    db.prepare_cached("SELECT coalesce(max(seq), 0) FROM events WHERE session = ?")?
+        .query_row([&session.0], |row| row.get(0))
 }

@@ -1,0 +1,43 @@
+//! Runs the `git` program.
+
+use std::ffi::OsStr;
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use crate::error::{Context, Error, Result};
+
+/// Runs git in `folder`, on the repository whose work tree is `repository`. `/` stands for none.
+pub fn git(
+    folder: &Path,
+    arguments: impl IntoIterator<Item = impl AsRef<OsStr>>,
+    repository: &Path,
+) -> Result<String> {
+    run_git(folder, arguments, &repository.join(".git"))
+}
+
+/// The same, by the git folder itself. Returns what git printed.
+pub fn run_git(
+    folder: &Path,
+    arguments: impl IntoIterator<Item = impl AsRef<OsStr>>,
+    git_folder: &Path,
+) -> Result<String> {
+    let mut command = Command::new("git");
+    command
+        .arg("--git-dir")
+        .arg(git_folder)
+        .args(arguments)
+        .current_dir(folder)
+        .stdin(Stdio::null());
+    let done = command.output().context("cannot run git")?;
+    if done.status.success() {
+        Ok(String::from_utf8_lossy(&done.stdout).into())
+    } else {
+        Err(Error::new(format!(
+            "git failed: {}",
+            String::from_utf8_lossy(&done.stderr)
+                .lines()
+                .collect::<Vec<_>>()
+                .join("; ")
+        )))
+    }
+}

@@ -1,0 +1,117 @@
+//! The Linux side of `os`.
+
+use std::fs::File;
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+
+use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
+use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags};
+use rustix::io::Errno;
+
+use super::watch::{FileEvent, WatchEvent, Watched, Watches};
+
+/// Opens a file only to refer to it.
+pub const HANDLE: OFlags = OFlags::PATH;
+
+/// Opens a canonical path. A symlink on the way means that it no longer is one, and fails with ELOOP.
+pub fn open_beneath(path: &Path, flags: OFlags) -> Result<OwnedFd, Errno> {
+    rustix::fs::openat2(
+        CWD,
+        path,
+        flags | OFlags::CLOEXEC,
+        Mode::empty(),
+        ResolveFlags::NO_SYMLINKS,
+    )
+}
+
+/// A path by which this process reaches exactly what `handle` refers to.
+pub fn link_to(handle: impl AsFd) -> String {
+    format!("/proc/self/fd/{}", handle.as_fd().as_raw_fd())
+}
+
+pub fn read_link(handle: &OwnedFd) -> Result<Vec<u8>, Errno> {
+    rustix::fs::readlinkat(handle, "", Vec::new()).map(std::ffi::CString::into_bytes)
+}
+
+pub fn make_node(folder: &OwnedFd, name: &str, mode: u32) -> Result<(), Errno> {
+    rustix::fs::mknodat(folder, name, FileType::from_raw_mode(mode), Mode::RUSR, 0)
+}
+
+/// Makes a new file that shares the blocks of another, where the file system can.
+pub fn clone_file(original: &File, copy: &Path) -> io::Result<()> {
+    let file = File::options()
+        .write(true)
+        .create_new(true)
+        .mode(0o600)
+        .open(copy)?;
+    if let Err(errno) = rustix::fs::ioctl_ficlone(&file, original) {
+        std::fs::remove_file(copy)?;
+        return Err(errno.into());
+    }
+    Ok(())
+}
+
+/// Has all that was written to the file system of `folder` reach the disk. None where there is no such call.
+pub fn sync_file_system(folder: &File) -> Option<io::Result<()>> {
+    Some(rustix::fs::syncfs(folder).map_err(Into::into))
+}
+
+/// The time by the clock that stamps files, which lags the precise one.
+pub fn file_clock() -> jiff::Timestamp {
+    let now = rustix::time::clock_gettime(rustix::time::ClockId::RealtimeCoarse);
+    jiff::Timestamp::new(now.tv_sec, now.tv_nsec as i32).unwrap_or_default()
+}
+
+impl Watches {
+    pub(super) fn open() -> Result<Self, Errno> {
+        inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).map(|queue| Self { queue })
+    }
+
+    pub fn add(&self, path: impl AsRef<Path>, what: Watched) -> Result<i32, Errno> {
+        let events = match what {
+            Watched::Opens => WatchFlags::OPEN | WatchFlags::DONT_FOLLOW,
+            Watched::Uses => {
+                WatchFlags::OPEN | WatchFlags::CLOSE | WatchFlags::ATTRIB | WatchFlags::MOVE_SELF
+            }
+            Watched::UsesInside => WatchFlags::OPEN | WatchFlags::CLOSE | WatchFlags::ONLYDIR,
+        };
+        inotify::add_watch(&self.queue, path.as_ref(), events)
+    }
+
+    pub fn remove(&self, watch: i32) {
+        // It is gone already if the file is.
+        let _ = inotify::remove_watch(&self.queue, watch);
+    }
+
+    pub fn take(&self) -> Vec<WatchEvent> {
+        let mut buffer = [MaybeUninit::uninit(); 4096];
+        let mut reader = inotify::Reader::new(&self.queue, &mut buffer);
+        let mut events = Vec::new();
+        while let Ok(event) = reader.next() {
+            events.push(WatchEvent {
+                watch: event.wd(),
+                kind: classify(event.events()),
+            });
+        }
+        events
+    }
+}
+
+fn classify(flags: ReadFlags) -> FileEvent {
+    if flags.contains(ReadFlags::QUEUE_OVERFLOW) {
+        FileEvent::Overflow
+    } else if flags.contains(ReadFlags::OPEN) {
+        FileEvent::Open
+    } else if flags.contains(ReadFlags::CLOSE_NOWRITE) {
+        FileEvent::CloseAfterReading
+    } else if flags.contains(ReadFlags::CLOSE_WRITE) {
+        FileEvent::CloseAfterWriting
+    } else if flags.intersects(ReadFlags::ATTRIB | ReadFlags::MOVE_SELF) {
+        FileEvent::Renamed
+    } else {
+        FileEvent::WatchEnded
+    }
+}

@@ -1,0 +1,115 @@
+//! Plumbing that several layers need, with one face for Linux and macOS.
+
+#[cfg(target_os = "linux")]
+mod linux;
+#[cfg(target_os = "macos")]
+mod macos;
+mod watch;
+
+use std::fs::Metadata;
+use std::io;
+use std::os::fd::BorrowedFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::time::UNIX_EPOCH;
+
+use rustix::fs::{Mode, RawMode};
+use serde::{Deserialize, Serialize};
+
+#[cfg(target_os = "linux")]
+use linux as native;
+#[cfg(target_os = "macos")]
+use macos as native;
+pub use native::{
+    HANDLE, clone_file, file_clock, link_to, make_node, open_beneath, read_link, sync_file_system,
+};
+pub use watch::{FileEvent, WatchEvent, Watched, Watches};
+
+pub fn mode(bits: u32) -> Mode {
+    Mode::from_raw_mode(bits as RawMode)
+}
+
+/// An inode. Once it is deleted and closed, another file may get the same id.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct FileId {
+    pub device: u64,
+    pub inode: u64,
+}
+
+impl FileId {
+    pub fn of(file: &Metadata) -> Self {
+        Self {
+            device: file.dev(),
+            inode: file.ino(),
+        }
+    }
+}
+
+/// A file's device, inode and time of birth. Unlike a `FileId`, it is never reused for another file.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct FileIdentity(String);
+
+impl FileIdentity {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+pub fn identity_of(metadata: &Metadata) -> FileIdentity {
+    let born = metadata
+        .created()
+        .ok()
+        .and_then(|time| time.duration_since(UNIX_EPOCH).ok())
+        .unwrap_or_default();
+    FileIdentity(format!(
+        "{}:{}:{}",
+        metadata.dev(),
+        metadata.ino(),
+        born.as_nanos()
+    ))
+}
+
+pub fn identity(path: &Path) -> Option<FileIdentity> {
+    path.symlink_metadata().ok().as_ref().map(identity_of)
+}
+
+/// Whether any process has a file open or mapped for writing, by the kernel's own count.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Writers {
+    None,
+    Some,
+    /// The kernel tells only a file's owner, and not on every file system.
+    Unknown,
+}
+
+/// Asks the kernel about a file that is open read-only. That takes `unsafe`, so `sandbox` supplies it.
+#[derive(Clone, Copy)]
+pub struct Probe {
+    pub writers: fn(BorrowedFd) -> Writers,
+    /// Whether it is certain that nothing else has the file open at all.
+    pub is_alone: fn(BorrowedFd) -> bool,
+}
+
+impl Probe {
+    /// Never knows, so callers fall back on a search of the processes.
+    pub const SILENT: Self = Self {
+        writers: |_| Writers::Unknown,
+        is_alone: |_| false,
+    };
+}
+
+/// Sends a GET through the proxy in `HTTP_PROXY`, if that is set, as a program in the sandbox would.
+pub fn ask_proxy(url: &str) -> io::Result<Option<std::net::TcpStream>> {
+    let Ok(proxy) = std::env::var("HTTP_PROXY") else {
+        return Ok(None);
+    };
+    let proxy = proxy.trim_start_matches("http://");
+    let (log_in, address) = proxy.split_once('@').unwrap_or(("", proxy));
+    let log_in = base64::Engine::encode(&base64::engine::general_purpose::STANDARD, log_in);
+    let request = format!(
+        "GET {url} HTTP/1.1\r\nProxy-Authorization: Basic {log_in}\r\nConnection: close\r\n\r\n"
+    );
+    let mut stream = std::net::TcpStream::connect(address)?;
+    io::Write::write_all(&mut stream, request.as_bytes())?;
+    Ok(Some(stream))
+}

@@ -1,0 +1,210 @@
+//! One call of the agent's, with what it did and what was decided about it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::Effects;
+use crate::changes;
+use crate::event::{Access, Action, Body, CallId, Change, Decider, Decision, Event, FilePath};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Status {
+    /// In a replay that has not come so far.
+    Ahead,
+    Running,
+    Waiting,
+    Denied,
+    Done,
+    Failed,
+    Undone,
+}
+
+impl Status {
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Ahead => "ahead",
+            Self::Running => "running",
+            Self::Waiting => "waiting",
+            Self::Denied => "denied",
+            Self::Done => "done",
+            Self::Failed => "failed",
+            Self::Undone => "undone",
+        }
+    }
+}
+
+pub struct Write {
+    pub seq: u64,
+    pub time: Timestamp,
+    pub change: Arc<Change>,
+}
+
+impl Write {
+    pub(super) fn new(event: &Event, change: &Change) -> Self {
+        Self {
+            seq: event.seq,
+            time: event.time,
+            change: Arc::new(change.clone()),
+        }
+    }
+}
+
+pub struct Call {
+    pub id: CallId,
+    pub tool: String,
+    pub summary: String,
+    /// What it said that it would do.
+    pub wanted: Option<Access>,
+    /// Whether a hook should have announced it, and none did.
+    pub unannounced: bool,
+    /// How many prompts came before it.
+    pub turn: usize,
+    pub began: Timestamp,
+    /// The latest decision on the call as a whole, and its time.
+    pub decision: Option<(Decision, Timestamp)>,
+    /// The single effects that the user allowed.
+    pub approved: Vec<Access>,
+    pub writes: Vec<Write>,
+    /// How many earlier ones a live view has dropped.
+    pub forgotten_writes: usize,
+    /// Whether a scan found some of them, which the user may have made.
+    pub is_uncertain: bool,
+    /// For each file that was also written from outside, the `seq` up to which its writes may hold the user's bytes.
+    pub shared: BTreeMap<FilePath, u64>,
+    /// The start of what an MCP tool returned.
+    pub result: Option<String>,
+    pub effects: Effects,
+    /// From each ask to its answer.
+    waits: Vec<std::ops::Range<Timestamp>>,
+    ended: Option<Timestamp>,
+    has_failed: bool,
+}
+
+impl Call {
+    pub(super) fn new(
+        id: CallId,
+        tool: &str,
+        summary: &str,
+        turn: usize,
+        began: Timestamp,
+    ) -> Self {
+        Self {
+            id,
+            tool: tool.into(),
+            summary: summary.into(),
+            wanted: None,
+            unannounced: false,
+            turn,
+            began,
+            decision: None,
+            approved: Vec::new(),
+            writes: Vec::new(),
+            forgotten_writes: 0,
+            is_uncertain: false,
+            shared: BTreeMap::new(),
+            result: None,
+            effects: Effects::default(),
+            waits: Vec::new(),
+            ended: None,
+            has_failed: false,
+        }
+    }
+
+    /// Folds in an event of this call.
+    pub(super) fn add(&mut self, event: &Event) {
+        self.effects.add(event);
+        let time = event.time;
+        match &event.body {
+            Body::Ask { .. } if self.waits.last().is_none_or(|wait| wait.end <= time) => {
+                self.waits.push(time..Timestamp::MAX);
+            }
+            Body::Decision(decision) => self.decide(decision, time),
+            Body::Write(change) => self.writes.push(Write::new(event, change)),
+            Body::Uncertain {
+                paths,
+                shared: true,
+                ..
+            } => {
+                for path in paths {
+                    self.shared.insert(path.clone(), event.seq);
+                }
+            }
+            Body::Uncertain { .. } => self.is_uncertain = true,
+            Body::McpResult { result, .. } => {
+                let text = result["content"][0]["text"].as_str().or(result.as_str());
+                let text = text.map_or_else(|| result.to_string(), Into::into);
+                self.result = Some(format!("{text:.200}"));
+            }
+            Body::CallEnd { failed } => {
+                self.ended = Some(time);
+                self.has_failed = *failed;
+            }
+            _ => {}
+        }
+    }
+
+    /// As it was at `now`, leaving undo aside.
+    pub(super) fn status(&self, now: Timestamp) -> Status {
+        let is_waiting = self
+            .waits
+            .iter()
+            .any(|wait| wait.contains(&now) || wait.end == Timestamp::MAX && wait.start <= now);
+        let is_denied = self
+            .decision
+            .as_ref()
+            .is_some_and(|(decision, time)| decision.action == Action::Deny && *time <= now);
+        if now < self.began {
+            Status::Ahead
+        } else if is_waiting {
+            Status::Waiting
+        } else if is_denied && self.writes.is_empty() {
+            Status::Denied
+        } else if self.ended.is_none_or(|end| now < end) {
+            Status::Running
+        } else if self.has_failed {
+            Status::Failed
+        } else {
+            Status::Done
+        }
+    }
+
+    pub fn changes(&self) -> Vec<Change> {
+        changes::net(self.writes.iter().map(|write| &*write.change))
+    }
+
+    /// Whether one of its writes may hold the user's bytes too.
+    pub fn is_shared(&self, write: &Write) -> bool {
+        self.shared
+            .get(&write.change.path)
+            .is_some_and(|until| write.seq < *until)
+    }
+
+    pub fn ended(&self) -> Option<Timestamp> {
+        self.ended
+    }
+
+    /// Without the time that it waited for the user.
+    pub fn duration(&self) -> Option<SignedDuration> {
+        let end = self.ended()?;
+        let waited = self
+            .waits
+            .iter()
+            .map(|wait| wait.end.min(end).duration_since(wait.start.min(end)));
+        Some(end.duration_since(self.began) - waited.sum())
+    }
+
+    fn decide(&mut self, decision: &Decision, time: Timestamp) {
+        if let Some(wait) = self.waits.last_mut() {
+            wait.end = wait.end.min(time);
+        }
+        let is_approval = decision.action == Action::Allow && decision.by == Decider::User;
+        if is_approval && let Some(access) = &decision.access {
+            self.approved.push(access.clone());
+        }
+        if decision.access.is_none() || self.decision.is_none() {
+            self.decision = Some((decision.clone(), time));
+        }
+    }
+}
