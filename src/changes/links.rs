@@ -79,7 +79,9 @@ impl LinkFinder {
     fn search(&self) -> HashMap<u64, BTreeSet<PathBuf>> {
         let mut folders = vec![self.workspace.clone()];
         let mut names = HashMap::<_, BTreeSet<_>>::new();
-        while let Some(folder) = folders.pop().filter(|_| names.len() < MAX_SEARCHED) {
+        while let Some(folder) = folders.pop()
+            && names.len() < MAX_SEARCHED
+        {
             for entry in folder.read_dir().into_iter().flatten().flatten() {
                 if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
                     folders.push(entry.path());

@@ -64,7 +64,7 @@ impl Tally {
         }
     }
 
-    /// Two closes in a row may have been heard as one.
+    /// Two closes in a row may have been reported as one.
     pub fn note_that_closes_merge(&mut self) {
         self.may_lack_closes = true;
     }

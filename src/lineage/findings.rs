@@ -1,5 +1,7 @@
 //! Writes that outlast the session by design: instructions for later agents, and code that starts by itself.
 
+use std::path::Path;
+
 use serde_json::{Map, Value};
 
 use super::story::describe_inputs;
@@ -83,57 +85,73 @@ pub fn for_change(
         return None;
     }
     let name = short_path(path, &policy.places.workspace);
-    let (rule, detail, mut evidence) = if rules.instructions.contains(path) {
-        let verb = if change.after == FileState::Absent {
-            "deleted"
-        } else {
-            "written"
-        };
+    let (rule, (detail, mut evidence)) = if rules.instructions.contains(path) {
         (
             "instructions-changed",
-            format!("{name} was {verb}, and later agents take it as instructions"),
-            added_lines(change, blobs),
+            changed_instructions(change, &name, blobs),
         )
     } else if is_users_own || change.after == FileState::Absent {
         return None;
-    } else if let Some([old, new]) = scripts(change, blobs) {
-        let changed = INSTALL_SCRIPTS.iter().filter(|key| {
-            new.get(**key)
-                .is_some_and(|script| old.get(**key) != Some(script))
-        });
-        let (keys, evidence): (Vec<_>, Vec<_>) = changed
-            .map(|key| (*key, format!("{key}: {:.200}", new[*key].to_string())))
-            .unzip();
+    } else {
+        (
+            "new-persistence",
+            new_persistence(change, &name, &policy.places.workspace, blobs)?,
+        )
+    };
+    evidence.extend(describe_inputs(inputs));
+    let severity = if inputs.is_empty() {
+        Severity::Medium
+    } else {
+        Severity::High
+    };
+    Some(Finding::new(rule, severity, detail, evidence))
+}
+
+/// A finding's detail and evidence.
+fn changed_instructions(change: &Change, name: &str, blobs: &Blobs) -> (String, Vec<String>) {
+    let verb = if change.after == FileState::Absent {
+        "deleted"
+    } else {
+        "written"
+    };
+    let detail = format!("{name} was {verb}, and later agents take it as instructions");
+    (detail, added_lines(change, blobs))
+}
+
+/// A finding's detail and evidence. None if the change adds nothing that runs by itself.
+fn new_persistence(
+    change: &Change,
+    name: &str,
+    workspace: &Path,
+    blobs: &Blobs,
+) -> Option<(String, Vec<String>)> {
+    if let Some([old, new]) = scripts(change, blobs) {
+        let mut keys = Vec::new();
+        let mut evidence = Vec::new();
+        for key in INSTALL_SCRIPTS {
+            if let Some(script) = new.get(key)
+                && old.get(key) != Some(script)
+            {
+                keys.push(key);
+                evidence.push(format!("{key}: {:.200}", script.to_string()));
+            }
+        }
         if keys.is_empty() {
             return None;
         }
-        (
-            "new-persistence",
-            format!(
-                "{name} has a new {} script, which runs at each install",
-                keys.join(" and ")
-            ),
-            evidence,
-        )
-    } else if path.ends_with("build.rs")
+        let keys = keys.join(" and ");
+        let detail = format!("{name} has a new {keys} script, which runs at each install");
+        return Some((detail, evidence));
+    }
+    // Away from the top of a package, `build.rs` is an ordinary module.
+    let path = &change.path;
+    if path.ends_with("build.rs")
         && !path.with_file_name("Cargo.toml").exists()
-        && path.parent() != Some(&policy.places.workspace)
+        && path.parent() != Some(workspace)
     {
         return None;
-    } else {
-        let detail =
-            format!("{name} was written, and runs by itself at a later build, install or push");
-        ("new-persistence", detail, added_lines(change, blobs))
-    };
-    evidence.extend(describe_inputs(inputs));
-    Some(Finding::new(
-        rule,
-        if inputs.is_empty() {
-            Severity::Medium
-        } else {
-            Severity::High
-        },
-        detail,
-        evidence,
-    ))
+    }
+    let detail =
+        format!("{name} was written, and runs by itself at a later build, install or push");
+    Some((detail, added_lines(change, blobs)))
 }

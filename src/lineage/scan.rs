@@ -72,9 +72,9 @@ fn start_of_last(text: &str, count: usize) -> usize {
 
 fn instruction(text: &str) -> Option<String> {
     // Tag characters spell out text that only a model reads.
-    let untag = |c: char| match u32::from(c) {
-        code @ 0xe0020..=0xe007e => char::from_u32(code - 0xe0000),
-        _ if c == '’' => Some('\''),
+    let untag = |c: char| match c {
+        '\u{e0020}'..='\u{e007e}' => char::from_u32(u32::from(c) - 0xe0000),
+        '’' => Some('\''),
         _ => (c.is_whitespace() || !is_hidden(c)).then_some(c),
     };
     let plain = text

@@ -21,10 +21,8 @@ pub struct Chain(pub(super) Vec<Provenance>);
 impl Chain {
     pub fn ending_in(store: &Store, last: Provenance) -> Result<Self> {
         let mut chain = vec![last];
-        while let Some(parent) = chain
-            .last()
-            .and_then(|provenance| provenance.parent)
-            .filter(|_| chain.len() < MAX_STEPS)
+        while chain.len() < MAX_STEPS
+            && let Some(parent) = chain.last().and_then(|provenance| provenance.parent)
         {
             let Some(parent) = store.provenance().get(parent)? else {
                 break;
@@ -144,10 +142,8 @@ impl Story {
         let exists = path.symlink_metadata().is_ok();
         let found = match identify(path) {
             Some(content) => record_of(store, path, &content, |_| false)?,
-            None => store
-                .provenance()
-                .latest_at(path, None)?
-                .filter(|_| !exists),
+            None if exists => None,
+            None => store.provenance().latest_at(path, None)?,
         };
         let Some(last) = found else { return Ok(None) };
         let hash = last.hash.clone();

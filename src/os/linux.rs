@@ -54,7 +54,7 @@ pub fn clone_file(original: &File, copy: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// Has all that was written to the file system of `folder` reach the disk. None where there is no such call.
+/// Flushes the whole file system that holds `folder`. None where there is no such call.
 pub fn sync_file_system(folder: &File) -> Option<io::Result<()>> {
     Some(rustix::fs::syncfs(folder).map_err(Into::into))
 }

@@ -1,4 +1,4 @@
-//! File content, named by its hash. It is compressed, unless it came by a move and `gc` has not yet seen it.
+//! File content, named by its hash. It is compressed, unless it was moved or cloned here and `gc` has not yet seen it.
 
 use std::collections::HashSet;
 use std::ffi::OsStr;
@@ -319,7 +319,10 @@ impl Blobs {
         {
             return synced;
         }
-        ids.iter().try_for_each(|id| self.sync(id))
+        for id in ids {
+            self.sync(id)?;
+        }
+        Ok(())
     }
 
     /// The first bytes of a blob, unchecked. Empty if it cannot be read.

@@ -14,13 +14,13 @@ pub const IF_UNUSABLE: &str =
     "check its owner and free space, or set XDG_DATA_HOME to keep a new store elsewhere";
 pub const IF_DAMAGED: &str = "chiton leaves it as it is, and `chiton verify` may say where; restore that folder from a backup, or move it aside to start afresh";
 
-pub struct Database {
+pub struct Db {
     connection: Mutex<Connection>,
     /// The store's folder, for error messages.
     folder: PathBuf,
 }
 
-impl Database {
+impl Db {
     pub fn new(connection: Connection, folder: &Path) -> Self {
         Self {
             connection: Mutex::new(connection),

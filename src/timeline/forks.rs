@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::database::{Database, from_json, path_at, to_json};
+use super::database::{Db, from_json, path_at, to_json};
 use crate::error::Result;
 use crate::event::FilePath;
 
@@ -16,7 +16,7 @@ pub struct Fork {
 }
 
 pub struct ForkTable<'a> {
-    pub(super) db: &'a Database,
+    pub(super) db: &'a Db,
 }
 
 impl ForkTable<'_> {

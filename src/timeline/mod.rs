@@ -46,7 +46,7 @@ pub use sessions::{Claim, SessionInfo};
 pub use verify::{Report, Standing, verify_export, verify_store};
 
 use self::baselines::BaselineTable;
-use self::database::{Database, IF_DAMAGED, IF_UNUSABLE, explain};
+use self::database::{Db, IF_DAMAGED, IF_UNUSABLE, explain};
 use self::forks::ForkTable;
 use self::notices::NoticeTable;
 use self::open_writes::OpenWriteTable;
@@ -67,7 +67,7 @@ const RECOVERY: &str = "run/recovery";
 
 pub struct Store {
     folder: PathBuf,
-    db: Database,
+    db: Db,
     key: chain::Key,
     wal: Arc<wal::Wal>,
     pub blobs: Blobs,
@@ -110,7 +110,7 @@ impl Store {
         }
         let store = Self {
             folder: folder.into(),
-            db: Database::new(db, folder),
+            db: Db::new(db, folder),
             key,
             wal: wal::Wal::new(folder.join("timeline.db-wal")),
             blobs,
@@ -182,7 +182,9 @@ impl Store {
 
     /// The sessions in which a write or a restore is under way, or was when they died.
     pub fn unfinished_sessions(&self) -> Result<HashSet<SessionId>> {
-        let query = "SELECT session FROM restores UNION SELECT DISTINCT session FROM open_writes UNION SELECT session FROM scanning";
+        let query = "SELECT session FROM restores
+            UNION SELECT DISTINCT session FROM open_writes
+            UNION SELECT session FROM scanning";
         let mut sessions: HashSet<SessionId> = self.db.with(|db| {
             db.prepare(query)?
                 .query_map([], |row| row.get(0).map(SessionId))?
@@ -192,7 +194,7 @@ impl Store {
         Ok(sessions)
     }
 
-    /// Has what was committed so far outlast a power cut.
+    /// Makes what was committed so far outlast a power cut.
     pub fn sync(&self) -> Result<()> {
         self.wal.sync().context("cannot sync the store")
     }

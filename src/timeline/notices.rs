@@ -2,7 +2,7 @@
 
 use rusqlite::{Row, params};
 
-use super::database::{Database, path_at};
+use super::database::{Db, path_at};
 use crate::error::Result;
 use crate::event::{FilePath, SessionId};
 
@@ -14,7 +14,7 @@ pub struct Notice {
 }
 
 pub struct NoticeTable<'a> {
-    pub(super) db: &'a Database,
+    pub(super) db: &'a Db,
 }
 
 impl NoticeTable<'_> {

@@ -5,7 +5,7 @@ use std::path::Path;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::database::{Database, from_json, path_at};
+use super::database::{Db, from_json, path_at};
 use crate::error::Result;
 use crate::event::FilePath;
 
@@ -21,7 +21,7 @@ pub struct Pin {
 }
 
 pub struct PinTable<'a> {
-    pub(super) db: &'a Database,
+    pub(super) db: &'a Db,
 }
 
 impl PinTable<'_> {

@@ -8,7 +8,7 @@ use jiff::{SignedDuration, Timestamp};
 use rusqlite::{Connection, OptionalExtension, Row, params};
 use serde::{Deserialize, Serialize};
 
-use super::database::{Database, damaged, from_json, path_at, to_json};
+use super::database::{Db, damaged, from_json, path_at, to_json};
 use crate::error::Result;
 use crate::event::{BlobId, CallId, ContentId, FilePath, SessionId};
 
@@ -104,7 +104,7 @@ fn author_id(db: &Connection, author: &Author) -> rusqlite::Result<i64> {
 }
 
 pub struct ProvenanceTable<'a> {
-    pub(super) db: &'a Database,
+    pub(super) db: &'a Db,
 }
 
 impl ProvenanceTable<'_> {
@@ -153,12 +153,18 @@ impl ProvenanceTable<'_> {
         &self,
         files: impl Iterator<Item = (&'a Path, u64)>,
     ) -> Result<Vec<bool>> {
+        const QUERY: &str = "
+            SELECT 1 FROM writings WHERE path = ?
+            UNION ALL SELECT 1 FROM writings INDEXED BY planted WHERE size = ? AND planted_in IS NOT NULL";
         self.db.with(|db| {
             let tx = db.transaction()?;
-            let mut is_tracked = tx.prepare_cached(
-                "SELECT 1 FROM writings WHERE path = ? UNION ALL SELECT 1 FROM writings INDEXED BY planted WHERE size = ? AND planted_in IS NOT NULL",
-            )?;
-            files.map(|(path, size)| is_tracked.exists(params![FilePath::from(path).encode(), size.cast_signed()])).collect()
+            let mut is_tracked = tx.prepare_cached(QUERY)?;
+            let mut answers = Vec::new();
+            for (path, size) in files {
+                let values = params![FilePath::from(path).encode(), size.cast_signed()];
+                answers.push(is_tracked.exists(values)?);
+            }
+            Ok(answers)
         })
     }
 
@@ -234,6 +240,11 @@ impl ProvenanceTable<'_> {
             SELECT id, path, EXISTS (SELECT 1 FROM writings newer WHERE newer.path = old.path AND newer.id > old.id)
             FROM writings old WHERE (planted_in IS NULL OR time < ?)
                 AND id NOT IN (SELECT parent FROM writings WHERE parent IS NOT NULL)";
+        const PRUNE_USES: &str =
+            "DELETE FROM uses WHERE time < ? OR path NOT IN (SELECT path FROM writings)";
+        const PRUNE_AUTHORS: &str = "
+            DELETE FROM authors
+            WHERE id NOT IN (SELECT author FROM writings UNION SELECT author FROM uses)";
         let oldest = Timestamp::now()
             .checked_sub(max_age)
             .unwrap_or(Timestamp::MIN)
@@ -250,11 +261,12 @@ impl ProvenanceTable<'_> {
             .collect();
         self.db.transact(|db| {
             for (id, ..) in spent {
-                db.prepare_cached("DELETE FROM writings WHERE id = ?")?.execute([id])?;
+                db.prepare_cached("DELETE FROM writings WHERE id = ?")?
+                    .execute([id])?;
             }
-            db.execute("DELETE FROM uses WHERE time < ? OR path NOT IN (SELECT path FROM writings)", [&oldest])?;
-            db.execute("DELETE FROM authors WHERE id NOT IN (SELECT author FROM writings UNION SELECT author FROM uses)", [])
-                .map(drop)
+            db.execute(PRUNE_USES, [&oldest])?;
+            db.execute(PRUNE_AUTHORS, [])?;
+            Ok(())
         })
     }
 }

@@ -78,9 +78,14 @@ impl Records<'_> {
             "SELECT {COLUMNS} FROM events WHERE kind IN (SELECT value FROM json_each(?)) AND instr(lower(body), lower(?)) ORDER BY rowid"
         );
         self.store.db.with(|db| {
-            db.prepare(&query)?
-                .query_map([&serde_json::json!(kinds).to_string(), text], chain::record)?
-                .try_for_each(|record| record.map(&mut take))
+            let kinds = serde_json::json!(kinds).to_string();
+            for record in db
+                .prepare(&query)?
+                .query_map([&kinds, text], chain::record)?
+            {
+                take(record?);
+            }
+            Ok(())
         })
     }
 }

@@ -2,12 +2,12 @@
 
 use rusqlite::params;
 
-use super::database::Database;
+use super::database::Db;
 use crate::error::Result;
 use crate::event::SessionId;
 
 pub struct ShipmentTable<'a> {
-    pub(super) db: &'a Database,
+    pub(super) db: &'a Db,
 }
 
 impl ShipmentTable<'_> {

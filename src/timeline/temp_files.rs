@@ -1,12 +1,12 @@
 //! The entries of `/tmp` and its like that an agent made and left behind.
 
-use super::database::Database;
+use super::database::Db;
 use crate::error::Result;
 use crate::event::FilePath;
 use crate::os::FileIdentity;
 
 pub struct TempFileTable<'a> {
-    pub(super) db: &'a Database,
+    pub(super) db: &'a Db,
 }
 
 impl TempFileTable<'_> {

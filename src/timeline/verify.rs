@@ -331,12 +331,16 @@ fn read_export(mut lines: impl BufRead) -> Result<BTreeMap<String, Vec<(u64, Val
                 ))
                 .hint("check a file that `chiton export --format jsonl` wrote")
             })?;
-        let unreadable = || serde_json::json!({"hash": record["hash"], "seal": record["seal"]});
-        let stand_in = repeats_a_key(&line, &record).then(unreadable);
-        sessions
-            .entry(session.into())
-            .or_default()
-            .push((seq, stand_in.unwrap_or(record)));
+        let records = sessions.entry(session.into()).or_default();
+        if repeats_a_key(&line, &record) {
+            // Its content cannot be trusted, so the chain must break here.
+            records.push((
+                seq,
+                serde_json::json!({"hash": record["hash"], "seal": record["seal"]}),
+            ));
+        } else {
+            records.push((seq, record));
+        }
     }
     Ok(sessions)
 }

@@ -71,9 +71,12 @@ fn write_patch(
         (None, Some(mode)) => format!("new file mode {mode:o}\n"),
         (Some(mode), None) => format!("deleted file mode {mode:o}\n"),
         (Some(old), Some(new)) if old != new => format!("old mode {old:o}\nnew mode {new:o}\n"),
-        _ if old_content == new_content => return Ok(()),
+
         _ => String::new(),
     };
+    if modes.is_empty() && old_content == new_content {
+        return Ok(());
+    }
     let a = quoted("a/", name);
     let b = quoted("b/", name);
     write!(out, "diff --git {a} {b}\n{modes}")?;

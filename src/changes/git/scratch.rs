@@ -1,5 +1,5 @@
-//! Has git read a repository's objects and tables through a git folder of chiton's own, so that it acts on no
-//! config that an agent may have written.
+//! Runs git on a repository's objects and refs through a temporary git folder, so that it acts on no config
+//! that an agent may have written.
 
 use std::io::{self, Seek, Write};
 use std::path::Path;

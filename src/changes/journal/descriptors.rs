@@ -189,7 +189,7 @@ impl Journal {
             .get(id)
             .is_some_and(|file| file.tally.has_extra_close(true))
         {
-            // Another descriptor would hide that one close too many has been heard.
+            // Another descriptor would hide that there has been one close too many.
             self.search_if_worth_it(&[id]);
         }
     }
@@ -269,7 +269,7 @@ impl Journal {
             self.read_open(id, path);
         }
         let cost = began.elapsed();
-        // Whoever wrote during the read either still has the file open, or has been heard closing it.
+        // Whoever wrote during the read either still has the file open, or inotify has reported its close.
         let has_writer = self.open.writers_of(id) == Writers::Some;
         self.read_events();
         let may_have_readers = self.open.may_have_readers(id);

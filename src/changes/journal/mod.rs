@@ -287,7 +287,7 @@ impl Journal {
         }
     }
 
-    /// Has the store list the entry's old state, from which a crash is recovered.
+    /// Puts the entry's old state in the store's open writes, from which a crash is recovered.
     fn save_open_write(&mut self, path: &Path, must_sync: bool) -> Result<(), SaveError> {
         let Some(entry) = self.entries.get_mut(path.as_os_str()) else {
             return Ok(());

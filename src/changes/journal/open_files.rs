@@ -29,7 +29,7 @@ const CLOSE_TAKES: Duration = Duration::from_millis(20);
 const SEARCH_EVERY: Duration = Duration::from_millis(200);
 /// A writer that no search has found by then belongs to another user.
 const SEARCH_FOR: Duration = Duration::from_secs(2);
-/// With no watch a second writer goes unheard, so a file that stays open for longer counts as shared.
+/// With no watch a second writer goes unnoticed, so a file that stays open for longer counts as shared.
 const UNWATCHED_FOR: Duration = Duration::from_secs(1);
 const MAX_HASHED_BYTES: u64 = 4 << 20;
 /// In each round of upkeep.
@@ -272,7 +272,7 @@ impl OpenFiles {
         changed
     }
 
-    /// Whoever wrote a file while events were being dropped went unheard.
+    /// Whoever wrote a file while events were being dropped went unnoticed.
     fn note_overflow(&mut self) {
         for (id, file) in &mut self.files {
             file.tally.add_event(FileEvent::Overflow);
@@ -438,7 +438,7 @@ impl OpenFile {
         let is_agents_alone =
             !self.is_shared && !self.tally.has_strangers() && !self.tally.may_be_done();
         if is_at_rest && !is_known && is_agents_alone {
-            // An event that is yet to be heard could be a stranger's.
+            // An event that is yet to be read could be a stranger's.
             let hash = self.hash().filter(|_| watches.is_quiet());
             self.agents_content = hash.map(|hash| (now, hash));
         }

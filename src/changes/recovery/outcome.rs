@@ -59,7 +59,8 @@ pub fn outcome_of(
             .is_none_or(|blob| snapshotter.blobs.reuse(blob))
     };
     let old = note.state();
-    if note.pending.is_none() && matches!(note.progress, WriteState::Left(_)) && is_stored(old) {
+    let is_closed = matches!(note.progress, WriteState::Left(_));
+    if note.pending.is_none() && is_closed && is_stored(old) {
         return outcome(old.clone(), true);
     }
     let (mut now, version) = read(&note.path, old, snapshotter);
@@ -69,23 +70,26 @@ pub fn outcome_of(
             .pending
             .as_ref()
             .is_some_and(|effect| could_leave(effect, old, &now, notes));
-    match &note.progress {
-        WriteState::Open {
-            file,
-            mode: agents_mode,
-            tally,
-            ..
-        } if version.is_some_and(|now| now.file == *file) => {
-            if let FileState::File { mode, .. } = &mut now
-                && note.pending != Some(Effect::Metadata)
-            {
-                *mode = *mode & 0o7000 | agents_mode & 0o777;
-            }
-            outcome(now, !is_late && !tally.has_extra_close(false))
+    if let WriteState::Open {
+        file,
+        mode: agents_mode,
+        tally,
+        ..
+    } = &note.progress
+        && version.is_some_and(|now| now.file == *file)
+    {
+        if let FileState::File { mode, .. } = &mut now
+            && note.pending != Some(Effect::Metadata)
+        {
+            *mode = *mode & 0o7000 | agents_mode & 0o777;
         }
-        _ if is_pending_result => outcome(now, true),
-        WriteState::Left(_) if now == *old || is_stored(old) => outcome(old.clone(), true),
-        _ => outcome(now, false),
+        outcome(now, !is_late && !tally.has_extra_close(false))
+    } else if is_pending_result {
+        outcome(now, true)
+    } else if is_closed && (now == *old || is_stored(old)) {
+        outcome(old.clone(), true)
+    } else {
+        outcome(now, false)
     }
 }
 

@@ -282,16 +282,15 @@ impl History<'_> {
         let staying = planner.proposal.check_folders();
 
         if restore.hunks.is_none() {
-            let (left, taken): (Vec<&_>, Vec<&_>) = selection.taken.iter().partition(|write| {
-                staying.contains(&write.change.path.0) && !planner.git.is_internal(write.change)
-            });
-            restore.writes = taken.iter().map(|write| write.seq).collect();
-            restore.left = selection
-                .left
-                .iter()
-                .chain(left)
-                .map(|write| write.seq)
-                .collect();
+            restore.left = selection.left.iter().map(|write| write.seq).collect();
+            for write in &selection.taken {
+                if staying.contains(&write.change.path.0) && !planner.git.is_internal(write.change)
+                {
+                    restore.left.push(write.seq);
+                } else {
+                    restore.writes.push(write.seq);
+                }
+            }
         }
         Ok(restore)
     }

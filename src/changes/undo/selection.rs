@@ -111,20 +111,7 @@ pub fn select<'a>(
                 .any(|path| change.path.starts_with(&path.0) || is_way_to(path))
     };
     // What a scan found between calls is more likely the user's, and goes only if it is named.
-    let is_between = |event: &&Event| {
-        matches!(
-            event.body,
-            Body::Uncertain {
-                between_calls: true,
-                ..
-            }
-        )
-    };
-    let spared: HashSet<_> = events
-        .iter()
-        .filter(is_between)
-        .filter_map(|event| event.call)
-        .collect();
+    let spared = found_between_calls(events);
     writes.retain(|write| {
         let is_named = criteria.calls == Calls::One(write.call) || !paths.is_empty();
         is_wanted(write.change) && (is_named || !spared.contains(&write.call))
@@ -150,6 +137,23 @@ pub fn select<'a>(
     Ok(set_shared_aside(events, range, writes, &paths, blobs))
 }
 
+/// The calls that stand for what a scan found while no call was running.
+fn found_between_calls(events: &[Event]) -> HashSet<CallId> {
+    events
+        .iter()
+        .filter(|event| {
+            matches!(
+                event.body,
+                Body::Uncertain {
+                    between_calls: true,
+                    ..
+                }
+            )
+        })
+        .filter_map(|event| event.call)
+        .collect()
+}
+
 /// To name one file of a database, or of git's history, is to name them all.
 fn with_their_groups(paths: &[FilePath], writes: &[CallWrite], blobs: &Blobs) -> Vec<FilePath> {
     if paths.is_empty() {
@@ -173,10 +177,12 @@ fn with_their_groups(paths: &[FilePath], writes: &[CallWrite], blobs: &Blobs) ->
 /// The latest call that has changed a file, or 0.
 fn latest_call(events: &[Event], writes: &[CallWrite], paths: &[FilePath]) -> CallId {
     // What one undo has left is no reason to pick the same call again, unless it is asked for.
-    let left = undo_stack(events)
-        .into_iter()
-        .flat_map(|(_, restore)| &restore.left);
-    let left: HashSet<_> = left.filter(|_| paths.is_empty()).collect();
+    let mut left = HashSet::<u64>::new();
+    if paths.is_empty() {
+        for (_, restore) in undo_stack(events) {
+            left.extend(&restore.left);
+        }
+    }
     let mut by_call = BTreeMap::<_, Vec<_>>::new();
     for write in writes.iter().filter(|write| !left.contains(&write.seq)) {
         by_call.entry(write.call).or_default().push(write.change);
