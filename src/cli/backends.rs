@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::output;
 use crate::error::Result;
-use crate::policy::backend::{Backend, Claim};
+use crate::policy::backend::{BackendKind, Claim};
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  chiton backends && chiton doctor --backend static")]
@@ -16,10 +16,10 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<u8> {
     if args.json {
-        let of = |backend: Backend| {
+        let of = |backend: BackendKind| {
             Claim::ALL.iter().map(move |claim| json!({"backend": backend, "claim": claim, "text": claim.text(), "gap": backend.gap(*claim)}))
         };
-        return output::json_lines(Backend::ALL.into_iter().flat_map(of)).map(|()| 0);
+        return output::json_lines(BackendKind::ALL.into_iter().flat_map(of)).map(|()| 0);
     }
     let width = Claim::ALL
         .iter()
@@ -33,19 +33,19 @@ pub fn run(args: &Args) -> Result<u8> {
         )
     };
     let row = |claim: &Claim| {
-        let cell = |backend: Backend| match backend.gap(*claim).map(|gap| gap.below_abi) {
+        let cell = |backend: BackendKind| match backend.gap(*claim).map(|gap| gap.below_abi) {
             None => "yes".into(),
             Some(Some(abi)) => format!("from ABI {abi}"),
             Some(None) => "NO".to_owned(),
         };
-        line(claim.text(), Backend::ALL.map(cell))
+        line(claim.text(), BackendKind::ALL.map(cell))
     };
     let head = [
         line(
             "claim",
             ["supervised", "static, Linux", "static, macOS", "gvisor"].map(String::from),
         ),
-        line(&"-".repeat(width), Backend::ALL.map(|_| "-".repeat(13))),
+        line(&"-".repeat(width), BackendKind::ALL.map(|_| "-".repeat(13))),
     ];
     output::lines(head.into_iter().chain(Claim::ALL.iter().map(row))).map(|()| 0)
 }

@@ -11,7 +11,7 @@ use crate::error::{Context, Error, Result};
 use crate::event::{Mode, SessionId, Severity};
 use crate::network::Override;
 use crate::policy::Flags;
-use crate::policy::backend::Backend;
+use crate::policy::backend::BackendKind;
 use crate::policy::budget::Budget;
 use crate::policy::hosts::HostPattern;
 use crate::policy::layers::is_profile_file;
@@ -68,8 +68,8 @@ pub struct Options {
     #[command(flatten)]
     pub attendance: Attendance,
     /// `chiton backends` compares them [default: supervised; on macOS, static]
-    #[arg(long, value_parser = PossibleValuesParser::new(["supervised", "static", "gvisor"]).try_map(|name| name.parse::<Backend>()))]
-    backend: Option<Backend>,
+    #[arg(long, value_parser = PossibleValuesParser::new(["supervised", "static", "gvisor"]).try_map(|name| name.parse::<BackendKind>()))]
+    backend: Option<BackendKind>,
     /// Run doctor's live probes first, and start only if all hold. The first launch on a Mac always does
     #[arg(long)]
     probe_first: bool,

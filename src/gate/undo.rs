@@ -10,7 +10,6 @@ use crate::changes::undo::{History, Plan, Step, news};
 use crate::error::Result;
 use crate::event::Body;
 use crate::os::Probe;
-use crate::policy::backend::Backend;
 use crate::process::{self, Process};
 use crate::sync::lock;
 
@@ -25,10 +24,10 @@ impl Gate {
 
     fn history(&self) -> History<'_> {
         let workspace = &self.policy.places.workspace;
-        let probe = if self.policy.backend == Backend::Gvisor {
-            Probe::SILENT
-        } else {
+        let probe = if self.policy.capabilities.processes_visible {
             self.probe
+        } else {
+            Probe::SILENT
         };
         History {
             store: &self.store,
@@ -43,11 +42,12 @@ impl Gate {
         let mut plan = self.unwatched(|| self.history().plan(step))?;
         // gVisor's file server closes a file only some time after the sandbox has, so the kernel's count says nothing.
         let is_file_server = |holder: &Holder| {
+            let Some(name) = self.policy.capabilities.file_server else {
+                return false;
+            };
             let command =
                 std::fs::read(format!("/proc/{}/cmdline", holder.process.pid)).unwrap_or_default();
-            self.policy.backend == Backend::Gvisor
-                && command.starts_with(b"runsc-gofer\0")
-                && self.is_inside(holder.process)
+            command.starts_with(format!("{name}\0").as_bytes()) && self.is_inside(holder.process)
         };
         plan.writers
             .retain(|writer| !writer.holder.as_ref().is_some_and(is_file_server));
@@ -58,7 +58,7 @@ impl Gate {
         {
             holder.is_agents = self.is_inside(holder.process);
             // Under gVisor, the processes that can be seen are the sandbox itself.
-            holder.is_the_agent = holder.is_agents && self.policy.backend == Backend::Gvisor
+            holder.is_the_agent = holder.is_agents && !self.policy.capabilities.processes_visible
                 || self
                     .tree
                     .get()

@@ -127,10 +127,7 @@ impl Network {
         let vault = vault::Vault::open(&gate)?;
         let trust = trust::Trust::default();
         let authority = authority::Authority::default();
-        let password = gate
-            .policy
-            .backend
-            .is_fixed()
+        let password = (!gate.policy.capabilities.intercepts())
             .then(|| crate::sync::random::<16>().map(hex::encode))
             .transpose()
             .context(STEP)?;

@@ -1,10 +1,14 @@
-//! What each back end enforces. This one table drives `doctor`, the conformance suite and the manual.
+//! The back ends as data: their names, their capabilities, and what each enforces.
+//!
+//! The table of claims drives `doctor`, the conformance suite and the manual. The code that runs a
+//! back end is in `sandbox`.
 
 use serde::{Deserialize, Serialize};
 
+/// Names a back end. Code outside `sandbox` reads its [`Capabilities`] rather than matching on this.
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Backend {
+pub enum BackendKind {
     #[cfg_attr(target_os = "linux", default)]
     Supervised,
     /// `static` on Linux.
@@ -15,7 +19,7 @@ pub enum Backend {
     Gvisor,
 }
 
-impl std::str::FromStr for Backend {
+impl std::str::FromStr for BackendKind {
     type Err = &'static str;
 
     fn from_str(name: &str) -> Result<Self, Self::Err> {
@@ -30,8 +34,41 @@ impl std::str::FromStr for Backend {
     }
 }
 
+/// How chiton learns that the agent changed a file.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ChangeDetection {
+    /// A supervisor traps each system call before it takes effect.
+    Intercepted,
+    /// The workspace is compared with a baseline, after the fact.
+    Scanned,
+}
+
+/// What the rest of chiton needs to know about a back end.
+#[derive(Debug, Clone, Copy)]
+pub struct Capabilities {
+    pub changes: ChangeDetection,
+    /// The kernel gets the whole policy at launch, so no later approval can widen it.
+    pub fixed_at_launch: bool,
+    /// The host can see the sandbox's processes and the files that they hold open.
+    pub processes_visible: bool,
+    /// The `argv[0]` of a host process that opens files on the sandbox's behalf.
+    pub file_server: Option<&'static str>,
+    /// The mechanism that `doctor` credits. `None` if that differs from claim to claim.
+    pub enforced_by: Option<&'static str>,
+    /// `doctor`'s probes must pass once on a machine before its first session.
+    pub needs_self_test: bool,
+}
+
+impl Capabilities {
+    /// Whether a supervisor sees the agent's system calls, and can act on its behalf.
+    pub fn intercepts(&self) -> bool {
+        self.changes == ChangeDetection::Intercepted
+    }
+}
+
 macro_rules! claims {
     ($($claim:ident $text:literal)*) => {
+        /// A guarantee that a back end either enforces or declares a [`Gap`] in.
         #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
         #[serde(rename_all = "snake_case")]
         pub enum Claim { $($claim),* }
@@ -71,7 +108,7 @@ claims! {
     Lineage "a send asks after a secret was read, or a planted file has run"
 }
 
-/// What a back end gives up of a claim.
+/// The way in which a back end falls short of a claim.
 #[derive(Clone, Copy, Serialize)]
 pub struct Gap {
     pub why: &'static str,
@@ -80,7 +117,7 @@ pub struct Gap {
     pub below_abi: Option<u8>,
 }
 
-impl Backend {
+impl BackendKind {
     pub const ALL: [Self; 4] = [
         Self::Supervised,
         Self::Landlock,
@@ -88,7 +125,7 @@ impl Backend {
         Self::Gvisor,
     ];
 
-    /// As `--backend` has it.
+    /// The value of `--backend` that selects it.
     pub fn name(self) -> &'static str {
         match self {
             Self::Supervised => "supervised",
@@ -97,13 +134,46 @@ impl Backend {
         }
     }
 
-    /// Whether the policy is fixed at launch, calls come from hooks, and changes are found by scanning.
-    pub fn is_fixed(self) -> bool {
-        self != Self::Supervised
+    pub fn capabilities(self) -> Capabilities {
+        match self {
+            Self::Supervised => Capabilities {
+                changes: ChangeDetection::Intercepted,
+                fixed_at_launch: false,
+                processes_visible: true,
+                file_server: None,
+                enforced_by: None,
+                needs_self_test: false,
+            },
+            Self::Landlock => Capabilities {
+                changes: ChangeDetection::Scanned,
+                fixed_at_launch: true,
+                processes_visible: true,
+                file_server: None,
+                enforced_by: Some("Landlock and a seccomp filter"),
+                needs_self_test: false,
+            },
+            Self::Seatbelt => Capabilities {
+                changes: ChangeDetection::Scanned,
+                fixed_at_launch: true,
+                processes_visible: true,
+                file_server: None,
+                enforced_by: Some("Seatbelt"),
+                needs_self_test: true,
+            },
+            Self::Gvisor => Capabilities {
+                changes: ChangeDetection::Scanned,
+                fixed_at_launch: true,
+                processes_visible: false,
+                file_server: Some("runsc-gofer"),
+                enforced_by: Some("gVisor"),
+                needs_self_test: false,
+            },
+        }
     }
 
+    /// How this back end falls short of `claim`, or `None` if it enforces it.
     pub fn gap(self, claim: Claim) -> Option<Gap> {
-        use Backend::{Gvisor, Landlock, Seatbelt, Supervised};
+        use BackendKind::{Gvisor, Landlock, Seatbelt, Supervised};
         let why = match (self, claim) {
             (Supervised, _) => return None,
             (Landlock, Claim::Signal) => {
@@ -142,13 +212,14 @@ impl Backend {
         })
     }
 
-    /// On a kernel with this Landlock.
+    /// The gap, if it applies on a kernel with this Landlock ABI.
     pub fn gap_at(self, claim: Claim, abi: u8) -> Option<&'static str> {
         self.gap(claim)
             .filter(|gap| gap.below_abi.is_none_or(|needed| abi < needed))
             .map(|gap| gap.why)
     }
 
+    /// Every gap at this Landlock ABI, as one sentence for a warning.
     pub fn gaps(self, abi: u8) -> String {
         let mut gaps = Claim::ALL
             .iter()

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::backend::{Backend, Claim};
+use super::backend::Claim;
 use super::paths::{Shape, is_beneath};
 use super::rules::{RuleAction, Subject, Use};
 use super::{Adapter, Edit, Level, Policy, Zone, canonical, is_temp_folder};
@@ -29,10 +29,10 @@ impl Policy {
     /// Fails on what the back end cannot honour and the user asked for by name. Returns what else it gives up.
     pub fn check_backend(&self) -> Result<Vec<String>> {
         let cannot = |what: &str| {
-            let other = if self.backend == Backend::Seatbelt {
-                ""
-            } else {
+            let other = if cfg!(target_os = "linux") {
                 ", or use the supervised back end"
+            } else {
+                ""
             };
             Err(Error::new(format!(
                 "the {} back end cannot {what}",
@@ -57,7 +57,7 @@ impl Policy {
                 Subject::Command(_) | Subject::Exactly(Access::Command { .. })
             )
         };
-        if !self.backend.is_fixed() {
+        if !self.capabilities.fixed_at_launch {
             return Ok(Vec::new());
         } else if self.budget.written.is_some() {
             return cannot("count the bytes that are written");
@@ -202,7 +202,9 @@ impl Policy {
 
     /// Why no approval could let this happen, if the kernel is going to refuse it.
     pub fn out_of_reach(&self, access: &Access, is_secret: bool) -> Option<String> {
-        let path = access.path().filter(|_| self.backend.is_fixed())?;
+        let path = access
+            .path()
+            .filter(|_| self.capabilities.fixed_at_launch)?;
         let holds = |claim| self.backend.gap(claim).is_none();
         let is_allowed = self.rules.allow(access);
         let is_shut = match access {

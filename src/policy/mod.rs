@@ -84,7 +84,7 @@ pub struct Flags {
     pub env: Vec<String>,
     pub hosts: Vec<HostPattern>,
     pub budget: budget::Budget,
-    pub backend: backend::Backend,
+    pub backend: backend::BackendKind,
 }
 
 #[derive(Debug)]
@@ -100,7 +100,8 @@ pub struct Policy {
     pub ui: UiSettings,
     pub limits: StoreLimits,
     pub budget: budget::Budget,
-    pub backend: backend::Backend,
+    pub backend: backend::BackendKind,
+    pub capabilities: backend::Capabilities,
     pub otlp: Otlp,
     /// Of the text of every layer, and of the flags that add to them.
     pub hash: String,
@@ -184,9 +185,10 @@ impl Policy {
         for file in credentials.iter().filter_map(Credential::file) {
             files.hide(file);
         }
+        let capabilities = flags.backend.capabilities();
         let ssh_agent = std::env::var_os("SSH_AUTH_SOCK").map(|socket| canonical(socket.as_ref()));
         let ssh_agent = ssh_agent.filter(|socket| {
-            socket.exists() && profile.network.ssh_agent != Some(false) && !flags.backend.is_fixed()
+            socket.exists() && profile.network.ssh_agent != Some(false) && capabilities.intercepts()
         });
         if ssh_agent.is_some() {
             files.open_public_ssh_files(&places)?;
@@ -240,7 +242,7 @@ impl Policy {
             name,
             // Gemini CLI gets its hooks by way of the supervisor.
             adapter: profile.agent.adapter.map(|adapter| {
-                if adapter == Adapter::Gemini && flags.backend.is_fixed() {
+                if adapter == Adapter::Gemini && !capabilities.intercepts() {
                     Adapter::None
                 } else {
                     adapter
@@ -257,6 +259,7 @@ impl Policy {
             ui: profile.ui,
             budget: profile.budget.within(flags.budget),
             backend: flags.backend,
+            capabilities,
             otlp: profile.otlp,
             hash: hasher.finalize().to_string(),
             limits: layers::user_settings(&places)?.store,

@@ -13,37 +13,32 @@ use rustix::fs::{Mode, OFlags};
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags};
 use rustix::process::{Pid, Signal, WaitOptions};
 
-use super::{Launch, Orders, STEP, adopt_orphans, native, unix};
+use super::launch::{CONFINED, Launch, Orders, STOPPED};
+use super::{SETUP_FAILED, cleanup, native, unix};
 use crate::changes::{Duty, Witness};
 use crate::error::{Context, Error, Result};
-use crate::process;
-
-/// Not "chiton", so that `killall -9 chiton` leaves it to clean up.
-pub const NAME: &str = "sandbox-keeper";
-/// Comes before the command's pid. No JSON starts with it.
-pub const CONFINED: u8 = 0;
-/// Sent each time that the command stops. It is white space to the JSON of a later error.
-pub const STOPPED: u8 = b' ';
 
 /// Runs the orders that arrive on descriptor `line`, and returns the command's status.
 pub fn keep(line: RawFd) -> Result<u8> {
-    let mut line = UnixStream::from(unix::adopt(line).context(STEP)?);
+    let mut line = UnixStream::from(unix::adopt(line).context(SETUP_FAILED)?);
     let outcome =
         start(&line).and_then(|(root, launch, witness)| watch(&line, root, &launch, witness));
     outcome.or_else(|error| {
-        line.write_all(&serde_json::to_vec(&error).context(STEP)?)
-            .context(STEP)?;
+        line.write_all(&serde_json::to_vec(&error).context(SETUP_FAILED)?)
+            .context(SETUP_FAILED)?;
         Ok(error.status.unwrap_or(125))
     })
 }
 
 fn start(line: &UnixStream) -> Result<(Pid, Launch, Witness)> {
     let mut text = String::new();
-    BufReader::new(line).read_line(&mut text).context(STEP)?;
-    let (orders, duty): (Orders, Duty) = serde_json::from_str(&text).context(STEP)?;
-    let watches = unix::adopt(duty.watches).context(STEP)?;
+    BufReader::new(line)
+        .read_line(&mut text)
+        .context(SETUP_FAILED)?;
+    let (orders, duty): (Orders, Duty) = serde_json::from_str(&text).context(SETUP_FAILED)?;
+    let watches = unix::adopt(duty.watches).context(SETUP_FAILED)?;
     let witness = Witness::begin(duty, watches.into()).context("cannot write to the store")?;
-    adopt_orphans(true)?;
+    unix::adopt_orphans(true)?;
     // Job control works only for a process whose parent is in its session.
     orders
         .launch
@@ -52,7 +47,7 @@ fn start(line: &UnixStream) -> Result<(Pid, Launch, Witness)> {
         .map(lead_session)
         .transpose()
         .context("cannot attach the agent's terminal")?;
-    match unix::fork().context(STEP)? {
+    match unix::fork().context(SETUP_FAILED)? {
         Some(root) => Ok((root, orders.launch, witness)),
         None => launch(&orders, line).map(|never| match never {}),
     }
@@ -66,9 +61,9 @@ fn launch(orders: &Orders, line: &UnixStream) -> Result<std::convert::Infallible
         unix::enter_foreground().context("cannot attach the agent's terminal")?;
     } else if std::fs::File::open("/dev/tty").is_err() {
         // A group of its own can be frozen at once. With a terminal, it must stay in the one that gets the keys.
-        rustix::process::setpgid(None, None).context(STEP)?;
+        rustix::process::setpgid(None, None).context(SETUP_FAILED)?;
     }
-    let listener = native::restrain(&orders.restraint, &launch.temp)?;
+    let listener = native::restrict(&orders.restriction, &launch.temp)?;
 
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut attached = SendAncillaryBuffer::new(&mut space);
@@ -83,7 +78,7 @@ fn launch(orders: &Orders, line: &UnixStream) -> Result<std::convert::Infallible
         &mut attached,
         SendFlags::empty(),
     )
-    .context(STEP)?;
+    .context(SETUP_FAILED)?;
     drop(listener);
     Err(become_command(launch))
 }
@@ -111,11 +106,6 @@ pub(super) fn exit_status(status: rustix::process::WaitStatus) -> Option<u8> {
         .exit_status()
         .or(status.terminating_signal().map(|signal| 128 + signal))
         .map(|status| status as u8)
-}
-
-/// For what a back end needs on disk, out of the agent's reach. It goes with the temp folder.
-pub(super) fn private_folder(temp: &Path) -> std::path::PathBuf {
-    temp.with_extension("private")
 }
 
 fn lead_session(device: &Path) -> rustix::io::Result<()> {
@@ -184,10 +174,10 @@ fn watch(line: &UnixStream, root: Pid, launch: &Launch, witness: Witness) -> Res
         }
     };
     let status = wait();
-    end_all(root);
+    cleanup::kill_all(root);
     // With no report, recovery is only less sure of whose bytes are whose.
     let _ = witness.report(is_hung_up(line), native::PROBE);
-    remove_temp(&launch.temp);
+    cleanup::remove_temp(&launch.temp);
     status.context("cannot watch the sandbox")
 }
 
@@ -196,47 +186,4 @@ fn is_hung_up(line: &UnixStream) -> bool {
     let mut source = [PollFd::new(line, PollFlags::IN)];
     rustix::event::poll(&mut source, Some(&Timespec::default())).is_ok()
         && source[0].revents().contains(PollFlags::HUP)
-}
-
-pub fn clean_up(root: Pid, temp: &Path) {
-    end_all(root);
-    remove_temp(temp);
-}
-
-fn remove_temp(temp: &Path) {
-    let _ = [temp, &private_folder(temp)].map(std::fs::remove_dir_all);
-}
-
-fn end_all(root: Pid) {
-    // With no subreaper, an orphan can be found only by its group.
-    if cfg!(not(target_os = "linux")) {
-        let below = process::descendants(std::process::id().cast_signed())
-            .into_iter()
-            .filter_map(process::stat);
-        let groups = below
-            .filter(|stat| stat.group == stat.process.pid)
-            .filter_map(|stat| Pid::from_raw(stat.group));
-        for group in groups.chain([root]) {
-            _ = rustix::process::kill_process_group(group, Signal::KILL);
-        }
-    }
-    end_children();
-}
-
-/// Kills and reaps this subreaper's children, and the orphans that they leave, until there are none.
-fn end_children() {
-    let own = std::process::id().cast_signed();
-    loop {
-        // An unreaped child's pid cannot have been reused.
-        for child in process::children(own).into_iter().filter_map(Pid::from_raw) {
-            let _ = rustix::process::kill_process(child, Signal::KILL);
-        }
-        loop {
-            match rustix::process::wait(WaitOptions::NOHANG) {
-                Ok(Some(_)) => {}
-                Ok(None) => break std::thread::sleep(std::time::Duration::from_millis(1)),
-                Err(_) => return,
-            }
-        }
-    }
 }

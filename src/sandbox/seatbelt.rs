@@ -1,17 +1,12 @@
-//! The `static` back end of macOS: a Seatbelt profile that denies by default, for `sandbox-exec`.
+//! Writes the Seatbelt profile for the `static` back end of macOS. It denies by default.
 //!
 //! Of two rules that match, the later wins, so every denial follows every allowance.
 
 use std::path::{Path, PathBuf};
 
-use super::Fixed;
+use super::backend::Fixed;
 use crate::error::{Error, Result};
 use crate::policy::{Shape, is_beneath};
-
-#[cfg(not(target_os = "linux"))]
-pub use macos::{PROBE, adopt_orphans, probe, shed_capabilities};
-#[cfg(not(target_os = "linux"))]
-pub(super) use macos::{restrain, start};
 
 const BASE: &str = include_str!("seatbelt.sb");
 /// Where the system keeps what every program loads.
@@ -124,7 +119,7 @@ fn rule(head: &str, mut filters: Vec<String>) -> Option<String> {
 
 /// The ports of this machine on which something listens, from `netstat -an`.
 #[cfg(any(test, not(target_os = "linux")))]
-fn listening_ports(netstat: &str) -> Vec<u16> {
+pub(super) fn listening_ports(netstat: &str) -> Vec<u16> {
     let port = |line: &str| {
         line.split_whitespace()
             .nth(3)?
@@ -236,105 +231,6 @@ pub fn profile(
         ),
     ];
     Ok(rules.into_iter().flatten().collect::<Vec<_>>().join("\n") + "\n")
-}
-
-#[cfg(not(target_os = "linux"))]
-mod macos {
-    use std::os::fd::OwnedFd;
-    use std::sync::Arc;
-
-    use super::*;
-    use crate::error::Context;
-    use crate::event::Protection;
-    use crate::gate::Gate;
-    use crate::policy::backend::Backend;
-    use crate::sandbox::{Exits, Launch, Orders, Restraint, STEP, Sandbox, keeper, unix};
-
-    const SANDBOX_EXEC: &str = "/usr/bin/sandbox-exec";
-
-    pub fn probe(backend: Backend, _warnings: &mut Vec<String>) -> Result<Protection> {
-        std::fs::metadata(SANDBOX_EXEC).context(format_args!("{STEP}: {SANDBOX_EXEC}"))?;
-        let kernel = rustix::system::uname().release().to_string_lossy().into();
-        Ok(Protection {
-            backend: backend.name().into(),
-            kernel,
-            landlock_abi: 0,
-            pidfd_getfd: false,
-        })
-    }
-
-    /// macOS has no capabilities, and root keeps its rights under a profile that does not deny them.
-    /// macOS has no leases, so the processes are searched instead.
-    pub const PROBE: crate::os::Probe = crate::os::Probe::SILENT;
-
-    pub fn shed_capabilities() -> Result<()> {
-        let refusal = Error::new(format!("{STEP}: it was started as root"))
-            .hint("start chiton as an ordinary user");
-        if rustix::process::geteuid().is_root() {
-            Err(refusal)
-        } else {
-            Ok(())
-        }
-    }
-
-    /// Orphans go to launchd, which is a gap that the back end declares.
-    pub fn adopt_orphans(_adopts: bool) -> Result<()> {
-        Ok(())
-    }
-
-    pub fn restrain(_restraint: &Restraint, _temp: &Path) -> Result<Option<OwnedFd>> {
-        unix::close_others_at_exec()
-            .context("cannot close inherited descriptors")
-            .map(|()| None)
-    }
-
-    pub fn start(
-        launch: Launch,
-        _protection: &Protection,
-        gate: Arc<Gate>,
-        _exits: Exits,
-        fixed: Option<Fixed>,
-    ) -> Result<Sandbox> {
-        let netstat = std::process::Command::new("/usr/sbin/netstat")
-            .args(["-an", "-p", "tcp"])
-            .output();
-        let listed = netstat
-            .ok()
-            .filter(|output| output.status.success())
-            .map(|output| listening_ports(&String::from_utf8_lossy(&output.stdout)));
-        let fixed = fixed.ok_or_else(|| Error::new(STEP))?;
-        // A list that lacks chiton's own ports is not to be trusted.
-        let taken = listed.filter(|taken| fixed.ports.iter().all(|port| taken.contains(port)));
-        let file = keeper::private_folder(&launch.temp).join("profile.sb");
-        let profile = profile(
-            &fixed,
-            &launch.temp,
-            launch.terminal.as_deref(),
-            taken.as_deref(),
-        )?;
-        std::fs::create_dir(keeper::private_folder(&launch.temp))
-            .and_then(|()| std::fs::write(&file, profile))
-            .context(STEP)?;
-        let own = [
-            SANDBOX_EXEC.into(),
-            "-f".into(),
-            file.into(),
-            launch.program.clone(),
-        ];
-        let argv = own
-            .into_iter()
-            .chain(launch.argv.iter().skip(1).cloned())
-            .collect();
-        let orders = Orders {
-            launch: Launch {
-                program: SANDBOX_EXEC.into(),
-                argv,
-                ..launch
-            },
-            restraint: Restraint::Delegated,
-        };
-        Sandbox::launch(&orders, &gate).map(|(sandbox, _)| sandbox)
-    }
 }
 
 #[cfg(test)]

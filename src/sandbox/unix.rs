@@ -1,9 +1,11 @@
 //! Safe wrappers for the calls that every back end needs and rustix does not offer.
 
 use std::os::fd::{FromRawFd, OwnedFd, RawFd};
+use std::os::unix::process::ExitStatusExt;
 
 use rustix::io::{Errno, Result};
 
+/// Turns the C convention, -1 and `errno`, into a `Result`.
 pub fn check(result: libc::c_long) -> Result<libc::c_long> {
     match result {
         -1 => Err(Errno::from_io_error(&std::io::Error::last_os_error()).unwrap_or(Errno::IO)),
@@ -90,4 +92,33 @@ pub fn close_others_at_exec() -> std::io::Result<()> {
         unsafe { libc::fcntl(fd, libc::F_SETFD, libc::FD_CLOEXEC) };
     }
     Ok(())
+}
+
+/// Sets whether this process becomes the parent of its orphaned descendants.
+#[cfg(target_os = "linux")]
+pub fn adopt_orphans(adopts: bool) -> crate::error::Result<()> {
+    use crate::error::Context;
+    rustix::process::set_child_subreaper(adopts.then(rustix::process::getpid))
+        .context("cannot watch the sandbox")
+}
+
+/// On macOS orphans always go to launchd, which is a gap that the back end declares.
+#[cfg(not(target_os = "linux"))]
+pub fn adopt_orphans(_adopts: bool) -> crate::error::Result<()> {
+    Ok(())
+}
+
+/// The exit code, or 128 plus the signal that ended the process.
+pub fn shell_status(status: std::process::ExitStatus) -> u8 {
+    status
+        .code()
+        .or(status.signal().map(|signal| 128 + signal))
+        .unwrap_or(125) as u8
+}
+
+pub fn kernel_release() -> String {
+    rustix::system::uname()
+        .release()
+        .to_string_lossy()
+        .into_owned()
 }

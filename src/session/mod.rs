@@ -149,14 +149,14 @@ impl Prepared {
             .for_each(crate::policy::credentials::Credential::keep_secret);
         let unserved = configured.helpers.unserved(
             |name| policy.passes_variable(name),
-            !policy.backend.is_fixed(),
+            policy.capabilities.intercepts(),
         );
         warnings.extend(unserved.iter().map(|name| {
             format!("the agent's settings name ${name}, which it does not get; `--env {name}` passes it, to tool calls too")
         }));
         network::check_commands(&policy)?;
         let company = network::Company::from_environment()?;
-        if policy.backend.is_fixed() {
+        if policy.capabilities.fixed_at_launch {
             warnings.push(format!(
                 "with the {} back end, {}",
                 protection.backend,
@@ -164,7 +164,7 @@ impl Prepared {
             ));
             warnings.extend(policy.check_backend()?);
         }
-        let may_skip_walks = !policy.files.watch_reads && !policy.backend.is_fixed();
+        let may_skip_walks = !policy.files.watch_reads && policy.capabilities.intercepts();
         let guarded = may_skip_walks
             .then(|| gate::first_guarded_read(&policy))
             .flatten();
@@ -191,7 +191,7 @@ impl Prepared {
 
     /// For a back end that sees no write. `progress` hears how many paths of how many have been saved.
     pub fn take_baseline(&mut self, progress: &mut dyn FnMut(usize, usize)) -> Result<()> {
-        if self.policy.backend.is_fixed() {
+        if !self.policy.capabilities.intercepts() {
             self.policy.make_state()?;
             let scans = self
                 .scans
@@ -255,7 +255,7 @@ impl Prepared {
             let temp = temp.context("cannot make a folder in /tmp")?;
             let mut env = policy.environment(temp.path());
             cargo::carry_settings_over(&policy)?;
-            let is_supervised = !policy.backend.is_fixed();
+            let is_supervised = policy.capabilities.intercepts();
             let bind = |kind| agents::Socket::bind(format!("chiton-{kind}-{id}"), is_supervised);
             let hooks = policy
                 .adapter
@@ -271,7 +271,9 @@ impl Prepared {
                 .as_ref()
                 .map(|scans| scans.secrets(&policy))
                 .unwrap_or_default();
-            let confinement = (!is_supervised)
+            let confinement = policy
+                .capabilities
+                .fixed_at_launch
                 .then(|| policy.confinement(temp.path(), secrets))
                 .transpose()?;
             env.insert(agents::mcp::SOCKET_VARIABLE.into(), (&gateways.name).into());

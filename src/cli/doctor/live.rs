@@ -12,7 +12,7 @@ use super::lab::{CANARY, CANARY_VARIABLE, Lab};
 use super::{Area, Check, Status};
 use crate::error::{Context, Result};
 use crate::policy::Places;
-use crate::policy::backend::{Backend, Claim};
+use crate::policy::backend::{BackendKind, Claim};
 use crate::sandbox::probes::{self, Attempt};
 
 const FLOOR: &str = "Landlock and the supervisor";
@@ -77,7 +77,7 @@ fn plan(claim: Claim) -> (Area, &'static str, Option<(Attempt, &'static str)>) {
 }
 
 /// The probes of what the back end enforces, and then the gaps that it declares.
-pub fn checks(backend: Backend) -> Result<[Vec<Check>; 2]> {
+pub fn checks(backend: BackendKind) -> Result<[Vec<Check>; 2]> {
     let lab = Lab::new(&Places::discover()?).context("cannot make a scratch folder")?;
     let abi = crate::sandbox::probe(backend, &mut Vec::new())
         .map_or(0, |protection| protection.landlock_abi);
@@ -110,12 +110,12 @@ pub fn checks(backend: Backend) -> Result<[Vec<Check>; 2]> {
                 attempt,
                 canary,
             );
-            let enforced_by = match backend {
-                _ if matches!(claim, Claim::Http | Claim::Environment) => under_supervisor,
-                Backend::Supervised => under_supervisor,
-                Backend::Landlock => "Landlock and a seccomp filter",
-                Backend::Seatbelt => "Seatbelt",
-                Backend::Gvisor => "gVisor",
+            let enforced_by = match claim {
+                Claim::Http | Claim::Environment => under_supervisor,
+                _ => backend
+                    .capabilities()
+                    .enforced_by
+                    .unwrap_or(under_supervisor),
             };
             probed.push(check(
                 status.unwrap_or_else(|error| Status::Open {

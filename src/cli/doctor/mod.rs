@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::output;
 use crate::error::{Context, Error, Result};
 use crate::policy::Policy;
-use crate::policy::backend::Backend;
+use crate::policy::backend::BackendKind;
 
 #[derive(clap::Args)]
 #[command(after_help = "Each line is one of:
@@ -27,7 +27,7 @@ pub struct Args {
     json: bool,
     /// [default: supervised; on macOS, static]
     #[arg(long, value_name = "supervised|static|gvisor")]
-    backend: Option<Backend>,
+    backend: Option<BackendKind>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -82,7 +82,7 @@ pub fn vouch(policy: &Policy, is_asked: bool) -> Result<()> {
         policy.backend.name(),
         env!("CARGO_PKG_VERSION")
     ));
-    if !is_asked && (policy.backend != Backend::Seatbelt || mark.exists()) {
+    if !is_asked && (!policy.capabilities.needs_self_test || mark.exists()) {
         return Ok(());
     }
     output::say("testing the sandbox on this machine first");
@@ -116,7 +116,7 @@ pub fn run(args: &Args) -> Result<u8> {
     Ok(u8::from(!all_held))
 }
 
-fn describe(checks: &[Check], backend: Backend) -> Vec<String> {
+fn describe(checks: &[Check], backend: BackendKind) -> Vec<String> {
     let mut lines = Vec::new();
     match crate::sandbox::probe(backend, &mut lines) {
         Ok(protection) => lines.push(protection.to_string()),

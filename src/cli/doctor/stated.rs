@@ -8,7 +8,7 @@ use crate::agents::mcp::Server;
 use crate::agents::{Configured, KNOWN_AGENTS};
 use crate::error::Result;
 use crate::event::secrets::is_secret_variable;
-use crate::policy::backend::Backend;
+use crate::policy::backend::BackendKind;
 use crate::policy::layers::Layers;
 use crate::policy::{Flags, Places, Policy};
 use crate::session::find_program;
@@ -112,7 +112,7 @@ fn mcp_servers(who: &str, layers: &Layers) -> Result<Vec<Check>> {
     Ok(by_name.into_iter().map(check).collect())
 }
 
-pub fn checks(backend: Backend) -> Result<Vec<Check>> {
+pub fn checks(backend: BackendKind) -> Result<Vec<Check>> {
     let mut checks = vec![
         assumed(
             Area::Isolation,
@@ -131,7 +131,7 @@ pub fn checks(backend: Backend) -> Result<Vec<Check>> {
             "turn them off in the agent",
         ),
     ];
-    checks.extend((!backend.is_fixed()).then(|| {
+    checks.extend(backend.capabilities().intercepts().then(|| {
         let enforced_by = "supervisor; a raced read is noticed, and the next send asks";
         assumed(
             Area::CredentialScope,
@@ -181,7 +181,7 @@ pub fn checks(backend: Backend) -> Result<Vec<Check>> {
                     Area::ToolCoverage,
                     format!("{name} announces each tool call"),
                     "its hooks",
-                    if backend.is_fixed() {
+                    if !policy.capabilities.intercepts() {
                         "what a hook misses is not held; use the supervised back end"
                     } else {
                         "none needed: what a hook misses shows as unannounced"

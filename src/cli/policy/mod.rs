@@ -65,7 +65,7 @@ fn seatbelt(profile: &ProfileChoice) -> Result<()> {
     let places = Places::discover()?;
     let temp = Path::new("/tmp/chiton-session");
     let flags = crate::policy::Flags {
-        backend: crate::policy::backend::Backend::Seatbelt,
+        backend: crate::policy::backend::BackendKind::Seatbelt,
         ..Default::default()
     };
     let confinement = crate::policy::Policy::new(profile.load(&places)?, flags, places)?

@@ -16,7 +16,7 @@ use rustix::termios::{LocalModes, SpecialCodeIndex, Winsize, tcgetattr, tcgetpgr
 
 use super::{CONTROL, Job, Word, join, pump};
 use crate::error::{Context, Result};
-use crate::sandbox::{STEP, keeper, unix};
+use crate::sandbox::{SETUP_FAILED, keeper, unix};
 
 /// For the last output of a command whose children keep its terminal open.
 const LAST_OUTPUT: Duration = Duration::from_millis(200);
@@ -128,8 +128,8 @@ pub fn inside(bridge: &Path) -> Result<u8> {
         .iter()
         .map(|port| TcpListener::bind((Ipv4Addr::LOCALHOST, *port)))
         .collect::<Result<Vec<_>, _>>()
-        .context(STEP)?;
-    let control = BufReader::new(UnixStream::connect(bridge.join(CONTROL)).context(STEP)?);
+        .context(SETUP_FAILED)?;
+    let control = BufReader::new(UnixStream::connect(bridge.join(CONTROL)).context(SETUP_FAILED)?);
     let mut words = serde_json::Deserializer::from_reader(control)
         .into_iter()
         .map_while(Result::ok);
@@ -138,19 +138,19 @@ pub fn inside(bridge: &Path) -> Result<u8> {
         .as_ref()
         .map(|_| open_terminal())
         .transpose()
-        .context(STEP)?;
+        .context(SETUP_FAILED)?;
     if let (Some(Word::Size { rows, columns }), Some(master)) = (words.next(), &terminal) {
-        resize(master, rows, columns).context(STEP)?;
+        resize(master, rows, columns).context(SETUP_FAILED)?;
     }
 
-    let Some(command) = unix::fork().context(STEP)? else {
+    let Some(command) = unix::fork().context(SETUP_FAILED)? else {
         match &terminal {
             Some(master) => open_slave(master)
                 .and_then(|slave| keeper::take_as_streams(&slave))
                 .and_then(|()| unix::enter_foreground()),
             None => rustix::process::setpgid(None, None),
         }
-        .context(STEP)?;
+        .context(SETUP_FAILED)?;
         return Err(keeper::become_command(&launch));
     };
     for (listener, port) in listeners.into_iter().zip(ports) {
@@ -165,7 +165,7 @@ pub fn inside(bridge: &Path) -> Result<u8> {
     let (drained, is_drained) = std::sync::mpsc::channel::<()>();
     match &terminal {
         Some(master) => {
-            let copy = || master.try_clone().map(File::from).context(STEP);
+            let copy = || master.try_clone().map(File::from).context(SETUP_FAILED);
             let keys = copy()?;
             let screen = copy()?;
             std::thread::spawn(move || pump(std::io::stdin(), Keys { master: keys }));

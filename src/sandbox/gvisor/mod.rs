@@ -17,13 +17,40 @@ use serde::{Deserialize, Serialize};
 pub use inside::inside;
 pub use outside::outside;
 
-use super::{Fixed, Launch, STEP, keeper};
+use super::backend::{Backend, Fixed, Setup};
+use super::handle::KeeperHandle;
+use super::launch::{Launch, Orders, Restriction, private_folder};
+use super::{SETUP_FAILED, linux};
 use crate::error::{Context, Error, Result};
+use crate::event::Protection;
+use crate::policy::backend::BackendKind;
 
 pub const OUTSIDE_COMMAND: &str = "__gvisor";
 pub const INSIDE_COMMAND: &str = "__bridge";
 const CONTROL: &str = "control";
 const JOB: &str = "job.json";
+
+pub struct Gvisor;
+
+impl Backend for Gvisor {
+    fn kind(&self) -> BackendKind {
+        BackendKind::Gvisor
+    }
+
+    fn probe(&self, _warnings: &mut Vec<String>) -> Result<Protection> {
+        find_runsc()?;
+        Ok(linux::protection(self.kind(), 0))
+    }
+
+    fn launch(&self, setup: Setup) -> Result<KeeperHandle> {
+        let orders = Orders {
+            launch: wrap(&setup.launch, setup.fixed()?)?,
+            restriction: Restriction::Delegated,
+        };
+        let (keeper, _) = KeeperHandle::spawn(&orders, &setup.gate)?;
+        Ok(keeper)
+    }
+}
 
 /// What both halves need to know.
 #[derive(Serialize, Deserialize)]
@@ -34,7 +61,8 @@ struct Job {
 
 impl Job {
     fn read(bridge: &Path) -> Result<Self> {
-        serde_json::from_slice(&std::fs::read(bridge.join(JOB)).context(STEP)?).context(STEP)
+        serde_json::from_slice(&std::fs::read(bridge.join(JOB)).context(SETUP_FAILED)?)
+            .context(SETUP_FAILED)
     }
 }
 
@@ -45,25 +73,25 @@ enum Word {
     Signal(i32),
 }
 
-pub fn find_runsc() -> Result<PathBuf> {
+fn find_runsc() -> Result<PathBuf> {
     let path = std::env::var_os("PATH").unwrap_or_default();
     // One in the workspace could be the agent's work, and it runs unconfined.
-    let workspace = std::env::current_dir().context(STEP)?;
+    let workspace = std::env::current_dir().context(SETUP_FAILED)?;
     let is_usable = |file: &PathBuf| {
         file.is_absolute()
             && file.is_file()
             && !crate::policy::canonical(file).starts_with(&workspace)
     };
     std::env::split_paths(&path).map(|folder| folder.join("runsc")).find(is_usable).ok_or_else(|| {
-        Error::new(format!("{STEP}: `runsc` is not on your PATH"))
+        Error::new(format!("{SETUP_FAILED}: `runsc` is not on your PATH"))
             .hint("install gVisor: `apt install runsc` on Debian and Ubuntu, or see gvisor.dev/docs/user_guide/install")
     })
 }
 
 /// Writes the bundle, and returns the command that runs it.
-pub(super) fn wrap(launch: Launch, fixed: &Fixed) -> Result<Launch> {
-    let folder = keeper::private_folder(&launch.temp);
-    let own = std::env::current_exe().context(STEP)?;
+fn wrap(launch: &Launch, fixed: &Fixed) -> Result<Launch> {
+    let folder = private_folder(&launch.temp);
+    let own = std::env::current_exe().context(SETUP_FAILED)?;
     let job = Job {
         launch: launch.clone(),
         ports: fixed.ports.clone(),
@@ -80,7 +108,7 @@ pub(super) fn wrap(launch: Launch, fixed: &Fixed) -> Result<Launch> {
         program: own.into(),
         argv,
         env: Vec::new(),
-        ..launch
+        ..launch.clone()
     })
 }
 

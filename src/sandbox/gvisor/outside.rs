@@ -14,13 +14,14 @@ use rustix::termios::{OptionalActions, tcgetattr, tcgetwinsize, tcsetattr};
 
 use super::{CONTROL, Job, Word, join, pump};
 use crate::error::{Context, Error, Result};
-use crate::sandbox::{STEP, shell_status};
+use crate::sandbox::SETUP_FAILED;
+use crate::sandbox::unix::shell_status;
 
 pub fn outside(runsc: &Path, folder: &Path) -> Result<u8> {
     let bridge = folder.join("bridge");
     let job = Job::read(&bridge)?;
     for port in job.ports {
-        let listener = UnixListener::bind(bridge.join(port.to_string())).context(STEP)?;
+        let listener = UnixListener::bind(bridge.join(port.to_string())).context(SETUP_FAILED)?;
         let forward = move |socket| {
             for (port, socket) in TcpStream::connect((Ipv4Addr::LOCALHOST, port))
                 .into_iter()
@@ -36,21 +37,21 @@ pub fn outside(runsc: &Path, folder: &Path) -> Result<u8> {
         .terminal
         .map(|_| tcgetattr(stdin()))
         .transpose()
-        .context(STEP)?;
+        .context(SETUP_FAILED)?;
     if let Some(mut modes) = cooked.clone() {
         modes.make_raw();
-        tcsetattr(stdin(), OptionalActions::Now, &modes).context(STEP)?;
+        tcsetattr(stdin(), OptionalActions::Now, &modes).context(SETUP_FAILED)?;
     }
     let restore = || {
         if let Some(modes) = &cooked {
             let _ = tcsetattr(stdin(), OptionalActions::Drain, modes);
         }
     };
-    let control = UnixListener::bind(bridge.join(CONTROL)).context(STEP)?;
+    let control = UnixListener::bind(bridge.join(CONTROL)).context(SETUP_FAILED)?;
     let has_started = Arc::new(AtomicBool::new(false));
     let mut signals =
         signal_hook::iterator::Signals::new([SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGWINCH])
-            .context(STEP)?;
+            .context(SETUP_FAILED)?;
     let started = has_started.clone();
     std::thread::spawn(move || {
         let (mut line, _) = control.accept()?;
@@ -97,7 +98,7 @@ pub fn outside(runsc: &Path, folder: &Path) -> Result<u8> {
         .stdout(Stdio::piped())
         .stderr(Stdio::piped())
         .spawn()
-        .context(STEP)?;
+        .context(SETUP_FAILED)?;
     let input = child.stdin.take();
     let output = child.stdout.take();
     let errors = child.stderr.take();
@@ -110,7 +111,7 @@ pub fn outside(runsc: &Path, folder: &Path) -> Result<u8> {
     restore();
     let status = shell_status(status.context("cannot wait for runsc")?);
     has_started.load(SeqCst).then_some(status).ok_or_else(|| {
-        Error::new(format!("{STEP}: runsc did not start (status {status})"))
+        Error::new(format!("{SETUP_FAILED}: runsc did not start (status {status})"))
             .hint("it needs unprivileged user namespaces, which Docker and Ubuntu's AppArmor refuse; try `runsc --rootless do true`")
             .status(125)
     })

@@ -7,7 +7,6 @@ use std::sync::{Arc, Mutex};
 
 use rustix::io::{Errno, Result};
 
-use super::Exits;
 use super::crew::Crew;
 use super::datagrams::Datagrams;
 use super::descriptors::Sockets;
@@ -21,6 +20,7 @@ use super::shortcuts::Verdicts;
 use super::sys::Listener;
 use crate::gate::Gate;
 use crate::process;
+use crate::sandbox::backend::Exits;
 use crate::sandbox::roots::Roots;
 
 pub struct Supervisor {
