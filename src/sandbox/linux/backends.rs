@@ -4,9 +4,10 @@ use rustix::io::Errno;
 use rustix::process::Pid;
 
 use super::kernel::{self, FILTERS_PORTS};
-use super::open::Inherited;
+use super::streams::Inherited;
 use super::supervisor::Supervisor;
 use super::sys;
+use super::workers::WorkerPool;
 use crate::error::{Error, Result};
 use crate::event::Protection;
 use crate::policy::backend::BackendKind;
@@ -61,7 +62,7 @@ impl Backend for Supervised {
         rustix::process::umask(rustix::fs::Mode::empty());
         let listener = listener.ok_or_else(|| Error::new(SETUP_FAILED))?;
         let keeper_pid = keeper.process.id().cast_signed();
-        Supervisor::start(
+        let supervisor = Supervisor::new(
             listener,
             gate,
             roots,
@@ -70,6 +71,7 @@ impl Backend for Supervised {
             exits,
             protection.pidfd_getfd,
         );
+        WorkerPool::start(supervisor);
         Ok(keeper)
     }
 }

@@ -3,11 +3,8 @@
 //! Resolvers check whom they are talking to. So these sockets get numbers from a range in which the
 //! filter traps the calls that could tell, and the supervisor answers as a UDP socket would.
 
-use std::collections::HashMap;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
-
 use std::os::fd::{AsFd, OwnedFd};
-use std::sync::{Mutex, Weak};
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::fs::{AtFlags, OFlags};
@@ -15,7 +12,9 @@ use rustix::io::{Errno, Result};
 use rustix::net::{AddressFamily, RecvFlags, SocketFlags, SocketType};
 
 use super::descriptors::inode;
+use super::object::kind;
 use super::request::{Reply, Request};
+use super::supervisor::UdpSocket;
 use super::sys;
 use crate::event::Access;
 use crate::sync::lock;
@@ -26,7 +25,7 @@ pub const RESERVED_BITS: [u32; 3] = [512, 256, 128];
 const BLOCK: u32 = 1024;
 const MAX_BLOCKS: u32 = 64;
 /// In place of the machine's own, whose search list would make up names that the stub then knows.
-pub const RESOLVER_SETTINGS: &[u8] = b"nameserver 127.0.0.53\n";
+pub const RESOLV_CONF: &[u8] = b"nameserver 127.0.0.53\n";
 const STUB: (Ipv4Addr, u16) = (Ipv4Addr::new(127, 0, 0, 53), DNS_PORT);
 const DNS_PORT: u16 = 53;
 /// musl connects here to learn whether IPv4 works at all.
@@ -37,17 +36,6 @@ const ANSWER_WAIT: Timespec = Timespec {
     tv_sec: 1,
     tv_nsec: 0,
 };
-
-struct Datagram {
-    is_ipv6: bool,
-    peer: Option<SocketAddr>,
-    /// Lives while the stub serves the other end.
-    served: Weak<()>,
-}
-
-/// By inode.
-#[derive(Default)]
-pub struct Datagrams(Mutex<HashMap<u64, Datagram>>);
 
 fn encode(address: SocketAddr) -> Vec<u8> {
     let head = |family: i32| [(family as u16).to_ne_bytes(), address.port().to_be_bytes()].concat();
@@ -65,200 +53,214 @@ fn encode(address: SocketAddr) -> Vec<u8> {
     }
 }
 
-impl Request<'_> {
-    pub fn udp_socket(
-        &self,
-        is_ipv6: bool,
-        flags: SocketFlags,
-        close_on_exec: bool,
-    ) -> Result<Reply> {
-        let (inside, stub) =
-            rustix::net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, flags, None)?;
-        self.sockets.keep(&inside, self.keeper)?;
-        let mut open = lock(&self.datagrams.0);
-        open.retain(|_, datagram| datagram.served.strong_count() > 0);
-        if open.len() == MAX_OPEN {
-            return Err(Errno::NOBUFS);
+pub fn udp_socket(
+    request: &Request,
+    is_ipv6: bool,
+    flags: SocketFlags,
+    close_on_exec: bool,
+) -> Result<Reply> {
+    let (inside, stub) =
+        rustix::net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, flags, None)?;
+    request.sockets.keep(&inside, request.keeper)?;
+    let mut open = lock(&request.udp_sockets);
+    open.retain(|_, datagram| datagram.served.strong_count() > 0);
+    if open.len() == MAX_OPEN {
+        return Err(Errno::NOBUFS);
+    }
+    open.insert(
+        inode(&inside)?,
+        UdpSocket {
+            is_ipv6,
+            peer: None,
+            served: (request.exits.serve_dns)(stub),
+        },
+    );
+    // The kernel hands out the lowest free number, so it is far from a block while one before that is free.
+    let is_free = |fd: &u32| inode_at(request, fd.cast_signed()).is_none();
+    let first: u32 = RESERVED_BITS.iter().sum();
+    let blocks = (0..MAX_BLOCKS)
+        .map(|block| block * BLOCK)
+        .filter(|block| is_free(&(block + first - 16)));
+    let number = blocks
+        .flat_map(|block| block + first..block + BLOCK)
+        .find(is_free);
+    match number.map(|number| {
+        request
+            .listener
+            .inject_at(request.id, inside.as_fd(), Some(number), close_on_exec)
+    }) {
+        Some(Ok(fd)) => Ok(Reply::Value(fd.into())),
+        _ => Ok(Reply::File {
+            file: inside,
+            close_on_exec,
+        }),
+    }
+}
+
+fn inode_at(request: &Request, fd: i32) -> Option<u64> {
+    let stat =
+        rustix::fs::statat(&request.task.folder, format!("fd/{fd}"), AtFlags::empty()).ok()?;
+    Some(if kind(&stat).is_socket() {
+        stat.st_ino
+    } else {
+        0
+    })
+}
+
+fn with_datagram<T>(
+    request: &Request,
+    fd: i32,
+    work: impl FnOnce(&mut UdpSocket) -> T,
+) -> Option<T> {
+    let inode = inode_at(request, fd)?;
+    lock(&request.udp_sockets).get_mut(&inode).map(work)
+}
+
+pub fn is_udp(request: &Request, fd: i32) -> bool {
+    with_datagram(request, fd, |_| ()).is_some()
+}
+
+/// Whatever the address, only the stub hears what is sent. So this is no guard: it says why.
+pub fn aim_udp(request: &Request, fd: i32, address: SocketAddr, sends: bool) -> Result<()> {
+    match address.port() == DNS_PORT || !sends && address == MUSL_PROBE.into() {
+        true => {
+            with_datagram(request, fd, |datagram| datagram.peer = Some(address)).ok_or(Errno::BADF)
         }
-        open.insert(
-            inode(&inside)?,
-            Datagram {
-                is_ipv6,
-                peer: None,
-                served: (self.exits.serve_dns)(stub),
-            },
-        );
-        // The kernel hands out the lowest free number, so it is far from a block while one before that is free.
-        let is_free = |fd: &u32| self.inode_at(fd.cast_signed()).is_none();
-        let first: u32 = RESERVED_BITS.iter().sum();
-        let blocks = (0..MAX_BLOCKS)
-            .map(|block| block * BLOCK)
-            .filter(|block| is_free(&(block + first - 16)));
-        let number = blocks
-            .flat_map(|block| block + first..block + BLOCK)
-            .find(is_free);
-        match number.map(|number| {
-            self.listener
-                .inject_at(self.id, inside.as_fd(), Some(number), close_on_exec)
-        }) {
-            Some(Ok(fd)) => Ok(Reply::Value(fd.into())),
-            _ => Ok(Reply::File {
-                file: inside,
-                close_on_exec,
-            }),
+        // A resolver sorts its results by connecting to each, which is not worth a record.
+        false if !sends => Err(Errno::NETUNREACH),
+        false => Err(block_udp(request, address)),
+    }
+}
+
+pub fn block_udp(request: &Request, address: SocketAddr) -> Errno {
+    let what = format!("use UDP with {}", request.gate.names.host_at(address));
+    request.block(
+        Access::Other { what },
+        "the sandbox carries only TCP and name look-ups",
+    )
+}
+
+/// Options of IP and UDP mean nothing here, and a resolver gives up if one fails.
+pub fn set_option(request: &Request, fd: i32, level: i32) -> Reply {
+    if level != libc::SOL_SOCKET && is_udp(request, fd) {
+        Reply::DONE
+    } else {
+        Reply::Continue
+    }
+}
+
+pub fn own_address(request: &Request, fd: i32, address: u64, length: u64) -> Result<Reply> {
+    const PORT: u16 = 49152;
+    let own = match with_datagram(request, fd, |datagram| datagram.is_ipv6) {
+        Some(true) => (Ipv6Addr::LOCALHOST, PORT).into(),
+        Some(false) => (Ipv4Addr::LOCALHOST, PORT).into(),
+        None => return Ok(Reply::Continue),
+    };
+    give_address(request, own, address, length).map(|()| Reply::DONE)
+}
+
+pub fn peer_address(request: &Request, fd: i32, address: u64, length: u64) -> Result<Reply> {
+    let Some(peer) = with_datagram(request, fd, |datagram| datagram.peer) else {
+        return Ok(Reply::Continue);
+    };
+    give_address(request, peer.ok_or(Errno::NOTCONN)?, address, length).map(|()| Reply::DONE)
+}
+
+fn give_address(request: &Request, given: SocketAddr, address: u64, length: u64) -> Result<()> {
+    if address == 0 {
+        return Ok(());
+    }
+    let raw = encode(given);
+    let room = number::<4>(request, length).map(u32::from_ne_bytes)?;
+    sys::write_memory(
+        request.task.tid,
+        address,
+        &raw[..raw.len().min(room as usize)],
+    )?;
+    sys::write_memory(request.task.tid, length, &(raw.len() as u32).to_ne_bytes())
+}
+
+fn number<const BYTES: usize>(request: &Request, address: u64) -> Result<[u8; BYTES]> {
+    request
+        .bytes(address, BYTES)?
+        .try_into()
+        .or(Err(Errno::FAULT))
+}
+
+pub fn receive_message(request: &Request, fd: i32, header: u64, flags: i32) -> Result<Reply> {
+    use std::mem::offset_of;
+    if !is_udp(request, fd) {
+        return Ok(Reply::Continue);
+    }
+    let field = |offset: usize| header.wrapping_add(offset as u64);
+    let word = |address| number(request, address).map(u64::from_ne_bytes);
+    let pieces = word(field(offset_of!(libc::msghdr, msg_iov)))?;
+    let buffers = (0..word(field(offset_of!(libc::msghdr, msg_iovlen)))?.min(8)).map(|index| {
+        let piece = pieces.wrapping_add(index * size_of::<libc::iovec>() as u64);
+        Ok((word(piece)?, word(piece.wrapping_add(8))?))
+    });
+    let name = (
+        word(field(offset_of!(libc::msghdr, msg_name)))?,
+        field(offset_of!(libc::msghdr, msg_namelen)),
+    );
+    let reply = receive(
+        request,
+        fd,
+        &buffers.collect::<Result<Vec<_>>>()?,
+        flags,
+        name,
+    )?;
+    sys::write_memory(
+        request.task.tid,
+        field(offset_of!(libc::msghdr, msg_controllen)),
+        &[0; 8],
+    )?;
+    sys::write_memory(
+        request.task.tid,
+        field(offset_of!(libc::msghdr, msg_flags)),
+        &[0; 4],
+    )
+    .map(|()| reply)
+}
+
+/// `buffers` have an address and a size each. `sender` is where its address and that one's length go.
+pub fn receive(
+    request: &Request,
+    fd: i32,
+    buffers: &[(u64, u64)],
+    flags: i32,
+    sender: (u64, u64),
+) -> Result<Reply> {
+    let Some(peer) = with_datagram(request, fd, |datagram| datagram.peer) else {
+        return Ok(Reply::Continue);
+    };
+    let Some(socket) = request.sockets.get(&request.task, fd)? else {
+        return Ok(Reply::Continue);
+    };
+    let flags = RecvFlags::from_bits_retain(flags.cast_unsigned());
+    if flags.contains(RecvFlags::ERRQUEUE) {
+        return Err(Errno::AGAIN);
+    }
+    // A longer wait is left to the kernel, where a signal can end it.
+    if !flags.contains(RecvFlags::DONTWAIT) && is_kept_waiting(&socket)? {
+        return Ok(Reply::Continue);
+    }
+    let mut message = [0; MAX_MESSAGE];
+    let (length, _) = rustix::net::recv(
+        &socket,
+        &mut message,
+        flags & RecvFlags::PEEK | RecvFlags::DONTWAIT,
+    )?;
+    let mut rest = &message[..length];
+    for (address, size) in buffers {
+        let piece;
+        (piece, rest) = rest.split_at(rest.len().min(*size as usize));
+        if !piece.is_empty() {
+            sys::write_memory(request.task.tid, *address, piece)?;
         }
     }
-
-    fn inode_at(&self, fd: i32) -> Option<u64> {
-        let stat =
-            rustix::fs::statat(&self.task.folder, format!("fd/{fd}"), AtFlags::empty()).ok()?;
-        Some(if super::resolve::kind(&stat).is_socket() {
-            stat.st_ino
-        } else {
-            0
-        })
-    }
-
-    fn with_datagram<T>(&self, fd: i32, work: impl FnOnce(&mut Datagram) -> T) -> Option<T> {
-        let inode = self.inode_at(fd)?;
-        lock(&self.datagrams.0).get_mut(&inode).map(work)
-    }
-
-    pub fn is_udp(&self, fd: i32) -> bool {
-        self.with_datagram(fd, |_| ()).is_some()
-    }
-
-    /// Whatever the address, only the stub hears what is sent. So this is no guard: it says why.
-    pub fn aim_udp(&self, fd: i32, address: SocketAddr, sends: bool) -> Result<()> {
-        match address.port() == DNS_PORT || !sends && address == MUSL_PROBE.into() {
-            true => self
-                .with_datagram(fd, |datagram| datagram.peer = Some(address))
-                .ok_or(Errno::BADF),
-            // A resolver sorts its results by connecting to each, which is not worth a record.
-            false if !sends => Err(Errno::NETUNREACH),
-            false => Err(self.block_udp(address)),
-        }
-    }
-
-    pub fn block_udp(&self, address: SocketAddr) -> Errno {
-        let what = format!("use UDP with {}", self.gate.names.host_at(address));
-        self.block(
-            Access::Other { what },
-            "the sandbox carries only TCP and name look-ups",
-        )
-    }
-
-    /// Options of IP and UDP mean nothing here, and a resolver gives up if one fails.
-    pub fn set_option(&self, fd: i32, level: i32) -> Reply {
-        if level != libc::SOL_SOCKET && self.is_udp(fd) {
-            Reply::DONE
-        } else {
-            Reply::Continue
-        }
-    }
-
-    pub fn own_address(&self, fd: i32, address: u64, length: u64) -> Result<Reply> {
-        const PORT: u16 = 49152;
-        let own = match self.with_datagram(fd, |datagram| datagram.is_ipv6) {
-            Some(true) => (Ipv6Addr::LOCALHOST, PORT).into(),
-            Some(false) => (Ipv4Addr::LOCALHOST, PORT).into(),
-            None => return Ok(Reply::Continue),
-        };
-        self.give_address(own, address, length)
-            .map(|()| Reply::DONE)
-    }
-
-    pub fn peer_address(&self, fd: i32, address: u64, length: u64) -> Result<Reply> {
-        let Some(peer) = self.with_datagram(fd, |datagram| datagram.peer) else {
-            return Ok(Reply::Continue);
-        };
-        self.give_address(peer.ok_or(Errno::NOTCONN)?, address, length)
-            .map(|()| Reply::DONE)
-    }
-
-    fn give_address(&self, given: SocketAddr, address: u64, length: u64) -> Result<()> {
-        if address == 0 {
-            return Ok(());
-        }
-        let raw = encode(given);
-        let room = self.number::<4>(length).map(u32::from_ne_bytes)?;
-        sys::write_memory(self.task.tid, address, &raw[..raw.len().min(room as usize)])?;
-        sys::write_memory(self.task.tid, length, &(raw.len() as u32).to_ne_bytes())
-    }
-
-    fn number<const BYTES: usize>(&self, address: u64) -> Result<[u8; BYTES]> {
-        self.bytes(address, BYTES)?.try_into().or(Err(Errno::FAULT))
-    }
-
-    pub fn receive_message(&self, fd: i32, header: u64, flags: i32) -> Result<Reply> {
-        use std::mem::offset_of;
-        if !self.is_udp(fd) {
-            return Ok(Reply::Continue);
-        }
-        let field = |offset: usize| header.wrapping_add(offset as u64);
-        let word = |address| self.number(address).map(u64::from_ne_bytes);
-        let pieces = word(field(offset_of!(libc::msghdr, msg_iov)))?;
-        let buffers = (0..word(field(offset_of!(libc::msghdr, msg_iovlen)))?.min(8)).map(|index| {
-            let piece = pieces.wrapping_add(index * size_of::<libc::iovec>() as u64);
-            Ok((word(piece)?, word(piece.wrapping_add(8))?))
-        });
-        let name = (
-            word(field(offset_of!(libc::msghdr, msg_name)))?,
-            field(offset_of!(libc::msghdr, msg_namelen)),
-        );
-        let reply = self.receive(fd, &buffers.collect::<Result<Vec<_>>>()?, flags, name)?;
-        sys::write_memory(
-            self.task.tid,
-            field(offset_of!(libc::msghdr, msg_controllen)),
-            &[0; 8],
-        )?;
-        sys::write_memory(
-            self.task.tid,
-            field(offset_of!(libc::msghdr, msg_flags)),
-            &[0; 4],
-        )
-        .map(|()| reply)
-    }
-
-    /// `buffers` have an address and a size each. `sender` is where its address and that one's length go.
-    pub fn receive(
-        &self,
-        fd: i32,
-        buffers: &[(u64, u64)],
-        flags: i32,
-        sender: (u64, u64),
-    ) -> Result<Reply> {
-        let Some(peer) = self.with_datagram(fd, |datagram| datagram.peer) else {
-            return Ok(Reply::Continue);
-        };
-        let Some(socket) = self.sockets.get(&self.task, fd)? else {
-            return Ok(Reply::Continue);
-        };
-        let flags = RecvFlags::from_bits_retain(flags.cast_unsigned());
-        if flags.contains(RecvFlags::ERRQUEUE) {
-            return Err(Errno::AGAIN);
-        }
-        // A longer wait is left to the kernel, where a signal can end it.
-        if !flags.contains(RecvFlags::DONTWAIT) && is_kept_waiting(&socket)? {
-            return Ok(Reply::Continue);
-        }
-        let mut message = [0; MAX_MESSAGE];
-        let (length, _) = rustix::net::recv(
-            &socket,
-            &mut message,
-            flags & RecvFlags::PEEK | RecvFlags::DONTWAIT,
-        )?;
-        let mut rest = &message[..length];
-        for (address, size) in buffers {
-            let piece;
-            (piece, rest) = rest.split_at(rest.len().min(*size as usize));
-            if !piece.is_empty() {
-                sys::write_memory(self.task.tid, *address, piece)?;
-            }
-        }
-        self.give_address(peer.unwrap_or(STUB.into()), sender.0, sender.1)?;
-        Ok(Reply::Value((length - rest.len()) as i64))
-    }
+    give_address(request, peer.unwrap_or(STUB.into()), sender.0, sender.1)?;
+    Ok(Reply::Value((length - rest.len()) as i64))
 }
 
 fn is_kept_waiting(socket: &OwnedFd) -> Result<bool> {

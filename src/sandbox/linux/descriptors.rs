@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 use rustix::io::{Errno, Result};
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags};
 
-use super::request::Task;
+use super::object::kind;
+use super::task::Task;
 use crate::process::{descendants, numbered_entries};
 use crate::sync::lock;
 
@@ -58,7 +59,7 @@ impl Sockets {
             rustix::fs::AtFlags::empty(),
         )
         .or(Err(Errno::BADF))?;
-        if !super::resolve::kind(&stat).is_socket() {
+        if !kind(&stat).is_socket() {
             return Err(Errno::NOTSOCK);
         }
         lock(kept)

@@ -3,13 +3,17 @@
 use libc::{c_long, sock_filter};
 
 use super::datagrams::RESERVED_BITS;
-use super::floor::{GUARDS_SOCKETS, SCOPES_SIGNALS};
+use super::landlock_rules::{GUARDS_SOCKETS, SCOPES_SIGNALS};
 
 #[cfg(target_arch = "x86_64")]
 const NATIVE_ARCH: u32 = 0xc000_003e;
 #[cfg(target_arch = "aarch64")]
 const NATIVE_ARCH: u32 = 0xc000_00b7;
 
+#[cfg(target_arch = "x86_64")]
+pub const SYS_RENAMEAT: libc::c_long = libc::SYS_renameat;
+#[cfg(target_arch = "aarch64")]
+pub const SYS_RENAMEAT: libc::c_long = 38;
 pub const SYS_FCHMODAT2: c_long = 452;
 /// `mseal`. Later calls, the x32 ABI among them, are unknown here and look absent.
 const LAST_KNOWN_CALL: u32 = 462;
@@ -71,7 +75,7 @@ fn rules(landlock_abi: u8, keeper: u32) -> Vec<Rule> {
         all(&[SYS_fchmod, SYS_fchmodat, SYS_FCHMODAT2, SYS_fchown, SYS_fchownat, SYS_utimensat], TRAP),
         all(&[SYS_setxattr, SYS_lsetxattr, SYS_fsetxattr, SYS_removexattr, SYS_lremovexattr, SYS_fremovexattr], TRAP),
         all(&[SYS_socket, SYS_connect, SYS_bind, SYS_listen, SYS_execve, SYS_execveat, SYS_exit_group], TRAP),
-        all(&[super::entries::SYS_RENAMEAT], TRAP),
+        all(&[SYS_RENAMEAT], TRAP),
         // What would show that a UDP socket is none.
         if_reserved(&[SYS_recvfrom, SYS_recvmsg, SYS_getsockname, SYS_getpeername, SYS_setsockopt]),
         // System V objects are shared by number with the user's other programs.
@@ -164,7 +168,7 @@ fn rules(landlock_abi: u8, keeper: u32) -> Vec<Rule> {
 pub fn program(landlock_abi: u8, keeper: u32, traps_walks: bool) -> Vec<sock_filter> {
     let tests = vec![
         (HasAny(2, libc::O_PATH.cast_unsigned()), ALLOW),
-        (HasAny(2, super::shortcuts::CHANGING.bits()), TRAP),
+        (HasAny(2, super::fast_path::CHANGING.bits()), TRAP),
         (Is(0, libc::AT_FDCWD.cast_unsigned()), TRAP),
     ];
     let walks = (!traps_walks).then_some((libc::SYS_openat, tests, ALLOW));

@@ -3,10 +3,12 @@
 use rustix::fs::{AtFlags, CWD, Gid, Mode, OFlags, Timespec, Timestamps, Uid, XattrFlags};
 use rustix::io::{Errno, Result};
 
-use super::floor::is_free_device;
+use super::landlock_rules::is_free_device;
+use super::object::Object;
+use super::own_files;
 use super::request::{PathAt, Reply, Request};
-use super::resolve::{Object, link_to};
 use crate::gate::Intent;
+use crate::os::link_to;
 use crate::policy::Edit;
 
 const MAX_ATTRIBUTE_NAME: usize = 256;
@@ -38,156 +40,154 @@ pub enum TimeFormat {
     Nanoseconds,
 }
 
-impl Request<'_> {
-    /// For the calls in which a null path stands for the descriptor itself.
-    pub fn path_or_descriptor(&self, flags: i32) -> Result<Subject> {
-        match (self.args[0] as i32, self.args[1]) {
-            (fd, 0) if fd != libc::AT_FDCWD => (flags == 0)
-                .then_some(Subject::Descriptor(fd))
-                .ok_or(Errno::INVAL),
-            (folder, address) => Ok(Subject::Path(self.path_at(folder, address)?, flags)),
-        }
+/// For the calls in which a null path stands for the descriptor itself.
+pub fn path_or_descriptor(request: &Request, flags: i32) -> Result<Subject> {
+    match (request.args[0] as i32, request.args[1]) {
+        (fd, 0) if fd != libc::AT_FDCWD => (flags == 0)
+            .then_some(Subject::Descriptor(fd))
+            .ok_or(Errno::INVAL),
+        (folder, address) => Ok(Subject::Path(request.path_at(folder, address)?, flags)),
     }
+}
 
-    pub fn times(&self, address: u64, format: TimeFormat) -> Result<Change> {
-        let now = Timespec {
-            tv_sec: 0,
-            tv_nsec: rustix::fs::UTIME_NOW,
-        };
-        if address == 0 {
-            return Ok(Change::Times(Timestamps {
-                last_access: now,
-                last_modification: now,
-            }));
-        }
-        let words_each = if format == TimeFormat::Seconds { 1 } else { 2 };
-        let bytes = self.bytes(address, 16 * words_each)?;
-        let words: Vec<i64> = bytes
-            .as_chunks()
-            .0
-            .iter()
-            .map(|word| i64::from_ne_bytes(*word))
-            .collect();
-        let time = |words: &[i64]| {
-            let tv_nsec = match format {
-                TimeFormat::Seconds => 0,
-                TimeFormat::Microseconds if (0..1_000_000).contains(&words[1]) => words[1] * 1000,
-                TimeFormat::Microseconds => return Err(Errno::INVAL),
-                TimeFormat::Nanoseconds => words[1],
-            };
-            Ok(Timespec {
-                tv_sec: words[0],
-                tv_nsec,
-            })
-        };
-        Ok(Change::Times(Timestamps {
-            last_access: time(&words)?,
-            last_modification: time(&words[words_each..])?,
-        }))
+pub fn times(request: &Request, address: u64, format: TimeFormat) -> Result<Change> {
+    let now = Timespec {
+        tv_sec: 0,
+        tv_nsec: rustix::fs::UTIME_NOW,
+    };
+    if address == 0 {
+        return Ok(Change::Times(Timestamps {
+            last_access: now,
+            last_modification: now,
+        }));
     }
-
-    /// `value` is its address, its size and the flags. With none, the attribute is removed.
-    pub fn attribute(&self, name: u64, value: Option<(u64, u64, i32)>) -> Result<Change> {
-        let too_long = |errno| {
-            if errno == Errno::NAMETOOLONG {
-                Errno::RANGE
-            } else {
-                errno
-            }
+    let words_each = if format == TimeFormat::Seconds { 1 } else { 2 };
+    let bytes = request.bytes(address, 16 * words_each)?;
+    let words: Vec<i64> = bytes
+        .as_chunks()
+        .0
+        .iter()
+        .map(|word| i64::from_ne_bytes(*word))
+        .collect();
+    let time = |words: &[i64]| {
+        let tv_nsec = match format {
+            TimeFormat::Seconds => 0,
+            TimeFormat::Microseconds if (0..1_000_000).contains(&words[1]) => words[1] * 1000,
+            TimeFormat::Microseconds => return Err(Errno::INVAL),
+            TimeFormat::Nanoseconds => words[1],
         };
-        let name = self.string(name, MAX_ATTRIBUTE_NAME).map_err(too_long)?;
-        let value = value.map(|(address, size, flags)| {
-            if size > MAX_ATTRIBUTE_VALUE {
-                Err(Errno::TOOBIG)
-            } else {
-                Ok((
-                    self.bytes(address, size as usize)?,
-                    XattrFlags::from_bits_retain(flags.cast_unsigned()),
-                ))
-            }
-        });
-        Ok(Change::Attribute {
-            name,
-            value: value.transpose()?,
+        Ok(Timespec {
+            tv_sec: words[0],
+            tv_nsec,
         })
-    }
+    };
+    Ok(Change::Times(Timestamps {
+        last_access: time(&words)?,
+        last_modification: time(&words[words_each..])?,
+    }))
+}
 
-    fn subject(&self, subject: &Subject) -> Result<Object> {
-        match subject {
-            Subject::Path(_, flags)
-                if flags & !(libc::AT_SYMLINK_NOFOLLOW | libc::AT_EMPTY_PATH) != 0 =>
-            {
-                Err(Errno::INVAL)
-            }
-            Subject::Path(at, flags) => self.object(at, *flags),
-            Subject::Descriptor(fd) => {
-                // The link of an O_PATH descriptor has no permission bits.
-                let link = rustix::fs::statat(
-                    &self.task.folder,
-                    format!("fd/{fd}"),
-                    AtFlags::SYMLINK_NOFOLLOW,
-                );
-                link.ok()
-                    .filter(|link| link.st_mode & 0o777 != 0)
-                    .ok_or(Errno::BADF)?;
-                Object::new(self.descriptor(*fd)?)
-            }
+/// `value` is its address, its size and the flags. With none, the attribute is removed.
+pub fn attribute(request: &Request, name: u64, value: Option<(u64, u64, i32)>) -> Result<Change> {
+    let too_long = |errno| {
+        if errno == Errno::NAMETOOLONG {
+            Errno::RANGE
+        } else {
+            errno
+        }
+    };
+    let name = request.string(name, MAX_ATTRIBUTE_NAME).map_err(too_long)?;
+    let value = value.map(|(address, size, flags)| {
+        if size > MAX_ATTRIBUTE_VALUE {
+            Err(Errno::TOOBIG)
+        } else {
+            Ok((
+                request.bytes(address, size as usize)?,
+                XattrFlags::from_bits_retain(flags.cast_unsigned()),
+            ))
+        }
+    });
+    Ok(Change::Attribute {
+        name,
+        value: value.transpose()?,
+    })
+}
+
+fn resolve_subject(request: &Request, subject: &Subject) -> Result<Object> {
+    match subject {
+        Subject::Path(_, flags)
+            if flags & !(libc::AT_SYMLINK_NOFOLLOW | libc::AT_EMPTY_PATH) != 0 =>
+        {
+            Err(Errno::INVAL)
+        }
+        Subject::Path(at, flags) => request.object(at, *flags),
+        Subject::Descriptor(fd) => {
+            // The link of an O_PATH descriptor has no permission bits.
+            let link = rustix::fs::statat(
+                &request.task.folder,
+                format!("fd/{fd}"),
+                AtFlags::SYMLINK_NOFOLLOW,
+            );
+            link.ok()
+                .filter(|link| link.st_mode & 0o777 != 0)
+                .ok_or(Errno::BADF)?;
+            Object::new(request.descriptor(*fd)?)
         }
     }
+}
 
-    pub fn change(&self, subject: Subject, change: Change) -> Result<Reply> {
-        let is_omitted = |time: &Timespec| time.tv_nsec == rustix::fs::UTIME_OMIT;
-        match &change {
-            Change::Length(..0) => return Err(Errno::INVAL),
-            Change::Times(times)
-                if is_omitted(&times.last_access) && is_omitted(&times.last_modification) =>
-            {
-                return Ok(Reply::DONE);
-            }
-            _ => {}
-        }
-        loop {
-            let tree = self.gate.lock_tree();
-            let object = self.subject(&subject)?;
-            let is_stream = self.inherited.allows(&object.stat, OFlags::WRONLY)
-                || self.is_own_terminal(&object)
-                || self.may_write_in_proc(&object.path)
-                || matches!(change, Change::Times(_)) && is_free_device(object.stat.st_rdev);
-            if is_stream || object.is_anonymous() || object.stat.st_nlink == 0 {
-                return apply(&object, &change).map(|()| Reply::DONE);
-            }
-            let is_foreign = object.stat.st_uid != rustix::process::geteuid().as_raw();
-            let edit = match change {
-                Change::Mode(_) if is_foreign => return Err(Errno::PERM),
-                Change::Length(_) => self
-                    .check_permission(&object.handle, &object.path)
-                    .map(|()| Edit::Content)?,
-                _ if is_foreign => self
-                    .check_permission(&object.handle, &object.path)
-                    .map(|()| Edit::Metadata)
-                    .or(Err(Errno::PERM))?,
-                _ => Edit::Metadata,
-            };
-            if object.is_unlinked && edit == Edit::Content {
-                return Err(Errno::ACCESS);
-            }
-            // Git touches the objects that it shares with other clones, and times are harmless there.
-            let in_place = match change {
-                Change::Mode(mode) => mode & 0o7777 != object.stat.st_mode & 0o7777,
-                Change::Times(_) => !self.gate.policy.files.is_git_object(&object.path),
-                _ => true,
-            };
-            let intent = Intent {
-                in_place,
-                ..Intent::new(&object.path, edit)
-            };
-            let Some(tree) = self.admit(tree, &[intent])? else {
-                continue;
-            };
-            tree.unwatched(|| apply(&object, &change))?;
-            tree.done();
+pub fn change(request: &Request, subject: Subject, change: Change) -> Result<Reply> {
+    let is_omitted = |time: &Timespec| time.tv_nsec == rustix::fs::UTIME_OMIT;
+    match &change {
+        Change::Length(..0) => return Err(Errno::INVAL),
+        Change::Times(times)
+            if is_omitted(&times.last_access) && is_omitted(&times.last_modification) =>
+        {
             return Ok(Reply::DONE);
         }
+        _ => {}
+    }
+    loop {
+        let tree = request.gate.lock_tree();
+        let object = resolve_subject(request, &subject)?;
+        let is_stream = request.inherited.allows(&object.stat, OFlags::WRONLY)
+            || own_files::is_own_terminal(request, &object)
+            || own_files::may_write_in_proc(request, &object.path)
+            || matches!(change, Change::Times(_)) && is_free_device(object.stat.st_rdev);
+        if is_stream || object.is_anonymous() || object.stat.st_nlink == 0 {
+            return apply(&object, &change).map(|()| Reply::DONE);
+        }
+        let is_foreign = object.stat.st_uid != rustix::process::geteuid().as_raw();
+        let edit = match change {
+            Change::Mode(_) if is_foreign => return Err(Errno::PERM),
+            Change::Length(_) => request
+                .check_permission(&object.handle, &object.path)
+                .map(|()| Edit::Content)?,
+            _ if is_foreign => request
+                .check_permission(&object.handle, &object.path)
+                .map(|()| Edit::Metadata)
+                .or(Err(Errno::PERM))?,
+            _ => Edit::Metadata,
+        };
+        if object.is_unlinked && edit == Edit::Content {
+            return Err(Errno::ACCESS);
+        }
+        // Git touches the objects that it shares with other clones, and times are harmless there.
+        let in_place = match change {
+            Change::Mode(mode) => mode & 0o7777 != object.stat.st_mode & 0o7777,
+            Change::Times(_) => !request.gate.policy.files.is_git_object(&object.path),
+            _ => true,
+        };
+        let intent = Intent {
+            in_place,
+            ..Intent::new(&object.path, edit)
+        };
+        let Some(tree) = request.admit(tree, &[intent])? else {
+            continue;
+        };
+        tree.unwatched(|| apply(&object, &change))?;
+        tree.done();
+        return Ok(Reply::DONE);
     }
 }
 

@@ -5,26 +5,32 @@
 //! a filter without traps do everything.
 
 mod backends;
-mod crew;
 mod datagrams;
 mod descriptors;
+mod dispatch;
 mod entries;
 mod exec;
+mod fast_path;
 mod filter;
-mod floor;
+mod git_pointers;
+mod ipc;
 mod kernel;
+mod landlock_rules;
 mod metadata;
-mod neighbours;
+mod object;
 mod open;
-mod pointers;
+mod own_files;
+mod processes;
 mod rename;
 mod request;
 mod resolve;
 mod restrict;
-mod shortcuts;
 mod sockets;
+mod streams;
 mod supervisor;
 mod sys;
+mod task;
+mod workers;
 
 pub use backends::{Landlock, Supervised};
 pub use kernel::protection;

@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{AtFlags, Mode, OFlags, RenameFlags};
 use rustix::io::{Errno, Result};
 
+use super::object::{Entry, Object, is_same_file};
 use super::request::{PathAt, Reply, Request};
-use super::resolve::{Entry, Object, is_same_file};
 use crate::gate::Intent;
 use crate::policy::Edit;
 use crate::policy::document::read_small;
@@ -18,137 +18,132 @@ const MAX_VETTED_BYTES: u64 = 64 << 20;
 /// A larger tree fails with EXDEV, after which `mv` and its like copy it file by file.
 const MAX_MOVED_PATHS: usize = 500_000;
 
-impl Request<'_> {
-    pub fn rename(&self, from: PathAt, to: PathAt, flags: u32) -> Result<Reply> {
-        let flags = RenameFlags::from_bits_retain(flags);
-        if ![
-            RenameFlags::empty(),
-            RenameFlags::NOREPLACE,
-            RenameFlags::EXCHANGE,
-        ]
-        .contains(&flags)
-        {
-            return Err(Errno::INVAL);
+pub fn rename(request: &Request, from: PathAt, to: PathAt, flags: u32) -> Result<Reply> {
+    let flags = RenameFlags::from_bits_retain(flags);
+    if ![
+        RenameFlags::empty(),
+        RenameFlags::NOREPLACE,
+        RenameFlags::EXCHANGE,
+    ]
+    .contains(&flags)
+    {
+        return Err(Errno::INVAL);
+    }
+    // Read once: what was vetted, or shown in an ask, is what gets installed.
+    let mut vetted: Option<Vec<u8>> = None;
+    loop {
+        let tree = request.gate.lock_tree();
+        let source = request.entry(&from)?;
+        let target = request.entry(&to)?;
+        let rename = || {
+            rustix::fs::renameat_with(
+                &source.folder,
+                source.as_written(),
+                &target.folder,
+                target.as_written(),
+                flags,
+            )
+        };
+        if source.is_dots() || target.is_dots() {
+            return rename().map(|()| Reply::DONE);
         }
-        // Read once: what was vetted, or shown in an ask, is what gets installed.
-        let mut vetted: Option<Vec<u8>> = None;
-        loop {
-            let tree = self.gate.lock_tree();
-            let source = self.entry(&from)?;
-            let target = self.entry(&to)?;
-            let rename = || {
-                rustix::fs::renameat_with(
-                    &source.folder,
-                    source.as_written(),
-                    &target.folder,
-                    target.as_written(),
-                    flags,
-                )
-            };
-            if source.is_dots() || target.is_dots() {
+        if rustix::fs::fstat(&source.folder)?.st_dev != rustix::fs::fstat(&target.folder)?.st_dev {
+            return Err(Errno::XDEV);
+        }
+        let moved = Object::new(source.handle()?)?;
+        let replaced = target.stat()?;
+        match replaced {
+            Some(_) if flags == RenameFlags::NOREPLACE => return Err(Errno::EXIST),
+            None if flags == RenameFlags::EXCHANGE => return Err(Errno::NOENT),
+            Some(replaced) if is_same_file(&replaced, &moved.stat) => {
                 return rename().map(|()| Reply::DONE);
             }
-            if rustix::fs::fstat(&source.folder)?.st_dev
-                != rustix::fs::fstat(&target.folder)?.st_dev
-            {
-                return Err(Errno::XDEV);
-            }
-            let moved = Object::new(source.handle()?)?;
-            let replaced = target.stat()?;
-            match replaced {
-                Some(_) if flags == RenameFlags::NOREPLACE => return Err(Errno::EXIST),
-                None if flags == RenameFlags::EXCHANGE => return Err(Errno::NOENT),
-                Some(replaced) if is_same_file(&replaced, &moved.stat) => {
-                    return rename().map(|()| Reply::DONE);
-                }
-                _ => {}
-            }
-            let old_path = source.path()?;
-            let new_path = target.path()?;
-            self.check_permission(&source.folder, &old_path)?;
-            self.check_permission(&target.folder, &new_path)?;
-
-            let is_vetted = moved.kind().is_file()
-                && flags != RenameFlags::EXCHANGE
-                && !source.has_trailing_slash
-                && !target.has_trailing_slash
-                && !self.gate.is_temp(&new_path)
-                && self.gate.policy.files.is_vetted(&new_path);
-            let content = match &mut vetted {
-                _ if !is_vetted => None,
-                Some(content) => Some(&*content),
-                none => Some(&*none.insert(self.gate.unamended(&new_path, read_all(&moved)?))),
-            };
-            let old_content = content
-                .and_then(|_| read_small(&new_path, MAX_VETTED_BYTES).ok())
-                .unwrap_or_default();
-            let mut moves = vec![(old_path.as_path(), new_path.as_path())];
-            moves.extend(
-                (flags == RenameFlags::EXCHANGE)
-                    .then_some((new_path.as_path(), old_path.as_path())),
-            );
-            let intents = match content {
-                Some(new) => arrival(
-                    &old_path,
-                    &new_path,
-                    Edit::Replace {
-                        old: &old_content,
-                        new,
-                    },
-                )
-                .into(),
-                None => self.intents_of(&moves)?,
-            };
-
-            let Some(tree) = self.admit(tree, &intents)? else {
-                continue;
-            };
-            match content {
-                Some(content) => {
-                    install_copy(&target, content, moved.stat.st_mode, flags)?;
-                    if let Err(errno) =
-                        rustix::fs::unlinkat(&source.folder, &source.name, AtFlags::empty())
-                    {
-                        tree.done_but_for(&old_path);
-                        return Err(errno);
-                    }
-                }
-                None => rename()?,
-            }
-            tree.done();
-            return Ok(Reply::DONE);
+            _ => {}
         }
-    }
+        let old_path = source.path()?;
+        let new_path = target.path()?;
+        request.check_permission(&source.folder, &old_path)?;
+        request.check_permission(&target.folder, &new_path)?;
 
-    fn intents_of(&self, moves: &[(&Path, &Path)]) -> Result<Vec<Intent<'static>>> {
-        let mut intents = Vec::new();
-        let mut pending: Vec<(PathBuf, PathBuf)> = moves
-            .iter()
-            .map(|(from, to)| (from.into(), to.into()))
-            .collect();
-        while let Some((from, to)) = pending.pop() {
-            let found = from.symlink_metadata().map_err(|_| Errno::XDEV)?;
-            // The file's other names would stay behind, in a place with other rules.
-            if !found.is_dir() && found.nlink() > 1 && !self.gate.may_link(&from, &to)
-                || intents.len() > 2 * MAX_MOVED_PATHS
-            {
-                return Err(Errno::XDEV);
-            }
-            if found.is_dir() && !(self.gate.is_temp(&from) && self.gate.is_temp(&to)) {
-                for child in from.read_dir().map_err(|_| Errno::XDEV)? {
-                    let name = child.map_err(|_| Errno::XDEV)?.file_name();
-                    pending.push((from.join(&name), to.join(name)));
+        let is_vetted = moved.kind().is_file()
+            && flags != RenameFlags::EXCHANGE
+            && !source.has_trailing_slash
+            && !target.has_trailing_slash
+            && !request.gate.is_temp(&new_path)
+            && request.gate.policy.files.is_vetted(&new_path);
+        let content = match &mut vetted {
+            _ if !is_vetted => None,
+            Some(content) => Some(&*content),
+            none => Some(&*none.insert(request.gate.unamended(&new_path, read_all(&moved)?))),
+        };
+        let old_content = content
+            .and_then(|_| read_small(&new_path, MAX_VETTED_BYTES).ok())
+            .unwrap_or_default();
+        let mut moves = vec![(old_path.as_path(), new_path.as_path())];
+        moves.extend(
+            (flags == RenameFlags::EXCHANGE).then_some((new_path.as_path(), old_path.as_path())),
+        );
+        let intents = match content {
+            Some(new) => arrival(
+                &old_path,
+                &new_path,
+                Edit::Replace {
+                    old: &old_content,
+                    new,
+                },
+            )
+            .into(),
+            None => intents_of(request, &moves)?,
+        };
+
+        let Some(tree) = request.admit(tree, &intents)? else {
+            continue;
+        };
+        match content {
+            Some(content) => {
+                install_copy(&target, content, moved.stat.st_mode, flags)?;
+                if let Err(errno) =
+                    rustix::fs::unlinkat(&source.folder, &source.name, AtFlags::empty())
+                {
+                    tree.done_but_for(&old_path);
+                    return Err(errno);
                 }
             }
-            let edit = match found.file_type() {
-                kind if kind.is_dir() => Edit::Folder,
-                kind if kind.is_symlink() => Edit::Symlink { is_local: false },
-                _ => Edit::Content,
-            };
-            intents.extend(arrival(&from, &to, edit));
+            None => rename()?,
         }
-        Ok(intents)
+        tree.done();
+        return Ok(Reply::DONE);
     }
+}
+
+fn intents_of(request: &Request, moves: &[(&Path, &Path)]) -> Result<Vec<Intent<'static>>> {
+    let mut intents = Vec::new();
+    let mut pending: Vec<(PathBuf, PathBuf)> = moves
+        .iter()
+        .map(|(from, to)| (from.into(), to.into()))
+        .collect();
+    while let Some((from, to)) = pending.pop() {
+        let found = from.symlink_metadata().map_err(|_| Errno::XDEV)?;
+        // The file's other names would stay behind, in a place with other rules.
+        if !found.is_dir() && found.nlink() > 1 && !request.gate.may_link(&from, &to)
+            || intents.len() > 2 * MAX_MOVED_PATHS
+        {
+            return Err(Errno::XDEV);
+        }
+        if found.is_dir() && !(request.gate.is_temp(&from) && request.gate.is_temp(&to)) {
+            for child in from.read_dir().map_err(|_| Errno::XDEV)? {
+                let name = child.map_err(|_| Errno::XDEV)?.file_name();
+                pending.push((from.join(&name), to.join(name)));
+            }
+        }
+        let edit = match found.file_type() {
+            kind if kind.is_dir() => Edit::Folder,
+            kind if kind.is_symlink() => Edit::Symlink { is_local: false },
+            _ => Edit::Content,
+        };
+        intents.extend(arrival(&from, &to, edit));
+    }
+    Ok(intents)
 }
 
 fn arrival<'a>(from: &Path, to: &Path, edit: Edit<'a>) -> [Intent<'a>; 2] {

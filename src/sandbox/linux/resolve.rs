@@ -1,145 +1,17 @@
 //! Resolves a path as the target would, into descriptors. Everything after acts only on those.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
 
-use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags, Stat};
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, Stat};
 use rustix::io::{Errno, Result};
-use rustix::path::DecInt;
 
-use super::request::{PathAt, Request, Task, read_link};
-pub use crate::os::link_to;
+use super::object::{Entry, Found, HANDLE, Object, kind, path_of, proc_owner};
+use super::request::{PathAt, Request};
+use super::task::Task;
 
 const MAX_SYMLINKS: u8 = 40;
-const HANDLE: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
-
-/// Something that exists.
-pub struct Object {
-    pub handle: OwnedFd,
-    pub stat: Stat,
-    /// Canonical. For an unlinked file, where it was; for a pipe or a socket, the kernel's label.
-    pub path: PathBuf,
-    pub is_unlinked: bool,
-}
-
-/// A name in a folder, whether or not anything has it.
-pub struct Entry {
-    pub folder: OwnedFd,
-    pub name: OsString,
-    pub has_trailing_slash: bool,
-}
-
-pub enum Found {
-    Object(Object),
-    Free(Entry),
-}
-
-fn path_of(handle: impl AsFd) -> Result<PathBuf> {
-    static OWN_DESCRIPTORS: LazyLock<Result<OwnedFd>> =
-        LazyLock::new(|| rustix::fs::open("/proc/self/fd", HANDLE, Mode::empty()));
-    match &*OWN_DESCRIPTORS {
-        Ok(folder) => read_link(folder, DecInt::from_fd(&handle)),
-        Err(_) => read_link(CWD, link_to(&handle)),
-    }
-}
-
-pub fn kind(stat: &Stat) -> FileType {
-    FileType::from_raw_mode(stat.st_mode)
-}
-
-pub fn is_same_file(a: &Stat, b: &Stat) -> bool {
-    (a.st_dev, a.st_ino) == (b.st_dev, b.st_ino)
-}
-
-/// The process that a path in `/proc` is about.
-pub fn proc_owner(path: &Path) -> Option<i32> {
-    path.strip_prefix("/proc")
-        .ok()?
-        .iter()
-        .next()?
-        .to_str()?
-        .parse()
-        .ok()
-}
-
-impl Object {
-    pub fn new(handle: OwnedFd) -> Result<Self> {
-        let stat = rustix::fs::fstat(&handle)?;
-        let path = path_of(&handle)?;
-        let former = path.as_os_str().as_bytes().strip_suffix(b" (deleted)");
-        let former = former
-            .filter(|_| !rustix::fs::lstat(&path).is_ok_and(|named| is_same_file(&named, &stat)));
-        let former = former.map(|former| PathBuf::from(OsStr::from_bytes(former)));
-        Ok(Self {
-            handle,
-            stat,
-            is_unlinked: former.is_some(),
-            path: former.unwrap_or(path),
-        })
-    }
-
-    pub fn kind(&self) -> FileType {
-        kind(&self.stat)
-    }
-
-    /// A pipe, a socket or a memfd: only a descriptor inside the sandbox leads to it.
-    pub fn is_anonymous(&self) -> bool {
-        !self.path.is_absolute()
-            || self.is_unlinked && self.path.as_os_str().as_bytes().starts_with(b"/memfd:")
-    }
-
-    pub fn reopen(&self, flags: OFlags) -> Result<OwnedFd> {
-        let flags = flags.difference(OFlags::CREATE | OFlags::EXCL | OFlags::NOFOLLOW)
-            | OFlags::NOCTTY
-            | OFlags::CLOEXEC;
-        rustix::fs::open(link_to(&self.handle), flags, Mode::empty())
-    }
-}
-
-impl Entry {
-    pub fn path(&self) -> Result<PathBuf> {
-        let path = path_of(&self.folder)?.join(&self.name);
-        // No name can be made in a folder that was removed, nor in /proc.
-        let is_closed = rustix::fs::fstat(&self.folder)?.st_nlink == 0
-            || path.starts_with("/proc") && self.stat()?.is_none();
-        if is_closed {
-            Err(Errno::NOENT)
-        } else {
-            Ok(path)
-        }
-    }
-
-    /// The last part as the target wrote it. Calls that make or remove a name never follow it.
-    pub fn as_written(&self) -> OsString {
-        let mut name = self.name.clone();
-        name.push(if self.has_trailing_slash { "/" } else { "" });
-        name
-    }
-
-    /// `.` and `..`, which no call can make, remove or rename.
-    pub fn is_dots(&self) -> bool {
-        self.name == "." || self.name == ".."
-    }
-
-    pub fn stat(&self) -> Result<Option<Stat>> {
-        match rustix::fs::statat(&self.folder, &self.name, AtFlags::SYMLINK_NOFOLLOW) {
-            Err(Errno::NOENT) => Ok(None),
-            result => result.map(Some),
-        }
-    }
-
-    pub fn handle(&self) -> Result<OwnedFd> {
-        rustix::fs::openat(
-            &self.folder,
-            &self.name,
-            HANDLE | OFlags::NOFOLLOW,
-            Mode::empty(),
-        )
-    }
-}
 
 enum Step {
     Handle(OwnedFd),

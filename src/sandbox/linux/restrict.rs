@@ -6,8 +6,8 @@ use std::path::Path;
 use rustix::io::Errno;
 use rustix::process::Signal;
 
-use super::floor::{self, Openings};
 use super::kernel::suggest_static;
+use super::landlock_rules::{self, Openings};
 use super::{filter, sys};
 use crate::error::{Context, Error, Result};
 use crate::sandbox::SETUP_FAILED;
@@ -34,7 +34,7 @@ pub fn restrict(restriction: &Restriction, temp: &Path) -> Result<Option<OwnedFd
             abi,
         } => {
             let openings = Openings { write, ports, temp };
-            floor::restrict(read, Some(openings), *abi).map_err(landlock_error)?;
+            landlock_rules::restrict(read, Some(openings), *abi).map_err(landlock_error)?;
             sys::install_plain_filter(&filter::plain_program(*abi, keeper))
                 .context(format_args!("{SETUP_FAILED}: seccomp"))?;
             Ok(None)
@@ -44,7 +44,7 @@ pub fn restrict(restriction: &Restriction, temp: &Path) -> Result<Option<OwnedFd
             abi,
             traps_walks,
         } => {
-            floor::restrict(roots, None, *abi).map_err(landlock_error)?;
+            landlock_rules::restrict(roots, None, *abi).map_err(landlock_error)?;
             let listener = sys::install_filter(&filter::program(*abi, keeper, *traps_walks))
                 .map_err(|errno| suggest_static(listener_error(errno), *abi))?;
             Ok(Some(listener))

@@ -10,12 +10,13 @@ use rustix::io::{Errno, Result};
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType, sockopt};
 
 use super::descriptors::{Sockets, inode};
+use super::object::{Entry, is_same_file};
 use super::request::{PathAt, Reply, Request};
-use super::resolve::{Entry, link_to};
-use super::sys;
+use super::{datagrams, entries, sys};
 use crate::event::Host;
 use crate::gate::servers::Listener;
 use crate::gate::{Diverted, Peer, PeerAddress, Refusal};
+use crate::os::link_to;
 use crate::policy::Edit;
 
 const MAX_ADDRESS: usize = size_of::<libc::sockaddr_storage>();
@@ -83,298 +84,313 @@ fn socket_flags(kind: i32) -> SocketFlags {
     SocketFlags::from_bits_retain((kind & !TYPE_BITS).cast_unsigned()) | SocketFlags::CLOEXEC
 }
 
-impl Request<'_> {
-    pub fn address(&self, address: u64, length: i32) -> Result<Vec<u8>> {
-        let length = usize::try_from(length)
-            .ok()
-            .filter(|length| *length <= MAX_ADDRESS)
-            .ok_or(Errno::INVAL)?;
-        self.bytes(address, length)
+pub fn address(request: &Request, address: u64, length: i32) -> Result<Vec<u8>> {
+    let length = usize::try_from(length)
+        .ok()
+        .filter(|length| *length <= MAX_ADDRESS)
+        .ok_or(Errno::INVAL)?;
+    request.bytes(address, length)
+}
+
+/// A datagram socket can name any destination in `sendmsg`, out of the filter's sight. So none
+/// exists inside: a SEQPACKET socket, which ignores that address, stands in for it.
+pub fn socket(request: &Request, family: i32, kind: i32, protocol: i32) -> Result<Reply> {
+    use libc::{AF_INET, AF_INET6, AF_NETLINK, AF_UNIX, SOCK_DGRAM, SOCK_SEQPACKET, SOCK_STREAM};
+    let (family, bare_kind) = match (family, kind & TYPE_BITS, protocol) {
+        (AF_UNIX, bare @ (SOCK_STREAM | SOCK_SEQPACKET), 0 | AF_UNIX) => (family, bare),
+        (AF_INET | AF_INET6, SOCK_STREAM, 0 | libc::IPPROTO_TCP) => (family, SOCK_STREAM),
+        (AF_NETLINK, bare, libc::NETLINK_ROUTE) => (family, bare),
+        (AF_UNIX, SOCK_DGRAM, 0) => (AF_UNIX, SOCK_SEQPACKET),
+        (AF_INET | AF_INET6, SOCK_DGRAM, 0 | libc::IPPROTO_UDP) => {
+            return datagrams::udp_socket(
+                request,
+                family == AF_INET6,
+                socket_flags(kind),
+                kind & libc::SOCK_CLOEXEC != 0,
+            );
+        }
+        (AF_INET | AF_INET6, ..) => return Err(Errno::PROTONOSUPPORT),
+        _ => return Err(Errno::AFNOSUPPORT),
+    };
+    if bare_kind == kind & TYPE_BITS && matches!(request.sockets, Sockets::Taken) {
+        return Ok(Reply::Continue);
     }
+    let family = AddressFamily::from_raw(family as u16);
+    let bare_kind = SocketType::from_raw(bare_kind.cast_unsigned());
+    let file = rustix::net::socket_with(family, bare_kind, socket_flags(kind), None)?;
+    request.sockets.keep(&file, request.keeper)?;
+    Ok(Reply::File {
+        file,
+        close_on_exec: kind & libc::SOCK_CLOEXEC != 0,
+    })
+}
 
-    /// A datagram socket can name any destination in `sendmsg`, out of the filter's sight. So none
-    /// exists inside: a SEQPACKET socket, which ignores that address, stands in for it.
-    pub fn socket(&self, family: i32, kind: i32, protocol: i32) -> Result<Reply> {
-        use libc::{
-            AF_INET, AF_INET6, AF_NETLINK, AF_UNIX, SOCK_DGRAM, SOCK_SEQPACKET, SOCK_STREAM,
-        };
-        let (family, bare_kind) = match (family, kind & TYPE_BITS, protocol) {
-            (AF_UNIX, bare @ (SOCK_STREAM | SOCK_SEQPACKET), 0 | AF_UNIX) => (family, bare),
-            (AF_INET | AF_INET6, SOCK_STREAM, 0 | libc::IPPROTO_TCP) => (family, SOCK_STREAM),
-            (AF_NETLINK, bare, libc::NETLINK_ROUTE) => (family, bare),
-            (AF_UNIX, SOCK_DGRAM, 0) => (AF_UNIX, SOCK_SEQPACKET),
-            (AF_INET | AF_INET6, SOCK_DGRAM, 0 | libc::IPPROTO_UDP) => {
-                return self.udp_socket(
-                    family == AF_INET6,
-                    socket_flags(kind),
-                    kind & libc::SOCK_CLOEXEC != 0,
-                );
-            }
-            (AF_INET | AF_INET6, ..) => return Err(Errno::PROTONOSUPPORT),
-            _ => return Err(Errno::AFNOSUPPORT),
-        };
-        if bare_kind == kind & TYPE_BITS && matches!(self.sockets, Sockets::Taken) {
-            return Ok(Reply::Continue);
+pub fn datagram_pair(request: &Request, kind: i32, result: u64) -> Result<Reply> {
+    let (a, b) = rustix::net::socketpair(
+        AddressFamily::UNIX,
+        SocketType::SEQPACKET,
+        socket_flags(kind),
+        None,
+    )?;
+    let inject = |end: &OwnedFd| {
+        request
+            .listener
+            .inject(request.id, end.as_fd(), kind & libc::SOCK_CLOEXEC != 0)
+    };
+    let numbers = [inject(&a)?.to_ne_bytes(), inject(&b)?.to_ne_bytes()];
+    sys::write_memory(request.task.tid, result, numbers.as_flattened()).map(|()| Reply::DONE)
+}
+
+/// No socket inside obeys this address.
+pub fn send_to(request: &Request, fd: i32, raw: &[u8]) -> Result<Reply> {
+    match parse(raw) {
+        Address::Inet(address) if datagrams::is_udp(request, fd) => {
+            datagrams::aim_udp(request, fd, address, true).map(|()| Reply::Continue)
         }
-        let family = AddressFamily::from_raw(family as u16);
-        let bare_kind = SocketType::from_raw(bare_kind.cast_unsigned());
-        let file = rustix::net::socket_with(family, bare_kind, socket_flags(kind), None)?;
-        self.sockets.keep(&file, self.keeper)?;
-        Ok(Reply::File {
-            file,
-            close_on_exec: kind & libc::SOCK_CLOEXEC != 0,
-        })
+        _ => Ok(Reply::Continue),
     }
+}
 
-    pub fn datagram_pair(&self, kind: i32, result: u64) -> Result<Reply> {
-        let (a, b) = rustix::net::socketpair(
-            AddressFamily::UNIX,
-            SocketType::SEQPACKET,
-            socket_flags(kind),
-            None,
-        )?;
-        let inject = |end: &OwnedFd| {
-            self.listener
-                .inject(self.id, end.as_fd(), kind & libc::SOCK_CLOEXEC != 0)
-        };
-        let numbers = [inject(&a)?.to_ne_bytes(), inject(&b)?.to_ne_bytes()];
-        sys::write_memory(self.task.tid, result, numbers.as_flattened()).map(|()| Reply::DONE)
+pub fn connect(request: &Request, fd: i32, raw: &[u8]) -> Result<Reply> {
+    match parse(raw) {
+        Address::Inet(address) if datagrams::is_udp(request, fd) => {
+            return datagrams::aim_udp(request, fd, address, false).map(|()| Reply::DONE);
+        }
+        Address::Other if datagrams::is_udp(request, fd) => return Ok(Reply::DONE),
+        _ => {}
     }
+    let socket = request
+        .sockets
+        .get(&request.task, fd)?
+        .ok_or(Errno::ISCONN)?;
+    let family = sockopt::socket_domain(&socket)?;
+    let result = match parse(raw) {
+        _ if family == AddressFamily::NETLINK => sys::connect(&socket, raw),
+        _ if rustix::net::getpeername(&socket).is_ok_and(|peer| peer.is_some()) => {
+            Err(Errno::ISCONN)
+        }
+        Address::Inet(address) if is_inet(&socket)? => {
+            connect_inet(request, &socket, address, family)
+        }
 
-    /// No socket inside obeys this address.
-    pub fn send_to(&self, fd: i32, raw: &[u8]) -> Result<Reply> {
-        match parse(raw) {
-            Address::Inet(address) if self.is_udp(fd) => {
-                self.aim_udp(fd, address, true).map(|()| Reply::Continue)
-            }
-            _ => Ok(Reply::Continue),
-        }
-    }
-
-    pub fn connect(&self, fd: i32, raw: &[u8]) -> Result<Reply> {
-        match parse(raw) {
-            Address::Inet(address) if self.is_udp(fd) => {
-                return self.aim_udp(fd, address, false).map(|()| Reply::DONE);
-            }
-            Address::Other if self.is_udp(fd) => return Ok(Reply::DONE),
-            _ => {}
-        }
-        let socket = self.sockets.get(&self.task, fd)?.ok_or(Errno::ISCONN)?;
-        let family = sockopt::socket_domain(&socket)?;
-        let result = match parse(raw) {
-            _ if family == AddressFamily::NETLINK => sys::connect(&socket, raw),
-            _ if rustix::net::getpeername(&socket).is_ok_and(|peer| peer.is_some()) => {
-                Err(Errno::ISCONN)
-            }
-            Address::Inet(address) if is_inet(&socket)? => {
-                self.connect_inet(&socket, address, family)
-            }
-
-            Address::Path(path) if family == AddressFamily::UNIX => {
-                let server = self.object(
-                    &PathAt {
-                        folder: libc::AT_FDCWD,
-                        path,
-                    },
-                    0,
-                )?;
-                if !server.kind().is_socket() || server.is_unlinked {
-                    return Err(Errno::CONNREFUSED);
-                }
-                rustix::fs::access(link_to(&server.handle), rustix::fs::Access::WRITE_OK)?;
-                self.gate
-                    .connect_socket(&self.origin(), &server.path, Some(&server.handle), &|| {
-                        self.is_waiting()
-                    })
-                    .map_err(refused)?;
-                let connect = || {
-                    rustix::net::connect(&socket, &SocketAddrUnix::new(link_to(&server.handle))?)
-                };
-                if self.exits.ssh_agent.as_ref() == Some(&server.path) {
-                    // The filter tells its clients apart by their own addresses.
-                    let name =
-                        format!("chiton-{}-{}", self.gate.session, inode(&socket)?).into_bytes();
-                    rustix::net::bind(&socket, &SocketAddrUnix::new_abstract_name(&name)?)?;
-                    self.introduce(
-                        PeerAddress::Abstract(name),
-                        Peer {
-                            origin: self.origin(),
-                            diverted: None,
-                        },
-                        connect,
-                    )
-                } else {
-                    connect()
-                }
-            }
-            Address::Abstract(name) if family == AddressFamily::UNIX => {
-                self.gate
-                    .connect_socket(&self.origin(), &name, None, &|| self.is_waiting())
-                    .map_err(refused)?;
-                sys::connect(&socket, raw)
-            }
-            _ => Err(Errno::AFNOSUPPORT),
-        };
-        if matches!(result, Ok(()) | Err(Errno::INPROGRESS)) {
-            self.sockets.release(&socket);
-        }
-        result.map(|()| Reply::DONE)
-    }
-
-    fn connect_inet(
-        &self,
-        socket: &OwnedFd,
-        address: SocketAddr,
-        family: AddressFamily,
-    ) -> Result<()> {
-        if address.is_ipv6() != (family == AddressFamily::INET6) {
-            return Err(Errno::AFNOSUPPORT);
-        }
-        let origin = self.origin();
-        let host = self.gate.names.host_at(address);
-        let mut diverted = None;
-        if host != Host::from(self.exits.proxy) && !self.exits.company_proxies.contains(&host) {
-            let decision = match self.gate.connect(&origin, &host, &|| self.is_waiting()) {
-                // An HTTP client can be told why.
-                Err(Refusal::Denied(reason)) if host.port() == 80 => Err(reason),
-                decided => Ok(decided.map_err(refused)?),
-            };
-            // The session's own servers are not watched, and a closed port must refuse the connection itself.
-            if decision.is_ok()
-                && host.is_loopback()
-                && self.gate.servers.on_port(host.port()) != Listener::Host
-            {
-                return rustix::net::connect(socket, &address);
-            }
-            diverted = Some(Diverted { host, decision });
-        }
-        let proxy = self.exits.proxy;
-        let loopback = if address.is_ipv6() {
-            Ipv4Addr::LOCALHOST.to_ipv6_mapped().into()
-        } else {
-            proxy.ip()
-        };
-        if local_port(socket)? == 0 {
-            rustix::net::bind(socket, &SocketAddr::new(loopback, 0))?;
-        }
-        let connect = || rustix::net::connect(socket, &SocketAddr::new(loopback, proxy.port()));
-        self.introduce(
-            PeerAddress::Port(local_port(socket)?),
-            Peer { origin, diverted },
-            connect,
-        )
-    }
-
-    /// Tells one of chiton's own servers who is about to connect.
-    fn introduce(
-        &self,
-        address: PeerAddress,
-        peer: Peer,
-        connect: impl FnOnce() -> Result<()>,
-    ) -> Result<()> {
-        self.gate.expect_peer(address.clone(), peer);
-        let result = connect();
-        if !matches!(result, Ok(()) | Err(Errno::INPROGRESS | Errno::ALREADY)) {
-            self.gate.take_peer(&address);
-        }
-        result
-    }
-
-    pub fn bind(&self, fd: i32, raw: &[u8]) -> Result<Reply> {
-        let socket = self.sockets.get(&self.task, fd)?.ok_or(Errno::INVAL)?;
-        self.sockets.sweep(self.keeper);
-        match (parse(raw), sockopt::socket_domain(&socket)?) {
-            (Address::Path(path), AddressFamily::UNIX) => {
-                let at = PathAt {
+        Address::Path(path) if family == AddressFamily::UNIX => {
+            let server = request.object(
+                &PathAt {
                     folder: libc::AT_FDCWD,
                     path,
-                };
-                let made = self.make(&at, Edit::Content, |entry, path, _| {
-                    self.bind_path(&socket, &at.path, entry, path)
-                });
-                made.map_err(|errno| {
-                    if errno == Errno::EXIST {
-                        Errno::ADDRINUSE
-                    } else {
-                        errno
-                    }
-                })?;
+                },
+                0,
+            )?;
+            if !server.kind().is_socket() || server.is_unlinked {
+                return Err(Errno::CONNREFUSED);
             }
-            (Address::Inet(address), AddressFamily::UNIX) if address.port() == 0 => {}
-            (Address::Inet(address), AddressFamily::UNIX) => return Err(self.block_udp(address)),
-            _ if is_inet(&socket)? => {
-                sys::confine_to_loopback(&socket).and_then(|()| sys::bind(&socket, raw))?;
+            rustix::fs::access(link_to(&server.handle), rustix::fs::Access::WRITE_OK)?;
+            request
+                .gate
+                .connect_socket(
+                    &request.origin(),
+                    &server.path,
+                    Some(&server.handle),
+                    &|| request.is_waiting(),
+                )
+                .map_err(refused)?;
+            let connect =
+                || rustix::net::connect(&socket, &SocketAddrUnix::new(link_to(&server.handle))?);
+            if request.exits.ssh_agent.as_ref() == Some(&server.path) {
+                // The filter tells its clients apart by their own addresses.
+                let name =
+                    format!("chiton-{}-{}", request.gate.session, inode(&socket)?).into_bytes();
+                rustix::net::bind(&socket, &SocketAddrUnix::new_abstract_name(&name)?)?;
+                introduce(
+                    request,
+                    PeerAddress::Abstract(name),
+                    Peer {
+                        origin: request.origin(),
+                        diverted: None,
+                    },
+                    connect,
+                )
+            } else {
+                connect()
             }
-            _ => sys::bind(&socket, raw)?,
         }
-        self.sockets.note_bound(&socket);
-        Ok(Reply::DONE)
+        Address::Abstract(name) if family == AddressFamily::UNIX => {
+            request
+                .gate
+                .connect_socket(&request.origin(), &name, None, &|| request.is_waiting())
+                .map_err(refused)?;
+            sys::connect(&socket, raw)
+        }
+        _ => Err(Errno::AFNOSUPPORT),
+    };
+    if matches!(result, Ok(()) | Err(Errno::INPROGRESS)) {
+        request.sockets.release(&socket);
     }
+    result.map(|()| Reply::DONE)
+}
 
-    /// Programs read the name back, so it is bound as written where that is sure to lead to `entry`.
-    fn bind_path(
-        &self,
-        socket: &OwnedFd,
-        written: &[u8],
-        entry: &Entry,
-        path: &Path,
-    ) -> Result<()> {
-        rustix::fs::fchmod(socket, self.masked(0o777, &entry.folder)?)?;
-        let written = Path::new(OsStr::from_bytes(written));
-        let bind_to = |name: &Path| rustix::net::bind(socket, &SocketAddrUnix::new(name)?);
-        let leads_there = || {
-            let folder = written
-                .parent()
-                .filter(|folder| !folder.as_os_str().is_empty())
-                .unwrap_or(Path::new("."));
-            let ours = rustix::fs::stat(folder)
-                .ok()
-                .zip(rustix::fs::fstat(&entry.folder).ok());
-            ours.is_some_and(|(ours, resolved)| super::resolve::is_same_file(&ours, &resolved))
-        };
-        let as_written = || {
-            if written.is_relative() {
-                sys::unshare_current_folder()
-                    .and_then(|()| rustix::process::fchdir(self.descriptor(libc::AT_FDCWD)?))
-                    .ok()?;
-            }
-            // A way through /proc would depend on descriptors, which the lock on the tree does not hold still.
-            let flags = rustix::fs::OFlags::PATH | rustix::fs::OFlags::CLOEXEC;
-            let way = rustix::fs::openat2(
-                rustix::fs::CWD,
-                written,
-                flags,
-                rustix::fs::Mode::empty(),
-                rustix::fs::ResolveFlags::NO_MAGICLINKS,
-            );
-            (way.err() == Some(Errno::NOENT) && leads_there()).then(|| bind_to(written))
-        };
-        let bound = std::thread::scope(|scope| scope.spawn(as_written).join().ok().flatten());
-        bound.unwrap_or_else(|| bind_to(&Path::new(&link_to(&entry.folder)).join(&entry.name)))?;
-        self.gate.servers.add_file(path);
-        Ok(())
+fn connect_inet(
+    request: &Request,
+    socket: &OwnedFd,
+    address: SocketAddr,
+    family: AddressFamily,
+) -> Result<()> {
+    if address.is_ipv6() != (family == AddressFamily::INET6) {
+        return Err(Errno::AFNOSUPPORT);
     }
-
-    pub fn listen(&self, fd: i32, backlog: i32) -> Result<Reply> {
-        let Some(socket) = self.sockets.get(&self.task, fd)? else {
-            return Ok(Reply::DONE);
+    let origin = request.origin();
+    let host = request.gate.names.host_at(address);
+    let mut diverted = None;
+    if host != Host::from(request.exits.proxy) && !request.exits.company_proxies.contains(&host) {
+        let decision = match request
+            .gate
+            .connect(&origin, &host, &|| request.is_waiting())
+        {
+            // An HTTP client can be told why.
+            Err(Refusal::Denied(reason)) if host.port() == 80 => Err(reason),
+            decided => Ok(decided.map_err(refused)?),
         };
-        if is_inet(&socket)? {
-            sys::confine_to_loopback(&socket)?;
-            if local_port(&socket)? == 0 {
-                let is_ipv6 = sockopt::socket_domain(&socket)? == AddressFamily::INET6;
-                let any = if is_ipv6 {
-                    IpAddr::from([0; 16])
+        // The session's own servers are not watched, and a closed port must refuse the connection itself.
+        if decision.is_ok()
+            && host.is_loopback()
+            && request.gate.servers.on_port(host.port()) != Listener::Host
+        {
+            return rustix::net::connect(socket, &address);
+        }
+        diverted = Some(Diverted { host, decision });
+    }
+    let proxy = request.exits.proxy;
+    let loopback = if address.is_ipv6() {
+        Ipv4Addr::LOCALHOST.to_ipv6_mapped().into()
+    } else {
+        proxy.ip()
+    };
+    if local_port(socket)? == 0 {
+        rustix::net::bind(socket, &SocketAddr::new(loopback, 0))?;
+    }
+    let connect = || rustix::net::connect(socket, &SocketAddr::new(loopback, proxy.port()));
+    introduce(
+        request,
+        PeerAddress::Port(local_port(socket)?),
+        Peer { origin, diverted },
+        connect,
+    )
+}
+
+/// Tells one of chiton's own servers who is about to connect.
+fn introduce(
+    request: &Request,
+    address: PeerAddress,
+    peer: Peer,
+    connect: impl FnOnce() -> Result<()>,
+) -> Result<()> {
+    request.gate.expect_peer(address.clone(), peer);
+    let result = connect();
+    if !matches!(result, Ok(()) | Err(Errno::INPROGRESS | Errno::ALREADY)) {
+        request.gate.take_peer(&address);
+    }
+    result
+}
+
+pub fn bind(request: &Request, fd: i32, raw: &[u8]) -> Result<Reply> {
+    let socket = request
+        .sockets
+        .get(&request.task, fd)?
+        .ok_or(Errno::INVAL)?;
+    request.sockets.sweep(request.keeper);
+    match (parse(raw), sockopt::socket_domain(&socket)?) {
+        (Address::Path(path), AddressFamily::UNIX) => {
+            let at = PathAt {
+                folder: libc::AT_FDCWD,
+                path,
+            };
+            let made = entries::make(request, &at, Edit::Content, |entry, path, _| {
+                bind_path(request, &socket, &at.path, entry, path)
+            });
+            made.map_err(|errno| {
+                if errno == Errno::EXIST {
+                    Errno::ADDRINUSE
                 } else {
-                    IpAddr::from([0; 4])
-                };
-                rustix::net::bind(&socket, &SocketAddr::new(any, 0))?;
-            }
-            self.gate.servers.add_port(local_port(&socket)?);
+                    errno
+                }
+            })?;
         }
-        self.gate.servers.add_socket(inode(&socket)?);
-        rustix::net::listen(&socket, backlog)?;
-        self.sockets.release(&socket);
-        Ok(Reply::DONE)
+        (Address::Inet(address), AddressFamily::UNIX) if address.port() == 0 => {}
+        (Address::Inet(address), AddressFamily::UNIX) => {
+            return Err(datagrams::block_udp(request, address));
+        }
+        _ if is_inet(&socket)? => {
+            sys::confine_to_loopback(&socket).and_then(|()| sys::bind(&socket, raw))?;
+        }
+        _ => sys::bind(&socket, raw)?,
     }
+    request.sockets.note_bound(&socket);
+    Ok(Reply::DONE)
+}
+
+/// Programs read the name back, so it is bound as written where that is sure to lead to `entry`.
+fn bind_path(
+    request: &Request,
+    socket: &OwnedFd,
+    written: &[u8],
+    entry: &Entry,
+    path: &Path,
+) -> Result<()> {
+    rustix::fs::fchmod(socket, request.masked(0o777, &entry.folder)?)?;
+    let written = Path::new(OsStr::from_bytes(written));
+    let bind_to = |name: &Path| rustix::net::bind(socket, &SocketAddrUnix::new(name)?);
+    let leads_there = || {
+        let folder = written
+            .parent()
+            .filter(|folder| !folder.as_os_str().is_empty())
+            .unwrap_or(Path::new("."));
+        let ours = rustix::fs::stat(folder)
+            .ok()
+            .zip(rustix::fs::fstat(&entry.folder).ok());
+        ours.is_some_and(|(ours, resolved)| is_same_file(&ours, &resolved))
+    };
+    let as_written = || {
+        if written.is_relative() {
+            sys::unshare_current_folder()
+                .and_then(|()| rustix::process::fchdir(request.descriptor(libc::AT_FDCWD)?))
+                .ok()?;
+        }
+        // A way through /proc would depend on descriptors, which the lock on the tree does not hold still.
+        let flags = rustix::fs::OFlags::PATH | rustix::fs::OFlags::CLOEXEC;
+        let way = rustix::fs::openat2(
+            rustix::fs::CWD,
+            written,
+            flags,
+            rustix::fs::Mode::empty(),
+            rustix::fs::ResolveFlags::NO_MAGICLINKS,
+        );
+        (way.err() == Some(Errno::NOENT) && leads_there()).then(|| bind_to(written))
+    };
+    let bound = std::thread::scope(|scope| scope.spawn(as_written).join().ok().flatten());
+    bound.unwrap_or_else(|| bind_to(&Path::new(&link_to(&entry.folder)).join(&entry.name)))?;
+    request.gate.servers.add_file(path);
+    Ok(())
+}
+
+pub fn listen(request: &Request, fd: i32, backlog: i32) -> Result<Reply> {
+    let Some(socket) = request.sockets.get(&request.task, fd)? else {
+        return Ok(Reply::DONE);
+    };
+    if is_inet(&socket)? {
+        sys::confine_to_loopback(&socket)?;
+        if local_port(&socket)? == 0 {
+            let is_ipv6 = sockopt::socket_domain(&socket)? == AddressFamily::INET6;
+            let any = if is_ipv6 {
+                IpAddr::from([0; 16])
+            } else {
+                IpAddr::from([0; 4])
+            };
+            rustix::net::bind(&socket, &SocketAddr::new(any, 0))?;
+        }
+        request.gate.servers.add_port(local_port(&socket)?);
+    }
+    request.gate.servers.add_socket(inode(&socket)?);
+    rustix::net::listen(&socket, backlog)?;
+    request.sockets.release(&socket);
+    Ok(Reply::DONE)
 }

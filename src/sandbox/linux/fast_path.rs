@@ -1,0 +1,134 @@
+//! The reads that are most of all traps, answered with few calls. Anything unusual takes the full way.
+//!
+//! They end as they would there, with the kernel doing the open, so Landlock bounds them all the same.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{FileType, OFlags};
+use rustix::io::Result;
+
+use super::object::kind;
+use super::request::{Reply, errno_of};
+use super::supervisor::Supervisor;
+use super::task::{Task, read_string};
+use crate::policy::{canonical_from, is_beneath};
+use crate::sync::lock;
+
+const MAX_REMEMBERED: usize = 16_384;
+/// What an open must not ask for, if it is only to read. The last is O_TMPFILE's own bit.
+pub const CHANGING: OFlags = OFlags::ACCMODE
+    .union(OFlags::CREATE)
+    .union(OFlags::TRUNC)
+    .union(OFlags::TMPFILE.difference(OFlags::DIRECTORY));
+
+pub fn try_read(supervisor: &Supervisor, notice: &libc::seccomp_notif) -> Option<Result<Reply>> {
+    let [folder, address, flags] = match (notice.data.nr.into(), notice.data.args) {
+        (libc::SYS_openat, [folder, address, flags, ..]) => [folder, address, flags],
+        #[cfg(target_arch = "x86_64")]
+        (libc::SYS_open, [address, flags, ..]) => [libc::AT_FDCWD as u64, address, flags],
+        _ => return None,
+    };
+    let tid = notice.pid.cast_signed();
+    let flags = OFlags::from_bits_retain(flags as u32);
+    if flags.intersects(CHANGING) || !lock(&supervisor.drafts).is_empty() {
+        return None;
+    }
+    let name = read_string(tid, address, libc::PATH_MAX as usize).ok()?;
+    if !is_inert(supervisor, &name) {
+        let task = lock(&supervisor.tasks).get(&tid).cloned()?;
+        let (path, is_folder) = find_plainly(supervisor, &task, folder as i32, &name, flags)?;
+        let origin = supervisor.gate.origin(task.process);
+        let waiting = || supervisor.listener.is_waiting(notice.id) && task.is_patient();
+        if supervisor.gate.amended(&origin, &path).is_some() {
+            return None;
+        } else if let Err(refusal) = supervisor.gate.read(&origin, &path, is_folder, &waiting) {
+            return Some(Err(errno_of(refusal)));
+        }
+    }
+    supervisor.gate.read_left_to_kernel();
+    Some(Ok(Reply::Continue))
+}
+
+/// Whether an absolute name leads, whatever the agent does, to what it may read and run unrecorded.
+pub fn is_inert(supervisor: &Supervisor, name: &[u8]) -> bool {
+    let path = Path::new(OsStr::from_bytes(name));
+    // Where these lead depends on who asks.
+    let is_fixed = |path: &Path| !["/proc", "/dev"].iter().any(|top| path.starts_with(top));
+    if !name.starts_with(b"/")
+        || is_beneath(path, &supervisor.gate.policy.places.workspace)
+        || !is_fixed(path)
+    {
+        return false;
+    }
+    if let Some(known) = lock(&supervisor.inert_names).get(name) {
+        return *known;
+    }
+    // The agent could make a name lead elsewhere if any step of it were within its reach.
+    let step = |folder: PathBuf, part| {
+        Some(canonical_from(folder, part))
+            .filter(|place| is_fixed(place) && supervisor.gate.is_beyond_the_agent(place))
+    };
+    let is_inert = path
+        .iter()
+        .map(Path::new)
+        .try_fold(PathBuf::new(), step)
+        .is_some_and(|real| {
+            supervisor.roots.can_read(&real)
+                && real != supervisor.resolv_conf
+                && supervisor.gate.ignores_reads_of(&real)
+        });
+    let mut cache = lock(&supervisor.inert_names);
+    if cache.len() == MAX_REMEMBERED {
+        cache.clear();
+    }
+    cache.insert(name.into(), is_inert);
+    is_inert
+}
+
+/// The path of a file or a folder of the workspace that `name` leads to by no symlink, and which of the two it is.
+fn find_plainly(
+    supervisor: &Supervisor,
+    task: &Task,
+    folder: i32,
+    name: &[u8],
+    flags: OFlags,
+) -> Option<(PathBuf, bool)> {
+    let name = name
+        .strip_prefix(b"./")
+        .filter(|rest| !rest.starts_with(b"/"))
+        .unwrap_or(name);
+    let mut parts = name
+        .strip_prefix(b"/")
+        .unwrap_or(name)
+        .split(|byte| *byte == b'/');
+    if parts.any(|part| matches!(part, b"" | b"." | b"..")) {
+        return None;
+    }
+    // Either call also shows that the task is still the one that was cached.
+    let mut path = if name.starts_with(b"/") {
+        task.is_live().then(PathBuf::new)?
+    } else {
+        task.path_of(folder)
+            .ok()
+            .filter(|start| !start.as_os_str().as_bytes().ends_with(b" (deleted)"))?
+    };
+    path.push(OsStr::from_bytes(name));
+    if !is_beneath(&path, &supervisor.gate.policy.places.workspace)
+        || !supervisor.roots.can_read(&path)
+        || path == supervisor.resolv_conf
+    {
+        return None;
+    }
+    let found = if name.contains(&b'/') {
+        crate::os::open_beneath(&path, OFlags::PATH).and_then(rustix::fs::fstat)
+    } else {
+        rustix::fs::lstat(&path)
+    };
+    match kind(&found.ok()?) {
+        FileType::Directory => Some((path, true)),
+        FileType::RegularFile if !flags.contains(OFlags::DIRECTORY) => Some((path, false)),
+        _ => None,
+    }
+}

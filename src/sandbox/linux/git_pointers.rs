@@ -1,0 +1,92 @@
+//! The `.git` and `commondir` files of worktrees and submodules, which tell git where its hooks are.
+//!
+//! Git writes these in place, so their content is unknown at the open. It gets a file in memory
+//! instead, and what it wrote there is vetted and installed at its next call, or its child's.
+
+use rustix::fs::{MemfdFlags, OFlags, RenameFlags};
+use rustix::io::{Errno, Result};
+
+use super::object::kind;
+use super::rename::install_copy;
+use super::request::{PathAt, Reply, Request, hand_over};
+use super::supervisor::PointerDraft;
+use crate::gate::Intent;
+use crate::os::link_to;
+use crate::policy::Edit;
+use crate::policy::document::read_small;
+use crate::sync::lock;
+
+const MAX_POINTER_BYTES: u64 = 8192;
+/// Only a git that was killed at the wrong moment leaves one behind.
+const MAX_DRAFTS: usize = 64;
+
+/// None for any other open.
+pub fn draft_pointer(
+    request: &Request,
+    at: &PathAt,
+    flags: OFlags,
+    mode: u32,
+) -> Result<Option<Reply>> {
+    let replaces = flags & (OFlags::ACCMODE | OFlags::CREATE | OFlags::TRUNC | OFlags::EXCL)
+        == OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC;
+    let is_pointer = at.path.ends_with(b".git") || at.path.ends_with(b"/commondir");
+    if !replaces || !is_pointer || request.origin().program() != "git" {
+        return Ok(None);
+    }
+    let entry = request.entry(at)?;
+    let path = entry.path()?;
+    let is_plain = entry.stat()?.is_none_or(|found| kind(&found).is_file());
+    let mut drafts = lock(&request.drafts);
+    let is_guarded =
+        request.gate.policy.files.git_file(&path).is_some() && !request.gate.is_temp(&path);
+    if !is_plain || !is_guarded || drafts.len() == MAX_DRAFTS {
+        return Ok(None);
+    }
+    let content = rustix::fs::memfd_create("git-pointer", MemfdFlags::CLOEXEC)?;
+    let file = rustix::io::fcntl_dupfd_cloexec(&content, 0)?;
+    drafts.insert(
+        request.task.process,
+        PointerDraft {
+            mode: request.masked(mode, &entry.folder)?,
+            entry,
+            content,
+        },
+    );
+    Ok(Some(hand_over(file, flags)))
+}
+
+/// A failure fails the call at hand, which is how git comes to hear of it.
+pub fn install_pointer(request: &Request) -> Result<()> {
+    if lock(&request.drafts).is_empty() {
+        return Ok(());
+    }
+    let mut writers = crate::process::ancestry(request.task.process.pid).take(2);
+    let Some(PointerDraft {
+        entry,
+        content,
+        mode,
+    }) = writers.find_map(|writer| lock(&request.drafts).remove(&writer.process))
+    else {
+        return Ok(());
+    };
+    let new = read_small(link_to(&content).as_ref(), MAX_POINTER_BYTES).or(Err(Errno::FBIG))?;
+    loop {
+        let tree = request.gate.lock_tree();
+        let path = entry.path()?;
+        let old = read_small(&path, MAX_POINTER_BYTES).unwrap_or_default();
+        if let Some(tree) = request.admit(
+            tree,
+            &[Intent::new(
+                &path,
+                Edit::Replace {
+                    old: &old,
+                    new: &new,
+                },
+            )],
+        )? {
+            install_copy(&entry, &new, mode.as_raw_mode(), RenameFlags::empty())?;
+            tree.done();
+            return Ok(());
+        }
+    }
+}
