@@ -4,7 +4,7 @@ use rustix::io::Errno;
 use rustix::process::Pid;
 
 use super::kernel::{self, FILTERS_PORTS};
-use super::streams::Inherited;
+use super::streams::InheritedStreams;
 use super::supervisor::Supervisor;
 use super::sys;
 use super::workers::WorkerPool;
@@ -44,7 +44,7 @@ impl Backend for Supervised {
         let files = &gate.policy.files;
         let abi = protection.landlock_abi;
         let roots = Roots::new(files.roots(), files.holes());
-        let inherited = Inherited::new(launch.terminal.as_deref());
+        let inherited = InheritedStreams::new(launch.terminal.as_deref());
         let restriction = Restriction::Supervised {
             roots: roots.all(),
             abi,

@@ -1,7 +1,8 @@
-//! UDP sockets. None is real: each is one end of a unix SEQPACKET pair, with the DNS stub on the other.
+//! Emulated UDP sockets. Each is one end of a unix SEQPACKET pair, with chiton's DNS stub on the other.
 //!
-//! Resolvers check whom they are talking to. So these sockets get numbers from a range in which the
-//! filter traps the calls that could tell, and the supervisor answers as a UDP socket would.
+//! Resolvers check whom they are talking to. So the socket gets a descriptor number from a reserved range.
+//! The filter traps `getsockname` and similar calls in that range, and the supervisor answers them as a
+//! UDP socket would.
 
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::{AsFd, OwnedFd};
@@ -19,12 +20,15 @@ use super::sys;
 use crate::event::Access;
 use crate::sync::lock;
 
-/// A number with all of these bits is one of the last 128 of its 1,024. The first such are the highest that
-/// `select` and the usual limit allow, and the later ones serve a program that has many files open.
+/// A descriptor is reserved if it has all of these bits, which means the last 128 numbers of each 1,024.
+///
+/// 896 to 1,023 are the highest that `select` and the usual limit allow. The later blocks are for
+/// programs with many files open.
 pub const RESERVED_BITS: [u32; 3] = [512, 256, 128];
 const BLOCK: u32 = 1024;
 const MAX_BLOCKS: u32 = 64;
-/// In place of the machine's own, whose search list would make up names that the stub then knows.
+/// What the agent reads as `/etc/resolv.conf`. The real one's search list would make resolvers ask the
+/// stub for names that nobody meant.
 pub const RESOLV_CONF: &[u8] = b"nameserver 127.0.0.53\n";
 const STUB: (Ipv4Addr, u16) = (Ipv4Addr::new(127, 0, 0, 53), DNS_PORT);
 const DNS_PORT: u16 = 53;
@@ -37,6 +41,7 @@ const ANSWER_WAIT: Timespec = Timespec {
     tv_nsec: 0,
 };
 
+/// As a `sockaddr_in` or `sockaddr_in6`.
 fn encode(address: SocketAddr) -> Vec<u8> {
     let head = |family: i32| [(family as u16).to_ne_bytes(), address.port().to_be_bytes()].concat();
     match address {
@@ -63,7 +68,7 @@ pub fn udp_socket(
         rustix::net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, flags, None)?;
     request.sockets.keep(&inside, request.keeper)?;
     let mut open = lock(&request.udp_sockets);
-    open.retain(|_, datagram| datagram.served.strong_count() > 0);
+    open.retain(|_, socket| socket.served.strong_count() > 0);
     if open.len() == MAX_OPEN {
         return Err(Errno::NOBUFS);
     }
@@ -75,28 +80,34 @@ pub fn udp_socket(
             served: (request.exits.serve_dns)(stub),
         },
     );
-    // The kernel hands out the lowest free number, so it is far from a block while one before that is free.
-    let is_free = |fd: &u32| inode_at(request, fd.cast_signed()).is_none();
-    let first: u32 = RESERVED_BITS.iter().sum();
-    let blocks = (0..MAX_BLOCKS)
-        .map(|block| block * BLOCK)
-        .filter(|block| is_free(&(block + first - 16)));
-    let number = blocks
-        .flat_map(|block| block + first..block + BLOCK)
-        .find(is_free);
-    match number.map(|number| {
-        request
-            .listener
-            .inject_at(request.id, inside.as_fd(), Some(number), close_on_exec)
-    }) {
-        Some(Ok(fd)) => Ok(Reply::Value(fd.into())),
-        _ => Ok(Reply::File {
-            file: inside,
-            close_on_exec,
-        }),
+    if let Some(number) = free_reserved_number(request)
+        && let Ok(fd) =
+            request
+                .listener
+                .inject_at(request.id, inside.as_fd(), Some(number), close_on_exec)
+    {
+        return Ok(Reply::Value(fd.into()));
     }
+    Ok(Reply::File {
+        file: inside,
+        close_on_exec,
+    })
 }
 
+/// A reserved descriptor number that the target is not using, and is not about to.
+fn free_reserved_number(request: &Request) -> Option<u32> {
+    let is_free = |fd: &u32| inode_at(request, fd.cast_signed()).is_none();
+    let first: u32 = RESERVED_BITS.iter().sum();
+    // The kernel hands out the lowest free number. So if one a little below the range is free, the
+    // target's other threads will not open anything in the range meanwhile.
+    (0..MAX_BLOCKS)
+        .map(|block| block * BLOCK)
+        .filter(|block| is_free(&(block + first - 16)))
+        .flat_map(|block| block + first..block + BLOCK)
+        .find(is_free)
+}
+
+/// The inode of the socket at `fd`. It is 0 for any other file, and `None` if `fd` is closed.
 fn inode_at(request: &Request, fd: i32) -> Option<u64> {
     let stat =
         rustix::fs::statat(&request.task.folder, format!("fd/{fd}"), AtFlags::empty()).ok()?;
@@ -107,7 +118,7 @@ fn inode_at(request: &Request, fd: i32) -> Option<u64> {
     })
 }
 
-fn with_datagram<T>(
+fn with_udp_socket<T>(
     request: &Request,
     fd: i32,
     work: impl FnOnce(&mut UdpSocket) -> T,
@@ -117,18 +128,21 @@ fn with_datagram<T>(
 }
 
 pub fn is_udp(request: &Request, fd: i32) -> bool {
-    with_datagram(request, fd, |_| ()).is_some()
+    with_udp_socket(request, fd, |_| ()).is_some()
 }
 
-/// Whatever the address, only the stub hears what is sent. So this is no guard: it says why.
-pub fn aim_udp(request: &Request, fd: i32, address: SocketAddr, sends: bool) -> Result<()> {
-    match address.port() == DNS_PORT || !sends && address == MUSL_PROBE.into() {
-        true => {
-            with_datagram(request, fd, |datagram| datagram.peer = Some(address)).ok_or(Errno::BADF)
-        }
+/// Notes where a socket connects or, with `sends`, sends to.
+///
+/// Only the stub hears what is sent, whatever the address. So a refusal here enforces nothing: it
+/// gives the program an error, and the user a reason.
+pub fn set_destination(request: &Request, fd: i32, address: SocketAddr, sends: bool) -> Result<()> {
+    if address.port() == DNS_PORT || !sends && address == MUSL_PROBE.into() {
+        with_udp_socket(request, fd, |socket| socket.peer = Some(address)).ok_or(Errno::BADF)
+    } else if sends {
+        Err(block_udp(request, address))
+    } else {
         // A resolver sorts its results by connecting to each, which is not worth a record.
-        false if !sends => Err(Errno::NETUNREACH),
-        false => Err(block_udp(request, address)),
+        Err(Errno::NETUNREACH)
     }
 }
 
@@ -151,7 +165,7 @@ pub fn set_option(request: &Request, fd: i32, level: i32) -> Reply {
 
 pub fn own_address(request: &Request, fd: i32, address: u64, length: u64) -> Result<Reply> {
     const PORT: u16 = 49152;
-    let own = match with_datagram(request, fd, |datagram| datagram.is_ipv6) {
+    let own = match with_udp_socket(request, fd, |socket| socket.is_ipv6) {
         Some(true) => (Ipv6Addr::LOCALHOST, PORT).into(),
         Some(false) => (Ipv4Addr::LOCALHOST, PORT).into(),
         None => return Ok(Reply::Continue),
@@ -160,12 +174,13 @@ pub fn own_address(request: &Request, fd: i32, address: u64, length: u64) -> Res
 }
 
 pub fn peer_address(request: &Request, fd: i32, address: u64, length: u64) -> Result<Reply> {
-    let Some(peer) = with_datagram(request, fd, |datagram| datagram.peer) else {
+    let Some(peer) = with_udp_socket(request, fd, |socket| socket.peer) else {
         return Ok(Reply::Continue);
     };
     give_address(request, peer.ok_or(Errno::NOTCONN)?, address, length).map(|()| Reply::DONE)
 }
 
+/// Writes `given` to the target's buffer at `address`, and its size to the `socklen_t` at `length`.
 fn give_address(request: &Request, given: SocketAddr, address: u64, length: u64) -> Result<()> {
     if address == 0 {
         return Ok(());
@@ -223,7 +238,7 @@ pub fn receive_message(request: &Request, fd: i32, header: u64, flags: i32) -> R
     .map(|()| reply)
 }
 
-/// `buffers` have an address and a size each. `sender` is where its address and that one's length go.
+/// Each of `buffers` is an address and a size. `sender` is the `address` and `length` of `give_address`.
 pub fn receive(
     request: &Request,
     fd: i32,
@@ -231,7 +246,7 @@ pub fn receive(
     flags: i32,
     sender: (u64, u64),
 ) -> Result<Reply> {
-    let Some(peer) = with_datagram(request, fd, |datagram| datagram.peer) else {
+    let Some(peer) = with_udp_socket(request, fd, |socket| socket.peer) else {
         return Ok(Reply::Continue);
     };
     let Some(socket) = request.sockets.get(&request.task, fd)? else {
@@ -263,12 +278,12 @@ pub fn receive(
     Ok(Reply::Value((length - rest.len()) as i64))
 }
 
+/// Whether a blocking socket still has nothing to read after `ANSWER_WAIT`.
 fn is_kept_waiting(socket: &OwnedFd) -> Result<bool> {
-    Ok(!rustix::fs::fcntl_getfl(socket)?.contains(OFlags::NONBLOCK)
-        && rustix::event::poll(
-            &mut [PollFd::new(socket, PollFlags::IN)],
-            Some(&ANSWER_WAIT),
-        )
-        .unwrap_or(0)
-            == 0)
+    if rustix::fs::fcntl_getfl(socket)?.contains(OFlags::NONBLOCK) {
+        return Ok(false);
+    }
+    let mut source = [PollFd::new(socket, PollFlags::IN)];
+    let ready = rustix::event::poll(&mut source, Some(&ANSWER_WAIT)).unwrap_or(0);
+    Ok(ready == 0)
 }

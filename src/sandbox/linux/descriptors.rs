@@ -13,16 +13,18 @@ use super::task::Task;
 use crate::process::{descendants, numbered_entries};
 use crate::sync::lock;
 
-/// A socket that is not yet in the target's table must not be taken for closed.
+/// How long a new socket may take to reach the target's table. Until then it is not taken for closed.
 const IN_TRANSIT: Duration = Duration::from_secs(1);
 const SWEEP_ABOVE: usize = 64;
 
+/// The supervisor's copy of a socket that it made.
 pub struct Kept {
     socket: OwnedFd,
     made: Instant,
     is_bound: bool,
 }
 
+/// How the supervisor gets at a socket of the target's.
 pub enum Sockets {
     /// Copied out of the target with `pidfd_getfd`.
     Taken,

@@ -19,23 +19,26 @@ pub fn answer(supervisor: &Supervisor, notice: libc::seccomp_notif) -> Result<Re
     dispatch(&Request::new(supervisor, notice)?)
 }
 
+/// `a` to `f` are the call's arguments, in the order of its man page.
 #[allow(non_upper_case_globals)]
 fn dispatch(request: &Request) -> Result<Reply> {
     use libc::*;
     let [a, b, c, d, e, f] = request.args;
     let int = |index: usize| request.args[index] as c_int;
+    // The descriptor at this index, and the path in the argument after it.
     let at = |folder: usize| request.path_at(int(folder), request.args[folder + 1]);
     let cwd = |address| request.path_at(AT_FDCWD, address);
-    let named = |address, flags| Ok::<_, Errno>(Subject::Path(cwd(address)?, flags));
+    let named = |address, flags| cwd(address).map(|at| Subject::Path(at, flags));
+    let change = |subject, change| metadata::change(request, subject, change);
     let open_file = || Subject::Descriptor(int(0));
     let set_attribute = || metadata::attribute(request, b, Some((c, d, int(4))));
-    git_pointers::install_pointer(request).or_else(|errno| {
-        if request.call == SYS_exit_group {
-            Ok(())
-        } else {
-            Err(errno)
-        }
-    })?;
+    // A failure here fails the call at hand, but an exit must not be held up.
+    if let Err(errno) = git_pointers::install_pointer(request)
+        && request.call != SYS_exit_group
+    {
+        return Err(errno);
+    }
+    let remove_attribute = || metadata::attribute(request, b, None);
     match request.call {
         SYS_openat => open::open(request, at(0)?, int(2), d as u32),
         SYS_mkdirat => entries::make_folder(request, at(0)?, c as u32),
@@ -46,43 +49,25 @@ fn dispatch(request: &Request) -> Result<Reply> {
         SYS_RENAMEAT => rename::rename(request, at(0)?, at(2)?, 0),
         SYS_renameat2 => rename::rename(request, at(0)?, at(2)?, e as u32),
 
-        SYS_truncate => metadata::change(request, named(a, 0)?, Change::Length(b.cast_signed())),
-        SYS_fchmod => metadata::change(request, open_file(), Change::Mode(b as u32)),
-        SYS_fchmodat => metadata::change(request, Subject::Path(at(0)?, 0), Change::Mode(c as u32)),
-        SYS_FCHMODAT2 => metadata::change(
-            request,
-            Subject::Path(at(0)?, int(3)),
-            Change::Mode(c as u32),
-        ),
-        SYS_fchown => metadata::change(request, open_file(), Change::Owner(b as u32, c as u32)),
-        SYS_fchownat => metadata::change(
-            request,
+        SYS_truncate => change(named(a, 0)?, Change::Length(b.cast_signed())),
+        SYS_fchmod => change(open_file(), Change::Mode(b as u32)),
+        SYS_fchmodat => change(Subject::Path(at(0)?, 0), Change::Mode(c as u32)),
+        SYS_FCHMODAT2 => change(Subject::Path(at(0)?, int(3)), Change::Mode(c as u32)),
+        SYS_fchown => change(open_file(), Change::Owner(b as u32, c as u32)),
+        SYS_fchownat => change(
             Subject::Path(at(0)?, int(4)),
             Change::Owner(c as u32, d as u32),
         ),
-        SYS_utimensat => metadata::change(
-            request,
+        SYS_utimensat => change(
             metadata::path_or_descriptor(request, int(3))?,
             metadata::times(request, c, TimeFormat::Nanoseconds)?,
         ),
-        SYS_setxattr => metadata::change(request, named(a, 0)?, set_attribute()?),
-        SYS_lsetxattr => {
-            metadata::change(request, named(a, AT_SYMLINK_NOFOLLOW)?, set_attribute()?)
-        }
-        SYS_fsetxattr => metadata::change(request, open_file(), set_attribute()?),
-        SYS_removexattr => metadata::change(
-            request,
-            named(a, 0)?,
-            metadata::attribute(request, b, None)?,
-        ),
-        SYS_lremovexattr => metadata::change(
-            request,
-            named(a, AT_SYMLINK_NOFOLLOW)?,
-            metadata::attribute(request, b, None)?,
-        ),
-        SYS_fremovexattr => {
-            metadata::change(request, open_file(), metadata::attribute(request, b, None)?)
-        }
+        SYS_setxattr => change(named(a, 0)?, set_attribute()?),
+        SYS_lsetxattr => change(named(a, AT_SYMLINK_NOFOLLOW)?, set_attribute()?),
+        SYS_fsetxattr => change(open_file(), set_attribute()?),
+        SYS_removexattr => change(named(a, 0)?, remove_attribute()?),
+        SYS_lremovexattr => change(named(a, AT_SYMLINK_NOFOLLOW)?, remove_attribute()?),
+        SYS_fremovexattr => change(open_file(), remove_attribute()?),
 
         SYS_execve => exec::exec(request, cwd(a)?, b, 0),
         SYS_execveat => exec::exec(request, at(0)?, c, int(4)),
@@ -107,14 +92,14 @@ fn dispatch(request: &Request) -> Result<Reply> {
         SYS_kill => processes::kill(request, int(0), int(1)),
         SYS_pidfd_send_signal => processes::signal_by_descriptor(request, int(0), int(1)),
         SYS_tkill | SYS_tgkill | SYS_rt_sigqueueinfo | SYS_rt_tgsigqueueinfo => {
-            processes::only_inside(request, int(0))
+            processes::check_target(request, int(0))
         }
         SYS_prlimit64 if c == 0 => Ok(Reply::Continue),
         SYS_prlimit64 | SYS_sched_setaffinity | SYS_sched_setscheduler => {
-            processes::only_inside(request, int(0))
+            processes::check_target(request, int(0))
         }
-        SYS_sched_setparam | SYS_sched_setattr => processes::only_inside(request, int(0)),
-        SYS_fcntl => processes::only_inside(request, int(2)),
+        SYS_sched_setparam | SYS_sched_setattr => processes::check_target(request, int(0)),
+        SYS_fcntl => processes::check_target(request, int(2)),
         // Their first argument says whether the second is a process, a group or a user.
         SYS_setpriority => processes::reprioritize(request, int(0), int(1)),
         SYS_ioprio_set => processes::reprioritize(request, int(0).wrapping_sub(1), int(1)),
@@ -125,42 +110,53 @@ fn dispatch(request: &Request) -> Result<Reply> {
         SYS_semop | SYS_semtimedop | SYS_semctl => ipc::use_ipc_object(request, SYS_semget),
         SYS_msgsnd | SYS_msgrcv | SYS_msgctl => ipc::use_ipc_object(request, SYS_msgget),
 
-        #[cfg(target_arch = "x86_64")]
-        older => match older {
-            SYS_open => open::open(request, cwd(a)?, int(1), c as u32),
-            SYS_creat => open::open(request, cwd(a)?, O_CREAT | O_WRONLY | O_TRUNC, b as u32),
-            SYS_mkdir => entries::make_folder(request, cwd(a)?, b as u32),
-            SYS_mknod => entries::make_node(request, cwd(a)?, b as u32),
-            SYS_unlink => entries::remove(request, cwd(a)?, 0),
-            SYS_rmdir => entries::remove(request, cwd(a)?, AT_REMOVEDIR),
-            SYS_symlink => entries::make_symlink(request, a, cwd(b)?),
-            SYS_link => entries::link(request, cwd(a)?, cwd(b)?, 0),
-            SYS_rename => rename::rename(request, cwd(a)?, cwd(b)?, 0),
-            SYS_chmod => metadata::change(request, named(a, 0)?, Change::Mode(b as u32)),
-            SYS_chown => metadata::change(request, named(a, 0)?, Change::Owner(b as u32, c as u32)),
-            SYS_lchown => metadata::change(
-                request,
-                named(a, AT_SYMLINK_NOFOLLOW)?,
-                Change::Owner(b as u32, c as u32),
-            ),
-            SYS_utime => metadata::change(
-                request,
-                named(a, 0)?,
-                metadata::times(request, b, TimeFormat::Seconds)?,
-            ),
-            SYS_utimes => metadata::change(
-                request,
-                named(a, 0)?,
-                metadata::times(request, b, TimeFormat::Microseconds)?,
-            ),
-            SYS_futimesat => metadata::change(
-                request,
-                metadata::path_or_descriptor(request, 0)?,
-                metadata::times(request, c, TimeFormat::Microseconds)?,
-            ),
-            _ => Err(Errno::NOSYS),
-        },
-        #[cfg(not(target_arch = "x86_64"))]
+        _ => dispatch_legacy(request),
+    }
+}
+
+/// The calls without `at` in their names, which newer architectures do not have.
+#[cfg(target_arch = "x86_64")]
+#[allow(non_upper_case_globals)]
+fn dispatch_legacy(request: &Request) -> Result<Reply> {
+    use libc::*;
+    let [a, b, c, ..] = request.args;
+    let int = |index: usize| request.args[index] as c_int;
+    let cwd = |address| request.path_at(AT_FDCWD, address);
+    let named = |address, flags| cwd(address).map(|at| Subject::Path(at, flags));
+    let change = |subject, change| metadata::change(request, subject, change);
+    match request.call {
+        SYS_open => open::open(request, cwd(a)?, int(1), c as u32),
+        SYS_creat => open::open(request, cwd(a)?, O_CREAT | O_WRONLY | O_TRUNC, b as u32),
+        SYS_mkdir => entries::make_folder(request, cwd(a)?, b as u32),
+        SYS_mknod => entries::make_node(request, cwd(a)?, b as u32),
+        SYS_unlink => entries::remove(request, cwd(a)?, 0),
+        SYS_rmdir => entries::remove(request, cwd(a)?, AT_REMOVEDIR),
+        SYS_symlink => entries::make_symlink(request, a, cwd(b)?),
+        SYS_link => entries::link(request, cwd(a)?, cwd(b)?, 0),
+        SYS_rename => rename::rename(request, cwd(a)?, cwd(b)?, 0),
+        SYS_chmod => change(named(a, 0)?, Change::Mode(b as u32)),
+        SYS_chown => change(named(a, 0)?, Change::Owner(b as u32, c as u32)),
+        SYS_lchown => change(
+            named(a, AT_SYMLINK_NOFOLLOW)?,
+            Change::Owner(b as u32, c as u32),
+        ),
+        SYS_utime => change(
+            named(a, 0)?,
+            metadata::times(request, b, TimeFormat::Seconds)?,
+        ),
+        SYS_utimes => change(
+            named(a, 0)?,
+            metadata::times(request, b, TimeFormat::Microseconds)?,
+        ),
+        SYS_futimesat => change(
+            metadata::path_or_descriptor(request, 0)?,
+            metadata::times(request, c, TimeFormat::Microseconds)?,
+        ),
         _ => Err(Errno::NOSYS),
     }
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+fn dispatch_legacy(_request: &Request) -> Result<Reply> {
+    Err(Errno::NOSYS)
 }

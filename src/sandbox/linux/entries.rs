@@ -1,4 +1,4 @@
-//! Calls that make or remove a name.
+//! Calls that make or remove a name: `mkdir`, `mknod`, `symlink`, `link`, `unlink` and `rmdir`.
 
 use std::os::fd::AsFd;
 use std::path::Path;
@@ -13,7 +13,7 @@ use crate::gate::{Intent, Tree};
 use crate::os::link_to;
 use crate::policy::Edit;
 
-/// Runs `make` on a name that is free.
+/// Resolves a name that must be free, asks the gate, and calls `make` to create it.
 pub fn make(
     request: &Request,
     at: &PathAt,
@@ -32,6 +32,7 @@ pub fn make(
     }
 }
 
+/// The path of `entry`, if it is free and the user could create it.
 fn free_name(request: &Request, entry: &Entry, for_folder: bool) -> Result<std::path::PathBuf> {
     if entry.stat()?.is_some() {
         return Err(Errno::EXIST);
@@ -40,9 +41,8 @@ fn free_name(request: &Request, entry: &Entry, for_folder: bool) -> Result<std::
         return Err(Errno::NOENT);
     }
     let path = entry.path()?;
-    request
-        .check_permission(&entry.folder, &path)
-        .map(|()| path)
+    request.check_permission(&entry.folder, &path)?;
+    Ok(path)
 }
 
 pub fn make_folder(request: &Request, at: PathAt, mode: u32) -> Result<Reply> {
@@ -50,38 +50,44 @@ pub fn make_folder(request: &Request, at: PathAt, mode: u32) -> Result<Reply> {
         rustix::fs::mkdirat(
             &entry.folder,
             &entry.name,
-            request.masked(mode, &entry.folder)?,
+            request.creation_mode(mode, &entry.folder)?,
         )
     })
 }
 
 pub fn make_node(request: &Request, at: PathAt, mode: u32) -> Result<Reply> {
-    let kind = match FileType::from_raw_mode(mode) {
-        _ if mode & libc::S_IFMT == 0 => FileType::RegularFile,
+    let kind = if mode & libc::S_IFMT == 0 {
+        FileType::RegularFile
+    } else {
+        FileType::from_raw_mode(mode)
+    };
+    match kind {
         FileType::Symlink | FileType::Unknown => return Err(Errno::INVAL),
         FileType::Directory => return Err(Errno::PERM),
-        kind => kind,
-    };
+        _ => {}
+    }
     if kind.is_char_device() || kind.is_block_device() {
         let entry = request.entry(&at)?;
         free_name(request, &entry, false)?;
-        return rustix::fs::access(link_to(&entry.folder), Access::WRITE_OK).and(Err(Errno::PERM));
+        rustix::fs::access(link_to(&entry.folder), Access::WRITE_OK)?;
+        return Err(Errno::PERM);
     }
     make(request, &at, Edit::Content, |entry, _, _| {
         rustix::fs::mknodat(
             &entry.folder,
             &entry.name,
             kind,
-            request.masked(mode, &entry.folder)?,
+            request.creation_mode(mode, &entry.folder)?,
             0,
         )
     })
 }
 
 pub fn make_symlink(request: &Request, target: u64, at: PathAt) -> Result<Reply> {
-    let target =
-        Some(request.string(target, libc::PATH_MAX as usize)?).filter(|target| !target.is_empty());
-    let target = target.ok_or(Errno::NOENT)?;
+    let target = request.string(target, libc::PATH_MAX as usize)?;
+    if target.is_empty() {
+        return Err(Errno::NOENT);
+    }
     let is_local = !target.contains(&b'/') && !target.starts_with(b".");
     make(request, &at, Edit::Symlink { is_local }, |entry, _, _| {
         rustix::fs::symlinkat(&target[..], &entry.folder, &entry.name)
@@ -148,20 +154,7 @@ pub fn remove(request: &Request, at: PathAt, flags: i32) -> Result<Reply> {
         }
         let path = entry.path()?;
         request.check_permission(&entry.folder, &path)?;
-        // Programs try the wrong one of the two calls first, to learn what is there.
-        let is_writable = || rustix::fs::access(link_to(&entry.folder), Access::WRITE_OK);
-        match (kind(&found).is_dir(), flags != 0) {
-            (is_folder, false) if entry.has_trailing_slash => {
-                return Err(if is_folder {
-                    Errno::ISDIR
-                } else {
-                    Errno::NOTDIR
-                });
-            }
-            (true, false) => return is_writable().and(Err(Errno::ISDIR)),
-            (false, true) => return is_writable().and(Err(Errno::NOTDIR)),
-            _ => {}
-        }
+        check_removed_kind(&entry, kind(&found).is_dir(), flags != 0)?;
         let movable = may_move && is_movable(request, &entry, &found, &path);
         if let Some(mut tree) = request.admit(
             tree,
@@ -182,6 +175,25 @@ pub fn remove(request: &Request, at: PathAt, flags: i32) -> Result<Reply> {
             return Ok(Reply::DONE);
         }
     }
+}
+
+/// Fails as the kernel would on `unlink` of a folder or `rmdir` of a file.
+///
+/// Programs try the wrong call first to learn what is there, which must not raise an ask.
+fn check_removed_kind(entry: &Entry, is_folder: bool, is_rmdir: bool) -> Result<()> {
+    let wrong_kind = if is_folder {
+        Errno::ISDIR
+    } else {
+        Errno::NOTDIR
+    };
+    if !is_rmdir && entry.has_trailing_slash {
+        return Err(wrong_kind);
+    }
+    if is_folder != is_rmdir {
+        rustix::fs::access(link_to(&entry.folder), Access::WRITE_OK)?;
+        return Err(wrong_kind);
+    }
+    Ok(())
 }
 
 /// Whether a file can be saved by moving it: nothing else leads to it, so it cannot change in the store.

@@ -1,8 +1,11 @@
-//! `execve`. It is judged at a ptrace stop after the kernel has loaded the program, when the old
-//! program can no longer change the arguments, and its parent is no longer held by `vfork`.
+//! `execve`.
+//!
+//! The gate decides at a ptrace stop, after the kernel has loaded the new program. By then the old program
+//! can no longer change the arguments, and a parent that used `vfork` is no longer held up by the ask.
 
 use std::ffi::OsString;
 use std::io::Write;
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStringExt;
 use std::sync::Arc;
 
@@ -26,7 +29,7 @@ const MAX_WORD: usize = 128 << 10;
 const MAX_ARGUMENT_BYTES: usize = 6 << 20;
 const CANNOT_EXECUTE: u8 = 126;
 
-/// Fails as the exec would, or says why it may not run.
+/// Resolves the program. Fails as the exec would, or if Landlock is going to refuse it.
 fn runnable(request: &Request, at: &PathAt, flags: i32) -> Result<Object> {
     let program = request.object(at, flags)?;
     if !program.kind().is_file() {
@@ -66,9 +69,12 @@ pub fn exec(request: &Request, at: PathAt, argv: u64, flags: i32) -> Result<Repl
     let _ = sys::trace(tid, Trace::Interrupt);
     let stop = sys::wait_for_tracee();
     lock(&request.traced).remove(&tid);
-    if let Some((pid, status)) = stop.ok().filter(|(_, status)| libc::WIFSTOPPED(*status)) {
+    if let Ok((pid, status)) = stop
+        && libc::WIFSTOPPED(status)
+    {
         match status >> 16 {
             libc::PTRACE_EVENT_EXEC => judge_loaded(request, pid),
+            // An ordinary signal stopped it, and is passed on.
             0 => release(pid, libc::WSTOPSIG(status)),
             _ => release(pid, 0),
         }
@@ -76,6 +82,7 @@ pub fn exec(request: &Request, at: PathAt, argv: u64, flags: i32) -> Result<Repl
     Ok(Reply::Sent)
 }
 
+/// Asks the gate about a program that is loaded and stopped, and then releases or ends it.
 fn judge_loaded(request: &Request, pid: i32) {
     // A thread that runs a program takes the id of its process.
     let task = if pid == request.task.tid {
@@ -102,12 +109,14 @@ fn judge_loaded(request: &Request, pid: i32) {
     };
     let Err(refusal) = verdict else {
         let needs = request.gate.needs_of(request.task.process);
-        let filled = needs.map(|needs| rewrite_words(pid, &task, |words| needs.fill_in(words)));
-        return if filled.transpose().is_ok() {
-            release(pid, 0);
-        } else {
+        if let Some(needs) = needs
+            && rewrite_words(pid, &task, |words| needs.fill_in(words)).is_err()
+        {
             end(pid);
-        };
+        } else {
+            release(pid, 0);
+        }
+        return;
     };
     let status = if refusal == Refusal::DoneOutside {
         0
@@ -121,69 +130,60 @@ fn judge_loaded(request: &Request, pid: i32) {
             &format!("chiton: denied: {}\n", visible(&reason)),
         );
     }
-    // Its first call becomes an exit, which reads better in a shell than "Killed".
-    let next_stop = || {
-        Some(
-            sys::trace(pid, Trace::RunToSyscall)
-                .and_then(|()| sys::wait_for_tracee())
-                .ok()?
-                .1,
-        )
-    };
-    let stops_at_call = || {
-        let stop =
-            std::iter::from_fn(next_stop).find(|status| status >> 16 != libc::PTRACE_EVENT_STOP);
-        stop.is_some_and(|status| {
-            libc::WIFSTOPPED(status) && libc::WSTOPSIG(status) == libc::SIGTRAP | 0x80
-        })
-    };
-    if stops_at_call() && stops_at_call() && sys::turn_into_exit(pid, status).is_ok() {
+    force_exit(pid, status);
+}
+
+/// Turns the new program's first system call into an exit, which reads better in a shell than "Killed".
+fn force_exit(pid: i32, status: u8) {
+    // The first stop is the return from `execve`, and the second the entry to the next call.
+    let is_at_first_call = (0..2).all(|_| run_to_syscall_stop(pid));
+    if is_at_first_call && sys::turn_into_exit(pid, status).is_ok() {
         release(pid, 0);
     } else {
         end(pid);
     }
 }
 
-/// Writes to the task's standard error, if that cannot block or lose anything.
-fn tell(request: &Request, task: &Task, message: &str) {
-    let stream = request.sockets.copy_of(task, 2).or_else(|_| {
-        let flags =
-            OFlags::WRONLY | OFlags::APPEND | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
-        let link = rustix::fs::statat(&task.folder, "fd/2", rustix::fs::AtFlags::SYMLINK_NOFOLLOW)?;
-        match link.st_mode & 0o200 {
-            0 => Err(Errno::BADF),
-            _ => rustix::fs::openat(&task.folder, "fd/2", flags, Mode::empty()),
+/// Resumes a tracee until it enters or leaves a system call. False if anything else happens first.
+fn run_to_syscall_stop(pid: i32) -> bool {
+    loop {
+        if sys::trace(pid, Trace::RunToSyscall).is_err() {
+            return false;
         }
-    });
-    let _ = stream.map(|stream| std::fs::File::from(stream).write_all(message.as_bytes()));
+        let Ok((_, status)) = sys::wait_for_tracee() else {
+            return false;
+        };
+        if status >> 16 != libc::PTRACE_EVENT_STOP {
+            return libc::WIFSTOPPED(status) && libc::WSTOPSIG(status) == libc::SIGTRAP | 0x80;
+        }
+    }
+}
+
+/// Writes to the task's standard error, if that cannot block or overwrite anything.
+fn tell(request: &Request, task: &Task, message: &str) {
+    if let Ok(stream) = request
+        .sockets
+        .copy_of(task, 2)
+        .or_else(|_| reopen_stderr(task))
+    {
+        let _ = std::fs::File::from(stream).write_all(message.as_bytes());
+    }
+}
+
+fn reopen_stderr(task: &Task) -> Result<OwnedFd> {
+    // The link's mode shows whether the task itself has it open for writing.
+    let link = rustix::fs::statat(&task.folder, "fd/2", rustix::fs::AtFlags::SYMLINK_NOFOLLOW)?;
+    if link.st_mode & 0o200 == 0 {
+        return Err(Errno::BADF);
+    }
+    let flags =
+        OFlags::WRONLY | OFlags::APPEND | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+    rustix::fs::openat(&task.folder, "fd/2", flags, Mode::empty())
 }
 
 /// A task under a debugger cannot be seized, so its arguments are read while it can still change them.
-fn judge_unverified(request: &Request, program: &Object, mut address: u64) -> Result<Reply> {
-    let mut argv = Vec::new();
-    let mut total = 0;
-    while address != 0 {
-        let word = request
-            .bytes(address, 8)?
-            .first_chunk()
-            .map_or(0, |bytes| u64::from_ne_bytes(*bytes));
-        if word == 0 {
-            break;
-        }
-        let word = request.string(word, MAX_WORD).map_err(|errno| {
-            if errno == Errno::NAMETOOLONG {
-                Errno::TOOBIG
-            } else {
-                errno
-            }
-        })?;
-        total += word.len() + 8;
-        if total > MAX_ARGUMENT_BYTES {
-            return Err(Errno::TOOBIG);
-        }
-        argv.push(String::from_utf8_lossy(&word).into());
-        address += 8;
-    }
+fn judge_unverified(request: &Request, program: &Object, argv: u64) -> Result<Reply> {
+    let argv = read_argv(request, argv)?;
     let exec = Exec {
         argv,
         file: program.path.clone(),
@@ -197,6 +197,32 @@ fn judge_unverified(request: &Request, program: &Object, mut address: u64) -> Re
         .exec(&request.origin(), &exec, &|| request.is_waiting())
         .map_err(errno_of)?;
     Ok(Reply::Continue)
+}
+
+/// Copies the null-terminated array of strings at `address`.
+fn read_argv(request: &Request, mut address: u64) -> Result<Vec<String>> {
+    let mut argv = Vec::new();
+    let mut total = 0;
+    while address != 0 {
+        let pointer = request
+            .bytes(address, 8)?
+            .first_chunk()
+            .map_or(0, |bytes| u64::from_ne_bytes(*bytes));
+        if pointer == 0 {
+            break;
+        }
+        let word = match request.string(pointer, MAX_WORD) {
+            Err(Errno::NAMETOOLONG) => return Err(Errno::TOOBIG),
+            result => result?,
+        };
+        total += word.len() + 8;
+        if total > MAX_ARGUMENT_BYTES {
+            return Err(Errno::TOOBIG);
+        }
+        argv.push(String::from_utf8_lossy(&word).into());
+        address += 8;
+    }
+    Ok(argv)
 }
 
 /// Changes the arguments and variables of a program that has yet to run its first instruction.
@@ -221,6 +247,7 @@ fn reads_terminal(task: &Task) -> bool {
         .is_ok_and(|input| input.starts_with("/dev/pts") || input.starts_with("/dev/tty"))
 }
 
+/// The path that was given to `execve`, from the auxiliary vector.
 fn requested_name(task: &Task) -> Result<Vec<u8>> {
     let vector: Vec<u64> = task
         .read("auxv")?
@@ -238,6 +265,7 @@ fn requested_name(task: &Task) -> Result<Vec<u8>> {
         .unwrap_or_default())
 }
 
+/// Describes what the task is about to run. For a script that is the script, not its interpreter.
 fn loaded_program<'a>(task: &Task, reads_terminal: &'a dyn Fn() -> bool) -> Result<Exec<'a>> {
     let line = task.read("cmdline")?;
     let words: Vec<&[u8]> = line
@@ -286,14 +314,16 @@ fn loaded_program<'a>(task: &Task, reads_terminal: &'a dyn Fn() -> bool) -> Resu
     })
 }
 
+/// Stops tracing, and delivers `signal` unless it is 0.
 fn release(pid: i32, signal: i32) {
     if sys::trace(pid, Trace::Detach(signal)).is_err() {
         reap();
     }
 }
 
+/// Kills a tracee.
 fn end(pid: i32) {
-    // Only while it is still ours is the pid sure to be its own.
+    // The pid cannot have been reused as long as we still trace it.
     if sys::trace(pid, Trace::Interrupt).is_ok() {
         let _ = sys::kill(pid, libc::SIGKILL);
     }

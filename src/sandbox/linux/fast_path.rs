@@ -1,6 +1,7 @@
-//! The reads that are most of all traps, answered with few calls. Anything unusual takes the full way.
+//! Answers plain opens for reading, which are most of all traps, with few system calls.
 //!
-//! They end as they would there, with the kernel doing the open, so Landlock bounds them all the same.
+//! Anything unusual goes on to `open`. Either way the kernel does the open itself, so Landlock still
+//! limits it.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -16,13 +17,14 @@ use super::task::{Task, read_string};
 use crate::policy::{canonical_from, is_beneath};
 use crate::sync::lock;
 
-const MAX_REMEMBERED: usize = 16_384;
-/// What an open must not ask for, if it is only to read. The last is O_TMPFILE's own bit.
+const MAX_CACHED_NAMES: usize = 16_384;
+/// The flags with which an open does more than read. The last is O_TMPFILE's own bit.
 pub const CHANGING: OFlags = OFlags::ACCMODE
     .union(OFlags::CREATE)
     .union(OFlags::TRUNC)
     .union(OFlags::TMPFILE.difference(OFlags::DIRECTORY));
 
+/// `None` if the call needs the full handler.
 pub fn try_read(supervisor: &Supervisor, notice: &libc::seccomp_notif) -> Option<Result<Reply>> {
     let [folder, address, flags] = match (notice.data.nr.into(), notice.data.args) {
         (libc::SYS_openat, [folder, address, flags, ..]) => [folder, address, flags],
@@ -38,12 +40,13 @@ pub fn try_read(supervisor: &Supervisor, notice: &libc::seccomp_notif) -> Option
     let name = read_string(tid, address, libc::PATH_MAX as usize).ok()?;
     if !is_inert(supervisor, &name) {
         let task = lock(&supervisor.tasks).get(&tid).cloned()?;
-        let (path, is_folder) = find_plainly(supervisor, &task, folder as i32, &name, flags)?;
+        let (path, is_folder) = find_in_workspace(supervisor, &task, folder as i32, &name, flags)?;
         let origin = supervisor.gate.origin(task.process);
         let waiting = || supervisor.listener.is_waiting(notice.id) && task.is_patient();
         if supervisor.gate.amended(&origin, &path).is_some() {
             return None;
-        } else if let Err(refusal) = supervisor.gate.read(&origin, &path, is_folder, &waiting) {
+        }
+        if let Err(refusal) = supervisor.gate.read(&origin, &path, is_folder, &waiting) {
             return Some(Err(errno_of(refusal)));
         }
     }
@@ -51,14 +54,15 @@ pub fn try_read(supervisor: &Supervisor, notice: &libc::seccomp_notif) -> Option
     Some(Ok(Reply::Continue))
 }
 
-/// Whether an absolute name leads, whatever the agent does, to what it may read and run unrecorded.
+/// Whether an absolute name, such as a library's, leads to a file that the agent may read and run
+/// unrecorded, and the agent cannot make it lead elsewhere.
 pub fn is_inert(supervisor: &Supervisor, name: &[u8]) -> bool {
     let path = Path::new(OsStr::from_bytes(name));
     // Where these lead depends on who asks.
-    let is_fixed = |path: &Path| !["/proc", "/dev"].iter().any(|top| path.starts_with(top));
+    let is_same_for_all = |path: &Path| !["/proc", "/dev"].iter().any(|top| path.starts_with(top));
     if !name.starts_with(b"/")
         || is_beneath(path, &supervisor.gate.policy.places.workspace)
-        || !is_fixed(path)
+        || !is_same_for_all(path)
     {
         return false;
     }
@@ -68,7 +72,7 @@ pub fn is_inert(supervisor: &Supervisor, name: &[u8]) -> bool {
     // The agent could make a name lead elsewhere if any step of it were within its reach.
     let step = |folder: PathBuf, part| {
         Some(canonical_from(folder, part))
-            .filter(|place| is_fixed(place) && supervisor.gate.is_beyond_the_agent(place))
+            .filter(|place| is_same_for_all(place) && supervisor.gate.is_beyond_the_agent(place))
     };
     let is_inert = path
         .iter()
@@ -80,15 +84,16 @@ pub fn is_inert(supervisor: &Supervisor, name: &[u8]) -> bool {
                 && supervisor.gate.ignores_reads_of(&real)
         });
     let mut cache = lock(&supervisor.inert_names);
-    if cache.len() == MAX_REMEMBERED {
+    if cache.len() == MAX_CACHED_NAMES {
         cache.clear();
     }
     cache.insert(name.into(), is_inert);
     is_inert
 }
 
-/// The path of a file or a folder of the workspace that `name` leads to by no symlink, and which of the two it is.
-fn find_plainly(
+/// The path that `name` leads to and whether it is a folder, if that is in the workspace and no symlink
+/// is on the way.
+fn find_in_workspace(
     supervisor: &Supervisor,
     task: &Task,
     folder: i32,
@@ -106,13 +111,18 @@ fn find_plainly(
     if parts.any(|part| matches!(part, b"" | b"." | b"..")) {
         return None;
     }
-    // Either call also shows that the task is still the one that was cached.
+    // Both branches also prove that the cached task has not ended, and so that its id is not reused.
     let mut path = if name.starts_with(b"/") {
-        task.is_live().then(PathBuf::new)?
+        if !task.is_live() {
+            return None;
+        }
+        PathBuf::new()
     } else {
-        task.path_of(folder)
-            .ok()
-            .filter(|start| !start.as_os_str().as_bytes().ends_with(b" (deleted)"))?
+        let start = task.path_of(folder).ok()?;
+        if start.as_os_str().as_bytes().ends_with(b" (deleted)") {
+            return None;
+        }
+        start
     };
     path.push(OsStr::from_bytes(name));
     if !is_beneath(&path, &supervisor.gate.policy.places.workspace)

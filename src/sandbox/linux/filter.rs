@@ -38,17 +38,11 @@ enum Test {
 }
 use Test::{HasAny, HasNone, Is, IsNot};
 
-/// The first test that holds decides, or else the last value.
+/// A system call, its tests each with an action, and the action if no test holds. The first that holds wins.
 type Rule = (c_long, Vec<(Test, u32)>, u32);
 
 fn rules(landlock_abi: u8, keeper: u32) -> Vec<Rule> {
     use libc::*;
-    let all = |calls: &[c_long], action| {
-        calls
-            .iter()
-            .map(|call| (*call, vec![], action))
-            .collect::<Vec<Rule>>()
-    };
     let unless_self = |calls: &[c_long]| {
         calls
             .iter()
@@ -76,7 +70,7 @@ fn rules(landlock_abi: u8, keeper: u32) -> Vec<Rule> {
         all(&[SYS_setxattr, SYS_lsetxattr, SYS_fsetxattr, SYS_removexattr, SYS_lremovexattr, SYS_fremovexattr], TRAP),
         all(&[SYS_socket, SYS_connect, SYS_bind, SYS_listen, SYS_execve, SYS_execveat, SYS_exit_group], TRAP),
         all(&[SYS_RENAMEAT], TRAP),
-        // What would show that a UDP socket is none.
+        // These would give away that a UDP socket is emulated.
         if_reserved(&[SYS_recvfrom, SYS_recvmsg, SYS_getsockname, SYS_getpeername, SYS_setsockopt]),
         // System V objects are shared by number with the user's other programs.
         all(&[SYS_shmget, SYS_shmat, SYS_shmctl, SYS_semget, SYS_semop, SYS_semtimedop, SYS_semctl], TRAP),
@@ -120,6 +114,42 @@ fn rules(landlock_abi: u8, keeper: u32) -> Vec<Rule> {
         vec![(SYS_open, vec![(HasAny(1, bits(O_PATH)), ALLOW)], TRAP)],
     ]);
 
+    if landlock_abi < SCOPES_SIGNALS {
+        groups.push(signal_rules());
+    }
+    groups.push(vec![ioctl_rule(landlock_abi)]);
+    groups.concat()
+}
+
+/// The same action for each of these calls, whatever the arguments.
+fn all(calls: &[c_long], action: u32) -> Vec<Rule> {
+    calls.iter().map(|call| (*call, vec![], action)).collect()
+}
+
+/// For kernels whose Landlock does not keep signals inside the sandbox.
+fn signal_rules() -> Vec<Rule> {
+    use libc::*;
+    const F_SETOWN_EX: u32 = 15;
+    let senders = [
+        SYS_kill,
+        SYS_tkill,
+        SYS_tgkill,
+        SYS_rt_sigqueueinfo,
+        SYS_rt_tgsigqueueinfo,
+        SYS_pidfd_send_signal,
+    ];
+    let mut rules = all(&senders, TRAP);
+    // The owner of a descriptor is sent signals too.
+    let set_owner = vec![
+        (Is(1, F_SETOWN.cast_unsigned()), TRAP),
+        (Is(1, F_SETOWN_EX), FORBIDDEN),
+    ];
+    rules.push((SYS_fcntl, set_owner, ALLOW));
+    rules
+}
+
+fn ioctl_rule(landlock_abi: u8) -> Rule {
+    use libc::*;
     const TYPE_INTO_TERMINAL: [u32; 3] = [TIOCSTI as u32, TIOCLINUX as u32, TIOCCONS as u32];
     // FS_IOC_SETFLAGS, _SETVERSION, _FSSETXATTR, _ENABLE_VERITY and _SET_ENCRYPTION_POLICY, ext4's
     // SETVERSION, and btrfs's subvolume calls change files through a descriptor that is only open to read.
@@ -130,57 +160,39 @@ fn rules(landlock_abi: u8, keeper: u32) -> Vec<Rule> {
     ];
     // TIOCGPTPEER. Landlock would refuse it with an error after which few programs try the name instead.
     const OPEN_PTY_PEER: u32 = 0x5441;
-    let mut ioctls: Vec<_> = TYPE_INTO_TERMINAL
-        .iter()
-        .chain(&[OPEN_PTY_PEER])
-        .map(|request| (Is(1, *request), FORBIDDEN))
-        .collect();
-    ioctls.extend(CHANGE_FILES.map(|request| (Is(1, request), fail(EOPNOTSUPP))));
+    // FIOSETOWN and SIOCSPGRP, which choose who is sent a descriptor's signals.
+    const SET_OWNER: [u32; 2] = [0x8901, 0x8902];
 
+    let mut tests = Vec::new();
+    tests.extend(TYPE_INTO_TERMINAL.map(|request| (Is(1, request), FORBIDDEN)));
+    tests.push((Is(1, OPEN_PTY_PEER), FORBIDDEN));
+    tests.extend(CHANGE_FILES.map(|request| (Is(1, request), fail(EOPNOTSUPP))));
     if landlock_abi < SCOPES_SIGNALS {
-        const SET_OWNER_IOCTLS: [u32; 2] = [0x8901, 0x8902];
-        const F_SETOWN_EX: u32 = 15;
-        ioctls.extend(SET_OWNER_IOCTLS.map(|request| (Is(1, request), FORBIDDEN)));
-        let senders = [
-            SYS_kill,
-            SYS_tkill,
-            SYS_tgkill,
-            SYS_rt_sigqueueinfo,
-            SYS_rt_tgsigqueueinfo,
-            SYS_pidfd_send_signal,
-        ];
-        groups.push(all(&senders, TRAP));
-        // The owner of a descriptor is sent signals too.
-        groups.push(vec![(
-            SYS_fcntl,
-            vec![
-                (Is(1, bits(F_SETOWN)), TRAP),
-                (Is(1, F_SETOWN_EX), FORBIDDEN),
-            ],
-            ALLOW,
-        )]);
+        tests.extend(SET_OWNER.map(|request| (Is(1, request), FORBIDDEN)));
     }
-    groups.push(vec![(SYS_ioctl, ioctls, ALLOW)]);
-    groups.concat()
+    (SYS_ioctl, tests, ALLOW)
 }
 
-/// Unless it `traps_walks`, what is opened to read relative to a folder's descriptor, as by a search, is left to Landlock.
+/// The filter of the supervised back end.
+///
+/// A search opens files for reading relative to a folder's descriptor. Without `traps_walks`, such
+/// opens are left to Landlock, which is much faster.
 pub fn program(landlock_abi: u8, keeper: u32, traps_walks: bool) -> Vec<sock_filter> {
-    let tests = vec![
-        (HasAny(2, libc::O_PATH.cast_unsigned()), ALLOW),
-        (HasAny(2, super::fast_path::CHANGING.bits()), TRAP),
-        (Is(0, libc::AT_FDCWD.cast_unsigned()), TRAP),
-    ];
-    let walks = (!traps_walks).then_some((libc::SYS_openat, tests, ALLOW));
-    compile(
-        walks
-            .into_iter()
-            .chain(rules(landlock_abi, keeper))
-            .collect(),
-    )
+    let mut all_rules = Vec::new();
+    if !traps_walks {
+        let tests = vec![
+            (HasAny(2, libc::O_PATH.cast_unsigned()), ALLOW),
+            (HasAny(2, super::fast_path::CHANGING.bits()), TRAP),
+            (Is(0, libc::AT_FDCWD.cast_unsigned()), TRAP),
+        ];
+        all_rules.push((libc::SYS_openat, tests, ALLOW));
+    }
+    all_rules.extend(rules(landlock_abi, keeper));
+    compile(all_rules)
 }
 
-/// With no supervisor, each trapped call is left to Landlock, or refused if that cannot bound it.
+/// The filter of the `static` back end. A call that the supervisor would get is left to Landlock, or
+/// refused if Landlock cannot limit it.
 pub fn plain_program(landlock_abi: u8, keeper: u32) -> Vec<sock_filter> {
     use libc::*;
     let bits = |bits: c_int| bits.cast_unsigned();
@@ -190,7 +202,7 @@ pub fn plain_program(landlock_abi: u8, keeper: u32) -> Vec<sock_filter> {
         fail(EACCES)
     };
     let datagrams = HasAny(1, bits(SOCK_DGRAM));
-    // Of the other protocols, Landlock knows none. MPTCP is 262.
+    // Landlock filters only TCP, so every other protocol is refused, MPTCP (262) included.
     let sockets = vec![
         (Is(0, bits(AF_UNIX)), unix),
         (Is(0, bits(AF_NETLINK)), ALLOW),
@@ -199,31 +211,7 @@ pub fn plain_program(landlock_abi: u8, keeper: u32) -> Vec<sock_filter> {
         (Is(0, bits(AF_INET)), ALLOW),
         (Is(0, bits(AF_INET6)), ALLOW),
     ];
-    #[rustfmt::skip]
-    let on_outsiders = [
-        SYS_shmget, SYS_shmat, SYS_shmctl, SYS_semget, SYS_semop, SYS_semtimedop, SYS_semctl, SYS_msgget, SYS_msgsnd, SYS_msgrcv,
-        SYS_msgctl, SYS_sched_setaffinity, SYS_sched_setscheduler, SYS_sched_setparam, SYS_sched_setattr, SYS_prlimit64,
-    ];
-    let without_traps = |(call, tests, otherwise): Rule| {
-        let settled = |action| {
-            if action != TRAP {
-                action
-            } else if on_outsiders.contains(&call) {
-                FORBIDDEN
-            } else {
-                ALLOW
-            }
-        };
-        (
-            call,
-            tests
-                .into_iter()
-                .map(|(test, action)| (test, settled(action)))
-                .collect(),
-            settled(otherwise),
-        )
-    };
-    let own = [
+    let mut all_rules = vec![
         (SYS_socket, sockets, fail(EAFNOSUPPORT)),
         (
             SYS_socketpair,
@@ -243,17 +231,34 @@ pub fn plain_program(landlock_abi: u8, keeper: u32) -> Vec<sock_filter> {
             vec![(IsNot(0, 1), FORBIDDEN), (Is(1, 0), ALLOW)],
             FORBIDDEN,
         ),
-        // The supervisor needed it off. Here a program may hide its memory.
+        // With no supervisor to read its memory, a program may turn PR_SET_DUMPABLE off.
         (SYS_prctl, Vec::new(), ALLOW),
     ];
-    compile(
-        own.into_iter()
-            .chain(rules(landlock_abi, keeper).into_iter().map(without_traps))
-            .collect(),
-    )
+    all_rules.extend(rules(landlock_abi, keeper).into_iter().map(without_traps));
+    compile(all_rules)
 }
 
-/// Of two rules for one call, the first counts.
+/// Replaces each trap in a rule with a fixed answer.
+fn without_traps((call, mut tests, otherwise): Rule) -> Rule {
+    use libc::*;
+    #[rustfmt::skip]
+    const REACH_OUTSIDE: [c_long; 16] = [
+        SYS_shmget, SYS_shmat, SYS_shmctl, SYS_semget, SYS_semop, SYS_semtimedop, SYS_semctl, SYS_msgget, SYS_msgsnd, SYS_msgrcv,
+        SYS_msgctl, SYS_sched_setaffinity, SYS_sched_setscheduler, SYS_sched_setparam, SYS_sched_setattr, SYS_prlimit64,
+    ];
+    let answer = if REACH_OUTSIDE.contains(&call) {
+        FORBIDDEN
+    } else {
+        ALLOW
+    };
+    let replace = |action| if action == TRAP { answer } else { action };
+    for (_, action) in &mut tests {
+        *action = replace(*action);
+    }
+    (call, tests, replace(otherwise))
+}
+
+/// Turns rules into classic BPF. Of two rules for one call, the first counts.
 fn compile(rules: Vec<Rule>) -> Vec<sock_filter> {
     use libc::{BPF_ABS, BPF_JEQ, BPF_JGT, BPF_JMP, BPF_JSET, BPF_LD, BPF_RET, BPF_W};
     let step = |code: u32, k: u32, jt: u8, jf: u8| sock_filter {

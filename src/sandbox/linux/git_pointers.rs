@@ -20,7 +20,7 @@ const MAX_POINTER_BYTES: u64 = 8192;
 /// Only a git that was killed at the wrong moment leaves one behind.
 const MAX_DRAFTS: usize = 64;
 
-/// None for any other open.
+/// Gives git a file in memory, if it is opening one of these to replace it. `None` for any other open.
 pub fn draft_pointer(
     request: &Request,
     at: &PathAt,
@@ -47,7 +47,7 @@ pub fn draft_pointer(
     drafts.insert(
         request.task.process,
         PointerDraft {
-            mode: request.masked(mode, &entry.folder)?,
+            mode: request.creation_mode(mode, &entry.folder)?,
             entry,
             content,
         },
@@ -55,7 +55,9 @@ pub fn draft_pointer(
     Ok(Some(hand_over(file, flags)))
 }
 
-/// A failure fails the call at hand, which is how git comes to hear of it.
+/// Vets and installs the draft of this process or its parent, if there is one.
+///
+/// An error fails the unrelated call at hand, which is the only way to tell git.
 pub fn install_pointer(request: &Request) -> Result<()> {
     if lock(&request.drafts).is_empty() {
         return Ok(());

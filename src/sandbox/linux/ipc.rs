@@ -8,7 +8,7 @@ use super::request::{Reply, Request};
 use super::sys;
 use crate::sync::lock;
 
-/// Only by making an object itself does the session come to own one.
+/// `shmget`, `semget` and `msgget`. It tries IPC_EXCL first, to learn whether the object is new.
 pub fn get_ipc_object(request: &Request, flags_index: usize) -> Result<Reply> {
     let args = [request.args[0], request.args[1], request.args[2]];
     let flags = args[flags_index] as i32;
@@ -22,22 +22,26 @@ pub fn get_ipc_object(request: &Request, flags_index: usize) -> Result<Reply> {
         match with(flags | libc::IPC_EXCL) {
             Err(Errno::EXIST) if flags & libc::IPC_EXCL == 0 => {}
             made => {
-                return made
-                    .inspect(|id| _ = owned.insert((request.call, *id as i32)))
-                    .map(Reply::Value);
+                let id = made?;
+                owned.insert((request.call, id as i32));
+                return Ok(Reply::Value(id));
             }
         }
     }
     let id = with(flags & !libc::IPC_CREAT)?;
-    owned
-        .contains(&(request.call, id as i32))
-        .then_some(Reply::Value(id))
-        .ok_or(Errno::ACCESS)
+    if owned.contains(&(request.call, id as i32)) {
+        Ok(Reply::Value(id))
+    } else {
+        Err(Errno::ACCESS)
+    }
 }
 
+/// Any call on an existing object. `made_by` is the call that makes objects of its kind.
 pub fn use_ipc_object(request: &Request, made_by: libc::c_long) -> Result<Reply> {
-    lock(&request.ipc_objects)
-        .contains(&(made_by, request.args[0] as i32))
-        .then_some(Reply::Continue)
-        .ok_or(Errno::ACCESS)
+    let id = request.args[0] as i32;
+    if lock(&request.ipc_objects).contains(&(made_by, id)) {
+        Ok(Reply::Continue)
+    } else {
+        Err(Errno::ACCESS)
+    }
 }

@@ -1,16 +1,17 @@
-//! Landlock: what holds even if the supervisor is misled. It grants no write but to a few devices.
+//! The Landlock rules, which hold even if the supervisor is misled.
+//!
+//! Under the supervisor they allow no write but to a few devices.
 
 use std::ffi::OsString;
-use std::os::fd::BorrowedFd;
 use std::path::Path;
 
 use landlock::{
-    ABI, Access, AccessFs, AccessNet, CompatLevel, Compatible, NetPort, PathBeneath, Ruleset,
-    RulesetAttr, RulesetCreatedAttr, RulesetError, Scope,
+    ABI, Access, AccessFs, AccessNet, BitFlags, CompatLevel, Compatible, NetPort, PathBeneath,
+    Ruleset, RulesetAttr, RulesetCreated, RulesetCreatedAttr, RulesetError, Scope,
 };
 use rustix::fs::{FileType, Mode, OFlags};
 
-use crate::os::open_beneath;
+use crate::os::{link_to, open_beneath};
 
 /// Devices that the kernel opens for the agent directly.
 const FREE_DEVICES: [&str; 7] = [
@@ -28,7 +29,7 @@ pub const SCOPES_SIGNALS: u8 = 6;
 pub const GUARDS_SOCKETS: u8 = 9;
 const NEWEST_ABI: u8 = 9;
 
-/// What is opened besides where no supervisor acts for the agent.
+/// What the `static` back end allows besides reading, as it has no supervisor to act for the agent.
 pub struct Openings<'a> {
     pub write: &'a [OsString],
     pub ports: &'a [u16],
@@ -36,86 +37,101 @@ pub struct Openings<'a> {
     pub temp: &'a Path,
 }
 
-/// Restricts the calling process. Anything less than all of it is an error.
+/// Restricts the calling process to reading `roots`. It is an error if the kernel cannot enforce every rule.
 pub fn restrict(
     roots: &[OsString],
     openings: Option<Openings>,
     abi: u8,
 ) -> Result<(), RulesetError> {
     let version = ABI::from(i32::from(abi.min(NEWEST_ABI)));
-    // The filter vets ioctls; this right would also cover those of a terminal.
+    // The seccomp filter vets ioctls. This right would also cover those of a terminal.
     let handled = AccessFs::from_all(version) & !AccessFs::IoctlDev;
     let mut ruleset = Ruleset::default()
         .set_compatibility(CompatLevel::HardRequirement)
         .handle_access(handled)?;
     if !AccessNet::from_all(version).is_empty() {
-        // A rule on binding would be by number, and `listen` binds without one.
-        ruleset = ruleset.handle_access(if openings.is_some() {
+        // `static` leaves binding alone: a rule would go by port, and `listen` binds without naming one.
+        let network = if openings.is_some() {
             AccessNet::ConnectTcp.into()
         } else {
             AccessNet::from_all(version)
-        })?;
+        };
+        ruleset = ruleset.handle_access(network)?;
     }
     if abi >= SCOPES_SIGNALS {
         ruleset = ruleset.scope(Scope::from_all(version))?;
     }
     let mut ruleset = ruleset.create()?;
-    let writes = handled & !(AccessFs::MakeBlock | AccessFs::MakeChar | AccessFs::ResolveUnix);
-    let mut trees = roots
-        .iter()
-        .map(|root| (Path::new(root), AccessFs::from_read(version)))
-        .collect::<Vec<_>>();
-    if let Some(Openings { write, ports, temp }) = &openings {
-        trees.extend(
-            write
-                .iter()
-                .map(|root| (Path::new(root), writes))
-                .chain([(*temp, writes | (handled & AccessFs::ResolveUnix))]),
-        );
-        for port in *ports {
+
+    for root in roots {
+        ruleset = allow_tree(
+            ruleset,
+            root.as_ref(),
+            AccessFs::from_read(version),
+            version,
+        )?;
+    }
+    if let Some(Openings { write, ports, temp }) = openings {
+        let writes = handled & !(AccessFs::MakeBlock | AccessFs::MakeChar | AccessFs::ResolveUnix);
+        for root in write {
+            ruleset = allow_tree(ruleset, root.as_ref(), writes, version)?;
+        }
+        ruleset = allow_tree(
+            ruleset,
+            temp,
+            writes | (handled & AccessFs::ResolveUnix),
+            version,
+        )?;
+        for port in ports {
             ruleset = ruleset.add_rule(NetPort::new(*port, AccessNet::ConnectTcp))?;
         }
-        // So that `>/dev/stderr` works where that is a terminal or a file.
-        let is_written = |stream: &BorrowedFd| {
-            rustix::fs::fcntl_getfl(stream).is_ok_and(|flags| flags.intersects(OFlags::ACCMODE))
-        };
-        for stream in [rustix::stdio::stdout(), rustix::stdio::stderr()]
-            .into_iter()
-            .filter(is_written)
-        {
-            if std::fs::read_link(crate::os::link_to(stream)).is_ok_and(|path| path.exists()) {
-                ruleset = ruleset.add_rule(PathBeneath::new(
-                    stream,
-                    AccessFs::WriteFile | AccessFs::Truncate,
-                ))?;
-            }
+        ruleset = allow_output_streams(ruleset)?;
+    }
+    allow_free_devices(ruleset)?.restrict_self()?;
+    Ok(())
+}
+
+fn allow_tree(
+    ruleset: RulesetCreated,
+    root: &Path,
+    rights: BitFlags<AccessFs>,
+    version: ABI,
+) -> Result<RulesetCreated, RulesetError> {
+    // What is gone by now gets no rule, which is the safe way to fail.
+    let Ok(root) = open_beneath(root, OFlags::PATH) else {
+        return Ok(ruleset);
+    };
+    let is_folder =
+        rustix::fs::fstat(&root).is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode).is_dir());
+    let rights = if is_folder {
+        rights
+    } else {
+        rights & AccessFs::from_file(version)
+    };
+    ruleset.add_rule(PathBeneath::new(root, rights))
+}
+
+/// So that `>/dev/stderr` works where that is a terminal or a file.
+fn allow_output_streams(mut ruleset: RulesetCreated) -> Result<RulesetCreated, RulesetError> {
+    for stream in [rustix::stdio::stdout(), rustix::stdio::stderr()] {
+        let is_written =
+            rustix::fs::fcntl_getfl(stream).is_ok_and(|flags| flags.intersects(OFlags::ACCMODE));
+        if is_written && std::fs::read_link(link_to(stream)).is_ok_and(|path| path.exists()) {
+            let rights = AccessFs::WriteFile | AccessFs::Truncate;
+            ruleset = ruleset.add_rule(PathBeneath::new(stream, rights))?;
         }
     }
-    // What is gone by now is not readable, which is the safe way to fail.
-    for (root, rights) in trees
-        .into_iter()
-        .filter_map(|(root, rights)| Some((open_beneath(root, OFlags::PATH).ok()?, rights)))
-    {
-        let is_folder = rustix::fs::fstat(&root)
-            .is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode).is_dir());
-        ruleset = ruleset.add_rule(PathBeneath::new(
-            root,
-            if is_folder {
-                rights
-            } else {
-                rights & AccessFs::from_file(version)
-            },
-        ))?;
+    Ok(ruleset)
+}
+
+fn allow_free_devices(mut ruleset: RulesetCreated) -> Result<RulesetCreated, RulesetError> {
+    for path in FREE_DEVICES {
+        if let Ok(device) = rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()) {
+            let rights = AccessFs::ReadFile | AccessFs::WriteFile;
+            ruleset = ruleset.add_rule(PathBeneath::new(device, rights))?;
+        }
     }
-    for device in FREE_DEVICES.iter().filter_map(|path| {
-        rustix::fs::open(*path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok()
-    }) {
-        ruleset = ruleset.add_rule(PathBeneath::new(
-            device,
-            AccessFs::ReadFile | AccessFs::WriteFile,
-        ))?;
-    }
-    ruleset.restrict_self().map(drop)
+    Ok(ruleset)
 }
 
 /// Whether a device number is one of `FREE_DEVICES`.

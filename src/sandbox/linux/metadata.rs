@@ -1,4 +1,6 @@
-//! Modes, owners, times, extended attributes and lengths. Landlock guards none of these on every kernel.
+//! Changes of mode, owner, times, extended attributes and length.
+//!
+//! Landlock cannot be relied on for any of these, so the supervisor performs them all.
 
 use rustix::fs::{AtFlags, CWD, Gid, Mode, OFlags, Timespec, Timestamps, Uid, XattrFlags};
 use rustix::io::{Errno, Result};
@@ -14,6 +16,7 @@ use crate::policy::Edit;
 const MAX_ATTRIBUTE_NAME: usize = 256;
 const MAX_ATTRIBUTE_VALUE: u64 = 65536;
 
+/// The file that a call changes.
 pub enum Subject {
     /// With `AT_` flags.
     Path(PathAt, i32),
@@ -42,11 +45,14 @@ pub enum TimeFormat {
 
 /// For the calls in which a null path stands for the descriptor itself.
 pub fn path_or_descriptor(request: &Request, flags: i32) -> Result<Subject> {
-    match (request.args[0] as i32, request.args[1]) {
-        (fd, 0) if fd != libc::AT_FDCWD => (flags == 0)
-            .then_some(Subject::Descriptor(fd))
-            .ok_or(Errno::INVAL),
-        (folder, address) => Ok(Subject::Path(request.path_at(folder, address)?, flags)),
+    let fd = request.args[0] as i32;
+    let path = request.args[1];
+    if path != 0 || fd == libc::AT_FDCWD {
+        Ok(Subject::Path(request.path_at(fd, path)?, flags))
+    } else if flags == 0 {
+        Ok(Subject::Descriptor(fd))
+    } else {
+        Err(Errno::INVAL)
     }
 }
 
@@ -87,29 +93,23 @@ pub fn times(request: &Request, address: u64, format: TimeFormat) -> Result<Chan
     }))
 }
 
-/// `value` is its address, its size and the flags. With none, the attribute is removed.
+/// Reads the arguments of `setxattr`, where `value` is an address, a size and flags, or else of `removexattr`.
 pub fn attribute(request: &Request, name: u64, value: Option<(u64, u64, i32)>) -> Result<Change> {
-    let too_long = |errno| {
-        if errno == Errno::NAMETOOLONG {
-            Errno::RANGE
-        } else {
-            errno
-        }
+    let name = match request.string(name, MAX_ATTRIBUTE_NAME) {
+        Err(Errno::NAMETOOLONG) => return Err(Errno::RANGE),
+        result => result?,
     };
-    let name = request.string(name, MAX_ATTRIBUTE_NAME).map_err(too_long)?;
-    let value = value.map(|(address, size, flags)| {
-        if size > MAX_ATTRIBUTE_VALUE {
-            Err(Errno::TOOBIG)
-        } else {
-            Ok((
-                request.bytes(address, size as usize)?,
-                XattrFlags::from_bits_retain(flags.cast_unsigned()),
-            ))
-        }
-    });
+    let Some((address, size, flags)) = value else {
+        return Ok(Change::Attribute { name, value: None });
+    };
+    if size > MAX_ATTRIBUTE_VALUE {
+        return Err(Errno::TOOBIG);
+    }
+    let bytes = request.bytes(address, size as usize)?;
+    let flags = XattrFlags::from_bits_retain(flags.cast_unsigned());
     Ok(Change::Attribute {
         name,
-        value: value.transpose()?,
+        value: Some((bytes, flags)),
     })
 }
 
@@ -128,9 +128,9 @@ fn resolve_subject(request: &Request, subject: &Subject) -> Result<Object> {
                 format!("fd/{fd}"),
                 AtFlags::SYMLINK_NOFOLLOW,
             );
-            link.ok()
-                .filter(|link| link.st_mode & 0o777 != 0)
-                .ok_or(Errno::BADF)?;
+            if !link.is_ok_and(|link| link.st_mode & 0o777 != 0) {
+                return Err(Errno::BADF);
+            }
             Object::new(request.descriptor(*fd)?)
         }
     }
@@ -150,23 +150,16 @@ pub fn change(request: &Request, subject: Subject, change: Change) -> Result<Rep
     loop {
         let tree = request.gate.lock_tree();
         let object = resolve_subject(request, &subject)?;
-        let is_stream = request.inherited.allows(&object.stat, OFlags::WRONLY)
+        let is_own = request.inherited.allows(&object.stat, OFlags::WRONLY)
             || own_files::is_own_terminal(request, &object)
             || own_files::may_write_in_proc(request, &object.path)
             || matches!(change, Change::Times(_)) && is_free_device(object.stat.st_rdev);
-        if is_stream || object.is_anonymous() || object.stat.st_nlink == 0 {
+        if is_own || object.is_anonymous() || object.stat.st_nlink == 0 {
             return apply(&object, &change).map(|()| Reply::DONE);
         }
-        let is_foreign = object.stat.st_uid != rustix::process::geteuid().as_raw();
+        check_user_may(request, &object, &change)?;
         let edit = match change {
-            Change::Mode(_) if is_foreign => return Err(Errno::PERM),
-            Change::Length(_) => request
-                .check_permission(&object.handle, &object.path)
-                .map(|()| Edit::Content)?,
-            _ if is_foreign => request
-                .check_permission(&object.handle, &object.path)
-                .map(|()| Edit::Metadata)
-                .or(Err(Errno::PERM))?,
+            Change::Length(_) => Edit::Content,
             _ => Edit::Metadata,
         };
         if object.is_unlinked && edit == Edit::Content {
@@ -188,6 +181,20 @@ pub fn change(request: &Request, subject: Subject, change: Change) -> Result<Rep
         tree.unwatched(|| apply(&object, &change))?;
         tree.done();
         return Ok(Reply::DONE);
+    }
+}
+
+/// Fails early on what the user could not change either, as there is no point in asking about it.
+fn check_user_may(request: &Request, object: &Object, change: &Change) -> Result<()> {
+    let is_foreign = object.stat.st_uid != rustix::process::geteuid().as_raw();
+    let may_write = || request.check_permission(&object.handle, &object.path);
+    match change {
+        Change::Length(_) => may_write(),
+        Change::Mode(_) if is_foreign => Err(Errno::PERM),
+        Change::Owner(..) | Change::Times(_) | Change::Attribute { .. } if is_foreign => {
+            may_write().or(Err(Errno::PERM))
+        }
+        _ => Ok(()),
     }
 }
 

@@ -32,6 +32,7 @@ pub struct Entry {
     pub has_trailing_slash: bool,
 }
 
+/// What a path leads to: something that exists, or a name that is free.
 pub enum Found {
     Object(Object),
     Free(Entry),
@@ -69,15 +70,23 @@ impl Object {
     pub fn new(handle: OwnedFd) -> Result<Self> {
         let stat = rustix::fs::fstat(&handle)?;
         let path = path_of(&handle)?;
-        let former = path.as_os_str().as_bytes().strip_suffix(b" (deleted)");
-        let former = former
-            .filter(|_| !rustix::fs::lstat(&path).is_ok_and(|named| is_same_file(&named, &stat)));
-        let former = former.map(|former| PathBuf::from(OsStr::from_bytes(former)));
+        // The kernel marks an unlinked file with this suffix, but a real name can end in it too.
+        if let Some(former) = path.as_os_str().as_bytes().strip_suffix(b" (deleted)")
+            && !rustix::fs::lstat(&path).is_ok_and(|named| is_same_file(&named, &stat))
+        {
+            let path = OsStr::from_bytes(former).into();
+            return Ok(Self {
+                handle,
+                stat,
+                path,
+                is_unlinked: true,
+            });
+        }
         Ok(Self {
             handle,
             stat,
-            is_unlinked: former.is_some(),
-            path: former.unwrap_or(path),
+            path,
+            is_unlinked: false,
         })
     }
 
@@ -91,6 +100,7 @@ impl Object {
             || self.is_unlinked && self.path.as_os_str().as_bytes().starts_with(b"/memfd:")
     }
 
+    /// Opens the same file for real, through its handle, so no path is looked up again.
     pub fn reopen(&self, flags: OFlags) -> Result<OwnedFd> {
         let flags = flags.difference(OFlags::CREATE | OFlags::EXCL | OFlags::NOFOLLOW)
             | OFlags::NOCTTY
@@ -115,7 +125,9 @@ impl Entry {
     /// The last part as the target wrote it. Calls that make or remove a name never follow it.
     pub fn as_written(&self) -> OsString {
         let mut name = self.name.clone();
-        name.push(if self.has_trailing_slash { "/" } else { "" });
+        if self.has_trailing_slash {
+            name.push("/");
+        }
         name
     }
 

@@ -18,95 +18,119 @@ use crate::policy::Edit;
 
 pub fn open(request: &Request, at: PathAt, flags: i32, mode: u32) -> Result<Reply> {
     let flags = OFlags::from_bits_retain(flags.cast_unsigned());
-    let is_exclusive = flags.contains(OFlags::CREATE | OFlags::EXCL);
-    let follow = !flags.contains(OFlags::NOFOLLOW) && !is_exclusive;
-    let is_temporary = flags.contains(OFlags::TMPFILE);
-    if flags.contains(OFlags::CREATE | OFlags::DIRECTORY) || is_temporary && !writes(flags) {
-        return Err(Errno::INVAL);
-    }
-    if flags.contains(OFlags::CREATE) && at.path.ends_with(b"/") {
-        let entry = request.entry(&at)?;
-        entry.stat()?;
-        return Err(if is_exclusive && entry.is_dots() {
-            Errno::EXIST
-        } else {
-            Errno::ISDIR
-        });
-    }
+    check_arguments(request, &at, flags)?;
     if let Some(reply) = git_pointers::draft_pointer(request, &at, flags, mode)? {
         return Ok(reply);
     }
-    let changes = writes(flags) || flags.contains(OFlags::TRUNC);
     loop {
-        let tree = (changes || flags.contains(OFlags::CREATE)).then(|| request.gate.lock_tree());
-        let reply = match (request.find(&at, follow)?, tree) {
-            (Found::Free(entry), Some(tree)) if flags.contains(OFlags::CREATE) => {
-                create(request, tree, &entry, flags, mode)?
-            }
-            (Found::Free(_), _) => return Err(Errno::NOENT),
-            (Found::Object(_), _) if is_exclusive => return Err(Errno::EXIST),
-            (Found::Object(object), tree) => match (object.kind(), tree) {
-                (FileType::Directory, _) if is_temporary => {
-                    Some(temporary_file(request, &object, flags, mode)?)
-                }
-                (FileType::Directory, Some(_)) => return Err(Errno::ISDIR),
-                (kind, _) if !kind.is_dir() && flags.contains(OFlags::DIRECTORY) => {
-                    return Err(Errno::NOTDIR);
-                }
-                (FileType::Symlink, _) => return Err(Errno::LOOP),
-                (FileType::Socket, _) => return Err(Errno::NXIO),
-                (_, tree) => open_existing(request, tree.filter(|_| changes), &object, flags)?,
-            },
-        };
-        if let Some(reply) = reply {
+        if let Some(reply) = try_open(request, &at, flags, mode)? {
             return Ok(reply);
         }
     }
 }
 
-/// None means that the path has to be resolved again. `tree` is there if the open can change the file.
+/// Fails as the kernel would on flags that contradict each other or the path.
+fn check_arguments(request: &Request, at: &PathAt, flags: OFlags) -> Result<()> {
+    if flags.contains(OFlags::CREATE | OFlags::DIRECTORY)
+        || flags.contains(OFlags::TMPFILE) && !writes(flags)
+    {
+        return Err(Errno::INVAL);
+    }
+    if flags.contains(OFlags::CREATE) && at.path.ends_with(b"/") {
+        let entry = request.entry(at)?;
+        entry.stat()?;
+        if flags.contains(OFlags::EXCL) && entry.is_dots() {
+            return Err(Errno::EXIST);
+        }
+        return Err(Errno::ISDIR);
+    }
+    Ok(())
+}
+
+/// Resolves the path and opens it. Here and below, `None` means that it has to be resolved again.
+fn try_open(request: &Request, at: &PathAt, flags: OFlags, mode: u32) -> Result<Option<Reply>> {
+    let creates = flags.contains(OFlags::CREATE);
+    let changes = writes(flags) || flags.contains(OFlags::TRUNC);
+    let is_exclusive = creates && flags.contains(OFlags::EXCL);
+    let follow = !flags.contains(OFlags::NOFOLLOW) && !is_exclusive;
+
+    let tree = (changes || creates).then(|| request.gate.lock_tree());
+    let object = match request.find(at, follow)? {
+        Found::Object(object) => object,
+        Found::Free(entry) => {
+            return match tree {
+                Some(tree) if creates => create(request, tree, &entry, flags, mode),
+                _ => Err(Errno::NOENT),
+            };
+        }
+    };
+    if is_exclusive {
+        return Err(Errno::EXIST);
+    }
+    match object.kind() {
+        FileType::Directory if flags.contains(OFlags::TMPFILE) => {
+            temporary_file(request, &object, flags, mode).map(Some)
+        }
+        FileType::Directory if changes || creates => Err(Errno::ISDIR),
+        kind if !kind.is_dir() && flags.contains(OFlags::DIRECTORY) => Err(Errno::NOTDIR),
+        FileType::Symlink => Err(Errno::LOOP),
+        FileType::Socket => Err(Errno::NXIO),
+        // O_CREAT alone changes nothing in a file that exists, so the lock is released.
+        _ => open_existing(request, tree.filter(|_| changes), &object, flags),
+    }
+}
+
+/// `tree` is held if the open can change the file.
 fn open_existing(
     request: &Request,
     tree: Option<Tree>,
     object: &Object,
     flags: OFlags,
 ) -> Result<Option<Reply>> {
+    let is_device = object.kind() == FileType::CharacterDevice;
+    // Below ABI 3 Landlock misses O_RDONLY | O_TRUNC, and it always misses access mode 3.
+    let landlock_checks =
+        (writes(flags) || !flags.contains(OFlags::TRUNC)) && !flags.contains(OFlags::ACCMODE);
+    if is_device && is_free_device(object.stat.st_rdev) && landlock_checks {
+        return Ok(Some(leave_to_kernel(request)));
+    }
+    if is_own_file(request, object, flags, tree.is_some())? {
+        drop(tree);
+        return reopen(request, object, flags).map(Some);
+    }
+    match tree {
+        None => open_to_read(request, object, flags).map(Some),
+        Some(tree) => open_to_change(request, tree, object, flags),
+    }
+}
+
+/// Whether the file belongs to the sandbox, so that the gate need not decide.
+///
+/// Fails on any other terminal, and on any other change in `/proc`.
+fn is_own_file(request: &Request, object: &Object, flags: OFlags, changes: bool) -> Result<bool> {
     let access = || {
-        if tree.is_some() {
+        if changes {
             Access::write(&object.path)
         } else {
             Access::read(&object.path)
         }
     };
-    let is_device = object.kind() == FileType::CharacterDevice;
-    // Below ABI 3 Landlock would not see a truncation that opens for reading, and it never sees mode 3.
-    let is_bounded =
-        (writes(flags) || !flags.contains(OFlags::TRUNC)) && !flags.contains(OFlags::ACCMODE);
-    if is_device && is_free_device(object.stat.st_rdev) && is_bounded {
-        return Ok(Some(leave_to_kernel(request)));
-    }
-    let is_exempt = if object.is_anonymous()
+    if object.is_anonymous()
         || request.inherited.allows(&object.stat, flags)
         || own_files::is_own_terminal(request, object)
     {
-        true
-    } else if is_device && own_files::is_terminal(&object.stat) {
-        return Err(request.block(access(), "it is a terminal outside the sandbox"));
-    } else if object.path.starts_with("/proc") && tree.is_some() {
-        own_files::may_write_in_proc(request, &object.path)
-            .then_some(true)
-            .ok_or_else(|| request.block(access(), "it is outside the sandbox"))?
-    } else {
-        false
-    };
-    match tree {
-        tree if is_exempt => {
-            drop(tree);
-            reopen(request, object, flags).map(Some)
-        }
-        None => open_to_read(request, object, flags).map(Some),
-        Some(tree) => open_to_change(request, tree, object, flags),
+        return Ok(true);
     }
+    if object.kind() == FileType::CharacterDevice && own_files::is_terminal(&object.stat) {
+        return Err(request.block(access(), "it is a terminal outside the sandbox"));
+    }
+    if object.path.starts_with("/proc") && changes {
+        if !own_files::may_write_in_proc(request, &object.path) {
+            return Err(request.block(access(), "it is outside the sandbox"));
+        }
+        return Ok(true);
+    }
+    Ok(false)
 }
 
 fn leave_to_kernel(request: &Request) -> Reply {
@@ -117,7 +141,7 @@ fn leave_to_kernel(request: &Request) -> Reply {
 fn open_to_read(request: &Request, object: &Object, flags: OFlags) -> Result<Reply> {
     let in_roots = request.roots.can_read(&object.path);
     if !in_roots {
-        // What the user cannot read either is no reason to ask.
+        // There is no point in asking about a file that the user cannot read either.
         rustix::fs::access(link_to(&object.handle), rustix::fs::Access::READ_OK)?;
     }
     let is_folder = object.kind().is_dir();
@@ -129,9 +153,10 @@ fn open_to_read(request: &Request, object: &Object, flags: OFlags) -> Result<Rep
     let for_resolver = (object.path == request.resolv_conf).then(|| datagrams::RESOLV_CONF.into());
     if let Some(content) = for_resolver.or_else(|| request.gate.amended(&origin, &object.path)) {
         let file = rustix::fs::memfd_create("settings", rustix::fs::MemfdFlags::CLOEXEC)?;
-        return rustix::io::pwrite(&file, &content, 0).map(|_| hand_over(file, flags));
+        rustix::io::pwrite(&file, &content, 0)?;
+        return Ok(hand_over(file, flags));
     }
-    // The supervisor could read in /proc what Landlock keeps from the agent.
+    // /proc is always left to the kernel, as the supervisor can read there what the agent must not.
     if in_roots && !flags.contains(OFlags::CREATE) || object.path.starts_with("/proc") {
         Ok(leave_to_kernel(request))
     } else {
@@ -190,7 +215,8 @@ fn open_to_change(
         Ok(())
     };
     tree.done();
-    metered.map(|()| Some(hand_over(file, flags)))
+    metered?;
+    Ok(Some(hand_over(file, flags)))
 }
 
 fn create(
@@ -217,7 +243,7 @@ fn create(
         &entry.folder,
         &entry.name,
         ours,
-        request.masked(mode, &entry.folder)?,
+        request.creation_mode(mode, &entry.folder)?,
     ) {
         // Someone outside made it just now, and its content has not been saved.
         Err(Errno::EXIST) => return Ok(None),
@@ -232,7 +258,8 @@ fn create(
         Ok(())
     };
     tree.done();
-    followed.map(|()| Some(hand_over(file, flags)))
+    followed?;
+    Ok(Some(hand_over(file, flags)))
 }
 
 /// A file with no name changes nothing until it is linked, which is decided then.
@@ -244,13 +271,13 @@ fn temporary_file(request: &Request, folder: &Object, flags: OFlags, mode: u32) 
         &folder.handle,
         ".",
         flags | OFlags::CLOEXEC,
-        request.masked(mode, &folder.handle)?,
+        request.creation_mode(mode, &folder.handle)?,
     )?;
     request.gate.meter(file.as_fd())?;
     Ok(hand_over(file, flags))
 }
 
-/// May block, so no lock may be held.
+/// Opens the object and hands it over. This may block on a FIFO, so no lock may be held.
 fn reopen(request: &Request, object: &Object, flags: OFlags) -> Result<Reply> {
     let waits_for_reader =
         object.kind().is_fifo() && flags & (OFlags::ACCMODE | OFlags::NONBLOCK) == OFlags::WRONLY;
@@ -266,7 +293,8 @@ fn reopen(request: &Request, object: &Object, flags: OFlags) -> Result<Reply> {
             Err(Errno::NXIO) => return Err(Errno::INTR),
             result => {
                 let file = result?;
-                return rustix::fs::fcntl_setfl(&file, flags).map(|()| hand_over(file, flags));
+                rustix::fs::fcntl_setfl(&file, flags)?;
+                return Ok(hand_over(file, flags));
             }
         }
     }

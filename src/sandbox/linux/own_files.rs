@@ -28,7 +28,7 @@ pub fn is_own_terminal(request: &Request, object: &Object) -> bool {
         || descendants(request.keeper).into_iter().any(holds_master)
 }
 
-/// A process inside may be tuned. Its memory is only for itself and its debugger.
+/// Any sandboxed process's files in `/proc` may be written, but its `mem` only by itself or its debugger.
 pub fn may_write_in_proc(request: &Request, path: &Path) -> bool {
     let own = request.task.process.pid;
     let is_debugger = |pid: i32| {

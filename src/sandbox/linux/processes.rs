@@ -1,4 +1,4 @@
-//! Calls that act on another process by number. They may reach only what is inside the sandbox.
+//! Calls that act on another process by its id. They may reach only processes inside the sandbox.
 
 use rustix::io::{Errno, Result};
 
@@ -14,18 +14,36 @@ fn block_outside(request: &Request, what: String) -> Errno {
     Errno::PERM
 }
 
-/// The members of a process group: those inside the sandbox, then the others.
-fn group_members(request: &Request, group: i32) -> (Vec<i32>, Vec<i32>) {
-    let members = numbered_entries("/proc")
-        .filter(|pid| process::stat(*pid).is_some_and(|stat| stat.group == group));
-    members.partition(|pid| request.contains(*pid))
+/// The processes that a call would reach, by whether they are in the sandbox.
+struct Members {
+    inside: Vec<i32>,
+    outside: Vec<i32>,
 }
 
-/// `pid` is in a register, so the kernel may go on. A negative one is a group, and 0 the caller.
-pub fn only_inside(request: &Request, pid: i32) -> Result<Reply> {
+fn group_members(request: &Request, group: i32) -> Members {
+    let (inside, outside) = numbered_entries("/proc")
+        .filter(|pid| process::stat(*pid).is_some_and(|stat| stat.group == group))
+        .partition(|pid| request.contains(*pid));
+    Members { inside, outside }
+}
+
+fn own_group(request: &Request) -> Result<i32> {
+    let stat = process::stat(request.task.process.pid).ok_or(Errno::SRCH)?;
+    Ok(stat.group)
+}
+
+/// Lets a call go on if `pid` is inside the sandbox. A negative one is a group, and 0 the caller.
+///
+/// The kernel may run the call itself, because `pid` is in a register and cannot be swapped.
+pub fn check_target(request: &Request, pid: i32) -> Result<Reply> {
     match pid {
         0 => Ok(Reply::Continue),
-        ..0 if group_members(request, pid.wrapping_neg()).1.is_empty() => Ok(Reply::Continue),
+        ..0 if group_members(request, pid.wrapping_neg())
+            .outside
+            .is_empty() =>
+        {
+            Ok(Reply::Continue)
+        }
         1.. if pid == request.task.process.pid || request.contains(pid) => Ok(Reply::Continue),
         1.. if process::stat(pid).is_none() => Err(Errno::SRCH),
         _ => Err(block_outside(request, format!("act on process {pid}"))),
@@ -35,46 +53,48 @@ pub fn only_inside(request: &Request, pid: i32) -> Result<Reply> {
 /// `scope` is 0 for a process, 1 for a group and 2 for a user.
 pub fn reprioritize(request: &Request, scope: i32, who: i32) -> Result<Reply> {
     match (scope, who) {
-        (0, 0..) => only_inside(request, who),
-        (1, 1..) => only_inside(request, -who),
-        (1, 0) => only_inside(
-            request,
-            -process::stat(request.task.process.pid)
-                .ok_or(Errno::SRCH)?
-                .group,
-        ),
+        (0, 0..) => check_target(request, who),
+        (1, 1..) => check_target(request, -who),
+        (1, 0) => check_target(request, -own_group(request)?),
         _ => Err(Errno::PERM),
     }
 }
 
 pub fn kill(request: &Request, pid: i32, signal: i32) -> Result<Reply> {
-    let own = request.task.process.pid;
-    let (inside, outside) = match pid {
-        1.. => return only_inside(request, pid),
-        -1 => (
-            process::descendants(request.keeper)
-                .into_iter()
-                .filter(|pid| *pid != own)
-                .collect(),
-            vec![1],
-        ),
-        0 => group_members(request, process::stat(own).ok_or(Errno::SRCH)?.group),
+    let Members { inside, outside } = match pid {
+        1.. => return check_target(request, pid),
+        0 => group_members(request, own_group(request)?),
+        // Every process but the caller. Pid 1 stands for all those outside.
+        -1 => {
+            let mut inside = process::descendants(request.keeper);
+            inside.retain(|pid| *pid != request.task.process.pid);
+            Members {
+                inside,
+                outside: vec![1],
+            }
+        }
         _ => group_members(request, pid.wrapping_neg()),
     };
-    // A process can move to another group, so the caller's own cannot be left to the kernel.
-    match (inside.is_empty(), outside.is_empty()) {
-        (true, true) => Err(Errno::SRCH),
-        (false, true) if pid != 0 => Ok(Reply::Continue),
-        (true, false) => Err(block_outside(
+    if inside.is_empty() {
+        if outside.is_empty() {
+            return Err(Errno::SRCH);
+        }
+        return Err(block_outside(
             request,
             format!("signal process group {}", pid.unsigned_abs()),
-        )),
-        _ => inside
-            .into_iter()
-            .map(|member| sys::kill(member, signal))
-            .fold(Err(Errno::SRCH), Result::or)
-            .map(|()| Reply::DONE),
+        ));
     }
+    // The caller can move to another group after this check, so pid 0 is never left to the kernel.
+    if outside.is_empty() && pid != 0 {
+        return Ok(Reply::Continue);
+    }
+    // As in the kernel, the call succeeds if any one signal was sent.
+    let mut result = Err(Errno::SRCH);
+    for member in inside {
+        let sent = sys::kill(member, signal);
+        result = result.or(sent);
+    }
+    result.map(|()| Reply::DONE)
 }
 
 /// The descriptor could be swapped after a check, so the supervisor sends the signal.
@@ -83,14 +103,18 @@ pub fn signal_by_descriptor(request: &Request, fd: i32, signal: i32) -> Result<R
         .task
         .read(&format!("fdinfo/{fd}"))
         .or(Err(Errno::BADF))?;
-    let named = || proc_owner(&Object::new(request.descriptor(fd).ok()?).ok()?.path);
+    // A descriptor of `/proc/PID` serves as a pidfd too.
+    let named = || {
+        let folder = Object::new(request.descriptor(fd).ok()?).ok()?;
+        proc_owner(&folder.path)
+    };
     let pid = field(&info, "Pid", 10)
         .map(|pid| pid as i32)
         .or_else(named)
         .filter(|pid| *pid > 0);
     let is_pidfd = info.windows(5).any(|window| window == b"\nPid:");
     let pid = pid.ok_or(if is_pidfd { Errno::SRCH } else { Errno::BADF })?;
-    only_inside(request, pid)
-        .and_then(|_| sys::kill(pid, signal))
-        .map(|()| Reply::DONE)
+    check_target(request, pid)?;
+    sys::kill(pid, signal)?;
+    Ok(Reply::DONE)
 }

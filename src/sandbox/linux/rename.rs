@@ -20,16 +20,15 @@ const MAX_MOVED_PATHS: usize = 500_000;
 
 pub fn rename(request: &Request, from: PathAt, to: PathAt, flags: u32) -> Result<Reply> {
     let flags = RenameFlags::from_bits_retain(flags);
-    if ![
+    let supported = [
         RenameFlags::empty(),
         RenameFlags::NOREPLACE,
         RenameFlags::EXCHANGE,
-    ]
-    .contains(&flags)
-    {
+    ];
+    if !supported.contains(&flags) {
         return Err(Errno::INVAL);
     }
-    // Read once: what was vetted, or shown in an ask, is what gets installed.
+    // Read only once, so that what was vetted or shown in an ask is what gets installed.
     let mut vetted: Option<Vec<u8>> = None;
     loop {
         let tree = request.gate.lock_tree();
@@ -44,58 +43,39 @@ pub fn rename(request: &Request, from: PathAt, to: PathAt, flags: u32) -> Result
                 flags,
             )
         };
-        if source.is_dots() || target.is_dots() {
+        let Some(moved) = moved_object(&source, &target, flags)? else {
             return rename().map(|()| Reply::DONE);
-        }
-        if rustix::fs::fstat(&source.folder)?.st_dev != rustix::fs::fstat(&target.folder)?.st_dev {
-            return Err(Errno::XDEV);
-        }
-        let moved = Object::new(source.handle()?)?;
-        let replaced = target.stat()?;
-        match replaced {
-            Some(_) if flags == RenameFlags::NOREPLACE => return Err(Errno::EXIST),
-            None if flags == RenameFlags::EXCHANGE => return Err(Errno::NOENT),
-            Some(replaced) if is_same_file(&replaced, &moved.stat) => {
-                return rename().map(|()| Reply::DONE);
-            }
-            _ => {}
-        }
+        };
         let old_path = source.path()?;
         let new_path = target.path()?;
         request.check_permission(&source.folder, &old_path)?;
         request.check_permission(&target.folder, &new_path)?;
 
+        // Some files, such as git's config, may be replaced only once the gate has seen the new content.
         let is_vetted = moved.kind().is_file()
             && flags != RenameFlags::EXCHANGE
             && !source.has_trailing_slash
             && !target.has_trailing_slash
             && !request.gate.is_temp(&new_path)
             && request.gate.policy.files.is_vetted(&new_path);
-        let content = match &mut vetted {
-            _ if !is_vetted => None,
-            Some(content) => Some(&*content),
-            none => Some(&*none.insert(request.gate.unamended(&new_path, read_all(&moved)?))),
-        };
-        let old_content = content
-            .and_then(|_| read_small(&new_path, MAX_VETTED_BYTES).ok())
-            .unwrap_or_default();
-        let mut moves = vec![(old_path.as_path(), new_path.as_path())];
-        moves.extend(
-            (flags == RenameFlags::EXCHANGE).then_some((new_path.as_path(), old_path.as_path())),
-        );
-        let intents = match content {
-            Some(new) => arrival(
-                &old_path,
-                &new_path,
-                Edit::Replace {
-                    old: &old_content,
-                    new,
-                },
-            )
-            .into(),
-            None => intents_of(request, &moves)?,
-        };
+        if is_vetted && vetted.is_none() {
+            vetted = Some(request.gate.unamended(&new_path, read_all(&moved)?));
+        }
+        let content = if is_vetted { vetted.as_deref() } else { None };
 
+        let old_content;
+        let intents = if let Some(new) = content {
+            old_content = read_small(&new_path, MAX_VETTED_BYTES).unwrap_or_default();
+            let edit = Edit::Replace {
+                old: &old_content,
+                new,
+            };
+            move_intents(&old_path, &new_path, edit).into()
+        } else if flags == RenameFlags::EXCHANGE {
+            intents_of(request, &[(&old_path, &new_path), (&new_path, &old_path)])?
+        } else {
+            intents_of(request, &[(&old_path, &new_path)])?
+        };
         let Some(tree) = request.admit(tree, &intents)? else {
             continue;
         };
@@ -116,6 +96,24 @@ pub fn rename(request: &Request, from: PathAt, to: PathAt, flags: u32) -> Result
     }
 }
 
+/// What a rename would move. `None` if it can change nothing, so that the kernel's own answer will do.
+fn moved_object(source: &Entry, target: &Entry, flags: RenameFlags) -> Result<Option<Object>> {
+    if source.is_dots() || target.is_dots() {
+        return Ok(None);
+    }
+    if rustix::fs::fstat(&source.folder)?.st_dev != rustix::fs::fstat(&target.folder)?.st_dev {
+        return Err(Errno::XDEV);
+    }
+    let moved = Object::new(source.handle()?)?;
+    match target.stat()? {
+        Some(_) if flags == RenameFlags::NOREPLACE => Err(Errno::EXIST),
+        None if flags == RenameFlags::EXCHANGE => Err(Errno::NOENT),
+        Some(replaced) if is_same_file(&replaced, &moved.stat) => Ok(None),
+        _ => Ok(Some(moved)),
+    }
+}
+
+/// The intents of these moves, and of moving everything in the folders among them.
 fn intents_of(request: &Request, moves: &[(&Path, &Path)]) -> Result<Vec<Intent<'static>>> {
     let mut intents = Vec::new();
     let mut pending: Vec<(PathBuf, PathBuf)> = moves
@@ -141,12 +139,13 @@ fn intents_of(request: &Request, moves: &[(&Path, &Path)]) -> Result<Vec<Intent<
             kind if kind.is_symlink() => Edit::Symlink { is_local: false },
             _ => Edit::Content,
         };
-        intents.extend(arrival(&from, &to, edit));
+        intents.extend(move_intents(&from, &to, edit));
     }
     Ok(intents)
 }
 
-fn arrival<'a>(from: &Path, to: &Path, edit: Edit<'a>) -> [Intent<'a>; 2] {
+/// One move is a removal and a creation, each of which names the other.
+fn move_intents<'a>(from: &Path, to: &Path, edit: Edit<'a>) -> [Intent<'a>; 2] {
     [
         Intent {
             to: Some(to.into()),
@@ -186,9 +185,11 @@ pub fn install_copy(target: &Entry, content: &[u8], mode: u32, flags: RenameFlag
         .write_all(content)
         .map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::IO));
     drop(copy);
-    written
-        .and_then(|()| {
-            rustix::fs::renameat_with(&target.folder, &name, &target.folder, &target.name, flags)
-        })
-        .inspect_err(|_| _ = rustix::fs::unlinkat(&target.folder, &name, AtFlags::empty()))
+    let installed = written.and_then(|()| {
+        rustix::fs::renameat_with(&target.folder, &name, &target.folder, &target.name, flags)
+    });
+    if installed.is_err() {
+        let _ = rustix::fs::unlinkat(&target.folder, &name, AtFlags::empty());
+    }
+    installed
 }

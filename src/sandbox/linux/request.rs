@@ -1,4 +1,7 @@
-//! One trapped call: its task, its arguments copied once, and its reply.
+//! One trapped system call, and the supervisor's reply to it.
+//!
+//! The *target* is the sandboxed thread that made the call. Its other threads can change its memory at
+//! any time, so a handler copies each argument once and acts only on the copy.
 
 use std::ops::Deref;
 use std::os::fd::{AsFd, OwnedFd};
@@ -20,24 +23,25 @@ use crate::sync::lock;
 
 const MAX_CACHED_TASKS: usize = 128;
 
-/// Held while the supervisor still has its copy of a file that a target has been given.
+/// Held for reading while the supervisor still has its own copy of a file that it gave to a target.
 static HANDING_OVER: RwLock<()> = RwLock::new(());
 
-/// Until then, a file that a program has written and closed still has a writer, and cannot be run.
+/// Waits until the supervisor has closed its copies of the files that it handed over.
+///
+/// Otherwise a program that was just written and closed could still have a writer, and fail to run.
 pub fn await_handovers() {
     drop(HANDING_OVER.write());
 }
 
 pub enum Reply {
-    /// The kernel runs the call, and reads its pointer arguments afresh. Only where Landlock bounds
-    /// the call, or where the decision rests on registers alone.
+    /// The kernel runs the call, and reads its pointer arguments afresh. This is safe only if
+    /// Landlock limits the call anyway, or if the decision rests on registers alone.
     Continue,
+    /// The call returns this.
     Value(i64),
-    File {
-        file: OwnedFd,
-        close_on_exec: bool,
-    },
-    /// The handler has replied.
+    /// The call returns a new descriptor for this file.
+    File { file: OwnedFd, close_on_exec: bool },
+    /// The handler has already replied.
     Sent,
 }
 
@@ -71,6 +75,7 @@ impl Reply {
     }
 }
 
+/// Makes `file` the result of an open with these flags.
 pub fn hand_over(file: OwnedFd, flags: OFlags) -> Reply {
     Reply::File {
         file,
@@ -91,6 +96,7 @@ pub struct PathAt {
     pub path: Vec<u8>,
 }
 
+/// A trapped call. It dereferences to the supervisor, whose state every handler needs.
 pub struct Request<'a> {
     supervisor: &'a Supervisor,
     pub id: u64,
@@ -109,58 +115,44 @@ impl Deref for Request<'_> {
 
 impl<'a> Request<'a> {
     pub fn new(supervisor: &'a Supervisor, notice: libc::seccomp_notif) -> Result<Self> {
-        let tid = notice.pid.cast_signed();
-        let cached = lock(&supervisor.tasks).get(&tid).cloned();
-        let task = match cached.filter(|task| task.is_live()) {
-            Some(task) => task,
-            None => {
-                let (task, stat) = Task::open(tid)?;
-                supervisor
-                    .listener
-                    .is_waiting(notice.id)
-                    .then(|| supervisor.gate.meet(stat))
-                    .ok_or(Errno::SRCH)?;
-                let task = Arc::new(task);
-                let mut tasks = lock(&supervisor.tasks);
-                if tasks.len() == MAX_CACHED_TASKS {
-                    tasks.clear();
-                }
-                tasks.insert(tid, task.clone());
-                task
-            }
-        };
         let request = Self {
             supervisor,
             id: notice.id,
             call: notice.data.nr.into(),
             args: notice.data.args,
-            task,
+            task: find_task(supervisor, &notice)?,
         };
-        request.confirmed(()).map(|()| request)
+        request.confirm_target()?;
+        Ok(request)
     }
 
-    /// What was read by pid counts only if the task was still there afterwards.
-    fn confirmed<T>(&self, value: T) -> Result<T> {
-        self.listener
-            .is_waiting(self.id)
-            .then_some(value)
-            .ok_or(Errno::SRCH)
+    /// Call after reading anything by pid. If the target still waits, its pid was not reused meanwhile.
+    fn confirm_target(&self) -> Result<()> {
+        if self.listener.is_waiting(self.id) {
+            Ok(())
+        } else {
+            Err(Errno::SRCH)
+        }
     }
 
     pub fn origin(&self) -> Origin {
         self.gate.origin(self.task.process)
     }
 
+    /// Whether the target still wants an answer. An ask is withdrawn once it does not.
     pub fn is_waiting(&self) -> bool {
         self.listener.is_waiting(self.id) && self.task.is_patient()
     }
 
+    /// Records a refusal that no approval could change, and returns the error for it.
     pub fn block(&self, access: Access, reason: &str) -> Errno {
         self.gate.blocked(&self.origin(), access, reason);
         Errno::ACCESS
     }
 
-    /// None means that the user was asked, and that the paths have to be resolved again.
+    /// Asks the gate whether these changes may go ahead.
+    ///
+    /// `None` means that the lock was released to ask the user, so the paths must be resolved again.
     pub fn admit<'t>(&self, tree: Tree<'t>, intents: &[Intent]) -> Result<Option<Tree<'t>>> {
         match tree
             .admit(&self.origin(), intents, &|| self.is_waiting())
@@ -175,7 +167,7 @@ impl<'a> Request<'a> {
         self.gate.policy.files.zone(path) != Zone::Outside || self.gate.is_temp(path)
     }
 
-    /// What the user could not write either is no reason to ask.
+    /// Fails early on what the user could not write either, as there is no point in asking about it.
     pub fn check_permission(&self, handle: &OwnedFd, path: &Path) -> Result<()> {
         if self.is_writable_zone(path) {
             Ok(())
@@ -184,8 +176,11 @@ impl<'a> Request<'a> {
         }
     }
 
+    /// Copies a C string out of the target's memory.
     pub fn string(&self, address: u64, limit: usize) -> Result<Vec<u8>> {
-        self.confirmed(read_string(self.task.tid, address, limit)?)
+        let text = read_string(self.task.tid, address, limit)?;
+        self.confirm_target()?;
+        Ok(text)
     }
 
     pub fn path_at(&self, folder: i32, address: u64) -> Result<PathAt> {
@@ -195,17 +190,18 @@ impl<'a> Request<'a> {
         })
     }
 
+    /// Copies exactly `length` bytes out of the target's memory.
     pub fn bytes(&self, address: u64, length: usize) -> Result<Vec<u8>> {
         let mut bytes = vec![0; length];
-        if length == 0 || sys::read_memory(self.task.tid, address, &mut bytes)? == length {
-            self.confirmed(bytes)
-        } else {
-            Err(Errno::FAULT)
+        if length > 0 && sys::read_memory(self.task.tid, address, &mut bytes)? != length {
+            return Err(Errno::FAULT);
         }
+        self.confirm_target()?;
+        Ok(bytes)
     }
 
     /// The mode for a new entry of `folder`. A default ACL takes the place of the umask.
-    pub fn masked(&self, mode: u32, folder: &OwnedFd) -> Result<Mode> {
+    pub fn creation_mode(&self, mode: u32, folder: &OwnedFd) -> Result<Mode> {
         let acl = rustix::fs::getxattr(link_to(folder), "system.posix_acl_default", &mut [0_u8; 0]);
         let mask = if acl.is_ok_and(|size| size > 0) {
             0
@@ -214,4 +210,27 @@ impl<'a> Request<'a> {
         };
         Ok(Mode::from_raw_mode(mode & 0o7777 & !mask))
     }
+}
+
+/// The thread that made a call, from the cache or else from `/proc`.
+fn find_task(supervisor: &Supervisor, notice: &libc::seccomp_notif) -> Result<Arc<Task>> {
+    let tid = notice.pid.cast_signed();
+    let cached = lock(&supervisor.tasks).get(&tid).cloned();
+    if let Some(task) = cached
+        && task.is_live()
+    {
+        return Ok(task);
+    }
+    let (task, stat) = Task::open(tid)?;
+    if !supervisor.listener.is_waiting(notice.id) {
+        return Err(Errno::SRCH);
+    }
+    supervisor.gate.meet(stat);
+    let task = Arc::new(task);
+    let mut tasks = lock(&supervisor.tasks);
+    if tasks.len() == MAX_CACHED_TASKS {
+        tasks.clear();
+    }
+    tasks.insert(tid, task.clone());
+    Ok(task)
 }

@@ -1,4 +1,6 @@
-//! Resolves a path as the target would, into descriptors. Everything after acts only on those.
+//! Resolves a path into descriptors, as the kernel would for the target.
+//!
+//! Handlers act only on those descriptors, so changing the path afterwards cannot redirect them.
 
 use std::ffi::OsStr;
 use std::os::fd::{AsFd, OwnedFd};
@@ -36,6 +38,7 @@ impl Request<'_> {
         })
     }
 
+    /// The folder that a relative path starts from. `None` for an absolute one.
     fn start(&self, at: &PathAt) -> Result<Option<OwnedFd>> {
         match at.path.first() {
             None => Err(Errno::NOENT),
@@ -46,9 +49,11 @@ impl Request<'_> {
 
     /// Resolves all but the last part.
     pub fn entry(&self, at: &PathAt) -> Result<Entry> {
-        self.entry_from(self.start(at)?.as_ref(), &at.path, &mut { MAX_SYMLINKS })
+        let mut links_left = MAX_SYMLINKS;
+        self.entry_from(self.start(at)?.as_ref(), &at.path, &mut links_left)
     }
 
+    /// Resolves the whole path. `follow` says whether a symlink in the last part is followed.
     pub fn find(&self, at: &PathAt, follow: bool) -> Result<Found> {
         let start = self.start(at)?;
         let last = if follow {
@@ -56,9 +61,10 @@ impl Request<'_> {
         } else {
             OFlags::NOFOLLOW
         };
+        let mut links_left = MAX_SYMLINKS;
         let step = match without_symlinks(start.as_ref(), &at.path, last) {
             Ok(handle) => Step::Handle(handle),
-            Err(_) => self.walk(start.as_ref(), &at.path, follow, &mut { MAX_SYMLINKS })?,
+            Err(_) => self.walk(start.as_ref(), &at.path, follow, &mut links_left)?,
         };
         match step {
             Step::Handle(handle) => Object::new(handle).map(Found::Object),
@@ -66,7 +72,7 @@ impl Request<'_> {
         }
     }
 
-    /// Understands AT_SYMLINK_NOFOLLOW and AT_EMPTY_PATH.
+    /// Resolves a path that must exist. Understands AT_SYMLINK_NOFOLLOW and AT_EMPTY_PATH.
     pub fn object(&self, at: &PathAt, flags: i32) -> Result<Object> {
         if at.path.is_empty() && flags & libc::AT_EMPTY_PATH != 0 {
             return Object::new(self.descriptor(at.folder)?);
@@ -83,35 +89,23 @@ impl Request<'_> {
         path: &[u8],
         links_left: &mut u8,
     ) -> Result<Entry> {
+        // Where the path ends, not counting trailing slashes.
         let end = path
             .iter()
             .rposition(|byte| *byte != b'/')
             .map_or(0, |last| last + 1);
-        let (parents, name) = match path[..end].iter().rposition(|byte| *byte == b'/') {
-            _ if end == 0 => (&b"/"[..], &b"."[..]),
-            Some(slash) => (&path[..=slash], &path[slash + 1..end]),
-            None => (&b"."[..], &path[..end]),
+        let (parents, name) = if end == 0 {
+            (&b"/"[..], &b"."[..])
+        } else if let Some(slash) = path[..end].iter().rposition(|byte| *byte == b'/') {
+            (&path[..=slash], &path[slash + 1..end])
+        } else {
+            (&b"."[..], &path[..end])
         };
         let folder = match without_symlinks(start, parents, OFlags::DIRECTORY) {
             Err(Errno::LOOP) => {
                 let top = if path[0] == b'/' { b"/" } else { b"." };
-                let mut parts = parents
-                    .split(|byte| *byte == b'/')
-                    .filter(|part| !part.is_empty());
-                parts.try_fold(
-                    without_symlinks(start, top, OFlags::DIRECTORY)?,
-                    |folder, part| {
-                        let entry = Entry {
-                            folder,
-                            name: OsStr::from_bytes(part).into(),
-                            has_trailing_slash: true,
-                        };
-                        match self.step(entry, true, links_left)? {
-                            Step::Handle(handle) => Ok(handle),
-                            Step::Free(_) => Err(Errno::NOENT),
-                        }
-                    },
-                )?
+                let top = without_symlinks(start, top, OFlags::DIRECTORY)?;
+                self.descend(top, parents, links_left)?
             }
             result => result?,
         };
@@ -120,6 +114,25 @@ impl Request<'_> {
             name: OsStr::from_bytes(name).into(),
             has_trailing_slash: end < path.len(),
         })
+    }
+
+    /// Resolves a path of folders one part at a time, because there is a symlink among them.
+    fn descend(&self, mut folder: OwnedFd, path: &[u8], links_left: &mut u8) -> Result<OwnedFd> {
+        for part in path
+            .split(|byte| *byte == b'/')
+            .filter(|part| !part.is_empty())
+        {
+            let entry = Entry {
+                folder,
+                name: OsStr::from_bytes(part).into(),
+                has_trailing_slash: true,
+            };
+            folder = match self.step(entry, true, links_left)? {
+                Step::Handle(handle) => handle,
+                Step::Free(_) => return Err(Errno::NOENT),
+            };
+        }
+        Ok(folder)
     }
 
     fn walk(
@@ -133,6 +146,7 @@ impl Request<'_> {
         self.step(entry, follow, links_left)
     }
 
+    /// Opens one entry. A symlink is followed if `follow` is set or a slash comes after it.
     fn step(&self, entry: Entry, follow: bool, links_left: &mut u8) -> Result<Step> {
         let mut handle = match entry.handle() {
             Err(Errno::NOENT) => return Ok(Step::Free(entry)),
@@ -160,6 +174,7 @@ impl Request<'_> {
         }
     }
 
+    /// Follows the symlink `link`, which is at `entry`. Links in `/proc` need care, as `self` would mean the supervisor.
     fn follow(
         &self,
         entry: &Entry,
@@ -172,7 +187,7 @@ impl Request<'_> {
         if rustix::fs::fstatfs(&entry.folder)?.f_type == rustix::fs::PROC_SUPER_MAGIC {
             let folder = path_of(&entry.folder)?;
             let own = match (entry.name.as_bytes(), proc_owner(&folder)) {
-                // These lead to an open file, not to a path, and are the supervisor's to follow only inside.
+                // These lead to an open file, not to a path. Only those of sandboxed processes may be followed.
                 (_, Some(owner)) if owner == pid || self.contains(owner) => {
                     return rustix::fs::openat(&entry.folder, &entry.name, HANDLE, Mode::empty())
                         .map(Step::Handle);
@@ -188,7 +203,7 @@ impl Request<'_> {
                 return self.walk(Some(&entry.folder), own.as_bytes(), true, links_left);
             }
         }
-        // As fs.protected_symlinks has it: nobody else's link in a folder such as /tmp.
+        // As with fs.protected_symlinks: refuse another user's link in a sticky, world-writable folder.
         if stat.st_uid != rustix::process::geteuid().as_raw() {
             let folder = rustix::fs::fstat(&entry.folder)?;
             if folder.st_mode & 0o1002 == 0o1002 && folder.st_uid != stat.st_uid {

@@ -6,6 +6,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 use rustix::io::{Errno, Result};
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType, sockopt};
 
@@ -84,6 +85,7 @@ fn socket_flags(kind: i32) -> SocketFlags {
     SocketFlags::from_bits_retain((kind & !TYPE_BITS).cast_unsigned()) | SocketFlags::CLOEXEC
 }
 
+/// Copies a `sockaddr` out of the target's memory.
 pub fn address(request: &Request, address: u64, length: i32) -> Result<Vec<u8>> {
     let length = usize::try_from(length)
         .ok()
@@ -92,8 +94,8 @@ pub fn address(request: &Request, address: u64, length: i32) -> Result<Vec<u8>> 
     request.bytes(address, length)
 }
 
-/// A datagram socket can name any destination in `sendmsg`, out of the filter's sight. So none
-/// exists inside: a SEQPACKET socket, which ignores that address, stands in for it.
+/// A datagram socket could name any destination in `sendmsg`, where the filter cannot see it. So the
+/// sandbox never gets one. It gets a SEQPACKET socket instead, which ignores that address.
 pub fn socket(request: &Request, family: i32, kind: i32, protocol: i32) -> Result<Reply> {
     use libc::{AF_INET, AF_INET6, AF_NETLINK, AF_UNIX, SOCK_DGRAM, SOCK_SEQPACKET, SOCK_STREAM};
     let (family, bare_kind) = match (family, kind & TYPE_BITS, protocol) {
@@ -125,6 +127,7 @@ pub fn socket(request: &Request, family: i32, kind: i32, protocol: i32) -> Resul
     })
 }
 
+/// `socketpair` for datagrams. `result` is where the two descriptors go.
 pub fn datagram_pair(request: &Request, kind: i32, result: u64) -> Result<Reply> {
     let (a, b) = rustix::net::socketpair(
         AddressFamily::UNIX,
@@ -141,11 +144,11 @@ pub fn datagram_pair(request: &Request, kind: i32, result: u64) -> Result<Reply>
     sys::write_memory(request.task.tid, result, numbers.as_flattened()).map(|()| Reply::DONE)
 }
 
-/// No socket inside obeys this address.
+/// No socket in the sandbox obeys the address in `sendto`, so the kernel may always go on.
 pub fn send_to(request: &Request, fd: i32, raw: &[u8]) -> Result<Reply> {
     match parse(raw) {
         Address::Inet(address) if datagrams::is_udp(request, fd) => {
-            datagrams::aim_udp(request, fd, address, true).map(|()| Reply::Continue)
+            datagrams::set_destination(request, fd, address, true).map(|()| Reply::Continue)
         }
         _ => Ok(Reply::Continue),
     }
@@ -154,7 +157,7 @@ pub fn send_to(request: &Request, fd: i32, raw: &[u8]) -> Result<Reply> {
 pub fn connect(request: &Request, fd: i32, raw: &[u8]) -> Result<Reply> {
     match parse(raw) {
         Address::Inet(address) if datagrams::is_udp(request, fd) => {
-            return datagrams::aim_udp(request, fd, address, false).map(|()| Reply::DONE);
+            return datagrams::set_destination(request, fd, address, false).map(|()| Reply::DONE);
         }
         Address::Other if datagrams::is_udp(request, fd) => return Ok(Reply::DONE),
         _ => {}
@@ -164,64 +167,27 @@ pub fn connect(request: &Request, fd: i32, raw: &[u8]) -> Result<Reply> {
         .get(&request.task, fd)?
         .ok_or(Errno::ISCONN)?;
     let family = sockopt::socket_domain(&socket)?;
-    let result = match parse(raw) {
-        _ if family == AddressFamily::NETLINK => sys::connect(&socket, raw),
-        _ if rustix::net::getpeername(&socket).is_ok_and(|peer| peer.is_some()) => {
-            Err(Errno::ISCONN)
-        }
-        Address::Inet(address) if is_inet(&socket)? => {
-            connect_inet(request, &socket, address, family)
-        }
-
-        Address::Path(path) if family == AddressFamily::UNIX => {
-            let server = request.object(
-                &PathAt {
-                    folder: libc::AT_FDCWD,
-                    path,
-                },
-                0,
-            )?;
-            if !server.kind().is_socket() || server.is_unlinked {
-                return Err(Errno::CONNREFUSED);
+    let result = if family == AddressFamily::NETLINK {
+        sys::connect(&socket, raw)
+    } else if rustix::net::getpeername(&socket).is_ok_and(|peer| peer.is_some()) {
+        Err(Errno::ISCONN)
+    } else {
+        match parse(raw) {
+            Address::Inet(address) if is_inet(&socket)? => {
+                connect_inet(request, &socket, address, family)
             }
-            rustix::fs::access(link_to(&server.handle), rustix::fs::Access::WRITE_OK)?;
-            request
-                .gate
-                .connect_socket(
-                    &request.origin(),
-                    &server.path,
-                    Some(&server.handle),
-                    &|| request.is_waiting(),
-                )
-                .map_err(refused)?;
-            let connect =
-                || rustix::net::connect(&socket, &SocketAddrUnix::new(link_to(&server.handle))?);
-            if request.exits.ssh_agent.as_ref() == Some(&server.path) {
-                // The filter tells its clients apart by their own addresses.
-                let name =
-                    format!("chiton-{}-{}", request.gate.session, inode(&socket)?).into_bytes();
-                rustix::net::bind(&socket, &SocketAddrUnix::new_abstract_name(&name)?)?;
-                introduce(
-                    request,
-                    PeerAddress::Abstract(name),
-                    Peer {
-                        origin: request.origin(),
-                        diverted: None,
-                    },
-                    connect,
-                )
-            } else {
-                connect()
+            Address::Path(path) if family == AddressFamily::UNIX => {
+                connect_path(request, &socket, path)
             }
+            Address::Abstract(name) if family == AddressFamily::UNIX => {
+                request
+                    .gate
+                    .connect_socket(&request.origin(), &name, None, &|| request.is_waiting())
+                    .map_err(refused)?;
+                sys::connect(&socket, raw)
+            }
+            _ => Err(Errno::AFNOSUPPORT),
         }
-        Address::Abstract(name) if family == AddressFamily::UNIX => {
-            request
-                .gate
-                .connect_socket(&request.origin(), &name, None, &|| request.is_waiting())
-                .map_err(refused)?;
-            sys::connect(&socket, raw)
-        }
-        _ => Err(Errno::AFNOSUPPORT),
     };
     if matches!(result, Ok(()) | Err(Errno::INPROGRESS)) {
         request.sockets.release(&socket);
@@ -229,6 +195,48 @@ pub fn connect(request: &Request, fd: i32, raw: &[u8]) -> Result<Reply> {
     result.map(|()| Reply::DONE)
 }
 
+/// Connects to a unix socket by way of its handle, so that the path cannot be swapped after the check.
+fn connect_path(request: &Request, socket: &OwnedFd, path: Vec<u8>) -> Result<()> {
+    let server = request.object(
+        &PathAt {
+            folder: libc::AT_FDCWD,
+            path,
+        },
+        0,
+    )?;
+    if !server.kind().is_socket() || server.is_unlinked {
+        return Err(Errno::CONNREFUSED);
+    }
+    rustix::fs::access(link_to(&server.handle), rustix::fs::Access::WRITE_OK)?;
+    request
+        .gate
+        .connect_socket(
+            &request.origin(),
+            &server.path,
+            Some(&server.handle),
+            &|| request.is_waiting(),
+        )
+        .map_err(refused)?;
+    let connect = || rustix::net::connect(socket, &SocketAddrUnix::new(link_to(&server.handle))?);
+    if request.exits.ssh_agent.as_ref() == Some(&server.path) {
+        // chiton's ssh-agent filter tells its clients apart by their own addresses.
+        let name = format!("chiton-{}-{}", request.gate.session, inode(socket)?).into_bytes();
+        rustix::net::bind(socket, &SocketAddrUnix::new_abstract_name(&name)?)?;
+        introduce(
+            request,
+            PeerAddress::Abstract(name),
+            Peer {
+                origin: request.origin(),
+                diverted: None,
+            },
+            connect,
+        )
+    } else {
+        connect()
+    }
+}
+
+/// Connects to the proxy, whatever the address, unless the server is one of the session's own.
 fn connect_inet(
     request: &Request,
     socket: &OwnedFd,
@@ -315,12 +323,14 @@ pub fn bind(request: &Request, fd: i32, raw: &[u8]) -> Result<Reply> {
                 }
             })?;
         }
+        // An emulated UDP socket. A resolver binds it to port 0, and a server to any other.
         (Address::Inet(address), AddressFamily::UNIX) if address.port() == 0 => {}
         (Address::Inet(address), AddressFamily::UNIX) => {
             return Err(datagrams::block_udp(request, address));
         }
         _ if is_inet(&socket)? => {
-            sys::confine_to_loopback(&socket).and_then(|()| sys::bind(&socket, raw))?;
+            sys::confine_to_loopback(&socket)?;
+            sys::bind(&socket, raw)?;
         }
         _ => sys::bind(&socket, raw)?,
     }
@@ -328,7 +338,9 @@ pub fn bind(request: &Request, fd: i32, raw: &[u8]) -> Result<Reply> {
     Ok(Reply::DONE)
 }
 
-/// Programs read the name back, so it is bound as written where that is sure to lead to `entry`.
+/// Binds a unix socket at `entry`, whose canonical form is `path`.
+///
+/// Programs read the name back, so it is bound as `written` where that is sure to lead to `entry`.
 fn bind_path(
     request: &Request,
     socket: &OwnedFd,
@@ -336,40 +348,56 @@ fn bind_path(
     entry: &Entry,
     path: &Path,
 ) -> Result<()> {
-    rustix::fs::fchmod(socket, request.masked(0o777, &entry.folder)?)?;
+    rustix::fs::fchmod(socket, request.creation_mode(0o777, &entry.folder)?)?;
     let written = Path::new(OsStr::from_bytes(written));
     let bind_to = |name: &Path| rustix::net::bind(socket, &SocketAddrUnix::new(name)?);
-    let leads_there = || {
-        let folder = written
-            .parent()
-            .filter(|folder| !folder.as_os_str().is_empty())
-            .unwrap_or(Path::new("."));
-        let ours = rustix::fs::stat(folder)
-            .ok()
-            .zip(rustix::fs::fstat(&entry.folder).ok());
-        ours.is_some_and(|(ours, resolved)| is_same_file(&ours, &resolved))
-    };
     let as_written = || {
         if written.is_relative() {
-            sys::unshare_current_folder()
-                .and_then(|()| rustix::process::fchdir(request.descriptor(libc::AT_FDCWD)?))
-                .ok()?;
+            enter_targets_folder(request).ok()?;
         }
-        // A way through /proc would depend on descriptors, which the lock on the tree does not hold still.
-        let flags = rustix::fs::OFlags::PATH | rustix::fs::OFlags::CLOEXEC;
-        let way = rustix::fs::openat2(
-            rustix::fs::CWD,
-            written,
-            flags,
-            rustix::fs::Mode::empty(),
-            rustix::fs::ResolveFlags::NO_MAGICLINKS,
-        );
-        (way.err() == Some(Errno::NOENT) && leads_there()).then(|| bind_to(written))
+        if leads_to_free_entry(written, entry) {
+            Some(bind_to(written))
+        } else {
+            None
+        }
     };
-    let bound = std::thread::scope(|scope| scope.spawn(as_written).join().ok().flatten());
-    bound.unwrap_or_else(|| bind_to(&Path::new(&link_to(&entry.folder)).join(&entry.name)))?;
+    // On a thread of its own, because it may change the current folder.
+    match std::thread::scope(|scope| scope.spawn(as_written).join()) {
+        Ok(Some(bound)) => bound?,
+        _ => bind_to(&Path::new(&link_to(&entry.folder)).join(&entry.name))?,
+    }
     request.gate.servers.add_file(path);
     Ok(())
+}
+
+/// Gives the calling thread, and no other, the target's current folder.
+fn enter_targets_folder(request: &Request) -> Result<()> {
+    sys::unshare_current_folder()?;
+    rustix::process::fchdir(request.descriptor(libc::AT_FDCWD)?)
+}
+
+/// Whether nothing is at `written`, and its folder is that of `entry`.
+fn leads_to_free_entry(written: &Path, entry: &Entry) -> bool {
+    // A way through /proc would depend on descriptors, which can change while the tree is locked.
+    let flags = OFlags::PATH | OFlags::CLOEXEC;
+    let found = rustix::fs::openat2(
+        CWD,
+        written,
+        flags,
+        Mode::empty(),
+        ResolveFlags::NO_MAGICLINKS,
+    );
+    if found.err() != Some(Errno::NOENT) {
+        return false;
+    }
+    let folder = match written.parent() {
+        Some(folder) if !folder.as_os_str().is_empty() => folder,
+        _ => Path::new("."),
+    };
+    match (rustix::fs::stat(folder), rustix::fs::fstat(&entry.folder)) {
+        (Ok(ours), Ok(resolved)) => is_same_file(&ours, &resolved),
+        _ => false,
+    }
 }
 
 pub fn listen(request: &Request, fd: i32, backlog: i32) -> Result<Reply> {

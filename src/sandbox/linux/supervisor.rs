@@ -10,7 +10,7 @@ use rustix::fs::Mode;
 
 use super::descriptors::Sockets;
 use super::object::Entry;
-use super::streams::Inherited;
+use super::streams::InheritedStreams;
 use super::sys::Listener;
 use super::task::Task;
 use crate::gate::Gate;
@@ -23,7 +23,7 @@ pub struct Supervisor {
     pub gate: Arc<Gate>,
     /// What Landlock lets the agent read directly.
     pub roots: Roots,
-    pub inherited: Inherited,
+    pub inherited: InheritedStreams,
     /// The keeper's pid. Every sandboxed process descends from it.
     pub keeper: i32,
     pub exits: Exits,
@@ -64,7 +64,7 @@ impl Supervisor {
         listener: OwnedFd,
         gate: Arc<Gate>,
         roots: Roots,
-        inherited: Inherited,
+        inherited: InheritedStreams,
         keeper: i32,
         exits: Exits,
         pidfd_getfd: bool,

@@ -58,6 +58,7 @@ pub fn close_others_at_exec() -> Result<()> {
     .map(drop)
 }
 
+/// Installs a seccomp filter, and returns the listener on which its trapped calls arrive.
 pub fn install_filter(program: &[libc::sock_filter]) -> Result<OwnedFd> {
     let program = libc::sock_fprog {
         len: program.len() as u16,
@@ -257,14 +258,14 @@ pub fn write_memory(pid: i32, address: u64, bytes: &[u8]) -> Result<()> {
     check(unsafe { libc::process_vm_writev(pid, &local, 1, &remote, 1, 0) } as _).map(drop)
 }
 
-/// By name, because the journal would take the close of a descriptor of ours for the agent's.
+/// Truncates by name. If we opened the file, the journal would take our close for the agent's.
 pub fn truncate(path: &str, length: i64) -> Result<()> {
     let path = std::ffi::CString::new(path).or(Err(Errno::INVAL))?;
     // SAFETY: the kernel only reads the string, which ends in a NUL.
     check(unsafe { libc::truncate(path.as_ptr(), length) }.into()).map(drop)
 }
 
-/// Asks by a read lease, which the kernel refuses while anyone has the file open or mapped for writing.
+/// Whether anyone has `file` open or mapped for writing, in which case the kernel refuses a read lease.
 /// `file` must be open read-only.
 pub fn writers(file: BorrowedFd) -> Writers {
     /// NFS, CIFS and SMB2 also refuse one that their server has not granted.
@@ -281,6 +282,7 @@ pub fn writers(file: BorrowedFd) -> Writers {
     }
 }
 
+/// The kernel grants a write lease only if no other descriptor has the file open.
 pub fn is_open_only_here(file: BorrowedFd) -> bool {
     try_lease(file, libc::F_WRLCK).is_ok()
 }
@@ -395,16 +397,15 @@ pub fn wait_for_tracee() -> Result<(i32, i32)> {
 /// Turns the call that a tracee is stopped at into `exit_group(status)`.
 #[cfg(target_arch = "x86_64")]
 pub fn turn_into_exit(pid: i32, status: u8) -> Result<()> {
-    [
+    let registers = [
         (libc::ORIG_RAX, libc::SYS_exit_group),
         (libc::RDI, status.into()),
-    ]
-    .into_iter()
-    .try_for_each(|(register, value)| {
+    ];
+    for (register, value) in registers {
         // SAFETY: the request writes a register of the tracee, and none of our memory.
-        check(unsafe { libc::ptrace(libc::PTRACE_POKEUSER, pid, register as usize * 8, value) })
-            .map(drop)
-    })
+        check(unsafe { libc::ptrace(libc::PTRACE_POKEUSER, pid, register as usize * 8, value) })?;
+    }
+    Ok(())
 }
 
 #[cfg(not(target_arch = "x86_64"))]

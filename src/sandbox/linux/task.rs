@@ -19,9 +19,9 @@ const PAGE: u64 = 4096;
 pub struct Task {
     pub tid: i32,
     pub process: Process,
-    /// Its folder in `/proc`, which goes stale with the thread and never passes to another.
+    /// `/proc/TID`. It goes stale when the thread ends, even if the id is reused.
     pub folder: OwnedFd,
-    /// The folder of its descriptors, in there.
+    /// `/proc/TID/fd`, opened on first use.
     descriptors: OnceLock<OwnedFd>,
 }
 
@@ -61,7 +61,7 @@ impl Task {
 
     /// False once it has died, or has been sent a signal that asks it to stop, as Ctrl+C is.
     pub fn is_patient(&self) -> bool {
-        let impatient: u64 = [libc::SIGHUP, libc::SIGINT, libc::SIGKILL, libc::SIGTERM]
+        let ending_signals: u64 = [libc::SIGHUP, libc::SIGINT, libc::SIGKILL, libc::SIGTERM]
             .iter()
             .map(|n| 1 << (n - 1))
             .sum();
@@ -70,14 +70,15 @@ impl Task {
         };
         let mask = |name| field(&status, name, 16).unwrap_or(0);
         let pending = (mask("SigPnd") | mask("ShdPnd")) & !mask("SigBlk") & !mask("SigIgn");
-        pending & impatient == 0 && self.process.is_alive()
+        pending & ending_signals == 0 && self.process.is_alive()
     }
 
+    /// Whether the thread still exists.
     pub fn is_live(&self) -> bool {
         rustix::fs::accessat(&self.folder, "stat", Access::EXISTS, AtFlags::empty()).is_ok()
     }
 
-    /// Of the link in its folder to one of its descriptors.
+    /// The name, below `/proc/TID`, of the link to one of its descriptors.
     pub fn link_name(fd: i32) -> String {
         if fd == libc::AT_FDCWD {
             "cwd".into()
@@ -90,22 +91,18 @@ impl Task {
         read_link(&self.folder, name)
     }
 
-    /// Where one of its descriptors leads. A search asks this for every file.
+    /// Where one of its descriptors leads. This is a hot path: a search calls it for every file.
     pub fn path_of(&self, fd: i32) -> Result<PathBuf> {
         if fd == libc::AT_FDCWD {
             return self.link("cwd");
         }
-        let open = || {
-            rustix::fs::openat(
-                &self.folder,
-                "fd",
-                OFlags::PATH | OFlags::CLOEXEC,
-                Mode::empty(),
-            )
-        };
         let descriptors = match self.descriptors.get() {
             Some(descriptors) => descriptors,
-            None => open().map(|opened| self.descriptors.get_or_init(|| opened))?,
+            None => {
+                let flags = OFlags::PATH | OFlags::CLOEXEC;
+                let opened = rustix::fs::openat(&self.folder, "fd", flags, Mode::empty())?;
+                self.descriptors.get_or_init(|| opened)
+            }
         };
         read_link(descriptors, DecInt::new(fd))
     }
@@ -115,7 +112,7 @@ pub fn read_link(folder: impl AsFd, name: impl rustix::path::Arg) -> Result<Path
     Ok(OsString::from_vec(rustix::fs::readlinkat(folder, name, Vec::new())?.into_bytes()).into())
 }
 
-/// The bytes up to a NUL. Fails with ENAMETOOLONG if there are `limit` or more.
+/// Reads a task's memory up to a NUL. Fails with ENAMETOOLONG at `limit` bytes or more.
 pub fn read_string(tid: i32, mut address: u64, limit: usize) -> Result<Vec<u8>> {
     let mut text = Vec::new();
     let mut chunk = [0; 512];
@@ -128,10 +125,10 @@ pub fn read_string(tid: i32, mut address: u64, limit: usize) -> Result<Vec<u8>> 
         if end.is_some() && text.len() < limit {
             return Ok(text);
         }
-        address = address
-            .checked_add(length as u64)
-            .filter(|_| length > 0)
-            .ok_or(Errno::FAULT)?;
+        if length == 0 {
+            return Err(Errno::FAULT);
+        }
+        address = address.checked_add(length as u64).ok_or(Errno::FAULT)?;
     }
     Err(Errno::NAMETOOLONG)
 }
