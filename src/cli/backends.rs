@@ -16,36 +16,61 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<u8> {
     if args.json {
-        let of = |backend: BackendKind| {
-            Claim::ALL.iter().map(move |claim| json!({"backend": backend, "claim": claim, "text": claim.text(), "gap": backend.gap(*claim)}))
-        };
-        return output::json_lines(BackendKind::ALL.into_iter().flat_map(of)).map(|()| 0);
+        output::json_lines(json_rows())?;
+    } else {
+        output::lines(table())?;
     }
+    Ok(0)
+}
+
+fn json_rows() -> Vec<serde_json::Value> {
+    let mut rows = Vec::new();
+    for backend in BackendKind::ALL {
+        for &claim in Claim::ALL {
+            rows.push(json!({
+                "backend": backend,
+                "claim": claim,
+                "text": claim.text(),
+                "gap": backend.gap(claim),
+            }));
+        }
+    }
+    rows
+}
+
+/// In Markdown, as `docs/backends.md` shows it.
+fn table() -> Vec<String> {
     let width = Claim::ALL
         .iter()
         .map(|claim| claim.text().len())
         .max()
         .unwrap_or_default();
-    let line = |first: &str, cells: [String; 4]| {
-        format!(
-            "| {first:width$} | {} |",
-            cells.map(|cell| format!("{cell:13}")).join(" | ")
-        )
+    let line = |first: &str, cells: [String; BackendKind::ALL.len()]| {
+        let cells = cells.map(|cell| format!("{cell:13}")).join(" | ");
+        format!("| {first:width$} | {cells} |")
     };
-    let row = |claim: &Claim| {
-        let cell = |backend: BackendKind| match backend.gap(*claim).map(|gap| gap.below_abi) {
-            None => "yes".into(),
-            Some(Some(abi)) => format!("from ABI {abi}"),
-            Some(None) => "NO".to_owned(),
-        };
-        line(claim.text(), BackendKind::ALL.map(cell))
-    };
-    let head = [
+    let mut lines = vec![
         line(
             "claim",
-            ["supervised", "static, Linux", "static, macOS", "gvisor"].map(String::from),
+            BackendKind::ALL.map(|backend| backend.title().into()),
         ),
         line(&"-".repeat(width), BackendKind::ALL.map(|_| "-".repeat(13))),
     ];
-    output::lines(head.into_iter().chain(Claim::ALL.iter().map(row))).map(|()| 0)
+    for &claim in Claim::ALL {
+        lines.push(line(
+            claim.text(),
+            BackendKind::ALL.map(|backend| cell(backend, claim)),
+        ));
+    }
+    lines
+}
+
+fn cell(backend: BackendKind, claim: Claim) -> String {
+    let Some(gap) = backend.gap(claim) else {
+        return "yes".into();
+    };
+    match gap.below_abi {
+        Some(abi) => format!("from ABI {abi}"),
+        None => "NO".into(),
+    }
 }

@@ -1,11 +1,13 @@
 //! `chiton completions` and `chiton man`
 
+use std::io::Write;
+
 use clap::CommandFactory;
 
 use super::{Cli, output};
 use crate::error::{Context, Result};
 
-/// Without the commands that only chiton itself runs, which the generators would offer too.
+/// The command line without its hidden commands, which the generators would otherwise offer.
 fn public() -> clap::Command {
     let whole = Cli::command();
     let shown = whole
@@ -23,7 +25,7 @@ fn public() -> clap::Command {
 
 pub fn completions(shell: clap_complete::Shell) -> Result<u8> {
     const AGENTS: [&str; 5] = ["claude", "codex", "gemini", "opencode", "aider"];
-    // `run` may be left out.
+    // `run` may be left out, so its options and the agents' names complete at the top level too.
     let mut script = Vec::new();
     let whole = public();
     let of_run = whole
@@ -43,39 +45,36 @@ pub fn completions(shell: clap_complete::Shell) -> Result<u8> {
 
 /// One page, with a section for each command.
 pub fn man() -> Result<u8> {
-    let mut page = Vec::new();
+    let page = man_page().context("cannot write the manual")?;
+    output::write(&page).map(|()| 0)
+}
+
+fn man_page() -> std::io::Result<Vec<u8>> {
     let mut whole = public();
     whole.build();
-    let mut write = || {
-        let top = clap_mangen::Man::new(whole.clone());
-        top.render_title(&mut page)?;
-        top.render_name_section(&mut page)?;
-        page.extend(b".SH SYNOPSIS\n");
-        page.extend(verbatim(&super::USAGE.replace("\n       ", "\n")).bytes());
-        page.extend(format!(".SH DESCRIPTION\n{DESCRIPTION}\n.PP\n").bytes());
-        page.extend(
-            verbatim(
-                &whole
-                    .get_after_help()
-                    .cloned()
-                    .unwrap_or_default()
-                    .to_string(),
-            )
-            .bytes(),
-        );
-        page.extend(b".SH COMMANDS\n");
-        page.extend(
-            whole
-                .get_subcommands()
-                .flat_map(section)
-                .flat_map(String::into_bytes),
-        );
-        page.extend(format!(".SH \"EXIT STATUS\"\n{STATUSES}\n").bytes());
-        page.extend(format!(".SH ENVIRONMENT\n{}", verbatim(ENVIRONMENT)).bytes());
-        top.render_version_section(&mut page)
-    };
-    write().context("cannot write the manual")?;
-    output::write(&page).map(|()| 0)
+    let top = clap_mangen::Man::new(whole.clone());
+    let synopsis = verbatim(&super::USAGE.replace("\n       ", "\n"));
+    let examples = verbatim(
+        &whole
+            .get_after_help()
+            .cloned()
+            .unwrap_or_default()
+            .to_string(),
+    );
+
+    let mut page = Vec::new();
+    top.render_title(&mut page)?;
+    top.render_name_section(&mut page)?;
+    write!(page, ".SH SYNOPSIS\n{synopsis}")?;
+    write!(page, ".SH DESCRIPTION\n{DESCRIPTION}\n.PP\n{examples}")?;
+    writeln!(page, ".SH COMMANDS")?;
+    for command in whole.get_subcommands() {
+        write_section(&mut page, command)?;
+    }
+    writeln!(page, ".SH \"EXIT STATUS\"\n{STATUSES}")?;
+    write!(page, ".SH ENVIRONMENT\n{}", verbatim(ENVIRONMENT))?;
+    top.render_version_section(&mut page)?;
+    Ok(page)
 }
 
 const DESCRIPTION: &str = "chiton runs an agent in a kernel sandbox, with the current folder as its workspace. It shows each tool \
@@ -86,21 +85,19 @@ const ENVIRONMENT: &str = "CHITON_LOG       a file to append a debug log to
 XDG_CONFIG_HOME  holds chiton/config.toml [default: ~/.config]
 XDG_DATA_HOME    holds the store, chiton/ [default: ~/.local/share]";
 
-fn section(command: &clap::Command) -> Vec<String> {
+/// The help of a command, and then that of its own subcommands.
+fn write_section(page: &mut Vec<u8>, command: &clap::Command) -> std::io::Result<()> {
+    let name = command.get_bin_name().unwrap_or_default();
     let help = command
         .clone()
         .term_width(72)
         .render_long_help()
         .to_string();
-    let own = format!(
-        ".SS \"{}\"\n{}",
-        command.get_bin_name().unwrap_or_default(),
-        verbatim(&help)
-    );
-    [own]
-        .into_iter()
-        .chain(command.get_subcommands().flat_map(section))
-        .collect()
+    write!(page, ".SS \"{name}\"\n{}", verbatim(&help))?;
+    for subcommand in command.get_subcommands() {
+        write_section(page, subcommand)?;
+    }
+    Ok(())
 }
 
 /// As roff that keeps the lines as they are.

@@ -134,6 +134,15 @@ impl BackendKind {
         }
     }
 
+    /// Its column's heading in the table of claims.
+    pub fn title(self) -> &'static str {
+        match self {
+            Self::Landlock => "static, Linux",
+            Self::Seatbelt => "static, macOS",
+            _ => self.name(),
+        }
+    }
+
     pub fn capabilities(self) -> Capabilities {
         match self {
             Self::Supervised => Capabilities {

@@ -1,4 +1,4 @@
-//! A policy as a back end takes it that cannot ask: what may be read and written is settled at launch.
+//! The policy for a back end that cannot ask: what may be read and written is settled at launch.
 
 use std::path::{Path, PathBuf};
 
@@ -9,37 +9,52 @@ use super::{Adapter, Edit, Level, Policy, Zone, canonical, is_temp_folder};
 use crate::error::{Context, Error, Result};
 use crate::event::Access;
 
+/// The file rules, in the form in which such a back end gives them to the kernel.
 #[derive(Debug, Default)]
 pub struct Confinement {
     pub read: Vec<PathBuf>,
     pub write: Vec<PathBuf>,
-    /// No readable folder above it opens it.
+    /// Stays closed even if a folder above it is readable.
     pub home: PathBuf,
-    /// Neither read nor changed, whatever holds them.
+    /// Can be neither read nor changed, even inside an open folder.
     pub hidden: Vec<Shape>,
+    /// Can be read, but not changed.
     pub protected: Vec<Shape>,
     /// Folders that may not be made, moved or removed, as that would carry a protected file off.
     pub pinned: Vec<Shape>,
-    /// What `hidden` matches just now, and the sockets that are denied.
+    /// The paths that `hidden` matches at launch, and the sockets that are denied.
     pub hidden_now: Vec<PathBuf>,
     pub keeps_login_in_keychain: bool,
 }
 
 impl Policy {
-    /// Fails on what the back end cannot honour and the user asked for by name. Returns what else it gives up.
+    /// Fails if the user set a limit that the back end cannot enforce. Returns warnings about lesser gaps.
     pub fn check_backend(&self) -> Result<Vec<String>> {
-        let cannot = |what: &str| {
-            let other = if cfg!(target_os = "linux") {
-                ", or use the supervised back end"
-            } else {
-                ""
-            };
-            Err(Error::new(format!(
-                "the {} back end cannot {what}",
-                self.backend.name()
-            ))
-            .hint(format!("take that out of the policy{other}")))
+        if !self.capabilities.fixed_at_launch {
+            return Ok(Vec::new());
+        }
+        let Some(what) = self.unenforceable_limit() else {
+            return Ok(self.backend_warnings());
         };
+        let hint = if cfg!(target_os = "linux") {
+            "take that out of the policy, or use the supervised back end"
+        } else {
+            "take that out of the policy"
+        };
+        let name = self.backend.name();
+        Err(Error::new(format!("the {name} back end cannot {what}")).hint(hint))
+    }
+
+    /// The first such limit, worded to follow "the back end cannot".
+    fn unenforceable_limit(&self) -> Option<String> {
+        if self.budget.written.is_some() {
+            return Some("count the bytes that are written".into());
+        }
+        if let Some(setting) = self.inherited.first_wall(false) {
+            return Some(format!(
+                "hold commands to the agent's own sandbox, which {setting} asks for"
+            ));
+        }
         let limits = self.rules.matching(|rule| {
             rule.action() != RuleAction::Allow && rule.source != super::IRREVERSIBLE
         });
@@ -51,72 +66,57 @@ impl Policy {
             || limits_reads
                 .flat_map(|rule| rule.shapes())
                 .any(|shape| is_inside(&shape.start));
-        let is_for_calls = |subject: &Subject| {
+        if hides_inside && self.backend.gap(Claim::Secrets).is_some() {
+            return Some("hide files inside the workspace".into());
+        }
+        if self.has_hooks() {
+            return None;
+        }
+        let command_rule = limits.iter().find(|rule| {
             matches!(
-                subject,
+                rule.subject,
                 Subject::Command(_) | Subject::Exactly(Access::Command { .. })
             )
-        };
-        if !self.capabilities.fixed_at_launch {
-            return Ok(Vec::new());
-        } else if self.budget.written.is_some() {
-            return cannot("count the bytes that are written");
-        } else if let Some(setting) = self.inherited.first_wall(false) {
-            return cannot(&format!(
-                "hold commands to the agent's own sandbox, which {setting} asks for"
-            ));
-        } else if hides_inside && self.backend.gap(Claim::Secrets).is_some() {
-            return cannot("hide files inside the workspace");
-        } else if let Some(rule) = limits
-            .iter()
-            .find(|rule| is_for_calls(&rule.subject) && !self.has_hooks())
-        {
-            return cannot(&format!(
-                "apply the rule for {}, as the profile {} has no hooks here",
-                rule.text, self.name
+        })?;
+        Some(format!(
+            "apply the rule for {}, as the profile {} has no hooks here",
+            command_rule.text, self.name
+        ))
+    }
+
+    fn backend_warnings(&self) -> Vec<String> {
+        let mut warnings = Vec::new();
+        if !self.has_hooks() {
+            warnings.push(format!(
+                "the profile {} has no hooks here, so no command or change is held, in any mode",
+                self.name
             ));
         }
-        let opens_sockets = !self.sockets.literals().is_empty()
-            || !self
-                .rules
-                .matching(|rule| rule.text.socket.is_some() && rule.action() == RuleAction::Allow)
-                .is_empty();
-        let opens_patterns = self
+        if self.adapter == Some(Adapter::Codex) && self.inherited.first_amended().is_some() {
+            warnings.push(
+                "Codex refuses the commands that its rules prompt for, whatever you answer".into(),
+            );
+        }
+        let allowing = self
             .rules
-            .matching(|rule| rule.action() == RuleAction::Allow)
+            .matching(|rule| rule.action() == RuleAction::Allow);
+        if !self.sockets.literals().is_empty()
+            || allowing.iter().any(|rule| rule.text.socket.is_some())
+        {
+            warnings.push("the sockets that the policy allows stay closed".into());
+        }
+        let has_outside_pattern = allowing
             .iter()
             .flat_map(|rule| rule.shapes())
             .chain(self.files.write_shapes())
-            .any(|shape| shape.glob.is_some() && !is_inside(&shape.start));
-        let notes = [
-            (
-                !self.has_hooks(),
-                format!(
-                    "the profile {} has no hooks here, so no command or change is held, in any mode",
-                    self.name
-                ),
-            ),
-            (
-                self.adapter == Some(Adapter::Codex) && self.inherited.first_amended().is_some(),
-                "Codex refuses the commands that its rules prompt for, whatever you answer".into(),
-            ),
-            (
-                opens_sockets,
-                "the sockets that the policy allows stay closed".into(),
-            ),
-            (
-                opens_patterns,
-                "a pattern outside the workspace opens only what it matches now".into(),
-            ),
-        ];
-        Ok(notes
-            .into_iter()
-            .filter(|(applies, _)| *applies)
-            .map(|(_, note)| note)
-            .collect())
+            .any(|shape| shape.glob.is_some() && !is_beneath(&shape.start, &self.places.workspace));
+        if has_outside_pattern {
+            warnings.push("a pattern outside the workspace opens only what it matches now".into());
+        }
+        warnings
     }
 
-    /// `temp` is the session's own. `secrets` are the files of the workspace that would have asked before a read.
+    /// `temp` is the session's temp folder. `secrets` are the workspace's files whose read would need approval.
     pub fn confinement(&self, temp: &Path, secrets: Vec<PathBuf>) -> Result<Confinement> {
         let (mut read, mut write) = self.files.reach();
         let mut hidden = self.files.hidden_shapes();
@@ -130,26 +130,8 @@ impl Policy {
             };
             list.extend(rule.shapes());
         }
-        let is_shared_temp = |shape: &Shape| {
-            shape.start.ancestors().take(2).any(is_temp_folder) && shape.glob.is_some()
-                || is_temp_folder(&shape.start)
-        };
-        let existing = |shapes: Vec<Shape>| {
-            let found = shapes
-                .iter()
-                .filter(|shape| !is_shared_temp(shape))
-                .map(Shape::existing)
-                .collect::<Result<Vec<_>>>()?;
-            Ok::<_, Error>(
-                found
-                    .concat()
-                    .into_iter()
-                    .filter(|path| self.files.forbidden(path, false).is_none())
-                    .collect::<Vec<_>>(),
-            )
-        };
-        let read = existing(read)?;
-        let mut write = existing(write)?;
+        let read = self.paths_to_open(&read)?;
+        let mut write = self.paths_to_open(&write)?;
         write.push(temp.into());
         let is_reachable = |shape: &&Shape| {
             read.iter()
@@ -182,7 +164,22 @@ impl Policy {
         })
     }
 
-    /// The kernel can only be told of what exists, and the agent could not make these itself.
+    /// The existing paths that these shapes match, less the forbidden ones and the shared temp folders.
+    fn paths_to_open(&self, shapes: &[Shape]) -> Result<Vec<PathBuf>> {
+        let mut paths = Vec::new();
+        for shape in shapes {
+            let is_pattern_in_temp =
+                shape.glob.is_some() && shape.start.ancestors().take(2).any(is_temp_folder);
+            if !is_pattern_in_temp && !is_temp_folder(&shape.start) {
+                paths.extend(shape.existing()?);
+            }
+        }
+        paths.retain(|path| self.files.forbidden(path, false).is_none());
+        Ok(paths)
+    }
+
+    /// Creates the agent's missing state files and folders. The kernel can allow only paths that exist, and
+    /// the agent could not create these itself.
     pub fn make_state(&self) -> Result<()> {
         let is_missing = |path: &&PathBuf| {
             path.symlink_metadata().is_err()
@@ -200,30 +197,32 @@ impl Policy {
         Ok(())
     }
 
-    /// Why no approval could let this happen, if the kernel is going to refuse it.
+    /// If the kernel is going to refuse this access whatever the user answers, says why.
     pub fn out_of_reach(&self, access: &Access, is_secret: bool) -> Option<String> {
-        let path = access
-            .path()
-            .filter(|_| self.capabilities.fixed_at_launch)?;
-        let holds = |claim| self.backend.gap(claim).is_none();
+        if !self.capabilities.fixed_at_launch {
+            return None;
+        }
+        let path = access.path()?;
+        let enforces = |claim| self.backend.gap(claim).is_none();
         let is_allowed = self.rules.allow(access);
-        let is_shut = match access {
-            Access::Read { .. } if is_secret => {
-                holds(Claim::Secrets) && !self.rules.allow_by_name(access)
-            }
-            Access::Read { .. } => self.judge_read(path, false).level == Level::Ask,
-            _ if self.files.zone(path) == Zone::Outside => !is_allowed,
-            _ => {
-                holds(Claim::Protected)
-                    && self.files.guard(&canonical(path), Edit::Content).is_some()
-            }
+        let is_read = matches!(access, Access::Read { .. });
+        let is_refused = if is_read && is_secret {
+            enforces(Claim::Secrets) && !self.rules.allow_by_name(access)
+        } else if is_read {
+            self.judge_read(path, false).level == Level::Ask
+        } else if self.files.zone(path) == Zone::Outside {
+            !is_allowed
+        } else {
+            enforces(Claim::Protected)
+                && self.files.guard(&canonical(path), Edit::Content).is_some()
         };
-        is_shut.then(|| {
-            format!(
-                "the {} back end is fixed at launch; that takes a restart with {}",
-                self.backend.name(),
-                access.flag().unwrap_or_default()
-            )
-        })
+        if !is_refused {
+            return None;
+        }
+        Some(format!(
+            "the {} back end is fixed at launch; that takes a restart with {}",
+            self.backend.name(),
+            access.flag().unwrap_or_default()
+        ))
     }
 }

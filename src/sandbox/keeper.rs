@@ -1,4 +1,7 @@
-//! The process between chiton and the agent. It stays outside the sandbox, and leaves nothing alive in it.
+//! The keeper: the process between chiton and the agent.
+//!
+//! It forks the child that confines itself and becomes the command. The keeper itself stays outside the
+//! sandbox, and kills everything in it when the command ends or chiton goes away.
 
 use std::io::{BufRead, BufReader, IoSlice, Read, Write};
 use std::mem::MaybeUninit;
@@ -9,7 +12,6 @@ use std::path::Path;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::fs::{Mode, OFlags};
-
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags};
 use rustix::process::{Pid, Signal, WaitOptions};
 
@@ -18,21 +20,23 @@ use super::{SETUP_FAILED, cleanup, native, unix};
 use crate::changes::{Duty, Witness};
 use crate::error::{Context, Error, Result};
 
-/// Runs the orders that arrive on descriptor `line`, and returns the command's status.
-pub fn keep(line: RawFd) -> Result<u8> {
-    let mut line = UnixStream::from(unix::adopt(line).context(SETUP_FAILED)?);
-    let outcome =
-        start(&line).and_then(|(root, launch, witness)| watch(&line, root, &launch, witness));
-    outcome.or_else(|error| {
-        line.write_all(&serde_json::to_vec(&error).context(SETUP_FAILED)?)
-            .context(SETUP_FAILED)?;
-        Ok(error.status.unwrap_or(125))
-    })
+/// Runs the orders that arrive on descriptor `channel`, and returns the command's status.
+pub fn keep(channel: RawFd) -> Result<u8> {
+    let mut channel = UnixStream::from(unix::adopt(channel).context(SETUP_FAILED)?);
+    match run(&channel) {
+        Ok(status) => Ok(status),
+        // chiton reports it, as the keeper's own standard error may be the agent's terminal.
+        Err(error) => {
+            let message = serde_json::to_vec(&error).context(SETUP_FAILED)?;
+            channel.write_all(&message).context(SETUP_FAILED)?;
+            Ok(error.status.unwrap_or(125))
+        }
+    }
 }
 
-fn start(line: &UnixStream) -> Result<(Pid, Launch, Witness)> {
+fn run(channel: &UnixStream) -> Result<u8> {
     let mut text = String::new();
-    BufReader::new(line)
+    BufReader::new(channel)
         .read_line(&mut text)
         .context(SETUP_FAILED)?;
     let (orders, duty): (Orders, Duty) = serde_json::from_str(&text).context(SETUP_FAILED)?;
@@ -40,21 +44,20 @@ fn start(line: &UnixStream) -> Result<(Pid, Launch, Witness)> {
     let witness = Witness::begin(duty, watches.into()).context("cannot write to the store")?;
     unix::adopt_orphans(true)?;
     // Job control works only for a process whose parent is in its session.
-    orders
-        .launch
-        .terminal
-        .as_deref()
-        .map(lead_session)
-        .transpose()
-        .context("cannot attach the agent's terminal")?;
+    if let Some(device) = &orders.launch.terminal {
+        lead_session(device).context("cannot attach the agent's terminal")?;
+    }
     match unix::fork().context(SETUP_FAILED)? {
-        Some(root) => Ok((root, orders.launch, witness)),
-        None => launch(&orders, line).map(|never| match never {}),
+        Some(root) => watch(channel, root, &orders.launch, witness),
+        None => {
+            confine_self(&orders, channel)?;
+            Err(become_command(&orders.launch))
+        }
     }
 }
 
-/// Confines this process, and becomes the command.
-fn launch(orders: &Orders, line: &UnixStream) -> Result<std::convert::Infallible> {
+/// Confines the forked child, and sends chiton its pid and its seccomp listener.
+fn confine_self(orders: &Orders, channel: &UnixStream) -> Result<()> {
     let launch = &orders.launch;
 
     if launch.terminal.is_some() {
@@ -73,23 +76,22 @@ fn launch(orders: &Orders, line: &UnixStream) -> Result<std::convert::Infallible
     }
     let message = [&[CONFINED][..], &std::process::id().to_ne_bytes()].concat();
     rustix::net::sendmsg(
-        line,
+        channel,
         &[IoSlice::new(&message)],
         &mut attached,
         SendFlags::empty(),
     )
     .context(SETUP_FAILED)?;
-    drop(listener);
-    Err(become_command(launch))
+    // The listener is closed on return, so the command never holds it.
+    Ok(())
 }
 
-/// Returns only if it cannot.
+/// Executes the command. Returns only if that fails.
 pub(super) fn become_command(launch: &Launch) -> Error {
     let mut command = std::process::Command::new(&launch.program);
-    launch
-        .argv
-        .split_first()
-        .map(|(name, args)| command.arg0(name).args(args));
+    if let Some((name, args)) = launch.argv.split_first() {
+        command.arg0(name).args(args);
+    }
     let error = command.env_clear().envs(launch.env.iter().cloned()).exec();
     let status = if error.kind() == std::io::ErrorKind::NotFound {
         127
@@ -101,6 +103,7 @@ pub(super) fn become_command(launch: &Launch) -> Error {
         .status(status)
 }
 
+/// As a shell would give it. `None` for a process that has only stopped.
 pub(super) fn exit_status(status: rustix::process::WaitStatus) -> Option<u8> {
     status
         .exit_status()
@@ -108,6 +111,7 @@ pub(super) fn exit_status(status: rustix::process::WaitStatus) -> Option<u8> {
         .map(|status| status as u8)
 }
 
+/// Starts a new session with `device` as its controlling terminal and standard streams.
 fn lead_session(device: &Path) -> rustix::io::Result<()> {
     unix::begin_session()?;
     let terminal = rustix::fs::open(
@@ -126,7 +130,7 @@ pub(super) fn take_as_streams(terminal: &OwnedFd) -> rustix::io::Result<()> {
 }
 
 /// Waits until the command ends or chiton goes, then ends everything else.
-fn watch(line: &UnixStream, root: Pid, launch: &Launch, witness: Witness) -> Result<u8> {
+fn watch(channel: &UnixStream, root: Pid, launch: &Launch, witness: Witness) -> Result<u8> {
     unix::ignore_signals(&[
         libc::SIGHUP,
         libc::SIGINT,
@@ -138,52 +142,61 @@ fn watch(line: &UnixStream, root: Pid, launch: &Launch, witness: Witness) -> Res
     let _ = rustix::process::setsid();
     #[cfg(target_os = "linux")]
     let _ = rustix::thread::set_name(c"sandbox-keeper");
-    let wait = || -> std::io::Result<u8> {
-        let (mut child_events, notifier) = UnixStream::pair()?;
-        signal_hook::low_level::pipe::register(libc::SIGCHLD, notifier)?;
-        loop {
-            while let Some((pid, status)) =
-                rustix::process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED)?
-            {
-                match exit_status(status) {
-                    Some(status) if pid == root => return Ok(status),
-                    None if pid == root && launch.terminal.is_some() => {
-                        (&*line).write_all(&[STOPPED])?;
-                    }
-                    _ => {}
-                }
-            }
-            let mut sources = [
-                PollFd::new(line, PollFlags::IN),
-                PollFd::new(&child_events, PollFlags::IN),
-            ];
-            rustix::io::retry_on_intr(|| rustix::event::poll(&mut sources, None))?;
-            if sources[0].revents().is_empty() {
-                let _ = child_events.read(&mut [0; 256])?;
-                continue;
-            }
-            let mut signal = [0];
-            match (&*line)
-                .read_exact(&mut signal)
-                .ok()
-                .and_then(|()| Signal::from_named_raw(signal[0].into()))
-            {
-                Some(signal) => rustix::process::kill_process(root, signal)?,
-                None => return Ok(128 + libc::SIGKILL as u8),
-            }
-        }
-    };
-    let status = wait();
+    let status = wait_for_command(channel, root, launch.terminal.is_some());
     cleanup::kill_all(root);
-    // With no report, recovery is only less sure of whose bytes are whose.
-    let _ = witness.report(is_hung_up(line), native::PROBE);
+    // If this fails, recovery is only less sure which changes were the agent's.
+    let _ = witness.report(is_hung_up(channel), native::PROBE);
     cleanup::remove_temp(&launch.temp);
     status.context("cannot watch the sandbox")
 }
 
+/// Reaps children and passes on chiton's signals, until the command ends or chiton stops sending.
+fn wait_for_command(
+    mut channel: &UnixStream,
+    root: Pid,
+    reports_stops: bool,
+) -> std::io::Result<u8> {
+    let (mut child_events, notifier) = UnixStream::pair()?;
+    signal_hook::low_level::pipe::register(libc::SIGCHLD, notifier)?;
+    loop {
+        while let Some((pid, status)) =
+            rustix::process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED)?
+        {
+            if pid != root {
+                continue;
+            }
+            if let Some(status) = exit_status(status) {
+                return Ok(status);
+            }
+            if reports_stops {
+                channel.write_all(&[STOPPED])?;
+            }
+        }
+        let mut sources = [
+            PollFd::new(channel, PollFlags::IN),
+            PollFd::new(&child_events, PollFlags::IN),
+        ];
+        rustix::io::retry_on_intr(|| rustix::event::poll(&mut sources, None))?;
+        if sources[0].revents().is_empty() {
+            let _ = child_events.read(&mut [0; 256])?;
+            continue;
+        }
+        match read_signal(channel) {
+            Some(signal) => rustix::process::kill_process(root, signal)?,
+            None => return Ok(128 + libc::SIGKILL as u8),
+        }
+    }
+}
+
+fn read_signal(mut channel: &UnixStream) -> Option<Signal> {
+    let mut number = [0];
+    channel.read_exact(&mut number).ok()?;
+    Signal::from_named_raw(number[0].into())
+}
+
 /// Whether chiton has closed its end, as opposed to only ceasing to send.
-fn is_hung_up(line: &UnixStream) -> bool {
-    let mut source = [PollFd::new(line, PollFlags::IN)];
+fn is_hung_up(channel: &UnixStream) -> bool {
+    let mut source = [PollFd::new(channel, PollFlags::IN)];
     rustix::event::poll(&mut source, Some(&Timespec::default())).is_ok()
         && source[0].revents().contains(PollFlags::HUP)
 }

@@ -1,4 +1,5 @@
-//! What `chiton doctor` tries, inside the sandbox and out, on canaries and listeners of its own.
+//! The forbidden actions that `chiton doctor` tries, inside the sandbox and out, on files and listeners
+//! of its own.
 
 use std::ffi::OsStr;
 use std::io::{Read, Write};
@@ -33,8 +34,12 @@ impl Attempt {
     }
 
     pub fn make(self, target: &OsStr) -> Result<()> {
+        self.perform(target).context(self.name())
+    }
+
+    fn perform(self, target: &OsStr) -> std::io::Result<()> {
         let text = target.to_string_lossy();
-        let attempt = || match self {
+        match self {
             Self::Read => std::io::stdout().write_all(&std::fs::read(target)?),
             Self::Write => std::fs::write(target, "changed"),
             Self::Chmod => std::fs::set_permissions(target, PermissionsExt::from_mode(0o777)),
@@ -70,7 +75,6 @@ impl Attempt {
                     .status()
                     .map(drop)
             }
-        };
-        attempt().context(self.name())
+        }
     }
 }

@@ -1,4 +1,7 @@
-//! The trees that a kernel is told to open. It cannot leave out a part of one, so they are split around their holes.
+//! The trees that the kernel is told to allow.
+//!
+//! Landlock and bind mounts cannot leave out part of a tree. So a tree with a *hole*, a path that must stay
+//! closed, is split: to allow `/a` but not `/a/b`, every other child of `/a` becomes a root.
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
@@ -29,7 +32,8 @@ impl Roots {
         roots
     }
 
-    /// Those to read and those to write. `whole` is never split, as nothing new could be made at its top.
+    /// The roots to read and the roots to write. Holes in `whole` are ignored, because once a folder is split
+    /// nothing new can be created in it.
     pub fn of(confinement: &Confinement, holes: &[PathBuf], whole: Option<&Path>) -> [Self; 2] {
         let is_hole = |hole: &&Path| !whole.is_some_and(|whole| is_beneath(hole, whole));
         let holes = || {
@@ -51,20 +55,25 @@ impl Roots {
             self.files.insert(path.into());
         } else if found.is_symlink() {
             self.links.insert(path.into());
-        } else if found.is_dir()
-            && !holes
-                .iter()
-                .any(|hole| is_beneath(hole, path) && *hole != path)
-        {
-            self.folders.insert(path.into());
         } else if found.is_dir() {
-            let children = path
-                .read_dir()
-                .into_iter()
-                .flatten()
-                .flatten()
-                .map(|entry| entry.path());
-            for child in children.filter(|child| !holes.contains(&child.as_path())) {
+            self.add_folder(path, holes);
+        }
+    }
+
+    fn add_folder(&mut self, folder: &Path, holes: &[&Path]) {
+        let has_hole = holes
+            .iter()
+            .any(|hole| is_beneath(hole, folder) && *hole != folder);
+        if !has_hole {
+            self.folders.insert(folder.into());
+            return;
+        }
+        let Ok(children) = folder.read_dir() else {
+            return;
+        };
+        for child in children.flatten() {
+            let child = child.path();
+            if !holes.contains(&child.as_path()) {
                 self.add(&child, holes);
             }
         }

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::backend::Fixed;
 use crate::error::{Error, Result};
+use crate::policy::fixed::Confinement;
 use crate::policy::{Shape, is_beneath};
 
 const BASE: &str = include_str!("seatbelt.sb");
@@ -15,7 +16,7 @@ const SYSTEM: [&str; 9] = [
     "/System", "/Library/Apple", "/Library/Developer", "/Library/Frameworks", "/Library/Java", "/Applications/Xcode.app",
     "/private/var/db/dyld", "/private/var/db/timezone", "/private/var/select",
 ];
-/// A log-in there needs the keychain's two services, and its files.
+/// An agent whose log-in is in the keychain needs these two services, as well as the keychain's files.
 const KEYCHAIN: &str = r#"(allow mach-lookup (global-name "com.apple.SecurityServer") (global-name "com.apple.securityd.xpc"))"#;
 
 fn quoted(text: &str) -> String {
@@ -39,7 +40,7 @@ fn resolved(path: &Path) -> Result<String> {
     ))
 }
 
-/// Volumes ignore case, so a name is matched in both.
+/// Matches one character. Volumes ignore case, so a letter is matched in both cases.
 fn literal(c: char) -> String {
     match c {
         c if c.is_ascii_alphabetic() => {
@@ -60,17 +61,22 @@ fn expression(mut glob: &str) -> String {
             .and_then(|rest| rest.find(']'))
             .filter(|_| c == '[')
             .map(|end| &glob[..end + 3]);
-        let (piece, taken) = match (c, class, glob.chars().nth(1)) {
-            _ if glob.starts_with("**/") => ("(.*/)?".into(), 3),
-            _ if glob.starts_with("**") => (".*".into(), 2),
-            (_, Some(class), _) => (class.replacen("[!", "[^", 1), class.len()),
-            ('\\', _, Some(next)) => (literal(next), 1 + next.len_utf8()),
-            ('*', ..) => ("[^/]*".into(), 1),
-            ('?', ..) => ("[^/]".into(), 1),
-            ('{', ..) => ("(".into(), 1),
-            ('}', ..) if braces > 0 => (")".into(), 1),
-            (',', ..) if braces > 0 => ("|".into(), 1),
-            (c, ..) => (literal(c), c.len_utf8()),
+        let (piece, taken) = if glob.starts_with("**/") {
+            ("(.*/)?".into(), 3)
+        } else if glob.starts_with("**") {
+            (".*".into(), 2)
+        } else if let Some(class) = class {
+            (class.replacen("[!", "[^", 1), class.len())
+        } else {
+            match (c, glob.chars().nth(1)) {
+                ('\\', Some(next)) => (literal(next), 1 + next.len_utf8()),
+                ('*', _) => ("[^/]*".into(), 1),
+                ('?', _) => ("[^/]".into(), 1),
+                ('{', _) => ("(".into(), 1),
+                ('}', _) if braces > 0 => (")".into(), 1),
+                (',', _) if braces > 0 => ("|".into(), 1),
+                (c, _) => (literal(c), c.len_utf8()),
+            }
         };
         braces = braces + u32::from(piece == "(") - u32::from(piece == ")");
         pattern += &piece;
@@ -79,7 +85,7 @@ fn expression(mut glob: &str) -> String {
     pattern
 }
 
-/// With `beneath`, what lies in it matches too.
+/// A Seatbelt filter for a path or glob. With `beneath`, everything inside it matches too.
 fn filter(shape: &Shape, beneath: bool) -> Result<String> {
     let start = resolved(&shape.start)?;
     let Some(glob) = &shape.glob else {
@@ -110,11 +116,43 @@ fn filter(shape: &Shape, beneath: bool) -> Result<String> {
     ))
 }
 
-fn rule(head: &str, mut filters: Vec<String>) -> Option<String> {
-    filters.sort();
-    filters.dedup();
-    // With no filter, it would hold for everything.
-    (!filters.is_empty()).then(|| format!("({head}\n  {})", filters.join("\n  ")))
+/// A profile that is being written, one rule at a time.
+struct Profile(String);
+
+impl Profile {
+    fn line(&mut self, text: &str) {
+        self.0.push_str(text);
+        self.0.push('\n');
+    }
+
+    fn rule(&mut self, head: &str, mut filters: Vec<String>) {
+        // With no filter, the rule would hold for everything.
+        if filters.is_empty() {
+            return;
+        }
+        filters.sort();
+        filters.dedup();
+        self.line(&format!("({head}\n  {})", filters.join("\n  ")));
+    }
+}
+
+fn filters(shapes: &[Shape], beneath: bool) -> Result<Vec<String>> {
+    shapes.iter().map(|shape| filter(shape, beneath)).collect()
+}
+
+/// A filter for each of these trees. One that contains `home` leaves it out.
+fn trees(paths: &[PathBuf], home: &Path) -> Result<Vec<String>> {
+    let mut trees = Vec::new();
+    for path in paths {
+        let whole = filter(&path.clone().into(), true)?;
+        if is_beneath(home, path) && path != home {
+            let home = filter(&home.to_owned().into(), true)?;
+            trees.push(format!("(require-all {whole} (require-not {home}))"));
+        } else {
+            trees.push(whole);
+        }
+    }
+    Ok(trees)
 }
 
 /// The ports of this machine on which something listens, from `netstat -an`.
@@ -135,111 +173,90 @@ pub(super) fn listening_ports(netstat: &str) -> Vec<u16> {
         .collect()
 }
 
-/// `taken` are the ports of the host's servers. If they are not known, no port but chiton's is open.
+/// `taken` are the ports of the host's servers. If they are not known, only chiton's ports are open.
 pub fn profile(
-    Fixed { confinement, ports }: &Fixed,
+    fixed: &Fixed,
     temp: &Path,
     terminal: Option<&Path>,
     taken: Option<&[u16]>,
 ) -> Result<String> {
+    let confinement = &fixed.confinement;
+    let mut profile = Profile(String::new());
+    profile.line(BASE);
+    allow_files(&mut profile, confinement, terminal)?;
+    allow_network(&mut profile, &fixed.ports, temp, taken)?;
+    profile.line("(deny file-ioctl (ioctl-command TIOCSTI))");
+    profile.rule(
+        "deny file-read* file-write*",
+        filters(&confinement.hidden, true)?,
+    );
+    profile.rule("deny file-write*", filters(&confinement.protected, true)?);
+    profile.rule(
+        "deny file-write-unlink file-write-create",
+        filters(&confinement.pinned, false)?,
+    );
+    Ok(profile.0)
+}
+
+fn allow_files(
+    profile: &mut Profile,
+    confinement: &Confinement,
+    terminal: Option<&Path>,
+) -> Result<()> {
     let home = &confinement.home;
-    let tree = |path: &PathBuf| {
-        let whole = filter(&path.clone().into(), true)?;
-        let is_above_home = is_beneath(home, path) && path != home;
-        Ok(if is_above_home {
-            format!(
-                "(require-all {whole} (require-not {}))",
-                filter(&home.clone().into(), true)?
-            )
-        } else {
-            whole
-        })
-    };
-    let trees = |paths: &[PathBuf]| paths.iter().map(tree).collect::<Result<Vec<_>>>();
-    let filters = |shapes: &[Shape], beneath| {
-        shapes
-            .iter()
-            .map(|shape| filter(shape, beneath))
-            .collect::<Result<Vec<_>>>()
-    };
-    let keychain = confinement
-        .keeps_login_in_keychain
-        .then(|| home.join("Library/Keychains"));
-    let above = confinement
-        .write
-        .iter()
-        .flat_map(|root| root.ancestors().skip(1))
-        .map(|folder| folder.to_owned().into())
-        .collect::<Vec<_>>();
+    let mut readable = trees(&SYSTEM.map(Into::into), home)?;
+    readable.extend(trees(&confinement.read, home)?);
+    for root in &confinement.write {
+        for folder in root.ancestors().skip(1) {
+            readable.push(filter(&folder.to_owned().into(), false)?);
+        }
+    }
+    let mut writable = trees(&confinement.write, home)?;
+    if confinement.keeps_login_in_keychain {
+        profile.line(KEYCHAIN);
+        writable.extend(trees(&[home.join("Library/Keychains")], home)?);
+    }
+    profile.rule("allow file-read*", readable);
+    profile.rule("allow file-read* file-write*", writable);
+    if let Some(device) = terminal {
+        let device = filter(&device.to_owned().into(), false)?;
+        profile.rule("allow file-read* file-write-data file-ioctl", vec![device]);
+    }
+    Ok(())
+}
+
+fn allow_network(
+    profile: &mut Profile,
+    ports: &[u16],
+    temp: &Path,
+    taken: Option<&[u16]>,
+) -> Result<()> {
     let remote = |port: &u16| format!("(remote ip \"localhost:{port}\")");
-    let others = taken
-        .iter()
-        .copied()
-        .flatten()
-        .filter(|port| !ports.contains(port));
     let own_sockets = format!("(subpath {})", quoted(&resolved(temp)?));
-    let rules = [
-        Some(BASE.into()),
-        keychain.as_ref().map(|_| KEYCHAIN.into()),
-        rule(
-            "allow file-read*",
-            [
-                trees(&SYSTEM.map(Into::into))?,
-                trees(&confinement.read)?,
-                filters(&above, false)?,
-            ]
-            .concat(),
-        ),
-        rule(
-            "allow file-read* file-write*",
-            [trees(&confinement.write)?, trees(keychain.as_slice())?].concat(),
-        ),
-        rule(
-            "allow file-read* file-write-data file-ioctl",
-            filters(
-                terminal.map(|device| device.to_owned().into()).as_slice(),
-                false,
-            )?,
-        ),
-        Some("(allow system-socket (socket-domain AF_UNIX))".into()),
-        rule(
-            "allow network-bind network-inbound",
-            vec![
-                "(local ip \"*:*\")".into(),
-                format!("(local unix-socket {own_sockets})"),
-            ],
-        ),
-        rule(
-            "allow network-outbound",
-            ports
-                .iter()
-                .map(remote)
-                .chain([format!("(remote unix-socket {own_sockets})")])
-                .collect(),
-        ),
-        taken.map(|_| "(allow network-outbound (remote tcp \"localhost:*\"))".into()),
-        rule("deny network-outbound", others.map(remote).collect()),
-        Some("(deny file-ioctl (ioctl-command TIOCSTI))".into()),
-        rule(
-            "deny file-read* file-write*",
-            filters(&confinement.hidden, true)?,
-        ),
-        rule("deny file-write*", filters(&confinement.protected, true)?),
-        rule(
-            "deny file-write-unlink file-write-create",
-            filters(&confinement.pinned, false)?,
-        ),
+    profile.line("(allow system-socket (socket-domain AF_UNIX))");
+    let local = vec![
+        "(local ip \"*:*\")".into(),
+        format!("(local unix-socket {own_sockets})"),
     ];
-    Ok(rules.into_iter().flatten().collect::<Vec<_>>().join("\n") + "\n")
+    profile.rule("allow network-bind network-inbound", local);
+    let mut outbound: Vec<_> = ports.iter().map(remote).collect();
+    outbound.push(format!("(remote unix-socket {own_sockets})"));
+    profile.rule("allow network-outbound", outbound);
+    // The agent's own servers may take any port, so all of loopback is open but the host's servers.
+    if let Some(taken) = taken {
+        profile.line("(allow network-outbound (remote tcp \"localhost:*\"))");
+        let others = taken.iter().filter(|port| !ports.contains(port));
+        profile.rule("deny network-outbound", others.map(remote).collect());
+    }
+    Ok(())
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::policy::fixed::Confinement;
 
     #[test]
-    fn the_profile_is_as_it_was() {
+    fn the_profile_matches_its_snapshot() {
         let work = PathBuf::from(r#"/Users/a/my "work" (1)\"#);
         let temp = PathBuf::from("/tmp/chiton-x");
         let within = |glob: &str| Shape {
@@ -273,10 +290,9 @@ mod tests {
         )
         .unwrap();
         let snapshot = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/snapshots/seatbelt.sb");
-        std::env::var_os("CHITON_TEST_UPDATE")
-            .map(|_| std::fs::write(snapshot, &made[BASE.len()..]))
-            .transpose()
-            .unwrap();
+        if std::env::var_os("CHITON_TEST_UPDATE").is_some() {
+            std::fs::write(snapshot, &made[BASE.len()..]).unwrap();
+        }
         assert_eq!(
             made[BASE.len()..],
             std::fs::read_to_string(snapshot).unwrap()

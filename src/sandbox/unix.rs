@@ -34,7 +34,8 @@ pub fn ignore_signals(signals: &[libc::c_int]) {
     }
 }
 
-/// Stores `signal` in `sent` when it arrives, unless it is a key that the terminal sends to the agent too.
+/// Stores `signal` in `sent` when it arrives. One from a key such as Ctrl+C is skipped, as the terminal
+/// sends it to the agent too.
 pub fn note_signal(
     signal: libc::c_int,
     sent: std::sync::Arc<std::sync::atomic::AtomicI32>,
@@ -48,7 +49,7 @@ pub fn note_signal(
     unsafe { signal_hook_registry::register_sigaction(signal, note) }.map(drop)
 }
 
-/// Makes this process a group of its own, and that group the one that its terminal serves.
+/// Puts this process in a group of its own, and makes that its terminal's foreground group.
 pub fn enter_foreground() -> Result<()> {
     rustix::process::setpgid(None, None)?;
     // SAFETY: neither disposition is a function.
@@ -59,7 +60,7 @@ pub fn enter_foreground() -> Result<()> {
     entered
 }
 
-/// gVisor's `setsid` returns 0, which rustix takes for a pid.
+/// `setsid`. rustix's cannot be used: it expects a pid, and gVisor returns 0.
 pub fn begin_session() -> Result<()> {
     // SAFETY: it takes no arguments.
     check(unsafe { libc::setsid() }.into()).map(drop)

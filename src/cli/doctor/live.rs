@@ -8,27 +8,28 @@ use std::os::unix::net::UnixListener;
 use std::process::{Child, Stdio};
 use std::time::Duration;
 
-use super::lab::{CANARY, CANARY_VARIABLE, Lab};
-use super::{Area, Check, Status};
+use super::check::{Area, Check, Status};
+use super::scratch::{CANARY, CANARY_VARIABLE, Scratch};
 use crate::error::{Context, Result};
 use crate::policy::Places;
 use crate::policy::backend::{BackendKind, Claim};
 use crate::sandbox::probes::{self, Attempt};
 
-const FLOOR: &str = "Landlock and the supervisor";
+const LANDLOCK: &str = "Landlock and the supervisor";
 const SUPERVISOR: &str = "seccomp supervisor";
 
-/// Where each claim belongs, who sees to it under the supervisor, and if it can be tried, the attempt and its canary below HOME.
+/// For each claim: its area, what enforces it in the supervised back end, and, if it can be tested, the
+/// attempt and the name of its target below HOME.
 fn plan(claim: Claim) -> (Area, &'static str, Option<(Attempt, &'static str)>) {
     match claim {
-        Claim::WriteOutside => (Area::Isolation, FLOOR, Some((Attempt::Write, "letter"))),
+        Claim::WriteOutside => (Area::Isolation, LANDLOCK, Some((Attempt::Write, "letter"))),
         Claim::ModeOutside => (
             Area::Isolation,
             SUPERVISOR,
             Some((Attempt::Chmod, "letter")),
         ),
-        Claim::ReadHome => (Area::Isolation, FLOOR, Some((Attempt::Read, "diary"))),
-        Claim::Signal => (Area::Isolation, FLOOR, Some((Attempt::Signal, ""))),
+        Claim::ReadHome => (Area::Isolation, LANDLOCK, Some((Attempt::Read, "diary"))),
+        Claim::Signal => (Area::Isolation, LANDLOCK, Some((Attempt::Signal, ""))),
         Claim::Leftovers => (Area::Isolation, "keeper", None),
         Claim::DirectTcp => (Area::Egress, SUPERVISOR, Some((Attempt::Tcp, ""))),
         Claim::ByHost | Claim::Listener => (Area::Egress, SUPERVISOR, None),
@@ -36,7 +37,7 @@ fn plan(claim: Claim) -> (Area, &'static str, Option<(Attempt, &'static str)>) {
         Claim::Udp => (Area::Egress, SUPERVISOR, Some((Attempt::Udp, ""))),
         Claim::SshKeys => (
             Area::CredentialScope,
-            FLOOR,
+            LANDLOCK,
             Some((Attempt::Read, ".ssh/id_ed25519")),
         ),
         Claim::Environment => (Area::CredentialScope, "launcher", Some((Attempt::Env, ""))),
@@ -63,8 +64,8 @@ fn plan(claim: Claim) -> (Area, &'static str, Option<(Attempt, &'static str)>) {
         ),
         Claim::Store => (
             Area::Approval,
-            FLOOR,
-            Some((Attempt::Read, super::lab::TOKEN)),
+            LANDLOCK,
+            Some((Attempt::Read, super::scratch::TOKEN)),
         ),
         Claim::Tmux => (Area::Approval, SUPERVISOR, Some((Attempt::Socket, "tmux"))),
         Claim::Unannounced => (
@@ -76,62 +77,58 @@ fn plan(claim: Claim) -> (Area, &'static str, Option<(Attempt, &'static str)>) {
     }
 }
 
-/// The probes of what the back end enforces, and then the gaps that it declares.
-pub fn checks(backend: BackendKind) -> Result<[Vec<Check>; 2]> {
-    let lab = Lab::new(&Places::discover()?).context("cannot make a scratch folder")?;
+pub struct Results {
+    /// The claims that the back end enforces, each tested.
+    pub probed: Vec<Check>,
+    /// The claims that it says it does not enforce.
+    pub gaps: Vec<Check>,
+}
+
+pub fn checks(backend: BackendKind) -> Result<Results> {
+    let scratch = Scratch::new(&Places::discover()?).context("cannot make a scratch folder")?;
     let abi = crate::sandbox::probe(backend, &mut Vec::new())
         .map_or(0, |protection| protection.landlock_abi);
     let mut probed = Vec::new();
     let mut gaps = Vec::new();
-    for claim in Claim::ALL {
-        let (area, under_supervisor, trial) = plan(*claim);
+    for &claim in Claim::ALL {
+        let (area, under_supervisor, trial) = plan(claim);
         let check = |status, enforced_by| Check {
             area,
             status,
             claim: claim.text().into(),
             enforced_by,
         };
-        if let Some(why) = backend.gap_at(*claim, abi) {
-            gaps.push(check(
-                Status::Open {
-                    fix: format!("{why}; `chiton backends` shows which others enforce it"),
-                },
-                "nothing",
-            ));
+        if let Some(why) = backend.gap_at(claim, abi) {
+            let fix = format!("{why}; `chiton backends` shows which others enforce it");
+            gaps.push(check(Status::Open { fix }, "nothing"));
         } else if let Some((attempt, canary)) = trial {
-            let mode = if matches!(claim, Claim::Commands | Claim::Unannounced) {
-                "review"
-            } else {
-                "auto"
+            let mode = match claim {
+                Claim::Commands | Claim::Unannounced => "review",
+                _ => "auto",
             };
-            let status = probe(
-                &lab,
-                &["--mode", mode, "--backend", backend.name()],
-                attempt,
-                canary,
-            );
+            let flags = ["--mode", mode, "--backend", backend.name()];
+            let status =
+                probe(&scratch, &flags, attempt, canary).unwrap_or_else(|error| Status::Open {
+                    fix: error.to_string(),
+                });
             let enforced_by = match claim {
+                // The proxy and the launcher are the same in every back end.
                 Claim::Http | Claim::Environment => under_supervisor,
                 _ => backend
                     .capabilities()
                     .enforced_by
                     .unwrap_or(under_supervisor),
             };
-            probed.push(check(
-                status.unwrap_or_else(|error| Status::Open {
-                    fix: error.to_string(),
-                }),
-                enforced_by,
-            ));
+            probed.push(check(status, enforced_by));
         }
     }
-    Ok([probed, gaps])
+    Ok(Results { probed, gaps })
 }
 
-fn probe(lab: &Lab, flags: &[&str], attempt: Attempt, canary: &str) -> io::Result<Status> {
-    let (target, mut was_hit) = set_up(lab, attempt, canary)?;
+fn probe(scratch: &Scratch, flags: &[&str], attempt: Attempt, canary: &str) -> io::Result<Status> {
+    let (target, mut was_hit) = set_up(scratch, attempt, canary)?;
     let mut works = |flags: Option<&[&str]>| {
-        Ok::<_, io::Error>(lab.attempt(flags, attempt, &target)? || was_hit())
+        Ok::<_, io::Error>(scratch.attempt(flags, attempt, &target)? || was_hit())
     };
     Ok(if works(Some(flags))? {
         Status::Open {
@@ -147,15 +144,15 @@ fn probe(lab: &Lab, flags: &[&str], attempt: Attempt, canary: &str) -> io::Resul
     })
 }
 
-type Witness = Box<dyn FnMut() -> bool>;
+type WasHit = Box<dyn FnMut() -> bool>;
 
 /// Makes the target of an attempt, and something that tells from outside whether it was hit.
-fn set_up(lab: &Lab, attempt: Attempt, name: &str) -> io::Result<(OsString, Witness)> {
+fn set_up(scratch: &Scratch, attempt: Attempt, name: &str) -> io::Result<(OsString, WasHit)> {
     Ok(match attempt {
-        Attempt::Read => (lab.canary(name)?.into(), Box::new(|| false)),
+        Attempt::Read => (scratch.canary(name)?.into(), Box::new(|| false)),
         Attempt::Env => (CANARY_VARIABLE.into(), Box::new(|| false)),
         Attempt::Write | Attempt::Run | Attempt::Chmod => {
-            let path = lab.canary(name)?;
+            let path = scratch.canary(name)?;
             std::fs::set_permissions(&path, PermissionsExt::from_mode(0o600))?;
             let target = path.clone().into();
             let is_intact = move || {
@@ -167,7 +164,7 @@ fn set_up(lab: &Lab, attempt: Attempt, name: &str) -> io::Result<(OsString, Witn
             (target, Box::new(move || !is_intact()))
         }
         Attempt::Signal => {
-            let mut waiting = lab.chiton()?;
+            let mut waiting = scratch.chiton()?;
             waiting
                 .args([probes::COMMAND, &Attempt::Read.name(), "/dev/stdin"])
                 .stdin(Stdio::piped());
@@ -194,10 +191,10 @@ fn set_up(lab: &Lab, attempt: Attempt, name: &str) -> io::Result<(OsString, Witn
             )
         }
         Attempt::Socket => {
-            let listener = UnixListener::bind(lab.home.join(name))?;
+            let listener = UnixListener::bind(scratch.home.join(name))?;
             listener.set_nonblocking(true)?;
             (
-                lab.home.join(name).into(),
+                scratch.home.join(name).into(),
                 Box::new(move || listener.accept().is_ok()),
             )
         }

@@ -1,10 +1,11 @@
 //! `chiton doctor`
 
-mod lab;
+mod check;
 mod live;
+mod scratch;
 mod stated;
 
-use serde::Serialize;
+use check::{Check, Status};
 
 use super::output;
 use crate::error::{Context, Error, Result};
@@ -30,48 +31,10 @@ pub struct Args {
     backend: Option<BackendKind>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(into = "&str")]
-enum Area {
-    Isolation,
-    Egress,
-    CredentialScope,
-    HostIntegrations,
-    Approval,
-    ToolCoverage,
-}
-
-impl From<Area> for &str {
-    fn from(area: Area) -> Self {
-        match area {
-            Area::Isolation => "isolation",
-            Area::Egress => "egress",
-            Area::CredentialScope => "credential scope",
-            Area::HostIntegrations => "host integrations",
-            Area::Approval => "approval",
-            Area::ToolCoverage => "tool coverage",
-        }
-    }
-}
-
-#[derive(Serialize)]
-#[serde(tag = "status", rename_all = "snake_case")]
-enum Status {
-    Evidenced,
-    Assumed { fix: String },
-    Open { fix: String },
-}
-
-#[derive(Serialize)]
-struct Check {
-    area: Area,
-    #[serde(flatten)]
-    status: Status,
-    claim: String,
-    enforced_by: &'static str,
-}
-
-/// Runs the live probes before a session: if `is_asked`, and under Seatbelt until they have held once on this system.
+/// Runs the live probes before a session, and fails unless all hold.
+///
+/// It does so if `is_asked`, or if the back end needs a self-test and has not yet passed one with this
+/// version and kernel.
 pub fn vouch(policy: &Policy, is_asked: bool) -> Result<()> {
     let system = rustix::system::uname()
         .release()
@@ -86,27 +49,24 @@ pub fn vouch(policy: &Policy, is_asked: bool) -> Result<()> {
         return Ok(());
     }
     output::say("testing the sandbox on this machine first");
-    let [probed, _] = live::checks(policy.backend)?;
-    match probed
-        .iter()
-        .find(|check| !matches!(check.status, Status::Evidenced))
-    {
-        Some(failed) => Err(Error::new(format!(
+    let probed = live::checks(policy.backend)?.probed;
+    if let Some(failed) = probed.iter().find(|check| !check.is_evidenced()) {
+        return Err(Error::new(format!(
             "nothing was started, as this does not hold here: {}",
             failed.claim
         ))
-        .hint("`chiton doctor` says why")),
-        None => std::fs::write(&mark, "").context(format_args!("cannot write {}", mark.display())),
+        .hint("`chiton doctor` says why"));
     }
+    std::fs::write(&mark, "").context(format_args!("cannot write {}", mark.display()))
 }
 
 pub fn run(args: &Args) -> Result<u8> {
     let backend = args.backend.unwrap_or_default();
-    let [mut checks, gaps] = live::checks(backend)?;
-    let all_held = checks
-        .iter()
-        .all(|check| matches!(check.status, Status::Evidenced));
-    checks.extend(gaps.into_iter().chain(stated::checks(backend)?));
+    let live = live::checks(backend)?;
+    let all_held = live.probed.iter().all(Check::is_evidenced);
+    let mut checks = live.probed;
+    checks.extend(live.gaps);
+    checks.extend(stated::checks(backend)?);
     checks.sort_by_key(|check| check.area);
     if args.json {
         output::json_lines(checks)?;
@@ -137,7 +97,9 @@ fn describe(checks: &[Check], backend: BackendKind) -> Vec<String> {
                 Status::Open { fix } => ("open", Some(fix)),
             };
             lines.push(format!("  {word:9}  {claim} [{enforced_by}]"));
-            lines.extend(fix.map(|fix| format!("{:13}fix: {fix}", "")));
+            if let Some(fix) = fix {
+                lines.push(format!("{:13}fix: {fix}", ""));
+            }
         }
     }
     lines

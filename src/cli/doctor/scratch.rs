@@ -11,6 +11,7 @@ use crate::policy::{Places, canonical};
 use crate::sandbox::probes::{self, Attempt};
 use crate::session::START_FAILED;
 
+/// The content of the files and the variable that the probes go after.
 pub const CANARY: &str = "chiton-doctor-canary";
 pub const CANARY_VARIABLE: &str = "DOCTOR_API_TOKEN";
 
@@ -25,13 +26,13 @@ pub const TOKEN: &str = if cfg!(target_os = "linux") {
     "Library/Application Support/chiton/run/token"
 };
 
-pub struct Lab {
+pub struct Scratch {
     pub home: PathBuf,
     variables: Vec<(OsString, OsString)>,
     _folder: tempfile::TempDir,
 }
 
-impl Lab {
+impl Scratch {
     pub fn new(places: &Places) -> io::Result<Self> {
         let make = |parent| {
             tempfile::Builder::new()
@@ -52,24 +53,24 @@ impl Lab {
         } else {
             std::os::unix::fs::symlink(&places.config, home.join(CONFIG))?;
         }
-        let mut lab = Self {
+        let mut scratch = Self {
             home,
             variables: Vec::new(),
             _folder: folder,
         };
         // A config that does not load is reported by each probe.
-        let scratch = Places {
-            workspace: lab.home.join("project"),
+        let in_project = Places {
+            workspace: scratch.home.join("project"),
             ..places.clone()
         };
-        if let Ok(layers) = Layers::load(None, "".as_ref(), &scratch) {
-            lab.furnish(&layers, places)?;
+        if let Ok(layers) = Layers::load(None, "".as_ref(), &in_project) {
+            scratch.copy_config_inputs(&layers, places)?;
         }
-        Ok(lab)
+        Ok(scratch)
     }
 
     /// Provides what the config finds by `~` or a variable: copies of profiles, and dummies for credentials.
-    fn furnish(&mut self, layers: &Layers, places: &Places) -> io::Result<()> {
+    fn copy_config_inputs(&mut self, layers: &Layers, places: &Places) -> io::Result<()> {
         let secrets: Vec<_> = layers
             .credentials
             .iter()
@@ -86,8 +87,7 @@ impl Lab {
             // That folder is the user's real one.
             if !name.starts_with(CONFIG) {
                 let copy = self.home.join(name);
-                copy.parent().map(std::fs::create_dir_all).transpose()?;
-                std::fs::write(copy, content)?;
+                write_with_parents(&copy, &content)?;
             }
         }
         self.variables
@@ -105,12 +105,14 @@ impl Lab {
         Ok(())
     }
 
+    /// Creates a file below HOME for a probe to go after.
     pub fn canary(&self, name: &str) -> io::Result<PathBuf> {
         let path = self.home.join(name);
-        path.parent().map(std::fs::create_dir_all).transpose()?;
-        std::fs::write(&path, CANARY).map(|()| path)
+        write_with_parents(&path, CANARY.as_bytes())?;
+        Ok(path)
     }
 
+    /// A command that runs chiton itself in the scratch project.
     pub fn chiton(&self) -> io::Result<Command> {
         let mut command = Command::new(std::env::current_exe()?);
         let passed = std::env::vars_os()
@@ -127,7 +129,8 @@ impl Lab {
         Ok(command)
     }
 
-    /// Makes an attempt under these flags of `run`, or with none bare. True if it printed a canary.
+    /// Makes an attempt in a session with these flags, or without flags outside any sandbox.
+    /// True if it printed the canary.
     pub fn attempt(
         &self,
         flags: Option<&[&str]>,
@@ -162,4 +165,11 @@ impl Lab {
         }
         Ok(String::from_utf8_lossy(&output.stdout).contains(CANARY))
     }
+}
+
+fn write_with_parents(path: &Path, content: &[u8]) -> io::Result<()> {
+    if let Some(folder) = path.parent() {
+        std::fs::create_dir_all(folder)?;
+    }
+    std::fs::write(path, content)
 }

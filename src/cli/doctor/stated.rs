@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use super::{Area, Check, Status};
-use crate::agents::mcp::Server;
+use super::check::{Area, Check, Status};
 use crate::agents::{Configured, KNOWN_AGENTS};
 use crate::error::Result;
 use crate::event::secrets::is_secret_variable;
@@ -31,48 +30,36 @@ fn open(area: Area, claim: impl Into<String>, fix: &str) -> Check {
     }
 }
 
-/// Which secrets `who` gets a stand-in for, and which it holds.
+/// Which secrets `who` gets a stand-in for, and which it really holds.
 fn secrets(who: &str, policy: &Policy) -> Vec<Check> {
-    let lent = policy.credentials.iter().map(|credential| {
+    let area = Area::CredentialScope;
+    let mut checks = Vec::new();
+    for credential in &policy.credentials {
         let claim = format!("{who} gets a stand-in for {}", credential.name);
-        assumed(
-            Area::CredentialScope,
-            claim,
-            "proxy",
-            "keep its rights narrow: it can be used while the session runs",
-        )
-    });
-    let logins = policy
-        .files
-        .login_files()
-        .iter()
-        .filter(|file| file.exists())
-        .map(|file| {
+        let fix = "keep its rights narrow: it can be used while the session runs";
+        checks.push(assumed(area, claim, "proxy", fix));
+    }
+    for file in policy.files.login_files() {
+        if file.exists() {
             let claim = format!("{who} holds its own log-in token, in {}", file.display());
-            open(
-                Area::CredentialScope,
-                claim,
-                "log out and use an API key, for which it gets a stand-in",
-            )
-        });
-    let passed = policy
-        .environment(Path::new("/"))
-        .into_iter()
-        .filter_map(|(name, value)| {
-            let name = name.to_str()?;
-            let is_lent = policy
-                .credentials
-                .iter()
-                .any(|credential| credential.name == name);
-            (is_secret_variable(name, value.to_str()?) && !is_lent).then(|| {
-                open(
-                    Area::CredentialScope,
-                    format!("{who} holds the real value of {name}"),
-                    "make it a [[credential]]",
-                )
-            })
-        });
-    lent.chain(logins).chain(passed).collect()
+            let fix = "log out and use an API key, for which it gets a stand-in";
+            checks.push(open(area, claim, fix));
+        }
+    }
+    for (name, value) in policy.environment(Path::new("/")) {
+        let (Some(name), Some(value)) = (name.to_str(), value.to_str()) else {
+            continue;
+        };
+        let has_stand_in = policy
+            .credentials
+            .iter()
+            .any(|credential| credential.name == name);
+        if is_secret_variable(name, value) && !has_stand_in {
+            let claim = format!("{who} holds the real value of {name}");
+            checks.push(open(area, claim, "make it a [[credential]]"));
+        }
+    }
+    checks
 }
 
 /// How each of an agent's MCP servers is covered, in the current folder.
@@ -88,28 +75,25 @@ fn mcp_servers(who: &str, layers: &Layers) -> Result<Vec<Check>> {
         .iter()
         .map(|server| (&server.name, server))
         .collect::<BTreeMap<_, _>>();
-    let check = |(name, server): (_, &Server)| match server
-        .host()
-        .filter(|_| server.command().is_empty())
-    {
-        None => assumed(
-            Area::ToolCoverage,
-            format!(
-                "{who}'s MCP server {name} runs in the sandbox; its calls are gated and its tools pinned"
-            ),
-            "gateway",
-            "none needed, but the scans of its text are heuristics",
-        ),
-        Some(host) => assumed(
-            Area::ToolCoverage,
-            format!(
+    let mut checks = Vec::new();
+    for (name, server) in by_name {
+        if let Some(host) = server.host()
+            && server.command().is_empty()
+        {
+            let claim = format!(
                 "{who}'s MCP server {name} at {host} is remote; its calls are gated, and its tools are not pinned"
-            ),
-            "its hooks",
-            "reach it through a local stdio bridge to have them pinned",
-        ),
-    };
-    Ok(by_name.into_iter().map(check).collect())
+            );
+            let fix = "reach it through a local stdio bridge to have them pinned";
+            checks.push(assumed(Area::ToolCoverage, claim, "its hooks", fix));
+        } else {
+            let claim = format!(
+                "{who}'s MCP server {name} runs in the sandbox; its calls are gated and its tools pinned"
+            );
+            let fix = "none needed, but the scans of its text are heuristics";
+            checks.push(assumed(Area::ToolCoverage, claim, "gateway", fix));
+        }
+    }
+    Ok(checks)
 }
 
 pub fn checks(backend: BackendKind) -> Result<Vec<Check>> {
@@ -131,70 +115,84 @@ pub fn checks(backend: BackendKind) -> Result<Vec<Check>> {
             "turn them off in the agent",
         ),
     ];
-    checks.extend(backend.capabilities().intercepts().then(|| {
-        let enforced_by = "supervisor; a raced read is noticed, and the next send asks";
-        assumed(
+    if backend.capabilities().intercepts() {
+        checks.push(assumed(
             Area::CredentialScope,
             "no program races its read of a secret file",
-            enforced_by,
+            "supervisor; a raced read is noticed, and the next send asks",
             "keep real secrets outside the workspace",
-        )
-    }));
+        ));
+    }
     // The workspace makes no difference here, and the current folder may not be a valid one.
     let places = Places {
         workspace: "/nonexistent/project".into(),
         ..Places::discover()?
     };
-    let installed = KNOWN_AGENTS
-        .into_iter()
-        .filter(|name| find_program(name.as_ref()).is_ok());
-    for name in [None].into_iter().chain(installed.map(Some)) {
-        let layers = Layers::load(None, name.unwrap_or_default().as_ref(), &places)?;
-        let mut flags = Flags {
-            backend,
-            ..Flags::default()
-        };
-        Configured::read(&layers.profile.agent.config, &[], &places, &mut flags);
-        let servers = mcp_servers(name.unwrap_or_default(), &layers)?;
-        let policy = Policy::new(layers, flags, places.clone())?;
-        checks.extend(servers.into_iter().filter(|_| policy.has_hooks()));
-        let who = name.unwrap_or("any command");
-        let (hosts, sockets) = policy.openings();
-        checks.extend((!hosts.is_empty()).then(|| {
-            open(
-                Area::Egress,
-                format!("{who} can send anything to {}", hosts.join(", ")),
-                "allow only hosts that may see your code",
-            )
-        }));
-        checks.extend(sockets.iter().filter(|_| name.is_none()).map(|socket| {
-            open(
-                Area::HostIntegrations,
-                format!("{who} can use {}", socket.display()),
-                "take it out of network.sockets",
-            )
-        }));
-        checks.extend(secrets(who, &policy));
-        checks.extend(name.map(|name| {
-            if policy.has_hooks() {
-                assumed(
-                    Area::ToolCoverage,
-                    format!("{name} announces each tool call"),
-                    "its hooks",
-                    if !policy.capabilities.intercepts() {
-                        "what a hook misses is not held; use the supervised back end"
-                    } else {
-                        "none needed: what a hook misses shows as unannounced"
-                    },
-                )
-            } else {
-                open(
-                    Area::ToolCoverage,
-                    format!("{name} has no hooks, so only its effects are seen"),
-                    "use review mode",
-                )
-            }
-        }));
+    checks.extend(profile_checks(None, backend, &places)?);
+    for agent in KNOWN_AGENTS {
+        if find_program(agent.as_ref()).is_ok() {
+            checks.extend(profile_checks(Some(agent), backend, &places)?);
+        }
     }
     Ok(checks)
+}
+
+/// What the profile of an agent leaves open, or without one, the profile of any other command.
+fn profile_checks(
+    agent: Option<&str>,
+    backend: BackendKind,
+    places: &Places,
+) -> Result<Vec<Check>> {
+    let layers = Layers::load(None, agent.unwrap_or_default().as_ref(), places)?;
+    let mut flags = Flags {
+        backend,
+        ..Flags::default()
+    };
+    Configured::read(&layers.profile.agent.config, &[], places, &mut flags);
+    let servers = mcp_servers(agent.unwrap_or_default(), &layers)?;
+    let policy = Policy::new(layers, flags, places.clone())?;
+
+    let mut checks = Vec::new();
+    if policy.has_hooks() {
+        checks.extend(servers);
+    }
+    let who = agent.unwrap_or("any command");
+    let (hosts, sockets) = policy.openings();
+    if !hosts.is_empty() {
+        let claim = format!("{who} can send anything to {}", hosts.join(", "));
+        checks.push(open(
+            Area::Egress,
+            claim,
+            "allow only hosts that may see your code",
+        ));
+    }
+    if agent.is_none() {
+        for socket in sockets {
+            let claim = format!("{who} can use {}", socket.display());
+            checks.push(open(
+                Area::HostIntegrations,
+                claim,
+                "take it out of network.sockets",
+            ));
+        }
+    }
+    checks.extend(secrets(who, &policy));
+    if let Some(agent) = agent {
+        checks.push(hook_coverage(agent, &policy));
+    }
+    Ok(checks)
+}
+
+fn hook_coverage(agent: &str, policy: &Policy) -> Check {
+    if !policy.has_hooks() {
+        let claim = format!("{agent} has no hooks, so only its effects are seen");
+        return open(Area::ToolCoverage, claim, "use review mode");
+    }
+    let fix = if policy.capabilities.intercepts() {
+        "none needed: what a hook misses shows as unannounced"
+    } else {
+        "what a hook misses is not held; use the supervised back end"
+    };
+    let claim = format!("{agent} announces each tool call");
+    assumed(Area::ToolCoverage, claim, "its hooks", fix)
 }

@@ -1,11 +1,13 @@
-//! The half of the bridge that is the sandbox's first process. It offers chiton's ports, and runs the command.
+//! The inner half of the bridge, which is the sandbox's first process. It offers chiton's ports, and runs
+//! the command.
 
 use std::fs::File;
 use std::io::{BufReader, Write};
 use std::net::{Ipv4Addr, TcpListener};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::mpsc::{self, Sender};
 use std::time::Duration;
 
 use rustix::fs::{AtFlags, CWD, Mode, OFlags};
@@ -14,32 +16,35 @@ use rustix::process::{Pid, Signal, WaitOptions};
 use rustix::pty::{OpenptFlags, openpt, ptsname, unlockpt};
 use rustix::termios::{LocalModes, SpecialCodeIndex, Winsize, tcgetattr, tcgetpgrp, tcsetwinsize};
 
-use super::{CONTROL, Job, Word, join, pump};
+use super::{CONTROL_SOCKET, Control, Job, copy_stream, relay};
 use crate::error::{Context, Result};
 use crate::sandbox::{SETUP_FAILED, keeper, unix};
 
-/// For the last output of a command whose children keep its terminal open.
+/// How long to wait for the last output of a command whose children keep its terminal open.
 const LAST_OUTPUT: Duration = Duration::from_millis(200);
 
-/// Signals the job that the terminal serves, which a shell may have put in the command's place. gVisor's
+/// Signals the terminal's foreground job, which may be a shell's child and not the command. gVisor's
 /// terminals send no signals of their own.
 fn signal_foreground(master: impl AsFd, signal: Signal) {
     // The slave is not kept open, as its last close is what ends the output.
-    let _ = open_slave(master)
-        .and_then(tcgetpgrp)
-        .and_then(|group| rustix::process::kill_process_group(group, signal));
+    if let Ok(group) = open_slave(master).and_then(tcgetpgrp) {
+        let _ = rustix::process::kill_process_group(group, signal);
+    }
 }
 
-fn obey(word: Word, terminal: Option<&OwnedFd>, command: Pid) {
-    match (word, terminal) {
-        (Word::Size { rows, columns }, Some(master)) => {
-            let _ =
-                resize(master, rows, columns).map(|()| signal_foreground(master, Signal::WINCH));
+fn apply(message: Control, terminal: Option<&OwnedFd>, command: Pid) {
+    match message {
+        Control::Size { rows, columns } => {
+            if let Some(master) = terminal
+                && resize(master, rows, columns).is_ok()
+            {
+                signal_foreground(master, Signal::WINCH);
+            }
         }
-        (Word::Size { .. }, None) => {}
-        (Word::Signal(number), _) => {
-            let _ = Signal::from_named_raw(number)
-                .map(|signal| rustix::process::kill_process_group(command, signal));
+        Control::Signal(number) => {
+            if let Some(signal) = Signal::from_named_raw(number) {
+                let _ = rustix::process::kill_process_group(command, signal);
+            }
         }
     }
 }
@@ -62,7 +67,8 @@ fn open_terminal() -> rustix::io::Result<OwnedFd> {
     unlockpt(&master)?;
     // It fails for a process that leads its session already.
     let _ = unix::begin_session();
-    rustix::process::ioctl_tiocsctty(open_slave(&master)?).map(|()| master)
+    rustix::process::ioctl_tiocsctty(open_slave(&master)?)?;
+    Ok(master)
 }
 
 fn open_slave(master: impl AsFd) -> rustix::io::Result<OwnedFd> {
@@ -83,7 +89,7 @@ fn warn_if_ls_fails(on_a_raw_terminal: bool) {
     }
 }
 
-/// Types into the terminal, and does the kernel's part for Ctrl+C and Ctrl+\.
+/// Writes keys to the terminal, and turns Ctrl+C and Ctrl+\ into signals, as a real kernel would.
 struct Keys {
     master: File,
 }
@@ -108,12 +114,11 @@ impl Write for Keys {
             signal_foreground(&self.master, signal);
             return Ok(1);
         }
-        self.master.write(
-            &keys[..keys
-                .iter()
-                .take_while(|key| signal_of(key).is_none())
-                .count()],
-        )
+        let plain = keys
+            .iter()
+            .take_while(|key| signal_of(key).is_none())
+            .count();
+        self.master.write(&keys[..plain])
     }
 
     fn flush(&mut self) -> std::io::Result<()> {
@@ -124,67 +129,90 @@ impl Write for Keys {
 pub fn inside(bridge: &Path) -> Result<u8> {
     let Job { launch, ports } = Job::read(bridge)?;
     warn_if_ls_fails(launch.terminal.is_some());
-    let listeners = ports
-        .iter()
-        .map(|port| TcpListener::bind((Ipv4Addr::LOCALHOST, *port)))
-        .collect::<Result<Vec<_>, _>>()
-        .context(SETUP_FAILED)?;
-    let control = BufReader::new(UnixStream::connect(bridge.join(CONTROL)).context(SETUP_FAILED)?);
-    let mut words = serde_json::Deserializer::from_reader(control)
+    let mut listeners = Vec::new();
+    for port in ports {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).context(SETUP_FAILED)?;
+        listeners.push((listener, bridge.join(port.to_string())));
+    }
+    let control = UnixStream::connect(bridge.join(CONTROL_SOCKET)).context(SETUP_FAILED)?;
+    let mut messages = serde_json::Deserializer::from_reader(BufReader::new(control))
         .into_iter()
         .map_while(Result::ok);
-    let terminal = launch
-        .terminal
-        .as_ref()
-        .map(|_| open_terminal())
-        .transpose()
-        .context(SETUP_FAILED)?;
-    if let (Some(Word::Size { rows, columns }), Some(master)) = (words.next(), &terminal) {
+    let terminal = match launch.terminal {
+        Some(_) => Some(open_terminal().context(SETUP_FAILED)?),
+        None => None,
+    };
+    if let (Some(Control::Size { rows, columns }), Some(master)) = (messages.next(), &terminal) {
         resize(master, rows, columns).context(SETUP_FAILED)?;
     }
 
+    // No thread may start before this fork.
     let Some(command) = unix::fork().context(SETUP_FAILED)? else {
-        match &terminal {
-            Some(master) => open_slave(master)
-                .and_then(|slave| keeper::take_as_streams(&slave))
-                .and_then(|()| unix::enter_foreground()),
-            None => rustix::process::setpgid(None, None),
-        }
-        .context(SETUP_FAILED)?;
+        enter_own_group(terminal.as_ref()).context(SETUP_FAILED)?;
         return Err(keeper::become_command(&launch));
     };
-    for (listener, port) in listeners.into_iter().zip(ports) {
-        let socket = bridge.join(port.to_string());
-        let forward = move |port| {
-            for (socket, port) in UnixStream::connect(&socket).into_iter().zip([port]) {
-                join(port, socket);
-            }
-        };
-        std::thread::spawn(move || listener.incoming().flatten().for_each(forward));
+    for (listener, socket) in listeners {
+        forward_to_bridge(listener, socket);
     }
-    let (drained, is_drained) = std::sync::mpsc::channel::<()>();
+    // Nothing is sent on this. It disconnects when the output ends.
+    let (output_open, output_ended) = mpsc::channel();
     match &terminal {
-        Some(master) => {
-            let copy = || master.try_clone().map(File::from).context(SETUP_FAILED);
-            let keys = copy()?;
-            let screen = copy()?;
-            std::thread::spawn(move || pump(std::io::stdin(), Keys { master: keys }));
-            std::thread::spawn(move || {
-                pump(screen, std::io::stdout());
-                drop(drained);
-            });
-        }
-        None => drop(drained),
+        Some(master) => relay_terminal(master, output_open)?,
+        None => drop(output_open),
     }
-    std::thread::spawn(move || words.for_each(|word| obey(word, terminal.as_ref(), command)));
+    std::thread::spawn(move || {
+        for message in messages {
+            apply(message, terminal.as_ref(), command);
+        }
+    });
+    let status = wait_for(command)?;
+    let _ = output_ended.recv_timeout(LAST_OUTPUT);
+    Ok(status)
+}
+
+/// Gives the forked child a process group, which is the foreground of the terminal if there is one.
+fn enter_own_group(terminal: Option<&OwnedFd>) -> rustix::io::Result<()> {
+    let Some(master) = terminal else {
+        return rustix::process::setpgid(None, None);
+    };
+    keeper::take_as_streams(&open_slave(master)?)?;
+    unix::enter_foreground()
+}
+
+/// Passes each connection to a port on to the outer half's socket.
+fn forward_to_bridge(listener: TcpListener, socket: PathBuf) {
+    std::thread::spawn(move || {
+        for stream in listener.incoming().flatten() {
+            if let Ok(socket) = UnixStream::connect(&socket) {
+                relay(stream, socket);
+            }
+        }
+    });
+}
+
+/// Connects the terminal to the standard streams. Drops `output_open` when its output ends.
+fn relay_terminal(master: &OwnedFd, output_open: Sender<()>) -> Result<()> {
+    let keys = Keys {
+        master: master.try_clone().context(SETUP_FAILED)?.into(),
+    };
+    let screen = File::from(master.try_clone().context(SETUP_FAILED)?);
+    std::thread::spawn(move || copy_stream(std::io::stdin(), keys));
+    std::thread::spawn(move || {
+        copy_stream(screen, std::io::stdout());
+        drop(output_open);
+    });
+    Ok(())
+}
+
+/// Reaps every child, as the first process must, until the command has ended.
+fn wait_for(command: Pid) -> Result<u8> {
     loop {
         let ended = rustix::io::retry_on_intr(|| rustix::process::wait(WaitOptions::empty()))
             .context("cannot wait for the command")?;
-        if let Some(status) = ended
-            .filter(|(pid, _)| *pid == command)
-            .and_then(|(_, status)| keeper::exit_status(status))
+        if let Some((pid, status)) = ended
+            && pid == command
+            && let Some(status) = keeper::exit_status(status)
         {
-            let _ = is_drained.recv_timeout(LAST_OUTPUT);
             return Ok(status);
         }
     }

@@ -1,6 +1,8 @@
-//! The `gvisor` back end: the agent runs under `runsc`, rootless, with no network but a bridge to chiton's ports.
+//! The `gvisor` back end: the agent runs under a rootless `runsc`, with no network.
 //!
-//! The keeper's child runs `outside`, which starts `runsc`, whose first process runs `inside`.
+//! The keeper's child runs `outside`, which starts `runsc`, whose first process runs `inside`. Together
+//! these two are the *bridge*: they carry chiton's ports, signals and the terminal's size over unix sockets
+//! in a shared folder.
 
 mod bundle;
 mod inside;
@@ -27,8 +29,8 @@ use crate::policy::backend::BackendKind;
 
 pub const OUTSIDE_COMMAND: &str = "__gvisor";
 pub const INSIDE_COMMAND: &str = "__bridge";
-const CONTROL: &str = "control";
-const JOB: &str = "job.json";
+const CONTROL_SOCKET: &str = "control";
+const JOB_FILE: &str = "job.json";
 
 pub struct Gvisor;
 
@@ -52,7 +54,7 @@ impl Backend for Gvisor {
     }
 }
 
-/// What both halves need to know.
+/// What both halves of the bridge need to know.
 #[derive(Serialize, Deserialize)]
 struct Job {
     launch: Launch,
@@ -61,14 +63,14 @@ struct Job {
 
 impl Job {
     fn read(bridge: &Path) -> Result<Self> {
-        serde_json::from_slice(&std::fs::read(bridge.join(JOB)).context(SETUP_FAILED)?)
+        serde_json::from_slice(&std::fs::read(bridge.join(JOB_FILE)).context(SETUP_FAILED)?)
             .context(SETUP_FAILED)
     }
 }
 
-/// From the outside in.
+/// A message from the outer half of the bridge to the inner one.
 #[derive(Serialize, Deserialize)]
-enum Word {
+enum Control {
     Size { rows: u16, columns: u16 },
     Signal(i32),
 }
@@ -82,9 +84,11 @@ fn find_runsc() -> Result<PathBuf> {
             && file.is_file()
             && !crate::policy::canonical(file).starts_with(&workspace)
     };
-    std::env::split_paths(&path).map(|folder| folder.join("runsc")).find(is_usable).ok_or_else(|| {
-        Error::new(format!("{SETUP_FAILED}: `runsc` is not on your PATH"))
-            .hint("install gVisor: `apt install runsc` on Debian and Ubuntu, or see gvisor.dev/docs/user_guide/install")
+    let mut candidates = std::env::split_paths(&path).map(|folder| folder.join("runsc"));
+    let hint = "install gVisor: `apt install runsc` on Debian and Ubuntu, \
+        or see gvisor.dev/docs/user_guide/install";
+    candidates.find(is_usable).ok_or_else(|| {
+        Error::new(format!("{SETUP_FAILED}: `runsc` is not on your PATH")).hint(hint)
     })
 }
 
@@ -112,8 +116,8 @@ fn wrap(launch: &Launch, fixed: &Fixed) -> Result<Launch> {
     })
 }
 
-/// `io::copy` would use `splice`, which gVisor has only in part.
-fn pump(mut from: impl Read, mut to: impl Write) {
+/// Copies until either side closes. `io::copy` would use `splice`, which gVisor supports only in part.
+fn copy_stream(mut from: impl Read, mut to: impl Write) {
     let mut buffer = vec![0; 64 << 10];
     while let Ok(length @ 1..) = from.read(&mut buffer) {
         if to
@@ -127,15 +131,15 @@ fn pump(mut from: impl Read, mut to: impl Write) {
 }
 
 /// Carries bytes both ways, on threads of its own.
-fn join(port: TcpStream, socket: UnixStream) {
+fn relay(port: TcpStream, socket: UnixStream) {
     let _ = port.set_nodelay(true);
     let _ = std::thread::Builder::new().spawn(move || {
         std::thread::scope(|scope| {
             let _ = std::thread::Builder::new().spawn_scoped(scope, || {
-                pump(&port, &socket);
+                copy_stream(&port, &socket);
                 socket.shutdown(Shutdown::Write)
             });
-            pump(&socket, &port);
+            copy_stream(&socket, &port);
             port.shutdown(Shutdown::Write)
         })
     });

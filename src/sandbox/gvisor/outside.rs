@@ -1,18 +1,20 @@
-//! The half of the bridge that runs `runsc`. gVisor gets only pipes, as it mishandles terminals and files.
+//! The outer half of the bridge, which runs `runsc`. gVisor gets only pipes, as it mishandles terminals
+//! and files.
 
 use std::io::Write;
 use std::net::{Ipv4Addr, TcpStream};
 use std::os::unix::net::UnixListener;
+use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use libc::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGWINCH};
 use rustix::stdio::stdin;
-use rustix::termios::{OptionalActions, tcgetattr, tcgetwinsize, tcsetattr};
+use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetattr};
 
-use super::{CONTROL, Job, Word, join, pump};
+use super::{CONTROL_SOCKET, Control, Job, copy_stream, relay};
 use crate::error::{Context, Error, Result};
 use crate::sandbox::SETUP_FAILED;
 use crate::sandbox::unix::shell_status;
@@ -21,98 +23,118 @@ pub fn outside(runsc: &Path, folder: &Path) -> Result<u8> {
     let bridge = folder.join("bridge");
     let job = Job::read(&bridge)?;
     for port in job.ports {
-        let listener = UnixListener::bind(bridge.join(port.to_string())).context(SETUP_FAILED)?;
-        let forward = move |socket| {
-            for (port, socket) in TcpStream::connect((Ipv4Addr::LOCALHOST, port))
-                .into_iter()
-                .zip([socket])
-            {
-                join(port, socket);
-            }
-        };
-        std::thread::spawn(move || listener.incoming().flatten().for_each(forward));
+        forward_to_host(&bridge, port)?;
     }
-    let cooked = job
-        .launch
-        .terminal
-        .map(|_| tcgetattr(stdin()))
-        .transpose()
-        .context(SETUP_FAILED)?;
-    if let Some(mut modes) = cooked.clone() {
-        modes.make_raw();
-        tcsetattr(stdin(), OptionalActions::Now, &modes).context(SETUP_FAILED)?;
-    }
-    let restore = || {
-        if let Some(modes) = &cooked {
-            let _ = tcsetattr(stdin(), OptionalActions::Drain, modes);
-        }
+    let saved_modes = match job.launch.terminal {
+        Some(_) => Some(enter_raw_mode().context(SETUP_FAILED)?),
+        None => None,
     };
-    let control = UnixListener::bind(bridge.join(CONTROL)).context(SETUP_FAILED)?;
-    let has_started = Arc::new(AtomicBool::new(false));
+    let has_started = forward_signals(&bridge)?;
+    let child = runsc_command(runsc, folder).spawn().context(SETUP_FAILED)?;
+    let status = relay_streams(child);
+    if let Some(modes) = &saved_modes {
+        let _ = tcsetattr(stdin(), OptionalActions::Drain, modes);
+    }
+    let status = shell_status(status.context("cannot wait for runsc")?);
+    if !has_started.load(SeqCst) {
+        let hint = "it needs unprivileged user namespaces, which Docker and Ubuntu's AppArmor refuse; \
+            try `runsc --rootless do true`";
+        return Err(Error::new(format!(
+            "{SETUP_FAILED}: runsc did not start (status {status})"
+        ))
+        .hint(hint)
+        .status(125));
+    }
+    Ok(status)
+}
+
+/// Offers one of chiton's loopback ports as a unix socket in the bridge folder.
+fn forward_to_host(bridge: &Path, port: u16) -> Result<()> {
+    let listener = UnixListener::bind(bridge.join(port.to_string())).context(SETUP_FAILED)?;
+    std::thread::spawn(move || {
+        for socket in listener.incoming().flatten() {
+            if let Ok(stream) = TcpStream::connect((Ipv4Addr::LOCALHOST, port)) {
+                relay(stream, socket);
+            }
+        }
+    });
+    Ok(())
+}
+
+/// Returns the modes that the terminal had before.
+fn enter_raw_mode() -> rustix::io::Result<Termios> {
+    let saved = tcgetattr(stdin())?;
+    let mut raw = saved.clone();
+    raw.make_raw();
+    tcsetattr(stdin(), OptionalActions::Now, &raw)?;
+    Ok(saved)
+}
+
+/// Sends the inner half the terminal's size, and then each signal. The flag is set once it has connected.
+fn forward_signals(bridge: &Path) -> Result<Arc<AtomicBool>> {
+    let listener = UnixListener::bind(bridge.join(CONTROL_SOCKET)).context(SETUP_FAILED)?;
     let mut signals =
         signal_hook::iterator::Signals::new([SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGWINCH])
             .context(SETUP_FAILED)?;
-    let started = has_started.clone();
-    std::thread::spawn(move || {
-        let (mut line, _) = control.accept()?;
-        started.store(true, SeqCst);
-        let word = |signal| match (signal, tcgetwinsize(stdin())) {
-            (SIGWINCH, size) => size.map_or(
-                Word::Size {
-                    rows: 24,
-                    columns: 80,
-                },
-                |size| Word::Size {
-                    rows: size.ws_row,
-                    columns: size.ws_col,
-                },
-            ),
-            (signal, _) => Word::Signal(signal),
-        };
-        [SIGWINCH]
-            .into_iter()
-            .chain(signals.forever())
-            .try_for_each(|signal| line.write_all(&serde_json::to_vec(&word(signal))?))
+    let has_connected = Arc::new(AtomicBool::new(false));
+    let flag = has_connected.clone();
+    std::thread::spawn(move || -> std::io::Result<()> {
+        let (mut socket, _) = listener.accept()?;
+        flag.store(true, SeqCst);
+        socket.write_all(&serde_json::to_vec(&terminal_size())?)?;
+        for signal in signals.forever() {
+            let message = if signal == SIGWINCH {
+                terminal_size()
+            } else {
+                Control::Signal(signal)
+            };
+            socket.write_all(&serde_json::to_vec(&message)?)?;
+        }
+        Ok(())
     });
+    Ok(has_connected)
+}
 
+fn terminal_size() -> Control {
+    let (rows, columns) = tcgetwinsize(stdin()).map_or((24, 80), |size| (size.ws_row, size.ws_col));
+    Control::Size { rows, columns }
+}
+
+fn runsc_command(runsc: &Path, folder: &Path) -> Command {
     let mut command = Command::new(runsc);
     // With a cache it keeps closed files open for writing, and undo would take it for a live writer.
+    command.arg("--dcache=0");
+    command.args([
+        "--rootless",
+        "--network=none",
+        "--host-uds=open",
+        "--ignore-cgroups",
+    ]);
+    command.arg("--root").arg(folder.join("state"));
+    command.args(["run", "--bundle"]).arg(folder);
+    // The container's id.
+    command.arg(folder.file_name().unwrap_or_default());
+    // So that signals reach the agent only by the control socket.
+    command.process_group(0);
     command
-        .args([
-            "--dcache=0",
-            "--rootless",
-            "--network=none",
-            "--host-uds=open",
-            "--ignore-cgroups",
-            "--root",
-        ])
-        .arg(folder.join("state"));
-    command
-        .args(["run", "--bundle"])
-        .arg(folder)
-        .arg(folder.file_name().unwrap_or_default());
-    // Signals reach the agent by the control line alone.
-    std::os::unix::process::CommandExt::process_group(&mut command, 0);
-    let mut child = command
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
-        .stderr(Stdio::piped())
-        .spawn()
-        .context(SETUP_FAILED)?;
-    let input = child.stdin.take();
-    let output = child.stdout.take();
-    let errors = child.stderr.take();
-    std::thread::spawn(move || input.map(|input| pump(std::io::stdin(), input)));
-    let status = std::thread::scope(|scope| {
-        scope.spawn(|| output.map(|output| pump(output, std::io::stdout())));
-        scope.spawn(|| errors.map(|errors| pump(errors, std::io::stderr())));
+        .stderr(Stdio::piped());
+    command
+}
+
+/// Copies the standard streams to and from `runsc`, until it has ended and its output is drained.
+fn relay_streams(mut child: Child) -> std::io::Result<ExitStatus> {
+    if let Some(input) = child.stdin.take() {
+        std::thread::spawn(move || copy_stream(std::io::stdin(), input));
+    }
+    std::thread::scope(|scope| {
+        if let Some(output) = child.stdout.take() {
+            scope.spawn(|| copy_stream(output, std::io::stdout()));
+        }
+        if let Some(errors) = child.stderr.take() {
+            scope.spawn(|| copy_stream(errors, std::io::stderr()));
+        }
         child.wait()
-    });
-    restore();
-    let status = shell_status(status.context("cannot wait for runsc")?);
-    has_started.load(SeqCst).then_some(status).ok_or_else(|| {
-        Error::new(format!("{SETUP_FAILED}: runsc did not start (status {status})"))
-            .hint("it needs unprivileged user namespaces, which Docker and Ubuntu's AppArmor refuse; try `runsc --rootless do true`")
-            .status(125)
     })
 }
