@@ -12,6 +12,7 @@ mod freeze;
 mod gc;
 mod grant;
 mod headless;
+mod help;
 mod instructions;
 mod log;
 mod manual;
@@ -30,7 +31,7 @@ mod why;
 
 use std::ffi::OsString;
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::error::{Error, Result};
 use crate::event::Control;
@@ -40,6 +41,7 @@ use crate::session::START_FAILED;
 use crate::timeline::{SessionInfo, Store};
 use crate::{agents, sandbox};
 
+const HELP_WORDS: [&str; 3] = ["help", "-h", "--help"];
 const USAGE: &str = "chiton [OPTIONS] [--] AGENT [ARGS]...\n       chiton COMMAND [OPTIONS]";
 
 /// A terminal shell around coding agents: a kernel sandbox, approvals, live diffs and undo.
@@ -56,6 +58,7 @@ struct Cli {
     command: Option<Command>,
 }
 
+// A new subcommand also needs a place in `help::GROUPS`.
 #[derive(Subcommand)]
 enum Command {
     /// Run a command in the sandbox, with the current folder as its workspace
@@ -182,15 +185,15 @@ impl Which {
 }
 
 fn open_store() -> Result<Store> {
-    let store =
-        Store::open(&Places::discover()?.store).map_err(|error| {
-            match std::env::var_os(crate::session::SESSION_VARIABLE) {
-                Some(_) => {
-                    error.hint("nothing inside a session can reach the store; use another terminal")
-                }
-                None => error,
-            }
-        })?;
+    let is_in_session = std::env::var_os(crate::session::SESSION_VARIABLE).is_some();
+    let store = match Store::open(&Places::discover()?.store) {
+        Err(error) if is_in_session => {
+            return Err(
+                error.hint("nothing inside a session can reach the store; use another terminal")
+            );
+        }
+        result => result?,
+    };
     if let Some(warning) = &store.warning {
         output::say(warning);
     }
@@ -203,8 +206,9 @@ fn open_store() -> Result<Store> {
 /// Anything that does not start with a subcommand is short for `run`.
 fn with_implied_run(mut words: Vec<OsString>) -> Vec<OsString> {
     let is_own = |word: &OsString| {
-        ["help", "-h", "--help", "-V", "--version"]
+        HELP_WORDS
             .iter()
+            .chain(&["-V", "--version"])
             .any(|own| word == own)
             || Cli::command().find_subcommand(word).is_some()
     };
@@ -214,7 +218,7 @@ fn with_implied_run(mut words: Vec<OsString>) -> Vec<OsString> {
     words
 }
 
-/// A mistyped subcommand is taken for an agent's name.
+/// A mistyped subcommand is run as an agent, and not found. This adds a hint with the likely name.
 fn with_likely_command(error: Error, name: &str) -> Error {
     let whole = Cli::command();
     let names = whole
@@ -227,9 +231,22 @@ fn with_likely_command(error: Error, name: &str) -> Error {
     }
 }
 
+fn parse(words: Vec<OsString>) -> Result<Cli, clap::Error> {
+    let mut parser = Cli::command();
+    // Laying out the help takes time that no other command should pay.
+    if words
+        .get(1)
+        .is_some_and(|first| HELP_WORDS.iter().any(|word| first == word))
+    {
+        parser = help::with_groups(parser);
+    }
+    let mut matches = parser.try_get_matches_from_mut(words)?;
+    Cli::from_arg_matches_mut(&mut matches).map_err(|error| error.format(&mut parser))
+}
+
 pub fn main() -> u8 {
     let words = std::env::args_os().collect::<Vec<_>>();
-    // It runs twice for each tool call, and the parser takes longer to build than its whole job.
+    // The hook client runs twice for each tool call, and building the parser would take longer than its job.
     if let [_, command, socket] = &words[..]
         && command == agents::hook::COMMAND
     {
@@ -239,7 +256,7 @@ pub fn main() -> u8 {
     let starts_session = words
         .get(1)
         .is_some_and(|word| word == "run" || word == "demo" || word == "mcp");
-    let command = match Cli::try_parse_from(words) {
+    let command = match parse(words) {
         Ok(cli) => cli.command,
         Err(error) => {
             let _ = error.print();
@@ -250,14 +267,14 @@ pub fn main() -> u8 {
             };
         }
     };
-    let logging = debug_log::start()
-        .map_err(|error| error.status(if starts_session { START_FAILED } else { 1 }));
-    logging
-        .and_then(|()| dispatch(command))
-        .unwrap_or_else(|error| {
-            output::complain(&error);
-            error.status.unwrap_or(1)
-        })
+    let result = match debug_log::start() {
+        Ok(()) => dispatch(command),
+        Err(error) => Err(error.status(if starts_session { START_FAILED } else { 1 })),
+    };
+    result.unwrap_or_else(|error| {
+        output::complain(&error);
+        error.status.unwrap_or(1)
+    })
 }
 
 fn dispatch(command: Option<Command>) -> Result<u8> {
