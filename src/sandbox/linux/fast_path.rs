@@ -26,12 +26,7 @@ pub const CHANGING: OFlags = OFlags::ACCMODE
 
 /// `None` if the call needs the full handler.
 pub fn try_read(supervisor: &Supervisor, notice: &libc::seccomp_notif) -> Option<Result<Reply>> {
-    let [folder, address, flags] = match (notice.data.nr.into(), notice.data.args) {
-        (libc::SYS_openat, [folder, address, flags, ..]) => [folder, address, flags],
-        #[cfg(target_arch = "x86_64")]
-        (libc::SYS_open, [address, flags, ..]) => [libc::AT_FDCWD as u64, address, flags],
-        _ => return None,
-    };
+    let [folder, address, flags] = openat_arguments(&notice.data)?;
     let tid = notice.pid.cast_signed();
     let flags = OFlags::from_bits_retain(flags as u32);
     if flags.intersects(CHANGING) || !lock(&supervisor.drafts).is_empty() {
@@ -52,6 +47,17 @@ pub fn try_read(supervisor: &Supervisor, notice: &libc::seccomp_notif) -> Option
     }
     supervisor.gate.read_left_to_kernel();
     Some(Ok(Reply::Continue))
+}
+
+/// The first three arguments as `openat` takes them. `None` if the call is not an open.
+fn openat_arguments(call: &libc::seccomp_data) -> Option<[u64; 3]> {
+    let [a, b, c, ..] = call.args;
+    match call.nr.into() {
+        libc::SYS_openat => Some([a, b, c]),
+        #[cfg(target_arch = "x86_64")]
+        libc::SYS_open => Some([libc::AT_FDCWD as u64, a, b]),
+        _ => None,
+    }
 }
 
 /// Whether an absolute name, such as a library's, leads to a file that the agent may read and run
