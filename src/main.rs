@@ -21,6 +21,8 @@ mod seen;
 mod session;
 mod sync;
 mod terminal;
+#[cfg(test)]
+mod testing;
 mod timeline;
 mod ui;
 

@@ -39,6 +39,8 @@ use crate::gate::{Gate, Origin, Refusal, Waiting};
 
 /// For a request's head, a TLS hello, and each other step of setting a connection up.
 const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
+/// The pause after `accept` fails, as when descriptors run out.
+const ACCEPT_RETRY: Duration = Duration::from_millis(50);
 const MAX_HEAD_BYTES: usize = 64 << 10;
 const MAX_CONNECTIONS: usize = 1024;
 

@@ -9,7 +9,9 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
-use super::{Client, Failure, HANDSHAKE_TIME, MAX_CONNECTIONS, Proxy, dial, relay, socks};
+use super::{
+    ACCEPT_RETRY, Client, Failure, HANDSHAKE_TIME, MAX_CONNECTIONS, Proxy, dial, relay, socks,
+};
 use crate::event::Access;
 use crate::gate::{Diverted, Peer, PeerAddress};
 
@@ -18,7 +20,7 @@ pub async fn accept(listener: TcpListener, proxy: Arc<Proxy>) {
     let refusals = Arc::new(Semaphore::new(64));
     loop {
         let Ok((stream, from)) = listener.accept().await else {
-            tokio::time::sleep(Duration::from_millis(50)).await;
+            tokio::time::sleep(ACCEPT_RETRY).await;
             continue;
         };
         // Other programs of this machine can reach the port too, and get nothing.
@@ -73,10 +75,35 @@ async fn serve(stream: TcpStream, diverted: Option<Diverted>, client: Arc<Client
             Ok(Ok(1))
         ) => {}
         None if first == [socks::VERSION] && client.proxy.password.is_none() => {
-            drop(socks::serve(stream, client).await);
+            let _ = serve_socks(stream, client).await;
         }
         None => relay::serve_proxy(Box::new(stream), client).await,
     }
+}
+
+async fn serve_socks(mut stream: TcpStream, client: Arc<Client>) -> std::io::Result<()> {
+    let host = match timeout(HANDSHAKE_TIME, socks::read_request(&mut stream)).await?? {
+        Ok(host) => client.proxy.gate.names.meant_by(host),
+        Err(reply) => return stream.write_all(&reply.encode()).await,
+    };
+    let open = async {
+        let call = client.admit(&host).await?;
+        client.open_tunnel(host, call).await
+    };
+    let opened = tokio::select! {
+        opened = open => opened,
+        () = hang_up(&stream) => return Ok(()),
+    };
+    let reply = match &opened {
+        Ok(_) => socks::Reply::Connected,
+        Err(Failure::Denied(_)) => socks::Reply::NotAllowed,
+        Err(_) => socks::Reply::HostUnreachable,
+    };
+    stream.write_all(&reply.encode()).await?;
+    if let Ok(tunnel) = opened {
+        tunnel.run(Box::new(stream), client).await;
+    }
+    Ok(())
 }
 
 /// Says why to a client that speaks HTTP. Any other finds the connection closed.
@@ -106,7 +133,7 @@ async fn refuse(mut stream: TcpStream, failure: Failure) {
 }
 
 /// Ends once the client has closed its end without sending more.
-pub async fn hang_up(stream: &TcpStream) {
+async fn hang_up(stream: &TcpStream) {
     if matches!(stream.peek(&mut [0]).await, Ok(1)) {
         std::future::pending::<()>().await;
     }

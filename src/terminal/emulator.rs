@@ -11,10 +11,10 @@ use alacritty_terminal::term::{Config, Osc52, Term, TermDamage, TermMode};
 use alacritty_terminal::vte::ansi::Processor;
 
 use super::Size;
+use super::escapes::{EscapeSplitter, Piece};
 use super::history::{self, History};
 use super::modes::{FlagStack, Modes, Outer};
 use super::picture::{Cursor, Picture, Row};
-use super::sieve::{Piece, Sieve};
 use crate::sync::lock;
 
 /// How long a synchronized update may keep the old picture on show.
@@ -54,7 +54,7 @@ pub struct Wishes {
 
 pub struct Emulator {
     pub(super) term: Term<Events>,
-    sieve: Sieve,
+    splitter: EscapeSplitter,
     parser: Processor,
     events: Events,
     replies: String,
@@ -79,12 +79,12 @@ impl Emulator {
             osc52: Osc52::OnlyCopy,
             ..Config::default()
         };
-        let (sieve, parser, replies, kitty, frozen, history, title, wishes) = Default::default();
+        let (splitter, parser, replies, kitty, frozen, history, title, wishes) = Default::default();
         let events = Events::default();
         let term = Term::new(config, &size, events.clone());
         Self {
             term,
-            sieve,
+            splitter,
             parser,
             events,
             replies,
@@ -102,8 +102,8 @@ impl Emulator {
 
     /// Returns the answers to any queries in `output`.
     pub fn feed(&mut self, output: &[u8]) -> String {
-        let mut sieve = std::mem::take(&mut self.sieve);
-        sieve.feed(output, |piece| match piece {
+        let mut splitter = std::mem::take(&mut self.splitter);
+        splitter.feed(output, |piece| match piece {
             Piece::Plain(b"\x1bc") => {
                 (self.kitty, self.other_keys, self.cursor_shape, self.frozen) = Default::default();
                 self.around_history(|emulator| emulator.pass(b"\x1bc"));
@@ -115,7 +115,7 @@ impl Emulator {
             ) => self.wishes.bell |= !rest.starts_with(b"4;"),
             Piece::Plain(bytes) | Piece::Osc(bytes) => self.pass(bytes),
         });
-        self.sieve = sieve;
+        self.splitter = splitter;
         self.reply("");
         std::mem::take(&mut self.replies)
     }

@@ -9,6 +9,7 @@ use super::{Key, Modes};
 
 const PASTE_START: &[u8] = b"\x1b[200~";
 const PASTE_END: &[u8] = b"\x1b[201~";
+/// A longer sequence is cut here, so that the keys after it are not held back for ever.
 const MAX_SEQUENCE: usize = 64;
 
 /// Columns and rows count from 0.
@@ -22,11 +23,11 @@ pub struct Mouse {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Gesture {
-    /// These three are of the first button.
+    /// `Press`, `Drag` and `Release` are of the left button only.
     Press,
     Drag,
     Release,
-    /// By so many lines: negative is up.
+    /// The number of lines to scroll. Negative is up.
     Wheel(i16),
     Other,
 }
@@ -89,12 +90,12 @@ pub enum Input {
     PasteEnd,
     Mouse(Mouse),
     Focus(bool),
-    /// To a query of chiton's own. The agent's queries never reach the user's terminal.
+    /// The terminal's answer to one of chiton's own queries. The agent's queries never reach the user's terminal.
     Answer(String),
 }
 
 impl Input {
-    /// Alt means nothing to chiton, so there it is Esc, and a key that followed it closely.
+    /// Turns Alt+KEY into Esc and KEY. They have the same bytes, and chiton's own screens use no Alt.
     pub fn without_alt(self) -> Vec<Self> {
         match self {
             Self::Key(Key::Other, bytes) if bytes.len() == 2 && bytes[0] == 0x1b => bytes
@@ -150,26 +151,25 @@ impl Splitter {
         !self.held.is_empty() && !self.in_paste
     }
 
-    /// Nothing more came, so what is held stands for itself.
+    /// Returns the held bytes as a key, once the rest of a sequence has failed to arrive.
     pub fn give_up(&mut self) -> Option<Input> {
-        let key = if self.held == b"\x1b" {
+        if !self.is_waiting() {
+            return None;
+        }
+        let bytes = std::mem::take(&mut self.held);
+        let key = if bytes == b"\x1b" {
             Key::Escape
         } else {
             Key::Other
         };
-        self.is_waiting()
-            .then(|| Input::Key(key, std::mem::take(&mut self.held)))
+        Some(Input::Key(key, bytes))
     }
 
     pub fn feed(&mut self, bytes: &[u8]) -> Vec<Input> {
         let all = [&std::mem::take(&mut self.held), bytes].concat();
         let mut rest = &all[..];
         let mut inputs = Vec::new();
-        while let Some((input, length)) = if self.in_paste {
-            in_paste(rest)
-        } else {
-            next(rest)
-        } {
+        while let Some((input, length)) = self.first_input(rest) {
             self.in_paste = matches!(input, Input::PasteStart | Input::Pasted(_));
             inputs.push(input);
             rest = &rest[length..];
@@ -177,9 +177,18 @@ impl Splitter {
         self.held = rest.to_vec();
         inputs
     }
+
+    /// The first input in `bytes`, and its length. None if it is incomplete.
+    fn first_input(&self, bytes: &[u8]) -> Option<(Input, usize)> {
+        if self.in_paste {
+            inside_paste(bytes)
+        } else {
+            outside_paste(bytes)
+        }
+    }
 }
 
-fn in_paste(bytes: &[u8]) -> Option<(Input, usize)> {
+fn inside_paste(bytes: &[u8]) -> Option<(Input, usize)> {
     if bytes.starts_with(PASTE_END) {
         return Some((Input::PasteEnd, PASTE_END.len()));
     }
@@ -191,16 +200,15 @@ fn in_paste(bytes: &[u8]) -> Option<(Input, usize)> {
     Some((Input::Pasted(bytes[..length].to_vec()), length))
 }
 
-/// The first input and its length. None if it is incomplete.
-fn next(bytes: &[u8]) -> Option<(Input, usize)> {
+fn outside_paste(bytes: &[u8]) -> Option<(Input, usize)> {
     let (key, length) = match *bytes {
         [] | [0x1b] | [0x1b, b'O' | b']'] => return None,
         [0x1b, b']', b'0'..=b'9', ..] => return colour_answer(bytes),
         [0x1b, b'[', ..] => return control_sequence(bytes),
         [0x1b, b'O', last, ..] => (Key::of_sequence(&[last]).unwrap_or(Key::Other), 3),
         [0x1b, b' '..=0x7f | b'\r', ..] => (Key::Other, 2),
-
         [lead, ..] => {
+            // The first byte of a character in UTF-8 gives its length.
             let length = (lead.leading_ones() as usize).clamp(1, 4);
             match std::str::from_utf8(&bytes[..length.min(bytes.len())]) {
                 Ok(text) => (Key::of_char(text.chars().next()?), length),
@@ -212,14 +220,12 @@ fn next(bytes: &[u8]) -> Option<(Input, usize)> {
 }
 
 fn control_sequence(bytes: &[u8]) -> Option<(Input, usize)> {
-    let length = match bytes
-        .iter()
-        .take(MAX_SEQUENCE)
-        .skip(2)
-        .position(|byte| !(0x20..0x40).contains(byte))
-    {
+    let is_parameter = |at: &usize| (0x20..0x40).contains(&bytes[*at]);
+    let end = (2..bytes.len().min(MAX_SEQUENCE)).find(|at| !is_parameter(at));
+    let length = match end {
         // A control key ends the sequence and is a key of its own.
-        Some(last) => last + if bytes[last + 2] < 0x20 { 2 } else { 3 },
+        Some(end) if bytes[end] < 0x20 => end,
+        Some(end) => end + 1,
         None if bytes.len() < MAX_SEQUENCE => return None,
         None => MAX_SEQUENCE,
     };
@@ -243,18 +249,15 @@ fn control_sequence(bytes: &[u8]) -> Option<(Input, usize)> {
 }
 
 fn colour_answer(bytes: &[u8]) -> Option<(Input, usize)> {
-    let length = match bytes
-        .iter()
-        .take(MAX_SEQUENCE)
-        .position(|byte| b"\x07\\".contains(byte))
-    {
+    // It ends in BEL, or in `ESC \`.
+    let end = (0..bytes.len().min(MAX_SEQUENCE)).find(|at| b"\x07\\".contains(&bytes[*at]));
+    let length = match end {
+        Some(end) => end + 1,
         None if bytes.len() < MAX_SEQUENCE => return None,
-        last => last.map_or(MAX_SEQUENCE, |last| last + 1),
+        None => MAX_SEQUENCE,
     };
-    Some((
-        Input::Answer(String::from_utf8_lossy(&bytes[..length]).into()),
-        length,
-    ))
+    let answer = String::from_utf8_lossy(&bytes[..length]).into();
+    Some((Input::Answer(answer), length))
 }
 
 fn mouse(numbers: &[u8], released: bool) -> Option<Input> {
@@ -274,8 +277,13 @@ fn mouse(numbers: &[u8], released: bool) -> Option<Input> {
 }
 
 #[cfg(test)]
-mod tests {
+pub mod tests {
+    use proptest::prelude::*;
+    use proptest::sample::select;
+
     use super::*;
+    use crate::terminal::Outer;
+    use crate::testing::{chunk_lengths, chunks, config, damaged};
 
     #[test]
     fn the_agent_gets_every_byte_however_the_reads_fall() {
@@ -342,5 +350,118 @@ mod tests {
             ),
             b"\x1b[13;2uA"
         );
+    }
+
+    /// Checks what is held after each chunk, and joins the pieces of each paste.
+    fn split(chunks: &[&[u8]]) -> Vec<Input> {
+        let mut splitter = Splitter::default();
+        let mut inputs = Vec::new();
+        for chunk in chunks {
+            for input in splitter.feed(chunk) {
+                match (inputs.last_mut(), input) {
+                    (Some(Input::Pasted(start)), Input::Pasted(more)) => start.extend(more),
+                    (_, input) => inputs.push(input),
+                }
+            }
+            let limit = if splitter.in_paste {
+                PASTE_END.len()
+            } else {
+                MAX_SEQUENCE
+            };
+            assert!(splitter.held.len() < limit);
+        }
+        inputs.extend(splitter.give_up());
+        assert!(!splitter.is_waiting());
+        inputs
+    }
+
+    pub fn check(bytes: &[u8], lengths: &[usize]) {
+        let inputs = split(&chunks(bytes, lengths));
+        assert_eq!(inputs, split(&[bytes]));
+        let mut in_paste = false;
+        for input in &inputs {
+            // Nothing that is pasted may count as a key, which could answer an ask.
+            assert_eq!(
+                in_paste,
+                matches!(input, Input::Pasted(_) | Input::PasteEnd)
+            );
+            in_paste = matches!(input, Input::PasteStart | Input::Pasted(_));
+            match input {
+                Input::Key(_, bytes) => assert!((1..=MAX_SEQUENCE).contains(&bytes.len())),
+                Input::Answer(answer) => {
+                    assert!(answer.chars().count() <= MAX_SEQUENCE);
+                    Outer::default().learn(answer);
+                }
+                _ => {}
+            }
+            for term in [TermMode::all(), TermMode::all() - TermMode::SGR_MOUSE] {
+                let modes = Modes {
+                    term,
+                    kitty: 1,
+                    ..Modes::default()
+                };
+                let encoded = input.clone().encode(modes);
+                assert!(in_paste || encoded.len() <= MAX_SEQUENCE);
+            }
+        }
+        // Keys alone reach the agent byte for byte.
+        if inputs.iter().all(|input| matches!(input, Input::Key(..))) {
+            let encoded = inputs
+                .into_iter()
+                .flat_map(|key| key.encode(Modes::default()));
+            assert_eq!(encoded.collect::<Vec<_>>(), bytes);
+        }
+    }
+
+    fn typed() -> impl Strategy<Value = Vec<u8>> {
+        let numbers = [
+            "",
+            "0",
+            "1",
+            "2",
+            "5:3",
+            "13",
+            "27",
+            "32",
+            "55296",
+            "65535",
+            "4294967296",
+        ];
+        let csi = (
+            select(&["", "", "<", "?", "6;", "27;"][..]),
+            prop::collection::vec(select(numbers.to_vec()), 0..4),
+            select(&["u", "~", "M", "m", "A", "c", "t", "I", "\r"][..]),
+        );
+        let fixed = [
+            "a",
+            "日",
+            "\r",
+            "\x1b",
+            "\x1bO",
+            "\x1b[200~",
+            "\x1b[201~",
+            "\x1b[20",
+            "\x1b]11;rgb:fd/f6f6/e\x1b\\",
+            "\x1b]4;255;rgb:é//\x07",
+        ];
+        let piece = prop_oneof![
+            5 => csi.prop_map(|(mark, numbers, end)| format!("\x1b[{mark}{}{end}", numbers.join(";"))),
+            5 => select(fixed.to_vec()).prop_map(String::from),
+            1 => (select(&["\x1b[", "\x1b]"][..]), 58..70_usize)
+                .prop_map(|(start, length)| start.to_owned() + &"1".repeat(length)),
+        ];
+        prop::collection::vec(piece, 1..16).prop_map(|pieces| pieces.concat().into_bytes())
+    }
+
+    proptest! {
+        #![proptest_config(config(500))]
+
+        #[test]
+        fn any_bytes_give_the_same_inputs_within_the_limits_however_they_are_cut(
+            bytes in damaged(typed()),
+            lengths in chunk_lengths(),
+        ) {
+            check(&bytes, &lengths);
+        }
     }
 }

@@ -1,9 +1,10 @@
 //! The agent's terminal: a PTY, an emulator, the user's input, and a recording.
 
 pub mod emulator;
+mod escapes;
 mod history;
-mod inlet;
 pub mod input;
+mod input_queue;
 mod keys;
 mod masking;
 mod modes;
@@ -11,7 +12,6 @@ pub mod picture;
 mod pty;
 pub mod recording;
 mod scrollback;
-mod sieve;
 
 pub use emulator::Emulator;
 pub use keys::Key;

@@ -174,6 +174,13 @@ impl Row {
         self.0.iter().map(|(text, _)| text.as_str()).collect()
     }
 
+    pub(super) fn has_controls(&self) -> bool {
+        self.0.iter().any(|(text, look)| {
+            let link = look.link.as_deref().unwrap_or_default();
+            text.contains(char::is_control) || link.contains(char::is_control)
+        })
+    }
+
     /// Each character with its marks, its width in columns, and its look.
     pub fn cells(&self) -> impl Iterator<Item = (&str, u16, &Look)> {
         self.0.iter().flat_map(|(text, look)| {

@@ -11,7 +11,7 @@ use filedescriptor::FileDescriptor;
 use portable_pty::{MasterPty, PtySize};
 use rustix::event::PollFlags;
 
-use super::inlet::{Inlet, when_ready};
+use super::input_queue::{InputQueue, when_ready};
 use super::recording::Recorder;
 use super::{Emulator, Outer, Size};
 use crate::error::{Context, Error, Result};
@@ -29,7 +29,7 @@ struct Shared {
     queue: Mutex<()>,
     emulator: Mutex<Emulator>,
     master: Arc<OwnedFd>,
-    inlet: Mutex<Inlet>,
+    input: Mutex<InputQueue>,
     outlet: Mutex<Outlet>,
     /// Whether input was sent, and no output has been read since.
     expects_echo: AtomicBool,
@@ -56,7 +56,7 @@ impl Shared {
             let replies = self.emulator().feed(piece);
             // An agent that asks and never reads loses its answers, and blocks nothing.
             if !replies.is_empty() {
-                lock(&self.inlet).send(replies.into());
+                lock(&self.input).send(replies.into());
             }
         }
         for changed in changed.iter() {
@@ -106,7 +106,7 @@ impl Terminal {
         let shared = Arc::new(Shared {
             queue: Mutex::new(()),
             emulator: Mutex::new(Emulator::new(size, outer)),
-            inlet: Mutex::new(Inlet::new(master.clone())),
+            input: Mutex::new(InputQueue::new(master.clone())),
             outlet: Mutex::new(Outlet {
                 buffer: vec![0; 64 << 10],
                 changed: Some(changed),
@@ -144,7 +144,7 @@ impl Terminal {
         self.shared
             .expects_echo
             .fetch_or(!bytes.is_empty(), Relaxed);
-        lock(&self.shared.inlet).send(bytes)
+        lock(&self.shared.input).send(bytes)
     }
 
     /// After a key, what becomes readable with its echo. To `take_echo` then is quicker than to be woken by the reader.
@@ -214,7 +214,7 @@ fn record(mut recorder: Recorder, shared: &Shared, changes: &Receiver<()>) -> st
             flush_at.get_or_insert(now + FLUSH_AFTER);
         }
         if has_ended {
-            return recorder.close_reel();
+            return recorder.close_segment();
         }
         flush_at
             .take_if(|due| *due <= now)

@@ -11,7 +11,7 @@ use rustix::io::{Errno, Result};
 /// How many reads of the user's input may wait for the agent.
 const QUEUE: usize = 4096;
 
-pub struct Inlet {
+pub struct InputQueue {
     master: Arc<OwnedFd>,
     queue: SyncSender<Vec<u8>>,
     /// What has been queued, and is not yet written in full.
@@ -38,16 +38,16 @@ pub fn when_ready<T>(
     }
 }
 
-impl Inlet {
+impl InputQueue {
     /// `master` must not block.
     pub fn new(master: Arc<OwnedFd>) -> Self {
         let (queue, waiting) = sync_channel::<Vec<u8>>(QUEUE);
-        let inlet = Self {
+        let input = Self {
             master: master.clone(),
             queue,
             queued: Arc::default(),
         };
-        let queued = inlet.queued.clone();
+        let queued = input.queued.clone();
         std::thread::spawn(move || {
             for bytes in waiting {
                 let mut rest = &bytes[..];
@@ -60,7 +60,7 @@ impl Inlet {
             }
             Result::Ok(())
         });
-        inlet
+        input
     }
 
     /// False if the queue is full.
@@ -89,19 +89,19 @@ mod tests {
     fn a_key_never_overtakes_a_paste_that_waits_and_a_full_queue_refuses() {
         let (mut agent, master) = std::io::pipe().unwrap();
         rustix::io::ioctl_fionbio(&master, true).unwrap();
-        let mut inlet = Inlet::new(Arc::new(master.into()));
+        let mut input = InputQueue::new(Arc::new(master.into()));
         let mut sent = vec![0; 1 << 20];
         let mut heard = vec![0; 1 << 16];
-        assert!(inlet.send(sent.clone()));
+        assert!(input.send(sent.clone()));
         agent.read_exact(&mut heard).unwrap();
         sent.extend(
             (1..=u8::MAX)
                 .cycle()
                 .take(2 * QUEUE)
-                .take_while(|key| inlet.send(vec![*key])),
+                .take_while(|key| input.send(vec![*key])),
         );
         assert!((QUEUE - 1..=QUEUE).contains(&(sent.len() - (1 << 20))));
-        drop(inlet);
+        drop(input);
         agent.read_to_end(&mut heard).unwrap();
         assert!(heard == sent);
     }
