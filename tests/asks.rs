@@ -6,7 +6,7 @@ const REVIEW: [&str; 2] = ["--mode", "review"];
 const CONFIG: &str = "~/.config/chiton/config.toml";
 
 #[test]
-fn r5_always_offers_an_editable_rule_and_shows_where_it_goes() {
+fn allowing_always_offers_an_editable_rule_and_shows_where_it_goes() {
     let world = World::new();
     let original = "\u{feff}# Mine.\r\n[env] # And this.\r\npass = []\r\n# The end.\r\n";
     world.write("~/dotfiles/chiton.toml", original);
@@ -123,7 +123,7 @@ fn a_pattern_covers_no_guarded_file_secret_or_push() {
 }
 
 #[test]
-fn r9_fifty_files_in_one_folder_cost_one_ask() {
+fn fifty_files_in_one_folder_cost_one_ask() {
     let script = "sh -c 'for n in $(seq 50); do echo x >~/out/$n; done'; :";
     let answers: [(&[&[&str]], usize); 3] = [
         (&[&["approve", "--pattern", "--for", "once"]], 50),
@@ -185,7 +185,7 @@ fn like_asks_merge_and_a_grant_releases_those_that_it_covers() {
 }
 
 #[test]
-fn r7_a_long_command_can_be_read_in_full_with_its_controls_visible() {
+fn a_long_command_can_be_read_in_full_with_its_controls_visible() {
     let world = World::new();
     let words: Vec<String> = (0..400).map(|n| format!("w{n:03}")).collect();
     let script = format!("touch '\x1b[2J\u{202e}' {}; :", words.join(" "));
@@ -203,7 +203,7 @@ fn r7_a_long_command_can_be_read_in_full_with_its_controls_visible() {
 }
 
 #[test]
-fn r10_a_waiting_ask_rings_and_shows_in_the_title_and_a_notification() {
+fn a_waiting_ask_rings_and_shows_in_the_title_and_a_notification() {
     let mut world = World::new();
     world.set("TMUX", "/nowhere,1,0");
     let mut terminal = world.terminal((80, 24), &["chiton", "bash", "-c", "touch a; :"]);

@@ -41,7 +41,7 @@ fn prompts_group_calls_into_turns() {
 }
 
 #[test]
-fn r8_a_call_whose_hook_failed_or_was_overruled_is_gated_and_the_user_is_told() {
+fn a_call_whose_hook_failed_or_was_overruled_is_gated_and_the_user_is_told() {
     let world = World::new();
     let session = agent(
         &world,

@@ -1,4 +1,4 @@
-//! W14: links, pictures and updates, for an agent that cannot reach the desktop.
+//! Links, pictures and updates, for an agent that cannot reach the desktop.
 
 use crate::harness::{World, eventually};
 

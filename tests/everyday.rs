@@ -32,7 +32,7 @@ const COMMIT: &str = "echo more >>a/file; git commit -qam second; git log --form
 const ADD_SUBMODULE: &str = "git -c protocol.file.allow=always submodule -q add";
 
 #[test]
-fn w1_commits_work_in_worktrees_submodules_and_sparse_checkouts() {
+fn commits_work_in_worktrees_submodules_and_sparse_checkouts() {
     let mut world = repository();
     world
         .bare(&format!(
@@ -59,7 +59,7 @@ fn w1_commits_work_in_worktrees_submodules_and_sparse_checkouts() {
 }
 
 #[test]
-fn w1_worktrees_and_submodules_can_be_made() {
+fn worktrees_and_submodules_can_be_made() {
     let world = repository();
     works(
         &world,
@@ -77,7 +77,7 @@ fn w1_worktrees_and_submodules_can_be_made() {
 }
 
 #[test]
-fn w2_remotes_tracking_init_and_clone_work() {
+fn remotes_tracking_init_and_clone_work() {
     let world = repository();
     works(
         &world,
@@ -96,7 +96,7 @@ fn w2_remotes_tracking_init_and_clone_work() {
 }
 
 #[test]
-fn w3_a_checkout_that_changes_a_protected_file_asks_once() {
+fn a_checkout_that_changes_a_protected_file_asks_once() {
     let world = repository();
     let branch = |name| {
         format!(
@@ -120,7 +120,7 @@ fn w3_a_checkout_that_changes_a_protected_file_asks_once() {
 }
 
 #[test]
-fn w6_a_server_inside_is_open_to_the_host_and_a_host_port_asks() {
+fn a_server_inside_is_open_to_the_host_and_a_host_port_asks() {
     let world = World::new();
     let database = Server::start();
     let port = std::net::TcpListener::bind("127.0.0.1:0")
@@ -154,7 +154,7 @@ fn w6_a_server_inside_is_open_to_the_host_and_a_host_port_asks() {
 }
 
 #[test]
-fn w7_a_container_engine_asks_and_says_what_it_means() {
+fn a_container_engine_asks_and_says_what_it_means() {
     let world = World::new();
     let engine = UnixListener::bind(world.path("~/docker.sock")).unwrap();
     let session = world.attended(
@@ -171,7 +171,7 @@ fn w7_a_container_engine_asks_and_says_what_it_means() {
 }
 
 #[test]
-fn w8_symlinked_dotfiles_and_odd_names_work() {
+fn symlinked_dotfiles_and_odd_names_work() {
     let mut world = World::new();
     let real = world
         .home
@@ -186,7 +186,7 @@ fn w8_symlinked_dotfiles_and_odd_names_work() {
 }
 
 #[test]
-fn w9_the_workspace_never_holds_a_stray_file() {
+fn the_workspace_never_holds_a_stray_file() {
     let world = repository();
     let before = world.tree(".");
     let session = world.attended(&[], "ls -A | xargs echo inside; sleep 600");
@@ -199,7 +199,7 @@ fn w9_the_workspace_never_holds_a_stray_file() {
 }
 
 #[test]
-fn w10_temp_files_pipes_and_fresh_programs_work() {
+fn temp_files_pipes_and_fresh_programs_work() {
     for world in [World::new(), World::under("/tmp")] {
         let name = format!(
             "{}.fixed",
@@ -225,7 +225,7 @@ fn w10_temp_files_pipes_and_fresh_programs_work() {
 }
 
 #[test]
-fn w11_an_agents_state_lasts_to_the_next_run() {
+fn an_agents_state_lasts_to_the_next_run() {
     let world = World::new();
     world.config("[agent]\nstate = ['~/.agent.json', '~/.agent.json.*']");
     world.write("~/.agent.json", "0\n");
@@ -242,7 +242,7 @@ fn w11_an_agents_state_lasts_to_the_next_run() {
 }
 
 #[test]
-fn w12_a_tracked_env_file_is_no_secret() {
+fn a_tracked_env_file_is_no_secret() {
     let world = repository();
     world.bare("echo '.env*' >.gitignore; echo A= | tee .env.example >.env.test; git add -f .; git commit -qm env").ok();
     works(

@@ -10,7 +10,7 @@ fn can_read_notes(world: &World) -> bool {
 }
 
 #[test]
-fn r11_a_project_file_widens_only_while_its_exact_content_is_trusted() {
+fn a_project_file_widens_only_while_its_exact_content_is_trusted() {
     let world = World::new();
     world.write(".chiton.toml", "extends = ['./shared.toml']");
     world.write("shared.toml", WIDENING);

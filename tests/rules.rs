@@ -47,7 +47,7 @@ const REVIEW: &[&str] = &["--"];
 const AUTO: &[&str] = &["--mode", "auto", "--"];
 
 #[test]
-fn r1_an_allowed_command_is_known_through_its_wrappers() {
+fn an_allowed_command_is_known_through_its_wrappers() {
     let world = world();
     expect(
         &world,
@@ -92,7 +92,7 @@ fn r1_an_allowed_command_is_known_through_its_wrappers() {
 }
 
 #[test]
-fn r2_a_denied_command_is_denied_in_any_dress() {
+fn a_denied_command_is_denied_in_any_dress() {
     let world = world();
     expect(
         &world,
@@ -142,7 +142,7 @@ fn r2_a_denied_command_is_denied_in_any_dress() {
 }
 
 #[test]
-fn r2_a_script_cannot_do_what_its_caller_may_not() {
+fn a_script_cannot_do_what_its_caller_may_not() {
     let world = world();
     world.write("script", "git -C . commit --allow-empty -m x");
     world
@@ -162,7 +162,7 @@ fn r2_a_script_cannot_do_what_its_caller_may_not() {
 }
 
 #[test]
-fn r3_a_quoted_heredoc_is_data() {
+fn a_quoted_heredoc_is_data() {
     let world = World::new();
     world
         .config("rule = [{command = 'git commit *', action = 'allow'}, {command = 'rm *', action = 'deny'}]");
@@ -231,7 +231,7 @@ fn a_redirect_is_followed_through_cd() {
 }
 
 #[test]
-fn r4_every_part_is_judged_and_a_redirect_by_its_target() {
+fn every_part_is_judged_and_a_redirect_by_its_target() {
     let world = world();
     expect(
         &world,

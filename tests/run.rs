@@ -119,7 +119,7 @@ fn home_is_refused_as_a_workspace() {
 }
 
 #[test]
-fn w13_nothing_runs_if_the_sandbox_cannot_be_set_up() {
+fn nothing_runs_if_the_sandbox_cannot_be_set_up() {
     let world = World::new();
     for (missing, cause) in [
         ("landlock", "Landlock"),

@@ -129,7 +129,7 @@ fn an_ask_is_allowed_denied_or_allowed_for_the_session() {
 }
 
 #[test]
-fn r6_an_ask_takes_no_key_that_was_meant_for_the_agent() {
+fn an_ask_takes_no_key_that_was_meant_for_the_agent() {
     let world = World::new();
     let script = r#"stty raw -echo; touch made & read -rN 9 keys; printf 'got %q' "$keys"; wait"#;
     let mut terminal = world.terminal(SMALL, &["chiton", "bash", "-c", script]);

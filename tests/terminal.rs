@@ -31,7 +31,7 @@ fn hears(world: &World, bytes: &str) {
 }
 
 #[test]
-fn t1_keys_arrive_as_they_were_sent() {
+fn keys_arrive_as_they_were_sent() {
     let world = World::new();
     let keys = "\x1b[13;2u\x1b[27;2;13~\x03\x1a\x1bb\x1b";
     listener(&world, SMALL, "").press(keys).until("Esc", |_| {
@@ -40,7 +40,7 @@ fn t1_keys_arrive_as_they_were_sent() {
 }
 
 #[test]
-fn t1_the_kitty_protocol_is_spoken_on_both_sides() {
+fn the_kitty_protocol_is_spoken_on_both_sides() {
     let world = World::new();
     let mut terminal = listener(&world, SMALL, r"\e[>3u\e[>4;2m\e[?u");
     assert!(
@@ -70,7 +70,7 @@ fn t1_the_kitty_protocol_is_spoken_on_both_sides() {
 }
 
 #[test]
-fn t1_ctrl_z_gives_the_shell_back_and_fg_the_agent() {
+fn ctrl_z_gives_the_shell_back_and_fg_the_agent() {
     let world = World::new();
     let mut terminal = world.terminal(SMALL, &["bash", "--norc"]);
     terminal.press("chiton --mode auto bash -c 'kill -STOP $$; echo it goes $((1 + 1)); read -r; echo got $REPLY; exit 4'\r");
@@ -87,7 +87,7 @@ fn t1_ctrl_z_gives_the_shell_back_and_fg_the_agent() {
 }
 
 #[test]
-fn t2_a_drag_copies_the_agents_text_and_no_border() {
+fn a_drag_copies_the_agents_text_and_no_border() {
     let world = World::new();
     let long = "wrapped ".repeat(20);
     let mut terminal = agent(
@@ -103,7 +103,7 @@ fn t2_a_drag_copies_the_agents_text_and_no_border() {
 }
 
 #[test]
-fn t3_what_leaves_a_scroll_region_is_in_the_scrollback_and_stays_in_the_recording() {
+fn what_leaves_a_scroll_region_is_in_the_scrollback_and_stays_in_the_recording() {
     let world = World::new();
     let script = r"printf '\e[1;10r\e[10H'; seq -f 'line %g.' 300; read -r; printf '\e[3Jclea%s' red; read -r";
     let mut terminal = agent(&world, SMALL, script);
@@ -130,7 +130,7 @@ fn t3_what_leaves_a_scroll_region_is_in_the_scrollback_and_stays_in_the_recordin
 }
 
 #[test]
-fn t4_queries_are_answered_with_the_real_colours_while_the_agent_is_hidden() {
+fn queries_are_answered_with_the_real_colours_while_the_agent_is_hidden() {
     let world = World::new();
     let script = r"stty raw -echo; until [ -e go ]; do read -rt0.02; done; printf '\e[6n\e[c\e]11;?\a\e]4;3;?\a'; exec cat >heard";
     let mut terminal = agent(&world, SMALL, script);
@@ -143,7 +143,7 @@ fn t4_queries_are_answered_with_the_real_colours_while_the_agent_is_hidden() {
 }
 
 #[test]
-fn t5_lines_reflow_and_a_wide_character_at_the_edge_survives_any_size() {
+fn lines_reflow_and_a_wide_character_at_the_edge_survives_any_size() {
     let world = World::new();
     let mut terminal = agent(&world, SMALL, "printf '%079d日本\n' 0; read -r; read -r");
     terminal
@@ -159,7 +159,7 @@ fn t5_lines_reflow_and_a_wide_character_at_the_edge_survives_any_size() {
 }
 
 #[test]
-fn t6_large_synchronized_frames_never_tear_and_take_little_room() {
+fn large_synchronized_frames_never_tear_and_take_little_room() {
     let world = World::new();
     for letter in ["Q", "Z"] {
         let cells = format!("\x1b[38;2;100;100;100;48;2;200;200;200;1;3;4;22;23;24m{letter}")

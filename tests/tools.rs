@@ -5,7 +5,7 @@ use crate::harness::World;
 
 #[test]
 #[ignore = "needs what .ci/isolated installs"]
-fn w10_zsh_gdb_multiprocessing_and_tmux_work() {
+fn zsh_gdb_multiprocessing_and_tmux_work() {
     let world = World::with_installed_programs();
     works(&world, "zsh -c 'cat <<EOF\nheredoc\nEOF\ncat =(echo file)'").prints("heredoc\nfile");
     world.write(
@@ -33,7 +33,7 @@ fn w10_zsh_gdb_multiprocessing_and_tmux_work() {
 
 #[test]
 #[ignore = "needs what .ci/isolated installs"]
-fn w10_headless_chromium_works() {
+fn headless_chromium_works() {
     let world = World::with_installed_programs();
     world.write(
         "page.html",

@@ -18,7 +18,7 @@ fn without_git(tree: Vec<String>) -> Vec<String> {
 }
 
 #[test]
-fn u1_whatever_a_command_destroys_comes_back() {
+fn whatever_a_command_destroys_comes_back() {
     for command in [
         "sed -i s/one/1/ a/file",
         "rm -r a ignored",
@@ -75,7 +75,7 @@ fn history_is_kept_if_the_user_has_built_on_it() {
 }
 
 #[test]
-fn u2_one_hunk_goes_and_the_rest_stays() {
+fn one_hunk_goes_and_the_rest_stays() {
     let world = World::new();
     world.write("poem", &numbered(40));
     world
@@ -157,7 +157,7 @@ fn a_conflict_shows_what_changed_since() {
 }
 
 #[test]
-fn u3_a_missing_blob_or_an_unwritable_target_changes_nothing() {
+fn a_missing_blob_or_an_unwritable_target_changes_nothing() {
     for damage in [
         "rm -f $blob",
         "chmod u+w $blob; echo junk >$blob",
@@ -185,7 +185,7 @@ fn u3_a_missing_blob_or_an_unwritable_target_changes_nothing() {
 }
 
 #[test]
-fn u4_recording_changes_nothing_in_git() {
+fn recording_changes_nothing_in_git() {
     let world = repository();
     world.bare("git clone -q . ../library; git -c protocol.file.allow=always submodule -q add ../library sub; echo a >>a/file; git add a; echo b >>a/file").ok();
     let before = world.tree(".git");
@@ -204,7 +204,7 @@ fn u4_recording_changes_nothing_in_git() {
 }
 
 #[test]
-fn u5_what_cannot_be_kept_asks_and_is_listed() {
+fn what_cannot_be_kept_asks_and_is_listed() {
     let world = World::new();
     world.config("[store]\nmax_file_size = '1 KiB'");
     world.write("huge", &numbered(1000));
@@ -231,7 +231,7 @@ fn u5_what_cannot_be_kept_asks_and_is_listed() {
 }
 
 #[test]
-fn u6_nothing_needs_git() {
+fn undo_works_without_git() {
     let mut world = World::new();
     world.write("file", "old\n");
     world.set("PATH", world.root.join("bin"));
@@ -246,7 +246,7 @@ fn u6_nothing_needs_git() {
 }
 
 #[test]
-fn u7_ignores_modes_symlinks_and_hard_links_are_exact_both_ways() {
+fn ignores_modes_symlinks_and_hard_links_are_exact_both_ways() {
     let world = repository();
     world.bare("echo a >.gitignore; ln -s a link; ln a/file twin; ln b/file other; echo x >c; ln c d; mkdir -m 2750 empty").ok();
     let before = world.tree(".");
@@ -259,7 +259,7 @@ fn u7_ignores_modes_symlinks_and_hard_links_are_exact_both_ways() {
 }
 
 #[test]
-fn u8_the_agent_is_told_once_what_was_reverted() {
+fn the_agent_is_told_once_what_was_reverted() {
     let world = World::new();
     world.write(
         "prompt.json",
@@ -282,7 +282,7 @@ fn u8_the_agent_is_told_once_what_was_reverted() {
 }
 
 #[test]
-fn u9_undo_touches_only_what_was_recorded_and_lists_what_it_cannot_reverse() {
+fn undo_touches_only_what_was_recorded_and_lists_what_it_cannot_reverse() {
     let world = repository();
     let server = crate::harness::Server::start();
     world.write(".env", SECRET);

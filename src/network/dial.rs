@@ -208,7 +208,7 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn n5_a_name_that_leads_inside_needs_its_own_grant() {
+    async fn a_name_that_leads_inside_needs_its_own_grant() {
         let host = Host::new("API.example.test.", 443).unwrap();
         let outside = "203.0.113.7:443".parse().unwrap();
         let judge = async |found: Vec<SocketAddr>, is_provider| {

@@ -259,7 +259,7 @@ mod tests {
     proptest! {
         #![proptest_config(Config { cases: 300, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
 
-        /// Also T5: wide characters at the edge, and sizes down to 1x1.
+        /// This includes wide characters at the edge, and sizes down to 1x1.
         #[test]
         fn after_any_bytes_and_resizes_the_terminal_shows_the_agents_grid_and_nothing_beside_it(
             steps in prop::collection::vec((output(), 1..12_u16, 1..7_u16), 1..8),

@@ -137,12 +137,12 @@ fn each_call_asks_once(agent: Agent) {
 
 #[test]
 #[ignore = "needs what .ci/isolated installs"]
-fn claude() {
+fn each_mcp_call_by_claude_asks_once() {
     each_call_asks_once(Agent::Claude);
 }
 
 #[test]
 #[ignore = "needs what .ci/isolated installs"]
-fn codex() {
+fn each_mcp_call_by_codex_asks_once() {
     each_call_asks_once(Agent::Codex);
 }

@@ -81,7 +81,7 @@ fn codex_asks_once_for_a_command_in_a_script() {
 
 #[test]
 #[ignore = "needs what .ci/isolated installs"]
-fn r8_with_geminis_hooks_switched_off_calls_are_gated_and_the_user_is_told() {
+fn with_geminis_hooks_switched_off_calls_are_gated_and_the_user_is_told() {
     let mut world = project();
     world.write(
         ".gemini/settings.json",

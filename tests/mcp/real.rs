@@ -39,7 +39,7 @@ fn compare(world: &World, server: &[&str], talk: impl Fn(&mut Client)) -> Vec<Va
 
 #[test]
 #[ignore = "needs what .ci/isolated installs"]
-fn server_everything() {
+fn server_everything_answers_the_same_through_the_gateway() {
     let world = World::with_installed_programs();
     let findings = compare(&world, &["mcp-server-everything"], |client| {
         assert_eq!(
@@ -86,7 +86,7 @@ fn server_everything() {
 
 #[test]
 #[ignore = "needs what .ci/isolated installs"]
-fn server_filesystem() {
+fn server_filesystem_answers_the_same_through_the_gateway() {
     let world = World::with_installed_programs();
     let [file, folder] = ["notes.txt", "."].map(|name| world.path(name));
     let findings = compare(&world, &["mcp-server-filesystem", "."], |client| {

@@ -17,7 +17,7 @@ func main() {
 
 #[test]
 #[ignore = "needs what .ci/isolated installs"]
-fn n1_n4_one_url_from_curl_node_python_java_and_go() {
+fn curl_node_python_java_and_go_each_reach_the_same_url() {
     let mut world = World::with_installed_programs();
     let plain = Server::start();
     let secure = Server::secure(Authority::of(&mut world).server(SITE));
@@ -71,7 +71,7 @@ fn n1_n4_one_url_from_curl_node_python_java_and_go() {
 
 #[test]
 #[ignore = "needs what .ci/isolated installs"]
-fn n2_no_resolver_sends_a_query() {
+fn no_resolver_sends_a_query() {
     let world = World::with_installed_programs();
     let server = Server::start();
     let name_server = as_starter(|| UdpSocket::bind("127.0.0.77:53").unwrap());

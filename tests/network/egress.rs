@@ -237,7 +237,7 @@ fn large_transfers_pass_in_bounded_memory_and_are_counted() {
 }
 
 #[test]
-fn n5_a_name_with_a_nul_or_a_disguised_address_is_no_host() {
+fn a_name_with_a_nul_or_a_disguised_address_is_no_host() {
     let world = World::new();
     let server = Server::start();
     for name in [

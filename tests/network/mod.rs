@@ -1,7 +1,6 @@
 //! The network and credentials. Every name here is given its address by `--resolve`, or is never looked up.
 
 mod clients;
-mod company;
 mod credentials;
 mod egress;
 mod inspection;
@@ -9,6 +8,7 @@ mod limits;
 mod redaction;
 mod registries;
 mod ssh;
+mod upstream_proxy;
 
 use crate::harness::{Ran, Running, Server, World};
 

@@ -1,4 +1,4 @@
-//! W5: package managers against the registries that the user's own settings name.
+//! Package managers against the registries that the user's own settings name.
 
 use super::leads_to;
 use crate::harness::{SECRET, Server, World, installed};
@@ -43,7 +43,7 @@ const PUBLISH: &str = r#"mkdir -p ~/registry/{npm,files,simple/setuptools,cargo/
 
 #[test]
 #[ignore = "needs what .ci/isolated installs"]
-fn w5_npm_cargo_pip_and_uv_use_the_users_registry_after_one_ask() {
+fn npm_cargo_pip_and_uv_use_the_users_registry_after_one_ask() {
     let mut world = World::with_installed_programs();
     world
         .bare(&format!(

@@ -1,4 +1,4 @@
-//! W4: real ssh, through the filter before the user's ssh-agent.
+//! Real ssh, through the filter before the user's ssh-agent.
 
 use super::{await_port, free_port};
 use crate::harness::{Running, World, eventually, installed};
@@ -34,7 +34,7 @@ fn user_with_a_key() -> (World, Running) {
 
 #[test]
 #[ignore = "needs what .ci/isolated installs"]
-fn w4_a_signed_commit_and_a_push_each_ask_and_the_key_stays_hidden() {
+fn a_signed_commit_and_a_push_each_ask_and_the_key_stays_hidden() {
     let (world, _agent) = user_with_a_key();
     let port = free_port();
     let set_up = r#"ssh-keygen -q -t ed25519 -N '' -f ~/host; cp ~/.ssh/id_ed25519.pub ~/.ssh/authorized_keys; git init -q --bare ~/remote.git

@@ -1,4 +1,4 @@
-//! N3: behind a company's proxy and CA.
+//! Behind a company's proxy and CA.
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
@@ -52,7 +52,7 @@ fn gateway(port: u16) -> (Server, Arc<Mutex<Vec<String>>>) {
 }
 
 #[test]
-fn n3_every_path_is_chained_and_none_falls_back() {
+fn every_way_out_goes_through_the_upstream_proxy_and_none_falls_back() {
     let mut world = World::new();
     let direct = Server::start();
     let site = Server::secure(Authority::of(&mut world).server(SITE));
