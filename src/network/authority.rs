@@ -1,4 +1,5 @@
-//! The session's certificate authority. Its key is made in this process's memory, and never leaves it.
+//! The session's certificate authority. Its key is made in this process's memory, and never leaves
+//! it.
 
 use std::collections::HashMap;
 use std::io;
@@ -11,8 +12,7 @@ use rcgen::{
 use rustls::ServerConfig;
 use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
 
-use super::body::Fault;
-use super::{HANDSHAKE_TIME, Stream};
+use super::{BoxError, HANDSHAKE_TIME, Stream};
 use crate::error::{Context, Result};
 use crate::event::Host;
 use crate::sync::lock;
@@ -32,13 +32,13 @@ pub struct Authority {
 }
 
 /// Valid from two days ago for about a year, which is as long as clients accept.
-fn parameters(names: Vec<String>, common_name: &str) -> Result<CertificateParams, Fault> {
+fn parameters(names: Vec<String>, common_name: &str) -> Result<CertificateParams, BoxError> {
     let today = jiff::Timestamp::now()
         .to_zoned_datetime(jiff::tz::TimeZone::UTC)
         .date();
     let day = |days: i64| {
         let date = today.checked_add(jiff::Span::new().days(days))?;
-        Ok::<_, Fault>(rcgen::date_time_ymd(
+        Ok::<_, BoxError>(rcgen::date_time_ymd(
             date.year().into(),
             date.month() as u8,
             date.day() as u8,
@@ -61,7 +61,7 @@ impl Authority {
             let key = KeyPair::generate()?;
             parameters.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
             parameters.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
-            Ok::<_, Fault>(Root {
+            Ok::<_, BoxError>(Root {
                 certificate: parameters.self_signed(&key)?.into(),
                 issuer: Issuer::new(parameters, key),
             })
@@ -76,24 +76,27 @@ impl Authority {
         self.root().map(|root| root.certificate.clone())
     }
 
-    fn server(&self, name: &str, is_h2: bool) -> Result<Arc<ServerConfig>, Fault> {
+    fn cached_config(&self, name: &str, is_h2: bool) -> Result<Arc<ServerConfig>, BoxError> {
         let mut servers = lock(&self.servers);
-        if let Some(known) = servers.get(&(name.into(), is_h2)) {
+        let key = (name.to_owned(), is_h2);
+        if let Some(known) = servers.get(&key) {
             return Ok(known.clone());
         }
-        let others = if name == "127.0.0.1" {
-            &["localhost", "::1"][..]
-        } else {
-            &[]
-        };
-        let mut parameters = parameters(
-            [name]
-                .iter()
-                .chain(others)
-                .map(|name| name.to_string())
-                .collect(),
-            name,
-        )?;
+        let config = Arc::new(self.server_config(name, is_h2)?);
+        if servers.len() == MAX_CACHED {
+            servers.clear();
+        }
+        servers.insert(key, config.clone());
+        Ok(config)
+    }
+
+    /// Issues a certificate for `name`.
+    fn server_config(&self, name: &str, is_h2: bool) -> Result<ServerConfig, BoxError> {
+        let mut names = vec![name.to_owned()];
+        if name == "127.0.0.1" {
+            names.extend(["localhost".into(), "::1".into()]);
+        }
+        let mut parameters = parameters(names, name)?;
         parameters.is_ca = IsCa::ExplicitNoCa;
         parameters.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         parameters.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
@@ -105,26 +108,18 @@ impl Authority {
             .with_safe_default_protocol_versions()?
             .with_no_client_auth()
             .with_single_cert(vec![certificate.into()], key)?;
-        config.alpn_protocols = vec![if is_h2 {
-            b"h2".into()
-        } else {
-            b"http/1.1".into()
-        }];
-        if servers.len() == MAX_CACHED {
-            servers.clear();
-        }
-        Ok(servers
-            .entry((name.into(), is_h2))
-            .or_insert(config.into())
-            .clone())
+        let protocol = if is_h2 { "h2" } else { "http/1.1" };
+        config.alpn_protocols = vec![protocol.into()];
+        Ok(config)
     }
 
+    /// Takes the client's TLS handshake in the place of `host`.
     pub async fn accept(&self, host: &Host, stream: Stream, is_h2: bool) -> io::Result<Stream> {
-        let acceptor = tokio_rustls::TlsAcceptor::from(
-            self.server(host.name(), is_h2).map_err(io::Error::other)?,
-        );
-        Ok(Box::new(
-            tokio::time::timeout(HANDSHAKE_TIME, acceptor.accept(stream)).await??,
-        ))
+        let config = self
+            .cached_config(host.name(), is_h2)
+            .map_err(io::Error::other)?;
+        let handshake = tokio_rustls::TlsAcceptor::from(config).accept(stream);
+        let stream = tokio::time::timeout(HANDSHAKE_TIME, handshake).await??;
+        Ok(Box::new(stream))
     }
 }

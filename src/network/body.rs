@@ -1,4 +1,5 @@
-//! The body of a request or a reply on its way through: counted, and for a reply scrubbed. Nothing is gathered.
+//! The body of a request or a reply as it streams through. Its bytes are counted, and a reply is
+//! scrubbed.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -10,14 +11,13 @@ use hyper::body::{Body, Bytes, Frame, Incoming, SizeHint};
 use super::scrub::Scrubber;
 use crate::gate::Flow;
 
-pub type Fault = Box<dyn std::error::Error + Send + Sync>;
-
 pub struct Counted {
     body: Incoming,
     flow: Arc<Flow>,
     counter: fn(&Flow) -> &AtomicU64,
     scrubber: Option<Scrubber>,
-    /// The end of the body, while the scrubber's last bytes go first.
+    /// Set once the body has ended. Holds its trailers, if any, which follow the scrubber's last
+    /// bytes.
     ending: Option<Option<Frame<Bytes>>>,
 }
 

@@ -7,15 +7,13 @@ use std::time::Duration;
 
 use tokio::net::TcpStream;
 
-use super::guard::Guarded;
 use super::{Client, Failure, Stream};
 use crate::event::{CallId, Host};
-
 use crate::gate::{Flow, Refusal};
 use crate::policy::hosts::is_internal;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
-/// For an address that is not the last, as when IPv6 leads nowhere.
+/// The shorter limit while there are more addresses to try, as when IPv6 leads nowhere.
 const NEXT_ADDRESS_AFTER: Duration = Duration::from_secs(3);
 
 /// `--resolve NAME=ADDRESS`, where the address may have a port.
@@ -44,6 +42,7 @@ impl FromStr for Override {
     }
 }
 
+/// Where a connection ended up.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Place {
     OtherMachine,
@@ -52,6 +51,7 @@ pub enum Place {
     Sandbox,
 }
 
+/// The proxy's connection to the server.
 pub struct Upstream {
     pub stream: Stream,
     pub flow: Arc<Flow>,
@@ -63,7 +63,8 @@ pub fn denied(host: &Host, reason: &str) -> Failure {
 }
 
 impl Client {
-    /// Returns the call that the connection belongs to.
+    /// Asks the gate whether this client may connect to `host`. Returns the call that the
+    /// connection belongs to.
     pub async fn admit(&self, host: &Host) -> Result<Option<CallId>, Failure> {
         let origin = self.origin.clone();
         let wanted = host.clone();
@@ -78,34 +79,8 @@ impl Client {
         }
     }
 
-    /// For a host that has been admitted.
-    pub async fn reach(&self, host: &Host, call: Option<CallId>) -> Result<Upstream, Failure> {
-        let (stream, place) = match self.proxy.company.gateway(host, false) {
-            Some(gateway) => (
-                gateway.tunnel(host, &self.proxy.trust).await?,
-                Place::OtherMachine,
-            ),
-            None => self.reach_directly(host).await?,
-        };
-        Ok(self.watched(stream, place, host, call))
-    }
-
-    pub fn watched(
-        &self,
-        stream: Stream,
-        place: Place,
-        host: &Host,
-        call: Option<CallId>,
-    ) -> Upstream {
-        let flow = self.proxy.gate.open_flow(call, host, &self.origin, None);
-        Upstream {
-            stream: Box::new(Guarded::new(stream, self.proxy.gate.clone(), flow.clone())),
-            place,
-            flow,
-        }
-    }
-
-    async fn reach_directly(&self, host: &Host) -> Result<(Stream, Place), Failure> {
+    /// Connects to an admitted host without an upstream proxy.
+    pub async fn reach_directly(&self, host: &Host) -> Result<(Stream, Place), Failure> {
         let unreachable = |error| Failure::Unreachable(format!("cannot reach {host}: {error}"));
         let gate = &self.proxy.gate;
         let resolve = async || {
@@ -146,6 +121,7 @@ impl Client {
 #[derive(Debug, PartialEq)]
 struct Route {
     to_try: Vec<SocketAddr>,
+    /// An address inside the user's own network, which the gate must admit as well.
     needs_grant: Option<SocketAddr>,
 }
 
@@ -156,11 +132,10 @@ async fn route(
     is_provider: bool,
     resolve: impl AsyncFnOnce() -> std::io::Result<Vec<SocketAddr>>,
 ) -> std::io::Result<Route> {
-    let to_try = match (
-        overrides.iter().find(|fixed| fixed.name == host.name()),
-        host.address(),
-    ) {
+    let overridden = overrides.iter().find(|fixed| fixed.name == host.name());
+    let to_try = match (overridden, host.address()) {
         (Some(fixed), _) => vec![(fixed.address, fixed.port.unwrap_or(host.port())).into()],
+        // `localhost` has this name too, and a server may listen on IPv6 alone.
         (_, Some(ip)) if host.name() == "127.0.0.1" => {
             vec![
                 (ip, host.port()).into(),
@@ -187,20 +162,23 @@ async fn route(
 }
 
 pub async fn connect(addresses: &[SocketAddr]) -> std::io::Result<TcpStream> {
-    let mut last = std::io::Error::other("the name has no address");
+    let mut last_error = std::io::Error::other("the name has no address");
     for (index, address) in addresses.iter().enumerate() {
-        let patience = if index + 1 == addresses.len() {
+        let time_limit = if index + 1 == addresses.len() {
             CONNECT_TIMEOUT
         } else {
             NEXT_ADDRESS_AFTER
         };
-        match tokio::time::timeout(patience, TcpStream::connect(address)).await {
-            Ok(Ok(stream)) => return stream.set_nodelay(true).map(|()| stream),
-            Ok(Err(error)) => last = error,
-            Err(elapsed) => last = elapsed.into(),
+        match tokio::time::timeout(time_limit, TcpStream::connect(address)).await {
+            Ok(Ok(stream)) => {
+                stream.set_nodelay(true)?;
+                return Ok(stream);
+            }
+            Ok(Err(error)) => last_error = error,
+            Err(elapsed) => last_error = elapsed.into(),
         }
     }
-    Err(last)
+    Err(last_error)
 }
 
 #[cfg(test)]

@@ -1,6 +1,8 @@
-//! The DNS stub. It asks nobody: every name gets a stand-in address, and is judged when it is connected to.
+//! The DNS stub. It asks no real server: every name gets a made-up address, and the gate decides on
+//! the name when a program connects to that address.
 
 use std::io;
+use std::net::Ipv4Addr;
 use std::os::fd::OwnedFd;
 
 use simple_dns::rdata::RData;
@@ -21,8 +23,10 @@ pub async fn serve(socket: OwnedFd, names: &Names) -> io::Result<()> {
         let length @ 1.. = socket.recv(&mut query).await? else {
             return Ok(());
         };
-        // As with UDP, an answer that finds no room is lost.
-        let _ = answer(&query[..length], names).map(|answer| rustix::io::write(&socket, &answer));
+        if let Some(reply) = answer(&query[..length], names) {
+            // As with UDP, an answer that finds no room is lost.
+            let _ = rustix::io::write(&socket, &reply);
+        }
     }
 }
 
@@ -41,25 +45,20 @@ fn answer(query: &[u8], names: &Names) -> Option<Vec<u8>> {
         .filter(|host| !host.name().ends_with(".arpa") && !host.name().ends_with(".invalid"))
     {
         Some(host) if question.qtype == QTYPE::TYPE(TYPE::A) => {
-            let address = if host.is_loopback() {
+            let address: Option<Ipv4Addr> = if host.is_loopback() {
                 host.name().parse().ok()
             } else {
                 names.stand_in(&host)
             };
-            let record = |ip: std::net::Ipv4Addr| {
-                ResourceRecord::new(
+            match address {
+                Some(ip) => reply.answers.push(ResourceRecord::new(
                     question.qname.clone(),
                     CLASS::IN,
                     TTL_SECONDS,
                     RData::A(ip.into()),
-                )
-            };
-            reply.answers.extend(address.map(record));
-            *reply.rcode_mut() = if address.is_some() {
-                RCODE::NoError
-            } else {
-                RCODE::ServerFailure
-            };
+                )),
+                None => *reply.rcode_mut() = RCODE::ServerFailure,
+            }
         }
         Some(_) => {}
         None => *reply.rcode_mut() = RCODE::NameError,

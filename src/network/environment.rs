@@ -1,7 +1,9 @@
-//! The variables and files by which programs find the proxy, trust the session's CA, and get their stand-ins.
+//! The variables and files by which programs find the proxy, trust the session's CA, and get their
+//! stand-ins.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
+use std::net::SocketAddr;
 use std::path::Path;
 
 use base64::Engine;
@@ -12,6 +14,7 @@ use super::trust::BUNDLE_VARIABLES;
 use super::vault::Loan;
 use super::{Network, Proxy};
 use crate::error::{Context, Result};
+use crate::event::secrets::is_unguessable;
 use crate::event::text::quote;
 
 pub type Environment = BTreeMap<OsString, OsString>;
@@ -22,43 +25,12 @@ pub(super) fn prepare(
     temp: &Path,
     env: &mut Environment,
 ) -> Result<()> {
-    let log_in = proxy
-        .password
-        .as_ref()
-        .map(|password| format!("chiton:{password}@"))
-        .unwrap_or_default();
-    for name in ["HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"] {
-        env.insert(
-            name.into(),
-            format!("http://{log_in}{}", network.proxy).into(),
-        );
+    add_proxy_variables(network.proxy, proxy.password.as_deref(), env);
+    if let Some(socket) = &network.ssh_agent {
+        env.insert("SSH_AUTH_SOCK".into(), socket.into());
     }
-    env.extend(
-        proxy
-            .password
-            .iter()
-            .map(|_| ("NODE_USE_ENV_PROXY".into(), "1".into())),
-    );
-    env.extend(
-        network
-            .ssh_agent
-            .iter()
-            .map(|socket| ("SSH_AUTH_SOCK".into(), socket.into())),
-    );
     for loan in &proxy.vault.loans {
-        // The same value may be passed under another name too.
-        for value in loan
-            .values()
-            .iter()
-            .filter(|value| crate::event::secrets::is_unguessable(value))
-        {
-            for given in env.values_mut() {
-                *given = given.to_str().map_or(given.clone(), |text| {
-                    text.replace(value, &loan.stand_in).into()
-                });
-            }
-        }
-        env.insert((&loan.credential.name).into(), (&loan.stand_in).into());
+        add_stand_in(loan, env);
     }
     add_git_helpers(&proxy.vault.loans, env);
     let policy = &proxy.gate.policy;
@@ -74,45 +46,72 @@ pub(super) fn prepare(
             let store = temp.join("certificates.jks");
             std::fs::write(&store, java_store(&certificates)).context(STEP)?;
             let options = env.entry("JAVA_TOOL_OPTIONS".into()).or_default();
-            options.push(format!(
-                "{}-Djavax.net.ssl.trustStore={}",
-                if options.is_empty() { "" } else { " " },
-                store.display()
-            ));
+            if !options.is_empty() {
+                options.push(" ");
+            }
+            options.push(format!("-Djavax.net.ssl.trustStore={}", store.display()));
         }
     }
     Ok(())
 }
 
-/// So that `git` sends the stand-in when one of the credential's hosts asks for a password.
+fn add_proxy_variables(address: SocketAddr, password: Option<&str>, env: &mut Environment) {
+    let url = match password {
+        Some(password) => format!("http://chiton:{password}@{address}"),
+        None => format!("http://{address}"),
+    };
+    for name in ["HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"] {
+        env.insert(name.into(), (&url).into());
+    }
+    // A back end that needs a password cannot divert connections, so Node must be told to use the
+    // proxy.
+    if password.is_some() {
+        env.insert("NODE_USE_ENV_PROXY".into(), "1".into());
+    }
+}
+
+fn add_stand_in(loan: &Loan, env: &mut Environment) {
+    // The same value may be passed under another name too.
+    for value in loan.values().iter().filter(|value| is_unguessable(value)) {
+        for given in env.values_mut() {
+            if let Some(text) = given.to_str() {
+                *given = text.replace(value, &loan.stand_in).into();
+            }
+        }
+    }
+    env.insert((&loan.credential.name).into(), (&loan.stand_in).into());
+}
+
+/// The URLs under which git may know the credential's hosts.
+fn git_urls(loan: &Loan) -> Vec<String> {
+    let mut hosts = BTreeSet::new();
+    for host in &loan.credential.hosts {
+        let host = host.to_string();
+        hosts.insert(host.replace("127.0.0.1", "localhost"));
+        hosts.insert(host);
+    }
+    hosts
+        .iter()
+        .flat_map(|host| [format!("https://{host}"), format!("http://{host}")])
+        .collect()
+}
+
+/// Makes git send the stand-in when one of the credential's hosts asks for a password.
 fn add_git_helpers(loans: &[Loan], env: &mut Environment) {
     let given = env
         .get(&OsString::from("GIT_CONFIG_COUNT"))
         .and_then(|count| count.to_str()?.parse().ok());
     let mut count: usize = given.unwrap_or(0);
-    for Loan {
-        credential,
-        stand_in,
-        ..
-    } in loans
-        .iter()
-        .rev()
-        .filter(|loan| !loan.credential.is_model_key)
-    {
+    for loan in loans.iter().rev() {
+        if loan.credential.is_model_key {
+            continue;
+        }
         let helper = format!(
-            "!printf 'username=%s\\npassword=%s\\n' {} {stand_in} #",
-            quote(&credential.username)
+            "!printf 'username=%s\\npassword=%s\\n' {} {} #",
+            quote(&loan.credential.username),
+            loan.stand_in
         );
-        let hosts = credential
-            .hosts
-            .iter()
-            .map(ToString::to_string)
-            .flat_map(|host| [host.replace("127.0.0.1", "localhost"), host]);
-        for url in hosts
-            .collect::<std::collections::BTreeSet<_>>()
-            .iter()
-            .flat_map(|host| ["https", "http"].map(|scheme| format!("{scheme}://{host}")))
-        {
+        for url in git_urls(loan) {
             // An empty value drops the user's own helpers, which cannot reach their stores.
             for value in ["", &helper] {
                 env.insert(
@@ -145,20 +144,16 @@ fn java_store(certificates: &[CertificateDer]) -> Vec<u8> {
         .map(u32::to_be_bytes)
         .concat();
     for (number, certificate) in certificates.iter().enumerate() {
-        let alias = text(&number.to_string());
+        store.extend(TRUSTED_CERTIFICATE.to_be_bytes());
+        let alias = number.to_string();
+        store.extend(text(&alias));
         let date = [0; 8];
-        let length = (certificate.len() as u32).to_be_bytes();
-        store.extend(
-            [
-                &TRUSTED_CERTIFICATE.to_be_bytes()[..],
-                &alias,
-                &date,
-                &text("X.509"),
-                &length,
-                certificate,
-            ]
-            .concat(),
-        );
+        store.extend(date);
+        store.extend(text("X.509"));
+        store.extend((certificate.len() as u32).to_be_bytes());
+        store.extend_from_slice(certificate);
     }
-    [store, vec![0; 20]].concat()
+    let digest = [0; 20];
+    store.extend(digest);
+    store
 }

@@ -1,4 +1,5 @@
-//! An HTTP connection to a server, on which the proxy sends the agent's requests.
+//! The proxy's connections to servers, and HTTP on top of them. A `Link` is one that takes
+//! requests.
 
 use std::sync::Arc;
 
@@ -9,10 +10,11 @@ use hyper::{Request, Response, Uri};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 
 use super::body::Counted;
-use super::company::Gateway;
 use super::dial::{Place, Upstream};
 use super::meter::until_cut;
-use super::{Client, Failure};
+use super::upstream_proxy::UpstreamProxy;
+use super::vetting::VettedStream;
+use super::{BoxError, Client, Failure, Stream};
 use crate::event::{CallId, Host};
 use crate::gate::Flow;
 
@@ -41,18 +43,69 @@ enum Sender {
     Http2(http2::SendRequest<Counted>),
 }
 
+impl Sender {
+    /// Shakes hands, and runs the connection until it ends or the gate cuts it.
+    async fn start(stream: Stream, is_h2: bool, flow: Arc<Flow>) -> hyper::Result<Self> {
+        let stream = TokioIo::new(stream);
+        if is_h2 {
+            let (sender, connection) = http2::handshake(UntilCut(flow.clone()), stream).await?;
+            tokio::spawn(until_cut(flow, connection));
+            return Ok(Self::Http2(sender));
+        }
+        let (sender, connection) = http1::Builder::new()
+            .preserve_header_case(true)
+            .title_case_headers(true)
+            .handshake(stream)
+            .await?;
+        tokio::spawn(until_cut(flow, connection.with_upgrades()));
+        Ok(Self::Http1(Arc::new(sender.into())))
+    }
+}
+
 #[derive(Clone)]
 pub struct Link {
     pub target: Target,
     pub place: Place,
     pub flow: Arc<Flow>,
     sender: Sender,
-    /// The company's proxy, where that takes each request by its full URL.
-    gateway: Option<Gateway>,
+    /// Set if the link leads to an upstream proxy, which takes each request by its full URL.
+    upstream_proxy: Option<UpstreamProxy>,
 }
 
 impl Client {
-    /// For a host that has been admitted, over `upstream` or else a new connection.
+    /// Connects to an admitted host, through the upstream proxy if there is one.
+    pub async fn reach(&self, host: &Host, call: Option<CallId>) -> Result<Upstream, Failure> {
+        let (stream, place) = match self.proxy.upstream_proxies.for_host(host, false) {
+            Some(upstream_proxy) => (
+                upstream_proxy.tunnel(host, &self.proxy.trust).await?,
+                Place::OtherMachine,
+            ),
+            None => self.reach_directly(host).await?,
+        };
+        Ok(self.register(stream, place, host, call))
+    }
+
+    /// Registers a new connection with the gate, which can then count, hold and cut it.
+    fn register(
+        &self,
+        stream: Stream,
+        place: Place,
+        host: &Host,
+        call: Option<CallId>,
+    ) -> Upstream {
+        let flow = self.proxy.gate.open_flow(call, host, &self.origin, None);
+        Upstream {
+            stream: Box::new(VettedStream::new(
+                stream,
+                self.proxy.gate.clone(),
+                flow.clone(),
+            )),
+            place,
+            flow,
+        }
+    }
+
+    /// Starts HTTP with an admitted host, over `upstream` or else a new connection.
     pub async fn link(
         &self,
         target: Target,
@@ -62,18 +115,18 @@ impl Client {
     ) -> Result<Link, Failure> {
         let proxy = &self.proxy;
         let host = &target.host;
-        let gateway = proxy
-            .company
-            .gateway(host, true)
-            .filter(|gateway| upstream.is_none() && !target.is_tls && gateway.speaks_http());
+        let upstream_proxy = proxy
+            .upstream_proxies
+            .for_host(host, true)
+            .filter(|via| upstream.is_none() && !target.is_tls && via.speaks_http());
         let Upstream {
             stream,
             flow,
             place,
-        } = match (upstream, gateway) {
+        } = match (upstream, upstream_proxy) {
             (Some(upstream), _) => upstream,
-            (None, Some(gateway)) => self.watched(
-                gateway.connect(&proxy.trust).await?,
+            (None, Some(upstream_proxy)) => self.register(
+                upstream_proxy.connect(&proxy.trust).await?,
                 Place::OtherMachine,
                 host,
                 call,
@@ -91,28 +144,11 @@ impl Client {
         } else {
             (stream, false)
         };
-        let stream = TokioIo::new(stream);
-        let broken = |error| Failure::Unreachable(format!("{host}: {error}"));
-        let sender = if is_h2 {
-            // hyper moves the connection into tasks of its own, which must end at a cut too.
-            let (sender, connection) = http2::handshake(UntilCut(flow.clone()), stream)
-                .await
-                .map_err(broken)?;
-            tokio::spawn(until_cut(flow.clone(), connection));
-            Sender::Http2(sender)
-        } else {
-            let mut builder = http1::Builder::new();
-            let (sender, connection) = builder
-                .preserve_header_case(true)
-                .title_case_headers(true)
-                .handshake(stream)
-                .await
-                .map_err(broken)?;
-            tokio::spawn(until_cut(flow.clone(), connection.with_upgrades()));
-            Sender::Http1(Arc::new(sender.into()))
-        };
+        let sender = Sender::start(stream, is_h2, flow.clone())
+            .await
+            .map_err(|error| Failure::Unreachable(format!("{host}: {error}")))?;
         Ok(Link {
-            gateway: gateway.cloned(),
+            upstream_proxy: upstream_proxy.cloned(),
             target,
             place,
             flow,
@@ -121,6 +157,8 @@ impl Client {
     }
 }
 
+/// Runs the tasks that hyper starts for HTTP/2, so that they too end when the gate cuts the
+/// connection.
 #[derive(Clone)]
 struct UntilCut(Arc<Flow>);
 
@@ -137,29 +175,30 @@ impl Link {
 
     /// False once the server has closed it, or the gate has cut it.
     pub async fn is_ready(&self) -> bool {
-        !*self.flow.cut.borrow()
-            && match &self.sender {
-                Sender::Http1(sender) => sender.lock().await.ready().await.is_ok(),
-                Sender::Http2(sender) => !sender.is_closed(),
-            }
+        if *self.flow.cut.borrow() {
+            return false;
+        }
+        match &self.sender {
+            Sender::Http1(sender) => sender.lock().await.ready().await.is_ok(),
+            Sender::Http2(sender) => !sender.is_closed(),
+        }
     }
 
     /// The URI of `request` is a path.
     pub async fn send(
         &self,
         mut request: Request<Counted>,
-    ) -> Result<Response<Incoming>, super::body::Fault> {
+    ) -> Result<Response<Incoming>, BoxError> {
         let origin = self.target.origin();
-        if self.is_h2() || self.gateway.is_some() {
+        if self.is_h2() || self.upstream_proxy.is_some() {
             *request.uri_mut() = format!("{origin}{}", request.uri()).parse::<Uri>()?;
         }
         let headers = request.headers_mut();
-        headers.extend(
-            self.gateway
-                .as_ref()
-                .and_then(Gateway::authorization)
-                .map(|value| (PROXY_AUTHORIZATION, value)),
-        );
+        if let Some(upstream_proxy) = &self.upstream_proxy
+            && let Some(value) = upstream_proxy.authorization()
+        {
+            headers.insert(PROXY_AUTHORIZATION, value);
+        }
         Ok(match &self.sender {
             Sender::Http1(sender) => {
                 headers

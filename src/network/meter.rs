@@ -18,7 +18,8 @@ struct Metered {
     flow: Arc<Flow>,
 }
 
-/// Runs the work on a connection until it ends, or the gate cuts it. A failure concerns only its two ends.
+/// Runs the work on a connection until it ends, or the gate cuts it. A failure concerns only its
+/// two ends.
 pub async fn until_cut(flow: Arc<Flow>, work: impl Future) {
     let mut cut = flow.cut.subscribe();
     tokio::select! {

@@ -1,12 +1,17 @@
-//! The sandbox's ways to other machines: the proxy, the DNS stub and the filter before the ssh-agent.
+//! How the sandbox reaches other machines: the proxy, the DNS stub, and the filter in front of the
+//! ssh-agent.
+//!
+//! A connection arrives in `proxy`. Once the gate has admitted its host, `dial` connects there, and
+//! `tunnel` looks at the first bytes. It either carries them as they are, or hands them to `relay`,
+//! which checks each HTTP request, has `swap` put the real credentials in, and sends it over a
+//! `link`.
 
 mod authority;
 mod body;
-mod company;
 mod dial;
 mod dns;
 mod environment;
-mod guard;
+mod failure;
 mod link;
 mod meter;
 pub mod otlp;
@@ -18,7 +23,9 @@ mod ssh_agent;
 mod swap;
 mod trust;
 mod tunnel;
+mod upstream_proxy;
 mod vault;
+mod vetting;
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::os::fd::OwnedFd;
@@ -28,16 +35,18 @@ use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncWrite};
 
-pub use company::Company;
 pub use dial::Override;
 pub use environment::Environment;
+pub use upstream_proxy::UpstreamProxies;
 pub use vault::check_commands;
 
 use crate::error::{Context, Result};
 use crate::event::Host;
 use crate::gate::{Gate, Origin, Refusal, Waiting};
+use failure::Failure;
 
-/// For a request's head, a TLS hello, and each other step of setting a connection up.
+/// The time limit for a request's head, a TLS hello, and each other step of setting a connection
+/// up.
 const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
 /// The pause after `accept` fails, as when descriptors run out.
 const ACCEPT_RETRY: Duration = Duration::from_millis(50);
@@ -47,23 +56,18 @@ const MAX_CONNECTIONS: usize = 1024;
 trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
 type Stream = Box<dyn Duplex>;
+type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
-#[derive(Debug, Clone)]
-enum Failure {
-    Malformed(String),
-    Denied(String),
-    Unreachable(String),
-    Busy,
-}
-
+/// What all of a session's connections share.
 struct Proxy {
     gate: Arc<Gate>,
     overrides: Vec<Override>,
-    company: Company,
+    upstream_proxies: UpstreamProxies,
     trust: trust::Trust,
     authority: authority::Authority,
     vault: vault::Vault,
-    /// Where no supervisor announces the sandbox's connections, the password that they must give.
+    /// Set if the back end cannot tell which connections come from the sandbox. Clients must then
+    /// give it.
     password: Option<String>,
 }
 
@@ -71,11 +75,12 @@ struct Proxy {
 struct Client {
     proxy: Arc<Proxy>,
     origin: Origin,
-    /// Its place among `MAX_CONNECTIONS`, which its tunnel keeps.
+    /// Counts toward `MAX_CONNECTIONS` until the connection and any tunnel in it have ended.
     _slot: tokio::sync::OwnedSemaphorePermit,
 }
 
-/// Has the gate decide on a thread that may wait. Dropping the future withdraws its ask.
+/// Runs a decision of the gate on a thread that may block while the user is asked. Dropping the
+/// future withdraws the ask.
 async fn decide<T: Send + 'static>(
     gate: &Arc<Gate>,
     decision: impl FnOnce(&Gate, Waiting) -> Result<T, Refusal> + Send + 'static,
@@ -90,18 +95,25 @@ async fn decide<T: Send + 'static>(
 
 pub struct Network {
     pub proxy: SocketAddr,
-    pub company_proxies: Vec<Host>,
+    pub upstream_proxies: Vec<Host>,
     pub ssh_agent: Option<PathBuf>,
     gate: Arc<Gate>,
     runtime: tokio::runtime::Handle,
 }
 
+fn listen() -> std::io::Result<tokio::net::TcpListener> {
+    let socket = tokio::net::TcpSocket::new_v4()?;
+    socket.bind((Ipv4Addr::LOCALHOST, 0).into())?;
+    socket.listen(2 * MAX_CONNECTIONS as u32)
+}
+
 impl Network {
-    /// Adds to `env` what programs need to find these ways, and to `temp` the files for that.
+    /// Starts the proxy. Adds the variables that lead programs to it to `env`, and their files to
+    /// `temp`.
     pub fn start(
         gate: Arc<Gate>,
         overrides: Vec<Override>,
-        company: Company,
+        upstream_proxies: UpstreamProxies,
         temp: &Path,
         env: &mut Environment,
     ) -> Result<Self> {
@@ -114,14 +126,10 @@ impl Network {
             .build()
             .context(STEP)?;
         let _inside = runtime.enter();
-        let socket = tokio::net::TcpSocket::new_v4().context(STEP)?;
-        let bound = socket.bind((Ipv4Addr::LOCALHOST, 0).into());
-        let listener = bound
-            .and_then(|()| socket.listen(2 * MAX_CONNECTIONS as u32))
-            .context(STEP)?;
+        let listener = listen().context(STEP)?;
         let network = Self {
             proxy: listener.local_addr().context(STEP)?,
-            company_proxies: company.hosts(),
+            upstream_proxies: upstream_proxies.hosts(),
             ssh_agent: ssh_agent::start(&gate, temp)?,
             gate: gate.clone(),
             runtime: runtime.handle().clone(),
@@ -139,7 +147,7 @@ impl Network {
         let proxy = Arc::new(Proxy {
             gate,
             overrides,
-            company,
+            upstream_proxies,
             trust,
             authority,
             vault,
@@ -150,13 +158,14 @@ impl Network {
         Ok(network)
     }
 
-    /// Answers the queries on this socket. The result lives until the other end is closed.
+    /// Answers the queries on this socket. The result can be upgraded until the other end is
+    /// closed.
     pub fn serve_dns(&self, socket: OwnedFd) -> Weak<()> {
         let serving = Arc::new(());
         let gate = self.gate.clone();
-        let sign = Arc::downgrade(&serving);
+        let is_serving = Arc::downgrade(&serving);
         self.runtime
             .spawn(async move { (dns::serve(socket, &gate.names).await, serving) });
-        sign
+        is_serving
     }
 }

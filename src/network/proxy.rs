@@ -11,13 +11,17 @@ use tokio::time::timeout;
 
 use super::{
     ACCEPT_RETRY, Client, Failure, HANDSHAKE_TIME, MAX_CONNECTIONS, Proxy, dial, relay, socks,
+    tunnel,
 };
 use crate::event::Access;
 use crate::gate::{Diverted, Peer, PeerAddress};
 
+/// How many clients over `MAX_CONNECTIONS` are told so at once. Any more are just closed.
+const MAX_REFUSALS: usize = 64;
+
 pub async fn accept(listener: TcpListener, proxy: Arc<Proxy>) {
     let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-    let refusals = Arc::new(Semaphore::new(64));
+    let refusals = Arc::new(Semaphore::new(MAX_REFUSALS));
     loop {
         let Ok((stream, from)) = listener.accept().await else {
             tokio::time::sleep(ACCEPT_RETRY).await;
@@ -37,15 +41,14 @@ pub async fn accept(listener: TcpListener, proxy: Arc<Proxy>) {
         };
         let _ = stream.set_nodelay(true);
         match slots.clone().try_acquire_owned() {
-            Ok(_slot) => drop(tokio::spawn(serve(
-                stream,
-                diverted,
-                Arc::new(Client {
+            Ok(_slot) => {
+                let client = Client {
                     proxy: proxy.clone(),
                     origin,
                     _slot,
-                }),
-            ))),
+                };
+                tokio::spawn(serve(stream, diverted, Arc::new(client)));
+            }
             Err(_) => {
                 let what = "open one more connection".into();
                 proxy
@@ -61,7 +64,6 @@ pub async fn accept(listener: TcpListener, proxy: Arc<Proxy>) {
 
 /// A broken connection concerns only its two ends, so errors end here.
 async fn serve(stream: TcpStream, diverted: Option<Diverted>, client: Arc<Client>) {
-    let mut first = [0];
     match diverted {
         Some(Diverted { host, decision }) => {
             let call = decision.map_err(|reason| dial::denied(&host, &reason));
@@ -70,14 +72,21 @@ async fn serve(stream: TcpStream, diverted: Option<Diverted>, client: Arc<Client
                 Err(failure) => refuse(stream, failure).await,
             }
         }
-        None if !matches!(
-            timeout(HANDSHAKE_TIME, stream.peek(&mut first)).await,
-            Ok(Ok(1))
-        ) => {}
-        None if first == [socks::VERSION] && client.proxy.password.is_none() => {
-            let _ = serve_socks(stream, client).await;
-        }
-        None => relay::serve_proxy(Box::new(stream), client).await,
+        None => serve_proxy_client(stream, client).await,
+    }
+}
+
+/// Serves a client that knows that it talks to a proxy. Its first byte tells SOCKS from HTTP.
+async fn serve_proxy_client(stream: TcpStream, client: Arc<Client>) {
+    let mut first = [0];
+    let Ok(Ok(1)) = timeout(HANDSHAKE_TIME, stream.peek(&mut first)).await else {
+        return;
+    };
+    // SOCKS is offered with no log-in, so not at all where a password is needed.
+    if first == [socks::VERSION] && client.proxy.password.is_none() {
+        let _ = serve_socks(stream, client).await;
+    } else {
+        relay::serve_proxy(Box::new(stream), client, tunnel::on_connect).await;
     }
 }
 
@@ -108,11 +117,11 @@ async fn serve_socks(mut stream: TcpStream, client: Arc<Client>) -> std::io::Res
 
 /// Says why to a client that speaks HTTP. Any other finds the connection closed.
 async fn refuse(mut stream: TcpStream, failure: Failure) {
-    let mut heard = [0; 4096];
-    let say = async {
-        if stream.read(&mut heard).await? > 0
-            && heard[0].is_ascii_uppercase()
-            && !heard.starts_with(b"SSH-")
+    let mut request = [0; 4096];
+    let explain = async {
+        if stream.read(&mut request).await? > 0
+            && request[0].is_ascii_uppercase()
+            && !request.starts_with(b"SSH-")
         {
             let status = failure.status();
             let reason = failure.reason();
@@ -129,7 +138,7 @@ async fn refuse(mut stream: TcpStream, failure: Failure) {
         }
         std::io::Result::Ok(())
     };
-    let _ = timeout(Duration::from_secs(1), say).await;
+    let _ = timeout(Duration::from_secs(1), explain).await;
 }
 
 /// Ends once the client has closed its end without sending more.

@@ -1,13 +1,18 @@
-//! HTTP requests, one by one: checked, decided, given their credentials, sent on and recorded.
+//! Relays HTTP requests one at a time. Each is checked, decided, given its credentials, sent on and
+//! recorded.
 
+use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
 use http_body_util::{Either, Full};
 use hyper::body::{Bytes, Incoming};
 use hyper::ext::ReasonPhrase;
 use hyper::header::{self, HeaderValue};
 use hyper::server::conn::{http1, http2};
+use hyper::upgrade::OnUpgrade;
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -16,11 +21,13 @@ use super::body::Counted;
 use super::link::{Link, Target};
 use super::meter::{carry, rewind, until_cut};
 use super::scrub::Scrubber;
-use super::{Client, Failure, HANDSHAKE_TIME, MAX_CONNECTIONS, MAX_HEAD_BYTES, Stream};
+use super::swap::Swapped;
+use super::{Client, Failure, HANDSHAKE_TIME, MAX_HEAD_BYTES, Stream};
 use crate::event::{Body, Host, HttpRequest};
 use crate::gate::{Flow, Gate, Refusal};
 
 const MAX_STREAMS: u32 = 128;
+/// Some servers take the method from one of these headers.
 const METHOD_OVERRIDES: [&str; 3] = [
     "x-http-method-override",
     "x-http-method",
@@ -29,70 +36,71 @@ const METHOD_OVERRIDES: [&str; 3] = [
 
 type Reply = Response<Either<Counted, Full<Bytes>>>;
 
-impl Failure {
-    pub fn status(&self) -> StatusCode {
-        match self {
-            Self::Malformed(_) => StatusCode::BAD_REQUEST,
-            Self::Denied(_) => StatusCode::FORBIDDEN,
-            Self::Unreachable(_) => StatusCode::BAD_GATEWAY,
-            Self::Busy => StatusCode::SERVICE_UNAVAILABLE,
-        }
-    }
+/// Opens the tunnel for a CONNECT request.
+pub type OnConnect = fn(Arc<Client>, Host, OnUpgrade) -> Connecting;
+pub type Connecting = Pin<Box<dyn Future<Output = Result<(), Failure>> + Send>>;
 
-    pub fn reason(&self) -> String {
-        match self {
-            Self::Malformed(reason) | Self::Denied(reason) | Self::Unreachable(reason) => {
-                reason.clone()
-            }
-            Self::Busy => format!("chiton carries at most {MAX_CONNECTIONS} connections at once"),
-        }
+fn failure_reply(failure: &Failure) -> Reply {
+    let status = failure.status();
+    let mut reason = failure.reason();
+    log::debug!("answering with {status}: {reason}");
+    if !reason.starts_with("chiton") {
+        reason = format!("chiton: {reason}");
     }
+    // The reason goes in the status line too, as most clients show only that of a refused CONNECT.
+    let phrase = format!(
+        "{} ({reason:.400})",
+        status.canonical_reason().unwrap_or_default()
+    );
+    let mut reply = Response::new(Either::Right(Full::from(reason + "\n")));
+    *reply.status_mut() = status;
+    reply.headers_mut().insert(
+        header::CONTENT_TYPE,
+        HeaderValue::from_static("text/plain; charset=utf-8"),
+    );
+    if let Ok(phrase) = ReasonPhrase::try_from(phrase) {
+        reply.extensions_mut().insert(phrase);
+    }
+    reply
+}
 
-    /// Of a refused CONNECT, most clients show the status line alone.
-    fn reply(&self) -> Reply {
-        let reason = self.reason();
-        log::debug!("answering with {}: {reason}", self.status());
-        let reason = if reason.starts_with("chiton") {
-            reason
-        } else {
-            format!("chiton: {reason}")
-        };
-        let phrase = format!(
-            "{} ({reason:.400})",
-            self.status().canonical_reason().unwrap_or_default()
-        );
-        let mut reply = Response::new(Either::Right(Full::from(reason + "\n")));
-        *reply.status_mut() = self.status();
-        reply.headers_mut().insert(
-            header::CONTENT_TYPE,
-            HeaderValue::from_static("text/plain; charset=utf-8"),
-        );
-        ReasonPhrase::try_from(phrase)
-            .map(|phrase| reply.extensions_mut().insert(phrase))
-            .ok();
-        reply
-    }
+fn password_required() -> Reply {
+    let reason = "use the proxy as HTTP_PROXY names it, with its password";
+    let mut reply = failure_reply(&Failure::Denied(reason.into()));
+    *reply.status_mut() = StatusCode::PROXY_AUTHENTICATION_REQUIRED;
+    reply.headers_mut().insert(
+        header::PROXY_AUTHENTICATE,
+        HeaderValue::from_static("Basic realm=\"chiton\""),
+    );
+    reply
+}
+
+/// What the client takes the other end for.
+enum Role {
+    /// A proxy. The client names a host in each request.
+    Proxy(OnConnect),
+    /// The server itself, at the end of a tunnel.
+    Server(Target),
 }
 
 /// The requests of one connection from the sandbox.
 struct Relay {
     client: Arc<Client>,
-    /// None where the client knows that it talks to a proxy, and names a host in each request.
-    target: Option<Target>,
+    role: Role,
     is_h2: bool,
-    /// The latest way to a server, or why there is none, and whether it has been used.
+    /// In a tunnel, the link for the next request or why there is none, and whether it has been
+    /// used.
     link: tokio::sync::Mutex<Option<(Result<Link, Failure>, bool)>>,
 }
 
-pub async fn serve_proxy(stream: Stream, client: Arc<Client>) {
-    Relay {
+pub async fn serve_proxy(stream: Stream, client: Arc<Client>, on_connect: OnConnect) {
+    let relay = Relay {
         client,
-        target: None,
+        role: Role::Proxy(on_connect),
         is_h2: false,
-        link: tokio::sync::Mutex::default(),
-    }
-    .serve(stream)
-    .await;
+        link: tokio::sync::Mutex::new(None),
+    };
+    relay.serve(stream).await;
 }
 
 pub async fn serve_tunnel(
@@ -101,18 +109,20 @@ pub async fn serve_tunnel(
     target: Target,
     link: Result<Link, Failure>,
 ) {
-    let is_h2 = link.as_ref().is_ok_and(Link::is_h2);
-    Relay {
+    let relay = Relay {
         client,
-        target: Some(target),
-        is_h2,
-        link: Some((link, false)).into(),
-    }
-    .serve(stream)
-    .await;
+        role: Role::Server(target),
+        is_h2: link.as_ref().is_ok_and(Link::is_h2),
+        link: tokio::sync::Mutex::new(Some((link, false))),
+    };
+    relay.serve(stream).await;
 }
 
 impl Relay {
+    fn is_in_tunnel(&self) -> bool {
+        matches!(self.role, Role::Server(_))
+    }
+
     async fn serve(self, stream: Stream) {
         let relay = Arc::new(self);
         let service = hyper::service::service_fn(|request| {
@@ -121,7 +131,7 @@ impl Relay {
                 relay
                     .answer(request)
                     .await
-                    .unwrap_or_else(|failure| Ok(failure.reply()))
+                    .unwrap_or_else(|failure| Ok(failure_reply(&failure)))
             }
         });
         if relay.is_h2 {
@@ -145,86 +155,63 @@ impl Relay {
         }
     }
 
-    /// The inner error closes the connection, after which a client tries again on a new one.
-    async fn answer(
-        &self,
-        mut request: Request<Incoming>,
-    ) -> Result<std::io::Result<Reply>, Failure> {
+    /// A `Failure` becomes an error reply. The inner error closes the connection instead, after
+    /// which a client tries again on a new one.
+    async fn answer(&self, request: Request<Incoming>) -> Result<std::io::Result<Reply>, Failure> {
         if !self.is_logged_in(&request) {
-            let mut reply =
-                Failure::Denied("use the proxy as HTTP_PROXY names it, with its password".into())
-                    .reply();
-            *reply.status_mut() = StatusCode::PROXY_AUTHENTICATION_REQUIRED;
-            reply.headers_mut().insert(
-                header::PROXY_AUTHENTICATE,
-                HeaderValue::from_static("Basic realm=\"chiton\""),
-            );
-            return Ok(Ok(reply));
+            return Ok(Ok(password_required()));
         }
         let target = self.target_of(&request)?;
-        if request.method() == Method::CONNECT {
-            let tunnel = self
-                .client
-                .open_tunnel(target.host.clone(), self.client.admit(&target.host).await?)
-                .await?;
-            start_tunnel(tunnel, hyper::upgrade::on(request), self.client.clone());
+        if request.method() == Method::CONNECT
+            && let Role::Proxy(on_connect) = self.role
+        {
+            on_connect(
+                self.client.clone(),
+                target.host,
+                hyper::upgrade::on(request),
+            )
+            .await?;
             return Ok(Ok(Response::new(Either::Right(Full::default()))));
         }
+        self.forward(request, target).await
+    }
+
+    async fn forward(
+        &self,
+        mut request: Request<Incoming>,
+        target: Target,
+    ) -> Result<std::io::Result<Reply>, Failure> {
         let (link, is_reused) = self.link(&target).await?;
         let gate = &self.client.proxy.gate;
         let call = link.flow.call;
-        let wanted = self.check(&request, &link).await?;
-        // Before a credential is drawn, and while the client can still be told why not.
-        super::guard::vet(gate.clone(), link.flow.clone()).await?;
-        let path = request
-            .uri()
-            .path_and_query()
-            .map_or("/", |path| path.as_str())
-            .to_owned();
+        let readings = self.check(&request, &link).await?;
+        // Vetting now comes before any credential is fetched, and a refusal can still be explained.
+        super::vetting::vet(gate.clone(), link.flow.clone()).await?;
+        let path = strip_proxy_parts(&mut request)?;
         let url = target.origin() + &path;
-        *request.uri_mut() = path
-            .parse()
-            .map_err(|_| Failure::Malformed("the request has no path".into()))?;
-        for name in [header::PROXY_AUTHORIZATION.as_str(), "proxy-connection"] {
-            request.headers_mut().remove(name);
-        }
-        let swapped = self.client.swap(&mut request, &wanted, &link).await?;
+        let swapped = self.client.swap(&mut request, &readings, &link).await?;
 
         let flow = gate.open_flow(call, &target.host, &self.client.origin, Some(url));
-        let head = request
-            .headers()
-            .iter()
-            .map(|(name, value)| name.as_str().len() + value.len())
-            .sum::<usize>();
         let mut record = Record {
             gate,
             flow: &flow,
             method: request.method().to_string(),
             status: None,
-            head: head + path.len(),
+            head_bytes: header_bytes(&request) + path.len(),
         };
         let upgrade = hyper::upgrade::on(&mut request);
-        let mut response = match link
-            .send(request.map(|body| Counted::sent(body, flow.clone())))
-            .await
-        {
+        let request = request.map(|body| Counted::sent(body, flow.clone()));
+        let mut response = match link.send(request).await {
             Ok(response) => response,
-            Err(fault) if is_reused => return Ok(Err(std::io::Error::other(fault))),
-            Err(fault) => return Err(Failure::Unreachable(format!("{}: {fault}", target.host))),
+            Err(error) if is_reused => return Ok(Err(std::io::Error::other(error))),
+            Err(error) => return Err(Failure::Unreachable(format!("{}: {error}", target.host))),
         };
         record.status = Some(response.status().as_u16());
         drop(record);
-        let withhold = |failure: &Failure| {
-            self.client.refuse(
-                format!("read the reply from {}", target.host),
-                &failure.reason(),
-            );
+        let scrubber = match swapped {
+            Some(swapped) => self.clean_reply(swapped, &mut response, &target.host)?,
+            None => None,
         };
-        let scrubber = swapped
-            .map(|swapped| swapped.clean(&mut response))
-            .transpose()
-            .inspect_err(withhold)?
-            .flatten();
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
             let ends = (upgrade, hyper::upgrade::on(&mut response));
             tokio::spawn(carry_upgraded(
@@ -239,37 +226,45 @@ impl Relay {
         })))
     }
 
+    fn clean_reply(
+        &self,
+        swapped: Swapped,
+        response: &mut Response<Incoming>,
+        host: &Host,
+    ) -> Result<Option<Scrubber>, Failure> {
+        let cleaned = swapped.clean(response);
+        if let Err(failure) = &cleaned {
+            self.client
+                .refuse(format!("read the reply from {host}"), &failure.reason());
+        }
+        cleaned
+    }
+
     fn is_logged_in(&self, request: &Request<Incoming>) -> bool {
-        let given = request
-            .headers()
-            .get(header::PROXY_AUTHORIZATION)
-            .and_then(|value| value.to_str().ok()?.split_once(' '));
-        let given = given.and_then(|(_, encoded)| {
-            base64::Engine::decode(&base64::engine::general_purpose::STANDARD, encoded).ok()
-        });
-        let is_right = |password: &String| {
-            blake3::hash(&given.unwrap_or_default())
-                == blake3::hash(format!("chiton:{password}").as_bytes())
+        let (Role::Proxy(_), Some(password)) = (&self.role, &self.client.proxy.password) else {
+            return true;
         };
-        self.target.is_some() || self.client.proxy.password.as_ref().is_none_or(is_right)
+        let given = proxy_log_in(request).unwrap_or_default();
+        // These hashes are compared in constant time.
+        blake3::hash(&given) == blake3::hash(format!("chiton:{password}").as_bytes())
     }
 
     fn target_of(&self, request: &Request<Incoming>) -> Result<Target, Failure> {
         let uri = request.uri();
         let is_connect = request.method() == Method::CONNECT;
-        let host = match &self.target {
-            Some(_) if is_connect => {
+        let host = match &self.role {
+            Role::Server(_) if is_connect => {
                 return Err(self.client.refuse(
                     format!("open a tunnel to {uri}"),
                     "it is inside another tunnel",
                 ));
             }
-            Some(target) => return Ok(target.clone()),
-            None if is_connect => uri
+            Role::Server(target) => return Ok(target.clone()),
+            Role::Proxy(_) if is_connect => uri
                 .host()
                 .zip(uri.port_u16())
                 .and_then(|(name, port)| Host::new(name, port)),
-            None => Host::of_url(&uri.to_string()),
+            Role::Proxy(_) => Host::of_url(&uri.to_string()),
         };
         let host = host.ok_or(Failure::Malformed(
             "send CONNECT HOST:PORT, or a request for a full URL".into(),
@@ -280,29 +275,32 @@ impl Relay {
         })
     }
 
+    /// A link to the target, and whether an earlier request has used it.
     async fn link(&self, target: &Target) -> Result<(Link, bool), Failure> {
-        let mut latest = self.link.lock().await;
-        // A client of a proxy may keep one connection through many calls, so each request is admitted anew.
-        let link = match latest.take().filter(|_| self.target.is_some()) {
+        let mut kept = self.link.lock().await;
+        let (link, is_reused) = match kept.take() {
             Some((Ok(link), is_used)) if link.is_ready().await => (link, is_used),
             Some((Err(failure), _)) => return Err(failure),
-            _ => (
-                self.client
-                    .link(
-                        target.clone(),
-                        self.client.admit(&target.host).await?,
-                        None,
-                        self.is_h2,
-                    )
-                    .await?,
-                false,
-            ),
+            _ => {
+                let call = self.client.admit(&target.host).await?;
+                let link = self
+                    .client
+                    .link(target.clone(), call, None, self.is_h2)
+                    .await?;
+                (link, false)
+            }
         };
-        *latest = self.target.as_ref().map(|_| (Ok(link.0.clone()), true));
-        Ok(link)
+        // A client of a proxy may keep one connection through many calls, so there each request is
+        // admitted anew.
+        if self.is_in_tunnel() {
+            *kept = Some((Ok(link.clone()), true));
+        }
+        Ok((link, is_reused))
     }
 
-    /// Returns the request as the server may read it, under each of its methods.
+    /// Checks the host names in the request, and has the gate decide on it if the host is
+    /// inspected. Returns its readings: the request under each method that the server might take it
+    /// for.
     async fn check(
         &self,
         request: &Request<Incoming>,
@@ -321,7 +319,7 @@ impl Relay {
         let in_uri = request
             .uri()
             .host()
-            .filter(|_| self.target.is_some())
+            .filter(|_| self.is_in_tunnel())
             .map(Into::into);
         let is_own_server = client.is_own_server(host, link.place);
         for name in header("host").chain(in_uri).filter(|_| !is_own_server) {
@@ -366,20 +364,39 @@ impl Relay {
     }
 }
 
-/// A function of its own, as the future of a tunnel holds that of a relay.
-fn start_tunnel(
-    tunnel: super::tunnel::Tunnel,
-    upgrade: hyper::upgrade::OnUpgrade,
-    client: Arc<Client>,
-) {
-    tokio::spawn(async move {
-        if let Ok(stream) = upgrade.await {
-            tunnel.run(Box::new(TokioIo::new(stream)), client).await;
-        }
-    });
+/// The decoded `USER:PASSWORD` that a client gives to its proxy.
+fn proxy_log_in(request: &Request<Incoming>) -> Option<Vec<u8>> {
+    let value = request.headers().get(header::PROXY_AUTHORIZATION)?;
+    let (_scheme, encoded) = value.to_str().ok()?.split_once(' ')?;
+    BASE64.decode(encoded).ok()
 }
 
-/// Waits for the first request's head, but not for ever. A limit in hyper would close idle connections too.
+/// Leaves only the path and query in the URI, and returns them. Removes the headers meant for a
+/// proxy.
+fn strip_proxy_parts(request: &mut Request<Incoming>) -> Result<String, Failure> {
+    let path = request
+        .uri()
+        .path_and_query()
+        .map_or("/", |path| path.as_str())
+        .to_owned();
+    *request.uri_mut() = path
+        .parse()
+        .map_err(|_| Failure::Malformed("the request has no path".into()))?;
+    for name in [header::PROXY_AUTHORIZATION.as_str(), "proxy-connection"] {
+        request.headers_mut().remove(name);
+    }
+    Ok(path)
+}
+
+fn header_bytes(request: &Request<Incoming>) -> usize {
+    let headers = request.headers().iter();
+    headers
+        .map(|(name, value)| name.as_str().len() + value.len())
+        .sum()
+}
+
+/// Waits for the first request's head, but not for ever. A limit in hyper would close idle
+/// connections too.
 async fn first_head(mut stream: Stream) -> Option<Stream> {
     let mut head = Vec::with_capacity(4096);
     let is_unfinished = |head: &[u8]| {
@@ -407,7 +424,7 @@ struct Record<'a> {
     flow: &'a Flow,
     method: String,
     status: Option<u16>,
-    head: usize,
+    head_bytes: usize,
 }
 
 impl Drop for Record<'_> {
@@ -424,12 +441,13 @@ impl Drop for Record<'_> {
                 program,
             },
         );
-        self.flow.sent.fetch_add(self.head as u64, Relaxed);
+        self.flow.sent.fetch_add(self.head_bytes as u64, Relaxed);
     }
 }
 
+/// Carries a connection that has left HTTP, as for a WebSocket.
 async fn carry_upgraded(
-    (client, server): (hyper::upgrade::OnUpgrade, hyper::upgrade::OnUpgrade),
+    (client, server): (OnUpgrade, OnUpgrade),
     scrubber: Option<Scrubber>,
     flow: Arc<Flow>,
     _keeps_its_slot: Arc<Client>,

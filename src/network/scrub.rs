@@ -13,7 +13,7 @@ pub struct Scrubber {
     tail: Vec<u8>,
     /// How much of the tail has been passed on.
     passed: usize,
-    /// A shorter tail is passed on at once.
+    /// A tail is held back from this length on. A shorter one is passed on at once.
     hold_from: usize,
 }
 
@@ -29,7 +29,8 @@ impl Scrubber {
         }
     }
 
-    /// For WebSocket frames, which state their lengths, and after which nothing more may come for long.
+    /// Adapts this to WebSocket frames. A frame states its length, so a replacement must keep that.
+    /// The next frame may be long in coming, so a short tail is not held back.
     pub fn for_frames(mut self) -> Self {
         for (secret, replacement) in &mut self.pairs {
             *replacement = vec![b'*'; secret.len()];
@@ -40,47 +41,55 @@ impl Scrubber {
         }
     }
 
+    /// Returns the bytes that can be passed on now.
     pub fn feed(&mut self, piece: &[u8]) -> Vec<u8> {
         let text = [&self.tail, piece].concat();
-        let mut scrubbed = Vec::with_capacity(text.len());
-        let mut done = 0;
-        let mut found: Vec<_> = self
-            .pairs
-            .iter()
-            .flat_map(|pair| memmem::find_iter(&text, &pair.0).map(move |at| (at, pair)))
-            .collect();
-        found.sort_by_key(|(at, (secret, _))| (*at, std::cmp::Reverse(secret.len())));
-        for (at, (secret, replacement)) in found {
-            if at >= done {
-                scrubbed.extend([&text[done..at], replacement].concat());
-                done = at + secret.len();
-            }
-        }
-        let longest = self
-            .pairs
-            .iter()
-            .map(|(secret, _)| secret.len())
-            .max()
-            .unwrap_or(0);
-        let may_start = |at: &usize| {
-            self.pairs
-                .iter()
-                .any(|(secret, _)| secret.starts_with(&text[*at..]))
-        };
-        let start = (done.max(text.len().saturating_sub(longest))..text.len())
-            .find(may_start)
-            .unwrap_or(text.len());
-        self.tail = text[start..].into();
-        let before = self.passed;
+        let (mut scrubbed, done) = self.replace_secrets(&text);
+        let tail_start = self.unfinished_secret(&text, done);
+        self.tail = text[tail_start..].into();
+        let passed_before = self.passed;
         self.passed = if self.tail.len() < self.hold_from {
             self.tail.len()
         } else {
-            before.saturating_sub(start)
+            passed_before.saturating_sub(tail_start)
         };
-        scrubbed.extend(&text[done..start + self.passed]);
-        scrubbed.split_off(before)
+        scrubbed.extend(&text[done..tail_start + self.passed]);
+        scrubbed.split_off(passed_before)
     }
 
+    /// Returns `text` up to the end of its last secret with each one replaced, and where that end
+    /// is.
+    fn replace_secrets(&self, text: &[u8]) -> (Vec<u8>, usize) {
+        let mut found: Vec<_> = self
+            .pairs
+            .iter()
+            .flat_map(|pair| memmem::find_iter(text, &pair.0).map(move |at| (at, pair)))
+            .collect();
+        found.sort_by_key(|(at, (secret, _))| (*at, std::cmp::Reverse(secret.len())));
+        let mut scrubbed = Vec::with_capacity(text.len());
+        let mut done = 0;
+        for (at, (secret, replacement)) in found {
+            if at >= done {
+                scrubbed.extend(&text[done..at]);
+                scrubbed.extend(replacement);
+                done = at + secret.len();
+            }
+        }
+        (scrubbed, done)
+    }
+
+    /// The first place, not before `from`, where the rest of `text` is the start of a secret. Else
+    /// its end.
+    fn unfinished_secret(&self, text: &[u8], from: usize) -> usize {
+        let secrets = || self.pairs.iter().map(|(secret, _)| secret);
+        let longest = secrets().map(Vec::len).max().unwrap_or(0);
+        let earliest = from.max(text.len().saturating_sub(longest));
+        (earliest..text.len())
+            .find(|at| secrets().any(|secret| secret.starts_with(&text[*at..])))
+            .unwrap_or(text.len())
+    }
+
+    /// Returns what was held back, once the reply has ended.
     pub fn finish(&mut self) -> Vec<u8> {
         std::mem::take(&mut self.tail).split_off(std::mem::take(&mut self.passed))
     }

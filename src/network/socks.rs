@@ -34,8 +34,8 @@ impl Reply {
     }
 }
 
-/// Answers the client's greeting and reads its request. Returns the host that the client wants, or the reply
-/// that turns it down.
+/// Answers the client's greeting and reads its request. Returns the host that the client wants, or
+/// the reply that turns it down.
 pub async fn read_request(
     stream: &mut (impl AsyncRead + AsyncWrite + Unpin),
 ) -> io::Result<Result<Host, Reply>> {

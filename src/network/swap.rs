@@ -3,7 +3,7 @@
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use hyper::ext::ReasonPhrase;
-use hyper::header::{self, HeaderValue};
+use hyper::header::{self, HeaderName, HeaderValue};
 use hyper::{Request, Response};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
@@ -14,7 +14,8 @@ use super::vault::{Loan, STAND_IN_END};
 use super::{Client, Failure};
 use crate::event::{Body, HttpRequest};
 
-/// A server may store or show any other header or parameter.
+/// A value goes only in a header or parameter with one of these words in its name. A server may
+/// store or show any other.
 const CARRIERS: [&str; 4] = ["auth", "key", "token", "secret"];
 const IN_QUERY: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'-')
@@ -30,11 +31,13 @@ fn is_carrier(name: &str) -> bool {
 /// What a reply from a credential's host is cleaned with.
 pub struct Swapped {
     scrubber: Scrubber,
+    /// Whether a real value went out in the request.
     has_value: bool,
 }
 
 impl Client {
-    /// `readings` are what the server may take the request for. None for a host that no credential names.
+    /// `readings` are the request under each method that the server might take it for. Returns None
+    /// for a host that no credential names.
     pub async fn swap<B>(
         &self,
         request: &mut Request<B>,
@@ -56,33 +59,22 @@ impl Client {
             has_value: false,
         };
         for loan in &loans {
-            if rewrite(request, &loan.stand_in, None, &mut swapped.scrubber)? {
-                let value = self.draw(loan, readings, link).await?;
-                swapped.has_value |=
-                    rewrite(request, &loan.stand_in, Some(&value), &mut swapped.scrubber)?;
+            if carries(request, &loan.stand_in) {
+                let value = self.real_value(loan, readings, link).await?;
+                replace_in_headers(request, &loan.stand_in, &value, &mut swapped.scrubber)?;
+                replace_in_query(request, &loan.stand_in, &value)?;
+                swapped.has_value = true;
             }
-            for value in loan
-                .values()
-                .iter()
-                .filter(|value| loan.credential.is_secret(value))
-            {
-                let encoded = utf8_percent_encode(value, IN_QUERY).to_string();
-                for form in &[value, &encoded, &value.replace('/', "\\/")] {
-                    swapped.scrubber.add(form, &loan.stand_in);
-                }
-                swapped
-                    .scrubber
-                    .add(&BASE64.encode(value), &BASE64.encode(&loan.stand_in));
-            }
+            scrub_every_form(loan, &mut swapped.scrubber);
         }
-        if rewrite(request, STAND_IN_END, None, &mut swapped.scrubber)? {
+        if carries(request, STAND_IN_END) {
             let what = format!("use a stand-in toward {}", link.target.host);
             return Err(self.refuse(
                 what,
                 "it is from another session, or stands for a credential for other hosts",
             ));
         }
-        // What is compressed could not be scrubbed.
+        // A compressed reply could not be scrubbed.
         request.headers_mut().insert(
             header::ACCEPT_ENCODING,
             HeaderValue::from_static("identity"),
@@ -94,7 +86,7 @@ impl Client {
     }
 
     /// The real value, if this request may have it. Its use is on the timeline by then.
-    async fn draw(
+    async fn real_value(
         &self,
         loan: &Loan,
         readings: &[HttpRequest],
@@ -160,33 +152,78 @@ impl Client {
     }
 }
 
-/// Whether the request carries `stand_in`. With a value, that takes its place.
-fn rewrite<B>(
+/// Has `scrubber` replace the loan's values in each encoding that a server is likely to echo.
+fn scrub_every_form(loan: &Loan, scrubber: &mut Scrubber) {
+    for value in loan.values() {
+        if !loan.credential.is_secret(&value) {
+            continue;
+        }
+        let in_url = utf8_percent_encode(&value, IN_QUERY).to_string();
+        let in_json = value.replace('/', "\\/");
+        for form in [&value, &in_url, &in_json] {
+            scrubber.add(form, &loan.stand_in);
+        }
+        scrubber.add(&BASE64.encode(&value), &BASE64.encode(&loan.stand_in));
+    }
+}
+
+/// The `USER:PASSWORD` of basic authorization: in base 64 as it was sent, and decoded.
+fn basic_log_in(header: &str) -> Option<(&str, String)> {
+    let (scheme, encoded) = header.split_once(' ')?;
+    if !scheme.eq_ignore_ascii_case("basic") {
+        return None;
+    }
+    let encoded = encoded.trim();
+    Some((
+        encoded,
+        String::from_utf8(BASE64.decode(encoded).ok()?).ok()?,
+    ))
+}
+
+fn header_carries(name: &HeaderName, value: &HeaderValue, stand_in: &str) -> bool {
+    let holds_it = |text| match basic_log_in(text) {
+        Some((_, decoded)) => decoded.contains(stand_in),
+        None => text.contains(stand_in),
+    };
+    is_carrier(name.as_str()) && value.to_str().is_ok_and(holds_it)
+}
+
+/// `parameter` is one `NAME=VALUE` of a query.
+fn parameter_carries(parameter: &str, stand_in: &str) -> bool {
+    parameter
+        .split_once('=')
+        .is_some_and(|(name, value)| is_carrier(name) && value.contains(stand_in))
+}
+
+fn query_carries(query: &str, stand_in: &str) -> bool {
+    query
+        .split('&')
+        .any(|parameter| parameter_carries(parameter, stand_in))
+}
+
+/// Whether the request has `stand_in` in a place where a real value may go.
+fn carries<B>(request: &Request<B>, stand_in: &str) -> bool {
+    let mut headers = request.headers().iter();
+    headers.any(|(name, value)| header_carries(name, value, stand_in))
+        || query_carries(request.uri().query().unwrap_or_default(), stand_in)
+}
+
+fn does_not_fit() -> Failure {
+    Failure::Malformed("the credential does not fit in this request".into())
+}
+
+fn replace_in_headers<B>(
     request: &mut Request<B>,
     stand_in: &str,
-    value: Option<&str>,
+    value: &str,
     scrubber: &mut Scrubber,
-) -> Result<bool, Failure> {
-    let unfit = || Failure::Malformed("the credential does not fit in this request".into());
-    let mut is_found = false;
-    for (_, header) in request
-        .headers_mut()
-        .iter_mut()
-        .filter(|(name, _)| is_carrier(name.as_str()))
-    {
-        let Ok(text) = header.to_str() else { continue };
-        let basic = text
-            .split_once(' ')
-            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("basic"))
-            .map(|(_, encoded)| encoded.trim());
-        let decoded =
-            basic.and_then(|encoded| String::from_utf8(BASE64.decode(encoded).ok()?).ok());
-        let is_here = decoded.as_deref().unwrap_or(text).contains(stand_in);
-        is_found |= is_here;
-        let Some(value) = value.filter(|_| is_here) else {
+) -> Result<(), Failure> {
+    for (name, header) in request.headers_mut() {
+        if !header_carries(name, header, stand_in) {
             continue;
-        };
-        let new = match basic.zip(decoded) {
+        }
+        let text = header.to_str().unwrap_or_default();
+        let new = match basic_log_in(text) {
             Some((encoded, decoded)) => {
                 let real = BASE64.encode(decoded.replace(stand_in, value));
                 scrubber.add(&real, encoded);
@@ -194,39 +231,33 @@ fn rewrite<B>(
             }
             None => text.replace(stand_in, value),
         };
-        *header = HeaderValue::from_str(&new).map_err(|_| unfit())?;
+        *header = HeaderValue::from_str(&new).map_err(|_| does_not_fit())?;
         header.set_sensitive(true);
     }
-    let carries = |pair: &str| {
-        pair.split_once('=')
-            .is_some_and(|(name, given)| is_carrier(name) && given.contains(stand_in))
-    };
-    let pairs: Vec<_> = request
-        .uri()
-        .query()
-        .unwrap_or_default()
-        .split('&')
-        .collect();
-    let is_in_query = pairs.iter().any(|pair| carries(pair));
-    if let Some(value) = value
-        .filter(|_| is_in_query)
-        .map(|value| utf8_percent_encode(value, IN_QUERY).to_string())
-    {
-        let pairs: Vec<_> = pairs
-            .iter()
-            .map(|pair| {
-                if carries(pair) {
-                    pair.replace(stand_in, &value)
-                } else {
-                    pair.to_string()
-                }
-            })
-            .collect();
-        *request.uri_mut() = format!("{}?{}", request.uri().path(), pairs.join("&"))
-            .parse()
-            .map_err(|_| unfit())?;
+    Ok(())
+}
+
+fn replace_in_query<B>(
+    request: &mut Request<B>,
+    stand_in: &str,
+    value: &str,
+) -> Result<(), Failure> {
+    let query = request.uri().query().unwrap_or_default();
+    if !query_carries(query, stand_in) {
+        return Ok(());
     }
-    Ok(is_found || is_in_query)
+    let value = utf8_percent_encode(value, IN_QUERY).to_string();
+    let mut parameters = Vec::new();
+    for parameter in query.split('&') {
+        if parameter_carries(parameter, stand_in) {
+            parameters.push(parameter.replace(stand_in, &value));
+        } else {
+            parameters.push(parameter.to_owned());
+        }
+    }
+    let uri = format!("{}?{}", request.uri().path(), parameters.join("&"));
+    *request.uri_mut() = uri.parse().map_err(|_| does_not_fit())?;
+    Ok(())
 }
 
 impl Swapped {
@@ -254,7 +285,10 @@ impl Swapped {
                 return Err(Failure::Unreachable(reason.into()));
             }
             (false, true) => return Ok(None),
-            (false, false) => drop(response.headers_mut().remove(header::CONTENT_LENGTH)),
+            // Scrubbing may change the length.
+            (false, false) => {
+                response.headers_mut().remove(header::CONTENT_LENGTH);
+            }
             (true, _) => {}
         }
         Ok(Some(self.scrubber))

@@ -1,4 +1,5 @@
-//! The certificates that chiton trusts: the machine's and the company's. No server goes unverified.
+//! The certificates that chiton trusts: the machine's, and those that the user's variables name.
+//! No server goes unverified.
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
@@ -9,9 +10,9 @@ use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{
     CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
 };
+use rustls_native_certs::{load_certs_from_paths, load_native_certs};
 
-use super::body::Fault;
-use super::{Failure, HANDSHAKE_TIME, Stream};
+use super::{BoxError, Failure, HANDSHAKE_TIME, Stream};
 use crate::event::Host;
 
 /// Each names a file of certificates, for some kind of client.
@@ -42,39 +43,34 @@ pub struct Trust {
     client: OnceLock<Result<ClientConfig, String>>,
 }
 
+fn load_roots() -> Vec<CertificateDer<'static>> {
+    let mut roots = Vec::new();
+    let named = BUNDLE_VARIABLES.iter().filter_map(std::env::var_os);
+    let mut files: Vec<_> = named.map(PathBuf::from).collect();
+    match SYSTEM_BUNDLES
+        .iter()
+        .map(Path::new)
+        .find(|file| file.exists())
+    {
+        Some(bundle) => files.push(bundle.into()),
+        None => roots.extend(load_native_certs().certs),
+    }
+    for file in files {
+        roots.extend(load_certs_from_paths(Some(&file), None).certs);
+    }
+    if let Some(folders) = std::env::var_os("SSL_CERT_DIR") {
+        for folder in std::env::split_paths(&folders) {
+            roots.extend(load_certs_from_paths(None, Some(&folder)).certs);
+        }
+    }
+    roots.sort_by(|a, b| a.as_ref().cmp(b.as_ref()));
+    roots.dedup();
+    roots
+}
+
 impl Trust {
     pub fn roots(&self) -> &[CertificateDer<'static>] {
-        self.roots.get_or_init(|| {
-            let system = SYSTEM_BUNDLES
-                .iter()
-                .map(PathBuf::from)
-                .find(|file| file.exists());
-            let mut roots = if system.is_none() {
-                rustls_native_certs::load_native_certs().certs
-            } else {
-                Vec::new()
-            };
-            for file in BUNDLE_VARIABLES
-                .iter()
-                .filter_map(std::env::var_os)
-                .map(PathBuf::from)
-                .chain(system)
-            {
-                roots.extend(rustls_native_certs::load_certs_from_paths(Some(&file), None).certs);
-            }
-            for folder in std::env::var_os("SSL_CERT_DIR")
-                .iter()
-                .flat_map(std::env::split_paths)
-            {
-                roots.extend(
-                    rustls_native_certs::load_certs_from_paths(None, Some(Path::new(&folder)))
-                        .certs,
-                );
-            }
-            roots.sort_by(|a, b| a.as_ref().cmp(b.as_ref()));
-            roots.dedup();
-            roots
-        })
+        self.roots.get_or_init(load_roots)
     }
 
     fn client(&self) -> Result<ClientConfig, String> {
@@ -89,7 +85,7 @@ impl Trust {
             });
             let config = ClientConfig::builder_with_provider(provider())
                 .with_safe_default_protocol_versions()?;
-            Ok::<_, Fault>(
+            Ok::<_, BoxError>(
                 config
                     .dangerous()
                     .with_custom_certificate_verifier(verifier)
@@ -101,27 +97,26 @@ impl Trust {
             .clone()
     }
 
-    /// Also says whether the server chose HTTP/2.
+    /// Starts TLS with a server. Also returns whether the server chose HTTP/2.
     pub async fn connect(
         &self,
         host: &Host,
         stream: Stream,
         offer_h2: bool,
     ) -> Result<(Stream, bool), Failure> {
-        let shake = async {
+        let handshake = async {
             let mut config = self.client()?;
-            config.alpn_protocols = offer_h2
-                .then(|| b"h2".into())
-                .into_iter()
-                .chain([b"http/1.1".into()])
-                .collect();
+            if offer_h2 {
+                config.alpn_protocols.push(b"h2".into());
+            }
+            config.alpn_protocols.push(b"http/1.1".into());
             let connecting = tokio_rustls::TlsConnector::from(Arc::new(config))
                 .connect(host.name().to_owned().try_into()?, stream);
             let stream = tokio::time::timeout(HANDSHAKE_TIME, connecting).await??;
             let is_h2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
-            Ok::<_, Fault>((Box::new(stream) as Stream, is_h2))
+            Ok::<_, BoxError>((Box::new(stream) as Stream, is_h2))
         };
-        shake.await.map_err(|error| {
+        handshake.await.map_err(|error| {
             let advice = if error.to_string().contains("UnknownIssuer") {
                 "; name its CA in SSL_CERT_FILE"
             } else {
@@ -132,7 +127,8 @@ impl Trust {
     }
 }
 
-/// The usual checks, with two things that other clients accept too.
+/// The usual checks, but for two things that other clients accept too: a trusted self-signed
+/// certificate that is marked as a CA, and a certificate for `localhost` at 127.0.0.1.
 #[derive(Debug)]
 struct Verifier {
     usual: Arc<WebPkiServerVerifier>,
@@ -152,7 +148,8 @@ impl ServerCertVerifier for Verifier {
             .usual
             .verify_server_cert(leaf, chain, name, stapled, now)
         {
-            // `openssl req -x509` marks a server's own certificate as a CA. Its dates have been checked by then.
+            // `openssl req -x509` marks a server's own certificate as a CA. Its dates have been
+            // checked by then.
             Err(rustls::Error::InvalidCertificate(CertificateError::Other(error)))
                 if matches!(
                     error.0.downcast_ref(),

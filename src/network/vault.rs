@@ -1,11 +1,14 @@
-//! The real values of the session's credentials, which exist only in this process, and their stand-ins.
+//! The real values of the session's credentials, which exist only in this process.
+//!
+//! The agent gets a stand-in for each: a random token that the proxy replaces on the way to the
+//! server.
 
 use std::io::Read;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use rustix::process::{Pid, Signal};
@@ -20,8 +23,8 @@ use crate::sync::lock;
 
 /// Claude Code remembers that a key was approved by its last 20 characters, so these never change.
 pub const STAND_IN_END: &str = "_stand_in_for_chiton";
-/// Clients tell the kind of a token by its start. The longer come first.
-const TELLING_STARTS: [&str; 13] = [
+/// Clients tell the kind of a token by its prefix, so a stand-in keeps it. Longer ones come first.
+const TOKEN_PREFIXES: [&str; 13] = [
     "sk-ant-api03-",
     "sk-ant-oat01-",
     "sk-ant-",
@@ -37,9 +40,10 @@ const TELLING_STARTS: [&str; 13] = [
     "AIza",
 ];
 const COMMAND_TIME: Duration = Duration::from_secs(30);
-/// A server may still echo a value that has been replaced.
+/// Old values are kept for scrubbing, as a server may still echo one.
 const VALUES_KEPT: usize = 4;
 
+/// A credential that is lent to the session, with its stand-in and its real values.
 pub struct Loan {
     pub credential: Credential,
     pub stand_in: String,
@@ -57,23 +61,16 @@ impl Vault {
     pub fn open(gate: &Gate) -> Result<Self> {
         let lend = |credential: &Credential| {
             // A command may ask for a fingerprint or take seconds, so it waits for the first use.
-            let is_at_hand = !matches!(credential.source, Source::Command(_));
-            let value = is_at_hand.then(|| fetch(credential, gate)).transpose()?;
-            let start = TELLING_STARTS.iter().find(|start| {
-                value
-                    .as_ref()
-                    .is_some_and(|value| value.starts_with(**start))
-            });
-            let random = crate::sync::random::<16>().context("cannot make a stand-in")?;
+            let value = match credential.source {
+                Source::Command(_) => None,
+                _ => Some(fetch(credential, gate)?),
+            };
+            let stand_in = make_stand_in(value.as_deref().unwrap_or_default())?;
             gate.lend(credential)?;
             Ok(Loan {
                 credential: credential.clone(),
-                stand_in: format!(
-                    "{}{:032x}{STAND_IN_END}",
-                    start.unwrap_or(&""),
-                    u128::from_ne_bytes(random)
-                ),
-                fetched: is_at_hand.then(Timestamp::now).into(),
+                stand_in,
+                fetched: value.is_some().then(Timestamp::now).into(),
                 values: Vec::from_iter(value).into(),
             })
         };
@@ -88,12 +85,21 @@ impl Vault {
     }
 }
 
+fn make_stand_in(value: &str) -> Result<String> {
+    let prefix = TOKEN_PREFIXES
+        .into_iter()
+        .find(|prefix| value.starts_with(prefix))
+        .unwrap_or_default();
+    let random = crate::sync::random::<16>().context("cannot make a stand-in")?;
+    Ok(format!("{prefix}{}{STAND_IN_END}", hex::encode(random)))
+}
+
 impl Loan {
     pub fn values(&self) -> Vec<String> {
         lock(&self.values).clone()
     }
 
-    /// The value for now, and whether it was fetched for this.
+    /// The current value, and whether it had to be fetched just now.
     pub async fn value(&self, gate: &Arc<Gate>) -> Result<(String, bool)> {
         let mut fetched = self.fetched.lock().await;
         let age = fetched.map(|time| Timestamp::now().duration_since(time).unsigned_abs());
@@ -145,13 +151,14 @@ fn fetch(credential: &Credential, gate: &Gate) -> Result<String> {
     Ok(value.into())
 }
 
-fn is_agents(path: &Path, policy: &Policy) -> bool {
+fn agent_can_change(path: &Path, policy: &Policy) -> bool {
     [path.into(), canonical(path)]
         .iter()
         .any(|path: &PathBuf| policy.files.zone(path) != Zone::Outside)
 }
 
-/// A credential's command runs outside the sandbox, so the agent must not be able to change what it names.
+/// A credential's command runs outside the sandbox, so the agent must not be able to change what it
+/// names.
 pub fn check_commands(policy: &Policy) -> Result<()> {
     for Credential { name, source, .. } in &policy.credentials {
         let Source::Command(command) = source else {
@@ -164,7 +171,7 @@ pub fn check_commands(policy: &Policy) -> Result<()> {
             .filter(|word| word.starts_with(['/', '~', '$']));
         if let Some(path) = written
             .filter_map(|word| policy.places.expand(word.as_ref()))
-            .find(|path| is_agents(path, policy))
+            .find(|path| agent_can_change(path, policy))
         {
             return Err(Error::new(format!(
                 "the command for {name} names {}, which the agent can change",
@@ -180,9 +187,9 @@ fn run(command: &str, name: &str, gate: &Gate) -> Result<Vec<u8>> {
     let step = format!("the command for {name} failed");
     let folders = std::env::var_os("PATH").unwrap_or_default();
     let folders = std::env::split_paths(&folders)
-        .filter(|folder| folder.is_absolute() && !is_agents(folder, &gate.policy));
+        .filter(|folder| folder.is_absolute() && !agent_can_change(folder, &gate.policy));
     let mut shell = Command::new("/bin/sh");
-    // This process has no umask of its own.
+    // chiton's own umask may be 0, which the command must not inherit.
     shell
         .args(["-c", &format!("umask 077\n{command}")])
         .env("PATH", std::env::join_paths(folders).context(&step)?);
@@ -193,13 +200,9 @@ fn run(command: &str, name: &str, gate: &Gate) -> Result<Vec<u8>> {
         .stdout(Stdio::piped())
         .stderr(Stdio::piped());
     let mut child = shell.spawn().context(&step)?;
-    let output = gather(child.stdout.take());
-    let complaints = gather(child.stderr.take());
-    let began = std::time::Instant::now();
-    while child.try_wait().context(&step)?.is_none() && began.elapsed() < COMMAND_TIME {
-        std::thread::sleep(Duration::from_millis(5));
-    }
-    let Some(status) = child.try_wait().context(&step)? else {
+    let output = read_in_background(child.stdout.take());
+    let errors = read_in_background(child.stderr.take());
+    let Some(status) = wait_up_to(&mut child, COMMAND_TIME).context(&step)? else {
         let _ = rustix::process::kill_process_group(Pid::from_child(&child), Signal::KILL);
         let _ = child.wait();
         return Err(Error::new(format!(
@@ -208,13 +211,13 @@ fn run(command: &str, name: &str, gate: &Gate) -> Result<Vec<u8>> {
         )));
     };
     // A daemon that it started may keep the pipes open.
-    let rest = Duration::from_secs(1);
+    let grace = Duration::from_secs(1);
     if status.success() {
-        return output.recv_timeout(rest).context(&step);
+        return output.recv_timeout(grace).context(&step);
     }
-    // The user sees what it said. The agent does not, as that could hold anything.
+    // Only the user sees the command's error output, as it could hold a secret.
     let said =
-        String::from_utf8_lossy(&complaints.recv_timeout(rest).unwrap_or_default()).into_owned();
+        String::from_utf8_lossy(&errors.recv_timeout(grace).unwrap_or_default()).into_owned();
     let detail = format!(
         "{step} ({status}): {:.300}",
         said.trim().lines().last().unwrap_or("it said nothing")
@@ -231,7 +234,18 @@ fn run(command: &str, name: &str, gate: &Gate) -> Result<Vec<u8>> {
     Err(Error::new(format!("{step} ({status})")))
 }
 
-fn gather(pipe: Option<impl Read + Send + 'static>) -> std::sync::mpsc::Receiver<Vec<u8>> {
+/// None if the child is still running after `limit`.
+fn wait_up_to(child: &mut Child, limit: Duration) -> std::io::Result<Option<ExitStatus>> {
+    let began = Instant::now();
+    while child.try_wait()?.is_none() && began.elapsed() < limit {
+        std::thread::sleep(Duration::from_millis(5));
+    }
+    child.try_wait()
+}
+
+fn read_in_background(
+    pipe: Option<impl Read + Send + 'static>,
+) -> std::sync::mpsc::Receiver<Vec<u8>> {
     let (sender, receiver) = std::sync::mpsc::channel();
     std::thread::spawn(move || {
         let mut bytes = Vec::new();

@@ -61,7 +61,7 @@ pub struct Prepared {
     program: std::path::PathBuf,
     configured: agents::Configured,
     protection: crate::event::Protection,
-    company: network::Company,
+    company: network::UpstreamProxies,
     settings: Settings,
 }
 
@@ -155,7 +155,7 @@ impl Prepared {
             format!("the agent's settings name ${name}, which it does not get; `--env {name}` passes it, to tool calls too")
         }));
         network::check_commands(&policy)?;
-        let company = network::Company::from_environment()?;
+        let company = network::UpstreamProxies::from_environment()?;
         if policy.backend.is_fixed() {
             warnings.push(format!(
                 "with the {} back end, {}",
@@ -325,7 +325,7 @@ impl Prepared {
             let fixed = confinement.map(|confinement| sandbox::Fixed { confinement, ports });
             let exits = sandbox::Exits {
                 proxy: network.proxy,
-                company_proxies: network.company_proxies.clone(),
+                company_proxies: network.upstream_proxies.clone(),
                 ssh_agent: network.ssh_agent.as_deref().map(crate::policy::canonical),
                 serve_dns: Box::new(move |socket| network.serve_dns(socket)),
             };

@@ -123,7 +123,8 @@ fn log_record(event: &Value) -> LogRecord {
     }
 }
 
-/// A request with as many of `events` as fit, and at least one, and their number. `start` is the session's first.
+/// Encodes as many of `events` as fit in one request, but at least one. Returns the request and
+/// their number. `start` is the session's first event.
 pub fn request(start: &Value, events: &[Value]) -> (Vec<u8>, usize) {
     let mut bytes = 0;
     let fits = |record: &LogRecord| {
@@ -147,13 +148,10 @@ pub fn request(start: &Value, events: &[Value]) -> (Vec<u8>, usize) {
         resource: Resource { attributes },
         scope_logs: vec![ScopeLogs { log_records }],
     };
-    (
-        ExportLogsServiceRequest {
-            resource_logs: vec![logs],
-        }
-        .encode_to_vec(),
-        taken,
-    )
+    let request = ExportLogsServiceRequest {
+        resource_logs: vec![logs],
+    };
+    (request.encode_to_vec(), taken)
 }
 
 /// What a reply of success says that it left out, if anything.

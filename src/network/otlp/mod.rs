@@ -1,4 +1,5 @@
-//! Sends events from the store to a collector by OTLP/HTTP. The store is the queue, so the agent never waits.
+//! Sends events from the store to a collector by OTLP/HTTP. The store is the queue, so the agent
+//! never waits.
 
 mod logs;
 
@@ -16,9 +17,8 @@ use hyper::header::{
 use hyper::{Request, Response, Uri};
 use hyper_util::rt::TokioIo;
 
-use super::body::Fault;
 use super::trust::Trust;
-use super::{Company, Stream, dial};
+use super::{BoxError, Stream, UpstreamProxies, dial};
 use crate::error::{Context, Error, Result};
 use crate::event::{Host, SessionId, redact};
 use crate::policy::Otlp;
@@ -27,18 +27,20 @@ use crate::timeline::{PAGE, Store};
 
 const REQUEST_TIME: Duration = Duration::from_secs(10);
 const MAX_REPLY_BYTES: usize = 4 << 20;
+/// No more losses than this are reported at a time.
+const MAX_LOSSES: usize = 10;
 const SEND_EVERY: Duration = Duration::from_secs(1);
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
 const MAX_BACKOFF: Duration = Duration::from_secs(30);
-/// What is not sent by then, the next session sends.
+/// How long the end of a session waits for the last events to go. The next session sends the rest.
 const LAST_TRY: Duration = Duration::from_secs(1);
 
 /// Why a round of sending ended early.
-pub enum Setback {
-    /// With the pause that the collector asked for.
-    ForNow(String, Option<Duration>),
+pub enum SendError {
+    /// Worth another try. Has the pause that the collector asked for, if it did.
+    Temporary(String, Option<Duration>),
     /// The specification forbids another try. The events stay queued for when the cause is mended.
-    ForGood(String),
+    Permanent(String),
 }
 
 pub struct Exporter {
@@ -48,15 +50,16 @@ pub struct Exporter {
     url: Uri,
     host: Host,
     headers: HeaderMap,
-    company: Company,
+    upstream_proxies: UpstreamProxies,
     trust: Trust,
     connection: Option<SendRequest<Full<Bytes>>>,
+    /// The most events in one request. It shrinks when the collector finds a request too large.
     batch: usize,
     /// What the collector would not take, and is not sent again.
     pub losses: Vec<String>,
 }
 
-/// As in `OTEL_EXPORTER_OTLP_HEADERS`.
+/// Reads headers from a variable in the format of `OTEL_EXPORTER_OTLP_HEADERS`.
 fn headers(variable: &str) -> Result<HeaderMap> {
     let list = std::env::var(variable).context(format_args!("otlp.headers_env: {variable}"))?;
     let header = |pair: &str| {
@@ -80,7 +83,7 @@ fn headers(variable: &str) -> Result<HeaderMap> {
     })
 }
 
-fn pause_in(reply: &Response<Bytes>) -> Option<Duration> {
+fn retry_after(reply: &Response<Bytes>) -> Option<Duration> {
     let text = reply.headers().get(RETRY_AFTER)?.to_str().ok()?;
     let until = || {
         httpdate::parse_http_date(text)
@@ -120,25 +123,24 @@ impl Exporter {
             .map(headers)
             .transpose()?
             .unwrap_or_default();
-        let company = Company::from_environment()?;
-        let (trust, connection, losses) = Default::default();
+        let upstream_proxies = UpstreamProxies::from_environment()?;
         Ok(Some(Self {
             store,
             name: url,
             url: parsed,
             host,
             headers,
-            company,
-            trust,
-            connection,
+            upstream_proxies,
+            trust: Trust::default(),
+            connection: None,
             batch: PAGE,
-            losses,
+            losses: Vec::new(),
         }))
     }
 
-    async fn connect(&self) -> Result<SendRequest<Full<Bytes>>, Fault> {
-        let mut stream: Stream = match self.company.gateway(&self.host, false) {
-            Some(gateway) => gateway
+    async fn connect(&self) -> Result<SendRequest<Full<Bytes>>, BoxError> {
+        let mut stream: Stream = match self.upstream_proxies.for_host(&self.host, false) {
+            Some(upstream_proxy) => upstream_proxy
                 .tunnel(&self.host, &self.trust)
                 .await
                 .map_err(|failure| failure.reason())?,
@@ -167,7 +169,7 @@ impl Exporter {
         Ok(sender)
     }
 
-    async fn post(&mut self, body: Bytes) -> Result<Response<Bytes>, Fault> {
+    async fn post(&mut self, body: Bytes) -> Result<Response<Bytes>, BoxError> {
         // The collector may have closed a connection that was kept.
         if let Some(kept) = self.connection.take()
             && let Ok(reply) = self.post_on(kept, body.clone()).await
@@ -182,7 +184,7 @@ impl Exporter {
         &mut self,
         mut connection: SendRequest<Full<Bytes>>,
         body: Bytes,
-    ) -> Result<Response<Bytes>, Fault> {
+    ) -> Result<Response<Bytes>, BoxError> {
         let mut request = Request::post(self.url.path())
             .header(
                 HOST,
@@ -196,7 +198,7 @@ impl Exporter {
         request.headers_mut().extend(self.headers.clone());
         connection.ready().await?;
         let (head, body) = connection.send_request(request).await?.into_parts();
-        // Its status is the answer, whatever becomes of the rest.
+        // The status counts even if the body cannot be read.
         let body = Limited::new(body, MAX_REPLY_BYTES)
             .collect()
             .await
@@ -206,9 +208,9 @@ impl Exporter {
         Ok(Response::from_parts(head, body))
     }
 
-    /// Sends one request. Returns the `seq` up to which the session is then dealt with.
-    async fn send(&mut self, session: &SessionId, after: u64) -> Result<u64, Setback> {
-        let unreadable = |error: Error| Setback::ForNow(error.cause, None);
+    /// Sends one request. Returns the `seq` of the last event that needs no more sending.
+    async fn send(&mut self, session: &SessionId, after: u64) -> Result<u64, SendError> {
+        let unreadable = |error: Error| SendError::Temporary(error.cause, None);
         let page = self
             .store
             .records_after(session, after)
@@ -221,37 +223,38 @@ impl Exporter {
         let reply = tokio::time::timeout(REQUEST_TIME, self.post(body.into())).await;
         let reply = reply
             .unwrap_or_else(|_| Err("no answer".into()))
-            .map_err(|fault| Setback::ForNow(format!("cannot be reached: {fault}"), None))?;
+            .map_err(|error| SendError::Temporary(format!("cannot be reached: {error}"), None))?;
         let answered = format!("answered {}", reply.status());
         let loss = match reply.status().as_u16() {
             200..300 => logs::rejection(reply.body()),
-            429 | 502..=504 => return Err(Setback::ForNow(answered, pause_in(&reply))),
+            429 | 502..=504 => return Err(SendError::Temporary(answered, retry_after(&reply))),
             413 if taken > 1 => {
                 self.batch = taken / 2;
                 return Ok(after);
             }
             400 | 413 => Some(answered),
-            _ => return Err(Setback::ForGood(answered)),
+            _ => return Err(SendError::Permanent(answered)),
         };
-        self.losses
-            .extend(loss.filter(|_| self.losses.len() < 10).map(|loss| {
-                format!(
-                    "{loss} (events {} to {last} of session {session})",
-                    after + 1
-                )
-            }));
+        if let Some(loss) = loss
+            && self.losses.len() < MAX_LOSSES
+        {
+            let first = after + 1;
+            self.losses.push(format!(
+                "{loss} (events {first} to {last} of session {session})"
+            ));
+        }
         Ok(last)
     }
 
     /// Sends all that the collector lacks, unless another process is doing so.
-    async fn catch_up(&mut self) -> Result<(), Setback> {
-        let failed = |error: Error| Setback::ForNow(error.cause, None);
+    async fn catch_up(&mut self) -> Result<(), SendError> {
+        let failed = |error: Error| SendError::Temporary(error.cause, None);
         let turn = SessionId(format!(
             "otlp-{:.16}",
             blake3::hash(self.name.as_bytes()).to_hex()
         ));
         let Some(_turn) = self.store.claim(&turn).map_err(failed)? else {
-            return Err(Setback::ForNow(
+            return Err(SendError::Temporary(
                 "is being sent to by another session".into(),
                 Some(FIRST_BACKOFF / 5),
             ));
@@ -294,12 +297,12 @@ impl Exporter {
         for failures in 0.. {
             match runtime.block_on(self.catch_up()) {
                 Ok(()) => break,
-                Err(Setback::ForNow(_, pause))
+                Err(SendError::Temporary(_, pause))
                     if failures + 1 < TRIES && pause.is_none_or(|pause| pause <= MAX_BACKOFF) =>
                 {
                     std::thread::sleep(pause.unwrap_or_else(|| Self::backoff(failures)));
                 }
-                Err(Setback::ForNow(why, _) | Setback::ForGood(why)) => {
+                Err(SendError::Temporary(why, _) | SendError::Permanent(why)) => {
                     return Err(behind(&self.name, &why));
                 }
             }
@@ -308,7 +311,7 @@ impl Exporter {
     }
 
     /// Streams a session's events, and those that earlier ones left, until `Streaming::finish`.
-    pub fn stream(mut self, session: &SessionId) -> Result<Streaming> {
+    pub fn stream(self, session: &SessionId) -> Result<Streaming> {
         self.store.set_shipped(&self.name, session, 0)?;
         let runtime = Self::runtime()?;
         let (end, ended) = channel();
@@ -317,47 +320,66 @@ impl Exporter {
             name: self.name.clone(),
             end,
             finished,
-            news: Arc::default(),
-            is_held_up: Arc::default(),
+            progress: Arc::default(),
+            is_paused_long: Arc::default(),
         };
-        let news = streaming.news.clone();
-        let is_held_up = streaming.is_held_up.clone();
+        let progress = streaming.progress.clone();
+        let is_paused_long = streaming.is_paused_long.clone();
         std::thread::spawn(move || {
-            let mut failures = 0;
-            let mut is_last = false;
-            loop {
-                let outcome = runtime.block_on(self.catch_up());
-                let mut news = lock(&news);
-                news.losses.append(&mut self.losses);
-                let (pause, must_wait) = match outcome {
-                    Ok(()) if is_last => return done.send(()).unwrap_or_default(),
-                    Ok(()) => {
-                        failures = 0;
-                        news.trouble = None;
-                        (SEND_EVERY, false)
-                    }
-                    Err(Setback::ForGood(why)) => return news.trouble = Some(why),
-                    Err(Setback::ForNow(why, pause)) => {
-                        failures += 1;
-                        news.trouble = Some(why);
-                        (
-                            pause.unwrap_or_else(|| Self::backoff(failures - 1)),
-                            pause.is_some(),
-                        )
-                    }
-                };
-                drop(news);
-                is_held_up.store(pause > LAST_TRY && must_wait, SeqCst);
-                if must_wait {
-                    std::thread::sleep(pause);
-                } else if is_last {
-                    return;
-                }
-                is_last |= ended.recv_timeout(if must_wait { Duration::ZERO } else { pause })
-                    != Err(RecvTimeoutError::Timeout);
+            if self.send_until_end(&runtime, &ended, &progress, &is_paused_long) {
+                let _ = done.send(());
             }
         });
         Ok(streaming)
+    }
+
+    /// Sends in rounds, and once more after the session has `ended`. Returns whether everything was
+    /// sent.
+    fn send_until_end(
+        mut self,
+        runtime: &tokio::runtime::Runtime,
+        ended: &Receiver<()>,
+        progress: &Mutex<Progress>,
+        is_paused_long: &AtomicBool,
+    ) -> bool {
+        let mut failures = 0;
+        let mut is_last = false;
+        loop {
+            let outcome = runtime.block_on(self.catch_up());
+            let mut progress = lock(progress);
+            progress.losses.append(&mut self.losses);
+            // A pause that the collector asked for is kept in full. Any other ends with the
+            // session.
+            let (pause, is_required) = match outcome {
+                Ok(()) if is_last => return true,
+                Ok(()) => {
+                    failures = 0;
+                    progress.trouble = None;
+                    (SEND_EVERY, false)
+                }
+                Err(SendError::Permanent(why)) => {
+                    progress.trouble = Some(why);
+                    return false;
+                }
+                Err(SendError::Temporary(why, asked_for)) => {
+                    let pause = asked_for.unwrap_or_else(|| Self::backoff(failures));
+                    failures += 1;
+                    progress.trouble = Some(why);
+                    (pause, asked_for.is_some())
+                }
+            };
+            drop(progress);
+            is_paused_long.store(is_required && pause > LAST_TRY, SeqCst);
+            let wait_for_end = if is_required {
+                std::thread::sleep(pause);
+                Duration::ZERO
+            } else if is_last {
+                return false;
+            } else {
+                pause
+            };
+            is_last |= ended.recv_timeout(wait_for_end) != Err(RecvTimeoutError::Timeout);
+        }
     }
 }
 
@@ -367,7 +389,7 @@ fn behind(name: &str, why: &str) -> Error {
 }
 
 #[derive(Default)]
-struct News {
+struct Progress {
     trouble: Option<String>,
     losses: Vec<String>,
 }
@@ -376,28 +398,26 @@ pub struct Streaming {
     name: String,
     end: Sender<()>,
     finished: Receiver<()>,
-    news: Arc<Mutex<News>>,
+    progress: Arc<Mutex<Progress>>,
     /// Whether the collector has asked for a longer pause than a last try could wait.
-    is_held_up: Arc<AtomicBool>,
+    is_paused_long: Arc<AtomicBool>,
 }
 
 impl Streaming {
     /// Returns what the user should know.
     pub fn finish(self) -> Vec<Error> {
         let _ = self.end.send(());
-        let is_done = !self.is_held_up.load(SeqCst) && self.finished.recv_timeout(LAST_TRY).is_ok();
-        let News { trouble, losses } = std::mem::take(&mut *lock(&self.news));
-        let losses = losses.into_iter().map(|loss| lost(&self.name, &loss));
-        losses
-            .chain((!is_done).then(|| {
-                behind(
-                    &self.name,
-                    trouble
-                        .as_deref()
-                        .unwrap_or("has not taken every event yet"),
-                )
-            }))
-            .collect()
+        let is_done =
+            !self.is_paused_long.load(SeqCst) && self.finished.recv_timeout(LAST_TRY).is_ok();
+        let Progress { trouble, losses } = std::mem::take(&mut *lock(&self.progress));
+        let mut errors: Vec<_> = losses.iter().map(|loss| lost(&self.name, loss)).collect();
+        if !is_done {
+            let why = trouble
+                .as_deref()
+                .unwrap_or("has not taken every event yet");
+            errors.push(behind(&self.name, why));
+        }
+        errors
     }
 }
 

@@ -1,4 +1,5 @@
-//! The last thing before the wire: no byte leaves on a connection that the gate wants to look at again.
+//! Holds back what is sent to a server while the gate looks at the connection again ("vets" it), as
+//! it does after a secret was read or when a budget is reached.
 
 use std::io;
 use std::pin::Pin;
@@ -12,14 +13,15 @@ use crate::gate::{Flow, Gate, Refusal};
 
 type Vetting = Pin<Box<dyn Future<Output = Result<(), Failure>> + Send>>;
 
-pub struct Guarded {
+pub struct VettedStream {
     stream: Stream,
     gate: Arc<Gate>,
     flow: Arc<Flow>,
+    /// The decision that a write is waiting for.
     vetting: Option<Vetting>,
 }
 
-impl Guarded {
+impl VettedStream {
     pub fn new(stream: Stream, gate: Arc<Gate>, flow: Arc<Flow>) -> Self {
         Self {
             stream,
@@ -43,7 +45,7 @@ pub async fn vet(gate: Arc<Gate>, flow: Arc<Flow>) -> Result<(), Failure> {
         })
 }
 
-impl AsyncRead for Guarded {
+impl AsyncRead for VettedStream {
     fn poll_read(
         mut self: Pin<&mut Self>,
         task: &mut Context,
@@ -53,7 +55,7 @@ impl AsyncRead for Guarded {
     }
 }
 
-impl AsyncWrite for Guarded {
+impl AsyncWrite for VettedStream {
     fn poll_write(
         mut self: Pin<&mut Self>,
         task: &mut Context,

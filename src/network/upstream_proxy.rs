@@ -1,4 +1,7 @@
-//! The proxies that chiton itself was told to use. What is meant for one never goes round it.
+//! Upstream proxies: those that the user's `HTTPS_PROXY` and similar variables name, as in a
+//! company.
+//!
+//! If one fails, the connection fails. chiton never falls back to a direct one.
 
 use http_body_util::Empty;
 use hyper::body::Bytes;
@@ -8,7 +11,7 @@ use hyper_util::rt::TokioIo;
 use tokio_socks::tcp::Socks5Stream;
 
 use super::trust::Trust;
-use super::{Failure, Stream, dial};
+use super::{BoxError, Failure, Stream, dial};
 use crate::error::{Error, Result};
 use crate::event::Host;
 
@@ -22,19 +25,20 @@ enum Protocol {
 }
 
 #[derive(Clone)]
-pub struct Gateway {
+pub struct UpstreamProxy {
     host: Host,
     protocol: Protocol,
     settings: Intercept,
 }
 
-pub struct Company {
-    for_tunnels: Option<Gateway>,
-    for_plain_http: Option<Gateway>,
+pub struct UpstreamProxies {
+    for_tunnels: Option<UpstreamProxy>,
+    for_plain_http: Option<UpstreamProxy>,
     /// Intercepts whatever `NO_PROXY` does not name.
     unless_excepted: Matcher,
 }
 
+/// The lower-case spelling wins, as it does for curl.
 fn variable(name: &str) -> Option<String> {
     [name.to_lowercase(), name.into()]
         .iter()
@@ -42,20 +46,11 @@ fn variable(name: &str) -> Option<String> {
         .find(|value| !value.is_empty())
 }
 
-impl Company {
+impl UpstreamProxies {
     pub fn from_environment() -> Result<Self> {
-        let [https, all, http] = ["HTTPS_PROXY", "ALL_PROXY", "HTTP_PROXY"].map(|name| {
-            let unusable = || {
-                Error::new(format!("{name} names no proxy that chiton can use"))
-                    .hint("write http://, https:// or socks5://, then [USER:PASSWORD@]HOST:PORT")
-            };
-            variable(name)
-                .map(|url| Gateway::parse(&url).ok_or_else(unusable))
-                .transpose()
-        });
-        let https = https?;
-        let all = all?;
-        let http = http?;
+        let https = UpstreamProxy::from_variable("HTTPS_PROXY")?;
+        let all = UpstreamProxy::from_variable("ALL_PROXY")?;
+        let http = UpstreamProxy::from_variable("HTTP_PROXY")?;
         let exceptions = variable("NO_PROXY").unwrap_or_default();
         Ok(Self {
             for_plain_http: http.clone().or(all.clone()).or(https.clone()),
@@ -68,28 +63,40 @@ impl Company {
         self.for_tunnels
             .iter()
             .chain(&self.for_plain_http)
-            .map(|gateway| gateway.host.clone())
+            .map(|proxy| proxy.host.clone())
             .collect()
     }
 
-    pub(super) fn gateway(&self, host: &Host, is_plain_http: bool) -> Option<&Gateway> {
-        let is_excepted = || {
-            host.is_loopback()
-                || format!("http://{host}/")
-                    .parse()
-                    .is_ok_and(|url| self.unless_excepted.intercept(&url).is_none())
-        };
-        if is_plain_http {
+    /// None if the host is to be reached directly.
+    pub(super) fn for_host(&self, host: &Host, is_plain_http: bool) -> Option<&UpstreamProxy> {
+        let proxy = if is_plain_http {
             &self.for_plain_http
         } else {
             &self.for_tunnels
-        }
-        .as_ref()
-        .filter(|_| !is_excepted())
+        };
+        proxy.as_ref().filter(|_| !self.is_excepted(host))
+    }
+
+    fn is_excepted(&self, host: &Host) -> bool {
+        let url = format!("http://{host}/").parse();
+        host.is_loopback() || url.is_ok_and(|url| self.unless_excepted.intercept(&url).is_none())
     }
 }
 
-impl Gateway {
+impl UpstreamProxy {
+    fn from_variable(name: &str) -> Result<Option<Self>> {
+        let Some(url) = variable(name) else {
+            return Ok(None);
+        };
+        match Self::parse(&url) {
+            Some(proxy) => Ok(Some(proxy)),
+            None => Err(
+                Error::new(format!("{name} names no proxy that chiton can use"))
+                    .hint("write http://, https:// or socks5://, then [USER:PASSWORD@]HOST:PORT"),
+            ),
+        }
+    }
+
     fn parse(url: &str) -> Option<Self> {
         let settings = Matcher::builder()
             .all(url)
@@ -140,14 +147,14 @@ impl Gateway {
     }
 
     pub(super) async fn tunnel(&self, host: &Host, trust: &Trust) -> Result<Stream, Failure> {
-        let opened =
-            tokio::time::timeout(ANSWER_TIME, self.ask_for(host, self.connect(trust).await?)).await;
-        opened
-            .unwrap_or_else(|_| Err("it does not answer".into()))
-            .map_err(|error| self.failure(error))
+        let stream = self.connect(trust).await?;
+        match tokio::time::timeout(ANSWER_TIME, self.request_tunnel(host, stream)).await {
+            Ok(opened) => opened.map_err(|error| self.failure(error)),
+            Err(_) => Err(self.failure("it does not answer")),
+        }
     }
 
-    async fn ask_for(&self, host: &Host, stream: Stream) -> Result<Stream, super::body::Fault> {
+    async fn request_tunnel(&self, host: &Host, stream: Stream) -> Result<Stream, BoxError> {
         if self.protocol == Protocol::Socks {
             let target = (host.name(), host.port());
             return Ok(Box::new(match self.settings.raw_auth() {
@@ -161,10 +168,9 @@ impl Gateway {
         let mut request = hyper::Request::connect(host.to_string())
             .header(HOST, host.to_string())
             .body(Empty::<Bytes>::new())?;
-        request.headers_mut().extend(
-            self.authorization()
-                .map(|value| (PROXY_AUTHORIZATION, value)),
-        );
+        if let Some(value) = self.authorization() {
+            request.headers_mut().insert(PROXY_AUTHORIZATION, value);
+        }
         let mut builder = hyper::client::conn::http1::Builder::new();
         let (mut sender, connection) = builder
             .title_case_headers(true)
