@@ -21,7 +21,8 @@ pub fn config(cases: u32) -> Config {
     }
 }
 
-/// Well-formed input, half of the time with a few bytes changed, added or removed, or its end cut off.
+/// Well-formed input, half of the time with a few bytes changed, added or removed, or its end cut
+/// off.
 pub fn damaged(input: impl Strategy<Value = Vec<u8>>) -> impl Strategy<Value = Vec<u8>> {
     let edits = prop::collection::vec((0..4, any::<Index>(), any::<u8>()), 1..4);
     (input, prop::option::of(edits)).prop_map(|(mut bytes, edits)| {

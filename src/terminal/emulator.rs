@@ -1,13 +1,13 @@
-//! Turns the agent's output into a grid of cells, and answers its queries. None of its bytes go further.
+//! Turns the agent's output into a grid of cells, and answers its queries. None of its bytes reach
+//! the user's terminal.
 
-use std::ops::Range;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use alacritty_terminal::event::{Event, EventListener, WindowSize};
 use alacritty_terminal::grid::Dimensions;
 use alacritty_terminal::index::{Column, Line, Point};
-use alacritty_terminal::term::{Config, Osc52, Term, TermDamage, TermMode};
+use alacritty_terminal::term::{Config, Osc52, Term, TermMode};
 use alacritty_terminal::vte::ansi::Processor;
 
 use super::Size;
@@ -20,6 +20,9 @@ use crate::sync::lock;
 /// How long a synchronized update may keep the old picture on show.
 const LONGEST_UPDATE: Duration = Duration::from_secs(1);
 
+const FULL_RESET: &[u8] = b"\x1bc";
+
+/// What the grid has reported since it was last asked.
 #[derive(Default, Clone)]
 pub(super) struct Events(Arc<Mutex<Vec<Event>>>);
 
@@ -52,20 +55,52 @@ pub struct Wishes {
     pub copy: Option<String>,
 }
 
+/// A control sequence: `ESC [`, an optional private marker, numbers, an optional intermediate byte,
+/// and a final byte.
+struct Csi<'a> {
+    marker: Option<u8>,
+    intermediate: Option<u8>,
+    final_byte: u8,
+    /// All between `ESC [` and the final byte.
+    inner: &'a [u8],
+}
+
+impl<'a> Csi<'a> {
+    fn parse(sequence: &'a [u8]) -> Option<Self> {
+        let (final_byte, inner) = sequence.get(2..)?.split_last()?;
+        Some(Self {
+            marker: inner.first().copied().filter(|byte| b"<=>?".contains(byte)),
+            intermediate: inner.last().copied().filter(|byte| *byte < b'0'),
+            final_byte: *final_byte,
+            inner,
+        })
+    }
+
+    /// One that is left out counts as 0.
+    fn numbers(&self) -> impl Iterator<Item = u16> {
+        self.inner.split(|byte| *byte == b';').map(|field| {
+            let digits = field.iter().filter(|byte| byte.is_ascii_digit());
+            digits.fold(0_u16, |sum, digit| {
+                sum.saturating_mul(10).saturating_add((digit - b'0').into())
+            })
+        })
+    }
+}
+
 pub struct Emulator {
     pub(super) term: Term<Events>,
     splitter: EscapeSplitter,
     parser: Processor,
     events: Events,
     replies: String,
-    /// Of the main screen, and of the alternate one.
+    /// The keyboard flags of the main screen, and of the alternate one.
     kitty: [FlagStack; 2],
     other_keys: u16,
     cursor_shape: u16,
-    /// During a synchronized update, the picture from before it, and when that is given up.
+    /// During a synchronized update, the picture from before it, and the deadline for showing that.
     frozen: Option<(Picture, Instant)>,
     history: History,
-    /// Whether the selection is only what a search found, which the next move drops.
+    /// Set if the selection only marks a search's match. The next move then drops it.
     pub(super) has_match: bool,
     pub outer: Outer,
     pub title: String,
@@ -75,28 +110,27 @@ pub struct Emulator {
 impl Emulator {
     pub fn new(size: Size, outer: Outer) -> Self {
         let config = Config {
-            scrolling_history: history::ROOM,
+            scrolling_history: history::CAPACITY,
             osc52: Osc52::OnlyCopy,
             ..Config::default()
         };
-        let (splitter, parser, replies, kitty, frozen, history, title, wishes) = Default::default();
         let events = Events::default();
         let term = Term::new(config, &size, events.clone());
         Self {
             term,
-            splitter,
-            parser,
+            splitter: EscapeSplitter::default(),
+            parser: Processor::new(),
             events,
-            replies,
-            kitty,
+            replies: String::new(),
+            kitty: [FlagStack::default(), FlagStack::default()],
             other_keys: 0,
             cursor_shape: 0,
-            frozen,
-            history,
+            frozen: None,
+            history: History::default(),
             has_match: false,
             outer,
-            title,
-            wishes,
+            title: String::new(),
+            wishes: Wishes::default(),
         }
     }
 
@@ -104,45 +138,51 @@ impl Emulator {
     pub fn feed(&mut self, output: &[u8]) -> String {
         let mut splitter = std::mem::take(&mut self.splitter);
         splitter.feed(output, |piece| match piece {
-            Piece::Plain(b"\x1bc") => {
-                (self.kitty, self.other_keys, self.cursor_shape, self.frozen) = Default::default();
-                self.around_history(|emulator| emulator.pass(b"\x1bc"));
-            }
-            Piece::Csi(sequence) => self.control(sequence),
-            // A desktop notification; 9;4 is a progress report.
-            Piece::Osc(
-                [_, _, b'9', b';', rest @ ..] | [_, _, b'7', b'7', b'7', b';', rest @ ..],
-            ) => self.wishes.bell |= !rest.starts_with(b"4;"),
-            Piece::Plain(bytes) | Piece::Osc(bytes) => self.pass(bytes),
+            Piece::Plain(FULL_RESET) => self.reset(),
+            Piece::Plain(bytes) => self.pass(bytes),
+            Piece::Csi(sequence) => self.handle_csi(sequence),
+            Piece::Osc(sequence) => self.handle_osc(sequence),
         });
         self.splitter = splitter;
-        self.reply("");
+        self.handle_events();
         std::mem::take(&mut self.replies)
     }
 
+    fn reset(&mut self) {
+        self.kitty = [FlagStack::default(), FlagStack::default()];
+        self.other_keys = 0;
+        self.cursor_shape = 0;
+        self.frozen = None;
+        self.around_history(|emulator| emulator.pass(FULL_RESET));
+    }
+
+    /// Hands bytes to the grid.
     fn pass(&mut self, bytes: &[u8]) {
         self.parser.advance(&mut self.term, bytes);
     }
 
     /// Adds an answer of chiton's own, after those that the grid has given so far.
-    fn reply(&mut self, own: &str) {
+    fn reply(&mut self, answer: &str) {
+        self.handle_events();
+        self.replies += answer;
+    }
+
+    fn handle_events(&mut self) {
         let Size {
             columns: num_cols,
             rows: num_lines,
         } = self.size();
         let (cell_width, cell_height) = self.outer.cell;
+        // The grid multiplies these to answer, and would overflow.
+        let pixels_fit = num_cols.checked_mul(cell_width).is_some()
+            && num_lines.checked_mul(cell_height).is_some();
         for event in std::mem::take(&mut *lock(&self.events.0)) {
             match event {
                 Event::PtyWrite(text) => self.replies += &text,
                 Event::ColorRequest(index, answer) => {
                     self.replies += &answer(self.outer.colour(index));
                 }
-                Event::TextAreaSizeRequest(answer)
-                    if num_cols
-                        .checked_mul(cell_width)
-                        .and(num_lines.checked_mul(cell_height))
-                        .is_some() =>
-                {
+                Event::TextAreaSizeRequest(answer) if pixels_fit => {
                     self.replies += &answer(WindowSize {
                         num_lines,
                         num_cols,
@@ -157,42 +197,51 @@ impl Emulator {
                 _ => {}
             }
         }
-        self.replies += own;
     }
 
-    /// Handles what the grid does not know, or gets wrong.
-    fn control(&mut self, sequence: &[u8]) {
-        let [_, _, inner @ .., last] = sequence else {
+    /// Turns a desktop notification into a bell, and passes the rest on.
+    fn handle_osc(&mut self, sequence: &[u8]) {
+        let notification = sequence
+            .strip_prefix(b"\x1b]9;")
+            .or_else(|| sequence.strip_prefix(b"\x1b]777;"));
+        match notification {
+            // This one only reports progress.
+            Some([b'4', b';', ..]) => {}
+            Some(_) => self.wishes.bell = true,
+            None => self.pass(sequence),
+        }
+    }
+
+    /// Handles the sequences that the grid does not know or gets wrong, and passes the rest on.
+    fn handle_csi(&mut self, sequence: &[u8]) {
+        let Some(csi) = Csi::parse(sequence) else {
             return;
         };
-        if *last == b'm' && !inner.starts_with(b">") && !inner.starts_with(b"?") {
+        // Colours are most of the traffic, so their numbers are not parsed twice.
+        if csi.final_byte == b'm' && !matches!(csi.marker, Some(b'>' | b'?')) {
             return self.pass(sequence);
         }
-        let mark = inner.first().filter(|byte| b"<=>?".contains(byte)).copied();
-        let between = inner.last().filter(|byte| **byte < b'0').copied();
-        let number = |digits: &[u8]| {
-            let digits = digits.iter().filter(|byte| byte.is_ascii_digit());
-            digits.fold(0_u16, |sum, digit| {
-                sum.saturating_mul(10).saturating_add((digit - b'0').into())
-            })
-        };
-        let numbers = || inner.split(|byte| *byte == b';').map(number);
-        let first = numbers().next().unwrap_or(0);
-        let second = numbers().nth(1).unwrap_or(0);
-        match (mark, between, *last) {
+        let first = csi.numbers().next().unwrap_or(0);
+        let second = csi.numbers().nth(1).unwrap_or(0);
+        match (csi.marker, csi.intermediate, csi.final_byte) {
             (Some(b'?'), None, b'h' | b'l') => {
-                numbers().for_each(|mode| self.set_mode(mode, *last == b'h'));
+                for mode in csi.numbers() {
+                    self.set_mode(mode, csi.final_byte == b'h');
+                }
             }
+            // The kitty keyboard protocol.
             (Some(b'?'), None, b'u') => self.reply(&format!("\x1b[?{}u", self.modes().kitty)),
-            (Some(mark), None, b'u') => {
-                self.kitty[usize::from(self.is_alternate())].apply(mark, first, second);
+            (Some(marker), None, b'u') => {
+                self.kitty[usize::from(self.is_alternate())].apply(marker, first, second);
             }
+            // xterm's `modifyOtherKeys`.
             (Some(b'>'), None, b'm' | b'n') if first == 4 || first == 0 => {
                 self.other_keys = second.min(2);
             }
             (Some(b'?'), None, b'm') if first == 4 => {
                 self.reply(&format!("\x1b[>4;{}m", self.other_keys));
             }
+            // Queries for the terminal's name, its features, and the size of a cell.
             (Some(b'>'), None, b'q') => self.reply(concat!(
                 "\x1bP>|chiton ",
                 env!("CARGO_PKG_VERSION"),
@@ -204,15 +253,18 @@ impl Emulator {
                 self.outer.cell.1, self.outer.cell.0
             )),
             (None, Some(b' '), b'q') if first <= 6 => self.cursor_shape = first,
+            // Clears the scrollback.
             (None, None, b'J') if first == 3 => {
                 self.around_history(|emulator| emulator.pass(sequence));
             }
-            // The grid spares the top row when the cursor is just below it.
+            // Clears the screen above the cursor. The grid wrongly spares the top row when the
+            // cursor is just below it.
             (None, None, b'J') if first == 1 && self.term.grid().cursor.point.line == 1 => {
                 self.term.grid_mut().reset_region(..Line(1));
                 self.pass(sequence);
             }
-            // A few bytes must not stand for a great deal of work.
+            // Repeats a character. The count is capped, so that a few bytes cannot cause a great
+            // deal of work.
             (None, None, b'b') => {
                 self.pass(format!("\x1b[{}b", first.min(self.size().columns)).as_bytes());
             }
@@ -224,30 +276,34 @@ impl Emulator {
         let code =
             |mode: u16| format!("\x1b[?{mode}{}", if is_on { 'h' } else { 'l' }).into_bytes();
         match mode {
+            // Synchronized updates.
             2026 if !is_on => self.frozen = None,
             2026 if self.update_deadline().is_none() => {
                 self.frozen = Some((self.picture(), Instant::now() + LONGEST_UPDATE));
             }
             2026 => {}
+            // The alternate screen. The grid knows only the last of these.
             47 | 1047 | 1049 => self.around_history(|emulator| emulator.pass(&code(1049))),
             _ => self.pass(&code(mode)),
         }
     }
 
-    /// Runs a step after which the scrollback is another, once its new lines have been noted.
+    /// Runs a step that clears, swaps or reflows the scrollback, after collecting its new lines for
+    /// the recording.
     fn around_history(&mut self, step: impl FnOnce(&mut Self)) {
-        self.history.note(&mut self.term);
+        self.history.collect(&mut self.term);
         step(self);
-        self.history.realign(&self.term);
+        self.history.mark_seen(&self.term);
     }
 
     /// The lines that have left the top of the screen since this was last called.
     pub fn take_scrolled(&mut self) -> Vec<Row> {
-        self.history.note(&mut self.term);
+        self.history.collect(&mut self.term);
         self.history.take()
     }
 
-    /// When a synchronized update that is under way is shown, finished or not.
+    /// If a synchronized update is under way, the time at which it is shown even if it is
+    /// unfinished.
     pub fn update_deadline(&self) -> Option<Instant> {
         self.frozen
             .as_ref()
@@ -293,47 +349,19 @@ impl Emulator {
     pub fn picture(&self) -> Picture {
         match &self.frozen {
             Some((picture, _)) if self.update_deadline().is_some() => picture.clone(),
-            _ => self.picture_from(0, self.own_cursor(), |_| false),
+            _ => self.picture_from(0, self.agent_cursor(), |_| false),
         }
     }
 
-    fn own_cursor(&self) -> (Point, bool) {
+    /// Where the agent's cursor is, and whether it is shown.
+    pub(super) fn agent_cursor(&self) -> (Point, bool) {
         (
             self.term.grid().cursor.point,
             self.term.mode().contains(TermMode::SHOW_CURSOR),
         )
     }
 
-    /// Brings the latest view up to date by the rows that the grid says it touched, which is far quicker than a
-    /// new one. Returns the span of those that differ and the cursor's, or None if nothing does.
-    pub fn renew(&mut self, view: &mut Picture) -> Option<Range<u16>> {
-        if !self.is_at_rest() || self.update_deadline().is_some() || view.size != self.size() {
-            return None;
-        }
-        let touched = match self.term.damage() {
-            TermDamage::Full => (0..view.size.rows).collect::<Vec<_>>(),
-            TermDamage::Partial(lines) => lines.map(|damage| damage.line as u16).collect(),
-        };
-        self.term.reset_damage();
-        let cursor = self.cursor_in_view(0, self.own_cursor());
-        let mut span = (std::mem::replace(&mut view.cursor, cursor) != cursor)
-            .then_some(cursor.row..cursor.row + 1);
-        for row in touched {
-            let new = Row::of(&self.term.grid()[Line(row.into())][..], |_| false);
-            if let Some(old) = view
-                .rows
-                .get_mut(usize::from(row))
-                .filter(|old| **old != new)
-            {
-                *old = new;
-                let span = span.get_or_insert(cursor.row..cursor.row + 1);
-                *span = span.start.min(row)..span.end.max(row + 1);
-            }
-        }
-        span
-    }
-
-    fn cursor_in_view(&self, offset: i32, (cursor, shown): (Point, bool)) -> Cursor {
+    pub(super) fn cursor_in_view(&self, offset: i32, (cursor, shown): (Point, bool)) -> Cursor {
         let row = u16::try_from(cursor.line.0 + offset)
             .ok()
             .filter(|row| *row < self.size().rows);
@@ -372,11 +400,9 @@ impl Emulator {
         let lines = self.term.topmost_line().0.max(-history)..=self.term.bottommost_line().0;
         let rows = lines.map(|line| Row::of(&self.term.grid()[Line(line)][..], |_| false));
         let mut rows: Vec<_> = rows.skip_while(|row| row.0.is_empty()).collect();
-        rows.truncate(
-            rows.iter()
-                .rposition(|row| !row.0.is_empty())
-                .map_or(0, |last| last + 1),
-        );
+        while rows.last().is_some_and(|row| row.0.is_empty()) {
+            rows.pop();
+        }
         rows
     }
 }
@@ -447,7 +473,7 @@ pub mod tests {
             "\x1bPq",
         ];
         let piece = prop_oneof![
-            4 => csi.prop_map(|(mark, a, b, last)| format!("\x1b[{mark}{a};{b}{}", char::from(last)).replace(";;", "").into_bytes()),
+            4 => csi.prop_map(|(marker, a, b, last)| format!("\x1b[{marker}{a};{b}{}", char::from(last)).replace(";;", "").into_bytes()),
             6 => select(fixed.to_vec()).prop_map(|text| text.as_bytes().to_vec()),
             1 => prop::collection::vec(any::<u8>(), 1..6),
         ];

@@ -1,7 +1,9 @@
-//! Splits the agent's output into text and whole escape sequences, and drops any sequence that is too long.
+//! Splits the agent's output into text and whole escape sequences, and drops any sequence that is
+//! too long.
 //!
-//! The emulator's own parser would buffer a string of any length, and does not report the sequences that it
-//! does not know. So it gets only whole sequences, and is between two of them after every piece.
+//! The emulator's own parser would buffer a string of any length, and does not report the sequences
+//! that it does not know. So it gets only whole sequences, and is between two of them after every
+//! piece.
 
 const BEL: u8 = 0x07;
 /// CAN and SUB each abort a sequence.
@@ -69,8 +71,8 @@ impl EscapeSplitter {
             (State::Osc, _) => self.push(byte),
             // A control character inside a sequence takes effect at once.
             (State::Escape | State::Csi, ..=0x1f) => emit(Piece::Plain(&[byte])),
-            // The emulator's parser skips these. If they were kept, `ESC DEL ]` would pass for a short
-            // escape here, and begin an OSC with no limit there.
+            // The emulator's parser skips these. If they were kept, `ESC DEL ]` would pass for a
+            // short escape here, and begin an OSC with no limit there.
             (State::Escape | State::Csi, 0x7f..) => {}
             (State::Escape, b'[') if self.sequence == [ESC] => self.enter(State::Csi, byte),
             (State::Escape, b']') if self.sequence == [ESC] => self.enter(State::Osc, byte),
@@ -159,7 +161,8 @@ pub mod tests {
         }
     }
 
-    /// Checks a piece's limit, and that the emulator's parser agrees on what it is and where it ends.
+    /// Checks a piece's limit, and that the emulator's parser agrees on what it is and where it
+    /// ends.
     fn check_piece(piece: Piece<'_>) -> &[u8] {
         let (bytes, limit, csis, oscs) = match piece {
             Piece::Plain(bytes) if !bytes.contains(&ESC) => return bytes,

@@ -90,12 +90,14 @@ pub enum Input {
     PasteEnd,
     Mouse(Mouse),
     Focus(bool),
-    /// The terminal's answer to one of chiton's own queries. The agent's queries never reach the user's terminal.
+    /// The terminal's answer to one of chiton's own queries. The agent's queries never reach the
+    /// user's terminal.
     Answer(String),
 }
 
 impl Input {
-    /// Turns Alt+KEY into Esc and KEY. They have the same bytes, and chiton's own screens use no Alt.
+    /// Turns Alt+KEY into Esc and KEY. They have the same bytes, and chiton's own screens use no
+    /// Alt.
     pub fn without_alt(self) -> Vec<Self> {
         match self {
             Self::Key(Key::Other, bytes) if bytes.len() == 2 && bytes[0] == 0x1b => bytes

@@ -1,4 +1,4 @@
-//! The way of input into the PTY. Whoever sends never waits for an agent that is not reading.
+//! Writes input to the PTY. The sender never blocks, even if the agent has stopped reading.
 
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
@@ -9,16 +9,16 @@ use rustix::event::{PollFd, PollFlags};
 use rustix::io::{Errno, Result};
 
 /// How many reads of the user's input may wait for the agent.
-const QUEUE: usize = 4096;
+const MAX_QUEUED: usize = 4096;
 
 pub struct InputQueue {
     master: Arc<OwnedFd>,
     queue: SyncSender<Vec<u8>>,
-    /// What has been queued, and is not yet written in full.
+    /// How many entries are queued or partly written.
     queued: Arc<AtomicUsize>,
 }
 
-/// Repeats a call on a descriptor that does not block, until it need not wait.
+/// Makes a blocking call out of one on a non-blocking descriptor, by polling between tries.
 pub fn when_ready<T>(
     master: &OwnedFd,
     wanted: PollFlags,
@@ -38,44 +38,51 @@ pub fn when_ready<T>(
     }
 }
 
+fn write_all(master: &OwnedFd, mut bytes: &[u8]) -> Result<()> {
+    while !bytes.is_empty() {
+        let written = when_ready(master, PollFlags::OUT, || rustix::io::write(master, bytes))?;
+        bytes = &bytes[written..];
+    }
+    Ok(())
+}
+
 impl InputQueue {
     /// `master` must not block.
     pub fn new(master: Arc<OwnedFd>) -> Self {
-        let (queue, waiting) = sync_channel::<Vec<u8>>(QUEUE);
+        let (queue, waiting) = sync_channel::<Vec<u8>>(MAX_QUEUED);
+        let queued = Arc::new(AtomicUsize::new(0));
         let input = Self {
             master: master.clone(),
             queue,
-            queued: Arc::default(),
+            queued: queued.clone(),
         };
-        let queued = input.queued.clone();
         std::thread::spawn(move || {
             for bytes in waiting {
-                let mut rest = &bytes[..];
-                while !rest.is_empty() {
-                    rest = &rest[when_ready(&master, PollFlags::OUT, || {
-                        rustix::io::write(&master, rest)
-                    })?..];
+                if write_all(&master, &bytes).is_err() {
+                    return;
                 }
                 queued.fetch_sub(1, SeqCst);
             }
-            Result::Ok(())
         });
         input
     }
 
     /// False if the queue is full.
     pub fn send(&mut self, mut bytes: Vec<u8>) -> bool {
-        // A key is spared the way through another thread.
+        // With nothing queued, a key is written at once. That saves waking the other thread.
         if !bytes.is_empty() && self.queued.load(SeqCst) == 0 {
-            bytes.drain(..rustix::io::write(&self.master, &bytes).unwrap_or(0));
+            let written = rustix::io::write(&self.master, &bytes).unwrap_or(0);
+            bytes.drain(..written);
         }
-        bytes.is_empty() || {
-            self.queued.fetch_add(1, SeqCst);
-            self.queue
-                .try_send(bytes)
-                .inspect_err(|_| _ = self.queued.fetch_sub(1, SeqCst))
-                .is_ok()
+        if bytes.is_empty() {
+            return true;
         }
+        self.queued.fetch_add(1, SeqCst);
+        let is_queued = self.queue.try_send(bytes).is_ok();
+        if !is_queued {
+            self.queued.fetch_sub(1, SeqCst);
+        }
+        is_queued
     }
 }
 
@@ -97,10 +104,10 @@ mod tests {
         sent.extend(
             (1..=u8::MAX)
                 .cycle()
-                .take(2 * QUEUE)
+                .take(2 * MAX_QUEUED)
                 .take_while(|key| input.send(vec![*key])),
         );
-        assert!((QUEUE - 1..=QUEUE).contains(&(sent.len() - (1 << 20))));
+        assert!((MAX_QUEUED - 1..=MAX_QUEUED).contains(&(sent.len() - (1 << 20))));
         drop(input);
         agent.read_to_end(&mut heard).unwrap();
         assert!(heard == sent);

@@ -1,4 +1,5 @@
-//! What a key's bytes mean, in the classic encoding, xterm's `modifyOtherKeys` and the kitty protocol.
+//! What a key's bytes mean, in the classic encoding, xterm's `modifyOtherKeys` and the kitty
+//! protocol.
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Key {
@@ -45,6 +46,7 @@ impl Key {
     pub(super) fn of_sequence(tail: &[u8]) -> Option<Self> {
         let (last, fields) = tail.split_last()?;
         let fields = std::str::from_utf8(fields).ok()?;
+        // Fields are separated by `;`, and their parts by `:`.
         let number = |field: usize, part: usize| {
             fields
                 .split(';')
@@ -54,51 +56,58 @@ impl Key {
                 .parse::<u32>()
                 .ok()
         };
-        let held = number(1, 0).unwrap_or(1).saturating_sub(1) & !LOCKS;
+        // The bits of the modifiers are sent plus 1.
+        let modifiers = number(1, 0).unwrap_or(1).saturating_sub(1) & !LOCKS;
         let code = match (last, number(0, 0)) {
             _ if number(1, 1) == Some(RELEASE) => return Some(Self::Passive),
             (b'u', Some(code)) if KITTY_MODIFIERS.contains(&code) => return Some(Self::Passive),
             (b'u', Some(KITTY_KEYPAD_ENTER)) => 13,
             // On a layout that is not Latin, the third number is the Latin key in that place.
-            (b'u', Some(code)) if held == CONTROL => {
+            (b'u', Some(code)) if modifiers == CONTROL => {
                 number(0, 2).filter(|_| code > 0x7f).unwrap_or(code)
             }
             (b'u', Some(code)) => number(2, 0)
-                .or(number(0, 1).filter(|_| held == SHIFT))
+                .or(number(0, 1).filter(|_| modifiers == SHIFT))
                 .unwrap_or(code),
             (b'~', Some(27)) => number(2, 0)?,
-            _ if held != 0 => return None,
-            (b'A', _) => return Some(Self::Up),
-            (b'B', _) => return Some(Self::Down),
-            (b'C', _) => return Some(Self::Right),
-            (b'D', _) => return Some(Self::Left),
-            (b'H', _) | (b'~', Some(1 | 7)) => return Some(Self::Home),
-            (b'F', _) | (b'~', Some(4 | 8)) => return Some(Self::End),
-            (b'~', Some(5)) => return Some(Self::PageUp),
-            (b'~', Some(6)) => return Some(Self::PageDown),
+            (_, first) if modifiers == 0 => return Self::of_movement(*last, first),
             _ => return None,
         };
-        match (held, char::from_u32(code)?) {
+        match (modifiers, char::from_u32(code)?) {
             (0, c) => Some(Self::of_char(c)),
             (SHIFT, c) if !c.is_control() => Some(Self::Char(c.to_ascii_uppercase())),
             (CONTROL, c @ ('@'..='_' | 'a'..='z')) => Some(Self::of_char((c as u8 & 0x1f).into())),
             _ => None,
         }
     }
+
+    fn of_movement(final_byte: u8, first_number: Option<u32>) -> Option<Self> {
+        match (final_byte, first_number) {
+            (b'A', _) => Some(Self::Up),
+            (b'B', _) => Some(Self::Down),
+            (b'C', _) => Some(Self::Right),
+            (b'D', _) => Some(Self::Left),
+            (b'H', _) | (b'~', Some(1 | 7)) => Some(Self::Home),
+            (b'F', _) | (b'~', Some(4 | 8)) => Some(Self::End),
+            (b'~', Some(5)) => Some(Self::PageUp),
+            (b'~', Some(6)) => Some(Self::PageDown),
+            _ => None,
+        }
+    }
 }
 
-/// xterm's `CSI 27 ; MODIFIERS ; CODE ~` in the kitty protocol.
+/// Translates xterm's `CSI 27 ; MODIFIERS ; CODE ~` to the kitty protocol.
 pub(super) fn in_kitty_form(bytes: &[u8]) -> Option<Vec<u8>> {
-    let (held, code) = std::str::from_utf8(bytes)
+    let (modifiers, code) = std::str::from_utf8(bytes)
         .ok()?
         .strip_prefix("\x1b[27;")?
         .strip_suffix('~')?
         .split_once(';')?;
     let c = char::from_u32(code.parse().ok()?)?;
-    Some(if held == "2" && !c.is_control() {
+    Some(if modifiers == "2" && !c.is_control() {
         c.to_string().into()
     } else {
-        format!("\x1b[{};{held}u", u32::from(c.to_ascii_lowercase())).into()
+        format!("\x1b[{};{modifiers}u", u32::from(c.to_ascii_lowercase())).into()
     })
 }
 

@@ -1,7 +1,7 @@
 //! Masks the secrets in what is recorded of the screen.
 //!
-//! A secret arrives in several reads, wraps, and scrolls half out of sight. So any piece of one that is
-//! long enough is masked, and a token that was seen once is known from then on.
+//! A secret may arrive in several reads, wrap, or scroll half out of sight. So any piece of one
+//! that is long enough is masked, and a token that was seen once is known from then on.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -14,7 +14,10 @@ const MAX_PIECES: usize = 1 << 18;
 
 #[derive(Default)]
 pub struct Masker {
+    /// The session's secrets when `pieces` was last brought up to date.
     known: Arc<[String]>,
+    /// Every run of `MIN_SECRET` bytes in a known secret, or in a token that was seen on the
+    /// screen.
     pieces: HashSet<[u8; MIN_SECRET]>,
 }
 
@@ -26,26 +29,33 @@ fn pieces(secret: &[u8]) -> impl Iterator<Item = [u8; MIN_SECRET]> {
 
 impl Masker {
     /// `rows` follow each other on a screen of this width.
-    pub fn mask(&mut self, mut rows: Vec<&mut Row>, columns: u16) {
+    pub fn mask(&mut self, rows: Vec<&mut Row>, columns: u16) {
+        self.learn_known_secrets();
+        let (text, starts) = join(&rows, columns);
+        let is_secret = self.find_secrets(&text);
+        for (row, start) in rows.into_iter().zip(starts) {
+            mask_row(row, &is_secret[start..]);
+        }
+    }
+
+    fn learn_known_secrets(&mut self) {
         let known = secrets::known();
-        let is_full = self.pieces.len() > MAX_PIECES;
-        if is_full || !Arc::ptr_eq(&known, &self.known) {
-            self.pieces.retain(|_| !is_full);
-            self.pieces
-                .extend(known.iter().flat_map(|value| pieces(value.as_bytes())));
-            self.known = known;
+        if self.pieces.len() > MAX_PIECES {
+            self.pieces.clear();
+        } else if Arc::ptr_eq(&known, &self.known) {
+            return;
         }
-        let mut text = String::new();
-        let mut starts = Vec::new();
-        for row in &rows {
-            starts.push(text.len());
-            text.extend(row.0.iter().map(|(run, _)| run.as_str()));
-            let may_wrap = row.cells().map(|(_, width, _)| width).sum::<u16>() >= columns;
-            text.extend((!may_wrap).then_some('\n'));
+        for value in known.iter() {
+            self.pieces.extend(pieces(value.as_bytes()));
         }
+        self.known = known;
+    }
+
+    /// For each byte of `text`, whether it belongs to a secret.
+    fn find_secrets(&mut self, text: &str) -> Vec<bool> {
         let bytes = text.as_bytes();
         let mut is_secret = vec![false; text.len()];
-        for token in secrets::shapes(&text, true) {
+        for token in secrets::shapes(text, true) {
             self.pieces.extend(pieces(&bytes[token.clone()]));
             is_secret[token].fill(true);
         }
@@ -57,19 +67,38 @@ impl Masker {
                 is_secret[at..at + MIN_SECRET].fill(true);
             }
         }
-        for (row, mut at) in rows.iter_mut().zip(starts) {
-            for (run, look) in &mut row.0 {
-                let marks = &is_secret[at..at + run.len()];
-                at += run.len();
-                if marks.contains(&true) {
-                    *run = run
-                        .char_indices()
-                        .map(|(at, c)| if marks[at] && c.is_ascii() { '*' } else { c })
-                        .collect();
-                }
-                look.link = look.link.as_deref().map(redact);
-            }
+        is_secret
+    }
+}
+
+/// The rows as one text, and where each starts in it. A full row may have wrapped, so no line break
+/// follows it.
+fn join(rows: &[&mut Row], columns: u16) -> (String, Vec<usize>) {
+    let mut text = String::new();
+    let mut starts = Vec::new();
+    for row in rows {
+        starts.push(text.len());
+        text.extend(row.0.iter().map(|(run, _)| run.as_str()));
+        let width: u16 = row.cells().map(|(_, width, _)| width).sum();
+        if width < columns {
+            text.push('\n');
         }
+    }
+    (text, starts)
+}
+
+/// `is_secret` starts at the row's first byte.
+fn mask_row(row: &mut Row, mut is_secret: &[bool]) {
+    for (run, look) in &mut row.0 {
+        let (marks, rest) = is_secret.split_at(run.len());
+        is_secret = rest;
+        if marks.contains(&true) {
+            *run = run
+                .char_indices()
+                .map(|(at, c)| if marks[at] && c.is_ascii() { '*' } else { c })
+                .collect();
+        }
+        look.link = look.link.as_deref().map(redact);
     }
 }
 

@@ -1,4 +1,8 @@
 //! The agent's terminal: a PTY, an emulator, the user's input, and a recording.
+//!
+//! Output is read in `pty`, split by `escapes`, and turned into a grid by `emulator`. The screen
+//! and the `recording` take `Picture`s of that grid. The user's keys are split by `input`, and
+//! reach the agent through `input_queue`.
 
 pub mod emulator;
 mod escapes;
@@ -26,7 +30,8 @@ pub struct Size {
 }
 
 impl Size {
-    /// The emulator needs room for one wide character, and memory in proportion to its area.
+    /// Clamps both numbers, as the emulator needs room for one wide character, and memory in
+    /// proportion to its area.
     pub fn new(columns: u16, rows: u16) -> Self {
         Self {
             columns: columns.clamp(2, 2000),

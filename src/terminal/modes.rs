@@ -3,8 +3,9 @@
 use alacritty_terminal::term::TermMode;
 use alacritty_terminal::vte::ansi::{NamedColor, Rgb};
 
-/// Older entries give way, as the kitty keyboard protocol has it.
+/// Beyond this the oldest are dropped, as the kitty keyboard protocol says.
 const MAX_PUSHED: usize = 16;
+const ALL_KITTY_FLAGS: u16 = 0x1f;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Modes {
@@ -25,29 +26,39 @@ pub(super) struct FlagStack {
 }
 
 impl FlagStack {
-    /// Follows `CSI MARK FIRST ; SECOND u`.
-    pub fn apply(&mut self, mark: u8, first: u16, second: u16) {
-        self.current = 0x1f
-            & match (mark, second) {
-                (b'>', _) => {
-                    self.pushed
-                        .drain(..self.pushed.len().saturating_sub(MAX_PUSHED));
-                    self.pushed.push(self.current);
-                    first
-                }
-                (b'<', _) => {
-                    let left = self.pushed.len().checked_sub(first.max(1).into());
-                    let popped = self.pushed.split_off(left.unwrap_or(0));
-                    left.map_or(0, |_| popped[0])
-                }
-                (_, 2) => self.current | first,
-                (_, 3) => self.current & !first,
-                _ => first,
-            };
+    /// Applies `CSI MARKER FIRST ; SECOND u`, which pushes (`>`), pops (`<`) or changes (`=`) the
+    /// flags.
+    pub fn apply(&mut self, marker: u8, first: u16, second: u16) {
+        let flags = match (marker, second) {
+            (b'>', _) => {
+                self.push();
+                first
+            }
+            (b'<', _) => self.pop(first.max(1)),
+            (_, 2) => self.current | first,
+            (_, 3) => self.current & !first,
+            _ => first,
+        };
+        self.current = flags & ALL_KITTY_FLAGS;
+    }
+
+    fn push(&mut self) {
+        if self.pushed.len() > MAX_PUSHED {
+            self.pushed.remove(0);
+        }
+        self.pushed.push(self.current);
+    }
+
+    /// Returns the last flags popped, or none if the stack ran out.
+    fn pop(&mut self, count: u16) -> u16 {
+        let kept = self.pushed.len().checked_sub(count.into());
+        let flags = kept.map_or(0, |kept| self.pushed[kept]);
+        self.pushed.truncate(kept.unwrap_or(0));
+        flags
     }
 }
 
-/// The user's terminal's answers to chiton's own queries.
+/// The outer terminal, in which chiton itself runs, as far as its answers to `queries` describe it.
 #[derive(Debug, Clone, Default)]
 pub struct Outer {
     /// By the emulator's index: the palette, then text, background and cursor.
@@ -55,7 +66,7 @@ pub struct Outer {
     /// Width and height, in pixels.
     pub cell: (u16, u16),
     pub has_kitty: bool,
-    /// The last query is one that every terminal answers.
+    /// Set by the answer to the last query, which every terminal gives. No more answers will come.
     pub has_answered: bool,
 }
 
@@ -103,7 +114,7 @@ impl Outer {
         self.colours.get(&index).copied()
     }
 
-    /// Where the terminal did not say, that of a dark xterm.
+    /// The colour that the terminal reported, or else that of a dark xterm.
     pub fn colour(&self, index: usize) -> Rgb {
         let standard = if index == Self::BACKGROUND {
             0
@@ -122,12 +133,18 @@ pub fn standard_colour(index: u8) -> Rgb {
         0x000000, 0xcd0000, 0x00cd00, 0xcdcd00, 0x0000ee, 0xcd00cd, 0x00cdcd, 0xe5e5e5,
         0x7f7f7f, 0xff0000, 0x00ff00, 0xffff00, 0x5c5cff, 0xff00ff, 0x00ffff, 0xffffff,
     ];
-    let [_, r, g, b] = match index {
-        ..16 => NAMED[usize::from(index)].to_be_bytes(),
-        16..232 => [1, 36, 6, 1]
-            .map(|place| (index - 16) / place % 6)
-            .map(|step| step * 40 + 55 * step.min(1)),
-        _ => [8 + 10 * (index - 232); 4],
+    let [r, g, b] = match index {
+        ..16 => {
+            let [_, rgb @ ..] = NAMED[usize::from(index)].to_be_bytes();
+            rgb
+        }
+        // A cube with six levels of each colour.
+        16..232 => [36, 6, 1].map(|place| match (index - 16) / place % 6 {
+            0 => 0,
+            level => 55 + 40 * level,
+        }),
+        // Greys.
+        _ => [8 + 10 * (index - 232); 3],
     };
     Rgb { r, g, b }
 }

@@ -1,4 +1,5 @@
-//! The agent's screen as rows of styled text: what is drawn, recorded and exported. It holds no escape codes.
+//! The agent's screen as rows of styled text: what is drawn, recorded and exported. It holds no
+//! escape codes.
 
 use std::fmt::Write;
 
@@ -10,6 +11,7 @@ use unicode_width::UnicodeWidthChar;
 use super::Size;
 use crate::event::text::is_hidden;
 
+/// The most combining marks that one cell keeps.
 const MAX_MARKS: usize = 8;
 const LINK_SCHEMES: [&str; 4] = ["https://", "http://", "file://", "mailto:"];
 
@@ -32,6 +34,7 @@ impl Colour {
     }
 }
 
+/// The style of a run of text.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Look {
@@ -47,7 +50,7 @@ pub struct Look {
     pub link: Option<String>,
 }
 
-/// With their SGR codes.
+/// Each effect's flag in the grid, and the SGR code that turns it on.
 const EFFECTS: [(Flags, &str); 11] = [
     (Flags::BOLD, "1"),
     (Flags::DIM, "2"),
@@ -106,12 +109,10 @@ impl Look {
             return;
         }
         out.push_str("\x1b[0");
-        for (_, (_, code)) in EFFECTS
-            .iter()
-            .enumerate()
-            .filter(|(bit, _)| self.effects >> bit & 1 == 1)
-        {
-            out.extend([";", code]);
+        for (bit, (_, code)) in EFFECTS.iter().enumerate() {
+            if self.effects & (1 << bit) != 0 {
+                out.extend([";", code]);
+            }
         }
         for (colour, base) in [(self.fg, 30), (self.bg, 40), (self.underline, 50)] {
             let _ = match colour {
@@ -127,7 +128,7 @@ impl Look {
     }
 }
 
-/// Blanks at the end are left out.
+/// Runs of text, each with its style. Blanks at the end are left out.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Row(pub Vec<(String, Look)>);
 
@@ -138,15 +139,19 @@ impl Row {
         let end = (0..cells.len()).rfind(|column| cells[*column] != blank || is_marked(*column));
         let mut runs: Vec<(String, Look)> = Vec::new();
         let mut last = None;
+        // Whether the next cell is the right half of a wide character.
         let mut is_covered = false;
         for (column, cell) in cells.iter().enumerate().take(end.map_or(0, |end| end + 1)) {
             if std::mem::take(&mut is_covered) {
                 continue;
             }
+            // Making a `Look` is slow, so it is done only where the style may have changed.
             let key = (cell.fg, cell.bg, cell.flags, &cell.extra, is_marked(column));
             if last.replace(key) != Some(key) {
                 let mut look = Look::of(cell);
-                look.effects ^= if is_marked(column) { Look::REVERSED } else { 0 };
+                if is_marked(column) {
+                    look.effects ^= Look::REVERSED;
+                }
                 if runs.last().is_none_or(|(_, old)| *old != look) {
                     runs.push((String::new(), look));
                 }
@@ -203,7 +208,8 @@ impl Row {
         let plain = Look::default();
         let mut old = &plain;
         for (text, look) in &self.0 {
-            look.write_change(std::mem::replace(&mut old, look), out);
+            look.write_change(old, out);
+            old = look;
             out.push_str(text);
         }
         plain.write_change(old, out);

@@ -17,39 +17,42 @@ use super::{Emulator, Outer, Size};
 use crate::error::{Context, Error, Result};
 use crate::sync::{Waker, lock};
 
-/// Whoever else wants the emulator waits for at most this much output.
+/// The emulator is unlocked after this much output, so that the screen never waits long for it.
 const BYTES_PER_TURN: usize = 512;
+/// The shortest time between two frames of the recording.
 const FRAME_TIME: Duration = Duration::from_millis(50);
-/// The user's screen comes first.
+/// A frame is taken this long after a change, so that the user's screen is drawn first.
 const FRAME_DELAY: Duration = Duration::from_millis(2);
 const FLUSH_AFTER: Duration = Duration::from_secs(1);
 
-/// A mutex alone would let the reader of a flood take it again and again.
 struct Shared {
-    queue: Mutex<()>,
+    /// Held while waiting for `emulator`. Without it, the reader of a flood could take that lock
+    /// again and again.
+    next_in_line: Mutex<()>,
     emulator: Mutex<Emulator>,
     master: Arc<OwnedFd>,
     input: Mutex<InputQueue>,
-    outlet: Mutex<Outlet>,
+    reader: Mutex<Reader>,
     /// Whether input was sent, and no output has been read since.
     expects_echo: AtomicBool,
 }
 
-/// Whoever holds it reads the agent's output, which keeps that in order.
-struct Outlet {
+/// Two threads may read the agent's output. Each locks this to do so, which keeps the output in
+/// order.
+struct Reader {
     buffer: Vec<u8>,
-    /// To the recorder. None once the output has ended.
+    /// Tells the recorder of a change. None once the output has ended.
     changed: Option<SyncSender<()>>,
 }
 
 impl Shared {
     fn emulator(&self) -> MutexGuard<'_, Emulator> {
-        let _next_in_line = lock(&self.queue);
+        let _next_in_line = lock(&self.next_in_line);
         lock(&self.emulator)
     }
 
     /// Feeds the emulator with one read of output, and returns its length.
-    fn pump(&self, Outlet { buffer, changed }: &mut Outlet) -> rustix::io::Result<usize> {
+    fn read_output(&self, Reader { buffer, changed }: &mut Reader) -> rustix::io::Result<usize> {
         let length = rustix::io::read(&self.master, &mut buffer[..])?;
         self.expects_echo.store(false, Relaxed);
         for piece in buffer[..length].chunks(BYTES_PER_TURN) {
@@ -59,10 +62,19 @@ impl Shared {
                 lock(&self.input).send(replies.into());
             }
         }
-        for changed in changed.iter() {
-            _ = changed.try_send(());
+        if let Some(changed) = changed {
+            let _ = changed.try_send(());
         }
         Ok(length)
+    }
+
+    fn read_to_end(&self, wake: &Waker) {
+        let read = || self.read_output(&mut lock(&self.reader));
+        while let Ok(1..) = when_ready(&self.master, PollFlags::IN, read) {
+            wake();
+        }
+        self.emulator().end_update();
+        lock(&self.reader).changed = None;
     }
 }
 
@@ -86,8 +98,8 @@ fn pty_size(size: Size, outer: &Outer) -> PtySize {
     }
 }
 
-/// From here on, no call on the master blocks.
-fn unblock(master: &dyn MasterPty) -> std::io::Result<OwnedFd> {
+/// The flag is shared, so the original stops blocking too.
+fn non_blocking_copy(master: &dyn MasterPty) -> std::io::Result<OwnedFd> {
     let number = master.as_raw_fd().ok_or(std::io::ErrorKind::Unsupported)?;
     let copy = FileDescriptor::dup(&number).map_err(std::io::Error::other)?;
     rustix::io::ioctl_fionbio(&copy, true)?;
@@ -100,14 +112,14 @@ impl Terminal {
         let pair = portable_pty::native_pty_system()
             .openpty(pty_size(size, &outer))
             .context(STEP)?;
-        let master = Arc::new(unblock(&*pair.master).context(STEP)?);
+        let master = Arc::new(non_blocking_copy(&*pair.master).context(STEP)?);
         let (changed, changes) = sync_channel(1);
         let (outcome, recorded) = channel();
         let shared = Arc::new(Shared {
-            queue: Mutex::new(()),
+            next_in_line: Mutex::new(()),
             emulator: Mutex::new(Emulator::new(size, outer)),
             input: Mutex::new(InputQueue::new(master.clone())),
-            outlet: Mutex::new(Outlet {
+            reader: Mutex::new(Reader {
                 buffer: vec![0; 64 << 10],
                 changed: Some(changed),
             }),
@@ -124,14 +136,7 @@ impl Terminal {
         let recorder = Recorder::create(recording)?;
         let watched = shared.clone();
         std::thread::spawn(move || outcome.send(record(recorder, &watched, &changes)));
-        std::thread::spawn(move || {
-            let pump = || shared.pump(&mut lock(&shared.outlet));
-            while let Ok(1..) = when_ready(&shared.master, PollFlags::IN, pump) {
-                wake();
-            }
-            shared.emulator().end_update();
-            lock(&shared.outlet).changed = None;
-        });
+        std::thread::spawn(move || shared.read_to_end(&wake));
         Ok(terminal)
     }
 
@@ -141,13 +146,14 @@ impl Terminal {
 
     /// False if the agent has stopped reading and the queue is full.
     pub fn send(&self, bytes: Vec<u8>) -> bool {
-        self.shared
-            .expects_echo
-            .fetch_or(!bytes.is_empty(), Relaxed);
+        if !bytes.is_empty() {
+            self.shared.expects_echo.store(true, Relaxed);
+        }
         lock(&self.shared.input).send(bytes)
     }
 
-    /// After a key, what becomes readable with its echo. To `take_echo` then is quicker than to be woken by the reader.
+    /// After a key, the descriptor on which its echo will arrive. To poll that and call `take_echo`
+    /// is quicker than to be woken by the reading thread.
     pub fn echo_source(&self) -> Option<BorrowedFd<'_>> {
         self.shared
             .expects_echo
@@ -157,12 +163,10 @@ impl Terminal {
 
     pub fn take_echo(&self) {
         self.shared.expects_echo.store(false, Relaxed);
-        // Otherwise the reader has it, and wakes the screen.
-        let _ = self
-            .shared
-            .outlet
-            .try_lock()
-            .map(|mut outlet| self.shared.pump(&mut outlet));
+        // If the lock is taken, the reading thread has the echo, and wakes the screen.
+        if let Ok(mut reader) = self.shared.reader.try_lock() {
+            let _ = self.shared.read_output(&mut reader);
+        }
     }
 
     pub fn resize(&self, size: Size) -> Result<()> {
@@ -190,16 +194,18 @@ impl Terminal {
 /// Takes a frame after each change, but not too often, until the output ends.
 fn record(mut recorder: Recorder, shared: &Shared, changes: &Receiver<()>) -> std::io::Result<()> {
     let mut next_frame = Some(Instant::now());
-    let mut flush_at = None;
+    let mut flush_at: Option<Instant> = None;
     let mut earliest = Instant::now();
     loop {
         let due = next_frame.into_iter().chain(flush_at).min();
-        let heard = changes.recv_timeout(due.map_or(Duration::MAX, |due: Instant| {
-            due.saturating_duration_since(Instant::now())
-        }));
+        let timeout = match due {
+            Some(due) => due.saturating_duration_since(Instant::now()),
+            None => Duration::MAX,
+        };
+        let change = changes.recv_timeout(timeout);
         let now = Instant::now();
-        let has_ended = heard == Err(RecvTimeoutError::Disconnected);
-        if heard.is_ok() {
+        let has_ended = change == Err(RecvTimeoutError::Disconnected);
+        if change.is_ok() {
             let soon = now + FRAME_DELAY;
             next_frame = Some(next_frame.map_or(soon, |due| due.min(soon)).max(earliest));
         }
@@ -216,9 +222,8 @@ fn record(mut recorder: Recorder, shared: &Shared, changes: &Receiver<()>) -> st
         if has_ended {
             return recorder.close_segment();
         }
-        flush_at
-            .take_if(|due| *due <= now)
-            .map(|_| recorder.flush())
-            .transpose()?;
+        if flush_at.take_if(|due| *due <= now).is_some() {
+            recorder.flush()?;
+        }
     }
 }

@@ -42,7 +42,8 @@ pub struct Frame {
 }
 
 impl Frame {
-    /// None for a damaged line. The recorder writes no control characters, and a terminal would obey them.
+    /// None for a damaged line. The recorder writes no control characters, and a terminal would
+    /// obey them.
     fn parse(line: &str) -> Option<Self> {
         let frame: Self = serde_json::from_str(line).ok()?;
         let changed = frame.rows.iter().map(|(_, row)| row);

@@ -1,22 +1,25 @@
 //! Reading back through the agent's output: moving, searching and selecting.
 
+use std::ops::Range;
+
 use alacritty_terminal::grid::{Dimensions, Scroll};
 use alacritty_terminal::index::{Boundary, Column, Direction, Line, Point, Side};
 use alacritty_terminal::selection::{Selection, SelectionRange, SelectionType};
-use alacritty_terminal::term::TermMode;
 use alacritty_terminal::term::search::RegexSearch;
+use alacritty_terminal::term::{TermDamage, TermMode};
 pub use alacritty_terminal::vi_mode::ViMotion as Motion;
 
 use super::Emulator;
-use super::picture::Picture;
+use super::picture::{Picture, Row};
 
 impl Emulator {
     fn is_browsing(&self) -> bool {
         self.term.mode().contains(TermMode::VI)
     }
 
-    /// Whether the user sees just what the agent shows.
-    pub(super) fn is_at_rest(&self) -> bool {
+    /// Whether the user sees just what the agent shows, with no scrolling, selection or cursor of
+    /// their own.
+    fn is_following(&self) -> bool {
         self.lines_up().0 == 0 && self.selected_range().is_none() && !self.is_browsing()
     }
 
@@ -26,7 +29,7 @@ impl Emulator {
 
     /// What the user has scrolled to, with their own cursor and selection.
     pub fn view(&self) -> Picture {
-        if self.is_at_rest() {
+        if self.is_following() {
             return self.picture();
         }
         let selected = self.selected_range();
@@ -34,6 +37,35 @@ impl Emulator {
         self.picture_from(self.lines_up().0 as i32, cursor, |point| {
             selected.is_some_and(|range| range.contains(point))
         })
+    }
+
+    /// Updates the latest `view` in just the rows that the grid has touched, which is far quicker
+    /// than making a new one. Returns the rows to redraw, which include the cursor's. None if
+    /// nothing changed, or if a new view is needed.
+    pub fn renew(&mut self, view: &mut Picture) -> Option<Range<u16>> {
+        if !self.is_following() || self.update_deadline().is_some() || view.size != self.size() {
+            return None;
+        }
+        let touched: Vec<u16> = match self.term.damage() {
+            TermDamage::Full => (0..view.size.rows).collect(),
+            TermDamage::Partial(lines) => lines.map(|damage| damage.line as u16).collect(),
+        };
+        self.term.reset_damage();
+        let cursor = self.cursor_in_view(0, self.agent_cursor());
+        let mut has_changed = view.cursor != cursor;
+        view.cursor = cursor;
+        let mut redraw = cursor.row..cursor.row + 1;
+        for row in touched {
+            let new = Row::of(&self.term.grid()[Line(row.into())][..], |_| false);
+            if let Some(old) = view.rows.get_mut(usize::from(row))
+                && *old != new
+            {
+                *old = new;
+                has_changed = true;
+                redraw = redraw.start.min(row)..redraw.end.max(row + 1);
+            }
+        }
+        has_changed.then_some(redraw)
     }
 
     /// How far the view is from the end, and how far it can go.
@@ -63,9 +95,10 @@ impl Emulator {
     }
 
     pub fn move_by(&mut self, lines: i32) {
-        self.term
-            .selection
-            .take_if(|_| std::mem::take(&mut self.has_match));
+        if self.has_match && self.term.selection.is_some() {
+            self.term.selection = None;
+            self.has_match = false;
+        }
         let Point { line, column } = self.term.vi_mode_cursor.point;
         self.go_to(Point::new(
             Line(line.0.saturating_add(lines)).grid_clamp(&self.term, Boundary::Grid),
@@ -86,6 +119,9 @@ impl Emulator {
     /// Starts a selection at the user's cursor, or drops the one that there is.
     pub fn toggle_selection(&mut self, of_lines: bool) {
         self.move_by(0);
+        if self.term.selection.take().is_some() {
+            return;
+        }
         let kind = if of_lines {
             SelectionType::Lines
         } else {
@@ -93,7 +129,7 @@ impl Emulator {
         };
         let mut selection = Selection::new(kind, self.term.vi_mode_cursor.point, Side::Left);
         selection.include_all();
-        self.term.selection = self.term.selection.is_none().then_some(selection);
+        self.term.selection = Some(selection);
     }
 
     /// Selects from where a drag began to this cell of the view.
@@ -124,7 +160,8 @@ impl Emulator {
         text
     }
 
-    /// Selects the next place that holds `text`, in any case unless it has a capital. False if there is none.
+    /// Selects the next place that holds `text`, in any case unless it has a capital. False if
+    /// there is none.
     pub fn find(&mut self, text: &str, upward: bool) -> bool {
         let quote = |c: char| {
             if c.is_alphanumeric() {
