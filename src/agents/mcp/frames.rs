@@ -51,7 +51,8 @@ pub fn key(id: &Value) -> String {
         .map_or_else(|| id.to_string(), |number| number.to_string())
 }
 
-/// JavaScript writes half of a surrogate pair where it has cut a string, which is no reason to drop a message.
+/// JavaScript writes half of a surrogate pair where it has cut a string, which is no reason to drop
+/// a message.
 fn parse(line: &[u8]) -> Option<Value> {
     serde_json::from_slice(line)
         .or_else(|_| serde_json::from_str(&mend_surrogates(&String::from_utf8_lossy(line))))
@@ -177,8 +178,8 @@ fn frame_of(mut line: Vec<u8>) -> Frame {
     }
 }
 
-/// In JSON a carriage return is white space, but some readers end a line there. They would find messages
-/// inside this one that the gateway never judged.
+/// In JSON a carriage return is white space, but some readers end a line there. They would find
+/// messages inside this one that the gateway never judged.
 fn blank_carriage_returns(line: &mut [u8]) {
     let before_line_break = line.len().saturating_sub("\r\n".len());
     for byte in &mut line[..before_line_break] {
@@ -204,7 +205,8 @@ pub mod tests {
     fn check_message(message: &Message) {
         assert!(is_message(&message.value));
         assert_eq!(parse(&message.bytes).as_ref(), Some(&message.value));
-        // The other side must find this one message in the bytes, whatever it takes for a line break.
+        // The other side must find this one message in the bytes, whatever it takes for a line
+        // break.
         let line = message.bytes.strip_suffix(b"\n").unwrap();
         let line = line.strip_suffix(b"\r").unwrap_or(line);
         assert!(!line.contains(&b'\n') && !line.contains(&b'\r'));

@@ -12,10 +12,11 @@ use crate::policy::base_name;
 pub struct Server {
     pub name: String,
     pub definition: Value,
-    /// None for the command line or the environment.
+    /// The settings file that defines it. None if the command line or the environment does.
     pub file: Option<PathBuf>,
 }
 
+/// The strings in a list, or a single string.
 pub fn words(value: &Value) -> Vec<String> {
     match value {
         Value::Array(words) => words
@@ -50,42 +51,51 @@ pub fn unwrapped(argv: &[String]) -> Option<&[String]> {
     };
     let is_chiton = base_name(program) == "chiton"
         || std::env::current_exe().is_ok_and(|own| own.as_os_str() == program.as_str());
-    let start = rest
-        .iter()
-        .position(|word| word == "--")
-        .filter(|_| is_chiton && subcommand == "mcp")?;
+    if !is_chiton || subcommand != "mcp" {
+        return None;
+    }
+    let start = rest.iter().position(|word| word == "--")?;
     Some(&rest[start + 1..])
 }
 
+/// Rewrites servers' commands so that each runs behind a gateway.
 #[derive(Clone)]
 pub struct Front {
+    /// The path of chiton itself.
     pub program: String,
-    /// It is given as an argument, as agents clear the environment of their servers.
+    /// The session's socket. It is passed as an argument, as agents clear the environment of their
+    /// servers.
     pub socket: String,
 }
 
 impl Front {
     /// None for a remote server.
     pub fn wrap(&self, server: &Server) -> Option<Vec<String>> {
-        let command = Some(server.command()).filter(|command| !command.is_empty())?;
-        let own = [&self.program, "mcp", "--socket", &self.socket].map(String::from);
-        Some(match unwrapped(&command) {
-            Some(_) => [&own, &command[2..]].concat(),
-            None => [
-                &own,
-                &[format!("--name={}", server.name), "--".into()][..],
-                &command,
-            ]
-            .concat(),
-        })
+        let command = server.command();
+        if command.is_empty() {
+            return None;
+        }
+        let mut wrapped =
+            Vec::from([&self.program, "mcp", "--socket", &self.socket].map(String::from));
+        if unwrapped(&command).is_some() {
+            // The user has put a gateway there already, so its options are kept.
+            wrapped.extend_from_slice(&command[2..]);
+        } else {
+            wrapped.extend([format!("--name={}", server.name), "--".into()]);
+            wrapped.extend(command);
+        }
+        Some(wrapped)
     }
 
-    /// Takes back `wrap`, for settings that the agent saves.
+    /// Reverses `wrap`, for settings that the agent saves.
     pub fn unwrap(&self, command: &[String]) -> Option<Vec<String>> {
         let [program, subcommand, _, socket, rest @ ..] = command else {
             return None;
         };
-        (*socket == self.socket).then(|| match rest {
+        if *socket != self.socket {
+            return None;
+        }
+        Some(match rest {
             [name, end, own @ ..] if name.starts_with("--name=") && end == "--" => own.into(),
             _ => [&[program.clone(), subcommand.clone()], rest].concat(),
         })

@@ -13,6 +13,7 @@ use crate::event::CallId;
 use crate::gate::{Gate, McpServer, Refusal};
 use crate::sync::lock;
 
+/// From the gateway to the session.
 #[derive(Serialize, Deserialize)]
 pub enum Report {
     Tools(Vec<Value>),
@@ -32,13 +33,22 @@ pub enum Report {
 pub enum Reply {
     /// The user is being asked, and another reply follows.
     Asking,
+    /// The names of the tools to leave out of a list.
     Withhold(Vec<String>),
     Allowed(CallId),
     Noted,
     Refused(String),
 }
 
-/// The gateway's end. A report that waits keeps its line, and hanging that up withdraws the ask.
+pub enum Outcome {
+    Replied(Reply),
+    /// The user is being asked. The reply will come on this connection, and closing it withdraws
+    /// the ask.
+    Pending(Line),
+}
+
+/// The gateway's end: a pool of connections to the session. A report has one to itself until it is
+/// answered.
 pub struct Link {
     socket: String,
     server: McpServer,
@@ -58,28 +68,31 @@ impl Link {
         })
     }
 
-    /// The reply, or the line on which to wait for it.
-    pub fn report(&self, report: &Report) -> Result<Reply, Line> {
-        let idle = lock(&self.idle).pop();
-        let sent = idle
-            .map_or_else(|| Line::connect(&self.socket), Ok)
-            .and_then(|line| line.send(&(&self.server, report)).map(|()| line));
-        sent.map_or_else(|error| Ok(unreachable(&error)), |line| self.hear(line))
+    pub fn report(&self, report: &Report) -> Outcome {
+        self.try_report(report)
+            .unwrap_or_else(|error| Outcome::Replied(unreachable(&error)))
     }
 
-    fn hear(&self, mut line: Line) -> Result<Reply, Line> {
-        match line.receive() {
-            Ok(Reply::Asking) => Err(line),
-            Ok(reply) => {
+    fn try_report(&self, report: &Report) -> io::Result<Outcome> {
+        let idle = lock(&self.idle).pop();
+        let mut line = match idle {
+            Some(line) => line,
+            None => Line::connect(&self.socket)?,
+        };
+        line.send(&(&self.server, report))?;
+        match line.receive()? {
+            Reply::Asking => Ok(Outcome::Pending(line)),
+            reply => {
                 lock(&self.idle).push(line);
-                Ok(reply)
+                Ok(Outcome::Replied(reply))
             }
-            Err(error) => Ok(unreachable(&error)),
         }
     }
 
+    /// Waits for the reply to a pending report.
     pub fn wait(&self, mut line: Line) -> Reply {
-        // It may be hung up on at any moment, so it is not used again.
+        // A cancellation may close the connection at any moment, so it does not go back to the
+        // pool.
         line.receive().unwrap_or_else(|error| unreachable(&error))
     }
 }
@@ -90,6 +103,7 @@ pub fn serve(socket: Socket, gate: Arc<Gate>) -> Result<()> {
         loop {
             let (server, report) = line.receive()?;
             let is_asking = AtomicBool::new(false);
+            // The gate calls this only while it asks. The first call tells the gateway so.
             let is_waiting = || {
                 (is_asking.swap(true, Relaxed) || line.send(&Reply::Asking).is_ok())
                     && line.is_waiting()

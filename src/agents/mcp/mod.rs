@@ -1,5 +1,5 @@
-//! The MCP gateway. It runs inside the sandbox, between an agent and one stdio server, and asks the gate
-//! about each list of tools and each call.
+//! The MCP gateway. It runs inside the sandbox, between an agent and one stdio server, and asks the
+//! gate about each list of tools and each call.
 
 mod frames;
 mod front;
@@ -17,12 +17,13 @@ use crate::policy::programs::is_among;
 
 pub const SOCKET_VARIABLE: &str = "CHITON_MCP_SOCKET";
 
-/// A name for the server that `command` starts: that of its package or script, with no version. A script
-/// with a name such as `server.py` goes by its folder, which for a relative one lies in `workspace`.
+/// A name for the server that `command` starts: that of its package or script, with no version. A
+/// script with a generic name such as `server.py` is named after its folder. A relative path starts
+/// at `workspace`.
 pub fn program_name(command: &[String], workspace: &Path) -> String {
     const LAUNCHERS: &str = "env npx bunx uvx uv pipx pnpm npm yarn node bun deno python python3* ruby java sh bash docker \
         podman run exec dlx tool go";
-    const NAMELESS: &str = "index main server cli __main__ dist build src bin lib out";
+    const GENERIC_NAMES: &str = "index main server cli __main__ dist build src bin lib out";
     let is_the_server = |word: &&String| {
         !word.starts_with('-') && !word.contains('=') && !is_among(LAUNCHERS, base_name(word))
     };
@@ -42,7 +43,7 @@ pub fn program_name(command: &[String], workspace: &Path) -> String {
                 .find(|piece| !piece.is_empty())
         })
     };
-    let stem = stems().take(3).find(|stem| !is_among(NAMELESS, stem));
+    let stem = stems().take(3).find(|stem| !is_among(GENERIC_NAMES, stem));
     stem.or(stems().next())
         .unwrap_or("server")
         .chars()
