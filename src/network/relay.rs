@@ -338,11 +338,10 @@ impl Relay {
             target: request.uri().path().into(),
         };
         let readings: Vec<_> = methods.map(as_method).collect();
-        for wanted in if client.proxy.gate.policy.inspects(host) {
-            &readings[..]
-        } else {
-            &[]
-        } {
+        if !client.proxy.gate.policy.inspects(host) {
+            return Ok(readings);
+        }
+        for wanted in &readings {
             let origin = client.origin.clone();
             let asked = wanted.clone();
             let decided = super::decide(&client.proxy.gate, move |gate, waiting| {
