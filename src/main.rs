@@ -4,9 +4,11 @@
 #![cfg_attr(not(target_os = "linux"), allow(dead_code, unused_imports))]
 
 mod agents;
+mod approvals;
+mod calls;
 mod changes;
 mod cli;
-mod control;
+mod desktop;
 mod error;
 mod event;
 mod gate;
@@ -15,14 +17,18 @@ mod network;
 mod os;
 mod policy;
 mod process;
+mod protocol;
 mod review;
 mod sandbox;
 mod seen;
 mod session;
 mod sync;
 mod terminal;
+#[cfg(test)]
+mod testing;
 mod timeline;
 mod ui;
+mod wakeup;
 
 fn main() -> std::process::ExitCode {
     // A session with a dead thread cannot be trusted, so any panic ends it. The keeper then ends the agent.

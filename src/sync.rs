@@ -15,3 +15,6 @@ pub fn random<const BYTES: usize>() -> std::io::Result<[u8; BYTES]> {
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
+
+/// Says whether the asker still wants an answer.
+pub type Waiting<'a> = &'a (dyn Fn() -> bool + Sync);

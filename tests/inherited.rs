@@ -131,8 +131,7 @@ fn the_other_agents_rules_decide_in_their_own_order() {
         &[("make all", "allow"), ("make clean", "deny")],
     );
 
-    let config =
-        r#"{"permission": {"bash": {"make *": "deny", "make a*": "allow", "* ask": "ask"}}}"#;
+    let config = r#"{"permission": {"bash": {"make *": "deny", "make a*": "allow", "* ask": "ask", "* > *": "ask"}}}"#;
     world.write("~/.config/opencode/opencode.json", config);
     assert_actions(
         &world,
@@ -141,6 +140,7 @@ fn the_other_agents_rules_decide_in_their_own_order() {
             ("make all", "allow"),
             ("make clean", "deny"),
             ("make ask", "ask"),
+            ("make all > log", "ask"),
         ],
     );
 }

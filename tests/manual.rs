@@ -61,12 +61,12 @@ fn the_debug_log_goes_to_its_file_alone_and_holds_no_secret() {
         &["chiton", "sh", "-c", "echo ready; read -r line"],
     );
     terminal.shows("ready").press("\r").exits(0);
-    assert!(!terminal.output().contains("session: "));
+    assert!(!terminal.output().contains("start: "));
     let log = world.read("~/debug.log");
     assert!(
         log.lines()
-            .any(|line| line.contains("gate: denied") && line.contains("/diary"))
-            && log.matches("session: starting").count() == 2
+            .any(|line| line.contains("recorder: denied") && line.contains("/diary"))
+            && log.matches("start: starting").count() == 2
             && !log.contains(SECRET),
         "{log}"
     );

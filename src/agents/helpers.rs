@@ -9,9 +9,9 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::mcp::words;
+use crate::calls::Needs;
 use crate::error::{Context, Result};
 use crate::event::{Host, secrets};
-use crate::gate::Needs;
 use crate::policy::document::read_small;
 use crate::policy::{Places, canonical, is_beneath};
 

@@ -156,7 +156,7 @@ fn answer(mut line: Line, gate: &Gate, servers: &[String]) -> std::io::Result<()
         message.tool_use_id
     );
     if let Some(mode) = mode_in(&message, gate) {
-        gate.hear_agent_mode(mode);
+        gate.context.hooks.set_agent_mode(mode);
     }
     let is_claudes =
         gate.policy.adapter == Some(Adapter::Claude) && !DIALOGS.contains(&&*message.tool_name);
@@ -164,27 +164,29 @@ fn answer(mut line: Line, gate: &Gate, servers: &[String]) -> std::io::Result<()
     let mut is_cleared = false;
     let would_prompt = || {
         matches!(
-            gate.agent_mode(),
+            gate.context.hooks.agent_mode(),
             AgentMode::Prompts | AgentMode::AcceptsEdits
         )
     };
     let call = || tools::describe(&message, &gate.policy, servers);
     match message.hook_event_name.as_str() {
         BEFORE_TOOL | GEMINI_BEFORE_TOOL => {
-            decision = gate.announce(call(), &is_waiting);
+            decision = gate.tool_calls.announce(call(), &is_waiting);
             // In its other modes, a yes from a hook would lift the limit.
             is_cleared = is_claudes && would_prompt() && !gate.policy.inherited.has_prompt_hooks;
         }
         PERMISSION if is_claudes || gate.policy.adapter == Some(Adapter::Codex) => {
             // This prompt came about only so that the user's own hooks see it.
             let is_routine = gate.policy.inherited.has_prompt_hooks && would_prompt();
-            decision = gate.answer_prompt(call(), is_routine, &is_waiting);
+            decision = gate
+                .tool_calls
+                .answer_prompt(call(), is_routine, &is_waiting);
             is_cleared = true;
         }
         event @ (AFTER_TOOL | AFTER_FAILED_TOOL | "AfterTool") => {
             let id = message.call_id();
             let failed = event == AFTER_FAILED_TOOL;
-            gate.returned(
+            gate.tool_calls.returned(
                 &id,
                 if failed {
                     &message.error
@@ -193,10 +195,10 @@ fn answer(mut line: Line, gate: &Gate, servers: &[String]) -> std::io::Result<()
                 },
                 failed,
             );
-            gate.conclude(Some(&id), failed);
+            gate.tool_calls.conclude(Some(&id), failed);
         }
-        PROMPT | "BeforeAgent" => gate.begin_turn(&message.prompt),
-        STOP | "AfterAgent" => gate.conclude(None, false),
+        PROMPT | "BeforeAgent" => gate.tool_calls.begin_turn(&message.prompt),
+        STOP | "AfterAgent" => gate.tool_calls.conclude(None, false),
         _ => {}
     }
     let takes_news =
@@ -208,7 +210,7 @@ fn answer(mut line: Line, gate: &Gate, servers: &[String]) -> std::io::Result<()
     };
     line.send(&Reply {
         denial,
-        news: takes_news.then(|| gate.take_news()).flatten(),
+        news: takes_news.then(|| gate.undo.take_news()).flatten(),
         is_cleared,
     })
 }
@@ -236,7 +238,7 @@ fn mode_in(message: &Message, gate: &Gate) -> Option<AgentMode> {
         // It has no shell in plan mode, which the user can leave without a word to any hook.
         (Adapter::Gemini, "AfterTool", "exit_plan_mode")
         | (Adapter::Gemini, _, "run_shell_command") => {
-            (gate.agent_mode() == AgentMode::Plan).then_some(AgentMode::Prompts)
+            (gate.context.hooks.agent_mode() == AgentMode::Plan).then_some(AgentMode::Prompts)
         }
         _ => None,
     }

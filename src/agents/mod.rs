@@ -21,10 +21,10 @@ use std::sync::Arc;
 pub use configured::Configured;
 pub use socket::Socket;
 
+use crate::calls::{Chore, Needs, Recognizer};
 use crate::error::{Context, Result};
 use crate::event::Host;
 use crate::event::text::{command_line, quote};
-use crate::gate::{Chore, Needs, Recognizer};
 use crate::policy::inherited::Inherited;
 use crate::policy::inherited::options::Options;
 use crate::policy::programs::shell_script;

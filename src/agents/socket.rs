@@ -147,7 +147,7 @@ impl Socket {
         answer: impl Fn(Line, &Gate) -> io::Result<()> + Send + Sync + 'static,
     ) -> Result<()> {
         if let Listener::Abstract(listener) = &self.listener {
-            gate.servers.add_socket(
+            gate.network.servers.add_socket(
                 rustix::fs::fstat(listener)
                     .context("cannot open a socket")?
                     .st_ino,

@@ -6,10 +6,11 @@ use serde_json::Value;
 
 use super::hook::Message;
 use super::patch;
+use crate::approvals::Detail;
 use crate::changes::diff;
 use crate::event::Host;
 use crate::event::text::short_path;
-use crate::gate::{Detail, ToolCall, ToolKind};
+use crate::gate::{ToolCall, ToolKind};
 use crate::policy::document::read_small;
 use crate::policy::inherited::opencode_rules;
 use crate::policy::{Level, Policy};
@@ -149,8 +150,8 @@ pub fn describe(message: &Message, policy: &Policy, servers: &[String]) -> ToolC
         .as_ref()
         .map(|reported| opencode_rules(reported, &policy.places));
     ToolCall {
-        id: message.call_id(),
-        tool,
+        id: Some(message.call_id()),
+        tool: tool.as_str().into(),
         summary,
         kind,
         detail,

@@ -1,10 +1,10 @@
 //! `chiton pending`, `approve` and `deny`
 
 use super::{open_store, output};
-use crate::control::Live;
+use crate::approvals::{Answer, Approval, Ask, Detail};
 use crate::error::{Error, Result};
-use crate::gate::{Answer, Approval, Ask, Detail};
 use crate::policy::grants::Term;
+use crate::protocol::Remote;
 
 #[derive(clap::Args)]
 pub struct PendingArgs {
@@ -47,7 +47,7 @@ pub fn pending(args: &PendingArgs) -> Result<u8> {
     // A session that is just starting or ending has no asks.
     let asks: Vec<Ask> = running
         .flat_map(|info| {
-            Live {
+            Remote {
                 store: &store,
                 session: &info.id,
             }
@@ -121,7 +121,7 @@ pub fn deny(args: DenyArgs) -> Result<u8> {
     answer(&args.id, |_| Ok(Answer::Deny(args.reason)))
 }
 
-fn answer(id: &str, answer: impl FnOnce(&Live) -> Result<Answer>) -> Result<u8> {
+fn answer(id: &str, answer: impl FnOnce(&Remote) -> Result<Answer>) -> Result<u8> {
     let store = open_store()?;
     let session = store
         .sessions()?
@@ -130,7 +130,7 @@ fn answer(id: &str, answer: impl FnOnce(&Live) -> Result<Answer>) -> Result<u8> 
     let session = session.ok_or_else(|| {
         Error::new(format!("no ask `{id}` is waiting")).hint("`chiton pending` lists them")
     })?;
-    let live = Live {
+    let live = Remote {
         store: &store,
         session: &session.id,
     };

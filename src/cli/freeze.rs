@@ -1,9 +1,9 @@
 //! `chiton freeze`, `resume` and `kill`
 
 use super::{Which, output};
-use crate::control::Live;
 use crate::error::{Error, Result};
 use crate::event::Control;
+use crate::protocol::Remote;
 use crate::timeline::SessionInfo;
 
 pub fn run(which: &Which, action: Control) -> Result<u8> {
@@ -22,11 +22,11 @@ pub fn run(which: &Which, action: Control) -> Result<u8> {
         return Err(Error::new(format!("session {} is not running", info.id))
             .hint("`chiton sessions` shows which are"));
     }
-    Live {
+    Remote {
         store: &store,
         session: &info.id,
     }
-    .control(action)?;
+    .execute(crate::protocol::Command::Control(action))?;
     output::say(&match action {
         Control::Freeze => format!(
             "session {0} is frozen; `chiton resume {0}` lets it go on",

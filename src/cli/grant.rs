@@ -3,15 +3,15 @@
 use std::path::{Path, PathBuf};
 
 use super::{Which, open_store, output};
-use crate::control::Live;
+use crate::approvals::Approval;
 use crate::error::{Context, Error, Result};
 use crate::event::{Access, Grant};
-use crate::gate::Approval;
 use crate::policy::grants::{self, Term};
 use crate::policy::hosts::HostPattern;
 use crate::policy::layers::Layers;
 use crate::policy::rules::Rule;
 use crate::policy::{Places, canonical};
+use crate::protocol::Remote;
 use crate::timeline::{SessionInfo, Store};
 
 #[derive(clap::Args)]
@@ -88,7 +88,7 @@ pub fn run(args: &Args) -> Result<u8> {
     }));
     for (access, pattern) in wanted {
         report(
-            &Live {
+            &Remote {
                 store: &store,
                 session: &info.id,
             }
@@ -133,7 +133,7 @@ pub fn list(args: &ListArgs) -> Result<u8> {
         .collect();
     // A session that is just starting or ending has none.
     for grant in running(&store)?.flat_map(|info| {
-        Live {
+        Remote {
             store: &store,
             session: &info.id,
         }
@@ -166,7 +166,7 @@ pub fn revoke(RevokeArgs { id }: &RevokeArgs) -> Result<u8> {
         was_found = grants::remove(Path::new(&rule.source), &rule.text).map(|()| true)?;
     }
     for info in running(&store)? {
-        was_found |= Live {
+        was_found |= Remote {
             store: &store,
             session: &info.id,
         }

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::output;
-use crate::event::{Action, Body, CallId, Control, Decider, Decision, Event};
-use crate::gate::{Gate, UNASKED};
-use crate::session::{Ending, Session, Woken};
+use crate::event::{Action, Body, CallId, Control, Decider, Decision, Event, ReasonCode};
+use crate::gate::Gate;
+use crate::protocol::{Connection, Woken};
+use crate::session::{Ending, Session};
 
 /// The rest are in `chiton log`.
 const MAX_REFUSALS_SHOWN: usize = 20;
@@ -41,14 +42,18 @@ pub fn attend(mut session: Session) -> (Arc<Gate>, Ending) {
 
 impl Reporter {
     fn catch_up(&mut self, gate: &Gate) {
-        let trouble = gate.trouble();
+        let trouble = gate.context.recorder.trouble();
         if let Some(cause) = trouble.as_ref().filter(|_| !self.has_trouble) {
             output::say(&format!(
                 "the agent waits until its events can be recorded: {cause}"
             ));
         }
         self.has_trouble = trouble.is_some();
-        if let Ok((events, last_seq)) = gate.store.news_after(&gate.session, self.last_seq) {
+        if let Ok((events, last_seq)) = gate
+            .context
+            .store
+            .news_after(&gate.context.session, self.last_seq)
+        {
             self.last_seq = last_seq;
             for event in &events {
                 self.report(event, gate);
@@ -68,7 +73,7 @@ impl Reporter {
                     "  answer with `chiton approve {id}` or `chiton deny {id}`"
                 ));
             }
-            Body::Call { tool, summary, .. } if tool.starts_with("mcp__") => {
+            Body::Call { tool, summary, .. } if tool.is_mcp() => {
                 drop(self.calls.insert(event.call, format!("{tool} {summary}")));
             }
             Body::Call { summary, .. } => drop(self.calls.insert(event.call, summary.clone())),
@@ -86,6 +91,7 @@ impl Reporter {
                 action: Action::Deny,
                 by,
                 reason,
+                code,
                 access,
             }) => {
                 let call = || {
@@ -100,8 +106,8 @@ impl Reporter {
                 let flag = access
                     .as_ref()
                     .and_then(|access| access.flag())
-                    .filter(|_| *by == Decider::Timeout || reason.ends_with(UNASKED));
-                let is_for_review = reason.starts_with(crate::policy::CHANGES_A_FILE);
+                    .filter(|_| *by == Decider::Timeout || *code == ReasonCode::Unasked);
+                let is_for_review = *code == ReasonCode::ChangesFile;
                 let advice = flag
                     .map(|flag| {
                         if is_for_review {

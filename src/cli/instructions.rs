@@ -2,11 +2,11 @@
 
 use super::output;
 use crate::changes::undo::{Calls, Plan, Step};
-use crate::control::Handle;
 use crate::error::Result;
 use crate::event::CallId;
 use crate::event::text::{count, local_time, quote, short_path};
 use crate::policy::Policy;
+use crate::protocol::Handle;
 use crate::review::files::FileDiff;
 use crate::timeline::{Notice, Store};
 
@@ -18,16 +18,16 @@ pub fn review(store: &Store, policy: &Policy, is_headless: bool) -> Result<()> {
     let is_due = |notice: &Notice| {
         policy.lineage.instructions.contains(&notice.path) && !(is_headless && notice.is_told)
     };
-    for notice in store.notices()?.into_iter().filter(is_due) {
+    for notice in store.notices().list()?.into_iter().filter(is_due) {
         let info = store.find_session(Some(&notice.session.0), workspace)?;
         let step = Step::Undo {
             calls: Calls::After(CallId(0)),
             paths: vec![notice.path.clone()],
             hunks: Vec::new(),
         };
-        let plan = Handle::open(store, &info)?.plan(step)?;
+        let plan = Handle::open(store, &info, crate::sandbox::PROBE)?.plan(step)?;
         let Some(diff) = what_stands(&plan, &notice, store) else {
-            store.drop_notice(&notice)?;
+            store.notices().remove(&notice)?;
             continue;
         };
         let name = short_path(&notice.path, workspace);
@@ -49,17 +49,17 @@ pub fn review(store: &Store, policy: &Policy, is_headless: bool) -> Result<()> {
                 info.id,
                 quote(&path)
             ));
-            store.save_notice(&Notice {
+            store.notices().save(&Notice {
                 is_told: true,
                 ..notice
             })?;
             continue;
         }
         if output::confirm("Revert it?")? {
-            Handle::open(store, &info)?.restore(&plan)?;
+            Handle::open(store, &info, crate::sandbox::PROBE)?.restore(&plan)?;
             output::say(&format!("reverted {name}"));
         }
-        store.drop_notice(&notice)?;
+        store.notices().remove(&notice)?;
     }
     Ok(())
 }

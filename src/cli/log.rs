@@ -5,9 +5,9 @@ use std::collections::HashMap;
 use rustix::event::{PollFd, PollFlags};
 
 use super::{Which, output, sessions};
-use crate::control::Handle;
 use crate::error::Result;
 use crate::event::{Event, SessionId};
+use crate::protocol::Handle;
 use crate::review::Review;
 use crate::timeline::{SessionInfo, Store};
 
@@ -32,8 +32,10 @@ const FOLLOW_EVERY: rustix::event::Timespec = rustix::event::Timespec {
 };
 
 pub fn settle(store: &Store, info: &SessionInfo) -> Result<()> {
-    info.status
-        .map_or_else(|| Handle::open(store, info).map(drop), |_| Ok(()))
+    info.status.map_or_else(
+        || Handle::open(store, info, crate::sandbox::PROBE).map(drop),
+        |_| Ok(()),
+    )
 }
 
 fn print_json(store: &Store, only: Option<&SessionId>, follow: bool) -> Result<()> {
@@ -48,7 +50,9 @@ fn print_json(store: &Store, only: Option<&SessionId>, follow: bool) -> Result<(
         {
             let seq = printed.entry(session.clone()).or_insert(0);
             if *seq < last {
-                *seq = store.each_page(&session, *seq, output::json_lines)?;
+                *seq = store
+                    .records()
+                    .each_page(&session, *seq, output::json_lines)?;
             }
         }
         // Only a reader's hang-up ends this wait early.

@@ -4,7 +4,7 @@ use super::{demo, open_store, output, replay, run, sessions};
 use crate::agents::KNOWN_AGENTS;
 use crate::error::Result;
 use crate::event::SessionId;
-use crate::session::find_program;
+use crate::policy::find_program;
 use crate::ui::{self, menu};
 
 enum Choice {

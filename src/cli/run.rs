@@ -9,15 +9,18 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use super::{headless, output};
 use crate::error::{Context, Error, Result};
 use crate::event::{Mode, SessionId, Severity};
+use crate::gate::Gate;
 use crate::network::Override;
 use crate::policy::Flags;
-use crate::policy::backend::Backend;
+use crate::policy::backend::BackendKind;
 use crate::policy::budget::Budget;
 use crate::policy::hosts::HostPattern;
 use crate::policy::layers::is_profile_file;
 use crate::review::Review;
-use crate::session::{Prepared, START_FAILED, Settings};
+use crate::session::{self, Ending, Prepared, START_FAILED, Settings};
 use crate::ui;
+use crate::ui::live::{Attachment, LiveScreen};
+use std::sync::Arc;
 
 /// How much of the agent's scrollback is left on the user's terminal afterwards.
 const LINES_LEFT_BEHIND: i32 = 1000;
@@ -68,8 +71,8 @@ pub struct Options {
     #[command(flatten)]
     pub attendance: Attendance,
     /// `chiton backends` compares them [default: supervised; on macOS, static]
-    #[arg(long, value_parser = PossibleValuesParser::new(["supervised", "static", "gvisor"]).try_map(|name| name.parse::<Backend>()))]
-    backend: Option<Backend>,
+    #[arg(long, value_parser = PossibleValuesParser::new(["supervised", "static", "gvisor"]).try_map(|name| name.parse::<BackendKind>()))]
+    backend: Option<BackendKind>,
     /// Run doctor's live probes first, and start only if all hold. The first launch on a Mac always does
     #[arg(long)]
     probe_first: bool,
@@ -195,12 +198,18 @@ pub fn attend(args: Args, next_steps: impl Fn(&SessionId) -> String) -> Result<u
         output::say(warning);
     }
     let (gate, ending) = if is_headless {
-        headless::attend(prepared.start(None).map_err(failed)?)
+        headless::attend(session::start(prepared, None).map_err(failed)?)
     } else {
         output::say(&prepared.policy.overview().join("; "));
-        ui::live::attend(prepared).map_err(failed)?
+        attend_on_screen(prepared).map_err(failed)?
     };
-    let review = || Review::load(&gate.store, &gate.session, &gate.policy.places.workspace);
+    let review = || {
+        Review::load(
+            &gate.context.store,
+            &gate.context.session,
+            &gate.policy.places.workspace,
+        )
+    };
     if let Some(terminal) = &ending.terminal {
         // The terminal may be gone, which is one way for a session to end.
         let mut left = String::new();
@@ -210,10 +219,10 @@ pub fn attend(args: Args, next_steps: impl Fn(&SessionId) -> String) -> Result<u
         }
         let _ = output::write(left.as_bytes());
         if let Ok(review) = review() {
-            for line in &review.summary(&gate.session, ending.status != 0) {
+            for line in &review.summary(&gate.context.session, ending.status != 0) {
                 output::say(line);
             }
-            output::say(&format!("  next: {}", next_steps(&gate.session)));
+            output::say(&format!("  next: {}", next_steps(&gate.context.session)));
         }
     }
     if gate.policy.places.origin.is_some() {
@@ -223,7 +232,7 @@ pub fn attend(args: Args, next_steps: impl Fn(&SessionId) -> String) -> Result<u
         ));
         output::say("  next: chiton fork diff, chiton fork merge, chiton fork discard");
     }
-    super::gc::run_if_due(&gate.store, &gate.policy)
+    super::gc::run_if_due(&gate.context.store, &gate.policy)
         .err()
         .iter()
         .for_each(output::complain);
@@ -239,12 +248,34 @@ pub fn attend(args: Args, next_steps: impl Fn(&SessionId) -> String) -> Result<u
     causes.first().map_or(Ok(0), |_| {
         Err(Error::new(format!(
             "session {} had {}",
-            gate.session,
+            gate.context.session,
             causes.join(" and ")
         ))
         .hint("`chiton log` lists them")
         .status(FAILED_CHECK))
     })
+}
+
+fn attend_on_screen(prepared: Prepared) -> Result<(Arc<Gate>, Ending)> {
+    let screen = LiveScreen::open(prepared.policy.clone())?;
+    let first_notice = prepared.warnings.first().cloned();
+    let mut session = session::start(prepared, Some(screen.agents_terminal()))?;
+    let gate = session.gate.clone();
+    let show = || {
+        session.wakeup.on_signal(libc::SIGWINCH)?;
+        let attachment = Attachment {
+            link: session.link(0)?,
+            store: gate.context.store.clone(),
+            wake: session.wakeup.waker(),
+            temp: session.temp.clone(),
+            first_notice,
+        };
+        screen.show(&mut session, attachment)
+    };
+    let shown = show();
+    let mut ending = session.finish();
+    ending.problems.extend(shown.err());
+    Ok((gate, ending))
 }
 
 fn prepare(
@@ -302,7 +333,7 @@ fn prepare(
         }
         std::env::set_current_dir(super::fork::create(&policy, fork_from.as_ref())?)
             .context("cannot enter the fork")?;
-        settings.origin = Some(policy.places.workspace);
+        settings.origin = Some(policy.places.workspace.clone());
     }
     Prepared::new(settings)
 }

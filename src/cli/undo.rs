@@ -5,10 +5,10 @@ use std::path::PathBuf;
 
 use super::{Which, output};
 use crate::changes::undo::{Calls, Step};
-use crate::control::Handle;
 use crate::error::{Context, Error, Result};
 use crate::event::CallId;
 use crate::policy::canonical;
+use crate::protocol::Handle;
 
 #[derive(clap::Args)]
 #[command(
@@ -95,7 +95,7 @@ pub fn redo(args: &RedoArgs) -> Result<u8> {
 
 fn take(step: Step, which: &Which, consent: &Consent) -> Result<u8> {
     let (store, info) = which.open()?;
-    let plan = Handle::open(&store, &info)?.plan(step)?;
+    let plan = Handle::open(&store, &info, crate::sandbox::PROBE)?.plan(step)?;
     if plan.is_empty() {
         for note in &plan.notes {
             output::say(&format!("note: {note}"));
@@ -126,7 +126,7 @@ fn take(step: Step, which: &Which, consent: &Consent) -> Result<u8> {
     if !consent.is_given()? {
         return Ok(0);
     }
-    Handle::open(&store, &info)?.restore(&plan)?;
+    Handle::open(&store, &info, crate::sandbox::PROBE)?.restore(&plan)?;
     let back = if plan.step == Step::Redo {
         "undo"
     } else {

@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 
 use super::{open_store, output};
-use crate::control::Handle;
 use crate::error::{Error, Result};
 use crate::lineage::Story;
 use crate::policy::{Places, canonical};
+use crate::protocol::Handle;
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  chiton why scripts/deploy.sh")]
@@ -22,7 +22,7 @@ pub fn run(args: &Args) -> Result<u8> {
     let workspace = Places::discover()?.workspace;
     let path = canonical(&workspace.join(&args.path));
     for session in store.sessions()?.iter().filter(|session| session.running) {
-        Handle::open(&store, session)?;
+        Handle::open(&store, session, crate::sandbox::PROBE)?;
     }
     match Story::of(&store, &path)? {
         Some(story) if args.json => output::json_lines([story])?,

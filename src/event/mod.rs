@@ -3,9 +3,11 @@
 mod access;
 mod file;
 mod finding;
+mod reason;
 mod redact;
 pub mod secrets;
 pub mod text;
+mod tool;
 
 use std::fmt;
 use std::path::Path;
@@ -14,9 +16,11 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 pub use access::{Access, Host, HttpRequest, KeyUse};
-pub use file::{BlobId, Change, FilePath, FileState, Links};
+pub use file::{BlobId, Change, ContentId, FilePath, FileState, Links, Stamp};
 pub use finding::{Finding, Severity};
+pub use reason::{Reason, ReasonCode};
 pub use redact::redact;
+pub use tool::ToolName;
 
 /// Counts from 1 within a session.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -76,13 +80,61 @@ pub enum Decider {
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(from = "StoredDecision")]
 pub struct Decision {
     pub action: Action,
     pub by: Decider,
     pub reason: String,
+    pub code: ReasonCode,
     /// The one effect that was decided. Absent where the decision is on the whole call.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub access: Option<Access>,
+}
+
+impl Decision {
+    pub fn new(action: Action, by: Decider, reason: &Reason, access: Option<Access>) -> Self {
+        Self {
+            action,
+            by,
+            reason: reason.to_string(),
+            code: reason.code(),
+            access,
+        }
+    }
+}
+
+/// Store formats 1 and 2 have decisions with no code.
+#[derive(Deserialize)]
+struct StoredDecision {
+    action: Action,
+    by: Decider,
+    reason: String,
+    code: Option<ReasonCode>,
+    access: Option<Access>,
+}
+
+impl From<StoredDecision> for Decision {
+    fn from(stored: StoredDecision) -> Self {
+        let StoredDecision {
+            action,
+            by,
+            reason,
+            code,
+            access,
+        } = stored;
+        let code = code.unwrap_or_else(|| match (ReasonCode::of_text(&reason), by, action) {
+            (code @ (ReasonCode::UserDenied | ReasonCode::UserBlocked), ..) => code,
+            (_, Decider::User, Action::Deny) => ReasonCode::UserMessage,
+            (code, ..) => code,
+        });
+        Self {
+            action,
+            by,
+            reason,
+            code,
+            access,
+        }
+    }
 }
 
 /// What the kernel enforced for a session.
@@ -114,7 +166,7 @@ pub struct Start {
     pub workspace: FilePath,
     /// Stays the same when the workspace is renamed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub workspace_inode: Option<String>,
+    pub workspace_inode: Option<crate::os::FileIdentity>,
     pub profile: String,
     pub mode: Mode,
     pub protection: Protection,
@@ -203,7 +255,7 @@ pub enum Body {
         prompt: String,
     },
     Call {
-        tool: String,
+        tool: ToolName,
         summary: String,
         unannounced: bool,
         /// What it said that it would do.

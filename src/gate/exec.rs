@@ -1,15 +1,24 @@
-//! Programs that are about to run, as the kernel sees them.
+//! The guard on programs that are about to run, as the kernel sees them.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use super::announce::Motion;
-use super::asks::Reach;
-use super::calls::Role;
-use super::{Chore, Detail, Gate, Origin, Refusal, Waiting};
+use super::budgets::BudgetGuard;
+use super::call_ends::CallEnds;
+use super::call_judge::{CallJudge, CallRequest};
+use super::context::{Context, Refusal};
+use super::files::temp::TempFiles;
+use super::tracer::Tracer;
+use crate::approvals::Detail;
+use crate::calls::{Chore, Label, Needs, Origin, Recognizer, Role};
+use crate::error::Result;
 use crate::event::text::command_line;
-use crate::event::{Access, Body, CallId, Host};
-use crate::lineage::Reader;
-use crate::policy::{Judgement, Level, Zone, base_name, programs};
+use crate::event::{Access, Body, CallId, Host, Reason, ToolName};
+use crate::lineage::{Reader, runs_its_input};
+use crate::policy::effects::AskScope;
+use crate::policy::{Judgement, Level, Policy, Zone, base_name, programs};
+use crate::process::Process;
+use crate::sync::Waiting;
 
 /// Of each word of a housekeeping command, and how many words; Claude Code's run to kilobytes.
 const HOUSEKEEPING_KEPT: (usize, usize) = (200, 12);
@@ -53,119 +62,182 @@ enum Standing {
     New(Option<String>),
 }
 
-impl Gate {
-    pub fn exec(&self, origin: &Origin, exec: &Exec, waiting: Waiting) -> Result<(), Refusal> {
-        if let Some(url) = link_to_open(exec) {
-            return self.open_link(origin, url, waiting);
-        }
-        let mut origin = origin.clone();
-        let standing = self.place(&mut origin, exec);
-        let judgement = self.judge_exec(exec, &standing);
-        let (mut call, needs_ruling) = match &standing {
-            Standing::Launch => (None, judgement.level == Level::Deny),
-            Standing::New(_) => (None, true),
-            Standing::Explained(call) => {
-                let is_accepted = |call| {
-                    judgement
-                        .reasons
-                        .iter()
-                        .all(|reason| self.state().calls[call].accepted.contains(reason))
-                };
-                (
-                    *call,
-                    judgement.level == Level::Deny
-                        || judgement.level == Level::Ask && !call.is_some_and(is_accepted),
-                )
-            }
-        };
-        if origin.branch.is_none() || matches!(standing, Standing::New(_)) {
-            self.end_gap();
-        }
-        if needs_ruling {
-            let wrapped = if let Standing::New(command) = standing {
-                command
-            } else {
-                None
-            };
-            call = Some(self.rule_on_exec(&origin, exec, wrapped, judgement, waiting)?);
-        }
+pub struct ExecGuard {
+    pub(super) context: Arc<Context>,
+    pub(super) judge: Arc<CallJudge>,
+    pub(super) temp: Arc<TempFiles>,
+    pub(super) tracer: Arc<Tracer>,
+    pub(super) call_ends: Arc<CallEnds>,
+    pub(super) budgets: Arc<BudgetGuard>,
+    /// Opens a web page on the user's desktop.
+    pub(super) open_link: fn(&Policy, &str) -> Result<()>,
+}
 
-        let mut state = self.state();
-        let is_root = state.processes.is_root(origin.process);
-        state.processes.root_execs += u32::from(is_root);
-        let irreversible = self.policy.is_irreversible(&exec.argv);
-        // Over HTTP, `git push` does its work by this other command.
-        if let Some(call) = call
-            .filter(|_| irreversible && exec.name() == "git" && exec.argv.contains(&"push".into()))
-        {
-            state.calls[call]
-                .accepted
-                .extend([crate::policy::cannot_reverse("git send-pack")]);
+impl ExecGuard {
+    pub fn exec(&self, process: Process, exec: &Exec, waiting: Waiting) -> Result<(), Refusal> {
+        let context = &self.context;
+        let mut origin = context.origins.of(process);
+        if let Some(url) = link_to_open(exec) {
+            return self.open_outside(&origin, url, waiting);
         }
-        let argv = if call.is_some() || is_root {
-            exec.argv.clone()
-        } else {
-            abridge(&exec.argv)
+        let standing = self.place(process, &mut origin, exec);
+        let judgement = self.judge_exec(exec, &standing);
+        if origin.branch.is_none() || matches!(standing, Standing::New(_)) {
+            self.call_ends.end_bursts();
+        }
+        let call = match standing {
+            Standing::Launch if judgement.level != Level::Deny => None,
+            Standing::Explained(call) if self.is_accepted(call, &judgement) => call,
+            Standing::New(wrapped) => {
+                Some(self.decide(&origin, exec, wrapped, judgement, waiting)?)
+            }
+            _ => Some(self.decide(&origin, exec, None, judgement, waiting)?),
         };
-        state.note(
-            call,
-            Body::Exec {
-                pid: origin.process.pid,
-                parent: origin.runner.replace(origin.process.pid),
-                argv,
-                verified: exec.verified,
-                irreversible,
-            },
-        );
-        origin.argv = exec.argv.as_slice().into();
-        origin.judged = origin.branch.is_some();
-        origin.reader = Reader::of(&exec.argv, exec.interpreter.as_deref());
-        let traced = origin.clone();
-        // An approval of a shell is none of what is typed into it later.
-        if call.is_some()
-            && !is_root
-            && programs::takes_typed_commands(exec.name(), exec.arguments())
-            && (exec.reads_terminal)()
-        {
-            state.calls.roles.remove(&origin.process);
-            origin.branch = None;
-            origin.judged = false;
-            origin.typed = true;
-        }
-        state.processes.insert(origin);
-        self.await_record(state, waiting)?;
-        if self.policy.budget.processes.is_some() {
+        self.note(process, &mut origin, exec, call);
+        self.remember(process, origin.clone(), exec, call);
+        context.recorder.commit_patiently(waiting)?;
+        if context.policy.budget.processes.is_some() {
             self.budgets.alert();
         }
-        self.trace_exec(&traced, call, exec)
+        self.trace(&origin, call, exec)
+    }
+
+    /// For a helper that has just been loaded, and has variables to get.
+    pub fn needs_of(&self, process: Process) -> Option<Arc<Needs>> {
+        let origin = self.context.origins.of(process);
+        origin
+            .needs
+            .filter(|needs| !needs.values.is_empty() && origin.branch == Some(process))
+    }
+
+    /// Works out what a process is now that it runs this program.
+    fn place(&self, process: Process, origin: &mut Origin, exec: &Exec) -> Standing {
+        let Context {
+            tree,
+            origins,
+            calls,
+            recognizer,
+            ..
+        } = &*self.context;
+        if tree.is_root(process) {
+            return if origins.root_execs() == 0 {
+                Standing::Launch
+            } else {
+                Standing::Explained(None)
+            };
+        }
+        let branch = *origin.branch.get_or_insert(process);
+        let role = calls.role(origin);
+        if let Some(Role::Call(call)) = role {
+            return if origin.is_judged {
+                Standing::Explained(Some(call))
+            } else {
+                Standing::New(None)
+            };
+        }
+        let Some(recognizer) = recognizer.as_deref().filter(|_| !origin.is_typed_into) else {
+            return Standing::New(None);
+        };
+        let is_head = branch == process;
+        let is_fresh = is_head && role.is_none();
+        if is_fresh && self.is_own_program(exec) {
+            origin.branch = None;
+            return Standing::Explained(None);
+        }
+        let wrapped = recognizer.tool_command(&exec.argv).filter(|_| is_head);
+        if let Some(call) = wrapped
+            .as_ref()
+            .and_then(|command| calls.claim(branch, command))
+        {
+            return Standing::Explained(Some(call));
+        }
+        let chore = self.chore(recognizer, role, exec, wrapped.is_some());
+        calls.set_role(branch, chore.map(Role::Chore));
+        if chore.is_none() {
+            origin.is_judged = false;
+            return Standing::New(wrapped);
+        }
+        if is_fresh && chore == Some(Chore::Configured) {
+            origin.needs = recognizer.needs(&exec.argv);
+        }
+        Standing::Explained(None)
+    }
+
+    /// None if the program is no part of what the agent runs by itself.
+    fn chore(
+        &self,
+        recognizer: &dyn Recognizer,
+        role: Option<Role>,
+        exec: &Exec,
+        wraps_a_command: bool,
+    ) -> Option<Chore> {
+        if matches!(role, Some(Role::Chore(Chore::Configured))) {
+            return Some(Chore::Configured);
+        }
+        recognizer.chore(&exec.argv).or_else(|| {
+            (!wraps_a_command && (role.is_some() || self.is_housekeeping(exec)))
+                .then_some(Chore::Own)
+        })
+    }
+
+    /// The agent's launcher may start the agent proper as a child, directly or through an interpreter.
+    fn is_own_program(&self, exec: &Exec) -> bool {
+        let policy = &self.context.policy;
+        let script = exec.arguments().iter().find(|word| !word.starts_with('-'));
+        let file = match script {
+            Some(script) if ["node", "bun"].contains(&exec.name()) => {
+                policy.resolve(script, &exec.cwd)
+            }
+            _ => exec.file.clone(),
+        };
+        policy.is_own_program(&file.to_string_lossy())
+            && self.is_trusted(&file)
+            && self.is_trusted(&exec.file)
+    }
+
+    fn is_housekeeping(&self, exec: &Exec) -> bool {
+        let policy = &self.context.policy;
+        let is_listed = policy.is_housekeeping(&exec.argv);
+        if self.is_trusted(&exec.file) {
+            return is_listed
+                || self.judge_exec(exec, &Standing::New(None)).level == Level::ReadOnly;
+        }
+        is_listed && policy.files.zone(&exec.file) == Zone::State
     }
 
     /// Whether the agent cannot have written this file.
     fn is_trusted(&self, file: &Path) -> bool {
-        self.policy.files.zone(file) == Zone::Outside && !self.temp.may_change(file, &self.store)
+        self.context.policy.files.zone(file) == Zone::Outside && !self.temp.may_change(file)
     }
 
     fn judge_exec(&self, exec: &Exec, standing: &Standing) -> Judgement {
-        let own = self
-            .policy
-            .judge_starting(&exec.cwd, |judge| match standing {
-                Standing::New(Some(command)) => judge.script(command),
-                _ => judge.exec(
-                    &exec.argv,
-                    &exec.file,
-                    self.is_trusted(&exec.file),
-                    matches!(standing, Standing::New(_)),
-                ),
-            });
-        match standing {
-            Standing::New(Some(command)) => {
-                self.policy.judge_as_shell_call(command, &exec.cwd, own)
-            }
-            _ => own,
+        let policy = &self.context.policy;
+        if let Standing::New(Some(command)) = standing {
+            let own = policy.judge_starting(&exec.cwd, |judge| judge.script(command));
+            return policy.judge_as_shell_call(command, &exec.cwd, own);
+        }
+        let is_trusted = self.is_trusted(&exec.file);
+        let is_new = matches!(standing, Standing::New(_));
+        policy.judge_starting(&exec.cwd, |judge| {
+            judge.exec(&exec.argv, &exec.file, is_trusted, is_new)
+        })
+    }
+
+    /// Whether a program within a decided call needs no decision of its own.
+    fn is_accepted(&self, call: Option<CallId>, judgement: &Judgement) -> bool {
+        match (judgement.level, call) {
+            (Level::Deny, _) | (Level::Ask, None) => false,
+            (Level::Ask, Some(call)) => self.context.approvals.permits(call, |permits| {
+                judgement
+                    .reasons
+                    .iter()
+                    .all(|reason| permits.accepted.contains(reason))
+            }),
+            _ => true,
         }
     }
 
-    fn rule_on_exec(
+    fn decide(
         &self,
         origin: &Origin,
         exec: &Exec,
@@ -173,12 +245,15 @@ impl Gate {
         judgement: Judgement,
         waiting: Waiting,
     ) -> Result<CallId, Refusal> {
-        if wrapped.is_some() && !origin.typed {
-            self.hook_missed(&mut self.state());
+        let context = &self.context;
+        if wrapped.is_some() && !origin.is_typed_into {
+            context.hooks.missed();
         }
         let named = match &wrapped {
-            Some(command) => self.named_by_script(command, &exec.cwd),
-            None => self.named_by(exec.arguments().iter().map(String::as_str), &exec.cwd),
+            Some(command) => self.judge.named_by_script(command, &exec.cwd),
+            None => self
+                .judge
+                .named_by(exec.arguments().iter().map(String::as_str), &exec.cwd),
         };
         let command = wrapped
             .unwrap_or_else(|| command_line(&exec.argv))
@@ -187,118 +262,124 @@ impl Gate {
         let access = Access::Command {
             command: command.clone(),
         };
-        let mut state = self.state();
-        let id = self.call_for(&mut state, origin, &access);
-        let call = &mut state.calls[id];
-        call.names_more |= !named.is_empty();
-        if !origin.judged {
-            call.tool = "exec".into();
-            call.summary = command.clone();
-            call.access = Some(access.clone());
+        let call = context.call_for(origin, &access);
+        if !origin.is_judged {
+            let label = Label {
+                tool: ToolName::exec(),
+                summary: command.clone(),
+                access: Some(access.clone()),
+            };
+            context.calls.relabel(call, label);
         }
-        drop(state);
-        let motion = Motion {
-            call: id,
-            who: origin.program(),
-            access,
-            judgement,
-            detail: Detail::Command(command),
+        let request = CallRequest {
             named,
+            ..CallRequest::new(
+                call,
+                origin.program(),
+                access,
+                judgement,
+                Detail::Command(command),
+            )
         };
-        self.decide_only(waiting, |state| self.rule_on(state, &motion))
-            .map(|()| id)
+        context.decide_uncommitted(waiting, || self.judge.check(&request))?;
+        Ok(call)
     }
 
-    /// Works out what a process is now that it runs this program.
-    fn place(&self, origin: &mut Origin, exec: &Exec) -> Standing {
-        let state = self.state();
-        if state.processes.is_root(origin.process) {
-            return if state.processes.root_execs == 0 {
-                Standing::Launch
+    /// Notes the event, and makes `origin` that of the new program.
+    fn note(&self, process: Process, origin: &mut Origin, exec: &Exec, call: Option<CallId>) {
+        let Context {
+            policy,
+            approvals,
+            recorder,
+            tree,
+            ..
+        } = &*self.context;
+        let irreversible = policy.is_irreversible(&exec.argv);
+        // Over HTTP, `git push` does its work by this other command.
+        if let Some(call) = call
+            && irreversible
+            && exec.name() == "git"
+            && exec.argv.contains(&"push".into())
+        {
+            approvals.permits(call, |permits| {
+                permits
+                    .accepted
+                    .push(Reason::Irreversible("git send-pack".into()));
+            });
+        }
+        let is_housekeeping = call.is_none() && !tree.is_root(process);
+        let event = Body::Exec {
+            pid: process.pid,
+            parent: origin.exec_pid.replace(process.pid),
+            argv: if is_housekeeping {
+                abridge(&exec.argv)
             } else {
-                Standing::Explained(None)
+                exec.argv.clone()
+            },
+            verified: exec.verified,
+            irreversible,
+        };
+        recorder.note(call, event);
+        origin.argv = exec.argv.as_slice().into();
+        origin.is_judged = origin.branch.is_some();
+        origin.reader = Reader::of(&exec.argv, exec.interpreter.as_deref());
+    }
+
+    fn remember(&self, process: Process, mut origin: Origin, exec: &Exec, call: Option<CallId>) {
+        let Context {
+            tree,
+            calls,
+            origins,
+            ..
+        } = &*self.context;
+        // An approval of a shell is none of what is typed into it later.
+        if call.is_some()
+            && !tree.is_root(process)
+            && programs::takes_typed_commands(exec.name(), exec.arguments())
+            && (exec.reads_terminal)()
+        {
+            calls.set_role(process, None);
+            origin = Origin {
+                branch: None,
+                is_judged: false,
+                is_typed_into: true,
+                ..origin
             };
         }
-        let branch = *origin.branch.get_or_insert(origin.process);
-        let role = state.calls.roles.get(&branch).copied();
-        drop(state);
-        let is_head = branch == origin.process;
-        let recognizer = match (role, self.recognizer.as_ref().filter(|_| !origin.typed)) {
-            (Some(Role::Call(call)), _) if origin.judged => return Standing::Explained(Some(call)),
-            (Some(Role::Call(_)), _) | (_, None) => return Standing::New(None),
-            (_, Some(recognizer)) => recognizer,
-        };
-        if is_head && role.is_none() && self.is_own_program(exec) {
-            origin.branch = None;
-            return Standing::Explained(None);
-        }
-        let wrapped = recognizer.tool_command(&exec.argv).filter(|_| is_head);
-        if let Some(call) = wrapped
-            .as_ref()
-            .and_then(|command| self.state().calls.claim(branch, command))
+        origins.update(process, origin);
+    }
+
+    fn trace(&self, origin: &Origin, call: Option<CallId>, exec: &Exec) -> Result<(), Refusal> {
+        let recognizer = self.context.recognizer.as_ref();
+        let wrapped = recognizer.and_then(|recognizer| recognizer.tool_command(&exec.argv));
+        let script = wrapped.as_deref().or(programs::shell_script(&exec.argv));
+        if !self.context.is_own_business(origin, call)
+            && runs_its_input(&exec.argv, script)
+            && (script.is_some() || !(exec.reads_terminal)())
         {
-            return Standing::Explained(Some(call));
+            self.tracer.runs_its_input(call);
         }
-        let chore = match (role, recognizer.chore(&exec.argv)) {
-            (Some(Role::Chore(Chore::Configured)), _) => Chore::Configured,
-            (_, Some(chore)) => chore,
-            _ if wrapped.is_none() && (role.is_some() || self.is_housekeeping(exec)) => Chore::Own,
-            _ => {
-                self.state().calls.roles.remove(&branch);
-                origin.judged = false;
-                return Standing::New(wrapped);
-            }
-        };
-        self.state().calls.roles.insert(branch, Role::Chore(chore));
-        if is_head && role.is_none() && chore == Chore::Configured {
-            origin.needs = recognizer.needs(&exec.argv);
-        }
-        Standing::Explained(None)
-    }
-
-    /// The agent's launcher may start the agent proper as a child, directly or through an interpreter.
-    fn is_own_program(&self, exec: &Exec) -> bool {
-        let script = exec
-            .arguments()
-            .iter()
-            .find(|word| !word.starts_with('-'))
-            .filter(|_| ["node", "bun"].contains(&exec.name()));
-        let file = script.map_or_else(
-            || exec.file.clone(),
-            |script| self.policy.resolve(script, &exec.cwd),
-        );
-        self.policy.is_own_program(&file.to_string_lossy())
-            && self.is_trusted(&file)
-            && self.is_trusted(&exec.file)
-    }
-
-    fn is_housekeeping(&self, exec: &Exec) -> bool {
-        let is_read_only = || self.judge_exec(exec, &Standing::New(None)).level == Level::ReadOnly;
-        self.is_trusted(&exec.file) && (self.policy.is_housekeeping(&exec.argv) || is_read_only())
-            || self.policy.files.zone(&exec.file) == Zone::State
-                && self.policy.is_housekeeping(&exec.argv)
+        self.tracer.used(origin, call, &exec.file, true)
     }
 
     /// The sandbox has no display, so chiton offers to open the link outside.
-    fn open_link(&self, origin: &Origin, url: &str, waiting: Waiting) -> Result<(), Refusal> {
+    fn open_outside(&self, origin: &Origin, url: &str, waiting: Waiting) -> Result<(), Refusal> {
+        let context = &self.context;
         let access = Access::Other {
             what: format!("open {url} in your browser"),
         };
-        self.decide(waiting, |state| {
-            let call = self.call_for(state, origin, &access);
-            let reason = "the page opens outside the sandbox, and is sent whatever the link holds";
-            state.ask(self.question(
+        context.decide(waiting, || {
+            let call = context.call_for(origin, &access);
+            context.ask(context.question(
                 call,
                 origin,
                 access.clone(),
-                reason.into(),
-                Reach::NamedEffect,
+                Reason::OpensLink,
+                AskScope::NamedEffect,
             ))
         })?;
-        Err((self.open_link)(&self.policy, url).map_or_else(
-            |error| Refusal::Denied(error.cause),
-            |()| Refusal::DoneOutside,
-        ))
+        (self.open_link)(&context.policy, url)?;
+        Err(Refusal::DoneOutside)
     }
 }
 

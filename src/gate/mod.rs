@@ -1,90 +1,78 @@
-//! Every effect of the agent passes here: it is tied to a call, decided or asked about, and recorded.
+//! Every effect of the agent passes a guard here: it is tied to a call, decided or asked about, and recorded.
 //!
-//! Locks are taken in the order journal, scans, state, unwritten, store. None is held while an ask waits.
+//! `Gate` only builds the guards and holds them. `docs/architecture.md` has the threads and locks.
 
-mod announce;
-mod asks;
+mod baseline;
 mod budgets;
-mod calls;
+mod call_ends;
+mod call_judge;
+mod changes;
+mod context;
 mod exec;
-mod flows;
-mod freeze;
-mod grants;
-mod growth;
-mod helpers;
-mod hooks;
-mod inherited;
-mod leases;
-mod lineage;
-mod links;
+mod files;
 mod mcp;
-mod names;
+mod mcp_traffic;
 mod network;
-mod origin;
-mod pins;
-mod reads;
-mod record;
+mod permissions;
 mod scans;
-mod secrets;
-mod sends;
-pub mod servers;
-mod temp;
+mod taint;
+mod tool_call;
+mod tool_calls;
+mod tracer;
 mod undo;
 mod upkeep;
-mod writes;
 
-use std::collections::HashMap;
-use std::sync::atomic::AtomicU64;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard};
+use std::os::fd::RawFd;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-pub use announce::{ToolCall, ToolKind};
-pub use asks::{Ask, Detail, Waiting};
+pub use baseline::Baseline;
+pub use context::Refusal;
 pub use exec::Exec;
-pub use flows::Flow;
-pub use grants::{Answer, Approval};
-pub use helpers::Needs;
-pub use hooks::{Chore, Recognizer};
-pub use names::Names;
-pub use network::{Diverted, Peer, PeerAddress};
-pub use origin::Origin;
-pub use pins::McpServer;
-pub use scans::Scans;
-pub use secrets::{Classifier, first_guarded_read};
-pub use writes::{Admission, Intent, Tree};
+pub use files::classifier::{Classifier, first_guarded_read};
+pub use files::intent::Intent;
+pub use files::tree_lock::{Admission, TreeLock};
+pub use mcp::McpServer;
+pub use network::flows::Flow;
+pub use network::names::Names;
+pub use network::peers::{Diverted, Peer, PeerAddress};
+pub use network::servers;
+pub use tool_call::{ToolCall, ToolKind};
 
+use self::budgets::BudgetGuard;
+use self::call_ends::CallEnds;
+use self::call_judge::CallJudge;
+use self::changes::Changes;
+use self::context::Context;
+use self::exec::ExecGuard;
+use self::files::copies::Copies;
+use self::files::reads::ReadGuard;
+use self::files::secrets::Secrets;
+use self::files::temp::TempFiles;
+use self::files::writes::WriteGuard;
+use self::mcp::McpGuard;
+use self::mcp_traffic::McpTraffic;
+use self::network::flows::Flows;
+use self::network::guard::NetworkGuard;
+use self::network::sends::SendCheck;
+use self::permissions::Permissions;
+use self::scans::Scans;
+use self::taint::Taint;
+use self::tool_calls::ToolCallGuard;
+use self::tracer::Tracer;
+use self::undo::LiveUndo;
+use self::upkeep::Upkeep;
+use crate::approvals::{Approvals, Grants, Leases};
+use crate::calls::{Calls, Hooks, Origin, Origins, Recognizer};
 use crate::changes::{Duty, Journal};
 use crate::error::Result;
-use crate::event::{Access, Action, Body, CallId, Decider, Decision, Mode, SessionId};
+use crate::event::{Access, Mode, Reason, SessionId};
 use crate::lineage::Tracker;
 use crate::os::Probe;
 use crate::policy::Policy;
-use crate::policy::inherited::AgentMode;
-use crate::process::Process;
-use crate::seen::Seen;
-use crate::sync::{Waker, lock};
-use crate::timeline::Store;
-
-/// Ends the reason for refusing something that the agent tried outside any call.
-pub const UNASKED: &str = "no tool call asked for it";
-const TICK: Duration = Duration::from_millis(100);
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Refusal {
-    Denied(String),
-    /// To be answered as if the thing did not exist.
-    Missing,
-    /// chiton has done what the program was run for, so it ends with success.
-    DoneOutside,
-}
-
-enum Ruling {
-    Pass,
-    Refuse(Refusal),
-    Ask(Box<asks::Question>),
-    /// The store takes no record just now, for this reason.
-    Wait(String),
-}
+use crate::process::{Process, ProcessTree};
+use crate::sync::Waker;
+use crate::timeline::{Recorder, Store};
 
 pub struct Options {
     pub mode: Mode,
@@ -92,9 +80,10 @@ pub struct Options {
     pub ask_timeout: Option<Duration>,
     pub recognizer: Option<Box<dyn Recognizer>>,
     /// For a back end that sees no write.
-    pub scans: Option<Scans>,
+    pub baseline: Option<Baseline>,
     /// False if the policy watches no reads, and there is nothing whose read the supervisor must stop.
     pub guards_reads: bool,
+    /// Called when there is a new event, ask or status.
     pub wake: Waker,
     /// Opens a web page on the user's desktop.
     pub open_link: fn(&Policy, &str) -> Result<()>,
@@ -102,300 +91,286 @@ pub struct Options {
 }
 
 pub struct Gate {
-    pub policy: Policy,
-    pub store: Arc<Store>,
-    pub session: SessionId,
-    pub servers: servers::Servers,
-    pub names: names::Names,
-    pub lineage: Tracker,
+    pub policy: Arc<Policy>,
+    pub context: Arc<Context>,
     pub guards_reads: bool,
-    /// How often something has happened after which open connections must be looked at again.
-    doubts: AtomicU64,
-    budgets: budgets::Budgets,
-    /// Once it is, whatever changes is the user's doing.
-    is_over: std::sync::atomic::AtomicBool,
-    freezer: Mutex<freeze::Freezer>,
-    /// Held while the tree is being stopped or resumed.
-    signalling: Mutex<()>,
-    /// The keeper, and the launched command.
-    tree: std::sync::OnceLock<(i32, Process)>,
-    /// Why effects are waiting for the store. The screen reads it while a slow store holds the state.
-    trouble: Mutex<Option<String>>,
-    /// As the agent last reported it. The screen reads this too.
-    agent_mode: Mutex<Option<AgentMode>>,
-    ask_timeout: Option<Duration>,
-    recognizer: Option<Box<dyn Recognizer>>,
-    wake: Waker,
-    open_link: fn(&Policy, &str) -> Result<()>,
-    probe: Probe,
-    journal: Mutex<Journal>,
-    scans: Option<Mutex<Scans>>,
-    state: Mutex<State>,
-    /// What has left the backlog, and is not yet in the store.
-    unwritten: Mutex<record::Batch>,
-    answered: Condvar,
-    secrets: secrets::Secrets,
-    temp: temp::TempFiles,
-    peers: Mutex<HashMap<PeerAddress, Peer>>,
+
+    pub reads: Arc<ReadGuard>,
+    pub writes: WriteGuard,
+    pub exec: ExecGuard,
+    pub tool_calls: Arc<ToolCallGuard>,
+    pub network: Arc<NetworkGuard>,
+    pub mcp: McpGuard,
+    pub budgets: Arc<BudgetGuard>,
+
+    pub secrets: Arc<Secrets>,
+    pub temp: Arc<TempFiles>,
+    pub copies: Arc<Copies>,
+    pub flows: Arc<Flows>,
+    pub changes: Arc<Changes>,
+    pub call_ends: Arc<CallEnds>,
+    pub permissions: Permissions,
+    pub undo: LiveUndo,
+    _upkeep: Arc<Upkeep>,
 }
 
-#[derive(Default)]
-struct State {
-    marks: sends::Marks,
-    mcp: mcp::Mcp,
-    mode: Mode,
-    calls: calls::Calls,
-    processes: origin::Table,
-    asks: asks::Queue,
-    hooks: hooks::Hooks,
-    flows: Vec<flows::Watched>,
-    leases: Vec<leases::Lease>,
-    /// Reads and refusals that are on the timeline already.
-    seen: Seen,
-    /// Events on their way to the store.
-    backlog: record::Batch,
-    ended: bool,
+fn new_context(
+    policy: Arc<Policy>,
+    store: Arc<Store>,
+    session: SessionId,
+    options: &mut Options,
+) -> Context {
+    let wake = &options.wake;
+    let recorder = Arc::new(Recorder::new(store.clone(), session.clone(), wake.clone()));
+    let tree = Arc::new(ProcessTree::default());
+    let approvals = Approvals::new(
+        recorder.clone(),
+        wake.clone(),
+        session.clone(),
+        policy.places.workspace.clone(),
+        options.mode,
+        options.ask_timeout,
+    );
+    Context {
+        origins: Origins::new(tree.clone()),
+        calls: Calls::new(recorder.clone()),
+        hooks: Hooks::new(
+            recorder.clone(),
+            wake.clone(),
+            policy.has_hooks(),
+            policy.inherited.mode,
+        ),
+        approvals: Arc::new(approvals),
+        lineage: Tracker::new(store.clone(), session.clone()),
+        recognizer: options.recognizer.take(),
+        policy,
+        store,
+        session,
+        recorder,
+        tree,
+    }
 }
 
-impl State {
-    fn note(&mut self, call: Option<CallId>, body: Body) {
-        if let Body::Decision(Decision {
-            action: Action::Deny,
-            reason,
-            access,
-            ..
-        }) = &body
-        {
-            log::debug!(
-                "denied {:?} of {:?}: {reason}",
-                access,
-                call.map(|call| self.calls[call].title())
-            );
-        }
-        self.backlog
-            .extend(call.and_then(|id| Some((call, self.calls[id].introduce()?))));
-        self.backlog.push((call, body));
-    }
+fn new_changes(
+    context: &Arc<Context>,
+    taint: &Arc<Taint>,
+    options: &mut Options,
+) -> Result<Changes> {
+    let Context {
+        policy,
+        store,
+        session,
+        ..
+    } = &**context;
+    let tracer = Arc::new(Tracer {
+        context: context.clone(),
+        taint: taint.clone(),
+    });
+    let journal = Journal::new(
+        store.clone(),
+        session.clone(),
+        &policy.places.workspace,
+        policy.limits,
+        options.probe,
+    )?;
+    let begin_scans = |baseline| Scans::begin(context.clone(), tracer.clone(), baseline);
+    Ok(Changes {
+        context: context.clone(),
+        secrets: Arc::new(Secrets::new(context.clone(), taint.clone())?),
+        journal: Mutex::new(journal),
+        scans: options.baseline.take().map(begin_scans).transpose()?,
+        tracer,
+    })
+}
 
-    fn note_rule(
-        &mut self,
-        call: Option<CallId>,
-        action: Action,
-        reason: &str,
-        access: Option<Access>,
-    ) {
-        self.note(
-            call,
-            Body::Decision(Decision {
-                action,
-                by: Decider::Rule,
-                reason: reason.into(),
-                access,
-            }),
-        );
-    }
-
-    fn is_first(&mut self, call: Option<CallId>, access: Access) -> bool {
-        self.seen.is_new((call, access))
-    }
-
-    /// Refuses by rule. A program that keeps trying is recorded once.
-    fn refuse(&mut self, call: Option<CallId>, access: Access, reason: &str) -> Ruling {
-        if self.is_first(call, access.clone()) {
-            self.note_rule(call, Action::Deny, reason, Some(access));
-        }
-        Ruling::Refuse(Refusal::Denied(reason.into()))
+fn new_permissions(judge: &Arc<CallJudge>, flows: &Arc<Flows>) -> Permissions {
+    let Context {
+        policy,
+        recorder,
+        approvals,
+        session,
+        ..
+    } = &*judge.context;
+    let secrets = judge.secrets.clone();
+    let is_secret = Box::new(move |path: &_| secrets.is_secret(path));
+    Permissions {
+        context: judge.context.clone(),
+        judge: judge.clone(),
+        flows: flows.clone(),
+        grants: Grants::new(
+            policy.clone(),
+            recorder.clone(),
+            approvals.clone(),
+            session.clone(),
+            is_secret,
+        ),
+        leases: Leases::new(recorder.clone(), session.clone()),
     }
 }
 
 impl Gate {
+    /// Builds each part from those before it.
     pub fn open(
-        policy: Policy,
+        policy: Arc<Policy>,
         store: Arc<Store>,
         session: SessionId,
-        options: Options,
+        mut options: Options,
     ) -> Result<Arc<Self>> {
-        let Options {
-            mode,
-            ask_timeout,
-            recognizer,
-            scans,
-            guards_reads,
-            wake,
-            open_link,
-            probe,
-        } = options;
-
-        let gate = Arc::new(Self {
-            journal: Mutex::new(Journal::new(
-                store.clone(),
-                session.clone(),
-                &policy.places.workspace,
-                policy.limits,
-                probe,
-            )?),
-            state: Mutex::new(State {
-                mode,
-                ..State::default()
-            }),
-            lineage: Tracker::new(store.clone(), session.clone()),
-            guards_reads,
-            unwritten: Mutex::default(),
-            doubts: AtomicU64::default(),
-            budgets: budgets::Budgets::new(&policy.budget, probe),
-            freezer: Mutex::default(),
-            is_over: false.into(),
-            signalling: Mutex::default(),
-            tree: std::sync::OnceLock::default(),
-            agent_mode: Mutex::default(),
-            trouble: Mutex::default(),
-            scans: scans.map(Mutex::new),
-            answered: Condvar::new(),
-            secrets: secrets::Secrets::new()?,
-            temp: temp::TempFiles::default(),
-            servers: servers::Servers::default(),
-            names: names::Names::default(),
-            peers: Mutex::default(),
-            policy,
-            store,
-            session,
-            ask_timeout,
-            recognizer,
-            wake,
-            open_link,
-            probe,
+        let context = Arc::new(new_context(policy.clone(), store, session, &mut options));
+        let taint = Arc::new(Taint::default());
+        let changes = Arc::new(new_changes(&context, &taint, &mut options)?);
+        let secrets = changes.secrets.clone();
+        let tracer = changes.tracer.clone();
+        let temp = Arc::new(TempFiles::new(context.clone()));
+        let copies = Arc::new(Copies::new(context.clone()));
+        let mcp_traffic = Arc::new(McpTraffic::new(context.clone()));
+        let call_ends = Arc::new(CallEnds {
+            context: context.clone(),
+            changes: changes.clone(),
+            mcp_traffic: mcp_traffic.clone(),
         });
-        gate.begin_scanning()?;
-        if gate.scans.is_none() && guards_reads {
-            gate.watch_secrets();
+        let budgets = BudgetGuard::start(context.clone(), call_ends.clone(), options.probe);
+        let reads = Arc::new(ReadGuard {
+            context: context.clone(),
+            secrets: secrets.clone(),
+            temp: temp.clone(),
+            copies: copies.clone(),
+            taint: taint.clone(),
+            tracer: tracer.clone(),
+        });
+        let sends = SendCheck {
+            context: context.clone(),
+            taint,
+            changes: changes.clone(),
+        };
+        let network = Arc::new(NetworkGuard::new(
+            context.clone(),
+            tracer.clone(),
+            mcp_traffic.clone(),
+            sends,
+        ));
+        let flows = Arc::new(Flows::new(
+            context.clone(),
+            network.clone(),
+            budgets.clone(),
+        ));
+        let judge = Arc::new(CallJudge {
+            context: context.clone(),
+            secrets: secrets.clone(),
+            temp: temp.clone(),
+            network: network.clone(),
+        });
+        let tool_calls = Arc::new(ToolCallGuard {
+            context: context.clone(),
+            judge: judge.clone(),
+            changes: changes.clone(),
+            call_ends: call_ends.clone(),
+            mcp_traffic,
+        });
+        if policy.capabilities.intercepts() && options.guards_reads {
+            secrets.clone().watch_all();
         }
-        for chore in [upkeep::tend, lineage::keep_tracing, budgets::watch] {
-            let weak = Arc::downgrade(&gate);
-            std::thread::spawn(move || chore(&weak));
-        }
-        Ok(gate)
+        let upkeep = Upkeep {
+            changes: changes.clone(),
+            call_ends: call_ends.clone(),
+            flows: flows.clone(),
+        };
+        Ok(Arc::new(Self {
+            writes: WriteGuard {
+                context: context.clone(),
+                secrets: secrets.clone(),
+                temp: temp.clone(),
+                reads: reads.clone(),
+                tracer: tracer.clone(),
+            },
+            permissions: new_permissions(&judge, &flows),
+            exec: ExecGuard {
+                context: context.clone(),
+                judge,
+                temp: temp.clone(),
+                tracer,
+                call_ends: call_ends.clone(),
+                budgets: budgets.clone(),
+                open_link: options.open_link,
+            },
+            mcp: McpGuard::new(context.clone(), tool_calls.clone()),
+            undo: LiveUndo {
+                context: context.clone(),
+                changes: changes.clone(),
+                probe: options.probe,
+                wake: options.wake,
+            },
+            _upkeep: upkeep.start(),
+            guards_reads: options.guards_reads,
+            policy,
+            context,
+            reads,
+            tool_calls,
+            network,
+            budgets,
+            secrets,
+            temp,
+            copies,
+            flows,
+            changes,
+            call_ends,
+        }))
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
-        lock(&self.state)
+    /// The command has been launched as `root`, below this keeper.
+    pub fn plant_root(&self, keeper: i32, root: Process) {
+        self.context.tree.plant(keeper, root);
+        self.context.origins.add_root(root);
+        self.changes.journal().set_keeper(keeper);
     }
 
-    /// Runs `rule` until it stops asking. An effect that cannot be recorded waits.
-    fn decide(
-        &self,
-        waiting: Waiting,
-        rule: impl FnMut(&mut State) -> Ruling,
-    ) -> Result<(), Refusal> {
-        self.decide_only(waiting, rule)
-            .and_then(|()| self.await_record(self.state(), waiting))
-    }
-
-    /// The same, but it is for the caller to `await_record` a pass.
-    fn decide_only(
-        &self,
-        waiting: Waiting,
-        mut rule: impl FnMut(&mut State) -> Ruling,
-    ) -> Result<(), Refusal> {
-        loop {
-            let mut state = self.state();
-            let ruling = rule(&mut state);
-            if matches!(ruling, Ruling::Pass) {
-                return Ok(());
-            }
-            self.await_record(state, waiting)?;
-            if self.follow(ruling, waiting)? {
-                return Ok(());
-            }
-        }
-    }
-
-    /// True if the effect may go ahead, and false if it must be ruled on again.
-    fn follow(&self, ruling: Ruling, waiting: Waiting) -> Result<bool, Refusal> {
-        match ruling {
-            Ruling::Pass => Ok(true),
-            Ruling::Refuse(refusal) => Err(refusal),
-            Ruling::Ask(question) => self.hold(*question, waiting).map(|()| false),
-            Ruling::Wait(cause) => self.await_store(cause, waiting).map(|()| false),
-        }
-    }
-
-    /// Records something that the sandbox itself blocked.
-    pub fn blocked(&self, origin: &Origin, access: Access, reason: &str) {
-        let mut state = self.state();
-        let call = state.calls.of_branch(origin);
-        state.refuse(call, access, reason);
-    }
-
-    pub fn mode(&self) -> Mode {
-        self.state().mode
-    }
-
-    pub fn set_mode(&self, mode: Mode) -> Result<()> {
-        self.state().mode = mode;
-        self.record(None, Body::Mode { mode })
-    }
-
-    /// Records the finished writes, and with `open_too` those still going on.
-    fn flush_journal(&self, journal: &mut Journal, open_too: bool) -> Result<()> {
-        self.unwatched(|| {
-            journal.flush(open_too, |records| {
-                // An earlier event that is stored only now would close the open write that follows it.
-                if records.is_empty() && self.trouble().is_none() {
-                    return Ok(());
-                }
-                self.note_records(&mut self.state(), records);
-                self.commit_aside()
-            })
-        })
-    }
-
-    /// Brings the timeline up to date with the disk.
-    pub fn settle(&self) -> Result<()> {
-        self.record_writes().and_then(|()| self.commit_aside())
-    }
-
-    fn record_writes(&self) -> Result<()> {
-        self.lineage.end_writes();
-        self.scan(false)?;
-        self.flush_journal(&mut lock(&self.journal), true)
-    }
-
-    pub fn journal_watches(&self) -> Arc<crate::os::Watches> {
-        lock(&self.journal).watches()
-    }
-
-    /// What the keeper needs should chiton die. It inherits `journal_watches` as `watches`.
-    pub fn keepers_duty(&self, watches: std::os::fd::RawFd) -> Duty {
+    /// What the keeper needs should chiton die. It inherits the journal's watches as `watches`.
+    pub fn keepers_duty(&self, watches: RawFd) -> Duty {
         Duty {
             store: (&self.policy.places.store).into(),
-            session: self.session.clone(),
+            session: self.context.session.clone(),
             workspace: (&self.policy.places.workspace).into(),
             max_file_size: self.policy.limits.max_file_size.0,
             watches,
         }
     }
 
+    /// A back end takes this before it resolves the paths of a change.
+    pub fn lock_tree(&self) -> TreeLock<'_> {
+        TreeLock::new(&self.writes, &self.budgets, self.changes.journal())
+    }
+
+    /// Records something that the sandbox or the proxy refused by itself.
+    pub fn blocked(&self, origin: &Origin, access: Access, reason: &str) {
+        let call = self.context.calls.of_branch(origin);
+        self.context
+            .recorder
+            .note_refusal(call, access, &Reason::Unsupported(reason.into()));
+    }
+
     /// Closes the timeline. No sandboxed process is left by now.
     pub fn finish(&self, status: u8) -> Result<()> {
-        self.unwatched(|| lock(&self.journal).close_all());
-        self.report_raced_reads();
-        self.withdraw_asks();
-        self.scan(true)?;
-        if self.scans.is_some() {
-            self.store.end_scanning(&self.session)?;
+        let Context {
+            approvals,
+            recorder,
+            store,
+            session,
+            ..
+        } = &*self.context;
+        self.secrets
+            .unwatched(|| self.changes.journal().close_all());
+        self.secrets.report_raced_reads();
+        approvals.withdraw_all();
+        if let Some(scans) = &self.changes.scans {
+            scans.finish()?;
         }
-        self.is_over
-            .store(true, std::sync::atomic::Ordering::SeqCst);
-        self.end_calls(|_, _| true, false);
-        self.settle_lineage()?;
-        self.temp.remember(&self.store)?;
-        let mut state = self.state();
-        self.tend_flows(&mut state, true);
-        state.note(None, Body::End { status });
-        self.commit(&mut state)?;
-        state.ended = true;
-        self.store.recovery_files(&self.session).remove();
-        self.store.trim_log();
+        self.call_ends.end_where(|_| true, false);
+        self.changes.settle_lineage()?;
+        self.temp.remember()?;
+        self.flows.review(true);
+        recorder.close(status)?;
+        store.recovery_files(session).remove();
+        store.trim_log();
         Ok(())
     }
 }

@@ -1,95 +1,45 @@
 //! Undo and redo in a running session.
 
-use std::time::{Duration, Instant};
+use std::sync::Arc;
 
-use rustix::process::{Pid, Signal};
-
-use super::Gate;
+use super::changes::Changes;
+use super::context::Context;
 use crate::changes::Holder;
 use crate::changes::undo::{History, Plan, Step, news};
 use crate::error::Result;
 use crate::event::Body;
 use crate::os::Probe;
-use crate::policy::backend::Backend;
-use crate::process::{self, Process};
-use crate::sync::lock;
+use crate::sync::Waker;
 
-/// How long a process has to close its files before it is killed.
-const GRACE: Duration = Duration::from_secs(2);
+pub struct LiveUndo {
+    pub(super) context: Arc<Context>,
+    pub(super) changes: Arc<Changes>,
+    pub(super) probe: Probe,
+    pub(super) wake: Waker,
+}
 
-impl Gate {
+impl LiveUndo {
     pub fn plan(&self, step: Step) -> Result<Plan> {
-        self.settle()?;
-        self.plan_now(step)
-    }
-
-    fn history(&self) -> History<'_> {
-        let workspace = &self.policy.places.workspace;
-        let probe = if self.policy.backend == Backend::Gvisor {
-            Probe::SILENT
-        } else {
-            self.probe
-        };
-        History {
-            store: &self.store,
-            session: &self.session,
-            workspace,
-            location: workspace,
-            probe,
-        }
-    }
-
-    fn plan_now(&self, step: Step) -> Result<Plan> {
-        let mut plan = self.unwatched(|| self.history().plan(step))?;
-        // gVisor's file server closes a file only some time after the sandbox has, so the kernel's count says nothing.
-        let is_file_server = |holder: &Holder| {
-            let command =
-                std::fs::read(format!("/proc/{}/cmdline", holder.process.pid)).unwrap_or_default();
-            self.policy.backend == Backend::Gvisor
-                && command.starts_with(b"runsc-gofer\0")
-                && self.is_inside(holder.process)
-        };
-        plan.writers
-            .retain(|writer| !writer.holder.as_ref().is_some_and(is_file_server));
-        for holder in plan
-            .writers
-            .iter_mut()
-            .filter_map(|writer| writer.holder.as_mut())
-        {
-            holder.is_agents = self.is_inside(holder.process);
-            // Under gVisor, the processes that can be seen are the sandbox itself.
-            holder.is_the_agent = holder.is_agents && self.policy.backend == Backend::Gvisor
-                || self
-                    .tree
-                    .get()
-                    .is_some_and(|(_, root)| *root == holder.process);
-        }
-        Ok(plan)
-    }
-
-    fn is_inside(&self, process: Process) -> bool {
-        process.is_alive()
-            && self
-                .tree
-                .get()
-                .is_some_and(|(keeper, _)| process::descends_from(process.pid, *keeper))
+        self.changes.settle()?;
+        self.plan_as_recorded(step)
     }
 
     /// Carries out an undo or a redo with the agent's writes held, if it still is what was previewed.
     pub fn restore(&self, previewed: &Plan) -> Result<()> {
-        let mut journal = lock(&self.journal);
-        self.flush_journal(&mut journal, true)
-            .and_then(|()| self.commit_aside())?;
-        let mut scans = self.scans.as_ref().map(lock);
-        if let Some(scans) = &mut scans {
-            self.scan_with(scans, false)?;
-        }
-        let plan = self.plan_now(previewed.step.clone())?;
-        self.unwatched(|| self.history().apply(&plan, previewed))?;
-        (self.wake)();
-        match &mut scans {
-            Some(scans) => self.rebase(scans, &plan.restore.changes),
-            None => Ok(()),
+        let mut journal = self.changes.journal();
+        self.changes.flush(&mut journal, true)?;
+        self.context.recorder.commit()?;
+        let restore = || {
+            let plan = self.plan_as_recorded(previewed.step.clone())?;
+            self.changes
+                .secrets
+                .unwatched(|| self.history().apply(&plan, previewed))?;
+            (self.wake)();
+            Ok(plan.restore.changes)
+        };
+        match &self.changes.scans {
+            Some(scans) => scans.around_restore(restore),
+            None => restore().map(drop),
         }
     }
 
@@ -99,29 +49,83 @@ impl Gate {
             .writers
             .iter()
             .filter_map(|writer| writer.holder.as_ref());
-        let mut left: Vec<Process> = holders.map(|holder| holder.process).collect();
-        for signals in [&[Signal::TERM, Signal::CONT][..], &[Signal::KILL]] {
-            left.retain(|process| self.is_inside(*process));
-            for pid in left.iter().filter_map(|process| Pid::from_raw(process.pid)) {
-                for signal in signals {
-                    // It may have ended by itself.
-                    let _ = rustix::process::kill_process(pid, *signal);
-                }
-            }
-            let began = Instant::now();
-            while left.iter().any(|process| process.is_alive()) && began.elapsed() < GRACE {
-                std::thread::sleep(Duration::from_millis(10));
-            }
-        }
+        self.context
+            .tree
+            .terminate(holders.map(|holder| holder.process).collect());
         self.plan(plan.step.clone())
     }
 
     /// What the agent has yet to be told of undos in its workspace. From now on it counts as told.
     pub fn take_news(&self) -> Option<String> {
-        let workspace = &self.policy.places.workspace;
-        let text = news(&self.store.untold(workspace).ok()?, workspace)?;
-        self.record(None, Body::Told { text: text.clone() })
-            .ok()
-            .map(|()| text)
+        let Context {
+            policy,
+            store,
+            recorder,
+            ..
+        } = &*self.context;
+        let workspace = &policy.places.workspace;
+        let text = news(&store.untold(workspace).ok()?, workspace)?;
+        recorder
+            .record(None, Body::Told { text: text.clone() })
+            .ok()?;
+        Some(text)
+    }
+
+    fn history(&self) -> History<'_> {
+        let Context {
+            policy,
+            store,
+            session,
+            ..
+        } = &*self.context;
+        let workspace = &policy.places.workspace;
+        // A file server closes a file only some time after the sandbox has, so the kernel's count says nothing.
+        let probe = if policy.capabilities.processes_visible {
+            self.probe
+        } else {
+            Probe::SILENT
+        };
+        History {
+            store,
+            session,
+            workspace,
+            location: workspace,
+            probe,
+        }
+    }
+
+    fn plan_as_recorded(&self, step: Step) -> Result<Plan> {
+        let Context { tree, policy, .. } = &*self.context;
+        let mut plan = self
+            .changes
+            .secrets
+            .unwatched(|| self.history().plan(step))?;
+        plan.writers.retain(|writer| {
+            !writer
+                .holder
+                .as_ref()
+                .is_some_and(|holder| self.is_file_server(holder))
+        });
+        for holder in plan
+            .writers
+            .iter_mut()
+            .filter_map(|writer| writer.holder.as_mut())
+        {
+            holder.is_agents = tree.contains(holder.process);
+            // Where the agent's processes cannot be seen, those that can are the sandbox itself.
+            holder.is_the_agent = tree.is_root(holder.process)
+                || holder.is_agents && !policy.capabilities.processes_visible;
+        }
+        Ok(plan)
+    }
+
+    fn is_file_server(&self, holder: &Holder) -> bool {
+        let Some(name) = self.context.policy.capabilities.file_server else {
+            return false;
+        };
+        let command =
+            std::fs::read(format!("/proc/{}/cmdline", holder.process.pid)).unwrap_or_default();
+        command.starts_with(format!("{name}\0").as_bytes())
+            && self.context.tree.contains(holder.process)
     }
 }

@@ -1,53 +1,111 @@
-//! The background work of a gate: it captures closed files at once, and records in batches.
+//! The gate's background threads. Each ends when the gate is dropped.
 
-use std::sync::Weak;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 
-use super::{Gate, TICK};
-use crate::sync::lock;
+use super::call_ends::CallEnds;
+use super::changes::Changes;
+use super::network::flows::Flows;
 
+const TICK: Duration = Duration::from_millis(100);
 /// How often files that stay open are read again, besides at the end of each call.
 const OPEN_FILES_EVERY: Duration = Duration::from_secs(30);
+/// With this many queued events, the next commit comes sooner.
+const BUSY: usize = 100;
 
-pub(super) fn tend(gate: &Weak<Gate>) {
-    const BUSY: usize = 100;
-    let mut flushed = Instant::now();
-    let mut read_open_files = Instant::now();
-    let mut pause = TICK;
-    while let Some(gate) = gate.upgrade() {
-        let closes = lock(&gate.journal).watches();
+pub struct Upkeep {
+    pub changes: Arc<Changes>,
+    pub call_ends: Arc<CallEnds>,
+    pub flows: Arc<Flows>,
+}
+
+impl Upkeep {
+    pub fn start(self) -> Arc<Self> {
+        let upkeep = Arc::new(self);
+        for work in [keep_recording, keep_tracing] {
+            let weak = Arc::downgrade(&upkeep);
+            std::thread::spawn(move || work(&weak));
+        }
+        upkeep
+    }
+
+    /// Sleeps until a file is closed, a secret is opened, or `pause` is over.
+    fn wait(&self, pause: Duration) {
+        let closes = self.changes.journal().watches();
         let mut sources = [
             PollFd::new(&closes, PollFlags::IN),
-            PollFd::new(&gate.secrets.opens, PollFlags::IN),
+            PollFd::new(&self.changes.secrets.opens, PollFlags::IN),
         ];
         let _ = rustix::event::poll(&mut sources, Timespec::try_from(pause).ok().as_ref());
-        let mut journal = lock(&gate.journal);
-        gate.report_raced_reads();
-        gate.unwatched(|| journal.catch_up());
+    }
+
+    /// A failure refuses the next effect, and is reported when the session ends.
+    fn tick(&self, reads_open_files: bool) {
+        let _ = self
+            .changes
+            .flush(&mut self.changes.journal(), reads_open_files);
+        if let Some(scans) = &self.changes.scans {
+            let _ = scans.scan_if_due();
+        }
+        self.call_ends.sweep();
+        self.flows.review(false);
+    }
+}
+
+/// Captures closed files at once, and records in batches.
+fn keep_recording(upkeep: &Weak<Upkeep>) {
+    let mut ticked = Instant::now();
+    let mut read_open_files = Instant::now();
+    let mut pause = TICK;
+    while let Some(upkeep) = upkeep.upgrade() {
+        upkeep.wait(pause);
+        let Changes {
+            context, secrets, ..
+        } = &*upkeep.changes;
+        let mut journal = upkeep.changes.journal();
+        secrets.report_raced_reads();
+        secrets.unwatched(|| journal.catch_up());
         let awaits_a_close = journal.awaits_a_close();
         let is_burst = journal.unrecorded() > BUSY / 10;
         let unstored = journal.take_unstored();
         drop(journal);
-        unstored.store_all(&gate.store.blobs);
-        if flushed.elapsed() >= TICK {
-            let open_too = read_open_files.elapsed() >= OPEN_FILES_EVERY;
-            // A failure refuses the next effect, and is reported when the session ends.
-            let _ = gate.flush_journal(&mut lock(&gate.journal), open_too);
-            let _ = gate.scan_if_due();
-            gate.sweep();
-            flushed = Instant::now();
-            read_open_files = if open_too { flushed } else { read_open_files };
+        unstored.store_all(&context.store.blobs);
+        if ticked.elapsed() >= TICK {
+            let reads_open_files = read_open_files.elapsed() >= OPEN_FILES_EVERY;
+            upkeep.tick(reads_open_files);
+            ticked = Instant::now();
+            if reads_open_files {
+                read_open_files = ticked;
+            }
         }
         // Small batches leave little to wait for at the end.
-        pause = if awaits_a_close || gate.state().backlog.len() > BUSY {
+        pause = if awaits_a_close || context.recorder.queued() > BUSY {
             TICK / 10
         } else {
             TICK
         };
-        let _ = gate.commit_aside();
+        let _ = context.recorder.commit();
         // In a burst of writes, each one notices the close before it, and this thread would only be in the way.
-        std::thread::sleep(if is_burst { TICK / 5 } else { Duration::ZERO });
+        if is_burst {
+            std::thread::sleep(TICK / 5);
+        }
+    }
+}
+
+/// A thread of its own, as it hashes build outputs while the agent goes on.
+fn keep_tracing(upkeep: &Weak<Upkeep>) {
+    while let Some(upkeep) = upkeep.upgrade() {
+        let began = Instant::now();
+        // What fails stays queued, and is reported when the session ends.
+        let _ = upkeep.changes.tracer.catch_up();
+        drop(upkeep);
+        // While there is much to do, little is left to wait for at the end.
+        std::thread::sleep(if began.elapsed() > TICK / 100 {
+            TICK / 5
+        } else {
+            2 * TICK
+        });
     }
 }

@@ -1,5 +1,6 @@
 //! Judges commands. These rules are a convenience: files and the network are the boundary.
 
+use crate::event::Reason;
 use std::path::Path;
 
 use super::judgement::{Judgement, Level};
@@ -12,7 +13,6 @@ use crate::event::text::{command_line, quote};
 
 const MAX_NESTING: u8 = 8;
 const SYSTEM_FOLDERS: [&str; 3] = ["/bin", "/usr/bin", "/usr/local/bin"];
-const RUNS: &str = "it runs a command";
 
 pub struct Judge<'a> {
     pub rules: &'a Rules,
@@ -37,7 +37,7 @@ impl Judge<'_> {
     ) -> Judgement {
         let mut words: Vec<Word> = argv.iter().map(|word| Word::literal(word)).collect();
         let Some(first) = words.first_mut() else {
-            return Judgement::new(Level::Ordinary, RUNS);
+            return Judgement::new(Level::Ordinary, Reason::RunsCommand);
         };
         if is_trusted {
             first.text = base_name(&first.text).into();
@@ -46,8 +46,8 @@ impl Judge<'_> {
         }
         let mut judgement = self.command(&words, if look_inside { MAX_NESTING } else { 0 });
         // The kernel will show each part of it.
-        if judgement.level == Level::Ask && judgement.reasons == [UNPARSED] {
-            judgement = Judgement::new(Level::Ordinary, RUNS);
+        if judgement.level == Level::Ask && judgement.reasons == [Reason::Unparsed] {
+            judgement = Judgement::new(Level::Ordinary, Reason::RunsCommand);
         }
         // argv[0] is whatever the caller likes.
         if base_name(&words[0].text) != base_name(&file.to_string_lossy()) {
@@ -87,7 +87,7 @@ impl Judge<'_> {
     fn nested_script(&self, source: &str, nesting_left: u8) -> Judgement {
         let Some((script, nesting_left)) = shell::parse(source).zip(nesting_left.checked_sub(1))
         else {
-            return Judgement::new(Level::Ask, UNPARSED);
+            return Judgement::new(Level::Ask, Reason::Unparsed);
         };
         let commands = script
             .commands
@@ -104,12 +104,7 @@ impl Judge<'_> {
             .iter()
             .filter(|name| programs::changes_what_runs(name));
         changed
-            .map(|name| {
-                Judgement::new(
-                    Level::Ordinary,
-                    format!("it sets {name}, which changes what runs"),
-                )
-            })
+            .map(|name| Judgement::new(Level::Ordinary, Reason::SetsVariable(name.clone())))
             .fold(Judgement::read_only(), Judgement::and)
     }
 
@@ -194,7 +189,7 @@ impl Judge<'_> {
                     wrapped.is_transparent || only_adds_words && inner.level == Level::ReadOnly;
                 (inner, is_transparent && is_known_program)
             });
-        let ordinary = || Judgement::new(Level::Ordinary, RUNS).offering(offer(1));
+        let ordinary = || Judgement::new(Level::Ordinary, Reason::RunsCommand).offering(offer(1));
         let is_read_only = || {
             is_known_program
                 && has_plain_flags
@@ -220,5 +215,3 @@ pub(super) fn is_known_program(word: &Word) -> bool {
         .unwrap_or_default();
     word.literal && (folder.is_empty() || SYSTEM_FOLDERS.contains(&folder))
 }
-
-const UNPARSED: &str = "chiton cannot parse it";

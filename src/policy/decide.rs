@@ -1,5 +1,6 @@
 //! Judges a whole call by what it says that it will do. The kernel's view of it is judged later.
 
+use crate::event::Reason;
 use std::path::{Path, PathBuf};
 
 use super::commands::Judge;
@@ -7,11 +8,9 @@ use super::judgement::{Judgement, Level};
 use super::paths::{canonical, is_beneath};
 use super::rules::{Rule, RuleAction, Rules};
 use super::shell::Word;
-use super::{Edit, OUTSIDE, Policy, TEMP_FOLDERS, Verdict, Zone};
+use super::{Edit, Policy, Ruling, TEMP_FOLDERS, Zone};
 use crate::event::text::short_path;
 use crate::event::{Access, Host, HttpRequest};
-
-pub const CHANGES_A_FILE: &str = "it changes a file";
 
 impl Policy {
     pub fn judge_script(&self, source: &str, cwd: &Path) -> Judgement {
@@ -36,7 +35,9 @@ impl Policy {
                 .iter()
                 .any(|start| target.text.starts_with(start));
             let mut judgement = match (target.literal && !is_stream, is_output) {
-                (false, true) if !target.literal => Judgement::new(Level::Ordinary, CHANGES_A_FILE),
+                (false, true) if !target.literal => {
+                    Judgement::new(Level::Ordinary, Reason::ChangesFile)
+                }
                 (false, _) => Judgement::read_only(),
                 (true, true) => self.judge_write(&path, may_be_own_temp(&path)),
                 (true, false) if worst < Level::Ask => Judgement::read_only(),
@@ -83,6 +84,21 @@ impl Policy {
         judgement.offering(self.offer(access))
     }
 
+    /// What a rule says of `access`, if that is to ask or to deny.
+    pub fn limiting_rule(&self, access: &Access) -> Option<Ruling> {
+        let rule = self.rules.about(access)?;
+        (rule.action() != RuleAction::Allow).then(|| Judgement::from(&*rule).into())
+    }
+
+    /// With `by_name`, no folder or pattern counts.
+    pub fn is_allowed_by_rule(&self, access: &Access, by_name: bool) -> bool {
+        if by_name {
+            self.rules.allow_by_name(access)
+        } else {
+            self.rules.allow(access)
+        }
+    }
+
     pub fn judge_read(&self, path: &Path, is_secret: bool) -> Judgement {
         let access = Access::read(path);
         match self.by_rule(&access, self.files.read(path, true).into()) {
@@ -91,7 +107,7 @@ impl Policy {
                     && judgement.level < Level::Ask
                     && !self.rules.allow_by_name(&access) =>
             {
-                Judgement::new(Level::Ask, super::SECRET)
+                Judgement::new(Level::Ask, Reason::Secret)
             }
             judgement => judgement,
         }
@@ -101,9 +117,9 @@ impl Policy {
         let access = Access::write(path);
         let default = match (self.files.unwritable(path, true), self.files.zone(path)) {
             (Some(reason), _) => Judgement::new(Level::Deny, reason),
-            (None, Zone::Outside) if !is_own_temp => Judgement::new(Level::Ask, OUTSIDE),
-            (None, Zone::Work) => Judgement::new(Level::Ordinary, CHANGES_A_FILE),
-            (None, _) => Judgement::new(Level::ReadOnly, "it is one of the agent's own files"),
+            (None, Zone::Outside) if !is_own_temp => Judgement::new(Level::Ask, Reason::Outside),
+            (None, Zone::Work) => Judgement::new(Level::Ordinary, Reason::ChangesFile),
+            (None, _) => Judgement::new(Level::ReadOnly, Reason::OwnFile),
         };
         let judgement = self.by_rule(&access, default);
         match self
@@ -120,7 +136,7 @@ impl Policy {
 
     pub fn judge_host(&self, host: &Host) -> Judgement {
         let default = match self.connect_by_default(host) {
-            Verdict::Allow => Judgement::new(Level::ReadOnly, "the host is on the allow list"),
+            Ruling::Allow => Judgement::new(Level::ReadOnly, Reason::ListedHost),
             verdict => verdict.into(),
         };
         self.by_rule(&Access::Connect(host.clone()), default)
@@ -225,17 +241,17 @@ pub fn may_be_own_temp(path: &Path) -> bool {
     super::files::temp_entry(path).is_some_and(|entry| entry.symlink_metadata().is_err())
 }
 
-impl From<Verdict> for Judgement {
-    fn from(verdict: Verdict) -> Self {
+impl From<Ruling> for Judgement {
+    fn from(verdict: Ruling) -> Self {
         match verdict {
-            Verdict::Allow => Self::read_only(),
-            Verdict::Ask(reason) => Self::new(Level::Ask, reason),
-            Verdict::Deny(reason) => Self::new(Level::Deny, reason),
+            Ruling::Allow => Self::read_only(),
+            Ruling::Ask(reason) => Self::new(Level::Ask, reason),
+            Ruling::Deny(reason) => Self::new(Level::Deny, reason),
         }
     }
 }
 
-impl From<Judgement> for Verdict {
+impl From<Judgement> for Ruling {
     fn from(judgement: Judgement) -> Self {
         match judgement.level {
             Level::Deny => Self::Deny(judgement.reason()),

@@ -1,5 +1,6 @@
 //! Judges reads and writes by path. Every path here is canonical.
 
+use crate::event::Reason;
 use std::path::{Path, PathBuf};
 
 use super::document::read_small;
@@ -8,7 +9,7 @@ use super::inherited::Inherited;
 use super::paths::{PathSet, Places, Shape, canonical, is_beneath};
 use super::profile::{Profile, SettingsFile};
 use super::rules::Use;
-use super::{Flags, Verdict, settings, toolchains};
+use super::{Flags, Ruling, settings, toolchains};
 use crate::error::Result;
 
 /// Shared folders in which the agent may make, and then change, entries of its own.
@@ -228,24 +229,22 @@ impl FileRules {
     }
 
     /// Why `path` can never be touched, if that is so.
-    pub fn forbidden(&self, path: &Path, in_call: bool) -> Option<&'static str> {
+    pub fn forbidden(&self, path: &Path, in_call: bool) -> Option<Reason> {
         if self.private.contains(path) {
-            Some("chiton's own store and config are out of the agent's reach")
+            Some(Reason::ChitonsOwn)
         } else if self.hide.contains(path) {
-            Some("the profile hides it")
+            Some(Reason::Hidden)
         } else {
-            (in_call && self.login.contains(path))
-                .then_some("the agent's log-in is hidden from its tool calls")
+            (in_call && self.login.contains(path)).then_some(Reason::Login)
         }
     }
 
     /// Why `path` can never be changed, if that is so.
-    pub fn unwritable(&self, path: &Path, in_call: bool) -> Option<&'static str> {
+    pub fn unwritable(&self, path: &Path, in_call: bool) -> Option<Reason> {
         let is_update = || self.installation.contains(path) && self.zone(path) == Zone::Outside;
-        let hint =
-            "an agent cannot update itself inside the sandbox; run its update outside chiton";
+
         self.forbidden(path, in_call)
-            .or_else(|| is_update().then_some(hint))
+            .or_else(|| is_update().then_some(Reason::SelfUpdate))
     }
 
     pub fn login_files(&self) -> &[PathBuf] {
@@ -291,38 +290,39 @@ impl FileRules {
         }
     }
 
-    pub fn read(&self, path: &Path, in_call: bool) -> Verdict {
+    pub fn read(&self, path: &Path, in_call: bool) -> Ruling {
         let is_public = || {
             self.public_ssh.contains(path)
                 && !self.hide.literals().iter().any(|named| named == path)
         };
         if let Some(reason) = self.forbidden(path, in_call) {
             if is_public() {
-                return Verdict::Allow;
+                return Ruling::Allow;
             }
-            return Verdict::Deny(reason.into());
+            return Ruling::Deny(reason);
         }
         // Runtimes list each folder above the workspace in search of their config.
         let is_above = is_beneath(&self.workspace, path);
         match is_above || self.zone(path) != Zone::Outside || self.is_listed_readable(path) {
-            true => Verdict::Allow,
-            false if self.tokenless.contains(path) || is_public() => Verdict::Allow,
-            false => Verdict::Ask(super::OUTSIDE.into()),
+            true => Ruling::Allow,
+            false if self.tokenless.contains(path) || is_public() => Ruling::Allow,
+            false => Ruling::Ask(Reason::Outside),
         }
     }
 
     /// Why this write needs the user's word although its zone is writable.
-    pub fn guard(&self, path: &Path, edit: Edit) -> Option<String> {
-        const RUNS_ON_HOST: &str = "it can run on your machine later, outside the sandbox";
+    pub fn guard(&self, path: &Path, edit: Edit) -> Option<Reason> {
         if self.named.iter().any(|named| named == path) {
             return None;
         }
-        let risky = |key: String| format!("it sets `{key}`, which can run on your machine later");
+
         if let Some((_, file)) = self.settings.iter().find(|(paths, _)| paths.contains(path)) {
             return match edit {
-                Edit::Replace { old, new } => settings::risky_key(file, path, old, new).map(risky),
+                Edit::Replace { old, new } => {
+                    settings::risky_key(file, path, old, new).map(Reason::RiskySetting)
+                }
                 Edit::Metadata => None,
-                _ => Some(RUNS_ON_HOST.into()),
+                _ => Some(Reason::RunsOnHost),
             };
         }
         let guarded = match (self.git_file(path), edit) {
@@ -334,7 +334,7 @@ impl FileRules {
                             && !self.protect.contains(&tree)
                     })
                 };
-                return git::risky_setting(old, new, is_inside).map(risky);
+                return git::risky_setting(old, new, is_inside).map(Reason::RiskySetting);
             }
             (Some(GitFile::Waypoint | GitFile::Redirect), Edit::Replace { new, .. }) => {
                 !self.is_sound_pointer(path, new)
@@ -350,16 +350,14 @@ impl FileRules {
             (None, _) => false,
         };
         if guarded {
-            Some(RUNS_ON_HOST.into())
+            Some(Reason::RunsOnHost)
         } else {
-            self.protect
-                .contains(path)
-                .then(|| "it is protected: such files can run on your machine later".into())
+            self.protect.contains(path).then_some(Reason::Protected)
         }
     }
 
     /// The guard on what a rename brings from `from`.
-    pub fn guard_arrival(&self, from: &Path, path: &Path, edit: Edit) -> Option<String> {
+    pub fn guard_arrival(&self, from: &Path, path: &Path, edit: Edit) -> Option<Reason> {
         let tail = |path| Path::iter(path).skip_while(|part| *part != ".git");
         let keeps_role = |class: &GitFile| {
             self.git_file(from) == Some(*class)
@@ -500,6 +498,11 @@ impl FileRules {
     /// Read-only git commands refresh the index in passing.
     pub fn is_git_index(&self, path: &Path) -> bool {
         (path.ends_with("index") || path.ends_with("index.lock")) && self.git_folder(path).is_some()
+    }
+
+    /// Whether a change to `path` is saved, so that it can be undone.
+    pub fn is_versioned(&self, path: &Path) -> bool {
+        self.zone(path) == Zone::Work && !self.is_unversioned(path)
     }
 
     pub fn is_unversioned(&self, path: &Path) -> bool {

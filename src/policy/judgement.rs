@@ -1,7 +1,9 @@
 //! What the policy makes of a call, before the mode has its say.
 
+use super::Ruling;
 use super::rules::{Rule, RuleAction};
 use crate::event::Mode;
+use crate::event::Reason;
 
 /// From harmless to forbidden.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -21,7 +23,7 @@ pub enum Level {
 pub struct Judgement {
     pub level: Level,
     /// Why, for each part that is at this level.
-    pub reasons: Vec<String>,
+    pub reasons: Vec<Reason>,
     /// The rule that decided, and where it is from. None for a default.
     pub rule: Option<String>,
     /// Patterns that would let this and its like pass.
@@ -29,17 +31,17 @@ pub struct Judgement {
 }
 
 impl Judgement {
-    pub fn new(level: Level, reason: impl Into<String>) -> Self {
+    pub fn new(level: Level, reason: Reason) -> Self {
         Self {
             level,
-            reasons: vec![reason.into()],
+            reasons: vec![reason],
             rule: None,
             offers: Vec::new(),
         }
     }
 
     pub fn read_only() -> Self {
-        Self::new(Level::ReadOnly, "read-only")
+        Self::new(Level::ReadOnly, Reason::ReadOnly)
     }
 
     pub fn offering(self, pattern: Option<String>) -> Self {
@@ -49,18 +51,12 @@ impl Judgement {
         }
     }
 
-    pub fn reason(&self) -> String {
-        self.reasons.join(", and ")
+    pub fn reason(&self) -> Reason {
+        Reason::of_all(&self.reasons)
     }
 
     /// A whole is as bad as its worst part.
     pub fn and(self, other: Self) -> Self {
-        let add = |to: &mut Vec<String>, more: &[String]| {
-            const MOST: usize = 16;
-            for text in more {
-                to.extend((to.len() < MOST && !to.contains(text)).then(|| text.clone()));
-            }
-        };
         let mut offers = self.offers.clone();
         add(&mut offers, &other.offers);
         let (mut worse, better) = if other.level > self.level {
@@ -75,14 +71,23 @@ impl Judgement {
     }
 
     /// What happens in `mode`, and why.
-    pub fn in_mode(&self, mode: Mode) -> (RuleAction, String) {
+    pub fn in_mode(&self, mode: Mode) -> (RuleAction, Reason) {
         match (self.level, mode) {
             (Level::Deny, _) => (RuleAction::Deny, self.reason()),
             (Level::Ask, _) | (Level::Ordinary, Mode::Review) => (RuleAction::Ask, self.reason()),
             (Level::Granted, _) => (RuleAction::Allow, self.reason()),
-            (_, Mode::Strict) => (RuleAction::Ask, "strict mode asks for every call".into()),
-            (Level::Ordinary, Mode::Auto) => (RuleAction::Allow, "auto mode".into()),
+            (_, Mode::Strict) => (RuleAction::Ask, Reason::StrictMode),
+            (Level::Ordinary, Mode::Auto) => (RuleAction::Allow, Reason::AutoMode),
             (Level::Allowed | Level::ReadOnly, _) => (RuleAction::Allow, self.reason()),
+        }
+    }
+}
+
+fn add<T: Clone + PartialEq>(list: &mut Vec<T>, more: &[T]) {
+    const MAX_LISTED: usize = 16;
+    for item in more {
+        if list.len() < MAX_LISTED && !list.contains(item) {
+            list.push(item.clone());
         }
     }
 }
@@ -98,6 +103,17 @@ impl From<&Rule> for Judgement {
         Self {
             rule: Some(format!("{} ({})", rule.text, rule.source)),
             ..Self::new(level, rule.reason())
+        }
+    }
+}
+
+impl Ruling {
+    /// The stricter of the two, and of two alike this one.
+    pub fn and(self, other: Self) -> Self {
+        match (self, other) {
+            (denied @ Self::Deny(_), _) | (_, denied @ Self::Deny(_)) => denied,
+            (Self::Allow, other) => other,
+            (asked, _) => asked,
         }
     }
 }

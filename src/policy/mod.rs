@@ -7,7 +7,9 @@ pub mod commands;
 pub mod credentials;
 mod decide;
 pub mod document;
+pub mod effects;
 mod files;
+mod find_program;
 pub mod fixed;
 pub mod git;
 mod globs;
@@ -30,13 +32,15 @@ pub mod startup;
 mod tokenless;
 mod toolchains;
 
+use crate::event::Reason;
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use credentials::Credential;
-pub use decide::{CHANGES_A_FILE, may_be_own_temp};
+pub use decide::may_be_own_temp;
 pub use files::{Edit, FileRules, TEMP_FOLDERS, Zone, is_temp_folder, temp_entry};
+pub use find_program::find_program;
 use hosts::HostPattern;
 pub use judgement::{Judgement, Level};
 use layers::Layers;
@@ -56,15 +60,13 @@ use crate::event::text::{command_line, short_path, some_of};
 use crate::event::{Access, Host, redact};
 
 const IRREVERSIBLE: &str = "commands.irreversible";
-pub const OUTSIDE: &str = "it is outside the workspace";
-const NOT_LISTED: &str = "the host is not on the allow list";
-pub const SECRET: &str = "it may hold secrets, and the model may see the content";
 
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Verdict {
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub enum Ruling {
+    #[default]
     Allow,
-    Ask(String),
-    Deny(String),
+    Ask(Reason),
+    Deny(Reason),
 }
 
 /// What the command line adds to a profile.
@@ -84,7 +86,7 @@ pub struct Flags {
     pub env: Vec<String>,
     pub hosts: Vec<HostPattern>,
     pub budget: budget::Budget,
-    pub backend: backend::Backend,
+    pub backend: backend::BackendKind,
 }
 
 #[derive(Debug)]
@@ -100,7 +102,8 @@ pub struct Policy {
     pub ui: UiSettings,
     pub limits: StoreLimits,
     pub budget: budget::Budget,
-    pub backend: backend::Backend,
+    pub backend: backend::BackendKind,
+    pub capabilities: backend::Capabilities,
     pub otlp: Otlp,
     /// Of the text of every layer, and of the flags that add to them.
     pub hash: String,
@@ -184,9 +187,10 @@ impl Policy {
         for file in credentials.iter().filter_map(Credential::file) {
             files.hide(file);
         }
+        let capabilities = flags.backend.capabilities();
         let ssh_agent = std::env::var_os("SSH_AUTH_SOCK").map(|socket| canonical(socket.as_ref()));
         let ssh_agent = ssh_agent.filter(|socket| {
-            socket.exists() && profile.network.ssh_agent != Some(false) && !flags.backend.is_fixed()
+            socket.exists() && profile.network.ssh_agent != Some(false) && capabilities.intercepts()
         });
         if ssh_agent.is_some() {
             files.open_public_ssh_files(&places)?;
@@ -240,7 +244,7 @@ impl Policy {
             name,
             // Gemini CLI gets its hooks by way of the supervisor.
             adapter: profile.agent.adapter.map(|adapter| {
-                if adapter == Adapter::Gemini && flags.backend.is_fixed() {
+                if adapter == Adapter::Gemini && !capabilities.intercepts() {
                     Adapter::None
                 } else {
                     adapter
@@ -257,6 +261,7 @@ impl Policy {
             ui: profile.ui,
             budget: profile.budget.within(flags.budget),
             backend: flags.backend,
+            capabilities,
             otlp: profile.otlp,
             hash: hasher.finalize().to_string(),
             limits: layers::user_settings(&places)?.store,
@@ -430,18 +435,18 @@ impl Policy {
         )
     }
 
-    fn connect_by_default(&self, host: &Host) -> Verdict {
+    fn connect_by_default(&self, host: &Host) -> Ruling {
         if self.is_provider(host) || self.hosts.iter().any(|pattern| pattern.matches(host)) {
-            Verdict::Allow
+            Ruling::Allow
         } else if host.is_loopback() {
-            Verdict::Ask("it is a port of your machine, outside the sandbox".into())
+            Ruling::Ask(Reason::HostPort)
         } else {
-            Verdict::Ask(NOT_LISTED.into())
+            Ruling::Ask(Reason::UnlistedHost)
         }
     }
 
     /// Judges a unix socket that the session did not make. `server` names the program that listens.
-    pub fn socket(&self, path: &Path, server: Option<&str>) -> Verdict {
+    pub fn socket(&self, path: &Path, server: Option<&str>) -> Ruling {
         const CAN_ANSWER_ASKS: [&str; 9] = [
             "tmux*", "screen", "zellij", "Xorg", "Xwayland", "Xvfb", "dbus-*", "kitty", "wezterm*",
         ];
@@ -456,28 +461,22 @@ impl Policy {
         // X11 and D-Bus also listen on abstract names that spell a path.
         let spelled = Path::new(text.strip_prefix('@').unwrap_or(&text));
         if self.deny_sockets.contains(spelled) || server.is_some_and(can_answer) {
-            Verdict::Deny(
-                "a terminal, display or session bus could answer asks in your place".into(),
-            )
+            Ruling::Deny(Reason::CouldAnswerAsks)
         } else if let Some(reason) = self.files.forbidden(path, true) {
-            Verdict::Deny(reason.into())
+            Ruling::Deny(reason)
         } else if let Some(rule) = rule {
             Judgement::from(&*rule).into()
         } else if self.sockets.contains(path) {
-            Verdict::Allow
+            Ruling::Allow
         } else if self.ssh_agent.as_deref() == Some(path) {
-            Verdict::Ask(
-                "it is your ssh-agent with no filter: every key could be used unasked".into(),
-            )
+            Ruling::Ask(Reason::UnfilteredSshAgent)
         } else if ENGINES
             .iter()
             .any(|engine| text.contains(engine) || server.is_some_and(|s| s.contains(engine)))
         {
-            Verdict::Ask(
-                "it is a container engine: using it equals full access to the host machine".into(),
-            )
+            Ruling::Ask(Reason::ContainerEngine)
         } else {
-            Verdict::Ask("it belongs to a program outside the sandbox".into())
+            Ruling::Ask(Reason::HostSocket)
         }
     }
 
@@ -525,11 +524,16 @@ impl Policy {
     pub fn check_workspace(&self) -> Result<()> {
         let workspace = &self.places.workspace;
         let reason = if is_beneath(&self.places.home, workspace) {
-            Some("it holds your whole home folder, which the agent could then read and change")
+            Some(
+                "it holds your whole home folder, which the agent could then read and change"
+                    .into(),
+            )
         } else if is_temp_folder(workspace) {
-            Some("other programs keep their files there")
+            Some("other programs keep their files there".into())
         } else {
-            self.files.forbidden(workspace, true)
+            self.files
+                .forbidden(workspace, true)
+                .map(|reason| reason.to_string())
         };
         reason.map_or(Ok(()), |reason| {
             Err(Error::new(format!(
@@ -541,10 +545,6 @@ impl Policy {
     }
 }
 
-pub fn cannot_reverse(command: &str) -> String {
-    format!("undo cannot reverse `{command}`")
-}
-
 fn irreversible(pattern: CommandPattern) -> Rule {
     let command = pattern.words().join(" ");
     let name: Vec<String> = pattern
@@ -553,11 +553,11 @@ fn irreversible(pattern: CommandPattern) -> Rule {
         .map(|word| word.replace('*', ""))
         .filter(|word| !word.is_empty())
         .collect();
-    let reason = Some(cannot_reverse(&command_line(&name)));
+    let reason = Reason::Irreversible(command_line(&name));
     let text = RuleText {
         command: Some(command),
         action: RuleAction::Ask,
-        reason,
+        reason: Some(reason.to_string()),
         ..RuleText::default()
     };
     Rule {
@@ -566,6 +566,7 @@ fn irreversible(pattern: CommandPattern) -> Rule {
         source: IRREVERSIBLE.into(),
         expires: None,
         is_grant: false,
+        built_in_reason: Some(reason),
     }
 }
 
@@ -595,10 +596,10 @@ mod tests {
             ".claude/x",
             ".rustup/toolchains/x",
         ] {
-            assert_eq!(read(path, true), Verdict::Allow, "{path}");
+            assert_eq!(read(path, true), Ruling::Allow, "{path}");
         }
         for path in ["notes.txt", ".config/app/x", "/srv/x"] {
-            assert!(matches!(read(path, true), Verdict::Ask(_)), "{path}");
+            assert!(matches!(read(path, true), Ruling::Ask(_)), "{path}");
         }
         for path in [
             ".ssh/id",
@@ -607,9 +608,9 @@ mod tests {
             ".config/chiton",
             ".claude/.credentials.json",
         ] {
-            assert!(matches!(read(path, true), Verdict::Deny(_)), "{path}");
+            assert!(matches!(read(path, true), Ruling::Deny(_)), "{path}");
         }
-        assert_eq!(read(".claude/.credentials.json", false), Verdict::Allow);
+        assert_eq!(read(".claude/.credentials.json", false), Ruling::Allow);
     }
 
     #[test]
@@ -648,12 +649,13 @@ mod tests {
             ("/a/b", Some("tmux: server")),
         ] {
             assert!(
-                matches!(policy.socket(Path::new(path), server), Verdict::Deny(_)),
+                matches!(policy.socket(Path::new(path), server), Ruling::Deny(_)),
                 "{path}"
             );
         }
-        assert!(
-            matches!(policy.socket(Path::new("/run/docker.sock"), None), Verdict::Ask(why) if why.contains("host"))
-        );
+        assert!(matches!(
+            policy.socket(Path::new("/run/docker.sock"), None),
+            Ruling::Ask(Reason::ContainerEngine)
+        ));
     }
 }

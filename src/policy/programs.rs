@@ -3,6 +3,17 @@
 use super::patterns::{base_name, wildcard_matches};
 use super::shell::Word;
 
+const SEARCHERS: [&str; 12] = [
+    "grep", "egrep", "fgrep", "rg", "ugrep", "ag", "ack", "find", "bfs", "fd", "du", "tree",
+];
+
+/// Whether the command walks folders, and so opens files that it does not name.
+pub fn is_search(argv: &[String]) -> bool {
+    argv.first()
+        .is_some_and(|program| SEARCHERS.contains(&super::base_name(program)))
+        || argv.get(1).is_some_and(|word| word == "grep")
+}
+
 pub const SHELLS: [&str; 7] = ["sh", "bash", "dash", "zsh", "ksh", "ash", "fish"];
 
 /// What a program runs on its caller's behalf.

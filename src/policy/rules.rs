@@ -1,5 +1,6 @@
 //! Rules: those that profiles hold, and the grants that the user adds while a session runs.
 
+use crate::event::Reason;
 use std::fmt;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
@@ -158,6 +159,8 @@ pub struct Rule {
     pub expires: Option<Timestamp>,
     /// Whether the user gave it while this session ran.
     pub is_grant: bool,
+    /// For a rule of chiton's own, whose reason is more than a message.
+    pub built_in_reason: Option<Reason>,
 }
 
 impl Rule {
@@ -227,6 +230,7 @@ impl Rule {
             source: source.into(),
             expires,
             is_grant: false,
+            built_in_reason: None,
         })
     }
 
@@ -277,16 +281,20 @@ impl Rule {
             .is_none_or(|expires| Timestamp::now() < expires)
     }
 
-    pub fn reason(&self) -> String {
-        self.text
-            .reason
-            .clone()
-            .unwrap_or_else(|| match self.action() {
-                RuleAction::Allow if self.is_grant => format!("you granted {}", self.text),
-                RuleAction::Allow => format!("the rule for {} allows it", self.text),
-                RuleAction::Ask => format!("the rule for {} asks", self.text),
-                RuleAction::Deny => format!("the rule for {} denies it", self.text),
-            })
+    pub fn reason(&self) -> Reason {
+        if let Some(reason) = &self.built_in_reason {
+            return reason.clone();
+        }
+        if let Some(message) = &self.text.reason {
+            return Reason::RuleMessage(message.clone());
+        }
+        let rule = self.text.to_string();
+        match self.action() {
+            RuleAction::Allow if self.is_grant => Reason::Granted(rule),
+            RuleAction::Allow => Reason::RuleAllows(rule),
+            RuleAction::Ask => Reason::RuleAsks(rule),
+            RuleAction::Deny => Reason::RuleDenies(rule),
+        }
     }
 
     /// Whether it is about this very thing. A guarded or secret file is allowed only by its own name.

@@ -8,7 +8,7 @@ use tree_sitter::{Node, Parser};
 
 use super::document::Document;
 use super::paths::{PathSet, canonical};
-use super::{Policy, Verdict};
+use super::{Policy, Ruling};
 use crate::event::{redact, secrets};
 
 const USERS: [&str; 9] = [
@@ -112,7 +112,7 @@ fn top_level_blocks(text: &str) -> Vec<String> {
         };
         match blocks.last_mut() {
             Some(block) if first_word.is_empty() || CONTINUATIONS.contains(&first_word) => {
-                *block += &line
+                *block += &line;
             }
             _ => blocks.push(line),
         }
@@ -265,7 +265,7 @@ impl Filter<'_> {
         files.sort();
         let mut inlined = String::from("{ :");
         for file in files.iter().map(|file| canonical(file)) {
-            if matches!(self.policy.files.read(&file, true), Verdict::Ask(_))
+            if matches!(self.policy.files.read(&file, true), Ruling::Ask(_))
                 && let Some(text) = self.file(&file)
             {
                 // In a function, its `return` ends it alone.

@@ -11,8 +11,8 @@ use super::canvas::Canvas;
 use super::draw::{self, FRAME, Lines, wrap_behind};
 use super::hunks::{self, Manner};
 use super::theme::{Role, Theme};
+use crate::approvals::{Ask, Detail};
 use crate::event::Access;
-use crate::gate::{Ask, Detail};
 
 /// A key that was meant for something else must not answer an ask that has only just appeared.
 const SETTLING: Duration = Duration::from_millis(500);

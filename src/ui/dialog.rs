@@ -13,10 +13,8 @@ use super::keymap::{Command, Place, key_name};
 use super::theme::Role;
 use crate::changes::InUse;
 use crate::changes::undo::Plan;
-use crate::error::Result;
-use crate::lineage::Story;
 use crate::terminal::Key;
-use crate::timeline::{Blobs, Store};
+use crate::timeline::Blobs;
 
 pub const WIDTH: u16 = 76;
 const MAX_TYPED_BYTES: usize = 2000;
@@ -186,11 +184,7 @@ impl Reading {
         }
     }
 
-    pub fn why(path: &Path, workspace: &Path, store: &Store) -> Result<Self> {
-        let told = match Story::of(store, path)? {
-            Some(story) => story.lines(workspace),
-            None => vec![Story::lack(store, path, workspace)?],
-        };
+    pub fn why(path: &Path, workspace: &Path, told: Vec<String>) -> Self {
         let row = |line: String| {
             let role = line.starts_with("  after ").then_some(Role::Ask);
             (String::new(), line, role)
@@ -199,12 +193,12 @@ impl Reading {
             "Where {} came from",
             crate::event::text::short_path(path, workspace)
         );
-        Ok(Self {
+        Self {
             title,
             lines: told.into_iter().map(row).collect(),
             plan: None,
             scroll: 0,
-        })
+        }
     }
 
     /// Whether it previews a plan that a process of the agent's stands in the way of.

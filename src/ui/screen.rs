@@ -12,10 +12,10 @@ use ratatui::layout::Rect;
 use super::canvas::Canvas;
 use crate::error::{Context, Result};
 use crate::event::text::visible;
-use crate::session::Wakeup;
 use crate::terminal::input::{Input, Splitter};
 use crate::terminal::picture::Picture;
 use crate::terminal::{Key, Modes, Outer};
+use crate::wakeup::Wakeup;
 
 /// How long an Esc waits for the rest of a sequence.
 const ESCAPE_WAIT: Duration = Duration::from_millis(25);

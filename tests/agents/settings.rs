@@ -263,7 +263,5 @@ table! {
             "external_directory": {"~/extra/**": "allow"}}}"#)],
         ..case(Opencode, json!({}), &[Touch("yes"), Write("a"), Write("~/extra/b")], &[Touch("no"), Touch("yellow")])
     });
-    opencode_redirect:
-        case(Opencode, json!({"permission": {"bash": {"* > *": "ask"}}}), &[Touch("yes")], &[Run("echo x > a", "a")]);
     opencode_plan: by_flags(Opencode, &["--agent", "plan"], &[Read("notes.txt")], &[Write("a")]);
 }

@@ -1,5 +1,6 @@
 //! `chiton policy check`
 
+use crate::event::Reason;
 use std::path::PathBuf;
 
 use super::ProfileChoice;
@@ -58,7 +59,7 @@ pub fn run(args: &Args) -> Result<()> {
         .filter(|offer| !offer.is_empty() && judgement.level > Level::Allowed);
     if args.json {
         output::json_lines([
-            serde_json::json!({"action": action, "rule": rule, "reason": reason, "offer": offer}),
+            serde_json::json!({"action": action, "rule": rule, "reason": reason.to_string(), "code": reason.code(), "offer": offer}),
         ])
     } else {
         output::lines([
@@ -85,7 +86,7 @@ fn judge(args: &Args, policy: &Policy) -> Result<Judgement> {
         match policy.inherited.mode_setting().filter(|_| is_planned) {
             Some(rule) => Judgement {
                 rule: Some(rule),
-                ..Judgement::new(Level::Deny, "the agent is in plan mode")
+                ..Judgement::new(Level::Deny, Reason::PlanMode)
             },
             None => policy.judge_with_agents_rules(&attempt, own),
         }
@@ -116,10 +117,7 @@ fn judge(args: &Args, policy: &Policy) -> Result<Judgement> {
         })?;
         let own = match policy.judge_host(&host) {
             whole if whole.level == Level::Ask && policy.allows_requests_to(&host) => {
-                Judgement::new(
-                    Level::Ask,
-                    "rules allow some requests to this host, and any other asks",
-                )
+                Judgement::new(Level::Ask, Reason::SomeRequests)
             }
             whole => whole,
         };
@@ -135,7 +133,7 @@ fn judge(args: &Args, policy: &Policy) -> Result<Judgement> {
         let own = policy.judge_tool(
             &name,
             &arguments,
-            Judgement::new(Level::Ordinary, "no rule matches this call"),
+            Judgement::new(Level::Ordinary, Reason::NoRule),
         );
         policy.judge_with_agents_rules(&Attempt::new(&name, &arguments, Object::Unknown), own)
     } else {

@@ -161,12 +161,12 @@ impl Needs {
                 Access::Tool { name } => policy.judge_tool(
                     name,
                     &serde_json::Value::Null,
-                    crate::policy::Judgement::new(Level::Ordinary, ""),
+                    crate::policy::Judgement::new(Level::Ordinary, crate::event::Reason::NoRule),
                 ),
                 Access::Socket { path } => policy.socket(path, None).into(),
                 Access::Request(_) | Access::SshKey { .. } => match policy.rules.about(access) {
                     Some(rule) => (&*rule).into(),
-                    None => crate::policy::Judgement::new(Level::Ask, ""),
+                    None => crate::policy::Judgement::new(Level::Ask, crate::event::Reason::NoRule),
                 },
                 Access::Other { .. } => continue,
             };

@@ -1,5 +1,6 @@
 //! Lays the agent's own rules over chiton's judgement of a call.
 
+use crate::event::Reason;
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
@@ -11,9 +12,7 @@ use crate::policy::commands::{Judge, is_known_program};
 use crate::policy::programs::{self, Inner};
 use crate::policy::rules::RuleAction;
 use crate::policy::shell::{self, Word};
-use crate::policy::{
-    Judgement, Level, NOT_LISTED, OUTSIDE, Policy, base_name, is_beneath, wildcard_matches,
-};
+use crate::policy::{Judgement, Level, Policy, base_name, is_beneath, wildcard_matches};
 
 const MAX_NESTING: u8 = 8;
 
@@ -168,17 +167,16 @@ impl CallRule {
 }
 
 fn judgement_by((setting, rule): (&Setting, &CallRule)) -> Judgement {
-    let (level, verb) = match rule.action {
-        RuleAction::Allow => (Level::Allowed, "allows it"),
-        RuleAction::Ask => (Level::Ask, "asks about it"),
-        RuleAction::Deny => (Level::Deny, "forbids it"),
-    };
-    let why = rule
+    let message = rule
         .reason
         .as_ref()
-        .map(|reason| format!(": {reason}"))
+        .map(|text| format!(": {text}"))
         .unwrap_or_default();
-    let reason = format!("your setting {} {verb}{why}", setting.name());
+    let (level, reason) = match rule.action {
+        RuleAction::Allow => (Level::Allowed, Reason::SettingAllows(setting.name())),
+        RuleAction::Ask => (Level::Ask, Reason::SettingAsks(setting.name(), message)),
+        RuleAction::Deny => (Level::Deny, Reason::SettingForbids(setting.name(), message)),
+    };
     Judgement {
         rule: Some(setting.name()),
         ..Judgement::new(level, reason)
@@ -320,7 +318,7 @@ impl<'a> Weighing<'a> {
         };
         let names_the_place = matches!(&rule.target, Target::Paths(paths)
             if !paths.starts().any(|start| is_beneath(home, start)));
-        let is_only_outside = own.reasons == [OUTSIDE]
+        let is_only_outside = own.reasons == [Reason::Outside]
             && !self.policy.files.is_secret_elsewhere(path)
             && !self.policy.files.is_host_only(path);
         (own.level == Level::Ordinary || is_only_outside && names_the_place)
@@ -347,10 +345,9 @@ impl<'a> Weighing<'a> {
                 None
             }
             Object::Script { source, cwd } if is_ordinary => self.spare_script(source, cwd),
-            Object::Edited(_) if is_ordinary && self.accepts_edits() => Some(Judgement::new(
-                Level::Allowed,
-                "you told the agent to accept edits",
-            )),
+            Object::Edited(_) if is_ordinary && self.accepts_edits() => {
+                Some(Judgement::new(Level::Allowed, Reason::AcceptsEdits))
+            }
             Object::Edited(paths) => {
                 let each = paths
                     .iter()
@@ -360,7 +357,7 @@ impl<'a> Weighing<'a> {
                     .reduce(Judgement::and)
             }
             Object::Read(path) => self.spare_path(path, own.clone()),
-            Object::Host(host) if own.reasons == [NOT_LISTED] => {
+            Object::Host(host) if own.reasons == [Reason::UnlistedHost] => {
                 self.allowing(Part::Host(host)).map(judgement_by)
             }
             Object::Unknown if is_ordinary => self.allowing(Part::Whole).map(judgement_by),
@@ -387,7 +384,7 @@ impl Policy {
         let is_planned_edit =
             attempt.mode == AgentMode::Plan && matches!(attempt.object, Object::Edited(_));
         if is_planned_edit && own.level == Level::Ask {
-            return Judgement::new(Level::Deny, "the agent is in plan mode");
+            return Judgement::new(Level::Deny, Reason::PlanMode);
         }
         if let Some(permission) = weighing.permission(&own) {
             return permission;
@@ -405,7 +402,7 @@ impl Policy {
         match attempt.mode.label() {
             // Should the agent go on after all, the call has no leave to change anything.
             Some(mode) if is_refused && own.level == Level::Ordinary && !agent_would_allow() => {
-                Judgement::new(Level::ReadOnly, format!("left to the agent ({mode})"))
+                Judgement::new(Level::ReadOnly, Reason::LeftToAgent(mode))
             }
             _ => own,
         }

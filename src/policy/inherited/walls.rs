@@ -1,5 +1,6 @@
 //! The agent's own sandbox cannot start inside chiton's, so chiton holds its commands to the same bounds.
 
+use crate::event::Reason;
 use std::path::Path;
 
 use super::Inherited;
@@ -49,12 +50,14 @@ impl Inherited {
                 }
                 _ => None,
             })?;
-        let (level, verb) = match action {
+        let (level, reason) = match action {
             RuleAction::Allow => return None,
-            RuleAction::Ask => (Level::Ask, "asks about"),
-            RuleAction::Deny => (Level::Deny, "forbids"),
+            RuleAction::Ask => (Level::Ask, Reason::SettingAsks(wall.name(), String::new())),
+            RuleAction::Deny => (
+                Level::Deny,
+                Reason::SettingForbids(wall.name(), String::new()),
+            ),
         };
-        let reason = format!("your setting {} {verb} it", wall.name());
         Some(Judgement {
             rule: Some(wall.name()),
             ..Judgement::new(level, reason)

@@ -1,6 +1,8 @@
-//! The `gvisor` back end: the agent runs under `runsc`, rootless, with no network but a bridge to chiton's ports.
+//! The `gvisor` back end: the agent runs under a rootless `runsc`, with no network.
 //!
-//! The keeper's child runs `outside`, which starts `runsc`, whose first process runs `inside`.
+//! The keeper's child runs `outside`, which starts `runsc`, whose first process runs `inside`. Together
+//! these two are the *bridge*: they carry chiton's ports, signals and the terminal's size over unix sockets
+//! in a shared folder.
 
 mod bundle;
 mod inside;
@@ -17,15 +19,42 @@ use serde::{Deserialize, Serialize};
 pub use inside::inside;
 pub use outside::outside;
 
-use super::{Fixed, Launch, STEP, keeper};
+use super::backend::{Backend, Fixed, Setup};
+use super::handle::KeeperHandle;
+use super::launch::{Launch, Orders, Restriction, private_folder};
+use super::{SETUP_FAILED, linux};
 use crate::error::{Context, Error, Result};
+use crate::event::Protection;
+use crate::policy::backend::BackendKind;
 
 pub const OUTSIDE_COMMAND: &str = "__gvisor";
 pub const INSIDE_COMMAND: &str = "__bridge";
-const CONTROL: &str = "control";
-const JOB: &str = "job.json";
+const CONTROL_SOCKET: &str = "control";
+const JOB_FILE: &str = "job.json";
 
-/// What both halves need to know.
+pub struct Gvisor;
+
+impl Backend for Gvisor {
+    fn kind(&self) -> BackendKind {
+        BackendKind::Gvisor
+    }
+
+    fn probe(&self, _warnings: &mut Vec<String>) -> Result<Protection> {
+        find_runsc()?;
+        Ok(linux::protection(self.kind(), 0))
+    }
+
+    fn launch(&self, setup: Setup) -> Result<KeeperHandle> {
+        let orders = Orders {
+            launch: wrap(&setup.launch, setup.fixed()?)?,
+            restriction: Restriction::Delegated,
+        };
+        let (keeper, _) = KeeperHandle::spawn(&orders, &setup.gate)?;
+        Ok(keeper)
+    }
+}
+
+/// What both halves of the bridge need to know.
 #[derive(Serialize, Deserialize)]
 struct Job {
     launch: Launch,
@@ -34,36 +63,39 @@ struct Job {
 
 impl Job {
     fn read(bridge: &Path) -> Result<Self> {
-        serde_json::from_slice(&std::fs::read(bridge.join(JOB)).context(STEP)?).context(STEP)
+        serde_json::from_slice(&std::fs::read(bridge.join(JOB_FILE)).context(SETUP_FAILED)?)
+            .context(SETUP_FAILED)
     }
 }
 
-/// From the outside in.
+/// A message from the outer half of the bridge to the inner one.
 #[derive(Serialize, Deserialize)]
-enum Word {
+enum Control {
     Size { rows: u16, columns: u16 },
     Signal(i32),
 }
 
-pub fn find_runsc() -> Result<PathBuf> {
+fn find_runsc() -> Result<PathBuf> {
     let path = std::env::var_os("PATH").unwrap_or_default();
     // One in the workspace could be the agent's work, and it runs unconfined.
-    let workspace = std::env::current_dir().context(STEP)?;
+    let workspace = std::env::current_dir().context(SETUP_FAILED)?;
     let is_usable = |file: &PathBuf| {
         file.is_absolute()
             && file.is_file()
             && !crate::policy::canonical(file).starts_with(&workspace)
     };
-    std::env::split_paths(&path).map(|folder| folder.join("runsc")).find(is_usable).ok_or_else(|| {
-        Error::new(format!("{STEP}: `runsc` is not on your PATH"))
-            .hint("install gVisor: `apt install runsc` on Debian and Ubuntu, or see gvisor.dev/docs/user_guide/install")
+    let mut candidates = std::env::split_paths(&path).map(|folder| folder.join("runsc"));
+    let hint = "install gVisor: `apt install runsc` on Debian and Ubuntu, \
+        or see gvisor.dev/docs/user_guide/install";
+    candidates.find(is_usable).ok_or_else(|| {
+        Error::new(format!("{SETUP_FAILED}: `runsc` is not on your PATH")).hint(hint)
     })
 }
 
 /// Writes the bundle, and returns the command that runs it.
-pub(super) fn wrap(launch: Launch, fixed: &Fixed) -> Result<Launch> {
-    let folder = keeper::private_folder(&launch.temp);
-    let own = std::env::current_exe().context(STEP)?;
+fn wrap(launch: &Launch, fixed: &Fixed) -> Result<Launch> {
+    let folder = private_folder(&launch.temp);
+    let own = std::env::current_exe().context(SETUP_FAILED)?;
     let job = Job {
         launch: launch.clone(),
         ports: fixed.ports.clone(),
@@ -80,12 +112,12 @@ pub(super) fn wrap(launch: Launch, fixed: &Fixed) -> Result<Launch> {
         program: own.into(),
         argv,
         env: Vec::new(),
-        ..launch
+        ..launch.clone()
     })
 }
 
-/// `io::copy` would use `splice`, which gVisor has only in part.
-fn pump(mut from: impl Read, mut to: impl Write) {
+/// Copies until either side closes. `io::copy` would use `splice`, which gVisor supports only in part.
+fn copy_stream(mut from: impl Read, mut to: impl Write) {
     let mut buffer = vec![0; 64 << 10];
     while let Ok(length @ 1..) = from.read(&mut buffer) {
         if to
@@ -99,15 +131,15 @@ fn pump(mut from: impl Read, mut to: impl Write) {
 }
 
 /// Carries bytes both ways, on threads of its own.
-fn join(port: TcpStream, socket: UnixStream) {
+fn relay(port: TcpStream, socket: UnixStream) {
     let _ = port.set_nodelay(true);
     let _ = std::thread::Builder::new().spawn(move || {
         std::thread::scope(|scope| {
             let _ = std::thread::Builder::new().spawn_scoped(scope, || {
-                pump(&port, &socket);
+                copy_stream(&port, &socket);
                 socket.shutdown(Shutdown::Write)
             });
-            pump(&socket, &port);
+            copy_stream(&socket, &port);
             port.shutdown(Shutdown::Write)
         })
     });

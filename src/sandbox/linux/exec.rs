@@ -1,20 +1,26 @@
-//! `execve`. It is judged at a ptrace stop after the kernel has loaded the program, when the old
-//! program can no longer change the arguments, and its parent is no longer held by `vfork`.
+//! `execve`.
+//!
+//! The gate decides at a ptrace stop, after the kernel has loaded the new program. By then the old program
+//! can no longer change the arguments, and a parent that used `vfork` is no longer held up by the ask.
 
 use std::ffi::OsString;
 use std::io::Write;
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStringExt;
 use std::sync::Arc;
 
 use rustix::fs::{Access as Permission, Mode, OFlags};
 use rustix::io::{Errno, Result};
 
-use super::request::{PathAt, Reply, Request, Task, errno_of, read_string};
-use super::resolve::{Object, link_to};
+use super::fast_path;
+use super::object::Object;
+use super::request::{PathAt, Reply, Request, errno_of};
 use super::sys::{self, Trace};
+use super::task::{Task, read_string};
 use crate::event::Access;
 use crate::event::text::visible;
 use crate::gate::{Exec, Refusal};
+use crate::os::link_to;
 use crate::policy::canonical;
 use crate::sync::lock;
 
@@ -23,176 +29,202 @@ const MAX_WORD: usize = 128 << 10;
 const MAX_ARGUMENT_BYTES: usize = 6 << 20;
 const CANNOT_EXECUTE: u8 = 126;
 
-impl Request<'_> {
-    /// Fails as the exec would, or says why it may not run.
-    fn runnable(&self, at: &PathAt, flags: i32) -> Result<Object> {
-        let program = self.object(at, flags)?;
-        if !program.kind().is_file() {
-            return Err(if program.kind().is_symlink() {
-                Errno::LOOP
-            } else {
-                Errno::ACCESS
-            });
-        }
-        rustix::fs::access(link_to(&program.handle), Permission::EXEC_OK)?;
-        if !program.is_anonymous() && !self.roots.can_run(&program.path) {
-            let what = format!("run {}", program.path.display());
-            let reason = "programs can run only from folders that were readable at the start; put it in $TMPDIR, or restart with --read";
-            return Err(self.block(Access::Other { what }, reason));
-        }
-        Ok(program)
-    }
-
-    pub fn exec(&self, at: PathAt, argv: u64, flags: i32) -> Result<Reply> {
-        // A search of PATH fails many times, and need not be traced.
-        if flags == 0 && self.is_inert(&at.path) {
-            rustix::fs::access(&at.path[..], Permission::EXEC_OK)?;
+/// Resolves the program. Fails as the exec would, or if Landlock is going to refuse it.
+fn runnable(request: &Request, at: &PathAt, flags: i32) -> Result<Object> {
+    let program = request.object(at, flags)?;
+    if !program.kind().is_file() {
+        return Err(if program.kind().is_symlink() {
+            Errno::LOOP
         } else {
-            drop(self.runnable(&at, flags)?);
-        }
-        let tid = self.task.tid;
-        // After a failed exec the task may try again before its tracer has let go. That tracer will see the stop.
-        if !lock(&self.traced).insert(tid) {
-            return Ok(Reply::Continue);
-        }
-        if sys::trace(tid, Trace::Seize).is_err() {
-            lock(&self.traced).remove(&tid);
-            return self.judge_unverified(&self.runnable(&at, flags)?, argv);
-        }
-        Reply::send(Ok(Reply::Continue), &self.listener, self.id);
-        // If the exec fails, this is what stops the task, so that it can be let go.
-        let _ = sys::trace(tid, Trace::Interrupt);
-        let stop = sys::wait_for_tracee();
-        lock(&self.traced).remove(&tid);
-        if let Some((pid, status)) = stop.ok().filter(|(_, status)| libc::WIFSTOPPED(*status)) {
-            match status >> 16 {
-                libc::PTRACE_EVENT_EXEC => self.judge_loaded(pid),
-                0 => release(pid, libc::WSTOPSIG(status)),
-                _ => release(pid, 0),
-            }
-        }
-        Ok(Reply::Sent)
-    }
-
-    fn judge_loaded(&self, pid: i32) {
-        // A thread that runs a program takes the id of its process.
-        let task = if pid == self.task.tid {
-            Ok(self.task.clone())
-        } else {
-            Task::open(pid).map(|(task, _)| Arc::new(task))
-        };
-        let Ok(task) = task else { return end(pid) };
-        let reads_terminal = || reads_terminal(&task);
-        let verdict = match loaded_program(&task, &reads_terminal) {
-            Ok(exec) => self.gate.exec(&self.origin(), &exec, &|| task.is_patient()),
-            Err(_) => {
-                let reason = "chiton cannot inspect a program that is not readable";
-                self.block(
-                    Access::Other {
-                        what: "run a program".into(),
-                    },
-                    reason,
-                );
-                Err(Refusal::Denied(reason.into()))
-            }
-        };
-        let Err(refusal) = verdict else {
-            let needs = self.gate.needs_of(self.task.process);
-            let filled = needs.map(|needs| rewrite_words(pid, &task, |words| needs.fill_in(words)));
-            return if filled.transpose().is_ok() {
-                release(pid, 0);
-            } else {
-                end(pid);
-            };
-        };
-        let status = if refusal == Refusal::DoneOutside {
-            0
-        } else {
-            CANNOT_EXECUTE
-        };
-        if let Refusal::Denied(reason) = refusal {
-            self.tell(&task, &format!("chiton: denied: {}\n", visible(&reason)));
-        }
-        // Its first call becomes an exit, which reads better in a shell than "Killed".
-        let next_stop = || {
-            Some(
-                sys::trace(pid, Trace::RunToSyscall)
-                    .and_then(|()| sys::wait_for_tracee())
-                    .ok()?
-                    .1,
-            )
-        };
-        let stops_at_call = || {
-            let stop = std::iter::from_fn(next_stop)
-                .find(|status| status >> 16 != libc::PTRACE_EVENT_STOP);
-            stop.is_some_and(|status| {
-                libc::WIFSTOPPED(status) && libc::WSTOPSIG(status) == libc::SIGTRAP | 0x80
-            })
-        };
-        if stops_at_call() && stops_at_call() && sys::turn_into_exit(pid, status).is_ok() {
-            release(pid, 0);
-        } else {
-            end(pid);
-        }
-    }
-
-    /// Writes to the task's standard error, if that cannot block or lose anything.
-    fn tell(&self, task: &Task, message: &str) {
-        let stream = self.sockets.copy_of(task, 2).or_else(|_| {
-            let flags = OFlags::WRONLY
-                | OFlags::APPEND
-                | OFlags::NONBLOCK
-                | OFlags::NOCTTY
-                | OFlags::CLOEXEC;
-            let link =
-                rustix::fs::statat(&task.folder, "fd/2", rustix::fs::AtFlags::SYMLINK_NOFOLLOW)?;
-            match link.st_mode & 0o200 {
-                0 => Err(Errno::BADF),
-                _ => rustix::fs::openat(&task.folder, "fd/2", flags, Mode::empty()),
-            }
+            Errno::ACCESS
         });
-        let _ = stream.map(|stream| std::fs::File::from(stream).write_all(message.as_bytes()));
     }
+    rustix::fs::access(link_to(&program.handle), Permission::EXEC_OK)?;
+    if !program.is_anonymous() && !request.roots.can_run(&program.path) {
+        let what = format!("run {}", program.path.display());
+        let reason = "programs can run only from folders that were readable at the start; put it in $TMPDIR, or restart with --read";
+        return Err(request.block(Access::Other { what }, reason));
+    }
+    Ok(program)
+}
 
-    /// A task under a debugger cannot be seized, so its arguments are read while it can still change them.
-    fn judge_unverified(&self, program: &Object, mut address: u64) -> Result<Reply> {
-        let mut argv = Vec::new();
-        let mut total = 0;
-        while address != 0 {
-            let word = self
-                .bytes(address, 8)?
-                .first_chunk()
-                .map_or(0, |bytes| u64::from_ne_bytes(*bytes));
-            if word == 0 {
-                break;
-            }
-            let word = self.string(word, MAX_WORD).map_err(|errno| {
-                if errno == Errno::NAMETOOLONG {
-                    Errno::TOOBIG
-                } else {
-                    errno
-                }
-            })?;
-            total += word.len() + 8;
-            if total > MAX_ARGUMENT_BYTES {
-                return Err(Errno::TOOBIG);
-            }
-            argv.push(String::from_utf8_lossy(&word).into());
-            address += 8;
-        }
-        let exec = Exec {
-            argv,
-            file: program.path.clone(),
-            interpreter: None,
-            cwd: self.task.link("cwd")?,
-            reads_terminal: &|| reads_terminal(&self.task),
-            verified: false,
-        };
-        self.gate
-            .exec(&self.origin(), &exec, &|| self.is_waiting())
-            .map_err(errno_of)?;
-        Ok(Reply::Continue)
+pub fn exec(request: &Request, at: PathAt, argv: u64, flags: i32) -> Result<Reply> {
+    // A search of PATH fails many times, and need not be traced.
+    if flags == 0 && fast_path::is_inert(request, &at.path) {
+        rustix::fs::access(&at.path[..], Permission::EXEC_OK)?;
+    } else {
+        drop(runnable(request, &at, flags)?);
     }
+    let tid = request.task.tid;
+    // After a failed exec the task may try again before its tracer has let go. That tracer will see the stop.
+    if !lock(&request.traced).insert(tid) {
+        return Ok(Reply::Continue);
+    }
+    if sys::trace(tid, Trace::Seize).is_err() {
+        lock(&request.traced).remove(&tid);
+        return judge_unverified(request, &runnable(request, &at, flags)?, argv);
+    }
+    Reply::send(Ok(Reply::Continue), &request.listener, request.id);
+    // If the exec fails, this is what stops the task, so that it can be let go.
+    let _ = sys::trace(tid, Trace::Interrupt);
+    let stop = sys::wait_for_tracee();
+    lock(&request.traced).remove(&tid);
+    if let Ok((pid, status)) = stop
+        && libc::WIFSTOPPED(status)
+    {
+        match status >> 16 {
+            libc::PTRACE_EVENT_EXEC => judge_loaded(request, pid),
+            // An ordinary signal stopped it, and is passed on.
+            0 => release(pid, libc::WSTOPSIG(status)),
+            _ => release(pid, 0),
+        }
+    }
+    Ok(Reply::Sent)
+}
+
+/// Asks the gate about a program that is loaded and stopped, and then releases or ends it.
+fn judge_loaded(request: &Request, pid: i32) {
+    // A thread that runs a program takes the id of its process.
+    let task = if pid == request.task.tid {
+        Ok(request.task.clone())
+    } else {
+        Task::open(pid).map(|(task, _)| Arc::new(task))
+    };
+    let Ok(task) = task else { return end(pid) };
+    let reads_terminal = || reads_terminal(&task);
+    let verdict = match loaded_program(&task, &reads_terminal) {
+        Ok(exec) => request
+            .gate
+            .exec
+            .exec(request.task.process, &exec, &|| task.is_patient()),
+        Err(_) => {
+            let reason = "chiton cannot inspect a program that is not readable";
+            request.block(
+                Access::Other {
+                    what: "run a program".into(),
+                },
+                reason,
+            );
+            Err(Refusal::Denied(reason.into()))
+        }
+    };
+    let Err(refusal) = verdict else {
+        let needs = request.gate.exec.needs_of(request.task.process);
+        if let Some(needs) = needs
+            && rewrite_words(pid, &task, |words| needs.fill_in(words)).is_err()
+        {
+            end(pid);
+        } else {
+            release(pid, 0);
+        }
+        return;
+    };
+    let status = if refusal == Refusal::DoneOutside {
+        0
+    } else {
+        CANNOT_EXECUTE
+    };
+    if let Refusal::Denied(reason) = refusal {
+        tell(
+            request,
+            &task,
+            &format!("chiton: denied: {}\n", visible(&reason)),
+        );
+    }
+    force_exit(pid, status);
+}
+
+/// Turns the new program's first system call into an exit, which reads better in a shell than "Killed".
+fn force_exit(pid: i32, status: u8) {
+    // The first stop is the return from `execve`, and the second the entry to the next call.
+    let is_at_first_call = (0..2).all(|_| run_to_syscall_stop(pid));
+    if is_at_first_call && sys::turn_into_exit(pid, status).is_ok() {
+        release(pid, 0);
+    } else {
+        end(pid);
+    }
+}
+
+/// Resumes a tracee until it enters or leaves a system call. False if anything else happens first.
+fn run_to_syscall_stop(pid: i32) -> bool {
+    loop {
+        if sys::trace(pid, Trace::RunToSyscall).is_err() {
+            return false;
+        }
+        let Ok((_, status)) = sys::wait_for_tracee() else {
+            return false;
+        };
+        if status >> 16 != libc::PTRACE_EVENT_STOP {
+            return libc::WIFSTOPPED(status) && libc::WSTOPSIG(status) == libc::SIGTRAP | 0x80;
+        }
+    }
+}
+
+/// Writes to the task's standard error, if that cannot block or overwrite anything.
+fn tell(request: &Request, task: &Task, message: &str) {
+    if let Ok(stream) = request
+        .sockets
+        .copy_of(task, 2)
+        .or_else(|_| reopen_stderr(task))
+    {
+        let _ = std::fs::File::from(stream).write_all(message.as_bytes());
+    }
+}
+
+fn reopen_stderr(task: &Task) -> Result<OwnedFd> {
+    // The link's mode shows whether the task itself has it open for writing.
+    let link = rustix::fs::statat(&task.folder, "fd/2", rustix::fs::AtFlags::SYMLINK_NOFOLLOW)?;
+    if link.st_mode & 0o200 == 0 {
+        return Err(Errno::BADF);
+    }
+    let flags =
+        OFlags::WRONLY | OFlags::APPEND | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+    rustix::fs::openat(&task.folder, "fd/2", flags, Mode::empty())
+}
+
+/// A task under a debugger cannot be seized, so its arguments are read while it can still change them.
+fn judge_unverified(request: &Request, program: &Object, argv: u64) -> Result<Reply> {
+    let argv = read_argv(request, argv)?;
+    let exec = Exec {
+        argv,
+        file: program.path.clone(),
+        interpreter: None,
+        cwd: request.task.link("cwd")?,
+        reads_terminal: &|| reads_terminal(&request.task),
+        verified: false,
+    };
+    request
+        .gate
+        .exec
+        .exec(request.task.process, &exec, &|| request.is_waiting())
+        .map_err(errno_of)?;
+    Ok(Reply::Continue)
+}
+
+/// Copies the null-terminated array of strings at `address`.
+fn read_argv(request: &Request, mut address: u64) -> Result<Vec<String>> {
+    let mut argv = Vec::new();
+    let mut total = 0;
+    while address != 0 {
+        let pointer = request
+            .bytes(address, 8)?
+            .first_chunk()
+            .map_or(0, |bytes| u64::from_ne_bytes(*bytes));
+        if pointer == 0 {
+            break;
+        }
+        let word = match request.string(pointer, MAX_WORD) {
+            Err(Errno::NAMETOOLONG) => return Err(Errno::TOOBIG),
+            result => result?,
+        };
+        total += word.len() + 8;
+        if total > MAX_ARGUMENT_BYTES {
+            return Err(Errno::TOOBIG);
+        }
+        argv.push(String::from_utf8_lossy(&word).into());
+        address += 8;
+    }
+    Ok(argv)
 }
 
 /// Changes the arguments and variables of a program that has yet to run its first instruction.
@@ -217,6 +249,7 @@ fn reads_terminal(task: &Task) -> bool {
         .is_ok_and(|input| input.starts_with("/dev/pts") || input.starts_with("/dev/tty"))
 }
 
+/// The path that was given to `execve`, from the auxiliary vector.
 fn requested_name(task: &Task) -> Result<Vec<u8>> {
     let vector: Vec<u64> = task
         .read("auxv")?
@@ -234,6 +267,7 @@ fn requested_name(task: &Task) -> Result<Vec<u8>> {
         .unwrap_or_default())
 }
 
+/// Describes what the task is about to run. For a script that is the script, not its interpreter.
 fn loaded_program<'a>(task: &Task, reads_terminal: &'a dyn Fn() -> bool) -> Result<Exec<'a>> {
     let line = task.read("cmdline")?;
     let words: Vec<&[u8]> = line
@@ -282,14 +316,16 @@ fn loaded_program<'a>(task: &Task, reads_terminal: &'a dyn Fn() -> bool) -> Resu
     })
 }
 
+/// Stops tracing, and delivers `signal` unless it is 0.
 fn release(pid: i32, signal: i32) {
     if sys::trace(pid, Trace::Detach(signal)).is_err() {
         reap();
     }
 }
 
+/// Kills a tracee.
 fn end(pid: i32) {
-    // Only while it is still ours is the pid sure to be its own.
+    // The pid cannot have been reused as long as we still trace it.
     if sys::trace(pid, Trace::Interrupt).is_ok() {
         let _ = sys::kill(pid, libc::SIGKILL);
     }

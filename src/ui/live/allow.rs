@@ -3,9 +3,9 @@
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 
+use crate::approvals::{Approval, Ask};
 use crate::event::Access;
 use crate::event::text::short_path;
-use crate::gate::{Approval, Ask};
 use crate::policy::Places;
 use crate::policy::grants::Term;
 use crate::terminal::Key;

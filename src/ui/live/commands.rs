@@ -2,15 +2,17 @@
 
 use super::allow::Choice;
 use super::layout::Areas;
+use super::requests::Then;
 use super::{Dialog, Focus, Live, shown};
+use crate::approvals::{Answer, Approval};
 use crate::changes::undo::{Calls, Step};
 use crate::error::{Error, Result};
 use crate::event::{Control, Mode};
-use crate::gate::{Answer, Approval};
 use crate::policy::Arrangement;
 use crate::policy::grants::Term;
+use crate::protocol::Command as Request;
 use crate::terminal::{Motion, Terminal};
-use crate::ui::board::{NO_CHANGE, Outcome, View};
+use crate::ui::board::{Outcome, View};
 use crate::ui::dialog::Reading;
 use crate::ui::keymap::{Command, Pane, Place};
 use crate::ui::screen;
@@ -53,9 +55,9 @@ impl Live {
                 self.dialog = self
                     .ask
                     .as_ref()
-                    .map(|shown| Dialog::Allow(Choice::new(&shown.ask, &self.gate.policy.places)));
+                    .map(|shown| Dialog::Allow(Choice::new(&shown.ask, &self.policy.places)));
             }
-            Command::Grants => self.dialog = Some(Dialog::Grants(self.gate.grants(), 0)),
+            Command::Grants => self.request(Request::Grants, Then::ListGrants(0))?,
             Command::Deny => self.answer(&self.answerable()?, Answer::Deny(None))?,
             Command::DenyWithReason => {
                 self.dialog = Some(Dialog::Reason {
@@ -73,7 +75,7 @@ impl Live {
             Command::Undo => self.conclude(Outcome::undo(Calls::Latest))?,
             Command::Redo => self.conclude(Outcome::Restore(Step::Redo))?,
             Command::Mode => {
-                let (mode, meaning) = match self.gate.mode() {
+                let (mode, meaning) = match self.status.mode {
                     Mode::Review => (
                         Mode::Auto,
                         "asks only for what leaves the workspace or cannot be undone",
@@ -81,14 +83,19 @@ impl Live {
                     Mode::Auto => (Mode::Strict, "asks for every call"),
                     Mode::Strict => (Mode::Review, "asks before each command and each change"),
                 };
-                self.gate.set_mode(mode)?;
-                self.notify(meaning);
+                self.request(Request::SetMode(mode), Then::Notify(meaning.into()))?;
+                self.status.mode = mode;
             }
-            Command::Freeze if self.gate.is_frozen_by_user() => {
-                self.gate.control(Control::Resume)?;
+            Command::Freeze => {
+                let action = if self.status.is_frozen_by_user {
+                    Control::Resume
+                } else {
+                    Control::Freeze
+                };
+                self.request(Request::Control(action), Then::Nothing)?;
+                self.status.is_frozen_by_user = action == Control::Freeze;
             }
-            Command::Freeze => self.gate.control(Control::Freeze)?,
-            Command::Kill => self.gate.control(Control::Kill)?,
+            Command::Kill => self.request(Request::Control(Control::Kill), Then::Nothing)?,
             Command::Hide if arrangement(self.arrangement) != Arrangement::Hidden => {
                 self.arrangement = Arrangement::Hidden;
             }
@@ -167,7 +174,7 @@ impl Live {
 
     /// Does what a pane left to do.
     pub(super) fn conclude(&mut self, outcome: Outcome) -> Result<()> {
-        let workspace = &self.gate.policy.places.workspace;
+        let workspace = &self.policy.places.workspace;
         match outcome {
             Outcome::Done => {}
             Outcome::Help => {
@@ -177,35 +184,23 @@ impl Live {
                     &self.skin,
                 )));
             }
-            Outcome::Restore(step) => {
-                let plan = Some(self.gate.plan(step)?)
-                    .filter(|plan| !plan.is_empty())
-                    .ok_or_else(|| Error::new(NO_CHANGE))?;
-                self.dialog = Some(Dialog::Reading(Reading::preview(
-                    plan,
-                    workspace,
-                    &self.gate.store.blobs,
-                )));
-            }
+            Outcome::Restore(step) => self.request(Request::Plan(step), Then::PreviewPlan)?,
             Outcome::Allow(access) => {
-                self.gate
-                    .grant(&access, &Approval::exactly(Term::Session))?;
-                self.notify(format!(
+                let notice = format!(
                     "For this session the agent may {}.",
                     access.describe(workspace)
-                ));
+                );
+                self.request(
+                    Request::Grant(access, Approval::exactly(Term::Session)),
+                    Then::Notify(notice),
+                )?;
             }
             Outcome::Block(host) => {
-                self.gate.block(&host)?;
-                self.notify(format!("For this session {host} is blocked."));
+                let notice = format!("For this session {host} is blocked.");
+                self.request(Request::Block(host), Then::Notify(notice))?;
             }
             Outcome::Why(path) => {
-                self.gate.settle_lineage()?;
-                self.dialog = Some(Dialog::Reading(Reading::why(
-                    &path,
-                    workspace,
-                    &self.gate.store,
-                )?));
+                self.request(Request::Why(path.clone()), Then::TellStory(path))?;
             }
             Outcome::Say(text) => self.notify(text),
         }
@@ -213,10 +208,10 @@ impl Live {
     }
 
     pub(super) fn answer(&mut self, ask: &str, answer: Answer) -> Result<()> {
-        if let Some(grant) = self.gate.answer(ask, answer)?.first() {
-            self.notify(format!("Granted {}.", grant.describe()));
-        }
-        Ok(())
+        self.request(
+            Request::Answer(ask.into(), answer),
+            Then::ReportAnswer(None),
+        )
     }
 
     /// The id of the ask on show, once it has been there long enough to be seen.

@@ -3,12 +3,14 @@
 use std::path::PathBuf;
 
 use super::Live;
+use super::requests::Then;
+use crate::approvals::Approval;
+use crate::desktop;
 use crate::error::Result;
 use crate::event::Access;
-use crate::gate::Approval;
 use crate::policy::grants::Term;
 use crate::policy::{Level, shell};
-use crate::session::desktop;
+use crate::protocol::Command;
 use crate::terminal::Key;
 use crate::terminal::input::Input;
 
@@ -26,13 +28,17 @@ impl Live {
                 let text =
                     String::from_utf8_lossy(&std::mem::take(&mut self.typing.pasted)).into_owned();
                 for image in self.images_named(&text) {
-                    self.gate
-                        .grant(&Access::read(&image), &Approval::exactly(Term::Session))?;
+                    self.request(
+                        Command::Grant(Access::read(&image), Approval::exactly(Term::Session)),
+                        Then::EndPaste,
+                    )?;
                 }
+                // The agent reads the pictures when the paste ends, so that waits for the grants.
+                return Ok(self.requests.admit(input).into_iter().collect());
             }
             // The agent would ask the display for the picture. It takes a pasted path just as well.
-            Input::Key(CTRL_V, _) if self.gate.policy.adapter.is_some() => {
-                if let Some(image) = desktop::save_clipboard_image(&self.gate.policy, &self.temp) {
+            Input::Key(CTRL_V, _) if self.policy.adapter.is_some() => {
+                if let Some(image) = desktop::save_clipboard_image(&self.policy, &self.temp) {
                     return Ok(vec![
                         Input::PasteStart,
                         Input::Pasted(image.into_os_string().into_encoded_bytes()),
@@ -47,7 +53,7 @@ impl Live {
 
     /// A terminal pastes the paths of dragged files, quoted or not. Any other paste opens nothing.
     fn images_named(&self, text: &str) -> Vec<PathBuf> {
-        let policy = &self.gate.policy;
+        let policy = &self.policy;
         let image = |word: &str| {
             let word = word
                 .strip_prefix("file://")

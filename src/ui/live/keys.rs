@@ -3,13 +3,16 @@
 use std::time::Instant;
 
 use super::allow::Choice;
+use super::requests::Then;
 use super::{Dialog, Focus, Live, shown};
+use crate::approvals::Answer;
+use crate::changes::undo::Plan;
 use crate::error::{Error, Result};
-use crate::gate::Answer;
+use crate::protocol::Command as Request;
 use crate::terminal::input::Input;
 use crate::terminal::{Key, Terminal};
 use crate::ui::board::View;
-use crate::ui::dialog::{Reading, Response, edit};
+use crate::ui::dialog::{Response, edit};
 use crate::ui::keymap::{Command, Place};
 
 const CTRL_C: Key = Key::Control(0x03);
@@ -26,20 +29,14 @@ impl Live {
     pub(super) fn handle(&mut self, inputs: Vec<Input>, terminal: &Terminal) {
         let mut for_agent = Vec::new();
         for input in inputs {
-            for input in if self.has_agent_the_keys() {
+            let parts = if self.has_agent_the_keys() {
                 vec![input]
             } else {
                 input.without_alt()
-            } {
-                let routed = self.route(input, terminal);
-                match routed.and_then(|input| {
-                    input.map_or(Ok(Vec::new()), |input| self.let_images_in(input))
-                }) {
-                    Ok(inputs) => for_agent.extend(
-                        inputs
-                            .into_iter()
-                            .flat_map(|input| self.encode(input, terminal)),
-                    ),
+            };
+            for input in parts {
+                match self.handle_one(input, terminal) {
+                    Ok(bytes) => for_agent.extend(bytes),
                     Err(error) => self.notify(error.cause),
                 }
             }
@@ -49,9 +46,22 @@ impl Live {
         }
     }
 
+    /// Returns what the agent gets for it.
+    fn handle_one(&mut self, input: Input, terminal: &Terminal) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        if let Some(input) = self.requests.admit(input)
+            && let Some(input) = self.route(input, terminal)?
+        {
+            for input in self.let_images_in(input)? {
+                bytes.extend(self.encode(input, terminal));
+            }
+        }
+        Ok(bytes)
+    }
+
     fn encode(&mut self, input: Input, terminal: &Terminal) -> Vec<u8> {
         match input {
-            Input::Key(Key::Enter, _) => self.gate.end_gap(),
+            Input::Key(Key::Enter, _) => self.link.note_enter(),
             Input::Key(CTRL_Z, _) => self.typing.suspended_at = Some(Instant::now()),
             _ => {}
         }
@@ -170,24 +180,14 @@ impl Live {
                 Response::Stay(reading) => self.dialog = Some(Dialog::Reading(reading)),
                 Response::Close => {}
                 Response::GoAhead(plan) => {
-                    self.gate.restore(&plan)?;
                     let left = plan
-                        .left(&self.gate.policy.places.workspace)
+                        .left(&self.policy.places.workspace)
                         .map(|left| format!(", but for {left}"));
-                    self.notify(format!(
-                        "{}: done{}.",
-                        plan.title(),
-                        left.unwrap_or_default()
-                    ));
+                    let notice = format!("{}: done{}.", plan.title(), left.unwrap_or_default());
+                    self.request(Request::Restore(Plan::clone(&plan)), Then::Notify(notice))?;
                 }
                 Response::EndWriters(plan) => {
-                    let plan = self.gate.end_writers(&plan)?;
-                    let workspace = &self.gate.policy.places.workspace;
-                    self.dialog = Some(Dialog::Reading(Reading::preview(
-                        plan,
-                        workspace,
-                        &self.gate.store.blobs,
-                    )));
+                    self.request(Request::EndWriters(Plan::clone(&plan)), Then::PreviewPlan)?;
                 }
             },
             (_, Key::Escape | CTRL_C) => {}
@@ -199,33 +199,30 @@ impl Live {
                 self.dialog = Some(Dialog::Reason { ask, text });
             }
             (Dialog::Allow(choice), Key::Enter) => {
-                // A pattern that is refused stays on show, to be corrected.
-                self.answer(&choice.ask.clone(), Answer::Allow(choice.approval()))
-                    .inspect_err(|_| self.dialog = Some(Dialog::Allow(choice)))?;
+                let answer = Request::Answer(choice.ask.clone(), Answer::Allow(choice.approval()));
+                self.request(answer, Then::ReportAnswer(Some(choice)))?;
             }
             (Dialog::Allow(mut choice), key) => {
                 choice.press(key);
                 self.dialog = Some(Dialog::Allow(choice));
             }
             (Dialog::Grants(grants, row), key) if key != Key::Char('q') => {
-                grants
-                    .get(row)
-                    .filter(|_| key == Key::Char('x'))
-                    .map(|grant| self.gate.revoke(&grant.id))
-                    .transpose()?;
+                if key == Key::Char('x')
+                    && let Some(grant) = grants.get(row)
+                {
+                    self.request(Request::Revoke(grant.id.clone()), Then::Nothing)?;
+                }
                 let rows = self
                     .skin
                     .keymap
                     .lookup(Place::List, key)
                     .and_then(|command| command.rows(10));
-                let grants = self.gate.grants();
-                let row = row.saturating_add_signed(rows.unwrap_or(0));
-                self.dialog = Some(Dialog::Grants(
-                    grants.clone(),
-                    row.min(grants.len().saturating_sub(1)),
-                ));
+                self.dialog = Some(Dialog::Grants(grants, row));
+                self.request(
+                    Request::Grants,
+                    Then::ListGrants(row.saturating_add_signed(rows.unwrap_or(0))),
+                )?;
             }
-
             (Dialog::Quit, Key::Char('y')) => self.wants_to_end = true,
             (_, Key::Char('n' | 'q')) => {}
             (dialog, _) => self.dialog = Some(dialog),

@@ -6,28 +6,32 @@ mod images;
 mod keys;
 mod layout;
 mod pointer;
+mod requests;
 mod view;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ratatui::layout::Rect;
-use rustix::process::Signal;
 
 use super::Skin;
 use super::ask::AskBox;
 use super::board::Board;
 use super::dialog::{Query, Reading};
 use super::screen::{self, Screen};
+use crate::desktop;
 use crate::error::Result;
 use crate::event::Grant;
 use crate::event::text::count;
-use crate::gate::Gate;
 use crate::policy::Arrangement;
+use crate::policy::Policy;
+use crate::protocol::{Connection, Link, Status, Woken};
 use crate::review::Review;
-use crate::session::{Ending, Prepared, Session, Woken, desktop};
+use crate::sync::Waker;
 use crate::terminal::picture::Picture;
 use crate::terminal::{Modes, Terminal};
+use crate::terminal::{Outer, Size};
+use crate::timeline::Store;
 use layout::Areas;
 
 /// However much the agent prints, the screen is drawn at most this often.
@@ -72,7 +76,12 @@ struct Typing {
 }
 
 struct Live {
-    gate: Arc<Gate>,
+    link: Link,
+    policy: Arc<Policy>,
+    /// Only for the content of files.
+    store: Arc<Store>,
+    status: Status,
+    requests: requests::Requests,
     skin: Arc<Skin>,
     review: Review,
     board: Board,
@@ -103,67 +112,99 @@ macro_rules! shown {
             network: &$live.review.network,
             now: jiff::Timestamp::MAX,
             skin: &$live.skin,
-            rules: Some(&$live.gate.policy.rules),
+            rules: Some(&$live.policy.rules),
         }
     };
 }
 use shown;
 
-/// Runs a session on the user's terminal, and gives the terminal back.
-pub fn attend(prepared: Prepared) -> Result<(Arc<Gate>, Ending)> {
-    let policy = &prepared.policy;
-    let arrangement = policy.ui.panes.unwrap_or_default();
-    let welcome = policy.overview();
-    let notice = prepared
-        .warnings
-        .first()
-        .map(|warning| (warning.clone(), Instant::now()));
-    let (skin, mut screen) = Skin::new(&policy.ui, &policy.places)?.put_on()?;
-    let mut session = prepared.start(Some((
-        Areas::new(screen::area(), arrangement).agent_size(),
-        screen.outer.clone(),
-    )))?;
-    let mut live = Live {
-        gate: session.gate.clone(),
-        board: Board::new(
-            session.gate.store.clone(),
-            skin.clone(),
-            session.wakeup.waker(),
-        ),
-        skin,
-        review: Review::default(),
-        arrangement,
-        ask: None,
-        focus: Focus::Agent,
-        dialog: None,
-        search: Query::default(),
-        after_prefix: None,
-        notice,
-        agent_area: Rect::ZERO,
-        rows_cut: 0,
-        uncovered: None,
-        typing: Typing::default(),
-        to_copy: None,
-        wants_to_end: false,
-        temp: session.temp.clone(),
-    };
-    live.board.welcome = welcome.into();
-    let shown = live.run(&mut session, &mut screen);
-    drop(screen);
-    let mut ending = session.finish();
-    ending.problems.extend(shown.err());
-    Ok((live.gate, ending))
+/// The user's terminal, taken over before the session starts. Dropping it gives the terminal back.
+pub struct LiveScreen {
+    policy: Arc<Policy>,
+    skin: Arc<Skin>,
+    screen: Screen,
+}
+
+/// What the screen needs of a session besides its `Connection`.
+pub struct Attachment {
+    pub link: Link,
+    pub store: Arc<Store>,
+    /// Ends a `Connection::wait`.
+    pub wake: Waker,
+    /// The agent's `TMPDIR`, for pictures that are pasted.
+    pub temp: std::path::PathBuf,
+    pub first_notice: Option<String>,
+}
+
+impl LiveScreen {
+    pub fn open(policy: Arc<Policy>) -> Result<Self> {
+        let (skin, screen) = Skin::new(&policy.ui, &policy.places)?.put_on()?;
+        Ok(Self {
+            policy,
+            skin,
+            screen,
+        })
+    }
+
+    /// What the agent's PTY should be like.
+    pub fn agents_terminal(&self) -> (Size, Outer) {
+        let arrangement = self.policy.ui.panes.unwrap_or_default();
+        (
+            Areas::new(screen::area(), arrangement).agent_size(),
+            self.screen.outer.clone(),
+        )
+    }
+
+    /// Shows the session until it ends.
+    pub fn show(mut self, session: &mut dyn Connection, attachment: Attachment) -> Result<()> {
+        let Attachment {
+            link,
+            store,
+            wake,
+            temp,
+            first_notice,
+        } = attachment;
+        let mut board = Board::new(store.clone(), self.skin.clone(), wake);
+        board.welcome = self.policy.overview().into();
+        let mut live = Live {
+            link,
+            store,
+            status: Status::default(),
+            requests: requests::Requests::default(),
+            board,
+            skin: self.skin,
+            review: Review::default(),
+            arrangement: self.policy.ui.panes.unwrap_or_default(),
+            policy: self.policy,
+            ask: None,
+            focus: Focus::Agent,
+            dialog: None,
+            search: Query::default(),
+            after_prefix: None,
+            notice: first_notice.map(|text| (text, Instant::now())),
+            agent_area: Rect::ZERO,
+            rows_cut: 0,
+            uncovered: None,
+            typing: Typing::default(),
+            to_copy: None,
+            wants_to_end: false,
+            temp,
+        };
+        let shown = live.run(session, &mut self.screen);
+        // The terminal is given back before the link waits for a slow command.
+        drop(self.screen);
+        shown
+    }
 }
 
 impl Live {
-    fn run(&mut self, session: &mut Session, screen: &mut Screen) -> Result<()> {
-        session.wakeup.on_signal(libc::SIGWINCH)?;
+    fn run(&mut self, session: &mut dyn Connection, screen: &mut Screen) -> Result<()> {
         let mut next_frame = Instant::now();
         let mut has_input = true;
         // After a key, the frame that shows its echo does not wait its turn.
         let mut urgent_frames = 0_u8;
         let mut may_put_off = true;
-        while let Some(terminal) = &session.terminal {
+        while let Some(terminal) = session.terminal() {
             let now = Instant::now();
             let mut deadlines = vec![
                 screen.input_deadline(),
@@ -193,18 +234,16 @@ impl Live {
             match woken {
                 Woken::Ended => break,
                 Woken::Stopped => {
-                    self.typing
-                        .suspended_at
-                        .take()
-                        .filter(|time| time.elapsed() < STOP_TIME)
-                        .map(|_| screen.suspend())
-                        .transpose()?;
+                    let asked_at = self.typing.suspended_at.take();
+                    if asked_at.is_some_and(|time| time.elapsed() < STOP_TIME) {
+                        screen.suspend()?;
+                    }
                     session.resume();
                 }
                 Woken::Input => urgent_frames = 2,
                 Woken::Other => {}
             }
-            match (screen.inputs(woken == Woken::Input), &session.terminal) {
+            match (screen.inputs(woken == Woken::Input), session.terminal()) {
                 (Some(inputs), Some(terminal)) => self.handle(inputs, terminal),
                 _ => (has_input, self.wants_to_end) = (false, true),
             }
@@ -212,7 +251,7 @@ impl Live {
                 next_frame = Instant::now() + FRAME_TIME;
             }
             if std::mem::take(&mut self.wants_to_end) {
-                session.stop(Signal::HUP);
+                session.hang_up();
             }
         }
         Ok(())
@@ -221,13 +260,7 @@ impl Live {
     /// Returns when it should be called again, even if nothing happens.
     fn refresh(&mut self, terminal: &Terminal, screen: &mut Screen) -> Result<Option<Instant>> {
         let findings = self.review.findings.len();
-        let seen = self.review.last_seq;
-        self.gate
-            .store
-            .each_event(&self.gate.session, seen, |event| self.review.add(&event))?;
-        if self.review.last_seq > seen {
-            self.review.forget_old();
-        }
+        self.take_updates(terminal)?;
         if let Some(finding) = self.review.findings.get(findings) {
             self.notify(format!("Warning: {}", finding.detail));
         }
@@ -264,7 +297,7 @@ impl Live {
         }
         if let Some(text) = self.to_copy.take() {
             screen.copy(&text);
-            desktop::copy(&self.gate.policy, &text);
+            desktop::copy(&self.policy, &text);
             self.notify(format!(
                 "Copied {}.",
                 count(text.chars().count(), "character")
@@ -285,6 +318,7 @@ impl Live {
         self.uncovered = is_whole.then_some(picture);
         Ok(deadline
             .into_iter()
+            .chain(self.requests.deadline())
             .chain(self.notice.as_ref().map(|(_, since)| *since + NOTICE_TIME))
             .min())
     }
@@ -307,7 +341,6 @@ impl Live {
     /// The agent's own title comes last, so that it cannot pass for chiton's.
     fn title(&self, agents: &str) -> String {
         let project = self
-            .gate
             .policy
             .places
             .workspace
@@ -328,7 +361,7 @@ impl Live {
     /// True if that changes what is on show.
     fn show_oldest_ask(&mut self) -> bool {
         let shown = self.ask.as_ref().map(|shown| shown.ask.id.clone());
-        let (oldest, waiting) = self.gate.oldest_ask();
+        let oldest = self.status.asks.first().cloned();
         let is_new = oldest.as_ref().map(|ask| &ask.id) != shown.as_ref();
         if is_new {
             self.ask = oldest.map(|ask| AskBox::new(Arc::unwrap_or_clone(ask)));
@@ -336,7 +369,7 @@ impl Live {
                 .take_if(|dialog| matches!(dialog, Dialog::Reason { .. } | Dialog::Allow(_)));
         }
         if let Some(ask) = &mut self.ask {
-            ask.behind = waiting - 1;
+            ask.behind = self.status.asks.len() - 1;
         }
         is_new
     }

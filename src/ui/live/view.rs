@@ -85,7 +85,7 @@ impl Live {
     /// It always covers cells that the agent cannot draw on, so no picture of the agent's can pass for it.
     fn place_ask(&mut self, areas: &Areas) -> Option<Rect> {
         let is_focused = self.focus == Focus::Ask;
-        let workspace = &self.gate.policy.places.workspace;
+        let workspace = &self.policy.places.workspace;
         let ask = self.ask.as_mut()?;
         let side = areas.panes;
         let body = areas.body;
@@ -124,7 +124,7 @@ impl Live {
             ),
             Some(Dialog::Allow(choice)) => (
                 "Allow",
-                choice.lines(width, &self.gate.policy.places, theme),
+                choice.lines(width, &self.policy.places, theme),
                 &Choice::KEYS,
             ),
             Some(Dialog::Grants(grants, chosen)) => {
@@ -188,7 +188,7 @@ impl Live {
             _ if self.after_prefix.is_some() => keymap.hints(&self.commands_after_prefix()),
             _ if self.board.focus.is_some() => keymap.hints(&self.board.commands(shown!(self))),
             Focus::Scrollback => keymap.hints(&Place::Scrollback.commands()),
-            _ if self.gate.is_frozen_by_user() => {
+            _ if self.status.is_frozen_by_user => {
                 let mut hints = keymap.prefixed_hints(&[Command::Freeze, Command::Kill]);
                 for (_, hint) in hints.iter_mut().filter(|(_, hint)| *hint == "freeze") {
                     *hint = "resume";
@@ -211,11 +211,11 @@ impl Live {
             _ if self.focus == Focus::Scrollback || lines_up > 0 => {
                 format!(" scrollback {lines_up}/{history} ")
             }
-            _ if needs_room => format!(" {} ", self.gate.mode()),
+            _ if needs_room => format!(" {} ", self.status.mode),
             _ => format!(
                 " {} · {} · {backend} {}",
-                self.gate.policy.name,
-                self.gate.mode(),
+                self.policy.name,
+                self.status.mode,
                 if self.ask.is_none() { "· 0 asks " } else { "" }
             ),
         };
@@ -224,15 +224,15 @@ impl Live {
             .as_ref()
             .map(|ask| format!(" {} waiting ", count(ask.behind + 1, "ask")));
         let warnings = [
-            (self.gate.is_frozen(), " frozen "),
-            (self.gate.trouble().is_some(), " waiting for the store "),
-            (self.gate.are_hooks_silent(), " hooks not arriving "),
+            (self.status.is_frozen, " frozen "),
+            (self.status.waits_for_store, " waiting for the store "),
+            (self.status.are_hooks_silent, " hooks not arriving "),
         ];
         let alerts = waiting
             .into_iter()
             .chain(
-                self.gate
-                    .agent_mode()
+                self.status
+                    .agent_mode
                     .label()
                     .map(|mode| format!(" {mode} ")),
             )

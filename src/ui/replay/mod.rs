@@ -14,9 +14,9 @@ use super::dialog::{Reading, Response};
 use super::keymap::{Command, Pane, Place};
 use super::screen::Keys;
 use crate::changes::undo::Calls;
-use crate::control::Handle;
 use crate::error::{Error, Result};
 use crate::event::{CallId, Event};
+use crate::protocol::Handle;
 use crate::review::Review;
 use crate::review::network::{Network, Past};
 use crate::terminal::input::{Gesture, Input};
@@ -210,7 +210,7 @@ impl Player<'_> {
         let outcome = match (input, self.dialog.take()) {
             (Input::Key(key, _), Some(dialog)) => match dialog.press(key, &self.skin) {
                 Response::GoAhead(plan) => {
-                    Handle::open(self.store, self.info)?.restore(&plan)?;
+                    Handle::open(self.store, self.info, crate::sandbox::PROBE)?.restore(&plan)?;
                     self.store
                         .each_event(&self.info.id, self.review.last_seq, |event| {
                             self.review.add(&event);
@@ -225,7 +225,8 @@ impl Player<'_> {
                     )));
                 }
                 Response::EndWriters(plan) => {
-                    let plan = Handle::open(self.store, self.info)?.end_writers(&plan)?;
+                    let plan = Handle::open(self.store, self.info, crate::sandbox::PROBE)?
+                        .end_writers(&plan)?;
                     self.dialog = Some(Reading::preview(
                         plan,
                         &self.info.location,
@@ -281,8 +282,9 @@ impl Player<'_> {
                 self.dialog = Some(Reading::help(Place::Replay, &self.commands(), &self.skin));
             }
             Outcome::Restore(step) => {
-                let plan = Some(Handle::open(self.store, self.info)?.plan(step)?)
-                    .filter(|plan| !plan.is_empty());
+                let plan =
+                    Some(Handle::open(self.store, self.info, crate::sandbox::PROBE)?.plan(step)?)
+                        .filter(|plan| !plan.is_empty());
                 self.dialog = Some(Reading::preview(
                     plan.ok_or_else(|| Error::new(NO_CHANGE))?,
                     &self.info.location,
@@ -291,7 +293,8 @@ impl Player<'_> {
             }
             Outcome::Allow(_) | Outcome::Block(_) => return Err(Error::new("This is a replay.")),
             Outcome::Why(path) => {
-                self.dialog = Some(Reading::why(&path, &self.info.workspace, self.store)?);
+                let lines = crate::lineage::Story::tell(self.store, &path, &self.info.workspace)?;
+                self.dialog = Some(Reading::why(&path, &self.info.workspace, lines));
             }
             Outcome::Say(text) => return Ok(Some(text.into())),
         }

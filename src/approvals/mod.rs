@@ -1,0 +1,12 @@
+//! Asks and their answers, grants, and the leases of credentials.
+
+mod ask;
+mod grants;
+mod leases;
+mod permits;
+mod queue;
+
+pub use ask::{Answer, Approval, Ask, Detail, Question};
+pub use grants::Grants;
+pub use leases::Leases;
+pub use queue::{Approvals, CallHeading};

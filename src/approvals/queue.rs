@@ -1,0 +1,355 @@
+//! The asks that wait for an answer, and what the answers so far allow. The lock here is never held
+//! across I/O.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError};
+use std::time::{Duration, Instant};
+
+use super::ask::{Ask, Detail, Question};
+use super::permits::Permits;
+use crate::event::{
+    Access, Action, Body, CallId, Decider, Decision, Mode, Reason, SessionId, ToolName,
+};
+use crate::policy::effects::AskScope;
+use crate::sync::{Waiting, Waker, lock};
+use crate::timeline::Recorder;
+
+const MAX_WAITING: usize = 128;
+const CHECK_ASKER_EVERY: Duration = Duration::from_millis(100);
+
+/// A yes, or the reason for a no.
+pub type Outcome = Result<(), Reason>;
+
+/// What an ask shows of the call that it is part of.
+pub struct CallHeading {
+    pub tool: ToolName,
+    pub summary: String,
+    pub command: Option<String>,
+}
+
+struct Pending {
+    ask: Arc<Ask>,
+    question: Question,
+    /// Other calls that want the same thing.
+    also_for: Vec<CallId>,
+    /// How many threads wait for it.
+    askers: usize,
+    outcome: Arc<OnceLock<Outcome>>,
+}
+
+#[derive(Default)]
+struct State {
+    mode: Mode,
+    /// Oldest first.
+    pending: Vec<Pending>,
+    asks_so_far: u32,
+    permits: HashMap<CallId, Permits>,
+}
+
+impl State {
+    fn position(&self, id: &str) -> Option<usize> {
+        self.pending.iter().position(|pending| pending.ask.id == id)
+    }
+
+    fn earlier_answer(&self, question: &Question) -> Option<Outcome> {
+        let permits = self.permits.get(&question.call)?;
+        if permits.allow(&question.access, true) {
+            return Some(Ok(()));
+        }
+        permits.refused.get(&question.access).cloned().map(Err)
+    }
+}
+
+pub struct Approvals {
+    recorder: Arc<Recorder>,
+    wake: Waker,
+    session: SessionId,
+    workspace: PathBuf,
+    /// None waits for ever.
+    timeout: Option<Duration>,
+    state: Mutex<State>,
+    answered: Condvar,
+}
+
+impl Approvals {
+    pub fn new(
+        recorder: Arc<Recorder>,
+        wake: Waker,
+        session: SessionId,
+        workspace: PathBuf,
+        mode: Mode,
+        timeout: Option<Duration>,
+    ) -> Self {
+        let state = Mutex::new(State {
+            mode,
+            ..State::default()
+        });
+        Self {
+            recorder,
+            wake,
+            session,
+            workspace,
+            timeout,
+            state,
+            answered: Condvar::new(),
+        }
+    }
+
+    pub fn mode(&self) -> Mode {
+        lock(&self.state).mode
+    }
+
+    pub fn set_mode(&self, mode: Mode) {
+        lock(&self.state).mode = mode;
+        self.recorder.note(None, Body::Mode { mode });
+    }
+
+    /// False if every ask is denied at once.
+    pub fn has_listener(&self) -> bool {
+        self.timeout != Some(Duration::ZERO)
+    }
+
+    /// Looks at, or changes, what a call may do.
+    pub fn permits<T>(&self, call: CallId, with: impl FnOnce(&mut Permits) -> T) -> T {
+        with(lock(&self.state).permits.entry(call).or_default())
+    }
+
+    /// Takes back from every call what a grant that is being revoked covers.
+    pub fn disallow(&self, is_covered: impl Fn(&Access) -> bool) {
+        for permits in lock(&self.state).permits.values_mut() {
+            permits.allowed.retain(|access| !is_covered(access));
+        }
+    }
+
+    pub fn forget(&self, calls: &[CallId]) {
+        let mut state = lock(&self.state);
+        for call in calls {
+            state.permits.remove(call);
+        }
+    }
+
+    /// The answer that this call has had about this very thing.
+    pub fn earlier_answer(&self, question: &Question) -> Option<Outcome> {
+        lock(&self.state).earlier_answer(question)
+    }
+
+    pub fn is_asking(&self, call: CallId) -> bool {
+        let concerns =
+            |pending: &Pending| pending.ask.call == call || pending.also_for.contains(&call);
+        lock(&self.state).pending.iter().any(concerns)
+    }
+
+    /// Oldest first.
+    pub fn pending(&self) -> Vec<Arc<Ask>> {
+        lock(&self.state)
+            .pending
+            .iter()
+            .map(|pending| pending.ask.clone())
+            .collect()
+    }
+
+    pub fn question(&self, id: &str) -> Option<Question> {
+        let state = lock(&self.state);
+        Some(state.pending[state.position(id)?].question.clone())
+    }
+
+    /// Blocks until the question, or one like it, is answered.
+    pub fn ask(&self, question: Question, heading: CallHeading, waiting: Waiting) -> Outcome {
+        let call = question.call;
+        let access = question.access.clone();
+        let mut state = lock(&self.state);
+        if let Some(outcome) = state.earlier_answer(&question) {
+            return outcome;
+        }
+        let like_it = state
+            .pending
+            .iter()
+            .position(|pending| pending.question.stands_for(&question));
+        let index = match like_it {
+            Some(index) => index,
+            None if state.pending.len() == MAX_WAITING => {
+                let reason = Reason::TooManyAsks(MAX_WAITING);
+                self.recorder.note_refusal(Some(call), access, &reason);
+                return Err(reason);
+            }
+            None => self.enqueue(&mut state, question, heading),
+        };
+        let pending = &mut state.pending[index];
+        pending.askers += 1;
+        if pending.ask.call != call && !pending.also_for.contains(&call) {
+            pending.also_for.push(call);
+        }
+        let ask = pending.ask.clone();
+        let outcome = pending.outcome.clone();
+        if !self.has_listener() {
+            self.time_out(&mut state, index);
+        }
+        drop(state);
+
+        self.wait_for(&ask.id, waiting);
+        let outcome = outcome.get().cloned().unwrap_or(Err(Reason::Withdrawn));
+        if let Err(reason) = &outcome
+            && ask.access != access
+            && *reason != Reason::Withdrawn
+        {
+            self.recorder.note_refusal(Some(call), access, reason);
+        }
+        outcome
+    }
+
+    /// Returns when the ask is resolved, or this asker has left it to the others.
+    fn wait_for(&self, id: &str, waiting: Waiting) {
+        let deadline = self
+            .timeout
+            .and_then(|timeout| Instant::now().checked_add(timeout));
+        loop {
+            // A failure is met again before the effect goes ahead.
+            let _ = self.recorder.commit();
+            let is_waiting = waiting();
+            let mut state = lock(&self.state);
+            let Some(index) = state.position(id) else {
+                return;
+            };
+            if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+                return self.time_out(&mut state, index);
+            }
+            if !is_waiting {
+                state.pending[index].askers -= 1;
+                if state.pending[index].askers == 0 {
+                    self.resolve_at(
+                        &mut state,
+                        index,
+                        Decider::Timeout,
+                        Action::Deny,
+                        Reason::Withdrawn,
+                    );
+                }
+                return;
+            }
+            let woken = self.answered.wait_timeout(state, CHECK_ASKER_EVERY);
+            if woken
+                .unwrap_or_else(PoisonError::into_inner)
+                .0
+                .position(id)
+                .is_none()
+            {
+                return;
+            }
+        }
+    }
+
+    fn enqueue(&self, state: &mut State, question: Question, heading: CallHeading) -> usize {
+        state.asks_so_far += 1;
+        let ask = Ask {
+            id: format!("{}-{}", self.session, state.asks_so_far),
+            session: self.session.clone(),
+            call: question.call,
+            who: question.who.clone(),
+            tool: heading.tool,
+            summary: match &question.access {
+                Access::Command { command } => command.clone(),
+                _ if question.scope == AskScope::WholeCall => heading.summary,
+                access => access.describe(&self.workspace),
+            },
+            reason: match &question.consequence {
+                Some(consequence) => format!("{}; approving {consequence}", question.reason),
+                None => question.reason.to_string(),
+            },
+            detail: match (&question.detail, heading.command) {
+                (Detail::None, Some(command)) => Detail::Command(command),
+                (detail, _) => detail.clone(),
+            },
+            access: question.access.clone(),
+            offer: question.offer.clone(),
+        };
+        if self.has_listener() {
+            let event = Body::Ask {
+                id: ask.id.clone(),
+                summary: ask.summary.clone(),
+                reason: ask.reason.clone(),
+            };
+            self.recorder.note(Some(ask.call), event);
+            (self.wake)();
+        }
+        state.pending.push(Pending {
+            ask: Arc::new(ask),
+            question,
+            also_for: Vec::new(),
+            askers: 0,
+            outcome: Arc::default(),
+        });
+        state.pending.len() - 1
+    }
+
+    fn time_out(&self, state: &mut State, index: usize) {
+        let reason = Reason::Unanswered(state.pending[index].question.reason.clone().into());
+        self.resolve_at(state, index, Decider::Timeout, Action::Deny, reason);
+    }
+
+    /// False if no such ask waits.
+    pub fn resolve(&self, id: &str, by: Decider, action: Action, reason: Reason) -> bool {
+        let mut state = lock(&self.state);
+        let Some(index) = state.position(id) else {
+            return false;
+        };
+        self.resolve_at(&mut state, index, by, action, reason);
+        true
+    }
+
+    fn resolve_at(
+        &self,
+        state: &mut State,
+        index: usize,
+        by: Decider,
+        action: Action,
+        reason: Reason,
+    ) {
+        let Pending {
+            question,
+            also_for,
+            outcome,
+            ..
+        } = state.pending.remove(index);
+        for call in [question.call].into_iter().chain(also_for) {
+            let permits = state.permits.entry(call).or_default();
+            permits.answered = Some(Instant::now());
+            if action == Action::Allow {
+                permits.allowed.push(question.access.clone());
+                permits.may_change_workspace |=
+                    question.scope == AskScope::FirstChange && by == Decider::User;
+            } else if reason != Reason::Withdrawn {
+                permits
+                    .refused
+                    .insert(question.access.clone(), reason.clone());
+            }
+            let access = (question.scope != AskScope::WholeCall).then(|| question.access.clone());
+            self.recorder.note(
+                Some(call),
+                Body::Decision(Decision::new(action, by, &reason, access)),
+            );
+        }
+        outcome.get_or_init(|| {
+            if action == Action::Allow {
+                Ok(())
+            } else {
+                Err(reason)
+            }
+        });
+        self.answered.notify_all();
+        (self.wake)();
+    }
+
+    pub fn withdraw_all(&self) {
+        let mut state = lock(&self.state);
+        while !state.pending.is_empty() {
+            self.resolve_at(
+                &mut state,
+                0,
+                Decider::Timeout,
+                Action::Deny,
+                Reason::Withdrawn,
+            );
+        }
+    }
+}

@@ -1,0 +1,10 @@
+//! The guards on reading and changing files.
+
+pub mod classifier;
+pub mod copies;
+pub mod intent;
+pub mod reads;
+pub mod secrets;
+pub mod temp;
+pub mod tree_lock;
+pub mod writes;

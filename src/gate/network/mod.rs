@@ -1,0 +1,8 @@
+//! The guard on connections, and what it knows of the session's servers and open connections.
+
+pub mod flows;
+pub mod guard;
+pub mod names;
+pub mod peers;
+pub mod sends;
+pub mod servers;

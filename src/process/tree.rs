@@ -1,0 +1,185 @@
+//! The sandbox's processes as a whole: which they are, and stopping, resuming and killing them.
+
+use std::collections::HashSet;
+use std::sync::{Mutex, OnceLock};
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal};
+
+use super::{Process, children, descendants, descends_from, stat};
+use crate::sync::lock;
+
+/// A tree that still grows after this many walks is walked again a moment later.
+const MAX_WALKS: usize = 64;
+/// How long a process has to close its files before it is killed.
+const GRACE: Duration = Duration::from_secs(2);
+
+/// Who wants the tree to stand still. It runs when nobody does.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum FrozenBy {
+    User,
+    Budget,
+}
+
+#[derive(Clone, Copy)]
+struct Roots {
+    /// Every process in the sandbox descends from it.
+    keeper: i32,
+    /// The launched command.
+    command: Process,
+}
+
+#[derive(Default)]
+struct Freeze {
+    by: HashSet<FrozenBy>,
+    since: Option<Instant>,
+    /// The length of the freezes that are over.
+    earlier: Duration,
+}
+
+#[derive(Default)]
+pub struct ProcessTree {
+    roots: OnceLock<Roots>,
+    freeze: Mutex<Freeze>,
+    /// Held while the tree is being stopped or resumed.
+    signalling: Mutex<()>,
+}
+
+impl ProcessTree {
+    pub fn plant(&self, keeper: i32, command: Process) {
+        self.roots.get_or_init(|| Roots { keeper, command });
+    }
+
+    pub fn keeper(&self) -> Option<i32> {
+        self.roots.get().map(|roots| roots.keeper)
+    }
+
+    /// Whether this is the launched command.
+    pub fn is_root(&self, process: Process) -> bool {
+        self.roots
+            .get()
+            .is_some_and(|roots| roots.command == process)
+    }
+
+    pub fn contains(&self, process: Process) -> bool {
+        process.is_alive()
+            && self
+                .keeper()
+                .is_some_and(|keeper| descends_from(process.pid, keeper))
+    }
+
+    /// Parents first.
+    pub fn pids(&self) -> Vec<i32> {
+        self.keeper().map(descendants).unwrap_or_default()
+    }
+
+    pub fn is_frozen(&self) -> bool {
+        !lock(&self.freeze).by.is_empty()
+    }
+
+    pub fn is_frozen_by(&self, by: FrozenBy) -> bool {
+        lock(&self.freeze).by.contains(&by)
+    }
+
+    pub fn time_frozen(&self) -> Duration {
+        let freeze = lock(&self.freeze);
+        freeze.earlier
+            + freeze
+                .since
+                .map(|since| since.elapsed())
+                .unwrap_or_default()
+    }
+
+    pub fn freeze(&self, by: FrozenBy) {
+        let mut freeze = lock(&self.freeze);
+        freeze.by.insert(by);
+        freeze.since.get_or_insert_with(Instant::now);
+        drop(freeze);
+        self.keep_frozen();
+    }
+
+    /// Stops a frozen tree again, since a timer of its own can wake a stopped process.
+    pub fn keep_frozen(&self) {
+        let _one_at_a_time = lock(&self.signalling);
+        if let Some(roots) = self.roots.get()
+            && self.is_frozen()
+        {
+            stop_below(roots.keeper, roots.command);
+        }
+    }
+
+    pub fn thaw(&self, by: FrozenBy) {
+        let _one_at_a_time = lock(&self.signalling);
+        let mut freeze = lock(&self.freeze);
+        if freeze.by.remove(&by) && freeze.by.is_empty() {
+            let lasted = freeze.since.take().map(|since| since.elapsed());
+            freeze.earlier += lasted.unwrap_or_default();
+            drop(freeze);
+            self.signal_all(Signal::CONT);
+        }
+    }
+
+    /// Freeze the tree first, or it can outgrow this.
+    pub fn kill(&self) {
+        self.signal_all(Signal::KILL);
+    }
+
+    /// Asks those of `processes` that are in the tree to end, and kills the ones that do not.
+    pub fn terminate(&self, mut processes: Vec<Process>) {
+        for signals in [&[Signal::TERM, Signal::CONT][..], &[Signal::KILL]] {
+            processes.retain(|process| self.contains(*process));
+            for process in &processes {
+                for one in signals {
+                    signal(process.pid, *one);
+                }
+            }
+            let began = Instant::now();
+            while processes.iter().any(|process| process.is_alive()) && began.elapsed() < GRACE {
+                std::thread::sleep(Duration::from_millis(10));
+            }
+        }
+    }
+
+    fn signal_all(&self, one: Signal) {
+        for pid in self.pids().into_iter().rev() {
+            signal(pid, one);
+        }
+    }
+}
+
+fn signal(pid: i32, signal: Signal) {
+    // It may have ended.
+    let _ = Pid::from_raw(pid).map(|pid| rustix::process::kill_process(pid, signal));
+}
+
+/// Parents first, so that no shell sees its child stop. A whole group is stopped at once where it is sure to
+/// lie inside, as one thread cannot outrun a fork bomb.
+fn stop_below(keeper: i32, root: Process) {
+    let own_session = stat(std::process::id().cast_signed()).map(|own| own.session);
+    let mut stopped = HashSet::new();
+    let mut groups = HashSet::from([keeper]);
+    let mut stop_group = |group: i32| {
+        let _ = Pid::from_raw(group)
+            .filter(|_| groups.insert(group))
+            .map(|group| rustix::process::kill_process_group(group, Signal::STOP));
+    };
+    if root.is_alive() {
+        stop_group(root.pid);
+    }
+    for _ in 0..MAX_WALKS {
+        let known = stopped.len();
+        let mut pending = children(keeper);
+        while let Some(stat) = pending.pop().map(stat) {
+            let Some(stat) = stat else { continue };
+            if Some(stat.session) != own_session {
+                stop_group(stat.group);
+            }
+            signal(stat.process.pid, Signal::STOP);
+            stopped.insert(stat.process);
+            pending.extend(children(stat.process.pid));
+        }
+        if stopped.len() == known {
+            return;
+        }
+    }
+}

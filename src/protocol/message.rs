@@ -1,0 +1,77 @@
+//! What a client and a session say to each other.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::approvals::{Answer, Approval, Ask};
+use crate::changes::undo::{Plan, Step};
+use crate::error::Result;
+use crate::event::{Access, Control, Event, FilePath, Grant, Host, Mode};
+use crate::policy::inherited::AgentMode;
+
+/// Goes up with each change to a command or a reply that the other side could misread.
+pub const VERSION: u32 = 1;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Command {
+    /// Gives `Reply::Asks`.
+    Pending,
+    /// Answers the ask with this id. Gives the `Reply::Grants` that it made.
+    Answer(String, Answer),
+    /// Gives the `Reply::Grants` that it made.
+    Grant(Access, Approval),
+    /// Gives `Reply::Grants`.
+    Grants,
+    /// Gives `Reply::Found`.
+    Revoke(String),
+    Block(Host),
+    SetMode(Mode),
+    Control(Control),
+    /// Brings the timeline and lineage up to date with the disk.
+    Settle,
+    /// Previews an undo or a redo. Gives `Reply::Plan`.
+    Plan(Step),
+    /// Carries out what was previewed.
+    Restore(Plan),
+    /// Ends the agent's processes that block the plan. Gives a new `Reply::Plan`.
+    EndWriters(Plan),
+    /// Where a file came from. Gives `Reply::Lines`.
+    Why(FilePath),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Reply {
+    Done,
+    Asks(Vec<Ask>),
+    Grants(Vec<Grant>),
+    Found(bool),
+    Plan(Box<Plan>),
+    Lines(Vec<String>),
+}
+
+/// What is true of a session now, as opposed to what has happened in it.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Status {
+    pub mode: Mode,
+    pub agent_mode: AgentMode,
+    /// Oldest first.
+    pub asks: Vec<Arc<Ask>>,
+    pub is_frozen: bool,
+    /// As opposed to by a budget.
+    pub is_frozen_by_user: bool,
+    pub waits_for_store: bool,
+    pub are_hooks_silent: bool,
+}
+
+/// Ties a reply to its command.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct RequestId(pub(super) u64);
+
+/// What a subscriber gets.
+pub enum Update {
+    /// The next events, in order.
+    Events(Result<Vec<Event>>),
+    Status(Status),
+    Reply(RequestId, Result<Reply>),
+}

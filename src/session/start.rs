@@ -1,0 +1,328 @@
+//! Starts the parts of a session, each by one step, and joins them.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::AtomicI32;
+use std::sync::mpsc::{Receiver, sync_channel};
+
+use tempfile::TempDir;
+
+use super::cargo;
+use super::commands::GateService;
+use super::prepare::{Prepared, SESSION_VARIABLE, as_text};
+use super::running::{START_FAILED, Session};
+use crate::agents::{self, Socket};
+use crate::calls::Recognizer;
+use crate::error::{Context, Result};
+use crate::event::text::command_line;
+use crate::event::{Body, Identity, SessionId, Start};
+use crate::gate::{self, Baseline, Gate};
+use crate::network::Network;
+use crate::network::otlp::Exporter;
+use crate::policy::{Policy, canonical};
+use crate::sandbox::{self, Exits, Fixed, Launch, Sandbox};
+use crate::sync::Waker;
+use crate::terminal::{Outer, Size, Terminal};
+use crate::timeline::Claim;
+use crate::wakeup::Wakeup;
+use crate::{desktop, protocol};
+
+type Environment = BTreeMap<OsString, OsString>;
+
+/// Runs the command on a PTY of this size, or with none on chiton's own streams.
+pub fn start(prepared: Prepared, screen: Option<(Size, Outer)>) -> Result<Session> {
+    let store = prepared.store.clone();
+    let exporter = Exporter::new(&prepared.policy.otlp, store.clone())?;
+    let (id, claim) = record_start(&prepared)?;
+    let session = launch(prepared, screen, &id, claim, exporter);
+    if session.is_err() {
+        // The first error is the one to report.
+        let _ = store.append(
+            &id,
+            &[(
+                None,
+                Body::End {
+                    status: START_FAILED,
+                },
+            )],
+        );
+    }
+    session
+}
+
+fn launch(
+    mut prepared: Prepared,
+    screen: Option<(Size, Outer)>,
+    id: &SessionId,
+    claim: Claim,
+    exporter: Option<Exporter>,
+) -> Result<Session> {
+    let policy = prepared.policy.clone();
+    let store = prepared.store.clone();
+    let streaming = exporter.map(|exporter| exporter.stream(id)).transpose()?;
+    let wakeup = Wakeup::new()?;
+    let temp = make_temp_folder()?;
+    let mut env = policy.environment(temp.path());
+    env.insert(SESSION_VARIABLE.into(), id.0.clone().into());
+    cargo::carry_settings_over(&policy)?;
+
+    let sockets = AgentSockets::bind(&policy, id, &mut env)?;
+    let mut fixed = fix_policy(&policy, prepared.baseline.as_ref(), &sockets, temp.path())?;
+    let servers = prepared
+        .configured
+        .servers
+        .iter()
+        .map(|server| server.name.clone())
+        .collect();
+    let recognizer = adapt_agent(&mut prepared, &sockets, temp.path(), &mut env)?;
+
+    let (wake, news) = news_channel(&wakeup);
+    let gate = open_gate(&mut prepared, id, recognizer, wake)?;
+    gate.temp.adopt(temp.path());
+    sockets.serve(&gate, servers)?;
+    let server = protocol::Server::start(
+        store.clone(),
+        id.clone(),
+        Arc::new(GateService(gate.clone())),
+    )?;
+    let network = Network::start(
+        gate.clone(),
+        prepared.settings.overrides,
+        prepared.upstream_proxies,
+        temp.path(),
+        &mut env,
+    )?;
+    if let Some(fixed) = &mut fixed {
+        fixed.ports.push(network.proxy.port());
+    }
+
+    let terminal = screen
+        .map(|screen| Terminal::open(screen, &store.recording(id), wakeup.waker()))
+        .transpose()?;
+    if terminal.is_some() {
+        env.insert("TERM".into(), "xterm-256color".into());
+    }
+    let signal = catch_signals(&wakeup)?;
+    let command = Launch {
+        program: prepared.program.into(),
+        argv: prepared.settings.argv,
+        env: env.into_iter().collect(),
+        terminal: terminal.as_ref().map(|terminal| terminal.device.clone()),
+        temp: temp.path().into(),
+    };
+    let sandbox = Sandbox::start(
+        command,
+        &prepared.protection,
+        gate.clone(),
+        exits_of(network),
+        fixed,
+    )?;
+    Ok(Session {
+        gate,
+        terminal,
+        wakeup,
+        temp: temp.keep(),
+        sandbox,
+        signal,
+        news: Some(news),
+        deadline: None,
+        streaming,
+        _server: server,
+        _claim: claim,
+    })
+}
+
+fn record_start(prepared: &Prepared) -> Result<(SessionId, Claim)> {
+    let Prepared {
+        policy,
+        store,
+        protection,
+        settings,
+        ..
+    } = prepared;
+    let workspace = &policy.places.workspace;
+    let argv = as_text(&settings.argv);
+    let command = command_line(&argv);
+    let start = Start {
+        identity: identity(&argv[0], policy),
+        argv,
+        workspace: workspace.into(),
+        workspace_inode: crate::os::identity(workspace),
+        profile: policy.name.clone(),
+        mode: settings.mode,
+        protection: protection.clone(),
+        hooks: policy.has_hooks(),
+    };
+    let (id, claim) = store.create_session(workspace, &command, Some(start))?;
+    let version = env!("CARGO_PKG_VERSION");
+    log::debug!(
+        "starting {id} in {}: chiton {version}, profile {}, {protection}",
+        workspace.display(),
+        policy.name
+    );
+    Ok((id, claim))
+}
+
+fn identity(program: &str, policy: &Policy) -> Identity {
+    let uid = rustix::process::getuid().as_raw().to_string();
+    let users = std::fs::read_to_string("/etc/passwd").unwrap_or_default();
+    let listed = users
+        .lines()
+        .find(|line| line.split(':').nth(2) == Some(&uid))
+        .and_then(|line| line.split(':').next());
+    Identity {
+        user: listed
+            .map(String::from)
+            .or_else(|| std::env::var("USER").ok())
+            .unwrap_or(uid),
+        host: rustix::system::uname().nodename().to_string_lossy().into(),
+        agent: crate::policy::base_name(program).into(),
+        policy_hash: policy.hash.clone(),
+    }
+}
+
+/// The agent's `TMPDIR`.
+fn make_temp_folder() -> Result<TempDir> {
+    tempfile::Builder::new()
+        .prefix("chiton-")
+        .permissions(PermissionsExt::from_mode(0o700))
+        .tempdir_in(canonical("/tmp".as_ref()))
+        .context("cannot make a folder in /tmp")
+}
+
+/// Where hooks and MCP gateways in the sandbox reach the session.
+struct AgentSockets {
+    /// None for a command with no adapter.
+    hooks: Option<Socket>,
+    gateways: Socket,
+}
+
+impl AgentSockets {
+    fn bind(policy: &Policy, id: &SessionId, env: &mut Environment) -> Result<Self> {
+        let bind = |kind| {
+            Socket::bind(
+                format!("chiton-{kind}-{id}"),
+                policy.capabilities.intercepts(),
+            )
+        };
+        let hooks = policy.adapter.map(|_| bind("hooks")).transpose()?;
+        let gateways = bind("mcp")?;
+        env.insert(agents::mcp::SOCKET_VARIABLE.into(), (&gateways.name).into());
+        Ok(Self { hooks, gateways })
+    }
+
+    /// `servers` are the names of the MCP servers in the agent's settings.
+    fn serve(self, gate: &Arc<Gate>, servers: Vec<String>) -> Result<()> {
+        if let Some(hooks) = self.hooks {
+            agents::hook::serve(hooks, gate.clone(), servers)?;
+        }
+        agents::mcp::serve(self.gateways, gate.clone())
+    }
+}
+
+/// The whole policy, if the back end takes it once at launch.
+fn fix_policy(
+    policy: &Policy,
+    baseline: Option<&Baseline>,
+    sockets: &AgentSockets,
+    temp: &Path,
+) -> Result<Option<Fixed>> {
+    if !policy.capabilities.fixed_at_launch {
+        return Ok(None);
+    }
+    let secrets = baseline
+        .map(|baseline| baseline.secrets(policy))
+        .unwrap_or_default();
+    let all = sockets.hooks.iter().chain([&sockets.gateways]);
+    Ok(Some(Fixed {
+        confinement: policy.confinement(temp, secrets)?,
+        ports: all.filter_map(|socket| socket.port).collect(),
+    }))
+}
+
+/// Lets the adapter, if there is one, add its hooks to the command line and the environment.
+fn adapt_agent(
+    prepared: &mut Prepared,
+    sockets: &AgentSockets,
+    temp: &Path,
+    env: &mut Environment,
+) -> Result<Option<Box<dyn Recognizer>>> {
+    let policy = &prepared.policy;
+    let (Some(adapter), Some(hooks)) = (policy.adapter, &sockets.hooks) else {
+        return Ok(None);
+    };
+    let is_supervised = policy.capabilities.intercepts();
+    if is_supervised {
+        desktop::add_link_opener(temp, env)?;
+    }
+    let start = agents::Start {
+        argv: &mut prepared.settings.argv,
+        env,
+        places: &policy.places,
+        inherited: &policy.inherited,
+        temp,
+        hook_socket: &hooks.name,
+        mcp_socket: &sockets.gateways.name,
+        is_supervised,
+        configured: std::mem::take(&mut prepared.configured),
+    };
+    agents::prepare(adapter, start).map(Some)
+}
+
+/// A waker for the gate, which reaches both the session's own loop and a subscriber.
+fn news_channel(wakeup: &Wakeup) -> (Waker, Receiver<()>) {
+    let (sender, news) = sync_channel(1);
+    let wake_loop = wakeup.waker();
+    let wake = Arc::new(move || {
+        // A message that is waiting already says the same.
+        let _ = sender.try_send(());
+        wake_loop();
+    });
+    (wake, news)
+}
+
+fn open_gate(
+    prepared: &mut Prepared,
+    id: &SessionId,
+    recognizer: Option<Box<dyn Recognizer>>,
+    wake: Waker,
+) -> Result<Arc<Gate>> {
+    let options = gate::Options {
+        mode: prepared.settings.mode,
+        ask_timeout: prepared.settings.ask_timeout,
+        recognizer,
+        baseline: prepared.baseline.take(),
+        guards_reads: prepared.guards_reads,
+        wake,
+        open_link: desktop::open_link,
+        probe: sandbox::PROBE,
+    };
+    Gate::open(
+        prepared.policy.clone(),
+        prepared.store.clone(),
+        id.clone(),
+        options,
+    )
+}
+
+fn exits_of(network: Network) -> Exits {
+    Exits {
+        proxy: network.proxy,
+        upstream_proxies: network.upstream_proxies.clone(),
+        ssh_agent: network.ssh_agent.as_deref().map(canonical),
+        serve_dns: Box::new(move |socket| network.serve_dns(socket)),
+    }
+}
+
+/// The result holds the latest signal that should be passed on to the agent, or 0.
+fn catch_signals(wakeup: &Wakeup) -> Result<Arc<AtomicI32>> {
+    let latest = Arc::new(AtomicI32::new(0));
+    for number in [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM] {
+        sandbox::note_signal(number, latest.clone()).context("cannot handle signals")?;
+        wakeup.on_signal(number)?;
+    }
+    Ok(latest)
+}
