@@ -39,6 +39,7 @@ mod fidelity;
 mod forks;
 #[cfg(target_os = "linux")]
 mod inherited;
+mod layers;
 #[cfg(target_os = "linux")]
 mod layouts;
 #[cfg(target_os = "linux")]
