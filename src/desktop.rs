@@ -72,14 +72,14 @@ pub fn open_link(policy: &Policy, url: &str) -> Result<()> {
 /// Runs a shell that starts a program and leaves it. That must not fall to this process, which ends all of
 /// its children with the session.
 fn detach(shell: &mut Command) -> Result<()> {
-    let _ = crate::sandbox::adopt_orphans(false);
+    let _ = crate::process::adopt_orphans(false);
     let started = shell
         .current_dir("/")
         .process_group(0)
         .stdout(Stdio::null())
         .stderr(Stdio::null())
         .status();
-    crate::sandbox::adopt_orphans(true)?;
+    crate::process::adopt_orphans(true)?;
     started.map(drop).context("cannot start /bin/sh")
 }
 

@@ -154,3 +154,17 @@ fn a_resolved_name_must_still_be_allowed() {
         .inside_with(&allowed, &format!("{fetch} --proxytunnel"))
         .prints("served");
 }
+
+#[test]
+fn a_decision_has_a_code_for_its_reason() {
+    let world = World::new();
+    world.write("~/diary", "words");
+    world.write("~/.ssh/id_ed25519", "key");
+    world.inside("cat ~/diary ~/.ssh/id_ed25519; true").ok();
+    let codes: Vec<_> = world
+        .denials()
+        .iter()
+        .map(|denial| denial["code"].clone())
+        .collect();
+    assert_eq!(codes, ["outside", "hidden"]);
+}

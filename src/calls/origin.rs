@@ -6,8 +6,8 @@ use std::sync::{Arc, Mutex};
 
 use super::recognizer::Needs;
 use crate::event::CallId;
-use crate::lineage::Reader;
 use crate::policy::base_name;
+use crate::policy::readers::Reader;
 use crate::process::{Process, ProcessTree, Stat, ancestry, stat};
 use crate::sync::lock;
 

@@ -14,20 +14,15 @@ use crate::calls::{Chore, Label, Needs, Origin, Recognizer, Role};
 use crate::error::Result;
 use crate::event::text::command_line;
 use crate::event::{Access, Body, CallId, Host, Reason, ToolName};
-use crate::lineage::{Reader, runs_its_input};
 use crate::policy::effects::AskScope;
+use crate::policy::known::KNOWN;
+use crate::policy::readers::{Reader, runs_its_input};
 use crate::policy::{Judgement, Level, Policy, Zone, base_name, programs};
 use crate::process::Process;
 use crate::sync::Waiting;
 
 /// Of each word of a housekeeping command, and how many words; Claude Code's run to kilobytes.
 const HOUSEKEEPING_KEPT: (usize, usize) = (200, 12);
-const LINK_OPENERS: [&str; 4] = [
-    "xdg-open",
-    "x-www-browser",
-    "sensible-browser",
-    "www-browser",
-];
 
 pub struct Exec<'a> {
     /// For a script, from the script's name on.
@@ -185,7 +180,7 @@ impl ExecGuard {
         let policy = &self.context.policy;
         let script = exec.arguments().iter().find(|word| !word.starts_with('-'));
         let file = match script {
-            Some(script) if ["node", "bun"].contains(&exec.name()) => {
+            Some(script) if KNOWN.script_launchers.contains(exec.name()) => {
                 policy.resolve(script, &exec.cwd)
             }
             _ => exec.file.clone(),
@@ -295,17 +290,12 @@ impl ExecGuard {
             ..
         } = &*self.context;
         let irreversible = policy.is_irreversible(&exec.argv);
-        // Over HTTP, `git push` does its work by this other command.
-        if let Some(call) = call
-            && irreversible
-            && exec.name() == "git"
-            && exec.argv.contains(&"push".into())
-        {
-            approvals.permits(call, |permits| {
-                permits
-                    .accepted
-                    .push(Reason::Irreversible("git send-pack".into()));
-            });
+        if irreversible && let Some(call) = call {
+            for command in programs::delegates_to(exec.name(), exec.arguments()) {
+                approvals.permits(call, |permits| {
+                    permits.accepted.push(Reason::Irreversible(command.into()));
+                });
+            }
         }
         let is_housekeeping = call.is_none() && !tree.is_root(process);
         let event = Body::Exec {
@@ -387,7 +377,7 @@ fn link_to_open<'a>(exec: &'a Exec) -> Option<&'a str> {
     let [url] = exec.arguments() else { return None };
     let is_web =
         (url.starts_with("https://") || url.starts_with("http://")) && Host::of_url(url).is_some();
-    (LINK_OPENERS.contains(&exec.name()) && is_web).then_some(url)
+    (KNOWN.link_openers.contains(exec.name()) && is_web).then_some(url)
 }
 
 fn abridge(argv: &[String]) -> Vec<String> {

@@ -70,7 +70,7 @@ use crate::event::{Access, Mode, Reason, SessionId};
 use crate::lineage::Tracker;
 use crate::os::Probe;
 use crate::policy::Policy;
-use crate::process::{Process, ProcessTree};
+use crate::process::{Process, ProcessTree, TreeControl};
 use crate::sync::Waker;
 use crate::timeline::{Recorder, Store};
 
@@ -88,6 +88,7 @@ pub struct Options {
     /// Opens a web page on the user's desktop.
     pub open_link: fn(&Policy, &str) -> Result<()>,
     pub probe: Probe,
+    pub tree_control: &'static dyn TreeControl,
 }
 
 pub struct Gate {
@@ -122,7 +123,7 @@ fn new_context(
 ) -> Context {
     let wake = &options.wake;
     let recorder = Arc::new(Recorder::new(store.clone(), session.clone(), wake.clone()));
-    let tree = Arc::new(ProcessTree::default());
+    let tree = Arc::new(ProcessTree::new(options.tree_control));
     let approvals = Approvals::new(
         recorder.clone(),
         wake.clone(),

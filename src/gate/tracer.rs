@@ -10,7 +10,9 @@ use crate::changes::Record;
 use crate::error::Result;
 use crate::event::text::{command_line, short_path};
 use crate::event::{Body, CallId, Change, Host};
-use crate::lineage::{Actor, Reader};
+use crate::lineage::Actor;
+use crate::policy::known::KNOWN;
+use crate::policy::readers::Reader;
 use crate::policy::{Zone, temp_entry};
 use crate::timeline::{Input, InputKind};
 
@@ -144,8 +146,8 @@ impl Tracer {
     /// An allowed connection may bring text in.
     pub fn fetches(&self, origin: &Origin, call: Option<CallId>, host: &Host) {
         let command = self.actor(call, Some(origin)).summary;
-        let is_git =
-            origin.reader == Reader::Git || origin.program() == "ssh" && command.contains("git ");
+        let is_git = origin.reader == Reader::Git
+            || KNOWN.ssh.clients.contains(&origin.program()) && command.contains("git ");
         let is_own_remote = is_git && !command.contains("clone") && !command.contains("://");
         if !is_own_remote && !self.context.is_own_business(origin, call) {
             let input = Input {

@@ -7,12 +7,10 @@ mod content;
 mod exposure;
 mod findings;
 mod indexer;
-mod readers;
 pub mod scan;
 mod story;
 mod tracker;
 
 pub use exposure::{Actor, Planted};
-pub use readers::{Reader, runs_its_input};
 pub use story::{Chain, Story};
 pub use tracker::Tracker;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::profile::Bytes;
+use super::bytes::Bytes;
 
 /// The one budget that holds with no setting.
 pub const USUAL_PROCESSES: u32 = 2048;

@@ -131,10 +131,7 @@ impl Judge<'_> {
         let (arguments, has_plain_flags) = programs::past_global_flags(name, &words[1..]);
         let texts = |words| <[Word]>::iter(words).map(|word| &*word.text);
         let as_written: Vec<&str> = texts(words).collect();
-        // Git runs some of its subcommands as `git-NAME`.
-        let names = name
-            .strip_prefix("git-")
-            .map_or(vec![name], |subcommand| vec!["git", subcommand]);
+        let names = programs::split_dashed(name);
         let argv: Vec<&str> = names.into_iter().chain(texts(arguments)).collect();
 
         let rule = self

@@ -238,7 +238,7 @@ impl Policy {
 
 /// A name in a temp folder that nobody has taken.
 pub fn may_be_own_temp(path: &Path) -> bool {
-    super::files::temp_entry(path).is_some_and(|entry| entry.symlink_metadata().is_err())
+    super::paths::temp_entry(path).is_some_and(|entry| entry.symlink_metadata().is_err())
 }
 
 impl From<Ruling> for Judgement {

@@ -4,6 +4,7 @@ use crate::event::Reason;
 use std::path::{Path, PathBuf};
 
 use super::backend::Claim;
+use super::known::KNOWN;
 use super::paths::{Shape, is_beneath};
 use super::rules::{RuleAction, Subject, Use};
 use super::{Adapter, Edit, Level, Policy, Zone, canonical, is_temp_folder};
@@ -29,6 +30,11 @@ pub struct Confinement {
 }
 
 impl Policy {
+    fn has_adapter_in(&self, adapters: &[Adapter]) -> bool {
+        self.adapter
+            .is_some_and(|adapter| adapters.contains(&adapter))
+    }
+
     /// Fails if the user set a limit that the back end cannot enforce. Returns warnings about lesser gaps.
     pub fn check_backend(&self) -> Result<Vec<String>> {
         if !self.capabilities.fixed_at_launch {
@@ -93,9 +99,12 @@ impl Policy {
                 self.name
             ));
         }
-        if self.adapter == Some(Adapter::Codex) && self.inherited.first_amended().is_some() {
+        if self.has_adapter_in(&KNOWN.adapters.prompts_need_supervisor)
+            && self.inherited.first_amended().is_some()
+        {
             warnings.push(
-                "Codex refuses the commands that its rules prompt for, whatever you answer".into(),
+                "the agent refuses the commands that its rules prompt for, whatever you answer"
+                    .into(),
             );
         }
         let allowing = self
@@ -152,7 +161,7 @@ impl Policy {
         let pinned = pinned
             .filter(|folder| write.iter().any(|root| is_beneath(&folder.start, root)))
             .collect();
-        let keeps_login_in_keychain = self.adapter == Some(Adapter::Claude);
+        let keeps_login_in_keychain = self.has_adapter_in(&KNOWN.adapters.login_in_keychain);
         Ok(Confinement {
             read,
             write,

@@ -3,8 +3,8 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::paths::PathPattern;
 use super::paths::{PathSet, Places};
-use super::profile::PathPattern;
 use crate::error::Result;
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]

@@ -1,8 +1,10 @@
 //! Profiles, resolved once into a `Policy` whose judgements are pure functions.
 
+mod adapter;
 mod arguments;
 pub mod backend;
 pub mod budget;
+mod bytes;
 pub mod commands;
 pub mod credentials;
 mod decide;
@@ -18,13 +20,16 @@ mod heredocs;
 pub mod hosts;
 pub mod inherited;
 mod judgement;
+pub mod known;
 pub mod layers;
 mod lineage;
 mod paths;
 mod patterns;
 mod profile;
 pub mod programs;
+pub mod readers;
 mod requests;
+mod resolve;
 pub mod rules;
 pub mod settings;
 pub mod shell;
@@ -32,32 +37,33 @@ pub mod startup;
 mod tokenless;
 mod toolchains;
 
-use crate::event::Reason;
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+pub use adapter::Adapter;
+pub use bytes::Bytes;
 use credentials::Credential;
 pub use decide::may_be_own_temp;
-pub use files::{Edit, FileRules, TEMP_FOLDERS, Zone, is_temp_folder, temp_entry};
+pub use files::{Edit, FileRules, Zone};
 pub use find_program::find_program;
 use hosts::HostPattern;
 pub use judgement::{Judgement, Level};
-use layers::Layers;
+use known::KNOWN;
 use paths::PathSet;
 #[cfg(test)]
 pub use paths::tests::places as sample_places;
-pub use paths::{Places, Shape, canonical, canonical_from, is_beneath};
+pub use paths::{
+    Places, Shape, TEMP_FOLDERS, canonical, canonical_from, is_beneath, is_temp_folder, temp_entry,
+};
 use patterns::CommandPattern;
 pub use patterns::{base_name, wildcard_matches};
-pub use profile::{
-    Adapter, Arrangement, Bytes, Otlp, PrefixKey, Profile, StoreLimits, Ui as UiSettings,
-};
-use rules::{Rule, RuleAction, RuleText, Rules, Subject, Use};
+pub use profile::{Arrangement, Otlp, PrefixKey, Profile, StoreLimits, Ui as UiSettings};
+use rules::{Rule, RuleAction, Rules, Subject, Use};
 
 use crate::error::{Error, Result};
-use crate::event::text::{command_line, short_path, some_of};
-use crate::event::{Access, Host, redact};
+use crate::event::text::some_of;
+use crate::event::{Access, Host, Reason, redact};
 
 const IRREVERSIBLE: &str = "commands.irreversible";
 
@@ -128,166 +134,6 @@ pub struct Policy {
 }
 
 impl Policy {
-    pub fn new(layers: Layers, flags: Flags, places: Places) -> Result<Self> {
-        let mut hasher = blake3::Hasher::new();
-        let given = format!(
-            "{:?}",
-            (
-                &flags.read,
-                &flags.write,
-                &flags.env,
-                &flags.hosts,
-                &flags.budget
-            )
-        );
-        for text in layers
-            .applied
-            .iter()
-            .map(|layer| format!("{:?}{}", layer.ignored, layer.document.text))
-            .chain([given])
-            .chain(
-                layers
-                    .inherited
-                    .all()
-                    .map(|one| format!("{:?}", (&one.key, &one.value, one.is_ignored))),
-            )
-        {
-            hasher.update(blake3::hash(text.as_bytes()).as_bytes());
-        }
-        let Layers {
-            name,
-            mut profile,
-            sources,
-            rules: written,
-            credentials,
-            model_hosts,
-            inherited,
-            ..
-        } = layers;
-        let credentials = credentials::in_force(credentials, &flags, &places)?;
-        let named = flags
-            .write
-            .iter()
-            .map(|path| short_path(&canonical(path), &places.workspace));
-        let extra = inherited
-            .folders()
-            .filter(|(_, access)| *access == Use::Write);
-        let named = named.chain(extra.map(|(path, _)| short_path(path, &places.workspace)));
-        let writable = named
-            .chain(profile.files.write.iter().map(|path| path.as_ref().into()))
-            .collect();
-        let mut hidden: Vec<String> = profile
-            .files
-            .hide
-            .iter()
-            .map(|path| path.as_ref().into())
-            .collect();
-        hidden.sort_by_key(|path| path.starts_with(['~', '/', '$']));
-        let mut files = FileRules::new(&mut profile, &sources, &flags, &inherited, &places)?;
-        for file in credentials.iter().filter_map(Credential::file) {
-            files.hide(file);
-        }
-        let capabilities = flags.backend.capabilities();
-        let ssh_agent = std::env::var_os("SSH_AUTH_SOCK").map(|socket| canonical(socket.as_ref()));
-        let ssh_agent = ssh_agent.filter(|socket| {
-            socket.exists() && profile.network.ssh_agent != Some(false) && capabilities.intercepts()
-        });
-        if ssh_agent.is_some() {
-            files.open_public_ssh_files(&places)?;
-        }
-        let hides = |rule: &&Rule| {
-            rule.action() == RuleAction::Deny
-                && rule.expires.is_none()
-                && rule.text.access != Some(Use::Write)
-        };
-        for rule in written.iter().filter(hides) {
-            match &rule.subject {
-                Subject::Path(paths) => paths.literals().iter().for_each(|path| files.hide(path)),
-                Subject::Exactly(Access::Read { path } | Access::Write { path }) => {
-                    files.hide(path);
-                }
-                _ => {}
-            }
-        }
-        let rules = Rules::default();
-        rules.add(profile.commands.irreversible.into_iter().map(irreversible));
-        rules.add(written);
-        for path in flags.read.iter().chain(&flags.write) {
-            let text = grants::exactly(&Access::read(&canonical(path)));
-            rules.add(
-                text.map(|text| Rule::new(text, "the command line", &places))
-                    .transpose()?,
-            );
-        }
-        let network = profile.network;
-        let urls = network
-            .provider_env
-            .iter()
-            .filter_map(|name| std::env::var(name).ok());
-        let mut deny_sockets = PathSet::new(&network.deny_sockets, &places)?;
-        // $TMUX is "SOCKET,PID,SESSION".
-        if let Some(socket) = std::env::var("TMUX")
-            .ok()
-            .as_deref()
-            .and_then(|value| value.rsplitn(3, ',').last())
-            && let Some(path) = Some(Path::new(socket)).filter(|path| path.is_absolute())
-        {
-            deny_sockets.add(path);
-        }
-        profile.env.pass.extend(
-            flags
-                .env
-                .into_iter()
-                .chain(flags.model_keys.into_iter().map(|(name, _)| name)),
-        );
-        Ok(Self {
-            name,
-            // Gemini CLI gets its hooks by way of the supervisor.
-            adapter: profile.agent.adapter.map(|adapter| {
-                if adapter == Adapter::Gemini && !capabilities.intercepts() {
-                    Adapter::None
-                } else {
-                    adapter
-                }
-            }),
-            files,
-            lineage: lineage::LineageRules::new(&profile.lineage, &places)?,
-            model_hosts,
-            rules,
-            read_only: profile.commands.read_only,
-            own_programs: profile.agent.programs,
-            writable,
-            hidden,
-            ui: profile.ui,
-            budget: profile.budget.within(flags.budget),
-            backend: flags.backend,
-            capabilities,
-            otlp: profile.otlp,
-            hash: hasher.finalize().to_string(),
-            limits: layers::user_settings(&places)?.store,
-            credentials,
-            ssh_agent,
-            inspected: network.inspect,
-            housekeeping: profile.agent.housekeeping_commands,
-            providers: urls
-                .filter_map(|url| Host::of_url(&url))
-                .chain(flags.providers)
-                .collect(),
-            hosts: network
-                .allow
-                .into_iter()
-                .chain(flags.hosts)
-                .chain(inherited.hosts().cloned())
-                .collect(),
-            inherited,
-            sockets: PathSet::new(&network.sockets, &places)?,
-            deny_sockets,
-            startup: startup::StartupFiles::of(&places.home),
-            env: profile.env,
-            places,
-        })
-    }
-
     pub fn is_irreversible(&self, argv: &[String]) -> bool {
         let words: Vec<_> = argv.iter().map(|word| shell::Word::literal(word)).collect();
         let Some((name, arguments)) = words
@@ -447,20 +293,14 @@ impl Policy {
 
     /// Judges a unix socket that the session did not make. `server` names the program that listens.
     pub fn socket(&self, path: &Path, server: Option<&str>) -> Ruling {
-        const CAN_ANSWER_ASKS: [&str; 9] = [
-            "tmux*", "screen", "zellij", "Xorg", "Xwayland", "Xvfb", "dbus-*", "kitty", "wezterm*",
-        ];
-        const ENGINES: [&str; 4] = ["docker", "podman", "containerd", "lxd"];
-        let can_answer = |server| {
-            CAN_ANSWER_ASKS
-                .iter()
-                .any(|pattern| wildcard_matches(pattern, server))
-        };
+        let servers = &KNOWN.socket_servers;
         let text = path.to_string_lossy();
         let rule = self.rules.about(&Access::Socket { path: path.into() });
         // X11 and D-Bus also listen on abstract names that spell a path.
         let spelled = Path::new(text.strip_prefix('@').unwrap_or(&text));
-        if self.deny_sockets.contains(spelled) || server.is_some_and(can_answer) {
+        if self.deny_sockets.contains(spelled)
+            || server.is_some_and(|server| servers.can_answer_asks.contains(server))
+        {
             Ruling::Deny(Reason::CouldAnswerAsks)
         } else if let Some(reason) = self.files.forbidden(path, true) {
             Ruling::Deny(reason)
@@ -470,9 +310,10 @@ impl Policy {
             Ruling::Allow
         } else if self.ssh_agent.as_deref() == Some(path) {
             Ruling::Ask(Reason::UnfilteredSshAgent)
-        } else if ENGINES
-            .iter()
-            .any(|engine| text.contains(engine) || server.is_some_and(|s| s.contains(engine)))
+        } else if server
+            .into_iter()
+            .chain([&*text])
+            .any(|name| servers.container_engines.contains(name))
         {
             Ruling::Ask(Reason::ContainerEngine)
         } else {
@@ -499,14 +340,16 @@ impl Policy {
                     .any(|pattern| wildcard_matches(pattern, name))
             })
         };
-        let passed = |(name, value): (OsString, OsString)| match is_among(&self.env.pass, &name) {
-            true => Some((name, value)),
-            false if is_among(&self.env.without_tokens, &name) => {
-                Some((name, redact(value.to_str()?).into()))
+        let mut env = BTreeMap::new();
+        for (name, value) in std::env::vars_os() {
+            if is_among(&self.env.pass, &name) {
+                env.insert(name, value);
+            } else if is_among(&self.env.without_tokens, &name)
+                && let Some(text) = value.to_str()
+            {
+                env.insert(name, redact(text).into());
             }
-            false => None,
-        };
-        let mut env: BTreeMap<_, _> = std::env::vars_os().filter_map(passed).collect();
+        }
         for (name, value) in &self.env.set {
             let expand = |(mark, folder): (&str, &Path)| {
                 let mut expanded = folder.as_os_str().to_owned();
@@ -545,33 +388,9 @@ impl Policy {
     }
 }
 
-fn irreversible(pattern: CommandPattern) -> Rule {
-    let command = pattern.words().join(" ");
-    let name: Vec<String> = pattern
-        .words()
-        .iter()
-        .map(|word| word.replace('*', ""))
-        .filter(|word| !word.is_empty())
-        .collect();
-    let reason = Reason::Irreversible(command_line(&name));
-    let text = RuleText {
-        command: Some(command),
-        action: RuleAction::Ask,
-        reason: Some(reason.to_string()),
-        ..RuleText::default()
-    };
-    Rule {
-        text,
-        subject: Subject::Command(pattern),
-        source: IRREVERSIBLE.into(),
-        expires: None,
-        is_grant: false,
-        built_in_reason: Some(reason),
-    }
-}
-
 #[cfg(test)]
 mod tests {
+    use super::layers::Layers;
     use super::*;
 
     fn claude() -> Policy {

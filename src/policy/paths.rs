@@ -3,6 +3,9 @@
 use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
 
+use schemars::JsonSchema;
+use serde::Deserialize;
+
 use super::globs::{Letters, TreeGlob, glob};
 
 use crate::error::{Context, Error, Result};
@@ -354,6 +357,52 @@ fn split_at_wildcard(pattern: &str) -> (&str, &str) {
             pattern.split_at(pattern[..wildcard].rfind('/').map_or(0, |slash| slash + 1))
         }
         None => (pattern, ""),
+    }
+}
+
+/// Shared folders in which the agent may make, and then change, entries of its own.
+pub const TEMP_FOLDERS: [&str; 5] = [
+    "/tmp",
+    "/var/tmp",
+    "/dev/shm",
+    "/private/tmp",
+    "/private/var/tmp",
+];
+
+pub fn is_temp_folder(path: &Path) -> bool {
+    TEMP_FOLDERS.iter().any(|folder| path == Path::new(folder))
+}
+
+/// The entry of a temp folder that holds `path`.
+pub fn temp_entry(path: &Path) -> Option<&Path> {
+    path.ancestors()
+        .find(|entry| entry.parent().is_some_and(is_temp_folder))
+}
+
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[serde(try_from = "String")]
+pub struct PathPattern(String);
+
+impl TryFrom<String> for PathPattern {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        if text.trim().is_empty() {
+            return Err("a path cannot be empty; write \".\" for the workspace".into());
+        }
+        if text.starts_with('~') && text != "~" && !text.starts_with("~/") {
+            return Err(format!(
+                "`{text}`: only `~/` is expanded; write the full path"
+            ));
+        }
+        glob(&text).map_err(|error| format!("bad pattern `{text}`: {}", error.kind()))?;
+        Ok(Self(text))
+    }
+}
+
+impl AsRef<str> for PathPattern {
+    fn as_ref(&self) -> &str {
+        &self.0
     }
 }
 

@@ -5,10 +5,13 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::adapter::Adapter;
 use super::budget::{Budget, USUAL_PROCESSES};
+use super::bytes::Bytes;
 use super::credentials::CredentialText;
 use super::hosts::HostPattern;
 use super::lineage::LineageText;
+use super::paths::PathPattern;
 use super::patterns::CommandPattern;
 use super::rules::{RuleAction, RuleText};
 
@@ -71,52 +74,6 @@ impl Default for StoreLimits {
             max_age_days: 90,
         }
     }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Deserialize, JsonSchema)]
-#[serde(try_from = "String")]
-pub struct Bytes(pub u64);
-
-impl std::str::FromStr for Bytes {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        text.to_owned().try_into()
-    }
-}
-
-impl TryFrom<String> for Bytes {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-        let power = ["b", "kb", "mb", "gb", "tb"]
-            .iter()
-            .position(|known| *known == unit.to_lowercase().replace('i', ""));
-        let base: f64 = if unit.contains('i') { 1024.0 } else { 1000.0 };
-        let size = number
-            .trim()
-            .parse::<f64>()
-            .ok()
-            .filter(|number| *number >= 0.0)
-            .zip(power);
-        size.map(|(number, power)| Self((number * base.powi(power as i32)) as u64))
-            .ok_or(format!(
-                "`{text}` is no size; write one such as \"500 MB\" or \"10 GiB\""
-            ))
-    }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Adapter {
-    Claude,
-    Codex,
-    Demo,
-    Gemini,
-    Opencode,
-    /// An agent with no hooks.
-    None,
 }
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]
@@ -254,34 +211,6 @@ impl TryFrom<String> for PrefixKey {
                 "`{text}` cannot be the prefix; write a control key such as \"ctrl+g\""
             )),
         }
-    }
-}
-
-#[derive(Debug, Clone, Deserialize, JsonSchema)]
-#[serde(try_from = "String")]
-pub struct PathPattern(String);
-
-impl TryFrom<String> for PathPattern {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        if text.trim().is_empty() {
-            return Err("a path cannot be empty; write \".\" for the workspace".into());
-        }
-        if text.starts_with('~') && text != "~" && !text.starts_with("~/") {
-            return Err(format!(
-                "`{text}`: only `~/` is expanded; write the full path"
-            ));
-        }
-        super::globs::glob(&text)
-            .map_err(|error| format!("bad pattern `{text}`: {}", error.kind()))?;
-        Ok(Self(text))
-    }
-}
-
-impl AsRef<str> for PathPattern {
-    fn as_ref(&self) -> &str {
-        &self.0
     }
 }
 

@@ -1,20 +1,8 @@
-//! How particular programs read their arguments.
+//! How programs read their arguments, by what `known` says of each.
 
+use super::known::{KNOWN, Names, Wrapper};
 use super::patterns::{base_name, wildcard_matches};
 use super::shell::Word;
-
-const SEARCHERS: [&str; 12] = [
-    "grep", "egrep", "fgrep", "rg", "ugrep", "ag", "ack", "find", "bfs", "fd", "du", "tree",
-];
-
-/// Whether the command walks folders, and so opens files that it does not name.
-pub fn is_search(argv: &[String]) -> bool {
-    argv.first()
-        .is_some_and(|program| SEARCHERS.contains(&super::base_name(program)))
-        || argv.get(1).is_some_and(|word| word == "grep")
-}
-
-pub const SHELLS: [&str; 7] = ["sh", "bash", "dash", "zsh", "ksh", "ash", "fish"];
 
 /// What a program runs on its caller's behalf.
 pub enum Inner<'a> {
@@ -28,36 +16,45 @@ pub struct Wrapped<'a> {
     pub is_transparent: bool,
 }
 
-/// A wrapper's names, its flags that take a value, its harmless flags, and its own words after those.
-#[rustfmt::skip]
-const WRAPPERS: [(&[&str], &str, Option<&str>, usize); 11] = [
-    (&["env"], "-u --unset -C --chdir -a --argv0", Some("-u --unset* -C --chdir* -v"), 0),
-    (&["timeout"], "-s --signal -k --kill-after", Some("*"), 1),
-    (&["nice", "ionice", "stdbuf"], "-n --adjustment -c --class -i -o -e", Some("*"), 0),
-    (&["time"], "-f --format -o --output", Some("-p -v -f --format* --verbose"), 0),
-    (&["nohup", "setsid", "command", "builtin"], "", Some("*"), 0),
-    (&["exec"], "-a", Some(""), 0),
-    (&["xargs"], "-a -d -E -I -L -n -P -s --arg-file --delimiter --max-args --max-procs", None, 0),
-    (&["sudo", "doas"], "-u -g -C -D -h -p -U --user --group", None, 0),
-    (&["flock", "chrt", "taskset"], "-w -E", None, 1),
-    (&["npx", "bunx", "uvx"], "-p --package --from --with", None, 0),
-    (&["ld.so", "ld-linux*"], "--library-path --preload --argv0", None, 0),
-];
+pub fn is_shell(name: &str) -> bool {
+    KNOWN.shells.contains(name)
+}
 
-/// Flags that come before a subcommand: those that take a value, and those that cannot change what runs.
-#[rustfmt::skip]
-const GLOBAL_FLAGS: [(&[&str], &str, &str); 8] = [
-    (&["git"], "-C -c --git-dir --work-tree --namespace --config-env --attr-source",
-        "-C -P --no-pager --no-optional-locks --literal-pathspecs --version"),
-    (&["cargo"], "--color --config -C -Z", "+* -q -v -vv --quiet --verbose --color* --locked --frozen --offline"),
-    (&["npm", "pnpm", "yarn", "bun"], "--prefix -w --workspace -C --dir -F --filter --cwd --registry --loglevel --userconfig --tag --access",
-        "-s --silent -q --quiet --prefix* -w --workspace* -C --dir* -F --filter* --cwd* -r --loglevel*"),
-    (&["docker", "podman"], "-c --context -H --host --config -l --log-level", ""),
-    (&["kubectl", "helm"], "-n --namespace --context --kube-context --kubeconfig --cluster --user -s --server --as", "-n --namespace*"),
-    (&["gh", "glab"], "-R --repo", "-R --repo*"),
-    (&["aws", "gcloud"], "--profile --region --project --output --endpoint-url", ""),
-    (&["uv", "poetry", "terraform", "tofu", "pulumi"], "--directory --project -C --cwd", "-q --quiet --offline -chdir=*"),
-];
+/// Whether the command walks folders, and so opens files that it does not name.
+pub fn is_search(argv: &[String]) -> bool {
+    argv.first()
+        .is_some_and(|program| KNOWN.searchers.contains(base_name(program)))
+        || argv
+            .get(1)
+            .is_some_and(|word| KNOWN.search_subcommands.contains(word))
+}
+
+pub fn changes_what_runs(variable: &str) -> bool {
+    KNOWN.run_variables.contains(variable)
+}
+
+/// Whether this runs whatever is typed into it, as a shell with no script does.
+pub fn takes_typed_commands(name: &str, arguments: &[String]) -> bool {
+    (is_shell(name) || KNOWN.repls.contains(name))
+        && arguments.iter().all(|word| KNOWN.repl_flags.contains(word))
+}
+
+/// The commands by which this one does its work, and which a yes to it covers.
+pub fn delegates_to(name: &str, arguments: &[String]) -> impl Iterator<Item = &'static str> {
+    let all = KNOWN.delegation.iter();
+    all.filter(move |known| known.program == name && arguments.contains(&known.argument))
+        .map(|known| &*known.runs)
+}
+
+/// `git-push` is `git` and `push`. Any other name stands alone.
+pub fn split_dashed(name: &str) -> Vec<&str> {
+    match name.split_once('-') {
+        Some((program, subcommand)) if KNOWN.dashed_subcommands.contains(program) => {
+            vec![program, subcommand]
+        }
+        _ => vec![name],
+    }
+}
 
 /// `list` holds patterns, with spaces between them.
 pub fn is_among(list: &str, word: &str) -> bool {
@@ -66,15 +63,18 @@ pub fn is_among(list: &str, word: &str) -> bool {
 }
 
 /// Splits the leading flags from what follows them. Their values are dropped.
-fn split_flags<'a>(mut words: &'a [Word], with_value: &str) -> (Vec<&'a Word>, &'a [Word]) {
+fn split_flags<'a>(mut words: &'a [Word], with_value: &Names) -> (Vec<&'a Word>, &'a [Word]) {
     let mut flags = Vec::new();
     while let Some(flag) = words
         .first()
         .filter(|word| word.text.starts_with(['-', '+']))
     {
-        words = words
-            .get(1 + usize::from(is_among(with_value, &flag.text))..)
-            .unwrap_or_default();
+        let length = if with_value.contains(&flag.text) {
+            2
+        } else {
+            1
+        };
+        words = words.get(length..).unwrap_or_default();
         if flag.text == "--" {
             break;
         }
@@ -83,87 +83,105 @@ fn split_flags<'a>(mut words: &'a [Word], with_value: &str) -> (Vec<&'a Word>, &
     (flags, words)
 }
 
-fn are_all_among(flags: &[&Word], list: &str) -> bool {
+fn are_all_among(flags: &[&Word], list: &Names) -> bool {
     flags
         .iter()
-        .all(|flag| flag.literal && is_among(list, &flag.text))
+        .all(|flag| flag.literal && list.contains(&flag.text))
 }
 
 /// The arguments from the subcommand on, and whether the flags before it are all harmless.
 pub fn past_global_flags<'a>(name: &str, arguments: &'a [Word]) -> (&'a [Word], bool) {
-    GLOBAL_FLAGS
+    let Some(known) = KNOWN
+        .global_flags
         .iter()
-        .find(|(names, ..)| names.contains(&name))
-        .map_or((arguments, true), |(_, with_value, harmless)| {
-            let (flags, rest) = split_flags(arguments, with_value);
-            (rest, are_all_among(&flags, harmless))
-        })
+        .find(|known| known.names.contains(name))
+    else {
+        return (arguments, true);
+    };
+    let (flags, rest) = split_flags(arguments, &known.value_flags);
+    (rest, are_all_among(&flags, &known.harmless_flags))
 }
 
+/// What this command runs in turn, if that can be told from its words.
 pub fn wrapped<'a>(name: &str, arguments: &'a [Word]) -> Option<Wrapped<'a>> {
-    let script = |words: &[Word], is_plain: bool| {
-        let text = words
-            .iter()
-            .map(|word| &*word.text)
-            .collect::<Vec<_>>()
-            .join(" ");
-        let is_literal = words.iter().all(|word| word.literal);
-        is_literal.then_some(Wrapped {
-            inner: Inner::Script(text),
-            is_transparent: is_plain,
-        })
-    };
-    if SHELLS.contains(&name) {
-        let (flags, rest) = split_flags(arguments, "-o +o -O +O -*eo -*uo --rcfile --init-file");
-        flags
-            .iter()
-            .find(|flag| !flag.text.starts_with("--") && flag.text.contains('c'))?;
-        return script(
-            rest.get(..1)?,
-            !flags.iter().any(|flag| flag.text.ends_with("file")),
-        );
+    if is_shell(name) {
+        return wrapped_by_shell(arguments);
     }
-    if name == "eval" {
-        return script(arguments, true);
+    match name {
+        "eval" => script(arguments, true),
+        "find" => wrapped_by_find(arguments),
+        _ => wrapped_by(
+            KNOWN
+                .wrapper
+                .iter()
+                .find(|known| known.names.contains(name))?,
+            arguments,
+        ),
     }
-    if name == "find" {
-        let starts = (1..arguments.len())
-            .filter(|at| is_among("-exec -execdir -ok -okdir", &arguments[at - 1].text));
-        let commands: Vec<_> = starts
-            .filter_map(|at| {
-                arguments[at..]
-                    .split(|word| is_among("; +", &word.text))
-                    .next()
-            })
-            .collect();
-        return (!commands.is_empty()).then_some(Wrapped {
-            inner: Inner::Commands(commands),
-            is_transparent: false,
-        });
+}
+
+fn script(words: &[Word], is_transparent: bool) -> Option<Wrapped<'static>> {
+    if !words.iter().all(|word| word.literal) {
+        return None;
     }
-    let (_, with_value, harmless, own_words) = WRAPPERS
-        .iter()
-        .find(|(names, ..)| names.iter().any(|known| wildcard_matches(known, name)))?;
-    let (flags, rest) = split_flags(arguments, with_value);
-    match (name, flags.last().map(|flag| &*flag.text)) {
-        ("command", Some("-v" | "-V")) => return None,
-        ("env", Some("-S")) => return script(rest, false),
-        _ => {}
+    let texts: Vec<&str> = words.iter().map(|word| &*word.text).collect();
+    Some(Wrapped {
+        inner: Inner::Script(texts.join(" ")),
+        is_transparent,
+    })
+}
+
+/// `-c`, alone or among other letters.
+fn is_script_flag(flag: &str) -> bool {
+    !flag.starts_with("--") && flag.contains('c')
+}
+
+fn wrapped_by_shell(arguments: &[Word]) -> Option<Wrapped<'_>> {
+    let (flags, rest) = split_flags(arguments, &KNOWN.shell_value_flags);
+    flags.iter().find(|flag| is_script_flag(&flag.text))?;
+    let loads_a_file = flags.iter().any(|flag| flag.text.ends_with("file"));
+    script(rest.get(..1)?, !loads_a_file)
+}
+
+fn wrapped_by_find(arguments: &[Word]) -> Option<Wrapped<'_>> {
+    let mut commands = Vec::new();
+    for (at, word) in arguments.iter().enumerate() {
+        let rest = &arguments[at + 1..];
+        if is_among("-exec -execdir -ok -okdir", &word.text) && !rest.is_empty() {
+            commands.extend(rest.split(|word| is_among("; +", &word.text)).next());
+        }
     }
-    let assignments = rest
-        .iter()
-        .take_while(|word| is_among("env sudo", name) && word.text.contains('='))
-        .count();
-    let (own, inner) = rest
-        .split_at_checked(own_words + assignments)
-        .filter(|(_, inner)| !inner.is_empty())?;
-    let is_transparent = harmless.is_some_and(|harmless| are_all_among(&flags, harmless))
-        && own.iter().all(|word| {
-            word.literal && !word.text.split('=').next().is_some_and(changes_what_runs)
-        });
+    (!commands.is_empty()).then_some(Wrapped {
+        inner: Inner::Commands(commands),
+        is_transparent: false,
+    })
+}
+
+fn wrapped_by<'a>(wrapper: &Wrapper, arguments: &'a [Word]) -> Option<Wrapped<'a>> {
+    let (flags, rest) = split_flags(arguments, &wrapper.value_flags);
+    if let Some(last) = flags.last() {
+        if wrapper.query_flags.contains(&last.text) {
+            return None;
+        }
+        if wrapper.script_flags.contains(&last.text) {
+            return script(rest, false);
+        }
+    }
+    let is_assignment = |word: &&Word| wrapper.takes_assignments && word.text.contains('=');
+    let assignments = rest.iter().take_while(is_assignment).count();
+    let (own, inner) = rest.split_at_checked(wrapper.own_words + assignments)?;
+    if inner.is_empty() {
+        return None;
+    }
+    let is_harmless =
+        |word: &Word| word.literal && !word.text.split('=').next().is_some_and(changes_what_runs);
+    let has_harmless_flags = wrapper
+        .harmless_flags
+        .as_ref()
+        .is_some_and(|list| are_all_among(&flags, list));
     Some(Wrapped {
         inner: Inner::Commands(vec![inner]),
-        is_transparent,
+        is_transparent: has_harmless_flags && own.iter().all(is_harmless),
     })
 }
 
@@ -171,55 +189,40 @@ pub fn wrapped<'a>(name: &str, arguments: &'a [Word]) -> Option<Wrapped<'a>> {
 pub fn shell_script(argv: &[String]) -> Option<&str> {
     let (_, words) = argv
         .split_first()
-        .filter(|(shell, _)| SHELLS.contains(&base_name(shell)))?;
+        .filter(|(shell, _)| is_shell(base_name(shell)))?;
     let (flags, rest) = words.split_at(words.iter().position(|word| !word.starts_with('-'))?);
-    let runs_text = flags
-        .iter()
-        .any(|flag| !flag.starts_with("--") && flag.contains('c'));
-    rest.first().filter(|_| runs_text).map(String::as_str)
-}
-
-pub fn changes_what_runs(variable: &str) -> bool {
-    is_among(
-        "*PATH LD_* GIT_* *ENV *PAGER *EDITOR *_OPTIONS *OPT *OPTS *_WRAPPER *_RUNNER RUSTC CC HOME SHELL PS4 XDG_*",
-        variable,
-    )
+    flags.iter().find(|flag| is_script_flag(flag))?;
+    rest.first().map(String::as_str)
 }
 
 /// Whether an otherwise read-only program writes, or runs something, with these arguments.
 pub fn writes_or_runs(name: &str, arguments: &[Word]) -> bool {
-    let operands = || arguments.iter().filter(|word| !word.text.starts_with('-'));
-    let flags = match name {
-        "find" => "-delete -exec* -ok* -fprint* -fls",
-        "sort" => "-*o*",
-        "tree" => "-*o* -*R*",
-        "rg" => "--pre* --hostname-bin*",
-        "fd" => "-*x* -*X*",
-        "git" => "--out* --ext-diff -O* --op* --filters --textconv",
-        "date" => "-s* --s*",
-        "file" => "-*C* --comp*",
-        "printf" => {
-            return arguments
-                .first()
-                .is_some_and(|first| first.text.starts_with("-v"));
-        }
-        // Their second operand is an output.
-        "uniq" | "xxd" if operands().count() > 1 => return true,
-        "uniq" | "xxd" => "",
-
-        "sed" => {
-            let has_flag =
-                |word: &Word| word.text.starts_with('-') && !is_among("-n -E -r -nE", &word.text);
-            return !operands()
-                .next()
-                .is_some_and(|script| sed_only_prints(&script.text))
-                || arguments.iter().any(|word| !word.literal || has_flag(word));
-        }
-        _ => return false,
+    let mut operands = arguments.iter().filter(|word| !word.text.starts_with('-'));
+    // These two have a language of their own.
+    if name == "printf" {
+        return arguments
+            .first()
+            .is_some_and(|first| first.text.starts_with("-v"));
+    }
+    if name == "sed" {
+        let is_other_flag =
+            |word: &Word| word.text.starts_with('-') && !is_among("-n -E -r -nE", &word.text);
+        return !operands
+            .next()
+            .is_some_and(|script| sed_only_prints(&script.text))
+            || arguments
+                .iter()
+                .any(|word| !word.literal || is_other_flag(word));
+    }
+    let Some(known) = KNOWN.writes.get(name) else {
+        return false;
     };
-    arguments
-        .iter()
-        .any(|word| !word.literal || is_among(flags, &word.text))
+    known
+        .max_operands
+        .is_some_and(|most| operands.count() > most)
+        || arguments
+            .iter()
+            .any(|word| !word.literal || known.flags.contains(&word.text))
 }
 
 /// Addresses with `p`, `d` or `q`, or a plain substitution.
@@ -229,14 +232,11 @@ fn sed_only_prints(script: &str) -> bool {
             .all(|c| c.is_ascii_digit() || ",;$pdqgI! ".contains(c))
     };
     let parts: Vec<&str> = script.split('/').collect();
+    let splits_a_class = |part: &&str| part.matches('[').count() != part.matches(']').count();
+    if script.contains("\\/") || parts.iter().any(splits_a_class) {
+        return false;
+    }
     match parts[..] {
-        _ if script.contains("\\/")
-            || parts
-                .iter()
-                .any(|part| part.matches('[').count() != part.matches(']').count()) =>
-        {
-            false
-        }
         ["s", _, _, flags] => is_plain(flags),
         _ => parts.len() % 2 == 1 && parts.iter().step_by(2).all(|part| is_plain(part)),
     }
@@ -244,29 +244,11 @@ fn sed_only_prints(script: &str) -> bool {
 
 /// Whether a read-only program stays so, whatever words are added to its command.
 pub fn never_writes(words: &[Word]) -> bool {
-    words.first().is_some_and(|name| {
-        !writes_or_runs(
-            &name.text,
-            &[Word {
-                text: "-v".into(),
-                literal: false,
-            }],
-        )
-    })
-}
-
-/// Whether this runs whatever is typed into it, as a shell with no script does.
-pub fn takes_typed_commands(name: &str, arguments: &[String]) -> bool {
-    let is_interpreter = SHELLS.contains(&name)
-        || is_among(
-            "python python2* python3* node irb ruby perl lua php deno",
-            name,
-        );
-    is_interpreter
-        && arguments.iter().all(|word| {
-            is_among(
-                "- -i -l -il -li -s -q -u -f --login --norc --noprofile --interactive",
-                word,
-            )
-        })
+    let anything = Word {
+        text: "-v".into(),
+        literal: false,
+    };
+    words
+        .first()
+        .is_some_and(|name| !writes_or_runs(&name.text, &[anything]))
 }

@@ -10,9 +10,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::hosts::HostPattern;
+use super::paths::PathPattern;
 use super::paths::{PathSet, Places, canonical};
 use super::patterns::{CommandPattern, wildcard_matches};
-use super::profile::PathPattern;
 use super::requests::RequestPattern;
 use crate::error::{Error, Result};
 use crate::event::{Access, FilePath, Grant, Host, KeyUse};

@@ -6,8 +6,8 @@ use tree_sitter::{Node, Parser};
 
 use super::heredocs;
 
+use super::known::KNOWN;
 use super::patterns::base_name;
-use super::programs::SHELLS;
 
 const MAX_BYTES: usize = 1 << 20;
 /// Valid forms that the grammar refuses, and harmless stand-ins for them.
@@ -158,7 +158,7 @@ fn parse_into(source: &str, script: &mut Script, inner: &mut Vec<String>) -> Opt
                                 .commands
                                 .last()
                                 .and_then(|words| words.first())
-                                .is_some_and(|name| SHELLS.contains(&base_name(&name.text)));
+                                .is_some_and(|name| KNOWN.shells.contains(base_name(&name.text)));
                             inner.extend(is_shell.then(|| heredoc.body.clone()));
                         }
                         None => script

@@ -73,19 +73,16 @@ pub fn keeping_path(file: &Path) -> Option<String> {
     ))
 }
 
-impl Policy {
-    pub fn definitions_in(&self, file: &Path) -> String {
-        let definitions = Filter {
-            policy: self,
-            loaded: Vec::new(),
-            folders: vec![("HOME".into(), "~".into())],
-        }
-        .file(file)
-        .unwrap_or_default();
-        format!(
-            "# chiton shows a shell only the aliases and functions of this file.\n{definitions}\n:\n"
-        )
-    }
+pub fn definitions_in(policy: &Policy, file: &Path) -> String {
+    let mut filter = Filter {
+        policy,
+        loaded: Vec::new(),
+        folders: vec![("HOME".into(), "~".into())],
+    };
+    let definitions = filter.file(file).unwrap_or_default();
+    format!(
+        "# chiton shows a shell only the aliases and functions of this file.\n{definitions}\n:\n"
+    )
 }
 
 struct Filter<'a> {

@@ -2,26 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
+use super::known::KNOWN;
 use super::paths::Places;
 
 const MAX_ENTRIES_PER_FOLDER: usize = 4096;
-/// What an installation keeps beside its `bin`.
-const BESIDE_BIN: [&str; 8] = [
-    "lib",
-    "lib64",
-    "libexec",
-    "include",
-    "share",
-    "conf",
-    "pkg",
-    "pyvenv.cfg",
-];
-
-/// What Go and Homebrew keep there too. The first name shows that it is one of theirs.
-const OWN_LAYOUTS: [&[&str]; 2] = [
-    &["pkg/tool", "src", "api", "misc", "VERSION", "go.env"],
-    &["Cellar", "opt", "etc", "Library"],
-];
 
 /// The folders of PATH that `is_settled` does not cover, and the packages that they link to.
 ///
@@ -126,11 +110,17 @@ fn installation(bin: &Path, places: &Places) -> Vec<PathBuf> {
         .parent()
         .filter(|prefix| bin.ends_with("bin") && !is_too_wide(prefix, places));
     let beside = prefix.into_iter().flat_map(|prefix| {
-        let own = OWN_LAYOUTS
+        let known = &KNOWN.installations;
+        let own = known
+            .layouts
             .iter()
-            .filter(|names| prefix.join(names[0]).exists())
-            .flat_map(|names| names.iter());
-        BESIDE_BIN.iter().chain(own).map(|name| prefix.join(name))
+            .filter(|names| prefix.join(&names[0]).exists())
+            .flatten();
+        known
+            .beside_bin
+            .iter()
+            .chain(own)
+            .map(|name| prefix.join(name))
     });
     beside
         .filter(|path| path.exists())

@@ -17,7 +17,7 @@ pub use procfs::{children, parse_stat, stat, writers};
 #[cfg(not(target_os = "linux"))]
 pub use ps::{children, stat};
 
-pub use tree::{FrozenBy, ProcessTree};
+pub use tree::{FrozenBy, ProcessTree, TreeControl};
 
 use crate::os::FileId;
 
@@ -125,4 +125,18 @@ pub struct Writer {
 
 pub fn descends_from(pid: i32, ancestor: i32) -> bool {
     ancestry(pid).any(|stat| stat.parent == ancestor)
+}
+
+/// Sets whether this process becomes the parent of its orphaned descendants.
+#[cfg(target_os = "linux")]
+pub fn adopt_orphans(adopts: bool) -> crate::error::Result<()> {
+    use crate::error::Context;
+    rustix::process::set_child_subreaper(adopts.then(rustix::process::getpid))
+        .context("cannot watch the sandbox")
+}
+
+/// On macOS orphans always go to launchd, which is a gap that the back end declares.
+#[cfg(not(target_os = "linux"))]
+pub fn adopt_orphans(_adopts: bool) -> crate::error::Result<()> {
+    Ok(())
 }

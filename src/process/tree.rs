@@ -22,11 +22,26 @@ pub enum FrozenBy {
 }
 
 #[derive(Clone, Copy)]
-struct Roots {
+pub struct Roots {
     /// Every process in the sandbox descends from it.
-    keeper: i32,
+    pub keeper: i32,
     /// The launched command.
-    command: Process,
+    pub command: Process,
+}
+
+/// How a back end stops, resumes and kills all of its processes. Signals do for those that the host can see.
+pub trait TreeControl: Sync {
+    fn freeze(&self, roots: Roots) {
+        stop_below(roots.keeper, roots.command);
+    }
+
+    fn thaw(&self, roots: Roots) {
+        signal_below(roots.keeper, Signal::CONT);
+    }
+
+    fn kill_all(&self, roots: Roots) {
+        signal_below(roots.keeper, Signal::KILL);
+    }
 }
 
 #[derive(Default)]
@@ -37,8 +52,8 @@ struct Freeze {
     earlier: Duration,
 }
 
-#[derive(Default)]
 pub struct ProcessTree {
+    control: &'static dyn TreeControl,
     roots: OnceLock<Roots>,
     freeze: Mutex<Freeze>,
     /// Held while the tree is being stopped or resumed.
@@ -46,6 +61,15 @@ pub struct ProcessTree {
 }
 
 impl ProcessTree {
+    pub fn new(control: &'static dyn TreeControl) -> Self {
+        Self {
+            control,
+            roots: OnceLock::new(),
+            freeze: Mutex::default(),
+            signalling: Mutex::default(),
+        }
+    }
+
     pub fn plant(&self, keeper: i32, command: Process) {
         self.roots.get_or_init(|| Roots { keeper, command });
     }
@@ -104,7 +128,7 @@ impl ProcessTree {
         if let Some(roots) = self.roots.get()
             && self.is_frozen()
         {
-            stop_below(roots.keeper, roots.command);
+            self.control.freeze(*roots);
         }
     }
 
@@ -115,13 +139,17 @@ impl ProcessTree {
             let lasted = freeze.since.take().map(|since| since.elapsed());
             freeze.earlier += lasted.unwrap_or_default();
             drop(freeze);
-            self.signal_all(Signal::CONT);
+            if let Some(roots) = self.roots.get() {
+                self.control.thaw(*roots);
+            }
         }
     }
 
     /// Freeze the tree first, or it can outgrow this.
     pub fn kill(&self) {
-        self.signal_all(Signal::KILL);
+        if let Some(roots) = self.roots.get() {
+            self.control.kill_all(*roots);
+        }
     }
 
     /// Asks those of `processes` that are in the tree to end, and kills the ones that do not.
@@ -139,11 +167,12 @@ impl ProcessTree {
             }
         }
     }
+}
 
-    fn signal_all(&self, one: Signal) {
-        for pid in self.pids().into_iter().rev() {
-            signal(pid, one);
-        }
+/// Children first.
+fn signal_below(keeper: i32, one: Signal) {
+    for pid in descendants(keeper).into_iter().rev() {
+        signal(pid, one);
     }
 }
 

@@ -15,12 +15,14 @@ use crate::event::{Host, Protection};
 use crate::gate::Gate;
 use crate::policy::backend::{BackendKind, Capabilities};
 use crate::policy::fixed::Confinement;
+use crate::process::TreeControl;
 
 /// One way to confine a command.
 ///
 /// Every back end starts its command below a keeper process, so the provided methods control the
-/// command through that.
-pub trait Backend: Sync {
+/// command through that. `TreeControl` freezes and kills the whole tree; it is a trait of its own
+/// because the gate, which lies below this layer, does that at a budget.
+pub trait Backend: TreeControl {
     fn kind(&self) -> BackendKind;
 
     /// The table is in `policy`, so that lower layers can read it too.

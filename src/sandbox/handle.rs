@@ -40,7 +40,7 @@ impl KeeperHandle {
     /// Returns once the command is confined, with its seccomp listener if it has one.
     pub fn spawn(orders: &Orders, gate: &Gate) -> Result<(Self, Option<OwnedFd>)> {
         // If the keeper is killed, its descendants become our children.
-        unix::adopt_orphans(true)?;
+        crate::process::adopt_orphans(true)?;
         let (mut channel, far_end) = UnixStream::pair().context(SETUP_FAILED)?;
         rustix::io::fcntl_setfd(&far_end, FdFlags::empty()).context(SETUP_FAILED)?;
         // Unlike the original, this copy is inherited.

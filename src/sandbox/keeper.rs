@@ -42,7 +42,7 @@ fn run(channel: &UnixStream) -> Result<u8> {
     let (orders, duty): (Orders, Duty) = serde_json::from_str(&text).context(SETUP_FAILED)?;
     let watches = unix::adopt(duty.watches).context(SETUP_FAILED)?;
     let witness = Witness::begin(duty, watches.into()).context("cannot write to the store")?;
-    unix::adopt_orphans(true)?;
+    crate::process::adopt_orphans(true)?;
     // Job control works only for a process whose parent is in its session.
     if let Some(device) = &orders.launch.terminal {
         lead_session(device).context("cannot attach the agent's terminal")?;

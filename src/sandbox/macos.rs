@@ -11,6 +11,7 @@ use crate::error::{Context, Error, Result};
 use crate::event::Protection;
 use crate::os::Probe;
 use crate::policy::backend::BackendKind;
+use crate::process::TreeControl;
 
 const SANDBOX_EXEC: &str = "/usr/bin/sandbox-exec";
 
@@ -18,6 +19,8 @@ const SANDBOX_EXEC: &str = "/usr/bin/sandbox-exec";
 pub const PROBE: Probe = Probe::SILENT;
 
 pub struct Seatbelt;
+
+impl TreeControl for Seatbelt {}
 
 impl Backend for Seatbelt {
     fn kind(&self) -> BackendKind {

@@ -37,7 +37,7 @@ use linux as native;
 #[cfg(not(target_os = "linux"))]
 use macos as native;
 pub use native::{PROBE, shed_capabilities};
-pub use unix::{adopt_orphans, note_signal};
+pub use unix::note_signal;
 
 use crate::error::{Error, Result};
 use crate::event::Protection;
@@ -48,7 +48,7 @@ use crate::policy::backend::BackendKind;
 const SETUP_FAILED: &str = "cannot set up the sandbox";
 
 /// The implementation of a back end, if this system has one.
-fn select(kind: BackendKind) -> Result<&'static dyn Backend> {
+pub fn select(kind: BackendKind) -> Result<&'static dyn Backend> {
     #[cfg(target_os = "linux")]
     const AVAILABLE: &[&dyn Backend] = &[&linux::Supervised, &linux::Landlock, &gvisor::Gvisor];
     #[cfg(not(target_os = "linux"))]

@@ -95,20 +95,6 @@ pub fn close_others_at_exec() -> std::io::Result<()> {
     Ok(())
 }
 
-/// Sets whether this process becomes the parent of its orphaned descendants.
-#[cfg(target_os = "linux")]
-pub fn adopt_orphans(adopts: bool) -> crate::error::Result<()> {
-    use crate::error::Context;
-    rustix::process::set_child_subreaper(adopts.then(rustix::process::getpid))
-        .context("cannot watch the sandbox")
-}
-
-/// On macOS orphans always go to launchd, which is a gap that the back end declares.
-#[cfg(not(target_os = "linux"))]
-pub fn adopt_orphans(_adopts: bool) -> crate::error::Result<()> {
-    Ok(())
-}
-
 /// The exit code, or 128 plus the signal that ended the process.
 pub fn shell_status(status: std::process::ExitStatus) -> u8 {
     status

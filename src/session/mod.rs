@@ -1,10 +1,10 @@
 //! A session: it is prepared, started, and then serves the protocol until its command ends.
 
-mod cargo;
 mod commands;
 mod prepare;
 mod running;
 mod start;
+mod tool_settings;
 
 pub use prepare::{Prepared, SESSION_VARIABLE, Settings};
 pub use running::{Ending, START_FAILED, Session};

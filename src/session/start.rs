@@ -10,10 +10,10 @@ use std::sync::mpsc::{Receiver, sync_channel};
 
 use tempfile::TempDir;
 
-use super::cargo;
 use super::commands::GateService;
 use super::prepare::{Prepared, SESSION_VARIABLE, as_text};
 use super::running::{START_FAILED, Session};
+use super::tool_settings;
 use crate::agents::{self, Socket};
 use crate::calls::Recognizer;
 use crate::error::{Context, Result};
@@ -67,7 +67,7 @@ fn launch(
     let temp = make_temp_folder()?;
     let mut env = policy.environment(temp.path());
     env.insert(SESSION_VARIABLE.into(), id.0.clone().into());
-    cargo::carry_settings_over(&policy)?;
+    tool_settings::carry_over(&policy)?;
 
     let sockets = AgentSockets::bind(&policy, id, &mut env)?;
     let mut fixed = fix_policy(&policy, prepared.baseline.as_ref(), &sockets, temp.path())?;
@@ -299,6 +299,7 @@ fn open_gate(
         wake,
         open_link: desktop::open_link,
         probe: sandbox::PROBE,
+        tree_control: sandbox::select(prepared.policy.backend)?,
     };
     Gate::open(
         prepared.policy.clone(),

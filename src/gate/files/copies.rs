@@ -7,8 +7,7 @@ use std::sync::Arc;
 use crate::calls::Origin;
 use crate::event::Access;
 use crate::gate::context::Context;
-use crate::policy::programs::SHELLS;
-use crate::policy::{Ruling, startup};
+use crate::policy::{Ruling, programs, startup};
 
 pub struct Copies {
     context: Arc<Context>,
@@ -77,11 +76,11 @@ impl Copies {
             return startup::keeping_path(path);
         }
         self.gives_definitions(origin, path)
-            .then(|| policy.definitions_in(path))
+            .then(|| startup::definitions_in(policy, path))
     }
 }
 
 /// A login shell has a `-` before its name.
 fn is_shell(origin: &Origin) -> bool {
-    SHELLS.contains(&origin.program().trim_start_matches('-'))
+    programs::is_shell(origin.program().trim_start_matches('-'))
 }

@@ -14,6 +14,7 @@ use crate::gate::context::{Context, Refusal, Stop};
 use crate::gate::taint::Taint;
 use crate::gate::tracer::Tracer;
 use crate::policy::effects::{AskScope, ReadFacts, ReadRuling, rule_on_read};
+use crate::policy::known::KNOWN;
 use crate::policy::{Ruling, Zone, is_beneath, programs, temp_entry};
 use crate::sync::Waiting;
 
@@ -120,8 +121,8 @@ impl ReadGuard {
         }
         // ssh tries its key files before it turns to the agent.
         let is_key_probe = policy.ssh_agent.is_some()
-            && origin.program() == "ssh"
-            && is_beneath(path, &policy.places.home.join(".ssh"));
+            && KNOWN.ssh.clients.contains(&origin.program())
+            && is_beneath(path, &policy.places.home.join(&KNOWN.ssh.folder));
         ReadFacts {
             by_path,
             is_folder,

@@ -277,7 +277,7 @@ impl<'a> Weighing<'a> {
             let (commands, _) =
                 inner_commands(words).filter(|(_, only)| *only && nesting_left > 0)?;
             // A shell's script may hold redirects too.
-            let is_shell = programs::SHELLS.contains(&base_name(&words[0].text));
+            let is_shell = programs::is_shell(base_name(&words[0].text));
             let each = commands
                 .iter()
                 .map(|words| self.spare_command(judge, words, nesting_left - 1));

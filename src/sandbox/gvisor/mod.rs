@@ -26,6 +26,7 @@ use super::{SETUP_FAILED, linux};
 use crate::error::{Context, Error, Result};
 use crate::event::Protection;
 use crate::policy::backend::BackendKind;
+use crate::process::TreeControl;
 
 pub const OUTSIDE_COMMAND: &str = "__gvisor";
 pub const INSIDE_COMMAND: &str = "__bridge";
@@ -33,6 +34,8 @@ const CONTROL_SOCKET: &str = "control";
 const JOB_FILE: &str = "job.json";
 
 pub struct Gvisor;
+
+impl TreeControl for Gvisor {}
 
 impl Backend for Gvisor {
     fn kind(&self) -> BackendKind {

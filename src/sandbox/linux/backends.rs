@@ -11,6 +11,7 @@ use super::workers::WorkerPool;
 use crate::error::{Error, Result};
 use crate::event::Protection;
 use crate::policy::backend::BackendKind;
+use crate::process::TreeControl;
 use crate::sandbox::SETUP_FAILED;
 use crate::sandbox::backend::{Backend, Setup};
 use crate::sandbox::handle::KeeperHandle;
@@ -19,6 +20,8 @@ use crate::sandbox::roots::Roots;
 
 /// Landlock, and a seccomp supervisor that asks the gate about each trapped call.
 pub struct Supervised;
+
+impl TreeControl for Supervised {}
 
 impl Backend for Supervised {
     fn kind(&self) -> BackendKind {
@@ -78,6 +81,8 @@ impl Backend for Supervised {
 
 /// `static` on Linux: Landlock and a seccomp filter, with no supervisor.
 pub struct Landlock;
+
+impl TreeControl for Landlock {}
 
 impl Backend for Landlock {
     fn kind(&self) -> BackendKind {

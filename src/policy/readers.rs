@@ -2,18 +2,9 @@
 
 use std::path::Path;
 
-use crate::policy::base_name;
-use crate::policy::programs::{SHELLS, is_among, takes_typed_commands};
-
-const INTERPRETERS: &str = "python python2* python3* pypy* node nodejs deno ruby perl perl5* php php8* lua lua5* \
-    luajit Rscript R julia java tclsh* pwsh elixir erl beam.smp just task cmake ninja meson gawk awk mawk";
-const COMPILERS: &str =
-    "cc1 cc1plus clang clang-* clang++ rustc compile javac ghc swiftc zig tsc esbuild as ld ld.*";
-const INSTALLERS: &str = "npm npm-cli.js npx npx-cli.js pnpm pnpm.cjs yarn yarn.js bun pip pip3* __pip-runner__.py uv poetry \
-    pipenv cargo rustup go gem bundle composer mvn gradle conda mamba micromamba";
-const PACKAGE_SCRIPTS: &str = "package.json composer.json";
-const DATA: &str = "json jsonl csv tsv md txt rst log yaml yml toml ini cfg lock sum mod xml html css svg png jpg pdf db sqlite \
-    d rmeta map";
+use super::known::KNOWN;
+use super::patterns::base_name;
+use super::programs::{is_shell, takes_typed_commands};
 
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
 pub enum Reader {
@@ -31,6 +22,7 @@ pub enum Reader {
 impl Reader {
     /// `interpreter` is the program that the kernel loaded for a script.
     pub fn of(argv: &[String], interpreter: Option<&str>) -> Self {
+        let known = &KNOWN.readers;
         let mut operands = argv
             .iter()
             .filter(|word| !word.starts_with('-'))
@@ -38,15 +30,15 @@ impl Reader {
         let name = operands.next().unwrap_or_default();
         let script = operands.next().unwrap_or_default();
         let loaded = interpreter.unwrap_or(name);
-        if is_among(INSTALLERS, name)
-            || is_among(INTERPRETERS, name) && is_among(INSTALLERS, script)
+        if known.installers.contains(name)
+            || known.interpreters.contains(name) && known.installers.contains(script)
         {
             Self::Installer
-        } else if SHELLS.contains(&loaded) || is_among("make gmake", loaded) {
+        } else if is_shell(loaded) || known.makers.contains(loaded) {
             Self::Shell
-        } else if is_among(INTERPRETERS, loaded) || is_among(COMPILERS, loaded) {
+        } else if known.interpreters.contains(loaded) || known.compilers.contains(loaded) {
             Self::Runner
-        } else if is_among("git git-*", name) {
+        } else if known.git.contains(name) {
             Self::Git
         } else {
             Self::Viewer
@@ -55,10 +47,11 @@ impl Reader {
 
     /// Whether its open of `path` runs that file.
     pub fn runs(self, path: &Path, argv: &[String]) -> bool {
+        let known = &KNOWN.readers;
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         let is_data = || {
             path.extension()
-                .is_some_and(|kind| is_among(DATA, &kind.to_string_lossy()))
+                .is_some_and(|kind| known.data_extensions.contains(&kind.to_string_lossy()))
         };
         let is_the_script = || {
             argv.iter()
@@ -69,8 +62,8 @@ impl Reader {
         match self {
             Self::Viewer | Self::Git => false,
             Self::Shell => true,
-            Self::Runner => !is_data() || is_the_script() || name == "CMakeLists.txt",
-            Self::Installer => !is_data() || is_among(PACKAGE_SCRIPTS, &name),
+            Self::Runner => !is_data() || is_the_script() || known.build_scripts.contains(&name),
+            Self::Installer => !is_data() || known.package_scripts.contains(&name),
         }
     }
 

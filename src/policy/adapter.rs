@@ -1,0 +1,16 @@
+//! The agents whose hooks and settings chiton knows.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Adapter {
+    Claude,
+    Codex,
+    Demo,
+    Gemini,
+    Opencode,
+    /// An agent with no hooks.
+    None,
+}

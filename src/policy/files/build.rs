@@ -1,0 +1,160 @@
+//! Resolves a profile's patterns, the flags and the agent's settings into `FileRules`.
+
+use std::path::{Path, PathBuf};
+
+use super::{FileRules, Zone};
+use crate::error::Result;
+use crate::policy::git::Repository;
+use crate::policy::inherited::Inherited;
+use crate::policy::paths::{PathPattern, PathSet, Places, canonical, is_beneath};
+use crate::policy::profile::{Files, Profile};
+use crate::policy::rules::Use;
+use crate::policy::{Flags, toolchains};
+
+impl FileRules {
+    /// `sources` are the files that the profile was read from.
+    pub fn new(
+        profile: &mut Profile,
+        sources: &[PathBuf],
+        flags: &Flags,
+        inherited: &Inherited,
+        places: &Places,
+    ) -> Result<Self> {
+        let mut rules = Self::of_patterns(profile, flags, places)?;
+        for file in std::mem::take(&mut profile.settings) {
+            rules
+                .settings
+                .push((PathSet::new(&file.path, places)?, file));
+        }
+        rules.add_own_folders(flags, places);
+        rules.add_agents_folders(inherited, &profile.files, places)?;
+        if profile.agent.adapter.is_some() && flags.program.is_absolute() {
+            for path in &toolchains::own_files(&flags.program) {
+                rules.installation.add(path);
+            }
+        }
+        rules.protect_targets(&profile.files, places);
+        for path in sources.iter().chain(&flags.helper_scripts) {
+            rules.protect.add(path);
+        }
+        for path in rules
+            .installed_programs(flags, places)
+            .iter()
+            .chain(&inherited.gemini.paths)
+        {
+            rules.read.add(path);
+        }
+        Ok(rules)
+    }
+
+    fn of_patterns(profile: &Profile, flags: &Flags, places: &Places) -> Result<Self> {
+        let Profile { files, agent, .. } = profile;
+        let set = |patterns| PathSet::new::<&PathPattern>(patterns, places);
+        let parents = files
+            .protect
+            .iter()
+            .flat_map(|pattern| pattern.as_ref().rsplit('/').skip(1));
+        Ok(Self {
+            workspace: places.workspace.clone(),
+            home: places.home.clone(),
+            private: PathSet::default(),
+            hide: set(&files.hide)?,
+            read: set(&files.read)?,
+            write: set(&files.write)?,
+            state: set(&agent.state)?,
+            worktrees: set(&agent.worktrees)?,
+            inherited_read: PathSet::default(),
+            inherited_write: PathSet::default(),
+            host_only: set(&files.host_only)?,
+            login: set(&agent.login)?,
+            protect: set(&files.protect)?,
+            protected_parents: parents.map(Into::into).collect(),
+            settings: Vec::new(),
+            unversioned: set(&files.unversioned)?,
+            secret: set(&files.secret)?,
+            not_secret: set(&files.not_secret)?,
+            quiet: set(&files.quiet)?,
+            tokenless: set(&files.without_tokens)?,
+            public_ssh: PathSet::default(),
+            housekeeping: set(&agent.housekeeping_paths)?,
+            repository: Repository::around(&places.workspace, &places.home),
+            watch_reads: files.watch_reads.unwrap_or(true),
+            installation: set(&agent.installation)?,
+            named: flags.write.iter().map(|path| canonical(path)).collect(),
+        })
+    }
+
+    fn add_own_folders(&mut self, flags: &Flags, places: &Places) {
+        self.private.add(&places.store);
+        self.private.add(&places.config);
+        self.state.add(&places.cache);
+        self.write.add(&places.workspace);
+        for path in self.repository.folders.iter().chain(&flags.write) {
+            self.write.add(path);
+        }
+        for path in self.repository.top.iter().chain(&flags.read) {
+            self.read.add(path);
+        }
+    }
+
+    /// The folders that the agent's settings open, and its worktrees. Protected and secret names count there too.
+    fn add_agents_folders(
+        &mut self,
+        inherited: &Inherited,
+        files: &Files,
+        places: &Places,
+    ) -> Result<()> {
+        for (folder, access) in inherited.folders() {
+            self.inherited_read.add(folder);
+            if access == Use::Write {
+                self.inherited_write.add(folder);
+            }
+        }
+        let worktrees = self.worktrees.literals();
+        for folder in worktrees {
+            self.write.add(folder);
+        }
+        let reached = inherited
+            .reached_folders()
+            .into_iter()
+            .chain(worktrees.iter().map(PathBuf::as_path));
+        for folder in reached.filter(|folder| !is_beneath(folder, &places.workspace)) {
+            let there = Places {
+                workspace: folder.into(),
+                ..places.clone()
+            };
+            self.protect.extend(PathSet::new(&files.protect, &there)?);
+            self.secret.extend(PathSet::new(&files.secret, &there)?);
+            self.not_secret
+                .extend(PathSet::new(&files.not_secret, &there)?);
+        }
+        Ok(())
+    }
+
+    /// A protected name that is a symlink protects what it leads to, and so does a setting of git's.
+    fn protect_targets(&mut self, files: &Files, places: &Places) {
+        let names = files
+            .protect
+            .iter()
+            .filter_map(|pattern| pattern.as_ref().strip_prefix("**/"));
+        let existing = names
+            .map(|name| places.workspace.join(name))
+            .filter(|path| path.exists());
+        for path in existing.chain(self.repository.delegated_paths()) {
+            self.protect.add(&path);
+        }
+    }
+
+    /// What the programs on PATH, and the user's own scripts, need to run.
+    fn installed_programs(&self, flags: &Flags, places: &Places) -> Vec<PathBuf> {
+        let is_settled =
+            |path: &Path| self.zone(path) != Zone::Outside || self.is_listed_readable(path);
+        let mut found = toolchains::discover(places, &flags.program, is_settled);
+        for script in &flags.scripts {
+            if !is_settled(script) && self.forbidden(&canonical(script), true).is_none() {
+                found.extend(toolchains::around_script(script, places));
+            }
+        }
+        found
+    }
+}

@@ -1,0 +1,256 @@
+//! Turns the layers of a profile and the flags into a `Policy`, once for each session.
+
+use std::path::{Path, PathBuf};
+
+use super::adapter::Adapter;
+use super::backend::Capabilities;
+use super::credentials::{self, Credential};
+use super::files::FileRules;
+use super::inherited::Inherited;
+use super::known::KNOWN;
+use super::layers::{self, Layers};
+use super::lineage::LineageRules;
+use super::paths::{PathPattern, PathSet, Places, canonical};
+use super::patterns::CommandPattern;
+use super::profile::Profile;
+use super::rules::{Rule, RuleAction, RuleText, Rules, Subject, Use};
+use super::startup::StartupFiles;
+use super::{Flags, IRREVERSIBLE, Policy, grants};
+use crate::error::Result;
+use crate::event::text::{command_line, short_path};
+use crate::event::{Access, Host, Reason};
+
+impl Policy {
+    pub fn new(layers: Layers, flags: Flags, places: Places) -> Result<Self> {
+        let hash = hash_of(&layers, &flags);
+        let Layers {
+            name,
+            mut profile,
+            sources,
+            rules: written,
+            credentials,
+            model_hosts,
+            inherited,
+            ..
+        } = layers;
+        let capabilities = flags.backend.capabilities();
+        let credentials = credentials::in_force(credentials, &flags, &places)?;
+        let ssh_agent = offered_ssh_agent(&profile, capabilities);
+        let mut files = FileRules::new(&mut profile, &sources, &flags, &inherited, &places)?;
+        hide_from_the_kernel(&mut files, &credentials, &written);
+        if ssh_agent.is_some() {
+            files.open_public_ssh_files(&places)?;
+        }
+        let writable = writable_as_written(&profile, &flags, &inherited, &places);
+        let hidden = hidden_as_written(&profile);
+        let rules = all_rules(profile.commands.irreversible, written, &flags, &places)?;
+        let network = profile.network;
+        let provider_urls = network
+            .provider_env
+            .iter()
+            .filter_map(|name| std::env::var(name).ok());
+        let providers = provider_urls
+            .filter_map(|url| Host::of_url(&url))
+            .chain(flags.providers);
+        let hosts = network
+            .allow
+            .into_iter()
+            .chain(flags.hosts)
+            .chain(inherited.hosts().cloned());
+        profile.env.pass.extend(flags.env);
+        profile
+            .env
+            .pass
+            .extend(flags.model_keys.into_iter().map(|(name, _)| name));
+        Ok(Self {
+            name,
+            adapter: profile
+                .agent
+                .adapter
+                .map(|adapter| usable(adapter, capabilities)),
+            files,
+            lineage: LineageRules::new(&profile.lineage, &places)?,
+            model_hosts,
+            rules,
+            read_only: profile.commands.read_only,
+            own_programs: profile.agent.programs,
+            writable,
+            hidden,
+            ui: profile.ui,
+            budget: profile.budget.within(flags.budget),
+            backend: flags.backend,
+            capabilities,
+            otlp: profile.otlp,
+            hash,
+            limits: layers::user_settings(&places)?.store,
+            credentials,
+            ssh_agent,
+            inspected: network.inspect,
+            housekeeping: profile.agent.housekeeping_commands,
+            providers: providers.collect(),
+            hosts: hosts.collect(),
+            inherited,
+            sockets: PathSet::new(&network.sockets, &places)?,
+            deny_sockets: denied_sockets(&network.deny_sockets, &places)?,
+            startup: StartupFiles::of(&places.home),
+            env: profile.env,
+            places,
+        })
+    }
+}
+
+fn hash_of(layers: &Layers, flags: &Flags) -> String {
+    let mut hasher = blake3::Hasher::new();
+    let mut add = |text: String| {
+        hasher.update(blake3::hash(text.as_bytes()).as_bytes());
+    };
+    for layer in &layers.applied {
+        add(format!("{:?}{}", layer.ignored, layer.document.text));
+    }
+    let Flags {
+        read,
+        write,
+        env,
+        hosts,
+        budget,
+        ..
+    } = flags;
+    add(format!("{:?}", (read, write, env, hosts, budget)));
+    for setting in layers.inherited.all() {
+        add(format!(
+            "{:?}",
+            (&setting.key, &setting.value, setting.is_ignored)
+        ));
+    }
+    hasher.finalize().to_string()
+}
+
+fn usable(adapter: Adapter, capabilities: Capabilities) -> Adapter {
+    if !capabilities.intercepts() && KNOWN.adapters.hooks_need_supervisor.contains(&adapter) {
+        return Adapter::None;
+    }
+    adapter
+}
+
+fn offered_ssh_agent(profile: &Profile, capabilities: Capabilities) -> Option<PathBuf> {
+    if profile.network.ssh_agent == Some(false) || !capabilities.intercepts() {
+        return None;
+    }
+    Some(canonical(std::env::var_os("SSH_AUTH_SOCK")?.as_ref())).filter(|socket| socket.exists())
+}
+
+/// Adds the files that hold credentials, and those whose reading a rule denies for good.
+fn hide_from_the_kernel(files: &mut FileRules, credentials: &[Credential], rules: &[Rule]) {
+    for file in credentials.iter().filter_map(Credential::file) {
+        files.hide(file);
+    }
+    let hides = |rule: &&Rule| {
+        rule.action() == RuleAction::Deny
+            && rule.expires.is_none()
+            && rule.text.access != Some(Use::Write)
+    };
+    for rule in rules.iter().filter(hides) {
+        match &rule.subject {
+            Subject::Path(paths) => {
+                for path in paths.literals() {
+                    files.hide(path);
+                }
+            }
+            Subject::Exactly(Access::Read { path } | Access::Write { path }) => files.hide(path),
+            _ => {}
+        }
+    }
+}
+
+fn writable_as_written(
+    profile: &Profile,
+    flags: &Flags,
+    inherited: &Inherited,
+    places: &Places,
+) -> Vec<String> {
+    let mut names = Vec::new();
+    for path in &flags.write {
+        names.push(short_path(&canonical(path), &places.workspace));
+    }
+    for (path, _) in inherited
+        .folders()
+        .filter(|(_, access)| *access == Use::Write)
+    {
+        names.push(short_path(path, &places.workspace));
+    }
+    names.extend(
+        profile
+            .files
+            .write
+            .iter()
+            .map(|pattern| pattern.as_ref().into()),
+    );
+    names
+}
+
+/// Those in the workspace first.
+fn hidden_as_written(profile: &Profile) -> Vec<String> {
+    let mut names: Vec<String> = profile
+        .files
+        .hide
+        .iter()
+        .map(|pattern| pattern.as_ref().into())
+        .collect();
+    names.sort_by_key(|name| name.starts_with(['~', '/', '$']));
+    names
+}
+
+fn all_rules(
+    commands: Vec<CommandPattern>,
+    written: Vec<Rule>,
+    flags: &Flags,
+    places: &Places,
+) -> Result<Rules> {
+    let rules = Rules::default();
+    rules.add(commands.into_iter().map(irreversible));
+    rules.add(written);
+    for path in flags.read.iter().chain(&flags.write) {
+        if let Some(text) = grants::exactly(&Access::read(&canonical(path))) {
+            rules.add([Rule::new(text, "the command line", places)?]);
+        }
+    }
+    Ok(rules)
+}
+
+/// With the socket of the tmux that chiton runs in.
+fn denied_sockets(patterns: &[PathPattern], places: &Places) -> Result<PathSet> {
+    let mut sockets = PathSet::new(patterns, places)?;
+    // It is "SOCKET,PID,SESSION".
+    let tmux = std::env::var("TMUX").unwrap_or_default();
+    if let Some(socket) = tmux.rsplitn(3, ',').last().map(Path::new)
+        && socket.is_absolute()
+    {
+        sockets.add(socket);
+    }
+    Ok(sockets)
+}
+
+fn irreversible(pattern: CommandPattern) -> Rule {
+    let command = pattern.words().join(" ");
+    let name: Vec<String> = pattern
+        .words()
+        .iter()
+        .map(|word| word.replace('*', ""))
+        .filter(|word| !word.is_empty())
+        .collect();
+    let reason = Reason::Irreversible(command_line(&name));
+    let text = RuleText {
+        command: Some(command),
+        action: RuleAction::Ask,
+        reason: Some(reason.to_string()),
+        ..RuleText::default()
+    };
+    Rule {
+        text,
+        subject: Subject::Command(pattern),
+        source: IRREVERSIBLE.into(),
+        expires: None,
+        is_grant: false,
+        built_in_reason: Some(reason),
+    }
+}
