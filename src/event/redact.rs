@@ -81,9 +81,11 @@ const EXACT: [&str; 7] = [
 fn redact_strings(value: &mut Value, exact: &[&str]) {
     match value {
         Value::String(text) => *text = redact(text),
-        Value::Array(items) => items
-            .iter_mut()
-            .for_each(|item| redact_strings(item, exact)),
+        Value::Array(items) => {
+            for item in items {
+                redact_strings(item, exact);
+            }
+        }
         Value::Object(fields) => {
             let texts = fields
                 .iter_mut()

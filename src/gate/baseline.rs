@@ -33,20 +33,24 @@ impl Baseline {
         let skipped = Arc::<std::sync::Mutex<Vec<FilePath>>>::default();
         let met = skipped.clone();
         let cache = policy.places.cache.clone();
-        let interest = move |path: &Path| match files.zone(path) {
-            _ if files.forbidden(path, false).is_some() || path.starts_with(&cache) => {
+        let interest = move |path: &Path| {
+            if files.forbidden(path, false).is_some() || path.starts_with(&cache) {
                 Interest::None
-            }
-            Zone::State if files.is_vetted(path) || instructions.contains(path) => Interest::Kept,
-            Zone::State => Interest::Passage,
-            _ if files.is_unversioned(path) => {
+            } else if files.zone(path) == Zone::State {
+                if files.is_vetted(path) || instructions.contains(path) {
+                    Interest::Kept
+                } else {
+                    Interest::Passage
+                }
+            } else if files.is_unversioned(path) {
                 let mut met = lock(&met);
-                let is_new =
-                    met.len() < MAX_LISTED && !met.iter().any(|top| path.starts_with(&top.0));
-                met.extend(is_new.then(|| path.into()));
+                if met.len() < MAX_LISTED && !met.iter().any(|top| path.starts_with(&top.0)) {
+                    met.push(path.into());
+                }
                 Interest::None
+            } else {
+                Interest::Kept
             }
-            _ => Interest::Kept,
         };
         let roots = policy
             .confinement(&policy.places.workspace, Vec::new())?

@@ -1,6 +1,5 @@
 //! Judges commands. These rules are a convenience: files and the network are the boundary.
 
-use crate::event::Reason;
 use std::path::Path;
 
 use super::judgement::{Judgement, Level};
@@ -8,8 +7,8 @@ use super::patterns::{CommandPattern, base_name};
 use super::programs::{self, Inner};
 use super::rules::{RuleAction, Rules, Subject};
 use super::shell::{self, Word};
-use crate::event::Access;
 use crate::event::text::{command_line, quote};
+use crate::event::{Access, Reason};
 
 const MAX_NESTING: u8 = 8;
 const SYSTEM_FOLDERS: [&str; 3] = ["/bin", "/usr/bin", "/usr/local/bin"];
@@ -162,30 +161,9 @@ impl Judge<'_> {
             }
             _ => Judgement::from(&*rule),
         });
-        let inner = programs::wrapped(name, arguments)
-            .zip(nesting_left.checked_sub(1))
-            .map(|(wrapped, nesting_left)| {
-                let only_adds_words = match (name, &wrapped.inner) {
-                    ("xargs" | "find", Inner::Commands(all)) => {
-                        let is_other = |word: &&Word| !word.text.starts_with("-exec");
-                        let others: Vec<Word> =
-                            arguments.iter().filter(is_other).cloned().collect();
-                        all.iter().all(|words| programs::never_writes(words))
-                            && !programs::writes_or_runs(name, &others)
-                    }
-                    _ => false,
-                };
-                let inner = match wrapped.inner {
-                    Inner::Script(source) => self.nested_script(&source, nesting_left),
-                    Inner::Commands(all) => all
-                        .iter()
-                        .map(|words| self.command(words, nesting_left))
-                        .fold(Judgement::read_only(), Judgement::and),
-                };
-                let is_transparent =
-                    wrapped.is_transparent || only_adds_words && inner.level == Level::ReadOnly;
-                (inner, is_transparent && is_known_program)
-            });
+        let inner = self
+            .inner(name, arguments, nesting_left)
+            .map(|(inner, is_transparent)| (inner, is_transparent && is_known_program));
         let ordinary = || Judgement::new(Level::Ordinary, Reason::RunsCommand).offering(offer(1));
         let is_read_only = || {
             is_known_program
@@ -201,6 +179,28 @@ impl Judge<'_> {
             (None, None) if is_read_only() => Judgement::read_only(),
             (None, None) => ordinary(),
         }
+    }
+
+    /// The judgement of what a wrapper runs, and whether the wrapper does nothing besides.
+    fn inner(&self, name: &str, arguments: &[Word], nesting_left: u8) -> Option<(Judgement, bool)> {
+        let wrapped = programs::wrapped(name, arguments)?;
+        let nesting_left = nesting_left.checked_sub(1)?;
+        let commands = match wrapped.inner {
+            Inner::Script(source) => {
+                return Some((
+                    self.nested_script(&source, nesting_left),
+                    wrapped.is_transparent,
+                ));
+            }
+            Inner::Commands(commands) => commands,
+        };
+        let each = commands
+            .iter()
+            .map(|words| self.command(words, nesting_left));
+        let judgement = each.fold(Judgement::read_only(), Judgement::and);
+        let stays_read_only = judgement.level == Level::ReadOnly
+            && programs::only_adds_words(name, arguments, &commands);
+        Some((judgement, wrapped.is_transparent || stays_read_only))
     }
 }
 

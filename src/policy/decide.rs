@@ -1,6 +1,5 @@
 //! Judges a whole call by what it says that it will do. The kernel's view of it is judged later.
 
-use crate::event::Reason;
 use std::path::{Path, PathBuf};
 
 use super::commands::Judge;
@@ -10,7 +9,7 @@ use super::rules::{Rule, RuleAction, Rules};
 use super::shell::Word;
 use super::{Edit, Policy, Ruling, TEMP_FOLDERS, Zone};
 use crate::event::text::short_path;
-use crate::event::{Access, Host, HttpRequest};
+use crate::event::{Access, Host, HttpRequest, Reason, ToolName};
 
 impl Policy {
     pub fn judge_script(&self, source: &str, cwd: &Path) -> Judgement {
@@ -229,7 +228,7 @@ impl Policy {
             Access::Request(request) => Some(format!("{}/*", request.target.rsplit_once('/')?.0)),
             Access::Tool { name } => Some(format!(
                 "{}/*",
-                name.strip_prefix("mcp__")?.split_once("__")?.0
+                ToolName::from(name.as_str()).mcp_parts()?.0
             )),
             _ => None,
         }

@@ -1,6 +1,5 @@
 //! The policy for a back end that cannot ask: what may be read and written is settled at launch.
 
-use crate::event::Reason;
 use std::path::{Path, PathBuf};
 
 use super::backend::Claim;
@@ -9,7 +8,7 @@ use super::paths::{Shape, is_beneath};
 use super::rules::{RuleAction, Subject, Use};
 use super::{Adapter, Edit, Level, Policy, Zone, canonical, is_temp_folder};
 use crate::error::{Context, Error, Result};
-use crate::event::Access;
+use crate::event::{Access, Reason};
 
 /// The file rules, in the form in which such a back end gives them to the kernel.
 #[derive(Debug, Default)]

@@ -203,7 +203,9 @@ pub fn to_table(rule: &RuleText) -> Result<Table> {
 /// Writes hidden characters as escapes, so that each string is one line and shows all that it holds.
 pub fn spell_out(value: &mut toml_edit::Value) {
     if let Some(values) = value.as_array_mut() {
-        values.iter_mut().for_each(spell_out);
+        for value in values.iter_mut() {
+            spell_out(value);
+        }
     } else if let Some(table) = value.as_inline_table_mut() {
         for (_, value) in table.iter_mut() {
             spell_out(value);

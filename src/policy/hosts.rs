@@ -51,7 +51,10 @@ impl std::fmt::Display for HostPattern {
             if self.subdomains { "*." } else { "" },
             self.name
         )?;
-        self.port.iter().try_for_each(|port| write!(f, ":{port}"))
+        match self.port {
+            Some(port) => write!(f, ":{port}"),
+            None => Ok(()),
+        }
     }
 }
 

@@ -2,8 +2,7 @@
 
 use super::Ruling;
 use super::rules::{Rule, RuleAction};
-use crate::event::Mode;
-use crate::event::Reason;
+use crate::event::{Mode, Reason};
 
 /// From harmless to forbidden.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

@@ -43,6 +43,7 @@ pub struct Known {
     pub link_openers: Names,
     pub run_variables: Names,
     pub dashed_subcommands: Names,
+    pub word_adders: Names,
     pub readers: Readers,
     pub socket_servers: SocketServers,
     pub ssh: Ssh,

@@ -99,12 +99,12 @@ impl Layers {
         if let Some(document) = Document::read(&places.administrator)? {
             let profile = document.parse()?;
             let ignored = layers.apply(document, profile, true, places)?.join(", ");
-            layers.warnings.extend((!ignored.is_empty()).then(|| {
-                format!(
+            if !ignored.is_empty() {
+                layers.warnings.push(format!(
                     "{} can only take rights away; ignored: {ignored}",
                     places.administrator.display()
-                )
-            }));
+                ));
+            }
         }
         Ok(layers)
     }
@@ -261,15 +261,12 @@ impl Layers {
                     .fault(text.span(), &error.cause)
                     .hint("correct that credential and start again")
             })?;
-            self.warnings
-                .extend(
-                    (!credential.has_value() && !credential.is_model_key).then(|| {
-                        format!(
-                            "{}: {} is not set, so the agent gets no such credential",
-                            document.name, credential.name
-                        )
-                    }),
-                );
+            if !credential.has_value() && !credential.is_model_key {
+                self.warnings.push(format!(
+                    "{}: {} is not set, so the agent gets no such credential",
+                    document.name, credential.name
+                ));
+            }
             self.credentials.push(credential);
         }
         let rule_paths = profile
@@ -294,9 +291,12 @@ impl Layers {
         }));
         let is_misplaced = profile.store != StoreLimits::default()
             && Path::new(&document.name) != places.user_config();
-        self.warnings.extend(
-            is_misplaced.then(|| format!("{}: [store] counts only in config.toml", document.name)),
-        );
+        if is_misplaced {
+            self.warnings.push(format!(
+                "{}: [store] counts only in config.toml",
+                document.name
+            ));
+        }
         let mut ignored = Vec::new();
         if only_narrow {
             (profile, ignored) = profile.narrowing();

@@ -214,6 +214,34 @@ impl TryFrom<String> for PrefixKey {
     }
 }
 
+impl Agent {
+    fn is_empty(&self) -> bool {
+        let Self {
+            adapter,
+            state,
+            login,
+            programs,
+            installation,
+            config,
+            housekeeping_commands,
+            housekeeping_paths,
+            worktrees,
+        } = self;
+        let paths = [
+            state,
+            login,
+            installation,
+            config,
+            housekeeping_paths,
+            worktrees,
+        ];
+        adapter.is_none()
+            && programs.is_empty()
+            && housekeeping_commands.is_empty()
+            && paths.iter().all(|list| list.is_empty())
+    }
+}
+
 impl Profile {
     /// Lays `upper` over this one: lists add up, and single values are replaced. Rules and credentials are kept apart.
     pub fn merge(&mut self, upper: Self) {
@@ -301,21 +329,8 @@ impl Profile {
             store: _,
             ui,
         } = self;
-        let agent_is_empty = agent.adapter.is_none()
-            && [
-                &agent.state,
-                &agent.login,
-                &agent.installation,
-                &agent.config,
-                &agent.housekeeping_paths,
-            ]
-            .iter()
-            .all(|list| list.is_empty())
-            && agent.programs.is_empty()
-            && agent.worktrees.is_empty()
-            && agent.housekeeping_commands.is_empty();
         let unused = [
-            ("agent", agent_is_empty),
+            ("agent", agent.is_empty()),
             ("files.read", files.read.is_empty()),
             ("files.write", files.write.is_empty()),
             ("files.unversioned", files.unversioned.is_empty()),

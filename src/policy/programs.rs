@@ -242,8 +242,17 @@ fn sed_only_prints(script: &str) -> bool {
     }
 }
 
+/// Whether a wrapper only adds file names to commands that no word can make write, as `xargs grep` does.
+pub fn only_adds_words(name: &str, arguments: &[Word], commands: &[&[Word]]) -> bool {
+    let is_own = |word: &&Word| !word.text.starts_with("-exec");
+    let own: Vec<Word> = arguments.iter().filter(is_own).cloned().collect();
+    KNOWN.word_adders.contains(name)
+        && commands.iter().all(|words| never_writes(words))
+        && !writes_or_runs(name, &own)
+}
+
 /// Whether a read-only program stays so, whatever words are added to its command.
-pub fn never_writes(words: &[Word]) -> bool {
+fn never_writes(words: &[Word]) -> bool {
     let anything = Word {
         text: "-v".into(),
         literal: false,

@@ -1,6 +1,5 @@
 //! Rules: those that profiles hold, and the grants that the user adds while a session runs.
 
-use crate::event::Reason;
 use std::fmt;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
@@ -15,7 +14,7 @@ use super::paths::{PathSet, Places, canonical};
 use super::patterns::{CommandPattern, wildcard_matches};
 use super::requests::RequestPattern;
 use crate::error::{Error, Result};
-use crate::event::{Access, FilePath, Grant, Host, KeyUse};
+use crate::event::{Access, FilePath, Grant, Host, KeyUse, Reason, ToolName};
 use crate::sync::lock;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -128,13 +127,11 @@ impl fmt::Display for RuleText {
         for (name, pattern) in self.arguments.iter().flatten() {
             write!(f, " with {name} `{pattern}`")?;
         }
-        self.purpose.iter().try_for_each(|purpose| {
-            f.write_str(if *purpose == KeyUse::Sign {
-                " to sign"
-            } else {
-                " to log in"
-            })
-        })
+        match self.purpose {
+            Some(KeyUse::Sign) => f.write_str(" to sign"),
+            Some(_) => f.write_str(" to log in"),
+            None => Ok(()),
+        }
     }
 }
 
@@ -202,7 +199,7 @@ impl Rule {
             ("tool", ..) => Subject::Tool(written.to_lowercase()),
             ("mcp", ..) => {
                 let (server, tool) = written.split_once('/').unwrap_or((written, "*"));
-                Subject::Tool(format!("mcp__{server}__{tool}").to_lowercase())
+                Subject::Tool(ToolName::mcp(server, tool).as_str().to_lowercase())
             }
             ("ssh_key", ..) if written == "*" || written.starts_with("SHA256:") => {
                 Subject::SshKey(written.into())
@@ -433,16 +430,15 @@ impl Rule {
 
 /// Whether an `mcp` rule starts with the whole name of this tool's server, which may itself have a `/` in it.
 fn spells_out_server(written: &str, tool: &str) -> bool {
-    let parts = tool
-        .strip_prefix("mcp__")
-        .and_then(|name| name.split_once("__"));
-    parts.is_some_and(|(server, tool)| match written.strip_prefix(server) {
-        Some("") => true,
-        Some(rest) => rest
-            .strip_prefix('/')
-            .is_some_and(|pattern| wildcard_matches(pattern, tool)),
-        None => false,
-    })
+    ToolName::from(tool)
+        .mcp_parts()
+        .is_some_and(|(server, tool)| match written.strip_prefix(server) {
+            Some("") => true,
+            Some(rest) => rest
+                .strip_prefix('/')
+                .is_some_and(|pattern| wildcard_matches(pattern, tool)),
+            None => false,
+        })
 }
 
 fn parse_expiry(text: &str) -> Result<Timestamp> {

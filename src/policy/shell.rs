@@ -64,33 +64,16 @@ pub fn parse(source: &str) -> Option<Script> {
 
 /// `inner` takes the scripts in it that the grammar leaves as text.
 fn parse_into(source: &str, script: &mut Script, inner: &mut Vec<String>) -> Option<()> {
-    let mut parser = Parser::new();
-    parser
-        .set_language(&tree_sitter_bash::LANGUAGE.into())
-        .ok()?;
-    let (plain, heredocs) = (source.len() <= MAX_BYTES).then(|| heredocs::take_out(source))??;
+    if source.len() > MAX_BYTES {
+        return None;
+    }
+    let (plain, heredocs) = heredocs::take_out(source)?;
     for heredoc in heredocs.iter().filter(|heredoc| heredoc.expands) {
         inner.extend(substitutions(&heredoc.body)?);
     }
-    let respelled = || {
-        RESPELLINGS
-            .iter()
-            .fold(format!("{plain} "), |text, (from, to)| {
-                text.replace(from, to)
-            })
-    };
-    let mut attempt = |text: String| {
-        Some((
-            parser
-                .parse(&text, None)
-                .filter(|tree| !tree.root_node().has_error())?,
-            text,
-        ))
-    };
-    let (tree, source) = attempt(plain.clone()).or_else(|| attempt(respelled()))?;
+    let (tree, source) = syntax_tree(plain)?;
     let source = source.as_str();
-    // Where each `cd` led, and the end of the subshell in which that holds. None if it is not known.
-    let mut folders: Vec<(Option<PathBuf>, usize)> = Vec::new();
+    let mut folders = Vec::new();
     let mut pending = vec![tree.root_node()];
     while let Some(node) = pending.pop() {
         let field = |name| -> Vec<Word> {
@@ -102,30 +85,8 @@ fn parse_into(source: &str, script: &mut Script, inner: &mut Vec<String>) -> Opt
         match node.kind() {
             "command" => {
                 let words = [field("name"), field("argument")].concat();
-                if words
-                    .first()
-                    .is_some_and(|name| ["cd", "pushd", "popd"].contains(&&*name.text))
-                {
-                    let is_own_shell = |node: &Node| {
-                        ["subshell", "command_substitution", "process_substitution"]
-                            .contains(&node.kind())
-                    };
-                    let end = std::iter::successors(Some(node), Node::parent)
-                        .find(is_own_shell)
-                        .map_or(usize::MAX, |shell| shell.end_byte());
-                    let folder = Some(from_folder(
-                        words.get(1).cloned().unwrap_or(Word::literal("~")),
-                        &folders,
-                    ));
-                    let is_known = |folder: &Word| {
-                        folder.literal
-                            && words[0].text != "popd"
-                            && !words.iter().any(|word| word.text.starts_with('-'))
-                    };
-                    folders.push((
-                        folder.filter(is_known).map(|folder| folder.text.into()),
-                        end,
-                    ));
+                if let Some(change) = folder_change(node, &words, &folders) {
+                    folders.push(change);
                     script.changes_folder = true;
                 }
                 script.commands.push(words);
@@ -136,46 +97,31 @@ fn parse_into(source: &str, script: &mut Script, inner: &mut Vec<String>) -> Opt
             "variable_assignment" => script
                 .assigned
                 .extend(field("name").into_iter().map(|name| name.text)),
-            "file_redirect" => {
-                let operator = node
-                    .children(&mut node.walk())
-                    .find(|child| !child.is_named());
-                let target = field("destination").into_iter().next();
-                match operator.map_or("", |operator| operator.kind()) {
-                    ">&" => script
-                        .outputs
-                        .extend(target.filter(|word| word.text.parse::<u32>().is_err())),
-                    "<" => match target.as_ref().and_then(|word| {
-                        heredocs.get(
-                            word.text
-                                .strip_prefix(heredocs::STAND_IN)?
-                                .parse::<usize>()
-                                .ok()?,
-                        )
-                    }) {
-                        Some(heredoc) => {
-                            let is_shell = script
-                                .commands
-                                .last()
-                                .and_then(|words| words.first())
-                                .is_some_and(|name| KNOWN.shells.contains(base_name(&name.text)));
-                            inner.extend(is_shell.then(|| heredoc.body.clone()));
-                        }
-                        None => script
-                            .inputs
-                            .extend(target.map(|word| from_folder(word, &folders))),
-                    },
-                    operator => script.outputs.extend(
-                        target
-                            .filter(|_| operator.contains('>'))
-                            .map(|word| from_folder(word, &folders)),
-                    ),
-                }
-            }
             "for_statement" => script
                 .assigned
                 .extend(field("variable").into_iter().map(|name| name.text)),
-
+            "file_redirect" => {
+                if let Some(target) = field("destination").into_iter().next() {
+                    let operator = node
+                        .children(&mut node.walk())
+                        .find(|child| !child.is_named());
+                    let operator = operator.map_or("", |operator| operator.kind());
+                    let number = target
+                        .text
+                        .strip_prefix(heredocs::STAND_IN)
+                        .and_then(|number| number.parse::<usize>().ok());
+                    match number
+                        .and_then(|number| heredocs.get(number))
+                        .filter(|_| operator == "<")
+                    {
+                        Some(heredoc) if script.ends_in_a_shell() => {
+                            inner.push(heredoc.body.clone());
+                        }
+                        Some(_) => {}
+                        None => script.add_redirect(operator, target, &folders),
+                    }
+                }
+            }
             "word" | "regex" | "extglob_pattern" => {
                 inner.extend(substitutions(source.get(node.byte_range())?)?);
             }
@@ -186,6 +132,67 @@ fn parse_into(source: &str, script: &mut Script, inner: &mut Vec<String>) -> Opt
         pending[first..].reverse();
     }
     Some(())
+}
+
+/// With the text that it was parsed from, which is respelled if the grammar trips on the original.
+fn syntax_tree(text: String) -> Option<(tree_sitter::Tree, String)> {
+    let mut parser = Parser::new();
+    parser
+        .set_language(&tree_sitter_bash::LANGUAGE.into())
+        .ok()?;
+    let mut parse = |text: &str| {
+        parser
+            .parse(text, None)
+            .filter(|tree| !tree.root_node().has_error())
+    };
+    if let Some(tree) = parse(&text) {
+        return Some((tree, text));
+    }
+    let mut respelled = text + " ";
+    for (from, to) in RESPELLINGS {
+        respelled = respelled.replace(from, to);
+    }
+    Some((parse(&respelled)?, respelled))
+}
+
+/// Where a `cd` led, if that is known, and the end of the subshell in which that holds.
+type FolderChange = (Option<PathBuf>, usize);
+
+/// None if the command changes no folder.
+fn folder_change(command: Node, words: &[Word], earlier: &[FolderChange]) -> Option<FolderChange> {
+    let name = &*words.first()?.text;
+    if !["cd", "pushd", "popd"].contains(&name) {
+        return None;
+    }
+    let is_own_shell = |node: &Node| {
+        ["subshell", "command_substitution", "process_substitution"].contains(&node.kind())
+    };
+    let shell = std::iter::successors(Some(command), Node::parent).find(is_own_shell);
+    let folder = from_folder(words.get(1).cloned().unwrap_or(Word::literal("~")), earlier);
+    let is_known =
+        folder.literal && name != "popd" && !words.iter().any(|word| word.text.starts_with('-'));
+    Some((
+        is_known.then(|| folder.text.into()),
+        shell.map_or(usize::MAX, |shell| shell.end_byte()),
+    ))
+}
+
+impl Script {
+    fn ends_in_a_shell(&self) -> bool {
+        let name = self.commands.last().and_then(|words| words.first());
+        name.is_some_and(|name| KNOWN.shells.contains(base_name(&name.text)))
+    }
+
+    fn add_redirect(&mut self, operator: &str, target: Word, folders: &[FolderChange]) {
+        match operator {
+            // A number is another descriptor.
+            ">&" if target.text.parse::<u32>().is_ok() => {}
+            ">&" => self.outputs.push(target),
+            "<" => self.inputs.push(from_folder(target, folders)),
+            other if other.contains('>') => self.outputs.push(from_folder(target, folders)),
+            _ => {}
+        }
+    }
 }
 
 /// A path as seen from where the script began.
@@ -234,7 +241,9 @@ fn substitutions(text: &str) -> Option<Vec<String>> {
                 while depth > 0 {
                     let c = chars.next()?;
                     depth += i32::from(c == '(') - i32::from(c == ')');
-                    inside.extend((depth > 0).then_some(c));
+                    if depth > 0 {
+                        inside.push(c);
+                    }
                 }
                 found.push(inside);
             }

@@ -27,7 +27,10 @@ pub fn without_tokens(settings: &str, stand_ins: &[String]) -> String {
             redact(line)
         };
         dropped_at = (!is_reference && sets_a_secret(&line.to_lowercase())).then_some(indent);
-        kept.extend(dropped_at.is_none().then(|| line + "\n"));
+        if dropped_at.is_none() {
+            kept += &line;
+            kept.push('\n');
+        }
     }
     kept
 }
