@@ -176,6 +176,88 @@ fn the_mode_is_switched_while_running() {
         .asked("$ ls");
 }
 
+/// An agent that prints each line that it reads. For `write`, it first starts to make a file.
+fn echoing_agent(world: &World) -> Terminal {
+    let script = r#"echo ready; while read -r line; do
+        [ "$line" = write ] && { echo "writing now"; echo new >made; } &
+        echo "got $line"
+    done"#;
+    let mut terminal = world.terminal(LARGE, &["chiton", "--mode", "auto", "bash", "-c", script]);
+    terminal.until("ready", |screen| screen.starts_with("ready"));
+    terminal
+}
+
+#[test]
+fn a_locked_store_delays_no_key() {
+    let world = World::new();
+    let mut terminal = echoing_agent(&world);
+    let database = world.database();
+    database.execute_batch("BEGIN IMMEDIATE").unwrap();
+    terminal.press("write\r").shows("writing now");
+    terminal
+        .press("first")
+        .shows("first")
+        .press("\r")
+        .shows("got first");
+    // The new mode is in force at once, and its record waits.
+    terminal.command("m").shows("· strict ·");
+    terminal
+        .press("second")
+        .shows("second")
+        .press("\r")
+        .shows("got second");
+    assert!(!world.exists("made"));
+    assert!(!terminal.screen().contains("asks for every call"));
+
+    database.execute_batch("ROLLBACK").unwrap();
+    terminal.shows("asks for every call");
+    // If the write was first judged after the change of mode, it now needs an approval.
+    terminal.until("the write to go on", |screen| {
+        world.exists("made") || screen.contains("Approval needed")
+    });
+}
+
+#[test]
+fn the_status_line_shows_no_mode_before_it_is_in_force() {
+    let world = World::new();
+    let mut terminal = echoing_agent(&world);
+    let database = world.database();
+    database.execute_batch("BEGIN IMMEDIATE").unwrap();
+    terminal.command("m").shows("· strict ·");
+    terminal
+        .command("m")
+        .command("t")
+        .shows("▸ Timeline")
+        .escape()
+        .drops("▸ Timeline");
+    terminal.shows("· strict ·");
+    database.execute_batch("ROLLBACK").unwrap();
+    terminal.shows("· review ·");
+}
+
+#[test]
+fn a_dialog_that_waits_for_the_store_says_so_and_can_be_cancelled() {
+    let world = World::new();
+    let mut terminal = echoing_agent(&world);
+    let database = world.database();
+    database.execute_batch("BEGIN IMMEDIATE").unwrap();
+    terminal.command("m").command("g").shows("Esc cancels");
+    terminal.escape().press("after\r").shows("got after");
+}
+
+#[test]
+fn keys_typed_ahead_of_a_dialog_reach_it_in_order() {
+    let world = World::new();
+    let mut terminal = echoing_agent(&world);
+    terminal.command("gj\x1b[27uone\r").shows("got one");
+    terminal
+        .command("g")
+        .shows("revoke")
+        .press("j\x1b[27utwo\r")
+        .shows("got two");
+    terminal.command(&format!("gq{PREFIX}qy")).exits(129);
+}
+
 #[test]
 fn diffs_and_requests_show_beside_the_agent_with_their_calls() {
     let world = World::new();

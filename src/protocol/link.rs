@@ -105,14 +105,14 @@ impl Link {
         (self.on_enter)();
     }
 
-    /// All that has come since the last call.
+    /// All that has come since the last call. A new status comes first, and is no older than any reply.
     pub fn updates(&mut self) -> Vec<Update> {
         let queued = self.updates.iter().flat_map(Receiver::try_iter);
         let mut updates: Vec<Update> = queued.take(2 * MAX_QUEUED_UPDATES).collect();
         let status = self.service.status();
         if self.status.as_ref() != Some(&status) {
             self.status = Some(status.clone());
-            updates.push(Update::Status(status));
+            updates.insert(0, Update::Status(status));
         }
         updates
     }
@@ -166,9 +166,10 @@ impl Subscription {
                 }
             });
             let is_news = read.is_err() || !batch.is_empty();
-            if is_news && !outbox.send(Update::Events(read.map(|()| batch)))
-                || self.news.recv().is_err()
-            {
+            if is_news && !outbox.send(Update::Events(read.map(|()| batch))) {
+                return;
+            }
+            if self.news.recv().is_err() {
                 return;
             }
         }

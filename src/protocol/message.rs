@@ -65,7 +65,7 @@ pub struct Status {
 }
 
 /// Ties a reply to its command.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct RequestId(pub(super) u64);
 
 /// What a subscriber gets.

@@ -47,6 +47,13 @@ impl AskBox {
         self.shown.elapsed() >= SETTLING
     }
 
+    /// Keys that were typed at `typed_at` are handled only now. If the ask was new then, it is new again.
+    pub fn note_late_keys(&mut self, typed_at: Instant) {
+        if typed_at < self.shown + SETTLING {
+            self.shown = Instant::now();
+        }
+    }
+
     fn lines(&mut self, width: u16, workspace: &Path, theme: &Theme) -> &Lines {
         let made_for = width.saturating_sub(FRAME.0);
         self.rendered.take_if(|(old, _)| *old != made_for);

@@ -77,6 +77,14 @@ impl Query {
     }
 }
 
+/// What to tell the user once `plan` has been carried out.
+pub fn done_notice(plan: &Plan, workspace: &Path) -> String {
+    match plan.left(workspace) {
+        Some(left) => format!("{}: done, but for {left}.", plan.title()),
+        None => format!("{}: done.", plan.title()),
+    }
+}
+
 pub fn inner_width(within: Rect) -> u16 {
     WIDTH.min(within.width).saturating_sub(FRAME.0)
 }

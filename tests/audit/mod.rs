@@ -10,7 +10,7 @@ use crate::harness::{Server, World};
 const STORE: &str = "~/.local/share/chiton";
 
 impl World {
-    fn database(&self) -> rusqlite::Connection {
+    pub fn database(&self) -> rusqlite::Connection {
         let db = rusqlite::Connection::open(self.path(STORE).join("timeline.db")).unwrap();
         db.busy_timeout(std::time::Duration::from_secs(30)).unwrap();
         db

@@ -2,7 +2,7 @@
 
 use super::allow::Choice;
 use super::layout::Areas;
-use super::requests::Then;
+use super::requests::OnReply;
 use super::{Dialog, Focus, Live, shown};
 use crate::approvals::{Answer, Approval};
 use crate::changes::undo::{Calls, Step};
@@ -10,9 +10,9 @@ use crate::error::{Error, Result};
 use crate::event::{Control, Mode};
 use crate::policy::Arrangement;
 use crate::policy::grants::Term;
-use crate::protocol::Command as Request;
+use crate::protocol::{self, Reply};
 use crate::terminal::{Motion, Terminal};
-use crate::ui::board::{Outcome, View};
+use crate::ui::board::{NO_CHANGE, Outcome, View};
 use crate::ui::dialog::Reading;
 use crate::ui::keymap::{Command, Pane, Place};
 use crate::ui::screen;
@@ -40,16 +40,9 @@ impl Live {
         place: Place,
         terminal: &Terminal,
     ) -> Result<()> {
-        let arrangement = |wanted| Areas::new(screen::area(), wanted).arrangement;
         match command {
-            Command::Allow => self.answer(
-                &self.answerable()?,
-                Answer::Allow(Approval::exactly(Term::Once)),
-            )?,
-            Command::AllowForSession => self.answer(
-                &self.answerable()?,
-                Answer::Allow(Approval::exactly(Term::Session)),
-            )?,
+            Command::Allow => self.allow(Term::Once)?,
+            Command::AllowForSession => self.allow(Term::Session)?,
             Command::AllowMore => {
                 self.answerable()?;
                 self.dialog = self
@@ -57,7 +50,7 @@ impl Live {
                     .as_ref()
                     .map(|shown| Dialog::Allow(Choice::new(&shown.ask, &self.policy.places)));
             }
-            Command::Grants => self.request(Request::Grants, Then::ListGrants(0))?,
+            Command::Grants => self.request(protocol::Command::Grants, OnReply::ListGrants(0))?,
             Command::Deny => self.answer(&self.answerable()?, Answer::Deny(None))?,
             Command::DenyWithReason => {
                 self.dialog = Some(Dialog::Reason {
@@ -74,38 +67,13 @@ impl Live {
             Command::Network => self.board.focus = Some(Pane::Network),
             Command::Undo => self.conclude(Outcome::undo(Calls::Latest))?,
             Command::Redo => self.conclude(Outcome::Restore(Step::Redo))?,
-            Command::Mode => {
-                let (mode, meaning) = match self.status.mode {
-                    Mode::Review => (
-                        Mode::Auto,
-                        "asks only for what leaves the workspace or cannot be undone",
-                    ),
-                    Mode::Auto => (Mode::Strict, "asks for every call"),
-                    Mode::Strict => (Mode::Review, "asks before each command and each change"),
-                };
-                self.request(Request::SetMode(mode), Then::Notify(meaning.into()))?;
-                self.status.mode = mode;
+            Command::Mode => self.next_mode()?,
+            Command::Freeze => self.toggle_freeze()?,
+            Command::Kill => {
+                self.request(protocol::Command::Control(Control::Kill), OnReply::Nothing)?
             }
-            Command::Freeze => {
-                let action = if self.status.is_frozen_by_user {
-                    Control::Resume
-                } else {
-                    Control::Freeze
-                };
-                self.request(Request::Control(action), Then::Nothing)?;
-                self.status.is_frozen_by_user = action == Control::Freeze;
-            }
-            Command::Kill => self.request(Request::Control(Control::Kill), Then::Nothing)?,
-            Command::Hide if arrangement(self.arrangement) != Arrangement::Hidden => {
-                self.arrangement = Arrangement::Hidden;
-            }
-            Command::Stack if arrangement(self.arrangement) == Arrangement::Below => {
-                self.arrangement = Arrangement::Beside;
-            }
-            Command::Hide if arrangement(Arrangement::Beside) == Arrangement::Beside => {
-                self.arrangement = Arrangement::Beside;
-            }
-            Command::Hide | Command::Stack => self.arrangement = Arrangement::Below,
+            Command::Hide => self.toggle_hidden(),
+            Command::Stack => self.toggle_stacked(),
             Command::Help => {
                 self.dialog = Some(Dialog::Reading(Reading::help(
                     place,
@@ -126,6 +94,47 @@ impl Live {
         Ok(())
     }
 
+    fn next_mode(&mut self) -> Result<()> {
+        let mode = match self.requests.expected(&self.status).mode {
+            Mode::Review => Mode::Auto,
+            Mode::Auto => Mode::Strict,
+            Mode::Strict => Mode::Review,
+        };
+        self.request(protocol::Command::SetMode(mode), OnReply::ReportMode(mode))
+    }
+
+    fn toggle_freeze(&mut self) -> Result<()> {
+        let freezes = !self.requests.expected(&self.status).is_frozen_by_user;
+        let action = if freezes {
+            Control::Freeze
+        } else {
+            Control::Resume
+        };
+        self.request(
+            protocol::Command::Control(action),
+            OnReply::SetFrozen(freezes),
+        )
+    }
+
+    fn toggle_hidden(&mut self) {
+        self.arrangement = if fitting(self.arrangement) != Arrangement::Hidden {
+            Arrangement::Hidden
+        } else if fitting(Arrangement::Beside) == Arrangement::Beside {
+            Arrangement::Beside
+        } else {
+            Arrangement::Below
+        };
+    }
+
+    fn toggle_stacked(&mut self) {
+        self.arrangement = if fitting(self.arrangement) == Arrangement::Below {
+            Arrangement::Beside
+        } else {
+            Arrangement::Below
+        };
+    }
+
+    /// Carries out a command in the scrollback.
     pub(super) fn browse(&mut self, command: Command, terminal: &Terminal) -> Result<()> {
         let mut emulator = terminal.emulator();
         match command {
@@ -146,19 +155,16 @@ impl Live {
                 }
             }
             Command::Copy | Command::Back | Command::Quit | Command::Help => {
-                self.to_copy = (command == Command::Copy)
-                    .then(|| emulator.take_selected())
-                    .flatten();
+                if command == Command::Copy {
+                    self.to_copy = emulator.take_selected();
+                }
                 drop(emulator);
-                return self.perform(
-                    if command == Command::Help {
-                        command
-                    } else {
-                        Command::Back
-                    },
-                    Place::Scrollback,
-                    terminal,
-                );
+                let next = if command == Command::Help {
+                    Command::Help
+                } else {
+                    Command::Back
+                };
+                return self.perform(next, Place::Scrollback, terminal);
             }
             command => {
                 let rows = command.rows(self.agent_area.height).unwrap_or(0) as i32;
@@ -184,42 +190,104 @@ impl Live {
                     &self.skin,
                 )));
             }
-            Outcome::Restore(step) => self.request(Request::Plan(step), Then::PreviewPlan)?,
+            Outcome::Restore(step) => {
+                self.request(protocol::Command::Plan(step), OnReply::PreviewPlan)?
+            }
             Outcome::Allow(access) => {
                 let notice = format!(
                     "For this session the agent may {}.",
                     access.describe(workspace)
                 );
                 self.request(
-                    Request::Grant(access, Approval::exactly(Term::Session)),
-                    Then::Notify(notice),
+                    protocol::Command::Grant(access, Approval::exactly(Term::Session)),
+                    OnReply::Notify(notice),
                 )?;
             }
             Outcome::Block(host) => {
                 let notice = format!("For this session {host} is blocked.");
-                self.request(Request::Block(host), Then::Notify(notice))?;
+                self.request(protocol::Command::Block(host), OnReply::Notify(notice))?;
             }
             Outcome::Why(path) => {
-                self.request(Request::Why(path.clone()), Then::TellStory(path))?;
+                self.request(protocol::Command::Why(path.clone()), OnReply::ShowWhy(path))?;
             }
             Outcome::Say(text) => self.notify(text),
         }
         Ok(())
     }
 
+    pub(super) fn request(&mut self, command: protocol::Command, on_reply: OnReply) -> Result<()> {
+        let request = self.link.send(command)?;
+        self.requests.add(request, on_reply);
+        Ok(())
+    }
+
+    pub(super) fn take_reply(&mut self, on_reply: OnReply, reply: Result<Reply>) -> Result<()> {
+        let workspace = &self.policy.places.workspace;
+        match (on_reply, reply) {
+            (OnReply::ReportAnswer(Some(choice)), Err(error)) => {
+                // The pattern stays on show, to be corrected.
+                if self.status.asks.iter().any(|ask| ask.id == choice.ask) {
+                    self.dialog = Some(Dialog::Allow(choice));
+                }
+                return Err(error);
+            }
+            (_, Err(error)) => return Err(error),
+            (OnReply::Notify(text), _) => self.notify(text),
+            (OnReply::ReportMode(mode), _) => self.notify(meaning(mode)),
+            (OnReply::ReportAnswer(_), Ok(Reply::Grants(made))) => {
+                if let Some(grant) = made.first() {
+                    self.notify(format!("Granted {}.", grant.describe()));
+                }
+            }
+            (OnReply::PreviewPlan, Ok(Reply::Plan(plan))) => {
+                if plan.is_empty() {
+                    return Err(Error::new(NO_CHANGE));
+                }
+                let preview = Reading::preview(*plan, workspace, &self.store.blobs);
+                self.dialog = Some(Dialog::Reading(preview));
+            }
+            (OnReply::ListGrants(row), Ok(Reply::Grants(grants))) => {
+                let row = row.min(grants.len().saturating_sub(1));
+                self.dialog = Some(Dialog::Grants(grants, row));
+            }
+            (OnReply::ShowWhy(path), Ok(Reply::Lines(lines))) => {
+                self.dialog = Some(Dialog::Reading(Reading::why(&path, workspace, lines)));
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn allow(&mut self, term: Term) -> Result<()> {
+        self.answer(&self.answerable()?, Answer::Allow(Approval::exactly(term)))
+    }
+
     pub(super) fn answer(&mut self, ask: &str, answer: Answer) -> Result<()> {
         self.request(
-            Request::Answer(ask.into(), answer),
-            Then::ReportAnswer(None),
+            protocol::Command::Answer(ask.into(), answer),
+            OnReply::ReportAnswer(None),
         )
     }
 
     /// The id of the ask on show, once it has been there long enough to be seen.
     fn answerable(&self) -> Result<String> {
         let shown = self.ask.as_ref().ok_or_else(|| Error::new(NO_ASK))?;
-        shown
-            .takes_answers()
-            .then(|| shown.ask.id.clone())
-            .ok_or_else(|| Error::new("This ask is new. Read it, then answer."))
+        if !shown.takes_answers() {
+            return Err(Error::new("This ask is new. Read it, then answer."));
+        }
+        Ok(shown.ask.id.clone())
+    }
+}
+
+/// What becomes of `wanted` on a screen of the present size.
+fn fitting(wanted: Arrangement) -> Arrangement {
+    Areas::new(screen::area(), wanted).arrangement
+}
+
+fn meaning(mode: Mode) -> &'static str {
+    match mode {
+        Mode::Auto => "asks only for what leaves the workspace or cannot be undone",
+        Mode::Strict => "asks for every call",
+        Mode::Review => "asks before each command and each change",
     }
 }

@@ -3,19 +3,22 @@
 use std::time::Instant;
 
 use super::allow::Choice;
-use super::requests::Then;
+use super::requests::{Admission, OnReply};
 use super::{Dialog, Focus, Live, shown};
-use crate::approvals::Answer;
-use crate::changes::undo::Plan;
+use crate::approvals::{Answer, Approval};
+
 use crate::error::{Error, Result};
-use crate::protocol::Command as Request;
+use crate::event::{Access, Grant};
+use crate::policy::grants::Term;
+use crate::protocol;
 use crate::terminal::input::Input;
 use crate::terminal::{Key, Terminal};
 use crate::ui::board::View;
-use crate::ui::dialog::{Response, edit};
+use crate::ui::dialog::{Reading, Response, done_notice, edit};
 use crate::ui::keymap::{Command, Place};
 
 const CTRL_C: Key = Key::Control(0x03);
+const CTRL_V: Key = Key::Control(0x16);
 const CTRL_Z: Key = Key::Control(0x1a);
 
 impl Live {
@@ -49,14 +52,54 @@ impl Live {
     /// Returns what the agent gets for it.
     fn handle_one(&mut self, input: Input, terminal: &Terminal) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
-        if let Some(input) = self.requests.admit(input)
+        if let Some(input) = self.admit(input)
             && let Some(input) = self.route(input, terminal)?
         {
-            for input in self.let_images_in(input)? {
+            for input in self.let_images_in(input) {
                 bytes.extend(self.encode(input, terminal));
             }
         }
         Ok(bytes)
+    }
+
+    /// Returns the input, unless it has to wait for a reply from the session.
+    fn admit(&mut self, input: Input) -> Option<Input> {
+        match self.requests.admit(input) {
+            Admission::Now(input) => return Some(input),
+            Admission::Held => {}
+            Admission::Dropped => self.notify("The session is busy; some input was dropped."),
+            // Esc also closes the list of grants, which stays open while it is fetched again.
+            Admission::Cancelled => self.dialog = None,
+        }
+        None
+    }
+
+    /// Looks at input on its way to the agent, and returns what the agent should get for it.
+    fn let_images_in(&mut self, input: Input) -> Vec<Input> {
+        match &input {
+            Input::Pasted(bytes) => self.images.note_pasted(bytes),
+            Input::PasteEnd => {
+                for image in self.images.end_paste() {
+                    let grant = protocol::Command::Grant(
+                        Access::read(&image),
+                        Approval::exactly(Term::Session),
+                    );
+                    // The paste must end even so, or the agent would take all later keys for part of it.
+                    if let Err(error) = self.request(grant, OnReply::EndPaste) {
+                        self.notify(error.cause);
+                    }
+                }
+                // The agent reads the images when the paste ends, so that waits for the grants.
+                return self.admit(input).into_iter().collect();
+            }
+            Input::Key(CTRL_V, _) => {
+                if let Some(paste) = self.images.paste_from_clipboard() {
+                    return paste;
+                }
+            }
+            _ => {}
+        }
+        vec![input]
     }
 
     fn encode(&mut self, input: Input, terminal: &Terminal) -> Vec<u8> {
@@ -121,33 +164,18 @@ impl Live {
 
     /// True if the key is the agent's.
     fn press(&mut self, key: Key, terminal: &Terminal) -> Result<bool> {
-        let skin = self.skin.clone();
-        let lookup = |place| {
-            skin.keymap
-                .lookup(place, key)
-                .or((key == CTRL_C).then_some(Command::Back))
-        };
-        if key == skin.keymap.prefix {
-            self.after_prefix = self.after_prefix.xor(Some(Instant::now()));
-            return Ok(self.after_prefix.is_none());
-        } else if self.after_prefix.take().is_some() {
-            #[cfg(debug_assertions)]
-            assert!(
-                key != Key::Char('!') || std::env::var_os("CHITON_TEST_PANIC").is_none(),
-                "a panic for the tests"
-            );
-            self.dialog = None;
-            let help = || {
-                skin.keymap
-                    .prefixed_hints(&[Command::Help])
-                    .pop()
-                    .map(|(keys, _)| format!(" {keys} lists them."))
-            };
-            let command = lookup(Place::AfterPrefix)
-                .ok_or_else(|| Error::new(format!("No such key.{}", help().unwrap_or_default())))?;
-            self.perform(command, Place::AfterPrefix, terminal)?;
+        if key == self.skin.keymap.prefix {
+            // The second prefix in a row goes to the agent.
+            let is_second = self.after_prefix.take().is_some();
+            if !is_second {
+                self.after_prefix = Some(Instant::now());
+            }
+            return Ok(is_second);
+        }
+        if self.after_prefix.take().is_some() {
+            self.key_after_prefix(key, terminal)?;
         } else if let Some(dialog) = self.dialog.take() {
-            self.in_dialog(dialog, key)?;
+            self.key_in_dialog(dialog, key)?;
         } else if self.board.focus.is_some() {
             let outcome = self.board.press(key, shown!(self));
             if self.board.focus.is_none() {
@@ -163,33 +191,79 @@ impl Live {
             match self.focus {
                 Focus::Agent => return Ok(true),
                 Focus::Ask => {
-                    lookup(Place::Ask).map(|command| self.perform(command, Place::Ask, terminal))
+                    if let Some(command) = self.command_for(Place::Ask, key) {
+                        self.perform(command, Place::Ask, terminal)?;
+                    }
                 }
                 Focus::Scrollback => {
-                    lookup(Place::Scrollback).map(|command| self.browse(command, terminal))
+                    if let Some(command) = self.command_for(Place::Scrollback, key) {
+                        self.browse(command, terminal)?;
+                    }
                 }
             }
-            .transpose()?;
         }
         Ok(false)
     }
 
-    fn in_dialog(&mut self, dialog: Dialog, key: Key) -> Result<()> {
-        match (dialog, key) {
-            (Dialog::Reading(reading), key) => match reading.press(key, &self.skin) {
-                Response::Stay(reading) => self.dialog = Some(Dialog::Reading(reading)),
-                Response::Close => {}
-                Response::GoAhead(plan) => {
-                    let left = plan
-                        .left(&self.policy.places.workspace)
-                        .map(|left| format!(", but for {left}"));
-                    let notice = format!("{}: done{}.", plan.title(), left.unwrap_or_default());
-                    self.request(Request::Restore(Plan::clone(&plan)), Then::Notify(notice))?;
-                }
-                Response::EndWriters(plan) => {
-                    self.request(Request::EndWriters(Plan::clone(&plan)), Then::PreviewPlan)?;
-                }
+    fn command_for(&self, place: Place, key: Key) -> Option<Command> {
+        let bound = self.skin.keymap.lookup(place, key);
+        bound.or((key == CTRL_C).then_some(Command::Back))
+    }
+
+    fn key_after_prefix(&mut self, key: Key, terminal: &Terminal) -> Result<()> {
+        #[cfg(debug_assertions)]
+        assert!(
+            key != Key::Char('!') || std::env::var_os("CHITON_TEST_PANIC").is_none(),
+            "a panic for the tests"
+        );
+        self.dialog = None;
+        if let Some(command) = self.command_for(Place::AfterPrefix, key) {
+            return self.perform(command, Place::AfterPrefix, terminal);
+        }
+        Err(
+            match self.skin.keymap.prefixed_hints(&[Command::Help]).pop() {
+                Some((keys, _)) => Error::new(format!("No such key. {keys} lists them.")),
+                None => Error::new("No such key."),
             },
+        )
+    }
+
+    fn key_in_text(&mut self, dialog: Reading, key: Key) -> Result<()> {
+        match dialog.press(key, &self.skin) {
+            Response::Stay(dialog) => self.dialog = Some(Dialog::Reading(dialog)),
+            Response::Close => {}
+            Response::GoAhead(plan) => {
+                let notice = done_notice(&plan, &self.policy.places.workspace);
+                self.request(protocol::Command::Restore(*plan), OnReply::Notify(notice))?;
+            }
+            Response::EndWriters(plan) => {
+                self.request(protocol::Command::EndWriters(*plan), OnReply::PreviewPlan)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn key_in_grants(&mut self, grants: Vec<Grant>, row: usize, key: Key) -> Result<()> {
+        if key == Key::Char('x')
+            && let Some(grant) = grants.get(row)
+        {
+            self.request(
+                protocol::Command::Revoke(grant.id.clone()),
+                OnReply::Nothing,
+            )?;
+        }
+        let command = self.skin.keymap.lookup(Place::List, key);
+        let rows = command.and_then(|command| command.rows(10)).unwrap_or(0);
+        self.dialog = Some(Dialog::Grants(grants, row));
+        self.request(
+            protocol::Command::Grants,
+            OnReply::ListGrants(row.saturating_add_signed(rows)),
+        )
+    }
+
+    fn key_in_dialog(&mut self, dialog: Dialog, key: Key) -> Result<()> {
+        match (dialog, key) {
+            (Dialog::Reading(dialog), key) => self.key_in_text(dialog, key)?,
             (_, Key::Escape | CTRL_C) => {}
             (Dialog::Reason { ask, text }, Key::Enter) => {
                 self.answer(&ask, Answer::Deny(Some(text)))?;
@@ -199,29 +273,16 @@ impl Live {
                 self.dialog = Some(Dialog::Reason { ask, text });
             }
             (Dialog::Allow(choice), Key::Enter) => {
-                let answer = Request::Answer(choice.ask.clone(), Answer::Allow(choice.approval()));
-                self.request(answer, Then::ReportAnswer(Some(choice)))?;
+                let answer =
+                    protocol::Command::Answer(choice.ask.clone(), Answer::Allow(choice.approval()));
+                self.request(answer, OnReply::ReportAnswer(Some(choice)))?;
             }
             (Dialog::Allow(mut choice), key) => {
                 choice.press(key);
                 self.dialog = Some(Dialog::Allow(choice));
             }
             (Dialog::Grants(grants, row), key) if key != Key::Char('q') => {
-                if key == Key::Char('x')
-                    && let Some(grant) = grants.get(row)
-                {
-                    self.request(Request::Revoke(grant.id.clone()), Then::Nothing)?;
-                }
-                let rows = self
-                    .skin
-                    .keymap
-                    .lookup(Place::List, key)
-                    .and_then(|command| command.rows(10));
-                self.dialog = Some(Dialog::Grants(grants, row));
-                self.request(
-                    Request::Grants,
-                    Then::ListGrants(row.saturating_add_signed(rows.unwrap_or(0))),
-                )?;
+                self.key_in_grants(grants, row, key)?;
             }
             (Dialog::Quit, Key::Char('y')) => self.wants_to_end = true,
             (_, Key::Char('n' | 'q')) => {}

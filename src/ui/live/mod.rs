@@ -9,6 +9,7 @@ mod pointer;
 mod requests;
 mod view;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -23,23 +24,24 @@ use crate::desktop;
 use crate::error::Result;
 use crate::event::Grant;
 use crate::event::text::count;
-use crate::policy::Arrangement;
-use crate::policy::Policy;
-use crate::protocol::{Connection, Link, Status, Woken};
+use crate::policy::{Arrangement, Policy};
+use crate::protocol::{Connection, Link, Status, Update, Woken};
 use crate::review::Review;
 use crate::sync::Waker;
 use crate::terminal::picture::Picture;
-use crate::terminal::{Modes, Terminal};
-use crate::terminal::{Outer, Size};
+use crate::terminal::{Outer, Size, Terminal};
 use crate::timeline::Store;
+use images::Images;
 use layout::Areas;
+use requests::Requests;
 
 /// However much the agent prints, the screen is drawn at most this often.
 const FRAME_TIME: Duration = Duration::from_millis(12);
 const NOTICE_TIME: Duration = Duration::from_secs(4);
-/// Whoever knows the keys has typed the next one by then.
+/// The list of keys appears this long after the prefix, so that a practised user never sees it.
 const POPUP_DELAY: Duration = Duration::from_millis(400);
-/// An agent that stops later than this after Ctrl+Z was not told to, and must not send the user's typing to their shell.
+/// chiton suspends itself only if the agent stops this soon after Ctrl+Z. Otherwise an agent could stop
+/// at will, and send the user's typing to their shell.
 const STOP_TIME: Duration = Duration::from_secs(5);
 
 /// Where keys go while no pane has them.
@@ -67,8 +69,6 @@ enum Dialog {
 /// What has been typed to the agent.
 #[derive(Default)]
 struct Typing {
-    /// The start of the paste that is under way.
-    pasted: Vec<u8>,
     /// Whether the last key that was pressed went to it, so that its release should too.
     had_last_key: bool,
     suspended_at: Option<Instant>,
@@ -81,7 +81,8 @@ struct Live {
     /// Only for the content of files.
     store: Arc<Store>,
     status: Status,
-    requests: requests::Requests,
+    requests: Requests,
+    images: Images,
     skin: Arc<Skin>,
     review: Review,
     board: Board,
@@ -101,7 +102,6 @@ struct Live {
     typing: Typing,
     to_copy: Option<String>,
     wants_to_end: bool,
-    temp: std::path::PathBuf,
 }
 
 /// What the board shows. It borrows only fields, so that the board can change meanwhile.
@@ -131,8 +131,8 @@ pub struct Attachment {
     pub store: Arc<Store>,
     /// Ends a `Connection::wait`.
     pub wake: Waker,
-    /// The agent's `TMPDIR`, for pictures that are pasted.
-    pub temp: std::path::PathBuf,
+    /// The agent's `TMPDIR`, for images that are pasted.
+    pub temp: PathBuf,
     pub first_notice: Option<String>,
 }
 
@@ -170,7 +170,8 @@ impl LiveScreen {
             link,
             store,
             status: Status::default(),
-            requests: requests::Requests::default(),
+            requests: Requests::default(),
+            images: Images::new(self.policy.clone(), temp),
             board,
             skin: self.skin,
             review: Review::default(),
@@ -188,7 +189,6 @@ impl LiveScreen {
             typing: Typing::default(),
             to_copy: None,
             wants_to_end: false,
-            temp,
         };
         let shown = live.run(session, &mut self.screen);
         // The terminal is given back before the link waits for a slow command.
@@ -200,37 +200,42 @@ impl LiveScreen {
 impl Live {
     fn run(&mut self, session: &mut dyn Connection, screen: &mut Screen) -> Result<()> {
         let mut next_frame = Instant::now();
-        let mut has_input = true;
+        // None once the user's terminal is gone.
+        let mut stdin = Some(rustix::stdio::stdin());
         // After a key, the frame that shows its echo does not wait its turn.
         let mut urgent_frames = 0_u8;
-        let mut may_put_off = true;
+        // A key may delay the next full frame once, so that its echo is drawn first.
+        let mut may_delay_frame = true;
         while let Some(terminal) = session.terminal() {
             let now = Instant::now();
-            let mut deadlines = vec![
-                screen.input_deadline(),
-                self.after_prefix
-                    .map(|since| since + POPUP_DELAY)
-                    .filter(|popup| *popup > now),
-            ];
-            if now < next_frame && urgent_frames == 0 {
+            let frame_deadline = if now < next_frame && urgent_frames == 0 {
                 // Until then, only a key is worth waking up for.
-                session.rest(has_input.then(rustix::stdio::stdin), next_frame - now);
-                deadlines.push(Some(now));
+                session.rest(stdin, next_frame - now);
+                Some(now)
             } else if now < next_frame && self.can_echo() {
-                urgent_frames -= u8::from(self.echo(terminal, screen));
-                deadlines.push(Some(next_frame));
+                if self.echo(terminal, screen) {
+                    urgent_frames -= 1;
+                }
+                Some(next_frame)
             } else {
-                may_put_off = true;
-                deadlines.push(self.refresh(terminal, screen)?);
+                let deadline = self.refresh(terminal, screen)?;
                 next_frame = Instant::now() + FRAME_TIME;
                 urgent_frames = urgent_frames.saturating_sub(1);
+                may_delay_frame = true;
+                deadline
+            };
+            // Just before sleeping, as `refresh` handles held keys, which may have been the ones to quit.
+            if std::mem::take(&mut self.wants_to_end) {
+                session.hang_up();
             }
-            let timeout = deadlines
-                .into_iter()
-                .flatten()
-                .min()
-                .map(|deadline| deadline.saturating_duration_since(now));
-            let woken = session.wait(has_input.then(rustix::stdio::stdin), timeout);
+            let popup = self.after_prefix.map(|since| since + POPUP_DELAY);
+            let deadline = earliest([
+                frame_deadline,
+                screen.input_deadline(),
+                popup.filter(|popup| *popup > now),
+            ]);
+            let timeout = deadline.map(|deadline| deadline.saturating_duration_since(now));
+            let woken = session.wait(stdin, timeout);
             match woken {
                 Woken::Ended => break,
                 Woken::Stopped => {
@@ -245,25 +250,22 @@ impl Live {
             }
             match (screen.inputs(woken == Woken::Input), session.terminal()) {
                 (Some(inputs), Some(terminal)) => self.handle(inputs, terminal),
-                _ => (has_input, self.wants_to_end) = (false, true),
+                _ => {
+                    stdin = None;
+                    self.wants_to_end = true;
+                }
             }
-            if woken == Woken::Input && self.can_echo() && std::mem::take(&mut may_put_off) {
+            if woken == Woken::Input && self.can_echo() && may_delay_frame {
+                may_delay_frame = false;
                 next_frame = Instant::now() + FRAME_TIME;
-            }
-            if std::mem::take(&mut self.wants_to_end) {
-                session.hang_up();
             }
         }
         Ok(())
     }
 
-    /// Returns when it should be called again, even if nothing happens.
+    /// Draws a full frame. Returns when it should be called again, even if nothing happens.
     fn refresh(&mut self, terminal: &Terminal, screen: &mut Screen) -> Result<Option<Instant>> {
-        let findings = self.review.findings.len();
-        self.take_updates(terminal)?;
-        if let Some(finding) = self.review.findings.get(findings) {
-            self.notify(format!("Warning: {}", finding.detail));
-        }
+        self.take_updates()?;
         self.notice
             .take_if(|(_, since)| since.elapsed() >= NOTICE_TIME);
         if self.show_oldest_ask()
@@ -274,41 +276,26 @@ impl Live {
                 shown.ask.who
             ));
         }
+        self.release_held_keys(terminal);
+
         terminal.resize(Areas::new(screen::area(), self.arrangement).agent_size())?;
         let mut emulator = terminal.emulator();
         emulator.outer.clone_from(&screen.outer);
-        let wishes = std::mem::take(&mut emulator.wishes);
+        let from_agent = std::mem::take(&mut emulator.wishes);
         let mut modes = emulator.modes();
         let title = self.title(&emulator.title);
         let picture = emulator.view();
         let lines_up = emulator.lines_up();
-        let deadline = emulator.update_deadline();
+        let emulator_deadline = emulator.update_deadline();
         drop(emulator);
 
-        if wishes.bell {
+        if from_agent.bell {
             screen.ring();
         }
-        if let Some(text) = wishes.copy {
-            screen.copy(&text);
-            self.notify(format!(
-                "The agent copied {}: {text:.200}",
-                count(text.chars().count(), "character")
-            ));
-        }
-        if let Some(text) = self.to_copy.take() {
-            screen.copy(&text);
-            desktop::copy(&self.policy, &text);
-            self.notify(format!(
-                "Copied {}.",
-                count(text.chars().count(), "character")
-            ));
-        }
+        self.copy_to_clipboard(from_agent.copy, screen);
         if !self.has_agent_the_keys() {
-            modes = Modes {
-                kitty: modes.kitty & 1,
-                cursor_shape: 0,
-                ..modes
-            };
+            modes.kitty &= 1;
+            modes.cursor_shape = 0;
         }
         screen.mirror(self.skin.with_mouse(modes), &title);
         screen.draw(|canvas| self.draw(canvas, &picture, lines_up));
@@ -316,11 +303,61 @@ impl Live {
             && self.ask.is_none()
             && self.agent_area.height >= picture.size.rows;
         self.uncovered = is_whole.then_some(picture);
-        Ok(deadline
-            .into_iter()
-            .chain(self.requests.deadline())
-            .chain(self.notice.as_ref().map(|(_, since)| *since + NOTICE_TIME))
-            .min())
+        let notice_ends = self.notice.as_ref().map(|(_, since)| *since + NOTICE_TIME);
+        Ok(earliest([
+            emulator_deadline,
+            self.requests.deadline(),
+            notice_ends,
+        ]))
+    }
+
+    fn take_updates(&mut self) -> Result<()> {
+        let known_findings = self.review.findings.len();
+        for update in self.link.updates() {
+            match update {
+                Update::Events(events) => {
+                    for event in &events? {
+                        self.review.add(event);
+                    }
+                    self.review.forget_old();
+                }
+                Update::Status(status) => self.status = status,
+                Update::Reply(request, reply) => {
+                    if let Some(on_reply) = self.requests.finish(request)
+                        && let Err(error) = self.take_reply(on_reply, reply)
+                    {
+                        self.notify(error.cause);
+                    }
+                }
+            }
+        }
+        if let Some(finding) = self.review.findings.get(known_findings) {
+            self.notify(format!("Warning: {}", finding.detail));
+        }
+        Ok(())
+    }
+
+    fn release_held_keys(&mut self, terminal: &Terminal) {
+        if let Some((inputs, typed_at)) = self.requests.release(&self.status) {
+            if let Some(ask) = &mut self.ask {
+                ask.note_late_keys(typed_at);
+            }
+            self.handle(inputs, terminal);
+        }
+    }
+
+    /// Copies what the agent has asked to copy, and then what the user has selected.
+    fn copy_to_clipboard(&mut self, from_agent: Option<String>, screen: &Screen) {
+        let length = |text: &str| count(text.chars().count(), "character");
+        if let Some(text) = from_agent {
+            screen.copy(&text);
+            self.notify(format!("The agent copied {}: {text:.200}", length(&text)));
+        }
+        if let Some(text) = self.to_copy.take() {
+            screen.copy(&text);
+            desktop::copy(&self.policy, &text);
+            self.notify(format!("Copied {}.", length(&text)));
+        }
     }
 
     fn can_echo(&self) -> bool {
@@ -332,10 +369,11 @@ impl Live {
         let Some(picture) = &mut self.uncovered else {
             return false;
         };
-        let changed = terminal.emulator().renew(picture);
-        changed
-            .map(|rows| screen.redraw_rows(picture, self.agent_area, rows))
-            .is_some()
+        let Some(rows) = terminal.emulator().renew(picture) else {
+            return false;
+        };
+        screen.redraw_rows(picture, self.agent_area, rows);
+        true
     }
 
     /// The agent's own title comes last, so that it cannot pass for chiton's.
@@ -377,4 +415,8 @@ impl Live {
     fn notify(&mut self, text: impl Into<String>) {
         self.notice = Some((text.into(), Instant::now()));
     }
+}
+
+fn earliest(deadlines: [Option<Instant>; 3]) -> Option<Instant> {
+    deadlines.into_iter().flatten().min()
 }

@@ -13,21 +13,24 @@ impl Live {
         let gesture = mouse.gesture();
         let area = self.agent_area;
         // A drag belongs to where it began.
-        let continues =
+        let continues_drag =
             self.typing.is_dragging && matches!(gesture, Gesture::Drag | Gesture::Release);
-        self.typing.is_dragging &= gesture != Gesture::Release;
+        if gesture == Gesture::Release {
+            self.typing.is_dragging = false;
+        }
         if self.dialog.is_some()
             || area.is_empty()
-            || !continues && self.board.covers(mouse) && !self.skin.uses_mouse
+            || !continues_drag && self.board.covers(mouse) && !self.skin.uses_mouse
         {
             return None;
         }
-        if !continues
+        if !continues_drag
             && (self.board.point(mouse, shown!(self))
                 || !area.contains((mouse.column, mouse.row).into()))
         {
-            if let (Gesture::Wheel(rows), Some(ask), false) =
-                (gesture, &mut self.ask, self.board.covers(mouse))
+            if let Gesture::Wheel(rows) = gesture
+                && let Some(ask) = &mut self.ask
+                && !self.board.covers(mouse)
             {
                 ask.scroll = ask.scroll.saturating_add_signed(rows.into());
             }
@@ -36,21 +39,29 @@ impl Live {
         if gesture == Gesture::Press {
             self.typing.is_dragging = true;
             self.board.leave();
-            self.focus = if self.focus == Focus::Ask {
-                Focus::Agent
-            } else {
-                self.focus
-            };
+            if self.focus == Focus::Ask {
+                self.focus = Focus::Agent;
+            }
         }
         let mut inside = mouse;
         inside.column = mouse.column.clamp(area.x, area.right() - 1) - area.x;
         inside.row = mouse.row.clamp(area.y, area.bottom() - 1) - area.y + self.rows_cut;
+        self.mouse_on_agent(inside, continues_drag, terminal)
+    }
+
+    /// The position of `inside` counts from the corner of the agent's own screen.
+    fn mouse_on_agent(
+        &mut self,
+        inside: Mouse,
+        continues_drag: bool,
+        terminal: &Terminal,
+    ) -> Option<Input> {
         let mut emulator = terminal.emulator();
         let mode = emulator.modes().term;
-        match gesture {
-            _ if mode.intersects(TermMode::MOUSE_MODE) && self.focus != Focus::Scrollback => {
-                return Some(Input::Mouse(inside));
-            }
+        if mode.intersects(TermMode::MOUSE_MODE) && self.focus != Focus::Scrollback {
+            return Some(Input::Mouse(inside));
+        }
+        match inside.gesture() {
             Gesture::Wheel(rows)
                 if mode.contains(TermMode::ALT_SCREEN | TermMode::ALTERNATE_SCROLL) =>
             {
@@ -67,10 +78,10 @@ impl Live {
             }
             Gesture::Wheel(rows) => emulator.scroll(rows.into()),
             Gesture::Press => emulator.drag((inside.column, inside.row), true),
-            Gesture::Drag if continues => {
+            Gesture::Drag if continues_drag => {
                 emulator.drag((inside.column, inside.row), false);
             }
-            Gesture::Release if continues => self.to_copy = emulator.take_selected(),
+            Gesture::Release if continues_drag => self.to_copy = emulator.take_selected(),
             _ => {}
         }
         None

@@ -1,162 +1,156 @@
-//! The screen's commands to the session, and what it does with their replies.
+//! The screen's commands to the session that have no reply yet.
 //!
 //! No key waits for a reply, unless the reply decides where that key goes: then keys are held back.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use super::allow::Choice;
-use super::{Dialog, Live};
-use crate::error::{Error, Result};
-use crate::event::FilePath;
-use crate::protocol::{Command, Reply, RequestId, Update};
+use crate::event::{FilePath, Mode};
+use crate::protocol::{RequestId, Status};
+use crate::terminal::Key;
 use crate::terminal::input::Input;
-use crate::terminal::{Key, Terminal};
-use crate::ui::board::NO_CHANGE;
-use crate::ui::dialog::Reading;
 
 const MAX_HELD_INPUTS: usize = 4096;
-/// A grant is in force long before a slow store has recorded it.
-const MAX_WAIT_FOR_GRANT: Duration = Duration::from_millis(500);
+/// A reply that takes longer than this is probably waiting for the store.
+const SLOW_REPLY: Duration = Duration::from_millis(500);
+/// A command takes effect before it is stored, and nothing wakes the screen in between.
+const STATUS_POLL: Duration = Duration::from_millis(50);
 
 /// What to do with a reply. An error is shown in any case.
-pub(super) enum Then {
+pub enum OnReply {
     Nothing,
     Notify(String),
+    /// Says what the new mode means.
+    ReportMode(Mode),
+    /// Nothing is shown. Until the reply, the next toggle starts from this value.
+    SetFrozen(bool),
     /// If the answer came from this dialog and is refused, the dialog comes back.
     ReportAnswer(Option<Choice>),
     PreviewPlan,
-    /// With this row chosen.
+    /// With this row selected.
     ListGrants(usize),
-    TellStory(FilePath),
-    /// A picture has been opened to the agent, which may now get the end of its paste.
+    ShowWhy(FilePath),
+    /// An image has been opened to the agent, which may now get the end of its paste.
     EndPaste,
 }
 
+/// Keys are held back until the reply to `request`, or until `release` lets them go sooner.
 struct Hold {
     request: RequestId,
-    /// With none, Esc ends the wait.
-    until: Option<Instant>,
+    since: Instant,
+    release: Release,
+}
+
+enum Release {
+    /// The reply opens a dialog, which gets the keys.
+    OnlyByReply,
+    /// The ask with this id is gone, so its answer was accepted.
+    WhenAnswered(String),
+    /// A grant is in force long before a slow store has recorded it.
+    WhenSlow,
+}
+
+pub enum Admission {
+    Now(Input),
+    Held,
+    /// Too much is held already.
+    Dropped,
+    /// It was Esc, and has ended the wait.
+    Cancelled,
 }
 
 #[derive(Default)]
-pub(super) struct Requests {
-    waiting: HashMap<RequestId, Then>,
+pub struct Requests {
+    pending: BTreeMap<RequestId, OnReply>,
     hold: Option<Hold>,
     held: Vec<Input>,
+    first_held_at: Option<Instant>,
 }
 
 impl Requests {
-    pub fn deadline(&self) -> Option<Instant> {
-        self.hold.as_ref()?.until
+    pub fn add(&mut self, request: RequestId, on_reply: OnReply) {
+        let release = match &on_reply {
+            OnReply::PreviewPlan | OnReply::ListGrants(_) | OnReply::ShowWhy(_) => {
+                Some(Release::OnlyByReply)
+            }
+            OnReply::ReportAnswer(Some(choice)) => Some(Release::WhenAnswered(choice.ask.clone())),
+            OnReply::EndPaste => Some(Release::WhenSlow),
+            _ => None,
+        };
+        if let Some(release) = release {
+            self.hold = Some(Hold {
+                request,
+                since: Instant::now(),
+                release,
+            });
+        }
+        self.pending.insert(request, on_reply);
     }
 
-    /// Returns the input if it can be handled now.
-    pub fn admit(&mut self, input: Input) -> Option<Input> {
+    /// Call this when the reply has come.
+    pub fn finish(&mut self, request: RequestId) -> Option<OnReply> {
+        self.hold.take_if(|hold| hold.request == request);
+        self.pending.remove(&request)
+    }
+
+    /// When to look at the status and the held keys again.
+    pub fn deadline(&self) -> Option<Instant> {
+        (!self.pending.is_empty()).then(|| Instant::now() + STATUS_POLL)
+    }
+
+    /// `status` as it will be once the pending commands have been carried out.
+    pub fn expected(&self, status: &Status) -> Status {
+        let mut expected = status.clone();
+        for on_reply in self.pending.values() {
+            match on_reply {
+                OnReply::ReportMode(mode) => expected.mode = *mode,
+                OnReply::SetFrozen(is_frozen) => expected.is_frozen_by_user = *is_frozen,
+                _ => {}
+            }
+        }
+        expected
+    }
+
+    /// Whether keys have been held back for so long that the user should be told why.
+    pub fn is_stalled(&self) -> bool {
+        let hold = self.hold.as_ref();
+        hold.is_some_and(|hold| hold.since.elapsed() >= SLOW_REPLY)
+    }
+
+    pub fn admit(&mut self, input: Input) -> Admission {
         let Some(hold) = &self.hold else {
-            return Some(input);
+            return Admission::Now(input);
         };
-        if hold.until.is_none() && matches!(input, Input::Key(Key::Escape | Key::Control(0x03), _))
-        {
-            self.waiting.remove(&hold.request);
+        // An Esc among other keys that were typed ahead is meant for the dialog to come.
+        let can_cancel = !matches!(hold.release, Release::WhenSlow)
+            && (self.held.is_empty() || self.is_stalled());
+        if can_cancel && matches!(input, Input::Key(Key::Escape | Key::Control(0x03), _)) {
+            self.pending.insert(hold.request, OnReply::Nothing);
             self.hold = None;
             self.held.clear();
-        } else if self.held.len() < MAX_HELD_INPUTS {
-            self.held.push(input);
+            self.first_held_at = None;
+            return Admission::Cancelled;
         }
-        None
-    }
-}
-
-impl Live {
-    pub(super) fn request(&mut self, command: Command, then: Then) -> Result<()> {
-        let request = self.link.send(command)?;
-        match then {
-            Then::PreviewPlan | Then::ListGrants(_) | Then::TellStory(_) => {
-                self.requests.hold = Some(Hold {
-                    request,
-                    until: None,
-                });
-            }
-            Then::EndPaste => {
-                self.requests.hold = Some(Hold {
-                    request,
-                    until: Some(Instant::now() + MAX_WAIT_FOR_GRANT),
-                });
-            }
-            Then::Nothing | Then::Notify(_) | Then::ReportAnswer(_) => {}
+        if self.held.len() >= MAX_HELD_INPUTS {
+            return Admission::Dropped;
         }
-        self.requests.waiting.insert(request, then);
-        Ok(())
+        self.first_held_at.get_or_insert_with(Instant::now);
+        self.held.push(input);
+        Admission::Held
     }
 
-    pub(super) fn take_updates(&mut self, terminal: &Terminal) -> Result<()> {
-        for update in self.link.updates() {
-            match update {
-                Update::Events(events) => {
-                    for event in &events? {
-                        self.review.add(event);
-                    }
-                    self.review.forget_old();
-                }
-                Update::Status(status) => self.status = status,
-                Update::Reply(request, reply) => {
-                    self.requests.hold.take_if(|hold| hold.request == request);
-                    if let Some(then) = self.requests.waiting.remove(&request)
-                        && let Err(error) = self.take_reply(then, reply)
-                    {
-                        self.notify(error.cause);
-                    }
-                }
-            }
+    /// The held inputs once their wait is over, and when the first of them came.
+    pub fn release(&mut self, status: &Status) -> Option<(Vec<Input>, Instant)> {
+        self.hold.take_if(|hold| match &hold.release {
+            Release::OnlyByReply => false,
+            Release::WhenAnswered(id) => status.asks.iter().all(|ask| ask.id != *id),
+            Release::WhenSlow => hold.since.elapsed() >= SLOW_REPLY,
+        });
+        if self.hold.is_some() {
+            return None;
         }
-        let now = Instant::now();
-        self.requests
-            .hold
-            .take_if(|hold| hold.until.is_some_and(|until| until <= now));
-        if self.requests.hold.is_none() && !self.requests.held.is_empty() {
-            let held = std::mem::take(&mut self.requests.held);
-            self.handle(held, terminal);
-        }
-        Ok(())
-    }
-
-    fn take_reply(&mut self, then: Then, reply: Result<Reply>) -> Result<()> {
-        let workspace = &self.policy.places.workspace;
-        match (then, reply) {
-            (Then::ReportAnswer(Some(choice)), Err(error)) => {
-                // The pattern stays on show, to be corrected.
-                if self.status.asks.iter().any(|ask| ask.id == choice.ask) {
-                    self.dialog = Some(Dialog::Allow(choice));
-                }
-                return Err(error);
-            }
-            (_, Err(error)) => return Err(error),
-            (Then::Notify(text), _) => self.notify(text),
-            (Then::ReportAnswer(_), Ok(Reply::Grants(made))) => {
-                if let Some(grant) = made.first() {
-                    self.notify(format!("Granted {}.", grant.describe()));
-                }
-            }
-            (Then::PreviewPlan, Ok(Reply::Plan(plan))) => {
-                if plan.is_empty() {
-                    return Err(Error::new(NO_CHANGE));
-                }
-                self.dialog = Some(Dialog::Reading(Reading::preview(
-                    *plan,
-                    workspace,
-                    &self.store.blobs,
-                )));
-            }
-            (Then::ListGrants(row), Ok(Reply::Grants(grants))) => {
-                let row = row.min(grants.len().saturating_sub(1));
-                self.dialog = Some(Dialog::Grants(grants, row));
-            }
-            (Then::TellStory(path), Ok(Reply::Lines(lines))) => {
-                self.dialog = Some(Dialog::Reading(Reading::why(&path, workspace, lines)));
-            }
-            _ => {}
-        }
-        Ok(())
+        let typed_at = self.first_held_at.take()?;
+        Some((std::mem::take(&mut self.held), typed_at))
     }
 }

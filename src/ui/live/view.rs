@@ -10,13 +10,14 @@ use super::{Dialog, Focus, Live, POPUP_DELAY, shown};
 use crate::event::Grant;
 use crate::event::text::count;
 use crate::policy::Arrangement;
+use crate::review::files;
 use crate::terminal::picture::Picture;
 use crate::ui::board::{View, call_line};
 use crate::ui::canvas::Canvas;
 use crate::ui::dialog::{self, footer, prefix_popup};
 use crate::ui::draw::{self, Lines, fit, span, wrap};
 use crate::ui::keymap::{Command, Place};
-use crate::ui::theme::Role;
+use crate::ui::theme::{Role, Theme};
 
 impl Live {
     /// `lines_up` is how far the agent's picture is scrolled back, and how far it can be.
@@ -43,7 +44,7 @@ impl Live {
         self.agent_area = beside_ask(areas.agent);
         self.rows_cut = canvas.put_picture(picture, self.agent_area);
         if areas.arrangement == Arrangement::Hidden {
-            canvas.put(self.strip(areas.panes.width), areas.panes);
+            canvas.put(self.summary_line(areas.panes.width), areas.panes);
         }
         self.board.draw(
             canvas,
@@ -77,9 +78,9 @@ impl Live {
             );
         }
         self.draw_status(canvas, areas.status, lines_up);
-        canvas
-            .cursor
-            .take_if(|_| self.board.focus.is_some() || self.focus == Focus::Ask && ask.is_some());
+        if self.board.focus.is_some() || (self.focus == Focus::Ask && ask.is_some()) {
+            canvas.cursor = None;
+        }
     }
 
     /// It always covers cells that the agent cannot draw on, so no picture of the agent's can pass for it.
@@ -127,38 +128,11 @@ impl Live {
                 choice.lines(width, &self.policy.places, theme),
                 &Choice::KEYS,
             ),
-            Some(Dialog::Grants(grants, chosen)) => {
-                let row = |(row, grant): (usize, &Grant)| {
-                    if row == *chosen {
-                        wrap(
-                            &format!("› {}", grant.describe()),
-                            width,
-                            theme.style(Role::Selected),
-                        )
-                    } else {
-                        vec![Line::from(fit(
-                            &format!("  {}", grant.describe()),
-                            width.into(),
-                        ))]
-                    }
-                };
-                let above = chosen.saturating_sub(usize::from(within.height / 2));
-                let none = grants
-                    .is_empty()
-                    .then(|| Line::from("None. An answer other than \"once\" makes one."));
-                let lines = grants
-                    .iter()
-                    .enumerate()
-                    .skip(above)
-                    .flat_map(row)
-                    .chain(none)
-                    .collect();
-                (
-                    "Grants",
-                    lines,
-                    &[("x", "revoke"), ("↑↓", "move"), ("Esc", "close")],
-                )
-            }
+            Some(Dialog::Grants(grants, chosen)) => (
+                "Grants",
+                grant_lines(grants, *chosen, within, theme),
+                &[("x", "revoke"), ("↑↓", "move"), ("Esc", "close")],
+            ),
             Some(Dialog::Quit) => (
                 "Quit",
                 vec![Line::from("End the agent and everything that it started?")],
@@ -176,85 +150,93 @@ impl Live {
         commands
     }
 
-    fn draw_status(&self, canvas: &mut Canvas, area: Rect, (lines_up, history): (usize, usize)) {
+    fn draw_status(&self, canvas: &mut Canvas, area: Rect, lines_up: (usize, usize)) {
+        let alert_style = self.skin.theme.style(Role::Alert).not_reversed();
+        let mut state = Line::from(span(&self.state_text(area.width, lines_up), Style::new()));
+        for alert in self.alerts() {
+            state.push_span(Span::styled(format!(" {alert} "), alert_style));
+        }
+        let notice = if self.requests.is_stalled() {
+            Some("Waiting for the session. Esc cancels.")
+        } else if self.after_prefix.is_some() {
+            None
+        } else {
+            self.notice.as_ref().map(|(notice, _)| notice.as_str())
+        };
+        footer(canvas, area, state, notice, &self.key_hints(), &self.skin);
+    }
+
+    /// The keys that work now.
+    fn key_hints(&self) -> Vec<(String, &str)> {
         let keymap = &self.skin.keymap;
-        let alert = self.skin.theme.style(Role::Alert).not_reversed();
-        let backend = self
-            .review
-            .start
-            .as_ref()
-            .map_or("", |start| &start.protection.backend);
-        let keys = match self.focus {
-            _ if self.after_prefix.is_some() => keymap.hints(&self.commands_after_prefix()),
-            _ if self.board.focus.is_some() => keymap.hints(&self.board.commands(shown!(self))),
-            Focus::Scrollback => keymap.hints(&Place::Scrollback.commands()),
-            _ if self.status.is_frozen_by_user => {
-                let mut hints = keymap.prefixed_hints(&[Command::Freeze, Command::Kill]);
-                for (_, hint) in hints.iter_mut().filter(|(_, hint)| *hint == "freeze") {
-                    *hint = "resume";
-                }
-                hints
+        if self.after_prefix.is_some() {
+            keymap.hints(&self.commands_after_prefix())
+        } else if self.board.focus.is_some() {
+            keymap.hints(&self.board.commands(shown!(self)))
+        } else if self.focus == Focus::Scrollback {
+            keymap.hints(&Place::Scrollback.commands())
+        } else if self.status.is_frozen_by_user {
+            let mut hints = keymap.prefixed_hints(&[Command::Freeze, Command::Kill]);
+            for (_, hint) in hints.iter_mut().filter(|(_, hint)| *hint == "freeze") {
+                *hint = "resume";
             }
-            Focus::Ask if self.ask.is_some() => keymap.hints(&[Command::Back, Command::Help]),
-            _ => keymap.prefixed_hints(&[
+            hints
+        } else if self.focus == Focus::Ask && self.ask.is_some() {
+            keymap.hints(&[Command::Back, Command::Help])
+        } else {
+            keymap.prefixed_hints(&[
                 Command::Help,
                 Command::Diffs,
                 Command::Network,
                 Command::Timeline,
                 Command::Undo,
-            ]),
-        };
-        let needs_room =
-            area.width < 160 && (self.board.focus.is_some() || self.after_prefix.is_some());
-        let state = match self.search.label() {
-            Some(search) if self.search.is_being_typed => format!(" {search} "),
-            _ if self.focus == Focus::Scrollback || lines_up > 0 => {
-                format!(" scrollback {lines_up}/{history} ")
-            }
-            _ if needs_room => format!(" {} ", self.status.mode),
-            _ => format!(
-                " {} · {} · {backend} {}",
-                self.policy.name,
-                self.status.mode,
-                if self.ask.is_none() { "· 0 asks " } else { "" }
-            ),
-        };
-        let waiting = self
-            .ask
-            .as_ref()
-            .map(|ask| format!(" {} waiting ", count(ask.behind + 1, "ask")));
-        let warnings = [
-            (self.status.is_frozen, " frozen "),
-            (self.status.waits_for_store, " waiting for the store "),
-            (self.status.are_hooks_silent, " hooks not arriving "),
-        ];
-        let alerts = waiting
-            .into_iter()
-            .chain(
-                self.status
-                    .agent_mode
-                    .label()
-                    .map(|mode| format!(" {mode} ")),
-            )
-            .chain(
-                warnings
-                    .into_iter()
-                    .filter(|(holds, _)| *holds)
-                    .map(|(_, text)| text.into()),
-            );
-        let state = [span(&state, Style::new())]
-            .into_iter()
-            .chain(alerts.map(|text| Span::styled(text, alert)));
-        let notice = self
-            .notice
-            .as_ref()
-            .filter(|_| self.after_prefix.is_none())
-            .map(|(notice, _)| notice.as_str());
-        footer(canvas, area, state.collect(), notice, &keys, &self.skin);
+            ])
+        }
     }
 
-    /// The latest call and its latest effect.
-    fn strip(&self, width: u16) -> Line<'static> {
+    /// The left end of the status line.
+    fn state_text(&self, width: u16, (lines_up, history): (usize, usize)) -> String {
+        if self.search.is_being_typed
+            && let Some(search) = self.search.label()
+        {
+            return format!(" {search} ");
+        }
+        if self.focus == Focus::Scrollback || lines_up > 0 {
+            return format!(" scrollback {lines_up}/{history} ");
+        }
+        let mode = self.status.mode;
+        let has_many_hints = self.board.focus.is_some() || self.after_prefix.is_some();
+        if width < 160 && has_many_hints {
+            return format!(" {mode} ");
+        }
+        let start = self.review.start.as_ref();
+        let backend = start.map_or("", |start| &start.protection.backend);
+        let asks = if self.ask.is_none() { "· 0 asks " } else { "" };
+        format!(" {} · {mode} · {backend} {asks}", self.policy.name)
+    }
+
+    fn alerts(&self) -> Vec<String> {
+        let mut alerts = Vec::new();
+        if let Some(ask) = &self.ask {
+            alerts.push(format!("{} waiting", count(ask.behind + 1, "ask")));
+        }
+        if let Some(mode) = self.status.agent_mode.label() {
+            alerts.push(mode.to_string());
+        }
+        if self.status.is_frozen {
+            alerts.push("frozen".into());
+        }
+        if self.status.waits_for_store {
+            alerts.push("waiting for the store".into());
+        }
+        if self.status.are_hooks_silent {
+            alerts.push("hooks not arriving".into());
+        }
+        alerts
+    }
+
+    /// The one line that stands in for hidden panes: the latest call and its latest effect.
+    fn summary_line(&self, width: u16) -> Line<'static> {
         let quiet = self.skin.theme.style(Role::Quiet);
         let workspace = &self.review.workspace;
         let Some(call) = self.review.calls.values().next_back() else {
@@ -267,20 +249,15 @@ impl Live {
                 .collect();
             return Line::styled(format!(" {}", parts.join(" · ")), quiet);
         };
-        let written = call
-            .writes
-            .iter()
-            .rfind(|write| write.change.git_folder().is_none());
-        let written = written.map(|write| {
-            format!(
-                "wrote {}",
-                crate::review::files::name(&write.change, workspace)
-            )
-        });
+        // Listing a call's files is too slow for each frame once it has many writes.
         let written = if call.writes.len() <= 50 {
             call.files(workspace).pop()
         } else {
-            written
+            let last = call
+                .writes
+                .iter()
+                .rfind(|write| write.change.git_folder().is_none());
+            last.map(|write| format!("wrote {}", files::name(&write.change, workspace)))
         };
         let effect = call
             .effects
@@ -303,4 +280,26 @@ impl Live {
         line.push_span(Span::styled(effect, quiet));
         line
     }
+}
+
+fn grant_lines(grants: &[Grant], chosen: usize, within: Rect, theme: &Theme) -> Lines {
+    if grants.is_empty() {
+        return vec![Line::from("None. An answer other than \"once\" makes one.")];
+    }
+    let width = dialog::inner_width(within);
+    let first = chosen.saturating_sub(usize::from(within.height / 2));
+    let mut lines = Lines::new();
+    for (row, grant) in grants.iter().enumerate().skip(first) {
+        let text = grant.describe();
+        if row == chosen {
+            lines.extend(wrap(
+                &format!("› {text}"),
+                width,
+                theme.style(Role::Selected),
+            ));
+        } else {
+            lines.push(Line::from(fit(&format!("  {text}"), width.into())));
+        }
+    }
+    lines
 }
