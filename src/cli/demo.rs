@@ -7,6 +7,7 @@ use super::{output, run};
 use crate::agents::demo::{COMMAND, PROJECT, STYLE_GUIDE};
 use crate::error::{Context, Result};
 use crate::event::Host;
+use crate::sandbox;
 
 #[derive(Default, clap::Args)]
 pub struct Args {
@@ -23,7 +24,9 @@ pub fn run(Args { attendance }: Args) -> Result<u8> {
             .keep();
         for (name, content) in PROJECT {
             let path = folder.join(name);
-            path.parent().map(std::fs::create_dir_all).transpose()?;
+            if let Some(parent) = path.parent() {
+                std::fs::create_dir_all(parent)?;
+            }
             std::fs::write(path, content)?;
         }
         std::env::set_current_dir(&folder)?;
@@ -37,7 +40,7 @@ pub fn run(Args { attendance }: Args) -> Result<u8> {
     };
     let (folder, address, server, own_program) = set_up().context("cannot set up the demo")?;
     // Threads inherit capabilities, so those go first.
-    crate::sandbox::shed_capabilities()?;
+    sandbox::shed_capabilities()?;
     std::thread::spawn(move || serve_style_guide(&server));
 
     let mut args = run::Args::of(vec![

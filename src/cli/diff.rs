@@ -5,6 +5,8 @@ use std::path::Path;
 
 use super::log::settled_events;
 use super::{Which, output};
+use crate::changes::own_net;
+use crate::ui;
 
 use crate::changes::git::{Layout, ObjectFormat, patch};
 use crate::error::{Error, Result};
@@ -41,7 +43,7 @@ pub fn run(args: &Args) -> Result<u8> {
             })?,
         None => review.standing_writes(),
     };
-    let mut changes = crate::changes::own_net(changes, &store.blobs);
+    let mut changes = own_net(changes, &store.blobs);
     for change in &mut changes {
         change.relocate(&info.workspace, &info.location);
     }
@@ -112,13 +114,13 @@ fn patch_top<'a>(changes: &[&'a Change], workspace: &'a Path) -> &'a Path {
 }
 
 fn for_terminal(patch: &[u8]) -> Vec<u8> {
-    let has_colour = crate::ui::wants_colour();
+    let has_colour = ui::wants_colour();
     let mut shown = String::new();
     for line in String::from_utf8_lossy(patch).split_terminator('\n') {
+        let is_header = line.starts_with("+++ ") || line.starts_with("--- ");
         let style = match line.chars().next() {
-            _ if line.starts_with("+++ ") || line.starts_with("--- ") => "1",
-            Some('+') => "32",
-            Some('-') => "31",
+            Some('+') if !is_header => "32",
+            Some('-') if !is_header => "31",
             Some('@') => "36",
             Some(' ') => "0",
             _ => "1",

@@ -3,9 +3,9 @@
 use super::log::settle;
 use super::{Which, output};
 use crate::error::{Error, Result};
+use crate::event::secrets;
 use crate::event::{Body, Event};
 use crate::policy::Places;
-use crate::policy::credentials::Credential;
 use crate::policy::layers::Layers;
 use crate::review::{Review, asciicast, html, ocsf};
 use crate::terminal::recording::Recording;
@@ -33,7 +33,7 @@ pub struct Args {
 
 /// Saved files are exact, so their diffs are redacted only now.
 fn learn_secrets(events: &[Event]) -> Result<()> {
-    crate::event::secrets::learn_environment();
+    secrets::learn_environment();
     let Some(Body::Start(start)) = events.first().map(|event| &event.body) else {
         return Ok(());
     };
@@ -41,10 +41,9 @@ fn learn_secrets(events: &[Event]) -> Result<()> {
         workspace: start.workspace.0.clone(),
         ..Places::discover()?
     };
-    Layers::load_again(&start.profile, &places)?
-        .credentials
-        .iter()
-        .for_each(Credential::keep_secret);
+    for credential in &Layers::load_again(&start.profile, &places)?.credentials {
+        credential.keep_secret();
+    }
     Ok(())
 }
 

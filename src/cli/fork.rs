@@ -11,6 +11,7 @@ use crate::event::text::{count, short_path};
 use crate::policy::layers::Layers;
 use crate::policy::{Flags, Places, Policy};
 use crate::review::preview::{in_use, preview};
+use crate::sandbox;
 use crate::timeline::{Fork, SessionInfo, Store};
 
 #[derive(clap::Subcommand)]
@@ -134,19 +135,20 @@ impl Found {
             &self.sessions,
             part,
             &|path| policy.files.is_unversioned(path),
-            crate::sandbox::PROBE,
+            sandbox::PROBE,
         )
     }
 
     fn check_ended(&self) -> Result<()> {
         let running = self.sessions.iter().find(|session| session.running);
-        running.map_or(Ok(()), |session| {
-            Err(Error::new(format!(
+        match running {
+            Some(session) => Err(Error::new(format!(
                 "session {} is still working in the fork",
                 session.id
             ))
-            .hint("end it first"))
-        })
+            .hint("end it first")),
+            None => Ok(()),
+        }
     }
 }
 
@@ -180,10 +182,10 @@ impl Target {
                     .is_some_and(|of| of.starts_with(&here))
             })
         };
-        let session = named
-            .map(|name| store.find_session(Some(name), &here))
-            .transpose()?
-            .or_else(|| latest().or_else(below).cloned());
+        let session = match named {
+            Some(name) => Some(store.find_session(Some(name), &here)?),
+            None => latest().or_else(below).cloned(),
+        };
         let fork = store.forks().list()?.into_iter().find(|fork| {
             session
                 .as_ref()
@@ -194,32 +196,34 @@ impl Target {
                 "`chiton sessions` lists those of other folders; `chiton --fork AGENT` makes one",
             )
         })?;
-        let relative = |word: &PathBuf| {
-            let path = resolve(word)?;
-            let name = [&fork.root, &fork.origin]
-                .iter()
-                .find_map(|top| path.strip_prefix(&top.0).ok().map(Path::to_owned));
-            let exists = |name: &PathBuf| {
-                [&fork.root, &fork.origin]
-                    .iter()
-                    .any(|top| top.join(name).symlink_metadata().is_ok())
-            };
-            name.filter(exists).ok_or_else(|| {
-                Error::new(format!(
-                    "`{}` is neither a session nor a path of the fork",
-                    word.display()
-                ))
-                .hint("`chiton sessions` lists the sessions, and `chiton fork diff` the paths")
-            })
-        };
         let paths = self
             .words
             .iter()
-            .skip(named.iter().count())
-            .map(relative)
+            .skip(usize::from(named.is_some()))
+            .map(|word| path_in_fork(word, &fork))
             .collect::<Result<_>>()?;
         Ok((Found::of(fork, &sessions), session, paths))
     }
+}
+
+/// Takes a path in the fork or in its origin, and makes it relative to their top.
+fn path_in_fork(word: &Path, fork: &Fork) -> Result<PathBuf> {
+    let path = resolve(word)?;
+    let name = [&fork.root, &fork.origin]
+        .iter()
+        .find_map(|top| path.strip_prefix(&top.0).ok().map(Path::to_owned));
+    let exists = |name: &PathBuf| {
+        [&fork.root, &fork.origin]
+            .iter()
+            .any(|top| top.join(name).symlink_metadata().is_ok())
+    };
+    name.filter(exists).ok_or_else(|| {
+        Error::new(format!(
+            "`{}` is neither a session nor a path of the fork",
+            word.display()
+        ))
+        .hint("`chiton sessions` lists the sessions, and `chiton fork diff` the paths")
+    })
 }
 
 fn branches(merge: &Merge) -> impl Iterator<Item = String> {
@@ -241,66 +245,18 @@ pub fn run(command: &Command) -> Result<u8> {
         },
     };
     let (found, session, paths) = target.find(&store)?;
-    let fork = &found.fork;
     let mut part = Part {
         paths,
         hunks: Vec::new(),
     };
     match command {
         Command::Diff(_) => {
-            let mut merge = found.plan(&store, &part)?;
-            for conflict in &merge.conflicts {
-                output::say(&format!(
-                    "conflict: {}: {}",
-                    short_path(&conflict.path, &fork.origin),
-                    conflict.why
-                ));
-            }
-            for line in branches(&merge) {
-                output::say(&format!("a merge also brings the {line}"));
-            }
-            merge.changes.append(&mut merge.unmerged);
-            diff::print(&merge.changes, &fork.origin, &store.blobs)?;
+            print_diff(&store, &found, &part)?;
         }
         Command::Merge { hunk, consent, .. } => {
             found.check_ended()?;
             part.hunks.extend(hunk);
-            let merge = found.plan(&store, &part)?;
-            let files = preview(
-                &merge.changes,
-                &merge.conflicts,
-                &merge.notes,
-                ["delete", "add   ", "change"],
-                &fork.origin,
-            );
-            let lines = in_use(&merge.writers, &fork.origin)
-                .into_iter()
-                .chain(files)
-                .chain(branches(&merge));
-            let head = if merge.is_empty() {
-                "Nothing is left to merge of"
-            } else {
-                "Merge"
-            };
-            output::lines(
-                [format!("{head} fork {}", session.id)]
-                    .into_iter()
-                    .chain(lines.map(|line| format!("  {line}"))),
-            )?;
-            merge.check(fork)?;
-            if merge.is_empty() || consent.is_given()? {
-                let has_changes = !merge.changes.is_empty();
-                let has_branches = !merge.branches.is_empty();
-                merge.apply(&store, fork, &session)?;
-                if has_changes {
-                    output::say("done; `chiton undo` takes the files back");
-                }
-                if has_branches {
-                    output::say(
-                        "no branch of yours has moved; git can merge or delete the new ones",
-                    );
-                }
-            }
+            merge(&store, &found, &session, &part, consent)?;
         }
         Command::Discard { .. } if !part.paths.is_empty() => {
             return Err(Error::new("a fork is discarded as a whole")
@@ -308,20 +264,89 @@ pub fn run(command: &Command) -> Result<u8> {
         }
         Command::Discard { consent, .. } => {
             found.check_ended()?;
-            let lost = found
-                .plan(&store, &part)
-                .map_or("it cannot be read".into(), |merge| {
-                    format!(
-                        "{} and {} not merged",
-                        count(merge.changes.len() + merge.conflicts.len(), "path"),
-                        count(merge.branches.len(), "new head")
-                    )
-                });
-            output::lines([format!("Delete {} for good: {lost}", fork.root.display())])?;
-            if consent.is_given()? {
-                fork::discard(&store, fork)?;
-            }
+            discard(&store, &found, &part, consent)?;
         }
     }
     Ok(0)
+}
+
+fn print_diff(store: &Store, found: &Found, part: &Part) -> Result<()> {
+    let fork = &found.fork;
+    let mut merge = found.plan(store, part)?;
+    for conflict in &merge.conflicts {
+        output::say(&format!(
+            "conflict: {}: {}",
+            short_path(&conflict.path, &fork.origin),
+            conflict.why
+        ));
+    }
+    for line in branches(&merge) {
+        output::say(&format!("a merge also brings the {line}"));
+    }
+    merge.changes.append(&mut merge.unmerged);
+    diff::print(&merge.changes, &fork.origin, &store.blobs)?;
+    Ok(())
+}
+
+fn merge(
+    store: &Store,
+    found: &Found,
+    session: &SessionInfo,
+    part: &Part,
+    consent: &Consent,
+) -> Result<()> {
+    let fork = &found.fork;
+    let merge = found.plan(store, part)?;
+    let files = preview(
+        &merge.changes,
+        &merge.conflicts,
+        &merge.notes,
+        ["delete", "add   ", "change"],
+        &fork.origin,
+    );
+    let lines = in_use(&merge.writers, &fork.origin)
+        .into_iter()
+        .chain(files)
+        .chain(branches(&merge));
+    let head = if merge.is_empty() {
+        "Nothing is left to merge of"
+    } else {
+        "Merge"
+    };
+    output::lines(
+        [format!("{head} fork {}", session.id)]
+            .into_iter()
+            .chain(lines.map(|line| format!("  {line}"))),
+    )?;
+    merge.check(fork)?;
+    if merge.is_empty() || consent.is_given()? {
+        let has_changes = !merge.changes.is_empty();
+        let has_branches = !merge.branches.is_empty();
+        merge.apply(store, fork, session)?;
+        if has_changes {
+            output::say("done; `chiton undo` takes the files back");
+        }
+        if has_branches {
+            output::say("no branch of yours has moved; git can merge or delete the new ones");
+        }
+    }
+    Ok(())
+}
+
+fn discard(store: &Store, found: &Found, part: &Part, consent: &Consent) -> Result<()> {
+    let fork = &found.fork;
+    let lost = found
+        .plan(store, part)
+        .map_or("it cannot be read".into(), |merge| {
+            format!(
+                "{} and {} not merged",
+                count(merge.changes.len() + merge.conflicts.len(), "path"),
+                count(merge.branches.len(), "new head")
+            )
+        });
+    output::lines([format!("Delete {} for good: {lost}", fork.root.display())])?;
+    if consent.is_given()? {
+        fork::discard(store, fork)?;
+    }
+    Ok(())
 }

@@ -3,7 +3,7 @@
 use super::{Which, output};
 use crate::error::{Error, Result};
 use crate::event::Control;
-use crate::protocol::Remote;
+use crate::protocol::{Command, Remote};
 use crate::timeline::SessionInfo;
 
 pub fn run(which: &Which, action: Control) -> Result<u8> {
@@ -26,7 +26,7 @@ pub fn run(which: &Which, action: Control) -> Result<u8> {
         store: &store,
         session: &info.id,
     }
-    .execute(crate::protocol::Command::Control(action))?;
+    .execute(Command::Control(action))?;
     output::say(&match action {
         Control::Freeze => format!(
             "session {0} is frozen; `chiton resume {0}` lets it go on",

@@ -140,7 +140,9 @@ pub fn list(args: &ListArgs) -> Result<u8> {
         .grants()
         .unwrap_or_default()
     }) {
-        grants.extend((!grants.contains(&grant)).then_some(grant));
+        if !grants.contains(&grant) {
+            grants.push(grant);
+        }
     }
     if args.json {
         return output::json_lines(grants).map(|()| 0);

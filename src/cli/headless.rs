@@ -18,13 +18,14 @@ struct Reporter {
     last_seq: u64,
     has_trouble: bool,
     refusals: usize,
-    /// Refusals of the agent's own doings, which are worth a word only if it fails.
+    /// Refusals outside any call, such as of the agent's telemetry. They are printed only if it fails.
     quiet: Vec<String>,
     /// The summaries of the calls that have not ended.
     calls: HashMap<Option<CallId>, String>,
 }
 
-pub fn attend(mut session: Session) -> (Arc<Gate>, Ending) {
+/// Reports on the session until it ends.
+pub fn wait(mut session: Session) -> (Arc<Gate>, Ending) {
     let gate = session.gate.clone();
     let mut reporter = Reporter::default();
     while session.wait(None, None) != Woken::Ended {
@@ -34,8 +35,10 @@ pub fn attend(mut session: Session) -> (Arc<Gate>, Ending) {
     }
     let ending = session.finish();
     reporter.catch_up(&gate);
-    for line in reporter.quiet.iter().filter(|_| ending.status != 0) {
-        output::say(line);
+    if ending.status != 0 {
+        for line in &reporter.quiet {
+            output::say(line);
+        }
     }
     (gate, ending)
 }
@@ -43,7 +46,9 @@ pub fn attend(mut session: Session) -> (Arc<Gate>, Ending) {
 impl Reporter {
     fn catch_up(&mut self, gate: &Gate) {
         let trouble = gate.context.recorder.trouble();
-        if let Some(cause) = trouble.as_ref().filter(|_| !self.has_trouble) {
+        if let Some(cause) = &trouble
+            && !self.has_trouble
+        {
             output::say(&format!(
                 "the agent waits until its events can be recorded: {cause}"
             ));
@@ -87,53 +92,45 @@ impl Reporter {
                     output::say(&format!("  {line}"));
                 }
             }
-            Body::Decision(Decision {
-                action: Action::Deny,
-                by,
-                reason,
-                code,
-                access,
-            }) => {
-                let call = || {
-                    self.calls
-                        .get(&event.call)
-                        .cloned()
-                        .unwrap_or("a command".into())
-                };
-                let what = access.as_ref().map_or_else(call, |access| {
-                    access.describe(&gate.policy.places.workspace)
-                });
-                let flag = access
-                    .as_ref()
-                    .and_then(|access| access.flag())
-                    .filter(|_| *by == Decider::Timeout || *code == ReasonCode::Unasked);
-                let is_for_review = *code == ReasonCode::ChangesFile;
-                let advice = flag
-                    .map(|flag| {
-                        if is_for_review {
-                            "--mode auto".into()
-                        } else {
-                            flag
-                        }
-                    })
-                    .map(|flag| format!(" (allow it with {flag})"))
-                    .unwrap_or_default();
-                let line = format!("denied: {what}: {reason}{advice}");
-                if event.call.is_none() && gate.policy.adapter.is_some() {
-                    return self
-                        .quiet
-                        .extend((self.quiet.len() < MAX_REFUSALS_SHOWN).then_some(line));
-                }
-                self.refusals += 1;
-                match self.refusals.cmp(&MAX_REFUSALS_SHOWN) {
-                    std::cmp::Ordering::Less => output::say(&line),
-                    std::cmp::Ordering::Equal => {
-                        output::say("more was denied; `chiton log` lists it");
-                    }
-                    std::cmp::Ordering::Greater => {}
-                }
+            Body::Decision(decision) if decision.action == Action::Deny => {
+                self.report_denial(event.call, decision, gate);
             }
             _ => {}
         }
     }
+
+    fn report_denial(&mut self, call: Option<CallId>, decision: &Decision, gate: &Gate) {
+        let what = match &decision.access {
+            Some(access) => access.describe(&gate.policy.places.workspace),
+            None => self.calls.get(&call).cloned().unwrap_or("a command".into()),
+        };
+        let mut line = format!("denied: {what}: {}", decision.reason);
+        if let Some(flag) = flag_that_allows(decision) {
+            line += &format!(" (allow it with {flag})");
+        }
+        if call.is_none() && gate.policy.adapter.is_some() {
+            if self.quiet.len() < MAX_REFUSALS_SHOWN {
+                self.quiet.push(line);
+            }
+            return;
+        }
+        self.refusals += 1;
+        if self.refusals < MAX_REFUSALS_SHOWN {
+            output::say(&line);
+        } else if self.refusals == MAX_REFUSALS_SHOWN {
+            output::say("more was denied; `chiton log` lists it");
+        }
+    }
+}
+
+/// Only for what was denied because nobody was there to allow it.
+fn flag_that_allows(decision: &Decision) -> Option<String> {
+    if decision.by != Decider::Timeout && decision.code != ReasonCode::Unasked {
+        return None;
+    }
+    let flag = decision.access.as_ref()?.flag()?;
+    if decision.code == ReasonCode::ChangesFile {
+        return Some("--mode auto".into());
+    }
+    Some(flag)
 }

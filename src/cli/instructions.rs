@@ -8,6 +8,7 @@ use crate::event::text::{count, local_time, quote, short_path};
 use crate::policy::Policy;
 use crate::protocol::Handle;
 use crate::review::files::FileDiff;
+use crate::sandbox;
 use crate::timeline::{Notice, Store};
 
 const MAX_LINES: usize = 60;
@@ -25,7 +26,7 @@ pub fn review(store: &Store, policy: &Policy, is_headless: bool) -> Result<()> {
             paths: vec![notice.path.clone()],
             hunks: Vec::new(),
         };
-        let plan = Handle::open(store, &info, crate::sandbox::PROBE)?.plan(step)?;
+        let plan = Handle::open(store, &info, sandbox::PROBE)?.plan(step)?;
         let Some(diff) = what_stands(&plan, &notice, store) else {
             store.notices().remove(&notice)?;
             continue;
@@ -56,7 +57,7 @@ pub fn review(store: &Store, policy: &Policy, is_headless: bool) -> Result<()> {
             continue;
         }
         if output::confirm("Revert it?")? {
-            Handle::open(store, &info, crate::sandbox::PROBE)?.restore(&plan)?;
+            Handle::open(store, &info, sandbox::PROBE)?.restore(&plan)?;
             output::say(&format!("reverted {name}"));
         }
         store.notices().remove(&notice)?;

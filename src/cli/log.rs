@@ -9,6 +9,7 @@ use crate::error::Result;
 use crate::event::{Event, SessionId};
 use crate::protocol::Handle;
 use crate::review::Review;
+use crate::sandbox;
 use crate::timeline::{SessionInfo, Store};
 
 #[derive(clap::Args)]
@@ -31,11 +32,12 @@ const FOLLOW_EVERY: rustix::event::Timespec = rustix::event::Timespec {
     tv_nsec: 200_000_000,
 };
 
+/// Brings the timeline of a running or crashed session up to date with the disk.
 pub fn settle(store: &Store, info: &SessionInfo) -> Result<()> {
-    info.status.map_or_else(
-        || Handle::open(store, info, crate::sandbox::PROBE).map(drop),
-        |_| Ok(()),
-    )
+    if info.status.is_none() {
+        Handle::open(store, info, sandbox::PROBE)?;
+    }
+    Ok(())
 }
 
 fn print_json(store: &Store, only: Option<&SessionId>, follow: bool) -> Result<()> {
@@ -68,7 +70,8 @@ fn print_json(store: &Store, only: Option<&SessionId>, follow: bool) -> Result<(
 
 /// A session's events, with the writes that are under way or that a crash left open.
 pub fn settled_events(store: &Store, info: &SessionInfo) -> Result<Vec<Event>> {
-    settle(store, info).and_then(|()| store.events(&info.id))
+    settle(store, info)?;
+    store.events(&info.id)
 }
 
 pub fn run(args: &Args) -> Result<u8> {

@@ -33,11 +33,12 @@ use std::ffi::OsString;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
+use crate::changes::recover_all;
 use crate::error::{Error, Result};
 use crate::event::Control;
 use crate::event::text::suggestion;
 use crate::policy::Places;
-use crate::session::START_FAILED;
+use crate::session::{SESSION_VARIABLE, START_FAILED};
 use crate::timeline::{SessionInfo, Store};
 use crate::{agents, sandbox};
 
@@ -185,7 +186,7 @@ impl Which {
 }
 
 fn open_store() -> Result<Store> {
-    let is_in_session = std::env::var_os(crate::session::SESSION_VARIABLE).is_some();
+    let is_in_session = std::env::var_os(SESSION_VARIABLE).is_some();
     let store = match Store::open(&Places::discover()?.store) {
         Err(error) if is_in_session => {
             return Err(
@@ -197,7 +198,7 @@ fn open_store() -> Result<Store> {
     if let Some(warning) = &store.warning {
         output::say(warning);
     }
-    for warning in crate::changes::recover_all(&store, sandbox::PROBE)? {
+    for warning in recover_all(&store, sandbox::PROBE)? {
         output::say(&warning);
     }
     Ok(store)

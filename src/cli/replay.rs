@@ -6,6 +6,7 @@ use super::log::settled_events;
 use super::{Which, open_store, sessions};
 use crate::error::{Error, Result};
 use crate::event::SessionId;
+use crate::timeline::Store;
 use crate::ui::replay::Leaving;
 use crate::ui::{self, menu};
 
@@ -19,10 +20,11 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<u8> {
-    let session = (!args.pick)
-        .then(|| args.which.open())
-        .transpose()?
-        .map(|(_, info)| info.id);
+    let session = if args.pick {
+        None
+    } else {
+        Some(args.which.open()?.1.id)
+    };
     if !ui::has_terminal() {
         return Err(Error::new("replay needs a terminal")
             .hint("`chiton log` prints the same calls as text"));
@@ -34,32 +36,31 @@ pub fn run(args: &Args) -> Result<u8> {
 pub fn play(mut session: Option<SessionId>) -> Result<u8> {
     let store = Arc::new(open_store()?);
     loop {
-        let choose = || {
-            let item = |info: crate::timeline::SessionInfo| {
-                let prompt = store
-                    .first_prompt(&info.id)?
-                    .map(|prompt| format!("  › {prompt}"));
-                let label = sessions::describe(&info) + &prompt.unwrap_or_default();
-                Ok(menu::Item {
-                    section: "replay",
-                    label,
-                    value: info.id,
-                })
-            };
-            menu::choose(
-                store
-                    .sessions()?
-                    .into_iter()
-                    .map(item)
-                    .collect::<Result<_>>()?,
-            )
-        };
-        let Some(id) = session.take().map_or_else(choose, |id| Ok(Some(id)))? else {
+        if session.is_none() {
+            session = pick_session(&store)?;
+        }
+        let Some(id) = session.take() else {
             return Ok(0);
         };
         let info = store.find_session(Some(&id.0), "".as_ref())?;
-        if ui::replay::play(&store, &info, &settled_events(&store, &info)?)? == Leaving::ForGood {
+        if ui::replay::play(&store, &info, &settled_events(&store, &info)?)? == Leaving::Quit {
             return Ok(0);
         }
     }
+}
+
+fn pick_session(store: &Store) -> Result<Option<SessionId>> {
+    let mut items = Vec::new();
+    for info in store.sessions()? {
+        let mut label = sessions::describe(&info);
+        if let Some(prompt) = store.first_prompt(&info.id)? {
+            label += &format!("  › {prompt}");
+        }
+        items.push(menu::Item {
+            section: "replay",
+            label,
+            value: info.id,
+        });
+    }
+    menu::choose(items)
 }

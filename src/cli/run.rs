@@ -2,25 +2,29 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
-use super::{headless, output};
+use super::policy::trust;
+use super::{doctor, fork, gc, headless, instructions, output};
 use crate::error::{Context, Error, Result};
+use crate::event::text::count;
 use crate::event::{Mode, SessionId, Severity};
 use crate::gate::Gate;
 use crate::network::Override;
-use crate::policy::Flags;
 use crate::policy::backend::BackendKind;
 use crate::policy::budget::Budget;
 use crate::policy::hosts::HostPattern;
 use crate::policy::layers::is_profile_file;
+use crate::policy::{Flags, Policy};
 use crate::review::Review;
+use crate::sandbox::probes;
 use crate::session::{self, Ending, Prepared, START_FAILED, Settings};
+use crate::terminal::Terminal;
 use crate::ui;
 use crate::ui::live::{Attachment, LiveScreen};
-use std::sync::Arc;
 
 /// How much of the agent's scrollback is left on the user's terminal afterwards.
 const LINES_LEFT_BEHIND: i32 = 1000;
@@ -55,9 +59,10 @@ pub fn seconds(text: &str) -> Result<Duration, &'static str> {
 }
 
 fn variable_name(text: &str) -> Result<String, &'static str> {
-    (!text.contains('='))
-        .then(|| text.into())
-        .ok_or("give only the name; the value comes from your environment")
+    if text.contains('=') {
+        return Err("give only the name; the value comes from your environment");
+    }
+    Ok(text.into())
 }
 
 #[derive(Default, clap::Args)]
@@ -107,7 +112,8 @@ enum Failing {
 }
 
 impl Failing {
-    fn count(self, review: &Review, has_housekeeping: bool) -> Option<String> {
+    /// As in "2 denials". None if there were none.
+    fn describe(self, review: &Review, has_housekeeping: bool) -> Option<String> {
         let findings = |least| {
             review
                 .findings
@@ -116,19 +122,12 @@ impl Failing {
                 .count()
         };
         let (number, noun) = match self {
-            Self::Denials => (
-                review.denials.len()
-                    + if has_housekeeping {
-                        0
-                    } else {
-                        review.outside.blocks.len()
-                    },
-                "denial",
-            ),
+            Self::Denials if has_housekeeping => (review.denials.len(), "denial"),
+            Self::Denials => (review.denials.len() + review.outside.blocks.len(), "denial"),
             Self::Findings => (findings(Severity::Low), "finding"),
             Self::HighFindings => (findings(Severity::High), "high finding"),
         };
-        (number > 0).then(|| crate::event::text::count(number, noun))
+        (number > 0).then(|| count(number, noun))
     }
 }
 
@@ -142,7 +141,7 @@ pub struct Args {
     fork: bool,
     /// The same, from how a call left things; 0 is the start of the session
     #[arg(long, value_name = "[SESSION:]CALL")]
-    fork_from: Option<super::fork::Point>,
+    fork_from: Option<fork::Point>,
     /// The agent, or any other command, and its arguments
     #[arg(required = true, trailing_var_arg = true)]
     pub command: Vec<OsString>,
@@ -166,59 +165,14 @@ pub fn run(args: Args) -> Result<u8> {
 /// Runs a session to its end. `next_steps` says how to review it.
 pub fn attend(args: Args, next_steps: impl Fn(&SessionId) -> String) -> Result<u8> {
     let is_headless = args.options.attendance.is_headless();
-    let failed = |error: Error| Error {
+    let fail_on = args.options.fail_on.clone();
+    let (gate, ending) = start_and_wait(args, is_headless).map_err(|error| Error {
         status: error.status.or(Some(START_FAILED)),
         ..error
-    };
-    let fail_on = args.options.fail_on.clone();
-    if !is_headless && !args.options.fixed {
-        super::policy::trust::offer(args.options.profile.as_deref(), &args.command)
-            .map_err(failed)?;
-    }
-    let probe_first = args.options.probe_first;
-    let is_a_probe = args
-        .command
-        .get(1)
-        .is_some_and(|word| word == crate::sandbox::probes::COMMAND);
-    let mut prepared = prepare(args, is_headless).map_err(failed)?;
-    (!is_a_probe)
-        .then(|| super::doctor::vouch(&prepared.policy, probe_first))
-        .transpose()
-        .map_err(failed)?;
-    if !prepared.is_gateway {
-        super::instructions::review(&prepared.store, &prepared.policy, is_headless)
-            .map_err(failed)?;
-    }
-    let mut progress = output::Progress::new("saving the workspace");
-    prepared
-        .take_baseline(&mut |done, total| progress.show(done as u64, total as u64))
-        .map_err(failed)?;
-    drop(progress);
-    for warning in &prepared.warnings {
-        output::say(warning);
-    }
-    let (gate, ending) = if is_headless {
-        headless::attend(session::start(prepared, None).map_err(failed)?)
-    } else {
-        output::say(&prepared.policy.overview().join("; "));
-        attend_on_screen(prepared).map_err(failed)?
-    };
-    let review = || {
-        Review::load(
-            &gate.context.store,
-            &gate.context.session,
-            &gate.policy.places.workspace,
-        )
-    };
+    })?;
     if let Some(terminal) = &ending.terminal {
-        // The terminal may be gone, which is one way for a session to end.
-        let mut left = String::new();
-        for row in terminal.emulator().last_rows(LINES_LEFT_BEHIND) {
-            row.write(&mut left);
-            left.push('\n');
-        }
-        let _ = output::write(left.as_bytes());
-        if let Ok(review) = review() {
+        print_scrollback(terminal);
+        if let Ok(review) = load_review(&gate) {
             for line in &review.summary(&gate.context.session, ending.status != 0) {
                 output::say(line);
             }
@@ -232,31 +186,86 @@ pub fn attend(args: Args, next_steps: impl Fn(&SessionId) -> String) -> Result<u
         ));
         output::say("  next: chiton fork diff, chiton fork merge, chiton fork discard");
     }
-    super::gc::run_if_due(&gate.context.store, &gate.policy)
-        .err()
-        .iter()
-        .for_each(output::complain);
-    ending.problems.iter().for_each(output::complain);
-    if fail_on.is_empty() || ending.status != 0 {
-        return Ok(ending.status);
+    if let Err(error) = gc::run_if_due(&gate.context.store, &gate.policy) {
+        output::complain(&error);
     }
-    let review = review()?;
-    let causes: Vec<_> = fail_on
-        .iter()
-        .filter_map(|failing| failing.count(&review, gate.policy.adapter.is_some()))
-        .collect();
-    causes.first().map_or(Ok(0), |_| {
-        Err(Error::new(format!(
-            "session {} had {}",
-            gate.context.session,
-            causes.join(" and ")
-        ))
-        .hint("`chiton log` lists them")
-        .status(FAILED_CHECK))
-    })
+    for problem in &ending.problems {
+        output::complain(problem);
+    }
+    if ending.status == 0 && !fail_on.is_empty() {
+        check_fail_on(&fail_on, &gate)?;
+    }
+    Ok(ending.status)
 }
 
-fn attend_on_screen(prepared: Prepared) -> Result<(Arc<Gate>, Ending)> {
+/// An error means that the session did not start.
+fn start_and_wait(args: Args, is_headless: bool) -> Result<(Arc<Gate>, Ending)> {
+    if !is_headless && !args.options.fixed {
+        trust::offer(args.options.profile.as_deref(), &args.command)?;
+    }
+    let probe_first = args.options.probe_first;
+    let is_a_probe = args
+        .command
+        .get(1)
+        .is_some_and(|word| word == probes::COMMAND);
+    let mut prepared = prepare(args, is_headless)?;
+    if !is_a_probe {
+        doctor::vouch(&prepared.policy, probe_first)?;
+    }
+    if !prepared.is_gateway {
+        instructions::review(&prepared.store, &prepared.policy, is_headless)?;
+    }
+    let mut progress = output::Progress::new("saving the workspace");
+    prepared.take_baseline(&mut |done, total| progress.show(done as u64, total as u64))?;
+    drop(progress);
+    for warning in &prepared.warnings {
+        output::say(warning);
+    }
+    if is_headless {
+        return Ok(headless::wait(session::start(prepared, None)?));
+    }
+    output::say(&prepared.policy.overview().join("; "));
+    run_on_screen(prepared)
+}
+
+fn print_scrollback(terminal: &Terminal) {
+    let mut text = String::new();
+    for row in terminal.emulator().last_rows(LINES_LEFT_BEHIND) {
+        row.write(&mut text);
+        text.push('\n');
+    }
+    // The user's terminal may be gone, which is one way for a session to end.
+    let _ = output::write(text.as_bytes());
+}
+
+fn load_review(gate: &Gate) -> Result<Review> {
+    Review::load(
+        &gate.context.store,
+        &gate.context.session,
+        &gate.policy.places.workspace,
+    )
+}
+
+fn check_fail_on(fail_on: &[Failing], gate: &Gate) -> Result<()> {
+    let review = load_review(gate)?;
+    let causes: Vec<_> = fail_on
+        .iter()
+        .filter_map(|kind| kind.describe(&review, gate.policy.adapter.is_some()))
+        .collect();
+    if causes.is_empty() {
+        return Ok(());
+    }
+    let cause = format!(
+        "session {} had {}",
+        gate.context.session,
+        causes.join(" and ")
+    );
+    Err(Error::new(cause)
+        .hint("`chiton log` lists them")
+        .status(FAILED_CHECK))
+}
+
+fn run_on_screen(prepared: Prepared) -> Result<(Arc<Gate>, Ending)> {
     let screen = LiveScreen::open(prepared.policy.clone())?;
     let first_notice = prepared.warnings.first().cloned();
     let mut session = session::start(prepared, Some(screen.agents_terminal()))?;
@@ -321,19 +330,25 @@ fn prepare(
     if fork || fork_from.is_some() {
         // What cannot start should fail before the copy is made.
         let Prepared { policy, .. } = Prepared::new(settings.clone())?;
-        if let Some(file) = settings
-            .profile
-            .as_mut()
-            .filter(|name| is_profile_file(name))
-        {
-            *file = policy
-                .resolve(file, &policy.places.workspace)
-                .to_string_lossy()
-                .into();
-        }
-        std::env::set_current_dir(super::fork::create(&policy, fork_from.as_ref())?)
-            .context("cannot enter the fork")?;
-        settings.origin = Some(policy.places.workspace.clone());
+        enter_fork(&mut settings, &policy, fork_from.as_ref())?;
     }
     Prepared::new(settings)
+}
+
+/// Copies the workspace, and makes the copy the current folder.
+fn enter_fork(settings: &mut Settings, policy: &Policy, from: Option<&fork::Point>) -> Result<()> {
+    // A relative path would mean another file there.
+    if let Some(file) = settings
+        .profile
+        .as_mut()
+        .filter(|name| is_profile_file(name))
+    {
+        *file = policy
+            .resolve(file, &policy.places.workspace)
+            .to_string_lossy()
+            .into();
+    }
+    std::env::set_current_dir(fork::create(policy, from)?).context("cannot enter the fork")?;
+    settings.origin = Some(policy.places.workspace.clone());
+    Ok(())
 }

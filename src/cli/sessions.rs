@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use super::{open_store, output};
+use crate::agents::demo;
 use crate::error::Result;
 use crate::event::text::{count, local_time, short_path};
 use crate::timeline::SessionInfo;
@@ -32,7 +33,7 @@ pub fn describe(session: &SessionInfo) -> String {
         None if session.running => "running".into(),
         None => "cut off".into(),
     };
-    let command = if session.command.contains(crate::agents::demo::COMMAND) {
+    let command = if session.command.contains(demo::COMMAND) {
         "demo"
     } else {
         &session.command

@@ -9,6 +9,7 @@ use crate::error::{Context, Error, Result};
 use crate::event::CallId;
 use crate::policy::canonical;
 use crate::protocol::Handle;
+use crate::sandbox;
 
 #[derive(clap::Args)]
 #[command(
@@ -57,19 +58,17 @@ pub struct Consent {
 }
 
 pub fn undo(args: &UndoArgs) -> Result<u8> {
-    let calls = args
-        .call
-        .map(CallId)
-        .map(Calls::One)
-        .or(args.to.map(CallId).map(Calls::After))
-        .unwrap_or(Calls::Latest);
-
+    let calls = match (args.call, args.to) {
+        (Some(call), _) => Calls::One(CallId(call)),
+        (None, Some(to)) => Calls::After(CallId(to)),
+        (None, None) => Calls::Latest,
+    };
     let paths = args
         .path
         .iter()
         .map(|path| resolve(path).map(Into::into))
         .collect::<Result<_>>()?;
-    take(
+    preview_and_restore(
         Step::Undo {
             calls,
             paths,
@@ -90,12 +89,12 @@ pub fn resolve(path: &std::path::Path) -> Result<PathBuf> {
 }
 
 pub fn redo(args: &RedoArgs) -> Result<u8> {
-    take(Step::Redo, &args.which, &args.consent)
+    preview_and_restore(Step::Redo, &args.which, &args.consent)
 }
 
-fn take(step: Step, which: &Which, consent: &Consent) -> Result<u8> {
+fn preview_and_restore(step: Step, which: &Which, consent: &Consent) -> Result<u8> {
     let (store, info) = which.open()?;
-    let plan = Handle::open(&store, &info, crate::sandbox::PROBE)?.plan(step)?;
+    let plan = Handle::open(&store, &info, sandbox::PROBE)?.plan(step)?;
     if plan.is_empty() {
         for note in &plan.notes {
             output::say(&format!("note: {note}"));
@@ -126,7 +125,7 @@ fn take(step: Step, which: &Which, consent: &Consent) -> Result<u8> {
     if !consent.is_given()? {
         return Ok(0);
     }
-    Handle::open(&store, &info, crate::sandbox::PROBE)?.restore(&plan)?;
+    Handle::open(&store, &info, sandbox::PROBE)?.restore(&plan)?;
     let back = if plan.step == Step::Redo {
         "undo"
     } else {
@@ -154,8 +153,9 @@ impl Consent {
                     .hint("pass --yes"),
             );
         }
-        output::confirm("Go ahead?")?
-            .then_some(true)
-            .ok_or_else(|| Error::new("nothing was changed"))
+        if !output::confirm("Go ahead?")? {
+            return Err(Error::new("nothing was changed"));
+        }
+        Ok(true)
     }
 }

@@ -43,15 +43,6 @@ fn public_key(text: &str) -> Result<String, &'static str> {
 }
 
 pub fn run(args: &Args) -> Result<u8> {
-    // Nothing is recovered first, as that would add to what is being checked.
-    let open_store = || {
-        Store::open(&Places::discover()?.store).inspect(|store| {
-            store
-                .warning
-                .iter()
-                .for_each(|warning| output::say(warning));
-        })
-    };
     if args.public_key {
         return output::lines([open_store()?.public_key()]).map(|()| 0);
     }
@@ -71,6 +62,33 @@ pub fn run(args: &Args) -> Result<u8> {
         }
         None => verify_store(&open_store()?, args.session.as_deref().unwrap_or_default())?,
     };
+    check_reports(&reports, file, args)?;
+    if args.json {
+        output::json_lines(&reports)?;
+    } else {
+        output::lines(
+            reports
+                .iter()
+                .flat_map(|report| describe(report, file.is_some())),
+        )?;
+    }
+    Ok(reports
+        .iter()
+        .any(|report| report.standing == Standing::Damaged)
+        .into())
+}
+
+/// Unlike the other commands, this recovers no crashed session, as that would add to what is being checked.
+fn open_store() -> Result<Store> {
+    let store = Store::open(&Places::discover()?.store)?;
+    if let Some(warning) = &store.warning {
+        output::say(warning);
+    }
+    Ok(store)
+}
+
+/// Fails if there was nothing to verify, or the store's key is not the expected one.
+fn check_reports(reports: &[Report], file: Option<&Path>, args: &Args) -> Result<()> {
     match (reports.first(), file, &args.session) {
         (None, Some(_), _) => {
             return Err(
@@ -94,19 +112,7 @@ pub fn run(args: &Args) -> Result<u8> {
         }
         _ => {}
     }
-    if args.json {
-        output::json_lines(&reports)?;
-    } else {
-        output::lines(
-            reports
-                .iter()
-                .flat_map(|report| describe(report, file.is_some())),
-        )?;
-    }
-    Ok(reports
-        .iter()
-        .any(|report| report.standing == Standing::Damaged)
-        .into())
+    Ok(())
 }
 
 fn describe(report: &Report, is_export: bool) -> Vec<String> {

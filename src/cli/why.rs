@@ -7,6 +7,7 @@ use crate::error::{Error, Result};
 use crate::lineage::Story;
 use crate::policy::{Places, canonical};
 use crate::protocol::Handle;
+use crate::sandbox;
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  chiton why scripts/deploy.sh")]
@@ -22,7 +23,7 @@ pub fn run(args: &Args) -> Result<u8> {
     let workspace = Places::discover()?.workspace;
     let path = canonical(&workspace.join(&args.path));
     for session in store.sessions()?.iter().filter(|session| session.running) {
-        Handle::open(&store, session, crate::sandbox::PROBE)?;
+        Handle::open(&store, session, sandbox::PROBE)?;
     }
     match Story::of(&store, &path)? {
         Some(story) if args.json => output::json_lines([story])?,

@@ -95,16 +95,14 @@ impl AskBox {
 
 fn render(ask: &Ask, width: u16, workspace: &Path, theme: &Theme) -> Lines {
     let is_the_command = matches!(&ask.detail, Detail::Command(command) if *command == ask.summary);
-    let head = match &ask.access {
-        _ if is_the_command => format!("#{} {} wants to run", ask.call, ask.who),
-        Access::Tool { .. } => format!("#{} {} wants to use {}", ask.call, ask.who, ask.tool),
-        access => format!(
-            "#{} {} wants to {}",
-            ask.call,
-            ask.who,
-            access.describe(workspace)
-        ),
+    let action = if is_the_command {
+        "run".into()
+    } else if matches!(ask.access, Access::Tool { .. }) {
+        format!("use {}", ask.tool)
+    } else {
+        ask.access.describe(workspace)
     };
+    let head = format!("#{} {} wants to {action}", ask.call, ask.who);
     let detail = match &ask.detail {
         Detail::None => Lines::new(),
         Detail::Text(text) => block("│ ", text, width, Style::new()),

@@ -13,6 +13,7 @@ use super::keymap::{Command, Place, key_name};
 use super::theme::Role;
 use crate::changes::InUse;
 use crate::changes::undo::Plan;
+use crate::event::text::short_path;
 use crate::terminal::Key;
 use crate::timeline::Blobs;
 
@@ -57,23 +58,22 @@ impl Query {
 
     /// Whether each of its words is in `text`, in any case.
     pub fn matches(&self, text: impl FnOnce() -> String) -> bool {
-        self.text.is_empty() || {
-            let text = text().to_lowercase();
-            self.text
-                .to_lowercase()
-                .split_whitespace()
-                .all(|word| text.contains(word))
+        if self.text.is_empty() {
+            return true;
         }
+        let text = text().to_lowercase();
+        let query = self.text.to_lowercase();
+        query.split_whitespace().all(|word| text.contains(word))
     }
 
     pub fn label(&self) -> Option<String> {
-        (self.is_being_typed || !self.text.is_empty()).then(|| {
-            format!(
-                "/{}{}",
-                self.text,
-                if self.is_being_typed { "▏" } else { "" }
-            )
-        })
+        if self.is_being_typed {
+            Some(format!("/{}▏", self.text))
+        } else if self.text.is_empty() {
+            None
+        } else {
+            Some(format!("/{}", self.text))
+        }
     }
 }
 
@@ -98,23 +98,23 @@ pub fn show(
     skin: &Skin,
 ) -> usize {
     let area = draw::centered(within, WIDTH, lines.len());
-    let more =
-        (lines.len() + usize::from(FRAME.1) > usize::from(area.height)).then_some(("↑↓", "more"));
-    let hints = draw::hints(
-        &[keys, more.as_slice()].concat(),
-        inner_width(within),
-        &skin.theme,
-    );
+    let mut keys = keys.to_vec();
+    if lines.len() + usize::from(FRAME.1) > usize::from(area.height) {
+        keys.push(("↑↓", "more"));
+    }
+    let hints = draw::hints(&keys, inner_width(within), &skin.theme);
     let block =
         draw::frame_box(title, skin.theme.style(Role::Focus)).title_bottom(hints.reset_style());
     canvas.cursor = None;
     draw::boxed(canvas, area, block, &lines, scroll)
 }
 
-/// The dialogs that the live screen and replay share.
+/// Text that scrolls: the help, the preview of an undo, or where a file came from.
 pub struct Reading {
     title: String,
+    /// The keys that the line is about, if any, its text, and its style.
     lines: Vec<(String, String, Option<Role>)>,
+    /// What the user may go ahead with.
     plan: Option<Box<Plan>>,
     scroll: usize,
 }
@@ -142,10 +142,9 @@ impl Reading {
             .map(row)
             .filter(|(keys, ..)| !keys.is_empty())
             .collect();
-        lines.extend(
-            (place == Place::AfterPrefix)
-                .then(|| (prefix.clone(), "send it to the agent".into(), None)),
-        );
+        if place == Place::AfterPrefix {
+            lines.push((prefix.clone(), "send it to the agent".into(), None));
+        }
         let title = if place == Place::AfterPrefix {
             format!("Keys, after {prefix}")
         } else {
@@ -197,10 +196,7 @@ impl Reading {
             let role = line.starts_with("  after ").then_some(Role::Ask);
             (String::new(), line, role)
         };
-        let title = format!(
-            "Where {} came from",
-            crate::event::text::short_path(path, workspace)
-        );
+        let title = format!("Where {} came from", short_path(path, workspace));
         Self {
             title,
             lines: told.into_iter().map(row).collect(),
@@ -209,7 +205,7 @@ impl Reading {
         }
     }
 
-    /// Whether it previews a plan that a process of the agent's stands in the way of.
+    /// Whether one of the agent's processes is still writing a file that the plan would change.
     fn is_blocked(&self) -> bool {
         self.plan
             .as_ref()
@@ -217,27 +213,20 @@ impl Reading {
     }
 
     pub fn press(mut self, key: Key, skin: &Skin) -> Response {
-        match (
-            key,
-            skin.keymap
-                .lookup(Place::List, key)
-                .and_then(|command| command.rows(10)),
-        ) {
-            (_, Some(rows)) => Response::Stay(Self {
-                scroll: self.scroll.saturating_add_signed(rows),
-                ..self
-            }),
-            (Key::Char('e'), _) if self.is_blocked() => self
-                .plan
-                .take()
-                .map_or(Response::Close, Response::EndWriters),
-            (Key::Char('y') | Key::Enter, _) if self.is_blocked() => Response::Stay(self),
-            (Key::Char('y') | Key::Enter, _) => {
-                self.plan.take().map_or(Response::Close, Response::GoAhead)
-            }
-            (Key::Escape | Key::Control(3) | Key::Char('n' | 'q'), _) => Response::Close,
-            _ if self.plan.is_some() => Response::Stay(self),
-            _ => Response::Close,
+        let command = skin.keymap.lookup(Place::List, key);
+        if let Some(rows) = command.and_then(|command| command.rows(10)) {
+            self.scroll = self.scroll.saturating_add_signed(rows);
+            return Response::Stay(self);
+        }
+        let is_blocked = self.is_blocked();
+        let Some(plan) = &self.plan else {
+            return Response::Close;
+        };
+        match key {
+            Key::Char('e') if is_blocked => Response::EndWriters(plan.clone()),
+            Key::Char('y') | Key::Enter if !is_blocked => Response::GoAhead(plan.clone()),
+            Key::Escape | Key::Control(3) | Key::Char('n' | 'q') => Response::Close,
+            _ => Response::Stay(self),
         }
     }
 
@@ -319,7 +308,8 @@ pub fn prefix_popup(canvas: &mut Canvas, within: Rect, commands: &[Command], ski
     );
 }
 
-/// `state` on the left. On the right a notice, which may take the room of all but its alerts, or else keys.
+/// The status line: `state` on the left, and the notice or else the keys on the right. A long notice
+/// pushes out all of `state` except its alerts.
 pub fn footer(
     canvas: &mut Canvas,
     area: Rect,

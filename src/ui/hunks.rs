@@ -25,7 +25,7 @@ pub struct Manner<'a> {
     pub max_rows: usize,
 }
 
-struct Text<'a> {
+struct DiffLine<'a> {
     sign: char,
     text: &'a str,
     /// In the old file and in the new.
@@ -49,39 +49,15 @@ pub fn draw(hunk: &str, manner: Manner) -> Lines {
         .split_once('\n')
         .filter(|_| hunk.starts_with("@@"))
         .unwrap_or(("", hunk));
-    let start = |sign| {
-        head.split(' ')
-            .find_map(|range| range.strip_prefix(sign)?.split(',').next()?.parse().ok())
-    };
-    let mut next = ['-', '+'].map(|sign| start(sign).unwrap_or(1_usize));
-    let mut painters = [(); 2].map(|()| manner.language.map(Language::painter));
-    let mut texts = Vec::new();
-    for line in body.split_terminator('\n') {
-        let mut chars = line.chars();
-        let sign = chars.next().unwrap_or(' ');
-        let text = chars.as_str();
-        let numbers = next;
-        let mut syntax = Vec::new();
-        for side in (0..2).filter(|side| sign == ' ' || sign == ['-', '+'][*side]) {
-            next[side] = next[side].saturating_add(1);
-            syntax = painters[side]
-                .as_mut()
-                .map(|paint| paint(text))
-                .unwrap_or_default();
-        }
-        texts.push(Text {
-            sign,
-            text,
-            numbers,
-            syntax,
-            emphasis: Vec::new(),
-        });
-    }
+    let (mut texts, next) = parse(head, body, manner.language);
     let digits = next[0].max(next[1]).max(100).to_string().len();
-    let mut lines = Lines::from_iter(
-        (!head.is_empty())
-            .then(|| Line::styled(visible(head).into_owned(), manner.theme.style(Role::Hunk))),
-    );
+    let mut lines = Lines::new();
+    if !head.is_empty() {
+        lines.push(Line::styled(
+            visible(head).into_owned(),
+            manner.theme.style(Role::Hunk),
+        ));
+    }
     for block in texts.chunk_by_mut(|a, b| a.sign != ' ' && b.sign != ' ') {
         let (old, new) = block.split_at_mut(
             block
@@ -102,35 +78,79 @@ pub fn draw(hunk: &str, manner: Manner) -> Lines {
             }));
             continue;
         }
-        let half = manner.width.saturating_sub(1) / 2;
+
         let new = if old.first().is_some_and(|text| text.sign == ' ') {
             &*old
         } else {
             &*new
         };
-        for index in 0..old.len().max(new.len()) {
-            let [left, right] = [(0, &*old), (1, new)].map(|(side, texts)| {
-                texts
-                    .get(index)
-                    .map(|text| text.rows(side, digits, half, manner))
-                    .unwrap_or_default()
-            });
-            for row in 0..left.len().max(right.len()) {
-                let mut line = left
-                    .get(row)
-                    .cloned()
-                    .unwrap_or(Line::from(" ".repeat(half.into())));
-                line.push_span(Span::styled("│", manner.theme.style(Role::Border)));
-                line.extend(right.get(row).cloned().unwrap_or_default());
-                lines.push(line);
-            }
+        lines.extend(side_by_side(old, new, digits, manner));
+    }
+    lines
+}
+
+/// The lines of a hunk, and the numbers that the line after it has in the old file and in the new.
+fn parse<'a>(
+    head: &str,
+    body: &'a str,
+    language: Option<Language>,
+) -> (Vec<DiffLine<'a>>, [usize; 2]) {
+    let start = |sign| {
+        head.split(' ')
+            .find_map(|range| range.strip_prefix(sign)?.split(',').next()?.parse().ok())
+    };
+    let mut next = ['-', '+'].map(|sign| start(sign).unwrap_or(1_usize));
+    let mut painters = [(); 2].map(|()| language.map(Language::painter));
+    let mut texts = Vec::new();
+    for line in body.split_terminator('\n') {
+        let mut chars = line.chars();
+        let sign = chars.next().unwrap_or(' ');
+        let text = chars.as_str();
+        let numbers = next;
+        let mut syntax = Vec::new();
+        for side in (0..2).filter(|side| sign == ' ' || sign == ['-', '+'][*side]) {
+            next[side] = next[side].saturating_add(1);
+            syntax = painters[side]
+                .as_mut()
+                .map(|paint| paint(text))
+                .unwrap_or_default();
+        }
+        texts.push(DiffLine {
+            sign,
+            text,
+            numbers,
+            syntax,
+            emphasis: Vec::new(),
+        });
+    }
+    (texts, next)
+}
+
+fn side_by_side(old: &[DiffLine], new: &[DiffLine], digits: usize, manner: Manner) -> Lines {
+    let half = manner.width.saturating_sub(1) / 2;
+    let mut lines = Lines::new();
+    for index in 0..old.len().max(new.len()) {
+        let [left, right] = [(0, old), (1, new)].map(|(side, texts)| {
+            texts
+                .get(index)
+                .map(|text| text.rows(side, digits, half, manner))
+                .unwrap_or_default()
+        });
+        for row in 0..left.len().max(right.len()) {
+            let mut line = left
+                .get(row)
+                .cloned()
+                .unwrap_or(Line::from(" ".repeat(half.into())));
+            line.push_span(Span::styled("│", manner.theme.style(Role::Border)));
+            line.extend(right.get(row).cloned().unwrap_or_default());
+            lines.push(line);
         }
     }
     lines
 }
 
 /// Marks the words by which two lines differ, if they have enough in common for that to help.
-fn emphasize<'a>(old: &mut Text<'a>, new: &mut Text<'a>) {
+fn emphasize<'a>(old: &mut DiffLine<'a>, new: &mut DiffLine<'a>) {
     if old.text.len().max(new.text.len()) > MAX_COMPARED_BYTES {
         return;
     }
@@ -169,7 +189,7 @@ fn emphasize<'a>(old: &mut Text<'a>, new: &mut Text<'a>) {
     }
 }
 
-impl Text<'_> {
+impl DiffLine<'_> {
     /// Each is `width` wide.
     fn rows(
         &self,

@@ -2,7 +2,7 @@
 
 use crate::error::{Error, Result};
 use crate::event::text::suggestion;
-use crate::policy::UiSettings;
+use crate::policy::{PrefixKey, UiSettings};
 use crate::terminal::Key;
 
 const DEFAULT_PREFIX: u8 = 0x1d;
@@ -246,7 +246,7 @@ fn parse_key(word: &str) -> Option<Key> {
         .find(|(name, ..)| *name == lower)
         .map(|(.., key)| *key);
     let control = || {
-        crate::policy::PrefixKey::try_from(lower.clone())
+        PrefixKey::try_from(lower.clone())
             .ok()
             .map(|key| Key::Control(key.0))
     };

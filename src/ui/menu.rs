@@ -4,6 +4,7 @@ use ratatui::text::Line;
 
 use super::Skin;
 use super::board::List;
+use super::canvas::Canvas;
 use super::dialog::Query;
 use super::draw::{self, FRAME, fit};
 use super::keymap::{Command, Place};
@@ -25,6 +26,7 @@ pub fn choose<T>(mut items: Vec<Item<T>>) -> Result<Option<T>> {
     let keys = Keys::new()?;
     let mut list = List::default();
     let mut query = Query::default();
+    let has_sections = items.iter().any(|item| item.section != items[0].section);
     let mut pressed = Vec::new().into_iter();
     loop {
         let rows: Vec<_> = items
@@ -41,49 +43,7 @@ pub fn choose<T>(mut items: Vec<Item<T>>) -> Result<Option<T>> {
             Some(_) => continue,
             None => {
                 screen.draw(|canvas| {
-                    let area = canvas.area();
-                    let theme = &skin.theme;
-                    let has_sections = items.iter().any(|item| item.section != items[0].section);
-                    let line = |item: &&Item<T>| {
-                        let section = if has_sections {
-                            format!("{:8}", item.section)
-                        } else {
-                            String::new()
-                        };
-                        Line::from(fit(
-                            &format!(" {section}{}", item.label),
-                            area.width.saturating_sub(FRAME.0 + 1).into(),
-                        ))
-                    };
-                    let mut lines = list.lines(
-                        &rows,
-                        area.height.saturating_sub(FRAME.1).into(),
-                        theme.style(Role::Selected),
-                        line,
-                    );
-                    lines.extend(
-                        lines
-                            .is_empty()
-                            .then(|| Line::styled("Nothing found.", theme.style(Role::Quiet))),
-                    );
-                    let hints = draw::hints(
-                        &skin
-                            .keymap
-                            .hints(&[Command::Open, Command::Search, Command::Quit]),
-                        area.width,
-                        theme,
-                    );
-                    let foot = query.label().map_or(hints, |label| {
-                        draw::span(&format!(" {label} "), theme.style(Role::Key)).into()
-                    });
-                    draw::boxed(
-                        canvas,
-                        area,
-                        draw::frame_box("chiton", theme.style(Role::Focus))
-                            .title_bottom(foot.reset_style()),
-                        &lines,
-                        0,
-                    );
+                    draw_menu(canvas, &mut list, &rows, has_sections, &query, &skin);
                 });
                 let Some(inputs) = keys.wait(&mut screen, None) else {
                     return Ok(None);
@@ -92,10 +52,11 @@ pub fn choose<T>(mut items: Vec<Item<T>>) -> Result<Option<T>> {
                 continue;
             }
         };
+        if query.is_being_typed && !matches!(key, Key::Enter | Key::Up | Key::Down) {
+            query.press(key);
+            continue;
+        }
         match skin.keymap.lookup(Place::List, key) {
-            _ if query.is_being_typed && !matches!(key, Key::Enter | Key::Up | Key::Down) => {
-                query.press(key);
-            }
             Some(Command::Open) if list.chosen.is_some() => {
                 return Ok(list.chosen.map(|index| items.swap_remove(index).value));
             }
@@ -107,4 +68,53 @@ pub fn choose<T>(mut items: Vec<Item<T>>) -> Result<Option<T>> {
             ),
         }
     }
+}
+
+fn draw_menu<T>(
+    canvas: &mut Canvas,
+    list: &mut List<usize>,
+    rows: &[(usize, &Item<T>)],
+    has_sections: bool,
+    query: &Query,
+    skin: &Skin,
+) {
+    let area = canvas.area();
+    let theme = &skin.theme;
+    let line = |item: &&Item<T>| {
+        let section = if has_sections {
+            format!("{:8}", item.section)
+        } else {
+            String::new()
+        };
+        Line::from(fit(
+            &format!(" {section}{}", item.label),
+            area.width.saturating_sub(FRAME.0 + 1).into(),
+        ))
+    };
+    let mut lines = list.lines(
+        rows,
+        area.height.saturating_sub(FRAME.1).into(),
+        theme.style(Role::Selected),
+        line,
+    );
+    if lines.is_empty() {
+        lines.push(Line::styled("Nothing found.", theme.style(Role::Quiet)));
+    }
+    let hints = draw::hints(
+        &skin
+            .keymap
+            .hints(&[Command::Open, Command::Search, Command::Quit]),
+        area.width,
+        theme,
+    );
+    let foot = query.label().map_or(hints, |label| {
+        draw::span(&format!(" {label} "), theme.style(Role::Key)).into()
+    });
+    draw::boxed(
+        canvas,
+        area,
+        draw::frame_box("chiton", theme.style(Role::Focus)).title_bottom(foot.reset_style()),
+        &lines,
+        0,
+    );
 }

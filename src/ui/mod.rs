@@ -15,11 +15,16 @@ mod syntax;
 mod theme;
 
 use std::io::IsTerminal;
+use std::sync::Arc;
+
+use alacritty_terminal::term::TermMode;
 
 pub use screen::restore_terminal;
 
 use crate::error::Result;
+use crate::policy::layers::user_settings;
 use crate::policy::{Places, UiSettings};
+use crate::terminal::Modes;
 
 pub fn has_terminal() -> bool {
     std::io::stdin().is_terminal() && std::io::stdout().is_terminal()
@@ -50,20 +55,20 @@ impl Skin {
     /// For the screens that start no agent.
     fn of_user() -> Result<Self> {
         let places = Places::discover()?;
-        Self::new(&crate::policy::layers::user_settings(&places)?.ui, &places)
+        Self::new(&user_settings(&places)?.ui, &places)
     }
 
     /// Takes over the terminal, and fits the theme to it.
-    fn put_on(mut self) -> Result<(std::sync::Arc<Self>, screen::Screen)> {
+    fn put_on(mut self) -> Result<(Arc<Self>, screen::Screen)> {
         let screen = screen::Screen::take()?;
         self.theme.tint(&screen.outer);
         Ok((self.into(), screen))
     }
 
     /// `modes`, with the mouse reports that chiton wants for itself.
-    fn with_mouse(&self, mut modes: crate::terminal::Modes) -> crate::terminal::Modes {
+    fn with_mouse(&self, mut modes: Modes) -> Modes {
         if self.uses_mouse {
-            modes.term |= alacritty_terminal::term::TermMode::MOUSE_DRAG;
+            modes.term |= TermMode::MOUSE_DRAG;
         }
         modes
     }

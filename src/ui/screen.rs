@@ -53,13 +53,13 @@ pub struct Screen {
     shown: Option<Canvas>,
     splitter: Splitter,
     last_read: Instant,
-    /// What was typed while the terminal was being asked.
+    /// What was typed while chiton waited for the terminal to answer its queries.
     typed_ahead: Vec<Input>,
     /// The codes that were last sent for the mouse, focus, keys, cursor and title.
     settings: [String; 6],
 }
 
-/// A terminal that reports no size is taken for the classic one.
+/// A terminal that reports no size is taken to be 80 by 24.
 pub fn area() -> Rect {
     let size = rustix::termios::tcgetwinsize(rustix::stdio::stdout())
         .ok()
@@ -71,14 +71,13 @@ pub fn area() -> Rect {
 
 impl Screen {
     pub fn take() -> Result<Self> {
-        let (outer, shown, splitter, typed_ahead, settings) = Default::default();
         let mut screen = Self {
-            outer,
-            shown,
-            splitter,
+            outer: Outer::default(),
+            shown: None,
+            splitter: Splitter::default(),
             last_read: Instant::now(),
-            typed_ahead,
-            settings,
+            typed_ahead: Vec::new(),
+            settings: Default::default(),
         };
         // Before any wake-up on that signal, so that the flag is set by then.
         LazyLock::force(&WAS_RESIZED);
@@ -102,7 +101,8 @@ impl Screen {
     fn enter(&mut self) -> Result<()> {
         crossterm::terminal::enable_raw_mode().context("cannot set up the terminal")?;
         TAKEN.store(true, Ordering::SeqCst);
-        (self.shown, self.settings) = Default::default();
+        self.shown = None;
+        self.settings = Default::default();
         self.write(ENTER);
         Ok(())
     }
@@ -152,8 +152,9 @@ impl Screen {
     }
 
     pub fn draw(&mut self, draw: impl FnOnce(&mut Canvas)) {
-        self.shown
-            .take_if(|_| WAS_RESIZED.swap(false, Ordering::SeqCst));
+        if WAS_RESIZED.swap(false, Ordering::SeqCst) {
+            self.shown = None;
+        }
         let mut canvas = Canvas::new(area());
         draw(&mut canvas);
         let old = self.shown.take().filter(|old| old.area() == canvas.area());
@@ -171,14 +172,13 @@ impl Screen {
 
     /// Draws some rows of the picture that fills `area`, the cursor's among them, over the last frame.
     pub fn redraw_rows(&mut self, picture: &Picture, area: Rect, rows: std::ops::Range<u16>) {
-        let codes = self
-            .shown
-            .as_mut()
-            .map(|shown| shown.replace_rows(picture, area, rows));
-        self.write(&codes.unwrap_or_default());
+        if let Some(shown) = &mut self.shown {
+            let codes = shown.replace_rows(picture, area, rows);
+            self.write(&codes);
+        }
     }
 
-    /// Has the terminal send what the agent would have got from it.
+    /// Copies the agent's input modes and title to the real terminal, so that it sends what the agent expects.
     pub fn mirror(&mut self, modes: Modes, title: &str) {
         let mouse = MOUSE_MODES
             .iter()
@@ -219,10 +219,13 @@ impl Screen {
 
     /// When `inputs` should be called even if nothing can be read.
     pub fn input_deadline(&self) -> Option<Instant> {
-        (!self.typed_ahead.is_empty()).then(Instant::now).or(self
-            .splitter
-            .is_waiting()
-            .then(|| self.last_read + ESCAPE_WAIT))
+        if !self.typed_ahead.is_empty() {
+            Some(Instant::now())
+        } else if self.splitter.is_waiting() {
+            Some(self.last_read + ESCAPE_WAIT)
+        } else {
+            None
+        }
     }
 
     /// None once the terminal is gone.
@@ -269,7 +272,8 @@ impl Keys {
                 .context("cannot handle signals")?;
             wakeup.on_signal(signal)?;
         }
-        wakeup.on_signal(libc::SIGWINCH).map(|()| Self {
+        wakeup.on_signal(libc::SIGWINCH)?;
+        Ok(Self {
             wakeup,
             told_to_end,
         })

@@ -13,6 +13,7 @@ use super::scratch::{CANARY, CANARY_VARIABLE, Scratch};
 use crate::error::{Context, Result};
 use crate::policy::Places;
 use crate::policy::backend::{BackendKind, Claim};
+use crate::sandbox;
 use crate::sandbox::probes::{self, Attempt};
 
 const LANDLOCK: &str = "Landlock and the supervisor";
@@ -86,8 +87,8 @@ pub struct Results {
 
 pub fn checks(backend: BackendKind) -> Result<Results> {
     let scratch = Scratch::new(&Places::discover()?).context("cannot make a scratch folder")?;
-    let abi = crate::sandbox::probe(backend, &mut Vec::new())
-        .map_or(0, |protection| protection.landlock_abi);
+    let abi =
+        sandbox::probe(backend, &mut Vec::new()).map_or(0, |protection| protection.landlock_abi);
     let mut probed = Vec::new();
     let mut gaps = Vec::new();
     for &claim in Claim::ALL {

@@ -11,6 +11,7 @@ use super::output;
 use crate::error::{Context, Error, Result};
 use crate::policy::Policy;
 use crate::policy::backend::BackendKind;
+use crate::sandbox;
 
 #[derive(clap::Args)]
 #[command(after_help = "Each line is one of:
@@ -78,7 +79,7 @@ pub fn run(args: &Args) -> Result<u8> {
 
 fn describe(checks: &[Check], backend: BackendKind) -> Vec<String> {
     let mut lines = Vec::new();
-    match crate::sandbox::probe(backend, &mut lines) {
+    match sandbox::probe(backend, &mut lines) {
         Ok(protection) => lines.push(protection.to_string()),
         Err(error) => lines.push(error.cause),
     }

@@ -8,8 +8,10 @@ use std::path::Path;
 
 use super::{Which, output};
 use crate::error::{Context, Result};
+use crate::policy::backend::BackendKind;
 use crate::policy::layers::{Layers, Setting};
-use crate::policy::{Places, Profile};
+use crate::policy::{Flags, Places, Policy, Profile};
+use crate::sandbox;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -64,17 +66,17 @@ impl ProfileChoice {
 fn seatbelt(profile: &ProfileChoice) -> Result<()> {
     let places = Places::discover()?;
     let temp = Path::new("/tmp/chiton-session");
-    let flags = crate::policy::Flags {
-        backend: crate::policy::backend::BackendKind::Seatbelt,
+    let flags = Flags {
+        backend: BackendKind::Seatbelt,
         ..Default::default()
     };
-    let confinement = crate::policy::Policy::new(profile.load(&places)?, flags, places)?
-        .confinement(temp, Vec::new())?;
-    let fixed = crate::sandbox::Fixed {
+    let confinement =
+        Policy::new(profile.load(&places)?, flags, places)?.confinement(temp, Vec::new())?;
+    let fixed = sandbox::Fixed {
         confinement,
         ports: vec![3128],
     };
-    output::lines(crate::sandbox::seatbelt::profile(&fixed, temp, None, None)?.lines())
+    output::lines(sandbox::seatbelt::profile(&fixed, temp, None, None)?.lines())
 }
 
 pub fn run(command: &Command) -> Result<u8> {

@@ -7,10 +7,12 @@ use crate::cli::log::settled_events;
 use crate::cli::{Which, output};
 use crate::error::{Error, Result};
 use crate::event::text::short_path;
-use crate::event::{Access, Action, Body, Decider, Event, FileState, Host, HttpRequest, Mode};
+use crate::event::{
+    Access, Action, Body, Decider, Event, FileState, Host, HttpRequest, Mode, Reason,
+};
 use crate::policy::layers::Layers;
 use crate::policy::rules::{RuleAction, RuleText};
-use crate::policy::{Flags, Level, Places, Policy, Zone, grants};
+use crate::policy::{Flags, Judgement, Level, Places, Policy, Zone, grants};
 
 /// From this many files of one folder on, the folder is named instead.
 const MANY: usize = 3;
@@ -41,7 +43,8 @@ pub fn run(which: &Which) -> Result<()> {
     needs.add_all(&wanted, start.mode);
     let mut section = "";
     for ((table, key), values) in needs.lists {
-        if std::mem::replace(&mut section, table) != table {
+        if table != section {
+            section = table;
             lines.extend([String::new(), format!("[{table}]")]);
         }
         lines.push(format!("{key} = {}", list(values)));
@@ -64,7 +67,14 @@ fn list(values: impl IntoIterator<Item = String>) -> toml_edit::Value {
 
 /// What was done, or asked about with no answer. What the user denied is left out.
 fn wanted(events: &[Event]) -> Vec<Access> {
-    let is_denial = |event: &&Event| matches!(&event.body, Body::Decision(decision) if decision.by == Decider::User && decision.action == Action::Deny && decision.access.is_none());
+    let is_denial = |event: &&Event| match &event.body {
+        Body::Decision(decision) => {
+            decision.by == Decider::User
+                && decision.action == Action::Deny
+                && decision.access.is_none()
+        }
+        _ => false,
+    };
     let denied: HashSet<_> = events
         .iter()
         .filter(is_denial)
@@ -143,68 +153,81 @@ struct Needs {
     rules: Vec<RuleText>,
 }
 
+fn judge(policy: &Policy, access: &Access) -> Option<Judgement> {
+    let judgement = match access {
+        Access::Read { path } => policy.judge_read(path, policy.files.has_secret_name(path)),
+        Access::Write { path } => policy.judge_write(path, false),
+        Access::Connect(host) => policy.judge_host(host),
+        Access::Command { command } => {
+            policy.judge_starting(&policy.places.workspace, |judge| judge.script(command))
+        }
+        Access::Tool { name } => policy.judge_tool(
+            name,
+            &serde_json::Value::Null,
+            Judgement::new(Level::Ordinary, Reason::NoRule),
+        ),
+        Access::Socket { path } => policy.socket(path, None).into(),
+        Access::Request(_) | Access::SshKey { .. } => match policy.rules.about(access) {
+            Some(rule) => (&*rule).into(),
+            None => Judgement::new(Level::Ask, Reason::NoRule),
+        },
+        Access::Other { .. } => return None,
+    };
+    Some(judgement)
+}
+
 impl Needs {
     fn add_all(&mut self, wanted: &[Access], mode: Mode) {
         let mut reads = BTreeSet::new();
         let mut writes = BTreeSet::new();
         for access in wanted {
             let policy = &self.policy;
-            let judgement = match access {
-                Access::Read { path } => {
-                    policy.judge_read(path, policy.files.has_secret_name(path))
-                }
-                Access::Write { path } => policy.judge_write(path, false),
-                Access::Connect(host) => policy.judge_host(host),
-                Access::Command { command } => {
-                    policy.judge_starting(&policy.places.workspace, |judge| judge.script(command))
-                }
-                Access::Tool { name } => policy.judge_tool(
-                    name,
-                    &serde_json::Value::Null,
-                    crate::policy::Judgement::new(Level::Ordinary, crate::event::Reason::NoRule),
-                ),
-                Access::Socket { path } => policy.socket(path, None).into(),
-                Access::Request(_) | Access::SshKey { .. } => match policy.rules.about(access) {
-                    Some(rule) => (&*rule).into(),
-                    None => crate::policy::Judgement::new(Level::Ask, crate::event::Reason::NoRule),
-                },
-                Access::Other { .. } => continue,
+            let Some(judgement) = judge(policy, access) else {
+                continue;
             };
+            if judgement.in_mode(mode).0 != RuleAction::Ask || judgement.level < Level::Ordinary {
+                continue;
+            }
             let is_outside = |path: &Path| policy.files.zone(path) == Zone::Outside;
-            let rules = match access {
-                _ if judgement.in_mode(mode).0 != RuleAction::Ask
-                    || judgement.level < Level::Ordinary =>
-                {
-                    None
-                }
+            match access {
                 Access::Read { path } if is_outside(path) => {
-                    reads.insert(path.0.clone()).then(Vec::new)
+                    reads.insert(path.0.clone());
                 }
                 Access::Write { path } if is_outside(path) => {
-                    writes.insert(path.0.clone()).then(Vec::new)
+                    writes.insert(path.0.clone());
                 }
                 Access::Write { .. } if judgement.level == Level::Ordinary => {
-                    grants::by_pattern(access, "./**")
+                    for rule in grants::by_pattern(access, "./**").unwrap_or_default() {
+                        self.add_rule(rule);
+                    }
                 }
-                Access::Connect(host) => self
-                    .lists
-                    .entry(("network", "allow"))
-                    .or_default()
-                    .insert(host.to_string())
-                    .then(Vec::new),
-                _ => grants::exactly(access).map(|rule| vec![rule]),
-            };
-            for mut rule in rules.unwrap_or_default() {
-                rule.path = rule
-                    .path
-                    .map(|path| short_path(Path::new(&path), &self.policy.places.workspace));
-                self.rules
-                    .extend((!self.rules.contains(&rule)).then_some(rule));
+                Access::Connect(host) => {
+                    let hosts = self.lists.entry(("network", "allow")).or_default();
+                    hosts.insert(host.to_string());
+                }
+                _ => {
+                    if let Some(rule) = grants::exactly(access) {
+                        self.add_rule(rule);
+                    }
+                }
             }
         }
-        let writes = self.gather(&writes);
+        self.add_paths(&reads, &writes);
+    }
+
+    fn add_rule(&mut self, mut rule: RuleText) {
+        if let Some(path) = &mut rule.path {
+            *path = short_path(Path::new(path), &self.policy.places.workspace);
+        }
+        if !self.rules.contains(&rule) {
+            self.rules.push(rule);
+        }
+    }
+
+    fn add_paths(&mut self, reads: &BTreeSet<PathBuf>, writes: &BTreeSet<PathBuf>) {
+        let writes = self.gather(writes);
         let reads = self
-            .gather(&reads)
+            .gather(reads)
             .into_iter()
             .filter(|read| !writes.iter().any(|write| read.starts_with(write)))
             .collect();

@@ -8,6 +8,7 @@ use super::{Outcome, View};
 use crate::changes::undo::{Calls, Step};
 use crate::event::CallId;
 use crate::review::Call;
+use crate::review::text::writes_left_out;
 use crate::ui::dialog::Query;
 use crate::ui::draw::{Lines, fit};
 use crate::ui::keymap::Command;
@@ -23,6 +24,17 @@ enum Scope {
     Session,
 }
 
+/// All that a job depends on. A new one is needed when this changes.
+#[derive(PartialEq)]
+struct JobKey {
+    calls: Calls,
+    writes: usize,
+    last_change: u64,
+    width: u16,
+    is_split: bool,
+    query: String,
+}
+
 pub struct Diffs {
     press: Press,
     scope: Scope,
@@ -32,8 +44,7 @@ pub struct Diffs {
     is_split: Option<bool>,
     was_split: bool,
     pub query: Query,
-    /// All that the last order depended on.
-    ordered: Option<(Calls, usize, u64, u16, bool, String)>,
+    submitted: Option<JobKey>,
     sheet: Option<Sheet>,
     scroll: usize,
     spot: usize,
@@ -49,33 +60,30 @@ fn changed_calls<'a>(view: View<'a>) -> impl DoubleEndedIterator<Item = &'a Call
 
 impl Diffs {
     pub fn new(press: Press) -> Self {
-        let (anchor, is_split, was_split, query, ordered, sheet, scroll, spot) = Default::default();
         Self {
             press,
             scope: Scope::Call,
-            anchor,
-            is_split,
-            was_split,
-            query,
-            ordered,
-            sheet,
-            scroll,
-            spot,
+            anchor: None,
+            is_split: None,
+            was_split: false,
+            query: Query::default(),
+            submitted: None,
+            sheet: None,
+            scroll: 0,
+            spot: 0,
         }
     }
 
     pub fn title(&self) -> String {
-        let totals = self
-            .sheet
-            .iter()
-            .map(|sheet| format!(" · {}", sheet.totals));
-        totals.fold(
-            format!(
-                "Diffs · {}",
-                ["call", "turn", "session"][self.scope as usize]
-            ),
-            |title, totals| title + &totals,
-        )
+        let scope = match self.scope {
+            Scope::Call => "call",
+            Scope::Turn => "turn",
+            Scope::Session => "session",
+        };
+        match &self.sheet {
+            Some(sheet) => format!("Diffs · {scope} · {}", sheet.totals),
+            None => format!("Diffs · {scope}"),
+        }
     }
 
     pub fn choose(&mut self, call: Option<CallId>) {
@@ -119,50 +127,57 @@ impl Diffs {
         self.sheet.as_ref().map_or(&[], |sheet| &sheet.spots)
     }
 
-    pub fn perform(&mut self, command: Command, page: u16, view: View) -> Outcome {
-        let shown = self.call(view);
+    /// False if `command` is no such move, or there is nowhere to go.
+    fn jump(&mut self, command: Command) -> bool {
         let spots = self.spots();
-        let is_elsewhere = |call: &&Call| {
-            shown.is_some_and(|shown| self.scope != Scope::Turn || shown.turn != call.turn)
-        };
         let starts_file = |index: &usize| {
             *index == 0 || spots[*index - 1].change.path != spots[*index].change.path
         };
-        let spot = match command {
-            Command::Next => Some(self.spot + 1).filter(|next| *next < spots.len()),
+        let index = match command {
+            Command::Next => Some(self.spot + 1),
             Command::Previous => self.spot.checked_sub(1),
             Command::NextFile => (self.spot + 1..spots.len()).find(starts_file),
             Command::PreviousFile => (0..self.spot.min(spots.len())).rfind(starts_file),
             _ => None,
         };
-        if let Some((index, line)) = spot.and_then(|index| Some((index, spots.get(index)?.line))) {
-            self.spot = index;
-            self.scroll = line.saturating_sub(2);
+        let Some(index) = index.filter(|index| *index < spots.len()) else {
+            return false;
+        };
+        self.scroll = spots[index].line.saturating_sub(2);
+        self.spot = index;
+        true
+    }
+
+    /// Moves to the previous or the next call, or turn, that changed a file.
+    fn step(&mut self, is_forward: bool, view: View) {
+        let Some(shown) = self.call(view) else {
+            self.anchor = None;
+            return;
+        };
+        let mut others =
+            changed_calls(view).filter(|call| self.scope != Scope::Turn || call.turn != shown.turn);
+        let found = if is_forward {
+            others.find(|call| call.id > shown.id)
+        } else {
+            others.rfind(|call| call.id < shown.id)
+        };
+        self.anchor = Some(found.unwrap_or(shown).id);
+    }
+
+    pub fn perform(&mut self, command: Command, page: u16, view: View) -> Outcome {
+        if self.jump(command) {
             return Outcome::Done;
         }
-        let id = shown.map(|call| call.id);
         match (command, &self.sheet) {
-            (Command::Earlier, _) => {
-                self.anchor = changed_calls(view)
-                    .filter(is_elsewhere)
-                    .map(|call| call.id)
-                    .rfind(|call| Some(*call) < id)
-                    .or(id);
-            }
-            (Command::Later, _) => {
-                self.anchor = changed_calls(view)
-                    .filter(is_elsewhere)
-                    .map(|call| call.id)
-                    .find(|call| Some(*call) > id)
-                    .or(id);
-            }
+            (Command::Earlier, _) => self.step(false, view),
+            (Command::Later, _) => self.step(true, view),
             (Command::Scope, _) => {
-                let after_call = if view.review.turns.is_empty() {
-                    Scope::Session
-                } else {
-                    Scope::Turn
+                self.scope = match self.scope {
+                    Scope::Call if view.review.turns.is_empty() => Scope::Session,
+                    Scope::Call => Scope::Turn,
+                    Scope::Turn => Scope::Session,
+                    Scope::Session => Scope::Call,
                 };
-                self.scope = [after_call, Scope::Session, Scope::Call][self.scope as usize];
             }
             (Command::Split, _) => self.is_split = Some(!self.was_split),
             (Command::Why, _) => {
@@ -183,10 +198,10 @@ impl Diffs {
                 let Spot {
                     change, from, hunk, ..
                 } = &sheet.spots[self.spot];
-                let hunks = hunk
-                    .filter(|_| command == Command::UndoHunk)
-                    .into_iter()
-                    .collect();
+                let hunks = match hunk {
+                    Some(hunk) if command == Command::UndoHunk => vec![*hunk],
+                    _ => Vec::new(),
+                };
                 return Outcome::Restore(Step::Undo {
                     calls: sheet.calls,
                     paths: from.iter().chain([&change.path]).cloned().collect(),
@@ -201,7 +216,7 @@ impl Diffs {
         Outcome::Done
     }
 
-    /// Orders a new sheet if the one on show is outdated, and takes what has been printed.
+    /// Submits a new job if the diff on show is outdated, and takes what has been rendered.
     fn update(&mut self, call: &Call, width: u16, view: View) {
         let review = view.review;
         let calls = match self.scope {
@@ -221,30 +236,28 @@ impl Diffs {
                 .filter(|write| write.time <= view.now)
         };
         self.was_split = self.is_split.unwrap_or(width >= SPLIT_WIDTH);
-        let wanted = Some((
+        let wanted = Some(JobKey {
             calls,
-            writes().count(),
-            review.last_change,
+            writes: writes().count(),
+            last_change: review.last_change,
             width,
-            self.was_split,
-            self.query.text.clone(),
-        ));
-        if self.ordered != wanted {
+            is_split: self.was_split,
+            query: self.query.text.clone(),
+        });
+        if self.submitted != wanted {
             // A call that is wholly undone still shows what it did.
             let is_undone = self.scope == Scope::Call && review.is_undone(call);
             let mut writes: Vec<_> = writes()
                 .filter(|write| is_undone || review.stands(write))
                 .collect();
             writes.sort_by_key(|write| write.seq);
-            self.press.order(Order {
+            self.press.submit(Order {
                 calls,
                 writes: writes
                     .into_iter()
                     .map(|write| write.change.clone())
                     .collect(),
-                left_out: crate::review::text::writes_left_out(
-                    within.clone().map(|(_, call)| call),
-                ),
+                left_out: writes_left_out(within.clone().map(|(_, call)| call)),
                 shared: review.shared_files(within.clone().map(|(_, call)| call)),
                 undone: review.undone_hunks.clone(),
                 workspace: review.workspace.clone(),
@@ -252,7 +265,7 @@ impl Diffs {
                 width,
                 is_split: self.was_split,
             });
-            self.ordered = wanted;
+            self.submitted = wanted;
         }
         // A turn grows while it is on show.
         let is_of_these = |sheet: &Sheet| match (sheet.calls, calls) {
@@ -263,7 +276,9 @@ impl Diffs {
             self.scroll = 0;
             self.spot = 0;
         }
-        self.sheet = self.press.take().filter(is_of_these).or(self.sheet.take());
+        if let Some(sheet) = self.press.take().filter(is_of_these) {
+            self.sheet = Some(sheet);
+        }
     }
 
     pub fn lines(&mut self, width: u16, height: usize, is_focused: bool, view: View) -> Lines {
@@ -271,7 +286,9 @@ impl Diffs {
             self.sheet = None;
             return Lines::new();
         };
-        self.anchor = self.anchor.or(is_focused.then_some(call.id));
+        if is_focused && self.anchor.is_none() {
+            self.anchor = Some(call.id);
+        }
         self.update(call, width, view);
         let theme = &view.skin.theme;
         let head = match (self.scope, call.turn.checked_sub(1)) {
@@ -327,7 +344,8 @@ mod tests {
     use std::sync::Arc;
 
     use super::*;
-    use crate::event::{Body, Change, Event, FileState};
+    use crate::event::{Body, Change, ContentId, Event, FileState, Links};
+    use crate::policy::{UiSettings, sample_places};
     use crate::review::Review;
     use crate::timeline::Store;
     use crate::ui::Skin;
@@ -335,10 +353,10 @@ mod tests {
     /// Presses the key for a hunk, on a live view of a call that wrote one file this many times.
     fn revert_hunk_after(writes: usize) -> Outcome {
         let folder = tempfile::tempdir().unwrap();
-        let places = crate::policy::sample_places();
+        let places = sample_places();
         let store = Arc::new(Store::open(folder.path()).unwrap());
         let states = ["old\n", "new\n"].map(|text| {
-            let crate::event::ContentId { blob, size } = store
+            let ContentId { blob, size } = store
                 .blobs
                 .put(std::io::Cursor::new(text), u64::MAX, u64::MAX)
                 .unwrap();
@@ -346,7 +364,7 @@ mod tests {
                 blob,
                 size,
                 mode: 0o644,
-                links: crate::event::Links::default(),
+                links: Links::default(),
             }
         });
         let write = |n: usize| {
@@ -375,7 +393,7 @@ mod tests {
         }
         review.forget_old();
 
-        let skin = Arc::new(Skin::new(&crate::policy::UiSettings::default(), &places).unwrap());
+        let skin = Arc::new(Skin::new(&UiSettings::default(), &places).unwrap());
         let (wake, woken) = std::sync::mpsc::channel();
         let mut diffs = Diffs::new(Press::start(
             store,
@@ -396,7 +414,7 @@ mod tests {
     }
 
     #[test]
-    fn a_hunk_is_reverted_only_from_a_sheet_that_has_every_write() {
+    fn a_hunk_is_reverted_only_from_a_diff_that_has_every_write() {
         let whole = revert_hunk_after(2);
         let partial = revert_hunk_after(20_001);
         assert!(matches!(whole, Outcome::Restore(Step::Undo { hunks, .. }) if hunks == [1]));

@@ -1,4 +1,4 @@
-//! A list with a chosen row, which stays the same row while others come and go.
+//! A list with a selected row, which stays the same row while others come and go.
 
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
@@ -40,13 +40,13 @@ impl<K: PartialEq + Clone> List<K> {
         self.chosen = index.map(|index| rows[index].0.clone());
     }
 
-    /// Chooses the row that is drawn at this height. True if it was chosen already.
+    /// Selects the row that is drawn at this height. True if it was selected already.
     pub fn click<R>(&mut self, height: usize, rows: &[(K, R)]) -> bool {
         rows.get(self.top + height)
             .is_some_and(|(key, _)| self.chosen.replace(key.clone()).as_ref() == Some(key))
     }
 
-    /// The chosen row has `mark`, and a sign for where there is no style.
+    /// The selected row gets the style `mark`, and a `›` for terminals that show no styles.
     pub fn lines<R>(
         &mut self,
         rows: &[(K, R)],

@@ -22,7 +22,7 @@ use super::draw::{self, FRAME};
 use super::keymap::{Command, Pane, Place};
 use super::theme::Role;
 use crate::changes::undo::{Calls, Step};
-use crate::event::{Access, CallId, Host};
+use crate::event::{Access, CallId, FilePath, Host};
 use crate::policy::rules::Rules;
 use crate::review::network::Network;
 use crate::review::{Call, Review};
@@ -39,7 +39,7 @@ const PANES: [Pane; 3] = [Pane::Timeline, Pane::Diffs, Pane::Network];
 pub struct View<'a> {
     pub review: &'a Review,
     pub network: &'a Network,
-    /// What came later is left out, or shown as still ahead.
+    /// The moment on show. In a replay, later events are left out or marked as still to come.
     pub now: Timestamp,
     pub skin: &'a Skin,
     /// None in a replay.
@@ -59,7 +59,7 @@ pub enum Outcome {
     Restore(Step),
     Allow(Access),
     Block(Host),
-    Why(crate::event::FilePath),
+    Why(FilePath),
     Say(&'static str),
 }
 
@@ -99,15 +99,14 @@ pub struct Board {
 
 impl Board {
     pub fn new(store: Arc<Store>, skin: Arc<Skin>, wake: Waker) -> Self {
-        let (focus, is_zoomed, welcome, timeline, hosts, drawn) = Default::default();
         Self {
-            focus,
-            is_zoomed,
-            welcome,
-            timeline,
+            focus: None,
+            is_zoomed: false,
+            welcome: Vec::new(),
+            timeline: timeline::Timeline::default(),
             diffs: diffs::Diffs::new(sheet::Press::start(store, skin, wake)),
-            hosts,
-            drawn,
+            hosts: network::Hosts::default(),
+            drawn: Vec::new(),
         }
     }
 
@@ -139,7 +138,7 @@ impl Board {
         }
     }
 
-    /// Those of the focused pane that work here.
+    /// The focused pane's commands, without those that a replay cannot carry out.
     pub fn commands(&self, view: View) -> Vec<Command> {
         let mut commands = self
             .focus
@@ -228,52 +227,58 @@ impl Board {
             (Gesture::Press, Pane::Network, Some(height)) => self.hosts.click(height, view),
             _ => {}
         }
-        self.focus = if mouse.gesture() == Gesture::Press {
-            Some(pane)
-        } else {
-            self.focus
-        };
+        if mouse.gesture() == Gesture::Press {
+            self.focus = Some(pane);
+        }
         true
     }
 
     /// Draws as many panes as fit in `area`, which may be empty. A focused pane that needs it takes `whole`.
     pub fn draw(&mut self, canvas: &mut Canvas, area: Rect, whole: Rect, view: View) {
-        let is_tall = area.height >= 15 && area.width < 3 * area.height * 2;
-        let fit = |pane, rows: usize, share: u16| {
-            if self.focus == Some(pane) {
-                Constraint::Length(area.height / 2)
-            } else {
-                Constraint::Length((rows.clamp(1, 100) as u16 + FRAME.1).min(area.height / share))
-            }
-        };
-        self.drawn = match self.focus {
-            Some(pane) if self.is_zoomed || area.height < 6 || area.width < 50 => {
-                vec![(pane, whole)]
-            }
-            _ if area.height < 3 => Vec::new(),
-            _ if is_tall => {
-                let calls = Some(self.timeline.height(view))
-                    .filter(|rows| *rows > 0)
-                    .unwrap_or(2 * self.welcome.len());
-                let heights = [
-                    fit(Pane::Timeline, calls, 3),
-                    Constraint::Fill(1),
-                    fit(Pane::Network, self.hosts.height(view), 4),
-                ];
-                PANES
-                    .into_iter()
-                    .zip(Layout::vertical(heights).areas::<3>(area))
-                    .collect()
-            }
-            _ if area.width >= 120 => PANES
-                .into_iter()
-                .zip(Layout::horizontal([3, 4, 3].map(Constraint::Fill)).areas::<3>(area))
-                .collect(),
-            focus => vec![(focus.unwrap_or(Pane::Timeline), area)],
-        };
+        self.drawn = self.layout(area, whole, view);
         for (pane, area) in self.drawn.clone() {
             self.draw_pane(canvas, pane, area, view);
         }
+    }
+
+    fn layout(&mut self, area: Rect, whole: Rect, view: View) -> Vec<(Pane, Rect)> {
+        if let Some(pane) = self.focus
+            && (self.is_zoomed || area.height < 6 || area.width < 50)
+        {
+            return vec![(pane, whole)];
+        }
+        if area.height < 3 {
+            return Vec::new();
+        }
+        let is_tall = area.height >= 15 && area.width < 6 * area.height;
+        let layout = if is_tall {
+            Layout::vertical(self.stacked_heights(area.height, view))
+        } else if area.width >= 120 {
+            Layout::horizontal([3, 4, 3].map(Constraint::Fill))
+        } else {
+            return vec![(self.focus.unwrap_or(Pane::Timeline), area)];
+        };
+        PANES.into_iter().zip(layout.areas::<3>(area)).collect()
+    }
+
+    /// The two lists take what they need, up to a share of `total`. The diffs get the rest.
+    fn stacked_heights(&mut self, total: u16, view: View) -> [Constraint; 3] {
+        let calls = match self.timeline.height(view) {
+            0 => 2 * self.welcome.len(),
+            rows => rows,
+        };
+        let height = |pane, rows: usize, share: u16| {
+            if self.focus == Some(pane) {
+                Constraint::Length(total / 2)
+            } else {
+                Constraint::Length((rows.clamp(1, 100) as u16 + FRAME.1).min(total / share))
+            }
+        };
+        [
+            height(Pane::Timeline, calls, 3),
+            Constraint::Fill(1),
+            height(Pane::Network, self.hosts.height(view), 4),
+        ]
     }
 
     fn draw_pane(&mut self, canvas: &mut Canvas, pane: Pane, area: Rect, view: View) {

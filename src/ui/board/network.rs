@@ -16,7 +16,7 @@ use crate::ui::draw::{Lines, ends, span};
 use crate::ui::keymap::Command;
 use crate::ui::theme::Role;
 
-/// Of a host that has not been opened.
+/// How many of its latest rows a host shows until it is opened.
 const ROWS_SHOWN: usize = 3;
 
 /// A host, or the id of one of its rows.
@@ -87,31 +87,29 @@ impl Hosts {
         }
     }
 
-    /// A row that has given way leaves its host chosen, and no other.
-    fn pinned<'a>(&mut self, view: View<'a>) -> Vec<(Key, Row<'a>)> {
-        self.list.chosen = self
-            .list
-            .chosen
-            .take()
-            .or_else(|| self.rows(view).pop().map(|((host, _), _)| (host, None)));
+    /// The rows, with one of them selected. If the selected row is gone, its host is selected instead.
+    fn rows_with_selection<'a>(&mut self, view: View<'a>) -> Vec<(Key, Row<'a>)> {
+        if self.list.chosen.is_none() {
+            self.list.chosen = self.rows(view).pop().map(|((host, _), _)| (host, None));
+        }
         let rows = self.rows(view);
-        for (_, row) in self
-            .list
-            .chosen
-            .iter_mut()
-            .filter(|chosen| !rows.iter().any(|(key, _)| key == *chosen))
+        if let Some(chosen) = &mut self.list.chosen
+            && !rows.iter().any(|(key, _)| key == chosen)
         {
-            *row = None;
+            chosen.1 = None;
         }
         rows
     }
 
     pub fn perform(&mut self, command: Command, page: u16, view: View) -> Outcome {
-        let rows = self.pinned(view);
+        let rows = self.rows_with_selection(view);
         self.list.move_by(command.rows(page).unwrap_or(0), &rows);
         match (command, self.list.chosen.clone()) {
-            (Command::Open, Some((host, _))) if !self.open.remove(&host) => {
-                _ = self.open.insert(host);
+            (Command::Open, Some((host, _))) if self.open.contains(&host) => {
+                self.open.remove(&host);
+            }
+            (Command::Open, Some((host, _))) => {
+                self.open.insert(host);
             }
             (Command::Grant, Some((host, _))) => return Outcome::Allow(Access::Connect(host)),
             (Command::Block, Some((host, _))) => return Outcome::Block(host),
@@ -122,80 +120,65 @@ impl Hosts {
 
     pub fn lines(&mut self, width: u16, height: usize, is_focused: bool, view: View) -> Lines {
         let rows = if is_focused {
-            self.pinned(view)
+            self.rows_with_selection(view)
         } else {
             self.rows(view)
         };
-        let theme = &view.skin.theme;
-        let quiet = theme.style(Role::Quiet);
         let width = width.saturating_sub(1);
-        let line = |row: &Row| -> Line<'static> {
-            match row {
-                Row::Host(Total {
-                    host,
-                    allowed,
-                    denied,
-                    latest,
-                    volume,
-                }) => {
-                    let rule = view
-                        .rules
-                        .and_then(|rules| rules.about(&Access::Connect(host.clone())));
-                    let (mark, word, role) = match (latest, rule.map(|rule| rule.action())) {
-                        (Action::Deny, Some(RuleAction::Allow)) => {
-                            ("✓ ", "now allowed".into(), Role::Good)
-                        }
-                        (Action::Allow, Some(RuleAction::Deny)) => {
-                            ("✗ ", "blocked".into(), Role::Bad)
-                        }
-                        (Action::Deny, _) => ("✗ ", format!("denied ×{denied}"), Role::Bad),
-                        (Action::Allow, _) => ("✓ ", format!("×{allowed}"), Role::Good),
-                    };
-                    let volume = Some(volume.to_string())
-                        .filter(|_| width >= 50 || role == Role::Good)
-                        .unwrap_or_default();
-                    let tail = span(
-                        format!("{volume} {word}").trim(),
-                        if role == Role::Bad {
-                            theme.style(role)
-                        } else {
-                            quiet
-                        },
-                    );
-                    ends(
-                        span(mark, theme.style(role)),
-                        (&host.to_string(), theme.style(Role::Key)),
-                        tail,
-                        width,
-                    )
-                }
-                Row::Traffic(row) => {
-                    let call = row.call.map_or("agent".into(), |call| format!("#{call}"));
-                    let head = format!(
-                        "  {} {call} ",
-                        clock(row.latest.duration_since(view.review.began))
-                    );
-                    let style = if row.action == Action::Deny {
-                        theme.style(Role::Bad)
-                    } else {
-                        Style::new()
-                    };
-                    let volume = Some(row.volume.to_string())
-                        .filter(|_| width >= 60)
-                        .unwrap_or_default();
-                    ends(
-                        span(&head, quiet),
-                        (
-                            &format!("{} {}", row.program, row.describe_briefly()),
-                            style,
-                        ),
-                        span(&volume, quiet),
-                        width,
-                    )
-                }
-            }
+        let line = |row: &Row| match row {
+            Row::Host(total) => host_line(total, width, view),
+            Row::Traffic(traffic) => traffic_line(traffic, width, view),
         };
         self.list
-            .lines(&rows, height, theme.style(Role::Selected), line)
+            .lines(&rows, height, view.skin.theme.style(Role::Selected), line)
     }
+}
+
+fn host_line(total: &Total, width: u16, view: View) -> Line<'static> {
+    let theme = &view.skin.theme;
+    let rule = view
+        .rules
+        .and_then(|rules| rules.about(&Access::Connect(total.host.clone())));
+    let (mark, word, role) = match (total.latest, rule.map(|rule| rule.action())) {
+        (Action::Deny, Some(RuleAction::Allow)) => ("✓ ", "now allowed".into(), Role::Good),
+        (Action::Allow, Some(RuleAction::Deny)) => ("✗ ", "blocked".into(), Role::Bad),
+        (Action::Deny, _) => ("✗ ", format!("denied ×{}", total.denied), Role::Bad),
+        (Action::Allow, _) => ("✓ ", format!("×{}", total.allowed), Role::Good),
+    };
+    let tail = if width >= 50 || role == Role::Good {
+        format!("{} {word}", total.volume)
+    } else {
+        word
+    };
+    let tail_role = if role == Role::Bad { role } else { Role::Quiet };
+    ends(
+        span(mark, theme.style(role)),
+        (&total.host.to_string(), theme.style(Role::Key)),
+        span(tail.trim(), theme.style(tail_role)),
+        width,
+    )
+}
+
+fn traffic_line(row: &Traffic, width: u16, view: View) -> Line<'static> {
+    let theme = &view.skin.theme;
+    let quiet = theme.style(Role::Quiet);
+    let call = row.call.map_or("agent".into(), |call| format!("#{call}"));
+    let time = clock(row.latest.duration_since(view.review.began));
+    let text = format!("{} {}", row.program, row.describe_briefly());
+    let style = if row.action == Action::Deny {
+        theme.style(Role::Bad)
+    } else {
+        Style::new()
+    };
+    let volume = if width >= 60 {
+        row.volume.to_string()
+    } else {
+        String::new()
+    };
+    ends(
+        span(&format!("  {time} {call} "), quiet),
+        (&text, style),
+        span(&volume, quiet),
+        width,
+    )
 }

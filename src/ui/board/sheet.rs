@@ -1,5 +1,7 @@
-//! Turns changes into the lines of the diff pane, on threads of its own. Only the newest order waits.
+//! Turns changes into the lines of the diff pane, on threads of its own. A newer job replaces one that still waits.
 
+use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::{Receiver, Sender, channel};
@@ -16,10 +18,10 @@ use crate::sync::Waker;
 use crate::timeline::Store;
 use crate::ui::Skin;
 use crate::ui::dialog::Query;
-use crate::ui::draw::{Lines, ends, span};
+use crate::ui::draw::{Lines, ends, span, wrap};
 use crate::ui::hunks::{self, Manner};
 use crate::ui::syntax::Language;
-use crate::ui::theme::Role;
+use crate::ui::theme::{Role, Theme};
 
 /// `chiton diff` shows the rest.
 const MAX_FILES: usize = 300;
@@ -31,18 +33,18 @@ const MAX_COLOURED_LINES: usize = 3000;
 pub struct Order {
     pub calls: Calls,
     pub writes: Vec<Arc<Change>>,
-    /// A word on the writes that the live view no longer holds.
+    /// A note about the writes that the live view no longer holds.
     pub left_out: Option<String>,
     /// The files that may hold the user's bytes too.
-    pub shared: std::collections::BTreeSet<FilePath>,
+    pub shared: BTreeSet<FilePath>,
     pub undone: Vec<Hunks>,
-    pub workspace: std::path::PathBuf,
+    pub workspace: PathBuf,
     pub query: String,
     pub width: u16,
     pub is_split: bool,
 }
 
-/// A hunk, or a file that has none to choose from.
+/// What the cursor can rest on, and so revert: a hunk, or a file that has no separate hunks.
 pub struct Spot {
     pub change: Change,
     pub from: Option<FilePath>,
@@ -52,7 +54,7 @@ pub struct Spot {
 
 pub struct Sheet {
     pub calls: Calls,
-    /// If not, an undo could number the hunks otherwise.
+    /// If false, an undo could number the hunks differently.
     pub has_every_write: bool,
     pub totals: String,
     pub lines: Lines,
@@ -66,10 +68,10 @@ pub struct Press {
     taken: u64,
 }
 
-/// With the notes on those that are left out.
+/// The diffs, and notes about the files that are left out.
 type Files = (Vec<FileDiff>, Vec<String>);
 
-/// Skips what has been overtaken.
+/// Waits for each item, and skips those that have a newer one behind them.
 fn latest<T>(queue: &Receiver<T>) -> impl Iterator<Item = T> {
     queue
         .iter()
@@ -79,35 +81,41 @@ fn latest<T>(queue: &Receiver<T>) -> impl Iterator<Item = T> {
 impl Press {
     pub fn start(store: Arc<Store>, skin: Arc<Skin>, wake: Waker) -> Self {
         let (orders, queue) = channel::<(u64, Order)>();
-        let (printed, sheets) = channel();
-        let (to_colour, colouring) = channel();
+        let (results, sheets) = channel();
+        let (to_colour, colour_queue) = channel();
         let newest = Arc::new(AtomicU64::new(0));
-        let watched = newest.clone();
+        let newest_for_threads = newest.clone();
         let publish = move |(number, order, files): &(u64, Order, Files), has_colour: bool| {
-            let is_outdated = || has_colour && watched.load(Relaxed) != *number;
-            let _ = print(order, files, has_colour, &skin, is_outdated)
-                .map(|sheet| printed.send((*number, sheet)));
+            let is_outdated = || has_colour && newest_for_threads.load(Relaxed) != *number;
+            let builder = Builder {
+                order,
+                theme: &skin.theme,
+                has_colour,
+                lines: Lines::new(),
+                spots: Vec::new(),
+            };
+            if let Some(sheet) = builder.build(files, is_outdated) {
+                // The screen may have closed.
+                let _ = results.send((*number, sheet));
+            }
             wake();
         };
-        // Colour takes much longer, so the plain sheet is shown meanwhile.
-        let publish_again = publish.clone();
-        std::thread::spawn(move || latest(&colouring).for_each(|job| publish_again(&job, true)));
+        // Syntax colour takes much longer, so the plain text is shown meanwhile.
+        let publish_coloured = publish.clone();
         std::thread::spawn(move || {
-            latest(&queue).try_for_each(|(number, order)| {
-                let query = Query {
-                    text: order.query.clone(),
-                    is_being_typed: false,
-                };
-                let writes = order
-                    .writes
-                    .iter()
-                    .filter(|write| query.matches(|| short_path(&write.path, &order.workspace)));
-                let changes = own_net(writes.map(|write| &**write), &store.blobs);
-                let files = FileDiff::all(changes, MAX_FILES, &order.workspace, &store.blobs);
-                let job = (number, order, files);
-                publish(&job, false);
-                to_colour.send(job).ok()
-            })
+            for work in latest(&colour_queue) {
+                publish_coloured(&work, true);
+            }
+        });
+        std::thread::spawn(move || {
+            for (number, order) in latest(&queue) {
+                let files = diff_files(&order, &store);
+                let work = (number, order, files);
+                publish(&work, false);
+                if to_colour.send(work).is_err() {
+                    return;
+                }
+            }
         });
         Self {
             orders,
@@ -117,7 +125,7 @@ impl Press {
         }
     }
 
-    /// The newest that has been printed since the last call.
+    /// The newest result since the last call.
     pub fn take(&mut self) -> Option<Sheet> {
         let (number, sheet) = self
             .sheets
@@ -128,146 +136,179 @@ impl Press {
         Some(sheet)
     }
 
-    pub fn order(&self, order: Order) {
-        let _ = self
-            .orders
-            .send((self.newest.fetch_add(1, Relaxed) + 1, order));
+    pub fn submit(&self, order: Order) {
+        let number = self.newest.fetch_add(1, Relaxed) + 1;
+        let _ = self.orders.send((number, order));
     }
 }
 
-fn print(
-    order: &Order,
-    (files, notes): &Files,
-    has_colour: bool,
-    skin: &Skin,
-    is_outdated: impl Fn() -> bool,
-) -> Option<Sheet> {
-    let theme = &skin.theme;
-    let width = order.width;
-    let quiet = |text: &str| Line::from(span(text, theme.style(Role::Quiet)));
-    let signed = |counts: [usize; 2]| {
-        let parts = counts
-            .into_iter()
-            .zip(['+', '-'])
-            .filter(|(number, _)| *number > 0);
-        parts
-            .map(|(number, sign)| format!(" {sign}{number}"))
-            .collect::<String>()
+fn diff_files(order: &Order, store: &Store) -> Files {
+    let query = Query {
+        text: order.query.clone(),
+        is_being_typed: false,
     };
-    let head = |file: &FileDiff, lead, style| {
-        let tail = format!("{} {}", signed(file.counts()), file.remark);
+    let writes = order
+        .writes
+        .iter()
+        .filter(|write| query.matches(|| short_path(&write.path, &order.workspace)));
+    let changes = own_net(writes.map(|write| &**write), &store.blobs);
+    FileDiff::all(changes, MAX_FILES, &order.workspace, &store.blobs)
+}
+
+/// As in " +3 -1". A zero is left out.
+fn format_counts([added, removed]: [usize; 2]) -> String {
+    let mut text = String::new();
+    if added > 0 {
+        text += &format!(" +{added}");
+    }
+    if removed > 0 {
+        text += &format!(" -{removed}");
+    }
+    text
+}
+
+struct Builder<'a> {
+    order: &'a Order,
+    theme: &'a Theme,
+    has_colour: bool,
+    lines: Lines,
+    spots: Vec<Spot>,
+}
+
+impl Builder<'_> {
+    /// A list of the files, and then their hunks. Gives up with None once `is_outdated`.
+    fn build(mut self, (files, notes): &Files, is_outdated: impl Fn() -> bool) -> Option<Sheet> {
+        let order = self.order;
+        self.add_file_list(files);
+        for note in notes.iter().chain(&order.left_out) {
+            self.add_note(note);
+        }
+        for file in files.iter().filter(|file| !file.hunks.is_empty()) {
+            if self.lines.len() > MAX_LINES {
+                self.add_note("`chiton diff` has the rest");
+                break;
+            }
+            self.start_file(file);
+            for (hunk, number) in hunks::split(&file.hunks).zip(1..) {
+                if is_outdated() {
+                    return None;
+                }
+                self.add_hunk(file, hunk, number);
+            }
+        }
+        if self.lines.is_empty() {
+            self.add_note(if order.query.is_empty() {
+                "no lasting change"
+            } else {
+                "no such file"
+            });
+        }
+        let mut totals = [0; 2];
+        for [added, removed] in files.iter().map(FileDiff::counts) {
+            totals[0] += added;
+            totals[1] += removed;
+        }
+        Some(Sheet {
+            calls: order.calls,
+            has_every_write: order.left_out.is_none(),
+            totals: format!("{}{}", count(files.len(), "file"), format_counts(totals)),
+            lines: self.lines,
+            spots: self.spots,
+        })
+    }
+
+    fn add_file_list(&mut self, files: &[FileDiff]) {
+        for file in files {
+            if file.hunks.is_empty() {
+                // Such a file appears only here.
+                self.add_spot(file, None);
+                self.add_heading(file, "  ", Style::new());
+                self.warn_if_shared(file);
+            } else if files.len() > 1 {
+                self.add_heading(file, "  ", Style::new());
+            }
+        }
+    }
+
+    fn start_file(&mut self, file: &FileDiff) {
+        if !self.lines.is_empty() {
+            self.lines.push(Line::default());
+        }
+        if !has_separate_hunks(file) {
+            self.add_spot(file, None);
+        }
+        self.add_heading(file, "", self.theme.style(Role::Key).underlined());
+        self.warn_if_shared(file);
+    }
+
+    fn add_hunk(&mut self, file: &FileDiff, hunk: &str, number: usize) {
+        if has_separate_hunks(file) {
+            self.add_spot(file, Some(number));
+        }
+        let is_this = |undone: &Hunks| undone.of == file.change && undone.numbers.contains(&number);
+        if self.order.undone.iter().any(is_this) {
+            let header = hunk.lines().next().unwrap_or_default();
+            self.add_note(&format!("{header} reverted"));
+            return;
+        }
+        let language = if self.has_colour && self.lines.len() < MAX_COLOURED_LINES {
+            Language::of(&file.change.path)
+        } else {
+            None
+        };
+        let manner = Manner {
+            theme: self.theme,
+            width: self.order.width,
+            is_split: self.order.is_split && has_separate_hunks(file),
+            language,
+            max_rows: MAX_ROWS_PER_LINE,
+        };
+        let last_break = hunk.match_indices('\n').nth(MAX_LINES_PER_HUNK);
+        let (shown, rest) = hunk.split_at(last_break.map_or(hunk.len(), |(end, _)| end + 1));
+        self.lines.extend(hunks::draw(shown, manner));
+        if !rest.is_empty() {
+            self.add_note(&format!("and {}", count(rest.lines().count(), "more line")));
+        }
+    }
+
+    fn add_heading(&mut self, file: &FileDiff, indent: &str, style: Style) {
+        let tail = format!("{} {}", format_counts(file.counts()), file.remark);
         let mut line = ends(
-            span(lead, Style::new()),
+            span(indent, Style::new()),
             (&file.name, style),
-            span(tail.trim(), theme.style(Role::Quiet)),
-            width,
+            span(tail.trim(), self.theme.style(Role::Quiet)),
+            self.order.width,
         );
         // The counts go beside the name.
         line.spans[2] = " ".into();
-        line
-    };
-    let warning = |file: &FileDiff| {
-        if order.shared.contains(&file.change.path) {
-            crate::ui::draw::wrap(
-                &shared_note(&file.change.path, &order.workspace),
-                width,
-                theme.style(Role::Ask),
-            )
-        } else {
-            Lines::new()
-        }
-    };
-    let mut lines = Lines::new();
-    let mut spots = Vec::new();
-    let spot = |file: &FileDiff, hunk, line| Spot {
-        change: file.change.clone(),
-        from: file.from.clone(),
-        hunk,
-        line,
-    };
-    // The list says all that there is to say of a file with no hunks.
-    for file in files
-        .iter()
-        .filter(|file| files.len() > 1 || file.hunks.is_empty())
-    {
-        spots.extend(file.hunks.is_empty().then(|| spot(file, None, lines.len())));
-        lines.push(head(file, "  ", Style::new()));
-        if file.hunks.is_empty() {
-            lines.extend(warning(file));
+        self.lines.push(line);
+    }
+
+    fn warn_if_shared(&mut self, file: &FileDiff) {
+        if self.order.shared.contains(&file.change.path) {
+            let note = shared_note(&file.change.path, &self.order.workspace);
+            self.lines
+                .extend(wrap(&note, self.order.width, self.theme.style(Role::Ask)));
         }
     }
-    lines.extend(notes.iter().chain(&order.left_out).map(|note| quiet(note)));
-    for file in files.iter().filter(|file| !file.hunks.is_empty()) {
-        if lines.len() > MAX_LINES {
-            lines.push(quiet("`chiton diff` has the rest"));
-            break;
-        }
-        lines.extend((!lines.is_empty()).then(Line::default));
-        let has_parts = file
-            .change
-            .before
-            .blob()
-            .and(file.change.after.blob())
-            .is_some();
-        spots.extend((!has_parts).then(|| spot(file, None, lines.len())));
-        lines.push(head(file, "", theme.style(Role::Key).underlined()));
-        lines.extend(warning(file));
-        for (hunk, number) in hunks::split(&file.hunks).zip(1..) {
-            if is_outdated() {
-                return None;
-            }
-            spots.extend(has_parts.then(|| spot(file, Some(number), lines.len())));
-            if order
-                .undone
-                .iter()
-                .any(|undone| undone.of == file.change && undone.numbers.contains(&number))
-            {
-                lines.push(quiet(&format!(
-                    "{} reverted",
-                    hunk.lines().next().unwrap_or_default()
-                )));
-                continue;
-            }
-            let language = (has_colour && lines.len() < MAX_COLOURED_LINES)
-                .then(|| Language::of(&file.change.path))
-                .flatten();
-            let manner = Manner {
-                theme,
-                width,
-                is_split: order.is_split && has_parts,
-                language,
-                max_rows: MAX_ROWS_PER_LINE,
-            };
-            let (shown, rest) = hunk.split_at(
-                hunk.match_indices('\n')
-                    .nth(MAX_LINES_PER_HUNK)
-                    .map_or(hunk.len(), |(end, _)| end + 1),
-            );
-            lines.extend(hunks::draw(shown, manner));
-            lines.extend(
-                (!rest.is_empty())
-                    .then(|| quiet(&format!("and {}", count(rest.lines().count(), "more line")))),
-            );
-        }
+
+    fn add_note(&mut self, text: &str) {
+        self.lines
+            .push(span(text, self.theme.style(Role::Quiet)).into());
     }
-    lines.extend(lines.is_empty().then(|| {
-        quiet(if order.query.is_empty() {
-            "no lasting change"
-        } else {
-            "no such file"
-        })
-    }));
-    let counts = files
-        .iter()
-        .map(FileDiff::counts)
-        .fold([0; 2], |sum, counts| {
-            [sum[0] + counts[0], sum[1] + counts[1]]
+
+    /// It starts at the next line that is added.
+    fn add_spot(&mut self, file: &FileDiff, hunk: Option<usize>) {
+        self.spots.push(Spot {
+            change: file.change.clone(),
+            from: file.from.clone(),
+            hunk,
+            line: self.lines.len(),
         });
-    Some(Sheet {
-        calls: order.calls,
-        has_every_write: order.left_out.is_none(),
-        totals: format!("{}{}", count(files.len(), "file"), signed(counts)),
-        lines,
-        spots,
-    })
+    }
+}
+
+/// False for a file that was made or deleted, which can only be reverted whole.
+fn has_separate_hunks(file: &FileDiff) -> bool {
+    file.change.before.blob().is_some() && file.change.after.blob().is_some()
 }

@@ -38,7 +38,7 @@ enum Filter {
     All,
     Changed,
     Connected,
-    Troubled,
+    DeniedOrFailed,
 }
 
 #[derive(Default)]
@@ -47,8 +47,9 @@ pub struct Timeline {
     open: HashSet<CallId>,
     filter: Filter,
     pub query: Query,
-    /// The query and the last event for which calls were searched, and those that matched.
-    found: ((String, u64), HashSet<CallId>),
+    /// The query and the last event at the time of the latest search.
+    searched: (String, u64),
+    matches: HashSet<CallId>,
 }
 
 pub fn call_line(call: &Call, width: u16, view: View) -> Line<'static> {
@@ -69,17 +70,14 @@ pub fn call_line(call: &Call, width: u16, view: View) -> Line<'static> {
         (Status::Failed, time) => span(&format!("failed {time}"), style),
         (status, _) => span(status.label(), style),
     };
-    let title = (
-        call.title(),
-        if status == Status::Ahead {
-            style
-        } else {
-            Style::new()
-        },
-    );
+    let title_style = if status == Status::Ahead {
+        style
+    } else {
+        Style::new()
+    };
     ends(
         span(&format!("{mark} #{} ", call.id), style),
-        (&title.0, title.1),
+        (&call.title(), title_style),
         tail,
         width,
     )
@@ -91,7 +89,7 @@ impl Timeline {
             Filter::All => "",
             Filter::Changed => " · changed files",
             Filter::Connected => " · connected",
-            Filter::Troubled => " · denied or failed",
+            Filter::DeniedOrFailed => " · denied or failed",
         };
         format!("Timeline{filter}")
     }
@@ -114,33 +112,30 @@ impl Timeline {
     }
 
     fn search(&mut self, view: View) {
-        let (review, asked) = (view.review, (self.query.text.clone(), view.review.last_seq));
-        if !self.query.text.is_empty() && self.found.0 != asked {
-            let text = |call: &Call| {
-                let prompt = call
-                    .turn
-                    .checked_sub(1)
-                    .map(|turn| review.turns[turn].clone());
-                let refusals = call.effects.refusals(&review.workspace);
-                call.story(&review.workspace)
-                    .into_iter()
-                    .chain(refusals)
-                    .chain(prompt)
-                    .fold(call.title(), |all, line| all + "\n" + &line)
-            };
-            self.found = (
-                asked,
-                review
-                    .calls
-                    .values()
-                    .filter(|call| self.query.matches(|| text(call)))
-                    .map(|call| call.id)
-                    .collect(),
-            );
+        let review = view.review;
+        let search = (self.query.text.clone(), review.last_seq);
+        if self.query.text.is_empty() || self.searched == search {
+            return;
         }
+        let text = |call: &Call| {
+            let mut lines = vec![call.title()];
+            lines.extend(call.story(&review.workspace));
+            lines.extend(call.effects.refusals(&review.workspace));
+            if let Some(turn) = call.turn.checked_sub(1) {
+                lines.push(review.turns[turn].clone());
+            }
+            lines.join("\n")
+        };
+        self.matches = review
+            .calls
+            .values()
+            .filter(|call| self.query.matches(|| text(call)))
+            .map(|call| call.id)
+            .collect();
+        self.searched = search;
     }
 
-    /// Blocks outside any call come first, but for hosts, which the network pane has.
+    /// What was blocked outside any call comes first. Blocked hosts are left to the network pane.
     fn rows<'a>(&mut self, view: View<'a>) -> Vec<(Key, Row<'a>)> {
         self.search(view);
         let review = view.review;
@@ -156,12 +151,12 @@ impl Timeline {
                 .map(move |(index, block)| (Key::Block(call, index), Row::Block(block)))
         };
         let is_wanted = |call: &&Call| {
-            (self.query.text.is_empty() || self.found.1.contains(&call.id))
+            (self.query.text.is_empty() || self.matches.contains(&call.id))
                 && match self.filter {
                     Filter::All => true,
                     Filter::Changed => !call.writes.is_empty(),
                     Filter::Connected => !call.effects.network.hosts.is_empty(),
-                    Filter::Troubled => {
+                    Filter::DeniedOrFailed => {
                         !call.effects.blocks.is_empty()
                             || matches!(
                                 review.status(call, jiff::Timestamp::MAX),
@@ -176,22 +171,16 @@ impl Timeline {
             .collect::<Vec<_>>();
         let mut turn = 0;
         for call in review.calls.values().filter(is_wanted) {
-            rows.extend(
-                (std::mem::replace(&mut turn, call.turn) != call.turn)
-                    .then_some((Key::Turn(call.turn), Row::Turn(call))),
-            );
+            if call.turn != turn {
+                turn = call.turn;
+                rows.push((Key::Turn(turn), Row::Turn(call)));
+            }
             rows.push((Key::Call(call.id), Row::Call(call)));
-            let story = if self.open.contains(&call.id) {
-                call.story(&review.workspace)
-            } else {
-                Vec::new()
-            };
-            rows.extend(
-                story
-                    .into_iter()
-                    .enumerate()
-                    .map(|(index, fact)| (Key::Fact(call.id, index), Row::Fact(fact))),
-            );
+            if self.open.contains(&call.id) {
+                for (index, fact) in call.story(&review.workspace).into_iter().enumerate() {
+                    rows.push((Key::Fact(call.id, index), Row::Fact(fact)));
+                }
+            }
             rows.extend(blocks(Some(call.id), &call.effects.blocks));
         }
         rows
@@ -217,19 +206,17 @@ impl Timeline {
             self.call(view),
         ) {
             (Command::Filter, ..) => {
-                self.filter = [
-                    Filter::Changed,
-                    Filter::Connected,
-                    Filter::Troubled,
-                    Filter::All,
-                ][self.filter as usize];
+                self.filter = match self.filter {
+                    Filter::All => Filter::Changed,
+                    Filter::Changed => Filter::Connected,
+                    Filter::Connected => Filter::DeniedOrFailed,
+                    Filter::DeniedOrFailed => Filter::All,
+                };
             }
             (Command::Open, _, Some(call)) => {
-                self.open = self
-                    .open
-                    .symmetric_difference(&[call].into())
-                    .copied()
-                    .collect();
+                if !self.open.remove(&call) {
+                    self.open.insert(call);
+                }
                 self.choose(Some(call));
             }
             (Command::Undo, Some(Row::Turn(first)), _) => {
@@ -281,15 +268,14 @@ impl Timeline {
             )
         };
         // A row that is cut is repeated in full below the list.
-        let whole = self
-            .list
-            .row(&rows)
-            .filter(|(_, row)| is_focused && line(row).to_string().contains('…'));
-        let whole = whole
-            .into_iter()
-            .flat_map(|(_, row)| draw::wrap(&text(row), width, Style::new()))
-            .take(height / 3);
-        let mut below: Lines = whole.collect();
+        let mut below = Lines::new();
+        if is_focused
+            && let Some((_, row)) = self.list.row(&rows)
+            && line(row).to_string().contains('…')
+        {
+            below = draw::wrap(&text(row), width, Style::new());
+            below.truncate(height / 3);
+        }
         if !below.is_empty() {
             below.insert(
                 0,

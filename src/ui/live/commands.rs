@@ -70,7 +70,7 @@ impl Live {
             Command::Mode => self.next_mode()?,
             Command::Freeze => self.toggle_freeze()?,
             Command::Kill => {
-                self.request(protocol::Command::Control(Control::Kill), OnReply::Nothing)?
+                self.request(protocol::Command::Control(Control::Kill), OnReply::Nothing)?;
             }
             Command::Hide => self.toggle_hidden(),
             Command::Stack => self.toggle_stacked(),
@@ -191,7 +191,7 @@ impl Live {
                 )));
             }
             Outcome::Restore(step) => {
-                self.request(protocol::Command::Plan(step), OnReply::PreviewPlan)?
+                self.request(protocol::Command::Plan(step), OnReply::PreviewPlan)?;
             }
             Outcome::Allow(access) => {
                 let notice = format!(

@@ -10,16 +10,18 @@ use ratatui::layout::Rect;
 
 use super::Skin;
 use super::board::{Board, NO_CHANGE, Outcome, View};
-use super::dialog::{Reading, Response};
+use super::dialog::{Reading, Response, done_notice};
 use super::keymap::{Command, Pane, Place};
 use super::screen::Keys;
-use crate::changes::undo::Calls;
+use crate::changes::undo::{Calls, Plan};
 use crate::error::{Error, Result};
-use crate::event::{CallId, Event};
+use crate::event::{Body, CallId, Event};
+use crate::lineage::Story;
 use crate::protocol::Handle;
 use crate::review::Review;
 use crate::review::network::{Network, Past};
-use crate::terminal::input::{Gesture, Input};
+use crate::sandbox::PROBE;
+use crate::terminal::input::{Gesture, Input, Mouse};
 use crate::terminal::recording::Recording;
 use crate::terminal::{Key, Modes};
 use crate::timeline::{SessionInfo, Store};
@@ -31,8 +33,8 @@ const JUMP: SignedDuration = SignedDuration::from_secs(5);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Leaving {
-    ForGood,
-    ForTheList,
+    Quit,
+    ToList,
 }
 
 struct Player<'a> {
@@ -63,17 +65,7 @@ pub fn play(store: &Arc<Store>, info: &SessionInfo, events: &[Event]) -> Result<
     let (skin, mut screen) = Skin::of_user()?.put_on()?;
     let keys = Keys::new()?;
     let mut recording = Recording::open(&store.recording(&info.id));
-    // An undo may have come days later.
-    let last_event = events.iter().rfind(|event| {
-        !matches!(
-            event.body,
-            crate::event::Body::Undo(_) | crate::event::Body::Redo(_)
-        )
-    });
-    let end = last_event
-        .map(|event| event.time)
-        .max(recording.as_mut().and_then(Recording::end))
-        .max(Some(info.started));
+    let end = end_time(info, events, recording.as_mut());
     let mut player = Player {
         store,
         info,
@@ -82,7 +74,7 @@ pub fn play(store: &Arc<Store>, info: &SessionInfo, events: &[Event]) -> Result<
         past: Past::new(events),
         network: Network::default(),
         now: info.started,
-        end: end.unwrap_or(info.started),
+        end,
         board: Board::new(store.clone(), skin.clone(), keys.wakeup.waker()),
         skin,
         dialog: None,
@@ -109,7 +101,7 @@ pub fn play(store: &Arc<Store>, info: &SessionInfo, events: &[Event]) -> Result<
         let before = Instant::now();
         screen.draw(|canvas| player.draw(canvas));
         let Some(inputs) = keys.wait(&mut screen, player.is_playing.then_some(TICK)) else {
-            return Ok(Leaving::ForGood);
+            return Ok(Leaving::Quit);
         };
         player.advance(before.elapsed());
         for input in inputs {
@@ -121,6 +113,21 @@ pub fn play(store: &Arc<Store>, info: &SessionInfo, events: &[Event]) -> Result<
             return Ok(leaving);
         }
     }
+}
+
+/// When the session's last event or output came. Undos do not count, as they may be days later.
+fn end_time(info: &SessionInfo, events: &[Event], recording: Option<&mut Recording>) -> Timestamp {
+    let last_event = events
+        .iter()
+        .rfind(|event| !matches!(event.body, Body::Undo(_) | Body::Redo(_)));
+    let times = [
+        last_event.map(|event| event.time),
+        recording.and_then(Recording::end),
+    ];
+    times
+        .into_iter()
+        .flatten()
+        .fold(info.started, Timestamp::max)
 }
 
 /// What the board shows. It borrows only fields, so that the board can change meanwhile.
@@ -137,10 +144,12 @@ macro_rules! shown {
 }
 use shown;
 
-impl Player<'_> {
+impl<'a> Player<'a> {
     fn seek(&mut self, to: Timestamp) {
         self.now = to.clamp(self.info.started, self.end);
-        self.is_playing &= self.now < self.end;
+        if self.now == self.end {
+            self.is_playing = false;
+        }
         self.network = self.past.at(self.now);
         if self.board.focus.is_none() {
             self.board
@@ -148,7 +157,7 @@ impl Player<'_> {
         }
     }
 
-    /// The latest that has begun.
+    /// The latest call that has begun by now.
     fn call(&self) -> Option<CallId> {
         self.review
             .calls
@@ -208,57 +217,19 @@ impl Player<'_> {
         let chosen = self.board.chosen(shown!(self));
         let had_focus = self.board.focus.is_some();
         let outcome = match (input, self.dialog.take()) {
-            (Input::Key(key, _), Some(dialog)) => match dialog.press(key, &self.skin) {
-                Response::GoAhead(plan) => {
-                    Handle::open(self.store, self.info, crate::sandbox::PROBE)?.restore(&plan)?;
-                    self.store
-                        .each_event(&self.info.id, self.review.last_seq, |event| {
-                            self.review.add(&event);
-                        })?;
-                    let left = plan
-                        .left(&self.info.location)
-                        .map(|left| format!(", but for {left}"));
-                    return Ok(Some(format!(
-                        "{}: done{}. `chiton redo` reverses it.",
-                        plan.title(),
-                        left.unwrap_or_default()
-                    )));
+            (Input::Key(key, _), Some(dialog)) => {
+                match dialog.press(key, &self.skin) {
+                    Response::GoAhead(plan) => return self.restore(&plan).map(Some),
+                    Response::EndWriters(plan) => self.preview(self.session()?.end_writers(&plan)?),
+                    Response::Stay(dialog) => self.dialog = Some(dialog),
+                    Response::Close => {}
                 }
-                Response::EndWriters(plan) => {
-                    let plan = Handle::open(self.store, self.info, crate::sandbox::PROBE)?
-                        .end_writers(&plan)?;
-                    self.dialog = Some(Reading::preview(
-                        plan,
-                        &self.info.location,
-                        &self.store.blobs,
-                    ));
-                    Outcome::Done
-                }
-                Response::Stay(dialog) => {
-                    self.dialog = Some(dialog);
-                    Outcome::Done
-                }
-                Response::Close => Outcome::Done,
-            },
+                Outcome::Done
+            }
             (Input::Key(key, _), None) if had_focus => self.board.press(key, shown!(self)),
             (Input::Key(key, _), None) => self.press(key),
             (Input::Mouse(mouse), None) => {
-                if matches!(mouse.gesture(), Gesture::Press | Gesture::Drag)
-                    && mouse.row == self.track.y
-                {
-                    let part = f64::from(mouse.column.saturating_sub(self.track.x))
-                        / f64::from(self.track.width.max(2) - 1);
-                    self.shift(
-                        self.end
-                            .duration_since(self.info.started)
-                            .mul_f64(part.min(1.0))
-                            - self.now.duration_since(self.info.started),
-                    );
-                } else if !self.board.point(mouse, shown!(self))
-                    && mouse.gesture() == Gesture::Press
-                {
-                    self.board.leave();
-                }
+                self.point(mouse);
                 Outcome::Done
             }
             (_, dialog) => {
@@ -275,6 +246,44 @@ impl Player<'_> {
         self.conclude(outcome)
     }
 
+    fn point(&mut self, mouse: Mouse) {
+        let gesture = mouse.gesture();
+        if matches!(gesture, Gesture::Press | Gesture::Drag) && mouse.row == self.track.y {
+            let part = f64::from(mouse.column.saturating_sub(self.track.x))
+                / f64::from(self.track.width.max(2) - 1);
+            let length = self.end.duration_since(self.info.started);
+            self.shift(length.mul_f64(part.min(1.0)) - self.now.duration_since(self.info.started));
+            return;
+        }
+        let is_on_pane = self.board.point(mouse, shown!(self));
+        if !is_on_pane && gesture == Gesture::Press {
+            self.board.leave();
+        }
+    }
+
+    fn session(&self) -> Result<Handle<'a>> {
+        Handle::open(self.store, self.info, PROBE)
+    }
+
+    fn preview(&mut self, plan: Plan) {
+        self.dialog = Some(Reading::preview(
+            plan,
+            &self.info.location,
+            &self.store.blobs,
+        ));
+    }
+
+    /// Returns what to tell the user.
+    fn restore(&mut self, plan: &Plan) -> Result<String> {
+        self.session()?.restore(plan)?;
+        self.store
+            .each_event(&self.info.id, self.review.last_seq, |event| {
+                self.review.add(&event);
+            })?;
+        let done = done_notice(plan, &self.info.location);
+        Ok(format!("{done} `chiton redo` reverses it."))
+    }
+
     fn conclude(&mut self, outcome: Outcome) -> Result<Option<String>> {
         match outcome {
             Outcome::Done => {}
@@ -282,23 +291,22 @@ impl Player<'_> {
                 self.dialog = Some(Reading::help(Place::Replay, &self.commands(), &self.skin));
             }
             Outcome::Restore(step) => {
-                let plan =
-                    Some(Handle::open(self.store, self.info, crate::sandbox::PROBE)?.plan(step)?)
-                        .filter(|plan| !plan.is_empty());
-                self.dialog = Some(Reading::preview(
-                    plan.ok_or_else(|| Error::new(NO_CHANGE))?,
-                    &self.info.location,
-                    &self.store.blobs,
-                ));
+                let plan = self.session()?.plan(step)?;
+                if plan.is_empty() {
+                    return Err(Error::new(NO_CHANGE));
+                }
+                self.preview(plan);
             }
             Outcome::Allow(_) | Outcome::Block(_) => return Err(Error::new("This is a replay.")),
             Outcome::Why(path) => {
-                let lines = crate::lineage::Story::tell(self.store, &path, &self.info.workspace)?;
+                let lines = Story::tell(self.store, &path, &self.info.workspace)?;
                 self.dialog = Some(Reading::why(&path, &self.info.workspace, lines));
             }
             Outcome::Say(text) => return Ok(Some(text.into())),
         }
-        self.is_playing &= self.dialog.is_none();
+        if self.dialog.is_some() {
+            self.is_playing = false;
+        }
         Ok(None)
     }
 
@@ -317,8 +325,8 @@ impl Player<'_> {
             return Outcome::Done;
         };
         match command {
-            Command::Quit => self.leaving = Some(Leaving::ForGood),
-            Command::Sessions => self.leaving = Some(Leaving::ForTheList),
+            Command::Quit => self.leaving = Some(Leaving::Quit),
+            Command::Sessions => self.leaving = Some(Leaving::ToList),
             Command::Help => return Outcome::Help,
             Command::UndoAfter => return Outcome::undo(Calls::After(CallId(call))),
             Command::Diffs => self.board.focus = Some(Pane::Diffs),

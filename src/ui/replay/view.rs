@@ -1,5 +1,7 @@
 //! Draws a replay.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::text::{Line, Span};
@@ -47,22 +49,24 @@ impl Player<'_> {
         }
         self.draw_scrubber(canvas, scrubber);
 
-        let state = match self.is_playing {
-            true => "playing",
-            false if self.now == self.end => "ended",
-            false => "paused",
+        let state = if self.is_playing {
+            "playing"
+        } else if self.now == self.end {
+            "ended"
+        } else {
+            "paused"
         };
-        let speed = (self.speed != 1.0).then(|| format!(" ×{}", self.speed));
-        let notes = [
-            speed,
-            (!self.skips_idle).then(|| " · with idle time".into()),
-            picture.is_none().then(|| " · headless".into()),
-        ];
-        let state = Line::from(format!(
-            " {} · {state}{} ",
-            self.info.id,
-            notes.into_iter().flatten().collect::<String>()
-        ));
+        let mut text = format!(" {} · {state}", self.info.id);
+        if self.speed != 1.0 {
+            text += &format!(" ×{}", self.speed);
+        }
+        if !self.skips_idle {
+            text += " · with idle time";
+        }
+        if picture.is_none() {
+            text += " · headless";
+        }
+        let state = Line::from(text + " ");
         footer(
             canvas,
             status,
@@ -97,7 +101,7 @@ impl Player<'_> {
                 }
             })
             .collect();
-        let calls: std::collections::BTreeSet<_> = self
+        let calls: BTreeSet<_> = self
             .review
             .calls
             .values()
