@@ -12,10 +12,10 @@ use crate::sandbox;
 #[derive(Default, clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    attendance: run::Attendance,
+    interaction: run::Interaction,
 }
 
-pub fn run(Args { attendance }: Args) -> Result<u8> {
+pub fn run(Args { interaction }: Args) -> Result<u8> {
     let set_up = || {
         // It is kept, so that its session can be reviewed and undone afterwards.
         let folder = tempfile::Builder::new()
@@ -49,12 +49,12 @@ pub fn run(Args { attendance }: Args) -> Result<u8> {
         format!("http://{address}/style-guide").into(),
     ]);
     args.options.profile = Some("demo".into());
-    if attendance.is_headless() {
+    if interaction.is_headless() {
         output::say(&format!("the demo works in {}", folder.display()));
         args.options.allow_host.push(Host::from(address).into());
     }
-    args.options.attendance = attendance;
-    run::attend(args, |id| {
+    args.options.interaction = interaction;
+    run::run_session(args, |id| {
         format!(
             "chiton replay {id}, chiton diff {id}; the files are in {}",
             folder.display()

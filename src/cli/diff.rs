@@ -4,7 +4,7 @@ use std::io::IsTerminal;
 use std::path::Path;
 
 use super::log::settled_events;
-use super::{Which, output};
+use super::{SessionArg, output};
 use crate::changes::own_net;
 use crate::ui;
 
@@ -20,7 +20,7 @@ use crate::timeline::Blobs;
 #[command(after_help = "Example:\n  chiton diff --call 3 | git apply -R")]
 pub struct Args {
     #[command(flatten)]
-    which: Which,
+    which: SessionArg,
     /// Only this call's changes [default: all that have not been undone]
     #[arg(long, value_name = "N")]
     call: Option<u32>,

@@ -1,7 +1,7 @@
 //! `chiton export`
 
 use super::log::settle;
-use super::{Which, output};
+use super::{SessionArg, output};
 use crate::error::{Error, Result};
 use crate::event::secrets;
 use crate::event::{Body, Event};
@@ -26,7 +26,7 @@ enum Format {
 #[command(after_help = "Example:\n  chiton export --format html > report.html")]
 pub struct Args {
     #[command(flatten)]
-    which: Which,
+    which: SessionArg,
     #[arg(long)]
     format: Format,
 }

@@ -51,12 +51,12 @@ pub struct Target {
 
 /// A call of a session.
 #[derive(Clone)]
-pub struct Point {
+pub struct ForkPoint {
     session: Option<String>,
     call: CallId,
 }
 
-impl std::str::FromStr for Point {
+impl std::str::FromStr for ForkPoint {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
@@ -73,7 +73,7 @@ impl std::str::FromStr for Point {
 }
 
 /// Returns the workspace of the new fork.
-pub fn create(policy: &Policy, from: Option<&Point>) -> Result<PathBuf> {
+pub fn create(policy: &Policy, from: Option<&ForkPoint>) -> Result<PathBuf> {
     let store = open_store()?;
     let workspace = &policy.places.workspace;
     let session = from
@@ -101,12 +101,12 @@ pub fn create(policy: &Policy, from: Option<&Point>) -> Result<PathBuf> {
 }
 
 /// A fork, and the sessions that ran in it, oldest first.
-pub struct Found {
+pub struct FoundFork {
     pub fork: Fork,
     pub sessions: Vec<SessionInfo>,
 }
 
-impl Found {
+impl FoundFork {
     pub fn of(fork: Fork, all: &[SessionInfo]) -> Self {
         Self {
             sessions: all
@@ -153,7 +153,7 @@ impl Found {
 }
 
 impl Target {
-    fn find(&self, store: &Store) -> Result<(Found, SessionInfo, Vec<PathBuf>)> {
+    fn find(&self, store: &Store) -> Result<(FoundFork, SessionInfo, Vec<PathBuf>)> {
         let sessions = store.sessions()?;
         let here = Places::discover()?.workspace;
         let is_session = |word: &&str| {
@@ -202,7 +202,7 @@ impl Target {
             .skip(usize::from(named.is_some()))
             .map(|word| path_in_fork(word, &fork))
             .collect::<Result<_>>()?;
-        Ok((Found::of(fork, &sessions), session, paths))
+        Ok((FoundFork::of(fork, &sessions), session, paths))
     }
 }
 
@@ -270,7 +270,7 @@ pub fn run(command: &Command) -> Result<u8> {
     Ok(0)
 }
 
-fn print_diff(store: &Store, found: &Found, part: &Part) -> Result<()> {
+fn print_diff(store: &Store, found: &FoundFork, part: &Part) -> Result<()> {
     let fork = &found.fork;
     let mut merge = found.plan(store, part)?;
     for conflict in &merge.conflicts {
@@ -290,7 +290,7 @@ fn print_diff(store: &Store, found: &Found, part: &Part) -> Result<()> {
 
 fn merge(
     store: &Store,
-    found: &Found,
+    found: &FoundFork,
     session: &SessionInfo,
     part: &Part,
     consent: &Consent,
@@ -333,7 +333,7 @@ fn merge(
     Ok(())
 }
 
-fn discard(store: &Store, found: &Found, part: &Part, consent: &Consent) -> Result<()> {
+fn discard(store: &Store, found: &FoundFork, part: &Part, consent: &Consent) -> Result<()> {
     let fork = &found.fork;
     let lost = found
         .plan(store, part)

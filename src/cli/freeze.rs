@@ -1,12 +1,12 @@
 //! `chiton freeze`, `resume` and `kill`
 
-use super::{Which, output};
+use super::{SessionArg, output};
 use crate::error::{Error, Result};
 use crate::event::Control;
 use crate::protocol::{Command, Remote};
 use crate::timeline::SessionInfo;
 
-pub fn run(which: &Which, action: Control) -> Result<u8> {
+pub fn run(which: &SessionArg, action: Control) -> Result<u8> {
     let (store, latest) = which.open()?;
     // A later one may have come and gone.
     let is_meant = |other: &SessionInfo| {

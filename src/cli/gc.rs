@@ -2,7 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::fork::Found;
+use super::fork::FoundFork;
 use super::undo::Consent;
 use super::{open_store, output, sessions};
 use crate::changes::fork::{self, Part};
@@ -75,7 +75,7 @@ pub fn run(args: &Args) -> Result<u8> {
         .list()?
         .into_iter()
         .filter(|fork| fork.is_merged)
-        .map(|fork| Found::of(fork, &sessions))
+        .map(|fork| FoundFork::of(fork, &sessions))
     {
         // It may have changed since, or its merge been undone.
         let is_spent = found

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{Which, open_store, output};
+use super::{SessionArg, open_store, output};
 use crate::approvals::Approval;
 use crate::error::{Context, Error, Result};
 use crate::event::{Access, Grant};
@@ -21,7 +21,7 @@ use crate::timeline::{SessionInfo, Store};
 #[command(group = clap::ArgGroup::new("what").required(true).multiple(true))]
 pub struct Args {
     #[command(flatten)]
-    which: Which,
+    which: SessionArg,
     /// Let the agent read this file or folder
     #[arg(long, value_name = "PATH", group = "what")]
     read: Vec<PathBuf>,

@@ -27,7 +27,7 @@ pub fn review(store: &Store, policy: &Policy, is_headless: bool) -> Result<()> {
             hunks: Vec::new(),
         };
         let plan = Handle::open(store, &info, sandbox::PROBE)?.plan(step)?;
-        let Some(diff) = what_stands(&plan, &notice, store) else {
+        let Some(diff) = remaining_diff(&plan, &notice, store) else {
             store.notices().remove(&notice)?;
             continue;
         };
@@ -66,7 +66,7 @@ pub fn review(store: &Store, policy: &Policy, is_headless: bool) -> Result<()> {
 }
 
 /// The part of the change that the file still holds. None if it was undone, or the user has rewritten it.
-fn what_stands(plan: &Plan, notice: &Notice, store: &Store) -> Option<String> {
+fn remaining_diff(plan: &Plan, notice: &Notice, store: &Store) -> Option<String> {
     let revert = plan
         .restore
         .changes

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use rustix::event::{PollFd, PollFlags};
 
-use super::{Which, output, sessions};
+use super::{SessionArg, output, sessions};
 use crate::error::Result;
 use crate::event::{Event, SessionId};
 use crate::protocol::Handle;
@@ -15,7 +15,7 @@ use crate::timeline::{SessionInfo, Store};
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    which: Which,
+    which: SessionArg,
     /// Print every event, one JSON object a line
     #[arg(long)]
     json: bool,

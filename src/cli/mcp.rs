@@ -78,7 +78,7 @@ pub fn run(
             .collect(),
     );
     args.options = session;
-    args.options.attendance.headless = true;
+    args.options.interaction.headless = true;
     run::run(args)
 }
 

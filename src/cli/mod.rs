@@ -104,13 +104,13 @@ enum Command {
     Ship(ship::Args),
     /// Stop every process of a running session
     #[command(after_help = "Example:\n  chiton freeze 3fa81c02")]
-    Freeze(Which),
+    Freeze(SessionArg),
     /// Let a frozen session go on
     #[command(after_help = "Example:\n  chiton resume 3fa81c02")]
-    Resume(Which),
+    Resume(SessionArg),
     /// End every process of a running session at once
     #[command(after_help = "Example:\n  chiton kill 3fa81c02")]
-    Kill(Which),
+    Kill(SessionArg),
     /// List the asks that are waiting, in every running session
     #[command(after_help = "Example:\n  chiton pending --json")]
     Pending(asks::PendingArgs),
@@ -171,12 +171,12 @@ enum Command {
 }
 
 #[derive(clap::Args)]
-struct Which {
+struct SessionArg {
     /// A session's id, or the start of one [default: this workspace's latest]
     session: Option<String>,
 }
 
-impl Which {
+impl SessionArg {
     fn open(&self) -> Result<(Store, SessionInfo)> {
         let places = Places::discover()?;
         let store = open_store()?;
@@ -273,7 +273,7 @@ pub fn main() -> u8 {
         Err(error) => Err(error.status(if starts_session { START_FAILED } else { 1 })),
     };
     result.unwrap_or_else(|error| {
-        output::complain(&error);
+        output::print_error(&error);
         error.status.unwrap_or(1)
     })
 }

@@ -118,7 +118,7 @@ impl Drop for Progress {
     }
 }
 
-pub fn complain(error: &Error) {
+pub fn print_error(error: &Error) {
     log::debug!("failed: {error}");
     for line in error.lines() {
         say(&line);

@@ -3,17 +3,17 @@
 use std::sync::Arc;
 
 use super::log::settled_events;
-use super::{Which, open_store, sessions};
+use super::{SessionArg, open_store, sessions};
 use crate::error::{Error, Result};
 use crate::event::SessionId;
 use crate::timeline::Store;
-use crate::ui::replay::Leaving;
+use crate::ui::replay::Exit;
 use crate::ui::{self, menu};
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    which: Which,
+    which: SessionArg,
     /// Choose the session from a list
     #[arg(long, conflicts_with = "session")]
     pick: bool,
@@ -43,7 +43,7 @@ pub fn play(mut session: Option<SessionId>) -> Result<u8> {
             return Ok(0);
         };
         let info = store.find_session(Some(&id.0), "".as_ref())?;
-        if ui::replay::play(&store, &info, &settled_events(&store, &info)?)? == Leaving::Quit {
+        if ui::replay::play(&store, &info, &settled_events(&store, &info)?)? == Exit::Quit {
             return Ok(0);
         }
     }

@@ -33,7 +33,7 @@ const LINES_LEFT_BEHIND: i32 = 1000;
 const FAILED_CHECK: u8 = 123;
 
 #[derive(Default, clap::Args)]
-pub struct Attendance {
+pub struct Interaction {
     /// [default: review in a terminal, auto when headless]
     #[arg(long)]
     mode: Option<Mode>,
@@ -45,7 +45,7 @@ pub struct Attendance {
     ask_timeout: Duration,
 }
 
-impl Attendance {
+impl Interaction {
     pub fn is_headless(&self) -> bool {
         self.headless || !ui::has_terminal()
     }
@@ -74,7 +74,7 @@ pub struct Options {
     #[arg(long)]
     fixed: bool,
     #[command(flatten)]
-    pub attendance: Attendance,
+    pub interaction: Interaction,
     /// `chiton backends` compares them [default: supervised; on macOS, static]
     #[arg(long, value_parser = PossibleValuesParser::new(["supervised", "static", "gvisor"]).try_map(|name| name.parse::<BackendKind>()))]
     backend: Option<BackendKind>,
@@ -100,18 +100,18 @@ pub struct Options {
     budget: Budget,
     /// Exit with 123 if the command succeeds and there were any of these
     #[arg(long, value_name = "WHAT", value_delimiter = ',')]
-    fail_on: Vec<Failing>,
+    fail_on: Vec<FailOn>,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Failing {
+enum FailOn {
     /// Anything denied, but for the agent's own housekeeping
     Denials,
     Findings,
     HighFindings,
 }
 
-impl Failing {
+impl FailOn {
     /// As in "2 denials". None if there were none.
     fn describe(self, review: &Review, has_housekeeping: bool) -> Option<String> {
         let findings = |least| {
@@ -141,7 +141,7 @@ pub struct Args {
     fork: bool,
     /// The same, from how a call left things; 0 is the start of the session
     #[arg(long, value_name = "[SESSION:]CALL")]
-    fork_from: Option<fork::Point>,
+    fork_from: Option<fork::ForkPoint>,
     /// The agent, or any other command, and its arguments
     #[arg(required = true, trailing_var_arg = true)]
     pub command: Vec<OsString>,
@@ -157,14 +157,14 @@ impl Args {
 }
 
 pub fn run(args: Args) -> Result<u8> {
-    attend(args, |_| {
+    run_session(args, |_| {
         "chiton log, chiton diff, chiton undo, chiton replay".into()
     })
 }
 
 /// Runs a session to its end. `next_steps` says how to review it.
-pub fn attend(args: Args, next_steps: impl Fn(&SessionId) -> String) -> Result<u8> {
-    let is_headless = args.options.attendance.is_headless();
+pub fn run_session(args: Args, next_steps: impl Fn(&SessionId) -> String) -> Result<u8> {
+    let is_headless = args.options.interaction.is_headless();
     let fail_on = args.options.fail_on.clone();
     let (gate, ending) = start_and_wait(args, is_headless).map_err(|error| Error {
         status: error.status.or(Some(START_FAILED)),
@@ -187,10 +187,10 @@ pub fn attend(args: Args, next_steps: impl Fn(&SessionId) -> String) -> Result<u
         output::say("  next: chiton fork diff, chiton fork merge, chiton fork discard");
     }
     if let Err(error) = gc::run_if_due(&gate.context.store, &gate.policy) {
-        output::complain(&error);
+        output::print_error(&error);
     }
     for problem in &ending.problems {
-        output::complain(problem);
+        output::print_error(problem);
     }
     if ending.status == 0 && !fail_on.is_empty() {
         check_fail_on(&fail_on, &gate)?;
@@ -210,7 +210,7 @@ fn start_and_wait(args: Args, is_headless: bool) -> Result<(Arc<Gate>, Ending)> 
         .is_some_and(|word| word == probes::COMMAND);
     let mut prepared = prepare(args, is_headless)?;
     if !is_a_probe {
-        doctor::vouch(&prepared.policy, probe_first)?;
+        doctor::self_test(&prepared.policy, probe_first)?;
     }
     if !prepared.is_gateway {
         instructions::review(&prepared.store, &prepared.policy, is_headless)?;
@@ -246,7 +246,7 @@ fn load_review(gate: &Gate) -> Result<Review> {
     )
 }
 
-fn check_fail_on(fail_on: &[Failing], gate: &Gate) -> Result<()> {
+fn check_fail_on(fail_on: &[FailOn], gate: &Gate) -> Result<()> {
     let review = load_review(gate)?;
     let causes: Vec<_> = fail_on
         .iter()
@@ -317,7 +317,7 @@ fn prepare(
         argv: command,
         profile: args.profile,
         is_fixed: args.fixed,
-        mode: args.attendance.mode.unwrap_or(if is_headless {
+        mode: args.interaction.mode.unwrap_or(if is_headless {
             Mode::Auto
         } else {
             Mode::Review
@@ -325,7 +325,7 @@ fn prepare(
         flags,
         origin: None,
         overrides: args.resolve,
-        ask_timeout: is_headless.then_some(args.attendance.ask_timeout),
+        ask_timeout: is_headless.then_some(args.interaction.ask_timeout),
     };
     if fork || fork_from.is_some() {
         // What cannot start should fail before the copy is made.
@@ -336,7 +336,11 @@ fn prepare(
 }
 
 /// Copies the workspace, and makes the copy the current folder.
-fn enter_fork(settings: &mut Settings, policy: &Policy, from: Option<&fork::Point>) -> Result<()> {
+fn enter_fork(
+    settings: &mut Settings,
+    policy: &Policy,
+    from: Option<&fork::ForkPoint>,
+) -> Result<()> {
     // A relative path would mean another file there.
     if let Some(file) = settings
         .profile

@@ -26,7 +26,7 @@ pub fn run(args: &Args) -> Result<u8> {
     let mut exporter = Exporter::new(&settings, open_store()?.into())?.ok_or_else(unset)?;
     let shipped = exporter.ship();
     for loss in &exporter.losses {
-        output::complain(&lost(&exporter.name, loss));
+        output::print_error(&lost(&exporter.name, loss));
     }
     shipped.map(|()| output::say(&format!("nothing is left to send to {}", exporter.name)))?;
     Ok((!exporter.losses.is_empty()).into())

@@ -3,7 +3,7 @@
 use std::io::IsTerminal;
 use std::path::PathBuf;
 
-use super::{Which, output};
+use super::{SessionArg, output};
 use crate::changes::undo::{Calls, Step};
 use crate::error::{Context, Error, Result};
 use crate::event::CallId;
@@ -22,7 +22,7 @@ Examples:
 )]
 pub struct UndoArgs {
     #[command(flatten)]
-    which: Which,
+    which: SessionArg,
     /// Take back this call alone
     #[arg(long, value_name = "N", conflicts_with = "to", value_parser = clap::value_parser!(u32).range(1..))]
     call: Option<u32>,
@@ -42,7 +42,7 @@ pub struct UndoArgs {
 #[derive(clap::Args)]
 pub struct RedoArgs {
     #[command(flatten)]
-    which: Which,
+    which: SessionArg,
     #[command(flatten)]
     consent: Consent,
 }
@@ -92,7 +92,7 @@ pub fn redo(args: &RedoArgs) -> Result<u8> {
     preview_and_restore(Step::Redo, &args.which, &args.consent)
 }
 
-fn preview_and_restore(step: Step, which: &Which, consent: &Consent) -> Result<u8> {
+fn preview_and_restore(step: Step, which: &SessionArg, consent: &Consent) -> Result<u8> {
     let (store, info) = which.open()?;
     let plan = Handle::open(&store, &info, sandbox::PROBE)?.plan(step)?;
     if plan.is_empty() {

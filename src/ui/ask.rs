@@ -9,7 +9,7 @@ use ratatui::text::Line;
 
 use super::canvas::Canvas;
 use super::draw::{self, FRAME, Lines, wrap_behind};
-use super::hunks::{self, Manner};
+use super::hunks::{self, DiffOptions};
 use super::theme::{Role, Theme};
 use crate::approvals::{Ask, Detail};
 use crate::event::Access;
@@ -117,7 +117,7 @@ fn render(ask: &Ask, width: u16, workspace: &Path, theme: &Theme) -> Lines {
             }),
         ),
         Detail::Diff(text) => {
-            let manner = Manner {
+            let options = DiffOptions {
                 theme,
                 width,
                 is_split: false,
@@ -125,7 +125,7 @@ fn render(ask: &Ask, width: u16, workspace: &Path, theme: &Theme) -> Lines {
                 max_rows: usize::MAX,
             };
             hunks::split(text)
-                .flat_map(|hunk| hunks::draw(hunk, manner))
+                .flat_map(|hunk| hunks::draw(hunk, options))
                 .collect()
         }
     };

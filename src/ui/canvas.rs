@@ -114,11 +114,11 @@ impl Canvas {
                 x += width;
             }
         }
-        let place = Position::new(
+        let position = Position::new(
             area.x.saturating_add(cursor.column),
             area.y.saturating_add(cursor.row.saturating_sub(cut)),
         );
-        self.cursor = (cursor.shown && area.contains(place)).then_some(place);
+        self.cursor = (cursor.shown && area.contains(position)).then_some(position);
         cut
     }
 
@@ -142,8 +142,8 @@ impl Canvas {
             }
             .intersection(self.area()),
         );
-        for place in band.area().positions() {
-            band.buffer[place] = self.buffer[place].clone();
+        for position in band.area().positions() {
+            band.buffer[position] = self.buffer[position].clone();
         }
         let cursor = Cursor {
             row: picture.cursor.row.saturating_sub(rows.start),
@@ -157,8 +157,8 @@ impl Canvas {
         band.put(Clear, area);
         band.put_picture(&part, area);
         let codes = band.codes(self);
-        for place in band.area().positions() {
-            self.buffer[place] = band.buffer[place].clone();
+        for position in band.area().positions() {
+            self.buffer[position] = band.buffer[position].clone();
         }
         self.links.extend(band.links);
         self.cursor = band.cursor;

@@ -6,10 +6,10 @@ use ratatui::layout::Rect;
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 
-use super::Skin;
+use super::UiConfig;
 use super::canvas::Canvas;
 use super::draw::{self, FRAME, Lines, fit, span, wrap_behind};
-use super::keymap::{Command, Place, key_name};
+use super::keymap::{Command, KeyContext, key_name};
 use super::theme::Role;
 use crate::changes::InUse;
 use crate::changes::undo::Plan;
@@ -48,7 +48,7 @@ impl Query {
         };
     }
 
-    pub fn press(&mut self, key: Key) {
+    pub fn handle_key(&mut self, key: Key) {
         match key {
             Key::Enter => self.is_being_typed = false,
             Key::Escape | Key::Control(3) => *self = Self::default(),
@@ -95,22 +95,22 @@ pub fn show(
     within: Rect,
     (title, lines, keys): (&str, Lines, &[(&str, &str)]),
     scroll: usize,
-    skin: &Skin,
+    config: &UiConfig,
 ) -> usize {
     let area = draw::centered(within, WIDTH, lines.len());
     let mut keys = keys.to_vec();
     if lines.len() + usize::from(FRAME.1) > usize::from(area.height) {
         keys.push(("↑↓", "more"));
     }
-    let hints = draw::hints(&keys, inner_width(within), &skin.theme);
+    let hints = draw::hints(&keys, inner_width(within), &config.theme);
     let block =
-        draw::frame_box(title, skin.theme.style(Role::Focus)).title_bottom(hints.reset_style());
+        draw::frame_box(title, config.theme.style(Role::Focus)).title_bottom(hints.reset_style());
     canvas.cursor = None;
     draw::boxed(canvas, area, block, &lines, scroll)
 }
 
 /// Text that scrolls: the help, the preview of an undo, or where a file came from.
-pub struct Reading {
+pub struct Pager {
     title: String,
     /// The keys that the line is about, if any, its text, and its style.
     lines: Vec<(String, String, Option<Role>)>,
@@ -120,19 +120,19 @@ pub struct Reading {
 }
 
 pub enum Response {
-    Stay(Reading),
+    Stay(Pager),
     Close,
     GoAhead(Box<Plan>),
     /// End the agent's processes that are writing its files.
     EndWriters(Box<Plan>),
 }
 
-impl Reading {
-    pub fn help(place: Place, commands: &[Command], skin: &Skin) -> Self {
-        let prefix = key_name(skin.keymap.prefix);
+impl Pager {
+    pub fn help(context: KeyContext, commands: &[Command], config: &UiConfig) -> Self {
+        let prefix = key_name(config.keymap.prefix);
         let row = |command: &Command| {
             (
-                skin.keymap.names(*command).join(" "),
+                config.keymap.names(*command).join(" "),
                 command.help().into(),
                 None,
             )
@@ -142,10 +142,10 @@ impl Reading {
             .map(row)
             .filter(|(keys, ..)| !keys.is_empty())
             .collect();
-        if place == Place::AfterPrefix {
+        if context == KeyContext::AfterPrefix {
             lines.push((prefix.clone(), "send it to the agent".into(), None));
         }
-        let title = if place == Place::AfterPrefix {
+        let title = if context == KeyContext::AfterPrefix {
             format!("Keys, after {prefix}")
         } else {
             "Keys".into()
@@ -212,8 +212,8 @@ impl Reading {
             .is_some_and(|plan| !plan.writers.is_empty())
     }
 
-    pub fn press(mut self, key: Key, skin: &Skin) -> Response {
-        let command = skin.keymap.lookup(Place::List, key);
+    pub fn handle_key(mut self, key: Key, config: &UiConfig) -> Response {
+        let command = config.keymap.lookup(KeyContext::List, key);
         if let Some(rows) = command.and_then(|command| command.rows(10)) {
             self.scroll = self.scroll.saturating_add_signed(rows);
             return Response::Stay(self);
@@ -230,14 +230,16 @@ impl Reading {
         }
     }
 
-    pub fn draw(&mut self, canvas: &mut Canvas, within: Rect, skin: &Skin) {
+    pub fn draw(&mut self, canvas: &mut Canvas, within: Rect, config: &UiConfig) {
         let rows = |(keys, text, role): &(String, String, Option<Role>)| {
             if keys.is_empty() {
-                let style = role.map(|role| skin.theme.style(role)).unwrap_or_default();
+                let style = role
+                    .map(|role| config.theme.style(role))
+                    .unwrap_or_default();
                 wrap_behind(("", "  "), text, inner_width(within), style)
             } else {
                 vec![Line::from(vec![
-                    span(&format!("{keys:>12}  "), skin.theme.style(Role::Key)),
+                    span(&format!("{keys:>12}  "), config.theme.style(Role::Key)),
                     Span::raw(text.clone()),
                 ])]
             }
@@ -266,18 +268,18 @@ impl Reading {
                 keys,
             ),
             self.scroll,
-            skin,
+            config,
         );
     }
 }
 
 /// The keys that may follow the prefix, in the lower right corner.
-pub fn prefix_popup(canvas: &mut Canvas, within: Rect, commands: &[Command], skin: &Skin) {
+pub fn prefix_popup(canvas: &mut Canvas, within: Rect, commands: &[Command], config: &UiConfig) {
     const COLUMN: u16 = 18;
-    let hints = skin.keymap.hints(commands);
+    let hints = config.keymap.hints(commands);
     let cell = |(key, hint): &(String, &str)| {
         [
-            span(&format!("{key:>3} "), skin.theme.style(Role::Key)),
+            span(&format!("{key:>3} "), config.theme.style(Role::Key)),
             Span::raw(format!("{hint:14}")),
         ]
     };
@@ -302,7 +304,10 @@ pub fn prefix_popup(canvas: &mut Canvas, within: Rect, commands: &[Command], ski
     draw::boxed(
         canvas,
         area,
-        draw::frame_box(&key_name(skin.keymap.prefix), skin.theme.style(Role::Focus)),
+        draw::frame_box(
+            &key_name(config.keymap.prefix),
+            config.theme.style(Role::Focus),
+        ),
         &lines,
         0,
     );
@@ -316,7 +321,7 @@ pub fn footer(
     mut state: Line<'static>,
     notice: Option<&str>,
     keys: &[(String, &str)],
-    skin: &Skin,
+    config: &UiConfig,
 ) {
     let room = |line: &Line| usize::from(area.width).saturating_sub(line.width());
     let right = match notice {
@@ -326,12 +331,12 @@ pub fn footer(
             }
             Line::from(span(
                 &format!(" {} ", fit(notice, room(&state).saturating_sub(2))),
-                skin.theme.style(Role::Key),
+                config.theme.style(Role::Key),
             ))
         }
-        None => draw::hints(keys, room(&state) as u16, &skin.theme),
+        None => draw::hints(keys, room(&state) as u16, &config.theme),
     };
     state.push_span(" ".repeat(room(&state).saturating_sub(right.width())));
     state.extend(right);
-    canvas.put(state.style(skin.theme.style(Role::Bar)), area);
+    canvas.put(state.style(config.theme.style(Role::Bar)), area);
 }

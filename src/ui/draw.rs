@@ -67,7 +67,7 @@ pub fn fit(text: &str, width: usize) -> String {
 }
 
 /// `head`, as much of `text` as there is room for, a gap, and `tail` at the right edge.
-pub fn ends(
+pub fn justified(
     head: Span<'static>,
     (text, style): (&str, Style),
     tail: Span<'static>,

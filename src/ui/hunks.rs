@@ -16,7 +16,7 @@ use crate::event::text::{is_hidden, visible};
 const MAX_COMPARED_BYTES: usize = 500;
 
 #[derive(Clone, Copy)]
-pub struct Manner<'a> {
+pub struct DiffOptions<'a> {
     pub theme: &'a Theme,
     pub width: u16,
     pub is_split: bool,
@@ -44,18 +44,18 @@ pub fn split(hunks: &str) -> impl Iterator<Item = &str> {
     })
 }
 
-pub fn draw(hunk: &str, manner: Manner) -> Lines {
+pub fn draw(hunk: &str, options: DiffOptions) -> Lines {
     let (head, body) = hunk
         .split_once('\n')
         .filter(|_| hunk.starts_with("@@"))
         .unwrap_or(("", hunk));
-    let (mut texts, next) = parse(head, body, manner.language);
+    let (mut texts, next) = parse(head, body, options.language);
     let digits = next[0].max(next[1]).max(100).to_string().len();
     let mut lines = Lines::new();
     if !head.is_empty() {
         lines.push(Line::styled(
             visible(head).into_owned(),
-            manner.theme.style(Role::Hunk),
+            options.theme.style(Role::Hunk),
         ));
     }
     for block in texts.chunk_by_mut(|a, b| a.sign != ' ' && b.sign != ' ') {
@@ -72,9 +72,14 @@ pub fn draw(hunk: &str, manner: Manner) -> Lines {
         {
             emphasize(old, new);
         }
-        if !manner.is_split {
+        if !options.is_split {
             lines.extend(block.iter().flat_map(|text| {
-                text.rows(usize::from(text.sign != '-'), digits, manner.width, manner)
+                text.rows(
+                    usize::from(text.sign != '-'),
+                    digits,
+                    options.width,
+                    options,
+                )
             }));
             continue;
         }
@@ -84,7 +89,7 @@ pub fn draw(hunk: &str, manner: Manner) -> Lines {
         } else {
             &*new
         };
-        lines.extend(side_by_side(old, new, digits, manner));
+        lines.extend(side_by_side(old, new, digits, options));
     }
     lines
 }
@@ -126,14 +131,14 @@ fn parse<'a>(
     (texts, next)
 }
 
-fn side_by_side(old: &[DiffLine], new: &[DiffLine], digits: usize, manner: Manner) -> Lines {
-    let half = manner.width.saturating_sub(1) / 2;
+fn side_by_side(old: &[DiffLine], new: &[DiffLine], digits: usize, options: DiffOptions) -> Lines {
+    let half = options.width.saturating_sub(1) / 2;
     let mut lines = Lines::new();
     for index in 0..old.len().max(new.len()) {
         let [left, right] = [(0, old), (1, new)].map(|(side, texts)| {
             texts
                 .get(index)
-                .map(|text| text.rows(side, digits, half, manner))
+                .map(|text| text.rows(side, digits, half, options))
                 .unwrap_or_default()
         });
         for row in 0..left.len().max(right.len()) {
@@ -141,7 +146,7 @@ fn side_by_side(old: &[DiffLine], new: &[DiffLine], digits: usize, manner: Manne
                 .get(row)
                 .cloned()
                 .unwrap_or(Line::from(" ".repeat(half.into())));
-            line.push_span(Span::styled("│", manner.theme.style(Role::Border)));
+            line.push_span(Span::styled("│", options.theme.style(Role::Border)));
             line.extend(right.get(row).cloned().unwrap_or_default());
             lines.push(line);
         }
@@ -196,9 +201,9 @@ impl DiffLine<'_> {
         side: usize,
         digits: usize,
         width: u16,
-        Manner {
+        DiffOptions {
             theme, max_rows, ..
-        }: Manner,
+        }: DiffOptions,
     ) -> Lines {
         let [mark, base, word] = match self.sign {
             '+' => [Role::Added, Role::AddedLine, Role::AddedWord].map(|role| theme.style(role)),

@@ -91,7 +91,7 @@ pub enum Pane {
 
 /// Where a key is pressed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Place {
+pub enum KeyContext {
     AfterPrefix,
     Ask,
     Pane(Pane),
@@ -100,7 +100,7 @@ pub enum Place {
     List,
 }
 
-impl Place {
+impl KeyContext {
     const ALL: [Self; 8] = [
         Self::AfterPrefix,
         Self::Ask,
@@ -116,7 +116,7 @@ impl Place {
     pub fn commands(self) -> Vec<Command> {
         use Command::*;
         const MOVES: &[Command] = &[Up, Down, PageUp, PageDown, Top, Bottom];
-        const PANES: &[Command] = &[Search, Zoom, NextPane, Diffs, Network, Timeline, Quit];
+        const ALL_PANES: &[Command] = &[Search, Zoom, NextPane, Diffs, Network, Timeline, Quit];
         let groups: &[&[Command]] = match self {
             Self::AfterPrefix => &[&[
                 Allow, Deny, Ask, Diffs, Network, Timeline, Undo, Help, Redo, Grants, Mode, Freeze,
@@ -136,7 +136,7 @@ impl Place {
             ],
             Self::Pane(Pane::Timeline) => &[
                 &[Back, Help, Open, Undo, UndoAfter, Grant, Filter],
-                PANES,
+                ALL_PANES,
                 MOVES,
             ],
             Self::Pane(Pane::Diffs) => &[
@@ -156,10 +156,10 @@ impl Place {
                     PreviousFile,
                     Split,
                 ],
-                PANES,
+                ALL_PANES,
                 MOVES,
             ],
-            Self::Pane(Pane::Network) => &[&[Back, Help, Grant, Block, Open], PANES, MOVES],
+            Self::Pane(Pane::Network) => &[&[Back, Help, Grant, Block, Open], ALL_PANES, MOVES],
             Self::Scrollback => &[
                 &[
                     Back,
@@ -305,14 +305,17 @@ impl Keymap {
             prefix,
             keys: COMMANDS.iter().map(keys_of).collect::<Result<_>>()?,
         };
-        for (place, command) in Place::ALL.into_iter().flat_map(|place| {
-            place
+        for (context, command) in KeyContext::ALL.into_iter().flat_map(|context| {
+            context
                 .commands()
                 .into_iter()
-                .map(move |command| (place, command))
+                .map(move |command| (context, command))
         }) {
             for key in &keymap.keys[command as usize] {
-                if let Some(other) = keymap.lookup(place, *key).filter(|other| *other != command) {
+                if let Some(other) = keymap
+                    .lookup(context, *key)
+                    .filter(|other| *other != command)
+                {
                     let [one, other] =
                         [other, command].map(|command| COMMANDS[command as usize][0]);
                     return Err(Error::new(format!(
@@ -326,8 +329,8 @@ impl Keymap {
         Ok(keymap)
     }
 
-    pub fn lookup(&self, place: Place, key: Key) -> Option<Command> {
-        place
+    pub fn lookup(&self, context: KeyContext, key: Key) -> Option<Command> {
+        context
             .commands()
             .into_iter()
             .find(|command| self.keys[*command as usize].contains(&key))

@@ -2,13 +2,13 @@
 
 use ratatui::text::Line;
 
-use super::Skin;
-use super::board::List;
+use super::UiConfig;
 use super::canvas::Canvas;
 use super::dialog::Query;
 use super::draw::{self, FRAME, fit};
-use super::keymap::{Command, Place};
-use super::screen::Keys;
+use super::keymap::{Command, KeyContext};
+use super::panes::List;
+use super::screen::InputReader;
 use super::theme::Role;
 use crate::error::Result;
 use crate::terminal::Key;
@@ -22,8 +22,8 @@ pub struct Item<T> {
 
 /// None if the user leaves without choosing.
 pub fn choose<T>(mut items: Vec<Item<T>>) -> Result<Option<T>> {
-    let (skin, mut screen) = Skin::of_user()?.put_on()?;
-    let keys = Keys::new()?;
+    let (config, mut screen) = UiConfig::of_user()?.open_screen()?;
+    let keys = InputReader::new()?;
     let mut list = List::default();
     let mut query = Query::default();
     let has_sections = items.iter().any(|item| item.section != items[0].section);
@@ -34,16 +34,16 @@ pub fn choose<T>(mut items: Vec<Item<T>>) -> Result<Option<T>> {
             .enumerate()
             .filter(|(_, item)| query.matches(|| item.label.clone()))
             .collect();
-        list.chosen = list
-            .chosen
-            .filter(|chosen| rows.iter().any(|(index, _)| index == chosen))
+        list.selected = list
+            .selected
+            .filter(|selected| rows.iter().any(|(index, _)| index == selected))
             .or(rows.first().map(|(index, _)| *index));
         let key = match pressed.next() {
             Some(Input::Key(key, _)) => key,
             Some(_) => continue,
             None => {
                 screen.draw(|canvas| {
-                    draw_menu(canvas, &mut list, &rows, has_sections, &query, &skin);
+                    draw_menu(canvas, &mut list, &rows, has_sections, &query, &config);
                 });
                 let Some(inputs) = keys.wait(&mut screen, None) else {
                     return Ok(None);
@@ -53,12 +53,12 @@ pub fn choose<T>(mut items: Vec<Item<T>>) -> Result<Option<T>> {
             }
         };
         if query.is_being_typed && !matches!(key, Key::Enter | Key::Up | Key::Down) {
-            query.press(key);
+            query.handle_key(key);
             continue;
         }
-        match skin.keymap.lookup(Place::List, key) {
-            Some(Command::Open) if list.chosen.is_some() => {
-                return Ok(list.chosen.map(|index| items.swap_remove(index).value));
+        match config.keymap.lookup(KeyContext::List, key) {
+            Some(Command::Open) if list.selected.is_some() => {
+                return Ok(list.selected.map(|index| items.swap_remove(index).value));
             }
             Some(Command::Search) => query.begin(),
             Some(Command::Quit | Command::Back) => return Ok(None),
@@ -76,10 +76,10 @@ fn draw_menu<T>(
     rows: &[(usize, &Item<T>)],
     has_sections: bool,
     query: &Query,
-    skin: &Skin,
+    config: &UiConfig,
 ) {
     let area = canvas.area();
-    let theme = &skin.theme;
+    let theme = &config.theme;
     let line = |item: &&Item<T>| {
         let section = if has_sections {
             format!("{:8}", item.section)
@@ -101,7 +101,7 @@ fn draw_menu<T>(
         lines.push(Line::styled("Nothing found.", theme.style(Role::Quiet)));
     }
     let hints = draw::hints(
-        &skin
+        &config
             .keymap
             .hints(&[Command::Open, Command::Search, Command::Quit]),
         area.width,

@@ -1,7 +1,6 @@
 //! Everything that is drawn: the live screen, replay and the start menu.
 
 mod ask;
-mod board;
 mod canvas;
 mod dialog;
 mod draw;
@@ -9,6 +8,7 @@ mod hunks;
 mod keymap;
 pub mod live;
 pub mod menu;
+mod panes;
 pub mod replay;
 mod screen;
 mod syntax;
@@ -35,13 +35,13 @@ pub fn wants_colour() -> bool {
 }
 
 /// The user's settings for the screen, resolved.
-struct Skin {
+struct UiConfig {
     theme: theme::Theme,
     keymap: keymap::Keymap,
     uses_mouse: bool,
 }
 
-impl Skin {
+impl UiConfig {
     fn new(settings: &UiSettings, places: &Places) -> Result<Self> {
         let theme = theme::Theme::load(settings, places)?;
         let keymap = keymap::Keymap::new(settings)?;
@@ -59,7 +59,7 @@ impl Skin {
     }
 
     /// Takes over the terminal, and fits the theme to it.
-    fn put_on(mut self) -> Result<(Arc<Self>, screen::Screen)> {
+    fn open_screen(mut self) -> Result<(Arc<Self>, screen::Screen)> {
         let screen = screen::Screen::take()?;
         self.theme.tint(&screen.outer);
         Ok((self.into(), screen))

@@ -258,12 +258,12 @@ impl Drop for Screen {
 }
 
 /// Input for a screen that has no session behind it.
-pub struct Keys {
+pub struct InputReader {
     pub wakeup: Wakeup,
     told_to_end: Arc<AtomicBool>,
 }
 
-impl Keys {
+impl InputReader {
     pub fn new() -> Result<Self> {
         let wakeup = Wakeup::new()?;
         let told_to_end = Arc::new(AtomicBool::new(false));

@@ -49,9 +49,9 @@ pub enum Role {
 
 #[derive(Deserialize)]
 #[serde(try_from = "String")]
-struct Look(Style);
+struct ThemeStyle(Style);
 
-impl TryFrom<String> for Look {
+impl TryFrom<String> for ThemeStyle {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
@@ -72,7 +72,7 @@ impl TryFrom<String> for Look {
     }
 }
 
-pub struct Theme(BTreeMap<Role, Look>);
+pub struct Theme(BTreeMap<Role, ThemeStyle>);
 
 impl Theme {
     pub fn load(settings: &UiSettings, places: &Places) -> Result<Self> {
@@ -82,7 +82,7 @@ impl Theme {
                 .find(|(known, _)| *known == name)
                 .map(|(name, text)| Document::embedded(name, text))
         };
-        let mut looks = BTreeMap::new();
+        let mut styles = BTreeMap::new();
         for name in ["terminal"].into_iter().chain(settings.theme.as_deref()) {
             let folder = places.config.join("themes");
             let layers: Vec<_> = built_in(name)
@@ -96,11 +96,11 @@ impl Theme {
                 )));
             }
             for layer in layers {
-                looks.extend(layer.parse::<BTreeMap<Role, Look>>()?);
+                styles.extend(layer.parse::<BTreeMap<Role, ThemeStyle>>()?);
             }
         }
         if !super::wants_colour() {
-            for (role, Look(style)) in &mut looks {
+            for (role, ThemeStyle(style)) in &mut styles {
                 let is_line = matches!(role, Role::AddedLine | Role::RemovedLine);
                 let stands_out = if style.bg.is_some() && !is_line {
                     Modifier::REVERSED
@@ -110,14 +110,14 @@ impl Theme {
                 *style = Style::new().add_modifier(style.add_modifier | stands_out);
             }
         }
-        Ok(Self(looks))
+        Ok(Self(styles))
     }
 
     /// Where changed lines have no background, gives them a shade of the terminal's own.
     pub fn tint(&mut self, outer: &Outer) {
         let has_true_colour =
             std::env::var("COLORTERM").is_ok_and(|value| ["truecolor", "24bit"].contains(&&*value));
-        let Some(ground) = outer
+        let Some(background) = outer
             .reported(Outer::BACKGROUND)
             .filter(|_| has_true_colour && super::wants_colour())
         else {
@@ -132,10 +132,10 @@ impl Theme {
                     ((u16::from(from) * (100 - percent) + u16::from(to) * percent) / 100) as u8
                 };
                 let to = outer.colour(index);
-                Look(Style::new().bg(Color::Rgb(
-                    mix(ground.r, to.r),
-                    mix(ground.g, to.g),
-                    mix(ground.b, to.b),
+                ThemeStyle(Style::new().bg(Color::Rgb(
+                    mix(background.r, to.r),
+                    mix(background.g, to.g),
+                    mix(background.b, to.b),
                 )))
             };
             if self.style(line) == Style::new().fg([Color::Red, Color::Green][index - 1]) {
@@ -145,7 +145,7 @@ impl Theme {
     }
 
     pub fn style(&self, role: Role) -> Style {
-        self.0.get(&role).map(|look| look.0).unwrap_or_default()
+        self.0.get(&role).map(|style| style.0).unwrap_or_default()
     }
 }
 
@@ -157,7 +157,7 @@ mod tests {
     fn built_in_themes_parse_and_the_default_is_complete() {
         let sizes = BUILT_IN.map(|(name, text)| {
             Document::embedded(name, text)
-                .parse::<BTreeMap<Role, Look>>()
+                .parse::<BTreeMap<Role, ThemeStyle>>()
                 .unwrap()
                 .len()
         });

@@ -36,7 +36,7 @@ pub struct Args {
 ///
 /// It does so if `is_asked`, or if the back end needs a self-test and has not yet passed one with this
 /// version and kernel.
-pub fn vouch(policy: &Policy, is_asked: bool) -> Result<()> {
+pub fn self_test(policy: &Policy, is_asked: bool) -> Result<()> {
     let system = rustix::system::uname()
         .release()
         .to_string_lossy()

@@ -6,7 +6,7 @@ pub mod trust;
 
 use std::path::Path;
 
-use super::{Which, output};
+use super::{SessionArg, output};
 use crate::error::{Context, Result};
 use crate::policy::backend::BackendKind;
 use crate::policy::layers::{Layers, Setting};
@@ -38,7 +38,7 @@ pub enum Command {
     },
     /// Print the smallest profile that would have covered a session
     #[command(after_help = "Example:\n  chiton policy suggest > ci.toml")]
-    Suggest(Which),
+    Suggest(SessionArg),
     /// Print the JSON schema of profiles, for editors
     #[command(after_help = "Example:\n  chiton policy schema > chiton.schema.json")]
     Schema,

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
 use crate::cli::log::settled_events;
-use crate::cli::{Which, output};
+use crate::cli::{SessionArg, output};
 use crate::error::{Error, Result};
 use crate::event::text::short_path;
 use crate::event::{
@@ -17,7 +17,7 @@ use crate::policy::{Flags, Judgement, Level, Places, Policy, Zone, grants};
 /// From this many files of one folder on, the folder is named instead.
 const MANY: usize = 3;
 
-pub fn run(which: &Which) -> Result<()> {
+pub fn run(which: &SessionArg) -> Result<()> {
     let (store, info) = which.open()?;
     let events = settled_events(&store, &info)?;
     let Some(Body::Start(start)) = events.first().map(|event| &event.body) else {

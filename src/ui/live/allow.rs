@@ -20,7 +20,7 @@ const TERMS: [Term; 5] = [
     Term::Project,
     Term::Always,
 ];
-pub struct Choice {
+pub struct AllowDialog {
     pub ask: String,
     exact: String,
     /// None where no pattern can cover the ask.
@@ -29,7 +29,7 @@ pub struct Choice {
     term: usize,
 }
 
-impl Choice {
+impl AllowDialog {
     pub const KEYS: [(&str, &str); 4] = [
         ("Enter", "allow"),
         ("↑↓", "what"),
@@ -51,7 +51,7 @@ impl Choice {
         }
     }
 
-    pub fn press(&mut self, key: Key) {
+    pub fn handle_key(&mut self, key: Key) {
         match (key, &mut self.pattern) {
             (Key::Left, _) => self.term = self.term.saturating_sub(1),
             (Key::Right, _) => self.term = (self.term + 1).min(TERMS.len() - 1),
@@ -69,8 +69,8 @@ impl Choice {
     }
 
     pub fn lines(&self, width: u16, places: &Places, theme: &Theme) -> Lines {
-        let option = |is_chosen: bool, text: &str| {
-            if is_chosen {
+        let option = |is_selected: bool, text: &str| {
+            if is_selected {
                 wrap(&format!("(•) {text}"), width, theme.style(Role::Focus))
             } else {
                 wrap(&format!("( ) {text}"), width, Style::new())
@@ -88,10 +88,10 @@ impl Choice {
                 Span::raw(format!(" {term}  "))
             }
         };
-        let place = TERMS[self.term]
+        let saved_in = TERMS[self.term]
             .file(places)
             .map(|file| format!("Saved in {}", short_path(&file, &places.workspace)));
-        let place = place.unwrap_or("Not saved.".into());
+        let saved_in = saved_in.unwrap_or("Not saved.".into());
         let terms = [
             Line::default(),
             TERMS.iter().enumerate().map(term).collect::<Line>(),
@@ -99,7 +99,7 @@ impl Choice {
         pattern
             .chain(option(!self.uses_pattern, &self.exact))
             .chain(terms)
-            .chain(wrap(&place, width, theme.style(Role::Quiet)))
+            .chain(wrap(&saved_in, width, theme.style(Role::Quiet)))
             .collect()
     }
 }

@@ -1,9 +1,9 @@
 //! What each command of the live screen does.
 
-use super::allow::Choice;
+use super::allow::AllowDialog;
 use super::layout::Areas;
 use super::requests::OnReply;
-use super::{Dialog, Focus, Live, shown};
+use super::{Dialog, Focus, Live, panes_view};
 use crate::approvals::{Answer, Approval};
 use crate::changes::undo::{Calls, Step};
 use crate::error::{Error, Result};
@@ -12,16 +12,16 @@ use crate::policy::Arrangement;
 use crate::policy::grants::Term;
 use crate::protocol::{self, Reply};
 use crate::terminal::{Motion, Terminal};
-use crate::ui::board::{NO_CHANGE, Outcome, View};
-use crate::ui::dialog::Reading;
-use crate::ui::keymap::{Command, Pane, Place};
+use crate::ui::dialog::Pager;
+use crate::ui::keymap::{Command, KeyContext, Pane};
+use crate::ui::panes::{NO_CHANGE, Outcome, View};
 use crate::ui::screen;
 
 const NO_ASK: &str = "No ask is waiting.";
 
 impl Live {
     pub(super) fn move_focus(&mut self, focus: Focus, terminal: &Terminal) {
-        self.board.leave();
+        self.panes.leave();
         if focus == Focus::Scrollback {
             terminal.emulator().start_browsing();
         } else {
@@ -37,7 +37,7 @@ impl Live {
     pub(super) fn perform(
         &mut self,
         command: Command,
-        place: Place,
+        context: KeyContext,
         terminal: &Terminal,
     ) -> Result<()> {
         match command {
@@ -48,7 +48,7 @@ impl Live {
                 self.dialog = self
                     .ask
                     .as_ref()
-                    .map(|shown| Dialog::Allow(Choice::new(&shown.ask, &self.policy.places)));
+                    .map(|shown| Dialog::Allow(AllowDialog::new(&shown.ask, &self.policy.places)));
             }
             Command::Grants => self.request(protocol::Command::Grants, OnReply::ListGrants(0))?,
             Command::Deny => self.answer(&self.answerable()?, Answer::Deny(None))?,
@@ -62,11 +62,11 @@ impl Live {
             Command::Ask => self.move_focus(Focus::Ask, terminal),
             Command::Scrollback => self.move_focus(Focus::Scrollback, terminal),
             Command::Back => self.move_focus(Focus::Agent, terminal),
-            Command::Timeline => self.board.focus = Some(Pane::Timeline),
-            Command::Diffs => self.board.focus = Some(Pane::Diffs),
-            Command::Network => self.board.focus = Some(Pane::Network),
-            Command::Undo => self.conclude(Outcome::undo(Calls::Latest))?,
-            Command::Redo => self.conclude(Outcome::Restore(Step::Redo))?,
+            Command::Timeline => self.panes.focus = Some(Pane::Timeline),
+            Command::Diffs => self.panes.focus = Some(Pane::Diffs),
+            Command::Network => self.panes.focus = Some(Pane::Network),
+            Command::Undo => self.apply_outcome(Outcome::undo(Calls::Latest))?,
+            Command::Redo => self.apply_outcome(Outcome::Restore(Step::Redo))?,
             Command::Mode => self.next_mode()?,
             Command::Freeze => self.toggle_freeze()?,
             Command::Kill => {
@@ -75,10 +75,10 @@ impl Live {
             Command::Hide => self.toggle_hidden(),
             Command::Stack => self.toggle_stacked(),
             Command::Help => {
-                self.dialog = Some(Dialog::Reading(Reading::help(
-                    place,
-                    &place.commands(),
-                    &self.skin,
+                self.dialog = Some(Dialog::Pager(Pager::help(
+                    context,
+                    &context.commands(),
+                    &self.config,
                 )));
             }
             Command::Quit => self.dialog = Some(Dialog::Quit),
@@ -164,7 +164,7 @@ impl Live {
                 } else {
                     Command::Back
                 };
-                return self.perform(next, Place::Scrollback, terminal);
+                return self.perform(next, KeyContext::Scrollback, terminal);
             }
             command => {
                 let rows = command.rows(self.agent_area.height).unwrap_or(0) as i32;
@@ -179,15 +179,15 @@ impl Live {
     }
 
     /// Does what a pane left to do.
-    pub(super) fn conclude(&mut self, outcome: Outcome) -> Result<()> {
+    pub(super) fn apply_outcome(&mut self, outcome: Outcome) -> Result<()> {
         let workspace = &self.policy.places.workspace;
         match outcome {
             Outcome::Done => {}
             Outcome::Help => {
-                self.dialog = Some(Dialog::Reading(Reading::help(
-                    Place::List,
-                    &self.board.commands(shown!(self)),
-                    &self.skin,
+                self.dialog = Some(Dialog::Pager(Pager::help(
+                    KeyContext::List,
+                    &self.panes.commands(panes_view!(self)),
+                    &self.config,
                 )));
             }
             Outcome::Restore(step) => {
@@ -224,10 +224,10 @@ impl Live {
     pub(super) fn take_reply(&mut self, on_reply: OnReply, reply: Result<Reply>) -> Result<()> {
         let workspace = &self.policy.places.workspace;
         match (on_reply, reply) {
-            (OnReply::ReportAnswer(Some(choice)), Err(error)) => {
+            (OnReply::ReportAnswer(Some(allow)), Err(error)) => {
                 // The pattern stays on show, to be corrected.
-                if self.status.asks.iter().any(|ask| ask.id == choice.ask) {
-                    self.dialog = Some(Dialog::Allow(choice));
+                if self.status.asks.iter().any(|ask| ask.id == allow.ask) {
+                    self.dialog = Some(Dialog::Allow(allow));
                 }
                 return Err(error);
             }
@@ -243,15 +243,15 @@ impl Live {
                 if plan.is_empty() {
                     return Err(Error::new(NO_CHANGE));
                 }
-                let preview = Reading::preview(*plan, workspace, &self.store.blobs);
-                self.dialog = Some(Dialog::Reading(preview));
+                let preview = Pager::preview(*plan, workspace, &self.store.blobs);
+                self.dialog = Some(Dialog::Pager(preview));
             }
             (OnReply::ListGrants(row), Ok(Reply::Grants(grants))) => {
                 let row = row.min(grants.len().saturating_sub(1));
                 self.dialog = Some(Dialog::Grants(grants, row));
             }
             (OnReply::ShowWhy(path), Ok(Reply::Lines(lines))) => {
-                self.dialog = Some(Dialog::Reading(Reading::why(&path, workspace, lines)));
+                self.dialog = Some(Dialog::Pager(Pager::why(&path, workspace, lines)));
             }
             _ => {}
         }

@@ -2,9 +2,9 @@
 
 use std::time::Instant;
 
-use super::allow::Choice;
+use super::allow::AllowDialog;
 use super::requests::{Admission, OnReply};
-use super::{Dialog, Focus, Live, shown};
+use super::{Dialog, Focus, Live, panes_view};
 use crate::approvals::{Answer, Approval};
 
 use crate::error::{Error, Result};
@@ -13,32 +13,32 @@ use crate::policy::grants::Term;
 use crate::protocol;
 use crate::terminal::input::Input;
 use crate::terminal::{Key, Terminal};
-use crate::ui::board::View;
-use crate::ui::dialog::{Reading, Response, done_notice, edit};
-use crate::ui::keymap::{Command, Place};
+use crate::ui::dialog::{Pager, Response, done_notice, edit};
+use crate::ui::keymap::{Command, KeyContext};
+use crate::ui::panes::View;
 
 const CTRL_C: Key = Key::Control(0x03);
 const CTRL_V: Key = Key::Control(0x16);
 const CTRL_Z: Key = Key::Control(0x1a);
 
 impl Live {
-    pub(super) fn has_agent_the_keys(&self) -> bool {
+    pub(super) fn agent_has_focus(&self) -> bool {
         self.focus == Focus::Agent
-            && self.board.focus.is_none()
+            && self.panes.focus.is_none()
             && self.dialog.is_none()
             && self.after_prefix.is_none()
     }
 
-    pub(super) fn handle(&mut self, inputs: Vec<Input>, terminal: &Terminal) {
+    pub(super) fn handle_inputs(&mut self, inputs: Vec<Input>, terminal: &Terminal) {
         let mut for_agent = Vec::new();
         for input in inputs {
-            let parts = if self.has_agent_the_keys() {
+            let parts = if self.agent_has_focus() {
                 vec![input]
             } else {
                 input.without_alt()
             };
             for input in parts {
-                match self.handle_one(input, terminal) {
+                match self.handle_input(input, terminal) {
                     Ok(bytes) => for_agent.extend(bytes),
                     Err(error) => self.notify(error.cause),
                 }
@@ -50,12 +50,12 @@ impl Live {
     }
 
     /// Returns what the agent gets for it.
-    fn handle_one(&mut self, input: Input, terminal: &Terminal) -> Result<Vec<u8>> {
+    fn handle_input(&mut self, input: Input, terminal: &Terminal) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
         if let Some(input) = self.admit(input)
             && let Some(input) = self.route(input, terminal)?
         {
-            for input in self.let_images_in(input) {
+            for input in self.handle_images(input) {
                 bytes.extend(self.encode(input, terminal));
             }
         }
@@ -75,7 +75,7 @@ impl Live {
     }
 
     /// Looks at input on its way to the agent, and returns what the agent should get for it.
-    fn let_images_in(&mut self, input: Input) -> Vec<Input> {
+    fn handle_images(&mut self, input: Input) -> Vec<Input> {
         match &input {
             Input::Pasted(bytes) => self.images.note_pasted(bytes),
             Input::PasteEnd => {
@@ -126,11 +126,11 @@ impl Live {
         }
         let is_agents = match input {
             Input::Focus(_) => true,
-            Input::Mouse(mouse) => return Ok(self.point(mouse, terminal)),
-            Input::Key(Key::Passive, _) => self.typing.had_last_key && self.has_agent_the_keys(),
+            Input::Mouse(mouse) => return Ok(self.handle_mouse(mouse, terminal)),
+            Input::Key(Key::Passive, _) => self.typing.had_last_key && self.agent_has_focus(),
             Input::Key(key, _) => {
                 self.typing.had_last_key = false;
-                self.typing.had_last_key = self.press(key, terminal)?;
+                self.typing.had_last_key = self.handle_key(key, terminal)?;
                 self.typing.had_last_key
             }
             Input::PasteStart | Input::Pasted(_) | Input::PasteEnd | Input::Answer(_) => {
@@ -143,7 +143,7 @@ impl Live {
                         edit(text, Key::Char(c));
                     }
                 }
-                self.has_agent_the_keys()
+                self.agent_has_focus()
             }
         };
         Ok(is_agents.then_some(input))
@@ -153,7 +153,7 @@ impl Live {
         match &mut self.dialog {
             Some(
                 Dialog::Reason { text, .. }
-                | Dialog::Allow(Choice {
+                | Dialog::Allow(AllowDialog {
                     pattern: Some(text),
                     ..
                 }),
@@ -163,8 +163,8 @@ impl Live {
     }
 
     /// True if the key is the agent's.
-    fn press(&mut self, key: Key, terminal: &Terminal) -> Result<bool> {
-        if key == self.skin.keymap.prefix {
+    fn handle_key(&mut self, key: Key, terminal: &Terminal) -> Result<bool> {
+        if key == self.config.keymap.prefix {
             // The second prefix in a row goes to the agent.
             let is_second = self.after_prefix.take().is_some();
             if !is_second {
@@ -176,14 +176,14 @@ impl Live {
             self.key_after_prefix(key, terminal)?;
         } else if let Some(dialog) = self.dialog.take() {
             self.key_in_dialog(dialog, key)?;
-        } else if self.board.focus.is_some() {
-            let outcome = self.board.press(key, shown!(self));
-            if self.board.focus.is_none() {
+        } else if self.panes.focus.is_some() {
+            let outcome = self.panes.handle_key(key, panes_view!(self));
+            if self.panes.focus.is_none() {
                 self.move_focus(Focus::Agent, terminal);
             }
-            self.conclude(outcome)?;
+            self.apply_outcome(outcome)?;
         } else if self.search.is_being_typed {
-            self.search.press(key);
+            self.search.handle_key(key);
             if key == Key::Enter {
                 self.browse(Command::Next, terminal)?;
             }
@@ -191,12 +191,12 @@ impl Live {
             match self.focus {
                 Focus::Agent => return Ok(true),
                 Focus::Ask => {
-                    if let Some(command) = self.command_for(Place::Ask, key) {
-                        self.perform(command, Place::Ask, terminal)?;
+                    if let Some(command) = self.command_for(KeyContext::Ask, key) {
+                        self.perform(command, KeyContext::Ask, terminal)?;
                     }
                 }
                 Focus::Scrollback => {
-                    if let Some(command) = self.command_for(Place::Scrollback, key) {
+                    if let Some(command) = self.command_for(KeyContext::Scrollback, key) {
                         self.browse(command, terminal)?;
                     }
                 }
@@ -205,8 +205,8 @@ impl Live {
         Ok(false)
     }
 
-    fn command_for(&self, place: Place, key: Key) -> Option<Command> {
-        let bound = self.skin.keymap.lookup(place, key);
+    fn command_for(&self, context: KeyContext, key: Key) -> Option<Command> {
+        let bound = self.config.keymap.lookup(context, key);
         bound.or((key == CTRL_C).then_some(Command::Back))
     }
 
@@ -217,20 +217,20 @@ impl Live {
             "a panic for the tests"
         );
         self.dialog = None;
-        if let Some(command) = self.command_for(Place::AfterPrefix, key) {
-            return self.perform(command, Place::AfterPrefix, terminal);
+        if let Some(command) = self.command_for(KeyContext::AfterPrefix, key) {
+            return self.perform(command, KeyContext::AfterPrefix, terminal);
         }
         Err(
-            match self.skin.keymap.prefixed_hints(&[Command::Help]).pop() {
+            match self.config.keymap.prefixed_hints(&[Command::Help]).pop() {
                 Some((keys, _)) => Error::new(format!("No such key. {keys} lists them.")),
                 None => Error::new("No such key."),
             },
         )
     }
 
-    fn key_in_text(&mut self, dialog: Reading, key: Key) -> Result<()> {
-        match dialog.press(key, &self.skin) {
-            Response::Stay(dialog) => self.dialog = Some(Dialog::Reading(dialog)),
+    fn key_in_pager(&mut self, dialog: Pager, key: Key) -> Result<()> {
+        match dialog.handle_key(key, &self.config) {
+            Response::Stay(dialog) => self.dialog = Some(Dialog::Pager(dialog)),
             Response::Close => {}
             Response::GoAhead(plan) => {
                 let notice = done_notice(&plan, &self.policy.places.workspace);
@@ -252,7 +252,7 @@ impl Live {
                 OnReply::Nothing,
             )?;
         }
-        let command = self.skin.keymap.lookup(Place::List, key);
+        let command = self.config.keymap.lookup(KeyContext::List, key);
         let rows = command.and_then(|command| command.rows(10)).unwrap_or(0);
         self.dialog = Some(Dialog::Grants(grants, row));
         self.request(
@@ -263,7 +263,7 @@ impl Live {
 
     fn key_in_dialog(&mut self, dialog: Dialog, key: Key) -> Result<()> {
         match (dialog, key) {
-            (Dialog::Reading(dialog), key) => self.key_in_text(dialog, key)?,
+            (Dialog::Pager(dialog), key) => self.key_in_pager(dialog, key)?,
             (_, Key::Escape | CTRL_C) => {}
             (Dialog::Reason { ask, text }, Key::Enter) => {
                 self.answer(&ask, Answer::Deny(Some(text)))?;
@@ -272,14 +272,14 @@ impl Live {
                 edit(&mut text, key);
                 self.dialog = Some(Dialog::Reason { ask, text });
             }
-            (Dialog::Allow(choice), Key::Enter) => {
+            (Dialog::Allow(allow), Key::Enter) => {
                 let answer =
-                    protocol::Command::Answer(choice.ask.clone(), Answer::Allow(choice.approval()));
-                self.request(answer, OnReply::ReportAnswer(Some(choice)))?;
+                    protocol::Command::Answer(allow.ask.clone(), Answer::Allow(allow.approval()));
+                self.request(answer, OnReply::ReportAnswer(Some(allow)))?;
             }
-            (Dialog::Allow(mut choice), key) => {
-                choice.press(key);
-                self.dialog = Some(Dialog::Allow(choice));
+            (Dialog::Allow(mut allow), key) => {
+                allow.handle_key(key);
+                self.dialog = Some(Dialog::Allow(allow));
             }
             (Dialog::Grants(grants, row), key) if key != Key::Char('q') => {
                 self.key_in_grants(grants, row, key)?;

@@ -15,10 +15,10 @@ use std::time::{Duration, Instant};
 
 use ratatui::layout::Rect;
 
-use super::Skin;
+use super::UiConfig;
 use super::ask::AskBox;
-use super::board::Board;
-use super::dialog::{Query, Reading};
+use super::dialog::{Pager, Query};
+use super::panes::Panes;
 use super::screen::{self, Screen};
 use crate::desktop;
 use crate::error::Result;
@@ -54,9 +54,9 @@ enum Focus {
 
 /// Something that takes the keys until it is closed.
 enum Dialog {
-    Reading(Reading),
-    Allow(allow::Choice),
-    /// With the chosen row.
+    Pager(Pager),
+    Allow(allow::AllowDialog),
+    /// With the selected row.
     Grants(Vec<Grant>, usize),
     /// The reason for denying the ask with this id.
     Reason {
@@ -83,45 +83,46 @@ struct Live {
     status: Status,
     requests: Requests,
     images: Images,
-    skin: Arc<Skin>,
+    config: Arc<UiConfig>,
     review: Review,
-    board: Board,
+    panes: Panes,
     arrangement: Arrangement,
     ask: Option<AskBox>,
     focus: Focus,
     dialog: Option<Dialog>,
-    /// In the scrollback.
+    /// The search in the scrollback.
     search: Query,
+    /// When the prefix key was pressed, until the key after it comes.
     after_prefix: Option<Instant>,
     notice: Option<(String, Instant)>,
     /// Where the agent was last drawn, and how many of its top rows were left out.
     agent_area: Rect,
     rows_cut: u16,
-    /// The agent's picture as it is on show, unless something may be drawn over it.
-    uncovered: Option<Picture>,
+    /// The agent's picture as last drawn, which `echo` updates. None while something may cover it.
+    echo_base: Option<Picture>,
     typing: Typing,
     to_copy: Option<String>,
     wants_to_end: bool,
 }
 
-/// What the board shows. It borrows only fields, so that the board can change meanwhile.
-macro_rules! shown {
+/// What the panes show. A method would borrow all of `self`, and the panes could not change meanwhile.
+macro_rules! panes_view {
     ($live:expr) => {
         View {
             review: &$live.review,
             network: &$live.review.network,
             now: jiff::Timestamp::MAX,
-            skin: &$live.skin,
+            config: &$live.config,
             rules: Some(&$live.policy.rules),
         }
     };
 }
-use shown;
+use panes_view;
 
 /// The user's terminal, taken over before the session starts. Dropping it gives the terminal back.
 pub struct LiveScreen {
     policy: Arc<Policy>,
-    skin: Arc<Skin>,
+    config: Arc<UiConfig>,
     screen: Screen,
 }
 
@@ -138,10 +139,10 @@ pub struct Attachment {
 
 impl LiveScreen {
     pub fn open(policy: Arc<Policy>) -> Result<Self> {
-        let (skin, screen) = Skin::new(&policy.ui, &policy.places)?.put_on()?;
+        let (config, screen) = UiConfig::new(&policy.ui, &policy.places)?.open_screen()?;
         Ok(Self {
             policy,
-            skin,
+            config,
             screen,
         })
     }
@@ -164,16 +165,16 @@ impl LiveScreen {
             temp,
             first_notice,
         } = attachment;
-        let mut board = Board::new(store.clone(), self.skin.clone(), wake);
-        board.welcome = self.policy.overview().into();
+        let mut panes = Panes::new(store.clone(), self.config.clone(), wake);
+        panes.welcome = self.policy.overview().into();
         let mut live = Live {
             link,
             store,
             status: Status::default(),
             requests: Requests::default(),
             images: Images::new(self.policy.clone(), temp),
-            board,
-            skin: self.skin,
+            panes,
+            config: self.config,
             review: Review::default(),
             arrangement: self.policy.ui.panes.unwrap_or_default(),
             policy: self.policy,
@@ -185,7 +186,7 @@ impl LiveScreen {
             notice: first_notice.map(|text| (text, Instant::now())),
             agent_area: Rect::ZERO,
             rows_cut: 0,
-            uncovered: None,
+            echo_base: None,
             typing: Typing::default(),
             to_copy: None,
             wants_to_end: false,
@@ -249,7 +250,7 @@ impl Live {
                 Woken::Other => {}
             }
             match (screen.inputs(woken == Woken::Input), session.terminal()) {
-                (Some(inputs), Some(terminal)) => self.handle(inputs, terminal),
+                (Some(inputs), Some(terminal)) => self.handle_inputs(inputs, terminal),
                 _ => {
                     stdin = None;
                     self.wants_to_end = true;
@@ -293,16 +294,16 @@ impl Live {
             screen.ring();
         }
         self.copy_to_clipboard(from_agent.copy, screen);
-        if !self.has_agent_the_keys() {
+        if !self.agent_has_focus() {
             modes.kitty &= 1;
             modes.cursor_shape = 0;
         }
-        screen.mirror(self.skin.with_mouse(modes), &title);
+        screen.mirror(self.config.with_mouse(modes), &title);
         screen.draw(|canvas| self.draw(canvas, &picture, lines_up));
-        let is_whole = self.has_agent_the_keys()
+        let is_whole = self.agent_has_focus()
             && self.ask.is_none()
             && self.agent_area.height >= picture.size.rows;
-        self.uncovered = is_whole.then_some(picture);
+        self.echo_base = is_whole.then_some(picture);
         let notice_ends = self.notice.as_ref().map(|(_, since)| *since + NOTICE_TIME);
         Ok(earliest([
             emulator_deadline,
@@ -342,7 +343,7 @@ impl Live {
             if let Some(ask) = &mut self.ask {
                 ask.note_late_keys(typed_at);
             }
-            self.handle(inputs, terminal);
+            self.handle_inputs(inputs, terminal);
         }
     }
 
@@ -361,12 +362,12 @@ impl Live {
     }
 
     fn can_echo(&self) -> bool {
-        self.uncovered.is_some() && self.has_agent_the_keys()
+        self.echo_base.is_some() && self.agent_has_focus()
     }
 
     /// Draws only the rows that the agent has changed, which is far quicker than a frame. False if there are none.
     fn echo(&mut self, terminal: &Terminal, screen: &mut Screen) -> bool {
-        let Some(picture) = &mut self.uncovered else {
+        let Some(picture) = &mut self.echo_base else {
             return false;
         };
         let Some(rows) = terminal.emulator().renew(picture) else {

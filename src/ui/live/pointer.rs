@@ -2,14 +2,14 @@
 
 use alacritty_terminal::term::TermMode;
 
-use super::{Focus, Live, shown};
+use super::{Focus, Live, panes_view};
 use crate::terminal::input::{Gesture, Input, Mouse};
 use crate::terminal::{Key, Terminal};
-use crate::ui::board::View;
+use crate::ui::panes::View;
 
 impl Live {
     /// Returns what the agent should get for it.
-    pub(super) fn point(&mut self, mouse: Mouse, terminal: &Terminal) -> Option<Input> {
+    pub(super) fn handle_mouse(&mut self, mouse: Mouse, terminal: &Terminal) -> Option<Input> {
         let gesture = mouse.gesture();
         let area = self.agent_area;
         // A drag belongs to where it began.
@@ -20,17 +20,17 @@ impl Live {
         }
         if self.dialog.is_some()
             || area.is_empty()
-            || !continues_drag && self.board.covers(mouse) && !self.skin.uses_mouse
+            || !continues_drag && self.panes.covers(mouse) && !self.config.uses_mouse
         {
             return None;
         }
         if !continues_drag
-            && (self.board.point(mouse, shown!(self))
+            && (self.panes.handle_mouse(mouse, panes_view!(self))
                 || !area.contains((mouse.column, mouse.row).into()))
         {
             if let Gesture::Wheel(rows) = gesture
                 && let Some(ask) = &mut self.ask
-                && !self.board.covers(mouse)
+                && !self.panes.covers(mouse)
             {
                 ask.scroll = ask.scroll.saturating_add_signed(rows.into());
             }
@@ -38,7 +38,7 @@ impl Live {
         }
         if gesture == Gesture::Press {
             self.typing.is_dragging = true;
-            self.board.leave();
+            self.panes.leave();
             if self.focus == Focus::Ask {
                 self.focus = Focus::Agent;
             }

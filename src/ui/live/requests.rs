@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use super::allow::Choice;
+use super::allow::AllowDialog;
 use crate::event::{FilePath, Mode};
 use crate::protocol::{RequestId, Status};
 use crate::terminal::Key;
@@ -26,7 +26,7 @@ pub enum OnReply {
     /// Nothing is shown. Until the reply, the next toggle starts from this value.
     SetFrozen(bool),
     /// If the answer came from this dialog and is refused, the dialog comes back.
-    ReportAnswer(Option<Choice>),
+    ReportAnswer(Option<AllowDialog>),
     PreviewPlan,
     /// With this row selected.
     ListGrants(usize),
@@ -74,7 +74,7 @@ impl Requests {
             OnReply::PreviewPlan | OnReply::ListGrants(_) | OnReply::ShowWhy(_) => {
                 Some(Release::OnlyByReply)
             }
-            OnReply::ReportAnswer(Some(choice)) => Some(Release::WhenAnswered(choice.ask.clone())),
+            OnReply::ReportAnswer(Some(allow)) => Some(Release::WhenAnswered(allow.ask.clone())),
             OnReply::EndPaste => Some(Release::WhenSlow),
             _ => None,
         };

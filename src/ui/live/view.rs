@@ -4,19 +4,19 @@ use ratatui::layout::Rect;
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 
-use super::allow::Choice;
+use super::allow::AllowDialog;
 use super::layout::Areas;
-use super::{Dialog, Focus, Live, POPUP_DELAY, shown};
+use super::{Dialog, Focus, Live, POPUP_DELAY, panes_view};
 use crate::event::Grant;
 use crate::event::text::count;
 use crate::policy::Arrangement;
 use crate::review::files;
 use crate::terminal::picture::Picture;
-use crate::ui::board::{View, call_line};
 use crate::ui::canvas::Canvas;
 use crate::ui::dialog::{self, footer, prefix_popup};
 use crate::ui::draw::{self, Lines, fit, span, wrap};
-use crate::ui::keymap::{Command, Place};
+use crate::ui::keymap::{Command, KeyContext};
+use crate::ui::panes::{View, call_line};
 use crate::ui::theme::{Role, Theme};
 
 impl Live {
@@ -46,23 +46,23 @@ impl Live {
         if areas.arrangement == Arrangement::Hidden {
             canvas.put(self.summary_line(areas.panes.width), areas.panes);
         }
-        self.board.draw(
+        self.panes.draw(
             canvas,
             beside_ask(areas.panes),
             beside_ask(areas.body),
-            shown!(self),
+            panes_view!(self),
         );
-        let (skin, keymap) = (self.skin.clone(), &self.skin.keymap);
+        let (config, keymap) = (self.config.clone(), &self.config.keymap);
         if let Some((area, shown)) = ask.zip(self.ask.as_mut()) {
             let keys = match self.focus {
-                Focus::Ask => keymap.hints(&Place::Ask.commands()),
+                Focus::Ask => keymap.hints(&KeyContext::Ask.commands()),
                 _ => keymap.prefixed_hints(&[Command::Allow, Command::Deny, Command::Ask]),
             };
             shown.draw(
                 canvas,
                 area,
-                draw::hints(&keys, area.width.saturating_sub(2), &skin.theme),
-                &skin.theme,
+                draw::hints(&keys, area.width.saturating_sub(2), &config.theme),
+                &config.theme,
             );
         }
         self.draw_dialog(canvas, areas.body);
@@ -74,11 +74,11 @@ impl Live {
                 canvas,
                 beside_ask(areas.body),
                 &self.commands_after_prefix(),
-                &skin,
+                &config,
             );
         }
         self.draw_status(canvas, areas.status, lines_up);
-        if self.board.focus.is_some() || (self.focus == Focus::Ask && ask.is_some()) {
+        if self.panes.focus.is_some() || (self.focus == Focus::Ask && ask.is_some()) {
             canvas.cursor = None;
         }
     }
@@ -90,7 +90,7 @@ impl Live {
         let ask = self.ask.as_mut()?;
         let side = areas.panes;
         let body = areas.body;
-        let mut height = |width| ask.height(width, workspace, &self.skin.theme);
+        let mut height = |width| ask.height(width, workspace, &self.config.theme);
         let is_beside = areas.arrangement == Arrangement::Beside
             && !(is_focused && (side.width < dialog::WIDTH || height(side.width) > side.height));
         let (column, most) = if is_beside {
@@ -113,24 +113,24 @@ impl Live {
     }
 
     fn draw_dialog(&mut self, canvas: &mut Canvas, within: Rect) {
-        let theme = &self.skin.theme;
+        let theme = &self.config.theme;
         let width = dialog::inner_width(within);
         let content: (_, Lines, &[_]) = match &mut self.dialog {
             None => return,
-            Some(Dialog::Reading(reading)) => return reading.draw(canvas, within, &self.skin),
+            Some(Dialog::Pager(pager)) => return pager.draw(canvas, within, &self.config),
             Some(Dialog::Reason { text, .. }) => (
                 "Tell the agent why",
                 wrap(&format!("{text}▏"), width, Style::new()),
                 &[("Enter", "deny"), ("Esc", "cancel")],
             ),
-            Some(Dialog::Allow(choice)) => (
+            Some(Dialog::Allow(allow)) => (
                 "Allow",
-                choice.lines(width, &self.policy.places, theme),
-                &Choice::KEYS,
+                allow.lines(width, &self.policy.places, theme),
+                &AllowDialog::KEYS,
             ),
-            Some(Dialog::Grants(grants, chosen)) => (
+            Some(Dialog::Grants(grants, selected)) => (
                 "Grants",
-                grant_lines(grants, *chosen, within, theme),
+                grant_lines(grants, *selected, within, theme),
                 &[("x", "revoke"), ("↑↓", "move"), ("Esc", "close")],
             ),
             Some(Dialog::Quit) => (
@@ -139,11 +139,11 @@ impl Live {
                 &[("y", "quit"), ("Esc", "cancel")],
             ),
         };
-        dialog::show(canvas, within, content, 0, &self.skin);
+        dialog::show(canvas, within, content, 0, &self.config);
     }
 
     fn commands_after_prefix(&self) -> Vec<Command> {
-        let mut commands = Place::AfterPrefix.commands();
+        let mut commands = KeyContext::AfterPrefix.commands();
         commands.retain(|command| {
             self.ask.is_some() || !matches!(command, Command::Allow | Command::Deny | Command::Ask)
         });
@@ -151,7 +151,7 @@ impl Live {
     }
 
     fn draw_status(&self, canvas: &mut Canvas, area: Rect, lines_up: (usize, usize)) {
-        let alert_style = self.skin.theme.style(Role::Alert).not_reversed();
+        let alert_style = self.config.theme.style(Role::Alert).not_reversed();
         let mut state = Line::from(span(&self.state_text(area.width, lines_up), Style::new()));
         for alert in self.alerts() {
             state.push_span(Span::styled(format!(" {alert} "), alert_style));
@@ -163,18 +163,18 @@ impl Live {
         } else {
             self.notice.as_ref().map(|(notice, _)| notice.as_str())
         };
-        footer(canvas, area, state, notice, &self.key_hints(), &self.skin);
+        footer(canvas, area, state, notice, &self.key_hints(), &self.config);
     }
 
     /// The keys that work now.
     fn key_hints(&self) -> Vec<(String, &str)> {
-        let keymap = &self.skin.keymap;
+        let keymap = &self.config.keymap;
         if self.after_prefix.is_some() {
             keymap.hints(&self.commands_after_prefix())
-        } else if self.board.focus.is_some() {
-            keymap.hints(&self.board.commands(shown!(self)))
+        } else if self.panes.focus.is_some() {
+            keymap.hints(&self.panes.commands(panes_view!(self)))
         } else if self.focus == Focus::Scrollback {
-            keymap.hints(&Place::Scrollback.commands())
+            keymap.hints(&KeyContext::Scrollback.commands())
         } else if self.status.is_frozen_by_user {
             let mut hints = keymap.prefixed_hints(&[Command::Freeze, Command::Kill]);
             for (_, hint) in hints.iter_mut().filter(|(_, hint)| *hint == "freeze") {
@@ -205,7 +205,7 @@ impl Live {
             return format!(" scrollback {lines_up}/{history} ");
         }
         let mode = self.status.mode;
-        let has_many_hints = self.board.focus.is_some() || self.after_prefix.is_some();
+        let has_many_hints = self.panes.focus.is_some() || self.after_prefix.is_some();
         if width < 160 && has_many_hints {
             return format!(" {mode} ");
         }
@@ -237,12 +237,12 @@ impl Live {
 
     /// The one line that stands in for hidden panes: the latest call and its latest effect.
     fn summary_line(&self, width: u16) -> Line<'static> {
-        let quiet = self.skin.theme.style(Role::Quiet);
+        let quiet = self.config.theme.style(Role::Quiet);
         let workspace = &self.review.workspace;
         let Some(call) = self.review.calls.values().next_back() else {
             let share = usize::from(width).saturating_sub(7) / 3;
             let parts: Vec<_> = self
-                .board
+                .panes
                 .welcome
                 .iter()
                 .map(|part| fit(part, share))
@@ -271,7 +271,7 @@ impl Live {
         let mut line = call_line(
             call,
             width.saturating_sub(effect.chars().count() as u16 + 2),
-            shown!(self),
+            panes_view!(self),
         );
         line.spans.insert(0, " ".into());
         if let Some(gap) = line.spans.get_mut(3) {
@@ -282,16 +282,16 @@ impl Live {
     }
 }
 
-fn grant_lines(grants: &[Grant], chosen: usize, within: Rect, theme: &Theme) -> Lines {
+fn grant_lines(grants: &[Grant], selected: usize, within: Rect, theme: &Theme) -> Lines {
     if grants.is_empty() {
         return vec![Line::from("None. An answer other than \"once\" makes one.")];
     }
     let width = dialog::inner_width(within);
-    let first = chosen.saturating_sub(usize::from(within.height / 2));
+    let first = selected.saturating_sub(usize::from(within.height / 2));
     let mut lines = Lines::new();
     for (row, grant) in grants.iter().enumerate().skip(first) {
         let text = grant.describe();
-        if row == chosen {
+        if row == selected {
             lines.extend(wrap(
                 &format!("› {text}"),
                 width,

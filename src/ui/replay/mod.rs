@@ -8,11 +8,11 @@ use std::time::{Duration, Instant};
 use jiff::{SignedDuration, Timestamp};
 use ratatui::layout::Rect;
 
-use super::Skin;
-use super::board::{Board, NO_CHANGE, Outcome, View};
-use super::dialog::{Reading, Response, done_notice};
-use super::keymap::{Command, Pane, Place};
-use super::screen::Keys;
+use super::UiConfig;
+use super::dialog::{Pager, Response, done_notice};
+use super::keymap::{Command, KeyContext, Pane};
+use super::panes::{NO_CHANGE, Outcome, Panes, View};
+use super::screen::InputReader;
 use crate::changes::undo::{Calls, Plan};
 use crate::error::{Error, Result};
 use crate::event::{Body, CallId, Event};
@@ -32,7 +32,7 @@ const LONGEST_PAUSE: SignedDuration = SignedDuration::from_secs(2);
 const JUMP: SignedDuration = SignedDuration::from_secs(5);
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Leaving {
+pub enum Exit {
     Quit,
     ToList,
 }
@@ -41,7 +41,7 @@ struct Player<'a> {
     store: &'a Store,
     info: &'a SessionInfo,
     events: &'a [Event],
-    skin: Arc<Skin>,
+    config: Arc<UiConfig>,
     review: Review,
     past: Past<'a>,
     /// As it is at `now`.
@@ -49,8 +49,8 @@ struct Player<'a> {
     recording: Option<Recording>,
     now: Timestamp,
     end: Timestamp,
-    board: Board,
-    dialog: Option<Reading>,
+    panes: Panes,
+    dialog: Option<Pager>,
     notice: Option<String>,
     /// Where the scrubber's track was last drawn.
     track: Rect,
@@ -58,12 +58,12 @@ struct Player<'a> {
     skips_idle: bool,
     shows_panes: bool,
     speed: f64,
-    leaving: Option<Leaving>,
+    exit: Option<Exit>,
 }
 
-pub fn play(store: &Arc<Store>, info: &SessionInfo, events: &[Event]) -> Result<Leaving> {
-    let (skin, mut screen) = Skin::of_user()?.put_on()?;
-    let keys = Keys::new()?;
+pub fn play(store: &Arc<Store>, info: &SessionInfo, events: &[Event]) -> Result<Exit> {
+    let (config, mut screen) = UiConfig::of_user()?.open_screen()?;
+    let keys = InputReader::new()?;
     let mut recording = Recording::open(&store.recording(&info.id));
     let end = end_time(info, events, recording.as_mut());
     let mut player = Player {
@@ -75,8 +75,8 @@ pub fn play(store: &Arc<Store>, info: &SessionInfo, events: &[Event]) -> Result<
         network: Network::default(),
         now: info.started,
         end,
-        board: Board::new(store.clone(), skin.clone(), keys.wakeup.waker()),
-        skin,
+        panes: Panes::new(store.clone(), config.clone(), keys.wakeup.waker()),
+        config,
         dialog: None,
         notice: None,
         track: Rect::ZERO,
@@ -84,7 +84,7 @@ pub fn play(store: &Arc<Store>, info: &SessionInfo, events: &[Event]) -> Result<
         skips_idle: true,
         shows_panes: true,
         speed: 1.0,
-        leaving: None,
+        exit: None,
         recording,
     };
     // With no screen to watch, the result is what there is to see.
@@ -94,14 +94,14 @@ pub fn play(store: &Arc<Store>, info: &SessionInfo, events: &[Event]) -> Result<
         player.end
     });
     screen.mirror(
-        player.skin.with_mouse(Modes::default()),
+        player.config.with_mouse(Modes::default()),
         &format!("chiton replay {}", info.id),
     );
     loop {
         let before = Instant::now();
         screen.draw(|canvas| player.draw(canvas));
         let Some(inputs) = keys.wait(&mut screen, player.is_playing.then_some(TICK)) else {
-            return Ok(Leaving::Quit);
+            return Ok(Exit::Quit);
         };
         player.advance(before.elapsed());
         for input in inputs {
@@ -109,8 +109,8 @@ pub fn play(store: &Arc<Store>, info: &SessionInfo, events: &[Event]) -> Result<
                 .handle(input)
                 .unwrap_or_else(|error| Some(error.cause));
         }
-        if let Some(leaving) = player.leaving {
-            return Ok(leaving);
+        if let Some(exit) = player.exit {
+            return Ok(exit);
         }
     }
 }
@@ -130,19 +130,19 @@ fn end_time(info: &SessionInfo, events: &[Event], recording: Option<&mut Recordi
         .fold(info.started, Timestamp::max)
 }
 
-/// What the board shows. It borrows only fields, so that the board can change meanwhile.
-macro_rules! shown {
+/// What the panes show. A method would borrow all of `self`, and the panes could not change meanwhile.
+macro_rules! panes_view {
     ($player:expr) => {
         View {
             review: &$player.review,
             network: &$player.network,
             now: $player.now,
-            skin: &$player.skin,
+            config: &$player.config,
             rules: None,
         }
     };
 }
-use shown;
+use panes_view;
 
 impl<'a> Player<'a> {
     fn seek(&mut self, to: Timestamp) {
@@ -151,9 +151,9 @@ impl<'a> Player<'a> {
             self.is_playing = false;
         }
         self.network = self.past.at(self.now);
-        if self.board.focus.is_none() {
-            self.board
-                .choose(self.call().or(self.review.calls.keys().next().copied()));
+        if self.panes.focus.is_none() {
+            self.panes
+                .select(self.call().or(self.review.calls.keys().next().copied()));
         }
     }
 
@@ -214,11 +214,11 @@ impl<'a> Player<'a> {
 
     /// Returns what to tell the user.
     fn handle(&mut self, input: Input) -> Result<Option<String>> {
-        let chosen = self.board.chosen(shown!(self));
-        let had_focus = self.board.focus.is_some();
+        let selected = self.panes.selected(panes_view!(self));
+        let had_focus = self.panes.focus.is_some();
         let outcome = match (input, self.dialog.take()) {
             (Input::Key(key, _), Some(dialog)) => {
-                match dialog.press(key, &self.skin) {
+                match dialog.handle_key(key, &self.config) {
                     Response::GoAhead(plan) => return self.restore(&plan).map(Some),
                     Response::EndWriters(plan) => self.preview(self.session()?.end_writers(&plan)?),
                     Response::Stay(dialog) => self.dialog = Some(dialog),
@@ -226,10 +226,12 @@ impl<'a> Player<'a> {
                 }
                 Outcome::Done
             }
-            (Input::Key(key, _), None) if had_focus => self.board.press(key, shown!(self)),
-            (Input::Key(key, _), None) => self.press(key),
+            (Input::Key(key, _), None) if had_focus => {
+                self.panes.handle_key(key, panes_view!(self))
+            }
+            (Input::Key(key, _), None) => self.handle_key(key),
             (Input::Mouse(mouse), None) => {
-                self.point(mouse);
+                self.handle_mouse(mouse);
                 Outcome::Done
             }
             (_, dialog) => {
@@ -237,16 +239,16 @@ impl<'a> Player<'a> {
                 Outcome::Done
             }
         };
-        match (self.board.focus, self.board.chosen(shown!(self))) {
-            (Some(Pane::Timeline), Some(call)) if Some(call) != chosen => self.stop_after(call),
+        match (self.panes.focus, self.panes.selected(panes_view!(self))) {
+            (Some(Pane::Timeline), Some(call)) if Some(call) != selected => self.stop_after(call),
             (Some(_), _) => self.is_playing = false,
             (None, _) if had_focus => self.seek(self.now),
             (None, _) => {}
         }
-        self.conclude(outcome)
+        self.apply_outcome(outcome)
     }
 
-    fn point(&mut self, mouse: Mouse) {
+    fn handle_mouse(&mut self, mouse: Mouse) {
         let gesture = mouse.gesture();
         if matches!(gesture, Gesture::Press | Gesture::Drag) && mouse.row == self.track.y {
             let part = f64::from(mouse.column.saturating_sub(self.track.x))
@@ -255,9 +257,9 @@ impl<'a> Player<'a> {
             self.shift(length.mul_f64(part.min(1.0)) - self.now.duration_since(self.info.started));
             return;
         }
-        let is_on_pane = self.board.point(mouse, shown!(self));
+        let is_on_pane = self.panes.handle_mouse(mouse, panes_view!(self));
         if !is_on_pane && gesture == Gesture::Press {
-            self.board.leave();
+            self.panes.leave();
         }
     }
 
@@ -266,11 +268,7 @@ impl<'a> Player<'a> {
     }
 
     fn preview(&mut self, plan: Plan) {
-        self.dialog = Some(Reading::preview(
-            plan,
-            &self.info.location,
-            &self.store.blobs,
-        ));
+        self.dialog = Some(Pager::preview(plan, &self.info.location, &self.store.blobs));
     }
 
     /// Returns what to tell the user.
@@ -284,11 +282,15 @@ impl<'a> Player<'a> {
         Ok(format!("{done} `chiton redo` reverses it."))
     }
 
-    fn conclude(&mut self, outcome: Outcome) -> Result<Option<String>> {
+    fn apply_outcome(&mut self, outcome: Outcome) -> Result<Option<String>> {
         match outcome {
             Outcome::Done => {}
             Outcome::Help => {
-                self.dialog = Some(Reading::help(Place::Replay, &self.commands(), &self.skin));
+                self.dialog = Some(Pager::help(
+                    KeyContext::Replay,
+                    &self.commands(),
+                    &self.config,
+                ));
             }
             Outcome::Restore(step) => {
                 let plan = self.session()?.plan(step)?;
@@ -300,7 +302,7 @@ impl<'a> Player<'a> {
             Outcome::Allow(_) | Outcome::Block(_) => return Err(Error::new("This is a replay.")),
             Outcome::Why(path) => {
                 let lines = Story::tell(self.store, &path, &self.info.workspace)?;
-                self.dialog = Some(Reading::why(&path, &self.info.workspace, lines));
+                self.dialog = Some(Pager::why(&path, &self.info.workspace, lines));
             }
             Outcome::Say(text) => return Ok(Some(text.into())),
         }
@@ -311,27 +313,27 @@ impl<'a> Player<'a> {
     }
 
     fn commands(&self) -> Vec<Command> {
-        if self.board.focus.is_some() {
-            self.board.commands(shown!(self))
+        if self.panes.focus.is_some() {
+            self.panes.commands(panes_view!(self))
         } else {
-            Place::Replay.commands()
+            KeyContext::Replay.commands()
         }
     }
 
-    fn press(&mut self, key: Key) -> Outcome {
+    fn handle_key(&mut self, key: Key) -> Outcome {
         let call = self.call().map_or(0, |call| call.0);
         let denials = &self.review.denials;
-        let Some(command) = self.skin.keymap.lookup(Place::Replay, key) else {
+        let Some(command) = self.config.keymap.lookup(KeyContext::Replay, key) else {
             return Outcome::Done;
         };
         match command {
-            Command::Quit => self.leaving = Some(Leaving::Quit),
-            Command::Sessions => self.leaving = Some(Leaving::ToList),
+            Command::Quit => self.exit = Some(Exit::Quit),
+            Command::Sessions => self.exit = Some(Exit::ToList),
             Command::Help => return Outcome::Help,
             Command::UndoAfter => return Outcome::undo(Calls::After(CallId(call))),
-            Command::Diffs => self.board.focus = Some(Pane::Diffs),
-            Command::Network => self.board.focus = Some(Pane::Network),
-            Command::Timeline => self.board.focus = Some(Pane::Timeline),
+            Command::Diffs => self.panes.focus = Some(Pane::Diffs),
+            Command::Network => self.panes.focus = Some(Pane::Network),
+            Command::Timeline => self.panes.focus = Some(Pane::Timeline),
             Command::Play => {
                 self.seek(if self.now == self.end {
                     self.info.started

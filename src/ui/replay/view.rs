@@ -6,11 +6,11 @@ use jiff::Timestamp;
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::text::{Line, Span};
 
-use super::{Player, shown};
+use super::{Player, panes_view};
 use crate::event::text::clock;
-use crate::ui::board::View;
 use crate::ui::canvas::Canvas;
 use crate::ui::dialog::footer;
+use crate::ui::panes::View;
 use crate::ui::theme::Role;
 
 const MIN_SIDE: u16 = 40;
@@ -43,9 +43,9 @@ impl Player<'_> {
             _ = canvas.put_picture(picture, screen);
         }
         canvas.cursor = None;
-        self.board.draw(canvas, panes, body, shown!(self));
+        self.panes.draw(canvas, panes, body, panes_view!(self));
         if let Some(dialog) = &mut self.dialog {
-            dialog.draw(canvas, body, &self.skin);
+            dialog.draw(canvas, body, &self.config);
         }
         self.draw_scrubber(canvas, scrubber);
 
@@ -72,8 +72,8 @@ impl Player<'_> {
             status,
             state,
             self.notice.as_deref(),
-            &self.skin.keymap.hints(&self.commands()),
-            &self.skin,
+            &self.config.keymap.hints(&self.commands()),
+            &self.config,
         );
     }
 
@@ -125,7 +125,7 @@ impl Player<'_> {
         };
         let marks = track
             .into_iter()
-            .map(|(mark, role)| Span::styled(mark, self.skin.theme.style(role)));
+            .map(|(mark, role)| Span::styled(mark, self.config.theme.style(role)));
         canvas.put(
             [Span::raw(label)]
                 .into_iter()

@@ -3,7 +3,7 @@
 mod diffs;
 mod list;
 mod network;
-mod sheet;
+mod renderer;
 mod timeline;
 
 use std::sync::Arc;
@@ -15,11 +15,11 @@ use ratatui::text::Line;
 pub use list::List;
 pub use timeline::call_line;
 
-use super::Skin;
+use super::UiConfig;
 use super::canvas::Canvas;
 use super::dialog::Query;
 use super::draw::{self, FRAME};
-use super::keymap::{Command, Pane, Place};
+use super::keymap::{Command, KeyContext, Pane};
 use super::theme::Role;
 use crate::changes::undo::{Calls, Step};
 use crate::event::{Access, CallId, FilePath, Host};
@@ -32,7 +32,7 @@ use crate::terminal::input::{Gesture, Mouse};
 use crate::timeline::Store;
 
 pub const NO_CHANGE: &str = "There is nothing to undo.";
-const PANES: [Pane; 3] = [Pane::Timeline, Pane::Diffs, Pane::Network];
+const ALL_PANES: [Pane; 3] = [Pane::Timeline, Pane::Diffs, Pane::Network];
 
 /// What the panes show.
 #[derive(Clone, Copy)]
@@ -41,7 +41,7 @@ pub struct View<'a> {
     pub network: &'a Network,
     /// The moment on show. In a replay, later events are left out or marked as still to come.
     pub now: Timestamp,
-    pub skin: &'a Skin,
+    pub config: &'a UiConfig,
     /// None in a replay.
     pub rules: Option<&'a Rules>,
 }
@@ -85,7 +85,7 @@ fn turn_of(call: &Call, review: &Review) -> Calls {
     )
 }
 
-pub struct Board {
+pub struct Panes {
     pub focus: Option<Pane>,
     pub is_zoomed: bool,
     /// What the timeline shows until there is a call.
@@ -97,14 +97,14 @@ pub struct Board {
     drawn: Vec<(Pane, Rect)>,
 }
 
-impl Board {
-    pub fn new(store: Arc<Store>, skin: Arc<Skin>, wake: Waker) -> Self {
+impl Panes {
+    pub fn new(store: Arc<Store>, config: Arc<UiConfig>, wake: Waker) -> Self {
         Self {
             focus: None,
             is_zoomed: false,
             welcome: Vec::new(),
             timeline: timeline::Timeline::default(),
-            diffs: diffs::Diffs::new(sheet::Press::start(store, skin, wake)),
+            diffs: diffs::Diffs::new(renderer::Renderer::start(store, config, wake)),
             hosts: network::Hosts::default(),
             drawn: Vec::new(),
         }
@@ -114,19 +114,19 @@ impl Board {
     pub fn leave(&mut self) {
         self.focus = None;
         self.is_zoomed = false;
-        for pane in PANES {
+        for pane in ALL_PANES {
             *self.query(pane) = Query::default();
         }
         self.hosts.follow();
-        self.choose(None);
+        self.select(None);
     }
 
-    pub fn choose(&mut self, call: Option<CallId>) {
-        self.timeline.choose(call);
-        self.diffs.choose(call);
+    pub fn select(&mut self, call: Option<CallId>) {
+        self.timeline.select(call);
+        self.diffs.select(call);
     }
 
-    pub fn chosen(&self, view: View) -> Option<CallId> {
+    pub fn selected(&self, view: View) -> Option<CallId> {
         self.timeline.call(view)
     }
 
@@ -142,7 +142,7 @@ impl Board {
     pub fn commands(&self, view: View) -> Vec<Command> {
         let mut commands = self
             .focus
-            .map(|pane| Place::Pane(pane).commands())
+            .map(|pane| KeyContext::Pane(pane).commands())
             .unwrap_or_default();
         commands.retain(|command| {
             view.rules.is_some() || !matches!(command, Command::Grant | Command::Block)
@@ -150,18 +150,18 @@ impl Board {
         commands
     }
 
-    pub fn press(&mut self, key: Key, view: View) -> Outcome {
+    pub fn handle_key(&mut self, key: Key, view: View) -> Outcome {
         let Some(pane) = self.focus else {
             return Outcome::Done;
         };
         if self.query(pane).is_being_typed {
-            self.query(pane).press(key);
+            self.query(pane).handle_key(key);
             return Outcome::Done;
         }
         let command = view
-            .skin
+            .config
             .keymap
-            .lookup(Place::Pane(pane), key)
+            .lookup(KeyContext::Pane(pane), key)
             .or((key == Key::Control(3)).then_some(Command::Back));
         command.map_or(Outcome::Done, |command| self.perform(pane, command, view))
     }
@@ -180,7 +180,9 @@ impl Board {
             (Command::Help, _) => return Outcome::Help,
             (Command::Search, _) => self.query(pane).begin(),
             (Command::Zoom, _) => self.is_zoomed = !self.is_zoomed,
-            (Command::NextPane, _) => self.focus = Some(PANES[(pane as usize + 1) % PANES.len()]),
+            (Command::NextPane, _) => {
+                self.focus = Some(ALL_PANES[(pane as usize + 1) % ALL_PANES.len()]);
+            }
             (Command::Timeline, _) => self.focus = Some(Pane::Timeline),
             (Command::Diffs, _) => self.focus = Some(Pane::Diffs),
             (Command::Network, _) => self.focus = Some(Pane::Network),
@@ -203,7 +205,7 @@ impl Board {
     }
 
     /// False if the mouse is on no pane.
-    pub fn point(&mut self, mouse: Mouse, view: View) -> bool {
+    pub fn handle_mouse(&mut self, mouse: Mouse, view: View) -> bool {
         let Some((pane, area)) = self.under(mouse) else {
             return false;
         };
@@ -258,7 +260,7 @@ impl Board {
         } else {
             return vec![(self.focus.unwrap_or(Pane::Timeline), area)];
         };
-        PANES.into_iter().zip(layout.areas::<3>(area)).collect()
+        ALL_PANES.into_iter().zip(layout.areas::<3>(area)).collect()
     }
 
     /// The two lists take what they need, up to a share of `total`. The diffs get the rest.
@@ -285,7 +287,7 @@ impl Board {
         let width = area.width.saturating_sub(FRAME.0);
         let height = area.height.saturating_sub(FRAME.1).into();
         let is_focused = self.focus == Some(pane);
-        let theme = &view.skin.theme;
+        let theme = &view.config.theme;
         let (mut lines, title, empty) = match pane {
             Pane::Timeline => (
                 self.timeline.lines(width, height, is_focused, view),
@@ -304,7 +306,7 @@ impl Board {
             ),
         };
         if is_focused && pane == Pane::Timeline {
-            self.diffs.choose(self.chosen(view));
+            self.diffs.select(self.selected(view));
         }
         if lines.is_empty() {
             let is_new =

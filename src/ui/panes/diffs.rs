@@ -2,7 +2,7 @@
 
 use ratatui::text::Line;
 
-use super::sheet::{Order, Press, Sheet, Spot};
+use super::renderer::{Job, RenderedDiff, Renderer, Section};
 use super::timeline::call_line;
 use super::{Outcome, View};
 use crate::changes::undo::{Calls, Step};
@@ -36,7 +36,7 @@ struct JobKey {
 }
 
 pub struct Diffs {
-    press: Press,
+    renderer: Renderer,
     scope: Scope,
     /// The latest call up to this one that changed a file is shown. None follows the newest.
     anchor: Option<CallId>,
@@ -45,9 +45,9 @@ pub struct Diffs {
     was_split: bool,
     pub query: Query,
     submitted: Option<JobKey>,
-    sheet: Option<Sheet>,
+    rendered: Option<RenderedDiff>,
     scroll: usize,
-    spot: usize,
+    section: usize,
 }
 
 fn changed_calls<'a>(view: View<'a>) -> impl DoubleEndedIterator<Item = &'a Call> {
@@ -59,18 +59,18 @@ fn changed_calls<'a>(view: View<'a>) -> impl DoubleEndedIterator<Item = &'a Call
 }
 
 impl Diffs {
-    pub fn new(press: Press) -> Self {
+    pub fn new(renderer: Renderer) -> Self {
         Self {
-            press,
+            renderer,
             scope: Scope::Call,
             anchor: None,
             is_split: None,
             was_split: false,
             query: Query::default(),
             submitted: None,
-            sheet: None,
+            rendered: None,
             scroll: 0,
-            spot: 0,
+            section: 0,
         }
     }
 
@@ -80,13 +80,13 @@ impl Diffs {
             Scope::Turn => "turn",
             Scope::Session => "session",
         };
-        match &self.sheet {
-            Some(sheet) => format!("Diffs · {scope} · {}", sheet.totals),
+        match &self.rendered {
+            Some(rendered) => format!("Diffs · {scope} · {}", rendered.totals),
             None => format!("Diffs · {scope}"),
         }
     }
 
-    pub fn choose(&mut self, call: Option<CallId>) {
+    pub fn select(&mut self, call: Option<CallId>) {
         self.anchor = call;
     }
 
@@ -95,21 +95,20 @@ impl Diffs {
     }
 
     pub fn scroll_by(&mut self, rows: isize, page: u16) {
-        let (spots, length) = self
-            .sheet
-            .as_ref()
-            .map_or((&[][..], 0), |sheet| (&sheet.spots, sheet.lines.len()));
+        let (sections, length) = self.rendered.as_ref().map_or((&[][..], 0), |rendered| {
+            (&rendered.sections, rendered.lines.len())
+        });
         self.scroll = self
             .scroll
             .saturating_add_signed(rows)
             .min(length.saturating_sub(page.into()));
         // The mark stays in view, so that a revert is of what is on show.
         let started_by = |line: usize| {
-            spots
-                .partition_point(|spot| spot.line <= line)
+            sections
+                .partition_point(|section| section.line <= line)
                 .saturating_sub(1)
         };
-        self.spot = self.spot.clamp(
+        self.section = self.section.clamp(
             started_by(self.scroll),
             started_by(self.scroll + usize::from(page.saturating_sub(1))),
         );
@@ -117,34 +116,36 @@ impl Diffs {
 
     pub fn click(&mut self, height: usize) {
         let line = (self.scroll + height).saturating_sub(1);
-        self.spot = self
-            .spots()
-            .partition_point(|spot| spot.line <= line)
+        self.section = self
+            .sections()
+            .partition_point(|section| section.line <= line)
             .saturating_sub(1);
     }
 
-    fn spots(&self) -> &[Spot] {
-        self.sheet.as_ref().map_or(&[], |sheet| &sheet.spots)
+    fn sections(&self) -> &[Section] {
+        self.rendered
+            .as_ref()
+            .map_or(&[], |rendered| &rendered.sections)
     }
 
     /// False if `command` is no such move, or there is nowhere to go.
     fn jump(&mut self, command: Command) -> bool {
-        let spots = self.spots();
+        let sections = self.sections();
         let starts_file = |index: &usize| {
-            *index == 0 || spots[*index - 1].change.path != spots[*index].change.path
+            *index == 0 || sections[*index - 1].change.path != sections[*index].change.path
         };
         let index = match command {
-            Command::Next => Some(self.spot + 1),
-            Command::Previous => self.spot.checked_sub(1),
-            Command::NextFile => (self.spot + 1..spots.len()).find(starts_file),
-            Command::PreviousFile => (0..self.spot.min(spots.len())).rfind(starts_file),
+            Command::Next => Some(self.section + 1),
+            Command::Previous => self.section.checked_sub(1),
+            Command::NextFile => (self.section + 1..sections.len()).find(starts_file),
+            Command::PreviousFile => (0..self.section.min(sections.len())).rfind(starts_file),
             _ => None,
         };
-        let Some(index) = index.filter(|index| *index < spots.len()) else {
+        let Some(index) = index.filter(|index| *index < sections.len()) else {
             return false;
         };
-        self.scroll = spots[index].line.saturating_sub(2);
-        self.spot = index;
+        self.scroll = sections[index].line.saturating_sub(2);
+        self.section = index;
         true
     }
 
@@ -168,7 +169,7 @@ impl Diffs {
         if self.jump(command) {
             return Outcome::Done;
         }
-        match (command, &self.sheet) {
+        match (command, &self.rendered) {
             (Command::Earlier, _) => self.step(false, view),
             (Command::Later, _) => self.step(true, view),
             (Command::Scope, _) => {
@@ -181,29 +182,29 @@ impl Diffs {
             }
             (Command::Split, _) => self.is_split = Some(!self.was_split),
             (Command::Why, _) => {
-                let marked = self.spots().get(self.spot);
-                return marked.map_or(Outcome::Say("No file is marked."), |spot| {
-                    Outcome::Why(spot.change.path.clone())
+                let marked = self.sections().get(self.section);
+                return marked.map_or(Outcome::Say("No file is marked."), |section| {
+                    Outcome::Why(section.change.path.clone())
                 });
             }
-            (Command::Undo, Some(sheet)) => return Outcome::undo(sheet.calls),
-            (Command::UndoHunk, Some(sheet)) if !sheet.has_every_write => {
+            (Command::Undo, Some(rendered)) => return Outcome::undo(rendered.calls),
+            (Command::UndoHunk, Some(rendered)) if !rendered.has_every_write => {
                 return Outcome::Say(
                     "Writes are left out here. Revert the hunk from its own call, or with `chiton undo --hunk`.",
                 );
             }
-            (Command::UndoFile | Command::UndoHunk, Some(sheet))
-                if self.spot < sheet.spots.len() =>
+            (Command::UndoFile | Command::UndoHunk, Some(rendered))
+                if self.section < rendered.sections.len() =>
             {
-                let Spot {
+                let Section {
                     change, from, hunk, ..
-                } = &sheet.spots[self.spot];
+                } = &rendered.sections[self.section];
                 let hunks = match hunk {
                     Some(hunk) if command == Command::UndoHunk => vec![*hunk],
                     _ => Vec::new(),
                 };
                 return Outcome::Restore(Step::Undo {
-                    calls: sheet.calls,
+                    calls: rendered.calls,
                     paths: from.iter().chain([&change.path]).cloned().collect(),
                     hunks,
                 });
@@ -251,7 +252,7 @@ impl Diffs {
                 .filter(|write| is_undone || review.stands(write))
                 .collect();
             writes.sort_by_key(|write| write.seq);
-            self.press.submit(Order {
+            self.renderer.submit(Job {
                 calls,
                 writes: writes
                     .into_iter()
@@ -268,29 +269,33 @@ impl Diffs {
             self.submitted = wanted;
         }
         // A turn grows while it is on show.
-        let is_of_these = |sheet: &Sheet| match (sheet.calls, calls) {
+        let is_of_these = |rendered: &RenderedDiff| match (rendered.calls, calls) {
             (Calls::Between(old, _), Calls::Between(new, _)) => old == new,
             (old, new) => old == new,
         };
-        if self.sheet.take_if(|sheet| !is_of_these(sheet)).is_some() {
+        if self
+            .rendered
+            .take_if(|rendered| !is_of_these(rendered))
+            .is_some()
+        {
             self.scroll = 0;
-            self.spot = 0;
+            self.section = 0;
         }
-        if let Some(sheet) = self.press.take().filter(is_of_these) {
-            self.sheet = Some(sheet);
+        if let Some(rendered) = self.renderer.take().filter(is_of_these) {
+            self.rendered = Some(rendered);
         }
     }
 
     pub fn lines(&mut self, width: u16, height: usize, is_focused: bool, view: View) -> Lines {
         let Some(call) = self.call(view) else {
-            self.sheet = None;
+            self.rendered = None;
             return Lines::new();
         };
         if is_focused && self.anchor.is_none() {
             self.anchor = Some(call.id);
         }
         self.update(call, width, view);
-        let theme = &view.skin.theme;
+        let theme = &view.config.theme;
         let head = match (self.scope, call.turn.checked_sub(1)) {
             (Scope::Call, _) => call_line(call, width, view),
             (Scope::Turn, Some(turn)) => Line::styled(
@@ -309,18 +314,18 @@ impl Diffs {
                 )
             }
         };
-        let Some(sheet) = &self.sheet else {
+        let Some(rendered) = &self.rendered else {
             return vec![head];
         };
         self.scroll = self
             .scroll
-            .min((sheet.lines.len() + 1).saturating_sub(height));
-        self.spot = self.spot.min(sheet.spots.len().saturating_sub(1));
-        let marked = sheet
-            .spots
-            .get(self.spot)
+            .min((rendered.lines.len() + 1).saturating_sub(height));
+        self.section = self.section.min(rendered.sections.len().saturating_sub(1));
+        let marked = rendered
+            .sections
+            .get(self.section)
             .filter(|_| is_focused)
-            .map(|spot| spot.line);
+            .map(|section| section.line);
         let line = |(number, line): (usize, &Line<'static>)| {
             if marked == Some(number) {
                 Line::styled(
@@ -333,7 +338,14 @@ impl Diffs {
         };
         [head]
             .into_iter()
-            .chain(sheet.lines.iter().enumerate().skip(self.scroll).map(line))
+            .chain(
+                rendered
+                    .lines
+                    .iter()
+                    .enumerate()
+                    .skip(self.scroll)
+                    .map(line),
+            )
             .take(height)
             .collect()
     }
@@ -348,7 +360,7 @@ mod tests {
     use crate::policy::{UiSettings, sample_places};
     use crate::review::Review;
     use crate::timeline::Store;
-    use crate::ui::Skin;
+    use crate::ui::UiConfig;
 
     /// Presses the key for a hunk, on a live view of a call that wrote one file this many times.
     fn revert_hunk_after(writes: usize) -> Outcome {
@@ -393,18 +405,18 @@ mod tests {
         }
         review.forget_old();
 
-        let skin = Arc::new(Skin::new(&UiSettings::default(), &places).unwrap());
+        let config = Arc::new(UiConfig::new(&UiSettings::default(), &places).unwrap());
         let (wake, woken) = std::sync::mpsc::channel();
-        let mut diffs = Diffs::new(Press::start(
+        let mut diffs = Diffs::new(Renderer::start(
             store,
-            skin.clone(),
+            config.clone(),
             Arc::new(move || _ = wake.send(())),
         ));
         let view = View {
             review: &review,
             network: &review.network,
             now,
-            skin: &skin,
+            config: &config,
             rules: None,
         };
         diffs.lines(80, 20, true, view);

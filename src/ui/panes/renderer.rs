@@ -16,10 +16,10 @@ use crate::event::{Change, FilePath, Hunks};
 use crate::review::files::{FileDiff, shared_note};
 use crate::sync::Waker;
 use crate::timeline::Store;
-use crate::ui::Skin;
+use crate::ui::UiConfig;
 use crate::ui::dialog::Query;
-use crate::ui::draw::{Lines, ends, span, wrap};
-use crate::ui::hunks::{self, Manner};
+use crate::ui::draw::{Lines, justified, span, wrap};
+use crate::ui::hunks::{self, DiffOptions};
 use crate::ui::syntax::Language;
 use crate::ui::theme::{Role, Theme};
 
@@ -30,7 +30,7 @@ const MAX_LINES_PER_HUNK: usize = 3000;
 const MAX_ROWS_PER_LINE: usize = 8;
 const MAX_COLOURED_LINES: usize = 3000;
 
-pub struct Order {
+pub struct Job {
     pub calls: Calls,
     pub writes: Vec<Arc<Change>>,
     /// A note about the writes that the live view no longer holds.
@@ -45,26 +45,26 @@ pub struct Order {
 }
 
 /// What the cursor can rest on, and so revert: a hunk, or a file that has no separate hunks.
-pub struct Spot {
+pub struct Section {
     pub change: Change,
     pub from: Option<FilePath>,
     pub hunk: Option<usize>,
     pub line: usize,
 }
 
-pub struct Sheet {
+pub struct RenderedDiff {
     pub calls: Calls,
     /// If false, an undo could number the hunks differently.
     pub has_every_write: bool,
     pub totals: String,
     pub lines: Lines,
-    pub spots: Vec<Spot>,
+    pub sections: Vec<Section>,
 }
 
-pub struct Press {
-    orders: Sender<(u64, Order)>,
+pub struct Renderer {
+    jobs: Sender<(u64, Job)>,
     newest: Arc<AtomicU64>,
-    sheets: Receiver<(u64, Sheet)>,
+    finished: Receiver<(u64, RenderedDiff)>,
     taken: u64,
 }
 
@@ -78,25 +78,25 @@ fn latest<T>(queue: &Receiver<T>) -> impl Iterator<Item = T> {
         .map(|first| queue.try_iter().last().unwrap_or(first))
 }
 
-impl Press {
-    pub fn start(store: Arc<Store>, skin: Arc<Skin>, wake: Waker) -> Self {
-        let (orders, queue) = channel::<(u64, Order)>();
-        let (results, sheets) = channel();
+impl Renderer {
+    pub fn start(store: Arc<Store>, config: Arc<UiConfig>, wake: Waker) -> Self {
+        let (jobs, queue) = channel::<(u64, Job)>();
+        let (results, finished) = channel();
         let (to_colour, colour_queue) = channel();
         let newest = Arc::new(AtomicU64::new(0));
         let newest_for_threads = newest.clone();
-        let publish = move |(number, order, files): &(u64, Order, Files), has_colour: bool| {
+        let publish = move |(number, job, files): &(u64, Job, Files), has_colour: bool| {
             let is_outdated = || has_colour && newest_for_threads.load(Relaxed) != *number;
             let builder = Builder {
-                order,
-                theme: &skin.theme,
+                job,
+                theme: &config.theme,
                 has_colour,
                 lines: Lines::new(),
-                spots: Vec::new(),
+                sections: Vec::new(),
             };
-            if let Some(sheet) = builder.build(files, is_outdated) {
+            if let Some(rendered) = builder.build(files, is_outdated) {
                 // The screen may have closed.
-                let _ = results.send((*number, sheet));
+                let _ = results.send((*number, rendered));
             }
             wake();
         };
@@ -108,9 +108,9 @@ impl Press {
             }
         });
         std::thread::spawn(move || {
-            for (number, order) in latest(&queue) {
-                let files = diff_files(&order, &store);
-                let work = (number, order, files);
+            for (number, job) in latest(&queue) {
+                let files = diff_files(&job, &store);
+                let work = (number, job, files);
                 publish(&work, false);
                 if to_colour.send(work).is_err() {
                     return;
@@ -118,41 +118,41 @@ impl Press {
             }
         });
         Self {
-            orders,
+            jobs,
             newest,
-            sheets,
+            finished,
             taken: 0,
         }
     }
 
     /// The newest result since the last call.
-    pub fn take(&mut self) -> Option<Sheet> {
-        let (number, sheet) = self
-            .sheets
+    pub fn take(&mut self) -> Option<RenderedDiff> {
+        let (number, rendered) = self
+            .finished
             .try_iter()
             .filter(|(number, _)| *number >= self.taken)
             .max_by_key(|(number, _)| *number)?;
         self.taken = number;
-        Some(sheet)
+        Some(rendered)
     }
 
-    pub fn submit(&self, order: Order) {
+    pub fn submit(&self, job: Job) {
         let number = self.newest.fetch_add(1, Relaxed) + 1;
-        let _ = self.orders.send((number, order));
+        let _ = self.jobs.send((number, job));
     }
 }
 
-fn diff_files(order: &Order, store: &Store) -> Files {
+fn diff_files(job: &Job, store: &Store) -> Files {
     let query = Query {
-        text: order.query.clone(),
+        text: job.query.clone(),
         is_being_typed: false,
     };
-    let writes = order
+    let writes = job
         .writes
         .iter()
-        .filter(|write| query.matches(|| short_path(&write.path, &order.workspace)));
+        .filter(|write| query.matches(|| short_path(&write.path, &job.workspace)));
     let changes = own_net(writes.map(|write| &**write), &store.blobs);
-    FileDiff::all(changes, MAX_FILES, &order.workspace, &store.blobs)
+    FileDiff::all(changes, MAX_FILES, &job.workspace, &store.blobs)
 }
 
 /// As in " +3 -1". A zero is left out.
@@ -168,19 +168,23 @@ fn format_counts([added, removed]: [usize; 2]) -> String {
 }
 
 struct Builder<'a> {
-    order: &'a Order,
+    job: &'a Job,
     theme: &'a Theme,
     has_colour: bool,
     lines: Lines,
-    spots: Vec<Spot>,
+    sections: Vec<Section>,
 }
 
 impl Builder<'_> {
     /// A list of the files, and then their hunks. Gives up with None once `is_outdated`.
-    fn build(mut self, (files, notes): &Files, is_outdated: impl Fn() -> bool) -> Option<Sheet> {
-        let order = self.order;
+    fn build(
+        mut self,
+        (files, notes): &Files,
+        is_outdated: impl Fn() -> bool,
+    ) -> Option<RenderedDiff> {
+        let job = self.job;
         self.add_file_list(files);
-        for note in notes.iter().chain(&order.left_out) {
+        for note in notes.iter().chain(&job.left_out) {
             self.add_note(note);
         }
         for file in files.iter().filter(|file| !file.hunks.is_empty()) {
@@ -197,7 +201,7 @@ impl Builder<'_> {
             }
         }
         if self.lines.is_empty() {
-            self.add_note(if order.query.is_empty() {
+            self.add_note(if job.query.is_empty() {
                 "no lasting change"
             } else {
                 "no such file"
@@ -208,12 +212,12 @@ impl Builder<'_> {
             totals[0] += added;
             totals[1] += removed;
         }
-        Some(Sheet {
-            calls: order.calls,
-            has_every_write: order.left_out.is_none(),
+        Some(RenderedDiff {
+            calls: job.calls,
+            has_every_write: job.left_out.is_none(),
             totals: format!("{}{}", count(files.len(), "file"), format_counts(totals)),
             lines: self.lines,
-            spots: self.spots,
+            sections: self.sections,
         })
     }
 
@@ -221,7 +225,7 @@ impl Builder<'_> {
         for file in files {
             if file.hunks.is_empty() {
                 // Such a file appears only here.
-                self.add_spot(file, None);
+                self.add_section(file, None);
                 self.add_heading(file, "  ", Style::new());
                 self.warn_if_shared(file);
             } else if files.len() > 1 {
@@ -235,7 +239,7 @@ impl Builder<'_> {
             self.lines.push(Line::default());
         }
         if !has_separate_hunks(file) {
-            self.add_spot(file, None);
+            self.add_section(file, None);
         }
         self.add_heading(file, "", self.theme.style(Role::Key).underlined());
         self.warn_if_shared(file);
@@ -243,10 +247,10 @@ impl Builder<'_> {
 
     fn add_hunk(&mut self, file: &FileDiff, hunk: &str, number: usize) {
         if has_separate_hunks(file) {
-            self.add_spot(file, Some(number));
+            self.add_section(file, Some(number));
         }
         let is_this = |undone: &Hunks| undone.of == file.change && undone.numbers.contains(&number);
-        if self.order.undone.iter().any(is_this) {
+        if self.job.undone.iter().any(is_this) {
             let header = hunk.lines().next().unwrap_or_default();
             self.add_note(&format!("{header} reverted"));
             return;
@@ -256,16 +260,16 @@ impl Builder<'_> {
         } else {
             None
         };
-        let manner = Manner {
+        let options = DiffOptions {
             theme: self.theme,
-            width: self.order.width,
-            is_split: self.order.is_split && has_separate_hunks(file),
+            width: self.job.width,
+            is_split: self.job.is_split && has_separate_hunks(file),
             language,
             max_rows: MAX_ROWS_PER_LINE,
         };
         let last_break = hunk.match_indices('\n').nth(MAX_LINES_PER_HUNK);
         let (shown, rest) = hunk.split_at(last_break.map_or(hunk.len(), |(end, _)| end + 1));
-        self.lines.extend(hunks::draw(shown, manner));
+        self.lines.extend(hunks::draw(shown, options));
         if !rest.is_empty() {
             self.add_note(&format!("and {}", count(rest.lines().count(), "more line")));
         }
@@ -273,11 +277,11 @@ impl Builder<'_> {
 
     fn add_heading(&mut self, file: &FileDiff, indent: &str, style: Style) {
         let tail = format!("{} {}", format_counts(file.counts()), file.remark);
-        let mut line = ends(
+        let mut line = justified(
             span(indent, Style::new()),
             (&file.name, style),
             span(tail.trim(), self.theme.style(Role::Quiet)),
-            self.order.width,
+            self.job.width,
         );
         // The counts go beside the name.
         line.spans[2] = " ".into();
@@ -285,10 +289,10 @@ impl Builder<'_> {
     }
 
     fn warn_if_shared(&mut self, file: &FileDiff) {
-        if self.order.shared.contains(&file.change.path) {
-            let note = shared_note(&file.change.path, &self.order.workspace);
+        if self.job.shared.contains(&file.change.path) {
+            let note = shared_note(&file.change.path, &self.job.workspace);
             self.lines
-                .extend(wrap(&note, self.order.width, self.theme.style(Role::Ask)));
+                .extend(wrap(&note, self.job.width, self.theme.style(Role::Ask)));
         }
     }
 
@@ -298,8 +302,8 @@ impl Builder<'_> {
     }
 
     /// It starts at the next line that is added.
-    fn add_spot(&mut self, file: &FileDiff, hunk: Option<usize>) {
-        self.spots.push(Spot {
+    fn add_section(&mut self, file: &FileDiff, hunk: Option<usize>) {
+        self.sections.push(Section {
             change: file.change.clone(),
             from: file.from.clone(),
             hunk,

@@ -12,7 +12,7 @@ use crate::event::text::duration;
 use crate::event::{Access, CallId};
 use crate::review::{Block, Call, Status};
 use crate::ui::dialog::Query;
-use crate::ui::draw::{self, Lines, ends, span};
+use crate::ui::draw::{self, Lines, justified, span};
 use crate::ui::keymap::Command;
 use crate::ui::theme::Role;
 
@@ -63,10 +63,10 @@ pub fn call_line(call: &Call, width: u16, view: View) -> Line<'static> {
         Status::Denied => ('✗', Role::Bad),
         Status::Undone => ('↶', Role::Quiet),
     };
-    let style = view.skin.theme.style(role);
+    let style = view.config.theme.style(role);
     let tail = match (status, call.duration().map(duration).unwrap_or_default()) {
         (Status::Ahead, _) => Span::raw(""),
-        (Status::Done, time) => span(&time, view.skin.theme.style(Role::Quiet)),
+        (Status::Done, time) => span(&time, view.config.theme.style(Role::Quiet)),
         (Status::Failed, time) => span(&format!("failed {time}"), style),
         (status, _) => span(status.label(), style),
     };
@@ -75,7 +75,7 @@ pub fn call_line(call: &Call, width: u16, view: View) -> Line<'static> {
     } else {
         Style::new()
     };
-    ends(
+    justified(
         span(&format!("{mark} #{} ", call.id), style),
         (&call.title(), title_style),
         tail,
@@ -94,12 +94,12 @@ impl Timeline {
         format!("Timeline{filter}")
     }
 
-    pub fn choose(&mut self, call: Option<CallId>) {
-        self.list.chosen = call.map(Key::Call);
+    pub fn select(&mut self, call: Option<CallId>) {
+        self.list.selected = call.map(Key::Call);
     }
 
     pub fn call(&self, view: View) -> Option<CallId> {
-        match self.list.chosen? {
+        match self.list.selected? {
             Key::Turn(turn) => view
                 .review
                 .calls
@@ -217,7 +217,7 @@ impl Timeline {
                 if !self.open.remove(&call) {
                     self.open.insert(call);
                 }
-                self.choose(Some(call));
+                self.select(Some(call));
             }
             (Command::Undo, Some(Row::Turn(first)), _) => {
                 return Outcome::undo(super::turn_of(first, view.review));
@@ -240,7 +240,7 @@ impl Timeline {
     pub fn lines(&mut self, width: u16, height: usize, is_focused: bool, view: View) -> Lines {
         let rows = self.rows(view);
         let review = view.review;
-        let theme = &view.skin.theme;
+        let theme = &view.config.theme;
         if is_focused {
             self.list.move_by(0, &rows);
         }
@@ -260,7 +260,7 @@ impl Timeline {
                 Row::Block(block) if !view.now_allows(&block.access) => ("  ✗ ", Role::Bad),
                 Row::Fact(_) | Row::Block(_) => ("    ", Role::Quiet),
             };
-            ends(
+            justified(
                 span(head, theme.style(role)),
                 (&text(row), theme.style(role)),
                 Span::raw(""),

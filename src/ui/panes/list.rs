@@ -7,14 +7,14 @@ use crate::ui::draw::Lines;
 
 pub struct List<K> {
     /// None follows the last row.
-    pub chosen: Option<K>,
+    pub selected: Option<K>,
     top: usize,
 }
 
 impl<K> Default for List<K> {
     fn default() -> Self {
         Self {
-            chosen: None,
+            selected: None,
             top: 0,
         }
     }
@@ -23,9 +23,9 @@ impl<K> Default for List<K> {
 impl<K: PartialEq + Clone> List<K> {
     pub fn index<R>(&self, rows: &[(K, R)]) -> Option<usize> {
         let found = self
-            .chosen
+            .selected
             .as_ref()
-            .and_then(|chosen| rows.iter().position(|(key, _)| key == chosen));
+            .and_then(|selected| rows.iter().position(|(key, _)| key == selected));
         found.or(rows.len().checked_sub(1))
     }
 
@@ -37,13 +37,13 @@ impl<K: PartialEq + Clone> List<K> {
         let index = self
             .index(rows)
             .map(|index| index.saturating_add_signed(by).min(rows.len() - 1));
-        self.chosen = index.map(|index| rows[index].0.clone());
+        self.selected = index.map(|index| rows[index].0.clone());
     }
 
     /// Selects the row that is drawn at this height. True if it was selected already.
     pub fn click<R>(&mut self, height: usize, rows: &[(K, R)]) -> bool {
         rows.get(self.top + height)
-            .is_some_and(|(key, _)| self.chosen.replace(key.clone()).as_ref() == Some(key))
+            .is_some_and(|(key, _)| self.selected.replace(key.clone()).as_ref() == Some(key))
     }
 
     /// The selected row gets the style `mark`, and a `›` for terminals that show no styles.
@@ -66,7 +66,7 @@ impl<K: PartialEq + Clone> List<K> {
             .max((index + 1 + margin).saturating_sub(height))
             .min(lowest);
         let draw = |number: usize| match line(&rows[number].1) {
-            line if number == index && self.chosen.is_some() => {
+            line if number == index && self.selected.is_some() => {
                 Line::styled(format!("›{line}"), mark)
             }
             line => [Span::raw(" ")]

@@ -12,7 +12,7 @@ use crate::event::{Access, Action, Host};
 use crate::policy::rules::RuleAction;
 use crate::review::network::{Total, Traffic};
 use crate::ui::dialog::Query;
-use crate::ui::draw::{Lines, ends, span};
+use crate::ui::draw::{Lines, justified, span};
 use crate::ui::keymap::Command;
 use crate::ui::theme::Role;
 
@@ -36,7 +36,7 @@ pub struct Hosts {
 
 impl Hosts {
     pub fn follow(&mut self) {
-        self.list.chosen = None;
+        self.list.selected = None;
     }
 
     /// The host that was used last comes last.
@@ -60,7 +60,7 @@ impl Hosts {
                 !rows.is_empty() || self.query.matches(|| total.host.to_string())
             })
             .collect();
-        if self.list.chosen.is_none() {
+        if self.list.selected.is_none() {
             hosts.sort_by_key(|(_, rows)| rows.last().map(|row| row.id));
         }
         let mut all = Vec::new();
@@ -89,14 +89,14 @@ impl Hosts {
 
     /// The rows, with one of them selected. If the selected row is gone, its host is selected instead.
     fn rows_with_selection<'a>(&mut self, view: View<'a>) -> Vec<(Key, Row<'a>)> {
-        if self.list.chosen.is_none() {
-            self.list.chosen = self.rows(view).pop().map(|((host, _), _)| (host, None));
+        if self.list.selected.is_none() {
+            self.list.selected = self.rows(view).pop().map(|((host, _), _)| (host, None));
         }
         let rows = self.rows(view);
-        if let Some(chosen) = &mut self.list.chosen
-            && !rows.iter().any(|(key, _)| key == chosen)
+        if let Some(selected) = &mut self.list.selected
+            && !rows.iter().any(|(key, _)| key == selected)
         {
-            chosen.1 = None;
+            selected.1 = None;
         }
         rows
     }
@@ -104,7 +104,7 @@ impl Hosts {
     pub fn perform(&mut self, command: Command, page: u16, view: View) -> Outcome {
         let rows = self.rows_with_selection(view);
         self.list.move_by(command.rows(page).unwrap_or(0), &rows);
-        match (command, self.list.chosen.clone()) {
+        match (command, self.list.selected.clone()) {
             (Command::Open, Some((host, _))) if self.open.contains(&host) => {
                 self.open.remove(&host);
             }
@@ -130,12 +130,12 @@ impl Hosts {
             Row::Traffic(traffic) => traffic_line(traffic, width, view),
         };
         self.list
-            .lines(&rows, height, view.skin.theme.style(Role::Selected), line)
+            .lines(&rows, height, view.config.theme.style(Role::Selected), line)
     }
 }
 
 fn host_line(total: &Total, width: u16, view: View) -> Line<'static> {
-    let theme = &view.skin.theme;
+    let theme = &view.config.theme;
     let rule = view
         .rules
         .and_then(|rules| rules.about(&Access::Connect(total.host.clone())));
@@ -151,7 +151,7 @@ fn host_line(total: &Total, width: u16, view: View) -> Line<'static> {
         word
     };
     let tail_role = if role == Role::Bad { role } else { Role::Quiet };
-    ends(
+    justified(
         span(mark, theme.style(role)),
         (&total.host.to_string(), theme.style(Role::Key)),
         span(tail.trim(), theme.style(tail_role)),
@@ -160,7 +160,7 @@ fn host_line(total: &Total, width: u16, view: View) -> Line<'static> {
 }
 
 fn traffic_line(row: &Traffic, width: u16, view: View) -> Line<'static> {
-    let theme = &view.skin.theme;
+    let theme = &view.config.theme;
     let quiet = theme.style(Role::Quiet);
     let call = row.call.map_or("agent".into(), |call| format!("#{call}"));
     let time = clock(row.latest.duration_since(view.review.began));
@@ -175,7 +175,7 @@ fn traffic_line(row: &Traffic, width: u16, view: View) -> Line<'static> {
     } else {
         String::new()
     };
-    ends(
+    justified(
         span(&format!("  {time} {call} "), quiet),
         (&text, style),
         span(&volume, quiet),
