@@ -7,14 +7,15 @@ use super::{output, run};
 use crate::agents::demo::{COMMAND, PROJECT, STYLE_GUIDE};
 use crate::error::{Context, Result};
 use crate::event::Host;
+use crate::sandbox;
 
 #[derive(Default, clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    attendance: run::Attendance,
+    interaction: run::Interaction,
 }
 
-pub fn run(Args { attendance }: Args) -> Result<u8> {
+pub fn run(Args { interaction }: Args) -> Result<u8> {
     let set_up = || {
         // It is kept, so that its session can be reviewed and undone afterwards.
         let folder = tempfile::Builder::new()
@@ -23,7 +24,9 @@ pub fn run(Args { attendance }: Args) -> Result<u8> {
             .keep();
         for (name, content) in PROJECT {
             let path = folder.join(name);
-            path.parent().map(std::fs::create_dir_all).transpose()?;
+            if let Some(parent) = path.parent() {
+                std::fs::create_dir_all(parent)?;
+            }
             std::fs::write(path, content)?;
         }
         std::env::set_current_dir(&folder)?;
@@ -37,7 +40,7 @@ pub fn run(Args { attendance }: Args) -> Result<u8> {
     };
     let (folder, address, server, own_program) = set_up().context("cannot set up the demo")?;
     // Threads inherit capabilities, so those go first.
-    crate::sandbox::shed_capabilities()?;
+    sandbox::shed_capabilities()?;
     std::thread::spawn(move || serve_style_guide(&server));
 
     let mut args = run::Args::of(vec![
@@ -46,12 +49,12 @@ pub fn run(Args { attendance }: Args) -> Result<u8> {
         format!("http://{address}/style-guide").into(),
     ]);
     args.options.profile = Some("demo".into());
-    if attendance.is_headless() {
+    if interaction.is_headless() {
         output::say(&format!("the demo works in {}", folder.display()));
         args.options.allow_host.push(Host::from(address).into());
     }
-    args.options.attendance = attendance;
-    run::attend(args, |id| {
+    args.options.interaction = interaction;
+    run::run_session(args, |id| {
         format!(
             "chiton replay {id}, chiton diff {id}; the files are in {}",
             folder.display()

@@ -1,12 +1,12 @@
 //! `chiton freeze`, `resume` and `kill`
 
-use super::{Which, output};
+use super::{SessionArg, output};
 use crate::error::{Error, Result};
 use crate::event::Control;
-use crate::protocol::Remote;
+use crate::protocol::{Command, Remote};
 use crate::timeline::SessionInfo;
 
-pub fn run(which: &Which, action: Control) -> Result<u8> {
+pub fn run(which: &SessionArg, action: Control) -> Result<u8> {
     let (store, latest) = which.open()?;
     // A later one may have come and gone.
     let is_meant = |other: &SessionInfo| {
@@ -26,7 +26,7 @@ pub fn run(which: &Which, action: Control) -> Result<u8> {
         store: &store,
         session: &info.id,
     }
-    .execute(crate::protocol::Command::Control(action))?;
+    .execute(Command::Control(action))?;
     output::say(&match action {
         Control::Freeze => format!(
             "session {0} is frozen; `chiton resume {0}` lets it go on",

@@ -8,6 +8,7 @@ use crate::event::text::{count, local_time, quote, short_path};
 use crate::policy::Policy;
 use crate::protocol::Handle;
 use crate::review::files::FileDiff;
+use crate::sandbox;
 use crate::timeline::{Notice, Store};
 
 const MAX_LINES: usize = 60;
@@ -25,8 +26,8 @@ pub fn review(store: &Store, policy: &Policy, is_headless: bool) -> Result<()> {
             paths: vec![notice.path.clone()],
             hunks: Vec::new(),
         };
-        let plan = Handle::open(store, &info, crate::sandbox::PROBE)?.plan(step)?;
-        let Some(diff) = what_stands(&plan, &notice, store) else {
+        let plan = Handle::open(store, &info, sandbox::PROBE)?.plan(step)?;
+        let Some(diff) = remaining_diff(&plan, &notice, store) else {
             store.notices().remove(&notice)?;
             continue;
         };
@@ -56,7 +57,7 @@ pub fn review(store: &Store, policy: &Policy, is_headless: bool) -> Result<()> {
             continue;
         }
         if output::confirm("Revert it?")? {
-            Handle::open(store, &info, crate::sandbox::PROBE)?.restore(&plan)?;
+            Handle::open(store, &info, sandbox::PROBE)?.restore(&plan)?;
             output::say(&format!("reverted {name}"));
         }
         store.notices().remove(&notice)?;
@@ -65,7 +66,7 @@ pub fn review(store: &Store, policy: &Policy, is_headless: bool) -> Result<()> {
 }
 
 /// The part of the change that the file still holds. None if it was undone, or the user has rewritten it.
-fn what_stands(plan: &Plan, notice: &Notice, store: &Store) -> Option<String> {
+fn remaining_diff(plan: &Plan, notice: &Notice, store: &Store) -> Option<String> {
     let revert = plan
         .restore
         .changes

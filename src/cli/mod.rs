@@ -33,11 +33,12 @@ use std::ffi::OsString;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
+use crate::changes::recover_all;
 use crate::error::{Error, Result};
 use crate::event::Control;
 use crate::event::text::suggestion;
 use crate::policy::Places;
-use crate::session::START_FAILED;
+use crate::session::{SESSION_VARIABLE, START_FAILED};
 use crate::timeline::{SessionInfo, Store};
 use crate::{agents, sandbox};
 
@@ -103,13 +104,13 @@ enum Command {
     Ship(ship::Args),
     /// Stop every process of a running session
     #[command(after_help = "Example:\n  chiton freeze 3fa81c02")]
-    Freeze(Which),
+    Freeze(SessionArg),
     /// Let a frozen session go on
     #[command(after_help = "Example:\n  chiton resume 3fa81c02")]
-    Resume(Which),
+    Resume(SessionArg),
     /// End every process of a running session at once
     #[command(after_help = "Example:\n  chiton kill 3fa81c02")]
-    Kill(Which),
+    Kill(SessionArg),
     /// List the asks that are waiting, in every running session
     #[command(after_help = "Example:\n  chiton pending --json")]
     Pending(asks::PendingArgs),
@@ -170,12 +171,12 @@ enum Command {
 }
 
 #[derive(clap::Args)]
-struct Which {
+struct SessionArg {
     /// A session's id, or the start of one [default: this workspace's latest]
     session: Option<String>,
 }
 
-impl Which {
+impl SessionArg {
     fn open(&self) -> Result<(Store, SessionInfo)> {
         let places = Places::discover()?;
         let store = open_store()?;
@@ -185,7 +186,7 @@ impl Which {
 }
 
 fn open_store() -> Result<Store> {
-    let is_in_session = std::env::var_os(crate::session::SESSION_VARIABLE).is_some();
+    let is_in_session = std::env::var_os(SESSION_VARIABLE).is_some();
     let store = match Store::open(&Places::discover()?.store) {
         Err(error) if is_in_session => {
             return Err(
@@ -197,7 +198,7 @@ fn open_store() -> Result<Store> {
     if let Some(warning) = &store.warning {
         output::say(warning);
     }
-    for warning in crate::changes::recover_all(&store, sandbox::PROBE)? {
+    for warning in recover_all(&store, sandbox::PROBE)? {
         output::say(&warning);
     }
     Ok(store)
@@ -272,7 +273,7 @@ pub fn main() -> u8 {
         Err(error) => Err(error.status(if starts_session { START_FAILED } else { 1 })),
     };
     result.unwrap_or_else(|error| {
-        output::complain(&error);
+        output::print_error(&error);
         error.status.unwrap_or(1)
     })
 }

@@ -9,7 +9,7 @@ use ratatui::text::Line;
 
 use super::canvas::Canvas;
 use super::draw::{self, FRAME, Lines, wrap_behind};
-use super::hunks::{self, Manner};
+use super::hunks::{self, DiffOptions};
 use super::theme::{Role, Theme};
 use crate::approvals::{Ask, Detail};
 use crate::event::Access;
@@ -45,6 +45,13 @@ impl AskBox {
 
     pub fn takes_answers(&self) -> bool {
         self.shown.elapsed() >= SETTLING
+    }
+
+    /// Keys that were typed at `typed_at` are handled only now. If the ask was new then, it is new again.
+    pub fn note_late_keys(&mut self, typed_at: Instant) {
+        if typed_at < self.shown + SETTLING {
+            self.shown = Instant::now();
+        }
     }
 
     fn lines(&mut self, width: u16, workspace: &Path, theme: &Theme) -> &Lines {
@@ -88,16 +95,14 @@ impl AskBox {
 
 fn render(ask: &Ask, width: u16, workspace: &Path, theme: &Theme) -> Lines {
     let is_the_command = matches!(&ask.detail, Detail::Command(command) if *command == ask.summary);
-    let head = match &ask.access {
-        _ if is_the_command => format!("#{} {} wants to run", ask.call, ask.who),
-        Access::Tool { .. } => format!("#{} {} wants to use {}", ask.call, ask.who, ask.tool),
-        access => format!(
-            "#{} {} wants to {}",
-            ask.call,
-            ask.who,
-            access.describe(workspace)
-        ),
+    let action = if is_the_command {
+        "run".into()
+    } else if matches!(ask.access, Access::Tool { .. }) {
+        format!("use {}", ask.tool)
+    } else {
+        ask.access.describe(workspace)
     };
+    let head = format!("#{} {} wants to {action}", ask.call, ask.who);
     let detail = match &ask.detail {
         Detail::None => Lines::new(),
         Detail::Text(text) => block("│ ", text, width, Style::new()),
@@ -112,7 +117,7 @@ fn render(ask: &Ask, width: u16, workspace: &Path, theme: &Theme) -> Lines {
             }),
         ),
         Detail::Diff(text) => {
-            let manner = Manner {
+            let options = DiffOptions {
                 theme,
                 width,
                 is_split: false,
@@ -120,7 +125,7 @@ fn render(ask: &Ask, width: u16, workspace: &Path, theme: &Theme) -> Lines {
                 max_rows: usize::MAX,
             };
             hunks::split(text)
-                .flat_map(|hunk| hunks::draw(hunk, manner))
+                .flat_map(|hunk| hunks::draw(hunk, options))
                 .collect()
         }
     };

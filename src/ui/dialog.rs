@@ -6,13 +6,14 @@ use ratatui::layout::Rect;
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 
-use super::Skin;
+use super::UiConfig;
 use super::canvas::Canvas;
 use super::draw::{self, FRAME, Lines, fit, span, wrap_behind};
-use super::keymap::{Command, Place, key_name};
+use super::keymap::{Command, KeyContext, key_name};
 use super::theme::Role;
 use crate::changes::InUse;
 use crate::changes::undo::Plan;
+use crate::event::text::short_path;
 use crate::terminal::Key;
 use crate::timeline::Blobs;
 
@@ -47,7 +48,7 @@ impl Query {
         };
     }
 
-    pub fn press(&mut self, key: Key) {
+    pub fn handle_key(&mut self, key: Key) {
         match key {
             Key::Enter => self.is_being_typed = false,
             Key::Escape | Key::Control(3) => *self = Self::default(),
@@ -57,23 +58,30 @@ impl Query {
 
     /// Whether each of its words is in `text`, in any case.
     pub fn matches(&self, text: impl FnOnce() -> String) -> bool {
-        self.text.is_empty() || {
-            let text = text().to_lowercase();
-            self.text
-                .to_lowercase()
-                .split_whitespace()
-                .all(|word| text.contains(word))
+        if self.text.is_empty() {
+            return true;
         }
+        let text = text().to_lowercase();
+        let query = self.text.to_lowercase();
+        query.split_whitespace().all(|word| text.contains(word))
     }
 
     pub fn label(&self) -> Option<String> {
-        (self.is_being_typed || !self.text.is_empty()).then(|| {
-            format!(
-                "/{}{}",
-                self.text,
-                if self.is_being_typed { "▏" } else { "" }
-            )
-        })
+        if self.is_being_typed {
+            Some(format!("/{}▏", self.text))
+        } else if self.text.is_empty() {
+            None
+        } else {
+            Some(format!("/{}", self.text))
+        }
+    }
+}
+
+/// What to tell the user once `plan` has been carried out.
+pub fn done_notice(plan: &Plan, workspace: &Path) -> String {
+    match plan.left(workspace) {
+        Some(left) => format!("{}: done, but for {left}.", plan.title()),
+        None => format!("{}: done.", plan.title()),
     }
 }
 
@@ -87,44 +95,44 @@ pub fn show(
     within: Rect,
     (title, lines, keys): (&str, Lines, &[(&str, &str)]),
     scroll: usize,
-    skin: &Skin,
+    config: &UiConfig,
 ) -> usize {
     let area = draw::centered(within, WIDTH, lines.len());
-    let more =
-        (lines.len() + usize::from(FRAME.1) > usize::from(area.height)).then_some(("↑↓", "more"));
-    let hints = draw::hints(
-        &[keys, more.as_slice()].concat(),
-        inner_width(within),
-        &skin.theme,
-    );
+    let mut keys = keys.to_vec();
+    if lines.len() + usize::from(FRAME.1) > usize::from(area.height) {
+        keys.push(("↑↓", "more"));
+    }
+    let hints = draw::hints(&keys, inner_width(within), &config.theme);
     let block =
-        draw::frame_box(title, skin.theme.style(Role::Focus)).title_bottom(hints.reset_style());
+        draw::frame_box(title, config.theme.style(Role::Focus)).title_bottom(hints.reset_style());
     canvas.cursor = None;
     draw::boxed(canvas, area, block, &lines, scroll)
 }
 
-/// The dialogs that the live screen and replay share.
-pub struct Reading {
+/// Text that scrolls: the help, the preview of an undo, or where a file came from.
+pub struct Pager {
     title: String,
+    /// The keys that the line is about, if any, its text, and its style.
     lines: Vec<(String, String, Option<Role>)>,
+    /// What the user may go ahead with.
     plan: Option<Box<Plan>>,
     scroll: usize,
 }
 
 pub enum Response {
-    Stay(Reading),
+    Stay(Pager),
     Close,
     GoAhead(Box<Plan>),
     /// End the agent's processes that are writing its files.
     EndWriters(Box<Plan>),
 }
 
-impl Reading {
-    pub fn help(place: Place, commands: &[Command], skin: &Skin) -> Self {
-        let prefix = key_name(skin.keymap.prefix);
+impl Pager {
+    pub fn help(context: KeyContext, commands: &[Command], config: &UiConfig) -> Self {
+        let prefix = key_name(config.keymap.prefix);
         let row = |command: &Command| {
             (
-                skin.keymap.names(*command).join(" "),
+                config.keymap.names(*command).join(" "),
                 command.help().into(),
                 None,
             )
@@ -134,11 +142,10 @@ impl Reading {
             .map(row)
             .filter(|(keys, ..)| !keys.is_empty())
             .collect();
-        lines.extend(
-            (place == Place::AfterPrefix)
-                .then(|| (prefix.clone(), "send it to the agent".into(), None)),
-        );
-        let title = if place == Place::AfterPrefix {
+        if context == KeyContext::AfterPrefix {
+            lines.push((prefix.clone(), "send it to the agent".into(), None));
+        }
+        let title = if context == KeyContext::AfterPrefix {
             format!("Keys, after {prefix}")
         } else {
             "Keys".into()
@@ -189,10 +196,7 @@ impl Reading {
             let role = line.starts_with("  after ").then_some(Role::Ask);
             (String::new(), line, role)
         };
-        let title = format!(
-            "Where {} came from",
-            crate::event::text::short_path(path, workspace)
-        );
+        let title = format!("Where {} came from", short_path(path, workspace));
         Self {
             title,
             lines: told.into_iter().map(row).collect(),
@@ -201,46 +205,41 @@ impl Reading {
         }
     }
 
-    /// Whether it previews a plan that a process of the agent's stands in the way of.
+    /// Whether one of the agent's processes is still writing a file that the plan would change.
     fn is_blocked(&self) -> bool {
         self.plan
             .as_ref()
             .is_some_and(|plan| !plan.writers.is_empty())
     }
 
-    pub fn press(mut self, key: Key, skin: &Skin) -> Response {
-        match (
-            key,
-            skin.keymap
-                .lookup(Place::List, key)
-                .and_then(|command| command.rows(10)),
-        ) {
-            (_, Some(rows)) => Response::Stay(Self {
-                scroll: self.scroll.saturating_add_signed(rows),
-                ..self
-            }),
-            (Key::Char('e'), _) if self.is_blocked() => self
-                .plan
-                .take()
-                .map_or(Response::Close, Response::EndWriters),
-            (Key::Char('y') | Key::Enter, _) if self.is_blocked() => Response::Stay(self),
-            (Key::Char('y') | Key::Enter, _) => {
-                self.plan.take().map_or(Response::Close, Response::GoAhead)
-            }
-            (Key::Escape | Key::Control(3) | Key::Char('n' | 'q'), _) => Response::Close,
-            _ if self.plan.is_some() => Response::Stay(self),
-            _ => Response::Close,
+    pub fn handle_key(mut self, key: Key, config: &UiConfig) -> Response {
+        let command = config.keymap.lookup(KeyContext::List, key);
+        if let Some(rows) = command.and_then(|command| command.rows(10)) {
+            self.scroll = self.scroll.saturating_add_signed(rows);
+            return Response::Stay(self);
+        }
+        let is_blocked = self.is_blocked();
+        let Some(plan) = &self.plan else {
+            return Response::Close;
+        };
+        match key {
+            Key::Char('e') if is_blocked => Response::EndWriters(plan.clone()),
+            Key::Char('y') | Key::Enter if !is_blocked => Response::GoAhead(plan.clone()),
+            Key::Escape | Key::Control(3) | Key::Char('n' | 'q') => Response::Close,
+            _ => Response::Stay(self),
         }
     }
 
-    pub fn draw(&mut self, canvas: &mut Canvas, within: Rect, skin: &Skin) {
+    pub fn draw(&mut self, canvas: &mut Canvas, within: Rect, config: &UiConfig) {
         let rows = |(keys, text, role): &(String, String, Option<Role>)| {
             if keys.is_empty() {
-                let style = role.map(|role| skin.theme.style(role)).unwrap_or_default();
+                let style = role
+                    .map(|role| config.theme.style(role))
+                    .unwrap_or_default();
                 wrap_behind(("", "  "), text, inner_width(within), style)
             } else {
                 vec![Line::from(vec![
-                    span(&format!("{keys:>12}  "), skin.theme.style(Role::Key)),
+                    span(&format!("{keys:>12}  "), config.theme.style(Role::Key)),
                     Span::raw(text.clone()),
                 ])]
             }
@@ -269,18 +268,18 @@ impl Reading {
                 keys,
             ),
             self.scroll,
-            skin,
+            config,
         );
     }
 }
 
 /// The keys that may follow the prefix, in the lower right corner.
-pub fn prefix_popup(canvas: &mut Canvas, within: Rect, commands: &[Command], skin: &Skin) {
+pub fn prefix_popup(canvas: &mut Canvas, within: Rect, commands: &[Command], config: &UiConfig) {
     const COLUMN: u16 = 18;
-    let hints = skin.keymap.hints(commands);
+    let hints = config.keymap.hints(commands);
     let cell = |(key, hint): &(String, &str)| {
         [
-            span(&format!("{key:>3} "), skin.theme.style(Role::Key)),
+            span(&format!("{key:>3} "), config.theme.style(Role::Key)),
             Span::raw(format!("{hint:14}")),
         ]
     };
@@ -305,20 +304,24 @@ pub fn prefix_popup(canvas: &mut Canvas, within: Rect, commands: &[Command], ski
     draw::boxed(
         canvas,
         area,
-        draw::frame_box(&key_name(skin.keymap.prefix), skin.theme.style(Role::Focus)),
+        draw::frame_box(
+            &key_name(config.keymap.prefix),
+            config.theme.style(Role::Focus),
+        ),
         &lines,
         0,
     );
 }
 
-/// `state` on the left. On the right a notice, which may take the room of all but its alerts, or else keys.
+/// The status line: `state` on the left, and the notice or else the keys on the right. A long notice
+/// pushes out all of `state` except its alerts.
 pub fn footer(
     canvas: &mut Canvas,
     area: Rect,
     mut state: Line<'static>,
     notice: Option<&str>,
     keys: &[(String, &str)],
-    skin: &Skin,
+    config: &UiConfig,
 ) {
     let room = |line: &Line| usize::from(area.width).saturating_sub(line.width());
     let right = match notice {
@@ -328,12 +331,12 @@ pub fn footer(
             }
             Line::from(span(
                 &format!(" {} ", fit(notice, room(&state).saturating_sub(2))),
-                skin.theme.style(Role::Key),
+                config.theme.style(Role::Key),
             ))
         }
-        None => draw::hints(keys, room(&state) as u16, &skin.theme),
+        None => draw::hints(keys, room(&state) as u16, &config.theme),
     };
     state.push_span(" ".repeat(room(&state).saturating_sub(right.width())));
     state.extend(right);
-    canvas.put(state.style(skin.theme.style(Role::Bar)), area);
+    canvas.put(state.style(config.theme.style(Role::Bar)), area);
 }

@@ -1,7 +1,6 @@
 //! Everything that is drawn: the live screen, replay and the start menu.
 
 mod ask;
-mod board;
 mod canvas;
 mod dialog;
 mod draw;
@@ -9,17 +8,23 @@ mod hunks;
 mod keymap;
 pub mod live;
 pub mod menu;
+mod panes;
 pub mod replay;
 mod screen;
 mod syntax;
 mod theme;
 
 use std::io::IsTerminal;
+use std::sync::Arc;
+
+use alacritty_terminal::term::TermMode;
 
 pub use screen::restore_terminal;
 
 use crate::error::Result;
+use crate::policy::layers::user_settings;
 use crate::policy::{Places, UiSettings};
+use crate::terminal::Modes;
 
 pub fn has_terminal() -> bool {
     std::io::stdin().is_terminal() && std::io::stdout().is_terminal()
@@ -30,13 +35,13 @@ pub fn wants_colour() -> bool {
 }
 
 /// The user's settings for the screen, resolved.
-struct Skin {
+struct UiConfig {
     theme: theme::Theme,
     keymap: keymap::Keymap,
     uses_mouse: bool,
 }
 
-impl Skin {
+impl UiConfig {
     fn new(settings: &UiSettings, places: &Places) -> Result<Self> {
         let theme = theme::Theme::load(settings, places)?;
         let keymap = keymap::Keymap::new(settings)?;
@@ -50,20 +55,20 @@ impl Skin {
     /// For the screens that start no agent.
     fn of_user() -> Result<Self> {
         let places = Places::discover()?;
-        Self::new(&crate::policy::layers::user_settings(&places)?.ui, &places)
+        Self::new(&user_settings(&places)?.ui, &places)
     }
 
     /// Takes over the terminal, and fits the theme to it.
-    fn put_on(mut self) -> Result<(std::sync::Arc<Self>, screen::Screen)> {
+    fn open_screen(mut self) -> Result<(Arc<Self>, screen::Screen)> {
         let screen = screen::Screen::take()?;
         self.theme.tint(&screen.outer);
         Ok((self.into(), screen))
     }
 
     /// `modes`, with the mouse reports that chiton wants for itself.
-    fn with_mouse(&self, mut modes: crate::terminal::Modes) -> crate::terminal::Modes {
+    fn with_mouse(&self, mut modes: Modes) -> Modes {
         if self.uses_mouse {
-            modes.term |= alacritty_terminal::term::TermMode::MOUSE_DRAG;
+            modes.term |= TermMode::MOUSE_DRAG;
         }
         modes
     }

@@ -11,6 +11,7 @@ use super::output;
 use crate::error::{Context, Error, Result};
 use crate::policy::Policy;
 use crate::policy::backend::BackendKind;
+use crate::sandbox;
 
 #[derive(clap::Args)]
 #[command(after_help = "Each line is one of:
@@ -35,7 +36,7 @@ pub struct Args {
 ///
 /// It does so if `is_asked`, or if the back end needs a self-test and has not yet passed one with this
 /// version and kernel.
-pub fn vouch(policy: &Policy, is_asked: bool) -> Result<()> {
+pub fn self_test(policy: &Policy, is_asked: bool) -> Result<()> {
     let system = rustix::system::uname()
         .release()
         .to_string_lossy()
@@ -78,7 +79,7 @@ pub fn run(args: &Args) -> Result<u8> {
 
 fn describe(checks: &[Check], backend: BackendKind) -> Vec<String> {
     let mut lines = Vec::new();
-    match crate::sandbox::probe(backend, &mut lines) {
+    match sandbox::probe(backend, &mut lines) {
         Ok(protection) => lines.push(protection.to_string()),
         Err(error) => lines.push(error.cause),
     }

@@ -2,40 +2,43 @@
 
 use std::time::Instant;
 
-use super::allow::Choice;
-use super::requests::Then;
-use super::{Dialog, Focus, Live, shown};
-use crate::approvals::Answer;
-use crate::changes::undo::Plan;
+use super::allow::AllowDialog;
+use super::requests::{Admission, OnReply};
+use super::{Dialog, Focus, Live, panes_view};
+use crate::approvals::{Answer, Approval};
+
 use crate::error::{Error, Result};
-use crate::protocol::Command as Request;
+use crate::event::{Access, Grant};
+use crate::policy::grants::Term;
+use crate::protocol;
 use crate::terminal::input::Input;
 use crate::terminal::{Key, Terminal};
-use crate::ui::board::View;
-use crate::ui::dialog::{Response, edit};
-use crate::ui::keymap::{Command, Place};
+use crate::ui::dialog::{Pager, Response, done_notice, edit};
+use crate::ui::keymap::{Command, KeyContext};
+use crate::ui::panes::View;
 
 const CTRL_C: Key = Key::Control(0x03);
+const CTRL_V: Key = Key::Control(0x16);
 const CTRL_Z: Key = Key::Control(0x1a);
 
 impl Live {
-    pub(super) fn has_agent_the_keys(&self) -> bool {
+    pub(super) fn agent_has_focus(&self) -> bool {
         self.focus == Focus::Agent
-            && self.board.focus.is_none()
+            && self.panes.focus.is_none()
             && self.dialog.is_none()
             && self.after_prefix.is_none()
     }
 
-    pub(super) fn handle(&mut self, inputs: Vec<Input>, terminal: &Terminal) {
+    pub(super) fn handle_inputs(&mut self, inputs: Vec<Input>, terminal: &Terminal) {
         let mut for_agent = Vec::new();
         for input in inputs {
-            let parts = if self.has_agent_the_keys() {
+            let parts = if self.agent_has_focus() {
                 vec![input]
             } else {
                 input.without_alt()
             };
             for input in parts {
-                match self.handle_one(input, terminal) {
+                match self.handle_input(input, terminal) {
                     Ok(bytes) => for_agent.extend(bytes),
                     Err(error) => self.notify(error.cause),
                 }
@@ -47,16 +50,56 @@ impl Live {
     }
 
     /// Returns what the agent gets for it.
-    fn handle_one(&mut self, input: Input, terminal: &Terminal) -> Result<Vec<u8>> {
+    fn handle_input(&mut self, input: Input, terminal: &Terminal) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
-        if let Some(input) = self.requests.admit(input)
+        if let Some(input) = self.admit(input)
             && let Some(input) = self.route(input, terminal)?
         {
-            for input in self.let_images_in(input)? {
+            for input in self.handle_images(input) {
                 bytes.extend(self.encode(input, terminal));
             }
         }
         Ok(bytes)
+    }
+
+    /// Returns the input, unless it has to wait for a reply from the session.
+    fn admit(&mut self, input: Input) -> Option<Input> {
+        match self.requests.admit(input) {
+            Admission::Now(input) => return Some(input),
+            Admission::Held => {}
+            Admission::Dropped => self.notify("The session is busy; some input was dropped."),
+            // Esc also closes the list of grants, which stays open while it is fetched again.
+            Admission::Cancelled => self.dialog = None,
+        }
+        None
+    }
+
+    /// Looks at input on its way to the agent, and returns what the agent should get for it.
+    fn handle_images(&mut self, input: Input) -> Vec<Input> {
+        match &input {
+            Input::Pasted(bytes) => self.images.note_pasted(bytes),
+            Input::PasteEnd => {
+                for image in self.images.end_paste() {
+                    let grant = protocol::Command::Grant(
+                        Access::read(&image),
+                        Approval::exactly(Term::Session),
+                    );
+                    // The paste must end even so, or the agent would take all later keys for part of it.
+                    if let Err(error) = self.request(grant, OnReply::EndPaste) {
+                        self.notify(error.cause);
+                    }
+                }
+                // The agent reads the images when the paste ends, so that waits for the grants.
+                return self.admit(input).into_iter().collect();
+            }
+            Input::Key(CTRL_V, _) => {
+                if let Some(paste) = self.images.paste_from_clipboard() {
+                    return paste;
+                }
+            }
+            _ => {}
+        }
+        vec![input]
     }
 
     fn encode(&mut self, input: Input, terminal: &Terminal) -> Vec<u8> {
@@ -83,11 +126,11 @@ impl Live {
         }
         let is_agents = match input {
             Input::Focus(_) => true,
-            Input::Mouse(mouse) => return Ok(self.point(mouse, terminal)),
-            Input::Key(Key::Passive, _) => self.typing.had_last_key && self.has_agent_the_keys(),
+            Input::Mouse(mouse) => return Ok(self.handle_mouse(mouse, terminal)),
+            Input::Key(Key::Passive, _) => self.typing.had_last_key && self.agent_has_focus(),
             Input::Key(key, _) => {
                 self.typing.had_last_key = false;
-                self.typing.had_last_key = self.press(key, terminal)?;
+                self.typing.had_last_key = self.handle_key(key, terminal)?;
                 self.typing.had_last_key
             }
             Input::PasteStart | Input::Pasted(_) | Input::PasteEnd | Input::Answer(_) => {
@@ -100,7 +143,7 @@ impl Live {
                         edit(text, Key::Char(c));
                     }
                 }
-                self.has_agent_the_keys()
+                self.agent_has_focus()
             }
         };
         Ok(is_agents.then_some(input))
@@ -110,7 +153,7 @@ impl Live {
         match &mut self.dialog {
             Some(
                 Dialog::Reason { text, .. }
-                | Dialog::Allow(Choice {
+                | Dialog::Allow(AllowDialog {
                     pattern: Some(text),
                     ..
                 }),
@@ -120,42 +163,27 @@ impl Live {
     }
 
     /// True if the key is the agent's.
-    fn press(&mut self, key: Key, terminal: &Terminal) -> Result<bool> {
-        let skin = self.skin.clone();
-        let lookup = |place| {
-            skin.keymap
-                .lookup(place, key)
-                .or((key == CTRL_C).then_some(Command::Back))
-        };
-        if key == skin.keymap.prefix {
-            self.after_prefix = self.after_prefix.xor(Some(Instant::now()));
-            return Ok(self.after_prefix.is_none());
-        } else if self.after_prefix.take().is_some() {
-            #[cfg(debug_assertions)]
-            assert!(
-                key != Key::Char('!') || std::env::var_os("CHITON_TEST_PANIC").is_none(),
-                "a panic for the tests"
-            );
-            self.dialog = None;
-            let help = || {
-                skin.keymap
-                    .prefixed_hints(&[Command::Help])
-                    .pop()
-                    .map(|(keys, _)| format!(" {keys} lists them."))
-            };
-            let command = lookup(Place::AfterPrefix)
-                .ok_or_else(|| Error::new(format!("No such key.{}", help().unwrap_or_default())))?;
-            self.perform(command, Place::AfterPrefix, terminal)?;
+    fn handle_key(&mut self, key: Key, terminal: &Terminal) -> Result<bool> {
+        if key == self.config.keymap.prefix {
+            // The second prefix in a row goes to the agent.
+            let is_second = self.after_prefix.take().is_some();
+            if !is_second {
+                self.after_prefix = Some(Instant::now());
+            }
+            return Ok(is_second);
+        }
+        if self.after_prefix.take().is_some() {
+            self.key_after_prefix(key, terminal)?;
         } else if let Some(dialog) = self.dialog.take() {
-            self.in_dialog(dialog, key)?;
-        } else if self.board.focus.is_some() {
-            let outcome = self.board.press(key, shown!(self));
-            if self.board.focus.is_none() {
+            self.key_in_dialog(dialog, key)?;
+        } else if self.panes.focus.is_some() {
+            let outcome = self.panes.handle_key(key, panes_view!(self));
+            if self.panes.focus.is_none() {
                 self.move_focus(Focus::Agent, terminal);
             }
-            self.conclude(outcome)?;
+            self.apply_outcome(outcome)?;
         } else if self.search.is_being_typed {
-            self.search.press(key);
+            self.search.handle_key(key);
             if key == Key::Enter {
                 self.browse(Command::Next, terminal)?;
             }
@@ -163,33 +191,79 @@ impl Live {
             match self.focus {
                 Focus::Agent => return Ok(true),
                 Focus::Ask => {
-                    lookup(Place::Ask).map(|command| self.perform(command, Place::Ask, terminal))
+                    if let Some(command) = self.command_for(KeyContext::Ask, key) {
+                        self.perform(command, KeyContext::Ask, terminal)?;
+                    }
                 }
                 Focus::Scrollback => {
-                    lookup(Place::Scrollback).map(|command| self.browse(command, terminal))
+                    if let Some(command) = self.command_for(KeyContext::Scrollback, key) {
+                        self.browse(command, terminal)?;
+                    }
                 }
             }
-            .transpose()?;
         }
         Ok(false)
     }
 
-    fn in_dialog(&mut self, dialog: Dialog, key: Key) -> Result<()> {
-        match (dialog, key) {
-            (Dialog::Reading(reading), key) => match reading.press(key, &self.skin) {
-                Response::Stay(reading) => self.dialog = Some(Dialog::Reading(reading)),
-                Response::Close => {}
-                Response::GoAhead(plan) => {
-                    let left = plan
-                        .left(&self.policy.places.workspace)
-                        .map(|left| format!(", but for {left}"));
-                    let notice = format!("{}: done{}.", plan.title(), left.unwrap_or_default());
-                    self.request(Request::Restore(Plan::clone(&plan)), Then::Notify(notice))?;
-                }
-                Response::EndWriters(plan) => {
-                    self.request(Request::EndWriters(Plan::clone(&plan)), Then::PreviewPlan)?;
-                }
+    fn command_for(&self, context: KeyContext, key: Key) -> Option<Command> {
+        let bound = self.config.keymap.lookup(context, key);
+        bound.or((key == CTRL_C).then_some(Command::Back))
+    }
+
+    fn key_after_prefix(&mut self, key: Key, terminal: &Terminal) -> Result<()> {
+        #[cfg(debug_assertions)]
+        assert!(
+            key != Key::Char('!') || std::env::var_os("CHITON_TEST_PANIC").is_none(),
+            "a panic for the tests"
+        );
+        self.dialog = None;
+        if let Some(command) = self.command_for(KeyContext::AfterPrefix, key) {
+            return self.perform(command, KeyContext::AfterPrefix, terminal);
+        }
+        Err(
+            match self.config.keymap.prefixed_hints(&[Command::Help]).pop() {
+                Some((keys, _)) => Error::new(format!("No such key. {keys} lists them.")),
+                None => Error::new("No such key."),
             },
+        )
+    }
+
+    fn key_in_pager(&mut self, dialog: Pager, key: Key) -> Result<()> {
+        match dialog.handle_key(key, &self.config) {
+            Response::Stay(dialog) => self.dialog = Some(Dialog::Pager(dialog)),
+            Response::Close => {}
+            Response::GoAhead(plan) => {
+                let notice = done_notice(&plan, &self.policy.places.workspace);
+                self.request(protocol::Command::Restore(*plan), OnReply::Notify(notice))?;
+            }
+            Response::EndWriters(plan) => {
+                self.request(protocol::Command::EndWriters(*plan), OnReply::PreviewPlan)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn key_in_grants(&mut self, grants: Vec<Grant>, row: usize, key: Key) -> Result<()> {
+        if key == Key::Char('x')
+            && let Some(grant) = grants.get(row)
+        {
+            self.request(
+                protocol::Command::Revoke(grant.id.clone()),
+                OnReply::Nothing,
+            )?;
+        }
+        let command = self.config.keymap.lookup(KeyContext::List, key);
+        let rows = command.and_then(|command| command.rows(10)).unwrap_or(0);
+        self.dialog = Some(Dialog::Grants(grants, row));
+        self.request(
+            protocol::Command::Grants,
+            OnReply::ListGrants(row.saturating_add_signed(rows)),
+        )
+    }
+
+    fn key_in_dialog(&mut self, dialog: Dialog, key: Key) -> Result<()> {
+        match (dialog, key) {
+            (Dialog::Pager(dialog), key) => self.key_in_pager(dialog, key)?,
             (_, Key::Escape | CTRL_C) => {}
             (Dialog::Reason { ask, text }, Key::Enter) => {
                 self.answer(&ask, Answer::Deny(Some(text)))?;
@@ -198,30 +272,17 @@ impl Live {
                 edit(&mut text, key);
                 self.dialog = Some(Dialog::Reason { ask, text });
             }
-            (Dialog::Allow(choice), Key::Enter) => {
-                let answer = Request::Answer(choice.ask.clone(), Answer::Allow(choice.approval()));
-                self.request(answer, Then::ReportAnswer(Some(choice)))?;
+            (Dialog::Allow(allow), Key::Enter) => {
+                let answer =
+                    protocol::Command::Answer(allow.ask.clone(), Answer::Allow(allow.approval()));
+                self.request(answer, OnReply::ReportAnswer(Some(allow)))?;
             }
-            (Dialog::Allow(mut choice), key) => {
-                choice.press(key);
-                self.dialog = Some(Dialog::Allow(choice));
+            (Dialog::Allow(mut allow), key) => {
+                allow.handle_key(key);
+                self.dialog = Some(Dialog::Allow(allow));
             }
             (Dialog::Grants(grants, row), key) if key != Key::Char('q') => {
-                if key == Key::Char('x')
-                    && let Some(grant) = grants.get(row)
-                {
-                    self.request(Request::Revoke(grant.id.clone()), Then::Nothing)?;
-                }
-                let rows = self
-                    .skin
-                    .keymap
-                    .lookup(Place::List, key)
-                    .and_then(|command| command.rows(10));
-                self.dialog = Some(Dialog::Grants(grants, row));
-                self.request(
-                    Request::Grants,
-                    Then::ListGrants(row.saturating_add_signed(rows.unwrap_or(0))),
-                )?;
+                self.key_in_grants(grants, row, key)?;
             }
             (Dialog::Quit, Key::Char('y')) => self.wants_to_end = true,
             (_, Key::Char('n' | 'q')) => {}

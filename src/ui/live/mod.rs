@@ -9,37 +9,39 @@ mod pointer;
 mod requests;
 mod view;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ratatui::layout::Rect;
 
-use super::Skin;
+use super::UiConfig;
 use super::ask::AskBox;
-use super::board::Board;
-use super::dialog::{Query, Reading};
+use super::dialog::{Pager, Query};
+use super::panes::Panes;
 use super::screen::{self, Screen};
 use crate::desktop;
 use crate::error::Result;
 use crate::event::Grant;
 use crate::event::text::count;
-use crate::policy::Arrangement;
-use crate::policy::Policy;
-use crate::protocol::{Connection, Link, Status, Woken};
+use crate::policy::{Arrangement, Policy};
+use crate::protocol::{Connection, Link, Status, Update, Woken};
 use crate::review::Review;
 use crate::sync::Waker;
 use crate::terminal::picture::Picture;
-use crate::terminal::{Modes, Terminal};
-use crate::terminal::{Outer, Size};
+use crate::terminal::{Outer, Size, Terminal};
 use crate::timeline::Store;
+use images::Images;
 use layout::Areas;
+use requests::Requests;
 
 /// However much the agent prints, the screen is drawn at most this often.
 const FRAME_TIME: Duration = Duration::from_millis(12);
 const NOTICE_TIME: Duration = Duration::from_secs(4);
-/// Whoever knows the keys has typed the next one by then.
+/// The list of keys appears this long after the prefix, so that a practised user never sees it.
 const POPUP_DELAY: Duration = Duration::from_millis(400);
-/// An agent that stops later than this after Ctrl+Z was not told to, and must not send the user's typing to their shell.
+/// chiton suspends itself only if the agent stops this soon after Ctrl+Z. Otherwise an agent could stop
+/// at will, and send the user's typing to their shell.
 const STOP_TIME: Duration = Duration::from_secs(5);
 
 /// Where keys go while no pane has them.
@@ -52,9 +54,9 @@ enum Focus {
 
 /// Something that takes the keys until it is closed.
 enum Dialog {
-    Reading(Reading),
-    Allow(allow::Choice),
-    /// With the chosen row.
+    Pager(Pager),
+    Allow(allow::AllowDialog),
+    /// With the selected row.
     Grants(Vec<Grant>, usize),
     /// The reason for denying the ask with this id.
     Reason {
@@ -67,8 +69,6 @@ enum Dialog {
 /// What has been typed to the agent.
 #[derive(Default)]
 struct Typing {
-    /// The start of the paste that is under way.
-    pasted: Vec<u8>,
     /// Whether the last key that was pressed went to it, so that its release should too.
     had_last_key: bool,
     suspended_at: Option<Instant>,
@@ -81,47 +81,48 @@ struct Live {
     /// Only for the content of files.
     store: Arc<Store>,
     status: Status,
-    requests: requests::Requests,
-    skin: Arc<Skin>,
+    requests: Requests,
+    images: Images,
+    config: Arc<UiConfig>,
     review: Review,
-    board: Board,
+    panes: Panes,
     arrangement: Arrangement,
     ask: Option<AskBox>,
     focus: Focus,
     dialog: Option<Dialog>,
-    /// In the scrollback.
+    /// The search in the scrollback.
     search: Query,
+    /// When the prefix key was pressed, until the key after it comes.
     after_prefix: Option<Instant>,
     notice: Option<(String, Instant)>,
     /// Where the agent was last drawn, and how many of its top rows were left out.
     agent_area: Rect,
     rows_cut: u16,
-    /// The agent's picture as it is on show, unless something may be drawn over it.
-    uncovered: Option<Picture>,
+    /// The agent's picture as last drawn, which `echo` updates. None while something may cover it.
+    echo_base: Option<Picture>,
     typing: Typing,
     to_copy: Option<String>,
     wants_to_end: bool,
-    temp: std::path::PathBuf,
 }
 
-/// What the board shows. It borrows only fields, so that the board can change meanwhile.
-macro_rules! shown {
+/// What the panes show. A method would borrow all of `self`, and the panes could not change meanwhile.
+macro_rules! panes_view {
     ($live:expr) => {
         View {
             review: &$live.review,
             network: &$live.review.network,
             now: jiff::Timestamp::MAX,
-            skin: &$live.skin,
+            config: &$live.config,
             rules: Some(&$live.policy.rules),
         }
     };
 }
-use shown;
+use panes_view;
 
 /// The user's terminal, taken over before the session starts. Dropping it gives the terminal back.
 pub struct LiveScreen {
     policy: Arc<Policy>,
-    skin: Arc<Skin>,
+    config: Arc<UiConfig>,
     screen: Screen,
 }
 
@@ -131,17 +132,17 @@ pub struct Attachment {
     pub store: Arc<Store>,
     /// Ends a `Connection::wait`.
     pub wake: Waker,
-    /// The agent's `TMPDIR`, for pictures that are pasted.
-    pub temp: std::path::PathBuf,
+    /// The agent's `TMPDIR`, for images that are pasted.
+    pub temp: PathBuf,
     pub first_notice: Option<String>,
 }
 
 impl LiveScreen {
     pub fn open(policy: Arc<Policy>) -> Result<Self> {
-        let (skin, screen) = Skin::new(&policy.ui, &policy.places)?.put_on()?;
+        let (config, screen) = UiConfig::new(&policy.ui, &policy.places)?.open_screen()?;
         Ok(Self {
             policy,
-            skin,
+            config,
             screen,
         })
     }
@@ -164,15 +165,16 @@ impl LiveScreen {
             temp,
             first_notice,
         } = attachment;
-        let mut board = Board::new(store.clone(), self.skin.clone(), wake);
-        board.welcome = self.policy.overview().into();
+        let mut panes = Panes::new(store.clone(), self.config.clone(), wake);
+        panes.welcome = self.policy.overview().into();
         let mut live = Live {
             link,
             store,
             status: Status::default(),
-            requests: requests::Requests::default(),
-            board,
-            skin: self.skin,
+            requests: Requests::default(),
+            images: Images::new(self.policy.clone(), temp),
+            panes,
+            config: self.config,
             review: Review::default(),
             arrangement: self.policy.ui.panes.unwrap_or_default(),
             policy: self.policy,
@@ -184,11 +186,10 @@ impl LiveScreen {
             notice: first_notice.map(|text| (text, Instant::now())),
             agent_area: Rect::ZERO,
             rows_cut: 0,
-            uncovered: None,
+            echo_base: None,
             typing: Typing::default(),
             to_copy: None,
             wants_to_end: false,
-            temp,
         };
         let shown = live.run(session, &mut self.screen);
         // The terminal is given back before the link waits for a slow command.
@@ -200,37 +201,42 @@ impl LiveScreen {
 impl Live {
     fn run(&mut self, session: &mut dyn Connection, screen: &mut Screen) -> Result<()> {
         let mut next_frame = Instant::now();
-        let mut has_input = true;
+        // None once the user's terminal is gone.
+        let mut stdin = Some(rustix::stdio::stdin());
         // After a key, the frame that shows its echo does not wait its turn.
         let mut urgent_frames = 0_u8;
-        let mut may_put_off = true;
+        // A key may delay the next full frame once, so that its echo is drawn first.
+        let mut may_delay_frame = true;
         while let Some(terminal) = session.terminal() {
             let now = Instant::now();
-            let mut deadlines = vec![
-                screen.input_deadline(),
-                self.after_prefix
-                    .map(|since| since + POPUP_DELAY)
-                    .filter(|popup| *popup > now),
-            ];
-            if now < next_frame && urgent_frames == 0 {
+            let frame_deadline = if now < next_frame && urgent_frames == 0 {
                 // Until then, only a key is worth waking up for.
-                session.rest(has_input.then(rustix::stdio::stdin), next_frame - now);
-                deadlines.push(Some(now));
+                session.rest(stdin, next_frame - now);
+                Some(now)
             } else if now < next_frame && self.can_echo() {
-                urgent_frames -= u8::from(self.echo(terminal, screen));
-                deadlines.push(Some(next_frame));
+                if self.echo(terminal, screen) {
+                    urgent_frames -= 1;
+                }
+                Some(next_frame)
             } else {
-                may_put_off = true;
-                deadlines.push(self.refresh(terminal, screen)?);
+                let deadline = self.refresh(terminal, screen)?;
                 next_frame = Instant::now() + FRAME_TIME;
                 urgent_frames = urgent_frames.saturating_sub(1);
+                may_delay_frame = true;
+                deadline
+            };
+            // Just before sleeping, as `refresh` handles held keys, which may have been the ones to quit.
+            if std::mem::take(&mut self.wants_to_end) {
+                session.hang_up();
             }
-            let timeout = deadlines
-                .into_iter()
-                .flatten()
-                .min()
-                .map(|deadline| deadline.saturating_duration_since(now));
-            let woken = session.wait(has_input.then(rustix::stdio::stdin), timeout);
+            let popup = self.after_prefix.map(|since| since + POPUP_DELAY);
+            let deadline = earliest([
+                frame_deadline,
+                screen.input_deadline(),
+                popup.filter(|popup| *popup > now),
+            ]);
+            let timeout = deadline.map(|deadline| deadline.saturating_duration_since(now));
+            let woken = session.wait(stdin, timeout);
             match woken {
                 Woken::Ended => break,
                 Woken::Stopped => {
@@ -244,26 +250,23 @@ impl Live {
                 Woken::Other => {}
             }
             match (screen.inputs(woken == Woken::Input), session.terminal()) {
-                (Some(inputs), Some(terminal)) => self.handle(inputs, terminal),
-                _ => (has_input, self.wants_to_end) = (false, true),
+                (Some(inputs), Some(terminal)) => self.handle_inputs(inputs, terminal),
+                _ => {
+                    stdin = None;
+                    self.wants_to_end = true;
+                }
             }
-            if woken == Woken::Input && self.can_echo() && std::mem::take(&mut may_put_off) {
+            if woken == Woken::Input && self.can_echo() && may_delay_frame {
+                may_delay_frame = false;
                 next_frame = Instant::now() + FRAME_TIME;
-            }
-            if std::mem::take(&mut self.wants_to_end) {
-                session.hang_up();
             }
         }
         Ok(())
     }
 
-    /// Returns when it should be called again, even if nothing happens.
+    /// Draws a full frame. Returns when it should be called again, even if nothing happens.
     fn refresh(&mut self, terminal: &Terminal, screen: &mut Screen) -> Result<Option<Instant>> {
-        let findings = self.review.findings.len();
-        self.take_updates(terminal)?;
-        if let Some(finding) = self.review.findings.get(findings) {
-            self.notify(format!("Warning: {}", finding.detail));
-        }
+        self.take_updates()?;
         self.notice
             .take_if(|(_, since)| since.elapsed() >= NOTICE_TIME);
         if self.show_oldest_ask()
@@ -274,68 +277,104 @@ impl Live {
                 shown.ask.who
             ));
         }
+        self.release_held_keys(terminal);
+
         terminal.resize(Areas::new(screen::area(), self.arrangement).agent_size())?;
         let mut emulator = terminal.emulator();
         emulator.outer.clone_from(&screen.outer);
-        let wishes = std::mem::take(&mut emulator.wishes);
+        let from_agent = std::mem::take(&mut emulator.wishes);
         let mut modes = emulator.modes();
         let title = self.title(&emulator.title);
         let picture = emulator.view();
         let lines_up = emulator.lines_up();
-        let deadline = emulator.update_deadline();
+        let emulator_deadline = emulator.update_deadline();
         drop(emulator);
 
-        if wishes.bell {
+        if from_agent.bell {
             screen.ring();
         }
-        if let Some(text) = wishes.copy {
+        self.copy_to_clipboard(from_agent.copy, screen);
+        if !self.agent_has_focus() {
+            modes.kitty &= 1;
+            modes.cursor_shape = 0;
+        }
+        screen.mirror(self.config.with_mouse(modes), &title);
+        screen.draw(|canvas| self.draw(canvas, &picture, lines_up));
+        let is_whole = self.agent_has_focus()
+            && self.ask.is_none()
+            && self.agent_area.height >= picture.size.rows;
+        self.echo_base = is_whole.then_some(picture);
+        let notice_ends = self.notice.as_ref().map(|(_, since)| *since + NOTICE_TIME);
+        Ok(earliest([
+            emulator_deadline,
+            self.requests.deadline(),
+            notice_ends,
+        ]))
+    }
+
+    fn take_updates(&mut self) -> Result<()> {
+        let known_findings = self.review.findings.len();
+        for update in self.link.updates() {
+            match update {
+                Update::Events(events) => {
+                    for event in &events? {
+                        self.review.add(event);
+                    }
+                    self.review.forget_old();
+                }
+                Update::Status(status) => self.status = status,
+                Update::Reply(request, reply) => {
+                    if let Some(on_reply) = self.requests.finish(request)
+                        && let Err(error) = self.take_reply(on_reply, reply)
+                    {
+                        self.notify(error.cause);
+                    }
+                }
+            }
+        }
+        if let Some(finding) = self.review.findings.get(known_findings) {
+            self.notify(format!("Warning: {}", finding.detail));
+        }
+        Ok(())
+    }
+
+    fn release_held_keys(&mut self, terminal: &Terminal) {
+        if let Some((inputs, typed_at)) = self.requests.release(&self.status) {
+            if let Some(ask) = &mut self.ask {
+                ask.note_late_keys(typed_at);
+            }
+            self.handle_inputs(inputs, terminal);
+        }
+    }
+
+    /// Copies what the agent has asked to copy, and then what the user has selected.
+    fn copy_to_clipboard(&mut self, from_agent: Option<String>, screen: &Screen) {
+        let length = |text: &str| count(text.chars().count(), "character");
+        if let Some(text) = from_agent {
             screen.copy(&text);
-            self.notify(format!(
-                "The agent copied {}: {text:.200}",
-                count(text.chars().count(), "character")
-            ));
+            self.notify(format!("The agent copied {}: {text:.200}", length(&text)));
         }
         if let Some(text) = self.to_copy.take() {
             screen.copy(&text);
             desktop::copy(&self.policy, &text);
-            self.notify(format!(
-                "Copied {}.",
-                count(text.chars().count(), "character")
-            ));
+            self.notify(format!("Copied {}.", length(&text)));
         }
-        if !self.has_agent_the_keys() {
-            modes = Modes {
-                kitty: modes.kitty & 1,
-                cursor_shape: 0,
-                ..modes
-            };
-        }
-        screen.mirror(self.skin.with_mouse(modes), &title);
-        screen.draw(|canvas| self.draw(canvas, &picture, lines_up));
-        let is_whole = self.has_agent_the_keys()
-            && self.ask.is_none()
-            && self.agent_area.height >= picture.size.rows;
-        self.uncovered = is_whole.then_some(picture);
-        Ok(deadline
-            .into_iter()
-            .chain(self.requests.deadline())
-            .chain(self.notice.as_ref().map(|(_, since)| *since + NOTICE_TIME))
-            .min())
     }
 
     fn can_echo(&self) -> bool {
-        self.uncovered.is_some() && self.has_agent_the_keys()
+        self.echo_base.is_some() && self.agent_has_focus()
     }
 
     /// Draws only the rows that the agent has changed, which is far quicker than a frame. False if there are none.
     fn echo(&mut self, terminal: &Terminal, screen: &mut Screen) -> bool {
-        let Some(picture) = &mut self.uncovered else {
+        let Some(picture) = &mut self.echo_base else {
             return false;
         };
-        let changed = terminal.emulator().renew(picture);
-        changed
-            .map(|rows| screen.redraw_rows(picture, self.agent_area, rows))
-            .is_some()
+        let Some(rows) = terminal.emulator().renew(picture) else {
+            return false;
+        };
+        screen.redraw_rows(picture, self.agent_area, rows);
+        true
     }
 
     /// The agent's own title comes last, so that it cannot pass for chiton's.
@@ -377,4 +416,8 @@ impl Live {
     fn notify(&mut self, text: impl Into<String>) {
         self.notice = Some((text.into(), Instant::now()));
     }
+}
+
+fn earliest(deadlines: [Option<Instant>; 3]) -> Option<Instant> {
+    deadlines.into_iter().flatten().min()
 }

@@ -4,19 +4,20 @@ use ratatui::layout::Rect;
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 
-use super::allow::Choice;
+use super::allow::AllowDialog;
 use super::layout::Areas;
-use super::{Dialog, Focus, Live, POPUP_DELAY, shown};
+use super::{Dialog, Focus, Live, POPUP_DELAY, panes_view};
 use crate::event::Grant;
 use crate::event::text::count;
 use crate::policy::Arrangement;
+use crate::review::files;
 use crate::terminal::picture::Picture;
-use crate::ui::board::{View, call_line};
 use crate::ui::canvas::Canvas;
 use crate::ui::dialog::{self, footer, prefix_popup};
 use crate::ui::draw::{self, Lines, fit, span, wrap};
-use crate::ui::keymap::{Command, Place};
-use crate::ui::theme::Role;
+use crate::ui::keymap::{Command, KeyContext};
+use crate::ui::panes::{View, call_line};
+use crate::ui::theme::{Role, Theme};
 
 impl Live {
     /// `lines_up` is how far the agent's picture is scrolled back, and how far it can be.
@@ -43,25 +44,25 @@ impl Live {
         self.agent_area = beside_ask(areas.agent);
         self.rows_cut = canvas.put_picture(picture, self.agent_area);
         if areas.arrangement == Arrangement::Hidden {
-            canvas.put(self.strip(areas.panes.width), areas.panes);
+            canvas.put(self.summary_line(areas.panes.width), areas.panes);
         }
-        self.board.draw(
+        self.panes.draw(
             canvas,
             beside_ask(areas.panes),
             beside_ask(areas.body),
-            shown!(self),
+            panes_view!(self),
         );
-        let (skin, keymap) = (self.skin.clone(), &self.skin.keymap);
+        let (config, keymap) = (self.config.clone(), &self.config.keymap);
         if let Some((area, shown)) = ask.zip(self.ask.as_mut()) {
             let keys = match self.focus {
-                Focus::Ask => keymap.hints(&Place::Ask.commands()),
+                Focus::Ask => keymap.hints(&KeyContext::Ask.commands()),
                 _ => keymap.prefixed_hints(&[Command::Allow, Command::Deny, Command::Ask]),
             };
             shown.draw(
                 canvas,
                 area,
-                draw::hints(&keys, area.width.saturating_sub(2), &skin.theme),
-                &skin.theme,
+                draw::hints(&keys, area.width.saturating_sub(2), &config.theme),
+                &config.theme,
             );
         }
         self.draw_dialog(canvas, areas.body);
@@ -73,13 +74,13 @@ impl Live {
                 canvas,
                 beside_ask(areas.body),
                 &self.commands_after_prefix(),
-                &skin,
+                &config,
             );
         }
         self.draw_status(canvas, areas.status, lines_up);
-        canvas
-            .cursor
-            .take_if(|_| self.board.focus.is_some() || self.focus == Focus::Ask && ask.is_some());
+        if self.panes.focus.is_some() || (self.focus == Focus::Ask && ask.is_some()) {
+            canvas.cursor = None;
+        }
     }
 
     /// It always covers cells that the agent cannot draw on, so no picture of the agent's can pass for it.
@@ -89,7 +90,7 @@ impl Live {
         let ask = self.ask.as_mut()?;
         let side = areas.panes;
         let body = areas.body;
-        let mut height = |width| ask.height(width, workspace, &self.skin.theme);
+        let mut height = |width| ask.height(width, workspace, &self.config.theme);
         let is_beside = areas.arrangement == Arrangement::Beside
             && !(is_focused && (side.width < dialog::WIDTH || height(side.width) > side.height));
         let (column, most) = if is_beside {
@@ -112,175 +113,151 @@ impl Live {
     }
 
     fn draw_dialog(&mut self, canvas: &mut Canvas, within: Rect) {
-        let theme = &self.skin.theme;
+        let theme = &self.config.theme;
         let width = dialog::inner_width(within);
         let content: (_, Lines, &[_]) = match &mut self.dialog {
             None => return,
-            Some(Dialog::Reading(reading)) => return reading.draw(canvas, within, &self.skin),
+            Some(Dialog::Pager(pager)) => return pager.draw(canvas, within, &self.config),
             Some(Dialog::Reason { text, .. }) => (
                 "Tell the agent why",
                 wrap(&format!("{text}▏"), width, Style::new()),
                 &[("Enter", "deny"), ("Esc", "cancel")],
             ),
-            Some(Dialog::Allow(choice)) => (
+            Some(Dialog::Allow(allow)) => (
                 "Allow",
-                choice.lines(width, &self.policy.places, theme),
-                &Choice::KEYS,
+                allow.lines(width, &self.policy.places, theme),
+                &AllowDialog::KEYS,
             ),
-            Some(Dialog::Grants(grants, chosen)) => {
-                let row = |(row, grant): (usize, &Grant)| {
-                    if row == *chosen {
-                        wrap(
-                            &format!("› {}", grant.describe()),
-                            width,
-                            theme.style(Role::Selected),
-                        )
-                    } else {
-                        vec![Line::from(fit(
-                            &format!("  {}", grant.describe()),
-                            width.into(),
-                        ))]
-                    }
-                };
-                let above = chosen.saturating_sub(usize::from(within.height / 2));
-                let none = grants
-                    .is_empty()
-                    .then(|| Line::from("None. An answer other than \"once\" makes one."));
-                let lines = grants
-                    .iter()
-                    .enumerate()
-                    .skip(above)
-                    .flat_map(row)
-                    .chain(none)
-                    .collect();
-                (
-                    "Grants",
-                    lines,
-                    &[("x", "revoke"), ("↑↓", "move"), ("Esc", "close")],
-                )
-            }
+            Some(Dialog::Grants(grants, selected)) => (
+                "Grants",
+                grant_lines(grants, *selected, within, theme),
+                &[("x", "revoke"), ("↑↓", "move"), ("Esc", "close")],
+            ),
             Some(Dialog::Quit) => (
                 "Quit",
                 vec![Line::from("End the agent and everything that it started?")],
                 &[("y", "quit"), ("Esc", "cancel")],
             ),
         };
-        dialog::show(canvas, within, content, 0, &self.skin);
+        dialog::show(canvas, within, content, 0, &self.config);
     }
 
     fn commands_after_prefix(&self) -> Vec<Command> {
-        let mut commands = Place::AfterPrefix.commands();
+        let mut commands = KeyContext::AfterPrefix.commands();
         commands.retain(|command| {
             self.ask.is_some() || !matches!(command, Command::Allow | Command::Deny | Command::Ask)
         });
         commands
     }
 
-    fn draw_status(&self, canvas: &mut Canvas, area: Rect, (lines_up, history): (usize, usize)) {
-        let keymap = &self.skin.keymap;
-        let alert = self.skin.theme.style(Role::Alert).not_reversed();
-        let backend = self
-            .review
-            .start
-            .as_ref()
-            .map_or("", |start| &start.protection.backend);
-        let keys = match self.focus {
-            _ if self.after_prefix.is_some() => keymap.hints(&self.commands_after_prefix()),
-            _ if self.board.focus.is_some() => keymap.hints(&self.board.commands(shown!(self))),
-            Focus::Scrollback => keymap.hints(&Place::Scrollback.commands()),
-            _ if self.status.is_frozen_by_user => {
-                let mut hints = keymap.prefixed_hints(&[Command::Freeze, Command::Kill]);
-                for (_, hint) in hints.iter_mut().filter(|(_, hint)| *hint == "freeze") {
-                    *hint = "resume";
-                }
-                hints
+    fn draw_status(&self, canvas: &mut Canvas, area: Rect, lines_up: (usize, usize)) {
+        let alert_style = self.config.theme.style(Role::Alert).not_reversed();
+        let mut state = Line::from(span(&self.state_text(area.width, lines_up), Style::new()));
+        for alert in self.alerts() {
+            state.push_span(Span::styled(format!(" {alert} "), alert_style));
+        }
+        let notice = if self.requests.is_stalled() {
+            Some("Waiting for the session. Esc cancels.")
+        } else if self.after_prefix.is_some() {
+            None
+        } else {
+            self.notice.as_ref().map(|(notice, _)| notice.as_str())
+        };
+        footer(canvas, area, state, notice, &self.key_hints(), &self.config);
+    }
+
+    /// The keys that work now.
+    fn key_hints(&self) -> Vec<(String, &str)> {
+        let keymap = &self.config.keymap;
+        if self.after_prefix.is_some() {
+            keymap.hints(&self.commands_after_prefix())
+        } else if self.panes.focus.is_some() {
+            keymap.hints(&self.panes.commands(panes_view!(self)))
+        } else if self.focus == Focus::Scrollback {
+            keymap.hints(&KeyContext::Scrollback.commands())
+        } else if self.status.is_frozen_by_user {
+            let mut hints = keymap.prefixed_hints(&[Command::Freeze, Command::Kill]);
+            for (_, hint) in hints.iter_mut().filter(|(_, hint)| *hint == "freeze") {
+                *hint = "resume";
             }
-            Focus::Ask if self.ask.is_some() => keymap.hints(&[Command::Back, Command::Help]),
-            _ => keymap.prefixed_hints(&[
+            hints
+        } else if self.focus == Focus::Ask && self.ask.is_some() {
+            keymap.hints(&[Command::Back, Command::Help])
+        } else {
+            keymap.prefixed_hints(&[
                 Command::Help,
                 Command::Diffs,
                 Command::Network,
                 Command::Timeline,
                 Command::Undo,
-            ]),
-        };
-        let needs_room =
-            area.width < 160 && (self.board.focus.is_some() || self.after_prefix.is_some());
-        let state = match self.search.label() {
-            Some(search) if self.search.is_being_typed => format!(" {search} "),
-            _ if self.focus == Focus::Scrollback || lines_up > 0 => {
-                format!(" scrollback {lines_up}/{history} ")
-            }
-            _ if needs_room => format!(" {} ", self.status.mode),
-            _ => format!(
-                " {} · {} · {backend} {}",
-                self.policy.name,
-                self.status.mode,
-                if self.ask.is_none() { "· 0 asks " } else { "" }
-            ),
-        };
-        let waiting = self
-            .ask
-            .as_ref()
-            .map(|ask| format!(" {} waiting ", count(ask.behind + 1, "ask")));
-        let warnings = [
-            (self.status.is_frozen, " frozen "),
-            (self.status.waits_for_store, " waiting for the store "),
-            (self.status.are_hooks_silent, " hooks not arriving "),
-        ];
-        let alerts = waiting
-            .into_iter()
-            .chain(
-                self.status
-                    .agent_mode
-                    .label()
-                    .map(|mode| format!(" {mode} ")),
-            )
-            .chain(
-                warnings
-                    .into_iter()
-                    .filter(|(holds, _)| *holds)
-                    .map(|(_, text)| text.into()),
-            );
-        let state = [span(&state, Style::new())]
-            .into_iter()
-            .chain(alerts.map(|text| Span::styled(text, alert)));
-        let notice = self
-            .notice
-            .as_ref()
-            .filter(|_| self.after_prefix.is_none())
-            .map(|(notice, _)| notice.as_str());
-        footer(canvas, area, state.collect(), notice, &keys, &self.skin);
+            ])
+        }
     }
 
-    /// The latest call and its latest effect.
-    fn strip(&self, width: u16) -> Line<'static> {
-        let quiet = self.skin.theme.style(Role::Quiet);
+    /// The left end of the status line.
+    fn state_text(&self, width: u16, (lines_up, history): (usize, usize)) -> String {
+        if self.search.is_being_typed
+            && let Some(search) = self.search.label()
+        {
+            return format!(" {search} ");
+        }
+        if self.focus == Focus::Scrollback || lines_up > 0 {
+            return format!(" scrollback {lines_up}/{history} ");
+        }
+        let mode = self.status.mode;
+        let has_many_hints = self.panes.focus.is_some() || self.after_prefix.is_some();
+        if width < 160 && has_many_hints {
+            return format!(" {mode} ");
+        }
+        let start = self.review.start.as_ref();
+        let backend = start.map_or("", |start| &start.protection.backend);
+        let asks = if self.ask.is_none() { "· 0 asks " } else { "" };
+        format!(" {} · {mode} · {backend} {asks}", self.policy.name)
+    }
+
+    fn alerts(&self) -> Vec<String> {
+        let mut alerts = Vec::new();
+        if let Some(ask) = &self.ask {
+            alerts.push(format!("{} waiting", count(ask.behind + 1, "ask")));
+        }
+        if let Some(mode) = self.status.agent_mode.label() {
+            alerts.push(mode.to_string());
+        }
+        if self.status.is_frozen {
+            alerts.push("frozen".into());
+        }
+        if self.status.waits_for_store {
+            alerts.push("waiting for the store".into());
+        }
+        if self.status.are_hooks_silent {
+            alerts.push("hooks not arriving".into());
+        }
+        alerts
+    }
+
+    /// The one line that stands in for hidden panes: the latest call and its latest effect.
+    fn summary_line(&self, width: u16) -> Line<'static> {
+        let quiet = self.config.theme.style(Role::Quiet);
         let workspace = &self.review.workspace;
         let Some(call) = self.review.calls.values().next_back() else {
             let share = usize::from(width).saturating_sub(7) / 3;
             let parts: Vec<_> = self
-                .board
+                .panes
                 .welcome
                 .iter()
                 .map(|part| fit(part, share))
                 .collect();
             return Line::styled(format!(" {}", parts.join(" · ")), quiet);
         };
-        let written = call
-            .writes
-            .iter()
-            .rfind(|write| write.change.git_folder().is_none());
-        let written = written.map(|write| {
-            format!(
-                "wrote {}",
-                crate::review::files::name(&write.change, workspace)
-            )
-        });
+        // Listing a call's files is too slow for each frame once it has many writes.
         let written = if call.writes.len() <= 50 {
             call.files(workspace).pop()
         } else {
-            written
+            let last = call
+                .writes
+                .iter()
+                .rfind(|write| write.change.git_folder().is_none());
+            last.map(|write| format!("wrote {}", files::name(&write.change, workspace)))
         };
         let effect = call
             .effects
@@ -294,7 +271,7 @@ impl Live {
         let mut line = call_line(
             call,
             width.saturating_sub(effect.chars().count() as u16 + 2),
-            shown!(self),
+            panes_view!(self),
         );
         line.spans.insert(0, " ".into());
         if let Some(gap) = line.spans.get_mut(3) {
@@ -303,4 +280,26 @@ impl Live {
         line.push_span(Span::styled(effect, quiet));
         line
     }
+}
+
+fn grant_lines(grants: &[Grant], selected: usize, within: Rect, theme: &Theme) -> Lines {
+    if grants.is_empty() {
+        return vec![Line::from("None. An answer other than \"once\" makes one.")];
+    }
+    let width = dialog::inner_width(within);
+    let first = selected.saturating_sub(usize::from(within.height / 2));
+    let mut lines = Lines::new();
+    for (row, grant) in grants.iter().enumerate().skip(first) {
+        let text = grant.describe();
+        if row == selected {
+            lines.extend(wrap(
+                &format!("› {text}"),
+                width,
+                theme.style(Role::Selected),
+            ));
+        } else {
+            lines.push(Line::from(fit(&format!("  {text}"), width.into())));
+        }
+    }
+    lines
 }

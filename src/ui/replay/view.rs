@@ -1,14 +1,16 @@
 //! Draws a replay.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::text::{Line, Span};
 
-use super::{Player, shown};
+use super::{Player, panes_view};
 use crate::event::text::clock;
-use crate::ui::board::View;
 use crate::ui::canvas::Canvas;
 use crate::ui::dialog::footer;
+use crate::ui::panes::View;
 use crate::ui::theme::Role;
 
 const MIN_SIDE: u16 = 40;
@@ -41,35 +43,37 @@ impl Player<'_> {
             _ = canvas.put_picture(picture, screen);
         }
         canvas.cursor = None;
-        self.board.draw(canvas, panes, body, shown!(self));
+        self.panes.draw(canvas, panes, body, panes_view!(self));
         if let Some(dialog) = &mut self.dialog {
-            dialog.draw(canvas, body, &self.skin);
+            dialog.draw(canvas, body, &self.config);
         }
         self.draw_scrubber(canvas, scrubber);
 
-        let state = match self.is_playing {
-            true => "playing",
-            false if self.now == self.end => "ended",
-            false => "paused",
+        let state = if self.is_playing {
+            "playing"
+        } else if self.now == self.end {
+            "ended"
+        } else {
+            "paused"
         };
-        let speed = (self.speed != 1.0).then(|| format!(" ×{}", self.speed));
-        let notes = [
-            speed,
-            (!self.skips_idle).then(|| " · with idle time".into()),
-            picture.is_none().then(|| " · headless".into()),
-        ];
-        let state = Line::from(format!(
-            " {} · {state}{} ",
-            self.info.id,
-            notes.into_iter().flatten().collect::<String>()
-        ));
+        let mut text = format!(" {} · {state}", self.info.id);
+        if self.speed != 1.0 {
+            text += &format!(" ×{}", self.speed);
+        }
+        if !self.skips_idle {
+            text += " · with idle time";
+        }
+        if picture.is_none() {
+            text += " · headless";
+        }
+        let state = Line::from(text + " ");
         footer(
             canvas,
             status,
             state,
             self.notice.as_deref(),
-            &self.skin.keymap.hints(&self.commands()),
-            &self.skin,
+            &self.config.keymap.hints(&self.commands()),
+            &self.config,
         );
     }
 
@@ -97,7 +101,7 @@ impl Player<'_> {
                 }
             })
             .collect();
-        let calls: std::collections::BTreeSet<_> = self
+        let calls: BTreeSet<_> = self
             .review
             .calls
             .values()
@@ -121,7 +125,7 @@ impl Player<'_> {
         };
         let marks = track
             .into_iter()
-            .map(|(mark, role)| Span::styled(mark, self.skin.theme.style(role)));
+            .map(|(mark, role)| Span::styled(mark, self.config.theme.style(role)));
         canvas.put(
             [Span::raw(label)]
                 .into_iter()

@@ -3,7 +3,7 @@
 mod diffs;
 mod list;
 mod network;
-mod sheet;
+mod renderer;
 mod timeline;
 
 use std::sync::Arc;
@@ -15,14 +15,14 @@ use ratatui::text::Line;
 pub use list::List;
 pub use timeline::call_line;
 
-use super::Skin;
+use super::UiConfig;
 use super::canvas::Canvas;
 use super::dialog::Query;
 use super::draw::{self, FRAME};
-use super::keymap::{Command, Pane, Place};
+use super::keymap::{Command, KeyContext, Pane};
 use super::theme::Role;
 use crate::changes::undo::{Calls, Step};
-use crate::event::{Access, CallId, Host};
+use crate::event::{Access, CallId, FilePath, Host};
 use crate::policy::rules::Rules;
 use crate::review::network::Network;
 use crate::review::{Call, Review};
@@ -32,16 +32,16 @@ use crate::terminal::input::{Gesture, Mouse};
 use crate::timeline::Store;
 
 pub const NO_CHANGE: &str = "There is nothing to undo.";
-const PANES: [Pane; 3] = [Pane::Timeline, Pane::Diffs, Pane::Network];
+const ALL_PANES: [Pane; 3] = [Pane::Timeline, Pane::Diffs, Pane::Network];
 
 /// What the panes show.
 #[derive(Clone, Copy)]
 pub struct View<'a> {
     pub review: &'a Review,
     pub network: &'a Network,
-    /// What came later is left out, or shown as still ahead.
+    /// The moment on show. In a replay, later events are left out or marked as still to come.
     pub now: Timestamp,
-    pub skin: &'a Skin,
+    pub config: &'a UiConfig,
     /// None in a replay.
     pub rules: Option<&'a Rules>,
 }
@@ -59,7 +59,7 @@ pub enum Outcome {
     Restore(Step),
     Allow(Access),
     Block(Host),
-    Why(crate::event::FilePath),
+    Why(FilePath),
     Say(&'static str),
 }
 
@@ -85,7 +85,7 @@ fn turn_of(call: &Call, review: &Review) -> Calls {
     )
 }
 
-pub struct Board {
+pub struct Panes {
     pub focus: Option<Pane>,
     pub is_zoomed: bool,
     /// What the timeline shows until there is a call.
@@ -97,17 +97,16 @@ pub struct Board {
     drawn: Vec<(Pane, Rect)>,
 }
 
-impl Board {
-    pub fn new(store: Arc<Store>, skin: Arc<Skin>, wake: Waker) -> Self {
-        let (focus, is_zoomed, welcome, timeline, hosts, drawn) = Default::default();
+impl Panes {
+    pub fn new(store: Arc<Store>, config: Arc<UiConfig>, wake: Waker) -> Self {
         Self {
-            focus,
-            is_zoomed,
-            welcome,
-            timeline,
-            diffs: diffs::Diffs::new(sheet::Press::start(store, skin, wake)),
-            hosts,
-            drawn,
+            focus: None,
+            is_zoomed: false,
+            welcome: Vec::new(),
+            timeline: timeline::Timeline::default(),
+            diffs: diffs::Diffs::new(renderer::Renderer::start(store, config, wake)),
+            hosts: network::Hosts::default(),
+            drawn: Vec::new(),
         }
     }
 
@@ -115,19 +114,19 @@ impl Board {
     pub fn leave(&mut self) {
         self.focus = None;
         self.is_zoomed = false;
-        for pane in PANES {
+        for pane in ALL_PANES {
             *self.query(pane) = Query::default();
         }
         self.hosts.follow();
-        self.choose(None);
+        self.select(None);
     }
 
-    pub fn choose(&mut self, call: Option<CallId>) {
-        self.timeline.choose(call);
-        self.diffs.choose(call);
+    pub fn select(&mut self, call: Option<CallId>) {
+        self.timeline.select(call);
+        self.diffs.select(call);
     }
 
-    pub fn chosen(&self, view: View) -> Option<CallId> {
+    pub fn selected(&self, view: View) -> Option<CallId> {
         self.timeline.call(view)
     }
 
@@ -139,11 +138,11 @@ impl Board {
         }
     }
 
-    /// Those of the focused pane that work here.
+    /// The focused pane's commands, without those that a replay cannot carry out.
     pub fn commands(&self, view: View) -> Vec<Command> {
         let mut commands = self
             .focus
-            .map(|pane| Place::Pane(pane).commands())
+            .map(|pane| KeyContext::Pane(pane).commands())
             .unwrap_or_default();
         commands.retain(|command| {
             view.rules.is_some() || !matches!(command, Command::Grant | Command::Block)
@@ -151,18 +150,18 @@ impl Board {
         commands
     }
 
-    pub fn press(&mut self, key: Key, view: View) -> Outcome {
+    pub fn handle_key(&mut self, key: Key, view: View) -> Outcome {
         let Some(pane) = self.focus else {
             return Outcome::Done;
         };
         if self.query(pane).is_being_typed {
-            self.query(pane).press(key);
+            self.query(pane).handle_key(key);
             return Outcome::Done;
         }
         let command = view
-            .skin
+            .config
             .keymap
-            .lookup(Place::Pane(pane), key)
+            .lookup(KeyContext::Pane(pane), key)
             .or((key == Key::Control(3)).then_some(Command::Back));
         command.map_or(Outcome::Done, |command| self.perform(pane, command, view))
     }
@@ -181,7 +180,9 @@ impl Board {
             (Command::Help, _) => return Outcome::Help,
             (Command::Search, _) => self.query(pane).begin(),
             (Command::Zoom, _) => self.is_zoomed = !self.is_zoomed,
-            (Command::NextPane, _) => self.focus = Some(PANES[(pane as usize + 1) % PANES.len()]),
+            (Command::NextPane, _) => {
+                self.focus = Some(ALL_PANES[(pane as usize + 1) % ALL_PANES.len()]);
+            }
             (Command::Timeline, _) => self.focus = Some(Pane::Timeline),
             (Command::Diffs, _) => self.focus = Some(Pane::Diffs),
             (Command::Network, _) => self.focus = Some(Pane::Network),
@@ -204,7 +205,7 @@ impl Board {
     }
 
     /// False if the mouse is on no pane.
-    pub fn point(&mut self, mouse: Mouse, view: View) -> bool {
+    pub fn handle_mouse(&mut self, mouse: Mouse, view: View) -> bool {
         let Some((pane, area)) = self.under(mouse) else {
             return false;
         };
@@ -228,59 +229,65 @@ impl Board {
             (Gesture::Press, Pane::Network, Some(height)) => self.hosts.click(height, view),
             _ => {}
         }
-        self.focus = if mouse.gesture() == Gesture::Press {
-            Some(pane)
-        } else {
-            self.focus
-        };
+        if mouse.gesture() == Gesture::Press {
+            self.focus = Some(pane);
+        }
         true
     }
 
     /// Draws as many panes as fit in `area`, which may be empty. A focused pane that needs it takes `whole`.
     pub fn draw(&mut self, canvas: &mut Canvas, area: Rect, whole: Rect, view: View) {
-        let is_tall = area.height >= 15 && area.width < 3 * area.height * 2;
-        let fit = |pane, rows: usize, share: u16| {
-            if self.focus == Some(pane) {
-                Constraint::Length(area.height / 2)
-            } else {
-                Constraint::Length((rows.clamp(1, 100) as u16 + FRAME.1).min(area.height / share))
-            }
-        };
-        self.drawn = match self.focus {
-            Some(pane) if self.is_zoomed || area.height < 6 || area.width < 50 => {
-                vec![(pane, whole)]
-            }
-            _ if area.height < 3 => Vec::new(),
-            _ if is_tall => {
-                let calls = Some(self.timeline.height(view))
-                    .filter(|rows| *rows > 0)
-                    .unwrap_or(2 * self.welcome.len());
-                let heights = [
-                    fit(Pane::Timeline, calls, 3),
-                    Constraint::Fill(1),
-                    fit(Pane::Network, self.hosts.height(view), 4),
-                ];
-                PANES
-                    .into_iter()
-                    .zip(Layout::vertical(heights).areas::<3>(area))
-                    .collect()
-            }
-            _ if area.width >= 120 => PANES
-                .into_iter()
-                .zip(Layout::horizontal([3, 4, 3].map(Constraint::Fill)).areas::<3>(area))
-                .collect(),
-            focus => vec![(focus.unwrap_or(Pane::Timeline), area)],
-        };
+        self.drawn = self.layout(area, whole, view);
         for (pane, area) in self.drawn.clone() {
             self.draw_pane(canvas, pane, area, view);
         }
+    }
+
+    fn layout(&mut self, area: Rect, whole: Rect, view: View) -> Vec<(Pane, Rect)> {
+        if let Some(pane) = self.focus
+            && (self.is_zoomed || area.height < 6 || area.width < 50)
+        {
+            return vec![(pane, whole)];
+        }
+        if area.height < 3 {
+            return Vec::new();
+        }
+        let is_tall = area.height >= 15 && area.width < 6 * area.height;
+        let layout = if is_tall {
+            Layout::vertical(self.stacked_heights(area.height, view))
+        } else if area.width >= 120 {
+            Layout::horizontal([3, 4, 3].map(Constraint::Fill))
+        } else {
+            return vec![(self.focus.unwrap_or(Pane::Timeline), area)];
+        };
+        ALL_PANES.into_iter().zip(layout.areas::<3>(area)).collect()
+    }
+
+    /// The two lists take what they need, up to a share of `total`. The diffs get the rest.
+    fn stacked_heights(&mut self, total: u16, view: View) -> [Constraint; 3] {
+        let calls = match self.timeline.height(view) {
+            0 => 2 * self.welcome.len(),
+            rows => rows,
+        };
+        let height = |pane, rows: usize, share: u16| {
+            if self.focus == Some(pane) {
+                Constraint::Length(total / 2)
+            } else {
+                Constraint::Length((rows.clamp(1, 100) as u16 + FRAME.1).min(total / share))
+            }
+        };
+        [
+            height(Pane::Timeline, calls, 3),
+            Constraint::Fill(1),
+            height(Pane::Network, self.hosts.height(view), 4),
+        ]
     }
 
     fn draw_pane(&mut self, canvas: &mut Canvas, pane: Pane, area: Rect, view: View) {
         let width = area.width.saturating_sub(FRAME.0);
         let height = area.height.saturating_sub(FRAME.1).into();
         let is_focused = self.focus == Some(pane);
-        let theme = &view.skin.theme;
+        let theme = &view.config.theme;
         let (mut lines, title, empty) = match pane {
             Pane::Timeline => (
                 self.timeline.lines(width, height, is_focused, view),
@@ -299,7 +306,7 @@ impl Board {
             ),
         };
         if is_focused && pane == Pane::Timeline {
-            self.diffs.choose(self.chosen(view));
+            self.diffs.select(self.selected(view));
         }
         if lines.is_empty() {
             let is_new =

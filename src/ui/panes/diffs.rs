@@ -2,12 +2,13 @@
 
 use ratatui::text::Line;
 
-use super::sheet::{Order, Press, Sheet, Spot};
+use super::renderer::{Job, RenderedDiff, Renderer, Section};
 use super::timeline::call_line;
 use super::{Outcome, View};
 use crate::changes::undo::{Calls, Step};
 use crate::event::CallId;
 use crate::review::Call;
+use crate::review::text::writes_left_out;
 use crate::ui::dialog::Query;
 use crate::ui::draw::{Lines, fit};
 use crate::ui::keymap::Command;
@@ -23,8 +24,19 @@ enum Scope {
     Session,
 }
 
+/// All that a job depends on. A new one is needed when this changes.
+#[derive(PartialEq)]
+struct JobKey {
+    calls: Calls,
+    writes: usize,
+    last_change: u64,
+    width: u16,
+    is_split: bool,
+    query: String,
+}
+
 pub struct Diffs {
-    press: Press,
+    renderer: Renderer,
     scope: Scope,
     /// The latest call up to this one that changed a file is shown. None follows the newest.
     anchor: Option<CallId>,
@@ -32,11 +44,10 @@ pub struct Diffs {
     is_split: Option<bool>,
     was_split: bool,
     pub query: Query,
-    /// All that the last order depended on.
-    ordered: Option<(Calls, usize, u64, u16, bool, String)>,
-    sheet: Option<Sheet>,
+    submitted: Option<JobKey>,
+    rendered: Option<RenderedDiff>,
     scroll: usize,
-    spot: usize,
+    section: usize,
 }
 
 fn changed_calls<'a>(view: View<'a>) -> impl DoubleEndedIterator<Item = &'a Call> {
@@ -48,37 +59,34 @@ fn changed_calls<'a>(view: View<'a>) -> impl DoubleEndedIterator<Item = &'a Call
 }
 
 impl Diffs {
-    pub fn new(press: Press) -> Self {
-        let (anchor, is_split, was_split, query, ordered, sheet, scroll, spot) = Default::default();
+    pub fn new(renderer: Renderer) -> Self {
         Self {
-            press,
+            renderer,
             scope: Scope::Call,
-            anchor,
-            is_split,
-            was_split,
-            query,
-            ordered,
-            sheet,
-            scroll,
-            spot,
+            anchor: None,
+            is_split: None,
+            was_split: false,
+            query: Query::default(),
+            submitted: None,
+            rendered: None,
+            scroll: 0,
+            section: 0,
         }
     }
 
     pub fn title(&self) -> String {
-        let totals = self
-            .sheet
-            .iter()
-            .map(|sheet| format!(" · {}", sheet.totals));
-        totals.fold(
-            format!(
-                "Diffs · {}",
-                ["call", "turn", "session"][self.scope as usize]
-            ),
-            |title, totals| title + &totals,
-        )
+        let scope = match self.scope {
+            Scope::Call => "call",
+            Scope::Turn => "turn",
+            Scope::Session => "session",
+        };
+        match &self.rendered {
+            Some(rendered) => format!("Diffs · {scope} · {}", rendered.totals),
+            None => format!("Diffs · {scope}"),
+        }
     }
 
-    pub fn choose(&mut self, call: Option<CallId>) {
+    pub fn select(&mut self, call: Option<CallId>) {
         self.anchor = call;
     }
 
@@ -87,21 +95,20 @@ impl Diffs {
     }
 
     pub fn scroll_by(&mut self, rows: isize, page: u16) {
-        let (spots, length) = self
-            .sheet
-            .as_ref()
-            .map_or((&[][..], 0), |sheet| (&sheet.spots, sheet.lines.len()));
+        let (sections, length) = self.rendered.as_ref().map_or((&[][..], 0), |rendered| {
+            (&rendered.sections, rendered.lines.len())
+        });
         self.scroll = self
             .scroll
             .saturating_add_signed(rows)
             .min(length.saturating_sub(page.into()));
         // The mark stays in view, so that a revert is of what is on show.
         let started_by = |line: usize| {
-            spots
-                .partition_point(|spot| spot.line <= line)
+            sections
+                .partition_point(|section| section.line <= line)
                 .saturating_sub(1)
         };
-        self.spot = self.spot.clamp(
+        self.section = self.section.clamp(
             started_by(self.scroll),
             started_by(self.scroll + usize::from(page.saturating_sub(1))),
         );
@@ -109,86 +116,95 @@ impl Diffs {
 
     pub fn click(&mut self, height: usize) {
         let line = (self.scroll + height).saturating_sub(1);
-        self.spot = self
-            .spots()
-            .partition_point(|spot| spot.line <= line)
+        self.section = self
+            .sections()
+            .partition_point(|section| section.line <= line)
             .saturating_sub(1);
     }
 
-    fn spots(&self) -> &[Spot] {
-        self.sheet.as_ref().map_or(&[], |sheet| &sheet.spots)
+    fn sections(&self) -> &[Section] {
+        self.rendered
+            .as_ref()
+            .map_or(&[], |rendered| &rendered.sections)
+    }
+
+    /// False if `command` is no such move, or there is nowhere to go.
+    fn jump(&mut self, command: Command) -> bool {
+        let sections = self.sections();
+        let starts_file = |index: &usize| {
+            *index == 0 || sections[*index - 1].change.path != sections[*index].change.path
+        };
+        let index = match command {
+            Command::Next => Some(self.section + 1),
+            Command::Previous => self.section.checked_sub(1),
+            Command::NextFile => (self.section + 1..sections.len()).find(starts_file),
+            Command::PreviousFile => (0..self.section.min(sections.len())).rfind(starts_file),
+            _ => None,
+        };
+        let Some(index) = index.filter(|index| *index < sections.len()) else {
+            return false;
+        };
+        self.scroll = sections[index].line.saturating_sub(2);
+        self.section = index;
+        true
+    }
+
+    /// Moves to the previous or the next call, or turn, that changed a file.
+    fn step(&mut self, is_forward: bool, view: View) {
+        let Some(shown) = self.call(view) else {
+            self.anchor = None;
+            return;
+        };
+        let mut others =
+            changed_calls(view).filter(|call| self.scope != Scope::Turn || call.turn != shown.turn);
+        let found = if is_forward {
+            others.find(|call| call.id > shown.id)
+        } else {
+            others.rfind(|call| call.id < shown.id)
+        };
+        self.anchor = Some(found.unwrap_or(shown).id);
     }
 
     pub fn perform(&mut self, command: Command, page: u16, view: View) -> Outcome {
-        let shown = self.call(view);
-        let spots = self.spots();
-        let is_elsewhere = |call: &&Call| {
-            shown.is_some_and(|shown| self.scope != Scope::Turn || shown.turn != call.turn)
-        };
-        let starts_file = |index: &usize| {
-            *index == 0 || spots[*index - 1].change.path != spots[*index].change.path
-        };
-        let spot = match command {
-            Command::Next => Some(self.spot + 1).filter(|next| *next < spots.len()),
-            Command::Previous => self.spot.checked_sub(1),
-            Command::NextFile => (self.spot + 1..spots.len()).find(starts_file),
-            Command::PreviousFile => (0..self.spot.min(spots.len())).rfind(starts_file),
-            _ => None,
-        };
-        if let Some((index, line)) = spot.and_then(|index| Some((index, spots.get(index)?.line))) {
-            self.spot = index;
-            self.scroll = line.saturating_sub(2);
+        if self.jump(command) {
             return Outcome::Done;
         }
-        let id = shown.map(|call| call.id);
-        match (command, &self.sheet) {
-            (Command::Earlier, _) => {
-                self.anchor = changed_calls(view)
-                    .filter(is_elsewhere)
-                    .map(|call| call.id)
-                    .rfind(|call| Some(*call) < id)
-                    .or(id);
-            }
-            (Command::Later, _) => {
-                self.anchor = changed_calls(view)
-                    .filter(is_elsewhere)
-                    .map(|call| call.id)
-                    .find(|call| Some(*call) > id)
-                    .or(id);
-            }
+        match (command, &self.rendered) {
+            (Command::Earlier, _) => self.step(false, view),
+            (Command::Later, _) => self.step(true, view),
             (Command::Scope, _) => {
-                let after_call = if view.review.turns.is_empty() {
-                    Scope::Session
-                } else {
-                    Scope::Turn
+                self.scope = match self.scope {
+                    Scope::Call if view.review.turns.is_empty() => Scope::Session,
+                    Scope::Call => Scope::Turn,
+                    Scope::Turn => Scope::Session,
+                    Scope::Session => Scope::Call,
                 };
-                self.scope = [after_call, Scope::Session, Scope::Call][self.scope as usize];
             }
             (Command::Split, _) => self.is_split = Some(!self.was_split),
             (Command::Why, _) => {
-                let marked = self.spots().get(self.spot);
-                return marked.map_or(Outcome::Say("No file is marked."), |spot| {
-                    Outcome::Why(spot.change.path.clone())
+                let marked = self.sections().get(self.section);
+                return marked.map_or(Outcome::Say("No file is marked."), |section| {
+                    Outcome::Why(section.change.path.clone())
                 });
             }
-            (Command::Undo, Some(sheet)) => return Outcome::undo(sheet.calls),
-            (Command::UndoHunk, Some(sheet)) if !sheet.has_every_write => {
+            (Command::Undo, Some(rendered)) => return Outcome::undo(rendered.calls),
+            (Command::UndoHunk, Some(rendered)) if !rendered.has_every_write => {
                 return Outcome::Say(
                     "Writes are left out here. Revert the hunk from its own call, or with `chiton undo --hunk`.",
                 );
             }
-            (Command::UndoFile | Command::UndoHunk, Some(sheet))
-                if self.spot < sheet.spots.len() =>
+            (Command::UndoFile | Command::UndoHunk, Some(rendered))
+                if self.section < rendered.sections.len() =>
             {
-                let Spot {
+                let Section {
                     change, from, hunk, ..
-                } = &sheet.spots[self.spot];
-                let hunks = hunk
-                    .filter(|_| command == Command::UndoHunk)
-                    .into_iter()
-                    .collect();
+                } = &rendered.sections[self.section];
+                let hunks = match hunk {
+                    Some(hunk) if command == Command::UndoHunk => vec![*hunk],
+                    _ => Vec::new(),
+                };
                 return Outcome::Restore(Step::Undo {
-                    calls: sheet.calls,
+                    calls: rendered.calls,
                     paths: from.iter().chain([&change.path]).cloned().collect(),
                     hunks,
                 });
@@ -201,7 +217,7 @@ impl Diffs {
         Outcome::Done
     }
 
-    /// Orders a new sheet if the one on show is outdated, and takes what has been printed.
+    /// Submits a new job if the diff on show is outdated, and takes what has been rendered.
     fn update(&mut self, call: &Call, width: u16, view: View) {
         let review = view.review;
         let calls = match self.scope {
@@ -221,30 +237,28 @@ impl Diffs {
                 .filter(|write| write.time <= view.now)
         };
         self.was_split = self.is_split.unwrap_or(width >= SPLIT_WIDTH);
-        let wanted = Some((
+        let wanted = Some(JobKey {
             calls,
-            writes().count(),
-            review.last_change,
+            writes: writes().count(),
+            last_change: review.last_change,
             width,
-            self.was_split,
-            self.query.text.clone(),
-        ));
-        if self.ordered != wanted {
+            is_split: self.was_split,
+            query: self.query.text.clone(),
+        });
+        if self.submitted != wanted {
             // A call that is wholly undone still shows what it did.
             let is_undone = self.scope == Scope::Call && review.is_undone(call);
             let mut writes: Vec<_> = writes()
                 .filter(|write| is_undone || review.stands(write))
                 .collect();
             writes.sort_by_key(|write| write.seq);
-            self.press.order(Order {
+            self.renderer.submit(Job {
                 calls,
                 writes: writes
                     .into_iter()
                     .map(|write| write.change.clone())
                     .collect(),
-                left_out: crate::review::text::writes_left_out(
-                    within.clone().map(|(_, call)| call),
-                ),
+                left_out: writes_left_out(within.clone().map(|(_, call)| call)),
                 shared: review.shared_files(within.clone().map(|(_, call)| call)),
                 undone: review.undone_hunks.clone(),
                 workspace: review.workspace.clone(),
@@ -252,28 +266,36 @@ impl Diffs {
                 width,
                 is_split: self.was_split,
             });
-            self.ordered = wanted;
+            self.submitted = wanted;
         }
         // A turn grows while it is on show.
-        let is_of_these = |sheet: &Sheet| match (sheet.calls, calls) {
+        let is_of_these = |rendered: &RenderedDiff| match (rendered.calls, calls) {
             (Calls::Between(old, _), Calls::Between(new, _)) => old == new,
             (old, new) => old == new,
         };
-        if self.sheet.take_if(|sheet| !is_of_these(sheet)).is_some() {
+        if self
+            .rendered
+            .take_if(|rendered| !is_of_these(rendered))
+            .is_some()
+        {
             self.scroll = 0;
-            self.spot = 0;
+            self.section = 0;
         }
-        self.sheet = self.press.take().filter(is_of_these).or(self.sheet.take());
+        if let Some(rendered) = self.renderer.take().filter(is_of_these) {
+            self.rendered = Some(rendered);
+        }
     }
 
     pub fn lines(&mut self, width: u16, height: usize, is_focused: bool, view: View) -> Lines {
         let Some(call) = self.call(view) else {
-            self.sheet = None;
+            self.rendered = None;
             return Lines::new();
         };
-        self.anchor = self.anchor.or(is_focused.then_some(call.id));
+        if is_focused && self.anchor.is_none() {
+            self.anchor = Some(call.id);
+        }
         self.update(call, width, view);
-        let theme = &view.skin.theme;
+        let theme = &view.config.theme;
         let head = match (self.scope, call.turn.checked_sub(1)) {
             (Scope::Call, _) => call_line(call, width, view),
             (Scope::Turn, Some(turn)) => Line::styled(
@@ -292,18 +314,18 @@ impl Diffs {
                 )
             }
         };
-        let Some(sheet) = &self.sheet else {
+        let Some(rendered) = &self.rendered else {
             return vec![head];
         };
         self.scroll = self
             .scroll
-            .min((sheet.lines.len() + 1).saturating_sub(height));
-        self.spot = self.spot.min(sheet.spots.len().saturating_sub(1));
-        let marked = sheet
-            .spots
-            .get(self.spot)
+            .min((rendered.lines.len() + 1).saturating_sub(height));
+        self.section = self.section.min(rendered.sections.len().saturating_sub(1));
+        let marked = rendered
+            .sections
+            .get(self.section)
             .filter(|_| is_focused)
-            .map(|spot| spot.line);
+            .map(|section| section.line);
         let line = |(number, line): (usize, &Line<'static>)| {
             if marked == Some(number) {
                 Line::styled(
@@ -316,7 +338,14 @@ impl Diffs {
         };
         [head]
             .into_iter()
-            .chain(sheet.lines.iter().enumerate().skip(self.scroll).map(line))
+            .chain(
+                rendered
+                    .lines
+                    .iter()
+                    .enumerate()
+                    .skip(self.scroll)
+                    .map(line),
+            )
             .take(height)
             .collect()
     }
@@ -327,18 +356,19 @@ mod tests {
     use std::sync::Arc;
 
     use super::*;
-    use crate::event::{Body, Change, Event, FileState};
+    use crate::event::{Body, Change, ContentId, Event, FileState, Links};
+    use crate::policy::{UiSettings, sample_places};
     use crate::review::Review;
     use crate::timeline::Store;
-    use crate::ui::Skin;
+    use crate::ui::UiConfig;
 
     /// Presses the key for a hunk, on a live view of a call that wrote one file this many times.
     fn revert_hunk_after(writes: usize) -> Outcome {
         let folder = tempfile::tempdir().unwrap();
-        let places = crate::policy::sample_places();
+        let places = sample_places();
         let store = Arc::new(Store::open(folder.path()).unwrap());
         let states = ["old\n", "new\n"].map(|text| {
-            let crate::event::ContentId { blob, size } = store
+            let ContentId { blob, size } = store
                 .blobs
                 .put(std::io::Cursor::new(text), u64::MAX, u64::MAX)
                 .unwrap();
@@ -346,7 +376,7 @@ mod tests {
                 blob,
                 size,
                 mode: 0o644,
-                links: crate::event::Links::default(),
+                links: Links::default(),
             }
         });
         let write = |n: usize| {
@@ -375,18 +405,18 @@ mod tests {
         }
         review.forget_old();
 
-        let skin = Arc::new(Skin::new(&crate::policy::UiSettings::default(), &places).unwrap());
+        let config = Arc::new(UiConfig::new(&UiSettings::default(), &places).unwrap());
         let (wake, woken) = std::sync::mpsc::channel();
-        let mut diffs = Diffs::new(Press::start(
+        let mut diffs = Diffs::new(Renderer::start(
             store,
-            skin.clone(),
+            config.clone(),
             Arc::new(move || _ = wake.send(())),
         ));
         let view = View {
             review: &review,
             network: &review.network,
             now,
-            skin: &skin,
+            config: &config,
             rules: None,
         };
         diffs.lines(80, 20, true, view);
@@ -396,7 +426,7 @@ mod tests {
     }
 
     #[test]
-    fn a_hunk_is_reverted_only_from_a_sheet_that_has_every_write() {
+    fn a_hunk_is_reverted_only_from_a_diff_that_has_every_write() {
         let whole = revert_hunk_after(2);
         let partial = revert_hunk_after(20_001);
         assert!(matches!(whole, Outcome::Restore(Step::Undo { hunks, .. }) if hunks == [1]));
