@@ -183,8 +183,13 @@ impl Recorder {
 
     /// Records the session's end. Whatever is noted later is dropped.
     pub fn close(&self, status: u8) -> Result<()> {
-        self.note(None, Body::End { status });
-        lock(&self.queue).is_closed = true;
+        // Under one lock, so that no other thread's event lands after the end.
+        let mut queue = lock(&self.queue);
+        if !queue.is_closed {
+            queue.events.push((None, Body::End { status }));
+            queue.is_closed = true;
+        }
+        drop(queue);
         self.commit()
     }
 }
