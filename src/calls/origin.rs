@@ -149,20 +149,18 @@ impl Origins {
         origin
     }
 
-    /// Forgets dead processes once there are many, and then returns the branches that are left.
-    pub fn prune(&self) -> Option<HashSet<Process>> {
+    /// Whether so many processes have been met that it is worth forgetting the dead ones.
+    pub fn is_due_for_pruning(&self) -> bool {
+        let table = lock(&self.table);
+        table.known.len() > 2 * table.size_after_pruning + 1024
+    }
+
+    /// Forgets dead processes, and returns the branches that are left.
+    pub fn prune(&self) -> HashSet<Process> {
         let mut table = lock(&self.table);
-        if table.known.len() <= 2 * table.size_after_pruning + 1024 {
-            return None;
-        }
         table.known.retain(|process, _| process.is_alive());
         table.size_after_pruning = table.known.len();
-        Some(
-            table
-                .known
-                .values()
-                .filter_map(|origin| origin.branch)
-                .collect(),
-        )
+        let origins = table.known.values();
+        origins.filter_map(|origin| origin.branch).collect()
     }
 }

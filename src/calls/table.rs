@@ -371,10 +371,9 @@ impl Calls {
         })
     }
 
-    pub fn keep_branches(&self, alive: &HashSet<Process>) {
-        lock(&self.table)
-            .roles
-            .retain(|branch, _| alive.contains(branch));
+    /// The head of each branch that has a role.
+    pub fn branches(&self) -> HashSet<Process> {
+        lock(&self.table).roles.keys().copied().collect()
     }
 
     /// Drops the calls that ended long ago and left no process, and returns them.

@@ -97,8 +97,12 @@ impl CallEnds {
             |call| call.source == Source::ClosedBurst || has_paused(call),
             false,
         );
-        if let Some(alive) = origins.prune() {
-            calls.keep_branches(&alive);
+        if origins.is_due_for_pruning() {
+            // Listed first, so that a branch that begins meanwhile keeps its call.
+            let branches = calls.branches();
+            for dead in branches.difference(&origins.prune()) {
+                calls.set_role(*dead, None);
+            }
         }
         approvals.forget(&calls.forget_old());
     }
