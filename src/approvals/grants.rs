@@ -28,8 +28,9 @@ pub struct Grants {
     approvals: Arc<Approvals>,
     session: SessionId,
     is_secret: SecretTest,
-    /// Of two answers to one ask, only the first may leave a grant.
-    answering: Mutex<()>,
+    /// Of two answers to one ask, only the first may leave a grant. It also keeps two changes to a file of
+    /// saved grants from overwriting each other.
+    changing: Mutex<()>,
 }
 
 impl Grants {
@@ -46,13 +47,13 @@ impl Grants {
             approvals,
             session,
             is_secret,
-            answering: Mutex::default(),
+            changing: Mutex::default(),
         }
     }
 
     /// Returns the grants that it made.
     pub fn answer(&self, id: &str, answer: Answer) -> Result<Vec<Grant>> {
-        let _one_at_a_time = lock(&self.answering);
+        let _one_at_a_time = lock(&self.changing);
         let not_waiting =
             || Error::new(format!("no ask `{id}` is waiting")).hint("`chiton pending` lists them");
         let question = self.approvals.question(id).ok_or_else(not_waiting)?;
@@ -90,7 +91,7 @@ impl Grants {
             }
             if approval.term == Term::Once {
                 self.approvals
-                    .permits(question.call, |permits| permits.patterns.extend(rules));
+                    .change_permits(question.call, |permits| permits.patterns.extend(rules));
             } else {
                 outcome = (approval.term, self.add(rules, approval.term)?);
             }
@@ -103,6 +104,7 @@ impl Grants {
 
     /// Allows something that nobody is asking about.
     pub fn grant(&self, access: &Access, approval: &Approval) -> Result<Vec<Grant>> {
+        let _one_at_a_time = lock(&self.changing);
         let made = self.add(self.rules_for(access, approval)?, approval.term)?;
         self.release_covered_asks();
         Ok(made)
@@ -144,6 +146,7 @@ impl Grants {
 
     /// Ends a grant here, and takes it out of the file that holds it. False if there is none with this id.
     pub fn revoke(&self, id: &str) -> Result<bool> {
+        let _one_at_a_time = lock(&self.changing);
         let is_it = |rule: &Rule| rule.action() == RuleAction::Allow && rule.id() == id;
         let Some(rule) = self.policy.rules.matching(is_it).pop() else {
             return Ok(false);

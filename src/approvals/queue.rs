@@ -101,7 +101,9 @@ impl Approvals {
     }
 
     pub fn set_mode(&self, mode: Mode) {
-        lock(&self.state).mode = mode;
+        // Noted under the lock, so that the record precedes whatever the new mode lets pass.
+        let mut state = lock(&self.state);
+        state.mode = mode;
         self.recorder.note(None, Body::Mode { mode });
     }
 
@@ -110,9 +112,16 @@ impl Approvals {
         self.timeout != Some(Duration::ZERO)
     }
 
-    /// Looks at, or changes, what a call may do.
-    pub fn permits<T>(&self, call: CallId, with: impl FnOnce(&mut Permits) -> T) -> T {
-        with(lock(&self.state).permits.entry(call).or_default())
+    /// Looks at what a call may do. This leaves no entry behind for a call that has been forgotten.
+    pub fn permits<T>(&self, call: CallId, read: impl FnOnce(&Permits) -> T) -> T {
+        match lock(&self.state).permits.get(&call) {
+            Some(permits) => read(permits),
+            None => read(&Permits::default()),
+        }
+    }
+
+    pub fn change_permits<T>(&self, call: CallId, change: impl FnOnce(&mut Permits) -> T) -> T {
+        change(lock(&self.state).permits.entry(call).or_default())
     }
 
     /// Takes back from every call what a grant that is being revoked covers.

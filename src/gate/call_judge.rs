@@ -224,7 +224,7 @@ impl CallJudge {
             RuleAction::Ask | RuleAction::Allow => {}
         }
         let has_seen_names = was_approved || policy.rules.allow_by_name(access);
-        approvals.permits(*call, |permits| {
+        approvals.change_permits(*call, |permits| {
             permits.is_approved |= was_approved;
             permits.may_change_workspace |= was_approved || judgement.level != Level::ReadOnly;
             permits.accepted.extend(judgement.reasons.iter().cloned());

@@ -301,7 +301,7 @@ impl ExecGuard {
             && exec.name() == "git"
             && exec.argv.contains(&"push".into())
         {
-            approvals.permits(call, |permits| {
+            approvals.change_permits(call, |permits| {
                 permits
                     .accepted
                     .push(Reason::Irreversible("git send-pack".into()));

@@ -82,7 +82,7 @@ impl ToolCallGuard {
         let _ = self.changes.scan();
         self.trace_input(&call, id);
         if is_opened_by_setting {
-            context.approvals.permits(id, |permits| {
+            context.approvals.change_permits(id, |permits| {
                 permits.allowed.extend(targets.iter().cloned());
             });
         }
@@ -193,7 +193,7 @@ impl ToolCallGuard {
             name: prompt.tool.to_string(),
         });
         // A setting may have opened it, which is no answer.
-        approvals.permits(call, |permits| {
+        approvals.change_permits(call, |permits| {
             permits.allowed.retain(|opened| *opened != access);
         });
         self.decide_or_end(
