@@ -1,6 +1,8 @@
 //! Which call an effect belongs to, with a shell script for an agent.
 
-use crate::harness::{Running, World};
+use serde_json::json;
+
+use crate::harness::{Running, World, eventually};
 
 /// `announce COMMAND` sends the hook message for a shell call, and `run COMMAND` runs one.
 fn agent(world: &World, mode: &str, script: &str) -> Running {
@@ -191,4 +193,68 @@ fn in_a_long_session_an_old_call_keeps_its_approval_and_its_undo() {
     );
     world.chiton(&["undo", "--yes"]).ok().prints("Undo call 2 ");
     assert!(!world.exists("made"));
+}
+
+#[test]
+fn a_grant_for_one_file_does_not_answer_the_agents_prompt_about_two() {
+    let world = World::new();
+    world.write(
+        "~/.config/chiton/profiles/prompter.toml",
+        "[agent]\nadapter = 'codex'",
+    );
+    let patch = "*** Begin Patch\n*** Add File: a\n*** Add File: b\n*** End Patch";
+    for (file, event, tool, input) in [
+        (
+            "call",
+            "PreToolUse",
+            "apply_patch",
+            json!({"command": patch}),
+        ),
+        (
+            "both",
+            "PermissionRequest",
+            "apply_patch",
+            json!({"command": patch}),
+        ),
+        (
+            "one",
+            "PermissionRequest",
+            "Write",
+            json!({"file_path": "a"}),
+        ),
+    ] {
+        let message = json!({"hook_event_name": event, "tool_name": tool, "tool_input": input});
+        world.write(file, &message.to_string());
+    }
+    let hook = format!(
+        "{}/bin/chiton __hook $CHITON_HOOK_SOCKET",
+        world.root.display()
+    );
+    world.write(
+        "../../bin/prompter",
+        &format!("#!/bin/bash\n{hook} <call\n{hook} <one >/dev/null &\n{hook} <both\nwait"),
+    );
+    world.bare("chmod +x ../../bin/prompter").ok();
+
+    let session = world.start(&[
+        "chiton",
+        "run",
+        "--mode",
+        "auto",
+        "--ask-timeout",
+        "600",
+        "prompter",
+    ]);
+    let one = eventually("both asks", || {
+        let asks = world.chiton(&["pending", "--json"]).json();
+        if asks.len() < 2 {
+            return None;
+        }
+        asks.into_iter().find(|ask| ask["tool"] == "Write")
+    });
+    world
+        .chiton(&["approve", "--for", "session", one["id"].as_str().unwrap()])
+        .ok();
+    world.answer("apply_patch", &["deny"]);
+    session.wait().prints(r#""behavior":"deny""#);
 }

@@ -196,10 +196,13 @@ impl ToolCallGuard {
         approvals.change_permits(call, |permits| {
             permits.allowed.retain(|opened| *opened != access);
         });
-        self.decide_or_end(
-            &CallRequest::new(call, policy.name.clone(), access, judgement, prompt.detail),
-            waiting,
-        )
+        // A grant for the first of its targets is no answer for the others.
+        let Outlook { targets, named, .. } = self.judge.outlook(&prompt.kind);
+        let request = CallRequest {
+            has_more_targets: targets.len() > 1 || !named.is_empty(),
+            ..CallRequest::new(call, policy.name.clone(), access, judgement, prompt.detail)
+        };
+        self.decide_or_end(&request, waiting)
     }
 
     /// Records and scans an MCP tool's result, once, before the model sees it.
