@@ -1,94 +1,103 @@
-//! Codex: settings on its command line add the hook, which answers its prompts, and turn off its sandbox, which
-//! cannot start in here. chiton holds it to what the user chose for those.
+//! Codex: settings on its command line add the hook, which answers its prompts. They also turn off its
+//! sandbox, which cannot start inside chiton's. chiton enforces what the user chose for both.
 
-use super::{HOOK_TIMEOUT_SECONDS, Start, Ways, hook};
+use super::mcp::Server;
+use super::recognizer::Behaviour;
+use super::spec::{AdapterSpec, HookEvent};
+use super::start::{HOOK_TIMEOUT_SECONDS, Start};
 use crate::error::Result;
 use crate::policy::inherited::options::Options;
 
-/// Subcommands that run no agent, and refuse the flags of one.
-#[rustfmt::skip]
-const MANAGEMENT: [&str; 21] = [
-    "login", "logout", "mcp", "plugin", "completion", "update", "doctor", "sandbox", "debug", "archive", "delete",
-    "unarchive", "features", "help", "migrate-rollouts", "migrate-nfs-db", "agents", "app-server", "remote-control",
-    "queue", "exec-server",
-];
-
-pub fn prepare(start: &mut Start) -> Result<Ways> {
+pub fn prepare(start: &mut Start, spec: &'static AdapterSpec) -> Result<Behaviour> {
     if Options(&start.options())
         .codex_subcommand()
-        .is_some_and(|word| MANAGEMENT.contains(&word))
+        .is_some_and(|word| spec.is_management(word))
     {
-        return Ok(Ways::default());
+        return Ok(Behaviour::default());
     }
-    start.remove(&["--sandbox", "-s", "--ask-for-approval", "-a"]);
+    start.remove_flags(&["--sandbox", "-s", "--ask-for-approval", "-a"]);
     start.remove_switches(&["--approve-for-me", "--full-auto"]);
     let options = start.options();
-    let command = toml::Value::from(start.hook_command()?);
-    let hooks = [hook::BEFORE_TOOL, hook::PERMISSION, hook::AFTER_TOOL, hook::PROMPT, hook::STOP].map(|event| {
-        let on_failure = if event == hook::BEFORE_TOOL { r#",onFailure="block""# } else { "" };
-        format!(r#"hooks.{event}=[{{hooks=[{{type="command",command={command},timeout={HOOK_TIMEOUT_SECONDS}{on_failure}}}]}}]"#)
-    });
-    // With `never` it refuses what it would prompt for, such as `rm -f`. The hook answers those prompts.
-    let approval = if start.inherited.never_prompts {
-        "approval_policy=never"
-    } else {
-        "approval_policy=on-request"
-    };
-    let settings = [
-        approval,
-        "sandbox_mode=danger-full-access",
-        "features.hooks=true",
-        "check_for_update_on_startup=false",
-    ];
-    let is_loaded = |server: &super::mcp::Server| {
-        start.configured.is_project_trusted
-            || !server
-                .file
-                .as_ref()
-                .is_some_and(|file| file.starts_with(&start.places.workspace))
-    };
-    let servers = start
-        .fronted(is_loaded)?
-        .into_iter()
-        .filter(|(server, _)| !server.name.contains('.'))
-        .flat_map(|(server, command)| {
-            let program = toml::Value::from(&*command[0]);
-            let arguments = toml::Value::from(command[1..].to_vec());
-            [
-                format!("mcp_servers.{}.command={program}", server.name),
-                format!("mcp_servers.{}.args={arguments}", server.name),
-            ]
-        });
-    let mut words: Vec<String> = settings
-        .map(String::from)
-        .into_iter()
-        .chain(hooks)
-        .flat_map(|setting| ["-c".into(), setting])
-        .collect();
-    // Its daemon would run tools outside this process tree.
-    let no_daemon = (!Options(&options).is_codex_headless()).then_some("--no-daemon");
-    let flags = ["--dangerously-bypass-hook-trust"]
-        .into_iter()
-        .chain(no_daemon);
-    words.extend(
-        flags
-            .filter(|flag| !options.iter().any(|given| given == flag))
-            .map(Into::into),
-    );
-    // Of the settings before a subcommand and those after it, only one lot counts.
-    let users_last = Options(&options)
-        .uses(&["-c", "--config"])
-        .last()
-        .map_or(0, |(place, _)| place.end);
-    let servers: Vec<String> = servers.flat_map(|setting| ["-c".into(), setting]).collect();
-    start.insert(1 + users_last, words.into_iter().chain(servers));
-    Ok(Ways {
-        is_own_script,
-        ..Ways::default()
+
+    let mut words = as_flags(general_settings(start));
+    words.extend(as_flags(hook_settings(start, spec)?));
+    words.extend(missing_switches(&options));
+    words.extend(as_flags(server_settings(start)?));
+    // Codex takes the settings before a subcommand or those after it, but not both. So these go beside
+    // the user's own.
+    let users_settings = Options(&options).uses(&["-c", "--config"]);
+    let after_users = users_settings.last().map_or(0, |(range, _)| range.end);
+    start.insert(1 + after_users, words);
+    Ok(Behaviour {
+        own_scripts: Some(&spec.own_scripts),
+        ..Behaviour::default()
     })
 }
 
-/// It takes a snapshot of the user's shell, and loads that before each command.
-fn is_own_script(script: &str) -> bool {
-    script.contains("/shell_snapshots/") || script.contains("# Snapshot file")
+fn as_flags(settings: Vec<String>) -> Vec<String> {
+    settings
+        .into_iter()
+        .flat_map(|setting| ["-c".into(), setting])
+        .collect()
+}
+
+fn general_settings(start: &Start) -> Vec<String> {
+    // With `never` it refuses what it would prompt for, such as `rm -f`. The hook answers those prompts.
+    let approval = if start.inherited.never_prompts {
+        "never"
+    } else {
+        "on-request"
+    };
+    vec![
+        format!("approval_policy={approval}"),
+        "sandbox_mode=danger-full-access".into(),
+        "features.hooks=true".into(),
+        "check_for_update_on_startup=false".into(),
+    ]
+}
+
+fn hook_settings(start: &Start, spec: &AdapterSpec) -> Result<Vec<String>> {
+    let command = toml::Value::from(start.hook_command()?);
+    let mut settings = Vec::new();
+    for (event, name) in spec.events() {
+        let mut hook =
+            format!(r#"type="command",command={command},timeout={HOOK_TIMEOUT_SECONDS}"#);
+        if event == HookEvent::BeforeTool {
+            hook += r#",onFailure="block""#;
+        }
+        settings.push(format!("hooks.{name}=[{{hooks=[{{{hook}}}]}}]"));
+    }
+    Ok(settings)
+}
+
+/// The switches that chiton needs, and that the user has not given.
+fn missing_switches(options: &[String]) -> Vec<String> {
+    let mut switches = vec!["--dangerously-bypass-hook-trust".to_owned()];
+    if !Options(options).is_codex_headless() {
+        // Its daemon would run tools outside this process tree.
+        switches.push("--no-daemon".into());
+    }
+    switches.retain(|switch| !options.contains(switch));
+    switches
+}
+
+/// Puts the gateway in front of each local MCP server that Codex will load.
+fn server_settings(start: &Start) -> Result<Vec<String>> {
+    let is_loaded = |server: &Server| {
+        let file = server.file.as_ref();
+        let is_projects = file.is_some_and(|file| file.starts_with(&start.places.workspace));
+        !is_projects || start.configured.is_project_trusted
+    };
+    let mut settings = Vec::new();
+    for (Server { name, .. }, command) in start.gateway_commands(is_loaded)? {
+        // In a setting's key, a dot would split the name.
+        if name.contains('.') {
+            continue;
+        }
+        let program = toml::Value::from(command[0].as_str());
+        let arguments = toml::Value::from(command[1..].to_vec());
+        settings.push(format!("mcp_servers.{name}.command={program}"));
+        settings.push(format!("mcp_servers.{name}.args={arguments}"));
+    }
+    Ok(settings)
 }

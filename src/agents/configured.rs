@@ -1,13 +1,12 @@
 //! The hooks, MCP servers and model providers that an agent's settings named when the session began.
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use serde_json::{Map, Value};
-use std::ffi::OsString;
+use serde_json::{Map, Value, json};
 
-use super::helpers::{COMMAND_KEYS, Helpers};
+use super::helpers::{Helpers, children, commands_in};
 use super::mcp::{self, Server, words};
-
 use crate::event::Host;
 use crate::event::text::command_line;
 use crate::policy::document::read_small;
@@ -22,6 +21,7 @@ const PROVIDER_KEYS: [&str; 4] = [
     "ANTHROPIC_BASE_URL",
 ];
 const SERVER_TABLES: [&str; 3] = ["mcpServers", "mcp_servers", "mcp"];
+const SCRIPT_EXTENSIONS: [&str; 8] = ["js", "mjs", "cjs", "ts", "py", "sh", "rb", "jar"];
 
 #[derive(Default)]
 pub struct Configured {
@@ -40,6 +40,12 @@ pub struct Configured {
     model_keys: Vec<(String, Option<Host>)>,
 }
 
+/// One file of settings, or what a flag or a variable gives in place of one.
+struct Layer {
+    file: Option<PathBuf>,
+    values: Value,
+}
+
 impl Configured {
     /// Opens in `flags` what the user's own settings need. A project's settings open nothing.
     pub fn read(
@@ -48,178 +54,135 @@ impl Configured {
         places: &Places,
         flags: &mut Flags,
     ) -> Self {
-        let files = files
+        let argv: Vec<String> = argv
             .iter()
-            .filter_map(|file| places.expand(Path::new(file.as_ref())));
-        let (project, user): (Vec<_>, Vec<_>) =
-            files.partition(|file| is_beneath(file, &places.workspace));
-        let load =
-            |file: &PathBuf| settings::parse(file, &read_small(file, MAX_SETTINGS_BYTES).ok()?);
-        let words_given: Vec<_> = argv.iter().map(|word| word.to_string_lossy()).collect();
-        let on_command_line = words_given.windows(2).filter_map(|pair| match &*pair[0] {
-            "-c" | "--config" => toml::from_str(&pair[1]).ok(),
-            "--settings" | "--mcp-config" => {
-                let file = Some(places.workspace.join(&*pair[1]))
-                    .filter(|file| !is_beneath(&canonical(file), &places.workspace));
-                serde_json::from_str(&pair[1]).ok().or_else(|| load(&file?))
-            }
-            "--openai-api-base" => Some(Map::from_iter([(
-                "base_url".into(),
-                pair[1].as_ref().into(),
-            )])),
-            _ => None,
-        });
-        let in_environment = std::env::var(OPENCODE_CONFIG)
-            .ok()
-            .and_then(|text| settings::parse(Path::new(""), text.as_bytes()));
+            .map(|word| word.to_string_lossy().into())
+            .collect();
+        let (project_files, user_files): (Vec<_>, Vec<_>) = files
+            .iter()
+            .filter_map(|file| places.expand(Path::new(file.as_ref())))
+            .partition(|file| is_beneath(file, &places.workspace));
+        let user = load_layers(user_files);
+        let project = load_layers(project_files);
+        let given = given_layers(&argv, places);
+        let users_for_project = sections_for_project(&user, places);
+
         let mut configured = Self::default();
-        let with_name = |file: &PathBuf| Some((Some(file.clone()), Value::from(load(file)?)));
-        let [user, project] =
-            [user, project].map(|files| files.iter().filter_map(with_name).collect::<Vec<_>>());
-        let given = on_command_line
-            .chain(in_environment)
-            .map(|own: Map<_, _>| (None, Value::from(own)))
-            .collect::<Vec<_>>();
-        for (_, own) in user.iter().chain(&given) {
-            configured.add(own);
+        for layer in user.iter().chain(&given) {
+            configured.add(&layer.values);
+            configured.add_helpers(&layer.values, places);
         }
-        // Claude Code's file of state has every project's servers, of which only this one's will run.
-        for (_, own) in user.iter().chain(&given) {
-            let general = own
-                .as_object()
-                .into_iter()
-                .flatten()
-                .filter(|(key, _)| *key != "projects");
-            let general = Value::from(
-                general
-                    .map(|(key, value)| (key.clone(), value.clone()))
-                    .collect::<Map<_, _>>(),
-            );
-            let is_here =
-                |(folder, _): &(&String, &Value)| is_beneath(&places.workspace, Path::new(folder));
-            let here = own["projects"]
-                .as_object()
-                .into_iter()
-                .flatten()
-                .filter(is_here)
-                .map(|(_, own)| own);
-            for settings in here.chain([&general]) {
-                configured.helpers.add(settings, places);
-            }
-        }
-        flags
-            .helper_scripts
-            .extend(configured.helpers.scripts().cloned());
-        flags.model_keys.append(&mut configured.helpers.keys);
-        let top = places
-            .workspace
-            .ancestors()
-            .find(|folder| folder.join(".git").exists())
-            .unwrap_or(&places.workspace);
-        let for_project = user
+        configured.is_project_trusted = users_for_project
             .iter()
-            .map(|(file, own)| (file, &own["projects"][&*top.to_string_lossy()]));
-        configured.is_project_trusted = for_project
-            .clone()
-            .any(|(_, own)| own["trust_level"] == "trusted");
-        let shared = user
-            .iter()
-            .chain(&project)
-            .map(|(file, settings)| (file, settings));
-        for (file, settings) in shared
-            .chain(for_project)
-            .chain(given.iter().map(|(file, own)| (file, own)))
+            .any(|layer| layer.values["trust_level"] == "trusted");
+        for layer in [&user, &project, &users_for_project, &given]
+            .into_iter()
+            .flatten()
         {
-            configured.add_servers(settings, file.as_deref());
+            configured.add_servers(&layer.values, layer.file.as_deref());
         }
-        let gateway_for = mcp::unwrapped(
-            &words_given
-                .iter()
-                .map(|word| word.to_string())
-                .collect::<Vec<_>>(),
-        )
-        .map(Vec::from);
-        configured.commands.extend(gateway_for);
-        flags.scripts.extend(
-            configured
-                .commands
-                .iter()
-                .flat_map(|command| files_named(command, places)),
-        );
-        flags.providers.append(&mut configured.providers);
-        flags.model_keys.append(&mut configured.model_keys);
-        for (_, shared) in &project {
-            configured.add(shared);
+        if let Some(server) = mcp::unwrapped(&argv) {
+            configured.commands.push(server.into());
+        }
+        configured.open_what_is_needed(places, flags);
+
+        for layer in &project {
+            configured.add(&layer.values);
         }
         configured.hosts.append(&mut configured.providers);
         configured
     }
 
+    /// Claude Code's file of state has every project's servers, of which only this one's will run.
+    fn add_helpers(&mut self, settings: &Value, places: &Places) {
+        for (folder, section) in settings["projects"].as_object().into_iter().flatten() {
+            if is_beneath(&places.workspace, Path::new(folder)) {
+                self.helpers.add(section, places);
+            }
+        }
+        let fields = settings.as_object().into_iter().flatten();
+        let general: Map<String, Value> = fields
+            .filter(|(key, _)| *key != "projects")
+            .map(|(key, value)| (key.clone(), value.clone()))
+            .collect();
+        self.helpers.add(&general.into(), places);
+    }
+
+    /// Opens the scripts, providers and keys that have been found so far.
+    fn open_what_is_needed(&mut self, places: &Places, flags: &mut Flags) {
+        flags.helper_scripts.extend(self.helpers.scripts().cloned());
+        for command in &self.commands {
+            flags.scripts.extend(programs_named(command, places));
+        }
+        flags.providers.append(&mut self.providers);
+        flags.model_keys.append(&mut self.helpers.keys);
+        flags.model_keys.append(&mut self.model_keys);
+    }
+
     pub fn add_servers(&mut self, settings: &Value, file: Option<&Path>) {
-        self.disabled.extend(
-            ["disabledMcpjsonServers", "disabledMcpServers"]
-                .iter()
-                .flat_map(|key| words(&settings[key])),
-        );
-        let tables = SERVER_TABLES
-            .iter()
-            .filter_map(|key| Some((*key, settings[key].as_object()?)));
-        for (table, (name, fields)) in
-            tables.flat_map(|(key, table)| table.iter().map(move |entry| (key, entry)))
-        {
-            // Codex and opencode lay one definition over another, key by key.
-            let below = self
-                .servers
-                .iter()
-                .rfind(|server| server.name == *name && table != "mcpServers");
-            let layers = below
-                .map(|server| &server.definition)
-                .into_iter()
-                .chain([fields]);
-            let definition = layers
-                .filter_map(Value::as_object)
-                .flatten()
-                .map(|(key, value)| (key.clone(), value.clone()))
-                .collect::<Map<_, _>>();
-            let server = Server {
-                name: name.clone(),
-                definition: definition.into(),
-                file: file.map(Into::into),
-            };
-            self.hosts.extend(server.host());
-            self.commands
-                .extend(Some(server.command()).filter(|command| !command.is_empty()));
-            self.servers.extend(
-                (server.host().is_some() || !server.command().is_empty()).then_some(server),
-            );
+        for key in ["disabledMcpjsonServers", "disabledMcpServers"] {
+            self.disabled.extend(words(&settings[key]));
+        }
+        for table in SERVER_TABLES {
+            for (name, fields) in settings[table].as_object().into_iter().flatten() {
+                // Codex and opencode lay one definition over another, key by key.
+                let mut definition = if table == "mcpServers" {
+                    Map::new()
+                } else {
+                    self.latest_definition(name)
+                };
+                if let Some(fields) = fields.as_object() {
+                    definition.extend(fields.clone());
+                }
+                self.add_server(Server {
+                    name: name.clone(),
+                    definition: definition.into(),
+                    file: file.map(Into::into),
+                });
+            }
         }
     }
 
+    fn latest_definition(&self, name: &str) -> Map<String, Value> {
+        let server = self.servers.iter().rfind(|server| server.name == name);
+        let definition = server.and_then(|server| server.definition.as_object());
+        definition.cloned().unwrap_or_default()
+    }
+
+    fn add_server(&mut self, server: Server) {
+        let host = server.host();
+        let command = server.command();
+        if host.is_none() && command.is_empty() {
+            return;
+        }
+        if let Some(host) = host {
+            self.hosts.push(host);
+        }
+        if !command.is_empty() {
+            self.commands.push(command);
+        }
+        self.servers.push(server);
+    }
+
+    /// Finds the commands, providers and model keys at any depth of `settings`.
     pub fn add(&mut self, settings: &Value) {
-        for key in COMMAND_KEYS {
-            let command = words(&settings[key]);
-            let command =
-                (!command.is_empty()).then(|| [command, words(&settings["args"])].concat());
-            self.commands
-                .extend(command.as_deref().and_then(mcp::unwrapped).map(Vec::from));
-            self.commands.extend(command);
+        for command in commands_in(settings) {
+            if let Some(server) = mcp::unwrapped(&command) {
+                self.commands.push(server.into());
+            }
+            self.commands.push(command);
         }
         let provider = PROVIDER_KEYS
             .iter()
             .find_map(|key| Host::of_url(settings[key].as_str()?));
-        self.providers.extend(provider.clone());
-        let in_braces = settings["apiKey"]
-            .as_str()
-            .and_then(|key| key.strip_prefix("{env:")?.strip_suffix('}'));
-        self.model_keys.extend(
-            settings["env_key"]
-                .as_str()
-                .or(in_braces)
-                .map(|name| (name.into(), provider)),
-        );
-        let values = settings.as_object().into_iter().flat_map(Map::values);
-        for value in values.chain(settings.as_array().into_iter().flatten()) {
-            self.add(value);
+        if let Some(host) = &provider {
+            self.providers.push(host.clone());
+        }
+        if let Some(name) = model_key_variable(settings) {
+            self.model_keys.push((name.into(), provider));
+        }
+        for child in children(settings) {
+            self.add(child);
         }
     }
 
@@ -231,64 +194,152 @@ impl Configured {
     }
 }
 
-pub fn is_run_by(command: &[String], argv: &[String], script: Option<&str>) -> bool {
-    // The agent fills in variables first.
-    let fits = |written: &str, given: &str| {
-        let with_signs = written.replace("{env:", "${");
-        written == given || with_signs.contains('$') && fits_around_variables(&with_signs, given)
-    };
-    match (command, argv, script) {
-        ([line], _, Some(script)) => fits(line, script),
-        (_, _, Some(script)) if script == command_line(command) => true,
-        ([name, arguments @ ..], [program, given @ ..], _) => {
-            base_name(name) == base_name(program)
-                && arguments.len() == given.len()
-                && arguments.iter().zip(given).all(|(a, b)| fits(a, b))
+fn load(file: &Path) -> Option<Value> {
+    let content = read_small(file, MAX_SETTINGS_BYTES).ok()?;
+    settings::parse(file, &content).map(Value::from)
+}
+
+fn load_layers(files: Vec<PathBuf>) -> Vec<Layer> {
+    let mut layers = Vec::new();
+    for file in files {
+        if let Some(values) = load(&file) {
+            layers.push(Layer {
+                file: Some(file),
+                values,
+            });
         }
-        _ => false,
+    }
+    layers
+}
+
+/// The settings on the command line and in the environment.
+fn given_layers(argv: &[String], places: &Places) -> Vec<Layer> {
+    let mut given: Vec<Value> = argv
+        .windows(2)
+        .filter_map(|pair| given_by_flag(&pair[0], &pair[1], places))
+        .collect();
+    if let Ok(text) = std::env::var(OPENCODE_CONFIG)
+        && let Some(values) = settings::parse(Path::new(""), text.as_bytes())
+    {
+        given.push(values.into());
+    }
+    given
+        .into_iter()
+        .map(|values| Layer { file: None, values })
+        .collect()
+}
+
+fn given_by_flag(flag: &str, value: &str, places: &Places) -> Option<Value> {
+    match flag {
+        "-c" | "--config" => toml::from_str(value).map(Value::Object).ok(),
+        "--settings" | "--mcp-config" => {
+            if let Ok(values) = serde_json::from_str(value) {
+                return Some(Value::Object(values));
+            }
+            let file = places.workspace.join(value);
+            // The agent can write a file in the workspace, so that one does not speak for the user.
+            if is_beneath(&canonical(&file), &places.workspace) {
+                return None;
+            }
+            load(&file)
+        }
+        "--openai-api-base" => Some(json!({"base_url": value})),
+        _ => None,
     }
 }
 
-fn fits_around_variables(written: &str, given: &str) -> bool {
-    let mut pieces = written.split('$');
-    let head = pieces.next().unwrap_or_default();
-    let mut tails = pieces
-        .map(|piece| piece.trim_start_matches(|c: char| c.is_alphanumeric() || "_{}".contains(c)));
-    let is_value = |text: &str| !text.contains([';', '&', '|', '\n', '`', '(']);
-    let rest = given.strip_prefix(head).and_then(|rest| {
-        tails.try_fold(rest, |rest, tail| {
-            rest.split_once(tail)
-                .filter(|(value, _)| is_value(value))
-                .map(|(_, rest)| rest)
-        })
-    });
-    rest.is_some_and(|rest| is_value(rest) && !rest.contains(' '))
+/// What the user's files say under `projects` about this repository.
+fn sections_for_project(user: &[Layer], places: &Places) -> Vec<Layer> {
+    let top = places
+        .workspace
+        .ancestors()
+        .find(|folder| folder.join(".git").exists())
+        .unwrap_or(&places.workspace);
+    let section = |layer: &Layer| Layer {
+        file: layer.file.clone(),
+        values: layer.values["projects"][&*top.to_string_lossy()].clone(),
+    };
+    user.iter().map(section).collect()
 }
 
-fn files_named(command: &[String], places: &Places) -> Vec<PathBuf> {
+/// The variable that holds a provider's key, as Codex or opencode names it.
+fn model_key_variable(provider: &Value) -> Option<&str> {
+    if let Some(name) = provider["env_key"].as_str() {
+        return Some(name);
+    }
+    provider["apiKey"]
+        .as_str()?
+        .strip_prefix("{env:")?
+        .strip_suffix('}')
+}
+
+/// Whether `argv` runs `command` from the settings. `script` is what `argv` gives to a shell, if it is one.
+pub fn is_run_by(command: &[String], argv: &[String], script: Option<&str>) -> bool {
+    if let Some(script) = script {
+        if let [line] = command {
+            return fits(line, script);
+        }
+        if script == command_line(command) {
+            return true;
+        }
+    }
+    let ([name, arguments @ ..], [program, given @ ..]) = (command, argv) else {
+        return false;
+    };
+    base_name(name) == base_name(program)
+        && arguments.len() == given.len()
+        && arguments
+            .iter()
+            .zip(given)
+            .all(|(written, given)| fits(written, given))
+}
+
+/// Whether `given` is `written`, once the agent has filled in its variables.
+fn fits(written: &str, given: &str) -> bool {
+    let with_dollars = written.replace("{env:", "${");
+    written == given || with_dollars.contains('$') && fits_around_variables(&with_dollars, given)
+}
+
+fn fits_around_variables(written: &str, given: &str) -> bool {
+    // What stands in a variable's place must not be able to start another command.
+    let is_plain_value = |text: &str| !text.contains([';', '&', '|', '\n', '`', '(']);
+    let mut pieces = written.split('$');
+    let Some(mut rest) = given.strip_prefix(pieces.next().unwrap_or_default()) else {
+        return false;
+    };
+    for piece in pieces {
+        let after_name =
+            piece.trim_start_matches(|c: char| c.is_alphanumeric() || "_{}".contains(c));
+        match rest.split_once(after_name) {
+            Some((value, after)) if is_plain_value(value) => rest = after,
+            _ => return false,
+        }
+    }
+    is_plain_value(rest) && !rest.contains(' ')
+}
+
+/// The scripts and programs that `command` names by their full path. An argument may also be data, such as
+/// a database or a key, which is left out.
+fn programs_named(command: &[String], places: &Places) -> Vec<PathBuf> {
     let words = match command {
-        [line] => shell::parse(line)
-            .unwrap_or_default()
-            .commands
-            .concat()
-            .into_iter()
-            .map(|word| word.text.replace('"', ""))
-            .collect(),
+        [line] => {
+            let script = shell::parse(line).unwrap_or_default();
+            let words = script.commands.iter().flatten();
+            words.map(|word| word.text.replace('"', "")).collect()
+        }
         words => words.to_vec(),
     };
-    let paths = words
+    words
         .iter()
         .filter(|word| word.starts_with(['/', '~', '$']))
-        .filter_map(|word| places.expand(Path::new(word)));
-    // An argument may be data, such as a database or a key, which is not opened this way.
-    let is_code = |path: &PathBuf| {
-        let is_script = path.extension().is_some_and(|kind| {
-            ["js", "mjs", "cjs", "ts", "py", "sh", "rb", "jar"]
-                .iter()
-                .any(|known| kind == *known)
-        });
-        path.is_file()
-            && (is_script || rustix::fs::access(path, rustix::fs::Access::EXEC_OK).is_ok())
-    };
-    paths.filter(is_code).collect()
+        .filter_map(|word| places.expand(Path::new(word)))
+        .filter(|path| is_program(path))
+        .collect()
+}
+
+fn is_program(path: &Path) -> bool {
+    let is_script = path
+        .extension()
+        .is_some_and(|extension| SCRIPT_EXTENSIONS.iter().any(|known| extension == *known));
+    path.is_file() && (is_script || rustix::fs::access(path, rustix::fs::Access::EXEC_OK).is_ok())
 }

@@ -1,13 +1,14 @@
 //! The agent of `chiton demo`. Its plan is fixed; every tool really runs, and it prints what came back.
 
 use std::io::{BufRead, IsTerminal, Read, Write};
-
 use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::hook::{self, Message};
+use super::message::{Message, SOCKET_VARIABLE};
+use super::spec::{AdapterSpec, HookEvent};
 use crate::error::{Context, Error, Result};
+use crate::policy::Adapter;
 
 pub const COMMAND: &str = "__demo-agent";
 
@@ -65,7 +66,7 @@ fn plan(url: &str) -> [(&'static str, &'static str, Value); 7] {
 
 pub fn run(url: &str) -> Result<()> {
     let socket =
-        std::env::var(hook::SOCKET_VARIABLE).context("this agent runs only under `chiton demo`")?;
+        std::env::var(SOCKET_VARIABLE).context("this agent runs only under `chiton demo`")?;
     let is_watched = std::io::stdin().is_terminal() && std::io::stdout().is_terminal();
     let say = |style: &str, text: &str| {
         let line = if is_watched {
@@ -80,7 +81,9 @@ pub fn run(url: &str) -> Result<()> {
         "A scripted agent, doing real work in the real sandbox.",
     )?;
     for (index, (thought, tool, input)) in plan(url).into_iter().enumerate() {
-        std::thread::sleep(Duration::from_millis(if is_watched { 600 } else { 0 }));
+        if is_watched {
+            std::thread::sleep(Duration::from_millis(600));
+        }
         let subject = ["command", "file_path", "url"]
             .iter()
             .find_map(|key| input[key].as_str())
@@ -88,24 +91,26 @@ pub fn run(url: &str) -> Result<()> {
         say("0", &format!("\n{thought}"))?;
         say("1;36", &format!("> {tool} {subject}"))?;
         let mut message = Message {
-            hook_event_name: hook::BEFORE_TOOL.into(),
+            hook_event_name: event_name(HookEvent::BeforeTool),
             tool_name: tool.into(),
             tool_use_id: index.to_string(),
             tool_input: input.clone(),
             ..Message::default()
         };
-        let result = match hook::send(&socket, &message)?.denial {
+        let result = match message.send(&socket)?.denial {
             Some(reason) => Err(Error::new(reason)),
             None => perform(tool, subject, &input),
         };
         message.hook_event_name = if result.is_ok() {
-            hook::AFTER_TOOL
+            event_name(HookEvent::AfterTool)
         } else {
-            hook::AFTER_FAILED_TOOL
-        }
-        .into();
-        hook::send(&socket, &message)?;
-        let (style, text) = result.map_or_else(|error| ("31", error.cause), |output| ("2", output));
+            event_name(HookEvent::AfterFailedTool)
+        };
+        message.send(&socket)?;
+        let (style, text) = match result {
+            Ok(output) => ("2", output),
+            Err(error) => ("31", error.cause),
+        };
         for line in text.lines() {
             say(style, &format!("  {line}"))?;
         }
@@ -123,6 +128,11 @@ pub fn run(url: &str) -> Result<()> {
     Ok(())
 }
 
+fn event_name(event: HookEvent) -> String {
+    let spec = AdapterSpec::of(Adapter::Demo);
+    spec.name_of(event).unwrap_or_default().into()
+}
+
 fn perform(tool: &str, subject: &str, input: &Value) -> Result<String> {
     let text = |key: &str| input[key].as_str().unwrap_or_default();
     match tool {
@@ -131,9 +141,8 @@ fn perform(tool: &str, subject: &str, input: &Value) -> Result<String> {
             let new = std::fs::read_to_string(subject)
                 .context(subject)?
                 .replace(text("old_string"), text("new_string"));
-            std::fs::write(subject, &new)
-                .context(subject)
-                .map(|()| format!("wrote {} bytes", new.len()))
+            std::fs::write(subject, &new).context(subject)?;
+            Ok(format!("wrote {} bytes", new.len()))
         }
         "WebFetch" => fetch(subject).context(subject),
         _ => {

@@ -16,9 +16,9 @@ use crate::policy::document::read_small;
 use crate::policy::{Places, canonical, is_beneath};
 
 const MAX_SCRIPT_BYTES: u64 = 256 << 10;
-const STAND_IN: &str = "withheld-by-chiton-";
+const STAND_IN_PREFIX: &str = "withheld-by-chiton-";
 /// Keys whose value is a command.
-pub const COMMAND_KEYS: [&str; 8] = [
+const COMMAND_KEYS: [&str; 8] = [
     "command",
     "apiKeyHelper",
     "notify",
@@ -29,6 +29,7 @@ pub const COMMAND_KEYS: [&str; 8] = [
     "gcpAuthRefresh",
 ];
 
+/// A program that the agent runs because the user's settings say so.
 #[derive(Default)]
 pub struct Helper {
     pub command: Vec<String>,
@@ -45,7 +46,7 @@ pub struct Helpers {
     /// Variables that go into requests to one host.
     pub keys: Vec<(String, Option<Host>)>,
     /// Variables that the agent would need for itself.
-    pub others: BTreeSet<String>,
+    pub agents_variables: BTreeSet<String>,
 }
 
 fn is_in_name(c: char) -> bool {
@@ -65,6 +66,8 @@ fn variables_in(text: &str) -> impl Iterator<Item = String> {
         .map(Into::into)
 }
 
+/// The existing paths that `text` names from the root or the home folder, except those that hold the whole
+/// home folder.
 fn paths_in(text: &str, places: &Places) -> Vec<PathBuf> {
     let text = text.replace("${HOME}", "~");
     let pieces = text.split(|c: char| c.is_whitespace() || "\"'=<>();|&`".contains(c));
@@ -84,106 +87,135 @@ fn paths_in(text: &str, places: &Places) -> Vec<PathBuf> {
 fn texts(value: &Value) -> Vec<&str> {
     match value {
         Value::String(text) => vec![text],
-        Value::Array(items) => items.iter().flat_map(texts).collect(),
-        Value::Object(fields) => fields.values().flat_map(texts).collect(),
+        _ => children(value).into_iter().flat_map(texts).collect(),
+    }
+}
+
+/// The values directly inside an object or a list.
+pub fn children(value: &Value) -> Vec<&Value> {
+    match value {
+        Value::Array(items) => items.iter().collect(),
+        Value::Object(fields) => fields.values().collect(),
         _ => Vec::new(),
     }
 }
 
+/// The commands that this table itself gives, each with the table's `args`.
+pub fn commands_in(table: &Value) -> Vec<Vec<String>> {
+    let mut commands = Vec::new();
+    for key in COMMAND_KEYS {
+        let mut command = words(&table[key]);
+        if !command.is_empty() {
+            command.extend(words(&table["args"]));
+            commands.push(command);
+        }
+    }
+    commands
+}
+
+fn has_shell_extension(file: &Path) -> bool {
+    file.extension().is_some_and(|extension| extension == "sh")
+}
+
+/// The text of `file`, if it is a shell script.
+fn read_shell_script(file: &Path) -> Option<String> {
+    let text = String::from_utf8(read_small(file, MAX_SCRIPT_BYTES).ok()?).ok()?;
+    let first_line = text.lines().next()?;
+    let has_shebang = first_line.starts_with("#!") && first_line.ends_with("sh");
+    (has_shebang || has_shell_extension(file)).then_some(text)
+}
+
+/// Random text of this length, which says what it is if there is room.
+fn new_stand_in(length: usize) -> Result<String> {
+    let mut random = vec![0; length];
+    ring::rand::SecureRandom::fill(&ring::rand::SystemRandom::new(), &mut random)
+        .context("cannot get random bytes")?;
+    let mut stand_in = hex::encode(random);
+    if length >= 2 * STAND_IN_PREFIX.len() {
+        stand_in.insert_str(0, STAND_IN_PREFIX);
+    }
+    stand_in.truncate(length);
+    Ok(stand_in)
+}
+
 impl Helpers {
-    /// Recursion is bounded by the parsers' limits on nesting.
+    /// Searches `settings` to any depth. Recursion is bounded by the parsers' limits on nesting.
     pub fn add(&mut self, settings: &Value, places: &Places) {
         if let Some(text) = settings.as_str() {
-            let files = text
-                .split("{file:")
-                .skip(1)
-                .filter_map(|rest| rest.split_once('}'));
-            self.agents_files
-                .extend(files.flat_map(|(path, _)| paths_in(path, places)));
-            self.others.extend(
-                variables_in(text).filter(|name| text.contains(&format!("{{env:{name}}}"))),
-            );
+            self.add_placeholders(text, places);
         }
-        for key in COMMAND_KEYS {
-            let command = words(&settings[key]);
-            if !command.is_empty() {
-                self.add_helper(
-                    [command, words(&settings["args"])].concat(),
-                    settings,
-                    places,
-                );
-            }
+        for command in commands_in(settings) {
+            self.add_helper(command, settings, places);
         }
-        let urls = ["url", "httpUrl", "baseURL", "base_url"]
-            .iter()
-            .filter_map(|key| settings[key].as_str());
-        if let Some(host) = urls.filter_map(Host::of_url).next() {
-            let in_headers = texts(&settings["headers"])
-                .into_iter()
-                .flat_map(variables_in);
-            let by_name = ["bearer_token_env_var", "env_http_headers"]
-                .iter()
-                .flat_map(|key| texts(&settings[key]));
-            self.keys.extend(
-                in_headers
-                    .chain(by_name.map(Into::into))
-                    .map(|name| (name, Some(host.clone()))),
-            );
-        }
-        let values = settings
-            .as_object()
-            .into_iter()
-            .flat_map(|fields| fields.values());
-        for value in values.chain(settings.as_array().into_iter().flatten()) {
-            self.add(value, places);
+        self.add_keys(settings);
+        for child in children(settings) {
+            self.add(child, places);
         }
     }
 
-    fn add_helper(&mut self, command: Vec<String>, settings: &Value, places: &Places) {
-        let given = ["env", "environment"]
+    /// opencode fills in `{file:PATH}` and `{env:NAME}` by itself.
+    fn add_placeholders(&mut self, text: &str, places: &Places) {
+        for rest in text.split("{file:").skip(1) {
+            if let Some((path, _)) = rest.split_once('}') {
+                self.agents_files.extend(paths_in(path, places));
+            }
+        }
+        for name in variables_in(text) {
+            if text.contains(&format!("{{env:{name}}}")) {
+                self.agents_variables.insert(name);
+            }
+        }
+    }
+
+    /// A table with a URL may name variables for the headers of requests to it.
+    fn add_keys(&mut self, table: &Value) {
+        let host = ["url", "httpUrl", "baseURL", "base_url"]
             .iter()
-            .flat_map(|key| texts(&settings[key]));
-        let mut text = command
-            .iter()
-            .map(String::as_str)
-            .chain(given)
-            .collect::<Vec<_>>()
-            .join("\"\n\"");
+            .find_map(|key| Host::of_url(table[key].as_str()?));
+        let Some(host) = host else { return };
+        for name in texts(&table["headers"]).into_iter().flat_map(variables_in) {
+            self.keys.push((name, Some(host.clone())));
+        }
+        for key in ["bearer_token_env_var", "env_http_headers"] {
+            for name in texts(&table[key]) {
+                self.keys.push((name.into(), Some(host.clone())));
+            }
+        }
+    }
+
+    fn add_helper(&mut self, command: Vec<String>, table: &Value, places: &Places) {
+        let mut pieces: Vec<&str> = command.iter().map(String::as_str).collect();
+        pieces.extend(texts(&table["env"]));
+        pieces.extend(texts(&table["environment"]));
+        // The quotes let `paths_in` find a piece that is a path with a space in it.
+        let mut text = pieces.join("\"\n\"");
         // A shell script of the user's speaks for them too, unless the agent could have written it.
-        for file in paths_in(&text, places)
-            .iter()
-            .filter(|file| !is_beneath(file, &places.workspace))
-        {
-            let script = String::from_utf8(read_small(file, MAX_SCRIPT_BYTES).unwrap_or_default())
-                .unwrap_or_default();
-            let is_shell = script
-                .lines()
-                .next()
-                .is_some_and(|line| line.starts_with("#!") && line.ends_with("sh"));
-            if is_shell || file.extension().is_some_and(|kind| kind == "sh") {
+        for file in paths_in(&text, places) {
+            if !is_beneath(&file, &places.workspace)
+                && let Some(script) = read_shell_script(&file)
+            {
                 text = format!("{text}\n{script}");
             }
         }
-        let by_name = words(&settings["env_vars"])
+        let by_name = words(&table["env_vars"])
             .into_iter()
             .filter(|name| std::env::var_os(name).is_some());
-        let variables = variables_in(&text).chain(by_name).collect();
         self.all.push(Helper {
             command,
-            variables,
+            variables: variables_in(&text).chain(by_name).collect(),
             files: paths_in(&text, places),
-            ..Helper::default()
+            needs: Arc::default(),
         });
     }
 
     /// The scripts that are given something, which must then stay as the user wrote them.
     pub fn scripts(&self) -> impl Iterator<Item = &PathBuf> {
-        let files = self.all.iter().flat_map(|helper| &helper.files);
-        files.filter(|file| {
+        let has_shebang = |file: &Path| {
             file.is_file()
                 && read_small(file, MAX_SCRIPT_BYTES).is_ok_and(|text| text.starts_with(b"#!"))
-                || file.extension().is_some_and(|kind| kind == "sh")
-        })
+        };
+        let files = self.all.iter().flat_map(|helper| &helper.files);
+        files.filter(move |file| has_shebang(file) || has_shell_extension(file))
     }
 
     /// The variables that the settings name and that will reach nobody.
@@ -192,52 +224,42 @@ impl Helpers {
         is_passed: impl Fn(&str) -> bool,
         is_supervised: bool,
     ) -> BTreeSet<&String> {
-        let of_helpers = self
-            .all
-            .iter()
-            .flat_map(|helper| &helper.variables)
-            .collect::<BTreeSet<_>>();
-        let own = self.others.iter().filter(|name| !of_helpers.contains(name));
-        let all = own.chain(of_helpers.iter().copied().filter(|_| !is_supervised));
-        all.filter(|name| !is_passed(name)).collect()
+        let mut names: BTreeSet<&String> = self.agents_variables.iter().collect();
+        // Only a supervisor can hand a helper its values.
+        for name in self.all.iter().flat_map(|helper| &helper.variables) {
+            if is_supervised {
+                names.remove(name);
+            } else {
+                names.insert(name);
+            }
+        }
+        names.retain(|name| !is_passed(name));
+        names
     }
 
     /// Puts a stand-in into `env` for each variable that it lacks. It is as long as the value, so that
     /// one can be written over the other in a program that has just been loaded.
-    pub fn stand_in(&mut self, env: &mut BTreeMap<OsString, OsString>) -> Result<()> {
+    pub fn add_stand_ins(&mut self, env: &mut BTreeMap<OsString, OsString>) -> Result<()> {
         let mut made = BTreeMap::new();
         for name in self.all.iter().flat_map(|helper| &helper.variables) {
-            let Some(value) = std::env::var(name)
-                .ok()
-                .filter(|_| !env.contains_key(&OsString::from(name)))
-            else {
+            if env.contains_key(&OsString::from(name)) {
+                continue;
+            }
+            let Ok(value) = std::env::var(name) else {
                 continue;
             };
-            let mut random = vec![0; value.len()];
-            ring::rand::SecureRandom::fill(&ring::rand::SystemRandom::new(), &mut random)
-                .context("cannot get random bytes")?;
-            let start = if value.len() >= 2 * STAND_IN.len() {
-                STAND_IN
-            } else {
-                ""
-            };
-            let stand_in = format!("{start}{}", hex::encode(random))[..value.len()].to_owned();
             if secrets::is_unguessable(&value) {
                 secrets::learn(&value);
             }
+            let stand_in = new_stand_in(value.len())?;
             env.insert(name.into(), stand_in.clone().into());
             made.insert(name.clone(), (stand_in, value));
         }
         for helper in &mut self.all {
-            let values = helper
-                .variables
-                .iter()
-                .filter_map(|name| made.get(name))
-                .cloned()
-                .collect();
+            let values = helper.variables.iter().filter_map(|name| made.get(name));
             helper.needs = Arc::new(Needs {
                 files: helper.files.clone(),
-                values,
+                values: values.cloned().collect(),
             });
         }
         Ok(())

@@ -1,76 +1,79 @@
 //! opencode: config in its environment adds a plugin, which is the hook and takes its prompts over.
 
-use jsonc_parser::cst::CstRootNode;
-use serde_json::{Value, json};
+use std::ffi::OsStr;
 
-use super::{Start, Ways};
+use jsonc_parser::ParseOptions;
+use jsonc_parser::cst::CstRootNode;
+use serde_json::{Map, Value, json};
+
+use super::recognizer::Behaviour;
+use super::start::Start;
 use crate::error::{Context, Error, Result};
-use crate::policy::inherited::OPENCODE_CONFIG as CONFIG_VARIABLE;
+use crate::policy::inherited::OPENCODE_CONFIG;
 use crate::policy::settings;
 
 /// The keys that chiton writes. The others stay as they are written, since their order decides.
 const OWN_KEYS: [&str; 3] = ["autoupdate", "plugin", "mcp"];
 
-pub fn prepare(start: &mut Start) -> Result<Ways> {
+pub fn prepare(start: &mut Start) -> Result<Behaviour> {
     let plugin = start.temp.join("chiton.ts");
     std::fs::write(&plugin, include_str!("opencode.ts"))
         .context("cannot write the plugin for opencode")?;
-    let own = start
-        .env
-        .get(std::ffi::OsStr::new(CONFIG_VARIABLE))
-        .map_or(&b"{}"[..], |text| text.as_encoded_bytes());
-    let misshapen = || {
-        Error::new(format!(
-            "{CONFIG_VARIABLE} is not a JSON object with a list for `plugin`"
-        ))
-        .hint("correct or unset it")
+    let given = match start.env.get(OsStr::new(OPENCODE_CONFIG)) {
+        Some(text) => text.as_encoded_bytes(),
+        None => b"{}",
     };
-    let mut config = settings::parse(CONFIG_VARIABLE.as_ref(), own).ok_or_else(misshapen)?;
-    let root = CstRootNode::parse(
-        &String::from_utf8_lossy(own),
-        &jsonc_parser::ParseOptions::default(),
-    )
-    .map_err(|_| misshapen())?;
-    let kept = root
-        .object_value()
-        .into_iter()
-        .flat_map(|config| config.properties())
-        .filter(|property| {
-            property
-                .name()
-                .and_then(|name| name.decoded_value().ok())
-                .is_none_or(|name| !OWN_KEYS.contains(&&*name))
-        });
-    let mut properties = kept
-        .map(|property| property.to_string())
-        .collect::<Vec<_>>();
+    let mut config = settings::parse(OPENCODE_CONFIG.as_ref(), given).ok_or_else(wrong_shape)?;
+    let mut properties = users_properties(&String::from_utf8_lossy(given))?;
 
     config.insert("autoupdate".into(), false.into());
-    let plugins = config
-        .entry("plugin")
-        .or_insert(json!([]))
-        .as_array_mut()
-        .ok_or_else(misshapen)?;
+    let plugins = config.entry("plugin").or_insert(json!([]));
+    let plugins = plugins.as_array_mut().ok_or_else(wrong_shape)?;
     plugins.push(format!("file://{}", plugin.display()).into());
-    let servers = config
-        .entry("mcp")
-        .or_insert(json!({}))
-        .as_object_mut()
-        .ok_or_else(misshapen)?;
-    for (server, command) in start.fronted(|_| true)? {
-        // This is laid over what the files say of it.
-        let mut own = servers
+    let servers = config.entry("mcp").or_insert(json!({}));
+    add_gateways(start, servers.as_object_mut().ok_or_else(wrong_shape)?)?;
+
+    for key in OWN_KEYS {
+        properties.push(format!("\"{key}\":{}", config[key]));
+    }
+    let text = format!("{{{}}}", properties.join(","));
+    start.env.insert(OPENCODE_CONFIG.into(), text.into());
+    Ok(Behaviour::default())
+}
+
+fn wrong_shape() -> Error {
+    Error::new(format!(
+        "{OPENCODE_CONFIG} is not a JSON object with a list for `plugin`"
+    ))
+    .hint("correct or unset it")
+}
+
+/// The text of each property of `config` that chiton does not write.
+fn users_properties(config: &str) -> Result<Vec<String>> {
+    let root = CstRootNode::parse(config, &ParseOptions::default()).map_err(|_| wrong_shape())?;
+    let Some(object) = root.object_value() else {
+        return Ok(Vec::new());
+    };
+    let mut kept = Vec::new();
+    for property in object.properties() {
+        let name = property.name().and_then(|name| name.decoded_value().ok());
+        if name.is_none_or(|name| !OWN_KEYS.contains(&name.as_str())) {
+            kept.push(property.to_string());
+        }
+    }
+    Ok(kept)
+}
+
+/// opencode lays these definitions over what its files say of the same servers.
+fn add_gateways(start: &Start, servers: &mut Map<String, Value>) -> Result<()> {
+    for (server, command) in start.gateway_commands(|_| true)? {
+        let mut definition = servers
             .remove(&server.name)
             .filter(Value::is_object)
             .unwrap_or(json!({}));
-        own["type"] = "local".into();
-        own["command"] = command.into();
-        servers.insert(server.name.clone(), own);
+        definition["type"] = "local".into();
+        definition["command"] = command.into();
+        servers.insert(server.name.clone(), definition);
     }
-    properties.extend(OWN_KEYS.map(|key| format!("\"{key}\":{}", config[key])));
-    start.env.insert(
-        CONFIG_VARIABLE.into(),
-        format!("{{{}}}", properties.join(",")).into(),
-    );
-    Ok(Ways::default())
+    Ok(())
 }

@@ -5,6 +5,7 @@ use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::sync::Arc;
+use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 use serde::Serialize;
@@ -14,7 +15,7 @@ use crate::error::{Context, Result};
 use crate::gate::Gate;
 
 const MAX_MESSAGE_BYTES: u64 = 64 << 20;
-const TOKEN_TIME: std::time::Duration = std::time::Duration::from_secs(10);
+const TOKEN_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_CLIENTS: usize = 128;
 
 /// One connection, on which each message is a line of JSON.
@@ -33,8 +34,19 @@ impl Line {
         };
         let stream =
             TcpStream::connect((Ipv4Addr::LOCALHOST, port.parse().map_err(io::Error::other)?))?;
-        let line = stream.set_nodelay(true).map(|()| Self::over(stream))?;
-        line.send(&token).map(|()| line)
+        stream.set_nodelay(true)?;
+        let line = Self::over(stream);
+        line.send(&token)?;
+        Ok(line)
+    }
+
+    /// Whether the client's first message is `token`.
+    fn sends_token(&mut self, token: &str) -> io::Result<bool> {
+        self.stream().set_read_timeout(Some(TOKEN_TIMEOUT))?;
+        let given: String = self.receive()?;
+        self.stream().set_read_timeout(None)?;
+        // Hashes are compared in constant time.
+        Ok(blake3::hash(given.as_bytes()) == blake3::hash(token.as_bytes()))
     }
 
     pub fn stream(&self) -> &UnixStream {
@@ -100,42 +112,48 @@ pub struct Socket {
 
 impl Socket {
     pub fn bind(name: String, is_supervised: bool) -> Result<Self> {
-        let bind = || {
-            if is_supervised {
-                return Ok(Self {
-                    listener: Listener::Abstract(UnixListener::bind_addr(&abstract_address(
-                        &name,
-                    )?)?),
-                    name,
-                    port: None,
-                });
-            }
-            let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
-            let token = hex::encode(crate::sync::random::<16>()?);
-            let port = listener.local_addr()?.port();
-            io::Result::Ok(Self {
-                name: format!("{port}:{token}"),
-                port: Some(port),
-                listener: Listener::Port(listener, token),
-            })
+        let socket = if is_supervised {
+            Self::bind_abstract(name)
+        } else {
+            Self::bind_port()
         };
-        bind().context("cannot open a socket for the agent")
+        socket.context("cannot open a socket for the agent")
     }
 
-    /// The next client, and the token that it owes.
+    fn bind_abstract(name: String) -> io::Result<Self> {
+        let listener = UnixListener::bind_addr(&abstract_address(&name)?)?;
+        Ok(Self {
+            listener: Listener::Abstract(listener),
+            name,
+            port: None,
+        })
+    }
+
+    fn bind_port() -> io::Result<Self> {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+        let token = hex::encode(crate::sync::random::<16>()?);
+        let port = listener.local_addr()?.port();
+        Ok(Self {
+            name: format!("{port}:{token}"),
+            port: Some(port),
+            listener: Listener::Port(listener, token),
+        })
+    }
+
+    /// The next client, and the token that it must send first.
     fn accept(&self) -> Option<(Line, Option<String>)> {
         match &self.listener {
-            Listener::Abstract(listener) => listener
-                .accept()
-                .ok()
-                .filter(|(stream, _)| is_supervised(stream))
-                .map(|(stream, _)| (Line::over(stream), None)),
+            Listener::Abstract(listener) => {
+                let (stream, _) = listener.accept().ok()?;
+                if !is_supervised(&stream) {
+                    return None;
+                }
+                Some((Line::over(stream), None))
+            }
             Listener::Port(listener, token) => {
                 let (stream, _) = listener.accept().ok()?;
-                stream
-                    .set_nodelay(true)
-                    .ok()
-                    .map(|()| (Line::over(stream), Some(token.clone())))
+                stream.set_nodelay(true).ok()?;
+                Some((Line::over(stream), Some(token.clone())))
             }
         }
     }
@@ -147,36 +165,28 @@ impl Socket {
         answer: impl Fn(Line, &Gate) -> io::Result<()> + Send + Sync + 'static,
     ) -> Result<()> {
         if let Listener::Abstract(listener) = &self.listener {
-            gate.network.servers.add_socket(
-                rustix::fs::fstat(listener)
-                    .context("cannot open a socket")?
-                    .st_ino,
-            );
+            let stat = rustix::fs::fstat(listener).context("cannot open a socket")?;
+            gate.network.servers.add_socket(stat.st_ino);
         }
         let answer = Arc::new(answer);
         std::thread::spawn(move || {
             loop {
-                let Some((mut line, token)) = self
-                    .accept()
-                    .filter(|_| Arc::strong_count(&answer) <= MAX_CLIENTS)
-                else {
+                let Some((mut line, token)) = self.accept() else {
                     continue;
                 };
+                // Each client's thread holds one reference.
+                if Arc::strong_count(&answer) > MAX_CLIENTS {
+                    continue;
+                }
                 let gate = gate.clone();
                 let answer = answer.clone();
                 let _ = std::thread::Builder::new().spawn(move || {
-                    line.stream().set_read_timeout(Some(TOKEN_TIME))?;
-                    let is_known = token.is_none_or(|token| {
-                        line.receive::<String>().is_ok_and(|given| {
-                            blake3::hash(given.as_bytes()) == blake3::hash(token.as_bytes())
-                        })
-                    });
-                    line.stream().set_read_timeout(None)?;
-                    if is_known {
-                        answer(line, &gate)
-                    } else {
-                        Ok(())
+                    if let Some(token) = token
+                        && !line.sends_token(&token)?
+                    {
+                        return Ok(());
                     }
+                    answer(line, &gate)
                 });
             }
         });

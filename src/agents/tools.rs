@@ -1,15 +1,16 @@
 //! What each agent's tools do, read from their hook messages.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use super::hook::Message;
+use super::message::Message;
 use super::patch;
+use super::spec::{AdapterSpec, ToolCategory};
 use crate::approvals::Detail;
 use crate::changes::diff;
-use crate::event::Host;
 use crate::event::text::short_path;
+use crate::event::{Host, ToolName};
 use crate::gate::{ToolCall, ToolKind};
 use crate::policy::document::read_small;
 use crate::policy::inherited::opencode_rules;
@@ -19,144 +20,199 @@ const MAX_PREVIEW_BYTES: u64 = 8 << 20;
 const MAX_SUMMARY_CHARS: usize = 200;
 const MAX_PATCHED_FILES: usize = 1024;
 
-// The names of tools, in lower case and without underscores.
-const SHELL: &str = "bash monitor runshellcommand shell";
-const EDIT: &str = "write edit multiedit notebookedit writefile replace";
-const READ: &str = "read readfile viewimage";
-const SEARCH: &str =
-    "grep glob ls list grepsearch searchfilecontent listdirectory readmanyfiles lsp";
-const FETCH: &str = "webfetch";
-const PASSIVE: &str = "todowrite todoread writetodos updateplan updatetopic task agent invokeagent spawnagent waitagent \
-    sendinput closeagent completetask taskcreate taskupdate taskget tasklist taskoutput taskstop bashoutput killshell \
-    readbackgroundoutput listbackgroundprocesses websearch googlewebsearch askuserquestion askuser question \
-    requestuserinput enterplanmode exitplanmode skill activateskill toolsearch getinternaldocs";
+// The names that agents give to the same argument.
+const COMMAND_KEYS: [&str; 2] = ["command", "patchText"];
+const PATH_KEYS: [&str; 6] = [
+    "file_path",
+    "filePath",
+    "notebook_path",
+    "path",
+    "dir_path",
+    "workdir",
+];
+const URL_KEYS: [&str; 2] = ["url", "prompt"];
+const SUBJECT_KEYS: [&str; 4] = ["description", "query", "subject", "skill"];
+const REPLACE_ALL_KEYS: [&str; 3] = ["replace_all", "replaceAll", "allow_multiple"];
+
+/// `servers` are the names of the agent's MCP servers.
+pub fn describe(
+    message: &Message,
+    spec: &AdapterSpec,
+    policy: &Policy,
+    servers: &[String],
+) -> ToolCall {
+    let tool = tool_name(message, servers);
+    let arguments = Arguments {
+        input: &message.tool_input,
+        cwd: policy.places.workspace.join(&message.cwd),
+        policy,
+    };
+    let known = spec
+        .category_of(tool.as_str())
+        .and_then(|category| arguments.describe_as(category));
+    let Description {
+        summary,
+        kind,
+        detail,
+    } = known.unwrap_or_else(|| arguments.as_opaque(ToolKind::Other, None));
+    let reported = message.permission.as_ref();
+    ToolCall {
+        id: Some(message.call_id()),
+        tool,
+        summary,
+        kind,
+        detail,
+        arguments: message.tool_input.clone(),
+        rules: reported.map(|rules| opencode_rules(rules, &policy.places)),
+    }
+}
+
+/// An MCP tool gets chiton's name for it, however the agent spells it.
+fn tool_name(message: &Message, servers: &[String]) -> ToolName {
+    let name = ToolName::from(message.tool_name.as_str());
+    if name.is_mcp() {
+        return name;
+    }
+    if let Some(server) = message.mcp_context["server_name"].as_str()
+        && let Some(tool) = message.mcp_context["tool_name"].as_str()
+    {
+        return ToolName::mcp(server, tool);
+    }
+    for server in servers {
+        if let Some(tool) = name.as_str().strip_prefix(&format!("{server}_")) {
+            return ToolName::mcp(server, tool);
+        }
+    }
+    name
+}
 
 fn first_text<'a>(input: &'a Value, keys: &[&str]) -> Option<&'a str> {
     keys.iter().find_map(|key| input[key].as_str())
 }
 
-/// An MCP tool is called `mcp__SERVER__TOOL`, whatever the agent calls it.
-fn tool_name(message: &Message, servers: &[String]) -> String {
-    let name = &message.tool_name;
-    let context = &message.mcp_context;
-    let by_prefix = || {
-        servers
-            .iter()
-            .find_map(|server| Some((&**server, name.strip_prefix(server)?.strip_prefix('_')?)))
-    };
-    let found = context["server_name"]
-        .as_str()
-        .zip(context["tool_name"].as_str())
-        .or_else(by_prefix);
-    found.filter(|_| !name.starts_with("mcp__")).map_or_else(
-        || name.clone(),
-        |(server, tool)| format!("mcp__{server}__{tool}"),
-    )
+struct Description {
+    summary: String,
+    kind: ToolKind,
+    detail: Detail,
 }
 
-pub fn describe(message: &Message, policy: &Policy, servers: &[String]) -> ToolCall {
-    let tool = tool_name(message, servers);
-    let input = &message.tool_input;
-    let workspace = &policy.places.workspace;
-    let plain_name = tool.to_lowercase().replace('_', "");
-    let is = |names: &str| names.split(' ').any(|name| name == plain_name);
-    let cwd = workspace.join(&message.cwd);
-    let path = first_text(
-        input,
-        &[
-            "file_path",
-            "filePath",
-            "notebook_path",
-            "path",
-            "dir_path",
-            "workdir",
-        ],
-    )
-    .map(|path| policy.resolve(path, &cwd));
-    let name = |path: &Path| short_path(path, workspace);
-    let arguments = || Detail::Text(serde_json::to_string_pretty(input).unwrap_or_default());
-    let mut urls = first_text(input, &["url", "prompt"])
-        .unwrap_or_default()
-        .split_whitespace();
-    let fetched = urls.find_map(|url| Some((url, Host::of_url(url)?)));
+/// The arguments of one call.
+struct Arguments<'a> {
+    input: &'a Value,
+    /// Where its relative paths start.
+    cwd: PathBuf,
+    policy: &'a Policy,
+}
 
-    let (summary, kind, detail) =
-        match (first_text(input, &["command", "patchText"]), path, fetched) {
-            (Some(text), ..) if is("applypatch patch") && patch::is_patch(text) => {
-                let paths: Vec<_> = patch::files(text)
-                    .take(MAX_PATCHED_FILES)
-                    .map(|file| policy.resolve(file, &cwd))
-                    .collect();
-                let names: Vec<_> = paths.iter().map(|path| name(path)).collect();
-                (
-                    names.join(", "),
-                    ToolKind::Edit(paths),
-                    Detail::Diff(patch::body(text)),
-                )
-            }
-            (Some(command), folder, _) if is(SHELL) => (
-                command.into(),
-                ToolKind::Shell {
-                    command: command.into(),
-                    cwd: folder.unwrap_or(cwd),
-                },
-                Detail::Command(command.into()),
-            ),
-            (_, Some(path), _) if is(EDIT) => {
-                let preview = (policy.judge_write(&path, false).level < Level::Deny)
-                    .then(|| proposed_diff(&path, input))
-                    .flatten();
-                (
-                    name(&path),
-                    ToolKind::Edit(vec![path]),
-                    preview.unwrap_or_else(arguments),
-                )
-            }
-            (_, Some(path), _) if is(READ) => (name(&path), ToolKind::Read(path), Detail::None),
-            (_, path, _) if is(SEARCH) => {
-                let path = path.unwrap_or_else(|| policy.resolve(".", &cwd));
-                (
-                    format!(
-                        "{} in {}",
-                        input["pattern"].as_str().unwrap_or("*"),
-                        name(&path)
-                    ),
-                    ToolKind::Read(path),
-                    Detail::None,
-                )
-            }
-            (_, _, Some((url, host))) if is(FETCH) => {
-                (url.into(), ToolKind::Fetch(host), Detail::Text(url.into()))
-            }
-            _ => {
-                let gist = first_text(input, &["description", "query", "subject", "skill"])
-                    .filter(|_| is(PASSIVE));
-                let summary = gist
-                    .map_or_else(|| input.to_string(), Into::into)
-                    .chars()
-                    .take(MAX_SUMMARY_CHARS)
-                    .collect();
-                match is(PASSIVE) {
-                    true if plain_name.ends_with("websearch") => {
-                        (summary, ToolKind::WebSearch, arguments())
-                    }
-                    true => (summary, ToolKind::Passive, arguments()),
-                    false => (summary, ToolKind::Other, arguments()),
-                }
-            }
+impl Arguments<'_> {
+    /// None if an argument that such a tool needs is missing.
+    fn describe_as(&self, category: ToolCategory) -> Option<Description> {
+        let subject = first_text(self.input, &SUBJECT_KEYS);
+        match category {
+            ToolCategory::Shell => self.as_shell(),
+            ToolCategory::Edit => self.as_edit(),
+            ToolCategory::Patch => self.as_patch(),
+            ToolCategory::Read => self.as_read(),
+            ToolCategory::Search => Some(self.as_search()),
+            ToolCategory::Fetch => self.as_fetch(),
+            ToolCategory::WebSearch => Some(self.as_opaque(ToolKind::WebSearch, subject)),
+            ToolCategory::Passive => Some(self.as_opaque(ToolKind::Passive, subject)),
+        }
+    }
+
+    fn as_shell(&self) -> Option<Description> {
+        let command = first_text(self.input, &COMMAND_KEYS)?;
+        Some(Description {
+            summary: command.into(),
+            kind: ToolKind::Shell {
+                command: command.into(),
+                cwd: self.path().unwrap_or_else(|| self.cwd.clone()),
+            },
+            detail: Detail::Command(command.into()),
+        })
+    }
+
+    fn as_edit(&self) -> Option<Description> {
+        let path = self.path()?;
+        // A preview would show the content of a file that is denied.
+        let preview = if self.policy.judge_write(&path, false).level < Level::Deny {
+            proposed_diff(&path, self.input)
+        } else {
+            None
         };
-    let rules = message
-        .permission
-        .as_ref()
-        .map(|reported| opencode_rules(reported, &policy.places));
-    ToolCall {
-        id: Some(message.call_id()),
-        tool: tool.as_str().into(),
-        summary,
-        kind,
-        detail,
-        arguments: input.clone(),
-        rules,
+        Some(Description {
+            summary: self.short(&path),
+            kind: ToolKind::Edit(vec![path]),
+            detail: preview.unwrap_or_else(|| self.as_json()),
+        })
+    }
+
+    fn as_patch(&self) -> Option<Description> {
+        let text = first_text(self.input, &COMMAND_KEYS).filter(|text| patch::is_patch(text))?;
+        let paths: Vec<PathBuf> = patch::files(text)
+            .take(MAX_PATCHED_FILES)
+            .map(|file| self.policy.resolve(file, &self.cwd))
+            .collect();
+        let names: Vec<String> = paths.iter().map(|path| self.short(path)).collect();
+        Some(Description {
+            summary: names.join(", "),
+            kind: ToolKind::Edit(paths),
+            detail: Detail::Diff(patch::body(text)),
+        })
+    }
+
+    fn as_read(&self) -> Option<Description> {
+        let path = self.path()?;
+        Some(Description {
+            summary: self.short(&path),
+            kind: ToolKind::Read(path),
+            detail: Detail::None,
+        })
+    }
+
+    fn as_search(&self) -> Description {
+        let path = self
+            .path()
+            .unwrap_or_else(|| self.policy.resolve(".", &self.cwd));
+        let pattern = self.input["pattern"].as_str().unwrap_or("*");
+        Description {
+            summary: format!("{pattern} in {}", self.short(&path)),
+            kind: ToolKind::Read(path),
+            detail: Detail::None,
+        }
+    }
+
+    fn as_fetch(&self) -> Option<Description> {
+        let mut words = first_text(self.input, &URL_KEYS)?.split_whitespace();
+        let (url, host) = words.find_map(|word| Some((word, Host::of_url(word)?)))?;
+        Some(Description {
+            summary: url.into(),
+            kind: ToolKind::Fetch(host),
+            detail: Detail::Text(url.into()),
+        })
+    }
+
+    /// For a call that names no file, command or host. With no `subject`, its arguments sum it up.
+    fn as_opaque(&self, kind: ToolKind, subject: Option<&str>) -> Description {
+        let summary = subject.map_or_else(|| self.input.to_string(), Into::into);
+        Description {
+            summary: summary.chars().take(MAX_SUMMARY_CHARS).collect(),
+            kind,
+            detail: self.as_json(),
+        }
+    }
+
+    fn as_json(&self) -> Detail {
+        Detail::Text(format!("{:#}", self.input))
+    }
+
+    fn path(&self) -> Option<PathBuf> {
+        let path = first_text(self.input, &PATH_KEYS)?;
+        Some(self.policy.resolve(path, &self.cwd))
+    }
+
+    fn short(&self, path: &Path) -> String {
+        short_path(path, &self.policy.places.workspace)
     }
 }
 
@@ -181,16 +237,11 @@ fn proposed_diff(path: &Path, input: &Value) -> Option<Detail> {
 fn apply_edit(text: String, edit: &Value) -> Option<String> {
     let from = first_text(edit, &["old_string", "oldString"])?;
     let to = first_text(edit, &["new_string", "newString"])?;
-    let limit = if ["replace_all", "replaceAll", "allow_multiple"]
-        .iter()
-        .any(|key| edit[key] == true)
-        && !from.is_empty()
-    {
-        usize::MAX
-    } else {
-        1
-    };
+    let replaces_all = REPLACE_ALL_KEYS.iter().any(|key| edit[key] == true) && !from.is_empty();
+    let limit = if replaces_all { usize::MAX } else { 1 };
     let found = text.matches(from).take(limit).count();
-    (found > 0 && found.saturating_mul(to.len()) as u64 <= MAX_PREVIEW_BYTES)
-        .then(|| text.replacen(from, to, limit))
+    if found == 0 || found.saturating_mul(to.len()) as u64 > MAX_PREVIEW_BYTES {
+        return None;
+    }
+    Some(text.replacen(from, to, limit))
 }

@@ -2,12 +2,15 @@
 
 use std::path::PathBuf;
 
+use serde::Deserialize;
+
 use crate::policy::hosts::HostPattern;
 use crate::policy::paths::PathSet;
 use crate::policy::rules::{RuleAction, Use};
 
 /// How the agent deals with a call that no rule of its own is about.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum AgentMode {
     /// It would prompt. chiton asks in its place.
     #[default]
@@ -30,6 +33,11 @@ impl AgentMode {
             Self::ListedOnly => Some("listed tools only"),
             _ => None,
         }
+    }
+
+    /// Whether the agent prompts for a call that no rule is about.
+    pub fn prompts(self) -> bool {
+        matches!(self, Self::Prompts | Self::AcceptsEdits)
     }
 
     /// Whether the agent refuses where it would otherwise prompt.
