@@ -1,13 +1,13 @@
 //! Lays the agent's own rules over chiton's judgement of a call.
 
-use crate::event::Reason;
 use std::path::{Path, PathBuf};
 
+use fancy_regex::Regex;
 use serde_json::Value;
 
 use super::setting::{AgentMode, CallRule, Effect, Setting, Target};
 use crate::event::text::command_line;
-use crate::event::{Access, Host};
+use crate::event::{Access, Host, Reason, ToolName};
 use crate::policy::commands::{Judge, is_known_program};
 use crate::policy::programs::{self, Inner};
 use crate::policy::rules::RuleAction;
@@ -16,6 +16,7 @@ use crate::policy::{Judgement, Level, Policy, base_name, is_beneath, wildcard_ma
 
 const MAX_NESTING: u8 = 8;
 
+/// A tool call, as the agent's own rules see it.
 #[derive(Clone, Copy)]
 pub struct Attempt<'a> {
     pub tool: &'a str,
@@ -38,6 +39,7 @@ impl<'a> Attempt<'a> {
     }
 }
 
+/// What a call acts on.
 #[derive(Clone, Copy)]
 pub enum Object<'a> {
     Script { source: &'a str, cwd: &'a Path },
@@ -56,29 +58,42 @@ enum Part<'a> {
     Whole,
 }
 
-/// The simple commands that a command runs in turn, and whether it does nothing else.
-fn inner_commands(words: &[Word]) -> Option<(Vec<Vec<Word>>, bool)> {
-    let wrapped = programs::wrapped(base_name(&words.first()?.text), &words[1..])?;
+/// The simple commands that a wrapper such as `env` or `sh -c` runs.
+struct InnerCommands {
+    commands: Vec<Vec<Word>>,
+    /// Whether the wrapper does nothing else.
+    is_transparent: bool,
+}
+
+fn inner_commands(words: &[Word]) -> Option<InnerCommands> {
+    let (program, arguments) = words.split_first()?;
+    let wrapped = programs::wrapped(base_name(&program.text), arguments)?;
     let commands = match wrapped.inner {
         Inner::Script(source) => shell::parse(&source)?.commands,
         Inner::Commands(all) => all.into_iter().map(Vec::from).collect(),
     };
-    Some((
+    Some(InnerCommands {
         commands,
-        wrapped.is_transparent && is_known_program(&words[0]),
-    ))
+        is_transparent: wrapped.is_transparent && is_known_program(program),
+    })
+}
+
+fn as_one_command(source: &str) -> Vec<Word> {
+    source.split_whitespace().map(Word::literal).collect()
 }
 
 /// Every simple command of a script, those inside wrappers too.
 fn all_commands(source: &str) -> Vec<Vec<Word>> {
-    let unparsed = || vec![source.split_whitespace().map(Word::literal).collect()];
-    let mut level = shell::parse(source).map_or_else(unparsed, |script| script.commands);
+    let mut level = match shell::parse(source) {
+        Some(script) => script.commands,
+        None => vec![as_one_command(source)],
+    };
     let mut all = Vec::new();
     for _ in 0..MAX_NESTING {
         let inner = level
             .iter()
             .filter_map(|words| inner_commands(words))
-            .flat_map(|(inner, _)| inner)
+            .flat_map(|inner| inner.commands)
             .collect();
         all.append(&mut level);
         level = inner;
@@ -86,74 +101,69 @@ fn all_commands(source: &str) -> Vec<Vec<Word>> {
     all
 }
 
+fn texts_of(words: &[Word]) -> Vec<String> {
+    words.iter().map(|word| word.text.clone()).collect()
+}
+
 impl Target {
     /// With `by_name`, a program counts under its name, wherever it is.
     fn matches_command(&self, words: &[Word], by_name: bool) -> bool {
-        let mut texts = words
-            .iter()
-            .map(|word| word.text.clone())
-            .collect::<Vec<_>>();
-        let matches = |texts: &[String]| match self {
-            Self::Command(pattern) => [texts.join(" "), command_line(texts)].iter().any(|line| {
+        let mut argv = texts_of(words);
+        if self.matches_argv(&argv) {
+            return true;
+        }
+        if by_name && let Some(program) = argv.first_mut() {
+            *program = base_name(program).into();
+            return self.matches_argv(&argv);
+        }
+        false
+    }
+
+    fn matches_argv(&self, argv: &[String]) -> bool {
+        match self {
+            Self::Command(pattern) => [argv.join(" "), command_line(argv)].iter().any(|line| {
                 wildcard_matches(pattern, line)
                     || pattern.strip_suffix(" *").is_some_and(|bare| bare == line)
             }),
             Self::Prefix(prefix) => {
-                prefix.len() <= texts.len()
-                    && prefix
-                        .iter()
-                        .zip(texts)
-                        .all(|(any, word)| any.contains(word))
+                let mut pairs = prefix.iter().zip(argv);
+                prefix.len() <= argv.len() && pairs.all(|(choices, word)| choices.contains(word))
             }
             _ => false,
-        };
-        let as_written = matches(&texts);
-        for program in texts.iter_mut().take(1) {
-            *program = base_name(program).into();
         }
-        as_written || by_name && matches(&texts)
     }
 }
 
 impl CallRule {
     fn is_about(&self, tool: &str) -> bool {
-        // Each agent has its own way to spell an MCP tool.
-        let parts = tool
-            .strip_prefix("mcp__")
-            .and_then(|rest| rest.split_once("__"));
-        let spellings = parts
-            .map(|(server, name)| [format!("mcp_{server}_{name}"), format!("{server}_{name}")]);
-        let mut names = [tool]
-            .into_iter()
-            .chain(spellings.iter().flatten().map(String::as_str));
-        names.any(|name| {
+        let is_listed = |name: &str| {
             self.tools
                 .iter()
                 .any(|pattern| wildcard_matches(pattern, name))
-        })
+        };
+        if is_listed(tool) {
+            return true;
+        }
+        // Each agent has its own way to spell an MCP tool.
+        ToolName::from(tool)
+            .mcp_parts()
+            .is_some_and(|(server, name)| {
+                is_listed(&format!("mcp_{server}_{name}")) || is_listed(&format!("{server}_{name}"))
+            })
     }
 
+    fn is_limit(&self) -> bool {
+        self.action != RuleAction::Allow
+    }
+
+    /// `top` is the top of the project.
     fn matches(&self, attempt: &Attempt, part: Part, top: &Path) -> bool {
-        let is_limit = self.action != RuleAction::Allow;
         let fits = match (&self.target, part) {
             (Target::Any, _) => true,
             (Target::Arguments(pattern), _) => {
-                let mut arguments = attempt.arguments.clone();
-                if let (Part::Command(words), Some(fields)) = (part, arguments.as_object_mut()) {
-                    let line = command_line(
-                        &words
-                            .iter()
-                            .map(|word| word.text.clone())
-                            .collect::<Vec<_>>(),
-                    );
-                    fields.insert("command".into(), line.into());
-                }
-                let is_match = |arguments: &Value| {
-                    pattern.is_match(&arguments.to_string()).unwrap_or(is_limit)
-                };
-                is_match(&arguments) || is_limit && is_match(attempt.arguments)
+                self.matches_arguments(pattern, attempt.arguments, part)
             }
-            (target, Part::Command(words)) => target.matches_command(words, is_limit),
+            (target, Part::Command(words)) => target.matches_command(words, self.is_limit()),
             (Target::Paths(paths), Part::Path(path)) => paths.contains(path),
             (Target::PathText(pattern), Part::Path(path)) => wildcard_matches(
                 pattern,
@@ -164,165 +174,250 @@ impl CallRule {
         };
         fits && self.is_about(attempt.tool)
     }
-}
 
-fn judgement_by((setting, rule): (&Setting, &CallRule)) -> Judgement {
-    let message = rule
-        .reason
-        .as_ref()
-        .map(|text| format!(": {text}"))
-        .unwrap_or_default();
-    let (level, reason) = match rule.action {
-        RuleAction::Allow => (Level::Allowed, Reason::SettingAllows(setting.name())),
-        RuleAction::Ask => (Level::Ask, Reason::SettingAsks(setting.name(), message)),
-        RuleAction::Deny => (Level::Deny, Reason::SettingForbids(setting.name(), message)),
-    };
-    Judgement {
-        rule: Some(setting.name()),
-        ..Judgement::new(level, reason)
+    /// A script is matched command by command. A limit also holds if it matches the script as a whole, or
+    /// if its pattern gives up.
+    fn matches_arguments(&self, pattern: &Regex, arguments: &Value, part: Part) -> bool {
+        let is_match = |arguments: &Value| {
+            pattern
+                .is_match(&arguments.to_string())
+                .unwrap_or(self.is_limit())
+        };
+        let mut of_part = arguments.clone();
+        if let Part::Command(words) = part
+            && let Some(fields) = of_part.as_object_mut()
+        {
+            fields.insert("command".into(), command_line(&texts_of(words)).into());
+        }
+        is_match(&of_part) || self.is_limit() && is_match(arguments)
     }
 }
 
-struct Weighing<'a> {
+/// A rule that matches, and the setting that it comes from.
+#[derive(Clone, Copy)]
+struct Match<'a> {
+    setting: &'a Setting,
+    rule: &'a CallRule,
+}
+
+impl Match<'_> {
+    fn judgement(self) -> Judgement {
+        let name = self.setting.name();
+        let message = match &self.rule.reason {
+            Some(text) => format!(": {text}"),
+            None => String::new(),
+        };
+        let (level, reason) = match self.rule.action {
+            RuleAction::Allow => (Level::Allowed, Reason::SettingAllows(name.clone())),
+            RuleAction::Ask => (Level::Ask, Reason::SettingAsks(name.clone(), message)),
+            RuleAction::Deny => (Level::Deny, Reason::SettingForbids(name.clone(), message)),
+        };
+        Judgement {
+            rule: Some(name),
+            ..Judgement::new(level, reason)
+        }
+    }
+}
+
+/// Holds one call against the agent's rules.
+#[derive(Clone, Copy)]
+struct RuleCheck<'a> {
     policy: &'a Policy,
     attempt: &'a Attempt<'a>,
     /// Whether the permissions that chiton ignores count, as they do for the agent.
-    takes_all: bool,
+    counts_untrusted: bool,
 }
 
-impl<'a> Weighing<'a> {
-    fn deciding(&self, settings: &'a [Setting], part: Part) -> Option<(&'a Setting, &'a CallRule)> {
+impl<'a> RuleCheck<'a> {
+    fn with_untrusted(self) -> Self {
+        Self {
+            counts_untrusted: true,
+            ..self
+        }
+    }
+
+    /// The last rule that matches.
+    fn deciding_rule(&self, settings: &'a [Setting], part: Part) -> Option<Match<'a>> {
         let top = self
             .policy
             .files
             .repository_top()
             .unwrap_or(&self.policy.places.workspace);
-        let counted = settings
-            .iter()
-            .rev()
-            .filter(|setting| self.takes_all || !setting.is_ignored);
-        counted
-            .into_iter()
-            .find_map(|setting| match &setting.effect {
-                Effect::Rule(rule) if rule.matches(self.attempt, part, top) => {
-                    Some((setting, rule))
-                }
-                _ => None,
-            })
+        for setting in settings.iter().rev() {
+            if (self.counts_untrusted || !setting.is_ignored)
+                && let Effect::Rule(rule) = &setting.effect
+                && rule.matches(self.attempt, part, top)
+            {
+                return Some(Match { setting, rule });
+            }
+        }
+        None
+    }
+
+    fn limiting_rule(&self, settings: &'a [Setting], part: Part) -> Option<Match<'a>> {
+        self.deciding_rule(settings, part)
+            .filter(|found| found.rule.is_limit())
+    }
+
+    fn allowing_rule(&self, part: Part) -> Option<Match<'a>> {
+        self.deciding_rule(&self.policy.inherited.settings, part)
+            .filter(|found| !found.rule.is_limit())
     }
 
     fn limit_on(&self, part: Part) -> Option<Judgement> {
-        let own = &self.policy.inherited.settings;
-        let limit = |settings| {
-            self.deciding(settings, part)
-                .filter(|(_, rule)| rule.action != RuleAction::Allow)
-        };
+        let at_start = &self.policy.inherited.settings;
+        let known = self.limiting_rule(at_start, part);
         let Some(reported) = self.attempt.reported else {
-            return limit(own).map(judgement_by);
+            return known.map(Match::judgement);
         };
         // What the agent reports has the project's permissions in it, trusted or not.
-        let with_all = Weighing {
-            takes_all: true,
-            ..*self
-        }
-        .deciding(own, part);
-        let is_lifted = with_all.is_some_and(|(setting, _)| setting.is_ignored);
-        let found = match (limit(reported), limit(own)) {
-            (Some(live), Some(known)) if live.1.action == known.1.action => Some(known),
-            (None, known) if is_lifted => known,
+        let is_lifted_untrusted = self
+            .with_untrusted()
+            .deciding_rule(at_start, part)
+            .is_some_and(|found| found.setting.is_ignored);
+        let found = match (self.limiting_rule(reported, part), known) {
+            // Where both agree, the rule that was read at the start names its file.
+            (Some(live), Some(known)) if live.rule.action == known.rule.action => Some(known),
+            (None, known) if is_lifted_untrusted => known,
             (live, _) => live,
         };
-        found.map(judgement_by)
+        found.map(Match::judgement)
     }
 
+    /// The strictest limit on any part of the call.
     fn limit(&self) -> Option<Judgement> {
-        let inherited = &self.policy.inherited;
-        let each: Vec<_> = match self.attempt.object {
-            Object::Script { source, .. } => match all_commands(source) {
-                none if none.is_empty() => vec![self.limit_on(Part::Whole)],
-                mut all => {
-                    // A rule may be about a redirect, which is no word of any command.
-                    if shell::parse(source).is_some_and(|script| !script.outputs.is_empty()) {
-                        all.push(source.split_whitespace().map(Word::literal).collect());
-                    }
-                    all.iter()
-                        .map(|words| self.limit_on(Part::Command(words)))
-                        .collect()
-                }
-            },
-            Object::Edited(paths) => {
-                let walled = paths.iter().filter(|_| inherited.walls_hold_edits);
-                let walls = walled.map(|path| inherited.wall(&Access::write(path)));
-                paths
-                    .iter()
-                    .map(|path| self.limit_on(Part::Path(path)))
-                    .chain(walls)
-                    .collect()
-            }
-            Object::Read(path) => vec![self.limit_on(Part::Path(path))],
-            Object::Host(host) => vec![self.limit_on(Part::Host(host))],
-            Object::Unknown => vec![self.limit_on(Part::Whole)],
-        };
-        each.into_iter().flatten().reduce(Judgement::and)
-    }
-
-    fn allowing(&self, part: Part) -> Option<(&'a Setting, &'a CallRule)> {
-        self.deciding(&self.policy.inherited.settings, part)
-            .filter(|(_, rule)| rule.action == RuleAction::Allow)
-    }
-
-    fn spare_command(&self, judge: &Judge, words: &[Word], nesting_left: u8) -> Judgement {
-        let own = judge.command(words, MAX_NESTING);
-        let inner = || {
-            let (commands, _) =
-                inner_commands(words).filter(|(_, only)| *only && nesting_left > 0)?;
-            // A shell's script may hold redirects too.
-            let is_shell = programs::SHELLS.contains(&base_name(&words[0].text));
-            let each = commands
-                .iter()
-                .map(|words| self.spare_command(judge, words, nesting_left - 1));
-            each.reduce(Judgement::and).filter(|_| !is_shell)
-        };
-        match self.allowing(Part::Command(words)) {
-            _ if own.level != Level::Ordinary => own,
-            Some(allowing) => judgement_by(allowing),
-            None => inner().unwrap_or(own),
+        match self.attempt.object {
+            Object::Script { source, .. } => self.limit_on_script(source),
+            Object::Edited(paths) => self.limit_on_edit(paths),
+            Object::Read(path) => self.limit_on(Part::Path(path)),
+            Object::Host(host) => self.limit_on(Part::Host(host)),
+            Object::Unknown => self.limit_on(Part::Whole),
         }
     }
 
-    fn spare_script(&self, source: &str, cwd: &Path) -> Option<Judgement> {
+    fn limit_on_script(&self, source: &str) -> Option<Judgement> {
+        let mut commands = all_commands(source);
+        if commands.is_empty() {
+            return self.limit_on(Part::Whole);
+        }
+        // A rule may be about a redirect, which is no word of any command.
+        if shell::parse(source).is_some_and(|script| !script.outputs.is_empty()) {
+            commands.push(as_one_command(source));
+        }
+        commands
+            .iter()
+            .filter_map(|words| self.limit_on(Part::Command(words)))
+            .reduce(Judgement::and)
+    }
+
+    fn limit_on_edit(&self, paths: &[PathBuf]) -> Option<Judgement> {
+        let inherited = &self.policy.inherited;
+        let mut limits: Vec<Judgement> = paths
+            .iter()
+            .filter_map(|path| self.limit_on(Part::Path(path)))
+            .collect();
+        if inherited.walls_hold_edits {
+            limits.extend(
+                paths
+                    .iter()
+                    .filter_map(|path| inherited.wall(&Access::write(path))),
+            );
+        }
+        limits.into_iter().reduce(Judgement::and)
+    }
+
+    /// A permission in place of `own`, if one covers all that chiton would ask about.
+    fn permission(&self, own: &Judgement) -> Option<Judgement> {
+        if own.level < Level::Ordinary || own.level == Level::Deny || own.rule.is_some() {
+            return None;
+        }
+        let is_ordinary = own.level == Level::Ordinary;
+        match self.attempt.object {
+            Object::Script { source, cwd } if is_ordinary => {
+                self.permission_for_script(source, cwd)
+            }
+            Object::Edited(_) if is_ordinary && self.accepts_edits() => {
+                Some(Judgement::new(Level::Allowed, Reason::AcceptsEdits))
+            }
+            Object::Edited(paths) => self.permission_for_edit(paths),
+            Object::Read(path) => self.permission_for_path(path, own.clone()),
+            Object::Host(host) if own.reasons == [Reason::UnlistedHost] => {
+                self.allowing_rule(Part::Host(host)).map(Match::judgement)
+            }
+            Object::Unknown if is_ordinary => self.allowing_rule(Part::Whole).map(Match::judgement),
+            _ => None,
+        }
+    }
+
+    fn permission_for_script(&self, source: &str, cwd: &Path) -> Option<Judgement> {
         let script = shell::parse(source)?;
-        let by_parts = self.policy.judge_starting(cwd, |judge| {
-            let commands = script
-                .commands
-                .iter()
-                .map(|words| self.spare_command(judge, words, MAX_NESTING));
-            let is_for_all = self
-                .allowing(Part::Whole)
-                .is_some_and(|(_, rule)| matches!(rule.target, Target::Any));
-            let rest =
-                (!is_for_all).then(|| Judge::variables(&script).and(judge.redirects(&script)));
-            commands
-                .chain(rest)
-                .fold(Judgement::read_only(), Judgement::and)
+        let allows_any_script = self
+            .allowing_rule(Part::Whole)
+            .is_some_and(|found| matches!(found.rule.target, Target::Any));
+        let judgement = self.policy.judge_starting(cwd, |judge| {
+            let mut judgement = Judgement::read_only();
+            for words in &script.commands {
+                judgement = judgement.and(self.judge_command(judge, words, MAX_NESTING));
+            }
+            // A rule for a command does not speak for the variables and redirects around it.
+            if !allows_any_script {
+                judgement = judgement.and(Judge::variables(&script).and(judge.redirects(&script)));
+            }
+            judgement
         });
-        (by_parts.level == Level::Allowed).then_some(by_parts)
+        (judgement.level == Level::Allowed).then_some(judgement)
+    }
+
+    /// chiton's own judgement of one command, unless that is ordinary and the agent's rules allow it.
+    fn judge_command(&self, judge: &Judge, words: &[Word], nesting_left: u8) -> Judgement {
+        let own = judge.command(words, MAX_NESTING);
+        if own.level != Level::Ordinary {
+            return own;
+        }
+        if let Some(found) = self.allowing_rule(Part::Command(words)) {
+            return found.judgement();
+        }
+        let Some(inner) = inner_commands(words) else {
+            return own;
+        };
+        // A shell's script may hold redirects too.
+        let is_shell = programs::SHELLS.contains(&base_name(&words[0].text));
+        if !inner.is_transparent || is_shell || nesting_left == 0 {
+            return own;
+        }
+        inner
+            .commands
+            .iter()
+            .map(|words| self.judge_command(judge, words, nesting_left - 1))
+            .reduce(Judgement::and)
+            .unwrap_or(own)
+    }
+
+    fn permission_for_edit(&self, paths: &[PathBuf]) -> Option<Judgement> {
+        let mut permissions = Vec::new();
+        for path in paths {
+            permissions.push(self.permission_for_path(path, self.policy.judge_write(path, false))?);
+        }
+        permissions.into_iter().reduce(Judgement::and)
     }
 
     /// Outside the workspace it takes a rule that names the place, and one narrower than the home folder.
-    fn spare_path(&self, path: &Path, own: Judgement) -> Option<Judgement> {
+    fn permission_for_path(&self, path: &Path, own: Judgement) -> Option<Judgement> {
+        if matches!(own.level, Level::ReadOnly | Level::Granted | Level::Allowed) {
+            return Some(own);
+        }
+        let found = self.allowing_rule(Part::Path(path))?;
         let home = &self.policy.places.home;
-        let (setting, rule) = match own.level {
-            Level::ReadOnly | Level::Granted | Level::Allowed => return Some(own),
-            _ => self.allowing(Part::Path(path))?,
-        };
-        let names_the_place = matches!(&rule.target, Target::Paths(paths)
+        let names_the_place = matches!(&found.rule.target, Target::Paths(paths)
             if !paths.starts().any(|start| is_beneath(home, start)));
         let is_only_outside = own.reasons == [Reason::Outside]
             && !self.policy.files.is_secret_elsewhere(path)
             && !self.policy.files.is_host_only(path);
-        (own.level == Level::Ordinary || is_only_outside && names_the_place)
-            .then(|| judgement_by((setting, rule)))
+        if own.level == Level::Ordinary || is_only_outside && names_the_place {
+            Some(found.judgement())
+        } else {
+            None
+        }
     }
 
     fn accepts_edits(&self) -> bool {
@@ -335,46 +430,17 @@ impl<'a> Weighing<'a> {
             && (inherited.mode == AgentMode::AcceptsEdits
                 || !inherited.settings.iter().any(is_untrusted))
     }
-
-    /// A permission in place of `own`, if one covers all that chiton would ask about.
-    fn permission(&self, own: &Judgement) -> Option<Judgement> {
-        let policy = self.policy;
-        let is_ordinary = own.level == Level::Ordinary;
-        match self.attempt.object {
-            _ if own.level < Level::Ordinary || own.level == Level::Deny || own.rule.is_some() => {
-                None
-            }
-            Object::Script { source, cwd } if is_ordinary => self.spare_script(source, cwd),
-            Object::Edited(_) if is_ordinary && self.accepts_edits() => {
-                Some(Judgement::new(Level::Allowed, Reason::AcceptsEdits))
-            }
-            Object::Edited(paths) => {
-                let each = paths
-                    .iter()
-                    .map(|path| self.spare_path(path, policy.judge_write(path, false)));
-                each.collect::<Option<Vec<_>>>()?
-                    .into_iter()
-                    .reduce(Judgement::and)
-            }
-            Object::Read(path) => self.spare_path(path, own.clone()),
-            Object::Host(host) if own.reasons == [Reason::UnlistedHost] => {
-                self.allowing(Part::Host(host)).map(judgement_by)
-            }
-            Object::Unknown if is_ordinary => self.allowing(Part::Whole).map(judgement_by),
-            _ => None,
-        }
-    }
 }
 
 impl Policy {
     /// `own` is what chiton makes of the call by itself.
     pub fn judge_with_agents_rules(&self, attempt: &Attempt, own: Judgement) -> Judgement {
-        let weighing = Weighing {
+        let check = RuleCheck {
             policy: self,
             attempt,
-            takes_all: false,
+            counts_untrusted: false,
         };
-        if let Some(limit) = weighing.limit() {
+        if let Some(limit) = check.limit() {
             // No pattern that is granted to chiton would silence the agent's rule.
             return Judgement {
                 offers: Vec::new(),
@@ -386,21 +452,14 @@ impl Policy {
         if is_planned_edit && own.level == Level::Ask {
             return Judgement::new(Level::Deny, Reason::PlanMode);
         }
-        if let Some(permission) = weighing.permission(&own) {
+        if let Some(permission) = check.permission(&own) {
             return permission;
         }
         // An agent that reports its rules refuses only edits beyond them.
         let is_refused = is_planned_edit || attempt.mode.refuses() && attempt.reported.is_none();
-        let agent_would_allow = || {
-            Weighing {
-                takes_all: true,
-                ..weighing
-            }
-            .permission(&own)
-            .is_some()
-        };
+        let agent_would_allow = || check.with_untrusted().permission(&own).is_some();
         match attempt.mode.label() {
-            // Should the agent go on after all, the call has no leave to change anything.
+            // Should the agent go on after all, the call is not allowed to change anything.
             Some(mode) if is_refused && own.level == Level::Ordinary && !agent_would_allow() => {
                 Judgement::new(Level::ReadOnly, Reason::LeftToAgent(mode))
             }
@@ -425,14 +484,18 @@ impl Policy {
                 |effect| matches!(effect, Effect::Unwalled(target) if target.matches_command(words, false)),
             )
         };
-        !self.inherited.walls.is_empty()
-            && shell::parse(source).is_some_and(|script| {
-                !script.commands.is_empty()
-                    && script.outputs.is_empty()
-                    // A variable or a pattern can make an allowed command do anything.
-                    && script.assigned.is_empty()
-                    && script.commands.iter().flatten().all(|word| word.literal && !word.text.contains(['*', '?']))
-                    && script.commands.iter().all(is_named)
-            })
+        if self.inherited.walls.is_empty() {
+            return false;
+        }
+        let Some(script) = shell::parse(source) else {
+            return false;
+        };
+        // A variable or a pattern can make an allowed command do anything.
+        let is_plain = |word: &Word| word.literal && !word.text.contains(['*', '?']);
+        !script.commands.is_empty()
+            && script.outputs.is_empty()
+            && script.assigned.is_empty()
+            && script.commands.iter().flatten().all(is_plain)
+            && script.commands.iter().all(is_named)
     }
 }

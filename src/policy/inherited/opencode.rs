@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use jsonc_parser::cst::{CstNode, CstObject, CstRootNode};
 use serde_json::Value;
 
-use super::reader::{Reader, files_in, variable};
+use super::model::ToolNames;
+use super::reader::{Reader, Trusted, fields, files_in, variable};
 use super::setting::{Effect, Setting, Source, Target};
-use super::{ToolNames, Trusted};
 use crate::policy::rules::{RuleAction, Use};
 use crate::policy::{Places, settings};
 
@@ -22,7 +22,15 @@ const EDITORS: [&str; 5] = ["edit", "write", "patch", "apply_patch", "multiedit"
 const MAX_REPORTED: usize = 4096;
 
 /// A permission's name, a pattern, and `allow`, `ask` or `deny`.
-type Entry = [String; 3];
+type Rule = [String; 3];
+
+/// An agent that a project defines.
+struct ProjectAgent {
+    source: Source,
+    name: String,
+    /// Its `permission`, as text.
+    rules: String,
+}
 
 pub fn read(reader: &mut Reader) {
     reader.found.tools = ToolNames {
@@ -31,150 +39,182 @@ pub fn read(reader: &mut Reader) {
         read: "read",
         fetch: "webfetch",
     };
-    let own = variable("XDG_CONFIG_HOME")
-        .unwrap_or_else(|| reader.places.home.join(".config"))
-        .join("opencode");
-    let both = |folder: &Path| ["opencode.json", "opencode.jsonc"].map(|name| folder.join(name));
-    let users = [own.join("config.json")]
-        .into_iter()
-        .chain(both(&own))
-        .chain(variable("OPENCODE_CONFIG"));
-    let mut folders = reader.project_folders();
-    folders.extend(
-        folders
-            .iter()
-            .map(|folder| folder.join(".opencode"))
-            .collect::<Vec<_>>(),
-    );
-    folders.retain(|_| variable("OPENCODE_DISABLE_PROJECT_CONFIG").is_none());
-    let projects = folders
-        .iter()
-        .flat_map(|folder| both(folder))
-        .map(|file| (file, true));
-    let more = variable("OPENCODE_CONFIG_DIR")
-        .into_iter()
-        .chain([PathBuf::from(MANAGED)]);
-    let more = more
-        .flat_map(|folder| both(&folder))
-        .map(|file| (file, false));
-    let mut texts = Vec::new();
-    for (file, is_project) in users.map(|file| (file, false)).chain(projects).chain(more) {
-        texts.extend(
-            reader
-                .text(&file)
-                .map(|text| (reader.source(&file, is_project), text)),
-        );
-    }
-    let named = |name: &str| Source {
-        name: format!("${name}"),
-        is_project: false,
-    };
-    texts.extend(std::env::var(CONFIG_VARIABLE).map(|text| (named(CONFIG_VARIABLE), text)));
-    let only_permission =
-        std::env::var(PERMISSION_VARIABLE).map(|text| format!("{{\"permission\": {text}}}"));
-    texts.extend(only_permission.map(|text| (named(PERMISSION_VARIABLE), text)));
+    let folders = project_folders(reader);
     let mut agents = Vec::new();
-    for (source, text) in texts {
+    for (source, text) in configs(reader, &folders) {
         if source.is_project {
-            let config = settings::parse("opencode.jsonc".as_ref(), text.as_bytes())
-                .map(Value::from)
-                .unwrap_or_default();
-            for (name, agent) in config["agent"].as_object().into_iter().flatten() {
-                agents.push((
-                    source.clone(),
-                    name.clone(),
-                    agent["permission"].to_string(),
-                ));
-            }
+            agents.extend(agents_in_config(&source, &text));
         }
-        let root = CstRootNode::parse(&text, &jsonc_parser::ParseOptions::default());
-        match root.as_ref().map(CstRootNode::object_value) {
-            Ok(config) => config
-                .iter()
-                .flat_map(entries)
-                .for_each(|entry| add(reader, &source, &entry)),
-            Err(_) => reader.found.warnings.push(format!(
-                "{} is not valid JSON, so chiton takes no rule from it",
-                source.name
-            )),
-        }
+        read_config(reader, &source, &text);
     }
-    read_agents(reader, &folders, agents);
+    agents.extend(agents_in_files(reader, &folders));
+    for agent in agents {
+        add_agent(reader, &agent);
+    }
 }
 
-/// A project's agents have permissions of their own, which can lift the user's rules.
-fn read_agents(
-    reader: &mut Reader,
-    folders: &[PathBuf],
-    mut agents: Vec<(Source, String, String)>,
-) {
-    let folders = folders
+/// The folders in which opencode looks for a project's config and agents.
+fn project_folders(reader: &Reader) -> Vec<PathBuf> {
+    if variable("OPENCODE_DISABLE_PROJECT_CONFIG").is_some() {
+        return Vec::new();
+    }
+    let folders = reader.project_folders();
+    let hidden = folders.iter().map(|folder| folder.join(".opencode"));
+    folders.iter().cloned().chain(hidden).collect()
+}
+
+/// The text of each config, from the weakest to the strongest.
+fn configs(reader: &mut Reader, project_folders: &[PathBuf]) -> Vec<(Source, String)> {
+    let mut configs = Vec::new();
+    for (file, is_project) in config_files(&reader.places.home, project_folders) {
+        if let Some(text) = reader.text(&file) {
+            configs.push((reader.source(&file, is_project), text));
+        }
+    }
+    let source = |variable: &str| Source {
+        name: format!("${variable}"),
+        is_project: false,
+    };
+    if let Ok(text) = std::env::var(CONFIG_VARIABLE) {
+        configs.push((source(CONFIG_VARIABLE), text));
+    }
+    if let Ok(text) = std::env::var(PERMISSION_VARIABLE) {
+        configs.push((
+            source(PERMISSION_VARIABLE),
+            format!("{{\"permission\": {text}}}"),
+        ));
+    }
+    configs
+}
+
+/// Each file, and whether it is a project's.
+fn config_files(home: &Path, project_folders: &[PathBuf]) -> Vec<(PathBuf, bool)> {
+    let both_in = |folder: &Path, is_project| {
+        ["opencode.json", "opencode.jsonc"].map(|name| (folder.join(name), is_project))
+    };
+    let users = variable("XDG_CONFIG_HOME")
+        .unwrap_or_else(|| home.join(".config"))
+        .join("opencode");
+    let mut files = vec![(users.join("config.json"), false)];
+    files.extend(both_in(&users, false));
+    if let Some(file) = variable("OPENCODE_CONFIG") {
+        files.push((file, false));
+    }
+    for folder in project_folders {
+        files.extend(both_in(folder, true));
+    }
+    if let Some(folder) = variable("OPENCODE_CONFIG_DIR") {
+        files.extend(both_in(&folder, false));
+    }
+    files.extend(both_in(Path::new(MANAGED), false));
+    files
+}
+
+fn read_config(reader: &mut Reader, source: &Source, text: &str) {
+    let Ok(root) = CstRootNode::parse(text, &jsonc_parser::ParseOptions::default()) else {
+        reader.warn_unread(&format!("{} is not valid JSON", source.name));
+        return;
+    };
+    if let Some(config) = root.object_value() {
+        for rule in rules_in(&config) {
+            add(reader, source, &rule);
+        }
+    }
+}
+
+fn agents_in_config(source: &Source, text: &str) -> Vec<ProjectAgent> {
+    let config = settings::parse("opencode.jsonc".as_ref(), text.as_bytes())
+        .map(Value::from)
+        .unwrap_or_default();
+    let agent = |(name, definition): (&String, &Value)| ProjectAgent {
+        source: source.clone(),
+        name: name.clone(),
+        rules: definition["permission"].to_string(),
+    };
+    fields(&config["agent"]).map(agent).collect()
+}
+
+/// An agent can also be a Markdown file, with its permissions in the header.
+fn agents_in_files(reader: &mut Reader, project_folders: &[PathBuf]) -> Vec<ProjectAgent> {
+    let folders = project_folders
         .iter()
         .flat_map(|folder| [folder.join("agent"), folder.join("agents")]);
+    let mut agents = Vec::new();
     for file in folders.flat_map(|folder| files_in(&folder, "md")) {
         let text = reader.text(&file).unwrap_or_default();
         let header = text.split("---").nth(1).unwrap_or_default();
         if let Some((_, rules)) = header.split_once("permission:") {
-            let name = file.file_stem().unwrap_or_default().display().to_string();
-            let rules = rules.split_whitespace().collect::<Vec<_>>().join(" ");
-            agents.push((reader.source(&file, true), name, rules));
+            agents.push(ProjectAgent {
+                source: reader.source(&file, true),
+                name: file.file_stem().unwrap_or_default().display().to_string(),
+                rules: rules.split_whitespace().collect::<Vec<_>>().join(" "),
+            });
         }
     }
-    for (source, name, rules) in agents
-        .iter()
-        .filter(|(_, _, rules)| rules.contains("allow"))
-    {
-        // Once trusted, they count as the plugin reports them. Until then, this marks each rule as lifted.
-        let effect = if reader.trusts(source) {
-            Effect::None
-        } else {
-            Effect::rule(&["*"], Target::Any, RuleAction::Allow)
-        };
-        reader.permission(
-            source.says(&format!("agent.{name}.permission"), rules),
-            effect,
-        );
+    agents
+}
+
+/// A project's agents have permissions of their own, which can lift the user's rules.
+fn add_agent(reader: &mut Reader, agent: &ProjectAgent) {
+    if !agent.rules.contains("allow") {
+        return;
     }
+    // Once trusted, they count as the plugin reports them. Until then, this marks each rule as lifted.
+    let effect = if reader.trusts(&agent.source) {
+        Effect::None
+    } else {
+        Effect::rule(&["*"], Target::Any, RuleAction::Allow)
+    };
+    let key = format!("agent.{}.permission", agent.name);
+    reader.permission(agent.source.says(&key, &agent.rules), effect);
 }
 
 /// The rules that the plugin reports for a call, those of the agent at work included.
-pub fn rules_in_force(reported: &[Entry], places: &Places) -> Vec<Setting> {
+pub fn rules_in_force(reported: &[Rule], places: &Places) -> Vec<Setting> {
     let mut reader = Reader::new(places, Trusted::User);
     let source = Source {
         name: "opencode's settings".into(),
         is_project: false,
     };
-    for entry in reported.iter().take(MAX_REPORTED) {
-        add(&mut reader, &source, entry);
+    for rule in reported.iter().take(MAX_REPORTED) {
+        add(&mut reader, &source, rule);
     }
     reader.finish().settings
 }
 
-fn entries(config: &CstObject) -> Vec<Entry> {
-    let text = |node: &CstNode| node.as_string_lit()?.decoded_value().ok();
-    // One action stands for a table with the key `*`.
-    let table = |node: CstNode| match node.as_object() {
-        Some(table) => table
-            .properties()
-            .iter()
-            .filter_map(|one| Some((one.name()?.decoded_value().ok()?, one.value()?)))
-            .collect::<Vec<_>>(),
-        None => vec![("*".into(), node)],
-    };
-    let permissions = config
+fn rules_in(config: &CstObject) -> Vec<Rule> {
+    let Some(permissions) = config
         .get("permission")
         .and_then(|property| property.value())
-        .into_iter()
-        .flat_map(table);
-    let all = permissions.flat_map(|(name, rules)| {
-        table(rules)
-            .into_iter()
-            .filter_map(move |(pattern, action)| Some([name.clone(), pattern, text(&action)?]))
-    });
-    all.collect()
+    else {
+        return Vec::new();
+    };
+    let mut rules = Vec::new();
+    for (name, patterns) in as_table(permissions) {
+        for (pattern, action) in as_table(patterns) {
+            if let Some(literal) = action.as_string_lit()
+                && let Ok(action) = literal.decoded_value()
+            {
+                rules.push([name.clone(), pattern, action]);
+            }
+        }
+    }
+    rules
 }
 
-fn add(reader: &mut Reader, source: &Source, [name, pattern, decision]: &Entry) {
+/// The keys and values in their order. A single action stands for a table with the key `*`.
+fn as_table(node: CstNode) -> Vec<(String, CstNode)> {
+    let Some(table) = node.as_object() else {
+        return vec![("*".into(), node)];
+    };
+    table
+        .properties()
+        .iter()
+        .filter_map(|property| Some((property.name()?.decoded_value().ok()?, property.value()?)))
+        .collect()
+}
+
+fn add(reader: &mut Reader, source: &Source, [name, pattern, decision]: &Rule) {
     let action = match decision.as_str() {
         "allow" => RuleAction::Allow,
         "ask" => RuleAction::Ask,
@@ -192,48 +232,47 @@ fn add(reader: &mut Reader, source: &Source, [name, pattern, decision]: &Entry) 
     } else {
         pattern.replace('?', "*")
     };
-    let path = || {
-        reader
-            .absolute(&wide, Path::new(""))
-            .to_string_lossy()
-            .into_owned()
-    };
-    let tools = if name == "edit" {
-        &EDITORS[..]
+    let path = reader.absolute(&wide, Path::new(""));
+    let path = path.to_string_lossy();
+    if name == "external_directory" {
+        let folder = path.trim_end_matches(['*', '/']);
+        if action == RuleAction::Allow && folder.starts_with('/') && !folder.contains('*') {
+            reader.folder(written, Path::new(folder), Use::Write);
+        } else {
+            reader.rule(written, Effect::None);
+        }
+        return;
+    }
+    let target = if pattern == "*" {
+        Some(Target::Any)
+    } else if name == "bash" {
+        Some(Target::Command(wide))
+    } else if ["read", "edit", "list"].contains(&name.as_str()) {
+        Some(Target::PathText(path.into()))
     } else {
-        &[name.as_str()]
+        argument_target(&wide, action)
     };
-    let effect = match name.as_str() {
-        "external_directory" => {
-            let folder = PathBuf::from(path().trim_end_matches(['*', '/']));
-            if action == RuleAction::Allow
-                && folder.is_absolute()
-                && !folder.to_string_lossy().contains('*')
-            {
-                return reader.folder(written, &folder, Use::Write);
-            }
-            Effect::None
-        }
-        _ if pattern == "*" => Effect::rule(tools, Target::Any, action),
-        "bash" => Effect::rule(tools, Target::Command(wide), action),
-        "read" | "edit" | "list" => Effect::rule(tools, Target::PathText(path()), action),
-        // The pattern is for a URL, a search or a name, which stands somewhere in the arguments.
-        _ if action == RuleAction::Ask => {
-            let pieces = wide.split('*').map(fancy_regex::escape).collect::<Vec<_>>();
-            let target =
-                fancy_regex::Regex::new(&pieces.join(".*")).map_or(Target::Any, Target::Arguments);
-            Effect::rule(tools, target, action)
-        }
-        _ => {
-            let pieces = wide.split('*').map(fancy_regex::escape).collect::<Vec<_>>();
-            let whole = format!(
-                r#""(url|pattern|query|name|subagent_type)":"{}""#,
-                pieces.join(r#"[^"]*"#)
-            );
-            fancy_regex::Regex::new(&whole).map_or(Effect::None, |regex| {
-                Effect::rule(tools, Target::Arguments(regex), action)
-            })
-        }
+    let effect = match target {
+        Some(target) if name == "edit" => Effect::rule(&EDITORS, target, action),
+        Some(target) => Effect::rule(&[name], target, action),
+        None => Effect::None,
     };
     reader.rule(written, effect);
+}
+
+/// For a pattern of a URL, a search or a name, which stands somewhere in the tool's arguments.
+fn argument_target(pattern: &str, action: RuleAction) -> Option<Target> {
+    let pieces: Vec<_> = pattern.split('*').map(fancy_regex::escape).collect();
+    // opencode no longer asks by itself, so a rule that asks errs on the side of matching.
+    if action == RuleAction::Ask {
+        let regex = fancy_regex::Regex::new(&pieces.join(".*"));
+        return Some(regex.map_or(Target::Any, Target::Arguments));
+    }
+    let whole_argument = format!(
+        r#""(url|pattern|query|name|subagent_type)":"{}""#,
+        pieces.join(r#"[^"]*"#)
+    );
+    fancy_regex::Regex::new(&whole_argument)
+        .ok()
+        .map(Target::Arguments)
 }

@@ -1,5 +1,7 @@
 //! An agent's command line, as far as chiton must understand it.
 
+use std::ops::Range;
+
 /// The agent's arguments. Those after a `--` are no options.
 #[derive(Clone, Copy)]
 pub struct Options<'a>(pub &'a [String]);
@@ -16,20 +18,20 @@ impl<'a> Options<'a> {
     }
 
     /// Each use of a flag that takes one value: the words that it takes up, and the value.
-    pub fn uses(self, names: &[&str]) -> Vec<(std::ops::Range<usize>, &'a str)> {
+    pub fn uses(self, names: &[&str]) -> Vec<(Range<usize>, &'a str)> {
         let words = self.words();
-        let found = words.iter().enumerate().filter_map(|(at, word)| {
-            let name = names.iter().find(|name| {
-                word.strip_prefix(**name).is_some_and(|rest| {
-                    rest.is_empty() || rest.starts_with('=') || !name.starts_with("--")
-                })
-            })?;
-            match &word[name.len()..] {
-                "" => Some((at..at + 2, &**words.get(at + 1)?)),
-                joined => Some((at..at + 1, joined.strip_prefix('=').unwrap_or(joined))),
+        let mut uses = Vec::new();
+        for (index, word) in words.iter().enumerate() {
+            let Some(rest) = names.iter().find_map(|name| after_flag(word, name)) else {
+                continue;
+            };
+            if !rest.is_empty() {
+                uses.push((index..index + 1, rest.strip_prefix('=').unwrap_or(rest)));
+            } else if let Some(value) = words.get(index + 1) {
+                uses.push((index..index + 2, value.as_str()));
             }
-        });
-        found.collect()
+        }
+        uses
     }
 
     pub fn values(self, names: &[&str]) -> Vec<&'a str> {
@@ -45,13 +47,16 @@ impl<'a> Options<'a> {
 
     /// The values of a flag that takes every word up to the next flag.
     pub fn lists(self, names: &[&str]) -> Vec<&'a str> {
-        let lists = self.uses(names).into_iter().flat_map(|(place, first)| {
-            let more = self.words()[place.end..].iter().map(String::as_str);
-            [first]
-                .into_iter()
-                .chain(more.take_while(move |word| place.len() == 2 && !word.starts_with('-')))
-        });
-        lists.collect()
+        let mut values = Vec::new();
+        for (range, first) in self.uses(names) {
+            values.push(first);
+            // `--flag=value` takes no further word.
+            if range.len() == 2 {
+                let later = self.words()[range.end..].iter().map(String::as_str);
+                values.extend(later.take_while(|word| !word.starts_with('-')));
+            }
+        }
+        values
     }
 
     /// The first word that is neither a flag nor the value of one of these.
@@ -77,6 +82,13 @@ impl<'a> Options<'a> {
         self.codex_subcommand()
             .is_some_and(|word| ["exec", "e", "review"].contains(&word))
     }
+}
+
+/// What follows the flag `name` in `word`, if `word` is that flag. A short flag's value may follow with no `=`.
+fn after_flag<'a>(word: &'a str, name: &str) -> Option<&'a str> {
+    let rest = word.strip_prefix(name)?;
+    let is_that_flag = rest.is_empty() || rest.starts_with('=') || !name.starts_with("--");
+    is_that_flag.then_some(rest)
 }
 
 /// Splits `Bash(git add *), Edit` at the commas and spaces outside brackets.

@@ -4,17 +4,26 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use super::setting::{Effect, Setting, Side, Source};
-use super::{AgentMode, Amendment, Inherited, Trusted};
+use super::model::{Amendment, Inherited};
+use super::setting::{AgentMode, Effect, Setting, Side, Source};
 use crate::event::text::short_path;
 use crate::policy::document::Document;
 use crate::policy::paths::PathSet;
 use crate::policy::rules::{RuleAction, Use};
 use crate::policy::{Places, canonical, is_beneath, is_temp_folder, settings};
 
-/// Of one folder of rules.
+/// The most files that are read from one folder of rules.
 const MAX_FILES: usize = 256;
 
+/// Whose permissions count. Limits always do.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Trusted {
+    Nobody,
+    User,
+    UserAndProject,
+}
+
+/// Collects the settings of one agent.
 pub struct Reader<'a> {
     pub places: &'a Places,
     /// Where the agent works: the workspace, unless a flag says otherwise.
@@ -57,7 +66,7 @@ impl Source {
 }
 
 impl Layer {
-    /// `key` has dots.
+    /// `key` is a path such as `sandbox.enabled`.
     pub fn get(&self, key: &str) -> &Value {
         key.split('.')
             .fold(&self.values, |value, part| &value[part])
@@ -65,6 +74,10 @@ impl Layer {
 
     pub fn list(&self, key: &str) -> Vec<&str> {
         texts(self.get(key))
+    }
+
+    pub fn is_true(&self, key: &str) -> bool {
+        *self.get(key) == true
     }
 }
 
@@ -76,13 +89,24 @@ pub fn texts(value: &Value) -> Vec<&str> {
     items.iter().filter_map(Value::as_str).collect()
 }
 
+/// The fields of an object. Any other value has none.
+pub fn fields(table: &Value) -> impl Iterator<Item = (&String, &Value)> {
+    table.as_object().into_iter().flatten()
+}
+
+/// The items of a list. Any other value has none.
+pub fn items(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// The path in an environment variable, unless that is empty.
 pub fn variable(name: &str) -> Option<PathBuf> {
     std::env::var_os(name)
         .filter(|value| !value.is_empty())
         .map(Into::into)
 }
 
-/// By name.
+/// Sorted by name.
 pub fn files_in(folder: &Path, extension: &str) -> Vec<PathBuf> {
     let all = folder
         .read_dir()
@@ -149,30 +173,24 @@ impl<'a> Reader<'a> {
     }
 
     pub fn text(&mut self, file: &Path) -> Option<String> {
-        let read = Document::read(file).inspect_err(|error| {
-            self.found
-                .warnings
-                .push(format!("{}, so chiton takes no rule from it", error.cause));
-        });
-        Some(read.ok()??.text)
+        match Document::read(file) {
+            Ok(document) => Some(document?.text),
+            Err(error) => {
+                self.warn_unread(&error.cause);
+                None
+            }
+        }
     }
 
     pub fn layer(&mut self, file: &Path, folder: &Path, is_project: bool) -> Option<Layer> {
         let source = self.source(file, is_project);
         let text = self.text(file)?;
         let Some(values) = settings::parse(file, text.as_bytes()) else {
-            let format = if file.extension().is_some_and(|kind| kind == "toml") {
-                "TOML"
-            } else {
-                "JSON"
-            };
-            let warning = format!(
-                "{} is not valid {format}, so chiton takes no rule from it",
-                source.name
-            );
-            self.found
-                .warnings
-                .extend((!text.trim().is_empty()).then_some(warning));
+            if !text.trim().is_empty() {
+                let is_toml = file.extension().is_some_and(|kind| kind == "toml");
+                let format = if is_toml { "TOML" } else { "JSON" };
+                self.warn_unread(&format!("{} is not valid {format}", source.name));
+            }
             return None;
         };
         Some(Layer {
@@ -182,11 +200,18 @@ impl<'a> Reader<'a> {
         })
     }
 
+    /// `fault` says what is wrong with a file, and names it.
+    pub fn warn_unread(&mut self, fault: &str) {
+        let warning = format!("{fault}, so chiton takes no rule from it");
+        self.found.warnings.push(warning);
+    }
+
     pub fn trusts(&self, source: &Source) -> bool {
         self.trusted == Trusted::UserAndProject
             || self.trusted == Trusted::User && !source.is_project
     }
 
+    /// Returns whether the setting counts.
     fn add(
         &mut self,
         Written { source, key, value }: Written,
@@ -199,13 +224,10 @@ impl<'a> Reader<'a> {
         } else {
             &mut self.found.settings
         };
-        let key = key.into();
-        let value = value.into();
-        let source = source.clone();
         list.push(Setting {
-            key,
-            value,
-            source,
+            key: key.into(),
+            value: value.into(),
+            source: source.clone(),
             is_ignored,
             widens,
             effect,
@@ -222,18 +244,38 @@ impl<'a> Reader<'a> {
         self.add(written, effect, true)
     }
 
+    /// A permission if it allows, and otherwise a limit.
     pub fn rule(&mut self, written: Written, effect: Effect) {
         let widens = matches!(&effect, Effect::Rule(rule) if rule.action == RuleAction::Allow);
         self.add(written, effect, widens);
     }
 
+    /// A permission if it allows, and otherwise a limit.
+    pub fn wall(&mut self, written: Written, side: Side, action: RuleAction) {
+        self.add(
+            written,
+            Effect::Wall(side, action),
+            action == RuleAction::Allow,
+        );
+    }
+
+    pub fn host_wall(&mut self, written: Written, host: &str, action: RuleAction) {
+        match Side::hosts(host) {
+            Some(side) => self.wall(written, side, action),
+            None => self.warn(written, "is no host that chiton can read, and is left out"),
+        }
+    }
+
+    /// A folder that the agent's sandbox leaves writable by itself. This is part of a limit, and needs no
+    /// trust.
+    pub fn exempt_from_walls(&mut self, written: Written, side: Side) {
+        self.limit(written, Effect::Wall(side, RuleAction::Allow));
+    }
+
     pub fn mode(&mut self, written: Written, mode: AgentMode) {
         let lifts_a_limit = self.found.mode.refuses() && !mode.refuses();
-        if self.add(
-            written,
-            Effect::Mode(mode),
-            lifts_a_limit || mode == AgentMode::AcceptsEdits,
-        ) {
+        let widens = lifts_a_limit || mode == AgentMode::AcceptsEdits;
+        if self.add(written, Effect::Mode(mode), widens) {
             self.found.mode = mode;
         }
     }
@@ -262,14 +304,15 @@ impl<'a> Reader<'a> {
         PathSet::new([pattern], &places).ok()
     }
 
-    /// The workspace may not hold these either.
-    fn is_too_wide(&self, folder: &Path) -> bool {
-        is_beneath(&self.places.home, folder)
+    /// Opens the folder that `written` gives, which may be relative to `base`, for writing.
+    pub fn writable_folder(&mut self, written: Written, base: &Path) {
+        let path = self.absolute(written.value, base);
+        self.folder(written, &path, Use::Write);
     }
 
     pub fn folder(&mut self, written: Written, path: &Path, access: Use) {
         let path = canonical(path);
-        if self.is_too_wide(&path) {
+        if is_beneath(&self.places.home, &path) {
             self.warn(
                 written,
                 "is not opened, as it holds your whole home folder; files there ask",
@@ -279,16 +322,14 @@ impl<'a> Reader<'a> {
         }
     }
 
+    /// For an agent whose strictest matching rule decides.
+    pub fn sort_by_strictness(&mut self) {
+        let settings = &mut self.found.settings;
+        settings.sort_by_key(|setting| setting.effect.strictness());
+    }
+
     /// The most particular path decides, and of two alike the stricter.
     pub fn sort_walls(&mut self) {
-        let depth = |paths: &PathSet| {
-            let depths = paths.shapes().into_iter();
-            depths
-                .map(|shape| {
-                    2 * shape.start.components().count() + usize::from(shape.glob.is_some())
-                })
-                .max()
-        };
         self.found.walls.sort_by_key(|wall| match &wall.effect {
             // A pattern that denies is not undone by a folder that allows.
             Effect::Wall(Side::Reads(paths) | Side::Writes(paths), RuleAction::Deny)
@@ -297,20 +338,29 @@ impl<'a> Reader<'a> {
                 (Some(usize::MAX), 0)
             }
             Effect::Wall(Side::Reads(paths) | Side::Writes(paths), action) => {
-                (depth(paths), *action as u8)
+                (specificity(paths), *action as u8)
             }
             Effect::Wall(Side::Hosts(Some(_)), action) => (Some(0), *action as u8),
             _ => (None, 0),
         });
     }
 
+    /// Has the agent find `copy` in `file`.
     pub fn amend(&mut self, file: &Path, original: String, copy: String) {
-        self.found
-            .amendments
-            .extend((copy != original).then(|| Amendment {
+        if copy != original {
+            self.found.amendments.push(Amendment {
                 file: canonical(file),
                 original,
                 copy,
-            }));
+            });
+        }
     }
+}
+
+/// A deeper path is more specific, and a pattern within a folder more than that folder.
+fn specificity(paths: &PathSet) -> Option<usize> {
+    let shapes = paths.shapes().into_iter();
+    shapes
+        .map(|shape| 2 * shape.start.components().count() + usize::from(shape.glob.is_some()))
+        .max()
 }

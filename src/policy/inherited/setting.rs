@@ -1,9 +1,10 @@
 //! One thing that the user told the agent, and what it comes to.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
+use crate::event::Access;
 use crate::policy::hosts::HostPattern;
 use crate::policy::paths::PathSet;
 use crate::policy::rules::{RuleAction, Use};
@@ -59,7 +60,9 @@ pub struct Setting {
     pub key: String,
     pub value: String,
     pub source: Source,
+    /// Set for a permission from a source that is not trusted.
     pub is_ignored: bool,
+    /// Whether it is a permission, as opposed to a limit.
     pub(super) widens: bool,
     pub(super) effect: Effect,
 }
@@ -67,7 +70,9 @@ pub struct Setting {
 #[derive(Debug)]
 pub(super) enum Effect {
     Rule(CallRule),
+    /// One bound of the agent's own sandbox.
     Wall(Side, RuleAction),
+    /// A folder that is opened besides the workspace.
     Folder(PathBuf, Use),
     /// Commands that run outside the agent's sandbox.
     Unwalled(Target),
@@ -78,7 +83,7 @@ pub(super) enum Effect {
 
 #[derive(Debug)]
 pub(super) struct CallRule {
-    /// Patterns for the agent's names.
+    /// Patterns for the agent's names of tools.
     pub tools: Vec<String>,
     pub target: Target,
     pub action: RuleAction,
@@ -100,12 +105,48 @@ pub(super) enum Target {
     Arguments(fancy_regex::Regex),
 }
 
+/// What a wall is about.
 #[derive(Debug)]
 pub(super) enum Side {
     Reads(PathSet),
     Writes(PathSet),
     /// None is every host.
     Hosts(Option<HostPattern>),
+}
+
+impl Side {
+    pub fn writes_beneath(path: &Path) -> Self {
+        let mut paths = PathSet::default();
+        paths.add(path);
+        Self::Writes(paths)
+    }
+
+    pub fn reads_beneath(path: &Path) -> Self {
+        let mut paths = PathSet::default();
+        paths.add(path);
+        Self::Reads(paths)
+    }
+
+    /// `pattern` is `*` for every host. None if it cannot be read.
+    pub fn hosts(pattern: &str) -> Option<Self> {
+        if pattern == "*" {
+            return Some(Self::Hosts(None));
+        }
+        Some(Self::Hosts(Some(pattern.parse().ok()?)))
+    }
+
+    pub fn covers(&self, access: &Access) -> bool {
+        match (self, access) {
+            (Self::Reads(paths), Access::Read { path }) => paths.contains(path),
+            (Self::Writes(paths), Access::Write { path }) => {
+                paths.contains(path) && !path.starts_with("/dev")
+            }
+            (Self::Hosts(pattern), Access::Connect(host)) => pattern
+                .as_ref()
+                .is_none_or(|pattern| pattern.matches_loosely(host)),
+            _ => false,
+        }
+    }
 }
 
 impl Effect {

@@ -1,41 +1,12 @@
 //! The agent's own sandbox cannot start inside chiton's, so chiton holds its commands to the same bounds.
 
-use crate::event::Reason;
 use std::path::Path;
 
-use super::Inherited;
+use super::model::Inherited;
 use super::setting::{Effect, Setting, Side};
-use crate::event::Access;
-use crate::policy::paths::PathSet;
+use crate::event::{Access, Reason};
 use crate::policy::rules::RuleAction;
 use crate::policy::{Judgement, Level};
-
-impl Side {
-    pub fn writes_beneath(path: &Path) -> Self {
-        let mut paths = PathSet::default();
-        paths.add(path);
-        Self::Writes(paths)
-    }
-
-    pub fn reads_beneath(path: &Path) -> Self {
-        let mut paths = PathSet::default();
-        paths.add(path);
-        Self::Reads(paths)
-    }
-
-    fn faces(&self, access: &Access) -> bool {
-        match (self, access) {
-            (Self::Reads(paths), Access::Read { path }) => paths.contains(path),
-            (Self::Writes(paths), Access::Write { path }) => {
-                paths.contains(path) && !path.starts_with("/dev")
-            }
-            (Self::Hosts(pattern), Access::Connect(host)) => pattern
-                .as_ref()
-                .is_none_or(|pattern| pattern.matches_loosely(host)),
-            _ => false,
-        }
-    }
-}
 
 impl Inherited {
     /// What the agent's sandbox would have done about this, unless that is to let it happen.
@@ -45,7 +16,7 @@ impl Inherited {
             .iter()
             .rev()
             .find_map(|wall| match &wall.effect {
-                Effect::Wall(side, action) if !wall.is_ignored && side.faces(access) => {
+                Effect::Wall(side, action) if !wall.is_ignored && side.covers(access) => {
                     Some((wall, *action))
                 }
                 _ => None,
