@@ -292,7 +292,7 @@ impl ExecGuard {
         let irreversible = policy.is_irreversible(&exec.argv);
         if irreversible && let Some(call) = call {
             for command in programs::delegates_to(exec.name(), exec.arguments()) {
-                approvals.permits(call, |permits| {
+                approvals.change_permits(call, |permits| {
                     permits.accepted.push(Reason::Irreversible(command.into()));
                 });
             }

@@ -82,7 +82,7 @@ impl ToolCallGuard {
         let _ = self.changes.scan();
         self.trace_input(&call, id);
         if is_opened_by_setting {
-            context.approvals.permits(id, |permits| {
+            context.approvals.change_permits(id, |permits| {
                 permits.allowed.extend(targets.iter().cloned());
             });
         }
@@ -193,13 +193,16 @@ impl ToolCallGuard {
             name: prompt.tool.to_string(),
         });
         // A setting may have opened it, which is no answer.
-        approvals.permits(call, |permits| {
+        approvals.change_permits(call, |permits| {
             permits.allowed.retain(|opened| *opened != access);
         });
-        self.decide_or_end(
-            &CallRequest::new(call, policy.name.clone(), access, judgement, prompt.detail),
-            waiting,
-        )
+        // A grant for the first of its targets is no answer for the others.
+        let Outlook { targets, named, .. } = self.judge.outlook(&prompt.kind);
+        let request = CallRequest {
+            has_more_targets: targets.len() > 1 || !named.is_empty(),
+            ..CallRequest::new(call, policy.name.clone(), access, judgement, prompt.detail)
+        };
+        self.decide_or_end(&request, waiting)
     }
 
     /// Records and scans an MCP tool's result, once, before the model sees it.
