@@ -161,9 +161,8 @@ impl Request<'_> {
         }
         // In a mode that does not prompt, a yes from a hook would lift the mode's limit.
         let skips_prompt = self.spec.prompts.skipped_by_hook
-            && !self.is_dialog()
-            && self.agent_mode().prompts()
-            && !self.gate.policy.inherited.has_prompt_hooks;
+            && !self.leaves_prompt()
+            && self.agent_mode().prompts();
         if !skips_prompt {
             return Reply::default();
         }
@@ -173,14 +172,22 @@ impl Request<'_> {
         }
     }
 
+    /// Whether the agent's prompt for this tool is for the user, or for a hook of theirs, to answer.
+    fn leaves_prompt(&self) -> bool {
+        self.is_dialog()
+            || self
+                .gate
+                .policy
+                .inherited
+                .has_prompt_hook_for(&self.message.tool_name)
+    }
+
     fn answer_prompt(&self) -> Reply {
-        if self.is_dialog() {
+        if self.leaves_prompt() {
             return Reply::default();
         }
-        // Such a prompt came about only so that the user's own hooks see it.
-        let is_routine = self.gate.policy.inherited.has_prompt_hooks && self.agent_mode().prompts();
         let tool_calls = &self.gate.tool_calls;
-        match tool_calls.answer_prompt(self.call(), is_routine, self.waiting) {
+        match tool_calls.answer_prompt(self.call(), self.waiting) {
             Ok(()) => Reply {
                 output: Some(self.output("decision", json!({"behavior": "allow"}))),
                 ..Reply::default()

@@ -341,8 +341,14 @@ impl Gate {
         TreeLock::new(&self.writes, &self.budgets, self.changes.journal())
     }
 
-    /// Records something that the sandbox or the proxy refused by itself.
+    /// Records something that the sandbox or the proxy refused by itself, unless it was only a probe.
     pub fn blocked(&self, origin: &Origin, access: Access, reason: &str) {
+        if access
+            .path()
+            .is_some_and(|path| self.policy.files.is_quiet(path) && !origin.names(path))
+        {
+            return;
+        }
         let call = self.context.calls.of_branch(origin);
         self.context
             .recorder

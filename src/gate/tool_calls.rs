@@ -163,14 +163,8 @@ impl ToolCallGuard {
         );
     }
 
-    /// The agent is about to prompt for a call that chiton has let pass. A yes to the call answers this too,
-    /// and a routine prompt needs none.
-    pub fn answer_prompt(
-        &self,
-        prompt: ToolCall,
-        is_routine: bool,
-        waiting: Waiting,
-    ) -> Result<(), Refusal> {
+    /// The agent is about to prompt for a call that chiton has let pass. A yes to the call answers this too.
+    pub fn answer_prompt(&self, prompt: ToolCall, waiting: Waiting) -> Result<(), Refusal> {
         let Context {
             calls,
             approvals,
@@ -186,7 +180,7 @@ impl ToolCallGuard {
         let Some(call) = calls.announced_with(&prompt.tool, &prompt.summary) else {
             return self.decide(prompt, Some(judgement), waiting).map(drop);
         };
-        if is_routine || approvals.permits(call, |permits| permits.is_approved) {
+        if approvals.permits(call, |permits| permits.is_approved) {
             return Ok(());
         }
         let access = calls.label(call).access.unwrap_or(Access::Tool {

@@ -72,10 +72,36 @@ pub fn read(reader: &mut Reader, options: Options) -> Result<()> {
     read_folders_and_modes(reader, options, &layers);
     read_refusals(reader, options, &layers);
     reader.sort_by_strictness();
-    reader.found.has_prompt_hooks = layers
-        .iter()
-        .any(|layer| layer.get("hooks.PermissionRequest").is_array());
+    read_prompt_hooks(reader, &layers);
     claude_sandbox::read(reader, &layers)
+}
+
+fn read_prompt_hooks(reader: &mut Reader, layers: &[Layer]) {
+    for layer in layers {
+        for group in layer
+            .get("hooks.PermissionRequest")
+            .as_array()
+            .into_iter()
+            .flatten()
+        {
+            // A hook that runs in the background decides nothing.
+            if group["hooks"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .all(|hook| hook["async"] == true)
+            {
+                continue;
+            }
+            let tools = group["matcher"].as_str().unwrap_or("*");
+            reader.found.prompt_hooks.push(tools.into());
+            let written = layer.source.says("hooks.PermissionRequest", tools);
+            reader.warn(
+                written,
+                "may deny a call, so Claude Code prompts for these tools as well",
+            );
+        }
+    }
 }
 
 /// The user's and the project's files, unless `--setting-sources` leaves them out.

@@ -62,14 +62,25 @@ pub struct Inherited {
     pub mode: AgentMode,
     /// Whether the agent refuses in place of a prompt, whichever mode it reports.
     pub never_prompts: bool,
-    /// Whether hooks of the user's answer Claude Code's prompts, which must then still come about.
-    pub has_prompt_hooks: bool,
+    /// For each hook of the user's that answers the agent's prompts, the pattern for its tools.
+    pub prompt_hooks: Vec<String>,
     pub gemini: GeminiPolicy,
     pub project: Option<ProjectTrust>,
     pub warnings: Vec<String>,
 }
 
 impl Inherited {
+    /// The agent takes the first answer to a prompt, so chiton must give none where the user's hook may say no.
+    pub fn has_prompt_hook_for(&self, tool: &str) -> bool {
+        self.prompt_hooks
+            .iter()
+            .any(|pattern| match fancy_regex::Regex::new(pattern) {
+                Ok(regex) => regex.is_match(tool).unwrap_or(true),
+                // Such as `*`.
+                Err(_) => true,
+            })
+    }
+
     pub fn all(&self) -> impl Iterator<Item = &Setting> {
         self.settings.iter().chain(&self.walls)
     }
