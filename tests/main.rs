@@ -1,5 +1,7 @@
 //! End-to-end tests. Each runs the real binary as an ordinary user, and judges it from outside.
 
+// A test may be one long table or story.
+#![allow(clippy::too_many_lines)]
 // The helpers of the supervised back end's tests are unused on macOS.
 #![cfg_attr(
     not(target_os = "linux"),

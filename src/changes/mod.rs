@@ -29,7 +29,7 @@ pub use capture::reader_of;
 pub use in_use::{Holder, InUse};
 pub use journal::{Journal, Keep, Record, SaveError};
 pub use proposal::Conflict;
-pub use recovery::{Duty, Witness, recover, recover_all};
+pub use recovery::{CrashReporter, RecoverySpec, recover, recover_all};
 pub use write_log::Effect;
 
 use crate::event::Change;

@@ -64,7 +64,7 @@ use self::undo::LiveUndo;
 use self::upkeep::Upkeep;
 use crate::approvals::{Approvals, Grants, Leases};
 use crate::calls::{Calls, Hooks, Origin, Origins, Recognizer};
-use crate::changes::{Duty, Journal};
+use crate::changes::{Journal, RecoverySpec};
 use crate::error::Result;
 use crate::event::{Access, Mode, Reason, SessionId};
 use crate::lineage::Tracker;
@@ -326,8 +326,8 @@ impl Gate {
     }
 
     /// What the keeper needs should chiton die. It inherits the journal's watches as `watches`.
-    pub fn keepers_duty(&self, watches: RawFd) -> Duty {
-        Duty {
+    pub fn recovery_spec(&self, watches: RawFd) -> RecoverySpec {
+        RecoverySpec {
             store: (&self.policy.places.store).into(),
             session: self.context.session.clone(),
             workspace: (&self.policy.places.workspace).into(),

@@ -45,13 +45,13 @@ impl KeeperHandle {
         rustix::io::fcntl_setfd(&far_end, FdFlags::empty()).context(SETUP_FAILED)?;
         // Unlike the original, this copy is inherited.
         let watches = rustix::io::dup(gate.changes.journal().watches()).context(SETUP_FAILED)?;
-        let duty = gate.keepers_duty(watches.as_raw_fd());
+        let recovery = gate.recovery_spec(watches.as_raw_fd());
         let mut keeper = keeper_command(&far_end)?.spawn().context(SETUP_FAILED)?;
         drop((far_end, watches));
         // Only now, so that the agent inherits the user's own limit.
         raise_descriptor_limit();
 
-        let mut message = serde_json::to_vec(&(orders, duty)).context(SETUP_FAILED)?;
+        let mut message = serde_json::to_vec(&(orders, recovery)).context(SETUP_FAILED)?;
         message.push(b'\n');
         channel.write_all(&message).context(SETUP_FAILED)?;
 

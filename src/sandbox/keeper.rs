@@ -17,7 +17,7 @@ use rustix::process::{Pid, Signal, WaitOptions};
 
 use super::launch::{CONFINED, Launch, Orders, STOPPED};
 use super::{SETUP_FAILED, cleanup, native, unix};
-use crate::changes::{Duty, Witness};
+use crate::changes::{CrashReporter, RecoverySpec};
 use crate::error::{Context, Error, Result};
 
 /// Runs the orders that arrive on descriptor `channel`, and returns the command's status.
@@ -39,16 +39,18 @@ fn run(channel: &UnixStream) -> Result<u8> {
     BufReader::new(channel)
         .read_line(&mut text)
         .context(SETUP_FAILED)?;
-    let (orders, duty): (Orders, Duty) = serde_json::from_str(&text).context(SETUP_FAILED)?;
-    let watches = unix::adopt(duty.watches).context(SETUP_FAILED)?;
-    let witness = Witness::begin(duty, watches.into()).context("cannot write to the store")?;
+    let (orders, recovery): (Orders, RecoverySpec) =
+        serde_json::from_str(&text).context(SETUP_FAILED)?;
+    let watches = unix::adopt(recovery.watches).context(SETUP_FAILED)?;
+    let reporter =
+        CrashReporter::begin(recovery, watches.into()).context("cannot write to the store")?;
     crate::process::adopt_orphans(true)?;
     // Job control works only for a process whose parent is in its session.
     if let Some(device) = &orders.launch.terminal {
         lead_session(device).context("cannot attach the agent's terminal")?;
     }
     match unix::fork().context(SETUP_FAILED)? {
-        Some(root) => watch(channel, root, &orders.launch, witness),
+        Some(root) => watch(channel, root, &orders.launch, reporter),
         None => {
             confine_self(&orders, channel)?;
             Err(become_command(&orders.launch))
@@ -130,7 +132,7 @@ pub(super) fn take_as_streams(terminal: &OwnedFd) -> rustix::io::Result<()> {
 }
 
 /// Waits until the command ends or chiton goes, then ends everything else.
-fn watch(channel: &UnixStream, root: Pid, launch: &Launch, witness: Witness) -> Result<u8> {
+fn watch(channel: &UnixStream, root: Pid, launch: &Launch, reporter: CrashReporter) -> Result<u8> {
     unix::ignore_signals(&[
         libc::SIGHUP,
         libc::SIGINT,
@@ -145,7 +147,7 @@ fn watch(channel: &UnixStream, root: Pid, launch: &Launch, witness: Witness) -> 
     let status = wait_for_command(channel, root, launch.terminal.is_some());
     cleanup::kill_all(root);
     // If this fails, recovery is only less sure which changes were the agent's.
-    let _ = witness.report(is_hung_up(channel), native::PROBE);
+    let _ = reporter.report(is_hung_up(channel), native::PROBE);
     cleanup::remove_temp(&launch.temp);
     status.context("cannot watch the sandbox")
 }

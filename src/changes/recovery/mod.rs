@@ -1,19 +1,19 @@
 //! Finishes the record of a session that died.
 
 mod outcome;
+mod reporter;
 mod rescan;
 mod resume;
-mod witness;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use jiff::{SignedDuration, Timestamp};
 
-pub use witness::{Duty, Witness};
+pub use reporter::{CrashReporter, RecoverySpec};
 
 use self::outcome::{Notes, Outcome, outcome_of, outcome_without_note, read_notes};
-use self::witness::{KeeperReport, await_report};
+use self::reporter::{KeeperReport, await_report};
 use super::capture::Snapshotter;
 use super::links::LinkFinder;
 use super::restore::Restoration;

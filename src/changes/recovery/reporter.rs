@@ -29,7 +29,7 @@ const KEEPER_PATIENCE: Duration = Duration::from_secs(60);
 
 /// What the keeper needs to know.
 #[derive(Serialize, Deserialize)]
-pub struct Duty {
+pub struct RecoverySpec {
     pub store: FilePath,
     pub session: SessionId,
     pub workspace: FilePath,
@@ -47,18 +47,18 @@ pub struct KeeperReport {
 }
 
 /// Writes the keeper's report. Recovery waits for as long as this holds the report's lock.
-pub struct Witness {
-    duty: Duty,
+pub struct CrashReporter {
+    recovery: RecoverySpec,
     report: File,
     watches: Watches,
 }
 
-impl Witness {
-    pub fn begin(duty: Duty, watches: Watches) -> io::Result<Self> {
-        let report = File::create(RecoveryFiles::of(&duty.store, &duty.session).report)?;
+impl CrashReporter {
+    pub fn begin(recovery: RecoverySpec, watches: Watches) -> io::Result<Self> {
+        let report = File::create(RecoveryFiles::of(&recovery.store, &recovery.session).report)?;
         report.lock()?;
         Ok(Self {
-            duty,
+            recovery,
             report,
             watches,
         })
@@ -77,13 +77,13 @@ impl Witness {
     }
 
     fn read_files(&self, ended: Timestamp, probe: Probe) -> BTreeMap<FilePath, Outcome> {
-        let Duty {
+        let RecoverySpec {
             store,
             session,
             workspace,
             max_file_size,
             ..
-        } = &self.duty;
+        } = &self.recovery;
         let blobs = Blobs::of_store(store);
         let links = LinkFinder::new(workspace);
         let limits = StoreLimits {
