@@ -110,7 +110,12 @@ impl Tally {
 
     /// The verdict, once the kernel has said that no writer is left.
     pub fn had_second_writer(&self, may_have_readers: bool) -> bool {
-        let adds_up = !self.may_lack_closes && self.handed == Some(self.closed);
+        let is_accounted_for = match self.handed {
+            Some(handed) => self.closed == handed,
+            // The one close is that of the descriptor which it arrived with, and a reader explains the open.
+            None => self.closed == 1 && may_have_readers,
+        };
+        let adds_up = !self.may_lack_closes && is_accounted_for;
         // Two of the agent's closes on two processors can still merge, and leave room for a stranger's.
         let may_hide_one = self.closed > 1 && !may_have_readers;
         self.has_extra_close(false) || self.is_suspect && (!adds_up || may_hide_one)
@@ -171,5 +176,10 @@ mod tests {
     fn a_file_that_arrived_open_goes_by_its_opens() {
         assert!(!tally(Tally::default(), "w or w").had_second_writer(false));
         assert!(tally(Tally::default(), "ow w").had_second_writer(true));
+        let beside_an_open = tally(Tally::default(), "o w");
+        assert_eq!(
+            [true, false].map(|readers| beside_an_open.had_second_writer(readers)),
+            [false, true]
+        );
     }
 }

@@ -311,3 +311,15 @@ fn the_users_file_comes_back_with_the_agents_folder_that_it_was_deleted_in() {
         ("USER".into(), false)
     );
 }
+
+#[test]
+fn a_reader_does_not_make_a_file_that_arrived_open_shared() {
+    let world = project();
+    let mut agent = Puppet::start(&world);
+    agent.run("exec 3>>$TMPDIR/t; echo agent >&3; mv $TMPDIR/t new; echo more >&3");
+    let _reader = std::fs::File::open(world.path("new")).unwrap();
+    agent.run("exec 3>&-");
+    agent.end();
+    undo_all(&world).ok().lacks("cannot tell");
+    assert!(!world.exists("new"));
+}
