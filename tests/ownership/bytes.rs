@@ -323,3 +323,15 @@ fn a_reader_does_not_make_a_file_that_arrived_open_shared() {
     undo_all(&world).ok().lacks("cannot tell");
     assert!(!world.exists("new"));
 }
+
+#[test]
+fn undo_to_is_exact_after_an_undo_that_had_nothing_to_change() {
+    let world = project();
+    world.write("d/c", "kept\n");
+    let start = world.tree(".");
+    world.inside("mv d e; mv e d; true").ok();
+    world.chiton(&["undo", "--yes", "--call", "1"]).ok();
+    assert_eq!(world.tree("."), start);
+    undo_all(&world).ok();
+    assert_eq!(world.tree("."), start);
+}

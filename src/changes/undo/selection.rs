@@ -366,10 +366,21 @@ impl Selection<'_> {
             Body::Undo(restore) | Body::Redo(restore) => Some(restore),
             _ => None,
         });
-        let restored: HashSet<_> = restores
-            .flat_map(|restore| &restore.changes)
-            .map(|change| &change.path)
-            .collect();
+        let mut restored = HashSet::new();
+        let mut ever_undone = HashSet::<u64>::new();
+        for restore in restores {
+            restored.extend(restore.changes.iter().map(|change| &change.path));
+            ever_undone.extend(&restore.writes);
+        }
+        // An undo changes nothing where a later call had put the old state back already.
+        for event in events
+            .iter()
+            .filter(|event| ever_undone.contains(&event.seq))
+        {
+            if let Body::Write(change) = &event.body {
+                restored.insert(&change.path);
+            }
+        }
         let mut wanted: HashSet<_> = self.taken.iter().map(|write| &write.change.path).collect();
         let git = Layout::of(self.taken.iter().map(|write| write.change));
         wanted.retain(|path| restored.contains(path) && !git.contains(path));
