@@ -342,13 +342,18 @@ impl OpenFiles {
         let mut outside = HashSet::new();
         for writer in process::writers(&ids.iter().copied().collect()) {
             // chiton holds a descriptor itself until it has handed it over.
-            let is_inside = writer.process.pid.cast_unsigned() == std::process::id()
-                || self
-                    .keeper
-                    .is_some_and(|keeper| process::descends_from(writer.process.pid, keeper));
-            if is_inside {
+            let pid = writer.process.pid;
+            let is_inside = || {
+                pid.cast_unsigned() == std::process::id()
+                    || self
+                        .keeper
+                        .is_some_and(|keeper| process::descends_from(pid, keeper))
+            };
+            // The trail breaks if the writer or its parent ends meanwhile, so look twice. One that has
+            // ended has left a close for the tally.
+            if (0..2).any(|_| is_inside()) {
                 inside.insert(writer.file);
-            } else {
+            } else if writer.process.is_alive() {
                 outside.insert(writer.file);
             }
         }
