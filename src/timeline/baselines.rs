@@ -123,7 +123,7 @@ impl BaselineTable<'_> {
             ))
         };
         let query = "SELECT path, stamp, state FROM baselines WHERE workspace = ?";
-        self.store.db.with(|db| {
+        self.store.db.read(|db| {
             db.prepare(query)?
                 .query_map([FilePath::from(workspace).encode()], read)?
                 .collect()
@@ -160,7 +160,7 @@ impl BaselineTable<'_> {
 
     /// Until `end_scanning`, a crash leaves changes to be found. `unversioned` are the folders to leave out then.
     pub fn begin_scanning(&self, session: &SessionId, unversioned: &[FilePath]) -> Result<()> {
-        self.store.db.with(|db| {
+        self.store.db.write(|db| {
             db.execute(
                 "INSERT OR REPLACE INTO scanning VALUES (?, ?)",
                 [&session.0, &to_json(&unversioned)?],
@@ -186,6 +186,6 @@ impl BaselineTable<'_> {
         let query = "SELECT workspace, unversioned FROM scanning JOIN sessions ON id = session WHERE session = ?";
         self.store
             .db
-            .with(|db| db.query_row(query, [&session.0], read).optional())
+            .read(|db| db.query_row(query, [&session.0], read).optional())
     }
 }

@@ -1,7 +1,8 @@
-//! The SQLite connection, and the conversions that every table needs.
+//! The SQLite connections, and the conversions that every table needs.
 
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
+use std::time::Duration;
 
 use rusqlite::types::{FromSql, FromSqlResult, ValueRef};
 use rusqlite::{Connection, TransactionBehavior};
@@ -14,26 +15,64 @@ pub const IF_UNUSABLE: &str =
     "check its owner and free space, or set XDG_DATA_HOME to keep a new store elsewhere";
 pub const IF_DAMAGED: &str = "chiton leaves it as it is, and `chiton verify` may say where; restore that folder from a backup, or move it aside to start afresh";
 
+/// Each thread that reads at the same time has a connection of its own. This many are kept.
+const MAX_IDLE_READERS: usize = 4;
+/// How long a write waits for another process's.
+pub const PATIENCE: Duration = Duration::from_secs(30);
+
 pub struct Db {
-    connection: Mutex<Connection>,
-    /// The store's folder, for error messages.
+    writer: Mutex<Connection>,
+    readers: Mutex<Vec<Connection>>,
+    /// The store's folder.
     folder: PathBuf,
 }
 
+pub fn open(folder: &Path) -> rusqlite::Result<Connection> {
+    let db = Connection::open(folder.join("timeline.db"))?;
+    db.busy_timeout(PATIENCE)?;
+    db.set_prepared_statement_cache_capacity(64);
+    Ok(db)
+}
+
 impl Db {
-    pub fn new(connection: Connection, folder: &Path) -> Self {
+    pub fn new(writer: Connection, folder: &Path) -> Self {
         Self {
-            connection: Mutex::new(connection),
+            writer: Mutex::new(writer),
+            readers: Mutex::default(),
             folder: folder.into(),
         }
     }
 
-    /// Runs `query` with the connection locked.
-    pub fn with<T>(&self, query: impl FnOnce(&mut Connection) -> rusqlite::Result<T>) -> Result<T> {
-        query(&mut lock(&self.connection)).map_err(|error| {
-            let step = format!("cannot use the store in {}", self.folder.display());
-            explain(&error, &step)
-        })
+    fn explain(&self, error: &rusqlite::Error) -> Error {
+        let step = format!("cannot use the store in {}", self.folder.display());
+        explain(error, &step)
+    }
+
+    /// Runs a query that only reads. It waits for no writer, in this process or another.
+    pub fn read<T>(&self, query: impl FnOnce(&mut Connection) -> rusqlite::Result<T>) -> Result<T> {
+        let idle = lock(&self.readers).pop();
+        let connect = || {
+            let db = open(&self.folder)?;
+            db.pragma_update(None, "query_only", true)?;
+            Ok(db)
+        };
+        let mut db = idle
+            .map_or_else(connect, Ok)
+            .map_err(|error| self.explain(&error))?;
+        let result = query(&mut db);
+        let mut readers = lock(&self.readers);
+        if readers.len() < MAX_IDLE_READERS {
+            readers.push(db);
+        }
+        result.map_err(|error| self.explain(&error))
+    }
+
+    /// Runs `change` on the one connection that may write. Nothing that the agent waits for may call this.
+    pub fn write<T>(
+        &self,
+        change: impl FnOnce(&mut Connection) -> rusqlite::Result<T>,
+    ) -> Result<T> {
+        change(&mut lock(&self.writer)).map_err(|error| self.explain(&error))
     }
 
     /// Runs `change` in a transaction that takes the write lock at once.
@@ -41,7 +80,7 @@ impl Db {
         &self,
         change: impl FnOnce(&Connection) -> rusqlite::Result<T>,
     ) -> Result<T> {
-        self.with(|db| {
+        self.write(|db| {
             let tx = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
             let result = change(&tx)?;
             tx.commit()?;
@@ -51,7 +90,7 @@ impl Db {
 
     /// Runs one statement, and returns how many rows it changed.
     pub fn execute(&self, statement: &str, values: impl rusqlite::Params) -> Result<usize> {
-        self.with(|db| db.prepare_cached(statement)?.execute(values))
+        self.write(|db| db.prepare_cached(statement)?.execute(values))
     }
 }
 

@@ -102,7 +102,7 @@ impl Store {
 
     /// The events that follow `seq` and are about no single file or program, and the `seq` to go on from.
     pub fn news_after(&self, session: &SessionId, seq: u64) -> Result<(Vec<Event>, u64)> {
-        let last = self.db.with(|db| last_seq(db, session))?;
+        let last = self.db.read(|db| last_seq(db, session))?;
         let clause = "WHERE session = ? AND seq > ? AND seq <= ? AND kind NOT IN ('read', 'write', 'exec') ORDER BY seq";
         Ok((
             self.select(clause, params![session.0, seq.cast_signed(), last])?,
@@ -137,7 +137,7 @@ impl Store {
     pub fn has_call(&self, session: &SessionId, call: CallId) -> Result<bool> {
         let query = "SELECT 1 FROM events WHERE session = ? AND kind IN ('call', 'end') AND kind = 'call' AND call = ?";
         self.db
-            .with(|db| db.prepare_cached(query)?.exists(params![session.0, call.0]))
+            .read(|db| db.prepare_cached(query)?.exists(params![session.0, call.0]))
     }
 
     pub fn last_event_time(&self, session: &SessionId) -> Result<Option<Timestamp>> {
@@ -166,7 +166,7 @@ impl Store {
     }
 
     fn select(&self, clause: &str, values: impl rusqlite::Params) -> Result<Vec<Event>> {
-        self.db.with(|db| {
+        self.db.read(|db| {
             db.prepare_cached(&format!(
                 "SELECT seq, time, call, body FROM events {clause}"
             ))?

@@ -23,7 +23,7 @@ impl ForkTable<'_> {
     /// `base` is what the fork started from.
     pub fn save(&self, fork: &Fork, base: &impl Serialize) -> Result<()> {
         let insert = "INSERT OR REPLACE INTO forks VALUES (?, ?, ?, ?)";
-        self.db.with(|db| {
+        self.db.write(|db| {
             db.execute(
                 insert,
                 (
@@ -38,7 +38,7 @@ impl ForkTable<'_> {
     }
 
     pub fn list(&self) -> Result<Vec<Fork>> {
-        self.db.with(|db| {
+        self.db.read(|db| {
             let mut query = db.prepare("SELECT root, origin, is_merged FROM forks")?;
             query
                 .query_map([], |row| {
@@ -54,7 +54,7 @@ impl ForkTable<'_> {
 
     pub fn base<T: DeserializeOwned>(&self, fork: &Fork) -> Result<T> {
         let read = |row: &rusqlite::Row| from_json(row, 0);
-        self.db.with(|db| {
+        self.db.read(|db| {
             db.query_row(
                 "SELECT base FROM forks WHERE root = ?",
                 [fork.root.encode()],
@@ -64,7 +64,7 @@ impl ForkTable<'_> {
     }
 
     pub fn forget(&self, fork: &Fork) -> Result<()> {
-        self.db.with(|db| {
+        self.db.write(|db| {
             db.execute("DELETE FROM forks WHERE root = ?", [fork.root.encode()])
                 .map(drop)
         })

@@ -21,7 +21,7 @@ pub fn delete_session(store: &Store, session: &SessionId) -> Result<()> {
         .claim(session)?
         .ok_or_else(|| Error::new(format!("session {session} is running")).hint("end it first"))?;
     let query = "SELECT workspace FROM sessions WHERE id = ?";
-    let workspace: Option<String> = store.db.with(|db| {
+    let workspace: Option<String> = store.db.read(|db| {
         db.query_row(query, [&session.0], |row| row.get(0))
             .optional()
     })?;
@@ -37,7 +37,7 @@ pub fn delete_session(store: &Store, session: &SessionId) -> Result<()> {
         .is_some_and(|file| file.try_lock().is_ok());
     store
         .db
-        .with(|db| delete_rows(db, &store.key, session, is_baseline_idle))?;
+        .write(|db| delete_rows(db, &store.key, session, is_baseline_idle))?;
     store.recovery_files(session).remove();
     let run_files =
         ["lock", "token", "sock"].map(|kind| store.run_folder().join(format!("{session}.{kind}")));
@@ -90,7 +90,7 @@ fn references(store: &Store) -> Result<HashMap<String, HashSet<BlobId>>> {
             UNION ALL SELECT '', base FROM forks
             UNION ALL SELECT '', state FROM baselines
         ), json_tree(body) WHERE key = 'blob' AND type = 'text'";
-    store.db.with(|db| {
+    store.db.read(|db| {
         let mut found = HashMap::<_, HashSet<_>>::new();
         for row in db
             .prepare(QUERY)?
@@ -180,7 +180,7 @@ pub fn sweep(store: &Store) -> Result<u64> {
         .blobs
         .uncounted
         .store(0, std::sync::atomic::Ordering::Relaxed);
-    store.db.with(|db| {
+    store.db.write(|db| {
         db.execute(
             "UPDATE usage SET bytes = ?, swept = ?",
             (left.cast_signed(), Timestamp::now().to_string()),
@@ -191,7 +191,7 @@ pub fn sweep(store: &Store) -> Result<u64> {
 }
 
 pub fn last_swept(store: &Store) -> Result<Timestamp> {
-    store.db.with(|db| {
+    store.db.read(|db| {
         db.query_row("SELECT swept FROM usage", [], |row| {
             row.get::<_, String>(0)?.parse().map_err(damaged)
         })

@@ -10,6 +10,7 @@ mod checker;
 mod database;
 mod events;
 mod forks;
+mod frames;
 pub mod gc;
 mod in_progress;
 mod notices;
@@ -96,7 +97,7 @@ impl Store {
         let key = chain::Key::load_or_make(&key_file)
             .context(&step)
             .map_err(fail)?;
-        let (db, format) = connect(&file, &key).map_err(|error| explain(&error, &step))?;
+        let (db, format) = connect(folder, &key).map_err(|error| explain(&error, &step))?;
         if format != FORMAT {
             return Err(Error::new(format!(
                 "{step}: it has format {format}, and this chiton reads format {FORMAT}"
@@ -118,7 +119,7 @@ impl Store {
             blobs,
             warning,
         };
-        store.db.with(|db| store.update_usage(db))?;
+        store.db.read(|db| store.update_usage(db))?;
         Ok(store)
     }
 
@@ -187,7 +188,7 @@ impl Store {
         let query = "SELECT session FROM restores
             UNION SELECT DISTINCT session FROM open_writes
             UNION SELECT session FROM scanning";
-        let mut sessions: HashSet<SessionId> = self.db.with(|db| {
+        let mut sessions: HashSet<SessionId> = self.db.read(|db| {
             db.prepare(query)?
                 .query_map([], |row| row.get(0).map(SessionId))?
                 .collect()
@@ -205,10 +206,10 @@ impl Store {
     pub fn trim_log(&self) {
         const LONG: u64 = 1 << 20;
         if self.wal.bytes() > LONG {
-            let _ = self.db.with(|db| {
+            let _ = self.db.write(|db| {
                 db.busy_timeout(std::time::Duration::ZERO)?;
                 let _ = db.pragma_update(None, "wal_checkpoint", "TRUNCATE");
-                db.busy_timeout(schema::PATIENCE)
+                db.busy_timeout(database::PATIENCE)
             });
         }
     }

@@ -44,6 +44,6 @@ impl NoticeTable<'_> {
         };
         let query = "SELECT session, path, is_told FROM notices JOIN sessions ON id = session ORDER BY sessions.rowid DESC";
         self.db
-            .with(|db| db.prepare(query)?.query_map([], read)?.collect())
+            .read(|db| db.prepare(query)?.query_map([], read)?.collect())
     }
 }

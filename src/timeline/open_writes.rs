@@ -20,7 +20,7 @@ pub struct OpenWriteTable<'a> {
 impl OpenWriteTable<'_> {
     pub fn add(&self, session: &SessionId, write: &OpenWrite) -> Result<()> {
         self.store.wal.grew(1);
-        self.store.db.with(|db| {
+        self.store.db.write(|db| {
             let row = params![
                 session.0,
                 write.path.encode(),
@@ -35,11 +35,11 @@ impl OpenWriteTable<'_> {
 
     /// For a write that changed nothing. Any other is removed when its event is appended.
     pub fn remove(&self, session: &SessionId, path: &FilePath) -> Result<()> {
-        self.store.db.with(|db| delete(db, session, path))
+        self.store.db.write(|db| delete(db, session, path))
     }
 
     pub fn list(&self, session: &SessionId) -> Result<Vec<OpenWrite>> {
-        self.store.db.with(|db| {
+        self.store.db.read(|db| {
             db.prepare(
                 "SELECT path, call, before FROM open_writes WHERE session = ? ORDER BY call, path",
             )?

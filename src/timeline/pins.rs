@@ -36,7 +36,7 @@ impl PinTable<'_> {
                 workspace,
             })
         };
-        self.db.with(|db| {
+        self.db.read(|db| {
             db.prepare("SELECT * FROM pins ORDER BY server, program, tool")?
                 .query_map([], read)?
                 .collect()

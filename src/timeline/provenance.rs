@@ -113,7 +113,7 @@ impl ProvenanceTable<'_> {
         clause: &str,
         values: impl rusqlite::Params,
     ) -> Result<Option<Provenance>> {
-        self.db.with(|db| {
+        self.db.read(|db| {
             db.prepare_cached(&format!("{SELECT} WHERE {clause}"))?
                 .query_row(values, from_row)
                 .optional()
@@ -145,7 +145,7 @@ impl ProvenanceTable<'_> {
         let query =
             "SELECT 1 FROM writings INDEXED BY planted WHERE size = ? AND planted_in IS NOT NULL";
         self.db
-            .with(|db| db.prepare_cached(query)?.exists([size.cast_signed()]))
+            .read(|db| db.prepare_cached(query)?.exists([size.cast_signed()]))
     }
 
     /// For each path and size, whether a file was written there or planted with that size.
@@ -156,7 +156,7 @@ impl ProvenanceTable<'_> {
         const QUERY: &str = "
             SELECT 1 FROM writings WHERE path = ?
             UNION ALL SELECT 1 FROM writings INDEXED BY planted WHERE size = ? AND planted_in IS NOT NULL";
-        self.db.with(|db| {
+        self.db.read(|db| {
             let tx = db.transaction()?;
             let mut is_tracked = tx.prepare_cached(QUERY)?;
             let mut answers = Vec::new();
@@ -208,7 +208,7 @@ impl ProvenanceTable<'_> {
                 time,
             })
         };
-        self.db.with(|db| {
+        self.db.read(|db| {
             db.prepare(query)?
                 .query_map([path.encode()], read)?
                 .collect()
@@ -227,7 +227,7 @@ impl ProvenanceTable<'_> {
     }
 
     pub fn is_cleared(&self, hash: &BlobId) -> Result<bool> {
-        self.db.with(|db| {
+        self.db.read(|db| {
             db.prepare_cached("SELECT 1 FROM cleared WHERE hash = ?")?
                 .exists([hash.as_hex()])
         })
@@ -249,7 +249,7 @@ impl ProvenanceTable<'_> {
             .checked_sub(max_age)
             .unwrap_or(Timestamp::MIN)
             .to_string();
-        let leaves: Vec<(i64, String, bool)> = self.db.with(|db| {
+        let leaves: Vec<(i64, String, bool)> = self.db.read(|db| {
             db.prepare(LEAVES)?
                 .query_map([&oldest], |row| row.try_into())?
                 .collect()

@@ -18,7 +18,7 @@ impl Records<'_> {
         let query = format!(
             "SELECT {COLUMNS} FROM events WHERE session = ? AND seq > ? ORDER BY seq LIMIT {PAGE}"
         );
-        self.store.db.with(|db| {
+        self.store.db.read(|db| {
             let tx = db.transaction()?;
             let mut page: Vec<_> = tx
                 .prepare_cached(&query)?
@@ -42,7 +42,7 @@ impl Records<'_> {
         let query = format!("SELECT {COLUMNS} FROM events WHERE session = ? AND seq = 1");
         self.store
             .db
-            .with(|db| {
+            .read(|db| {
                 db.prepare_cached(&query)?
                     .query_row([&session.0], chain::record)
                     .optional()
@@ -77,7 +77,7 @@ impl Records<'_> {
         let query = format!(
             "SELECT {COLUMNS} FROM events WHERE kind IN (SELECT value FROM json_each(?)) AND instr(lower(body), lower(?)) ORDER BY rowid"
         );
-        self.store.db.with(|db| {
+        self.store.db.read(|db| {
             let kinds = serde_json::json!(kinds).to_string();
             for record in db
                 .prepare(&query)?

@@ -14,7 +14,7 @@ pub struct RestoreTable<'a> {
 impl RestoreTable<'_> {
     /// Notes what a restore is about to do, in a way that outlasts a power cut.
     pub fn begin(&self, session: &SessionId, restore: &impl serde::Serialize) -> Result<()> {
-        self.store.db.with(|db| {
+        self.store.db.write(|db| {
             db.execute(
                 "INSERT INTO restores VALUES (?, ?)",
                 [&session.0, &to_json(restore)?],
@@ -36,7 +36,7 @@ impl RestoreTable<'_> {
         session: &SessionId,
     ) -> Result<Option<T>> {
         let read = |row: &rusqlite::Row| from_json(row, 0);
-        self.store.db.with(|db| {
+        self.store.db.read(|db| {
             db.query_row(
                 "SELECT body FROM restores WHERE session = ?",
                 [&session.0],

@@ -1,18 +1,16 @@
 //! The store's tables, and the steps from each format to the next.
 
 use std::path::Path;
-use std::time::Duration;
 
 use rusqlite::{Connection, TransactionBehavior};
 
 use super::chain::{self, Key};
+use super::database;
 
-/// How long a write waits for another process's.
-pub const PATIENCE: Duration = Duration::from_secs(30);
 pub const FORMAT: u32 = STEPS.len() as u32;
 
 /// A new store takes every step. A released step never changes.
-const STEPS: [&str; 2] = [
+const STEPS: [&str; 3] = [
     "
     CREATE TABLE sessions (
         id TEXT NOT NULL UNIQUE, started TEXT NOT NULL, workspace TEXT NOT NULL, command TEXT NOT NULL);
@@ -70,13 +68,16 @@ const STEPS: [&str; 2] = [
     CREATE INDEX deeds ON events (session, call)
         WHERE (kind = 'write' OR kind = 'uncertain' OR kind = 'connect' OR kind = 'exec' AND instr(body, '\"irreversible\":true'));
     ",
+    "
+    -- How far the log of each session is indexed, and whether recovery has sealed it.
+    CREATE TABLE logs (
+        session TEXT PRIMARY KEY, segment INTEGER NOT NULL, offset INTEGER NOT NULL, is_sealed INTEGER NOT NULL) WITHOUT ROWID;
+    ",
 ];
 
 /// Opens the database and brings it up to date, all at once or not at all. A newer one is left alone.
-pub fn connect(path: &Path, key: &Key) -> rusqlite::Result<(Connection, u32)> {
-    let mut db = Connection::open(path)?;
-    db.busy_timeout(PATIENCE)?;
-    db.set_prepared_statement_cache_capacity(64);
+pub fn connect(folder: &Path, key: &Key) -> rusqlite::Result<(Connection, u32)> {
+    let mut db = database::open(folder)?;
     let found: u32 = db.pragma_query_value(None, "user_version", |row| row.get(0))?;
     if found == 0 {
         db.pragma_update(None, "auto_vacuum", "INCREMENTAL")?;

@@ -124,7 +124,7 @@ impl Store {
     /// Check this again after `is_held` says no: the session may have just ended rather than crashed.
     pub(super) fn exit_status(&self, session: &SessionId) -> Result<Option<u8>> {
         let query = format!("{EXIT_STATUS} AND session = ?");
-        self.db.with(|db| {
+        self.db.read(|db| {
             db.query_row(&query, [&session.0], |row| row.get(0))
                 .optional()
         })
@@ -132,7 +132,7 @@ impl Store {
 
     /// Newest first.
     pub fn sessions(&self) -> Result<Vec<SessionInfo>> {
-        let mut sessions: Vec<SessionInfo> = self.db.with(|db| {
+        let mut sessions: Vec<SessionInfo> = self.db.read(|db| {
             db.prepare(&format!(
                 "SELECT id, started, workspace, command,
                     (SELECT count(*) FROM events WHERE session = id AND kind IN ('call', 'end') AND kind = 'call'),
@@ -189,12 +189,12 @@ impl Store {
             ))
         };
         self.db
-            .with(|db| db.prepare_cached(query)?.query_map([], read)?.collect())
+            .read(|db| db.prepare_cached(query)?.query_map([], read)?.collect())
     }
 
     pub fn first_prompt(&self, session: &SessionId) -> Result<Option<String>> {
         let query = "SELECT body ->> 'prompt' FROM events WHERE session = ? AND seq < 2000 AND kind = 'turn' ORDER BY seq";
-        self.db.with(|db| {
+        self.db.read(|db| {
             db.prepare_cached(query)?
                 .query_row([&session.0], |row| row.get(0))
                 .optional()

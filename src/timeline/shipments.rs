@@ -14,7 +14,7 @@ impl ShipmentTable<'_> {
     /// Notes how far a collector has taken a session. 0 enrols it.
     pub fn set_shipped(&self, endpoint: &str, session: &SessionId, seq: u64) -> Result<()> {
         let upsert = "INSERT INTO shipments VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET seq = max(seq, excluded.seq)";
-        self.db.with(|db| {
+        self.db.write(|db| {
             db.prepare_cached(upsert)?
                 .execute(params![endpoint, session.0, seq.cast_signed()])
                 .map(drop)
@@ -31,7 +31,7 @@ impl ShipmentTable<'_> {
                 row.get::<_, i64>(1)?.cast_unsigned(),
             ))
         };
-        self.db.with(|db| {
+        self.db.read(|db| {
             db.prepare_cached(query)?
                 .query_map([endpoint], read)?
                 .collect()

@@ -22,7 +22,7 @@ impl TempFileTable<'_> {
     pub fn contains(&self, path: &FilePath, identity: &FileIdentity) -> bool {
         let query = "SELECT 1 FROM temp_files WHERE path = ? AND identity = ?";
         self.db
-            .with(|db| {
+            .read(|db| {
                 db.prepare_cached(query)?
                     .exists([&path.encode(), identity.as_str()])
             })

@@ -127,7 +127,7 @@ pub fn verify_store(store: &Store, start: &str) -> Result<Vec<Report>> {
 
 /// One snapshot, as sessions may be running.
 fn verify_snapshot(store: &Store, start: &str) -> Result<Vec<Report>> {
-    store.db.with(|db| {
+    store.db.read(|db| {
         let tx = db.transaction()?;
         let (ledger, mut listed) = verify_ledger(store, &tx)?;
         let mut present =
