@@ -1,22 +1,16 @@
-//! A session's notes on the writes that have no event yet, from which a crash is recovered.
+//! The journal's notes in a session's log, from which a crash is recovered.
 //!
-//! The store has each path's old state. These notes say how far the agent had got with it, so that what the
-//! user changed is not taken for the agent's. A note is one line of JSON, and the last for a path counts.
+//! The log has each path's old state. These notes say how far the agent had got with it, so that what the
+//! user changed is not taken for the agent's. The last for a path counts.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::{self, Write};
-use std::path::{Path, PathBuf};
-use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
 use super::tally::Tally;
 use crate::event::{CallId, FilePath, FileState};
 use crate::os::FileId;
-
-/// The log is written afresh once it has grown by this much, and has doubled.
-const SLACK_BYTES: u64 = 256 << 10;
+use crate::timeline::{LogRecord, UnderWay};
 
 /// What an operation does to one path.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -67,69 +61,19 @@ impl Note {
     }
 }
 
-pub struct WriteLog {
-    path: PathBuf,
-    file: File,
-    bytes: u64,
-    bytes_when_fresh: u64,
-}
-
-impl WriteLog {
-    pub fn create(path: PathBuf) -> io::Result<Self> {
-        let file = File::options().append(true).create(true).open(&path)?;
-        Ok(Self {
-            path,
-            file,
-            bytes: 0,
-            bytes_when_fresh: 0,
-        })
-    }
-
-    /// A note that a full disk refuses makes recovery less sure, which is no reason to refuse the write.
-    pub fn add(&mut self, note: &Note) {
-        let line = line(note);
-        self.bytes += line.len() as u64;
-        let _ = self.file.write_all(&line);
-    }
-
-    /// The log's modification time is the last moment at which the session is known to have been watching.
-    pub fn touch(&self) {
-        let _ = self.file.set_modified(SystemTime::now());
-    }
-
-    pub fn is_long(&self) -> bool {
-        self.bytes > 2 * self.bytes_when_fresh + SLACK_BYTES
-    }
-
-    pub fn replace(&mut self, notes: impl Iterator<Item = Note>) -> io::Result<()> {
-        let mut draft = tempfile::Builder::new()
-            .append(true)
-            .tempfile_in(self.path.parent().unwrap_or(&self.path))?;
-        let lines: Vec<u8> = notes.flat_map(|note| line(&note)).collect();
-        draft.write_all(&lines)?;
-        self.file = draft.persist(&self.path)?;
-        self.bytes = lines.len() as u64;
-        self.bytes_when_fresh = lines.len() as u64;
-        Ok(())
+impl From<Note> for LogRecord {
+    fn from(note: Note) -> Self {
+        // Only writing can fail, and this is memory.
+        Self::Note(serde_json::to_vec(&note).unwrap_or_default())
     }
 }
 
-/// The line break comes first, so that a torn note does not spoil the next.
-fn line(note: &Note) -> Vec<u8> {
-    let mut line = vec![b'\n'];
-    // Only writing can fail, and this is memory.
-    let _ = serde_json::to_writer(&mut line, note);
-    line
-}
-
-pub fn read(path: &Path) -> BTreeMap<FilePath, Note> {
-    let lines = std::fs::read(path).unwrap_or_default();
-    let notes = lines
-        .split(|byte| *byte == b'\n')
-        .filter_map(|line| serde_json::from_slice::<Note>(line).ok());
+pub fn latest(under_way: &UnderWay) -> BTreeMap<FilePath, Note> {
     let mut latest = BTreeMap::new();
-    for note in notes {
-        latest.insert(note.path.clone(), note);
+    for json in &under_way.notes {
+        if let Ok(note) = serde_json::from_slice::<Note>(json) {
+            latest.insert(note.path.clone(), note);
+        }
     }
     latest
 }

@@ -1,6 +1,6 @@
 //! `chiton pending`, `approve` and `deny`
 
-use super::{open_store, output};
+use super::{open_store_as_it_is, output};
 use crate::approvals::{Answer, Approval, Ask, Detail};
 use crate::error::{Error, Result};
 use crate::policy::grants::Term;
@@ -38,7 +38,7 @@ pub struct DenyArgs {
 }
 
 pub fn pending(args: &PendingArgs) -> Result<u8> {
-    let store = open_store()?;
+    let store = open_store_as_it_is()?;
     let running = store
         .sessions()?
         .into_iter()
@@ -122,7 +122,7 @@ pub fn deny(args: DenyArgs) -> Result<u8> {
 }
 
 fn answer(id: &str, answer: impl FnOnce(&Remote) -> Result<Answer>) -> Result<u8> {
-    let store = open_store()?;
+    let store = open_store_as_it_is()?;
     let session = store
         .sessions()?
         .into_iter()

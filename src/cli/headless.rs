@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::output;
-use crate::event::{Action, Body, CallId, Control, Decider, Decision, Event, ReasonCode};
+use crate::event::{Action, Body, CallId, Control, Decider, Decision, ReasonCode};
 use crate::gate::Gate;
 use crate::protocol::{Connection, Woken};
 use crate::session::{Ending, Session};
@@ -15,7 +15,6 @@ const MAX_REFUSALS_SHOWN: usize = 20;
 
 #[derive(Default)]
 struct Reporter {
-    last_seq: u64,
     has_trouble: bool,
     refusals: usize,
     /// Refusals outside any call, such as of the agent's telemetry. They are printed only if it fails.
@@ -54,20 +53,13 @@ impl Reporter {
             ));
         }
         self.has_trouble = trouble.is_some();
-        if let Ok((events, last_seq)) = gate
-            .context
-            .store
-            .news_after(&gate.context.session, self.last_seq)
-        {
-            self.last_seq = last_seq;
-            for event in &events {
-                self.report(event, gate);
-            }
+        for (call, body) in gate.context.recorder.take_news() {
+            self.report(call, &body, gate);
         }
     }
 
-    fn report(&mut self, event: &Event, gate: &Gate) {
-        match &event.body {
+    fn report(&mut self, call: Option<CallId>, body: &Body, gate: &Gate) {
+        match body {
             Body::Ask {
                 id,
                 summary,
@@ -79,13 +71,13 @@ impl Reporter {
                 ));
             }
             Body::Call { tool, summary, .. } if tool.is_mcp() => {
-                drop(self.calls.insert(event.call, format!("{tool} {summary}")));
+                drop(self.calls.insert(call, format!("{tool} {summary}")));
             }
-            Body::Call { summary, .. } => drop(self.calls.insert(event.call, summary.clone())),
+            Body::Call { summary, .. } => drop(self.calls.insert(call, summary.clone())),
             Body::Control {
                 action: Control::Kill,
             } => output::say("the session was killed"),
-            Body::CallEnd { .. } => drop(self.calls.remove(&event.call)),
+            Body::CallEnd { .. } => drop(self.calls.remove(&call)),
             Body::Finding(finding) => {
                 output::say(&format!("warning: {finding}"));
                 for line in &finding.evidence {
@@ -93,7 +85,7 @@ impl Reporter {
                 }
             }
             Body::Decision(decision) if decision.action == Action::Deny => {
-                self.report_denial(event.call, decision, gate);
+                self.report_denial(call, decision, gate);
             }
             _ => {}
         }

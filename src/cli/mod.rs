@@ -185,7 +185,18 @@ impl SessionArg {
     }
 }
 
+/// Recovers the sessions that died, and takes in the latest events of those that run.
 fn open_store() -> Result<Store> {
+    let store = open_store_as_it_is()?;
+    for warning in recover_all(&store, sandbox::PROBE)? {
+        output::say(&warning);
+    }
+    store.index_all_unless_busy();
+    Ok(store)
+}
+
+/// Writes nothing, so it waits for no other process.
+fn open_store_as_it_is() -> Result<Store> {
     let is_in_session = std::env::var_os(SESSION_VARIABLE).is_some();
     let store = match Store::open(&Places::discover()?.store) {
         Err(error) if is_in_session => {
@@ -197,9 +208,6 @@ fn open_store() -> Result<Store> {
     };
     if let Some(warning) = &store.warning {
         output::say(warning);
-    }
-    for warning in recover_all(&store, sandbox::PROBE)? {
-        output::say(&warning);
     }
     Ok(store)
 }

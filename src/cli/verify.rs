@@ -3,11 +3,12 @@
 use std::io::BufReader;
 use std::path::{Path, PathBuf};
 
-use super::output;
+use super::{open_store_as_it_is, output};
+use crate::changes::recover_all;
 use crate::error::{Context, Error, Result};
-use crate::event::text::{count, local_time};
-use crate::policy::Places;
-use crate::timeline::{Report, Standing, Store, verify_export, verify_store};
+use crate::event::text::{bytes, count, local_time};
+use crate::sandbox;
+use crate::timeline::{Recovered, Report, Standing, Store, verify_export, verify_store};
 
 #[derive(clap::Args)]
 #[command(
@@ -44,7 +45,7 @@ fn public_key(text: &str) -> Result<String, &'static str> {
 
 pub fn run(args: &Args) -> Result<u8> {
     if args.public_key {
-        return output::lines([open_store()?.public_key()]).map(|()| 0);
+        return output::lines([open_store_as_it_is()?.public_key()]).map(|()| 0);
     }
     let file = args.file.as_deref().or(args
         .session
@@ -60,7 +61,11 @@ pub fn run(args: &Args) -> Result<u8> {
                 .context(format_args!("cannot open {}", file.display()))?;
             verify_export(BufReader::new(lines), args.key.as_deref())?
         }
-        None => verify_store(&open_store()?, args.session.as_deref().unwrap_or_default())?,
+        None => {
+            let store = open_store_as_it_is()?;
+            seal_logs(&store);
+            verify_store(&store, args.session.as_deref().unwrap_or_default())?
+        }
     };
     check_reports(&reports, file, args)?;
     if args.json {
@@ -78,13 +83,14 @@ pub fn run(args: &Args) -> Result<u8> {
         .into())
 }
 
-/// Unlike the other commands, this recovers no crashed session, as that would add to what is being checked.
-fn open_store() -> Result<Store> {
-    let store = Store::open(&Places::discover()?.store)?;
-    if let Some(warning) = &store.warning {
-        output::say(warning);
+/// Signs what running and crashed sessions have only logged. A store that is too damaged for that is checked as it is.
+fn seal_logs(store: &Store) {
+    let recovered = recover_all(store, sandbox::PROBE)
+        .and_then(|warnings| store.index_all().map(|()| warnings));
+    let warnings = recovered.unwrap_or_else(|error| vec![format!("warning: {}", error.cause)]);
+    for warning in warnings {
+        output::say(&warning);
     }
-    Ok(store)
 }
 
 /// Fails if there was nothing to verify, or the store's key is not the expected one.
@@ -122,13 +128,14 @@ fn describe(report: &Report, is_export: bool) -> Vec<String> {
         .as_ref()
         .map(|time| format!("; vouched for only since {time}, when the store was upgraded"))
         .unwrap_or_default();
+    let recovered = report.recovered.map(describe_recovery).unwrap_or_default();
     let standing = match report.standing {
         Standing::Ended => format!("intact, {events}{sealed}"),
         Standing::Running => format!("intact so far, {events}; it is running"),
         Standing::Crashed if is_export => {
             format!("intact as far as it goes, {events}; it had crashed or not yet ended")
         }
-        Standing::Crashed => format!("intact, {events}; it ended in a crash{sealed}"),
+        Standing::Crashed => format!("intact, {events}; it ended in a crash{recovered}{sealed}"),
         Standing::Deleted => format!(
             "deleted by `gc` or `delete` on {}",
             since.unwrap_or_default()
@@ -148,4 +155,15 @@ fn describe(report: &Report, is_export: bool) -> Vec<String> {
                 .map(|fault| format!("  {}", fault.detail)),
         )
         .collect()
+}
+
+fn describe_recovery(Recovered { events, torn_bytes }: Recovered) -> String {
+    let mut text = format!(
+        ", and recovery sealed its tail of {}",
+        count(events as usize, "event")
+    );
+    if torn_bytes > 0 {
+        text += &format!(" and dropped a torn record of {}", bytes(torn_bytes));
+    }
+    text
 }

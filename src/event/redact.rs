@@ -49,7 +49,7 @@ fn redact_url(after_scheme: &str) -> String {
 }
 
 impl Body {
-    pub fn to_redacted_json(&self) -> serde_json::Result<Value> {
+    pub fn to_redacted_json(&self) -> serde_json::Result<String> {
         if matches!(
             self,
             Self::Read { .. }
@@ -58,12 +58,12 @@ impl Body {
                 | Self::Redo(_)
                 | Self::Uncertain { .. }
         ) {
-            return serde_json::to_value(self);
+            return serde_json::to_string(self);
         }
         let mut value = serde_json::to_value(self)?;
         let is_foreign = matches!(self, Self::McpCall { .. } | Self::McpResult { .. });
         redact_strings(&mut value, if is_foreign { &[] } else { &EXACT });
-        Ok(value)
+        serde_json::to_string(&value)
     }
 }
 

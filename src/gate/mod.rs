@@ -66,13 +66,13 @@ use crate::approvals::{Approvals, Grants, Leases};
 use crate::calls::{Calls, Hooks, Origin, Origins, Recognizer};
 use crate::changes::{Journal, RecoverySpec};
 use crate::error::Result;
-use crate::event::{Access, Mode, Reason, SessionId};
+use crate::event::{Access, Mode, Reason};
 use crate::lineage::Tracker;
 use crate::os::Probe;
 use crate::policy::Policy;
 use crate::process::{Process, ProcessTree, TreeControl};
 use crate::sync::Waker;
-use crate::timeline::{Recorder, Store};
+use crate::timeline::{Log, Recorder, Store};
 
 pub struct Options {
     pub mode: Mode,
@@ -118,11 +118,12 @@ pub struct Gate {
 fn new_context(
     policy: Arc<Policy>,
     store: Arc<Store>,
-    session: SessionId,
+    log: Arc<Log>,
     options: &mut Options,
 ) -> Context {
     let wake = &options.wake;
-    let recorder = Arc::new(Recorder::new(store.clone(), session.clone(), wake.clone()));
+    let session = log.session.clone();
+    let recorder = Arc::new(Recorder::start(store.clone(), log, wake.clone()));
     let tree = Arc::new(ProcessTree::new(options.tree_control));
     let approvals = Approvals::new(
         recorder.clone(),
@@ -160,7 +161,7 @@ fn new_changes(
     let Context {
         policy,
         store,
-        session,
+        recorder,
         ..
     } = &**context;
     let tracer = Arc::new(Tracer {
@@ -169,7 +170,7 @@ fn new_changes(
     });
     let journal = Journal::new(
         store.clone(),
-        session.clone(),
+        recorder.log.clone(),
         &policy.places.workspace,
         policy.limits,
         options.probe,
@@ -214,10 +215,10 @@ impl Gate {
     pub fn open(
         policy: Arc<Policy>,
         store: Arc<Store>,
-        session: SessionId,
+        log: Arc<Log>,
         mut options: Options,
     ) -> Result<Arc<Self>> {
-        let context = Arc::new(new_context(policy.clone(), store, session, &mut options));
+        let context = Arc::new(new_context(policy.clone(), store, log, &mut options));
         let taint = Arc::new(Taint::default());
         let changes = Arc::new(new_changes(&context, &taint, &mut options)?);
         let secrets = changes.secrets.clone();
@@ -361,7 +362,6 @@ impl Gate {
             approvals,
             recorder,
             store,
-            session,
             ..
         } = &*self.context;
         self.secrets
@@ -376,7 +376,6 @@ impl Gate {
         self.temp.remember()?;
         self.flows.review(true);
         recorder.close(status)?;
-        store.recovery_files(session).remove();
         store.trim_log();
         Ok(())
     }

@@ -21,6 +21,7 @@ pub struct LiveUndo {
 impl LiveUndo {
     pub fn plan(&self, step: Step) -> Result<Plan> {
         self.changes.settle()?;
+        self.context.recorder.index()?;
         self.plan_as_recorded(step)
     }
 
@@ -28,8 +29,8 @@ impl LiveUndo {
     pub fn restore(&self, previewed: &Plan) -> Result<()> {
         let mut journal = self.changes.journal();
         self.changes.flush(&mut journal, true)?;
-        self.context.recorder.commit()?;
         let restore = || {
+            self.context.recorder.index()?;
             let plan = self.plan_as_recorded(previewed.step.clone())?;
             self.changes
                 .secrets
@@ -68,6 +69,8 @@ impl LiveUndo {
         recorder
             .record(None, Body::Told { text: text.clone() })
             .ok()?;
+        // A later undo goes straight to the database, and must not come before this there.
+        let _ = recorder.index();
         Some(text)
     }
 

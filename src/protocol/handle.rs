@@ -34,7 +34,9 @@ impl<'a> Handle<'a> {
             let settled = if claim.is_some() {
                 recover(store, &info.id, probe).map(drop)
             } else {
-                remote.execute(Command::Settle).map(drop)
+                remote
+                    .execute(Command::Settle)
+                    .and_then(|_| store.index(&info.id))
             };
             match settled {
                 Ok(()) => {

@@ -20,6 +20,8 @@ use crate::event::{Access, Grant, SessionId};
 use crate::timeline::Store;
 
 const MAX_MESSAGE_BYTES: u64 = 256 << 20;
+/// Further clients wait their turn.
+const MAX_CLIENTS: usize = 16;
 const CLIENT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The command is left unparsed until the version is known.
@@ -92,12 +94,7 @@ impl Server {
         file.and_then(|mut file| file.write_all(token.as_bytes()))
             .context(STEP)?;
         let listener = with_socket(&store, &session, UnixListener::bind).context(STEP)?;
-        std::thread::spawn(move || {
-            for stream in listener.incoming().flatten() {
-                // A client that goes away has nobody to be told.
-                let _ = serve(&stream, &*service, &token);
-            }
-        });
+        std::thread::spawn(move || accept(&listener, &service, &token));
         Ok(Self { store, session })
     }
 }
@@ -106,6 +103,24 @@ impl Drop for Server {
     fn drop(&mut self) {
         let _ = with_socket(&self.store, &self.session, std::fs::remove_file);
         let _ = std::fs::remove_file(token_path(&self.store, &self.session));
+    }
+}
+
+/// Each client gets a thread, so that an answer does not wait behind a long undo.
+fn accept(listener: &UnixListener, service: &Arc<dyn Service>, token: &str) {
+    let clients = Arc::new(());
+    for stream in listener.incoming().flatten() {
+        let (service, token, client) = (service.clone(), token.to_owned(), clients.clone());
+        let work = move || {
+            // A client that goes away has nobody to be told.
+            let _ = serve(&stream, &*service, &token);
+            drop(client);
+        };
+        if Arc::strong_count(&clients) > MAX_CLIENTS {
+            work();
+        } else {
+            std::thread::spawn(work);
+        }
     }
 }
 

@@ -38,7 +38,7 @@ pub struct Session {
     pub(super) deadline: Option<Instant>,
     pub(super) streaming: Option<Streaming>,
     pub(super) _server: Server,
-    pub(super) _claim: Claim,
+    pub(super) _claim: Arc<Claim>,
 }
 
 pub struct Ending {

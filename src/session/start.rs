@@ -18,7 +18,7 @@ use crate::agents::{self, Socket};
 use crate::calls::Recognizer;
 use crate::error::{Context, Result};
 use crate::event::text::command_line;
-use crate::event::{Body, Identity, SessionId, Start};
+use crate::event::{Identity, SessionId, Start};
 use crate::gate::{self, Baseline, Gate};
 use crate::network::Network;
 use crate::network::otlp::Exporter;
@@ -26,7 +26,7 @@ use crate::policy::{Policy, canonical};
 use crate::sandbox::{self, Exits, Fixed, Launch, Sandbox};
 use crate::sync::Waker;
 use crate::terminal::{Outer, Size, Terminal};
-use crate::timeline::Claim;
+use crate::timeline::{Claim, Log};
 use crate::wakeup::Wakeup;
 use crate::{desktop, protocol};
 
@@ -36,19 +36,13 @@ type Environment = BTreeMap<OsString, OsString>;
 pub fn start(prepared: Prepared, screen: Option<(Size, Outer)>) -> Result<Session> {
     let store = prepared.store.clone();
     let exporter = Exporter::new(&prepared.policy.otlp, store.clone())?;
-    let (id, claim) = record_start(&prepared)?;
-    let session = launch(prepared, screen, &id, claim, exporter);
+    let (log, claim) = record_start(&prepared)?;
+    let log = Arc::new(log);
+    let claim = Arc::new(claim);
+    let session = launch(prepared, screen, &log, claim.clone(), exporter);
     if session.is_err() {
         // The first error is the one to report.
-        let _ = store.append(
-            &id,
-            &[(
-                None,
-                Body::End {
-                    status: START_FAILED,
-                },
-            )],
-        );
+        let _ = store.abort_session(&log, START_FAILED);
     }
     session
 }
@@ -56,10 +50,11 @@ pub fn start(prepared: Prepared, screen: Option<(Size, Outer)>) -> Result<Sessio
 fn launch(
     mut prepared: Prepared,
     screen: Option<(Size, Outer)>,
-    id: &SessionId,
-    claim: Claim,
+    log: &Arc<Log>,
+    claim: Arc<Claim>,
     exporter: Option<Exporter>,
 ) -> Result<Session> {
+    let id = &log.session;
     let policy = prepared.policy.clone();
     let store = prepared.store.clone();
     let streaming = exporter.map(|exporter| exporter.stream(id)).transpose()?;
@@ -80,7 +75,10 @@ fn launch(
     let recognizer = adapt_agent(&mut prepared, &sockets, temp.path(), &mut env)?;
 
     let (wake, news) = news_channel(&wakeup);
-    let gate = open_gate(&mut prepared, id, recognizer, wake)?;
+    let gate = open_gate(&mut prepared, log, recognizer, wake)?;
+    if screen.is_none() {
+        gate.context.recorder.keep_news();
+    }
     gate.temp.adopt(temp.path());
     sockets.serve(&gate, servers)?;
     let server = protocol::Server::start(
@@ -135,7 +133,7 @@ fn launch(
     })
 }
 
-fn record_start(prepared: &Prepared) -> Result<(SessionId, Claim)> {
+fn record_start(prepared: &Prepared) -> Result<(Log, Claim)> {
     let Prepared {
         policy,
         store,
@@ -156,14 +154,15 @@ fn record_start(prepared: &Prepared) -> Result<(SessionId, Claim)> {
         protection: protection.clone(),
         hooks: policy.has_hooks(),
     };
-    let (id, claim) = store.create_session(workspace, &command, Some(start))?;
+    let (log, claim) = store.begin_session(&command, start)?;
     let version = env!("CARGO_PKG_VERSION");
     log::debug!(
-        "starting {id} in {}: chiton {version}, profile {}, {protection}",
+        "starting {} in {}: chiton {version}, profile {}, {protection}",
+        log.session,
         workspace.display(),
         policy.name
     );
-    Ok((id, claim))
+    Ok((log, claim))
 }
 
 fn identity(program: &str, policy: &Policy) -> Identity {
@@ -286,7 +285,7 @@ fn news_channel(wakeup: &Wakeup) -> (Waker, Receiver<()>) {
 
 fn open_gate(
     prepared: &mut Prepared,
-    id: &SessionId,
+    log: &Arc<Log>,
     recognizer: Option<Box<dyn Recognizer>>,
     wake: Waker,
 ) -> Result<Arc<Gate>> {
@@ -304,7 +303,7 @@ fn open_gate(
     Gate::open(
         prepared.policy.clone(),
         prepared.store.clone(),
-        id.clone(),
+        log.clone(),
         options,
     )
 }

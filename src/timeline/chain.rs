@@ -163,6 +163,8 @@ pub enum LedgerAction {
     Created,
     /// It was recorded by a version that kept no chain, and has had one since.
     Sealed,
+    /// It died, and recovery has signed the rest of its log.
+    Recovered,
     Deleted,
 }
 
@@ -182,11 +184,25 @@ pub fn add_to_ledger(
     session: &SessionId,
     entry: LedgerAction,
 ) -> rusqlite::Result<()> {
+    add_to_ledger_with(db, key, session, entry, json!({}))
+}
+
+/// `record` is an object with further fields for the entry.
+pub fn add_to_ledger_with(
+    db: &Connection,
+    key: &Key,
+    session: &SessionId,
+    entry: LedgerAction,
+    mut record: Value,
+) -> rusqlite::Result<()> {
     let last: i64 = db.query_row("SELECT coalesce(max(seq), 0) FROM ledger", [], |row| {
         row.get(0)
     })?;
     let mut head = Head::to_extend(db, key, LEDGER, last.cast_unsigned())?;
-    let mut record = json!({"kind": entry, "session": session, "time": Timestamp::now(), "digest": digest(db, session)?});
+    record["kind"] = json!(entry);
+    record["session"] = json!(session);
+    record["time"] = json!(Timestamp::now());
+    record["digest"] = json!(digest(db, session)?);
     head.advance(&mut record);
     db.execute(
         "INSERT INTO ledger VALUES (?, ?, ?)",

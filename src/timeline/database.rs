@@ -5,7 +5,7 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use rusqlite::types::{FromSql, FromSqlResult, ValueRef};
-use rusqlite::{Connection, TransactionBehavior};
+use rusqlite::{Connection, ErrorCode, Transaction, TransactionBehavior};
 
 use crate::error::{Error, Result};
 use crate::event::{BlobId, FilePath};
@@ -19,6 +19,7 @@ pub const IF_DAMAGED: &str = "chiton leaves it as it is, and `chiton verify` may
 const MAX_IDLE_READERS: usize = 4;
 /// How long a write waits for another process's.
 pub const PATIENCE: Duration = Duration::from_secs(30);
+const A_MOMENT: Duration = Duration::from_millis(200);
 
 pub struct Db {
     writer: Mutex<Connection>,
@@ -85,6 +86,27 @@ impl Db {
             let result = change(&tx)?;
             tx.commit()?;
             Ok(result)
+        })
+    }
+
+    /// The same, but None if another process holds the lock for more than a moment.
+    pub fn transact_unless_busy<T>(
+        &self,
+        change: impl FnOnce(&Connection) -> rusqlite::Result<T>,
+    ) -> Result<Option<T>> {
+        self.write(|db| {
+            db.busy_timeout(A_MOMENT)?;
+            let begun = Transaction::new_unchecked(db, TransactionBehavior::Immediate);
+            db.busy_timeout(PATIENCE)?;
+            let tx = match begun {
+                Err(error) if error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy) => {
+                    return Ok(None);
+                }
+                begun => begun?,
+            };
+            let result = change(&tx)?;
+            tx.commit()?;
+            Ok(Some(result))
         })
     }
 

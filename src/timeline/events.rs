@@ -5,8 +5,9 @@ use std::path::Path;
 use jiff::Timestamp;
 use rusqlite::{Connection, params};
 
-use super::database::{damaged, from_json, to_json};
-use super::{PAGE, Store, chain, open_writes};
+use super::database::{damaged, from_json};
+use super::log::EventText;
+use super::{PAGE, Store, chain};
 use crate::error::Result;
 use crate::event::{Body, CallId, Event, FilePath, SessionId};
 
@@ -17,7 +18,7 @@ const IS_NEWS: &str = "(kind = 'undo' OR kind = 'redo' OR kind = 'told')";
 const IS_DEED: &str = r#"(kind = 'write' OR kind = 'uncertain' OR kind = 'connect' OR kind = 'exec' AND instr(body, '"irreversible":true'))"#;
 
 impl Store {
-    /// Appends events as one transaction. A write event also closes its open write.
+    /// Appends events as one transaction, with no log in between. The caller holds the session.
     pub fn append(&self, session: &SessionId, events: &[(Option<CallId>, Body)]) -> Result<()> {
         self.append_and(session, events, |_| Ok(()))
     }
@@ -29,22 +30,25 @@ impl Store {
         events: &[(Option<CallId>, Body)],
         also: impl FnOnce(&Connection) -> rusqlite::Result<()>,
     ) -> Result<()> {
-        const EVENTS_A_PAGE: usize = 12;
-        self.wal.grew(3 + events.len() / EVENTS_A_PAGE);
+        let events = EventText::all_now(events)?;
         self.db.transact(|db| {
             also(db)?;
             self.update_usage(db)?;
-            self.insert_events(db, session, events)
+            self.insert_events(db, session, &events)
         })
     }
 
     /// Adds events to the end of a session's chain, and signs the new head.
-    pub(super) fn insert_events(
+    pub(super) fn insert_events<'a>(
         &self,
         db: &Connection,
         session: &SessionId,
-        events: &[(Option<CallId>, Body)],
+        events: impl IntoIterator<Item = &'a EventText>,
     ) -> rusqlite::Result<()> {
+        let mut events = events.into_iter().peekable();
+        if events.peek().is_none() {
+            return Ok(());
+        }
         let mut head = chain::Head::to_extend(
             db,
             &self.key,
@@ -52,13 +56,9 @@ impl Store {
             last_seq(db, session)?.cast_unsigned(),
         )?;
         let mut insert = db.prepare_cached("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?)")?;
-        for (call, body) in events {
-            if let Body::Write(change) = body {
-                open_writes::delete(db, session, &change.path)?;
-            }
-            let mut record = body.to_redacted_json().map_err(damaged)?;
-            let body = to_json(&record)?;
-            let time = Timestamp::now().to_string();
+        for EventText { time, call, json } in events {
+            let mut record: serde_json::Value = serde_json::from_str(json).map_err(damaged)?;
+            let time = time.to_string();
             let call = call.map(|call| call.0);
             record["session"] = session.0.as_str().into();
             record["time"] = time.as_str().into();
@@ -72,7 +72,7 @@ impl Store {
                 time,
                 record["kind"].as_str(),
                 call,
-                body,
+                json,
                 head.hash
             ])?;
         }
@@ -98,16 +98,6 @@ impl Store {
                 return Ok(());
             }
         }
-    }
-
-    /// The events that follow `seq` and are about no single file or program, and the `seq` to go on from.
-    pub fn news_after(&self, session: &SessionId, seq: u64) -> Result<(Vec<Event>, u64)> {
-        let last = self.db.read(|db| last_seq(db, session))?;
-        let clause = "WHERE session = ? AND seq > ? AND seq <= ? AND kind NOT IN ('read', 'write', 'exec') ORDER BY seq";
-        Ok((
-            self.select(clause, params![session.0, seq.cast_signed(), last])?,
-            last.cast_unsigned(),
-        ))
     }
 
     /// What an undo of these calls needs: their writes, connections and irreversible commands, every undo
@@ -138,6 +128,11 @@ impl Store {
         let query = "SELECT 1 FROM events WHERE session = ? AND kind IN ('call', 'end') AND kind = 'call' AND call = ?";
         self.db
             .read(|db| db.prepare_cached(query)?.exists(params![session.0, call.0]))
+    }
+
+    /// How many events of the session are indexed.
+    pub fn length(&self, session: &SessionId) -> Result<u64> {
+        Ok(self.db.read(|db| last_seq(db, session))?.cast_unsigned())
     }
 
     pub fn last_event_time(&self, session: &SessionId) -> Result<Option<Timestamp>> {

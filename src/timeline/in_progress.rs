@@ -8,6 +8,7 @@ use std::time::{Duration, SystemTime};
 
 use tempfile::NamedTempFile;
 
+use super::log::Segments;
 use crate::event::SessionId;
 use crate::sync::lock;
 
@@ -65,23 +66,20 @@ impl GcGuard {
     }
 }
 
-/// What a running session keeps in case it dies. `changes::recovery` has their formats.
+/// What a running session keeps in case it dies.
 pub struct RecoveryFiles {
-    pub write_log: PathBuf,
+    pub log: Segments,
     /// The keeper's.
     pub report: PathBuf,
 }
 
 impl RecoveryFiles {
     pub fn of(store: &Path, session: &SessionId) -> Self {
-        let file = |kind: &str| {
-            store
-                .join(super::RECOVERY)
-                .join(format!("{session}.{kind}"))
-        };
         Self {
-            write_log: file("writes"),
-            report: file("report"),
+            log: Segments::of(store, session),
+            report: store
+                .join(super::RECOVERY)
+                .join(format!("{session}.report")),
         }
     }
 
@@ -95,18 +93,13 @@ impl RecoveryFiles {
             .flatten();
         entries.filter_map(|entry| {
             let name = entry.file_name().into_string().ok()?;
-            Some(SessionId(
-                name.strip_suffix(".writes")
-                    .or(name.strip_suffix(".report"))?
-                    .into(),
-            ))
+            Some(SessionId(name.split_once('.')?.0.into()))
         })
     }
 
     pub fn remove(&self) {
-        for file in [&self.write_log, &self.report] {
-            // Not every session has them.
-            let _ = std::fs::remove_file(file);
-        }
+        self.log.remove();
+        // Not every session has one.
+        let _ = std::fs::remove_file(&self.report);
     }
 }

@@ -13,6 +13,8 @@ mod forks;
 mod frames;
 pub mod gc;
 mod in_progress;
+mod indexer;
+mod log;
 mod notices;
 mod open_writes;
 mod pins;
@@ -25,13 +27,11 @@ mod sessions;
 mod shipments;
 mod temp_files;
 mod verify;
-mod wal;
 
 use std::collections::HashSet;
 use std::fs::{DirBuilder, File};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use rusqlite::Connection;
@@ -40,6 +40,7 @@ pub use baselines::{BaselineFile, BaselineLock, ScanScope, ScanStamp};
 pub use blobs::Blobs;
 pub use forks::Fork;
 pub use in_progress::RecoveryFiles;
+pub use log::{Log, Record as LogRecord, Recovered, UnderWay};
 pub use notices::Notice;
 pub use open_writes::OpenWrite;
 pub use pins::Pin;
@@ -72,7 +73,6 @@ pub struct Store {
     folder: PathBuf,
     db: Db,
     key: chain::Key,
-    wal: Arc<wal::Wal>,
     pub blobs: Blobs,
     /// A problem that was found on opening it, to be shown to the user.
     pub warning: Option<String>,
@@ -115,7 +115,6 @@ impl Store {
             folder: folder.into(),
             db: Db::new(db, folder),
             key,
-            wal: wal::Wal::new(folder.join("timeline.db-wal")),
             blobs,
             warning,
         };
@@ -136,7 +135,7 @@ impl Store {
     }
 
     pub fn open_writes(&self) -> OpenWriteTable<'_> {
-        OpenWriteTable { store: self }
+        OpenWriteTable { db: &self.db }
     }
 
     pub fn pins(&self) -> PinTable<'_> {
@@ -199,13 +198,20 @@ impl Store {
 
     /// Makes what was committed so far outlast a power cut.
     pub fn sync(&self) -> Result<()> {
-        self.wal.sync().context("cannot sync the store")
+        // SQLite locks only its other files, so closing this one releases no lock of its.
+        File::open(self.wal())
+            .and_then(|wal| wal.sync_data())
+            .context("cannot sync the store")
+    }
+
+    fn wal(&self) -> PathBuf {
+        self.folder.join("timeline.db-wal")
     }
 
     /// Empties a long write-ahead log, which the next start would have to read. Does nothing if the store is busy.
     pub fn trim_log(&self) {
         const LONG: u64 = 1 << 20;
-        if self.wal.bytes() > LONG {
+        if self.wal().metadata().is_ok_and(|wal| wal.len() > LONG) {
             let _ = self.db.write(|db| {
                 db.busy_timeout(std::time::Duration::ZERO)?;
                 let _ = db.pragma_update(None, "wal_checkpoint", "TRUNCATE");

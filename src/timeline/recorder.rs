@@ -1,37 +1,42 @@
 //! The one way of a running session's events into the store.
 //!
-//! `note` queues an event, and never waits for the disk. `commit` stores all that has been noted.
+//! `note` queues an event, and never waits for the disk. `commit` appends all that has been noted to the
+//! session's log. The indexer's thread takes it from there to the database.
 
 use std::collections::HashMap;
 use std::hash::Hash;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use jiff::Timestamp;
+
 use super::Store;
-use crate::error::{Error, Result};
-use crate::event::text::count;
-use crate::event::{Access, Action, Body, CallId, Decider, Decision, Finding, Reason, SessionId};
+use super::indexer::Indexer;
+use super::log::{EventText, Log, Record};
+use crate::error::{Context, Error, Result};
+use crate::event::{Access, Action, Body, CallId, Decider, Decision, Finding, Reason};
 use crate::seen::Seen;
 use crate::sync::{Waiting, Waker, lock};
 
 const RETRY_AFTER: Duration = Duration::from_millis(100);
-
-type Batch = Vec<(Option<CallId>, Body)>;
+/// Further news is dropped until some is taken. It is all in the log.
+const MAX_NEWS: usize = 100_000;
 
 pub struct Recorder {
     store: Arc<Store>,
-    session: SessionId,
+    pub log: Arc<Log>,
+    indexer: Indexer,
     wake: Waker,
     queue: Mutex<Queue>,
-    /// What has left the queue, and is not yet in the store. This lock is held while the store is written.
-    unwritten: Mutex<Batch>,
-    /// Why the store takes no events just now.
+    /// Held from the queue to the log, so that events keep their order. None unless `keep_news` was called.
+    news: Mutex<Option<Vec<EventText>>>,
+    /// Why the log takes no events just now.
     trouble: Mutex<Option<String>>,
 }
 
 #[derive(Default)]
 struct Queue {
-    events: Batch,
+    events: Vec<(Timestamp, Option<CallId>, Body)>,
     /// The `call` events that wait for the first other event of their call.
     call_events: HashMap<CallId, Body>,
     seen: Seen,
@@ -39,15 +44,28 @@ struct Queue {
 }
 
 impl Recorder {
-    pub fn new(store: Arc<Store>, session: SessionId, wake: Waker) -> Self {
+    pub fn start(store: Arc<Store>, log: Arc<Log>, wake: Waker) -> Self {
         Self {
+            indexer: Indexer::start(store.clone(), log.clone(), wake.clone()),
             store,
-            session,
+            log,
             wake,
             queue: Mutex::default(),
-            unwritten: Mutex::default(),
+            news: Mutex::default(),
             trouble: Mutex::default(),
         }
+    }
+
+    /// From now on, the events that are about no single file or program also wait for `take_news`.
+    pub fn keep_news(&self) {
+        lock(&self.news).get_or_insert_default();
+    }
+
+    /// These need not be indexed yet, so a locked database does not hold them up.
+    pub fn take_news(&self) -> Vec<(Option<CallId>, Body)> {
+        let news = lock(&self.news).as_mut().map(std::mem::take);
+        let parse = |event: EventText| Some((event.call, serde_json::from_str(&event.json).ok()?));
+        news.into_iter().flatten().filter_map(parse).collect()
     }
 
     /// A shell opens a redirect before it runs the command, so a call is named as late as possible: `event`
@@ -77,10 +95,11 @@ impl Recorder {
         if queue.is_closed {
             return;
         }
+        let time = Timestamp::now();
         if let Some(event) = call.and_then(|call| queue.call_events.remove(&call)) {
-            queue.events.push((call, event));
+            queue.events.push((time, call, event));
         }
-        queue.events.push((call, body));
+        queue.events.push((time, call, body));
     }
 
     /// Notes a decision that no person made.
@@ -120,23 +139,41 @@ impl Recorder {
         lock(&self.queue).events.len()
     }
 
-    /// What cannot be stored stays, and is tried again by the next commit.
+    /// What the log does not take stays, and is tried again by the next commit.
     pub fn commit(&self) -> Result<()> {
-        let mut batch = lock(&self.unwritten);
-        batch.append(&mut std::mem::take(&mut lock(&self.queue).events));
-        if batch.is_empty() {
-            return Ok(());
+        let mut news = lock(&self.news);
+        let events = std::mem::take(&mut lock(&self.queue).events);
+        let has_events = !events.is_empty();
+        let mut has_news = false;
+        for (time, call, body) in events {
+            let event = EventText::new(time, call, &body).context("cannot record an event")?;
+            let is_news = !matches!(body, Body::Read { .. } | Body::Write(_) | Body::Exec { .. });
+            if let Some(news) = news
+                .as_mut()
+                .filter(|news| is_news && news.len() < MAX_NEWS)
+            {
+                has_news |= news.is_empty();
+                news.push(event.clone());
+            }
+            self.log.add(&Record::Event(event));
         }
-        if let Err(error) = self.store.append(&self.session, &batch) {
-            log::debug!("cannot store events: {}", error.cause);
-            self.set_trouble(Some(error.cause.clone()));
-            return Err(error);
+        let flushed = self.log.flush();
+        drop(news);
+        let had_trouble = self.set_trouble(flushed.as_ref().err().map(|error| error.cause.clone()));
+        if has_events || had_trouble {
+            self.indexer.notify();
         }
-        log::debug!("stored {}", count(batch.len(), "event"));
-        self.set_trouble(None);
-        *batch = Batch::new();
-        (self.wake)();
-        Ok(())
+        if has_news {
+            (self.wake)();
+        }
+        flushed?;
+        self.indexer.check()
+    }
+
+    /// Commits, and waits until the database has it all. Nothing that the agent waits for may call this.
+    pub fn index(&self) -> Result<()> {
+        self.commit()?;
+        self.store.index(&self.log.session)
     }
 
     pub fn record(&self, call: Option<CallId>, body: Body) -> Result<()> {
@@ -170,26 +207,33 @@ impl Recorder {
         if waiting() { Ok(()) } else { Err(error) }
     }
 
+    /// Why no effect may go ahead just now.
     pub fn trouble(&self) -> Option<String> {
-        lock(&self.trouble).clone()
+        let trouble = lock(&self.trouble).clone();
+        trouble.or_else(|| self.indexer.check().err().map(|error| error.cause))
     }
 
-    pub fn set_trouble(&self, trouble: Option<String>) {
+    /// True if that changes it.
+    pub fn set_trouble(&self, trouble: Option<String>) -> bool {
         let before = std::mem::replace(&mut *lock(&self.trouble), trouble.clone());
         if before != trouble {
+            log::debug!("trouble with the log: {trouble:?}");
             (self.wake)();
         }
+        before != trouble
     }
 
-    /// Records the session's end. Whatever is noted later is dropped.
+    /// Records the session's end, and indexes and deletes its log. Whatever is noted later is dropped.
     pub fn close(&self, status: u8) -> Result<()> {
         // Under one lock, so that no other thread's event lands after the end.
         let mut queue = lock(&self.queue);
         if !queue.is_closed {
-            queue.events.push((None, Body::End { status }));
+            let end = (Timestamp::now(), None, Body::End { status });
+            queue.events.push(end);
             queue.is_closed = true;
         }
         drop(queue);
-        self.commit()
+        self.commit()?;
+        self.store.finish_log(&self.log.session)
     }
 }

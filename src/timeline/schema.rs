@@ -97,7 +97,7 @@ pub fn connect(folder: &Path, key: &Key) -> rusqlite::Result<(Connection, u32)> 
     db.pragma_update(None, "synchronous", "NORMAL")?;
     // Rows that move between pages leave no copy behind, which `chiton delete` could not find.
     db.pragma_update(None, "secure_delete", "FAST")?;
-    // In pages. A checkpoint waits for the disk, and the agent with it.
-    db.pragma_update(None, "wal_autocheckpoint", 16_384)?;
+    // In pages. A checkpoint waits for the disk.
+    db.pragma_update(None, "wal_autocheckpoint", 4096)?;
     Ok((db, found.max(FORMAT)))
 }

@@ -4,12 +4,13 @@ use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
-use rusqlite::OptionalExtension;
+use rusqlite::{Connection, OptionalExtension};
 use serde::Serialize;
 
 use super::Store;
 use super::chain::{self, LedgerAction};
 use super::database::{damaged, from_json, path_at};
+use super::log::{Beginning, EventText, Log, Record, Segments};
 use crate::error::{Context, Error, Result};
 use crate::event::{Body, FilePath, Identity, SessionId, Start, redact};
 use crate::os::FileIdentity;
@@ -63,40 +64,94 @@ fn follow_renames(sessions: &mut [SessionInfo], folder: &Path) {
     }
 }
 
+fn beginning(workspace: &Path, command: &str) -> Beginning {
+    Beginning {
+        started: Timestamp::now(),
+        workspace: workspace.into(),
+        command: redact(command),
+    }
+}
+
 /// The sole right to append to a session. The kernel releases it when its holder dies.
 pub struct Claim {
     _lock: File,
 }
 
 impl Store {
-    pub fn create_session(
-        &self,
-        workspace: &Path,
-        command: &str,
-        start: Option<Start>,
-    ) -> Result<(SessionId, Claim)> {
+    fn claim_new(&self) -> Result<(SessionId, Claim)> {
         let id = SessionId(hex::encode(
             crate::sync::random::<4>().context("cannot make a session id")?,
         ));
         let claim = self
             .claim(&id)?
             .ok_or_else(|| Error::new(format!("session {id} exists")).hint("start again"))?;
+        Ok((id, claim))
+    }
+
+    /// For a session of chiton's own, which has no log.
+    pub fn create_session(&self, workspace: &Path, command: &str) -> Result<(SessionId, Claim)> {
+        let (id, claim) = self.claim_new()?;
+        self.db
+            .transact(|db| self.insert_session(db, &id, &beginning(workspace, command)))?;
+        Ok((id, claim))
+    }
+
+    /// For an agent's session. It begins in its log, so it does not wait for the database.
+    pub fn begin_session(&self, command: &str, start: Start) -> Result<(Log, Claim)> {
+        let (id, claim) = self.claim_new()?;
+        let beginning = beginning(&start.workspace, command);
+        let start = EventText::all_now(&[(None, Body::Start(start))])?;
+        let first = [Record::Beginning(beginning)]
+            .into_iter()
+            .chain(start.into_iter().map(Record::Event));
+        Ok((Log::create(&self.folder, &id, first)?, claim))
+    }
+
+    /// Ends a session whose command could not be started.
+    pub fn abort_session(&self, log: &Log, status: u8) -> Result<()> {
+        for end in EventText::all_now(&[(None, Body::End { status })])? {
+            log.add(&Record::Event(end));
+        }
+        log.flush()?;
+        self.finish_log(&log.session)
+    }
+
+    pub(super) fn insert_session(
+        &self,
+        db: &Connection,
+        id: &SessionId,
+        beginning: &Beginning,
+    ) -> rusqlite::Result<()> {
         let row = [
             &id.0,
-            &Timestamp::now().to_string(),
-            &FilePath::from(workspace).encode(),
-            &redact(command),
+            &beginning.started.to_string(),
+            &beginning.workspace.encode(),
+            &beginning.command,
         ];
-        self.db.transact(|db| {
-            db.execute("INSERT INTO sessions VALUES (?, ?, ?, ?)", row)?;
-            self.insert_events(
-                db,
-                &id,
-                &Vec::from_iter(start.map(|start| (None, Body::Start(start)))),
-            )?;
-            chain::add_to_ledger(db, &self.key, &id, LedgerAction::Created)
-        })?;
-        Ok((id, claim))
+        db.execute("INSERT INTO sessions VALUES (?, ?, ?, ?)", row)?;
+        chain::add_to_ledger(db, &self.key, id, LedgerAction::Created)
+    }
+
+    /// The sessions whose beginning may not be indexed yet.
+    fn beginning_sessions(&self) -> Vec<SessionInfo> {
+        let describe = |id: SessionId| {
+            let beginning = self.log_of(&id).beginning()?;
+            Some(SessionInfo {
+                id,
+                started: beginning.started,
+                location: beginning.workspace.clone(),
+                workspace: beginning.workspace,
+                workspace_inode: None,
+                fork_of: None,
+                command: beginning.command,
+                identity: Identity::default(),
+                calls: 0,
+                running: false,
+                status: None,
+            })
+        };
+        let sessions = Segments::sessions(&self.folder).into_iter();
+        sessions.filter_map(describe).collect()
     }
 
     /// None while another process holds the session.
@@ -132,6 +187,8 @@ impl Store {
 
     /// Newest first.
     pub fn sessions(&self) -> Result<Vec<SessionInfo>> {
+        // The logs are read first, as a session moves from there to the database.
+        let mut unlisted = self.beginning_sessions();
         let mut sessions: Vec<SessionInfo> = self.db.read(|db| {
             db.prepare(&format!(
                 "SELECT id, started, workspace, command,
@@ -159,6 +216,9 @@ impl Store {
             })?
             .collect()
         })?;
+        unlisted.retain(|new| sessions.iter().all(|listed| listed.id != new.id));
+        unlisted.sort_by_key(|session| std::cmp::Reverse(session.started));
+        sessions.splice(..0, unlisted);
         for session in sessions
             .iter_mut()
             .filter(|session| session.status.is_none())

@@ -13,6 +13,7 @@ use super::blobs::Blobs;
 use super::chain::{self, COLUMNS, Head, LEDGER, LedgerAction, Seal};
 use super::checker::{Checker, Damage, Fault, repeats_a_key};
 use super::database::from_json;
+use super::log::Recovered;
 use crate::error::{Context, Error, Result};
 use crate::event::{BlobId, SessionId};
 
@@ -39,6 +40,9 @@ pub struct Report {
     /// When it was deleted, or when it was given its chain if that was not as it ran.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub since: Option<Timestamp>,
+    /// Set once recovery has sealed a session that crashed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub recovered: Option<Recovered>,
     pub key: String,
     pub faults: Vec<Fault>,
 }
@@ -49,6 +53,7 @@ struct LedgerEntry {
     session: SessionId,
     time: Timestamp,
     digest: Option<String>,
+    recovered: Option<Recovered>,
 }
 
 fn report(
@@ -91,6 +96,7 @@ fn report(
         standing,
         events,
         since: None,
+        recovered: None,
         key,
         faults,
     }
@@ -239,9 +245,11 @@ fn verify_session(
     }
     let is_running = store.is_held(&id);
     let mut report = report(Some(id), checker, head, store.public_key(), is_running);
-    report.since = last
-        .filter(|entry| entry.kind != LedgerAction::Created)
+    report.since = entries
+        .iter()
+        .rfind(|entry| matches!(entry.kind, LedgerAction::Sealed | LedgerAction::Deleted))
         .map(|entry| entry.time);
+    report.recovered = last.and_then(|entry| entry.recovered);
     if is_deleted && report.faults.is_empty() {
         report.standing = Standing::Deleted;
     }

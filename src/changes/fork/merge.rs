@@ -162,7 +162,7 @@ impl Merge {
             let summary = format!("fork {}", of.id);
             let workspace = of.fork_of.as_deref().unwrap_or(&fork.origin);
             let (session, _claim) =
-                store.create_session(workspace, &format!("merge of {summary}"), None)?;
+                store.create_session(workspace, &format!("merge of {summary}"))?;
             let call = Body::Call {
                 tool: "merge".into(),
                 summary,

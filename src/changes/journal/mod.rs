@@ -21,12 +21,12 @@ use super::git;
 use super::held::HeldQueue;
 use super::links::LinkFinder;
 use super::version::Version;
-use super::write_log::{Effect, Note, WriteLog, WriteState};
-use crate::error::{Context, Error, Result};
-use crate::event::{CallId, Change, FilePath, FileState, SessionId};
+use super::write_log::{Effect, Note, WriteState};
+use crate::error::{Error, Result};
+use crate::event::{CallId, Change, FilePath, FileState};
 use crate::os::{FileId, Probe, Watches};
 use crate::policy::StoreLimits;
-use crate::timeline::{OpenWrite, Store};
+use crate::timeline::{Log, LogRecord, OpenWrite, Store};
 
 /// Lock files and drafts are gone again by this age, and leave no event.
 const FLEETING: Duration = Duration::from_millis(100);
@@ -87,7 +87,7 @@ struct PendingWrite {
     is_touched: bool,
     /// What chiton is in the middle of doing to it.
     pending: Option<Effect>,
-    /// Whether `before` is in the store's list of open writes, and whether it would outlast a power cut.
+    /// Whether `before` is in the log as an open write, and whether it would outlast a power cut.
     is_listed: bool,
     is_synced: bool,
     /// These two are taken over from the `OpenFile` when the file is closed.
@@ -116,6 +116,14 @@ impl PendingWrite {
         }
     }
 
+    fn open_write(&self, path: &Path) -> LogRecord {
+        LogRecord::OpenWrite(OpenWrite {
+            path: path.into(),
+            call: self.call,
+            before: self.before.clone(),
+        })
+    }
+
     fn content<'a>(&self, unstored: &'a mut HeldQueue) -> ContentMode<'a> {
         if self.keep == Keep::Never {
             ContentMode::Skip(UNVERSIONED)
@@ -134,7 +142,6 @@ struct Arrival<'a> {
 
 pub struct Journal {
     store: Arc<Store>,
-    session: SessionId,
     limits: StoreLimits,
     pub links: Arc<LinkFinder>,
     workspace: PathBuf,
@@ -142,23 +149,21 @@ pub struct Journal {
     entries: BTreeMap<OsString, PendingWrite>,
     unstored: HeldQueue,
     open: OpenFiles,
-    log: WriteLog,
+    log: Arc<Log>,
 }
 
 impl Journal {
     pub fn new(
         store: Arc<Store>,
-        session: SessionId,
+        log: Arc<Log>,
         workspace: &Path,
         limits: StoreLimits,
         probe: Probe,
     ) -> Result<Self> {
-        let log = WriteLog::create(store.recovery_files(&session).write_log);
         Ok(Self {
             open: OpenFiles::new(probe)?,
-            log: log.context("cannot start the session's write log")?,
+            log,
             store,
-            session,
             limits,
             links: Arc::new(LinkFinder::new(workspace)),
             workspace: workspace.into(),
@@ -269,7 +274,7 @@ impl Journal {
         }
         entry.pending = Some(effect.clone());
         self.entries.insert(path.into(), entry);
-        self.note(path);
+        self.add_note(path);
         self.save_open_write(path, keep == Keep::Synced)
             .inspect_err(|_| self.abandon(path))
     }
@@ -287,33 +292,22 @@ impl Journal {
         }
     }
 
-    /// Puts the entry's old state in the store's open writes, from which a crash is recovered.
+    /// Logs the entry's old state, from which a crash is recovered.
     fn save_open_write(&mut self, path: &Path, must_sync: bool) -> Result<(), SaveError> {
         let Some(entry) = self.entries.get_mut(path.as_os_str()) else {
             return Ok(());
         };
-
-        let at_stake = entry
-            .before
-            .blob()
-            .filter(|_| must_sync && !entry.is_synced);
-        if let Some(blob) = at_stake {
-            self.store.blobs.sync(blob)?;
-        }
         if !entry.is_listed {
-            let write = OpenWrite {
-                path: path.into(),
-                call: entry.call,
-                before: entry.before.clone(),
-            };
-            self.store
-                .open_writes()
-                .add(&self.session, &write)
-                .map_err(SaveError::Timeline)?;
+            self.log.add(&entry.open_write(path));
             entry.is_listed = true;
         }
-        if at_stake.is_some() {
-            self.store.sync().map_err(SaveError::Timeline)?;
+        self.log.flush().map_err(SaveError::Timeline)?;
+        if let Some(blob) = entry.before.blob()
+            && must_sync
+            && !entry.is_synced
+        {
+            self.store.blobs.sync(blob)?;
+            self.log.sync_soon();
             entry.is_synced = true;
         }
         Ok(())
@@ -347,12 +341,12 @@ impl Journal {
         };
         entry.pending = None;
         let is_untouched = !entry.is_touched;
-        self.note(path);
+        self.add_note(path);
         if is_untouched {
             self.entries.remove(path.as_os_str());
-            // A row that stays behind is recovered as no change.
-            let _ = self.store.open_writes().remove(&self.session, &path.into());
+            self.log.add(&LogRecord::Unchanged(path.into()));
         }
+        self.flush_notes();
     }
 
     /// Takes in the result of an operation. Where that follows from the old state, the disk is not read, so
@@ -391,9 +385,10 @@ impl Journal {
             if let Some(entry) = self.entries.get_mut(path.as_os_str()) {
                 entry.is_touched = true;
                 entry.pending = None;
-                self.note(path);
+                self.add_note(path);
             }
         }
+        self.flush_notes();
     }
 
     /// None unless `effect` puts another file at `path`.
@@ -492,8 +487,7 @@ impl Journal {
         let mut records = Vec::new();
         let mut shared = entry.doubted;
         if change.is_noop() || git::is_refresh(&change, &self.store.blobs) {
-            // A row that stays behind is recovered as the same no-op.
-            let _ = self.store.open_writes().remove(&self.session, &change.path);
+            self.log.add(&LogRecord::Unchanged(change.path));
         } else {
             if entry.is_shared
                 && change.is_kept()
@@ -543,27 +537,39 @@ impl Journal {
         }
         record(records)?;
         for path in still_open {
-            self.save_open_write(&path, false)
-                .context("cannot record a write")?;
+            if let Err(SaveError::Timeline(error)) = self.save_open_write(&path, false) {
+                return Err(error);
+            }
         }
         if !self.open.is_empty() {
             self.log.touch();
         }
         if self.log.is_long() {
-            let notes = self
-                .entries
-                .iter()
-                .map(|(path, entry)| note_of(path.as_ref(), entry, &self.open));
-            // The old log stays, and says the same.
-            let _ = self.log.replace(notes);
+            let under_way = self.entries.iter().flat_map(|(path, entry)| {
+                let note = note_of(path.as_ref(), entry, &self.open);
+                [entry.open_write(path.as_ref()), note.into()]
+            });
+            // If this fails, the old segment goes on.
+            let _ = self.log.begin_segment(under_way);
         }
         Ok(())
     }
 
     fn note(&mut self, path: &Path) {
+        self.add_note(path);
+        self.flush_notes();
+    }
+
+    /// The note goes out with the next record that must.
+    fn add_note(&mut self, path: &Path) {
         if let Some(entry) = self.entries.get(path.as_os_str()) {
-            self.log.add(&note_of(path, entry, &self.open));
+            self.log.add(&note_of(path, entry, &self.open).into());
         }
+    }
+
+    /// A note that a full disk holds up makes recovery less sure, which is no reason to stop.
+    fn flush_notes(&self) {
+        let _ = self.log.flush();
     }
 }
 

@@ -19,7 +19,7 @@ use super::links::LinkFinder;
 use super::restore::Restoration;
 use super::version::Version;
 use super::write_log::{Note, WriteState};
-use crate::error::Result;
+use crate::error::{Context, Result};
 use crate::event::text::{short_path, some_of};
 use crate::event::{Body, CallId, Change, FilePath, SessionId};
 use crate::os::Probe;
@@ -48,12 +48,19 @@ pub fn recover(store: &Store, session: &SessionId, probe: Probe) -> Result<Optio
     let files = store.recovery_files(session);
     let report = await_report(&files.report, session)?;
     let ended = report.as_ref().map(|report| report.ended);
+    let signed = store.length(session)?;
+    store.index(session)?;
     let restoration = store.restores().unfinished::<Restoration>(session)?;
     let restored = restoration
         .map(|restoration| restoration.changes)
         .unwrap_or_default();
     let left = resume::resume(store, session, probe)?;
-    recover_writes(store, session, report, &restored)?;
+    let has_open_writes =
+        files.log.last().is_some() || !store.open_writes().list(session)?.is_empty();
+    if has_open_writes && !store.is_sealed(session)? {
+        let found = recover_writes(store, session, report, &restored)?;
+        store.seal(session, signed, &found)?;
+    }
     rescan::rescan(store, session, ended)?;
     files.remove();
     let names: Vec<_> = left
@@ -69,21 +76,24 @@ pub fn recover(store: &Store, session: &SessionId, probe: Probe) -> Result<Optio
     )))
 }
 
+/// The events of the writes that were under way.
 fn recover_writes(
     store: &Store,
     session: &SessionId,
     report: Option<KeeperReport>,
     restored: &[Change],
-) -> Result<()> {
-    let log = store.recovery_files(session).write_log;
-    let notes = read_notes(&log);
-    let writes = unrecorded_writes(store, session, &notes)?;
+) -> Result<Batch> {
+    let step = format_args!("cannot read the log of session {session}");
+    let under_way = store.log_of(session).under_way().context(step)?;
+    let notes = read_notes(&under_way);
+    let listed = [store.open_writes().list(session)?, under_way.writes].concat();
+    let writes = unrecorded_writes(listed, &notes);
     if writes.is_empty() {
-        return Ok(());
+        return Ok(Batch::new());
     }
     let (ended, mut outcomes) = match report {
         Some(report) => (report.ended, report.outcomes),
-        None => (last_sign_of_life(store, session, &log)?, BTreeMap::new()),
+        None => (last_sign_of_life(store, session)?, BTreeMap::new()),
     };
     let links = LinkFinder::new(
         &store
@@ -124,7 +134,6 @@ fn recover_writes(
         if change.is_noop()
             || change.before == change.after && note.is_some_and(|note| note.pending.is_some())
         {
-            store.open_writes().remove(session, &change.path)?;
             continue;
         }
         if is_shared
@@ -140,24 +149,16 @@ fn recover_writes(
             .into_iter()
             .map(|(call, path)| (Some(call), Body::shared(path))),
     );
-    if events.is_empty() {
-        return Ok(());
-    }
-    store.append(
-        session,
-        &[missing_calls(store, session, &events)?, events].concat(),
-    )
+    Ok([missing_calls(store, session, &events)?, events].concat())
 }
 
 /// The writes that had begun and have no event, in the order of their calls.
-fn unrecorded_writes(store: &Store, session: &SessionId, notes: &Notes) -> Result<Vec<OpenWrite>> {
-    let mut writes: BTreeMap<_, _> = store
-        .open_writes()
-        .list(session)?
+fn unrecorded_writes(listed: Vec<OpenWrite>, notes: &Notes) -> Vec<OpenWrite> {
+    let mut writes: BTreeMap<_, _> = listed
         .into_iter()
         .map(|write| (write.path.clone(), write))
         .collect();
-    // An open file is off the store's list for a moment after each of its events.
+    // An open file is off the list for a moment after each of its events.
     for Note { path, progress, .. } in notes.values() {
         if let WriteState::Open { call, before, .. } = progress {
             let write = OpenWrite {
@@ -170,7 +171,7 @@ fn unrecorded_writes(store: &Store, session: &SessionId, notes: &Notes) -> Resul
     }
     let mut writes: Vec<_> = writes.into_values().collect();
     writes.sort_by_key(|write| write.call);
-    Ok(writes)
+    writes
 }
 
 /// A call's own event is stored with its first write's, so it may have died with chiton.
@@ -199,9 +200,10 @@ fn missing_calls(store: &Store, session: &SessionId, events: &Batch) -> Result<B
 }
 
 /// For a session whose keeper left no report, as after a power cut.
-fn last_sign_of_life(store: &Store, session: &SessionId, log: &Path) -> Result<Timestamp> {
+fn last_sign_of_life(store: &Store, session: &SessionId) -> Result<Timestamp> {
     let last_event = store.last_event_time(session)?.unwrap_or_default();
-    Ok(match Version::at(log) {
+    let log = store.log_of(session).last();
+    Ok(match log.and_then(|log| Version::at(&log)) {
         Some(log) => log.modified.max(last_event),
         None => last_event
             .saturating_add(LAST_EVENT_SLACK)

@@ -10,6 +10,7 @@ use crate::changes::capture::{ContentMode, Snapshotter};
 use crate::changes::version::Version;
 use crate::changes::write_log::{self, Effect, Note, WriteState};
 use crate::event::{FilePath, FileState};
+use crate::timeline::UnderWay;
 
 pub type Notes = BTreeMap<FilePath, Note>;
 
@@ -21,8 +22,8 @@ pub struct Outcome {
 }
 
 /// If chiton died just after it renamed an open file, what is known of that file goes with it.
-pub fn read_notes(log: &Path) -> Notes {
-    let mut notes = write_log::read(log);
+pub fn read_notes(under_way: &UnderWay) -> Notes {
+    let mut notes = write_log::latest(under_way);
     let arrival = |note: &Note| {
         let Some(Effect::MovedFrom(source)) = &note.pending else {
             return None;

@@ -95,7 +95,9 @@ impl CrashReporter {
             links: &links,
             limits: Some(limits),
         };
-        let notes = read_notes(&RecoveryFiles::of(store, session).write_log);
+        // Recovery meets the same error, and reports it.
+        let under_way = RecoveryFiles::of(store, session).log.under_way();
+        let notes = read_notes(&under_way.unwrap_or_default());
         let (open, closed): (Vec<_>, Vec<_>) = notes
             .values()
             .partition(|note| matches!(note.progress, WriteState::Open { .. }));
