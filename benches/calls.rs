@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 
-use crate::harness::{Server, World};
+use crate::harness::World;
 use crate::model::{Model, Step};
-use crate::rounds::{ALL_DUTIES, compare, floor, median, peers, report, scaled, time, words};
+use crate::rounds::{compare, median, peers, report, scaled, time, words};
 
 pub fn claude() {
     let mut world = World::with_installed_programs();
@@ -41,32 +41,11 @@ pub fn claude() {
     world.set("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1");
     world.write("~/.claude.json", r#"{"hasCompletedOnboarding": true}"#);
     world.write("~/.claude/settings.json", "{}");
-    let mut peers = peers(
+    let peers = peers(
         &world,
         &["~/.claude", "~/.claude.json"],
         Some(&model.0.host()),
     );
-    let listener = Server::answering(None, |_| Some(("application/json", "{}".into())));
-    for (name, hook) in [
-        (
-            "all duties and idle hooks",
-            json!({"type": "command", "command": "/bin/true", "args": []}),
-        ),
-        (
-            "all duties and idle HTTP hooks",
-            json!({"type": "http", "url": listener.url("/")}),
-        ),
-    ] {
-        let folder = format!("~/{}", hook["type"].as_str().unwrap());
-        let hooks = json!([{"hooks": [hook]}]);
-        let settings = json!({"hooks": {"PreToolUse": hooks, "PostToolUse": hooks}});
-        world.write(&format!("{folder}/settings.json"), &settings.to_string());
-        let hooked = words(&format!(
-            "env CLAUDE_CONFIG_DIR={}",
-            world.path(&folder).display()
-        ));
-        peers.push((name, [floor(ALL_DUTIES).1, hooked].concat()));
-    }
     compare(
         &format!("a task of {} calls in Claude Code", scaled(30)),
         7,

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use crate::harness::{STORE, World};
-use crate::rounds::{compare, fill, median, memory, report, scaled, time, words};
+use crate::rounds::{compare, fill, median, memory, report, scaled, time, time_and_peak, words};
 use crate::screen::Screen;
 
 fn events(world: &World) -> i64 {
@@ -115,6 +115,22 @@ pub fn undo() {
     measure("its session");
     time(&world, &words("chiton run --"), &["touch", "later"]);
     measure("the store");
+}
+
+/// One call makes a great many files, which are then reviewed and taken back.
+pub fn review() {
+    let world = World::new();
+    let files = scaled(200_000);
+    fill(&world, "src", files, 0);
+    world.bare("tar cf all.tar src && rm -r src").ok();
+    time(&world, &words("chiton run --"), &["tar", "xf", "all.tar"]);
+    for command in ["log", "diff", "undo --yes", "log", "redo --yes"] {
+        let (took, peak) = time_and_peak(&world, command);
+        report(
+            &format!("chiton {command} of {files} files"),
+            format!("{took:.1?}, {peak} MB"),
+        );
+    }
 }
 
 pub fn lineage() {

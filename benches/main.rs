@@ -10,16 +10,21 @@ mod model;
 
 mod calls;
 mod growth;
+mod projects;
 mod replay;
 mod rounds;
 mod screen;
 mod work;
 
-const ALL: [(&str, fn()); 17] = [
+const ALL: [(&str, fn()); 22] = [
     ("start", work::start),
     ("claude", calls::claude),
     ("cargo", work::cargo),
     ("make", work::make),
+    ("npm", projects::npm),
+    ("uv", projects::uv),
+    ("checkout", projects::checkout),
+    ("format", projects::format),
     ("execs", work::execs),
     ("grep", work::grep),
     ("unpack", work::unpack),
@@ -33,6 +38,7 @@ const ALL: [(&str, fn()); 17] = [
     ("idle", growth::idle),
     ("soak", growth::soak),
     ("undo", growth::undo),
+    ("review", growth::review),
 ];
 
 fn main() {

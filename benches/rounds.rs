@@ -27,22 +27,10 @@ pub fn words(line: &str) -> Vec<String> {
     line.split_whitespace().map(Into::into).collect()
 }
 
-pub const ALL_DUTIES: &str = "path+stop+perform+commit";
-
-/// `floor.c` says what each duty is.
-pub fn floor(duties: &'static str) -> Peer {
-    (
-        duties,
-        words(&format!(
-            "{} {duties}",
-            installed_peers().join("floor").display()
-        )),
-    )
-}
-
 /// Bare comes first. Each sandbox may write the workspace and `state`, and reach `host`.
 pub fn peers(world: &World, state: &[&str], host: Option<&str>) -> Vec<Peer> {
     world.write("~/temp/kept", "");
+    world.write("~/.cache/kept", "");
     let writable = [".", "~/temp"]
         .iter()
         .chain(state)
@@ -106,6 +94,14 @@ pub fn note_peak(wrapper: &[String], pid: u32) {
     if wrapper.first().is_some_and(|program| program == "chiton") {
         PEAK.fetch_max(memory(pid, "VmHWM").unwrap_or(0), Relaxed);
     }
+}
+
+/// Of one of chiton's own commands, in MB. `time` measures it, as samples could miss the peak.
+pub fn time_and_peak(world: &World, command: &str) -> (Duration, u64) {
+    let script = format!("/usr/bin/time -f %M -o ~/peak chiton {command} >/dev/null");
+    let took = time(world, &[], &["bash", "-c", &script]);
+    let kibibytes: u64 = world.read("~/peak").trim().parse().unwrap();
+    (took, kibibytes * 1024 / 1_000_000)
 }
 
 /// Fails unless the command succeeds.

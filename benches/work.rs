@@ -1,12 +1,9 @@
 //! Commands, from start to exit.
 
-use std::io::{Read, Write};
-use std::net::TcpStream;
+use std::io::Write;
 
 use crate::harness::{Authority, Server, World, installed};
-use crate::rounds::{
-    ALL_DUTIES, compare, fill, floor, installed_peers, peers, scaled, time, words,
-};
+use crate::rounds::{compare, fill, installed_peers, peers, scaled, time, words};
 
 pub fn start() {
     for files in [10, scaled(100_000)] {
@@ -43,7 +40,7 @@ pub fn cargo() {
         ".cargo/config.toml",
         "[source.crates-io]\nreplace-with = 'vendor'\n[source.vendor]\ndirectory = 'vendor'",
     );
-    let peers = [peers(&world, &[], None), vec![floor(ALL_DUTIES)]].concat();
+    let peers = peers(&world, &[], None);
     let builds = scaled(1);
     let script = format!(
         "for n in $(seq {builds}); do cargo build -q --offline --target-dir target/$n; done"
@@ -92,15 +89,7 @@ pub fn execs() {
     let world = World::with_installed_programs();
     let count = scaled(1000);
     let script = format!("for i in $(seq {count}); do /bin/true; done");
-    let floors = [
-        "trap",
-        "path+stop",
-        "path+stop+commit",
-        "path+stop+commit+chain+readonly",
-    ]
-    .map(floor)
-    .into();
-    let peers = [peers(&world, &[], None), floors].concat();
+    let peers = peers(&world, &[], None);
     compare(&format!("{count} short execs"), 21, &peers, |peer| {
         time(&world, peer, &["sh", "-c", &script])
     });
@@ -111,46 +100,23 @@ pub fn grep() {
     let files = scaled(20_000);
     fill(&world, "src", files, 0);
     world.write("~/unwatched.toml", "[files]\nwatch_reads = false");
-    let others = vec![
-        (
-            "watch_reads = false",
-            words("chiton run --profile ~/unwatched.toml --"),
-        ),
-        floor("trap"),
-        floor("path"),
-        floor("path+note"),
-        floor("confine"),
-        floor("confine+readonly"),
-        floor("inotify"),
-    ];
+    let others = vec![(
+        "watch_reads = false",
+        words("chiton run --profile ~/unwatched.toml --"),
+    )];
     compare(
         &format!("grep -r over {files} files"),
         41,
         &[peers(&world, &[], None), others].concat(),
         |peer| time(&world, peer, &["grep", "-r", "item_77_7(", "src"]),
     );
-    let starts = [
-        ("chiton", "chiton run --"),
-        (
-            "watch_reads = false",
-            "chiton run --profile ~/unwatched.toml --",
-        ),
-    ];
-    let starts = starts.map(|(name, line)| (name, words(line)));
-    compare("start and exit among them", 9, &starts, |peer| {
-        time(&world, peer, &["true"])
-    });
 }
 
 pub fn unpack() {
     let world = World::with_installed_programs();
     let files = scaled(20_000);
     let mut salt = 0;
-    let peers = [
-        peers(&world, &[], None),
-        ["trap", ALL_DUTIES].map(floor).into(),
-    ]
-    .concat();
+    let peers = peers(&world, &[], None);
     fill(&world, "src", files, 0);
     world.bare("tar cf all.tar src && rm -r src").ok();
     compare(
@@ -168,24 +134,6 @@ pub fn unpack() {
             time(&world, peer, &["sh", "-c", "tar xf all.tar && rm -r src"])
         },
     );
-}
-
-/// Copies bytes both ways, and does nothing else.
-fn relay_to(host: String) -> Server {
-    let pump = |mut from: &TcpStream, mut to: &TcpStream| {
-        let mut buffer = vec![0; 256 << 10];
-        while from
-            .read(&mut buffer)
-            .is_ok_and(|length| length > 0 && to.write_all(&buffer[..length]).is_ok())
-        {}
-    };
-    Server::raw(move |client| {
-        let server = TcpStream::connect(&host).unwrap();
-        std::thread::scope(|scope| {
-            scope.spawn(|| pump(&client, &server));
-            pump(&server, &client);
-        });
-    })
 }
 
 pub fn download() {
@@ -206,11 +154,8 @@ pub fn download() {
         );
         // The others have no proxy.
         peers.retain(|(name, _)| ["bare", "chiton", "srt"].contains(name));
-        let relay = relay_to(server.host());
-        peers.push(("a plain relay", words(&format!("env VIA={}", relay.host()))));
-        let script = format!("exec curl -sSfo /dev/null ${{VIA:+--connect-to ::$VIA}} {url}");
         compare(&format!("{megabytes} MB by {scheme}"), 5, &peers, |peer| {
-            time(&world, peer, &["sh", "-c", &script])
+            time(&world, peer, &["curl", "-sSfo", "/dev/null", &url])
         });
     }
 }

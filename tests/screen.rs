@@ -188,43 +188,38 @@ fn echoing_agent(world: &World) -> Terminal {
 }
 
 #[test]
-fn a_locked_store_delays_no_key() {
+fn a_locked_store_delays_no_key_no_write_and_no_ask() {
     let world = World::new();
     let mut terminal = echoing_agent(&world);
+    terminal.shows("│ hidden: ");
     let database = world.database();
     database.execute_batch("BEGIN IMMEDIATE").unwrap();
     terminal.press("write\r").shows("writing now");
-    terminal
-        .press("first")
-        .shows("first")
-        .press("\r")
-        .shows("got first");
-    // The new mode is in force at once, and its record waits.
-    terminal.command("m").shows("· strict ·");
-    terminal
-        .press("second")
-        .shows("second")
-        .press("\r")
-        .shows("got second");
-    assert!(!world.exists("made"));
-    assert!(!terminal.screen().contains("asks for every call"));
-
+    eventually("the write", || world.exists("made").then_some(()));
+    terminal.command("m").shows("asks for every call");
+    terminal.press("write\r").shows("Approval needed");
     database.execute_batch("ROLLBACK").unwrap();
-    terminal.shows("asks for every call");
-    // If the write was first judged after the change of mode, it now needs an approval.
-    terminal.until("the write to go on", |screen| {
-        world.exists("made") || screen.contains("Approval needed")
-    });
+    terminal.shows("made");
+}
+
+/// Has an undo wait for the store, and with it the screen's later commands.
+fn stall_commands(world: &World, terminal: &mut Terminal) -> rusqlite::Connection {
+    terminal.press("write\r").shows("+new");
+    let database = world.database();
+    database.execute_batch("BEGIN IMMEDIATE").unwrap();
+    terminal.command("m").shows("· strict ·");
+    terminal.command("u").shows("Esc cancels");
+    database
 }
 
 #[test]
 fn the_status_line_shows_no_mode_before_it_is_in_force() {
     let world = World::new();
     let mut terminal = echoing_agent(&world);
-    let database = world.database();
-    database.execute_batch("BEGIN IMMEDIATE").unwrap();
-    terminal.command("m").shows("· strict ·");
+    let database = stall_commands(&world, &mut terminal);
     terminal
+        .escape()
+        .drops("Esc cancels")
         .command("m")
         .command("t")
         .shows("▸ Timeline")
@@ -239,9 +234,7 @@ fn the_status_line_shows_no_mode_before_it_is_in_force() {
 fn a_dialog_that_waits_for_the_store_says_so_and_can_be_cancelled() {
     let world = World::new();
     let mut terminal = echoing_agent(&world);
-    let database = world.database();
-    database.execute_batch("BEGIN IMMEDIATE").unwrap();
-    terminal.command("m").command("g").shows("Esc cancels");
+    let _database = stall_commands(&world, &mut terminal);
     terminal.escape().press("after\r").shows("got after");
 }
 

@@ -76,7 +76,9 @@ pub fn settled_events(store: &Store, info: &SessionInfo) -> Result<Vec<Event>> {
 
 pub fn run(args: &Args) -> Result<u8> {
     if args.all {
-        return print_json(&super::open_store()?, None, args.follow).map(|()| 0);
+        let store = super::open_store()?;
+        store.index_all()?;
+        return print_json(&store, None, args.follow).map(|()| 0);
     }
     let (store, info) = args.which.open()?;
     settle(&store, &info)?;

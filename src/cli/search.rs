@@ -98,7 +98,9 @@ pub fn run(args: &Args) -> Result<u8> {
         .filter(|_| args.finding.is_none())
         .max_by_key(|run| run.len());
     let mut found: Vec<(Value, String)> = Vec::new();
-    open_store()?
+    let store = open_store()?;
+    store.index_all()?;
+    store
         .records()
         .each_holding(kinds, run.unwrap_or_default(), |record| {
             let Ok(Event {

@@ -23,7 +23,9 @@ pub fn run(args: &Args) -> Result<u8> {
     let unset = || {
         Error::new("no collector is configured").hint("set `endpoint` under [otlp] in config.toml")
     };
-    let mut exporter = Exporter::new(&settings, open_store()?.into())?.ok_or_else(unset)?;
+    let store = open_store()?;
+    store.index_all()?;
+    let mut exporter = Exporter::new(&settings, store.into())?.ok_or_else(unset)?;
     let shipped = exporter.ship();
     for loss in &exporter.losses {
         output::print_error(&lost(&exporter.name, loss));

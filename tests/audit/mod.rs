@@ -1,6 +1,7 @@
 //! The audit trail, and the ways by which it leaves the store.
 
 mod exports;
+mod log;
 mod otlp;
 mod upgrades;
 mod verify;

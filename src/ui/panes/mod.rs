@@ -311,15 +311,14 @@ impl Panes {
         if lines.is_empty() {
             let is_new =
                 pane == Pane::Timeline && view.review.calls.is_empty() && !self.welcome.is_empty();
-            lines = draw::wrap(
-                &if is_new {
-                    self.welcome.join("\n")
-                } else {
-                    empty.into()
-                },
-                width,
-                theme.style(Role::Quiet),
-            );
+            let texts = if is_new {
+                &self.welcome[..]
+            } else {
+                &[empty.into()]
+            };
+            for text in texts {
+                lines.extend(draw::wrap(text, width, theme.style(Role::Quiet)));
+            }
         }
         let (title, role) = if is_focused {
             (format!("▸ {title}"), Role::Focus)
