@@ -19,7 +19,7 @@ use super::{git, locked};
 use crate::event::{BlobId, ContentId, FileState, Links, Stamp};
 use crate::os::{self, link_to, open_beneath};
 use crate::policy::StoreLimits;
-use crate::timeline::Blobs;
+use crate::timeline::{Blobs, Budget};
 
 /// Reads paths into `Snapshot`s.
 #[derive(Clone, Copy)]
@@ -33,8 +33,10 @@ pub struct Snapshotter<'a> {
 
 /// What becomes of a file's content.
 pub enum ContentMode<'a> {
+    /// It is stored at once, as a reflink if it is large and the file system has them.
     Store,
-    /// Small content waits in this queue. It must be stored before its state is recorded.
+    /// For what the agent left. Small content waits in this queue, and must be stored before its state is recorded.
+    /// Large content is cut into chunks, so that each version costs what changed.
     Hold(&'a mut HeldQueue),
     /// It is only hashed.
     Name,
@@ -164,7 +166,7 @@ impl Snapshotter<'_> {
         let version = Some(Version::of(metadata));
         let mut held = None;
         let ContentId { blob, size } = match content {
-            ContentMode::Store => self.store(file, metadata.len())?,
+            ContentMode::Store => self.clone_or_store(path, file, metadata)?,
             ContentMode::Name => Blobs::hash(file)?,
             ContentMode::Hold(queue) => match self.hold(file, metadata, queue)? {
                 Some((blob, waiting)) => {
@@ -174,7 +176,7 @@ impl Snapshotter<'_> {
                         size: metadata.len(),
                     }
                 }
-                None => self.store(file, metadata.len())?,
+                None => self.store(path, file, metadata)?,
             },
             ContentMode::Skip(why) => {
                 let state = FileState::NotKept {
@@ -209,19 +211,42 @@ impl Snapshotter<'_> {
         })
     }
 
-    fn store(self, file: &File, size: u64) -> io::Result<ContentId> {
-        let (largest, budget) = self.limits.map_or((u64::MAX, u64::MAX), |limits| {
-            (limits.max_file_size.0, limits.max_size.0)
-        });
-        if size > largest {
+    fn budget(self, path: &Path) -> Budget<'_> {
+        Budget {
+            max_size: self.limits.map_or(u64::MAX, |limits| limits.max_size.0),
+            path: Some(path),
+        }
+    }
+
+    /// The size up to which a file is stored. Fails if this one is larger.
+    fn check_size(self, metadata: &Metadata) -> io::Result<u64> {
+        let largest = self
+            .limits
+            .map_or(u64::MAX, |limits| limits.max_file_size.0);
+        if metadata.len() > largest {
             let largest = crate::event::text::bytes(largest);
             return Err(io::Error::other(format!(
                 "it is larger than store.max_file_size ({largest})"
             )));
         }
-        match self.blobs.put_clone(file, size, budget) {
+        Ok(largest)
+    }
+
+    fn store(self, path: &Path, file: &File, metadata: &Metadata) -> io::Result<ContentId> {
+        let largest = self.check_size(metadata)?;
+        self.blobs.put(file, largest, self.budget(path))
+    }
+
+    fn clone_or_store(
+        self,
+        path: &Path,
+        file: &File,
+        metadata: &Metadata,
+    ) -> io::Result<ContentId> {
+        self.check_size(metadata)?;
+        match self.blobs.put_clone(file, metadata, self.budget(path)) {
             Some(id) => Ok(id),
-            None => self.blobs.put(file, largest, budget),
+            None => self.store(path, file, metadata),
         }
     }
 
@@ -243,10 +268,9 @@ impl Snapshotter<'_> {
         if file.take(size + 1).read_to_end(&mut content)? as u64 != size {
             return file.rewind().map(|()| None);
         }
-        Ok(Some((
-            BlobId::of(&content),
-            queue.hold(content, Stamp::of(metadata), limits),
-        )))
+        let id = BlobId::of(&content);
+        let held = queue.hold(id.clone(), content, Stamp::of(metadata), limits);
+        Ok(Some((id, held)))
     }
 }
 

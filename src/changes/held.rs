@@ -2,10 +2,9 @@
 //!
 //! Nothing depends on it until its event is recorded: after a crash, it is read from the disk again.
 
-use std::io::Cursor;
 use std::sync::{Arc, Mutex, Weak};
 
-use crate::event::{FileState, Stamp};
+use crate::event::{BlobId, FileState, Stamp};
 use crate::policy::StoreLimits;
 use crate::sync::lock;
 use crate::timeline::Blobs;
@@ -22,6 +21,7 @@ enum Stage {
 }
 
 pub struct Held {
+    id: BlobId,
     stage: Mutex<Stage>,
     /// Of the file as it was read.
     stamp: Stamp,
@@ -33,9 +33,9 @@ impl Held {
     pub fn store(&self, blobs: &Blobs) -> Result<(), FileState> {
         let mut stage = lock(&self.stage);
         if let Stage::Waiting(content) = &*stage {
-            let stored = blobs.put(Cursor::new(content), u64::MAX, self.budget);
+            let stored = blobs.put_hashed(&self.id, content, self.budget);
             *stage = match stored {
-                Ok(_) => Stage::Stored,
+                Ok(()) => Stage::Stored,
                 Err(error) => Stage::Failed(error.to_string()),
             };
         }
@@ -64,9 +64,16 @@ impl HeldQueue {
             && self.waiting.len() < MAX_QUEUED_FILES
     }
 
-    pub fn hold(&mut self, content: Vec<u8>, stamp: Stamp, limits: StoreLimits) -> Arc<Held> {
+    pub fn hold(
+        &mut self,
+        id: BlobId,
+        content: Vec<u8>,
+        stamp: Stamp,
+        limits: StoreLimits,
+    ) -> Arc<Held> {
         self.bytes += content.len() as u64;
         let held = Arc::new(Held {
+            id,
             stage: Mutex::new(Stage::Waiting(content)),
             stamp,
             budget: limits.max_size.0,

@@ -242,7 +242,7 @@ impl<'a> Restorer<'a> {
                     Mode::RUSR | Mode::WUSR,
                 )?);
                 self.blobs
-                    .copy(blob, &file)
+                    .copy_to_file(blob, &file)
                     .map_err(|error| io::Error::other(error.cause))?;
                 (file.into(), mode)
             }

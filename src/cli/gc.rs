@@ -47,7 +47,11 @@ pub fn delete(args: &DeleteArgs) -> Result<u8> {
     )])?;
     if args.consent.is_given()? {
         gc::delete_session(&store, &session.id)?;
-        gc::sweep(&store)?;
+        if !gc::sweep(&store, || Ok(()))? {
+            output::say(
+                "some of its content may be left, as another chiton is running or the disk is full; the next `chiton gc` deletes that",
+            );
+        }
     }
     Ok(0)
 }
@@ -57,9 +61,10 @@ fn expendable(store: &Store, limits: StoreLimits) -> Result<Vec<SessionInfo>> {
     gc::expendable(store, limits.max_age(), limits.max_size.0 / 4 * 3)
 }
 
-fn sweep(store: &Store, limits: StoreLimits) -> Result<u64> {
-    store.provenance().prune(limits.max_age())?;
-    gc::sweep(store)
+fn sweep(store: &Store, limits: StoreLimits) -> Result<()> {
+    gc::sweep(store, || store.provenance().prune(limits.max_age()))?;
+    store.top_up_ballast(limits.max_size.0);
+    Ok(())
 }
 
 pub fn run(args: &Args) -> Result<u8> {
@@ -97,15 +102,13 @@ pub fn run(args: &Args) -> Result<u8> {
         }
         output::lines([format!("{verb} {}", sessions::describe(&session))])?;
     }
-    let used = if args.dry_run {
-        store.blobs.used()
-    } else {
-        sweep(&store, limits)?
-    };
+    if !args.dry_run {
+        sweep(&store, limits)?;
+    }
     let kept = count(store.sessions()?.len(), "session");
     output::lines([format!(
-        "the store holds {kept}, and {} of content out of {}",
-        bytes(used),
+        "the store holds {kept}, and takes {} out of {}",
+        bytes(store.blobs.used()),
         bytes(limits.max_size.0)
     )])
     .map(|()| 0)

@@ -8,7 +8,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
-use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags};
+use rustix::fs::{CWD, FallocateFlags, FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 
 use super::watch::{FileEvent, WatchEvent, Watched, Watches};
@@ -52,6 +52,12 @@ pub fn clone_file(original: &File, copy: &Path) -> io::Result<()> {
         return Err(errno.into());
     }
     Ok(())
+}
+
+/// Makes a part of a file read as zeros, and frees its whole blocks.
+pub fn punch_hole(file: &File, offset: u64, length: u64) -> io::Result<()> {
+    let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+    Ok(rustix::fs::fallocate(file, flags, offset, length)?)
 }
 
 /// Flushes the whole file system that holds `folder`. None where there is no such call.

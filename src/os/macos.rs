@@ -66,6 +66,10 @@ pub fn clone_file(original: &File, copy: &Path) -> io::Result<()> {
     )?)
 }
 
+pub fn punch_hole(_file: &File, _offset: u64, _length: u64) -> io::Result<()> {
+    Err(io::ErrorKind::Unsupported.into())
+}
+
 pub fn sync_file_system(_folder: &File) -> Option<io::Result<()>> {
     None
 }

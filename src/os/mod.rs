@@ -21,7 +21,8 @@ use linux as native;
 #[cfg(target_os = "macos")]
 use macos as native;
 pub use native::{
-    HANDLE, clone_file, file_clock, link_to, make_node, open_beneath, read_link, sync_file_system,
+    HANDLE, clone_file, file_clock, link_to, make_node, open_beneath, punch_hole, read_link,
+    sync_file_system,
 };
 pub use watch::{FileEvent, WatchEvent, Watched, Watches};
 

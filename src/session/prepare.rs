@@ -208,7 +208,8 @@ fn must_guard_reads(policy: &Policy, warnings: &mut Vec<String>) -> bool {
 }
 
 fn open_store(policy: &Policy, warnings: &mut Vec<String>) -> Result<Arc<Store>> {
-    let store = Arc::new(Store::open(&policy.places.store)?);
+    let store = Store::open_for_session(&policy.places.store, policy.limits.max_size.0)?;
+    let store = Arc::new(store);
     warnings.extend(store.warning.clone());
     warnings.extend(crate::changes::recover_all(&store, sandbox::PROBE)?);
     Ok(store)

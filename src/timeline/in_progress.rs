@@ -15,7 +15,7 @@ use crate::sync::lock;
 /// A guard's file is made a moment before it is locked.
 const LOCKED_WITHIN: Duration = Duration::from_secs(60);
 
-/// Keeps `gc` off all content that this process touches, as no event may refer to it yet. It is an empty file
+/// Keeps `gc` off the loose files that this process touches, as no event may refer to them yet. It is an empty file
 /// that was made before the first touch, and that the process keeps locked.
 pub(super) struct GcGuard {
     folder: PathBuf,

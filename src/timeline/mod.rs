@@ -3,11 +3,14 @@
 //! `Store` itself handles sessions and events. Each other table has a view of its own, as in
 //! `store.pins().list()`.
 
+mod ballast;
 mod baselines;
+mod batches;
 mod blobs;
 mod chain;
 mod checker;
 mod database;
+mod disk;
 mod events;
 mod forks;
 mod frames;
@@ -32,12 +35,11 @@ use std::collections::HashSet;
 use std::fs::{DirBuilder, File};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::Ordering;
 
 use rusqlite::Connection;
 
 pub use baselines::{BaselineFile, BaselineLock, ScanScope, ScanStamp};
-pub use blobs::Blobs;
+pub use blobs::{Blobs, Budget};
 pub use forks::Fork;
 pub use in_progress::RecoveryFiles;
 pub use log::{Log, Record as LogRecord, Recovered, UnderWay};
@@ -76,10 +78,24 @@ pub struct Store {
     pub blobs: Blobs,
     /// A problem that was found on opening it, to be shown to the user.
     pub warning: Option<String>,
+    /// Last, so that it ends after the database is closed.
+    _loan: Option<ballast::Loan>,
 }
 
 impl Store {
+    /// For a command of the user's. On a full disk it gets the ballast's room.
     pub fn open(folder: &Path) -> Result<Self> {
+        Self::open_with(folder, ballast::Loan::if_disk_is_full(folder))
+    }
+
+    pub fn open_for_session(folder: &Path, max_size: u64) -> Result<Self> {
+        ballast::check_room_to_start(folder)?;
+        let store = Self::open_with(folder, None)?;
+        store.top_up_ballast(max_size);
+        Ok(store)
+    }
+
+    fn open_with(folder: &Path, loan: Option<ballast::Loan>) -> Result<Self> {
         let fail = |error: Error| error.hint(IF_UNUSABLE);
         let step = format!("cannot open the store in {}", folder.display());
         let _guard = create_and_lock(folder).context(&step).map_err(fail)?;
@@ -111,15 +127,14 @@ impl Store {
                 key_file.display()
             ));
         }
-        let store = Self {
+        Ok(Self {
             folder: folder.into(),
             db: Db::new(db, folder),
             key,
             blobs,
             warning,
-        };
-        store.db.read(|db| store.update_usage(db))?;
-        Ok(store)
+            _loan: loan,
+        })
     }
 
     pub fn baselines(&self) -> BaselineTable<'_> {
@@ -166,20 +181,37 @@ impl Store {
         self.key.public()
     }
 
-    /// Adds what this process has stored to the total, and learns what the others have.
+    /// Indexes and counts the content that this process has stored, in the caller's transaction.
     fn update_usage(&self, db: &Connection) -> rusqlite::Result<()> {
-        let added = self.blobs.uncounted.swap(0, Ordering::Relaxed);
-        if added > 0 {
-            db.prepare_cached("UPDATE usage SET bytes = bytes + ?")?
-                .execute([added.cast_signed()])?;
+        self.blobs.save(db)
+    }
+
+    /// Indexes the content that other processes have stored and not indexed, as when they died.
+    pub fn index_strays(&self) -> Result<()> {
+        let found = self.blobs.find_strays();
+        if found.context("cannot read the store's packs")? {
+            self.db.transact(|db| self.update_usage(db))?;
         }
-        let total: i64 = db
-            .prepare_cached("SELECT bytes FROM usage")?
-            .query_row([], |row| row.get(0))?;
-        self.blobs
-            .counted
-            .store(total.cast_unsigned(), Ordering::Relaxed);
         Ok(())
+    }
+
+    /// Sets room aside for the day when the disk is full.
+    pub fn top_up_ballast(&self, max_size: u64) {
+        ballast::top_up(&self.folder, max_size);
+        self.blobs.measure_again();
+    }
+
+    fn batches(&self) -> batches::Batches<'_> {
+        batches::Batches::new(&self.db, &self.folder)
+    }
+
+    /// The sessions that are deleted, and still have rows.
+    fn deleted_sessions(&self) -> Result<Vec<SessionId>> {
+        self.db.read(|db| {
+            db.prepare("SELECT session FROM deletions")?
+                .query_map([], |row| row.get(0).map(SessionId))?
+                .collect()
+        })
     }
 
     /// The sessions in which a write or a restore is under way, or was when they died.
@@ -193,6 +225,9 @@ impl Store {
                 .collect()
         })?;
         sessions.extend(RecoveryFiles::sessions(&self.folder));
+        for deleted in self.deleted_sessions()? {
+            sessions.remove(&deleted);
+        }
         Ok(sessions)
     }
 

@@ -72,6 +72,13 @@ const STEPS: [&str; 3] = [
     -- How far the log of each session is indexed, and whether recovery has sealed it.
     CREATE TABLE logs (
         session TEXT PRIMARY KEY, segment INTEGER NOT NULL, offset INTEGER NOT NULL, is_sealed INTEGER NOT NULL) WITHOUT ROWID;
+    -- Each copy of each record in the packs, and how many bytes of each pack that covers.
+    CREATE TABLE contents (
+        hash BLOB NOT NULL, pack INTEGER NOT NULL, offset INTEGER NOT NULL, length INTEGER NOT NULL,
+        is_list INTEGER NOT NULL, PRIMARY KEY (hash, pack)) WITHOUT ROWID;
+    CREATE TABLE packs (id INTEGER PRIMARY KEY, indexed INTEGER NOT NULL);
+    -- Deleted sessions whose rows are not all gone yet.
+    CREATE TABLE deletions (session TEXT PRIMARY KEY) WITHOUT ROWID;
     ",
 ];
 

@@ -207,8 +207,10 @@ fn verify_session(
     sound_blobs: &mut HashSet<BlobId>,
 ) -> rusqlite::Result<Report> {
     let mut checker = Checker::default();
+    // The events of a deletion that was cut short count as gone. If the ledger lacks that deletion, that is a fault.
     let mut events = db.prepare(&format!(
-        "SELECT {COLUMNS}, kind FROM events WHERE session = ? ORDER BY seq"
+        "SELECT {COLUMNS}, kind FROM events
+         WHERE session = ?1 AND ?1 NOT IN (SELECT session FROM deletions) ORDER BY seq"
     ))?;
     let mut rows = events.query([&id.0])?;
     while let Some(row) = rows.next()? {

@@ -26,7 +26,7 @@ use crate::error::{Error, Result};
 use crate::event::{CallId, Change, FilePath, FileState};
 use crate::os::{FileId, Probe, Watches};
 use crate::policy::StoreLimits;
-use crate::timeline::{Log, LogRecord, OpenWrite, Store};
+use crate::timeline::{Budget, Log, LogRecord, OpenWrite, Store};
 
 /// Lock files and drafts are gone again by this age, and leave no event.
 const FLEETING: Duration = Duration::from_millis(100);
@@ -254,6 +254,10 @@ impl Journal {
         effect: &Effect,
     ) -> Result<(), SaveError> {
         let is_strict = matches!(keep, Keep::Always | Keep::Synced | Keep::ByMove);
+        if is_strict && !self.entries.contains_key(path.as_os_str()) {
+            let max_size = self.limits.max_size.0;
+            self.store.blobs.check_room_for_records(max_size)?;
+        }
         let mut entry = match self.entries.remove(path.as_os_str()) {
             None => PendingWrite::new(call, keep, self.read_old_state(path, keep)?),
             Some(entry) => entry,
@@ -327,10 +331,14 @@ impl Journal {
         entry.keep = Keep::Always;
         let content = entry.before.content_id()?;
         let is_unchanged = || entry.after.version == Version::at(path);
+        let budget = Budget {
+            max_size: self.limits.max_size.0,
+            path: Some(path),
+        };
         let moved = self
             .store
             .blobs
-            .adopt(place, &content, self.limits.max_size.0, is_unchanged);
+            .adopt(place, &content, budget, is_unchanged);
         Some(moved.inspect_err(|_| self.abandon(path)))
     }
 

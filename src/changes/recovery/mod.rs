@@ -47,6 +47,7 @@ pub fn recover_all(store: &Store, probe: Probe) -> Result<Vec<String>> {
 pub fn recover(store: &Store, session: &SessionId, probe: Probe) -> Result<Option<String>> {
     let files = store.recovery_files(session);
     let report = await_report(&files.report, session)?;
+    store.index_strays()?;
     let ended = report.as_ref().map(|report| report.ended);
     let signed = store.length(session)?;
     store.index(session)?;

@@ -67,8 +67,10 @@ impl CrashReporter {
     /// Call it once no process is left. While chiton lives, it reads the files itself.
     pub fn report(mut self, chiton_is_gone: bool, probe: Probe) -> io::Result<()> {
         let ended = Timestamp::now();
+        // It keeps `gc` off the content until the report refers to that.
+        let blobs = Blobs::of_store(&self.recovery.store);
         let outcomes = if chiton_is_gone {
-            self.read_files(ended, probe)
+            self.read_files(&blobs, ended, probe)
         } else {
             BTreeMap::new()
         };
@@ -76,7 +78,12 @@ impl CrashReporter {
             .write_all(&serde_json::to_vec(&KeeperReport { ended, outcomes })?)
     }
 
-    fn read_files(&self, ended: Timestamp, probe: Probe) -> BTreeMap<FilePath, Outcome> {
+    fn read_files(
+        &self,
+        blobs: &Blobs,
+        ended: Timestamp,
+        probe: Probe,
+    ) -> BTreeMap<FilePath, Outcome> {
         let RecoverySpec {
             store,
             session,
@@ -84,14 +91,13 @@ impl CrashReporter {
             max_file_size,
             ..
         } = &self.recovery;
-        let blobs = Blobs::of_store(store);
         let links = LinkFinder::new(workspace);
         let limits = StoreLimits {
             max_file_size: Bytes(*max_file_size),
             ..StoreLimits::default()
         };
         let snapshotter = Snapshotter {
-            blobs: &blobs,
+            blobs,
             links: &links,
             limits: Some(limits),
         };

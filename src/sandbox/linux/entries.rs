@@ -198,8 +198,8 @@ fn check_removed_kind(entry: &Entry, is_folder: bool, is_rmdir: bool) -> Result<
 
 /// Whether a file can be saved by moving it: nothing else leads to it, so it cannot change in the store.
 fn is_movable(request: &Request, entry: &Entry, found: &rustix::fs::Stat, path: &Path) -> bool {
-    /// Smaller files take one block either way.
-    const WORTH_MOVING: i64 = 256;
+    /// A smaller file is quicker to add to a pack.
+    const WORTH_MOVING: i64 = 64 << 10;
     let files = &request.gate.policy.files;
     let is_watched = files.has_secret_name(path) || files.forbidden(path, true).is_some();
     let open = || {
