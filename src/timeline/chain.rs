@@ -1,6 +1,6 @@
 //! Each event is hashed with the hash before it, and the last hash of each session is signed.
 
-use std::io::Write;
+use std::io::{BufWriter, Write};
 use std::path::Path;
 
 use jiff::Timestamp;
@@ -9,8 +9,9 @@ use rusqlite::{Connection, OptionalExtension, Row, params};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::database::from_json;
-use crate::event::SessionId;
+use super::canonical::{self, Fields};
+use super::database::{damaged, from_json, to_json};
+use crate::event::{CallId, SessionId};
 
 /// The name of the chain that lists the sessions. No session has it.
 pub const LEDGER: &str = "ledger";
@@ -122,6 +123,35 @@ impl Head {
         self.hash = link(&self.hash, record);
     }
 
+    /// Gives an event the next `seq`, and moves the head to it. `body` is its JSON object, with the keys in any
+    /// order, and `time` is as it is stored. Returns its kind.
+    pub fn advance_json<'a>(
+        &mut self,
+        session: &SessionId,
+        time: &str,
+        call: Option<CallId>,
+        body: &'a str,
+    ) -> rusqlite::Result<Option<&'a str>> {
+        let envelope = [
+            ("session", Some(to_json(session)?)),
+            ("time", Some(to_json(&time)?)),
+            ("seq", Some((self.seq + 1).to_string())),
+            ("call", call.map(|call| call.to_string())),
+        ];
+        let mut fields = canonical::fields(body).map_err(damaged)?;
+        let kind = fields.iter().find(|(key, _)| key == "kind");
+        let kind = kind.map(|(_, kind)| kind.trim_matches('"'));
+        for (name, value) in &envelope {
+            if let Some(value) = value {
+                fields.retain(|(key, _)| key != name);
+                fields.push(((*name).into(), value));
+            }
+        }
+        self.hash = link_fields(&self.hash, fields).map_err(damaged)?;
+        self.seq += 1;
+        Ok(kind)
+    }
+
     pub fn save(mut self, db: &Connection, key: &Key, chain: &str) -> rusqlite::Result<()> {
         self.signature = hex::encode(key.pair.sign(self.message(chain).as_bytes()));
         *crate::sync::lock(&key.latest) = Some((chain.into(), self.clone()));
@@ -140,6 +170,17 @@ pub fn link(previous: &str, record: &mut Value) -> String {
     // A value can always be written to memory.
     let _ = serde_json::to_writer(&mut text, record);
     blake3::hash(&text).to_hex().to_string()
+}
+
+/// The same as `link`, for a record that is still text.
+pub fn link_fields(previous: &str, fields: Fields) -> std::io::Result<String> {
+    let mut hasher = blake3::Hasher::new();
+    let mut text = BufWriter::new(&mut hasher);
+    text.write_all(previous.as_bytes())?;
+    canonical::write_object(fields, &mut text)?;
+    text.flush()?;
+    drop(text);
+    Ok(hasher.finalize().to_hex().to_string())
 }
 
 /// An event as it is exported, from a row of `COLUMNS`.

@@ -57,21 +57,14 @@ impl Store {
         )?;
         let mut insert = db.prepare_cached("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?)")?;
         for EventText { time, call, json } in events {
-            let mut record: serde_json::Value = serde_json::from_str(json).map_err(damaged)?;
             let time = time.to_string();
-            let call = call.map(|call| call.0);
-            record["session"] = session.0.as_str().into();
-            record["time"] = time.as_str().into();
-            if let Some(call) = call {
-                record["call"] = call.into();
-            }
-            head.advance(&mut record);
+            let kind = head.advance_json(session, &time, *call, json)?;
             insert.execute(params![
                 session.0,
                 head.seq.cast_signed(),
                 time,
-                record["kind"].as_str(),
-                call,
+                kind,
+                call.map(|call| call.0),
                 json,
                 head.hash
             ])?;

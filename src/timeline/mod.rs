@@ -5,6 +5,7 @@
 
 mod baselines;
 mod blobs;
+mod canonical;
 mod chain;
 mod checker;
 mod database;
