@@ -1,7 +1,9 @@
 //! Paths and file states as the timeline keeps them.
 
 use std::ffi::OsString;
+use std::fmt;
 use std::fs::Metadata;
+use std::hash::{Hash, Hasher};
 use std::ops::Deref;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::MetadataExt;
@@ -47,6 +49,9 @@ impl FilePath {
     }
 
     pub fn decode(text: &str) -> Self {
+        if text.is_ascii() {
+            return Self(text.into());
+        }
         let mut bytes = Vec::with_capacity(text.len());
         for c in text.chars() {
             match escaped_byte(c) {
@@ -84,28 +89,50 @@ impl<'de> Deserialize<'de> for FilePath {
     }
 }
 
-/// The BLAKE3 hash of some content, in hex.
-#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct BlobId(String);
+/// The BLAKE3 hash of some content. In JSON it is hex.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct BlobId([u8; 32]);
 
 impl BlobId {
     pub fn of(content: &[u8]) -> Self {
         blake3::hash(content).into()
     }
 
-    /// For an id that was read back from the store.
-    pub fn from_hex(hex: impl Into<String>) -> Self {
-        Self(hex.into())
+    /// For an id that was read back from the store. A damaged one gives an id that no content has.
+    pub fn from_hex(hex: impl AsRef<str>) -> Self {
+        let hex = hex.as_ref();
+        match blake3::Hash::from_hex(hex) {
+            Ok(hash) => hash.into(),
+            Err(_) => Self(blake3::derive_key("chiton damaged id", hex.as_bytes())),
+        }
     }
 
-    pub fn as_hex(&self) -> &str {
-        &self.0
+    pub fn as_hex(&self) -> String {
+        blake3::Hash::from_bytes(self.0).to_hex().as_str().into()
     }
 }
 
 impl From<blake3::Hash> for BlobId {
     fn from(hash: blake3::Hash) -> Self {
-        Self(hash.to_hex().to_string())
+        Self(hash.into())
+    }
+}
+
+impl fmt::Debug for BlobId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.as_hex())
+    }
+}
+
+impl Serialize for BlobId {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&self.as_hex())
+    }
+}
+
+impl<'de> Deserialize<'de> for BlobId {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer).map(Self::from_hex)
     }
 }
 
@@ -117,18 +144,19 @@ pub struct ContentId {
 }
 
 /// A file's inode number, size and ctime. It changes whenever the file does, and needs no read.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Stamp(String);
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Stamp(Box<str>);
 
 impl Stamp {
     pub fn of(metadata: &Metadata) -> Self {
-        Self(format!(
+        let text = format!(
             "{} {} {}.{}",
             metadata.ino(),
             metadata.len(),
             metadata.ctime(),
             metadata.ctime_nsec()
-        ))
+        );
+        Self(text.into())
     }
 
     pub fn at(path: &Path) -> Option<Self> {
@@ -145,7 +173,7 @@ impl Stamp {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum FileState {
     Absent,
@@ -181,7 +209,7 @@ pub enum FileState {
 /// The other names that a file had in the workspace. They say nothing about its content, so they
 /// take no part in comparisons.
 #[derive(Debug, Clone, Default, Eq, Serialize, Deserialize)]
-pub struct Links(pub Vec<FilePath>);
+pub struct Links(pub Box<[FilePath]>);
 
 impl Links {
     fn is_empty(&self) -> bool {
@@ -193,6 +221,10 @@ impl PartialEq for Links {
     fn eq(&self, _: &Self) -> bool {
         true
     }
+}
+
+impl Hash for Links {
+    fn hash<H: Hasher>(&self, _: &mut H) {}
 }
 
 impl FileState {
@@ -244,7 +276,7 @@ impl FileState {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Change {
     pub path: FilePath,
     pub before: FileState,
@@ -268,6 +300,10 @@ impl Change {
                 }
             }
         }
+    }
+
+    pub fn reverse(&mut self) {
+        std::mem::swap(&mut self.before, &mut self.after);
     }
 
     pub fn reversed(&self) -> Self {
@@ -308,6 +344,12 @@ mod tests {
             assert_eq!(serde_json::from_str::<FilePath>(&json).unwrap(), path);
         }
         assert_eq!(FilePath::from("café").encode(), "café");
+    }
+
+    /// An undo holds one for each file.
+    #[test]
+    fn a_change_is_small() {
+        assert!(size_of::<Change>() <= 152, "{}", size_of::<Change>());
     }
 
     #[test]

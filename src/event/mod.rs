@@ -224,7 +224,7 @@ impl Grant {
 }
 
 /// The files that an undo or a redo changed.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Hash, Serialize, Deserialize)]
 pub struct Restore {
     pub calls: Vec<CallId>,
     /// The `seq` of each write event that this takes back, or puts back. None for a single hunk.
@@ -239,7 +239,7 @@ pub struct Restore {
 }
 
 /// A part of a change.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Hash, Serialize, Deserialize)]
 pub struct Hunks {
     pub of: Change,
     /// They count from 1.

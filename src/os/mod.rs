@@ -47,7 +47,7 @@ impl FileId {
 
 /// A file's device, inode and time of birth. Unlike a `FileId`, it is never reused for another file.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct FileIdentity(String);
+pub struct FileIdentity(Box<str>);
 
 impl FileIdentity {
     pub fn as_str(&self) -> &str {
@@ -61,12 +61,8 @@ pub fn identity_of(metadata: &Metadata) -> FileIdentity {
         .ok()
         .and_then(|time| time.duration_since(UNIX_EPOCH).ok())
         .unwrap_or_default();
-    FileIdentity(format!(
-        "{}:{}:{}",
-        metadata.dev(),
-        metadata.ino(),
-        born.as_nanos()
-    ))
+    let text = format!("{}:{}:{}", metadata.dev(), metadata.ino(), born.as_nanos());
+    FileIdentity(text.into())
 }
 
 pub fn identity(path: &Path) -> Option<FileIdentity> {

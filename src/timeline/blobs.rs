@@ -74,7 +74,8 @@ impl Blobs {
 
     /// Compressed, then raw.
     fn paths(&self, id: &BlobId) -> [PathBuf; 2] {
-        let (head, tail) = id.as_hex().split_at_checked(2).unwrap_or_default();
+        let hex = id.as_hex();
+        let (head, tail) = hex.split_at_checked(2).unwrap_or_default();
         let path = self.folder.join(head).join(tail);
         [path.clone(), path.with_extension(RAW)]
     }
