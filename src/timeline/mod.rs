@@ -7,6 +7,7 @@ mod ballast;
 mod baselines;
 mod batches;
 mod blobs;
+mod canonical;
 mod chain;
 mod checker;
 mod database;
