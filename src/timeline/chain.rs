@@ -138,9 +138,10 @@ impl Head {
             ("seq", Some((self.seq + 1).to_string())),
             ("call", call.map(|call| call.to_string())),
         ];
-        let mut fields = canonical::fields(body).map_err(damaged)?;
+        let fields = canonical::fields(body).map_err(damaged)?;
         let kind = fields.iter().find(|(key, _)| key == "kind");
         let kind = kind.map(|(_, kind)| kind.trim_matches('"'));
+        let mut fields: Fields = fields;
         for (name, value) in &envelope {
             if let Some(value) = value {
                 fields.retain(|(key, _)| key != name);
