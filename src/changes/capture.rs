@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::fs::{File, Metadata};
-use std::io::{self, Read, Seek};
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
@@ -17,7 +17,7 @@ use super::links::LinkFinder;
 use super::version::Version;
 use super::{git, locked};
 use crate::event::{BlobId, ContentId, FileState, Links, Stamp};
-use crate::os::{self, link_to, open_beneath};
+use crate::os::{self, ReadAt, link_to, open_beneath};
 use crate::policy::StoreLimits;
 use crate::timeline::{Blobs, Budget};
 
@@ -141,19 +141,23 @@ impl Snapshotter<'_> {
     }
 
     /// Reads the file behind `reader`, whatever `path` leads to by now.
-    pub fn snapshot_of_open(
+    pub fn snapshot_of_open(self, path: &Path, reader: &File, content: ContentMode) -> Snapshot {
+        match reader.metadata() {
+            Ok(metadata) => self.snapshot_of(path, reader, &metadata, content),
+            Err(error) => not_kept(&error, None),
+        }
+    }
+
+    /// The same, for a caller that has just got its `metadata`.
+    pub fn snapshot_of(
         self,
         path: &Path,
-        mut reader: &File,
+        reader: &File,
+        metadata: &Metadata,
         content: ContentMode,
     ) -> Snapshot {
-        let read = || {
-            if !matches!(content, ContentMode::Skip(_)) {
-                reader.rewind()?;
-            }
-            self.read(path, reader, &reader.metadata()?, content)
-        };
-        read().unwrap_or_else(|error| not_kept(&error, reader.metadata().ok()))
+        self.read(path, reader, metadata, content)
+            .unwrap_or_else(|error| not_kept(&error, reader.metadata().ok()))
     }
 
     fn read(
@@ -167,7 +171,7 @@ impl Snapshotter<'_> {
         let mut held = None;
         let ContentId { blob, size } = match content {
             ContentMode::Store => self.clone_or_store(path, file, metadata)?,
-            ContentMode::Name => Blobs::hash(file)?,
+            ContentMode::Name => Blobs::hash(ReadAt::start_of(file))?,
             ContentMode::Hold(queue) => match self.hold(file, metadata, queue)? {
                 Some((blob, waiting)) => {
                     held = Some(waiting);
@@ -234,7 +238,16 @@ impl Snapshotter<'_> {
 
     fn store(self, path: &Path, file: &File, metadata: &Metadata) -> io::Result<ContentId> {
         let largest = self.check_size(metadata)?;
-        self.blobs.put(file, largest, self.budget(path))
+        let budget = self.budget(path);
+        if metadata.len() <= Blobs::MAX_UNCUT
+            && let Some(content) = read_whole(file, metadata.len())?
+        {
+            let blob = BlobId::of(&content);
+            self.blobs.put_hashed(&blob, &content, budget.max_size)?;
+            let size = metadata.len();
+            return Ok(ContentId { blob, size });
+        }
+        self.blobs.put(ReadAt::start_of(file), largest, budget)
     }
 
     fn clone_or_store(
@@ -253,7 +266,7 @@ impl Snapshotter<'_> {
     /// None if the content is to be stored at once instead.
     fn hold(
         self,
-        mut file: &File,
+        file: &File,
         metadata: &Metadata,
         queue: &mut HeldQueue,
     ) -> io::Result<Option<(BlobId, Arc<Held>)>> {
@@ -264,14 +277,20 @@ impl Snapshotter<'_> {
         else {
             return Ok(None);
         };
-        let mut content = Vec::with_capacity(size as usize + 1);
-        if file.take(size + 1).read_to_end(&mut content)? as u64 != size {
-            return file.rewind().map(|()| None);
-        }
+        let Some(content) = read_whole(file, size)? else {
+            return Ok(None);
+        };
         let id = BlobId::of(&content);
         let held = queue.hold(id.clone(), content, Stamp::of(metadata), limits);
         Ok(Some((id, held)))
     }
+}
+
+/// With one system call. None if the file no longer has that size.
+fn read_whole(file: &File, size: u64) -> io::Result<Option<Vec<u8>>> {
+    let mut content = Vec::with_capacity(size as usize + 1);
+    let length = rustix::io::pread(file, rustix::buffer::spare_capacity(&mut content), 0)?;
+    Ok((length as u64 == size).then_some(content))
 }
 
 fn not_kept(error: &io::Error, metadata: Option<Metadata>) -> Snapshot {
@@ -295,8 +314,13 @@ fn is_unreachable(path: &Path) -> bool {
 
 /// Opens the regular file behind `handle` again, read-only.
 pub fn open_to_read(handle: impl AsFd, mode: u32) -> io::Result<File> {
-    let link = link_to(handle);
-    lending_read(&link, mode, || File::open(&link))
+    let open = || {
+        Ok(File::from(os::reopen(
+            &handle,
+            OFlags::RDONLY | OFlags::CLOEXEC,
+        )?))
+    };
+    open().or_else(|_: io::Error| lending_read(&link_to(&handle), mode, open))
 }
 
 /// Another user's file may be writable and not readable. Then this only keeps hold of it.

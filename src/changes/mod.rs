@@ -9,6 +9,7 @@ mod in_use;
 mod journal;
 mod links;
 mod locked;
+mod moves;
 mod planner;
 mod proposal;
 mod recovery;
@@ -27,7 +28,8 @@ use std::collections::BTreeMap;
 
 pub use capture::reader_of;
 pub use in_use::{Holder, InUse};
-pub use journal::{Journal, Keep, Record, SaveError};
+pub use journal::{FolderWatch, Journal, Keep, Record, SaveError};
+pub use moves::FolderMove;
 pub use proposal::Conflict;
 pub use recovery::{CrashReporter, RecoverySpec, recover, recover_all};
 pub use write_log::Effect;

@@ -30,6 +30,7 @@ pub use baseline::Baseline;
 pub use context::Refusal;
 pub use exec::Exec;
 pub use files::classifier::{Classifier, first_guarded_read};
+pub use files::folder_moves::{Listing, MAX_MOVED_PATHS, edit_of};
 pub use files::intent::Intent;
 pub use files::tree_lock::{Admission, TreeLock};
 pub use mcp::McpServer;
@@ -339,7 +340,7 @@ impl Gate {
 
     /// A back end takes this before it resolves the paths of a change.
     pub fn lock_tree(&self) -> TreeLock<'_> {
-        TreeLock::new(&self.writes, &self.budgets, self.changes.journal())
+        TreeLock::new(&self.writes, &self.budgets, &self.changes)
     }
 
     /// Records something that the sandbox or the proxy refused by itself, unless it was only a probe.

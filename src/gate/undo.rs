@@ -27,8 +27,7 @@ impl LiveUndo {
 
     /// Carries out an undo or a redo with the agent's writes held, if it still is what was previewed.
     pub fn restore(&self, previewed: &Plan) -> Result<()> {
-        let mut journal = self.changes.journal();
-        self.changes.flush(&mut journal, true)?;
+        let _journal = self.changes.settled_journal()?;
         let restore = || {
             self.context.recorder.index()?;
             let plan = self.plan_as_recorded(previewed.step.clone())?;

@@ -12,6 +12,8 @@ use super::network::flows::Flows;
 const TICK: Duration = Duration::from_millis(100);
 /// How often files that stay open are read again, besides at the end of each call.
 const OPEN_FILES_EVERY: Duration = Duration::from_secs(30);
+/// In a burst of writes, closes gather for this long.
+const BURST_PAUSE: Duration = Duration::from_millis(5);
 /// With this many queued events, the next commit comes sooner.
 const BUSY: usize = 100;
 
@@ -61,14 +63,21 @@ fn keep_recording(upkeep: &Weak<Upkeep>) {
     let mut pause = TICK;
     while let Some(upkeep) = upkeep.upgrade() {
         upkeep.wait(pause);
+        let changes = &upkeep.changes;
         let Changes {
             context, secrets, ..
-        } = &*upkeep.changes;
-        let mut journal = upkeep.changes.journal();
+        } = &**changes;
+        let is_burst = changes.journal().is_burst();
+        // Closes that were seen in the last round go first. Their files have come to rest, so they will be known again.
+        let has_read = is_burst && changes.read_closed_files();
+        // What fails is met again by the next effect.
+        let has_moved =
+            !context.lineage.is_behind() && changes.record_moved_files().unwrap_or(false);
+        let mut journal = changes.journal();
         secrets.report_raced_reads();
         secrets.unwatched(|| journal.catch_up());
         let awaits_a_close = journal.awaits_a_close();
-        let is_burst = journal.unrecorded() > BUSY / 10;
+        let is_behind = has_moved || has_read && journal.has_a_batch_to_read();
         let unstored = journal.take_unstored();
         drop(journal);
         unstored.store_all(&context.store.blobs);
@@ -81,15 +90,16 @@ fn keep_recording(upkeep: &Weak<Upkeep>) {
             }
         }
         // Small batches leave little to wait for at the end.
-        pause = if awaits_a_close || context.recorder.queued() > BUSY {
+        pause = if is_behind {
+            Duration::ZERO
+        } else if awaits_a_close || context.recorder.queued() > BUSY {
             TICK / 10
         } else {
             TICK
         };
         let _ = context.recorder.commit();
-        // In a burst of writes, each one notices the close before it, and this thread would only be in the way.
-        if is_burst {
-            std::thread::sleep(TICK / 5);
+        if is_burst && !is_behind {
+            std::thread::sleep(BURST_PAUSE);
         }
     }
 }

@@ -178,6 +178,10 @@ impl Exposure {
         }
     }
 
+    pub fn is_any_input_run(&self) -> bool {
+        !lock(&self.state).running_input.is_empty()
+    }
+
     /// Whether what `call` reads counts as run.
     pub fn is_running_its_input(&self, call: Option<CallId>) -> bool {
         let state = lock(&self.state);

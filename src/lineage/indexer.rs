@@ -1,7 +1,7 @@
 //! Turns a session's reads and writes into records, and works out what each new content was made from.
 
 use std::cell::LazyCell;
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
@@ -18,7 +18,7 @@ use crate::timeline::{Input, InputKind, Notice, Provenance, Use};
 /// A read can be queued before the write that it followed, which waits this long in the journal.
 const WRITE_LAG: jiff::SignedDuration = jiff::SignedDuration::from_secs(5);
 const MAX_REMEMBERED: usize = 100_000;
-const BATCH: usize = 256;
+const BATCH: usize = 1024;
 
 pub(super) enum Job {
     /// With no change, what is on disk counts.
@@ -38,6 +38,8 @@ pub(super) struct Indexer {
     /// The tracked files that this session has read.
     read: HashSet<PathBuf>,
     flagged: HashSet<PathBuf>,
+    /// The paths of the batch at hand whose first write needs no look-up.
+    unprecedented: HashSet<PathBuf>,
     records: Vec<Provenance>,
     uses: Vec<Use>,
 }
@@ -55,11 +57,21 @@ impl Indexer {
         }
         self.note_users_content(jobs, exposure)?;
         let mut found = Vec::new();
-        let of_interest = jobs
-            .chunks(BATCH)
-            .map(|jobs| worth_doing(jobs, exposure))
-            .collect::<Result<Vec<_>>>()?;
-        for job in of_interest.into_iter().flatten() {
+        for jobs in jobs.chunks(BATCH) {
+            self.process_batch(&worth_doing(jobs, exposure)?, exposure, policy, &mut found)?;
+        }
+        Ok(found)
+    }
+
+    fn process_batch(
+        &mut self,
+        jobs: &[&Job],
+        exposure: &Exposure,
+        policy: &Policy,
+        found: &mut Vec<(Option<CallId>, Finding)>,
+    ) -> Result<()> {
+        self.unprecedented = unprecedented(jobs, exposure)?;
+        for job in jobs {
             match job {
                 Job::Use {
                     actor,
@@ -76,12 +88,8 @@ impl Indexer {
                     }
                 }
             }
-            if self.records.len() + self.uses.len() >= BATCH {
-                self.store(exposure)?;
-            }
         }
-        self.store(exposure)?;
-        Ok(found)
+        self.store(exposure)
     }
 
     /// Remembers what each written path held first, if no agent had written that.
@@ -172,6 +180,7 @@ impl Indexer {
         exposure: &Exposure,
         policy: &Policy,
     ) -> Result<Vec<Input>> {
+        let has_precedent = !self.unprecedented.remove(path);
         let may_open = !policy.files.has_secret_name(path);
         let content = match change.map(|change| &change.after) {
             Some(FileState::NotKept { .. }) | None if may_open => content::identify(path),
@@ -183,17 +192,21 @@ impl Indexer {
             return Ok(Vec::new());
         };
         // The lookups below go to the store, so any record that they could match must be there first.
-        if self.records.iter().any(|waiting| {
+        let could_match = |waiting: &Provenance| {
             waiting.path.as_os_str() == path.as_os_str()
                 || waiting.hash == content.blob && content.size > 0
-        }) {
+        };
+        if has_precedent && self.records.iter().any(could_match) {
             self.store(exposure)?;
         }
         let time = FileStat::at(path).map_or_else(Timestamp::now, |stat| stat.changed);
         let is_dependency = policy.lineage.dependencies.contains(path);
         let was_read = |source: &Path| self.read.contains(source);
-        let twin = record_of(&exposure.store, path, &content, was_read)?
-            .filter(|twin| *twin.path == *path || !is_dependency || was_read(&twin.path));
+        let mut twin = None;
+        if has_precedent {
+            twin = record_of(&exposure.store, path, &content, was_read)?
+                .filter(|twin| *twin.path == *path || !is_dependency || was_read(&twin.path));
+        }
         let is_new = twin.is_none() && !self.users_own.contains(&content.blob);
         let inputs = if is_new {
             exposure.inputs_before(time, actor.call, path, policy)
@@ -203,7 +216,11 @@ impl Indexer {
         let lines =
             LazyCell::new(|| Lines::of(path, if may_open { content.size } else { u64::MAX }));
         let parent = if is_new {
-            planted_source(actor.call, path, old, &lines, exposure)?
+            let mut earlier = None;
+            if has_precedent {
+                earlier = exposure.if_planted(exposure.store.provenance().latest_at(path, old)?)?;
+            }
+            planted_source(actor.call, earlier, old, &lines, exposure)
         } else {
             twin
         };
@@ -295,24 +312,56 @@ fn worth_doing<'a>(jobs: &'a [Job], exposure: &Exposure) -> Result<Vec<&'a Job>>
         .collect())
 }
 
-/// The planted file that new content was made from: its own old content or a file that the call read, if
+/// The written paths that no record shares a path or a content with, in the store or earlier among `jobs`. In an
+/// install these are nearly all, and they are found at one query's cost.
+fn unprecedented(jobs: &[&Job], exposure: &Exposure) -> Result<HashSet<PathBuf>> {
+    let mut paths = HashSet::new();
+    let mut contents = HashSet::new();
+    let mut firsts = HashMap::new();
+    for job in jobs {
+        let Job::Write(_, path, change) = job else {
+            continue;
+        };
+        let is_first = paths.insert(path.as_os_str());
+        match change.as_ref().map(|change| &change.after) {
+            // Its content is not known yet, and later files could be copies of it.
+            Some(FileState::NotKept { .. }) | None => break,
+            Some(state) => match state.content_id() {
+                Some(content) if contents.insert(content.blob.clone()) && is_first => {
+                    firsts.insert(path.as_os_str(), content);
+                }
+                _ => {}
+            },
+        }
+    }
+    let files = firsts
+        .iter()
+        .map(|(path, content)| (Path::new(path), content.clone()));
+    let have_records = exposure.store.provenance().have_records(files)?;
+    let answers = firsts.keys().zip(have_records);
+    Ok(answers
+        .filter(|(_, has_record)| !has_record)
+        .map(|(path, _)| path.into())
+        .collect())
+}
+
+/// The planted file that new content was made from: its own `earlier` content or a file that the call read, if
 /// some of their lines are left, or else a file that the call ran.
 fn planted_source(
     call: Option<CallId>,
-    path: &Path,
+    earlier: Option<Provenance>,
     old: Option<&BlobId>,
     lines: &LazyCell<Lines, impl FnOnce() -> Lines>,
     exposure: &Exposure,
-) -> Result<Option<Provenance>> {
-    let earlier = exposure.if_planted(exposure.store.provenance().latest_at(path, old)?)?;
+) -> Option<Provenance> {
     // Content with no line to go by is inherited only by an edit that the journal saw.
     let is_kept = |source: &Provenance| {
         lines.share_any_with(&source.sketch) || source.sketch.is_empty() && old.is_some()
     };
     if let Some(earlier) = earlier.filter(is_kept) {
-        return Ok(Some(earlier));
+        return Some(earlier);
     }
-    Ok(exposure.find_encountered(call, |file| {
+    exposure.find_encountered(call, |file| {
         file.was_run || lines.share_any_with(&file.provenance.sketch)
-    }))
+    })
 }

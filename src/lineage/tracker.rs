@@ -17,9 +17,13 @@ use crate::seen::Seen;
 use crate::sync::lock;
 use crate::timeline::{Input, Store};
 
+const MAX_QUEUED_WRITES: usize = 16_384;
+
 #[derive(Default)]
 struct Backlog {
     jobs: Vec<Job>,
+    /// How many of them `wrote` has queued.
+    writes: usize,
     /// Writes whose end nothing reports, as in a temp folder.
     unwatched: HashMap<PathBuf, Actor>,
     /// The reads and runs that have been queued once already.
@@ -70,7 +74,9 @@ impl Tracker {
 
     pub fn wrote(&self, actor: Actor, change: &Change) {
         if change.git_folder().is_none() {
-            lock(&self.backlog).jobs.push(Job::Write(
+            let mut backlog = lock(&self.backlog);
+            backlog.writes += 1;
+            backlog.jobs.push(Job::Write(
                 actor,
                 change.path.0.clone(),
                 Some(change.clone()),
@@ -137,6 +143,16 @@ impl Tracker {
         Ok(is_planted || is_fresh)
     }
 
+    /// Whether `planted_in` needs the queued reads to be looked up first.
+    pub fn is_any_input_run(&self) -> bool {
+        self.exposure.is_any_input_run()
+    }
+
+    /// Whether so many writes are queued that further ones should wait.
+    pub fn is_behind(&self) -> bool {
+        lock(&self.backlog).writes > MAX_QUEUED_WRITES
+    }
+
     /// Whether `planted_in` needs the writes that are under way to be reported first.
     pub fn has_run_fresh_files(&self) -> bool {
         !lock(&self.backlog).fresh.is_empty()
@@ -145,11 +161,16 @@ impl Tracker {
     /// Processes the queue, and returns the findings on what was written.
     pub fn catch_up(&self, policy: &Policy) -> Result<Vec<(Option<CallId>, Finding)>> {
         let mut indexer = lock(&self.indexer);
-        let jobs = std::mem::take(&mut lock(&self.backlog).jobs);
+        let mut backlog = lock(&self.backlog);
+        let jobs = std::mem::take(&mut backlog.jobs);
+        let writes = std::mem::take(&mut backlog.writes);
+        drop(backlog);
         let findings = indexer.process(&jobs, &self.exposure, policy);
         if findings.is_err() {
             // They are tried again, ahead of any that have come since.
-            lock(&self.backlog).jobs.splice(..0, jobs);
+            let mut backlog = lock(&self.backlog);
+            backlog.jobs.splice(..0, jobs);
+            backlog.writes += writes;
         }
         findings
     }

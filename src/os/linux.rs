@@ -6,10 +6,12 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
+use std::sync::LazyLock;
 
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::fs::{CWD, FallocateFlags, FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
+use rustix::path::DecInt;
 
 use super::watch::{FileEvent, WatchEvent, Watched, Watches};
 
@@ -30,6 +32,22 @@ pub fn open_beneath(path: &Path, flags: OFlags) -> Result<OwnedFd, Errno> {
 /// A path by which this process reaches exactly what `handle` refers to.
 pub fn link_to(handle: impl AsFd) -> String {
     format!("/proc/self/fd/{}", handle.as_fd().as_raw_fd())
+}
+
+/// `/proc/self/fd`, which is kept open since it takes long to look up.
+pub fn own_descriptors() -> Option<&'static OwnedFd> {
+    static FOLDER: LazyLock<Option<OwnedFd>> = LazyLock::new(|| {
+        rustix::fs::open("/proc/self/fd", HANDLE | OFlags::CLOEXEC, Mode::empty()).ok()
+    });
+    FOLDER.as_ref()
+}
+
+/// Opens exactly what `handle` refers to.
+pub fn reopen(handle: impl AsFd, flags: OFlags) -> Result<OwnedFd, Errno> {
+    match own_descriptors() {
+        Some(folder) => rustix::fs::openat(folder, DecInt::from_fd(&handle), flags, Mode::empty()),
+        None => rustix::fs::open(link_to(&handle), flags, Mode::empty()),
+    }
 }
 
 pub fn read_link(handle: &OwnedFd) -> Result<Vec<u8>, Errno> {

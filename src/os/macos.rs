@@ -46,6 +46,10 @@ pub fn link_to(handle: impl AsFd) -> String {
         .unwrap_or_default()
 }
 
+pub fn reopen(handle: impl AsFd, flags: OFlags) -> Result<OwnedFd, Errno> {
+    rustix::fs::open(link_to(&handle), flags, Mode::empty())
+}
+
 pub fn read_link(handle: &OwnedFd) -> io::Result<Vec<u8>> {
     std::fs::read_link(link_to(handle)).map(|target| target.into_os_string().into_vec())
 }

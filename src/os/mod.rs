@@ -4,6 +4,7 @@
 mod linux;
 #[cfg(target_os = "macos")]
 mod macos;
+mod read_at;
 mod watch;
 
 use std::fs::Metadata;
@@ -20,10 +21,13 @@ use serde::{Deserialize, Serialize};
 use linux as native;
 #[cfg(target_os = "macos")]
 use macos as native;
+#[cfg(target_os = "linux")]
+pub use native::own_descriptors;
 pub use native::{
     HANDLE, clone_file, file_clock, link_to, make_node, open_beneath, punch_hole, read_link,
-    sync_file_system,
+    reopen, sync_file_system,
 };
+pub use read_at::ReadAt;
 pub use watch::{FileEvent, WatchEvent, Watched, Watches};
 
 pub fn mode(bits: u32) -> Mode {
@@ -42,6 +46,13 @@ impl FileId {
         Self {
             device: file.dev(),
             inode: file.ino(),
+        }
+    }
+
+    pub fn of_stat(file: &rustix::fs::Stat) -> Self {
+        Self {
+            device: file.st_dev as _,
+            inode: file.st_ino,
         }
     }
 }

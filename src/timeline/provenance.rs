@@ -168,16 +168,44 @@ impl ProvenanceTable<'_> {
         })
     }
 
+    /// For each path and content, whether any record has that path or that content.
+    pub fn have_records<'a>(
+        &self,
+        files: impl Iterator<Item = (&'a Path, ContentId)>,
+    ) -> Result<Vec<bool>> {
+        const QUERY: &str = "
+            SELECT 1 FROM writings WHERE path = ?
+            UNION ALL SELECT 1 FROM writings WHERE size = ? AND hash = ?";
+        self.db.read(|db| {
+            let tx = db.transaction()?;
+            let mut has_record = tx.prepare_cached(QUERY)?;
+            let mut answers = Vec::new();
+            for (path, content) in files {
+                let path = FilePath::from(path).encode();
+                let values = params![path, content.size.cast_signed(), content.blob.as_hex()];
+                answers.push(has_record.exists(values)?);
+            }
+            Ok(answers)
+        })
+    }
+
     pub fn add(&self, records: &[Provenance], uses: &[Use]) -> Result<()> {
         self.db.transact(|db| {
+            // Most come in long runs by one author.
+            let mut last = None;
             for new in records {
+                let author = match last {
+                    Some((author, id)) if author == &new.author => id,
+                    _ => author_id(db, &new.author)?,
+                };
+                last = Some((&new.author, author));
                 db.prepare_cached("INSERT INTO writings VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)")?
                     .execute(params![
                         new.path.encode(),
                         new.hash.as_hex(),
                         new.size.cast_signed(),
                         new.time.to_string(),
-                        author_id(db, &new.author)?,
+                        author,
                         new.parent,
                         new.planted_in.as_ref().map(|session| &session.0),
                         new.sketch,

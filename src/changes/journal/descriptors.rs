@@ -9,10 +9,13 @@ use std::time::{Duration, Instant};
 
 use rustix::fs::OFlags;
 
-use super::{Journal, PendingWrite, Record};
+use super::Journal;
+use super::bursts::Reading;
+use super::entry::{PendingWrite, Record};
 use crate::changes::capture::{Snapshot, Snapshotter, open_to_read, reader_of};
 use crate::changes::tally::Tally;
 use crate::changes::version::Version;
+use crate::changes::write_log::Effect;
 use crate::event::{Change, FileState};
 use crate::os::{self, FileId, Writers, link_to};
 
@@ -31,22 +34,20 @@ impl Journal {
         handle: BorrowedFd,
         open: impl FnOnce() -> rustix::io::Result<T>,
     ) -> rustix::io::Result<T> {
-        let metadata = metadata_of(handle)?;
-        let id = FileId::of(&metadata);
+        let stat = rustix::fs::fstat(handle)?;
+        let id = FileId::of_stat(&stat);
         if self.open.get(id).is_none() {
-            self.open.follow(
-                reader_of(handle, metadata.mode())?,
-                &metadata,
-                Tally::starting_at(0),
-            );
+            let reader = reader_of(handle, stat.st_mode as _)?;
+            self.open
+                .follow(reader, id, stat.st_mode as _, Tally::starting_at(0));
             // The watch has begun, so whoever wrote since the save is either still there or has left a trace.
             let has_writer = self.open.writers_of(id) == Writers::Some;
-            let now = Version::of(&metadata_of(handle)?);
+            let now = self.open.version_of(id);
             let saved = |path: &PathBuf| self.entries.get(path.as_os_str())?.after.version;
             let has_changed = paths
                 .iter()
                 .filter_map(saved)
-                .any(|saved| !saved.has_same_content(now));
+                .any(|saved| now.is_none_or(|now| !saved.has_same_content(now)));
             if let Some(file) = self.open.get_mut(id) {
                 file.is_shared = has_writer || has_changed;
             }
@@ -57,6 +58,7 @@ impl Journal {
             file.tally.hand_out();
         }
         self.note_file(id);
+        self.flush_notes();
         let opened = open();
         if opened.is_err()
             && let Some(file) = self.open.get_mut(id)
@@ -71,15 +73,14 @@ impl Journal {
 
     /// Notes that the agent is about to get `file`, which has just been made at `path`.
     pub fn opened_new(&mut self, path: &Path, file: BorrowedFd) -> rustix::io::Result<()> {
-        let metadata = metadata_of(file)?;
-        let id = self.open.follow(
-            reader_of(file, metadata.mode())?,
-            &metadata,
-            Tally::starting_at(1),
-        );
+        let stat = rustix::fs::fstat(file)?;
+        let id = FileId::of_stat(&stat);
+        let reader = reader_of(file, stat.st_mode as _)?;
+        self.open
+            .follow(reader, id, stat.st_mode as _, Tally::starting_at(1));
         self.add_names(id, &[path.into()]);
         // The agent has yet to get it, so any content is somebody else's.
-        let has_content = metadata_of(file)?.len() > 0;
+        let has_content = rustix::fs::fstat(file)?.st_size > 0;
         if let Some(file) = self.open.get_mut(id) {
             file.is_shared = has_content;
         }
@@ -99,7 +100,8 @@ impl Journal {
         if self.open.get(id).is_none() {
             match open_to_read(&handle, metadata.mode()) {
                 Ok(reader) if self.open.writers(&reader) != Writers::None => {
-                    self.open.follow(reader, &metadata, Tally::default());
+                    self.open
+                        .follow(reader, id, metadata.mode(), Tally::default());
                 }
                 _ => return false,
             }
@@ -127,8 +129,16 @@ impl Journal {
         for id in self.open.take_renamed() {
             self.drop_lost_names(id);
         }
-        let (finished, searched) = self.open.take_finished();
+        let (finished, searched) = self.open.take_finished(self.defers_closes());
         self.close_and_note(finished, &searched);
+        self.flush_notes();
+    }
+
+    /// The same before an operation of the agent's, unless there is a burst.
+    pub fn catch_up_in_passing(&mut self) {
+        if !self.defers_closes() {
+            self.catch_up();
+        }
     }
 
     /// Once no process is left in the sandbox, any writer is the user's.
@@ -137,9 +147,10 @@ impl Journal {
         for id in self.open.ids() {
             self.close(id);
         }
+        self.flush_notes();
     }
 
-    fn read_events(&mut self) {
+    pub(super) fn read_events(&mut self) {
         for id in self.open.read_events() {
             self.note_file(id);
         }
@@ -154,7 +165,7 @@ impl Journal {
 
     fn note_file(&mut self, id: FileId) {
         for path in self.paths_of(id) {
-            self.note(&path);
+            self.add_note(&path);
         }
     }
 
@@ -175,9 +186,16 @@ impl Journal {
 
     /// Brings what is known of an open file up to date before an operation on it. If it is about to lose a name,
     /// there may be no later evidence.
-    pub(super) fn refresh_open_file(&mut self, id: FileId, loses_name: bool) {
+    pub(super) fn refresh_open_file(&mut self, id: FileId, effect: &Effect) {
+        let loses_name = !matches!(effect, Effect::Rewritten | Effect::Metadata);
+        // In a burst, nobody may have looked at its last close yet.
+        let may_be_closed = self.is_burst() && *effect == Effect::Rewritten;
+        self.open.void_ticket(id);
+        self.read_events();
         self.drop_lost_names(id);
-        if loses_name && self.open.writers_of(id) == Writers::None {
+        let may_be_closed =
+            may_be_closed && self.open.get(id).is_some_and(|file| !file.is_resting());
+        if (loses_name || may_be_closed) && self.open.writers_of(id) == Writers::None {
             self.close(id);
         } else if loses_name {
             self.search_if_worth_it(&[id]);
@@ -206,7 +224,7 @@ impl Journal {
     }
 
     /// Ends the agent's change to each path where the user has put another inode, or none.
-    fn drop_lost_names(&mut self, id: FileId) {
+    pub(super) fn drop_lost_names(&mut self, id: FileId) {
         let is_lost = |path: &PathBuf| match path.symlink_metadata() {
             Ok(metadata) => FileId::of(&metadata) != id,
             Err(error) => matches!(
@@ -258,20 +276,50 @@ impl Journal {
         };
         self.entries.insert(path.clone().into(), entry);
         self.open.add_name(id, &path);
-        self.note(&path);
+        self.add_note(&path);
     }
 
     /// Takes the last state of a file that the sandbox can no longer write.
     fn close(&mut self, id: FileId) {
         let paths = self.paths_of(id);
         let began = Instant::now();
+        let clock = os::file_clock();
         for path in &paths {
             self.read_open(id, path);
         }
         let cost = began.elapsed();
         // Whoever wrote during the read either still has the file open, or inotify has reported its close.
-        let has_writer = self.open.writers_of(id) == Writers::Some;
+        let writers = self.open.writers_of(id);
         self.read_events();
+        if let Some(file) = self.open.get_mut(id) {
+            file.is_shared |= writers == Writers::Some;
+        }
+        for path in &paths {
+            if let Some(entry) = self.entries.get_mut(path.as_os_str()) {
+                entry.rests_until =
+                    (cost > QUICK_READ).then(|| Instant::now() + MAX_REST.min(cost * 10));
+                if writers == Writers::None {
+                    self.known.remember(&entry.after, clock);
+                }
+            }
+        }
+        self.let_go(id);
+    }
+
+    /// The same for a file with one name, which has been read already. The events since have been taken in.
+    pub(super) fn close_as_read(&mut self, id: FileId, reading: Reading) {
+        if let Some(file) = self.open.get(id)
+            && let Some(path) = file.paths.first()
+            && let Some(entry) = self.entries.get_mut(path.as_os_str())
+        {
+            entry.after = with_mode(reading.snapshot, file.mode);
+            self.known.remember(&entry.after, reading.began);
+        }
+        self.let_go(id);
+    }
+
+    /// Decides whether a file that has been read for the last time had a second writer, and stops following it.
+    fn let_go(&mut self, id: FileId) {
         let may_have_readers = self.open.may_have_readers(id);
         if !may_have_readers {
             self.read_events();
@@ -279,22 +327,18 @@ impl Journal {
         let Some(file) = self.open.get_mut(id) else {
             return;
         };
-        file.is_shared |= has_writer;
         while !file.is_shared && file.tally.had_second_writer(may_have_readers) {
             file.note_second_writer();
         }
-        for path in &paths {
-            if let Some(entry) = self.entries.get_mut(path.as_os_str()) {
-                entry.rests_until =
-                    (cost > QUICK_READ).then(|| Instant::now() + MAX_REST.min(cost * 10));
-            }
-            self.drop_name(id, path);
+        for path in self.paths_of(id) {
+            self.drop_name(id, &path);
         }
+        // Until this is logged, the keeper would need the watch after a crash.
+        self.flush_notes();
         self.open.forget(id);
     }
 
-    /// Stops following one name of a file, and copies `is_shared` to that path's entry. The caller keeps the watch
-    /// until this has been logged, in case of a crash.
+    /// Stops following one name of a file, and copies `is_shared` to that path's entry.
     fn drop_name(&mut self, id: FileId, path: &Path) {
         if let Some((entry, file)) = self
             .entries
@@ -306,7 +350,7 @@ impl Journal {
             entry.doubted.append(&mut file.doubted);
         }
         self.open.remove_name(path);
-        self.note(path);
+        self.add_note(path);
     }
 
     /// Reads the inode into the entry of one of its names.
@@ -323,18 +367,9 @@ impl Journal {
             links: &self.links,
             limits: Some(self.limits),
         };
-        entry.after =
-            snapshotter.snapshot_of_open(path, &file.reader, entry.content(&mut self.unstored));
-        if let Snapshot {
-            state: FileState::File { mode, .. },
-            version,
-            ..
-        } = &mut entry.after
-            && (*mode ^ file.mode) & 0o777 != 0
-        {
-            *mode = *mode & 0o7000 | file.mode & 0o777;
-            *version = None;
-        }
+        let content = entry.content(&mut self.unstored);
+        let snapshot = snapshotter.snapshot_of_open(path, &file.reader, content);
+        entry.after = with_mode(snapshot, file.mode);
     }
 
     /// Records how far the writing of an open file has come. Its entry goes on from exactly that state.
@@ -384,12 +419,18 @@ impl Journal {
                     .map(|(call, path)| Record::Shared(call, path)),
             );
         }
-        self.note(path);
+        self.add_note(path);
         records
     }
 }
 
-fn metadata_of(file: BorrowedFd) -> rustix::io::Result<std::fs::Metadata> {
-    std::fs::metadata(link_to(file))
-        .map_err(|error| rustix::io::Errno::from_io_error(&error).unwrap_or(rustix::io::Errno::IO))
+/// Any other mode than the agent's is the user's doing.
+fn with_mode(mut snapshot: Snapshot, agents_mode: u32) -> Snapshot {
+    if let FileState::File { mode, .. } = &mut snapshot.state
+        && (*mode ^ agents_mode) & 0o777 != 0
+    {
+        *mode = *mode & 0o7000 | agents_mode & 0o777;
+        snapshot.version = None;
+    }
+    snapshot
 }

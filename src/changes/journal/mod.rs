@@ -3,7 +3,11 @@
 //! For one operation the gate calls `take_earlier` and `save` on each path, lets it go ahead, and then calls
 //! `changed`, or else `abandon`. `flush` turns the entries into records.
 
+mod bursts;
 mod descriptors;
+mod entry;
+mod folders;
+mod known;
 mod open_files;
 
 use std::collections::BTreeMap;
@@ -13,125 +17,29 @@ use std::os::fd::BorrowedFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+pub use self::entry::{Keep, Record, SaveError};
+pub use self::folders::FolderWatch;
+
+use self::entry::{PendingWrite, UNVERSIONED};
+use self::folders::Folders;
+use self::known::KnownFiles;
 use self::open_files::OpenFiles;
 use super::capture::{ContentMode, Snapshot, Snapshotter};
 use super::git;
 use super::held::HeldQueue;
 use super::links::LinkFinder;
 use super::version::Version;
-use super::write_log::{Effect, Note, WriteState};
-use crate::error::{Error, Result};
-use crate::event::{CallId, Change, FilePath, FileState};
+use super::write_log::Effect;
+use crate::error::Result;
+use crate::event::{CallId, Change, FileState};
 use crate::os::{FileId, Probe, Watches};
 use crate::policy::StoreLimits;
-use crate::timeline::{Budget, Log, LogRecord, OpenWrite, Store};
+use crate::timeline::{Budget, Log, LogRecord, Store};
 
 /// Lock files and drafts are gone again by this age, and leave no event.
 const FLEETING: Duration = Duration::from_millis(100);
-const UNVERSIONED: &str = "it is unversioned";
-
-/// How surely a path's old content must be kept.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Keep {
-    /// No write goes ahead unless the old content is stored.
-    Always,
-    /// The same, and on the disk too, as the write destroys the only other copy.
-    Synced,
-    /// The file is about to be deleted by `move_to_store`, which is what stores it.
-    ByMove,
-    /// The user accepted that the old content may be lost.
-    IfPossible,
-    Never,
-}
-
-pub enum Record {
-    Write(Option<CallId>, Change),
-    /// What this call has written to the path so far may hold the user's bytes too.
-    Shared(CallId, FilePath),
-}
-
-/// Why a path's old state could not be saved.
-#[derive(Debug)]
-pub enum SaveError {
-    /// The timeline takes no records just now, so no write may go ahead.
-    Timeline(Error),
-    /// The content could not be read or stored. The user may let the write go ahead without it.
-    Content(io::Error),
-}
-
-impl From<io::Error> for SaveError {
-    fn from(error: io::Error) -> Self {
-        Self::Content(error)
-    }
-}
-
-impl std::fmt::Display for SaveError {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self {
-            Self::Timeline(error) => f.write_str(&error.cause),
-            Self::Content(error) => error.fmt(f),
-        }
-    }
-}
-
-/// One call's change to one path, until it becomes an event.
-struct PendingWrite {
-    call: Option<CallId>,
-    keep: Keep,
-    before: FileState,
-    /// As the agent left it. While the file is open, this is out of date.
-    after: Snapshot,
-    /// False until an operation on it has gone ahead.
-    is_touched: bool,
-    /// What chiton is in the middle of doing to it.
-    pending: Option<Effect>,
-    /// Whether `before` is in the log as an open write, and whether it would outlast a power cut.
-    is_listed: bool,
-    is_synced: bool,
-    /// These two are taken over from the `OpenFile` when the file is closed.
-    is_shared: bool,
-    doubted: Vec<(CallId, FilePath)>,
-    /// Before this, it is not read again.
-    rests_until: Option<Instant>,
-    began: Instant,
-}
-
-impl PendingWrite {
-    fn new(call: Option<CallId>, keep: Keep, before: Snapshot) -> Self {
-        Self {
-            call,
-            keep,
-            before: before.state.clone(),
-            after: before,
-            is_touched: false,
-            pending: None,
-            is_listed: false,
-            is_synced: false,
-            is_shared: false,
-            doubted: Vec::new(),
-            rests_until: None,
-            began: Instant::now(),
-        }
-    }
-
-    fn open_write(&self, path: &Path) -> LogRecord {
-        LogRecord::OpenWrite(OpenWrite {
-            path: path.into(),
-            call: self.call,
-            before: self.before.clone(),
-        })
-    }
-
-    fn content<'a>(&self, unstored: &'a mut HeldQueue) -> ContentMode<'a> {
-        if self.keep == Keep::Never {
-            ContentMode::Skip(UNVERSIONED)
-        } else {
-            ContentMode::Hold(unstored)
-        }
-    }
-}
 
 /// A file that an operation has put at `path`, with what was known of it under its old name.
 struct Arrival<'a> {
@@ -149,6 +57,10 @@ pub struct Journal {
     entries: BTreeMap<OsString, PendingWrite>,
     unstored: HeldQueue,
     open: OpenFiles,
+    /// Whether the last batch of closed files was too large to be read whole.
+    left_unread: bool,
+    known: KnownFiles,
+    folders: Folders,
     log: Arc<Log>,
 }
 
@@ -168,6 +80,9 @@ impl Journal {
             links: Arc::new(LinkFinder::new(workspace)),
             workspace: workspace.into(),
             entries: BTreeMap::new(),
+            left_unread: false,
+            known: KnownFiles::default(),
+            folders: Folders::default(),
             unstored: HeldQueue::default(),
         })
     }
@@ -175,11 +90,6 @@ impl Journal {
     /// Names the process that all of the sandbox descends from.
     pub fn set_keeper(&mut self, keeper: i32) {
         self.open.keeper = Some(keeper);
-    }
-
-    /// How many paths have a write that has no event yet.
-    pub fn unrecorded(&self) -> usize {
-        self.entries.len()
     }
 
     /// To be stored with no lock held, which leaves `flush` little to do.
@@ -213,8 +123,25 @@ impl Journal {
         call: Option<CallId>,
         effect: &Effect,
     ) -> Vec<Record> {
+        let mut records = self.take_moved(path);
+        records.extend(self.take_earlier_write(path, call, effect));
+        records
+    }
+
+    /// Whether this call has the file open, so that its state is read only later.
+    pub fn is_writing(&self, path: &Path, call: Option<CallId>) -> bool {
+        let entry = self.entries.get(path.as_os_str());
+        self.open.at(path).is_some() && entry.is_some_and(|entry| entry.call == call)
+    }
+
+    fn take_earlier_write(
+        &mut self,
+        path: &Path,
+        call: Option<CallId>,
+        effect: &Effect,
+    ) -> Vec<Record> {
         if let Some(id) = self.open.at(path) {
-            self.refresh_open_file(id, !matches!(effect, Effect::Rewritten | Effect::Metadata));
+            self.refresh_open_file(id, effect);
         }
         let Some(entry) = self.entries.get(path.as_os_str()) else {
             return Vec::new();
@@ -253,7 +180,11 @@ impl Journal {
         keep: Keep,
         effect: &Effect,
     ) -> Result<(), SaveError> {
-        let is_strict = matches!(keep, Keep::Always | Keep::Synced | Keep::ByMove);
+        let is_strict = !matches!(keep, Keep::IfPossible | Keep::Never);
+        self.folders.note_change(path);
+        if *effect != Effect::Rewritten {
+            self.open.forget_last_folder();
+        }
         if is_strict && !self.entries.contains_key(path.as_os_str()) {
             let max_size = self.limits.max_size.0;
             self.store.blobs.check_room_for_records(max_size)?;
@@ -283,8 +214,18 @@ impl Journal {
             .inspect_err(|_| self.abandon(path))
     }
 
-    fn read_old_state(&self, path: &Path, keep: Keep) -> io::Result<Snapshot> {
+    fn read_old_state(&mut self, path: &Path, keep: Keep) -> io::Result<Snapshot> {
+        if !matches!(keep, Keep::Nothing | Keep::Never)
+            && let Some(known) = self.known.take(path)
+            && known
+                .state
+                .blob()
+                .is_some_and(|blob| self.store.blobs.has_sound_copy(blob))
+        {
+            return Ok(known);
+        }
         match keep {
+            Keep::Nothing => Ok(FileState::Absent.into()),
             Keep::Always | Keep::Synced => self.snapshotter().snapshot(path, ContentMode::Store),
             Keep::ByMove => self.snapshotter().snapshot(path, ContentMode::Name),
             Keep::IfPossible => Ok(self
@@ -543,6 +484,7 @@ impl Journal {
             }
             still_open.push(path);
         }
+        self.flush_notes();
         record(records)?;
         for path in still_open {
             if let Err(SaveError::Timeline(error)) = self.save_open_write(&path, false) {
@@ -554,58 +496,29 @@ impl Journal {
         }
         if self.log.is_long() {
             let under_way = self.entries.iter().flat_map(|(path, entry)| {
-                let note = note_of(path.as_ref(), entry, &self.open);
+                let note = entry.note(path.as_ref(), &self.open);
                 [entry.open_write(path.as_ref()), note.into()]
             });
+            let moves = self
+                .folders
+                .moves
+                .iter()
+                .flat_map(|(_, folder)| folder.notes());
             // If this fails, the old segment goes on.
-            let _ = self.log.begin_segment(under_way);
+            let _ = self.log.begin_segment(under_way.chain(moves));
         }
         Ok(())
-    }
-
-    fn note(&mut self, path: &Path) {
-        self.add_note(path);
-        self.flush_notes();
     }
 
     /// The note goes out with the next record that must.
     fn add_note(&mut self, path: &Path) {
         if let Some(entry) = self.entries.get(path.as_os_str()) {
-            self.log.add(&note_of(path, entry, &self.open).into());
+            self.log.add(&entry.note(path, &self.open).into());
         }
     }
 
     /// A note that a full disk holds up makes recovery less sure, which is no reason to stop.
     fn flush_notes(&self) {
         let _ = self.log.flush();
-    }
-}
-
-fn note_of(path: &Path, entry: &PendingWrite, open: &OpenFiles) -> Note {
-    let (progress, is_shared, doubted) =
-        match open.at(path).and_then(|id| Some((id, open.get(id)?))) {
-            Some((id, file)) => {
-                let progress = WriteState::Open {
-                    call: entry.call,
-                    before: entry.before.clone(),
-                    file: id,
-                    mode: file.mode,
-                    watch: file.watch,
-                    tally: file.tally.clone(),
-                };
-                (progress, file.is_shared, &file.doubted)
-            }
-            None => (
-                WriteState::Left(entry.after.state.clone()),
-                entry.is_shared,
-                &entry.doubted,
-            ),
-        };
-    Note {
-        path: path.into(),
-        pending: entry.pending.clone(),
-        progress,
-        is_shared,
-        doubted: doubted.clone(),
     }
 }

@@ -8,7 +8,6 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -37,7 +36,7 @@ const MAX_POLLED: usize = 256;
 
 pub struct OpenFile {
     /// Keeps hold of the inode, and serves to read it and to ask about its writers.
-    pub reader: File,
+    pub reader: Arc<File>,
     /// Its names that are being recorded.
     pub paths: Vec<PathBuf>,
     /// As the agent found or set it. Any other change to it is the user's.
@@ -53,6 +52,10 @@ pub struct OpenFile {
     pub recorded: Option<(CallId, FilePath)>,
     /// Until then it is left open, as it takes long to read and is opened again and again.
     pub rests_until: Option<Instant>,
+    /// Set while another thread reads it, and taken away if the agent does anything to it.
+    ticket: Option<u64>,
+    /// Set once such a thread has found that it cannot do without the journal.
+    is_unusual: bool,
     folder_watches: Vec<i32>,
     opened: Instant,
     /// Since when the kernel has counted a writer that the tally does not expect.
@@ -66,13 +69,16 @@ pub struct OpenFile {
 
 pub struct OpenFiles {
     watches: Arc<Watches>,
-    probe: Probe,
+    pub probe: Probe,
     /// Every process in the sandbox descends from it.
     pub keeper: Option<i32>,
     files: HashMap<FileId, OpenFile>,
     by_path: HashMap<OsString, FileId>,
     by_watch: HashMap<i32, FileId>,
     folder_watches: HashSet<i32>,
+    /// The folder of the last file, which the next is likely to share, and its watch.
+    last_folder: Option<(PathBuf, i32)>,
+    tickets: u64,
     /// To be asked about, as their last writer may have gone.
     due: HashSet<FileId>,
     /// They may have lost a name.
@@ -92,6 +98,8 @@ impl OpenFiles {
             by_path: HashMap::new(),
             by_watch: HashMap::new(),
             folder_watches: HashSet::new(),
+            last_folder: None,
+            tickets: 0,
             due: HashSet::new(),
             renamed: HashSet::new(),
             read_until: os::file_clock(),
@@ -109,6 +117,14 @@ impl OpenFiles {
 
     pub fn is_empty(&self) -> bool {
         self.files.is_empty()
+    }
+
+    pub fn len(&self) -> usize {
+        self.files.len()
+    }
+
+    pub fn version_of(&self, id: FileId) -> Option<Version> {
+        Version::of_open(&self.get(id)?.reader)
     }
 
     pub fn has_due(&self) -> bool {
@@ -144,22 +160,23 @@ impl OpenFiles {
     }
 
     /// Begins to follow the file that `reader` refers to. `add_name` comes next.
-    pub fn follow(&mut self, reader: File, metadata: &std::fs::Metadata, tally: Tally) -> FileId {
-        let id = FileId::of(metadata);
+    pub fn follow(&mut self, reader: File, id: FileId, mode: u32, tally: Tally) {
         let link = link_to(&reader);
         let add_watch = || {
             self.watches
                 .add(&link, Watched::Uses)
                 .map_err(io::Error::from)
         };
-        let watch = lending_read(&link, metadata.mode(), add_watch).ok();
+        let watch = lending_read(&link, mode, add_watch).ok();
         if let Some(watch) = watch {
             self.by_watch.insert(watch, id);
         }
         let mut file = OpenFile {
-            reader,
+            reader: reader.into(),
             paths: Vec::new(),
-            mode: metadata.mode(),
+            mode,
+            ticket: None,
+            is_unusual: false,
             watch,
             tally,
             is_shared: false,
@@ -181,7 +198,6 @@ impl OpenFiles {
             self.due.insert(id);
         }
         self.files.insert(id, file);
-        id
     }
 
     pub fn add_name(&mut self, id: FileId, path: &Path) {
@@ -195,10 +211,18 @@ impl OpenFiles {
         file.paths.push(path.into());
         self.by_path.insert(path.into(), id);
         // inotify merges an event into an equal one just before it. The folder's copy of each keeps them apart.
-        match self
-            .watches
-            .add(path.parent().unwrap_or(path), Watched::UsesInside)
-        {
+        let folder = path.parent().unwrap_or(path);
+        let last = self.last_folder.as_ref();
+        let watch = match last.filter(|(last, _)| last.as_os_str() == folder.as_os_str()) {
+            Some((_, watch)) => Ok(*watch),
+            None => self
+                .watches
+                .add(folder, Watched::UsesInside)
+                .inspect(|watch| {
+                    self.last_folder = Some((folder.into(), *watch));
+                }),
+        };
+        match watch {
             Ok(watch) => {
                 if !file.folder_watches.contains(&watch) {
                     file.folder_watches.push(watch);
@@ -206,6 +230,51 @@ impl OpenFiles {
                 self.folder_watches.insert(watch);
             }
             Err(_) => file.tally.note_that_closes_merge(),
+        }
+    }
+
+    /// Its path may be about to mean another folder.
+    pub fn forget_last_folder(&mut self) {
+        self.last_folder = None;
+    }
+
+    /// Up to `limit` of the due files that another thread can read.
+    pub fn plain_due(&self, limit: usize) -> Vec<FileId> {
+        let is_plain = |id: &FileId| self.get(*id).is_some_and(OpenFile::is_plain);
+        self.due
+            .iter()
+            .copied()
+            .filter(is_plain)
+            .take(limit)
+            .collect()
+    }
+
+    pub fn issue_ticket(&mut self, id: FileId) -> u64 {
+        self.tickets += 1;
+        self.due.remove(&id);
+        if let Some(file) = self.files.get_mut(&id) {
+            file.ticket = Some(self.tickets);
+        }
+        self.tickets
+    }
+
+    pub fn void_ticket(&mut self, id: FileId) {
+        if let Some(file) = self.files.get_mut(&id) {
+            file.ticket = None;
+        }
+    }
+
+    /// Whether nothing has happened to the file and its name since the ticket was issued.
+    pub fn redeem_ticket(&mut self, id: FileId, ticket: u64, path: &Path) -> bool {
+        self.files.get_mut(&id).is_some_and(|file| {
+            file.ticket.take_if(|own| *own == ticket).is_some() && file.paths == [path]
+        })
+    }
+
+    pub fn mark_due(&mut self, id: FileId, is_plain: bool) {
+        if let Some(file) = self.files.get_mut(&id) {
+            file.is_unusual |= !is_plain;
+            self.due.insert(id);
         }
     }
 
@@ -288,7 +357,8 @@ impl OpenFiles {
     }
 
     /// The files that no process in the sandbox can write any more, and those that were searched for.
-    pub fn take_finished(&mut self) -> (Vec<FileId>, Vec<FileId>) {
+    /// With `leaves_plain`, those that another thread can read stay due.
+    pub fn take_finished(&mut self, leaves_plain: bool) -> (Vec<FileId>, Vec<FileId>) {
         let mut finished = Vec::new();
         let mut to_search = Vec::new();
         let now = Instant::now();
@@ -297,7 +367,7 @@ impl OpenFiles {
                 continue;
             };
             file.is_shared |= file.watch.is_none() && file.opened.elapsed() > UNWATCHED_FOR;
-            if file.rests_until.is_some_and(|time| now < time) {
+            if file.is_resting() || leaves_plain && file.is_plain() {
                 self.due.insert(id);
             } else if (self.probe.writers)(file.reader.as_fd()) == Writers::None {
                 finished.push(id);
@@ -396,6 +466,7 @@ impl OpenFiles {
             self.watches.remove(*watch);
         }
         self.folder_watches = used;
+        self.last_folder = None;
 
         let start = if self.polled < self.files.len() {
             self.polled
@@ -404,6 +475,9 @@ impl OpenFiles {
         };
         self.polled = start + MAX_POLLED;
         for (id, file) in self.files.iter_mut().skip(start).take(MAX_POLLED) {
+            if self.due.contains(id) && file.is_plain() || file.ticket.is_some() {
+                continue;
+            }
             file.remember_content(&self.watches);
             if (self.probe.writers)(file.reader.as_fd()) == Writers::None {
                 self.due.insert(*id);
@@ -413,6 +487,19 @@ impl OpenFiles {
 }
 
 impl OpenFile {
+    pub fn is_resting(&self) -> bool {
+        self.rests_until.is_some_and(|time| Instant::now() < time)
+    }
+
+    /// Whether it can be read with the journal unlocked.
+    fn is_plain(&self) -> bool {
+        self.paths.len() == 1
+            && self.watch.is_some()
+            && self.tally.may_be_done()
+            && !self.is_unusual
+            && !self.is_resting()
+    }
+
     /// Somebody else had it open for writing. That is harmless if they left it as it was, as `touch` does.
     pub fn note_second_writer(&mut self) {
         let is_unchanged =
@@ -450,11 +537,10 @@ impl OpenFile {
     }
 
     fn hash(&self) -> Option<BlobId> {
-        let mut reader = &self.reader;
-        if reader.metadata().ok()?.len() > MAX_HASHED_BYTES {
+        if self.reader.metadata().ok()?.len() > MAX_HASHED_BYTES {
             return None;
         }
-        io::Seek::rewind(&mut reader).ok()?;
+        let reader = os::ReadAt::start_of(&self.reader);
         Blobs::hash(io::Read::take(reader, MAX_HASHED_BYTES + 1))
             .ok()
             .map(|id| id.blob)

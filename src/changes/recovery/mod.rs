@@ -1,5 +1,6 @@
 //! Finishes the record of a session that died.
 
+mod folders;
 mod outcome;
 mod reporter;
 mod rescan;
@@ -87,9 +88,9 @@ fn recover_writes(
     let step = format_args!("cannot read the log of session {session}");
     let under_way = store.log_of(session).under_way().context(step)?;
     let notes = read_notes(&under_way);
-    let listed = [store.open_writes().list(session)?, under_way.writes].concat();
+    let listed = [store.open_writes().list(session)?, under_way.writes.clone()].concat();
     let writes = unrecorded_writes(listed, &notes);
-    if writes.is_empty() {
+    if writes.is_empty() && under_way.notes.is_empty() {
         return Ok(Batch::new());
     }
     let (ended, mut outcomes) = match report {
@@ -107,7 +108,7 @@ fn recover_writes(
         limits: Some(StoreLimits::default()),
     };
 
-    let mut events = Vec::new();
+    let mut events = folders::moved_files(&under_way, snapshotter);
     let mut shared = Vec::<(CallId, FilePath)>::new();
     for OpenWrite { path, call, before } in writes {
         let note = notes.get(&path);

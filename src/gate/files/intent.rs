@@ -10,6 +10,12 @@ pub struct Intent<'a> {
     pub edit: Edit<'a>,
     /// Whether this makes a new, empty file.
     pub is_new: bool,
+    /// Whether the name is free, and the operation fails if it no longer is.
+    pub is_free: bool,
+    /// Whether the file is known to have no other name.
+    pub has_one_name: bool,
+    /// Whether it changes only what undo does not restore, such as times.
+    pub is_cosmetic: bool,
     /// Whether the file is opened to read as well.
     pub reads: bool,
     /// Whether the file itself changes, under every name that it has.
@@ -28,6 +34,9 @@ impl<'a> Intent<'a> {
             path: path.into(),
             edit,
             is_new: false,
+            is_free: false,
+            has_one_name: false,
+            is_cosmetic: false,
             reads: false,
             in_place: false,
             movable: false,

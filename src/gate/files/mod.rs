@@ -2,6 +2,7 @@
 
 pub mod classifier;
 pub mod copies;
+pub mod folder_moves;
 pub mod intent;
 pub mod reads;
 pub mod secrets;

@@ -7,23 +7,29 @@ use std::ffi::OsStr;
 use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
 use std::sync::MutexGuard;
+use std::time::Duration;
 
 use super::intent::Intent;
 use super::writes::WriteGuard;
 use crate::calls::Origin;
-use crate::changes::{Effect, Journal, Keep, SaveError};
+use crate::changes::{Effect, FolderMove, FolderWatch, Journal, Keep, SaveError};
 use crate::event::text::short_path;
 use crate::event::{Access, CallId, Reason};
 use crate::gate::budgets::BudgetGuard;
+use crate::gate::changes::Changes;
 use crate::gate::context::{Refusal, Stop};
 use crate::policy::effects::{AskScope, Keeping};
 use crate::policy::{Edit, FileRules};
 use crate::sync::Waiting;
 
+/// How long a write waits before it looks again whether lineage has room.
+const LINEAGE_PAUSE: Duration = Duration::from_millis(10);
+
 /// The right to change the file tree. Dropping it before `done` says that nothing was changed.
 pub struct TreeLock<'a> {
     guard: &'a WriteGuard,
     budgets: &'a BudgetGuard,
+    changes: &'a Changes,
     journal: MutexGuard<'a, Journal>,
     saved: Vec<(PathBuf, Effect)>,
     temp: Vec<PathBuf>,
@@ -39,12 +45,14 @@ impl<'a> TreeLock<'a> {
     pub(in crate::gate) fn new(
         guard: &'a WriteGuard,
         budgets: &'a BudgetGuard,
-        mut journal: MutexGuard<'a, Journal>,
+        changes: &'a Changes,
     ) -> Self {
-        guard.secrets.unwatched(|| journal.catch_up());
+        let mut journal = changes.journal();
+        guard.secrets.unwatched(|| journal.catch_up_in_passing());
         Self {
             guard,
             budgets,
+            changes,
             journal,
             saved: Vec::new(),
             temp: Vec::new(),
@@ -59,6 +67,20 @@ impl<'a> TreeLock<'a> {
         waiting: Waiting,
     ) -> Result<Admission<'a>, Refusal> {
         let context = &self.guard.context;
+        let changes = self.changes;
+        if intents
+            .iter()
+            .any(|intent| self.journal.awaits_a_move(&intent.path))
+        {
+            drop(self);
+            changes.record_moves()?;
+            return Ok(Admission::Again);
+        }
+        if context.lineage.is_behind() && waiting() {
+            drop(self);
+            std::thread::sleep(LINEAGE_PAUSE);
+            return Ok(Admission::Again);
+        }
         let Err(stop) = self.try_admit(origin, intents) else {
             return Ok(Admission::Go(self));
         };
@@ -89,6 +111,8 @@ impl<'a> TreeLock<'a> {
             match keeping {
                 Keeping::Temp => self.temp.push(intent.path.clone()),
                 Keeping::Untracked => {}
+                Keeping::Saved
+                    if intent.is_cosmetic && self.journal.is_writing(&intent.path, call) => {}
                 Keeping::Saved => {
                     guard.secrets.before_writing(&intent.path, intent.is_new);
                     guard
@@ -105,7 +129,9 @@ impl<'a> TreeLock<'a> {
     /// outside the workspace.
     fn other_names<'i>(&mut self, intents: &[Intent<'i>]) -> (Vec<Intent<'i>>, bool) {
         let files = &self.guard.context.policy.files;
-        let in_place = intents.iter().find(|intent| intent.in_place);
+        let in_place = intents
+            .iter()
+            .find(|intent| intent.in_place && !intent.has_one_name);
         let Some(intent) = in_place.filter(|intent| files.is_versioned(&intent.path)) else {
             return (Vec::new(), false);
         };
@@ -170,6 +196,32 @@ impl<'a> TreeLock<'a> {
         name: &OsStr,
     ) -> Option<std::io::Result<()>> {
         self.journal.move_to_store(path, (folder, name))
+    }
+
+    pub fn watch_folder(&mut self, folder: &Path) -> FolderWatch {
+        self.journal.watch_folder(folder)
+    }
+
+    /// The paths below `folder` that have a write with no event yet, relative to it.
+    pub fn unrecorded_in(&self, folder: &Path) -> Vec<PathBuf> {
+        let paths = self.journal.unrecorded_in(folder);
+        paths
+            .filter_map(|path| Some(path.strip_prefix(folder).ok()?.into()))
+            .collect()
+    }
+
+    /// Runs `rename` on an admitted folder. The names in `folder` are recorded afterwards.
+    pub fn move_folder(
+        &mut self,
+        folder: FolderMove,
+        rename: impl FnOnce() -> rustix::io::Result<()>,
+    ) -> rustix::io::Result<()> {
+        self.journal
+            .save_move(&folder)
+            .or(Err(rustix::io::Errno::NOSPC))?;
+        rename()?;
+        self.journal.moved(folder);
+        Ok(())
     }
 
     /// Notes that the file at `path` is about to get another name.
@@ -247,6 +299,7 @@ fn how_to_keep(intent: &Intent, files: &FileRules) -> Keep {
         };
     }
     match intent.edit {
+        _ if intent.is_free => Keep::Nothing,
         Edit::Remove if intent.movable => Keep::ByMove,
         Edit::Content if intent.in_place => Keep::Synced,
         _ => Keep::Always,

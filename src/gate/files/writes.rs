@@ -125,11 +125,6 @@ impl WriteGuard {
                 || files.is_git_object(path) && intent.is_addition()
         };
         let call = owner.or_else(|| context.calls.current(origin, &access));
-        let is_cleared = |call| {
-            context
-                .approvals
-                .permits(call, |permits| permits.may_change_workspace)
-        };
         WriteFacts {
             zone,
             is_temp,
@@ -145,9 +140,7 @@ impl WriteGuard {
             leads_to_state: is_folder && intent.from.is_none() && files.leads_to_state(path),
             is_allowed: context.is_allowed(call, &access, guard.is_some())
                 || guard.is_none() && is_folder && self.leads_to_allowed(call, path),
-            may_change_workspace: context.approvals.mode() == Mode::Auto
-                || call.is_some_and(is_cleared)
-                || files.is_git_index(path),
+            may_change_workspace: self.may_change_workspace(call) || files.is_git_index(path),
             is_redirect: origin.branch.is_some() && !origin.is_judged,
             limit,
             guard,
@@ -211,6 +204,43 @@ impl WriteGuard {
         self.secrets.is_secret(path)
             || policy.limiting_rule(&read).is_some()
             || policy.inherited.wall(&read).is_some()
+    }
+
+    /// Whether no rule or guard is about a path at either end of a move, and it is saved at both.
+    pub fn is_plain_move(&self, from: &Path, to: &Path, edit: Edit) -> bool {
+        let policy = &self.context.policy;
+        let files = &policy.files;
+        let is_plain = |path: &Path| {
+            let write = Access::write(path);
+            files.is_versioned(path)
+                && files.forbidden(path, true).is_none()
+                && !files.has_secret_name(path)
+                && !files.is_vetted(path)
+                && !files.is_git_index(path)
+                && !path.ends_with(".gitignore")
+                && policy.limiting_rule(&write).is_none()
+                && policy.inherited.wall(&write).is_none()
+        };
+        is_plain(from)
+            && is_plain(to)
+            && !self.is_read_guarded(from)
+            && (edit == Edit::Content || files.guard(to, edit).is_none())
+    }
+
+    /// The call of this write, if that may change any ordinary file of the workspace with no further ask.
+    pub fn cleared_call(&self, origin: &Origin, path: &Path) -> Option<CallId> {
+        let context = &self.context;
+        let access = Access::write(path);
+        let call = context.calls.current(origin, &access);
+        let is_cleared = self.may_change_workspace(call) && !context.is_own_business(origin, call);
+        is_cleared.then(|| context.call_for(origin, &access))
+    }
+
+    fn may_change_workspace(&self, call: Option<CallId>) -> bool {
+        let approvals = &self.context.approvals;
+        approvals.mode() == Mode::Auto
+            || call
+                .is_some_and(|call| approvals.permits(call, |permits| permits.may_change_workspace))
     }
 
     /// False if a second name could be used to change the file unseen. Programs must then copy.

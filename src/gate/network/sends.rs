@@ -38,8 +38,10 @@ impl SendCheck {
         self.changes.secrets.report_raced_reads();
         if lineage.has_run_fresh_files() {
             lineage.review_fresh_runs(|| self.changes.settle_lineage())
-        } else {
+        } else if lineage.is_any_input_run() {
             self.changes.tracer.catch_up()
+        } else {
+            Ok(())
         }
     }
 

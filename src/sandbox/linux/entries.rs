@@ -24,11 +24,18 @@ pub fn make(
         let tree = request.gate.lock_tree();
         let entry = request.entry(at)?;
         let path = free_name(request, &entry, edit == Edit::Folder)?;
-        if let Some(mut tree) = request.admit(tree, &[Intent::new(&path, edit)])? {
+        if let Some(mut tree) = request.admit(tree, &[filling(&path, edit)])? {
             make(&entry, &path, &mut tree)?;
             tree.done();
             return Ok(Reply::DONE);
         }
+    }
+}
+
+fn filling<'a>(path: &Path, edit: Edit<'a>) -> Intent<'a> {
+    Intent {
+        is_free: true,
+        ..Intent::new(path, edit)
     }
 }
 
@@ -118,7 +125,7 @@ pub fn link(request: &Request, from: PathAt, to: PathAt, flags: i32) -> Result<R
         } else {
             Edit::Content
         };
-        if let Some(tree) = request.admit(tree, &[Intent::new(&path, edit)])? {
+        if let Some(tree) = request.admit(tree, &[filling(&path, edit)])? {
             tree.will_link(source.stat.st_ino, &source.path);
             rustix::fs::linkat(
                 CWD,

@@ -124,8 +124,8 @@ fn resolve_subject(request: &Request, subject: &Subject) -> Result<Object> {
         Subject::Descriptor(fd) => {
             // The link of an O_PATH descriptor has no permission bits.
             let link = rustix::fs::statat(
-                &request.task.folder,
-                format!("fd/{fd}"),
+                request.task.descriptors()?,
+                rustix::path::DecInt::new(*fd),
                 AtFlags::SYMLINK_NOFOLLOW,
             );
             if !link.is_ok_and(|link| link.st_mode & 0o777 != 0) {
@@ -173,6 +173,12 @@ pub fn change(request: &Request, subject: Subject, change: Change) -> Result<Rep
         };
         let intent = Intent {
             in_place,
+            has_one_name: object.stat.st_nlink == 1,
+            is_cosmetic: match change {
+                Change::Times(_) => true,
+                Change::Mode(_) => !in_place,
+                _ => false,
+            },
             ..Intent::new(&object.path, edit)
         };
         let Some(tree) = request.admit(tree, &[intent])? else {

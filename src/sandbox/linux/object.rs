@@ -4,14 +4,13 @@ use std::ffi::{OsStr, OsString};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
 
 use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, Stat};
 use rustix::io::{Errno, Result};
 use rustix::path::DecInt;
 
 use super::task::read_link;
-use crate::os::link_to;
+use crate::os::{self, link_to};
 
 /// Opens something only to refer to it, with no right to read or write.
 pub const HANDLE: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
@@ -39,11 +38,9 @@ pub enum Found {
 }
 
 pub fn path_of(handle: impl AsFd) -> Result<PathBuf> {
-    static OWN_DESCRIPTORS: LazyLock<Result<OwnedFd>> =
-        LazyLock::new(|| rustix::fs::open("/proc/self/fd", HANDLE, Mode::empty()));
-    match &*OWN_DESCRIPTORS {
-        Ok(folder) => read_link(folder, DecInt::from_fd(&handle)),
-        Err(_) => read_link(CWD, link_to(&handle)),
+    match os::own_descriptors() {
+        Some(folder) => read_link(folder, DecInt::from_fd(&handle)),
+        None => read_link(CWD, link_to(&handle)),
     }
 }
 
@@ -105,7 +102,14 @@ impl Object {
         let flags = flags.difference(OFlags::CREATE | OFlags::EXCL | OFlags::NOFOLLOW)
             | OFlags::NOCTTY
             | OFlags::CLOEXEC;
-        rustix::fs::open(link_to(&self.handle), flags, Mode::empty())
+        match os::reopen(&self.handle, flags) {
+            // Another thread holds a lease for an instant, to learn whether the file has a writer.
+            Err(Errno::AGAIN) if self.kind().is_file() => {
+                std::thread::sleep(std::time::Duration::from_millis(5));
+                os::reopen(&self.handle, flags)
+            }
+            opened => opened,
+        }
     }
 }
 

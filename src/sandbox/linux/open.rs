@@ -55,7 +55,7 @@ fn try_open(request: &Request, at: &PathAt, flags: OFlags, mode: u32) -> Result<
     let follow = !flags.contains(OFlags::NOFOLLOW) && !is_exclusive;
 
     let tree = (changes || creates).then(|| request.gate.lock_tree());
-    let object = match request.find(at, follow)? {
+    let object = match request.find(at, follow, creates)? {
         Found::Object(object) => object,
         Found::Free(entry) => {
             return match tree {
@@ -200,6 +200,7 @@ fn open_to_change(
     let intent = Intent {
         reads: flags & OFlags::ACCMODE != OFlags::WRONLY,
         in_place: true,
+        has_one_name: object.stat.st_nlink == 1,
         ..Intent::new(&object.path, Edit::Content)
     };
     let Some(mut tree) = request.admit(tree, &[intent])? else {
@@ -238,6 +239,7 @@ fn create(
     request.check_permission(&entry.folder, &path)?;
     let intent = Intent {
         is_new: true,
+        is_free: true,
         ..Intent::new(&path, Edit::Content)
     };
     let Some(mut tree) = request.admit(tree, &[intent])? else {

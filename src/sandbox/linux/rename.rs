@@ -1,4 +1,6 @@
-//! `rename`. Moving a folder is judged, and saved, as moving everything in it.
+//! `rename`. Moving a folder is judged, and recorded, as moving everything in it.
+//!
+//! What cannot be moved so fails with EXDEV, after which `mv` and its like copy it file by file.
 
 use std::fs::File;
 use std::io::{Read, Write};
@@ -10,13 +12,15 @@ use rustix::io::{Errno, Result};
 
 use super::object::{Entry, Object, is_same_file};
 use super::request::{PathAt, Reply, Request};
-use crate::gate::Intent;
+use crate::changes::{FolderMove, FolderWatch};
+use crate::gate::{Intent, Listing, MAX_MOVED_PATHS, TreeLock, edit_of};
+use crate::os::FileId;
 use crate::policy::Edit;
 use crate::policy::document::read_small;
 
 const MAX_VETTED_BYTES: u64 = 64 << 20;
-/// A larger tree fails with EXDEV, after which `mv` and its like copy it file by file.
-const MAX_MOVED_PATHS: usize = 500_000;
+/// What is in a larger folder is recorded after its rename.
+const MAX_SAVED_FIRST: usize = 256;
 
 pub fn rename(request: &Request, from: PathAt, to: PathAt, flags: u32) -> Result<Reply> {
     let flags = RenameFlags::from_bits_retain(flags);
@@ -30,8 +34,9 @@ pub fn rename(request: &Request, from: PathAt, to: PathAt, flags: u32) -> Result
     }
     // Read only once, so that what was vetted or shown in an ask is what gets installed.
     let mut vetted: Option<Vec<u8>> = None;
+    let mut listed = None;
     loop {
-        let tree = request.gate.lock_tree();
+        let mut tree = request.gate.lock_tree();
         let source = request.entry(&from)?;
         let target = request.entry(&to)?;
         let rename = || {
@@ -63,8 +68,18 @@ pub fn rename(request: &Request, from: PathAt, to: PathAt, flags: u32) -> Result
         }
         let content = if is_vetted { vetted.as_deref() } else { None };
 
+        let mut large = None;
+        if moved.kind().is_dir() && flags != RenameFlags::EXCHANGE {
+            let folder = (FileId::of_stat(&moved.stat), &*old_path, &*new_path);
+            match list_if_large(request, tree, folder, &mut listed)? {
+                Some(found) => (tree, large) = found,
+                None => continue,
+            }
+        }
         let old_content;
-        let intents = if let Some(new) = content {
+        let intents = if let Some((_, others)) = &large {
+            intents_of_names(request, &old_path, &new_path, others)?
+        } else if let Some(new) = content {
             old_content = read_small(&new_path, MAX_VETTED_BYTES).unwrap_or_default();
             let edit = Edit::Replace {
                 old: &old_content,
@@ -76,11 +91,11 @@ pub fn rename(request: &Request, from: PathAt, to: PathAt, flags: u32) -> Result
         } else {
             intents_of(request, &[(&old_path, &new_path)])?
         };
-        let Some(tree) = request.admit(tree, &intents)? else {
+        let Some(mut tree) = request.admit(tree, &intents)? else {
             continue;
         };
-        match content {
-            Some(content) => {
+        match (content, large) {
+            (Some(content), _) => {
                 install_copy(&target, content, moved.stat.st_mode, flags)?;
                 if let Err(errno) =
                     rustix::fs::unlinkat(&source.folder, &source.name, AtFlags::empty())
@@ -89,7 +104,8 @@ pub fn rename(request: &Request, from: PathAt, to: PathAt, flags: u32) -> Result
                     return Err(errno);
                 }
             }
-            None => rename()?,
+            (None, Some((folder, _))) => tree.move_folder(folder, rename)?,
+            (None, None) => rename()?,
         }
         tree.done();
         return Ok(Reply::DONE);
@@ -122,10 +138,7 @@ fn intents_of(request: &Request, moves: &[(&Path, &Path)]) -> Result<Vec<Intent<
         .collect();
     while let Some((from, to)) = pending.pop() {
         let found = from.symlink_metadata().map_err(|_| Errno::XDEV)?;
-        // The file's other names would stay behind, in a place with other rules.
-        if !found.is_dir() && found.nlink() > 1 && !request.gate.writes.may_link(&from, &to)
-            || intents.len() > 2 * MAX_MOVED_PATHS
-        {
+        if intents.len() > 2 * MAX_MOVED_PATHS {
             return Err(Errno::XDEV);
         }
         if found.is_dir() && !(request.gate.temp.contains(&from) && request.gate.temp.contains(&to))
@@ -135,14 +148,101 @@ fn intents_of(request: &Request, moves: &[(&Path, &Path)]) -> Result<Vec<Intent<
                 pending.push((from.join(&name), to.join(name)));
             }
         }
-        let edit = match found.file_type() {
-            kind if kind.is_dir() => Edit::Folder,
-            kind if kind.is_symlink() => Edit::Symlink { is_local: false },
-            _ => Edit::Content,
-        };
-        intents.extend(move_intents(&from, &to, edit));
+        intents.extend(intents_of_one(request, &from, &to, &found)?);
     }
     Ok(intents)
+}
+
+/// The intents of moving a folder and these paths in it.
+fn intents_of_names(
+    request: &Request,
+    from: &Path,
+    to: &Path,
+    names: &[PathBuf],
+) -> Result<Vec<Intent<'static>>> {
+    let mut intents = Vec::from(move_intents(from, to, Edit::Folder));
+    for name in names {
+        let from = from.join(name);
+        let found = from.symlink_metadata().map_err(|_| Errno::XDEV)?;
+        intents.extend(intents_of_one(request, &from, &to.join(name), &found)?);
+    }
+    Ok(intents)
+}
+
+fn intents_of_one(
+    request: &Request,
+    from: &Path,
+    to: &Path,
+    found: &std::fs::Metadata,
+) -> Result<[Intent<'static>; 2]> {
+    // The file's other names would stay behind, in a place with other rules.
+    if !found.is_dir() && found.nlink() > 1 && !request.gate.writes.may_link(from, to) {
+        return Err(Errno::XDEV);
+    }
+    Ok(move_intents(from, to, edit_of(found.file_type())))
+}
+
+/// A folder that was listed with the tree unlocked.
+struct Listed {
+    ends: (FileId, PathBuf, PathBuf),
+    watch: FolderWatch,
+    listing: Listing,
+}
+
+/// What of a large folder is recorded after its rename, and the paths in it that are admitted one by one.
+type Large = (FolderMove, Vec<PathBuf>);
+
+/// The first time that it meets a large folder, this unlocks the tree to list it, and returns None: resolve
+/// the paths again.
+fn list_if_large<'t>(
+    request: &Request,
+    mut tree: TreeLock<'t>,
+    (id, from, to): (FileId, &Path, &Path),
+    listed: &mut Option<Listed>,
+) -> Result<Option<(TreeLock<'t>, Option<Large>)>> {
+    let writes = &request.gate.writes;
+    let call = writes.cleared_call(&request.origin(), to);
+    let Some(call) = call.filter(|_| writes.is_plain_move(from, to, Edit::Folder)) else {
+        return Ok(Some((tree, None)));
+    };
+    let list = |limit| Listing::of(writes, from, to, limit).map_err(|_| Errno::XDEV);
+    let ends = (id, from.to_owned(), to.to_owned());
+    let Listing {
+        mut plain,
+        mut others,
+    } = match listed.take() {
+        Some(listed) if listed.ends == ends && !listed.watch.has_changed() => listed.listing,
+        // A folder that keeps changing must not keep its rename waiting.
+        Some(_) => list(MAX_MOVED_PATHS)?.ok_or(Errno::XDEV)?,
+        None if list(MAX_SAVED_FIRST)?.is_some() => return Ok(Some((tree, None))),
+        None => {
+            let watch = tree.watch_folder(from);
+            drop(tree);
+            let listing = list(MAX_MOVED_PATHS)?.ok_or(Errno::XDEV)?;
+            *listed = Some(Listed {
+                ends,
+                watch,
+                listing,
+            });
+            return Ok(None);
+        }
+    };
+    for name in [from, to]
+        .into_iter()
+        .flat_map(|end| tree.unrecorded_in(end))
+    {
+        if plain.remove(&(&name).into()) {
+            others.push(name);
+        }
+    }
+    let folder = FolderMove {
+        call,
+        from: from.into(),
+        to: to.into(),
+        folder: id,
+        names: plain,
+    };
+    Ok(Some((tree, Some((folder, others)))))
 }
 
 /// One move is a removal and a creation, each of which names the other.

@@ -116,15 +116,13 @@ impl Deref for Request<'_> {
 
 impl<'a> Request<'a> {
     pub fn new(supervisor: &'a Supervisor, notice: libc::seccomp_notif) -> Result<Self> {
-        let request = Self {
+        Ok(Self {
             supervisor,
             id: notice.id,
             call: notice.data.nr.into(),
             args: notice.data.args,
             task: find_task(supervisor, &notice)?,
-        };
-        request.confirm_target()?;
-        Ok(request)
+        })
     }
 
     /// Call after reading anything by pid. If the target still waits, its pid was not reused meanwhile.
@@ -207,12 +205,15 @@ impl<'a> Request<'a> {
 
     /// The mode for a new entry of `folder`. A default ACL takes the place of the umask.
     pub fn creation_mode(&self, mode: u32, folder: &OwnedFd) -> Result<Mode> {
-        let acl = rustix::fs::getxattr(link_to(folder), "system.posix_acl_default", &mut [0_u8; 0]);
-        let mask = if acl.is_ok_and(|size| size > 0) {
-            0
-        } else {
-            self.task.umask()?
+        let has_acl = || {
+            let acl =
+                rustix::fs::getxattr(link_to(folder), "system.posix_acl_default", &mut [0_u8; 0]);
+            acl.is_ok_and(|size| size > 0)
         };
+        let mut mask = self.task.umask()?;
+        if mode & mask != 0 && has_acl() {
+            mask = 0;
+        }
         Ok(Mode::from_raw_mode(mode & 0o7777 & !mask))
     }
 }

@@ -11,7 +11,6 @@ use rustix::io::{Errno, Result};
 
 use super::object::{Entry, Found, HANDLE, Object, kind, path_of, proc_owner};
 use super::request::{PathAt, Request};
-use super::task::Task;
 
 const MAX_SYMLINKS: u8 = 40;
 
@@ -23,12 +22,7 @@ enum Step {
 impl Request<'_> {
     /// What one of the target's descriptors refers to.
     pub fn descriptor(&self, fd: i32) -> Result<OwnedFd> {
-        let opened = rustix::fs::openat(
-            &self.task.folder,
-            Task::link_name(fd),
-            HANDLE,
-            Mode::empty(),
-        );
+        let opened = self.task.handle_of(fd);
         opened.map_err(|errno| {
             if errno == Errno::NOENT {
                 Errno::BADF
@@ -50,11 +44,20 @@ impl Request<'_> {
     /// Resolves all but the last part.
     pub fn entry(&self, at: &PathAt) -> Result<Entry> {
         let mut links_left = MAX_SYMLINKS;
-        self.entry_from(self.start(at)?.as_ref(), &at.path, &mut links_left)
+        match self.start(at)? {
+            // Any use of the entry fails if this is no folder.
+            Some(folder) if !at.path.contains(&b'/') => Ok(Entry {
+                folder,
+                name: OsStr::from_bytes(&at.path).into(),
+                has_trailing_slash: false,
+            }),
+            start => self.entry_from(start.as_ref(), &at.path, &mut links_left),
+        }
     }
 
     /// Resolves the whole path. `follow` says whether a symlink in the last part is followed.
-    pub fn find(&self, at: &PathAt, follow: bool) -> Result<Found> {
+    /// `may_be_free` only picks the quicker way.
+    pub fn find(&self, at: &PathAt, follow: bool, may_be_free: bool) -> Result<Found> {
         let start = self.start(at)?;
         let last = if follow {
             OFlags::empty()
@@ -62,9 +65,10 @@ impl Request<'_> {
             OFlags::NOFOLLOW
         };
         let mut links_left = MAX_SYMLINKS;
-        let step = match without_symlinks(start.as_ref(), &at.path, last) {
-            Ok(handle) => Step::Handle(handle),
-            Err(_) => self.walk(start.as_ref(), &at.path, follow, &mut links_left)?,
+        let at_once = (!may_be_free).then(|| without_symlinks(start.as_ref(), &at.path, last));
+        let step = match at_once {
+            Some(Ok(handle)) => Step::Handle(handle),
+            _ => self.walk(start.as_ref(), &at.path, follow, &mut links_left)?,
         };
         match step {
             Step::Handle(handle) => Object::new(handle).map(Found::Object),
@@ -77,7 +81,7 @@ impl Request<'_> {
         if at.path.is_empty() && flags & libc::AT_EMPTY_PATH != 0 {
             return Object::new(self.descriptor(at.folder)?);
         }
-        match self.find(at, flags & libc::AT_SYMLINK_NOFOLLOW == 0)? {
+        match self.find(at, flags & libc::AT_SYMLINK_NOFOLLOW == 0, false)? {
             Found::Object(object) => Ok(object),
             Found::Free(_) => Err(Errno::NOENT),
         }

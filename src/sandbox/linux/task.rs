@@ -23,6 +23,8 @@ pub struct Task {
     pub folder: OwnedFd,
     /// `/proc/TID/fd`, opened on first use.
     descriptors: OnceLock<OwnedFd>,
+    /// `/proc/TID/status`, likewise.
+    status: OnceLock<OwnedFd>,
 }
 
 impl Task {
@@ -44,6 +46,7 @@ impl Task {
                 process: stat.process,
                 folder,
                 descriptors: OnceLock::new(),
+                status: OnceLock::new(),
             },
             stat,
         ))
@@ -54,7 +57,11 @@ impl Task {
     }
 
     pub fn umask(&self) -> Result<u32> {
-        field(&self.read("status")?, "Umask", 8)
+        // It is on the second line.
+        let mut start = [0; 256];
+        let status = self.kept(&self.status, "status", OFlags::RDONLY)?;
+        let length = rustix::io::pread(status, &mut start, 0)?;
+        field(&start[..length], "Umask", 8)
             .map(|mask| mask as u32)
             .ok_or(Errno::SRCH)
     }
@@ -78,12 +85,31 @@ impl Task {
         rustix::fs::accessat(&self.folder, "stat", Access::EXISTS, AtFlags::empty()).is_ok()
     }
 
-    /// The name, below `/proc/TID`, of the link to one of its descriptors.
-    pub fn link_name(fd: i32) -> String {
+    fn kept<'a>(
+        &self,
+        slot: &'a OnceLock<OwnedFd>,
+        name: &str,
+        flags: OFlags,
+    ) -> Result<&'a OwnedFd> {
+        if let Some(kept) = slot.get() {
+            return Ok(kept);
+        }
+        let opened =
+            rustix::fs::openat(&self.folder, name, flags | OFlags::CLOEXEC, Mode::empty())?;
+        Ok(slot.get_or_init(|| opened))
+    }
+
+    pub fn descriptors(&self) -> Result<&OwnedFd> {
+        self.kept(&self.descriptors, "fd", OFlags::PATH)
+    }
+
+    /// What one of its descriptors refers to.
+    pub fn handle_of(&self, fd: i32) -> Result<OwnedFd> {
+        let flags = OFlags::PATH | OFlags::CLOEXEC;
         if fd == libc::AT_FDCWD {
-            "cwd".into()
+            rustix::fs::openat(&self.folder, "cwd", flags, Mode::empty())
         } else {
-            format!("fd/{fd}")
+            rustix::fs::openat(self.descriptors()?, DecInt::new(fd), flags, Mode::empty())
         }
     }
 
@@ -96,15 +122,7 @@ impl Task {
         if fd == libc::AT_FDCWD {
             return self.link("cwd");
         }
-        let descriptors = match self.descriptors.get() {
-            Some(descriptors) => descriptors,
-            None => {
-                let flags = OFlags::PATH | OFlags::CLOEXEC;
-                let opened = rustix::fs::openat(&self.folder, "fd", flags, Mode::empty())?;
-                self.descriptors.get_or_init(|| opened)
-            }
-        };
-        read_link(descriptors, DecInt::new(fd))
+        read_link(self.descriptors()?, DecInt::new(fd))
     }
 }
 

@@ -16,11 +16,12 @@ use crate::event::{BlobId, ContentId};
 use crate::sync::lock;
 use crate::timeline::disk::blocks;
 
-/// Larger content is cut into chunks.
-pub const MAX_UNCUT: u64 = 128 << 10;
 const WORTH_CLONING: u64 = 64 << 10;
 
 impl Blobs {
+    /// Larger content is cut into chunks.
+    pub const MAX_UNCUT: u64 = 128 << 10;
+
     /// Stores the first `limit` bytes of `content`, which is at its start, if they fit in `budget`.
     pub fn put<'a>(
         &self,
@@ -30,10 +31,10 @@ impl Blobs {
     ) -> io::Result<ContentId> {
         let budget = budget.into();
         // It is not filled with zeros, so a small file does not pay for its size.
-        let mut start = Vec::with_capacity(MAX_UNCUT as usize / 2);
-        let mut head = content.by_ref().take(limit.min(MAX_UNCUT + 1));
+        let mut start = Vec::with_capacity(Self::MAX_UNCUT as usize / 2);
+        let mut head = content.by_ref().take(limit.min(Self::MAX_UNCUT + 1));
         let size = head.read_to_end(&mut start)? as u64;
-        if size > MAX_UNCUT {
+        if size > Self::MAX_UNCUT {
             return self.put_large(content, limit, budget);
         }
         let blob = BlobId::of(&start);
@@ -44,7 +45,7 @@ impl Blobs {
     /// The same for content that is in memory, and whose hash is `id`.
     pub fn put_hashed(&self, id: &BlobId, content: &[u8], max_size: u64) -> io::Result<()> {
         let size = content.len() as u64;
-        if size > MAX_UNCUT {
+        if size > Self::MAX_UNCUT {
             self.put_large(Cursor::new(content), size, max_size.into())?;
             return Ok(());
         }
@@ -121,9 +122,9 @@ impl Blobs {
         let mut start = Vec::new();
         let size = content
             .by_ref()
-            .take(MAX_UNCUT + 1)
+            .take(Self::MAX_UNCUT + 1)
             .read_to_end(&mut start)? as u64;
-        if size <= MAX_UNCUT {
+        if size <= Self::MAX_UNCUT {
             let blob = BlobId::of(&start);
             store(&key_of(&blob)?, Kind::Bytes, &start)?;
             return Ok((ContentId { blob, size }, cost));

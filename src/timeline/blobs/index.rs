@@ -17,6 +17,8 @@ use crate::timeline::database;
 
 /// A process that adds this many records with no transaction to carry their rows starts one, if nobody is writing.
 const MAX_UNSAVED: usize = 32_768;
+/// Beyond this many, all of `recent` is forgotten.
+const MAX_RECENT: usize = 28_000;
 
 #[derive(Default)]
 struct Unsaved {
@@ -30,6 +32,8 @@ pub struct Index {
     /// It only reads, so it waits for no writer. The keeper has no other connection.
     reader: Mutex<Option<Connection>>,
     unsaved: Mutex<Unsaved>,
+    /// What this process has added lately, which it often needs again. It spares the query, and may be out of date.
+    recent: Mutex<HashMap<Key, Location>>,
 }
 
 impl Index {
@@ -38,6 +42,7 @@ impl Index {
             store: store.into(),
             reader: Mutex::default(),
             unsaved: Mutex::default(),
+            recent: Mutex::default(),
         }
     }
 
@@ -49,6 +54,18 @@ impl Index {
             None => reader.insert(database::open(&self.store).map_err(io::Error::other)?),
         };
         query(db).map_err(io::Error::other)
+    }
+
+    pub fn remember(&self, location: Location) {
+        let mut recent = lock(&self.recent);
+        if recent.len() == MAX_RECENT {
+            recent.clear();
+        }
+        recent.insert(location.key, location);
+    }
+
+    pub fn recent_copy(&self, key: &Key) -> Option<Location> {
+        lock(&self.recent).get(key).copied()
     }
 
     /// The copies that this process has written or found in a tail.

@@ -104,6 +104,11 @@ impl Blobs {
         matches!(self.packs.with_tails(search), Ok(Some(())))
     }
 
+    /// The same for a caller that still has the original, so it looks no further than the index.
+    pub fn has_sound_copy(&self, id: &BlobId) -> bool {
+        key_of(id).is_ok_and(|key| self.rely_on(&key, None))
+    }
+
     /// For content in a pack that cannot be held, as when `gc` has it. False if there is no sound copy.
     fn copy_to_own_pack(&self, key: &Key) -> io::Result<bool> {
         let chunks = self.packs.chunks_of(key)?.unwrap_or_default();

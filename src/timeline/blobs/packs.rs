@@ -64,6 +64,7 @@ impl Packs {
         };
         let location = own.pack.append(record, own.end)?;
         own.end = location.end();
+        self.index.remember(location);
         let is_due = self.index.add(location);
         drop(slot);
         if is_due {
@@ -129,7 +130,9 @@ impl Packs {
                 })
             })
         };
-        let found = match try_each(self.index.unsaved_copies(key)) {
+        let at_hand = try_each(Vec::from_iter(self.index.recent_copy(key)))
+            .or_else(|| try_each(self.index.unsaved_copies(key)));
+        let found = match at_hand {
             None => try_each(self.index.saved_copies(key)?),
             found => found,
         };

@@ -5,7 +5,6 @@ use std::fs::File;
 use std::io;
 use std::time::SystemTime;
 
-use super::add::MAX_UNCUT;
 use super::loose::LooseFile;
 use super::pack::{Pack, PackId, max_locked};
 use super::packs::Extents;
@@ -185,7 +184,7 @@ impl<'a> Sweeper<'a> {
         let mut packed = Vec::new();
         let mut packed_bytes = 0;
         for file in self.blobs.loose.list() {
-            let is_worth_it = file.is_raw() || file.metadata.len() <= MAX_UNCUT;
+            let is_worth_it = file.is_raw() || file.metadata.len() <= Blobs::MAX_UNCUT;
             if !is_worth_it || !file.is_idle_since(time) {
                 continue;
             }

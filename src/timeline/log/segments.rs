@@ -6,7 +6,7 @@ use std::io::{self, BufReader, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
 use super::record::{Beginning, Record};
-use crate::event::{Body, SessionId};
+use crate::event::{Body, FilePath, SessionId};
 use crate::timeline::open_writes::OpenWrite;
 use crate::timeline::{RECOVERY, frames};
 
@@ -23,6 +23,8 @@ pub struct UnderWay {
     pub writes: Vec<OpenWrite>,
     /// Oldest first.
     pub notes: Vec<Vec<u8>>,
+    /// For each path with a write event, how many notes came before its last.
+    pub written: HashMap<FilePath, usize>,
 }
 
 #[derive(Clone)]
@@ -112,6 +114,7 @@ impl Segments {
         let mut file = BufReader::new(File::open(last)?);
         let mut writes = HashMap::new();
         let mut notes = Vec::new();
+        let mut written = HashMap::new();
         while let Some(payload) = frames::read(&mut file)? {
             match Record::parse(&payload) {
                 Some(Record::OpenWrite(write)) => {
@@ -123,6 +126,7 @@ impl Segments {
                 Some(Record::Event(event)) => {
                     if let Ok(Body::Write(change)) = serde_json::from_str(&event.json) {
                         writes.remove(&change.path);
+                        written.insert(change.path, notes.len());
                     }
                 }
                 Some(Record::Note(note)) => notes.push(note),
@@ -130,7 +134,11 @@ impl Segments {
             }
         }
         let writes = writes.into_values().collect();
-        Ok(UnderWay { writes, notes })
+        Ok(UnderWay {
+            writes,
+            notes,
+            written,
+        })
     }
 
     /// Oldest first, so that an earlier segment never passes for the last.
