@@ -56,9 +56,8 @@ pub fn delete(args: &DeleteArgs) -> Result<u8> {
     Ok(0)
 }
 
-/// A quarter of the budget is left free, for the next session.
 fn expendable(store: &Store, limits: StoreLimits) -> Result<Vec<SessionInfo>> {
-    gc::expendable(store, limits.max_age(), limits.max_size.0 / 4 * 3)
+    gc::expendable(store, limits.max_age(), limits.max_size.0)
 }
 
 fn sweep(store: &Store, limits: StoreLimits) -> Result<()> {

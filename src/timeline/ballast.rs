@@ -10,7 +10,7 @@ use rustix::fs::FallocateFlags;
 use super::disk::Disk;
 use crate::error::{Error, Result};
 
-pub const NAME: &str = "ballast";
+const NAME: &str = "ballast";
 const MAX_BYTES: u64 = 2 << 20;
 /// With less than this, a session cannot even record its start.
 const NEEDED_TO_START: u64 = 128 << 10;
@@ -38,12 +38,16 @@ fn resize(store: &Path, size: u64) {
     }
 }
 
-/// It takes no more than an eighth of the budget, and grows to no more than an eighth of the free space.
+pub fn full_size(max_size: u64) -> u64 {
+    MAX_BYTES.min(max_size / 8)
+}
+
+/// It grows to no more than an eighth of the free space.
 pub fn top_up(store: &Path, max_size: u64) {
     let present = size_in(store);
     let free = Disk::of(store).map_or(0, |disk| disk.free);
     let affordable = present.max(free.saturating_add(present) / 8);
-    resize(store, affordable.min(max_size / 8).min(MAX_BYTES));
+    resize(store, affordable.min(full_size(max_size)));
 }
 
 /// A session does not get the ballast: it would use up the room that `gc` needs.

@@ -40,14 +40,15 @@ fn database_shares(store: &Store) -> Result<HashMap<String, u64>> {
     })
 }
 
-/// The sessions to delete: the oldest, until the rest are young enough and the store fits in `max_bytes`.
+/// The sessions to delete: the oldest, until the rest are young enough and the store fills at most three
+/// quarters of `max_size`. That leaves room for the next session.
 ///
 /// These always stay: the newest, those that run or await recovery, and those of a fork that still exists.
 /// One that a collector has yet to receive stays until it is too old.
 pub fn expendable(
     store: &Store,
     max_age: SignedDuration,
-    max_bytes: u64,
+    max_size: u64,
 ) -> Result<Vec<SessionInfo>> {
     // On a full disk this can fail. Then the content of a crashed session is not counted.
     let _ = store.index_strays();
@@ -56,8 +57,8 @@ pub fn expendable(
     let unshipped = store.shipments().unshipped(None)?;
     let unfinished = store.unfinished_sessions()?;
 
-    let mut total = blocks_under(&store.folder.join(ballast::NAME));
-    total += blocks_under(&store.run_folder());
+    let max_bytes = max_size / 4 * 3;
+    let mut total = ballast::full_size(max_size) + blocks_under(&store.run_folder());
     total += sizes.claim_all(&references::of_forks(store)?);
     let mut expendable = Vec::new();
     for (newer, session) in store.sessions()?.into_iter().enumerate() {
