@@ -6,6 +6,7 @@ use proptest::prelude::*;
 use crate::call;
 use crate::everyday::repository;
 use crate::harness::{SECRET, World, eventually};
+use crate::store::layout;
 
 pub fn numbered(lines: usize) -> String {
     (1..=lines).map(|n| format!("line {n}\n")).collect()
@@ -158,23 +159,20 @@ fn a_conflict_shows_what_changed_since() {
 
 #[test]
 fn a_missing_blob_or_an_unwritable_target_changes_nothing() {
-    for damage in [
-        "rm -f $blob",
-        "chmod u+w $blob; echo junk >$blob",
-        "chmod 555 z",
-    ] {
+    for damage in ["missing", "damaged", "unwritable"] {
         let world = World::new();
         world.write("a", "first");
         world.write("z/file", "last");
         world.inside("rm a z/file").ok();
-        let blob = blake3::hash(b"last").to_hex();
-        world
-            .bare(&format!(
-                "blob=~/.local/share/chiton/blobs/{}/{}; {damage}",
-                &blob[..2],
-                &blob[2..]
-            ))
-            .ok();
+        match damage {
+            "missing" => {
+                let last = layout::records(&world).pop().unwrap();
+                let cut = format!("truncate -s {} {}", last.offset, last.pack.display());
+                world.bare(&cut).ok();
+            }
+            "damaged" => layout::damage(&world, "last"),
+            _ => drop(world.bare("chmod 555 z").ok()),
+        }
         world
             .chiton(&["undo", "--yes"])
             .exits(1)

@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::STORE;
 use crate::harness::{Server, World, eventually};
+use crate::store::layout;
 
 fn faults(ran: crate::harness::Ran) -> Vec<String> {
     let reports = ran
@@ -82,7 +83,11 @@ fn each_kind_of_tampering_is_found_and_named() {
         );
     }
 
-    for harm in ["rm $blob", "chmod u+w $blob; echo x >>$blob"] {
+    for harm in [
+        "rm $blob",
+        "truncate -s -1 $blob",
+        "printf XX | dd of=$blob bs=1 seek=46 conv=notrunc",
+    ] {
         let first_blob = format!("blob=$(find {STORE}/blobs -type f | head -1)");
         world
             .bare(&format!(
@@ -141,9 +146,11 @@ fn a_session_that_ends_during_the_check_has_not_crashed() {
     let session = world.attended(&[], "echo ready; sleep 600");
     session.line("ready");
     // A pipe in place of the first session's content holds the check there.
+    let blob = layout::loose_path(&world, "a\n").with_extension("raw");
     world
         .bare(&format!(
-            "blob=$(find {STORE}/blobs -type f); mv $blob ~/saved; mkfifo $blob; ln -s $blob ~/pipe"
+            "blob={}; rm {STORE}/blobs/packs/*; echo a >~/saved; mkdir ${{blob%/*}}; mkfifo $blob; ln -s $blob ~/pipe",
+            blob.display()
         ))
         .ok();
     let check = world.start(&["chiton", "verify", "--json"]);

@@ -141,12 +141,10 @@ fn a_later_baseline_reads_only_what_has_changed() {
     // Until then, their times are too fresh to be trusted.
     std::thread::sleep(std::time::Duration::from_millis(3100));
     STATIC.run(&world, "true").ok();
-    let blobs = || {
-        world
-            .tree(&format!("~/{STORE}/blobs"))
-            .into_iter()
-            .filter(|entry| entry.contains(" 100"))
-            .count()
+    let blobs = || -> u32 {
+        let db = rusqlite::Connection::open(world.path(&format!("~/{STORE}/timeline.db")));
+        let query = "SELECT count(*) FROM contents";
+        db.unwrap().query_row(query, [], |row| row.get(0)).unwrap()
     };
     assert_eq!(blobs(), 2);
     world.write("edited", "edited by the user");

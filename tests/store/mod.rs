@@ -1,26 +1,15 @@
 //! The store: what it costs, its budgets, and its damage.
 
+pub mod layout;
+mod packs;
+mod size;
+
 use std::os::unix::fs::MetadataExt;
 
 use crate::harness::World;
 use crate::undo::numbered;
 
 const STORE: &str = "~/.local/share/chiton";
-
-fn blobs(world: &World) -> Vec<(u64, u64)> {
-    let listed = world
-        .bare(&format!("find {STORE}/blobs -type f -printf '%i %s\n'"))
-        .ok()
-        .out;
-    listed
-        .lines()
-        .map(|line| {
-            line.split_once(' ')
-                .map(|(inode, size)| (inode.parse().unwrap(), size.parse().unwrap()))
-                .unwrap()
-        })
-        .collect()
-}
 
 fn noise(seed: usize, length: usize) -> String {
     (0..length / 64)
@@ -37,12 +26,16 @@ fn it_is_private_deduplicated_and_compressed_and_a_deletion_is_a_move() {
     let inodes = ["tree/a", "tree/b"].map(|name| world.path(name).metadata().unwrap().ino());
     world.inside("rm -r tree").ok();
     assert_eq!(world.path(STORE).metadata().unwrap().mode() & 0o777, 0o700);
-    let [(inode, size)] = blobs(&world)[..] else {
-        panic!("{:?}", blobs(&world))
+    let [moved] = &layout::loose(&world)[..] else {
+        panic!("{:?}", layout::loose(&world))
     };
-    assert!(inodes.contains(&inode));
+    let moved = moved.metadata().unwrap();
+    assert!(inodes.contains(&moved.ino()) && layout::count(&world) == 1);
     world.chiton(&["gc"]).ok();
-    assert!(matches!(blobs(&world)[..], [(_, compressed)] if compressed < size / 4));
+    assert!(layout::loose(&world).is_empty());
+    assert!(
+        matches!(&layout::records(&world)[..], [only] if only.length < moved.len() as usize / 4)
+    );
     world.chiton(&["undo", "--yes"]).ok();
     assert_eq!(world.read("tree/b"), numbered(10_000));
 }
@@ -130,7 +123,7 @@ fn a_deleted_session_takes_only_its_own_content_along() {
     assert_eq!(
         (
             world.chiton(&["sessions", "--json"]).json().len(),
-            blobs(&world).len()
+            layout::count(&world)
         ),
         (1, 1)
     );
@@ -142,20 +135,26 @@ fn a_deleted_session_takes_only_its_own_content_along() {
 fn gc_deletes_the_oldest_until_the_budgets_hold() {
     let world = World::new();
     for n in 0..4 {
-        world.write("file", &noise(n, 100_000));
+        world.write("file", &noise(n, 2_000_000));
         world.inside("rm file").ok();
     }
+    let lists = || {
+        layout::records(&world)
+            .iter()
+            .filter(|found| found.is_list)
+            .count()
+    };
     let count = || world.chiton(&["sessions", "--json"]).json().len();
     world.chiton(&["gc"]).ok();
-    world.config("[store]\nmax_size = '170 kB'");
+    world.config("[store]\nmax_size = '4 MB'");
     world.chiton(&["gc", "--dry-run"]).prints("would delete");
     assert_eq!(count(), 4);
     world.chiton(&["gc"]).ok();
-    assert_eq!((count(), blobs(&world).len()), (2, 2));
+    assert_eq!((count(), lists()), (2, 2));
     world.config("[store]\nmax_age_days = 0");
     world.inside("true").ok();
     world.chiton(&["gc"]).ok();
-    assert_eq!((count(), blobs(&world).len()), (1, 0));
+    assert_eq!((count(), layout::count(&world)), (1, 0));
 }
 
 #[track_caller]
@@ -224,11 +223,6 @@ fn a_damaged_or_newer_store_is_reported_and_left_as_it_is() {
     }
 }
 
-fn blob_of(content: &str) -> String {
-    let name = blake3::hash(content.as_bytes()).to_hex();
-    format!("{STORE}/blobs/{}/{}", &name[..2], &name[2..])
-}
-
 #[test]
 fn a_damaged_copy_is_replaced_before_the_original_goes() {
     for content in ["small\n".to_owned(), numbered(100), noise(1, 300_000)] {
@@ -243,12 +237,7 @@ fn a_damaged_copy_is_replaced_before_the_original_goes() {
                 || [("f", &*content), ("g", "other")].map(|(name, text)| world.write(name, text));
             lay_out();
             world.inside(first).ok();
-            world
-                .bare(&format!(
-                    "b=$(ls {}*); chmod u+w $b; printf XX | dd of=$b bs=1 seek=11 conv=notrunc",
-                    blob_of(&content)
-                ))
-                .ok();
+            layout::damage(&world, &content);
             world.chiton(&["verify"]).exits(1);
             lay_out();
             world.inside(second).ok();
@@ -268,9 +257,7 @@ fn a_damaged_baseline_is_saved_afresh_when_fixed_at_launch() {
     for _ in 0..2 {
         world.inside_with(&["--backend", "static"], "true").ok();
     }
-    world
-        .bare(&format!("echo junk >{}", blob_of("precious\n")))
-        .ok();
+    layout::damage(&world, "precious\n");
     world.inside_with(&["--backend", "static"], "rm f").ok();
     world.chiton(&["undo", "--to", "0", "--yes"]).ok();
     assert_eq!(world.read("f"), "precious\n");
@@ -284,18 +271,12 @@ fn gc_spares_the_baseline_of_a_session_that_is_starting_when_fixed_at_launch() {
     }
     let before = world.tree(".");
     let session = world.attended(&["--backend", "static"], "rm -r ./*");
-    let has_begun = || {
-        world
-            .path(STORE)
-            .join("blobs")
-            .read_dir()
-            .is_ok_and(|entries| entries.count() > 20)
-    };
+    let has_begun = || layout::count(&world) > 20;
     crate::harness::eventually("the first blobs", || has_begun().then_some(()));
     session.signal(rustix::process::Signal::STOP);
-    let saved = blobs(&world).len();
+    let saved = layout::count(&world);
     world.chiton(&["gc"]).ok();
-    assert_eq!(blobs(&world).len(), saved);
+    assert_eq!(layout::count(&world), saved);
     session.signal(rustix::process::Signal::CONT);
     session.wait().ok();
     world.chiton(&["undo", "--to", "0", "--yes"]).ok();
