@@ -17,6 +17,7 @@ mod network;
 mod os;
 mod policy;
 mod process;
+mod progress;
 mod protocol;
 mod review;
 mod sandbox;

@@ -7,7 +7,7 @@ use regex::Regex;
 
 /// From the bottom. A module may use only those in earlier rows.
 const LAYERS: [&[&str]; 9] = [
-    &["error", "seen", "sync", "testing"],
+    &["error", "progress", "seen", "sync", "testing"],
     &["os", "wakeup"],
     &["event"],
     &["policy", "process", "terminal", "timeline"],

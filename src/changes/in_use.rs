@@ -11,6 +11,7 @@ use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
 
 use super::capture::open_to_read;
+use super::cursor::{Cursor, Glance};
 use super::locked;
 use crate::error::{Error, Result};
 use crate::event::FilePath;
@@ -71,34 +72,50 @@ impl InUse {
     }
 }
 
-/// What the kernel says of the regular file at `path`. None if there is none.
-fn probe_writers(path: &Path, probe: Probe) -> Option<(FileId, Writers)> {
+/// What the kernel says of the regular file at `path`. None if there is none, or it has no writer.
+fn probe_writers(path: &Path, glance: &Glance, probe: Probe) -> Option<(FileId, Writers)> {
+    match glance {
+        Glance::Absent => return None,
+        Glance::File(file) => {
+            let writers = (probe.writers)(file.as_fd());
+            if writers == Writers::None {
+                return None;
+            }
+            return Some((FileId::of(&file.metadata().ok()?), writers));
+        }
+        Glance::Other => {}
+    }
     let handle = File::from(locked::open_beneath(path, os::HANDLE | OFlags::NOFOLLOW).ok()?);
     let metadata = handle.metadata().ok().filter(std::fs::Metadata::is_file)?;
     let writers = open_to_read(&handle, metadata.mode())
         .map_or(Writers::Unknown, |file| (probe.writers)(file.as_fd()));
-    Some((FileId::of(&metadata), writers))
+    (writers != Writers::None).then(|| (FileId::of(&metadata), writers))
 }
 
-pub fn has_writer(path: &Path, probe: Probe) -> bool {
-    matches!(probe_writers(path, probe), Some((_, Writers::Some)))
+/// `glance` is of `path`.
+pub fn has_writer(path: &Path, glance: &Glance, probe: Probe) -> bool {
+    matches!(probe_writers(path, glance, probe), Some((_, Writers::Some)))
+}
+
+/// Those of `paths` that may have a writer.
+fn suspects<'a>(
+    paths: impl IntoIterator<Item = &'a Path>,
+    probe: Probe,
+) -> HashMap<FileId, (&'a Path, Writers)> {
+    let cursor = Cursor::default();
+    let suspect = |path| {
+        let (id, writers) = probe_writers(path, &cursor.glance(path), probe)?;
+        Some((id, (path, writers)))
+    };
+    paths.into_iter().filter_map(suspect).collect()
 }
 
 /// One for each process that is writing each of `paths`.
 pub fn find<'a>(paths: impl IntoIterator<Item = &'a Path>, probe: Probe) -> Vec<InUse> {
-    let mut paths = Vec::from_iter(paths);
+    let mut files = suspects(paths, probe);
     let mut found = Vec::new();
     let mut pauses = LOOK_AGAIN_AFTER.into_iter();
-    loop {
-        let answers = paths.iter().filter_map(|path| {
-            probe_writers(path, probe).map(|(id, writers)| (id, (*path, writers)))
-        });
-        let files: HashMap<_, _> = answers
-            .filter(|(_, (_, writers))| *writers != Writers::None)
-            .collect();
-        if files.is_empty() {
-            break;
-        }
+    while !files.is_empty() {
         let mut explained = HashSet::new();
         for writer in process::writers(&files.keys().copied().collect()) {
             let holder = Holder {
@@ -116,7 +133,7 @@ pub fn find<'a>(paths: impl IntoIterator<Item = &'a Path>, probe: Probe) -> Vec<
         let unexplained = files
             .iter()
             .filter(|(id, (_, writers))| *writers == Writers::Some && !explained.contains(id));
-        paths = unexplained.map(|(_, (path, _))| *path).collect();
+        let paths: Vec<_> = unexplained.map(|(_, (path, _))| *path).collect();
         if paths.is_empty() {
             break;
         }
@@ -128,6 +145,7 @@ pub fn find<'a>(paths: impl IntoIterator<Item = &'a Path>, probe: Probe) -> Vec<
             break;
         };
         std::thread::sleep(pause);
+        files = suspects(paths, probe);
     }
     found.sort_by(|a, b| a.path.cmp(&b.path));
     found

@@ -1,6 +1,8 @@
 //! What happened to files: saved before each write, shown as diffs, and taken back.
 
+mod by_path;
 mod capture;
+mod cursor;
 pub mod diff;
 pub mod fork;
 pub mod git;
@@ -8,7 +10,10 @@ mod held;
 mod in_use;
 mod journal;
 mod links;
+mod listing;
 mod locked;
+mod net;
+mod planned;
 mod planner;
 mod proposal;
 mod recovery;
@@ -23,36 +28,12 @@ pub mod undo;
 mod version;
 mod write_log;
 
-use std::collections::BTreeMap;
-
+pub use by_path::ByPath;
 pub use capture::reader_of;
 pub use in_use::{Holder, InUse};
 pub use journal::{Journal, Keep, Record, SaveError};
+pub use listing::Listing;
+pub use net::{net, own_net};
 pub use proposal::Conflict;
 pub use recovery::{CrashReporter, RecoverySpec, recover, recover_all};
 pub use write_log::Effect;
-
-use crate::event::Change;
-
-/// As `net`, but without the user's edits in between.
-pub fn own_net<'a>(
-    changes: impl IntoIterator<Item = &'a Change>,
-    blobs: &crate::timeline::Blobs,
-) -> Vec<Change> {
-    planner::Planner::new(blobs, std::path::Path::new("")).own_net(changes)
-}
-
-/// One change for each path, from its first state to its last, in path order.
-pub fn net<'a>(changes: impl IntoIterator<Item = &'a Change>) -> Vec<Change> {
-    let mut by_path = BTreeMap::new();
-    for change in changes {
-        by_path
-            .entry(&change.path)
-            .and_modify(|net: &mut Change| net.after = change.after.clone())
-            .or_insert_with(|| change.clone());
-    }
-    by_path
-        .into_values()
-        .filter(|change| !change.is_noop())
-        .collect()
-}

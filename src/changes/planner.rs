@@ -8,26 +8,32 @@ use jiff::Timestamp;
 use rustix::fs::OFlags;
 use rustix::io::Errno;
 
-use super::capture::Snapshotter;
+use super::capture::{ContentMode, Snapshotter};
+use super::cursor::Cursor;
 use super::git::{self, Layout, has_same_entries, is_index};
+use super::in_use::{self, InUse};
 use super::links::LinkFinder;
-use super::proposal::{MAX_NOTES, Proposal};
+use super::planned::Planned;
+use super::proposal::{MAX_CONFLICTS_TOLD, MAX_NOTES, Proposal};
 use super::sqlite::{self, Database};
 use super::version::Version;
 use super::{locked, restorer, text_merge};
 use crate::error::Result;
 use crate::event::text::{count, short_path};
-use crate::event::{Change, FilePath, FileState};
-use crate::os::{self, identity_of};
+use crate::event::{Change, FileState};
+use crate::os::{self, Probe, identity_of};
+use crate::progress::Progress;
 use crate::timeline::Blobs;
 
-/// For each path, its runs in order. A run is a series of changes, each starting where the last one ended.
-type Runs = BTreeMap<PathBuf, Vec<Change>>;
+/// Runs by path, and those of one path in order. A run is a series of changes, each starting where the last one ended.
+type Runs = Vec<Change>;
 
 pub struct Planner<'a> {
     pub proposal: Proposal<'a>,
     pub git: Layout,
+    pub progress: Progress<'a>,
     links: LinkFinder,
+    cursor: Cursor,
     databases: Vec<Database>,
     /// Both ends of each file that is moved, and not written.
     moved: HashSet<PathBuf>,
@@ -38,7 +44,9 @@ impl<'a> Planner<'a> {
         Self {
             proposal: Proposal::new(blobs, workspace),
             git: Layout::default(),
+            progress: Progress::NONE,
             links: LinkFinder::new(workspace),
+            cursor: Cursor::default(),
             databases: Vec::new(),
             moved: HashSet::new(),
         }
@@ -52,48 +60,67 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// Proposes the files as they would be without the changes in `forward`. `is_unchanged` says whether a file
-    /// that has no change there is as it was when they ended.
+    /// Proposes the files as they would be without the changes in `forward`, in the memory that those had.
+    /// `is_unchanged` says whether a file that has no change there is as it was when they ended.
     pub fn take_back(
         &mut self,
-        forward: &[Change],
+        forward: Vec<Change>,
         is_unchanged: &dyn Fn(&Path) -> bool,
     ) -> Result<()> {
-        self.git = Layout::of(forward);
+        self.git = Layout::of(&forward);
+        let databases = sqlite::databases(&forward, self.proposal.blobs);
+        let made_folders = forward
+            .iter()
+            .filter(|change| change.after.is_folder())
+            .map(|change| (change.path.0.clone(), change.after.clone()))
+            .collect();
         let mut runs = runs(forward);
-        self.move_back(&mut runs);
+        let mut planned = self.move_back(&mut runs);
         self.save_large_results(&mut runs);
-        for database in sqlite::databases(forward, self.proposal.blobs) {
-            let own = database
-                .files()
-                .iter()
-                .filter_map(|path| runs.remove_entry(path))
-                .collect();
-            self.take_back_database(&database, &own, is_unchanged);
+        let mut of_databases = HashSet::new();
+        for database in databases {
+            planned.extend(self.take_back_database(&database, &runs, is_unchanged));
+            of_databases.extend(database.files());
             self.databases.push(database);
         }
-        let mut not_kept = Vec::new();
-        for (path, runs) in &runs {
-            let mut states = runs.iter().flat_map(|run| [&run.before, &run.after]);
-            match states.find_map(FileState::why_not_kept) {
-                Some(why) => not_kept.push(format!(
-                    "{} stays as it is: {why}",
-                    short_path(path, self.proposal.workspace)
-                )),
-                None => self.take_back_file(path, runs)?,
+        if !of_databases.is_empty() {
+            runs.retain(|run| !of_databases.contains(&run.path.0));
+        }
+        let mut files = self.take_back_files(runs)?;
+        files.append(&mut planned);
+        self.proposal.files = Planned::of(files);
+        self.keep_parent_folders(&made_folders);
+        Ok(())
+    }
+
+    /// Each path's plan takes the place of a run that has been dealt with.
+    fn take_back_files(&mut self, mut runs: Runs) -> Result<Vec<Change>> {
+        let mut planned = 0;
+        let mut not_kept = 0;
+        let mut next = 0;
+        while let Some(own) = runs[next..].chunk_by(is_same_path).next() {
+            self.progress
+                .report("comparing the files", next as u64, runs.len() as u64);
+            next += own.len();
+            let Some(why) = why_not_kept(own) else {
+                runs[planned] = self.take_back_file(&own[0].path, own)?;
+                planned += 1;
+                continue;
+            };
+            not_kept += 1;
+            if not_kept <= MAX_NOTES {
+                let name = short_path(&own[0].path, self.proposal.workspace);
+                self.proposal
+                    .notes
+                    .push(format!("{name} stays as it is: {why}"));
             }
         }
-        self.keep_parent_folders(forward);
-        let unlisted = not_kept.len().saturating_sub(MAX_NOTES);
-        self.proposal
-            .notes
-            .extend(not_kept.into_iter().take(MAX_NOTES));
-        if unlisted > 0 {
-            self.proposal
-                .notes
-                .push(format!("and {} not kept", count(unlisted, "more path")));
+        if not_kept > MAX_NOTES {
+            let more = count(not_kept - MAX_NOTES, "more path");
+            self.proposal.notes.push(format!("and {more} not kept"));
         }
-        Ok(())
+        runs.truncate(planned);
+        Ok(runs)
     }
 
     /// Call it after `take_back`. Refs, HEAD and index then go back together or not at all.
@@ -103,39 +130,44 @@ impl<'a> Planner<'a> {
 
     /// What the agent left may have been too large to keep. If it is still there, it is saved now.
     fn save_large_results(&self, runs: &mut Runs) {
-        for (path, runs) in runs {
-            if let Some(run) = runs.last_mut()
+        for own in runs.chunk_by_mut(is_same_path) {
+            if let Some(run) = own.last_mut()
                 && let FileState::NotKept {
                     stamp: Some(stamp), ..
                 } = &run.after
-                && stamp.matches(path)
+                && stamp.matches(&run.path)
             {
-                run.after = self.snapshotter().state_or_not_kept(path);
+                run.after = self.snapshotter().state_or_not_kept(&run.path);
             }
         }
     }
 
-    fn take_back_file(&mut self, path: &Path, runs: &[Change]) -> Result<()> {
-        let now = self.snapshotter().state_or_not_kept(path);
+    fn take_back_file(&mut self, path: &Path, runs: &[Change]) -> Result<Change> {
+        let snapshotter = self.snapshotter();
+        let now = self
+            .cursor
+            .glance(path)
+            .state(path, snapshotter, ContentMode::Store);
+        let now = now.unwrap_or_else(|| snapshotter.state_or_not_kept(path));
         let mut target = now.clone();
         for run in runs.iter().rev().filter(|run| !run.is_noop()) {
             match self.revert(run, &target)? {
                 Ok(state) => target = state,
                 Err(why) => {
-                    let since = text_merge::hunks(self.proposal.blobs, &run.after, &target);
+                    let since = if self.proposal.conflicts.len() < MAX_CONFLICTS_TOLD {
+                        text_merge::hunks(self.proposal.blobs, &run.after, &target)
+                    } else {
+                        String::new()
+                    };
                     self.proposal.conflict(path, why, since);
                 }
             }
         }
-        self.proposal.files.insert(
-            path.into(),
-            Change {
-                path: path.into(),
-                before: now,
-                after: target,
-            },
-        );
-        Ok(())
+        Ok(Change {
+            path: path.into(),
+            before: now,
+            after: target,
+        })
     }
 
     /// Plans all of a database's files, or none. `runs` are the changes to take back, and `is_unchanged` says whether
@@ -145,7 +177,7 @@ impl<'a> Planner<'a> {
         database: &Database,
         runs: &Runs,
         is_unchanged: &dyn Fn(&Path) -> bool,
-    ) {
+    ) -> Vec<Change> {
         // An empty log or journal is the same as none.
         let content = |path: &Path, state: &FileState| match state {
             FileState::File { size: 0, .. } if path != database.0 => None,
@@ -155,7 +187,7 @@ impl<'a> Planner<'a> {
         let mut is_as_left = true;
         let mut is_back_already = true;
         for path in database.files() {
-            let own = runs.get(&path).map_or(&[][..], Vec::as_slice);
+            let own = runs_of(runs, &path);
             let Some((first, last)) = own.first().zip(own.last()) else {
                 let metadata = locked::metadata(&path);
                 let is_idle = path != database.0
@@ -177,7 +209,7 @@ impl<'a> Planner<'a> {
                 self.proposal
                     .notes
                     .push(format!("the database {name} stays as it is: {why}"));
-                return;
+                return Vec::new();
             }
             if !database.is_index(&path) {
                 let follows = |pair: &[Change]| {
@@ -194,48 +226,48 @@ impl<'a> Planner<'a> {
             });
         }
         if is_as_left {
-            self.proposal.files.extend(
-                planned
-                    .into_iter()
-                    .map(|change| (change.path.0.clone(), change)),
-            );
-        } else if !is_back_already {
+            return planned;
+        }
+        if !is_back_already {
             self.proposal
                 .conflict(&database.0, "the database has changed since", String::new());
         }
+        Vec::new()
     }
 
     /// The user may have put a file in a folder of the agent's. If that file comes back, so does the folder.
-    fn keep_parent_folders(&mut self, forward: &[Change]) {
-        let made = forward.iter().filter(|change| change.after.is_folder());
-        let made: BTreeMap<&Path, &FileState> =
-            made.map(|change| (&*change.path, &change.after)).collect();
+    fn keep_parent_folders(&mut self, made: &BTreeMap<PathBuf, FileState>) {
         let returning = self
             .proposal
             .files
-            .values()
+            .iter()
             .filter(|file| file.before == FileState::Absent && !file.is_noop());
-        let parents: BTreeSet<PathBuf> = returning
-            .flat_map(|file| file.path.ancestors().skip(1))
-            .map(Into::into)
-            .collect();
+        let mut parents = BTreeSet::<PathBuf>::new();
+        for file in returning {
+            for parent in file.path.ancestors().skip(1) {
+                if !parents.insert(parent.into()) {
+                    break;
+                }
+            }
+        }
         for parent in parents {
             if let Some((folder, state)) =
-                self.proposal.files.get_mut(&parent).zip(made.get(&*parent))
+                self.proposal.files.get_mut(&parent).zip(made.get(&parent))
                 && folder.after == FileState::Absent
             {
                 let kept = if folder.before.is_folder() {
                     &folder.before
                 } else {
-                    *state
+                    state
                 };
                 folder.after = kept.clone();
             }
         }
     }
 
-    /// Content that was not kept can still go back, if it was only moved. Takes those paths out of `runs`.
-    fn move_back(&mut self, runs: &mut Runs) {
+    /// Content that was not kept can still go back, if it was only moved. Takes those paths out of `runs`, and
+    /// returns their plans.
+    fn move_back(&mut self, runs: &mut Runs) -> Vec<Change> {
         let can_go_back = |run: &Change| match (&run.before, &run.after) {
             (FileState::Absent, after) => {
                 after.identity().is_some()
@@ -253,55 +285,46 @@ impl<'a> Planner<'a> {
             }
             _ => false,
         };
-        let single = runs.values().filter_map(|runs| {
-            if let [run] = &runs[..] {
-                Some(run)
-            } else {
-                None
-            }
-        });
+        let single = runs
+            .chunk_by(is_same_path)
+            .filter_map(|runs| if let [run] = runs { Some(run) } else { None });
         let back: Vec<_> = single
             .filter(|run| can_go_back(run))
             .map(Change::reversed)
             .collect();
-        for change in restorer::moves(&back).into_iter().flatten() {
-            runs.remove(&change.path.0);
-            self.moved.insert(change.path.0.clone());
-            self.proposal
-                .files
-                .insert(change.path.0.clone(), change.clone());
-        }
+        let planned: Vec<_> = restorer::moves(&back)
+            .into_iter()
+            .flatten()
+            .cloned()
+            .collect();
+        self.moved
+            .extend(planned.iter().map(|change| change.path.0.clone()));
         if !self.moved.is_empty() {
+            runs.retain(|run| !self.moved.contains(&run.path.0));
             self.proposal.notes.push(format!(
                 "this also moves {} of which there is no copy",
                 count(self.moved.len() / 2, "file")
             ));
         }
+        planned
     }
 
-    /// The files that no process may have open for writing while the proposal is carried out.
-    pub fn targets(&self) -> BTreeSet<FilePath> {
-        let changing = self
-            .proposal
-            .files
-            .iter()
-            .filter(|(_, file)| !file.is_noop())
-            .map(|(path, _)| path);
-        let databases = self
-            .databases
-            .iter()
-            .flat_map(Database::files)
-            .map(Into::into);
-        changing
+    /// The processes that are writing a file of the proposal, or one of `others`.
+    pub fn writers(&self, others: impl Iterator<Item = PathBuf>, probe: Probe) -> Vec<InUse> {
+        let databases = self.databases.iter().flat_map(Database::files);
+        let others: Vec<_> = others.chain(databases).collect();
+        let changing = self.proposal.files.iter().filter(|file| !file.is_noop());
+        let paths = changing
+            .map(|file| &file.path.0)
             .chain(self.proposal.conflicts.keys())
-            .map(Into::into)
-            .chain(databases)
-            .collect()
+            .chain(&others)
+            .map(PathBuf::as_path);
+        in_use::find(self.progress.over("looking for writers", paths), probe)
     }
 
     /// As `net`, but without what someone else changed between the steps, where that merges.
     pub fn own_net<'c>(&self, steps: impl IntoIterator<Item = &'c Change>) -> Vec<Change> {
-        let net = |runs: Vec<Change>| {
+        let net = |runs: &[Change]| {
             let (last, earlier) = runs.split_last()?;
             let back = |state: FileState, run| self.revert(run, &state).ok()?.ok();
             let before = earlier.iter().rev().try_fold(last.before.clone(), back);
@@ -310,8 +333,8 @@ impl<'a> Planner<'a> {
                 ..last.clone()
             })
         };
-        runs(steps)
-            .into_values()
+        runs(steps.into_iter().cloned().collect())
+            .chunk_by(is_same_path)
             .filter_map(net)
             .filter(|change| !change.is_noop())
             .collect()
@@ -343,19 +366,15 @@ impl<'a> Planner<'a> {
     ///
     /// A folder that the user has made read-only gains and loses no name. `is_agents_mode` says whether one that
     /// last changed at that time is as the agent left it.
-    pub fn changes(&self, is_agents_mode: &dyn Fn(Timestamp) -> bool) -> Vec<Change> {
-        let is_written = |file: &&Change| {
+    ///
+    /// The proposal is left with no files.
+    pub fn take_changes(&mut self, is_agents_mode: &dyn Fn(Timestamp) -> bool) -> Vec<Change> {
+        let mut files = std::mem::take(&mut self.proposal.files);
+        let is_written = |file: &Change| {
             !file.is_noop() && (file.is_kept() || self.moved.contains(&file.path.0))
         };
-        let mut changes: BTreeMap<&Path, Change> = self
-            .proposal
-            .files
-            .values()
-            .filter(is_written)
-            .map(|file| (&*file.path, file.clone()))
-            .collect();
-
-        let folders = folder_needs(self.proposal.files.values().filter(is_written));
+        let mut opened = Vec::new();
+        let folders = folder_needs(files.iter().filter(|file| is_written(file)));
         for (
             folder,
             FolderNeeds {
@@ -372,21 +391,27 @@ impl<'a> Planner<'a> {
             };
             let may_open = || {
                 !changes_names
-                    || self.proposal.files.contains_key(folder)
+                    || files.contains(folder)
                     || is_agents_mode(Version::of(&metadata).changed)
             };
-            if metadata.mode() & rights != rights && may_open() {
+            if metadata.mode() & rights != rights
+                && may_open()
+                && !files.get(folder).is_some_and(is_written)
+            {
                 let state = FileState::Folder {
                     mode: metadata.mode() & 0o7777,
                 };
-                changes.entry(folder).or_insert(Change {
+                opened.push(Change {
                     path: folder.into(),
                     before: state.clone(),
                     after: state,
                 });
             }
         }
-        changes.into_values().collect()
+        files.retain(is_written);
+        let mut changes = files.into_vec();
+        changes.append(&mut opened);
+        Planned::of(changes).into_vec()
     }
 }
 
@@ -404,6 +429,10 @@ fn folder_needs<'a>(files: impl Iterator<Item = &'a Change>) -> BTreeMap<&'a Pat
     let mut folders = BTreeMap::new();
     for file in files {
         for (height, folder) in file.path.ancestors().skip(1).enumerate() {
+            // Those above a known folder are known too.
+            if height > 0 && folders.contains_key(folder) {
+                break;
+            }
             let needs = folders.entry(folder).or_insert(FolderNeeds {
                 rights: SEARCH,
                 changes_names: false,
@@ -419,16 +448,46 @@ fn folder_needs<'a>(files: impl Iterator<Item = &'a Change>) -> BTreeMap<&'a Pat
 }
 
 /// Steps that follow on from each other count as one, so that no half-written state has to merge.
-fn runs<'a>(steps: impl IntoIterator<Item = &'a Change>) -> Runs {
-    let mut runs = Runs::new();
-    for change in steps {
-        let runs = runs.entry(change.path.0.clone()).or_default();
-        match runs.last_mut() {
-            Some(run) if follows(&run.after, &change.before) => run.after = change.after.clone(),
-            _ => runs.push(change.clone()),
+fn runs(mut steps: Vec<Change>) -> Runs {
+    sort_by_path(&mut steps);
+    steps.dedup_by(|step, run| {
+        let is_joined = run.path == step.path && follows(&run.after, &step.before);
+        if is_joined {
+            std::mem::swap(&mut run.after, &mut step.after);
         }
+        is_joined
+    });
+    steps
+}
+
+/// Keeps the order of each path's steps. The standard stable sort would copy half of them.
+fn sort_by_path(steps: &mut [Change]) {
+    let mut sources: Vec<usize> = (0..steps.len()).collect();
+    sources.sort_by_key(|index| &steps[*index].path);
+    for start in 0..steps.len() {
+        // Follows one cycle of the permutation, and marks each place as done.
+        let mut place = start;
+        while sources[place] != start {
+            let source = std::mem::replace(&mut sources[place], place);
+            steps.swap(place, source);
+            place = source;
+        }
+        sources[place] = place;
     }
-    runs
+}
+
+fn why_not_kept(runs: &[Change]) -> Option<&str> {
+    let mut states = runs.iter().flat_map(|run| [&run.before, &run.after]);
+    states.find_map(FileState::why_not_kept)
+}
+
+fn is_same_path(a: &Change, b: &Change) -> bool {
+    a.path == b.path
+}
+
+fn runs_of<'a>(runs: &'a [Change], path: &Path) -> &'a [Change] {
+    let rest = &runs[runs.partition_point(|run| *run.path < *path)..];
+    &rest[..rest.partition_point(|run| *run.path == *path)]
 }
 
 /// Whether `next` is `state` as it was left. Two that were not kept are taken to be.

@@ -4,12 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use super::locked;
+use super::planned::Planned;
 use super::sqlite::Database;
 use crate::event::text::short_path;
-use crate::event::{Change, FilePath, FileState};
+use crate::event::{FilePath, FileState};
 use crate::timeline::Blobs;
 
 pub const MAX_NOTES: usize = 10;
+/// Far more than any preview shows.
+pub const MAX_CONFLICTS_TOLD: usize = 1000;
 
 /// Why a path cannot be planned.
 #[derive(Debug, Clone, PartialEq, serde::Serialize, serde::Deserialize)]
@@ -34,7 +37,7 @@ pub struct Proposal<'a> {
     pub blobs: &'a Blobs,
     pub workspace: &'a Path,
     /// From what is there to what will be.
-    pub files: BTreeMap<PathBuf, Change>,
+    pub files: Planned,
     pub conflicts: BTreeMap<PathBuf, Conflict>,
     /// For the user: what stays as it is, and why.
     pub notes: Vec<String>,
@@ -45,7 +48,7 @@ impl<'a> Proposal<'a> {
         Self {
             blobs,
             workspace,
-            files: BTreeMap::new(),
+            files: Planned::default(),
             conflicts: BTreeMap::new(),
             notes: Vec::new(),
         }
@@ -75,13 +78,20 @@ impl<'a> Proposal<'a> {
     /// A folder goes only if it ends up empty, and a file comes back only into a folder. Returns those that stay.
     pub fn check_folders(&mut self) -> BTreeSet<PathBuf> {
         let mut staying = BTreeSet::new();
-        for path in self.files.keys().rev().cloned().collect::<Vec<_>>() {
-            let file = &self.files[&path];
-            if !file.before.is_folder() || file.after.is_folder() || !self.holds_more(&path) {
+        let going = self
+            .files
+            .iter()
+            .filter(|file| file.before.is_folder() && !file.after.is_folder());
+        let going: Vec<_> = going.map(|file| file.path.0.clone()).collect();
+        for path in going.into_iter().rev() {
+            if !self.holds_more(&path) {
                 continue;
             }
-            if file.after == FileState::Absent {
-                self.files.remove(&path);
+            if let Some(file) = self.files.get_mut(&path)
+                && file.after == FileState::Absent
+            {
+                // So that the folder above it stays too.
+                file.after = file.before.clone();
                 staying.insert(path);
             } else {
                 self.conflict(
@@ -92,34 +102,40 @@ impl<'a> Proposal<'a> {
             }
         }
         if let Some(path) = staying.first() {
+            self.files.retain(|file| !staying.contains(&file.path.0));
             self.notes.push(format!(
                 "{} stays: it holds other files",
                 short_path(path, self.workspace)
             ));
         }
-        let orphans: Vec<_> = self
-            .files
-            .values()
-            .filter(|file| self.lacks_its_folder(file))
-            .map(|file| file.path.clone())
-            .collect();
-        for path in orphans {
+        for path in self.orphans() {
             self.conflict(&path, "its folder is gone", String::new());
         }
         staying
     }
 
-    /// Whether a change puts something in a folder that will not be there.
-    fn lacks_its_folder(&self, file: &Change) -> bool {
-        if file.is_noop() || file.after == FileState::Absent {
-            return false;
+    /// What would be put in a folder that will not be there.
+    fn orphans(&self) -> Vec<FilePath> {
+        let mut orphans = Vec::new();
+        let mut last_sound = None;
+        for file in self.files.iter() {
+            let parent = file.path.parent();
+            if file.is_noop() || file.after == FileState::Absent || parent == last_sound {
+                continue;
+            }
+            if parent.is_none_or(|parent| self.will_be_folder(parent)) {
+                last_sound = parent;
+            } else {
+                orphans.push(file.path.clone());
+            }
         }
-        let Some(parent) = file.path.parent() else {
-            return false;
-        };
-        match self.files.get(parent) {
-            Some(planned) => !planned.after.is_folder(),
-            None => !locked::metadata(parent).is_some_and(|metadata| metadata.is_dir()),
+        orphans
+    }
+
+    fn will_be_folder(&self, path: &Path) -> bool {
+        match self.files.get(path) {
+            Some(planned) => planned.after.is_folder(),
+            None => locked::metadata(path).is_some_and(|metadata| metadata.is_dir()),
         }
     }
 }

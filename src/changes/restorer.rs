@@ -9,12 +9,14 @@ use std::path::Path;
 
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, RenameFlags};
 
-use super::capture::Snapshotter;
+use super::capture::{ContentMode, Snapshotter};
+use super::cursor::{Cursor, Glance};
 use super::links::LinkFinder;
-use super::{in_use, locked};
+use super::{in_use, locked, planned};
 use crate::error::{Context, Result};
 use crate::event::{Change, FileState, SessionId};
 use crate::os::{self, Probe, identity_of, link_to, open_beneath};
+use crate::progress::Progress;
 use crate::timeline::Blobs;
 
 /// The two ends of each file that `changes` move without a copy: where it goes from, and where to.
@@ -43,6 +45,8 @@ pub(super) struct Restorer<'a> {
     no_links: LinkFinder,
     /// With it, a file that somebody has begun to write stops the work.
     probe: Option<Probe>,
+    progress: Progress<'a>,
+    cursor: Cursor,
 }
 
 impl<'a> Restorer<'a> {
@@ -52,6 +56,8 @@ impl<'a> Restorer<'a> {
             draft: format!(".chiton-restore-{session}"),
             no_links: LinkFinder::new(Path::new("")),
             probe: None,
+            progress: Progress::NONE,
+            cursor: Cursor::default(),
         }
     }
 
@@ -62,18 +68,39 @@ impl<'a> Restorer<'a> {
         }
     }
 
+    pub fn reporting(self, progress: Progress<'a>) -> Self {
+        Self { progress, ..self }
+    }
+
     pub fn current_state(&self, path: &Path) -> io::Result<FileState> {
-        Snapshotter {
+        self.state_after(&self.cursor.glance(path), path)
+    }
+
+    fn state_after(&self, glance: &Glance, path: &Path) -> io::Result<FileState> {
+        let snapshotter = Snapshotter {
             blobs: self.blobs,
             links: &self.no_links,
             limits: None,
+        };
+        match glance.state(path, snapshotter, ContentMode::Name) {
+            Some(state) => Ok(state),
+            None => snapshotter.identify(path),
         }
-        .identify(path)
+    }
+
+    fn in_folder(
+        &self,
+        change: &Change,
+        step: impl FnOnce(&OwnedFd, &OsStr) -> io::Result<()>,
+    ) -> Result<()> {
+        let place = self.cursor.place_of(&change.path).map_err(io::Error::from);
+        let done = place.and_then(|(folder, name)| step(&folder, name));
+        done.context(format_args!("cannot restore {}", change.path.display()))
     }
 
     /// Removes the draft that a crash may have left beside a path.
     pub fn remove_draft(&self, change: &Change) {
-        let _ = in_folder(change, |folder, _| {
+        let _ = self.in_folder(change, |folder, _| {
             Ok(rustix::fs::unlinkat(folder, &self.draft, AtFlags::empty())?)
         });
     }
@@ -113,16 +140,16 @@ impl<'a> Restorer<'a> {
         // Folders are open to their owner while the work goes on, and get their modes last.
         for change in changes {
             if let FileState::Folder { mode } = change.before {
-                set_folder_mode(change, mode | 0o700)?;
+                self.set_folder_mode(change, mode | 0o700)?;
             }
         }
-        let made = move_files(changes)?;
-        for change in changes.iter().rev() {
+        let made = self.move_files(changes)?;
+        for change in self.progress.over("removing files", changes.iter().rev()) {
             if change.before != FileState::Absent && change.is_kept() && must_be_removed(change) {
                 self.remove(change)?;
             }
         }
-        for change in changes {
+        for change in self.progress.over("writing files", changes) {
             if !made.contains(&*change.path) {
                 self.write(change)?;
             }
@@ -130,7 +157,7 @@ impl<'a> Restorer<'a> {
         self.link_again(changes)?;
         for change in changes.iter().rev() {
             if let FileState::Folder { mode } = change.after {
-                set_folder_mode(change, mode)?;
+                self.set_folder_mode(change, mode)?;
             }
         }
         Ok(())
@@ -142,7 +169,7 @@ impl<'a> Restorer<'a> {
         } else {
             AtFlags::empty()
         };
-        in_folder(change, |folder, name| {
+        self.in_folder(change, |folder, name| {
             self.check_unchanged(&change.path, &change.before)?;
             Ok(rustix::fs::unlinkat(folder, name, flags)?)
         })
@@ -152,7 +179,7 @@ impl<'a> Restorer<'a> {
         match &change.after {
             FileState::Absent | FileState::NotKept { .. } => Ok(()),
             FileState::Folder { .. } if change.before.is_folder() => Ok(()),
-            FileState::Folder { .. } => make_folder(change),
+            FileState::Folder { .. } => self.make_folder(change),
             state => {
                 let expected = if must_be_removed(change) {
                     &FileState::Absent
@@ -168,10 +195,11 @@ impl<'a> Restorer<'a> {
     }
 
     fn check_unchanged(&self, path: &Path, expected: &FileState) -> io::Result<()> {
-        let now = self.current_state(path)?;
+        let glance = self.cursor.glance(path);
+        let now = self.state_after(&glance, path)?;
         if self
             .probe
-            .is_some_and(|probe| in_use::has_writer(path, probe))
+            .is_some_and(|probe| in_use::has_writer(path, &glance, probe))
         {
             Err(io::Error::other("a process has just opened it for writing"))
         } else if now == *expected || now.is_folder() && expected.is_folder() {
@@ -183,10 +211,7 @@ impl<'a> Restorer<'a> {
 
     /// Joins the names that were one file, where they hold the same again.
     fn link_again(&self, changes: &[Change]) -> Result<()> {
-        let by_path: HashMap<&Path, &Change> = changes
-            .iter()
-            .map(|change| (&*change.path, change))
-            .collect();
+        let change_of = |name: &Path| planned::find(changes, name);
         for change in changes
             .iter()
             .filter(|change| !change.after.links().is_empty())
@@ -203,8 +228,8 @@ impl<'a> Restorer<'a> {
                     .is_ok_and(|now| now == change.after)
             });
             // A name that is not being restored keeps its file.
-            names.sort_by_key(|name| (by_path.contains_key(name), *name));
-            for other in names.iter().skip(1).filter_map(|name| by_path.get(name)) {
+            names.sort_by_key(|name| (change_of(name).is_some(), *name));
+            for other in names.iter().skip(1).filter_map(|name| change_of(name)) {
                 self.replace(other, |folder| {
                     let file = open_beneath(names[0], os::HANDLE | OFlags::NOFOLLOW)?;
                     Ok(rustix::fs::linkat(
@@ -215,6 +240,8 @@ impl<'a> Restorer<'a> {
                         AtFlags::SYMLINK_FOLLOW,
                     )?)
                 })?;
+                // A rename onto another name of the same file leaves both.
+                self.remove_draft(other);
             }
         }
         Ok(())
@@ -222,17 +249,18 @@ impl<'a> Restorer<'a> {
 
     /// Renames the draft that `make` makes onto the path, which is thus never half written.
     fn replace(&self, change: &Change, make: impl Fn(&OwnedFd) -> io::Result<()>) -> Result<()> {
-        in_folder(change, |folder, name| {
+        self.in_folder(change, |folder, name| {
             let renamed = make(folder)
                 .and_then(|()| Ok(rustix::fs::renameat(folder, &self.draft, folder, name)?));
-            // A rename onto another name of the same file leaves both.
-            let _ = rustix::fs::unlinkat(folder, &self.draft, AtFlags::empty());
+            if renamed.is_err() {
+                let _ = rustix::fs::unlinkat(folder, &self.draft, AtFlags::empty());
+            }
             renamed
         })
     }
 
     fn write_draft(&self, folder: &OwnedFd, state: &FileState) -> io::Result<()> {
-        let (file, mode) = match state {
+        match state {
             FileState::File { blob, mode, .. } => {
                 let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
                 let file = File::from(rustix::fs::openat(
@@ -244,97 +272,76 @@ impl<'a> Restorer<'a> {
                 self.blobs
                     .copy_to_file(blob, &file)
                     .map_err(|error| io::Error::other(error.cause))?;
-                (file.into(), mode)
+                Ok(rustix::fs::fchmod(&file, os::mode(*mode))?)
             }
             FileState::Node { mode } => {
                 os::make_node(folder, &self.draft, *mode)?;
-                (
-                    rustix::fs::openat(
-                        folder,
-                        &self.draft,
-                        os::HANDLE | OFlags::NOFOLLOW | OFlags::CLOEXEC,
-                        Mode::empty(),
-                    )?,
-                    mode,
-                )
+                let flags = os::HANDLE | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+                let node = rustix::fs::openat(folder, &self.draft, flags, Mode::empty())?;
+                Ok(rustix::fs::chmod(link_to(&node), os::mode(*mode))?)
             }
             FileState::Symlink { target } => {
-                return Ok(rustix::fs::symlinkat(&target.0, folder, &self.draft)?);
+                Ok(rustix::fs::symlinkat(&target.0, folder, &self.draft)?)
             }
-            _ => return Ok(()),
-        };
-        Ok(rustix::fs::chmod(link_to(&file), os::mode(*mode))?)
+            _ => Ok(()),
+        }
+    }
+
+    fn make_folder(&self, change: &Change) -> Result<()> {
+        self.in_folder(change, |folder, name| {
+            Ok(rustix::fs::mkdirat(folder, name, Mode::RWXU)?)
+        })
+    }
+
+    fn set_folder_mode(&self, change: &Change, mode: u32) -> Result<()> {
+        self.in_folder(change, |_, _| {
+            let folder = open_beneath(&change.path, os::HANDLE | OFlags::DIRECTORY)?;
+            Ok(rustix::fs::chmod(link_to(&folder), os::mode(mode))?)
+        })
+    }
+
+    /// Moves those files that are still where they were. Returns the folders that it had to make for them.
+    fn move_files<'c>(&self, changes: &'c [Change]) -> Result<HashSet<&'c Path>> {
+        let new_folders = changes
+            .iter()
+            .filter(|change| change.before == FileState::Absent && change.after.is_folder());
+        let new_folders: HashMap<&Path, &Change> =
+            new_folders.map(|change| (&*change.path, change)).collect();
+        let mut made = HashSet::new();
+        for [from, to] in moves(changes) {
+            if locked::metadata(&from.path)
+                .map(|now| identity_of(&now))
+                .as_ref()
+                != from.before.identity()
+            {
+                continue;
+            }
+            let above: Vec<_> = to
+                .path
+                .ancestors()
+                .filter_map(|folder| new_folders.get(folder))
+                .collect();
+            for change in above.into_iter().rev() {
+                if made.insert(&*change.path) {
+                    self.make_folder(change)?;
+                }
+            }
+            self.in_folder(from, |old_folder, old_name| {
+                let (new_folder, new_name) = self.cursor.place_of(&to.path)?;
+                Ok(rustix::fs::renameat_with(
+                    old_folder,
+                    old_name,
+                    new_folder,
+                    new_name,
+                    RenameFlags::NOREPLACE,
+                )?)
+            })?;
+        }
+        Ok(made)
     }
 }
 
 /// Whether the old state must go by itself, because no rename can replace it with the new one.
 fn must_be_removed(change: &Change) -> bool {
     change.after == FileState::Absent || change.before.is_folder() != change.after.is_folder()
-}
-
-fn make_folder(change: &Change) -> Result<()> {
-    in_folder(change, |folder, name| {
-        Ok(rustix::fs::mkdirat(folder, name, Mode::RWXU)?)
-    })
-}
-
-fn set_folder_mode(change: &Change, mode: u32) -> Result<()> {
-    in_folder(change, |_, _| {
-        let folder = open_beneath(&change.path, os::HANDLE | OFlags::DIRECTORY)?;
-        Ok(rustix::fs::chmod(link_to(&folder), os::mode(mode))?)
-    })
-}
-
-/// Moves those files that are still where they were. Returns the folders that it had to make for them.
-fn move_files(changes: &[Change]) -> Result<HashSet<&Path>> {
-    let new_folders = changes
-        .iter()
-        .filter(|change| change.before == FileState::Absent && change.after.is_folder());
-    let new_folders: HashMap<&Path, &Change> =
-        new_folders.map(|change| (&*change.path, change)).collect();
-    let mut made = HashSet::new();
-    for [from, to] in moves(changes) {
-        if locked::metadata(&from.path)
-            .map(|now| identity_of(&now))
-            .as_ref()
-            != from.before.identity()
-        {
-            continue;
-        }
-        let above: Vec<_> = to
-            .path
-            .ancestors()
-            .filter_map(|folder| new_folders.get(folder))
-            .collect();
-        for change in above.into_iter().rev() {
-            if made.insert(&*change.path) {
-                make_folder(change)?;
-            }
-        }
-        in_folder(from, |old_folder, old_name| {
-            let (new_folder, new_name) = place_of(&to.path)?;
-            Ok(rustix::fs::renameat_with(
-                old_folder,
-                old_name,
-                new_folder,
-                new_name,
-                RenameFlags::NOREPLACE,
-            )?)
-        })?;
-    }
-    Ok(made)
-}
-
-/// The folder of a path, which is reached by no symlink, and its name there.
-fn place_of(path: &Path) -> io::Result<(OwnedFd, &OsStr)> {
-    let (parent, name) = path
-        .parent()
-        .zip(path.file_name())
-        .ok_or(rustix::io::Errno::INVAL)?;
-    Ok((open_beneath(parent, os::HANDLE | OFlags::DIRECTORY)?, name))
-}
-
-fn in_folder(change: &Change, step: impl FnOnce(&OwnedFd, &OsStr) -> io::Result<()>) -> Result<()> {
-    let done = place_of(&change.path).and_then(|(folder, name)| step(&folder, name));
-    done.context(format_args!("cannot restore {}", change.path.display()))
 }

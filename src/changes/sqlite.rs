@@ -85,31 +85,38 @@ fn has_magic(header: &[u8]) -> bool {
 
 /// The databases that these changes touch, and that have more than their main file.
 pub fn databases<'a>(
-    changes: impl IntoIterator<Item = &'a Change>,
+    changes: impl IntoIterator<Item = &'a Change, IntoIter: Clone>,
     blobs: &Blobs,
 ) -> BTreeSet<Database> {
+    let changes = changes.into_iter();
     let mut candidates = BTreeMap::<_, Vec<&Change>>::new();
-    for change in changes {
+    for change in changes.clone() {
         let database = Database::named_by(&change.path);
-        let fits = |state: &FileState| !matches!(state, FileState::File { size, .. } if size % SMALLEST_PAGE != 0);
-        if database.0 != change.path.0
-            || fits(&change.before) && fits(&change.after) && !change.after.is_folder()
-        {
+        if database.0 != change.path.0 {
+            candidates.entry(database).or_default().push(change);
+        }
+    }
+    let fits = |state: &FileState| !matches!(state, FileState::File { size, .. } if size % SMALLEST_PAGE != 0);
+    for change in changes
+        .filter(|change| fits(&change.before) && fits(&change.after) && !change.after.is_folder())
+    {
+        let database = Database::named_by(&change.path);
+        let has_more = || {
+            candidates.contains_key(&database)
+                || database.files()[1..]
+                    .iter()
+                    .any(|path| path.symlink_metadata().is_ok())
+        };
+        if database.0 == change.path.0 && has_more() {
             candidates.entry(database).or_default().push(change);
         }
     }
     let is_database = |database: &Database, changes: &[&Change]| {
-        let has_more = changes.iter().any(|change| change.path.0 != database.0)
-            || database.files()[1..]
-                .iter()
-                .any(|path| path.symlink_metadata().is_ok());
         let mut stored = changes
             .iter()
             .flat_map(|change| [change.before.blob(), change.after.blob()])
             .flatten();
-        has_more
-            && (database.is_on_disk()
-                || stored.any(|blob| has_magic(&blobs.start(blob, HEADER_BYTES))))
+        database.is_on_disk() || stored.any(|blob| has_magic(&blobs.start(blob, HEADER_BYTES)))
     };
     candidates.retain(|database, changes| is_database(database, changes));
     candidates.into_keys().collect()

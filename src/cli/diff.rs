@@ -1,18 +1,18 @@
 //! `chiton diff`
 
 use std::io::IsTerminal;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use super::log::settled_events;
+use super::log::settle;
+use super::output::Stages;
 use super::{SessionArg, output};
-use crate::changes::own_net;
 use crate::ui;
 
 use crate::changes::git::{Layout, ObjectFormat, patch};
 use crate::error::{Error, Result};
 use crate::event::text::{count, visible};
 use crate::event::{CallId, Change};
-use crate::review::Review;
+use crate::review::StoredReview;
 use crate::review::files::shared_note;
 use crate::timeline::Blobs;
 
@@ -28,68 +28,79 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<u8> {
     let (store, info) = args.which.open()?;
-    let review = Review::of(&info.workspace, &settled_events(&store, &info)?);
-    let changes = match args.call.map(CallId) {
-        Some(id) => review
-            .calls
-            .get(&id)
-            .map(|call| call.writes.iter().map(|write| &*write.change).collect())
-            .ok_or_else(|| {
-                Error::new(format!(
-                    "there is no call {id}: the session has {}",
-                    count(review.calls.len(), "call")
-                ))
-                .hint("`chiton log` lists them")
-            })?,
-        None => review.standing_writes(),
+    settle(&store, &info)?;
+    let stages = Stages::default();
+    let stored = StoredReview::load(&store, &info.id, &info.workspace, stages.progress())?;
+    let only = args.call.map(CallId);
+    let writes = match only {
+        Some(id) if !stored.review.calls.contains_key(&id) => {
+            let has = count(stored.review.calls.len(), "call");
+            return Err(
+                Error::new(format!("there is no call {id}: the session has {has}"))
+                    .hint("`chiton log` lists them"),
+            );
+        }
+        Some(id) => stored.writes_of(id, |_| {})?,
+        None => stored.standing_writes()?,
     };
-    let mut changes = own_net(changes, &store.blobs);
-    for change in &mut changes {
-        change.relocate(&info.workspace, &info.location);
-    }
-    print(&changes, &info.location, &store.blobs)?;
-    let calls = review
-        .calls
-        .values()
-        .filter(|call| args.call.is_none_or(|only| only == call.id.0));
-    for path in review.shared_files(calls) {
+    let shared = stored.shared_files(only)?;
+    let changes = || {
+        writes
+            .own_net(&store.blobs, stages.progress())
+            .map(|mut change| {
+                if info.location != info.workspace {
+                    change.relocate(&info.workspace, &info.location);
+                }
+                change
+            })
+    };
+    print(changes, &info.location, &store.blobs, &stages)?;
+    writes.finish()?;
+    for path in shared {
         output::say(&format!("warning: {}", shared_note(&path, &info.workspace)));
     }
     Ok(0)
 }
 
-pub fn print(changes: &[Change], workspace: &Path, blobs: &Blobs) -> Result<()> {
-    let layout = Layout::of(changes);
+/// Each call of `changes` gives the same ones.
+pub fn print<I: Iterator<Item = Change>>(
+    changes: impl Fn() -> I,
+    workspace: &Path,
+    blobs: &Blobs,
+    stages: &Stages,
+) -> Result<()> {
+    let layout = Layout::of(changes());
     let format = ObjectFormat::around(workspace);
-    let shown = changes
-        .iter()
-        .filter(|change| !layout.is_internal(change))
-        .collect::<Vec<_>>();
-    let top = patch_top(&shown, workspace);
+    let shown = || changes().filter(|change| !layout.is_internal(change));
+    let top = patch_top(shown(), workspace);
+    stages.erase();
     if top != workspace {
         output::say(&format!(
             "this patch is from the worktree {}",
             top.display()
         ));
     }
+    stages.begin_output();
+    let is_terminal = std::io::stdout().is_terminal();
     let mut left_out = 0;
-    for change in shown {
+    for change in shown() {
         let Some(name) = change
             .path
-            .strip_prefix(top)
+            .strip_prefix(&top)
             .ok()
             .filter(|_| change.is_kept())
         else {
             left_out += 1;
             continue;
         };
-        let patch = patch(change, name, format, blobs)?;
-        output::write(&if std::io::stdout().is_terminal() {
+        let patch = patch(&change, name, format, blobs)?;
+        output::write(&if is_terminal {
             for_terminal(&patch)
         } else {
             patch
         })?;
     }
+    stages.erase();
     if left_out > 0 {
         output::say(&format!(
             "{} left out: outside the workspace, or not kept; see `chiton log`",
@@ -100,17 +111,20 @@ pub fn print(changes: &[Change], workspace: &Path, blobs: &Blobs) -> Result<()> 
 }
 
 /// The folder that a patch's names start from: the workspace, unless all the work is in a linked worktree.
-fn patch_top<'a>(changes: &[&'a Change], workspace: &'a Path) -> &'a Path {
-    if changes
-        .iter()
-        .any(|change| change.path.starts_with(workspace))
-    {
-        return workspace;
+fn patch_top(changes: impl Iterator<Item = Change>, workspace: &Path) -> PathBuf {
+    let mut worktree = None;
+    for change in changes {
+        if change.path.starts_with(workspace) {
+            return workspace.into();
+        }
+        if worktree.is_none() {
+            let mut folders = change.path.ancestors();
+            worktree = folders
+                .find(|folder| folder.join(".git").is_file())
+                .map(PathBuf::from);
+        }
     }
-    let mut folders = changes.iter().flat_map(|change| change.path.ancestors());
-    folders
-        .find(|folder| folder.join(".git").is_file())
-        .unwrap_or(workspace)
+    worktree.unwrap_or_else(|| workspace.into())
 }
 
 fn for_terminal(patch: &[u8]) -> Vec<u8> {

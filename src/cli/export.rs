@@ -1,13 +1,15 @@
 //! `chiton export`
 
-use super::log::settle;
+use std::convert::identity;
+
+use super::log::{print_records, settle};
+use super::output::Stages;
 use super::{SessionArg, output};
 use crate::error::{Error, Result};
-use crate::event::secrets;
-use crate::event::{Body, Event};
+use crate::event::{Start, secrets};
 use crate::policy::Places;
 use crate::policy::layers::Layers;
-use crate::review::{Review, asciicast, html, ocsf};
+use crate::review::{StoredReview, asciicast, html, ocsf};
 use crate::terminal::recording::Recording;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -32,9 +34,9 @@ pub struct Args {
 }
 
 /// Saved files are exact, so their diffs are redacted only now.
-fn learn_secrets(events: &[Event]) -> Result<()> {
+fn learn_secrets(start: Option<&Start>) -> Result<()> {
     secrets::learn_environment();
-    let Some(Body::Start(start)) = events.first().map(|event| &event.body) else {
+    let Some(start) = start else {
         return Ok(());
     };
     let places = Places {
@@ -51,35 +53,26 @@ pub fn run(args: &Args) -> Result<u8> {
     let (store, info) = args.which.open()?;
     settle(&store, &info)?;
     let recording = || Recording::open(&store.recording(&info.id));
+    let stages = Stages::default();
+    let load = || StoredReview::load(&store, &info.id, &info.workspace, stages.progress());
     match args.format {
-        Format::Jsonl => store
-            .records()
-            .each_page(&info.id, 0, output::json_lines)
-            .map(drop),
+        Format::Jsonl => print_records(&store, &info.id, 0, identity).map(drop),
         Format::Ocsf => {
             let start = store.records().first(&info.id)?;
-            let print = |page: Vec<_>| {
-                output::json_lines(page.into_iter().map(|event| ocsf::convert(event, &start)))
-            };
-            store.records().each_page(&info.id, 0, print).map(drop)
+            print_records(&store, &info.id, 0, |event| ocsf::convert(event, &start)).map(drop)
         }
         Format::Html => {
-            let events = store.events(&info.id)?;
-            if let Err(error) = learn_secrets(&events) {
+            let stored = load()?;
+            if let Err(error) = learn_secrets(stored.review.start.as_ref()) {
+                stages.erase();
                 output::say(&format!(
                     "warning: configured credentials may show in diffs: {}",
                     error.cause
                 ));
             }
-            output::write(
-                html::page(
-                    &info,
-                    &Review::of(&info.workspace, &events),
-                    recording(),
-                    &store.blobs,
-                )
-                .as_bytes(),
-            )
+            let page = html::page(&info, stored, recording())?;
+            stages.erase();
+            output::write(page.as_bytes())
         }
         Format::Asciicast => {
             let headless = || {
@@ -89,7 +82,8 @@ pub fn run(args: &Args) -> Result<u8> {
                 ))
                 .hint("use --format html")
             };
-            let review = Review::load(&store, &info.id, &info.workspace)?;
+            let review = load()?.review;
+            stages.erase();
             output::json_lines(asciicast::lines(
                 &info,
                 &review,

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::undo::{Consent, resolve};
 use super::{diff, open_store, output};
+use crate::changes::Listing;
 use crate::changes::fork::{self, Merge, Part, Progress};
 use crate::error::{Error, Result};
 use crate::event::CallId;
@@ -284,7 +285,12 @@ fn print_diff(store: &Store, found: &FoundFork, part: &Part) -> Result<()> {
         output::say(&format!("a merge also brings the {line}"));
     }
     merge.changes.append(&mut merge.unmerged);
-    diff::print(&merge.changes, &fork.origin, &store.blobs)?;
+    diff::print(
+        || merge.changes.iter().cloned(),
+        &fork.origin,
+        &store.blobs,
+        &output::Stages::default(),
+    )?;
     Ok(())
 }
 
@@ -298,7 +304,7 @@ fn merge(
     let fork = &found.fork;
     let merge = found.plan(store, part)?;
     let files = preview(
-        &merge.changes,
+        &Listing::of_restore(&merge.changes),
         &merge.conflicts,
         &merge.notes,
         ["delete", "add   ", "change"],

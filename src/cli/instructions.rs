@@ -68,8 +68,8 @@ pub fn review(store: &Store, policy: &Policy, is_headless: bool) -> Result<()> {
 /// The part of the change that the file still holds. None if it was undone, or the user has rewritten it.
 fn remaining_diff(plan: &Plan, notice: &Notice, store: &Store) -> Option<String> {
     let revert = plan
-        .restore
-        .changes
+        .listing
+        .first
         .iter()
         .find(|change| change.path == notice.path)?;
     let diff = FileDiff::new(&revert.reversed(), &notice.path, &store.blobs);

@@ -1,16 +1,19 @@
 //! `chiton log`
 
 use std::collections::HashMap;
+use std::convert::identity;
 
 use rustix::event::{PollFd, PollFlags};
+use serde_json::Value;
 
+use super::output::Stages;
 use super::{SessionArg, output, sessions};
 use crate::error::Result;
 use crate::event::{Event, SessionId};
 use crate::protocol::Handle;
-use crate::review::Review;
+use crate::review::StoredReview;
 use crate::sandbox;
-use crate::timeline::{SessionInfo, Store};
+use crate::timeline::{SessionInfo, Store, restore_seq};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -40,6 +43,36 @@ pub fn settle(store: &Store, info: &SessionInfo) -> Result<()> {
     Ok(())
 }
 
+/// Prints the events that follow `seq`, each as `convert` makes it. Returns the last `seq`.
+pub fn print_records(
+    store: &Store,
+    session: &SessionId,
+    seq: u64,
+    convert: impl Fn(Value) -> Value,
+) -> Result<u64> {
+    let records = store.records();
+    let length = store.length(session)?;
+    let stages = Stages::default();
+    stages.begin_output();
+    records.each_page(session, seq, |page| {
+        let done = page.first().and_then(|first| first["seq"].as_u64());
+        stages
+            .progress()
+            .report("writing the events", done.unwrap_or_default(), length);
+        let mut plain = Vec::new();
+        for record in page {
+            let Some(seq) = restore_seq(&record) else {
+                plain.push(convert(record));
+                continue;
+            };
+            output::json_lines(plain.drain(..))?;
+            let line = convert(record).to_string() + "\n";
+            records.write_whole(session, seq, &line, output::json_text)?;
+        }
+        output::json_lines(plain)
+    })
+}
+
 fn print_json(store: &Store, only: Option<&SessionId>, follow: bool) -> Result<()> {
     let mut printed = HashMap::new();
     loop {
@@ -52,9 +85,7 @@ fn print_json(store: &Store, only: Option<&SessionId>, follow: bool) -> Result<(
         {
             let seq = printed.entry(session.clone()).or_insert(0);
             if *seq < last {
-                *seq = store
-                    .records()
-                    .each_page(&session, *seq, output::json_lines)?;
+                *seq = print_records(store, &session, *seq, identity)?;
             }
         }
         // Only a reader's hang-up ends this wait early.
@@ -85,6 +116,14 @@ pub fn run(args: &Args) -> Result<u8> {
     if args.json {
         return print_json(&store, Some(&info.id), args.follow).map(|()| 0);
     }
-    let review = Review::load(&store, &info.id, &info.workspace)?;
-    output::lines([sessions::describe(&info)].into_iter().chain(review.log())).map(|()| 0)
+    let stages = Stages::default();
+    let mut stored = StoredReview::load(&store, &info.id, &info.workspace, stages.progress())?;
+    stored.sum_up_calls()?;
+    stages.erase();
+    output::lines(
+        [sessions::describe(&info)]
+            .into_iter()
+            .chain(stored.review.log()),
+    )
+    .map(|()| 0)
 }

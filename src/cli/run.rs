@@ -19,7 +19,8 @@ use crate::policy::budget::Budget;
 use crate::policy::hosts::HostPattern;
 use crate::policy::layers::is_profile_file;
 use crate::policy::{Flags, Policy};
-use crate::review::Review;
+use crate::progress::Progress;
+use crate::review::{Review, StoredReview};
 use crate::sandbox::probes;
 use crate::session::{self, Ending, Prepared, START_FAILED, Settings};
 use crate::terminal::Terminal;
@@ -172,8 +173,8 @@ pub fn run_session(args: Args, next_steps: impl Fn(&SessionId) -> String) -> Res
     })?;
     if let Some(terminal) = &ending.terminal {
         print_scrollback(terminal);
-        if let Ok(review) = load_review(&gate) {
-            for line in &review.summary(&gate.context.session, ending.status != 0) {
+        if let Ok(summary) = summary(&gate, ending.status != 0) {
+            for line in &summary {
                 output::say(line);
             }
             output::say(&format!("  next: {}", next_steps(&gate.context.session)));
@@ -238,16 +239,26 @@ fn print_scrollback(terminal: &Terminal) {
     let _ = output::write(text.as_bytes());
 }
 
-fn load_review(gate: &Gate) -> Result<Review> {
-    Review::load(
+fn load_review<'a>(gate: &'a Gate, progress: Progress<'a>) -> Result<StoredReview<'a>> {
+    StoredReview::load(
         &gate.context.store,
         &gate.context.session,
         &gate.policy.places.workspace,
+        progress,
     )
 }
 
+fn summary(gate: &Gate, has_failed: bool) -> Result<Vec<String>> {
+    let stages = output::Stages::default();
+    let stored = load_review(gate, stages.progress())?;
+    let changed_files = stored.changed_files()?;
+    Ok(stored
+        .review
+        .summary(&gate.context.session, changed_files, has_failed))
+}
+
 fn check_fail_on(fail_on: &[FailOn], gate: &Gate) -> Result<()> {
-    let review = load_review(gate)?;
+    let review = load_review(gate, Progress::NONE)?.review;
     let causes: Vec<_> = fail_on
         .iter()
         .filter_map(|kind| kind.describe(&review, gate.policy.adapter.is_some()))

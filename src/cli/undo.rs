@@ -3,6 +3,7 @@
 use std::io::IsTerminal;
 use std::path::PathBuf;
 
+use super::output::Stages;
 use super::{SessionArg, output};
 use crate::changes::undo::{Calls, Step};
 use crate::error::{Context, Error, Result};
@@ -94,7 +95,17 @@ pub fn redo(args: &RedoArgs) -> Result<u8> {
 
 fn preview_and_restore(step: Step, which: &SessionArg, consent: &Consent) -> Result<u8> {
     let (store, info) = which.open()?;
-    let plan = Handle::open(&store, &info, sandbox::PROBE)?.plan(step)?;
+    let stages = Stages::default();
+    let open = || Ok(Handle::open(&store, &info, sandbox::PROBE)?.reporting(stages.progress()));
+    let mut session = open()?;
+    let plan = wait_if(
+        session.is_running(),
+        "the session is comparing the files",
+        || session.plan_and_keep(step),
+    )?;
+    stages.erase();
+    // While the user thinks, the session is free for other commands and the files may change.
+    let session = consent.yes.then_some(session);
     if plan.is_empty() {
         for note in &plan.notes {
             output::say(&format!("note: {note}"));
@@ -125,20 +136,34 @@ fn preview_and_restore(step: Step, which: &SessionArg, consent: &Consent) -> Res
     if !consent.is_given()? {
         return Ok(0);
     }
-    Handle::open(&store, &info, sandbox::PROBE)?.restore(&plan)?;
+    let session = session.map_or_else(open, Ok)?;
+    wait_if(
+        session.is_running(),
+        "the session is writing the files",
+        || session.restore(&plan),
+    )?;
+    stages.erase();
     let back = if plan.step == Step::Redo {
         "undo"
     } else {
         "redo"
     };
     let left = plan.left(&info.location);
-    output::say(&match (plan.restore.changes.is_empty(), left) {
+    output::say(&match (!plan.changes_files, left) {
         (true, None) => "no file had to change".into(),
         (true, Some(left)) => format!("nothing was changed: {left} may hold edits of yours"),
         (false, None) => format!("done; `chiton {back}` reverses it"),
         (false, Some(left)) => format!("done, but for {left}; `chiton {back}` reverses it"),
     });
     Ok(0)
+}
+
+fn wait_if<T>(is_elsewhere: bool, label: &'static str, work: impl FnOnce() -> T) -> T {
+    if is_elsewhere {
+        output::while_waiting(label, work)
+    } else {
+        work()
+    }
 }
 
 impl Consent {

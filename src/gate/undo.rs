@@ -5,10 +5,11 @@ use std::sync::Arc;
 use super::changes::Changes;
 use super::context::Context;
 use crate::changes::Holder;
-use crate::changes::undo::{History, Plan, Step, news};
+use crate::changes::undo::{FullPlan, History, Plan, Step, news};
 use crate::error::Result;
 use crate::event::Body;
 use crate::os::Probe;
+use crate::progress::Progress;
 use crate::sync::Waker;
 
 pub struct LiveUndo {
@@ -22,7 +23,7 @@ impl LiveUndo {
     pub fn plan(&self, step: Step) -> Result<Plan> {
         self.changes.settle()?;
         self.context.recorder.index()?;
-        self.plan_as_recorded(step)
+        Ok(self.plan_as_recorded(step)?.plan)
     }
 
     /// Carries out an undo or a redo with the agent's writes held, if it still is what was previewed.
@@ -32,11 +33,12 @@ impl LiveUndo {
         let restore = || {
             self.context.recorder.index()?;
             let plan = self.plan_as_recorded(previewed.step.clone())?;
-            self.changes
+            let changes = self
+                .changes
                 .secrets
-                .unwatched(|| self.history().apply(&plan, previewed))?;
+                .unwatched(|| self.history().apply(plan, previewed))?;
             (self.wake)();
-            Ok(plan.restore.changes)
+            Ok(changes)
         };
         match &self.changes.scans {
             Some(scans) => scans.around_restore(restore),
@@ -65,7 +67,7 @@ impl LiveUndo {
             ..
         } = &*self.context;
         let workspace = &policy.places.workspace;
-        let text = news(&store.untold(workspace).ok()?, workspace)?;
+        let text = news(store, workspace)?;
         recorder
             .record(None, Body::Told { text: text.clone() })
             .ok()?;
@@ -94,15 +96,17 @@ impl LiveUndo {
             workspace,
             location: workspace,
             probe,
+            progress: Progress::NONE,
         }
     }
 
-    fn plan_as_recorded(&self, step: Step) -> Result<Plan> {
+    fn plan_as_recorded(&self, step: Step) -> Result<FullPlan> {
         let Context { tree, policy, .. } = &*self.context;
-        let mut plan = self
+        let mut full = self
             .changes
             .secrets
             .unwatched(|| self.history().plan(step))?;
+        let plan = &mut full.plan;
         plan.writers.retain(|writer| {
             !writer
                 .holder
@@ -119,7 +123,7 @@ impl LiveUndo {
             holder.is_the_agent = tree.is_root(holder.process)
                 || holder.is_agents && !policy.capabilities.processes_visible;
         }
-        Ok(plan)
+        Ok(full)
     }
 
     fn is_file_server(&self, holder: &Holder) -> bool {

@@ -5,9 +5,10 @@ use std::time::{Duration, Instant};
 use super::message::Command;
 use super::socket::Remote;
 use crate::changes::recover;
-use crate::changes::undo::{History, Plan, Step};
+use crate::changes::undo::{FullPlan, History, Plan, Step};
 use crate::error::Result;
 use crate::os::Probe;
+use crate::progress::Progress;
 use crate::timeline::{Claim, SessionInfo, Store};
 
 /// How long to wait for a session that is starting, ending, or held by another command.
@@ -20,6 +21,9 @@ pub struct Handle<'a> {
     probe: Probe,
     /// Held if the session has ended.
     claim: Option<Claim>,
+    progress: Progress<'a>,
+    /// What `plan_and_keep` has worked out.
+    kept: Option<FullPlan>,
 }
 
 impl<'a> Handle<'a> {
@@ -45,12 +49,23 @@ impl<'a> Handle<'a> {
                         info,
                         probe,
                         claim,
+                        progress: Progress::NONE,
+                        kept: None,
                     });
                 }
                 Err(error) if claim.is_some() || began.elapsed() > PATIENCE => return Err(error),
                 Err(_) => std::thread::sleep(Duration::from_millis(20)),
             }
         }
+    }
+
+    /// A running session does the work itself, and reports nothing.
+    pub fn reporting(self, progress: Progress<'a>) -> Self {
+        Self { progress, ..self }
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.claim.is_none()
     }
 
     fn history(&self) -> History<'_> {
@@ -66,26 +81,39 @@ impl<'a> Handle<'a> {
             workspace,
             location,
             probe: self.probe,
+            progress: self.progress,
         }
     }
 
     pub fn plan(&self, step: Step) -> Result<Plan> {
         match self.claim {
-            Some(_) => self.history().plan(step),
+            Some(_) => Ok(self.history().plan(step)?.plan),
             None => self.remote.plan_from(Command::Plan(step)),
         }
     }
 
-    pub fn restore(&self, previewed: &Plan) -> Result<()> {
-        match self.claim {
-            Some(_) => self
-                .history()
-                .apply(&self.plan(previewed.step.clone())?, previewed),
-            None => self
+    /// For a `restore` that follows at once, which then need not read every file again to plan. It still checks
+    /// each as it replaces it.
+    pub fn plan_and_keep(&mut self, step: Step) -> Result<Plan> {
+        if self.is_running() {
+            return self.plan(step);
+        }
+        let full = self.history().plan(step)?;
+        Ok(self.kept.insert(full).plan.clone())
+    }
+
+    pub fn restore(mut self, previewed: &Plan) -> Result<()> {
+        if self.is_running() {
+            return self
                 .remote
                 .execute(Command::Restore(previewed.clone()))
-                .map(drop),
+                .map(drop);
         }
+        let fresh = match self.kept.take() {
+            Some(kept) => kept,
+            None => self.history().plan(previewed.step.clone())?,
+        };
+        self.history().apply(fresh, previewed).map(drop)
     }
 
     /// Ends the agent's processes that stand in the way of `plan`, and plans it again.

@@ -11,7 +11,7 @@ use crate::event::{Access, Control, Event, FilePath, Grant, Host, Mode};
 use crate::policy::inherited::AgentMode;
 
 /// Goes up with each change to a command or a reply that the other side could misread.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Command {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use jiff::{SignedDuration, Timestamp};
 
 use super::Effects;
-use crate::changes;
+use crate::changes::{self, Listing};
 use crate::event::{Access, Action, Body, CallId, Change, Decider, Decision, Event, FilePath};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -35,6 +35,7 @@ impl Status {
     }
 }
 
+#[derive(Clone)]
 pub struct Write {
     pub seq: u64,
     pub time: Timestamp,
@@ -66,7 +67,10 @@ pub struct Call {
     pub decision: Option<(Decision, Timestamp)>,
     /// The single effects that the user allowed.
     pub approved: Vec<Access>,
+    /// In a `StoredReview`, only the shared ones and those that decide its status.
     pub writes: Vec<Write>,
+    /// What all of its writes come to, where `writes` has only some.
+    pub(super) listing: Option<Listing>,
     /// How many earlier ones a live view has dropped.
     pub forgotten_writes: usize,
     /// Whether a scan found some of them, which the user may have made.
@@ -101,6 +105,7 @@ impl Call {
             decision: None,
             approved: Vec::new(),
             writes: Vec::new(),
+            listing: None,
             forgotten_writes: 0,
             is_uncertain: false,
             shared: BTreeMap::new(),
@@ -170,8 +175,13 @@ impl Call {
         }
     }
 
-    pub fn changes(&self) -> Vec<Change> {
-        changes::net(self.writes.iter().map(|write| &*write.change))
+    /// What its writes come to.
+    pub(super) fn listing(&self) -> Listing {
+        if let Some(listing) = &self.listing {
+            return listing.clone();
+        }
+        let changes = changes::net(self.writes.iter().map(|write| &*write.change));
+        Listing::of(|| changes.iter())
     }
 
     /// Whether one of its writes may hold the user's bytes too.

@@ -1,13 +1,13 @@
 //! Changed files, summed up for people.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
-use crate::changes::diff;
 use crate::changes::git::{Layout, Side};
 use crate::changes::undo::CANNOT_TELL;
+use crate::changes::{Listing, diff};
 use crate::event::text::{bytes, count, short_path};
-use crate::event::{Change, FilePath, FileState};
+use crate::event::{BlobId, Change, FilePath, FileState};
 use crate::timeline::Blobs;
 
 /// Larger files are summed up, so that the screen never waits for a diff.
@@ -43,43 +43,60 @@ impl FileDiff {
         }
     }
 
-    /// The diffs of the first `limit` paths that are worth listing, and a word on the others.
-    pub fn all(
-        changes: Vec<Change>,
+    /// The diffs of the first `limit` paths that are worth listing, and a word on the others. Each call of
+    /// `changes` gives the same ones.
+    pub fn all<I: Iterator<Item = Change>>(
+        changes: impl Fn() -> I,
         limit: usize,
         workspace: &Path,
         blobs: &Blobs,
     ) -> (Vec<Self>, Vec<String>) {
-        let (changes, counted) = worth_listing(changes);
-        let renamed = renames(&changes);
-        let sources: std::collections::HashSet<_> = renamed.values().collect();
-        let diff = |change: &Change| match renamed.get(&change.path) {
-            Some(from) => Self {
-                change: change.clone(),
-                from: Some((*from).clone()),
-                name: format!(
-                    "{} → {}",
-                    short_path(from, workspace),
-                    name(change, workspace)
-                ),
-                remark: "renamed".into(),
-                hunks: String::new(),
-            },
-            None => Self::new(change, workspace, blobs),
-        };
-        let shown = changes
-            .iter()
-            .filter(|change| !sources.contains(&&&change.path))
+        let layout = Layout::of(changes());
+        let mut listing = Listing::default();
+        let deleted = deleted(changes().filter(|change| listing.add(change, &layout)));
+        let listed = || changes().filter(|change| Listing::is_listed(change, &layout));
+        let renamed = renames(listed(), deleted);
+        let sources: HashSet<usize> = renamed.values().copied().collect();
+        let shown: Vec<_> = listed()
+            .enumerate()
+            .filter(|(place, _)| !sources.contains(place))
             .take(limit)
-            .map(diff)
             .collect();
-        let more = (changes.len() - renamed.len()).saturating_sub(limit);
+        let wanted: HashSet<_> = shown
+            .iter()
+            .filter_map(|(place, _)| renamed.get(place))
+            .collect();
+        let old_paths: HashMap<usize, FilePath> = listed()
+            .enumerate()
+            .filter(|(place, _)| wanted.contains(place))
+            .take(wanted.len())
+            .map(|(place, change)| (place, change.path))
+            .collect();
+        let diff =
+            |(place, change)| match renamed.get(&place).and_then(|source| old_paths.get(source)) {
+                Some(from) => Self::renamed(change, from, workspace),
+                None => Self::new(&change, workspace, blobs),
+            };
         let mut notes = Vec::new();
-        if more > 0 {
+        if let more @ 1.. = listing.paths.saturating_sub(renamed.len() + limit) {
             notes.push(format!("and {}", count(more, "more path")));
         }
-        notes.extend(counted);
-        (shown, notes)
+        notes.extend(listing.counted());
+        (shown.into_iter().map(diff).collect(), notes)
+    }
+
+    fn renamed(change: Change, from: &FilePath, workspace: &Path) -> Self {
+        Self {
+            name: format!(
+                "{} → {}",
+                short_path(from, workspace),
+                name(&change, workspace)
+            ),
+            change,
+            from: Some(from.clone()),
+            remark: "renamed".into(),
+            hunks: String::new(),
+        }
     }
 
     /// Lines added, and lines removed.
@@ -121,26 +138,37 @@ fn hunks(change: &Change, blobs: &Blobs) -> Result<Vec<u8>, String> {
     Ok(diff::hunks(old, new))
 }
 
-/// Each new file that has the content of a deleted one, with that one's path. Empty files do not count.
-fn renames(changes: &[Change]) -> HashMap<&FilePath, &FilePath> {
+/// The content of each deleted file, with its place among `changes`. Empty files do not count.
+fn deleted(changes: impl Iterator<Item = Change>) -> HashMap<BlobId, usize> {
     let mut deleted = HashMap::new();
-    for change in changes {
+    for (place, change) in changes.enumerate() {
         if let (
             FileState::File {
                 blob, size: 1.., ..
             },
             FileState::Absent,
-        ) = (&change.before, &change.after)
+        ) = (change.before, change.after)
         {
-            deleted.insert(blob, &change.path);
+            deleted.insert(blob, place);
         }
     }
+    deleted
+}
+
+/// The place of each new file that has the content of a deleted one, with that one's place.
+fn renames(
+    changes: impl Iterator<Item = Change>,
+    mut deleted: HashMap<BlobId, usize>,
+) -> HashMap<usize, usize> {
     let mut renamed = HashMap::new();
-    for change in changes {
+    for (place, change) in changes.enumerate() {
+        if deleted.is_empty() {
+            break;
+        }
         if let (FileState::Absent, FileState::File { blob, .. }) = (&change.before, &change.after)
-            && let Some(from) = deleted.remove(blob)
+            && let Some(source) = deleted.remove(blob)
         {
-            renamed.insert(&change.path, from);
+            renamed.insert(place, source);
         }
     }
     renamed
@@ -175,24 +203,4 @@ pub fn remark(change: &Change) -> Option<String> {
         ) if old != new => Some(format!("mode {old:o} to {new:o}")),
         _ => None,
     }
-}
-
-/// Splits off what is in `.git` or is unversioned, which people want counted and not listed.
-pub fn worth_listing(changes: Vec<Change>) -> (Vec<Change>, Option<String>) {
-    let layout = Layout::of(&changes);
-    let (git, rest): (Vec<_>, Vec<_>) = changes
-        .into_iter()
-        .partition(|change| layout.is_internal(change));
-    let (kept, not_kept): (Vec<_>, Vec<_>) = rest.into_iter().partition(|change| {
-        ![&change.before, &change.after]
-            .iter()
-            .any(|state| matches!(state, FileState::NotKept { stamp: None, .. }))
-    });
-    let counted = [(git.len(), "in .git"), (not_kept.len(), "not kept")];
-    let counted: Vec<_> = counted
-        .iter()
-        .filter(|(n, _)| *n > 0)
-        .map(|(n, place)| format!("{} {place}", count(*n, "path")))
-        .collect();
-    (kept, (!counted.is_empty()).then(|| counted.join(", ")))
 }

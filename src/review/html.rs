@@ -3,14 +3,14 @@
 use jiff::Timestamp;
 
 use super::files::{FileDiff, shared_note};
-use super::{Call, Review, Status};
-use crate::changes::own_net;
-use crate::event::Change;
+use super::{Call, Review, Status, StoredReview};
+use crate::changes::ByPath;
+use crate::error::Result;
 use crate::event::text::{clock, duration, local_time, short_path, visible};
 use crate::terminal::picture::{Colour, Look, Row};
 use crate::terminal::recording::Recording;
 use crate::terminal::standard_colour;
-use crate::timeline::{Blobs, SessionInfo};
+use crate::timeline::SessionInfo;
 
 const STYLE: &str = include_str!("report.css");
 const MAX_FILES: usize = 100;
@@ -29,13 +29,14 @@ fn text(text: &str) -> String {
 
 pub fn page(
     info: &SessionInfo,
-    review: &Review,
+    mut stored: StoredReview,
     mut recording: Option<Recording>,
-    blobs: &Blobs,
-) -> String {
+) -> Result<String> {
+    stored.sum_up_calls()?;
+    let review = &stored.review;
     let id = text(&info.id.0);
     let command = text(&info.command);
-    let facts: String = facts(info, review)
+    let facts: String = facts(info, review, stored.changed_files()?)
         .iter()
         .map(|fact| format!("<li>{}</li>", text(fact)))
         .collect();
@@ -52,7 +53,7 @@ pub fn page(
             page += &format!("<h3>{}</h3>\n", text(&review.turns[turn - 1]));
         }
         let details = if page.len() < MAX_BYTES {
-            call_details(call, review, recording.as_mut(), blobs)
+            call_details(call, &stored, recording.as_mut())?
         } else {
             "<p>The report is too long for more: see <code>chiton replay</code>.".into()
         };
@@ -60,23 +61,26 @@ pub fn page(
     }
     page += &format!(
         "<h2>All changes</h2>\n{}",
-        diffs(own_net(review.standing_writes(), blobs), review, blobs)
+        diffs(stored.standing_writes()?, &stored)?
     );
     page += &network(review);
     if let Some(recording) = &mut recording {
         page += &format!("<h2>The agent's output</h2>\n{}", output(recording));
     }
-    page
+    Ok(page)
 }
 
 /// The list at the top of the page.
-fn facts(info: &SessionInfo, review: &Review) -> Vec<String> {
+fn facts(info: &SessionInfo, review: &Review, changed_files: usize) -> Vec<String> {
     let started = local_time(info.started, "%Y-%m-%d %H:%M");
     let place = short_path(&info.workspace, "no workspace".as_ref());
     let ending = info
         .status
         .map_or("not ended".into(), |status| format!("exit status {status}"));
-    let mut facts = vec![format!("{started} in {place}, {ending}"), review.totals()];
+    let mut facts = vec![
+        format!("{started} in {place}, {ending}"),
+        review.totals(changed_files),
+    ];
     if let Some(start) = &review.start {
         facts.push(format!(
             "profile {}, {} mode, {}",
@@ -95,18 +99,16 @@ fn facts(info: &SessionInfo, review: &Review) -> Vec<String> {
 /// A call's diffs, and the screen at its end.
 fn call_details(
     call: &Call,
-    review: &Review,
+    stored: &StoredReview,
     recording: Option<&mut Recording>,
-    blobs: &Blobs,
-) -> String {
-    let changes = own_net(call.writes.iter().map(|write| &*write.change), blobs);
-    let mut details = diffs(changes, review, blobs);
+) -> Result<String> {
+    let mut details = diffs(stored.writes_of(call.id, |_| {})?, stored)?;
     if let (Some(recording), Some(end)) = (recording, call.ended()) {
         // The agent shows a call's result just after it.
         let shown = recording.next_change(end).unwrap_or(end);
         details += &screen(&recording.picture_at(shown).rows);
     }
-    details
+    Ok(details)
 }
 
 /// The last lines of the scrollback, and the final screen.
@@ -148,8 +150,11 @@ fn call_section(call: &Call, review: &Review, shown: &str) -> String {
     )
 }
 
-fn diffs(changes: Vec<Change>, review: &Review, blobs: &Blobs) -> String {
-    let (files, mut notes) = FileDiff::all(changes, MAX_FILES, &review.workspace, blobs);
+fn diffs(writes: ByPath, stored: &StoredReview) -> Result<String> {
+    let review = &stored.review;
+    let changes = || writes.own_net(stored.blobs(), stored.progress);
+    let (files, mut notes) = FileDiff::all(changes, MAX_FILES, &review.workspace, stored.blobs());
+    writes.finish()?;
     let shared = review.shared_files(review.calls.values());
     let shared = files
         .iter()
@@ -184,7 +189,7 @@ fn diffs(changes: Vec<Change>, review: &Review, blobs: &Blobs) -> String {
             text(&file.remark)
         )
     };
-    files
+    Ok(files
         .iter()
         .map(file)
         .chain(
@@ -192,7 +197,7 @@ fn diffs(changes: Vec<Change>, review: &Review, blobs: &Blobs) -> String {
                 .iter()
                 .map(|note| format!("<p class=quiet>{}</p>", text(note))),
         )
-        .collect()
+        .collect())
 }
 
 fn network(review: &Review) -> String {

@@ -7,23 +7,25 @@ pub mod html;
 pub mod network;
 pub mod ocsf;
 pub mod preview;
+mod seqs;
+mod stored;
 pub mod text;
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use jiff::Timestamp;
 
 pub use call::{Call, Status, Write};
+pub use stored::StoredReview;
 
-use crate::error::Result;
 use crate::event::text::command_line;
 use crate::event::{
     Access, Action, Body, CallId, Change, Decider, Decision, Event, FilePath, FileState, Grant,
-    Hunks, Restore, SessionId, Start,
+    Hunks, Restore, Start,
 };
-use crate::timeline::Store;
 use network::Network;
+use seqs::Seqs;
 
 /// Of the processes of one call, and of its reads. The rest are counted.
 const MAX_KEPT: usize = 200;
@@ -106,9 +108,9 @@ pub struct Review {
     /// The `seq` of the latest write, undo or redo.
     pub last_change: u64,
     pub undone_hunks: Vec<Hunks>,
-    undone: HashSet<u64>,
+    undone: Seqs,
     /// The writes that an undo had to leave.
-    left: HashSet<u64>,
+    left: Seqs,
     /// What undos and redos of single hunks changed.
     hunk_writes: Vec<Write>,
 }
@@ -126,12 +128,6 @@ impl Review {
             review.add(event);
         }
         review
-    }
-
-    pub fn load(store: &Store, session: &SessionId, workspace: &std::path::Path) -> Result<Self> {
-        let mut review = Self::of(workspace, []);
-        store.each_event(session, 0, |event| review.add(&event))?;
-        Ok(review)
     }
 
     /// Keeps a live view from growing with its session.
@@ -218,8 +214,8 @@ impl Review {
             self.add_hunk_writes(event, restore);
             self.undone_hunks.push(hunks.clone());
         } else {
-            self.undone.extend(&restore.writes);
-            self.left.extend(&restore.left);
+            self.undone.insert_all(&restore.writes);
+            self.left.insert_all(&restore.left);
         }
     }
 
@@ -229,12 +225,8 @@ impl Review {
             self.add_hunk_writes(event, restore);
             self.undone_hunks.pop();
         } else {
-            for seq in &restore.writes {
-                self.undone.remove(seq);
-            }
-            for seq in &restore.left {
-                self.left.remove(seq);
-            }
+            self.undone.remove_all(&restore.writes);
+            self.left.remove_all(&restore.left);
         }
     }
 
@@ -254,17 +246,18 @@ impl Review {
         }
     }
 
-    /// A folder that an undo had to leave does not count.
     pub fn is_undone(&self, call: &Call) -> bool {
-        let is_new_folder =
-            |change: &Change| change.before == FileState::Absent && change.after.is_folder();
-        let is_left =
-            |write: &Write| self.left.contains(&write.seq) && is_new_folder(&write.change);
         !call.writes.is_empty()
             && call
                 .writes
                 .iter()
-                .all(|write| !self.stands(write) || is_left(write))
+                .all(|write| self.counts_as_undone(write.seq, &write.change))
+    }
+
+    /// A folder that an undo had to leave does.
+    fn counts_as_undone(&self, seq: u64, change: &Change) -> bool {
+        let is_new_folder = change.before == FileState::Absent && change.after.is_folder();
+        self.undone.contains(seq) || is_new_folder && self.left.contains(seq)
     }
 
     /// The files whose standing writes by these calls may hold the user's bytes too.
@@ -284,21 +277,7 @@ impl Review {
     }
 
     pub fn stands(&self, write: &Write) -> bool {
-        !self.undone.contains(&write.seq)
-    }
-
-    /// What the agent changed and has not been undone, in order.
-    pub fn standing_writes(&self) -> Vec<&Change> {
-        let mut writes: Vec<_> = self.calls.values().flat_map(|call| &call.writes).collect();
-        writes.retain(|write| self.stands(write));
-        let changed: HashSet<_> = writes.iter().map(|write| &write.change.path).collect();
-        writes.extend(
-            self.hunk_writes
-                .iter()
-                .filter(|write| changed.contains(&write.change.path)),
-        );
-        writes.sort_by_key(|write| write.seq);
-        writes.into_iter().map(|write| &*write.change).collect()
+        !self.undone.contains(write.seq)
     }
 }
 

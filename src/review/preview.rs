@@ -3,15 +3,15 @@
 use std::path::Path;
 
 use super::files::{FileDiff, name};
-use super::text::{MAX_LISTED, listed};
+use super::text::MAX_LISTED;
 use crate::changes::undo::{Plan, Step};
-use crate::changes::{Conflict, InUse};
+use crate::changes::{Conflict, InUse, Listing};
+use crate::event::FileState;
 use crate::event::text::{count, short_path, some_of};
-use crate::event::{Change, FileState};
 
 impl Plan {
     pub fn title(&self) -> String {
-        let calls = match &self.restore.calls[..] {
+        let calls = match &self.calls[..] {
             [call] => format!("call {call}"),
             calls if calls.len() <= 8 => {
                 format!(
@@ -76,17 +76,15 @@ impl Plan {
             .collect();
         let mut lines = in_use(&self.writers, workspace);
         lines.extend(preview(
-            &self.restore.changes,
+            &self.listing,
             &conflicts,
             &self.notes,
             verbs,
             workspace,
         ));
-        if self.restore.hunks.is_some() {
-            for change in &self.restore.changes {
-                let hunks = FileDiff::new(change, workspace, blobs).hunks;
-                lines.extend(quoted(&hunks, 2 * MAX_LISTED));
-            }
+        for change in self.of_hunks.iter().flatten() {
+            let hunks = FileDiff::new(change, workspace, blobs).hunks;
+            lines.extend(quoted(&hunks, 2 * MAX_LISTED));
         }
         lines
     }
@@ -102,7 +100,7 @@ pub fn in_use(writers: &[InUse], workspace: &Path) -> Vec<String> {
 
 /// `verbs` are for a path that goes, one that comes, and one that changes.
 pub fn preview(
-    changes: &[Change],
+    listing: &Listing,
     conflicts: &[Conflict],
     notes: &[String],
     verbs: [&str; 3],
@@ -114,10 +112,7 @@ pub fn preview(
         lines.extend(quoted(since, MAX_LISTED));
     }
     let [goes, comes, differs] = verbs;
-    let shown = changes
-        .iter()
-        .filter(|change| change.is_kept() && !change.is_noop());
-    lines.extend(listed(shown.cloned().collect(), |change| {
+    lines.extend(listing.lines(|change| {
         let verb = match (&change.before, &change.after) {
             (_, FileState::Absent) => goes,
             (FileState::Absent, _) => comes,

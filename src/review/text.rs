@@ -3,13 +3,14 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use super::files::{name, remark, worth_listing};
+use super::files::{name, remark};
 use super::{Block, Call, Effects, Program, Review};
+use crate::changes::Listing;
 use crate::changes::undo::CANNOT_TELL;
 use crate::event::text::{count, local_time, short_path, some_of};
-use crate::event::{Access, Action, Change, Decider, SessionId};
+use crate::event::{Access, Action, Decider, SessionId};
 
-pub(super) const MAX_LISTED: usize = 20;
+pub(super) const MAX_LISTED: usize = Listing::MAX_LISTED;
 
 /// Says so if a live view has dropped writes of these calls.
 pub fn writes_left_out<'a>(calls: impl IntoIterator<Item = &'a Call>) -> Option<String> {
@@ -41,20 +42,6 @@ impl Block {
     pub fn describe(&self, workspace: &Path) -> String {
         format!("{}: {}", self.access.describe(workspace), self.reason)
     }
-}
-
-/// A line for each of the first few changes that are worth listing, and a count of the others.
-pub(super) fn listed(changes: Vec<Change>, describe: impl Fn(&Change) -> String) -> Vec<String> {
-    let (files, counted) = worth_listing(changes);
-    let mut lines: Vec<_> = files.iter().take(MAX_LISTED).map(describe).collect();
-    if files.len() > MAX_LISTED {
-        lines.push(format!(
-            "and {}",
-            count(files.len() - MAX_LISTED, "more path")
-        ));
-    }
-    lines.extend(counted);
-    lines
 }
 
 impl Call {
@@ -90,7 +77,7 @@ impl Call {
         } else {
             "wrote"
         };
-        listed(self.changes(), |change| {
+        self.listing().lines(|change| {
             let name = name(change, workspace);
             if self.shared.contains_key(&change.path) {
                 format!("may have written {name}: {CANNOT_TELL}")
@@ -224,11 +211,7 @@ impl Review {
     }
 
     /// Calls, files and hosts, in numbers.
-    pub fn totals(&self) -> String {
-        let changes = worth_listing(crate::changes::net(self.standing_writes())).0;
-        let files = changes
-            .iter()
-            .filter(|file| !file.before.is_folder() && !file.after.is_folder());
+    pub fn totals(&self, changed_files: usize) -> String {
         let hosts: Vec<_> = self
             .network
             .hosts
@@ -244,12 +227,17 @@ impl Review {
         format!(
             "{}, {} changed, reached {reached}",
             count(self.calls.len(), "call"),
-            count(files.count(), "file")
+            count(changed_files, "file")
         )
     }
 
     /// What to tell the user when a session ends. What was refused outside any call matters only if it failed.
-    pub fn summary(&self, session: &SessionId, has_failed: bool) -> Vec<String> {
+    pub fn summary(
+        &self,
+        session: &SessionId,
+        changed_files: usize,
+        has_failed: bool,
+    ) -> Vec<String> {
         const MAX_DENIALS: usize = 5;
         const CHARS: usize = 90;
         let cut = |what: String| {
@@ -301,7 +289,7 @@ impl Review {
                 .then(|| advise(call.title(), grantable, &decision.reason))
         });
         let denials: BTreeSet<_> = blocks.chain(calls).collect();
-        let mut lines = vec![format!("session {session}: {}", self.totals())];
+        let mut lines = vec![format!("session {session}: {}", self.totals(changed_files))];
         for denial in denials.iter().take(MAX_DENIALS) {
             lines.push(format!("  denied: {denial}"));
         }

@@ -30,6 +30,20 @@ pub fn write_object(fields: Fields, out: &mut impl Write) -> io::Result<()> {
     write_fields(fields, 0, out)
 }
 
+/// A list with at least one item, without its brackets.
+pub fn items_of_array(json: &str) -> io::Result<String> {
+    serde_json::from_str::<IgnoredAny>(json)?;
+    let mut out = Vec::with_capacity(json.len());
+    write_value(json.trim_ascii(), 0, &mut out)?;
+    let [b'[', items @ .., b']'] = &out[..] else {
+        return Err(io::Error::other("it is no JSON array"));
+    };
+    if items.is_empty() {
+        return Err(io::Error::other("it is an empty array"));
+    }
+    Ok(str::from_utf8(items).map_err(io::Error::other)?.into())
+}
+
 /// The text of each item in a valid array. For an object, of its keys and values in turn.
 pub fn items(json: &str) -> impl Iterator<Item = &str> {
     let inside = json.get(1..json.len().saturating_sub(1));

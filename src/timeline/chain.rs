@@ -132,23 +132,11 @@ impl Head {
         call: Option<CallId>,
         body: &'a str,
     ) -> rusqlite::Result<Option<&'a str>> {
-        let envelope = [
-            ("session", Some(to_json(session)?)),
-            ("time", Some(to_json(&time)?)),
-            ("seq", Some((self.seq + 1).to_string())),
-            ("call", call.map(|call| call.to_string())),
-        ];
-        let fields = canonical::fields(body).map_err(damaged)?;
-        let kind = fields.iter().find(|(key, _)| key == "kind");
+        let own = canonical::fields(body).map_err(damaged)?;
+        let kind = own.iter().find(|(key, _)| key == "kind");
         let kind = kind.map(|(_, kind)| kind.trim_matches('"'));
-        let mut fields: Fields = fields;
-        for (name, value) in &envelope {
-            if let Some(value) = value {
-                fields.retain(|(key, _)| key != name);
-                fields.push(((*name).into(), value));
-            }
-        }
-        self.hash = link_fields(&self.hash, fields).map_err(damaged)?;
+        let envelope = Envelope::new(session, self.seq + 1, time, call)?;
+        self.hash = link_fields(&self.hash, envelope.around(own)).map_err(damaged)?;
         self.seq += 1;
         Ok(kind)
     }
@@ -160,6 +148,35 @@ impl Head {
         db.prepare_cached("INSERT OR REPLACE INTO heads VALUES (?, ?, ?, ?)")?
             .execute(row)
             .map(drop)
+    }
+}
+
+/// What is hashed with an event's body, each as JSON.
+pub struct Envelope([(&'static str, Option<String>); 4]);
+
+impl Envelope {
+    pub fn new(
+        session: &SessionId,
+        seq: u64,
+        time: &str,
+        call: Option<CallId>,
+    ) -> rusqlite::Result<Self> {
+        Ok(Self([
+            ("session", Some(to_json(session)?)),
+            ("seq", Some(seq.to_string())),
+            ("time", Some(to_json(&time)?)),
+            ("call", call.map(|call| call.to_string())),
+        ]))
+    }
+
+    pub fn around<'a>(&'a self, mut fields: Fields<'a>) -> Fields<'a> {
+        for (name, value) in &self.0 {
+            if let Some(value) = value {
+                fields.retain(|(key, _)| key != name);
+                fields.push(((*name).into(), value));
+            }
+        }
+        fields
     }
 }
 

@@ -91,7 +91,17 @@ impl Checker {
     }
 
     /// Records come in the order of their `seq`.
-    pub fn add(&mut self, seq: u64, mut record: Value) {
+    pub fn add(&mut self, seq: u64, record: Value) {
+        self.add_hashed_by(seq, record, link);
+    }
+
+    /// For a record that is not all there, so that `link` cannot hash it.
+    pub fn add_hashed_by(
+        &mut self,
+        seq: u64,
+        mut record: Value,
+        link: impl FnOnce(&str, &mut Value) -> String,
+    ) {
         let [_, hash] = ["seal", "hash"].map(|name| record.as_object_mut()?.remove(name));
         let hash = hash
             .as_ref()

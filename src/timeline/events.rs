@@ -5,17 +5,13 @@ use std::path::Path;
 use jiff::Timestamp;
 use rusqlite::{Connection, params};
 
-use super::database::{damaged, from_json};
 use super::log::EventText;
+use super::rows::{EVENT_COLUMNS, IS_NEWS, event_at};
 use super::{PAGE, Store, chain};
 use crate::error::Result;
 use crate::event::{Body, CallId, Event, FilePath, SessionId};
 
 const OF_WORKSPACE: &str = "WHERE session IN (SELECT id FROM sessions WHERE workspace = ?)";
-/// SQLite uses a partial index only if the query repeats its condition exactly. These are the conditions
-/// of the indexes `news` and `deeds`.
-const IS_NEWS: &str = "(kind = 'undo' OR kind = 'redo' OR kind = 'told')";
-const IS_DEED: &str = r#"(kind = 'write' OR kind = 'uncertain' OR kind = 'connect' OR kind = 'exec' AND instr(body, '"irreversible":true'))"#;
 
 impl Store {
     /// Appends events as one transaction, with no log in between. The caller holds the session.
@@ -72,7 +68,8 @@ impl Store {
         head.save(db, &self.key, &session.0)
     }
 
-    /// Hands over the events that follow `seq`, with only a page of them in memory.
+    /// Hands over the events that follow `seq`, with only a page of them in memory. A long undo or redo comes
+    /// without its changes.
     pub fn each_event(
         &self,
         session: &SessionId,
@@ -93,28 +90,10 @@ impl Store {
         }
     }
 
-    /// What an undo of these calls needs: their writes, connections and irreversible commands, every undo
-    /// and redo, and the latest calls.
-    pub fn events_to_undo(
-        &self,
-        session: &SessionId,
-        calls: std::ops::RangeInclusive<CallId>,
-    ) -> Result<Vec<Event>> {
-        // Calls that run at once are recorded in any order, so the last is among the latest few.
-        let clause = format!("WHERE rowid IN (
-            SELECT rowid FROM events INDEXED BY deeds WHERE session = ?1 AND call BETWEEN ?2 AND ?3 AND {IS_DEED}
-            UNION SELECT rowid FROM events INDEXED BY news WHERE session = ?1 AND {IS_NEWS}
-            UNION SELECT * FROM (SELECT rowid FROM events INDEXED BY events_by_kind
-                WHERE session = ?1 AND kind IN ('call', 'end') AND kind = 'call' ORDER BY rowid DESC LIMIT 256)) ORDER BY seq");
-        self.select(&clause, params![session.0, calls.start().0, calls.end().0])
-    }
-
     /// The events of a workspace's sessions that are about files, in the order in which they happened.
     pub fn changes_in(&self, workspace: &Path) -> Result<Vec<Event>> {
-        self.select(
-            &format!("{OF_WORKSPACE} AND kind IN ('write', 'undo', 'redo') ORDER BY rowid"),
-            [FilePath::from(workspace).encode()],
-        )
+        let clause = format!("{OF_WORKSPACE} AND kind IN ('write', 'undo', 'redo') ORDER BY rowid");
+        self.select_whole(&clause, [FilePath::from(workspace).encode()])
     }
 
     pub fn has_call(&self, session: &SessionId, call: CallId) -> Result<bool> {
@@ -143,39 +122,52 @@ impl Store {
             .map(|event| event.time))
     }
 
-    /// The undos and redos in a workspace that no agent has been told of.
-    pub fn untold(&self, workspace: &Path) -> Result<Vec<Event>> {
+    /// The undos and redos in a workspace that no agent has been told of. A long one comes without its changes.
+    pub fn untold(&self, workspace: &Path) -> Result<Vec<(SessionId, Event)>> {
         let clause = format!("INDEXED BY news {OF_WORKSPACE} AND {IS_NEWS} ORDER BY rowid");
-        let mut events = self.select(&clause, [FilePath::from(workspace).encode()])?;
+        let mut events =
+            self.select_with_sessions(&clause, [FilePath::from(workspace).encode()])?;
         let last_told = events
             .iter()
-            .rposition(|event| matches!(event.body, Body::Told { .. }));
+            .rposition(|(_, event)| matches!(event.body, Body::Told { .. }));
         Ok(events.split_off(last_told.map_or(0, |told| told + 1)))
     }
 
     fn select(&self, clause: &str, values: impl rusqlite::Params) -> Result<Vec<Event>> {
         self.db.read(|db| {
+            db.prepare_cached(&format!("SELECT {EVENT_COLUMNS} FROM events {clause}"))?
+                .query_map(values, event_at)?
+                .collect()
+        })
+    }
+
+    fn select_with_sessions(
+        &self,
+        clause: &str,
+        values: impl rusqlite::Params,
+    ) -> Result<Vec<(SessionId, Event)>> {
+        self.db.read(|db| {
             db.prepare_cached(&format!(
-                "SELECT seq, time, call, body FROM events {clause}"
+                "SELECT {EVENT_COLUMNS}, session FROM events {clause}"
             ))?
-            .query_map(values, |row| {
-                Ok(Event {
-                    seq: row.get::<_, i64>(0)?.cast_unsigned(),
-                    time: row.get::<_, String>(1)?.parse().map_err(damaged)?,
-                    call: row.get::<_, Option<u32>>(2)?.map(CallId),
-                    body: from_json(row, 3)?,
-                })
-            })?
+            .query_map(values, |row| Ok((SessionId(row.get(5)?), event_at(row)?)))?
             .collect()
         })
     }
 
+    /// With all the changes of each undo and redo.
+    fn select_whole(&self, clause: &str, values: impl rusqlite::Params) -> Result<Vec<Event>> {
+        let whole = |(session, mut event)| self.streams(&session).fill(&mut event).map(|()| event);
+        let events = self.select_with_sessions(clause, values)?;
+        events.into_iter().map(whole).collect()
+    }
+
     pub fn events(&self, session: &SessionId) -> Result<Vec<Event>> {
-        self.select("WHERE session = ? ORDER BY seq", [&session.0])
+        self.select_whole("WHERE session = ? ORDER BY seq", [&session.0])
     }
 }
 
-fn last_seq(db: &Connection, session: &SessionId) -> rusqlite::Result<i64> {
+pub(super) fn last_seq(db: &Connection, session: &SessionId) -> rusqlite::Result<i64> {
     db.prepare_cached("SELECT coalesce(max(seq), 0) FROM events WHERE session = ?")?
         .query_row([&session.0], |row| row.get(0))
 }

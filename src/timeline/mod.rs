@@ -13,6 +13,7 @@ mod checker;
 mod database;
 mod disk;
 mod events;
+mod export;
 mod forks;
 mod frames;
 pub mod gc;
@@ -21,14 +22,17 @@ mod indexer;
 mod log;
 mod notices;
 mod open_writes;
+mod parts;
 mod pins;
 mod provenance;
 mod recorder;
 mod records;
 mod restores;
+mod rows;
 mod schema;
 mod sessions;
 mod shipments;
+mod streams;
 mod temp_files;
 mod verify;
 
@@ -49,7 +53,9 @@ pub use open_writes::OpenWrite;
 pub use pins::Pin;
 pub use provenance::{Author, Input, InputKind, Provenance, Use};
 pub use recorder::Recorder;
+pub use records::restore_seq;
 pub use sessions::{Claim, SessionInfo};
+pub use streams::Streams;
 pub use verify::{Report, Standing, verify_export, verify_store};
 
 use self::baselines::BaselineTable;
@@ -172,6 +178,13 @@ impl Store {
 
     pub fn shipments(&self) -> ShipmentTable<'_> {
         ShipmentTable { db: &self.db }
+    }
+
+    pub fn streams<'a>(&'a self, session: &'a SessionId) -> Streams<'a> {
+        Streams {
+            db: &self.db,
+            session,
+        }
     }
 
     pub fn temp_files(&self) -> TempFileTable<'_> {

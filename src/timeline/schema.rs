@@ -5,7 +5,7 @@ use std::path::Path;
 use rusqlite::{Connection, TransactionBehavior};
 
 use super::chain::{self, Key};
-use super::database;
+use super::{database, parts};
 
 pub const FORMAT: u32 = STEPS.len() as u32;
 
@@ -79,6 +79,10 @@ const STEPS: [&str; 3] = [
     CREATE TABLE packs (id INTEGER PRIMARY KEY, indexed INTEGER NOT NULL);
     -- Deleted sessions whose rows are not all gone yet.
     CREATE TABLE deletions (session TEXT PRIMARY KEY) WITHOUT ROWID;
+    -- The changes of each long undo or redo, and of each restore under way, as JSON arrays.
+    CREATE TABLE parts (
+        session TEXT NOT NULL, seq INTEGER NOT NULL, number INTEGER NOT NULL, changes TEXT NOT NULL,
+        PRIMARY KEY (session, seq, number));
     ",
 ];
 
@@ -97,6 +101,9 @@ pub fn connect(folder: &Path, key: &Key) -> rusqlite::Result<(Connection, u32)> 
         }
         if found == 1 {
             chain::seal_all(&tx, key)?;
+        }
+        if found < 3 {
+            parts::split_old_events(&tx)?;
         }
         tx.pragma_update(None, "user_version", FORMAT)?;
         tx.commit()?;

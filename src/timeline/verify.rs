@@ -1,7 +1,7 @@
 //! Checks the store, or an export, against its chains and signatures.
 
 use std::collections::{BTreeMap, HashSet};
-use std::io::{BufRead, Read};
+use std::io::BufRead;
 
 use jiff::Timestamp;
 use rusqlite::Connection;
@@ -13,11 +13,12 @@ use super::blobs::Blobs;
 use super::chain::{self, COLUMNS, Head, LEDGER, LedgerAction, Seal};
 use super::checker::{Checker, Damage, Fault, repeats_a_key};
 use super::database::from_json;
+use super::export::{Line, read_export};
 use super::log::Recovered;
-use crate::error::{Context, Error, Result};
+use super::parts::Parts;
+use super::records::restore_seq;
+use crate::error::Result;
 use crate::event::{BlobId, SessionId};
-
-const MAX_LINE_BYTES: u64 = 256 << 20;
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -217,7 +218,22 @@ fn verify_session(
         let seq = row.get::<_, i64>(1).unwrap_or_default().cast_unsigned();
         let record = read_record(row);
         check_blobs(&store.blobs, seq, &record, sound_blobs, &mut checker);
-        checker.add(seq, record);
+        if restore_seq(&record).is_none() {
+            checker.add(seq, record);
+            continue;
+        }
+        let parts = Parts::of(db, &id, seq);
+        for text in parts.texts().map_while(Result::ok) {
+            let changes = text.parse::<Value>().unwrap_or_default();
+            let part = serde_json::json!({"kind": "undo", "changes": changes});
+            check_blobs(&store.blobs, seq, &part, sound_blobs, &mut checker);
+        }
+        // Parts that cannot be read give no hash, so the chain breaks there.
+        checker.add_hashed_by(seq, record, |previous, record| {
+            parts
+                .link(previous, &record.to_string())
+                .unwrap_or("unreadable".into())
+        });
     }
     let digest = chain::digest(db, &id)?;
     let last = entries.last();
@@ -315,78 +331,34 @@ pub fn verify_export(lines: impl BufRead, key: Option<&str>) -> Result<Vec<Repor
         .collect())
 }
 
-/// Each session's records with their `seq`, in the order of the file.
-fn read_export(mut lines: impl BufRead) -> Result<BTreeMap<String, Vec<(u64, Value)>>> {
-    let mut sessions = BTreeMap::<String, Vec<(u64, Value)>>::new();
-    for number in 1.. {
-        let mut line = Vec::new();
-        let length = lines
-            .by_ref()
-            .take(MAX_LINE_BYTES)
-            .read_until(b'\n', &mut line)
-            .context("cannot read the export")?;
-        if length == 0 {
-            break;
-        }
-        if line.trim_ascii().is_empty() {
-            continue;
-        }
-        let record: Value = serde_json::from_slice(&line).unwrap_or_default();
-        let (session, seq) = record["session"]
-            .as_str()
-            .zip(record["seq"].as_u64())
-            .ok_or_else(|| {
-                Error::new(format!(
-                    "line {number} is no event: the file is damaged, or is no export"
-                ))
-                .hint("check a file that `chiton export --format jsonl` wrote")
-            })?;
-        let records = sessions.entry(session.into()).or_default();
-        if repeats_a_key(&line, &record) {
-            // Its content cannot be trusted, so the chain must break here.
-            records.push((
-                seq,
-                serde_json::json!({"hash": record["hash"], "seal": record["seal"]}),
-            ));
-        } else {
-            records.push((seq, record));
-        }
-    }
-    Ok(sessions)
-}
-
-fn verify_exported_session(
-    id: String,
-    mut records: Vec<(u64, Value)>,
-    key: Option<&str>,
-) -> Report {
+fn verify_exported_session(id: String, mut lines: Vec<Line>, key: Option<&str>) -> Report {
     let mut checker = Checker::default();
-    if let Some(pair) = records.windows(2).find(|pair| pair[0].0 > pair[1].0) {
+    if let Some([first, second]) = lines.windows(2).find(|pair| pair[0].seq > pair[1].seq) {
         checker.fault(
             Damage::Reordered,
-            Some(pair[0].0),
-            format!("event {} comes before event {}", pair[0].0, pair[1].0),
+            Some(first.seq),
+            format!("event {} comes before event {}", first.seq, second.seq),
         );
+        lines.sort_by_key(|line| line.seq);
     }
-    records.sort_by_key(|(seq, _)| *seq);
     let mut heads = Vec::new();
-    for (seq, record) in records
-        .iter()
-        .filter(|(_, record)| !record["seal"].is_null())
-    {
-        let hash = record["hash"].as_str().unwrap_or_default().into();
-        match Seal::deserialize(&record["seal"]) {
+    for line in &lines {
+        let Some(seal) = line.seal.as_deref() else {
+            continue;
+        };
+        let seq = line.seq;
+        match Seal::deserialize(seal) {
             Ok(Seal { key, signature }) => heads.push((
                 key,
                 Head {
-                    seq: *seq,
-                    hash,
+                    seq,
+                    hash: line.hash(),
                     signature,
                 },
             )),
             Err(_) => checker.fault(
                 Damage::Edited,
-                Some(*seq),
+                Some(seq),
                 format!("event {seq} has a false seal"),
             ),
         }
@@ -404,8 +376,8 @@ fn verify_exported_session(
             format!("event {seq} has a seal that is not this key's"),
         );
     }
-    for (seq, record) in records {
-        checker.add(seq, record);
+    for line in lines {
+        line.add_to(&mut checker);
     }
     report(Some(SessionId(id)), checker, head, signer, false)
 }

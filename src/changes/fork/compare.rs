@@ -173,9 +173,7 @@ fn already_taken(store: &Store, base: &Base) -> Result<BTreeMap<FilePath, FileSt
     let mut states = BTreeMap::new();
     for (session, taken) in &base.merges {
         let events = store.events(session)?;
-        let standing = standing_writes(&events)
-            .into_iter()
-            .map(|write| &write.change.path);
+        let standing = standing_writes(&events).map(|change| &change.path);
         states.extend(standing.filter_map(|path| Some((path.clone(), taken.get(path)?.clone()))));
     }
     Ok(states)

@@ -17,6 +17,7 @@ use crate::error::{Error, Result};
 use crate::event::text::short_path;
 use crate::event::{Body, CallId, Change, FilePath, FileState};
 use crate::os::Probe;
+use crate::progress::Progress;
 use crate::timeline::{Blobs, Fork, SessionInfo, Store};
 
 pub struct Merge {
@@ -74,12 +75,10 @@ impl Merge {
                 .and_then(|name| base.paths.get(&name.into()));
             matches!(start, Some(StartState::Copied(original, _)) if original.matches(path))
         };
-        planner.take_back(
-            &mergeable.map(Change::reversed).collect::<Vec<_>>(),
-            &is_unchanged,
-        )?;
+        planner.take_back(mergeable.map(Change::reversed).collect(), &is_unchanged)?;
         planner.proposal.check_folders();
-        let mut changes = planner.changes(&|_| false);
+        let writers = planner.writers(std::iter::empty(), probe);
+        let mut changes = planner.take_changes(&|_| false);
         let taken = if part.hunks.is_empty() {
             done_in_fork
                 .iter()
@@ -98,7 +97,7 @@ impl Merge {
         }
         Ok(Self {
             changes,
-            writers: in_use::find(planner.targets().iter().map(|path| &**path), probe),
+            writers,
             conflicts: planner.proposal.conflicts.into_values().collect(),
             unmerged: done_in_fork,
             notes: planner.proposal.notes,
@@ -177,7 +176,12 @@ impl Merge {
                 .map(|body| (Some(CallId(1)), body))
                 .chain([(None, Body::End { status: 0 })])
                 .collect();
-            Restoration::new(self.changes, events).carry_out(store, &session, self.probe)?;
+            Restoration::new(self.changes, events).carry_out(
+                store,
+                &session,
+                self.probe,
+                Progress::NONE,
+            )?;
             self.base.merges.push((session, self.taken));
         }
         self.base.merged = Some(jiff::Timestamp::now());

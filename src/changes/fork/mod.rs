@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 pub use super::tree::Progress;
 pub use merge::{Merge, Part};
 
+use super::planned::Planned;
 use super::planner::Planner;
 use super::restorer::Restorer;
 use super::{git, tree};
@@ -169,6 +170,7 @@ fn rewind(store: &Store, fork: &Fork, session: &SessionInfo, call: CallId) -> Re
     );
 
     let mut planner = Planner::new(&store.blobs, &fork.root);
+    let mut planned = Vec::new();
     for (path, state) in states {
         let Some(path) = path
             .strip_prefix(&*fork.origin)
@@ -184,18 +186,19 @@ fn rewind(store: &Store, fork: &Fork, session: &SessionInfo, call: CallId) -> Re
         };
         let is_needed_object = planner.git.is_object(&path) && change.before != FileState::Absent;
         if !is_needed_object {
-            planner.proposal.files.insert(path, change);
+            planned.push(change);
         }
     }
+    planner.proposal.files = Planned::of(planned);
     planner.proposal.check_folders();
-    planner.proposal.files.retain(|path, _| {
+    planner.proposal.files.retain(|file| {
         !planner
             .proposal
             .conflicts
             .keys()
-            .any(|conflict| path.starts_with(conflict))
+            .any(|conflict| file.path.starts_with(conflict))
     });
-    let changes = planner.changes(&|_| true);
+    let changes = planner.take_changes(&|_| true);
     Restorer::new(&store.blobs, &session.id).write_all(&changes)?;
     Ok(changes)
 }

@@ -12,7 +12,7 @@ use crate::policy::git::pointer;
 
 /// Drops from `proposal` whatever would leave a repository broken.
 pub fn keep_whole(proposal: &mut Proposal, layout: &Layout) {
-    let paths = proposal.files.keys().chain(proposal.conflicts.keys());
+    let paths = proposal.files.paths().chain(proposal.conflicts.keys());
     let repositories: BTreeSet<PathBuf> = paths
         .filter_map(|path| layout.repository(path))
         .map(Into::into)
@@ -32,7 +32,7 @@ fn keep_one_whole(proposal: &mut Proposal, layout: &Layout, repository: &Path) {
     };
     let folders = proposal
         .files
-        .keys()
+        .paths()
         .filter(|path| is_history(path) && layout.is_git_folder(path));
     let removed: Vec<PathBuf> = folders
         .filter(|folder| goes(&folder.join("HEAD")))
@@ -46,11 +46,11 @@ fn keep_one_whole(proposal: &mut Proposal, layout: &Layout, repository: &Path) {
     };
     let own: Vec<_> = proposal
         .files
-        .values()
+        .iter()
         .filter(|file| is_history(&file.path) && !goes_whole(&file.path))
         .collect();
     let has_moved_on = proposal.conflicts.keys().any(|path| is_history(path))
-        || proposal.files.values().any(has_grown)
+        || proposal.files.iter().any(has_grown)
         || soundness::would_break(proposal, layout, &own);
 
     let points_here = |path: &Path| {
@@ -58,7 +58,8 @@ fn keep_one_whole(proposal: &mut Proposal, layout: &Layout, repository: &Path) {
             && pointer(path, "gitdir:").is_some_and(|folder| folder.starts_with(repository))
     };
     proposal.conflicts.retain(|path, _| !is_history(path));
-    proposal.files.retain(|path, file| {
+    proposal.files.retain(|file| {
+        let path = &*file.path;
         if is_history(path) && layout.is_object(path) {
             file.before == FileState::Absent || !has_moved_on && goes_whole(path)
         } else {
@@ -77,7 +78,7 @@ fn keep_one_whole(proposal: &mut Proposal, layout: &Layout, repository: &Path) {
 
 /// Tells the user which refs and indexes of a repository change.
 fn note_resets(proposal: &mut Proposal, layout: &Layout, repository: &Path) {
-    let changing = proposal.files.values().filter(|file| {
+    let changing = proposal.files.iter().filter(|file| {
         is_history_of(repository, layout, &file.path)
             && !file.is_noop()
             && !file.before.is_folder()

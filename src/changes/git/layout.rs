@@ -1,5 +1,6 @@
 //! Git folders, recognised as git does: by what they hold, whatever they are called.
 
+use std::borrow::Borrow;
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
@@ -20,6 +21,9 @@ const HISTORY: [&str; 7] = [
     "objects",
 ];
 
+/// Of folders. Paths mostly come in order, so an old one is seldom asked about again.
+const MAX_REMEMBERED: usize = 50_000;
+
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
     GitFolder,
@@ -35,17 +39,25 @@ pub struct Layout {
 }
 
 impl Layout {
-    pub fn of<'a>(changes: impl IntoIterator<Item = &'a Change>) -> Self {
-        let paths = changes.into_iter().map(|change| &change.path.0);
-        let landmarks = paths.filter(|path| LANDMARKS.iter().any(|name| path.ends_with(name)));
+    pub fn of(changes: impl IntoIterator<Item: Borrow<Change>>) -> Self {
+        let landmark = |change: &Change| {
+            let name = change.path.file_name()?;
+            LANDMARKS
+                .iter()
+                .any(|landmark| name == *landmark)
+                .then(|| change.path.0.clone())
+        };
+        let landmarks = changes
+            .into_iter()
+            .filter_map(|change| landmark(change.borrow()));
         Self {
-            changed_landmarks: landmarks.cloned().collect(),
+            changed_landmarks: landmarks.collect(),
             kinds: RefCell::default(),
         }
     }
 
     fn kind(&self, folder: &Path) -> Kind {
-        if let Some(kind) = self.kinds.borrow().get(folder) {
+        if let Some(kind) = RefCell::borrow(&self.kinds).get(folder) {
             return *kind;
         }
         let has = |name: &str| {
@@ -59,7 +71,11 @@ impl Layout {
         } else {
             Kind::Other
         };
-        self.kinds.borrow_mut().insert(folder.into(), kind);
+        let mut kinds = self.kinds.borrow_mut();
+        if kinds.len() >= MAX_REMEMBERED {
+            kinds.clear();
+        }
+        kinds.insert(folder.into(), kind);
         kind
     }
 
@@ -70,7 +86,10 @@ impl Layout {
             .ancestors()
             .skip(1)
             .take_while(|folder| self.kind(folder) != Kind::WorkTree);
-        let own = Some(path).filter(|path| self.changed_landmarks.contains(&path.join("HEAD")));
+        let own = Some(path).filter(|path| {
+            !self.changed_landmarks.is_empty()
+                && self.changed_landmarks.contains(&path.join("HEAD"))
+        });
         own.into_iter()
             .chain(above)
             .filter(|folder| self.kind(folder) == Kind::GitFolder)

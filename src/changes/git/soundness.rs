@@ -62,7 +62,7 @@ fn was_checked_out_since(proposal: &Proposal, common: &Path, branch: &Path) -> b
         .chain([common.into()])
         .map(|folder| folder.join("HEAD"));
     heads.any(|head| {
-        !proposal.files.contains_key(&head)
+        !proposal.files.contains(&head)
             && is_on_it(&head)
             && modified(&head) >= modified(&common.join(branch))
     })

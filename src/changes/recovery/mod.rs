@@ -51,10 +51,11 @@ pub fn recover(store: &Store, session: &SessionId, probe: Probe) -> Result<Optio
     let ended = report.as_ref().map(|report| report.ended);
     let signed = store.length(session)?;
     store.index(session)?;
-    let restoration = store.restores().unfinished::<Restoration>(session)?;
-    let restored = restoration
-        .map(|restoration| restoration.changes)
-        .unwrap_or_default();
+    let restored: BTreeSet<FilePath> = Restoration::unfinished(store, session)?
+        .into_iter()
+        .flat_map(|restoration| restoration.changes)
+        .map(|change| change.path)
+        .collect();
     let left = resume::resume(store, session, probe)?;
     let has_open_writes =
         files.log.last().is_some() || !store.open_writes().list(session)?.is_empty();
@@ -82,7 +83,7 @@ fn recover_writes(
     store: &Store,
     session: &SessionId,
     report: Option<KeeperReport>,
-    restored: &[Change],
+    restored: &BTreeSet<FilePath>,
 ) -> Result<Batch> {
     let step = format_args!("cannot read the log of session {session}");
     let under_way = store.log_of(session).under_way().context(step)?;
@@ -111,7 +112,7 @@ fn recover_writes(
     let mut shared = Vec::<(CallId, FilePath)>::new();
     for OpenWrite { path, call, before } in writes {
         let note = notes.get(&path);
-        let Outcome { after, is_shared } = if restored.iter().any(|change| change.path == path) {
+        let Outcome { after, is_shared } = if restored.contains(&path) {
             // What a restore wrote there is not the agent's.
             Outcome {
                 after: before.clone(),

@@ -11,11 +11,12 @@ use crate::changes::{in_use, locked, sqlite};
 use crate::error::{Context, Result};
 use crate::event::{Body, Change, FileState, SessionId};
 use crate::os::Probe;
+use crate::progress::Progress;
 use crate::timeline::Store;
 
 /// Returns the files that it had to leave, as they have been changed or opened since.
 pub fn resume(store: &Store, session: &SessionId, probe: Probe) -> Result<BTreeSet<PathBuf>> {
-    let Some(mut restoration) = store.restores().unfinished::<Restoration>(session)? else {
+    let Some(mut restoration) = Restoration::unfinished(store, session)? else {
         return Ok(BTreeSet::new());
     };
     let restorer = Restorer::new(&store.blobs, session);
@@ -31,17 +32,10 @@ pub fn resume(store: &Store, session: &SessionId, probe: Probe) -> Result<BTreeS
         leave_out(&mut restoration, &left, store, session)?;
     }
     let written = restorer.write_the_rest(&restoration.changes);
-    match restoration.conclude(written, store, session) {
-        Ok(()) => Ok(left),
+    match restoration.conclude(written, store, session, Progress::NONE) {
+        Ok(_) => Ok(left),
         // Once it has been taken back, it is no concern of the command at hand.
-        Err(_)
-            if store
-                .restores()
-                .unfinished::<Restoration>(session)?
-                .is_none() =>
-        {
-            Ok(BTreeSet::new())
-        }
+        Err(_) if !store.restores().is_unfinished(session)? => Ok(BTreeSet::new()),
         Err(error) => Err(error),
     }
 }
@@ -163,6 +157,11 @@ fn leave_out(
         }
     })?;
     restoration.changes.retain(|change| !is_left(change));
+    if let Some(undo) = &mut restoration.undo
+        && let Body::Undo(restore) = &mut undo.body
+    {
+        restore.writes.retain(|seq| !standing.contains(seq));
+    }
     restoration.events.retain_mut(|(_, body)| {
         if let Body::Undo(restore) = body {
             restore.writes.retain(|seq| !standing.contains(seq));

@@ -3,12 +3,15 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use super::Calls;
+use super::plan::Calls;
 use super::selection::{Criteria, Selection};
+use crate::changes::ByPath;
 use crate::changes::git::{self, Layout};
 use crate::changes::proposal::MAX_NOTES;
 use crate::event::text::{command_line, count, quote, short_path, some_of, visible};
 use crate::event::{Action, Body, CallId, Change, Event, FilePath, FileState};
+use crate::progress::Progress;
+use crate::timeline::Store;
 
 /// Why a file's change may not be the agent's alone.
 pub const CANNOT_TELL: &str =
@@ -159,19 +162,20 @@ fn beyond_undo(events: &[Event], selection: &Selection) -> BTreeSet<String> {
     notes
 }
 
-/// What to tell the agent of these undos and redos. None if they left everything as it was.
-pub fn news(events: &[Event], workspace: &Path) -> Option<String> {
+/// What to tell the agent of the undos and redos that it has not heard of. None if they left everything as it was.
+pub fn news(store: &Store, workspace: &Path) -> Option<String> {
     const MAX_NAMED: usize = 30;
-    let restores = events.iter().filter_map(|event| match &event.body {
-        Body::Undo(restore) | Body::Redo(restore) => Some(restore),
-        _ => None,
+    let changes = ByPath::collect(store, |push| {
+        for ((session, event), place) in store.untold(workspace)?.iter().zip(0..) {
+            store
+                .streams(session)
+                .each_change(event, |change| push(place, change))?;
+        }
+        Ok(())
     });
-    let changes = crate::changes::net(restores.flat_map(|restore| &restore.changes));
-    let layout = Layout::of(&changes);
-    let (git, files): (Vec<_>, Vec<_>) = changes
-        .iter()
-        .partition(|change| layout.is_internal(change));
-    let describe = |change: &&Change| {
+    let changes = changes.ok()?;
+    let layout = Layout::of(changes.net(Progress::NONE));
+    let describe = |change: &Change| {
         let verb = match (&change.before, &change.after) {
             (_, FileState::Absent) => "deleted",
             (FileState::Absent, _) => "restored",
@@ -179,11 +183,23 @@ pub fn news(events: &[Event], workspace: &Path) -> Option<String> {
         };
         format!("{} ({verb})", visible(&short_path(&change.path, workspace)))
     };
-    let mut parts: Vec<_> = files.iter().take(MAX_NAMED).map(describe).collect();
-    if files.len() > MAX_NAMED {
-        parts.push(format!("{} more", files.len() - MAX_NAMED));
+    let mut parts = Vec::new();
+    let mut more = 0;
+    let mut affects_git = false;
+    for change in changes.net(Progress::NONE) {
+        if layout.is_internal(&change) {
+            affects_git = true;
+        } else if parts.len() < MAX_NAMED {
+            parts.push(describe(&change));
+        } else {
+            more += 1;
+        }
     }
-    if !git.is_empty() {
+    changes.finish().ok()?;
+    if more > 0 {
+        parts.push(format!("{more} more"));
+    }
+    if affects_git {
         parts.push("git's index or history".into());
     }
     if parts.is_empty() {

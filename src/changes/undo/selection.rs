@@ -3,20 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ops::RangeInclusive;
 
-use super::Calls;
+use super::deeds::{CallWrite, Deeds};
+use super::plan::Calls;
 use crate::changes::git::Layout;
 use crate::changes::sqlite::{self, Database};
 use crate::error::{Error, Result};
 use crate::event::text::count;
 use crate::event::{Body, CallId, Change, Event, FilePath, FileState, Restore};
 use crate::timeline::Blobs;
-
-#[derive(Clone, Copy)]
-pub struct CallWrite<'a> {
-    pub seq: u64,
-    pub call: CallId,
-    pub change: &'a Change,
-}
 
 pub struct Criteria<'a> {
     pub calls: Calls,
@@ -71,32 +65,31 @@ pub fn check_call(call: CallId, events: &[Event]) -> Result<CallId> {
     Ok(last)
 }
 
-/// The writes of calls that have not been undone.
-pub fn standing_writes(events: &[Event]) -> Vec<CallWrite<'_>> {
-    let undone: HashSet<u64> = undo_stack(events)
+/// The `seq` of each write that has been undone.
+fn undone(events: &[Event]) -> HashSet<u64> {
+    undo_stack(events)
         .iter()
         .flat_map(|(_, restore)| &restore.writes)
         .copied()
-        .collect();
-    let standing = events.iter().filter(|event| !undone.contains(&event.seq));
-    standing
-        .filter_map(|event| match &event.body {
-            Body::Write(change) => Some(CallWrite {
-                seq: event.seq,
-                call: event.call?,
-                change,
-            }),
-            _ => None,
-        })
         .collect()
 }
 
-pub fn select<'a>(
-    events: &'a [Event],
-    criteria: &Criteria,
-    blobs: &Blobs,
-) -> Result<Selection<'a>> {
-    let mut writes = standing_writes(events);
+/// The writes of calls that have not been undone.
+pub fn standing_writes(events: &[Event]) -> impl Iterator<Item = &Change> {
+    let undone = undone(events);
+    events.iter().filter_map(move |event| match &event.body {
+        Body::Write(change) if event.call.is_some() && !undone.contains(&event.seq) => Some(change),
+        _ => None,
+    })
+}
+
+pub fn select<'a>(deeds: &'a Deeds, criteria: &Criteria, blobs: &Blobs) -> Result<Selection<'a>> {
+    let events = &deeds.events;
+    let undone = undone(events);
+    let mut writes: Vec<_> = deeds
+        .writes()
+        .filter(|write| !undone.contains(&write.seq))
+        .collect();
     let paths = with_their_groups(criteria.paths, &writes, blobs);
     // A file comes back with the folders that went with it.
     let is_wanted = |change: &Change| {
@@ -193,19 +186,20 @@ fn latest_call(events: &[Event], writes: &[CallWrite], paths: &[FilePath]) -> Ca
         let is_above = |path: &FilePath| path.starts_with(&change.path.0) && *path != change.path;
         can_go_back && !(change.before.is_folder() && paths.iter().any(is_above))
     };
-    let found = by_call.into_iter().rfind(|(_, changes)| {
-        crate::changes::net(changes.iter().copied())
-            .iter()
-            .any(counts)
+    let found = by_call.iter_mut().rev().find_map(|(call, changes)| {
+        changes.sort_by_key(|change| &change.path);
+        let by_path = changes.chunk_by(|a, b| a.path == b.path);
+        let mut net = by_path.flat_map(|steps| crate::changes::net(steps.iter().copied()));
+        net.any(|change| counts(&change)).then_some(*call)
     });
-    found.map_or(CallId(0), |(call, _)| call)
+    found.unwrap_or(CallId(0))
 }
 
 /// A file goes back only as far as its last write that may hold the user's bytes.
 fn set_shared_aside<'a>(
     events: &[Event],
     range: RangeInclusive<CallId>,
-    writes: Vec<CallWrite<'a>>,
+    mut writes: Vec<CallWrite<'a>>,
     named: &[FilePath],
     blobs: &Blobs,
 ) -> Selection<'a> {
@@ -242,12 +236,12 @@ fn set_shared_aside<'a>(
         }
     }
     let moved = keep_what_was_moved(&writes, &mut left_until);
-    let (left, taken) = writes
-        .into_iter()
-        .partition(|write| is_left(write, &left_until));
+    let left = writes
+        .extract_if(.., |write| is_left(write, &left_until))
+        .collect();
     Selection {
         range,
-        taken,
+        taken: writes,
         left,
         named: named_shared,
         moved,
@@ -342,90 +336,5 @@ impl Selection<'_> {
             .iter()
             .map(|write| name(&write.change.path))
             .collect()
-    }
-
-    /// The changes to take back.
-    pub fn forward(&self, events: &[Event], calls: Calls) -> Vec<Change> {
-        let whole = if matches!(calls, Calls::After(_)) {
-            self.whole_histories(events)
-        } else {
-            HashMap::new()
-        };
-        let others = self
-            .taken
-            .iter()
-            .map(|write| write.change)
-            .filter(|change| !whole.contains_key(&change.path));
-        others.chain(whole.values()).cloned().collect()
-    }
-
-    /// An undo of one call among others leaves states that no write leads to. If nothing but these calls and
-    /// such undos has touched a file, it simply goes back to how the first of them found it.
-    fn whole_histories(&self, events: &[Event]) -> HashMap<FilePath, Change> {
-        let restores = events.iter().filter_map(|event| match &event.body {
-            Body::Undo(restore) | Body::Redo(restore) => Some(restore),
-            _ => None,
-        });
-        let mut restored = HashSet::new();
-        let mut ever_undone = HashSet::<u64>::new();
-        for restore in restores {
-            restored.extend(restore.changes.iter().map(|change| &change.path));
-            ever_undone.extend(&restore.writes);
-        }
-        // An undo changes nothing where a later call had put the old state back already.
-        for event in events
-            .iter()
-            .filter(|event| ever_undone.contains(&event.seq))
-        {
-            if let Body::Write(change) = &event.body {
-                restored.insert(&change.path);
-            }
-        }
-        let mut wanted: HashSet<_> = self.taken.iter().map(|write| &write.change.path).collect();
-        let git = Layout::of(self.taken.iter().map(|write| write.change));
-        wanted.retain(|path| restored.contains(path) && !git.contains(path));
-        for write in &self.left {
-            wanted.remove(&write.change.path);
-        }
-        let taken: HashSet<u64> = self.taken.iter().map(|write| write.seq).collect();
-        let is_within =
-            |restore: &Restore| restore.calls.iter().all(|call| self.range.contains(call));
-        let own_undos = undo_stack(events)
-            .into_iter()
-            .filter(|(_, restore)| is_within(restore));
-        let undone: HashSet<u64> = own_undos
-            .flat_map(|(_, restore)| &restore.writes)
-            .copied()
-            .collect();
-
-        let mut histories = HashMap::<FilePath, Change>::new();
-        for event in events {
-            let (changes, is_ours, may_begin) = match &event.body {
-                Body::Write(change) => {
-                    let is_ours = taken.contains(&event.seq) || undone.contains(&event.seq);
-                    (std::slice::from_ref(change), is_ours, is_ours)
-                }
-                Body::Undo(restore) | Body::Redo(restore) => {
-                    (&restore.changes[..], is_within(restore), false)
-                }
-                _ => continue,
-            };
-            for change in changes {
-                match histories.get_mut(&change.path) {
-                    Some(history) if is_ours && history.after == change.before => {
-                        history.after = change.after.clone();
-                    }
-                    Some(_) => {
-                        histories.remove(&change.path);
-                        wanted.remove(&change.path);
-                    }
-                    None if may_begin && wanted.contains(&change.path) => {
-                        histories.insert(change.path.clone(), change.clone());
-                    }
-                    None => {}
-                }
-            }
-        }
-        histories
     }
 }

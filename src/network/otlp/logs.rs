@@ -6,7 +6,7 @@ use serde_json::Value;
 use crate::event::text::start;
 
 /// The rest of an event that is longer stays in the store.
-const MAX_BODY_CHARS: usize = 1 << 20;
+pub const MAX_BODY_CHARS: usize = 1 << 20;
 /// Well under the 20 MiB that the specification recommends as a limit.
 const MAX_REQUEST_BYTES: usize = 4 << 20;
 const INFO: i32 = 9;

@@ -211,11 +211,13 @@ impl Exporter {
     /// Sends one request. Returns the `seq` of the last event that needs no more sending.
     async fn send(&mut self, session: &SessionId, after: u64) -> Result<u64, SendError> {
         let unreadable = |error: Error| SendError::Temporary(error.cause, None);
-        let page = self
-            .store
-            .records()
-            .page_after(session, after)
-            .map_err(unreadable)?;
+        let records = self.store.records();
+        let mut page = records.page_after(session, after).map_err(unreadable)?;
+        for record in &mut page {
+            records
+                .fill_start(session, record, logs::MAX_BODY_CHARS)
+                .map_err(unreadable)?;
+        }
         let start = self.store.records().first(session).map_err(unreadable)?;
         let (body, taken) = logs::request(&start, &page[..page.len().min(self.batch)]);
         let Some(last) = page[..taken].last().and_then(|last| last["seq"].as_u64()) else {

@@ -74,6 +74,7 @@ pub fn finish_deletions(store: &Store, batches: &Batches) -> Result<()> {
         for table in [
             ("restores", "session", "rowid"),
             ("open_writes", "session", "path"),
+            ("parts", "session", "rowid"),
             ("events", "session", "seq"),
         ] {
             delete_rows(batches, table, &session.0)?;

@@ -25,6 +25,7 @@ const ALL: &str = "
         WHERE kind IN ('write', 'undo', 'redo') AND session NOT IN (SELECT session FROM deletions)
     UNION ALL SELECT before FROM open_writes WHERE session NOT IN (SELECT session FROM deletions)
     UNION ALL SELECT body FROM restores WHERE session NOT IN (SELECT session FROM deletions)
+    UNION ALL SELECT changes FROM parts WHERE session NOT IN (SELECT session FROM deletions)
     UNION ALL SELECT base FROM forks
     UNION ALL SELECT state FROM baselines";
 
@@ -33,6 +34,7 @@ const OF_SESSION: &str = "
     SELECT body FROM events WHERE session = ?1 AND kind IN ('write', 'undo', 'redo')
     UNION ALL SELECT before FROM open_writes WHERE session = ?1
     UNION ALL SELECT body FROM restores WHERE session = ?1
+    UNION ALL SELECT changes FROM parts WHERE session = ?1
     UNION ALL SELECT state FROM baselines WHERE workspace = (
         SELECT workspace FROM sessions own WHERE id = ?1
             AND NOT EXISTS (SELECT 1 FROM sessions WHERE workspace = own.workspace AND rowid > own.rowid))";

@@ -152,7 +152,12 @@ fn diff_files(job: &Job, store: &Store) -> Files {
         .iter()
         .filter(|write| query.matches(|| short_path(&write.path, &job.workspace)));
     let changes = own_net(writes.map(|write| &**write), &store.blobs);
-    FileDiff::all(changes, MAX_FILES, &job.workspace, &store.blobs)
+    FileDiff::all(
+        || changes.iter().cloned(),
+        MAX_FILES,
+        &job.workspace,
+        &store.blobs,
+    )
 }
 
 /// As in " +3 -1". A zero is left out.

@@ -1,0 +1,151 @@
+//! A review whose writes stay in the store, and are read when they are needed. So its memory does not grow with them.
+
+use std::collections::{BTreeSet, HashMap};
+use std::path::Path;
+use std::sync::Arc;
+
+use super::{Call, Review, Write};
+use crate::changes::{ByPath, Listing};
+use crate::error::Result;
+use crate::event::{Body, CallId, FilePath, SessionId};
+use crate::progress::Progress;
+use crate::timeline::{Blobs, Store};
+
+const READING: &str = "reading the session";
+
+pub struct StoredReview<'a> {
+    /// Its calls have no writes until `sum_up_calls`.
+    pub review: Review,
+    pub(super) progress: Progress<'a>,
+    store: &'a Store,
+    session: &'a SessionId,
+}
+
+impl<'a> StoredReview<'a> {
+    /// What a running session records later is left out, also by the other methods.
+    pub fn load(
+        store: &'a Store,
+        session: &'a SessionId,
+        workspace: &Path,
+        progress: Progress<'a>,
+    ) -> Result<Self> {
+        let last = store.length(session)?;
+        let mut review = Review::of(workspace, []);
+        store.streams(session).each_but_writes(last, |event| {
+            progress.report(READING, event.seq, last);
+            review.add(&event);
+        })?;
+        review.last_seq = last;
+        Ok(Self {
+            review,
+            progress,
+            store,
+            session,
+        })
+    }
+
+    pub(super) fn blobs(&self) -> &Blobs {
+        &self.store.blobs
+    }
+
+    fn each_write(&self, call: CallId, mut take: impl FnMut(Write)) -> Result<()> {
+        let last = self.review.last_seq;
+        self.store.streams(self.session).each_write(call, |event| {
+            self.progress.report(READING, event.seq, last);
+            if let Body::Write(change) = event.body
+                && event.seq <= last
+            {
+                take(Write {
+                    seq: event.seq,
+                    time: event.time,
+                    change: Arc::new(change),
+                });
+            }
+        })
+    }
+
+    /// Gives each call its status and its list of files.
+    pub fn sum_up_calls(&mut self) -> Result<()> {
+        for id in self.review.calls.keys().copied().collect::<Vec<_>>() {
+            let (writes, listing) = self.sum_up(&self.review.calls[&id])?;
+            if let Some(call) = self.review.calls.get_mut(&id) {
+                call.writes = writes;
+                call.listing = Some(listing);
+            }
+        }
+        Ok(())
+    }
+
+    /// Of the writes it keeps the first, the first that is not undone, and the shared ones.
+    fn sum_up(&self, call: &Call) -> Result<(Vec<Write>, Listing)> {
+        let mut kept = Vec::new();
+        let mut is_undone = true;
+        let changes = self.writes_of(call.id, |write| {
+            let is_first_standing =
+                is_undone && !self.review.counts_as_undone(write.seq, &write.change);
+            is_undone &= !is_first_standing;
+            if kept.is_empty() || is_first_standing || call.is_shared(write) {
+                kept.push(write.clone());
+            }
+        })?;
+        let listing = Listing::of(|| changes.net(self.progress));
+        changes.finish()?;
+        Ok((kept, listing))
+    }
+
+    /// All of a call's writes, undone or not. `notice` sees each.
+    pub fn writes_of(&self, call: CallId, mut notice: impl FnMut(&Write)) -> Result<ByPath> {
+        ByPath::collect(self.store, |push| {
+            self.each_write(call, |write| {
+                notice(&write);
+                push(write.seq, Arc::unwrap_or_clone(write.change));
+            })
+        })
+    }
+
+    /// What the agent changed and has not been undone.
+    pub fn standing_writes(&self) -> Result<ByPath> {
+        // An undo of hunks counts only for a file that has a standing write.
+        let mut of_hunks = HashMap::<&FilePath, Vec<&Write>>::new();
+        for write in &self.review.hunk_writes {
+            of_hunks.entry(&write.change.path).or_default().push(write);
+        }
+        ByPath::collect(self.store, |push| {
+            for call in self.review.calls.keys() {
+                self.each_write(*call, |write| {
+                    if !self.review.stands(&write) {
+                        return;
+                    }
+                    for hunks in of_hunks.remove(&write.change.path).unwrap_or_default() {
+                        push(hunks.seq, (*hunks.change).clone());
+                    }
+                    push(write.seq, Arc::unwrap_or_clone(write.change));
+                })?;
+            }
+            Ok(())
+        })
+    }
+
+    /// How many files the standing writes change.
+    pub fn changed_files(&self) -> Result<usize> {
+        let changes = self.standing_writes()?;
+        let files = Listing::of(|| changes.net(self.progress)).files;
+        changes.finish().map(|()| files)
+    }
+
+    /// The files whose standing writes may hold the user's bytes too: of one call, or of all.
+    pub fn shared_files(&self, only: Option<CallId>) -> Result<BTreeSet<FilePath>> {
+        let mut files = BTreeSet::new();
+        for call in self.review.calls.values() {
+            if call.shared.is_empty() || only.is_some_and(|only| only != call.id) {
+                continue;
+            }
+            self.each_write(call.id, |write| {
+                if call.is_shared(&write) && self.review.stands(&write) {
+                    files.insert(write.change.path.clone());
+                }
+            })?;
+        }
+        Ok(files)
+    }
+}
