@@ -40,16 +40,20 @@ pub fn npm() {
 pub fn uv() {
     let world = World::with_installed_programs();
     let wheels = installed_peers().join("wheels");
-    world.bare(&format!("cp -r {} .", wheels.display())).ok();
-    // The first run fills each peer's own cache.
-    let script = "uv venv -q --python /usr/bin/python3 && UV_CACHE_DIR=${UV_CACHE_DIR:-~/temp/uv} \
-        uv pip install -q --offline --no-index --find-links wheels --link-mode copy numpy pandas scipy";
+    world
+        .bare(&format!(
+            "cp -r {} . && mkdir -p ~/.cache",
+            wheels.display()
+        ))
+        .ok();
+    let script = "uv venv -q --python /usr/bin/python3 && \
+        uv pip install -q --offline --no-index --find-links wheels numpy pandas scipy";
     compare(
-        "uv pip install of numpy, pandas and scipy",
+        "uv pip install of numpy, pandas and scipy, with an empty cache",
         5,
         &peers(&world, &["~/.cache"], None),
         |peer| {
-            reset(&world, ".venv");
+            reset(&world, ".venv ~/.cache/uv ~/.cache/chiton");
             time(&world, peer, &["sh", "-c", script])
         },
     );

@@ -1,6 +1,5 @@
 //! Commands, from start to exit.
 
-
 use crate::harness::{Authority, Server, World, installed};
 use crate::rounds::{compare, fill, installed_peers, peers, scaled, time, words};
 

@@ -454,11 +454,23 @@ fn parse_expiry(text: &str) -> Result<Timestamp> {
 
 /// In the order of their layers, with grants last.
 #[derive(Debug, Default)]
-pub struct Rules(Mutex<Vec<Arc<Rule>>>);
+pub struct Rules {
+    all: Mutex<Vec<Arc<Rule>>>,
+    /// Those of them that can be about a file, which every open consults.
+    for_files: Mutex<Vec<Arc<Rule>>>,
+}
 
 impl Rules {
     pub fn add(&self, rules: impl IntoIterator<Item = Rule>) {
-        lock(&self.0).extend(rules.into_iter().map(Arc::new));
+        let mut all = lock(&self.all);
+        all.extend(rules.into_iter().map(Arc::new));
+        self.pick_for_files(&all);
+    }
+
+    fn pick_for_files(&self, all: &[Arc<Rule>]) {
+        let is_for_files =
+            |rule: &&Arc<Rule>| matches!(rule.subject, Subject::Path(_) | Subject::Exactly(_));
+        *lock(&self.for_files) = all.iter().filter(is_for_files).cloned().collect();
     }
 
     /// Takes out the allow rule with this id.
@@ -467,20 +479,30 @@ impl Rules {
     }
 
     pub fn remove(&self, goes: impl Fn(&Rule) -> bool) -> Option<Arc<Rule>> {
-        lock(&self.0).extract_if(.., |rule| goes(rule)).last()
+        let mut all = lock(&self.all);
+        let removed = all.extract_if(.., |rule| goes(rule)).last();
+        self.pick_for_files(&all);
+        removed
     }
 
     pub fn matching(&self, applies: impl Fn(&Rule) -> bool) -> Vec<Arc<Rule>> {
-        lock(&self.0)
+        Self::among(&self.all, applies)
+    }
+
+    fn among(rules: &Mutex<Vec<Arc<Rule>>>, applies: impl Fn(&Rule) -> bool) -> Vec<Arc<Rule>> {
+        lock(rules)
             .iter()
             .filter(|rule| applies(rule) && rule.is_current())
             .cloned()
             .collect()
     }
 
-    /// A deny wins. An ask beats an allow, unless the allow is a later exception to it.
     pub fn deciding(&self, applies: impl Fn(&Rule) -> bool) -> Option<Arc<Rule>> {
-        let rules = self.matching(applies);
+        Self::strongest(&self.matching(applies))
+    }
+
+    /// A deny wins. An ask beats an allow, unless the allow is a later exception to it.
+    fn strongest(rules: &[Arc<Rule>]) -> Option<Arc<Rule>> {
         let with = |action| {
             rules
                 .iter()
@@ -499,7 +521,11 @@ impl Rules {
     }
 
     pub fn about(&self, access: &Access) -> Option<Arc<Rule>> {
-        self.deciding(|rule| rule.covers(access))
+        let rules = match access {
+            Access::Read { .. } | Access::Write { .. } => &self.for_files,
+            _ => &self.all,
+        };
+        Self::strongest(&Self::among(rules, |rule| rule.covers(access)))
     }
 
     pub fn allow(&self, access: &Access) -> bool {

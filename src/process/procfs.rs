@@ -1,7 +1,9 @@
 //! Processes as Linux's `/proc` shows them.
 
 use std::collections::HashSet;
-use std::os::unix::fs::MetadataExt;
+use std::fs::File;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::sync::OnceLock;
 
 use super::{Process, Stat, Writer, numbered_entries, read_all};
 use crate::os::FileId;
@@ -16,7 +18,7 @@ const START_TIME: usize = 19;
 const EXIT_SIGNAL: usize = 35;
 
 pub fn stat(pid: i32) -> Option<Stat> {
-    let file = std::fs::File::open(format!("/proc/{pid}/stat")).ok()?;
+    let file = File::open(format!("/proc/{pid}/stat")).ok()?;
     let (stat, _) = parse_stat(pid, &read_all(file.into()).ok()?)?;
     Some(stat)
 }
@@ -43,8 +45,21 @@ pub fn parse_stat(pid: i32, bytes: &[u8]) -> Option<(Stat, bool)> {
     Some((stat, fields.get(EXIT_SIGNAL)? != &"-1"))
 }
 
+/// Whether no process or thread has been started since this one. That is far quicker to learn than its children.
+fn is_newest(pid: i32) -> bool {
+    static LAST_PID: OnceLock<Option<File>> = OnceLock::new();
+    let open = || File::open("/proc/sys/kernel/ns_last_pid").ok();
+    let mut text = [0; 16];
+    let file = LAST_PID.get_or_init(open).as_ref();
+    let length = file.and_then(|file| file.read_at(&mut text, 0).ok());
+    length.is_some_and(|length| text[..length].trim_ascii() == pid.to_string().as_bytes())
+}
+
 pub fn children(pid: i32) -> Vec<i32> {
-    static KERNEL_LISTS_THEM: std::sync::OnceLock<bool> = std::sync::OnceLock::new();
+    if is_newest(pid) {
+        return Vec::new();
+    }
+    static KERNEL_LISTS_THEM: OnceLock<bool> = OnceLock::new();
     if !KERNEL_LISTS_THEM
         .get_or_init(|| std::fs::exists("/proc/thread-self/children").unwrap_or(false))
     {

@@ -3,6 +3,7 @@
 //! For one operation the gate calls `take_earlier` and `save` on each path, lets it go ahead, and then calls
 //! `changed`, or else `abandon`. `flush` turns the entries into records.
 
+mod ahead;
 mod bursts;
 mod descriptors;
 mod entry;
@@ -22,6 +23,7 @@ use std::time::Duration;
 pub use self::entry::{Keep, Record, SaveError};
 pub use self::folders::FolderWatch;
 
+use self::ahead::Overwrites;
 use self::entry::{PendingWrite, UNVERSIONED};
 use self::folders::Folders;
 use self::known::KnownFiles;
@@ -61,6 +63,7 @@ pub struct Journal {
     left_unread: bool,
     known: KnownFiles,
     folders: Folders,
+    overwrites: Overwrites,
     log: Arc<Log>,
 }
 
@@ -83,6 +86,7 @@ impl Journal {
             left_unread: false,
             known: KnownFiles::default(),
             folders: Folders::default(),
+            overwrites: Overwrites::default(),
             unstored: HeldQueue::default(),
         })
     }

@@ -153,12 +153,13 @@ impl<'a> TreeLock<'a> {
             self.guard.tracer.note_records(earlier);
             context.recorder.commit().map_err(Stop::Wait)?;
         }
-        let error = match self.journal.save(
-            path,
-            call,
-            how_to_keep(intent, &context.policy.files),
-            &effect,
-        ) {
+        let keep = how_to_keep(intent, &context.policy.files);
+        if keep == Keep::Synced {
+            let guard = self.guard;
+            self.journal
+                .store_neighbours(path, call, |other| guard.is_ordinary(other));
+        }
+        let error = match self.journal.save(path, call, keep, &effect) {
             Ok(()) => {
                 context.recorder.set_trouble(None);
                 return Ok(());

@@ -206,24 +206,31 @@ impl WriteGuard {
             || policy.inherited.wall(&read).is_some()
     }
 
-    /// Whether no rule or guard is about a path at either end of a move, and it is saved at both.
-    pub fn is_plain_move(&self, from: &Path, to: &Path, edit: Edit) -> bool {
+    /// Whether a path is saved, and no rule about writes names it.
+    fn is_plain(&self, path: &Path) -> bool {
         let policy = &self.context.policy;
         let files = &policy.files;
-        let is_plain = |path: &Path| {
-            let write = Access::write(path);
-            files.is_versioned(path)
-                && files.forbidden(path, true).is_none()
-                && !files.has_secret_name(path)
-                && !files.is_vetted(path)
-                && !files.is_git_index(path)
-                && !path.ends_with(".gitignore")
-                && policy.limiting_rule(&write).is_none()
-                && policy.inherited.wall(&write).is_none()
-        };
-        is_plain(from)
-            && is_plain(to)
-            && !self.is_read_guarded(from)
+        let write = Access::write(path);
+        files.is_versioned(path)
+            && files.forbidden(path, true).is_none()
+            && !files.has_secret_name(path)
+            && !files.is_vetted(path)
+            && !files.is_git_index(path)
+            && !path.ends_with(".gitignore")
+            && policy.limiting_rule(&write).is_none()
+            && policy.inherited.wall(&write).is_none()
+    }
+
+    /// Whether a path is saved, and no rule or guard is about it.
+    pub(super) fn is_ordinary(&self, path: &Path) -> bool {
+        self.is_plain(path) && !self.is_read_guarded(path)
+    }
+
+    /// Whether no rule or guard is about a path at either end of a move, and it is saved at both.
+    pub fn is_plain_move(&self, from: &Path, to: &Path, edit: Edit) -> bool {
+        let files = &self.context.policy.files;
+        self.is_ordinary(from)
+            && self.is_plain(to)
             && (edit == Edit::Content || files.guard(to, edit).is_none())
     }
 

@@ -173,6 +173,15 @@ impl FileRules {
                 .extension()
                 .is_some_and(|extension| extension == "git")
         };
+        // This runs several times for each write, and most paths end here.
+        let bytes = path.as_os_str().as_encoded_bytes();
+        let is_git_at = |dot: usize| {
+            let word = bytes.get(dot + 1..dot + 4);
+            word.is_some_and(|word| word.eq_ignore_ascii_case(b"git"))
+        };
+        if !memchr::memchr_iter(b'.', bytes).any(is_git_at) {
+            return known();
+        }
         path.ancestors()
             .find(is_dot_git)
             .or_else(known)

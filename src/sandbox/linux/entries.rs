@@ -208,6 +208,7 @@ fn is_movable(request: &Request, entry: &Entry, found: &rustix::fs::Stat, path: 
     /// A smaller file is quicker to add to a pack.
     const WORTH_MOVING: i64 = 64 << 10;
     let files = &request.gate.policy.files;
+    let largest_copy = request.gate.policy.limits.max_file_size.0;
     let is_watched = files.has_secret_name(path) || files.forbidden(path, true).is_some();
     let open = || {
         rustix::fs::openat(
@@ -219,7 +220,7 @@ fn is_movable(request: &Request, entry: &Entry, found: &rustix::fs::Stat, path: 
     };
     kind(found).is_file()
         && found.st_nlink == 1
-        && found.st_size >= WORTH_MOVING
+        && (found.st_size >= WORTH_MOVING || found.st_size.cast_unsigned() > largest_copy)
         && !is_watched
         && request.gate.policy.files.is_versioned(path)
         && open().is_ok_and(|file| sys::is_open_only_here(file.as_fd()))

@@ -8,13 +8,13 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{FileType, OFlags};
-use rustix::io::Result;
+use rustix::io::{Errno, Result};
 
 use super::object::kind;
 use super::request::{Reply, errno_of};
 use super::supervisor::Supervisor;
 use super::task::{Task, read_string};
-use crate::policy::{canonical_from, is_beneath};
+use crate::policy::{Zone, canonical_from, is_beneath};
 use crate::sync::lock;
 
 const MAX_CACHED_NAMES: usize = 16_384;
@@ -35,7 +35,13 @@ pub fn try_read(supervisor: &Supervisor, notice: &libc::seccomp_notif) -> Option
     let name = read_string(tid, address, libc::PATH_MAX as usize).ok()?;
     if !is_inert(supervisor, &name) {
         let task = lock(&supervisor.tasks).get(&tid).cloned()?;
-        let (path, is_folder) = find_in_workspace(supervisor, &task, folder as i32, &name, flags)?;
+        let path = path_in_workspace(supervisor, &task, folder as i32, &name)?;
+        let is_folder = match kind_at(&path, name.contains(&b'/')) {
+            Ok(FileType::Directory) => true,
+            Ok(FileType::RegularFile) if !flags.contains(OFlags::DIRECTORY) => false,
+            Err(Errno::NOENT) => return Some(Err(Errno::NOENT)),
+            _ => return None,
+        };
         let origin = supervisor.gate.context.origins.of(task.process);
         let waiting = || supervisor.listener.is_waiting(notice.id) && task.is_patient();
         if supervisor.gate.copies.amended(&origin, &path).is_some() {
@@ -79,6 +85,10 @@ pub fn is_inert(supervisor: &Supervisor, name: &[u8]) -> bool {
     if let Some(known) = lock(&supervisor.inert_names).get(name) {
         return *known;
     }
+    // An install reads thousands of names in a package cache, once each.
+    if supervisor.gate.policy.files.zone(path) != Zone::Outside {
+        return false;
+    }
     // The agent could make a name lead elsewhere if any step of it were within its reach.
     let step = |folder: PathBuf, part| {
         Some(canonical_from(folder, part)).filter(|place| {
@@ -102,15 +112,13 @@ pub fn is_inert(supervisor: &Supervisor, name: &[u8]) -> bool {
     is_inert
 }
 
-/// The path that `name` leads to and whether it is a folder, if that is in the workspace and no symlink
-/// is on the way.
-fn find_in_workspace(
+/// The path that `name` leads to if no symlink is on the way, where that is in the workspace.
+fn path_in_workspace(
     supervisor: &Supervisor,
     task: &Task,
     folder: i32,
     name: &[u8],
-    flags: OFlags,
-) -> Option<(PathBuf, bool)> {
+) -> Option<PathBuf> {
     let name = name
         .strip_prefix(b"./")
         .filter(|rest| !rest.starts_with(b"/"))
@@ -142,14 +150,15 @@ fn find_in_workspace(
     {
         return None;
     }
-    let found = if name.contains(&b'/') {
-        crate::os::open_beneath(&path, OFlags::PATH).and_then(rustix::fs::fstat)
+    Some(path)
+}
+
+/// Fails if a symlink is on the way. Without `has_folders`, all but the last part came from the kernel.
+fn kind_at(path: &Path, has_folders: bool) -> Result<FileType> {
+    let found = if has_folders {
+        crate::os::open_beneath(path, OFlags::PATH).and_then(rustix::fs::fstat)
     } else {
-        rustix::fs::lstat(&path)
+        rustix::fs::lstat(path)
     };
-    match kind(&found.ok()?) {
-        FileType::Directory => Some((path, true)),
-        FileType::RegularFile if !flags.contains(OFlags::DIRECTORY) => Some((path, false)),
-        _ => None,
-    }
+    Ok(kind(&found?))
 }

@@ -147,6 +147,12 @@ pub fn change(request: &Request, subject: Subject, change: Change) -> Result<Rep
         }
         _ => {}
     }
+    // Whoever may write a file changes its times anyway. Archivers set them on every file.
+    if let (Subject::Descriptor(fd), Change::Times(times)) = (&subject, &change)
+        && let Some(file) = request.task.writer(*fd)
+    {
+        return rustix::fs::futimens(file, times).map(|()| Reply::DONE);
+    }
     loop {
         let tree = request.gate.lock_tree();
         let object = resolve_subject(request, &subject)?;

@@ -22,7 +22,11 @@ enum Step {
 impl Request<'_> {
     /// What one of the target's descriptors refers to.
     pub fn descriptor(&self, fd: i32) -> Result<OwnedFd> {
-        let opened = self.task.handle_of(fd);
+        self.handle_of(fd, OFlags::empty())
+    }
+
+    fn handle_of(&self, fd: i32, flags: OFlags) -> Result<OwnedFd> {
+        let opened = self.task.handle_of(fd, flags);
         opened.map_err(|errno| {
             if errno == Errno::NOENT {
                 Errno::BADF
@@ -37,7 +41,7 @@ impl Request<'_> {
         match at.path.first() {
             None => Err(Errno::NOENT),
             Some(b'/') => Ok(None),
-            Some(_) => self.descriptor(at.folder).map(Some),
+            Some(_) => self.handle_of(at.folder, OFlags::DIRECTORY).map(Some),
         }
     }
 
@@ -45,7 +49,6 @@ impl Request<'_> {
     pub fn entry(&self, at: &PathAt) -> Result<Entry> {
         let mut links_left = MAX_SYMLINKS;
         match self.start(at)? {
-            // Any use of the entry fails if this is no folder.
             Some(folder) if !at.path.contains(&b'/') => Ok(Entry {
                 folder,
                 name: OsStr::from_bytes(&at.path).into(),

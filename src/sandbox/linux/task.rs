@@ -9,6 +9,7 @@ use std::sync::OnceLock;
 use rustix::fs::{Access, AtFlags, Mode, OFlags};
 use rustix::io::{Errno, Result};
 use rustix::path::DecInt;
+use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags};
 
 use super::sys;
 use crate::process::{self, Process};
@@ -25,6 +26,7 @@ pub struct Task {
     descriptors: OnceLock<OwnedFd>,
     /// `/proc/TID/status`, likewise.
     status: OnceLock<OwnedFd>,
+    pidfd: OnceLock<Option<OwnedFd>>,
 }
 
 impl Task {
@@ -47,6 +49,7 @@ impl Task {
                 folder,
                 descriptors: OnceLock::new(),
                 status: OnceLock::new(),
+                pidfd: OnceLock::new(),
             },
             stat,
         ))
@@ -103,9 +106,26 @@ impl Task {
         self.kept(&self.descriptors, "fd", OFlags::PATH)
     }
 
+    /// A copy of one of its descriptors, if that is open for writing and the kernel gives copies.
+    pub fn writer(&self, fd: i32) -> Option<OwnedFd> {
+        let open = || {
+            let flags = if self.tid == self.process.pid {
+                PidfdFlags::empty()
+            } else {
+                PidfdFlags::from_bits_retain(libc::PIDFD_THREAD)
+            };
+            let pidfd = rustix::process::pidfd_open(Pid::from_raw(self.tid)?, flags).ok()?;
+            self.is_live().then_some(pidfd)
+        };
+        let pidfd = self.pidfd.get_or_init(open).as_ref()?;
+        let copy = rustix::process::pidfd_getfd(pidfd, fd, PidfdGetfdFlags::empty()).ok()?;
+        let access = rustix::fs::fcntl_getfl(&copy).ok()? & OFlags::ACCMODE;
+        (access == OFlags::WRONLY || access == OFlags::RDWR).then_some(copy)
+    }
+
     /// What one of its descriptors refers to.
-    pub fn handle_of(&self, fd: i32) -> Result<OwnedFd> {
-        let flags = OFlags::PATH | OFlags::CLOEXEC;
+    pub fn handle_of(&self, fd: i32, flags: OFlags) -> Result<OwnedFd> {
+        let flags = flags | OFlags::PATH | OFlags::CLOEXEC;
         if fd == libc::AT_FDCWD {
             rustix::fs::openat(&self.folder, "cwd", flags, Mode::empty())
         } else {
