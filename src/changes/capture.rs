@@ -88,7 +88,7 @@ impl Snapshotter<'_> {
 
     pub fn snapshot_or_not_kept(self, path: &Path, content: ContentMode) -> Snapshot {
         self.snapshot(path, content)
-            .unwrap_or_else(|error| not_kept(&error, path.symlink_metadata().ok()))
+            .unwrap_or_else(|error| not_kept(&error, os::metadata(path).ok()))
     }
 
     /// Fails if there is content that could not be saved.
@@ -99,9 +99,8 @@ impl Snapshotter<'_> {
             open_beneath
         };
         let handle = match open(path, os::HANDLE | OFlags::NOFOLLOW) {
-            Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP | Errno::NAMETOOLONG)
-                if is_unreachable(path) =>
-            {
+            Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => return Ok(FileState::Absent.into()),
+            Err(Errno::NAMETOOLONG) if has_impossible_name(path) => {
                 return Ok(FileState::Absent.into());
             }
             result => File::from(result?),
@@ -307,9 +306,11 @@ fn not_kept(error: &io::Error, metadata: Option<Metadata>) -> Snapshot {
     }
 }
 
-/// A file can exist at a path too long to open, and must not pass for absent.
-fn is_unreachable(path: &Path) -> bool {
+/// A file can exist at a path that is too long as a whole, and must not pass for absent.
+fn has_impossible_name(path: &Path) -> bool {
+    const NAME_MAX: usize = 255;
     path.as_os_str().len() < libc::PATH_MAX as usize
+        || path.iter().any(|name| name.len() > NAME_MAX)
 }
 
 /// Opens the regular file behind `handle` again, read-only.

@@ -60,15 +60,9 @@ pub fn metadata(path: &Path) -> Option<std::fs::Metadata> {
 }
 
 pub fn children(folder: &Path) -> io::Result<Vec<PathBuf>> {
-    let list = || {
-        folder
-            .read_dir()?
-            .map(|entry| entry.map(|entry| entry.path()))
-            .collect()
-    };
     unlocking(
         folder,
         |error: &io::Error| error.kind() == io::ErrorKind::PermissionDenied,
-        list,
+        || os::children(folder),
     )
 }

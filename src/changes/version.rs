@@ -6,7 +6,7 @@ use std::path::Path;
 
 use jiff::Timestamp;
 
-use crate::os::FileId;
+use crate::os::{self, FileId};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Version {
@@ -31,7 +31,7 @@ impl Version {
     }
 
     pub fn at(path: &Path) -> Option<Self> {
-        path.symlink_metadata().ok().as_ref().map(Self::of)
+        os::metadata(path).ok().as_ref().map(Self::of)
     }
 
     pub fn of_open(file: &File) -> Option<Self> {

@@ -18,15 +18,42 @@ use super::watch::{FileEvent, WatchEvent, Watched, Watches};
 /// Opens a file only to refer to it.
 pub const HANDLE: OFlags = OFlags::PATH;
 
-/// Opens a canonical path. A symlink on the way means that it no longer is one, and fails with ELOOP.
+/// Opens a canonical path of any length. A symlink on the way means that it no longer is one, and fails with ELOOP.
 pub fn open_beneath(path: &Path, flags: OFlags) -> Result<OwnedFd, Errno> {
-    rustix::fs::openat2(
-        CWD,
-        path,
-        flags | OFlags::CLOEXEC,
-        Mode::empty(),
-        ResolveFlags::NO_SYMLINKS,
-    )
+    let mut folder: Option<OwnedFd> = None;
+    let mut rest = path.as_os_str().as_encoded_bytes();
+    loop {
+        let open = |part: &[u8], flags: OFlags| {
+            let start = folder.as_ref().map_or(CWD, AsFd::as_fd);
+            let flags = flags | OFlags::CLOEXEC;
+            rustix::fs::openat2(start, part, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)
+        };
+        let Some(longest) = rest.get(..libc::PATH_MAX as usize) else {
+            return open(rest, flags);
+        };
+        let slash = memchr::memrchr(b'/', longest).ok_or(Errno::NAMETOOLONG)?;
+        folder = Some(open(&rest[..slash], HANDLE | OFlags::DIRECTORY)?);
+        rest = &rest[slash + 1..];
+    }
+}
+
+/// The kind of network file system that holds `path`, if it is on one.
+pub fn network_file_system(path: &Path) -> Option<&'static str> {
+    network_kind(rustix::fs::statfs(path).ok()?.f_type as u32)
+}
+
+/// By the numbers in statfs(2).
+fn network_kind(magic: u32) -> Option<&'static str> {
+    match magic {
+        0x6969 => Some("NFS"),
+        0x517b | 0xff53_4d42 | 0xfe53_4d42 => Some("SMB"),
+        0x5346_414f | 0x6b41_4653 => Some("AFS"),
+        0x0102_1997 => Some("9P"),
+        0x00c3_6400 => Some("CephFS"),
+        0x0bd0_0bd0 => Some("Lustre"),
+        0x4750_4653 => Some("GPFS"),
+        _ => None,
+    }
 }
 
 /// A path by which this process reaches exactly what `handle` refers to.
@@ -137,5 +164,25 @@ fn classify(flags: ReadFlags) -> FileEvent {
         FileEvent::Renamed
     } else {
         FileEvent::WatchEnded
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn network_file_systems_are_told_from_local_ones() {
+        for (magic, kind) in [
+            (libc::NFS_SUPER_MAGIC, Some("NFS")),
+            (libc::SMB_SUPER_MAGIC, Some("SMB")),
+            (libc::AFS_SUPER_MAGIC, Some("AFS")),
+            (libc::EXT4_SUPER_MAGIC, None),
+            (libc::BTRFS_SUPER_MAGIC, None),
+            (libc::OVERLAYFS_SUPER_MAGIC, None),
+        ] {
+            assert_eq!(network_kind(magic as u32), kind);
+        }
+        assert_eq!(network_file_system("/proc".as_ref()), None);
     }
 }

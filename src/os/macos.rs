@@ -74,6 +74,14 @@ pub fn punch_hole(_file: &File, _offset: u64, _length: u64) -> io::Result<()> {
     Err(io::ErrorKind::Unsupported.into())
 }
 
+pub fn network_file_system(path: &Path) -> Option<&'static str> {
+    let name = rustix::fs::statfs(path).ok()?.f_fstypename;
+    let name = name.map(|letter| letter as u8);
+    [("nfs\0", "NFS"), ("smbfs\0", "SMB"), ("afpfs\0", "AFP")]
+        .into_iter()
+        .find_map(|(own, kind)| name.starts_with(own.as_bytes()).then_some(kind))
+}
+
 pub fn sync_file_system(_folder: &File) -> Option<io::Result<()>> {
     None
 }

@@ -7,14 +7,16 @@ mod macos;
 mod read_at;
 mod watch;
 
-use std::fs::Metadata;
+use std::ffi::OsStr;
+use std::fs::{File, Metadata};
 use std::io;
 use std::os::fd::BorrowedFd;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
-use rustix::fs::{Mode, RawMode};
+use rustix::fs::{Dir, Mode, OFlags, RawMode};
 use serde::{Deserialize, Serialize};
 
 #[cfg(target_os = "linux")]
@@ -24,14 +26,35 @@ use macos as native;
 #[cfg(target_os = "linux")]
 pub use native::own_descriptors;
 pub use native::{
-    HANDLE, clone_file, file_clock, link_to, make_node, open_beneath, punch_hole, read_link,
-    reopen, sync_file_system,
+    HANDLE, clone_file, file_clock, link_to, make_node, network_file_system, open_beneath,
+    punch_hole, read_link, reopen, sync_file_system,
 };
 pub use read_at::ReadAt;
 pub use watch::{FileEvent, WatchEvent, Watched, Watches};
 
 pub fn mode(bits: u32) -> Mode {
     Mode::from_raw_mode(bits as RawMode)
+}
+
+/// `symlink_metadata`, also for a canonical path that is longer than the kernel takes.
+pub fn metadata(path: &Path) -> io::Result<Metadata> {
+    if path.as_os_str().len() < libc::PATH_MAX as usize {
+        return path.symlink_metadata();
+    }
+    File::from(open_beneath(path, HANDLE | OFlags::NOFOLLOW)?).metadata()
+}
+
+/// The paths in a folder, whose own path is canonical and may be of any length.
+pub fn children(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut children = Vec::new();
+    for entry in Dir::new(open_beneath(folder, OFlags::DIRECTORY)?)? {
+        let entry = entry?;
+        let name = entry.file_name().to_bytes();
+        if !matches!(name, b"." | b"..") {
+            children.push(folder.join(OsStr::from_bytes(name)));
+        }
+    }
+    Ok(children)
 }
 
 /// An inode. Once it is deleted and closed, another file may get the same id.

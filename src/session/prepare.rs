@@ -211,6 +211,7 @@ fn open_store(policy: &Policy, warnings: &mut Vec<String>) -> Result<Arc<Store>>
     let store = Store::open_for_session(&policy.places.store, policy.limits.max_size.0)?;
     let store = Arc::new(store);
     warnings.extend(store.warning.clone());
+    warnings.extend(store.network_warning());
     warnings.extend(crate::changes::recover_all(&store, sandbox::PROBE)?);
     Ok(store)
 }

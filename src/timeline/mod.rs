@@ -191,6 +191,16 @@ impl Store {
         TempFileTable { db: &self.db }
     }
 
+    /// SQLite's log and chiton's locks work only among the processes of one machine.
+    pub fn network_warning(&self) -> Option<String> {
+        let kind = crate::os::network_file_system(&self.folder)?;
+        Some(format!(
+            "the store in {} is on {kind}, where it is slow, and is damaged if two machines use it at once; \
+             set XDG_DATA_HOME to a folder on a local disk",
+            self.folder.display()
+        ))
+    }
+
     pub fn public_key(&self) -> String {
         self.key.public()
     }

@@ -1,5 +1,6 @@
 //! The store: what it costs, its budgets, and its damage.
 
+mod bulk;
 pub mod layout;
 mod packs;
 mod size;

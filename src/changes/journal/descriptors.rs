@@ -225,7 +225,7 @@ impl Journal {
 
     /// Ends the agent's change to each path where the user has put another inode, or none.
     pub(super) fn drop_lost_names(&mut self, id: FileId) {
-        let is_lost = |path: &PathBuf| match path.symlink_metadata() {
+        let is_lost = |path: &PathBuf| match os::metadata(path) {
             Ok(metadata) => FileId::of(&metadata) != id,
             Err(error) => matches!(
                 error.kind(),

@@ -36,7 +36,7 @@ use super::version::Version;
 use super::write_log::Effect;
 use crate::error::Result;
 use crate::event::{CallId, Change, FileState};
-use crate::os::{FileId, Probe, Watches};
+use crate::os::{self, FileId, Probe, Watches};
 use crate::policy::StoreLimits;
 use crate::timeline::{Budget, Log, LogRecord, Store};
 
@@ -416,7 +416,7 @@ impl Journal {
         let (FileState::File { mode, .. }, Some(version), Ok(metadata)) = (
             &mut entry.after.state,
             &mut entry.after.version,
-            path.symlink_metadata(),
+            os::metadata(path),
         ) else {
             return self.read_new_state(path);
         };

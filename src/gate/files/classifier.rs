@@ -32,7 +32,7 @@ impl Classifier {
     pub fn is_secret(&mut self, path: &Path, files: &FileRules) -> bool {
         let top = files.repository_top().filter(|top| is_beneath(path, top));
         files.has_secret_name(path)
-            && path.symlink_metadata().is_ok_and(|found| found.is_file())
+            && crate::os::metadata(path).is_ok_and(|found| found.is_file())
             && !self.own.contains(path)
             && top
                 .is_none_or(|top| self.is_ignored(path, top) && !self.tracked(files).contains(path))

@@ -64,6 +64,6 @@ impl<'a> Intent<'a> {
             .is_some_and(|name| name.as_encoded_bytes().starts_with(b"tmp_"));
         is_draft
             || self.edit == Edit::Metadata && !self.in_place
-            || self.path.symlink_metadata().is_err()
+            || crate::os::metadata(&self.path).is_err()
     }
 }

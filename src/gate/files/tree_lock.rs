@@ -290,7 +290,9 @@ fn how_to_keep(intent: &Intent, files: &FileRules) -> Keep {
     if files.is_unversioned(&intent.path) {
         // A move between a versioned and an unversioned path is kept at both ends, so that undo leaves no half.
         let crosses_over = match (&intent.from, &intent.to) {
-            (Some(from), _) => files.is_versioned(from) && intent.path.symlink_metadata().is_err(),
+            (Some(from), _) => {
+                files.is_versioned(from) && crate::os::metadata(&intent.path).is_err()
+            }
             (None, to) => to.as_ref().is_some_and(|to| files.is_versioned(to)),
         };
         return if crosses_over {

@@ -1,11 +1,11 @@
 //! What a path resolves to: an object that exists, or a name in a folder. Both are held by descriptor.
 
 use std::ffi::{OsStr, OsString};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, Stat};
+use rustix::fs::{AtFlags, CWD, Dir, FileType, Mode, OFlags, Stat};
 use rustix::io::{Errno, Result};
 use rustix::path::DecInt;
 
@@ -14,6 +14,9 @@ use crate::os::{self, link_to};
 
 /// Opens something only to refer to it, with no right to read or write.
 pub const HANDLE: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
+
+/// A path may be this much longer than PATH_MAX.
+const MAX_BYTES_BEYOND: usize = 28 << 10;
 
 /// Something that exists.
 pub struct Object {
@@ -38,10 +41,46 @@ pub enum Found {
 }
 
 pub fn path_of(handle: impl AsFd) -> Result<PathBuf> {
+    match kernels_path(&handle) {
+        Err(Errno::NAMETOOLONG) => path_from_above(handle.as_fd()),
+        found => found,
+    }
+}
+
+fn kernels_path(handle: impl AsFd) -> Result<PathBuf> {
     match os::own_descriptors() {
         Some(folder) => read_link(folder, DecInt::from_fd(&handle)),
         None => read_link(CWD, link_to(&handle)),
     }
+}
+
+/// The kernel gives no path beyond PATH_MAX. A folder's is found by looking for it in its parent.
+fn path_from_above(folder: BorrowedFd) -> Result<PathBuf> {
+    let mut below = PathBuf::new();
+    let mut child = rustix::io::fcntl_dupfd_cloexec(folder, 0)?;
+    while below.as_os_str().len() < MAX_BYTES_BEYOND {
+        let flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
+        let parent =
+            rustix::fs::openat(&child, "..", flags, Mode::empty()).or(Err(Errno::NAMETOOLONG))?;
+        let name = name_in(&parent, &rustix::fs::fstat(&child)?).ok_or(Errno::NAMETOOLONG)?;
+        below = Path::new(&name).iter().chain(&below).collect();
+        match kernels_path(&parent) {
+            Err(Errno::NAMETOOLONG) => child = parent,
+            above => return Ok(above?.join(below)),
+        }
+    }
+    Err(Errno::NAMETOOLONG)
+}
+
+fn name_in(folder: &OwnedFd, wanted: &Stat) -> Option<OsString> {
+    let entry = Dir::read_from(folder)
+        .ok()?
+        .map_while(Result::ok)
+        .find(|entry| {
+            rustix::fs::statat(folder, entry.file_name(), AtFlags::SYMLINK_NOFOLLOW)
+                .is_ok_and(|found| is_same_file(&found, wanted))
+        })?;
+    Some(OsStr::from_bytes(entry.file_name().to_bytes()).into())
 }
 
 pub fn kind(stat: &Stat) -> FileType {
@@ -85,6 +124,22 @@ impl Object {
             path,
             is_unlinked: false,
         })
+    }
+
+    /// What has this name, however long its path. A symlink is not followed.
+    pub fn at(entry: &Entry) -> Result<Self> {
+        match Self::new(entry.handle()?) {
+            Err(Errno::NAMETOOLONG) => {
+                let handle = entry.handle()?;
+                Ok(Self {
+                    stat: rustix::fs::fstat(&handle)?,
+                    handle,
+                    path: entry.path()?,
+                    is_unlinked: false,
+                })
+            }
+            found => found,
+        }
     }
 
     pub fn kind(&self) -> FileType {

@@ -14,7 +14,7 @@ use super::object::{Entry, Object, is_same_file};
 use super::request::{PathAt, Reply, Request};
 use crate::changes::{FolderMove, FolderWatch};
 use crate::gate::{Intent, Listing, MAX_MOVED_PATHS, TreeLock, edit_of};
-use crate::os::FileId;
+use crate::os::{self, FileId};
 use crate::policy::Edit;
 use crate::policy::document::read_small;
 
@@ -120,7 +120,7 @@ fn moved_object(source: &Entry, target: &Entry, flags: RenameFlags) -> Result<Op
     if rustix::fs::fstat(&source.folder)?.st_dev != rustix::fs::fstat(&target.folder)?.st_dev {
         return Err(Errno::XDEV);
     }
-    let moved = Object::new(source.handle()?)?;
+    let moved = Object::at(source)?;
     match target.stat()? {
         Some(_) if flags == RenameFlags::NOREPLACE => Err(Errno::EXIST),
         None if flags == RenameFlags::EXCHANGE => Err(Errno::NOENT),
@@ -137,15 +137,15 @@ fn intents_of(request: &Request, moves: &[(&Path, &Path)]) -> Result<Vec<Intent<
         .map(|(from, to)| (from.into(), to.into()))
         .collect();
     while let Some((from, to)) = pending.pop() {
-        let found = from.symlink_metadata().map_err(|_| Errno::XDEV)?;
+        let found = os::metadata(&from).map_err(|_| Errno::XDEV)?;
         if intents.len() > 2 * MAX_MOVED_PATHS {
             return Err(Errno::XDEV);
         }
         if found.is_dir() && !(request.gate.temp.contains(&from) && request.gate.temp.contains(&to))
         {
-            for child in from.read_dir().map_err(|_| Errno::XDEV)? {
-                let name = child.map_err(|_| Errno::XDEV)?.file_name();
-                pending.push((from.join(&name), to.join(name)));
+            for child in os::children(&from).map_err(|_| Errno::XDEV)? {
+                let new_path = to.join(child.file_name().unwrap_or_default());
+                pending.push((child, new_path));
             }
         }
         intents.extend(intents_of_one(request, &from, &to, &found)?);
@@ -163,7 +163,7 @@ fn intents_of_names(
     let mut intents = Vec::from(move_intents(from, to, Edit::Folder));
     for name in names {
         let from = from.join(name);
-        let found = from.symlink_metadata().map_err(|_| Errno::XDEV)?;
+        let found = os::metadata(&from).map_err(|_| Errno::XDEV)?;
         intents.extend(intents_of_one(request, &from, &to.join(name), &found)?);
     }
     Ok(intents)

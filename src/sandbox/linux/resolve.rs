@@ -74,9 +74,22 @@ impl Request<'_> {
             _ => self.walk(start.as_ref(), &at.path, follow, &mut links_left)?,
         };
         match step {
-            Step::Handle(handle) => Object::new(handle).map(Found::Object),
+            Step::Handle(handle) => match Object::new(handle) {
+                Err(Errno::NAMETOOLONG) => self.deep_file(at, follow).map(Found::Object),
+                found => found.map(Found::Object),
+            },
             Step::Free(entry) => Ok(Found::Free(entry)),
         }
+    }
+
+    /// A file whose path is too long for the kernel to give is named through its folder.
+    fn deep_file(&self, at: &PathAt, follow: bool) -> Result<Object> {
+        let entry = self.entry(at)?;
+        let object = Object::at(&entry)?;
+        if entry.is_dots() || entry.has_trailing_slash || follow && object.kind().is_symlink() {
+            return Err(Errno::NAMETOOLONG);
+        }
+        Ok(object)
     }
 
     /// Resolves a path that must exist. Understands AT_SYMLINK_NOFOLLOW and AT_EMPTY_PATH.
