@@ -43,6 +43,9 @@ impl Sockets {
     }
 
     pub fn copy_of(&self, task: &Task, fd: i32) -> Result<OwnedFd> {
+        if fd < 0 {
+            return Err(Errno::BADF);
+        }
         let process = rustix::process::pidfd_open(
             Pid::from_raw(task.process.pid).ok_or(Errno::SRCH)?,
             PidfdFlags::empty(),

@@ -108,6 +108,9 @@ impl Task {
 
     /// A copy of one of its descriptors, if that is open for writing and the kernel gives copies.
     pub fn writer(&self, fd: i32) -> Option<OwnedFd> {
+        if fd < 0 {
+            return None;
+        }
         let open = || {
             let flags = if self.tid == self.process.pid {
                 PidfdFlags::empty()
