@@ -19,6 +19,9 @@ use crate::os::{self, Probe, identity_of, link_to, open_beneath};
 use crate::progress::Progress;
 use crate::timeline::Blobs;
 
+const REMOVING_THREADS: usize = 8;
+const LEAST_SHARE: usize = 512;
+
 /// The two ends of each file that `changes` move without a copy: where it goes from, and where to.
 pub fn moves(changes: &[Change]) -> Vec<[&Change; 2]> {
     let mut leaving = HashMap::<_, Vec<_>>::new();
@@ -51,9 +54,13 @@ pub(super) struct Restorer<'a> {
 
 impl<'a> Restorer<'a> {
     pub fn new(blobs: &'a Blobs, session: &SessionId) -> Self {
+        Self::with_draft(blobs, format!(".chiton-restore-{session}"))
+    }
+
+    fn with_draft(blobs: &'a Blobs, draft: String) -> Self {
         Self {
             blobs,
-            draft: format!(".chiton-restore-{session}"),
+            draft,
             no_links: LinkFinder::new(Path::new("")),
             probe: None,
             progress: Progress::NONE,
@@ -144,10 +151,14 @@ impl<'a> Restorer<'a> {
             }
         }
         let made = self.move_files(changes)?;
-        for change in self.progress.over("removing files", changes.iter().rev()) {
-            if change.before != FileState::Absent && change.is_kept() && must_be_removed(change) {
-                self.remove(change)?;
-            }
+        let leaving = changes.iter().filter(|change| {
+            change.before != FileState::Absent && change.is_kept() && must_be_removed(change)
+        });
+        let (folders, files): (Vec<_>, Vec<_>) =
+            leaving.partition(|change| change.before.is_folder());
+        self.remove_files(&files)?;
+        for change in folders.into_iter().rev() {
+            self.remove(change)?;
         }
         for change in self.progress.over("writing files", changes) {
             if !made.contains(&*change.path) {
@@ -161,6 +172,40 @@ impl<'a> Restorer<'a> {
             }
         }
         Ok(())
+    }
+
+    /// Most of a removal's time is a wait for the disk, so many files are shared out among threads.
+    fn remove_files(&self, files: &[&Change]) -> Result<()> {
+        let mut shares = files.chunks(files.len().div_ceil(REMOVING_THREADS).max(LEAST_SHARE));
+        let own = shares.next().unwrap_or_default();
+        let (blobs, probe) = (self.blobs, self.probe);
+        std::thread::scope(|scope| {
+            let remove_share = move |share: &[&Change]| {
+                let restorer = Restorer {
+                    probe,
+                    ..Restorer::with_draft(blobs, String::new())
+                };
+                share.iter().try_for_each(|change| restorer.remove(change))
+            };
+            let others: Vec<_> = shares
+                .map(|share| scope.spawn(move || remove_share(share)))
+                .collect();
+            for (change, done) in own.iter().zip(0..) {
+                let all_done = done * (others.len() + 1);
+                self.progress.report(
+                    "removing files",
+                    all_done.min(files.len()) as u64,
+                    files.len() as u64,
+                );
+                self.remove(change)?;
+            }
+            for other in others {
+                other
+                    .join()
+                    .unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+            }
+            Ok(())
+        })
     }
 
     fn remove(&self, change: &Change) -> Result<()> {

@@ -41,7 +41,7 @@ impl KnownFiles {
         }
         let now = Version::at(path)?;
         let (version, state) = self.0.remove(&now.file)?;
-        (version == now).then(|| Snapshot {
+        (version == now).then_some(Snapshot {
             state,
             version: Some(version),
             held: None,
