@@ -9,7 +9,7 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use crate::error::{Context, Error, Result};
-use crate::policy::{Policy, Zone, canonical, find_program};
+use crate::policy::Policy;
 
 const MAX_IMAGE_BYTES: u64 = 32 << 20;
 const CLIPBOARD_WAIT: Duration = Duration::from_secs(2);
@@ -27,15 +27,6 @@ const CLIPBOARD_WRITERS: [(&str, &str, &[&str]); 3] = [
     ("DISPLAY", "xclip", &["-selection", "clipboard"]),
     ("HOME", "pbcopy", &[]),
 ];
-
-/// A program that may run outside the sandbox, as the agent cannot have written it.
-fn host_program(name: &OsStr, policy: &Policy) -> Option<PathBuf> {
-    find_program(name).ok().filter(|file| {
-        [file.clone(), canonical(file)]
-            .iter()
-            .all(|file| policy.files.zone(file) == Zone::Outside)
-    })
-}
 
 /// Gives the agent an `xdg-open` to run. The gate steps in before it starts.
 pub fn add_link_opener(temp: &Path, env: &mut BTreeMap<OsString, OsString>) -> Result<()> {
@@ -57,7 +48,7 @@ pub fn open_link(policy: &Policy, url: &str) -> Result<()> {
     let mut names = std::env::var_os("BROWSER")
         .into_iter()
         .chain([usual.into()]);
-    let browser = names.find_map(|name| host_program(&name, policy));
+    let browser = names.find_map(|name| policy.host_program(&name));
     let browser = browser
         .ok_or_else(|| Error::new("found no browser; set BROWSER, or open the link yourself"))?;
     detach(
@@ -69,17 +60,14 @@ pub fn open_link(policy: &Policy, url: &str) -> Result<()> {
     )
 }
 
-/// Runs a shell that starts a program and leaves it. That must not fall to this process, which ends all of
-/// its children with the session.
+/// Runs a shell that starts a program and leaves it.
 fn detach(shell: &mut Command) -> Result<()> {
-    let _ = crate::process::adopt_orphans(false);
-    let started = shell
+    shell
         .current_dir("/")
         .process_group(0)
         .stdout(Stdio::null())
-        .stderr(Stdio::null())
-        .status();
-    crate::process::adopt_orphans(true)?;
+        .stderr(Stdio::null());
+    let started = crate::process::leaving_orphans(|| shell.status());
     started.map(drop).context("cannot start /bin/sh")
 }
 
@@ -87,7 +75,7 @@ fn detach(shell: &mut Command) -> Result<()> {
 pub fn copy(policy: &Policy, text: &str) {
     let program = |(variable, name, arguments): &(&str, &str, &'static [&str])| {
         Some((
-            std::env::var_os(variable).and_then(|_| host_program(name.as_ref(), policy))?,
+            std::env::var_os(variable).and_then(|_| policy.host_program(name.as_ref()))?,
             *arguments,
         ))
     };
@@ -116,7 +104,7 @@ pub fn copy(policy: &Policy, text: &str) {
 pub fn save_clipboard_image(policy: &Policy, folder: &Path) -> Option<PathBuf> {
     let read = |(variable, name, arguments): &(&str, &str, &[&str])| {
         let mut reader = Command::new(
-            std::env::var_os(variable).and_then(|_| host_program(name.as_ref(), policy))?,
+            std::env::var_os(variable).and_then(|_| policy.host_program(name.as_ref()))?,
         );
         let mut reader = reader
             .args(*arguments)

@@ -11,6 +11,10 @@ const MAX_REMEMBERED: usize = 200_000;
 pub struct Seen(HashSet<u64>);
 
 impl Seen {
+    pub fn contains(&self, thing: impl Hash) -> bool {
+        self.0.contains(&self.0.hasher().hash_one(thing))
+    }
+
     pub fn is_new(&mut self, thing: impl Hash) -> bool {
         if self.0.len() == MAX_REMEMBERED {
             self.0.clear();

@@ -54,8 +54,9 @@ fn commits_work_in_worktrees_submodules_and_sparse_checkouts() {
         works(&world, COMMIT).prints("second");
     }
     world
-        .inside("echo x >../project/.git/hooks/pre-commit || echo x >../project/a/file")
+        .inside("echo x >../project/.git/hooks/pre-commit; echo x >../project/a/file")
         .fails();
+    assert!(!world.exists("../project/.git/hooks/pre-commit"));
 }
 
 #[test]
@@ -93,30 +94,6 @@ fn remotes_tracking_init_and_clone_work() {
         "refs/heads/main\norigin\n"
     );
     assert_eq!(world.read("copy/a/file"), "one\n");
-}
-
-#[test]
-fn a_checkout_that_changes_a_protected_file_asks_once() {
-    let world = repository();
-    let branch = |name| {
-        format!(
-            "git checkout -qB {name}; echo {name} | tee .envrc >a/file; git add .; git commit -qm {name}"
-        )
-    };
-    world
-        .bare(&format!("{}; {}", branch("main"), branch("side")))
-        .ok();
-    let session = world.attended(&[], "git checkout -q main");
-    world.answer(".envrc", &["approve"]);
-    session.wait().ok();
-    assert_eq!(
-        [world.read(".envrc"), world.read("a/file")],
-        ["main\n", "main\n"]
-    );
-    world
-        .inside("git checkout -q side")
-        .says("denied: write .envrc")
-        .says("unable to unlink");
 }
 
 #[test]

@@ -59,6 +59,8 @@ mod ownership;
 mod policy;
 mod profiles;
 #[cfg(target_os = "linux")]
+mod projects;
+#[cfg(target_os = "linux")]
 mod replay;
 #[cfg(target_os = "linux")]
 mod review;

@@ -21,7 +21,10 @@ fn a_project_file_widens_only_while_its_exact_content_is_trusted() {
         .ok()
         .says("files.read = \"~/notes\"");
     assert!(can_read_notes(&world));
-    world.inside("echo '# more' >>shared.toml").fails();
+    world
+        .inside("echo '# more' >>shared.toml")
+        .says("denied: write shared.toml");
+    assert!(can_read_notes(&world));
 
     world.write("shared.toml", &WIDENING.replace('\n', "\r\n"));
     assert!(can_read_notes(&world));

@@ -111,13 +111,14 @@ impl Request<'_> {
             }
             Some(HookEvent::AfterFailedTool) => {
                 self.end_call(&message.error, true);
-                Reply::default()
+                self.tell(self.gate.guarded.take_untold())
             }
             Some(HookEvent::Prompt) => {
                 tool_calls.begin_turn(&message.prompt);
                 self.news()
             }
             Some(HookEvent::Stop) => {
+                self.gate.guarded.end_call(None, self.waiting);
                 tool_calls.conclude(None, false);
                 Reply::default()
             }
@@ -201,12 +202,24 @@ impl Request<'_> {
     fn end_call(&self, result: &Value, failed: bool) {
         let id = self.message.call_id();
         self.gate.tool_calls.returned(&id, result, failed);
+        if let Some(call) = self.gate.context.calls.announced_as(&id) {
+            self.gate.guarded.end_call(Some(call), self.waiting);
+        }
         self.gate.tool_calls.conclude(Some(&id), failed);
     }
 
-    /// Tells the model of the user's undos, if there are any that it has not heard of.
+    /// Tells the model of the user's undos, and of changes that seemed to succeed but were denied.
     fn news(&self) -> Reply {
-        let Some(news) = self.gate.undo.take_news() else {
+        let all = [self.gate.undo.take_news(), self.gate.guarded.take_untold()];
+        self.tell(
+            all.into_iter()
+                .flatten()
+                .reduce(|first, next| first + "\n" + &next),
+        )
+    }
+
+    fn tell(&self, news: Option<String>) -> Reply {
+        let Some(news) = news else {
             return Reply::default();
         };
         Reply {

@@ -52,6 +52,10 @@ pub struct Question {
     pub arguments: serde_json::Value,
     /// For a whole call: whether the ask shows paths or hosts besides `access`, which no grant speaks for.
     pub names_more: bool,
+    /// Whether the answer holds only for what `detail` shows, and not for the call's further uses of `access`.
+    pub is_about_content: bool,
+    /// What is granted for the project besides, if the yes is to outlast the session.
+    pub lasting: Vec<Access>,
     /// Runs when the user says yes, before the asker goes on.
     pub on_approval: Option<Arc<dyn Fn() + Send + Sync>>,
 }
@@ -69,6 +73,8 @@ impl Question {
             scope,
             arguments: serde_json::Value::Null,
             names_more: false,
+            is_about_content: false,
+            lasting: Vec::new(),
             on_approval: None,
         }
     }
@@ -85,6 +91,9 @@ impl Question {
 
     /// Whether `later` should wait for the answer to this, instead of becoming an ask of its own.
     pub(super) fn stands_for(&self, later: &Self) -> bool {
+        if self.is_about_content || later.is_about_content {
+            return false;
+        }
         let is_same_call = self.call == later.call;
         let both_are = |scope| self.scope == scope && later.scope == scope;
         let are_effects = both_are(AskScope::Effect) || both_are(AskScope::NamedEffect);

@@ -96,6 +96,19 @@ impl Grants {
                 outcome = (approval.term, self.add(rules, approval.term)?);
             }
         }
+        if matches!(approval.term, Term::Project | Term::Always) {
+            for access in question
+                .lasting
+                .iter()
+                .filter(|access| !self.policy.is_granted_for_project(access))
+            {
+                let rules = self.rules_for(access, &Approval::exactly(Term::Project))?;
+                outcome.1.extend(self.add(rules, Term::Project)?);
+                if is_fixed {
+                    outcome.0 = Term::Project;
+                }
+            }
+        }
         if let Some(on_approval) = &question.on_approval {
             on_approval();
         }

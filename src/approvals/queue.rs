@@ -323,11 +323,12 @@ impl Approvals {
         for call in [question.call].into_iter().chain(also_for) {
             let permits = state.permits.entry(call).or_default();
             permits.answered = Some(Instant::now());
-            if action == Action::Allow {
+            let stands = !question.is_about_content;
+            if stands && action == Action::Allow {
                 permits.allowed.push(question.access.clone());
                 permits.may_change_workspace |=
                     question.scope == AskScope::FirstChange && by == Decider::User;
-            } else if reason != Reason::Withdrawn {
+            } else if stands && reason != Reason::Withdrawn {
                 permits
                     .refused
                     .insert(question.access.clone(), reason.clone());

@@ -53,11 +53,22 @@ pub struct RevokeArgs {
 }
 
 pub fn run(args: &Args) -> Result<u8> {
-    let (store, info) = args.which.open()?;
-    if !info.running {
-        return Err(Error::new(format!("session {} has ended", info.id))
-            .hint("give the same flags to `chiton run`"));
-    }
+    let session = args.which.open().and_then(|(store, info)| {
+        if !info.running {
+            return Err(Error::new(format!("session {} has ended", info.id))
+                .hint("give the same flags to `chiton run`, or add `--for project`"));
+        }
+        Ok((store, info))
+    });
+    let places = Places::discover()?;
+    let file = args
+        .term
+        .file(&places)
+        .filter(|_| args.which.session.is_none());
+    let session = match (session, &file) {
+        (Err(error), None) => return Err(error),
+        (session, _) => session.ok(),
+    };
     if args.term == Term::Once {
         return Err(Error::new("only an ask can be allowed once").hint("use `chiton approve`"));
     }
@@ -87,19 +98,21 @@ pub fn run(args: &Args) -> Result<u8> {
         )
     }));
     for (access, pattern) in wanted {
-        report(
-            &Remote {
-                store: &store,
+        if let Some((store, info)) = &session {
+            let remote = Remote {
+                store,
                 session: &info.id,
+            };
+            let term = args.term;
+            report(&remote.grant(access, Approval { pattern, term })?);
+        } else if let Some(file) = &file {
+            for rule in grants::rules_for(&access, pattern.as_deref(), args.term, "", &places)? {
+                if !saved(&places)?.iter().any(|known| known.id() == rule.id()) {
+                    grants::save(file, &rule.text)?;
+                }
+                report(&[rule.as_grant()]);
             }
-            .grant(
-                access,
-                Approval {
-                    pattern,
-                    term: args.term,
-                },
-            )?,
-        );
+        }
     }
     Ok(0)
 }

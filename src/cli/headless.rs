@@ -1,12 +1,14 @@
 //! A session with no UI: asks and refusals are reported on standard error.
 
 use std::collections::HashMap;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::output;
-use crate::event::{Action, Body, CallId, Control, Decider, Decision, ReasonCode};
+use crate::event::{Action, Body, CallId, Cause, Control, Decider, Decision, ReasonCode, Withheld};
 use crate::gate::Gate;
+use crate::policy::flag_for;
 use crate::protocol::{Connection, Woken};
 use crate::session::{Ending, Session};
 
@@ -37,6 +39,11 @@ pub fn wait(mut session: Session) -> (Arc<Gate>, Ending) {
     if ending.status != 0 {
         for line in &reporter.quiet {
             output::say(line);
+        }
+        let withheld = &gate.policy.env.withheld;
+        let suspects = withheld.partition_point(|variable| variable.cause < Cause::Replaced);
+        if let Some(summary) = Withheld::summary(&withheld[..suspects]) {
+            output::say(&summary);
         }
     }
     (gate, ending)
@@ -77,6 +84,10 @@ impl Reporter {
             Body::Control {
                 action: Control::Kill,
             } => output::say("the session was killed"),
+            Body::Notice { text } if call.is_none() && gate.policy.adapter.is_some() => {
+                self.quiet.push(text.clone());
+            }
+            Body::Notice { text } => output::say(text),
             Body::CallEnd { .. } => drop(self.calls.remove(&call)),
             Body::Finding(finding) => {
                 output::say(&format!("warning: {finding}"));
@@ -97,7 +108,7 @@ impl Reporter {
             None => self.calls.get(&call).cloned().unwrap_or("a command".into()),
         };
         let mut line = format!("denied: {what}: {}", decision.reason);
-        if let Some(flag) = flag_that_allows(decision) {
+        if let Some(flag) = flag_that_allows(decision, &gate.policy.places.workspace) {
             line += &format!(" (allow it with {flag})");
         }
         if call.is_none() && gate.policy.adapter.is_some() {
@@ -116,11 +127,11 @@ impl Reporter {
 }
 
 /// Only for what was denied because nobody was there to allow it.
-fn flag_that_allows(decision: &Decision) -> Option<String> {
+fn flag_that_allows(decision: &Decision, workspace: &Path) -> Option<String> {
     if decision.by != Decider::Timeout && decision.code != ReasonCode::Unasked {
         return None;
     }
-    let flag = decision.access.as_ref()?.flag()?;
+    let flag = flag_for(decision.access.as_ref()?, workspace)?;
     if decision.code == ReasonCode::ChangesFile {
         return Some("--mode auto".into());
     }

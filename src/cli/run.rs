@@ -11,12 +11,13 @@ use super::policy::trust;
 use super::{doctor, fork, gc, headless, instructions, output};
 use crate::error::{Context, Error, Result};
 use crate::event::text::count;
-use crate::event::{Mode, SessionId, Severity};
+use crate::event::{Cause, Mode, SessionId, Severity, Withheld};
 use crate::gate::Gate;
 use crate::network::Override;
 use crate::policy::backend::BackendKind;
 use crate::policy::budget::Budget;
 use crate::policy::hosts::HostPattern;
+use crate::policy::known::KNOWN;
 use crate::policy::layers::is_profile_file;
 use crate::policy::{Flags, Policy};
 use crate::progress::Progress;
@@ -59,11 +60,20 @@ pub fn seconds(text: &str) -> Result<Duration, &'static str> {
         .ok_or("write a number of seconds, 0 or more")
 }
 
-fn variable_name(text: &str) -> Result<String, &'static str> {
-    if text.contains('=') {
-        return Err("give only the name; the value comes from your environment");
+/// `NAME` or `NAME=VALUE`.
+fn variable(text: &str) -> Result<(String, Option<String>), &'static str> {
+    let Some((name, value)) = text.split_once('=') else {
+        return Ok((text.into(), None));
+    };
+    if name.is_empty() || name.contains('*') {
+        return Err("write one variable's name before the =");
     }
-    Ok(text.into())
+    if KNOWN.variables.proxies.contains(name) || name.starts_with("CHITON_") {
+        return Err(
+            "chiton sets this one itself; it takes a proxy of yours from its own environment",
+        );
+    }
+    Ok((name.into(), Some(value.into())))
 }
 
 #[derive(Default, clap::Args)]
@@ -88,9 +98,9 @@ pub struct Options {
     /// Let the agent change this file or folder
     #[arg(long, value_name = "PATH")]
     write: Vec<PathBuf>,
-    /// Pass this environment variable to the agent
-    #[arg(long, value_name = "NAME", value_parser = variable_name)]
-    env: Vec<String>,
+    /// Pass this environment variable to the agent as it is, or set it
+    #[arg(long, value_name = "NAME[=VALUE]", value_parser = variable)]
+    env: Vec<(String, Option<String>)>,
     /// Let the agent reach this host; 127.0.0.1:PORT opens one port of this machine
     #[arg(long, value_name = "HOST[:PORT]")]
     pub allow_host: Vec<HostPattern>,
@@ -226,6 +236,9 @@ fn start_and_wait(args: Args, is_headless: bool) -> Result<(Arc<Gate>, Ending)> 
         return Ok(headless::wait(session::start(prepared, None)?));
     }
     output::say(&prepared.policy.overview().join("; "));
+    if let Some(withheld) = Withheld::summary(&prepared.policy.env.withheld) {
+        output::say(&withheld);
+    }
     run_on_screen(prepared)
 }
 
@@ -278,7 +291,15 @@ fn check_fail_on(fail_on: &[FailOn], gate: &Gate) -> Result<()> {
 
 fn run_on_screen(prepared: Prepared) -> Result<(Arc<Gate>, Ending)> {
     let screen = LiveScreen::open(prepared.policy.clone())?;
-    let first_notice = prepared.warnings.first().cloned();
+    let withheld = &prepared.policy.env.withheld;
+    let may_matter = withheld
+        .first()
+        .is_some_and(|first| first.cause < Cause::Replaced);
+    let first_notice = prepared
+        .warnings
+        .first()
+        .cloned()
+        .or(Withheld::summary(withheld).filter(|_| may_matter));
     let mut session = session::start(prepared, Some(screen.agents_terminal()))?;
     let gate = session.gate.clone();
     let show = || {
@@ -318,7 +339,12 @@ fn prepare(
     let flags = Flags {
         read,
         write,
-        env: args.env,
+        env: args.env.iter().map(|(name, _)| name.clone()).collect(),
+        env_values: args
+            .env
+            .into_iter()
+            .filter_map(|(name, value)| Some((name, value?)))
+            .collect(),
         hosts: args.allow_host,
         budget: args.budget,
         backend: args.backend.unwrap_or_default(),

@@ -141,6 +141,9 @@ pub enum Access {
         fingerprint: String,
         purpose: KeyUse,
     },
+    GpgKey {
+        fingerprint: String,
+    },
     /// A unix socket. An abstract one starts with `@`.
     Socket {
         path: FilePath,
@@ -221,6 +224,7 @@ impl Access {
             } => {
                 format!("log in with the ssh key {fingerprint}")
             }
+            Self::GpgKey { fingerprint } => format!("sign with the gpg key {fingerprint}"),
             Self::Socket { path } => {
                 format!("connect to the socket {}", short_path(path, workspace))
             }

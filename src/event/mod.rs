@@ -8,6 +8,7 @@ mod redact;
 pub mod secrets;
 pub mod text;
 mod tool;
+mod withheld;
 
 use std::fmt;
 use std::path::Path;
@@ -21,6 +22,7 @@ pub use finding::{Finding, Severity};
 pub use reason::{Reason, ReasonCode};
 pub use redact::redact;
 pub use tool::ToolName;
+pub use withheld::{Cause, Withheld};
 
 /// Counts from 1 within a session.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -172,6 +174,9 @@ pub struct Start {
     pub protection: Protection,
     /// Whether the agent is expected to announce its calls.
     pub hooks: bool,
+    /// The user's variables that the command did not get as they were.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub withheld: Vec<Withheld>,
     #[serde(flatten)]
     pub identity: Identity,
 }
@@ -349,6 +354,10 @@ pub enum Body {
     },
     Undo(Restore),
     Redo(Restore),
+    /// Why something works otherwise in the sandbox. It is said once in a session.
+    Notice {
+        text: String,
+    },
     /// What the agent was told of undos.
     Told {
         text: String,

@@ -116,6 +116,7 @@ reasons! {
     RiskySetting(key: String) => "it sets `{key}`, which can run on your machine later",
     Guarded => "it is guarded",
     GuardedByRule => "a rule guards it",
+    Device => "it is a device, and its driver is outside the sandbox",
     HardLink => "it is a hard link, and changes outside the workspace too",
     Unsaveable(file: String, cause: String) => "{file} cannot be saved: {cause}",
     FixedAtLaunch(backend: &'static str, flag: String)
@@ -131,6 +132,7 @@ reasons! {
     CouldAnswerAsks => "a terminal, display or session bus could answer asks in your place",
     UnfilteredSshAgent => "it is your ssh-agent with no filter: every key could be used unasked",
     ContainerEngine => "it is a container engine: using it equals full access to the host machine",
+    OutsideDaemon(name: String) => "that {name} daemon was started outside the sandbox, and would do the work there",
     HookSocket => "a tool call may not send hook messages",
     CouldLeak => "it could carry your data out",
 

@@ -14,7 +14,7 @@ pub fn redact(text: &str) -> String {
     let mut rest = &*text;
     while let Some((before, after)) = rest.split_once("://") {
         let end = after
-            .find(|c: char| c.is_whitespace() || "'\"`".contains(c))
+            .find(|c: char| c.is_whitespace() || "'\"`<".contains(c))
             .unwrap_or(after.len());
         redacted += &format!("{before}://{}", redact_url(&after[..end]));
         rest = &after[end..];

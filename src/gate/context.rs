@@ -124,6 +124,16 @@ impl Context {
         Stop::Refuse(reason.into())
     }
 
+    /// Explains why something works otherwise in the sandbox. False if that has been said already.
+    pub fn explain(&self, origin: &Origin, text: &str) -> bool {
+        let is_first = self.recorder.is_first(text);
+        if is_first {
+            let notice = Body::Notice { text: text.into() };
+            self.recorder.note(self.calls.of_branch(origin), notice);
+        }
+        is_first
+    }
+
     /// A question about one effect, with a pattern to offer.
     pub fn question(
         &self,
@@ -154,6 +164,17 @@ impl Context {
     /// A call that has had its answer on one file of a folder is not asked file by file: a no stands
     /// for the others, and after a yes the folder is what is asked about.
     pub fn ask_about_path(&self, mut question: Question) -> Result<(), Stop> {
+        let repository = self.policy.repository_to_offer(&question.access);
+        if let Some(top) = repository
+            .filter(|_| question.reason == Reason::Outside && self.approvals.has_listener())
+        {
+            let wanted = question.access.describe(&self.policy.places.workspace);
+            question.consequence = Some(format!(
+                "lets this call {wanted}, and change the whole repository"
+            ));
+            question.access = Access::write(top);
+            return self.ask(question);
+        }
         let file = question.access.path().filter(|path| !path.is_dir());
         let folder = file.and_then(|file| self.policy.folder_to_offer(file));
         let Some(folder) = folder.filter(|_| self.approvals.has_listener()) else {

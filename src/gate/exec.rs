@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::budgets::BudgetGuard;
+use super::caches::Caches;
 use super::call_ends::CallEnds;
 use super::call_judge::{CallJudge, CallRequest};
 use super::context::{Context, Refusal};
@@ -17,8 +18,8 @@ use crate::event::{Access, Body, CallId, Host, Reason, ToolName};
 use crate::policy::effects::AskScope;
 use crate::policy::known::KNOWN;
 use crate::policy::readers::{Reader, runs_its_input};
-use crate::policy::{Judgement, Level, Policy, Zone, base_name, programs};
-use crate::process::Process;
+use crate::policy::{Judgement, Level, Policy, Zone, base_name, git, programs};
+use crate::process::{Process, ancestry};
 use crate::sync::Waiting;
 
 /// Of each word of a housekeeping command, and how many words; Claude Code's run to kilobytes.
@@ -64,6 +65,7 @@ pub struct ExecGuard {
     pub(super) tracer: Arc<Tracer>,
     pub(super) call_ends: Arc<CallEnds>,
     pub(super) budgets: Arc<BudgetGuard>,
+    pub(super) caches: Caches,
     /// Opens a web page on the user's desktop.
     pub(super) open_link: fn(&Policy, &str) -> Result<()>,
 }
@@ -94,6 +96,10 @@ impl ExecGuard {
         if context.policy.budget.processes.is_some() {
             self.budgets.alert();
         }
+        if let Some(call) = call {
+            self.open_local_remote(process, call, exec);
+        }
+        self.caches.before_running(&exec.argv);
         self.trace(&origin, call, exec)
     }
 
@@ -313,6 +319,47 @@ impl ExecGuard {
         origin.argv = exec.argv.as_slice().into();
         origin.is_judged = origin.branch.is_some();
         origin.reader = Reader::of(&exec.argv, exec.interpreter.as_deref());
+    }
+
+    /// A push that has passed may go on into a repository on this machine, but not into its hooks or config.
+    fn open_local_remote(&self, process: Process, call: CallId, exec: &Exec) {
+        let Context {
+            policy,
+            approvals,
+            origins,
+            ..
+        } = &*self.context;
+        let Some(push) = KNOWN
+            .delegation
+            .iter()
+            .find(|known| known.receiver == exec.name())
+        else {
+            return;
+        };
+        // Between the two there is a shell.
+        let has_passed = ancestry(process.pid).skip(1).take(2).any(|above| {
+            let pusher = origins.of(above.process);
+            pusher.program() == push.program && policy.is_irreversible(&pusher.argv)
+        });
+        let named = exec
+            .arguments()
+            .last()
+            .map(|word| policy.resolve(word, &exec.cwd));
+        let Some(folder) = named
+            .and_then(|named| git::folder_at(&named))
+            .filter(|_| has_passed && self.is_trusted(&exec.file))
+        else {
+            return;
+        };
+        let writes = push
+            .receiver_writes
+            .iter()
+            .map(|name| Access::write(&folder.join(name)));
+        approvals.change_permits(call, |permits| {
+            permits
+                .allowed
+                .extend(writes.chain([Access::read(&folder)]));
+        });
     }
 
     fn remember(&self, process: Process, mut origin: Origin, exec: &Exec, call: Option<CallId>) {

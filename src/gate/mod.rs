@@ -4,10 +4,12 @@
 
 mod baseline;
 mod budgets;
+mod caches;
 mod call_ends;
 mod call_judge;
 mod changes;
 mod context;
+mod drafts;
 mod exec;
 mod files;
 mod mcp;
@@ -28,9 +30,12 @@ use std::time::Duration;
 
 pub use baseline::Baseline;
 pub use context::Refusal;
+pub use drafts::install::install_copy;
+pub use drafts::open::Draft;
 pub use exec::Exec;
 pub use files::classifier::{Classifier, first_guarded_read};
 pub use files::folder_moves::{Listing, MAX_MOVED_PATHS, edit_of};
+pub use files::guarded::content::MAX_VETTED_BYTES;
 pub use files::intent::Intent;
 pub use files::tree_lock::{Admission, TreeLock};
 pub use mcp::McpServer;
@@ -41,12 +46,15 @@ pub use network::servers;
 pub use tool_call::{ToolCall, ToolKind};
 
 use self::budgets::BudgetGuard;
+use self::caches::Caches;
 use self::call_ends::CallEnds;
 use self::call_judge::CallJudge;
 use self::changes::Changes;
 use self::context::Context;
+use self::drafts::settle::GuardedFiles;
 use self::exec::ExecGuard;
 use self::files::copies::Copies;
+use self::files::guarded::by_content::ContentGuard;
 use self::files::reads::ReadGuard;
 use self::files::secrets::Secrets;
 use self::files::temp::TempFiles;
@@ -98,7 +106,8 @@ pub struct Gate {
     pub guards_reads: bool,
 
     pub reads: Arc<ReadGuard>,
-    pub writes: WriteGuard,
+    pub writes: Arc<WriteGuard>,
+    pub guarded: Arc<GuardedFiles>,
     pub exec: ExecGuard,
     pub tool_calls: Arc<ToolCallGuard>,
     pub network: Arc<NetworkGuard>,
@@ -183,6 +192,17 @@ fn new_changes(
         journal: Mutex::new(journal),
         scans: options.baseline.take().map(begin_scans).transpose()?,
         tracer,
+    })
+}
+
+fn new_writes(reads: &Arc<ReadGuard>) -> Arc<WriteGuard> {
+    Arc::new(WriteGuard {
+        context: reads.context.clone(),
+        secrets: reads.secrets.clone(),
+        temp: reads.temp.clone(),
+        tracer: reads.tracer.clone(),
+        content: ContentGuard::new(reads.context.clone()),
+        reads: reads.clone(),
     })
 }
 
@@ -273,19 +293,17 @@ impl Gate {
         if policy.capabilities.intercepts() && options.guards_reads {
             secrets.clone().watch_all();
         }
+        let writes = new_writes(&reads);
+        let guarded = GuardedFiles::new(&writes, &budgets, &changes, options.probe);
         let upkeep = Upkeep {
             changes: changes.clone(),
             call_ends: call_ends.clone(),
             flows: flows.clone(),
+            guarded: guarded.clone(),
         };
         Ok(Arc::new(Self {
-            writes: WriteGuard {
-                context: context.clone(),
-                secrets: secrets.clone(),
-                temp: temp.clone(),
-                reads: reads.clone(),
-                tracer: tracer.clone(),
-            },
+            writes,
+            guarded,
             permissions: new_permissions(&judge, &flows),
             exec: ExecGuard {
                 context: context.clone(),
@@ -294,6 +312,7 @@ impl Gate {
                 tracer,
                 call_ends: call_ends.clone(),
                 budgets: budgets.clone(),
+                caches: Caches::new(context.clone()),
                 open_link: options.open_link,
             },
             mcp: McpGuard::new(context.clone(), tool_calls.clone()),
@@ -365,6 +384,7 @@ impl Gate {
             store,
             ..
         } = &*self.context;
+        self.guarded.finish();
         self.secrets
             .unwatched(|| self.changes.journal().close_all());
         self.secrets.report_raced_reads();

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use super::call_judge::CallJudge;
 use super::context::Context;
 use super::network::flows::Flows;
-use super::network::servers;
 use crate::approvals::{Answer, Approval, Grants, Leases};
 use crate::error::{Error, Result};
 use crate::event::{Access, Grant, Host, Reason};
@@ -50,10 +49,8 @@ impl Permissions {
             Access::Read { path } => policy.judge_read(path, false).into(),
             Access::Write { path } => policy.judge_write(path, false).into(),
             Access::Connect(host) => policy.judge_host(host).into(),
-            Access::Socket { path } => {
-                policy.socket(path, servers::program_behind(path).as_deref())
-            }
-            Access::Request(_) | Access::SshKey { .. } => {
+            Access::Socket { path } => self.judge.network.by_socket(path),
+            Access::Request(_) | Access::SshKey { .. } | Access::GpgKey { .. } => {
                 policy.limiting_rule(access).unwrap_or_default()
             }
             Access::Other { .. } => Ruling::Deny(Reason::Unsupported(

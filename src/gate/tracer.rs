@@ -12,8 +12,8 @@ use crate::event::text::{command_line, short_path};
 use crate::event::{Body, CallId, Change, Host};
 use crate::lineage::Actor;
 use crate::policy::known::KNOWN;
-use crate::policy::readers::Reader;
-use crate::policy::{Zone, temp_entry};
+use crate::policy::readers::{Reader, has_code_extension, source_of};
+use crate::policy::{Zone, is_beneath, temp_entry};
 use crate::timeline::{Input, InputKind};
 
 pub struct Tracer {
@@ -37,9 +37,13 @@ impl Tracer {
 
     /// For a file whose change gets no event.
     pub fn will_write(&self, origin: &Origin, call: Option<CallId>, path: &Path) {
-        self.context
-            .lineage
-            .will_write(self.actor(call, Some(origin)), path);
+        let Context {
+            policy, lineage, ..
+        } = &*self.context;
+        // What a package manager keeps in its cache is what the registry gave it.
+        if origin.reader != Reader::Installer || !is_beneath(path, &policy.places.cache) {
+            lineage.will_write(self.actor(call, Some(origin)), path);
+        }
     }
 
     /// Notes the event of a write too.
@@ -120,16 +124,24 @@ impl Tracer {
         }
         // The children of a launched compiler are calls, but the steps of one job.
         let bears_on = call.filter(|_| recognizer.is_some() || origins.is_root_a_shell());
-        let is_run = is_exec || reader.runs(path, &origin.argv);
-        let may_be_planted = lineage.used(
-            self.actor(call, Some(origin)),
-            bears_on,
-            path,
-            is_run,
-            policy,
-        )?;
-        if may_be_planted {
-            self.taint.advance_epoch();
+        let is_note = || {
+            reader != Reader::Shell
+                && policy.lineage.caches.contains(path)
+                && !has_code_extension(path)
+                && !origin.names(path)
+        };
+        let is_run = is_exec || reader.runs(path, &origin.argv) && !is_note();
+        let source = source_of(path).filter(|_| is_run);
+        for file in [path].into_iter().chain(source.as_deref()) {
+            if lineage.used(
+                self.actor(call, Some(origin)),
+                bears_on,
+                file,
+                is_run,
+                policy,
+            )? {
+                self.taint.advance_epoch();
+            }
         }
         Ok(())
     }

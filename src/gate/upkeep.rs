@@ -7,6 +7,7 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 
 use super::call_ends::CallEnds;
 use super::changes::Changes;
+use super::drafts::settle::GuardedFiles;
 use super::network::flows::Flows;
 
 const TICK: Duration = Duration::from_millis(100);
@@ -21,6 +22,7 @@ pub struct Upkeep {
     pub changes: Arc<Changes>,
     pub call_ends: Arc<CallEnds>,
     pub flows: Arc<Flows>,
+    pub guarded: Arc<GuardedFiles>,
 }
 
 impl Upkeep {
@@ -51,6 +53,7 @@ impl Upkeep {
         if let Some(scans) = &self.changes.scans {
             let _ = scans.scan_if_due();
         }
+        self.guarded.sweep();
         self.call_ends.sweep();
         self.flows.review(false);
     }

@@ -13,6 +13,7 @@ use crate::error::Result;
 use crate::event::{CallId, Change, Finding, SessionId};
 use crate::os::file_clock;
 use crate::policy::Policy;
+use crate::policy::readers::source_of;
 use crate::seen::Seen;
 use crate::sync::lock;
 use crate::timeline::{Input, Store};
@@ -30,6 +31,19 @@ struct Backlog {
     used: Seen,
     /// Files that were run when the record of their last write may not have been made yet.
     fresh: HashSet<(Option<CallId>, PathBuf)>,
+}
+
+impl Backlog {
+    /// Whether this is bytecode of a source that the call has run. The source's lineage then stands for it.
+    fn has_compiled(&self, call: Option<CallId>, path: &Path) -> bool {
+        // The launched command reads as part of no call.
+        let has_run = |source: PathBuf| {
+            [call, None]
+                .iter()
+                .any(|call| self.used.contains((*call, source.as_os_str(), true)))
+        };
+        source_of(path).is_some_and(has_run)
+    }
 }
 
 pub struct Tracker {
@@ -75,6 +89,9 @@ impl Tracker {
     pub fn wrote(&self, actor: Actor, change: &Change) {
         if change.git_folder().is_none() {
             let mut backlog = lock(&self.backlog);
+            if backlog.has_compiled(actor.call, &change.path) {
+                return;
+            }
             backlog.writes += 1;
             backlog.jobs.push(Job::Write(
                 actor,
@@ -86,9 +103,9 @@ impl Tracker {
 
     /// For a write that the journal does not follow. Its result is read at `end_writes`.
     pub fn will_write(&self, actor: Actor, path: &Path) {
-        let unwatched = &mut lock(&self.backlog).unwatched;
-        if unwatched.len() < MAX_FILES {
-            unwatched.insert(path.into(), actor);
+        let mut backlog = lock(&self.backlog);
+        if backlog.unwatched.len() < MAX_FILES && !backlog.has_compiled(actor.call, path) {
+            backlog.unwatched.insert(path.into(), actor);
         }
     }
 

@@ -12,18 +12,28 @@ use tokio::net::UnixDatagram;
 use crate::event::Host;
 use crate::gate::Names;
 
+const MAX_DATAGRAM_BYTES: usize = 1 << 16;
 const MAX_QUERY_BYTES: usize = 1024;
 const TTL_SECONDS: u32 = 3600;
 
-pub async fn serve(socket: OwnedFd, names: &Names) -> io::Result<()> {
+/// `route` says whether it has taken a datagram, as being for somebody else.
+pub async fn serve(
+    socket: OwnedFd,
+    names: &Names,
+    route: impl Fn(&[u8]) -> bool,
+) -> io::Result<()> {
     rustix::io::ioctl_fionbio(&socket, true)?;
     let socket = UnixDatagram::from_std(socket.into())?;
-    let mut query = [0; MAX_QUERY_BYTES];
+    let mut datagram = Vec::with_capacity(MAX_DATAGRAM_BYTES);
     loop {
-        let length @ 1.. = socket.recv(&mut query).await? else {
+        datagram.clear();
+        if socket.recv_buf(&mut datagram).await? == 0 {
             return Ok(());
-        };
-        if let Some(reply) = answer(&query[..length], names) {
+        }
+        if !route(&datagram)
+            && datagram.len() <= MAX_QUERY_BYTES
+            && let Some(reply) = answer(&datagram, names)
+        {
             // As with UDP, an answer that finds no room is lost.
             let _ = rustix::io::write(&socket, &reply);
         }

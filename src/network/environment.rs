@@ -29,6 +29,9 @@ pub(super) fn prepare(
     if let Some(socket) = &network.ssh_agent {
         env.insert("SSH_AUTH_SOCK".into(), socket.into());
     }
+    if let Some(home) = network.gpg_agent.as_deref().and_then(Path::parent) {
+        env.insert("GNUPGHOME".into(), home.into());
+    }
     for loan in &proxy.vault.loans {
         add_stand_in(loan, env);
     }

@@ -12,6 +12,8 @@ mod dial;
 mod dns;
 mod environment;
 mod failure;
+mod gpg_agent;
+mod key_agents;
 mod link;
 mod meter;
 pub mod otlp;
@@ -30,7 +32,7 @@ mod vetting;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -99,6 +101,7 @@ pub struct Network {
     pub proxy: SocketAddr,
     pub upstream_proxies: Vec<Host>,
     pub ssh_agent: Option<PathBuf>,
+    pub gpg_agent: Option<PathBuf>,
     gate: Arc<Gate>,
     runtime: tokio::runtime::Handle,
 }
@@ -133,6 +136,7 @@ impl Network {
             proxy: listener.local_addr().context(STEP)?,
             upstream_proxies: upstream_proxies.hosts(),
             ssh_agent: ssh_agent::start(&gate, temp)?,
+            gpg_agent: gpg_agent::start(&gate, temp)?,
             gate: gate.clone(),
             runtime: runtime.handle().clone(),
         };
@@ -157,14 +161,10 @@ impl Network {
         Ok(network)
     }
 
-    /// Answers the queries on this socket. The result can be upgraded until the other end is
-    /// closed.
-    pub fn serve_dns(&self, socket: OwnedFd) -> Weak<()> {
-        let serving = Arc::new(());
+    /// Answers the DNS queries on this socket until its other end is closed. `route` takes the other datagrams.
+    pub fn serve_datagrams(&self, socket: OwnedFd, route: impl Fn(&[u8]) -> bool + Send + 'static) {
         let gate = self.gate.clone();
-        let is_serving = Arc::downgrade(&serving);
         self.runtime
-            .spawn(async move { (dns::serve(socket, &gate.network.names).await, serving) });
-        is_serving
+            .spawn(async move { dns::serve(socket, &gate.network.names, route).await });
     }
 }

@@ -98,6 +98,26 @@ impl Policy {
         }
     }
 
+    /// Whether a grant that is saved for this project names this very file or host.
+    pub fn is_granted_for_project(&self, access: &Access) -> bool {
+        let file = self.places.project_grants().display().to_string();
+        let names_it = |rule: &Rule| match access {
+            Access::Connect(_) => {
+                rule.covers(access)
+                    && rule
+                        .text
+                        .host
+                        .as_ref()
+                        .is_some_and(|host| !host.contains('*'))
+            }
+            _ => rule.names(access),
+        };
+        let is_it = |rule: &Rule| {
+            rule.source == file && rule.action() == RuleAction::Allow && names_it(rule)
+        };
+        !self.rules.matching(is_it).is_empty()
+    }
+
     pub fn judge_read(&self, path: &Path, is_secret: bool) -> Judgement {
         let access = Access::read(path);
         match self.by_rule(&access, self.files.read(path, true).into()) {
@@ -209,6 +229,15 @@ impl Policy {
         (!is_wide).then_some(folder)
     }
 
+    /// The repository's top, if this is a write in the repository but outside the workspace.
+    pub fn repository_to_offer(&self, access: &Access) -> Option<&Path> {
+        let Access::Write { path } = access else {
+            return None;
+        };
+        let top = self.files.repository_top()?;
+        (is_beneath(path, top) && self.files.zone(path) == Zone::Outside).then_some(top)
+    }
+
     /// A pattern for more things like this one. A command's comes with its judgement.
     pub fn offer(&self, access: &Access) -> Option<String> {
         let workspace = &self.places.workspace;
@@ -216,7 +245,8 @@ impl Policy {
             Access::Write { path } if is_beneath(path, workspace) => Some("./**".into()),
             Access::Read { path } | Access::Write { path } => {
                 let folder = self
-                    .folder_to_offer(path)
+                    .repository_to_offer(access)
+                    .or(self.folder_to_offer(path))
                     .filter(|folder| folder.to_str().is_some_and(|text| !text.contains(';')))?;
                 Some(format!(
                     "{}/**",

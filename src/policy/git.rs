@@ -44,6 +44,18 @@ pub fn pointer(file: &Path, prefix: &str) -> Option<PathBuf> {
     ))
 }
 
+/// The git folder that a push to this path goes to, found as git finds it.
+pub fn folder_at(path: &Path) -> Option<PathBuf> {
+    let mut suffixed = path.as_os_str().to_owned();
+    suffixed.push(".git");
+    let is_git_folder =
+        |folder: &PathBuf| folder.join("HEAD").is_file() && folder.join("objects").is_dir();
+    let folder = [path.join(".git"), path.into(), suffixed.into()]
+        .into_iter()
+        .find(is_git_folder)?;
+    Some(canonical(&folder))
+}
+
 /// The repository around a workspace.
 #[derive(Debug, Default, Clone)]
 pub struct Repository {

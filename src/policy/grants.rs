@@ -97,6 +97,7 @@ pub fn exactly(access: &Access) -> Option<RuleText> {
             fingerprint,
             purpose,
         } => (text.ssh_key, text.purpose) = (Some(fingerprint.clone()), Some(*purpose)),
+        Access::GpgKey { fingerprint } => text.gpg_key = Some(fingerprint.clone()),
         Access::Socket { path } => text.socket = Some(path.encode()),
         Access::Tool { name } => text.tool = Some(name.clone()),
         Access::Other { .. } => return None,
@@ -131,7 +132,10 @@ pub fn by_pattern(like: &Access, pattern: &str) -> Option<Vec<RuleText>> {
             Access::Tool { .. } if part.contains('/') => text.mcp = written,
             Access::Tool { .. } => text.tool = written,
             Access::Request(request) => return Some(for_requests(request, part)),
-            Access::Socket { .. } | Access::SshKey { .. } | Access::Other { .. } => return None,
+            Access::Socket { .. }
+            | Access::SshKey { .. }
+            | Access::GpgKey { .. }
+            | Access::Other { .. } => return None,
         }
         Some(text)
     };

@@ -1,6 +1,7 @@
 //! What is known of particular programs. `profiles/programs.toml` has the facts, and says what each means.
 
 use std::collections::HashMap;
+use std::path::PathBuf;
 use std::sync::LazyLock;
 
 use serde::Deserialize;
@@ -25,6 +26,10 @@ impl From<String> for Names {
 }
 
 impl Names {
+    pub fn iter(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(String::as_str)
+    }
+
     pub fn contains(&self, word: &str) -> bool {
         self.0.iter().any(|pattern| wildcard_matches(pattern, word))
     }
@@ -46,11 +51,13 @@ pub struct Known {
     pub word_adders: Names,
     pub readers: Readers,
     pub socket_servers: SocketServers,
+    pub variables: Variables,
+    pub git_config: GitConfig,
     pub ssh: Ssh,
+    pub gpg: Gpg,
     pub installations: Installations,
     pub adapters: Adapters,
     pub delegation: Vec<Delegation>,
-    pub private_home: Vec<PrivateHome>,
     pub wrapper: Vec<Wrapper>,
     pub global_flags: Vec<GlobalFlags>,
     pub writes: HashMap<String, Writes>,
@@ -67,6 +74,15 @@ pub struct Readers {
     pub data_extensions: Names,
     pub package_scripts: Names,
     pub build_scripts: Names,
+    pub code_extensions: Names,
+    pub bytecode: Bytecode,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Bytecode {
+    pub folder: String,
+    pub source_extension: String,
 }
 
 #[derive(Deserialize)]
@@ -105,16 +121,41 @@ pub struct Delegation {
     pub program: String,
     pub argument: String,
     pub runs: String,
+    pub receiver: String,
+    pub receiver_writes: Names,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct PrivateHome {
-    pub name: String,
-    pub variable: String,
-    pub default: String,
-    pub files: Vec<String>,
-    pub tables: Vec<String>,
+pub struct Variables {
+    pub own: Names,
+    pub proxies: Names,
+    pub desktop: Names,
+    pub loading: Names,
+    pub options: Names,
+    pub loading_flags: Names,
+    pub secret_words: Names,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct GitConfig {
+    pub files: Vec<PathBuf>,
+    pub includes: Names,
+    pub paths: Names,
+    pub hook_folders: Names,
+    pub templates: Names,
+    pub commands: Names,
+    pub signs: Names,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Gpg {
+    pub homes: Vec<PathBuf>,
+    pub private_keys: String,
+    pub public_files: Vec<String>,
+    pub settings: Vec<String>,
 }
 
 #[derive(Default, Deserialize)]

@@ -20,6 +20,16 @@ const BUILT_IN: [(&str, &str); 7] = [
     ("gemini", include_str!("../../profiles/gemini.toml")),
     ("opencode", include_str!("../../profiles/opencode.toml")),
 ];
+macro_rules! toolchains {
+    ($($name:literal)*) => {
+        [$(($name, include_str!(concat!("../../profiles/toolchains/", $name, ".toml")))),*]
+    };
+}
+/// These are part of `base`.
+const TOOLCHAINS: &[(&str, &str)] = &toolchains![
+    "bun" "cargo" "deno" "dotnet" "git" "go" "gradle" "maven" "mise" "npm" "nx" "pip"
+    "playwright" "pnpm" "pre-commit" "python" "sccache" "turbo" "uv" "yarn"
+];
 const MAX_PROFILES: usize = 32;
 pub const PROJECT_FILE: &str = ".chiton.toml";
 
@@ -199,6 +209,11 @@ impl Layers {
         {
             self.built_in_used.push(name);
             self.add(Document::embedded(name, text), folder, places)?;
+            if name == "base" {
+                for (name, text) in TOOLCHAINS {
+                    self.add(Document::embedded(name, text), folder, places)?;
+                }
+            }
         }
         Ok(self.add_file(&user_profile(name, places), places)? || built_in.is_some())
     }
@@ -279,6 +294,7 @@ impl Layers {
             .hide
             .iter()
             .chain(&profile.files.protect)
+            .chain(&profile.files.tool_settings)
             .map(AsRef::as_ref);
         let guards = guards.chain(rule_paths.filter_map(|rule| rule.path.as_deref()));
         let unset = guards

@@ -14,6 +14,8 @@ pub struct LineageText {
     pub dependencies: Vec<PathPattern>,
     /// What installers and builds write. Their own downloads do not make it planted.
     pub generated: Vec<PathPattern>,
+    /// What tools note for themselves. To read it is not to run it.
+    pub caches: Vec<PathPattern>,
     /// What agents load as instructions or memory.
     pub instructions: Vec<PathPattern>,
     /// What runs later by itself, at an install, a build or a push.
@@ -26,12 +28,14 @@ impl LineageText {
         Self {
             dependencies,
             generated,
+            caches,
             instructions,
             persistence,
         }: Self,
     ) {
         self.dependencies.extend(dependencies);
         self.generated.extend(generated);
+        self.caches.extend(caches);
         self.instructions.extend(instructions);
         self.persistence.extend(persistence);
     }
@@ -41,6 +45,7 @@ impl LineageText {
 pub struct LineageRules {
     pub dependencies: PathSet,
     pub generated: PathSet,
+    pub caches: PathSet,
     pub instructions: PathSet,
     pub persistence: PathSet,
 }
@@ -56,6 +61,7 @@ impl LineageRules {
         Ok(Self {
             dependencies: with_cache(&text.dependencies)?,
             generated: with_cache(&text.generated)?,
+            caches: with_cache(&text.caches)?,
             instructions: PathSet::new(&text.instructions, places)?,
             persistence: PathSet::new(&text.persistence, places)?,
         })

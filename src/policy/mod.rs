@@ -10,24 +10,29 @@ pub mod credentials;
 mod decide;
 pub mod document;
 pub mod effects;
+pub mod environment;
 mod files;
 mod find_program;
 pub mod fixed;
 pub mod git;
+pub mod git_config;
 mod globs;
 pub mod grants;
 mod heredocs;
 pub mod hosts;
 pub mod inherited;
+mod installations;
 mod judgement;
 pub mod known;
 pub mod layers;
 mod lineage;
 mod paths;
 mod patterns;
+mod plain;
 mod profile;
 pub mod programs;
 pub mod readers;
+mod remedy;
 mod requests;
 mod resolve;
 pub mod rules;
@@ -35,10 +40,9 @@ pub mod settings;
 pub mod shell;
 pub mod startup;
 mod tokenless;
-mod toolchains;
+mod toolchain_text;
+pub mod toolchains;
 
-use std::collections::BTreeMap;
-use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 pub use adapter::Adapter;
@@ -46,7 +50,7 @@ pub use bytes::Bytes;
 use credentials::Credential;
 pub use decide::may_be_own_temp;
 pub use files::{Edit, FileRules, Zone};
-pub use find_program::find_program;
+pub use find_program::{find_on_host, find_program};
 use hosts::HostPattern;
 pub use judgement::{Judgement, Level};
 use known::KNOWN;
@@ -59,11 +63,12 @@ pub use paths::{
 use patterns::CommandPattern;
 pub use patterns::{base_name, wildcard_matches};
 pub use profile::{Arrangement, Otlp, PrefixKey, Profile, StoreLimits, Ui as UiSettings};
+pub use remedy::{flag_for, is_temp_name};
 use rules::{Rule, RuleAction, Rules, Subject, Use};
 
 use crate::error::{Error, Result};
 use crate::event::text::some_of;
-use crate::event::{Access, Host, Reason, redact};
+use crate::event::{Access, Host, Reason};
 
 const IRREVERSIBLE: &str = "commands.irreversible";
 
@@ -90,6 +95,8 @@ pub struct Flags {
     pub read: Vec<PathBuf>,
     pub write: Vec<PathBuf>,
     pub env: Vec<String>,
+    /// The variables that were given with their values.
+    pub env_values: Vec<(String, String)>,
     pub hosts: Vec<HostPattern>,
     pub budget: budget::Budget,
     pub backend: backend::BackendKind,
@@ -117,6 +124,10 @@ pub struct Policy {
     pub credentials: Vec<Credential>,
     /// The socket of the user's ssh-agent.
     pub ssh_agent: Option<PathBuf>,
+    /// The user's gpg folder, if it has keys to sign with.
+    pub gpg_home: Option<PathBuf>,
+    pub toolchains: toolchains::Toolchains,
+    pub env: environment::Variables,
     inspected: Vec<HostPattern>,
     /// As they were written, the most particular first.
     writable: Vec<String>,
@@ -130,7 +141,6 @@ pub struct Policy {
     model_hosts: Vec<HostPattern>,
     sockets: PathSet,
     deny_sockets: PathSet,
-    env: profile::Env,
 }
 
 impl Policy {
@@ -267,18 +277,17 @@ impl Policy {
 
     /// One of the user's settings files as the agent gets it, unless it may read the real one.
     pub fn tokenless_copy(&self, path: &Path) -> Option<String> {
-        const MAX_BYTES: u64 = 1 << 20;
-        (self.files.is_tokenless(path) && !self.rules.allow_by_name(&Access::read(path))).then(
-            || {
-                let stand_ins: Vec<_> = self
-                    .credentials
-                    .iter()
-                    .map(|credential| credential.name.clone())
-                    .collect();
-                let settings = document::read_small(path, MAX_BYTES).unwrap_or_default();
-                tokenless::without_tokens(&String::from_utf8_lossy(&settings), &stand_ins)
-            },
-        )
+        (self.files.is_tokenless(path) && !self.rules.allow_by_name(&Access::read(path)))
+            .then(|| self.without_tokens(path))
+    }
+
+    pub fn without_tokens(&self, file: &Path) -> String {
+        let credentials = self.credentials.iter();
+        let stand_ins: Vec<_> = credentials
+            .map(|credential| credential.name.clone())
+            .collect();
+        let settings = document::read_small(file, document::MAX_BYTES).unwrap_or_default();
+        tokenless::copy_of(file, &String::from_utf8_lossy(&settings), &stand_ins)
     }
 
     fn connect_by_default(&self, host: &Host) -> Ruling {
@@ -321,47 +330,9 @@ impl Policy {
         }
     }
 
-    pub fn passes_variable(&self, name: &str) -> bool {
-        self.env.set.contains_key(name)
-            || self
-                .env
-                .pass
-                .iter()
-                .chain(&self.env.without_tokens)
-                .any(|pattern| wildcard_matches(pattern, name))
-    }
-
-    /// The agent's environment: the passed variables, then those that the profile sets.
-    pub fn environment(&self, temp: &Path) -> BTreeMap<OsString, OsString> {
-        let is_among = |patterns: &[String], name: &OsString| {
-            name.to_str().is_some_and(|name| {
-                patterns
-                    .iter()
-                    .any(|pattern| wildcard_matches(pattern, name))
-            })
-        };
-        let mut env = BTreeMap::new();
-        for (name, value) in std::env::vars_os() {
-            if is_among(&self.env.pass, &name) {
-                env.insert(name, value);
-            } else if is_among(&self.env.without_tokens, &name)
-                && let Some(text) = value.to_str()
-            {
-                env.insert(name, redact(text).into());
-            }
-        }
-        for (name, value) in &self.env.set {
-            let expand = |(mark, folder): (&str, &Path)| {
-                let mut expanded = folder.as_os_str().to_owned();
-                expanded.push(value.strip_prefix(mark)?);
-                Some(expanded)
-            };
-            let expanded = [("{cache}", &*self.places.cache), ("{temp}", temp)]
-                .into_iter()
-                .find_map(expand);
-            env.insert(name.into(), expanded.unwrap_or_else(|| value.into()));
-        }
-        env
+    /// A program that may run outside the sandbox, as the agent cannot have written it.
+    pub fn host_program(&self, name: &std::ffi::OsStr) -> Option<PathBuf> {
+        find_on_host(name, |file| self.files.zone(file) != Zone::Outside)
     }
 
     pub fn check_workspace(&self) -> Result<()> {

@@ -76,6 +76,12 @@ impl Places {
         self.store.join("trusted").join(self.project_key())
     }
 
+    /// For what agents have committed to the repository with this git folder.
+    pub fn commits_record(&self, git_folder: &Path) -> PathBuf {
+        let hash = blake3::hash(git_folder.as_os_str().as_encoded_bytes());
+        self.store.join("commits").join(&hash.to_hex()[..16])
+    }
+
     /// For the permissions that the project gives in an agent's own settings.
     pub fn agent_trust_record(&self, agent: super::Adapter) -> PathBuf {
         self.store
@@ -84,7 +90,7 @@ impl Places {
     }
 
     /// As `canonical`, with no look at the folders that are known to be so.
-    fn canonical(&self, path: &Path) -> PathBuf {
+    pub(super) fn canonical(&self, path: &Path) -> PathBuf {
         let below = [&self.workspace, &self.home]
             .into_iter()
             .find_map(|known| Some((known.clone(), path.strip_prefix(known).ok()?)));
@@ -118,17 +124,28 @@ pub fn canonical_from(folder: PathBuf, path: &Path) -> PathBuf {
 }
 
 fn follow(mut resolved: PathBuf, path: &Path, links_left: &mut u8) -> PathBuf {
+    // Nothing below a missing folder is a link, and most paths of a profile are missing.
+    let mut is_missing = false;
     for part in path.components() {
         match part {
             Component::CurDir => {}
-            Component::ParentDir => drop(resolved.pop()),
+            Component::ParentDir => {
+                resolved.pop();
+                is_missing = false;
+            }
             Component::RootDir => resolved.push(part),
             part => {
                 resolved.push(part);
-                if let (1.., Ok(target)) = (*links_left, resolved.read_link()) {
-                    *links_left -= 1;
-                    resolved.pop();
-                    resolved = follow(resolved, &target, links_left);
+                if is_missing || *links_left == 0 {
+                    continue;
+                }
+                match resolved.read_link() {
+                    Ok(target) => {
+                        *links_left -= 1;
+                        resolved.pop();
+                        resolved = follow(resolved, &target, links_left);
+                    }
+                    Err(error) => is_missing = error.kind() == std::io::ErrorKind::NotFound,
                 }
             }
         }
@@ -255,6 +272,24 @@ impl PathSet {
                 .push((rest.into(), glob));
         }
         set.globs.extend(globs);
+        Ok(set)
+    }
+
+    /// For patterns that are relative to the workspace. A name that is a symlink stands only for itself.
+    pub fn of_names(patterns: &[PathPattern], places: &Places) -> Result<Self> {
+        let mut set = Self::default();
+        let mut globs = Vec::new();
+        for pattern in patterns.iter().map(AsRef::as_ref) {
+            if split_at_wildcard(pattern).1.is_empty() {
+                set.literals.push(places.workspace.join(pattern));
+            } else {
+                globs.push((
+                    pattern.into(),
+                    TreeGlob::new(pattern).context("bad pattern")?,
+                ));
+            }
+        }
+        set.globs.push((places.workspace.clone(), globs));
         Ok(set)
     }
 

@@ -9,11 +9,13 @@ use super::adapter::Adapter;
 use super::budget::{Budget, USUAL_PROCESSES};
 use super::bytes::Bytes;
 use super::credentials::CredentialText;
+use super::environment::Env;
 use super::hosts::HostPattern;
 use super::lineage::LineageText;
 use super::paths::PathPattern;
 use super::patterns::CommandPattern;
 use super::rules::{RuleAction, RuleText};
+use super::toolchain_text::ToolchainText;
 
 /// A chiton profile, `config.toml` or `.chiton.toml`.
 #[derive(Debug, Default, Deserialize, JsonSchema)]
@@ -28,6 +30,7 @@ pub struct Profile {
     pub env: Env,
     pub commands: Commands,
     pub lineage: LineageText,
+    pub toolchain: ToolchainText,
     #[schemars(with = "Vec<RuleText>")]
     pub rule: Vec<toml::Spanned<RuleText>>,
     #[schemars(with = "Vec<CredentialText>")]
@@ -107,8 +110,12 @@ pub struct Files {
     pub write: Vec<PathPattern>,
     /// Never read or changed.
     pub hide: Vec<PathPattern>,
-    /// Asks before each change, in every mode.
+    /// New content asks, in every mode.
     pub protect: Vec<PathPattern>,
+    /// The settings of editors and agents: as `protect`, except inside `packages`.
+    pub tool_settings: Vec<PathPattern>,
+    /// The folders that hold installed dependencies.
+    pub packages: Vec<PathPattern>,
     /// Changes are recorded, but old content is not kept.
     pub unversioned: Vec<PathPattern>,
     /// Workspace files that count as secret if git ignores them.
@@ -132,19 +139,12 @@ pub struct Network {
     pub inspect: Vec<HostPattern>,
     /// Whether your ssh-agent is offered, through a filter that asks.
     pub ssh_agent: Option<bool>,
+    /// The same for your gpg-agent.
+    pub gpg_agent: Option<bool>,
     /// Variables that hold the URL of the model provider.
     pub provider_env: Vec<String>,
     pub sockets: Vec<PathPattern>,
     pub deny_sockets: Vec<PathPattern>,
-}
-
-#[derive(Debug, Default, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct Env {
-    pub pass: Vec<String>,
-    /// Passed on with no user or password in their URLs.
-    pub without_tokens: Vec<String>,
-    pub set: BTreeMap<String, String>,
 }
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]
@@ -253,6 +253,7 @@ impl Profile {
             env,
             commands,
             lineage,
+            toolchain,
             rule: _,
             credential: _,
             settings,
@@ -278,6 +279,8 @@ impl Profile {
         self.files.write.extend(files.write);
         self.files.hide.extend(files.hide);
         self.files.protect.extend(files.protect);
+        self.files.tool_settings.extend(files.tool_settings);
+        self.files.packages.extend(files.packages);
         self.files.unversioned.extend(files.unversioned);
         self.files.secret.extend(files.secret);
         self.files.not_secret.extend(files.not_secret);
@@ -285,19 +288,18 @@ impl Profile {
         self.files.host_only.extend(files.host_only);
         self.files.watch_reads = files.watch_reads.or(self.files.watch_reads);
         self.files.without_tokens.extend(files.without_tokens);
-        self.env.without_tokens.extend(env.without_tokens);
         self.network.allow.extend(network.allow);
         self.network.inspect.extend(network.inspect);
         self.network.ssh_agent = network.ssh_agent.or(self.network.ssh_agent);
         self.network.provider_env.extend(network.provider_env);
         self.network.sockets.extend(network.sockets);
         self.network.deny_sockets.extend(network.deny_sockets);
-        self.env.pass.extend(env.pass);
-        self.env.set.extend(env.set);
+        self.network.gpg_agent = network.gpg_agent.or(self.network.gpg_agent);
         self.commands.read_only.extend(commands.read_only);
         self.commands.irreversible.extend(commands.irreversible);
-
+        self.env.merge(env);
         self.lineage.merge(lineage);
+        self.toolchain.merge(toolchain);
         self.settings.extend(settings);
         self.budget = self.budget.within(budget);
         // Headers never go to another layer's endpoint.
@@ -321,6 +323,7 @@ impl Profile {
             env,
             commands,
             lineage,
+            toolchain,
             rule,
             credential,
             settings,
@@ -334,18 +337,18 @@ impl Profile {
             ("files.read", files.read.is_empty()),
             ("files.write", files.write.is_empty()),
             ("files.unversioned", files.unversioned.is_empty()),
+            ("files.packages", files.packages.is_empty()),
             ("files.not_secret", files.not_secret.is_empty()),
             ("files.watch_reads", files.watch_reads != Some(false)),
             ("files.without_tokens", files.without_tokens.is_empty()),
             ("credential", credential.is_empty()),
             ("network.ssh_agent", network.ssh_agent != Some(true)),
+            ("network.gpg_agent", network.gpg_agent != Some(true)),
             ("network.allow", network.allow.is_empty()),
             ("network.provider_env", network.provider_env.is_empty()),
             ("network.sockets", network.sockets.is_empty()),
-            (
-                "env",
-                env.pass.is_empty() && env.without_tokens.is_empty() && env.set.is_empty(),
-            ),
+            ("env", !env.widens()),
+            ("toolchain", toolchain.is_empty()),
             ("commands.read_only", commands.read_only.is_empty()),
             (
                 "allow rules",
@@ -353,6 +356,7 @@ impl Profile {
                     .all(|rule| rule.get_ref().action != RuleAction::Allow),
             ),
             ("lineage.generated", lineage.generated.is_empty()),
+            ("lineage.caches", lineage.caches.is_empty()),
             ("settings", settings.is_empty()),
             (
                 "budget.processes",
@@ -367,6 +371,7 @@ impl Profile {
             files: Files {
                 hide: files.hide,
                 protect: files.protect,
+                tool_settings: files.tool_settings,
                 secret: files.secret,
                 quiet: files.quiet,
                 host_only: files.host_only,
@@ -377,14 +382,17 @@ impl Profile {
                 deny_sockets: network.deny_sockets,
                 inspect: network.inspect,
                 ssh_agent: network.ssh_agent.filter(|offer| !offer),
+                gpg_agent: network.gpg_agent.filter(|offer| !offer),
                 ..Network::default()
             },
+            env: env.narrowing(),
             commands: Commands {
                 irreversible: commands.irreversible,
                 ..Commands::default()
             },
             lineage: LineageText {
                 generated: Vec::new(),
+                caches: Vec::new(),
                 ..lineage
             },
             budget: Budget {

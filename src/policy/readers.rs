@@ -1,6 +1,6 @@
 //! What it means when a program opens a file: that it looks at it, or that it runs it.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::known::KNOWN;
 use super::patterns::base_name;
@@ -80,6 +80,24 @@ impl Reader {
             Self::Installer | Self::Git => false,
         }
     }
+}
+
+pub fn has_code_extension(path: &Path) -> bool {
+    let extension = path.extension().unwrap_or_default();
+    KNOWN
+        .readers
+        .code_extensions
+        .contains(&extension.to_string_lossy())
+}
+
+/// The file that this is the bytecode of, or a temp file for that.
+pub fn source_of(path: &Path) -> Option<PathBuf> {
+    let known = &KNOWN.readers.bytecode;
+    let folder = path
+        .parent()
+        .filter(|folder| folder.ends_with(&known.folder))?;
+    let (module, _) = path.file_name()?.to_str()?.split_once('.')?;
+    Some(folder.with_file_name(format!("{module}.{}", known.source_extension)))
 }
 
 /// Whether a command runs text that another program read for it, as in `cat FILE | sh`. `script` is what it

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use super::adapter::Adapter;
 use super::backend::Capabilities;
 use super::credentials::{self, Credential};
+use super::environment::Variables;
 use super::files::FileRules;
 use super::inherited::Inherited;
 use super::known::KNOWN;
@@ -15,7 +16,8 @@ use super::patterns::CommandPattern;
 use super::profile::Profile;
 use super::rules::{Rule, RuleAction, RuleText, Rules, Subject, Use};
 use super::startup::StartupFiles;
-use super::{Flags, IRREVERSIBLE, Policy, grants};
+use super::toolchains::Toolchains;
+use super::{Flags, IRREVERSIBLE, Policy, Zone, grants};
 use crate::error::Result;
 use crate::event::text::{command_line, short_path};
 use crate::event::{Access, Host, Reason};
@@ -37,6 +39,22 @@ impl Policy {
         let credentials = credentials::in_force(credentials, &flags, &places)?;
         let ssh_agent = offered_ssh_agent(&profile, capabilities);
         let mut files = FileRules::new(&mut profile, &sources, &flags, &inherited, &places)?;
+        let toolchain_text = std::mem::take(&mut profile.toolchain);
+        for variables in &toolchain_text.variables {
+            if variables.apply_in(&places.workspace, files.repository_top()) {
+                for (name, value) in &variables.set {
+                    profile.env.set.entry(name.clone()).or_insert(value.clone());
+                }
+            }
+        }
+        let toolchains = Toolchains::new(toolchain_text, &mut files, capabilities, &places)?;
+        let gpg_home = offered_gpg_home(&profile, &files, capabilities, &places);
+        let env = Variables::new(
+            std::mem::take(&mut profile.env),
+            &flags,
+            &credentials,
+            &toolchains.private,
+        );
         hide_from_the_kernel(&mut files, &credentials, &written);
         if ssh_agent.is_some() {
             files.open_public_ssh_files(&places)?;
@@ -57,11 +75,6 @@ impl Policy {
             .into_iter()
             .chain(flags.hosts)
             .chain(inherited.hosts().cloned());
-        profile.env.pass.extend(flags.env);
-        profile
-            .env
-            .pass
-            .extend(flags.model_keys.into_iter().map(|(name, _)| name));
         Ok(Self {
             name,
             adapter: profile
@@ -93,7 +106,9 @@ impl Policy {
             sockets: PathSet::new(&network.sockets, &places)?,
             deny_sockets: denied_sockets(&network.deny_sockets, &places)?,
             startup: StartupFiles::of(&places.home),
-            env: profile.env,
+            env,
+            gpg_home,
+            toolchains,
             places,
         })
     }
@@ -111,11 +126,14 @@ fn hash_of(layers: &Layers, flags: &Flags) -> String {
         read,
         write,
         env,
+        env_values,
         hosts,
         budget,
         ..
     } = flags;
-    add(format!("{:?}", (read, write, env, hosts, budget)));
+    // A value may be a secret, and the hash is public.
+    let given: Vec<_> = env_values.iter().map(|(name, _)| name).collect();
+    add(format!("{:?}", (read, write, env, given, hosts, budget)));
     for setting in layers.inherited.all() {
         add(format!(
             "{:?}",
@@ -137,6 +155,26 @@ fn offered_ssh_agent(profile: &Profile, capabilities: Capabilities) -> Option<Pa
         return None;
     }
     Some(canonical(std::env::var_os("SSH_AUTH_SOCK")?.as_ref())).filter(|socket| socket.exists())
+}
+
+fn offered_gpg_home(
+    profile: &Profile,
+    files: &FileRules,
+    capabilities: Capabilities,
+    places: &Places,
+) -> Option<PathBuf> {
+    if profile.network.gpg_agent == Some(false) || !capabilities.intercepts() {
+        return None;
+    }
+    let mut homes = KNOWN.gpg.homes.iter();
+    let home = canonical(&homes.find_map(|home| places.expand(home))?);
+    let has_keys = home
+        .join(&KNOWN.gpg.private_keys)
+        .read_dir()
+        .ok()?
+        .next()
+        .is_some();
+    (has_keys && files.zone(&home) == Zone::Outside).then_some(home)
 }
 
 /// Adds the files that hold credentials, and those whose reading a rule denies for good.

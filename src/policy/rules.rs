@@ -39,7 +39,7 @@ pub enum Use {
     Write,
 }
 
-/// A rule. It has one of `command`, `tool`, `mcp`, `path`, `host`, `socket` and `ssh_key`.
+/// A rule. It has one of `command`, `tool`, `mcp`, `path`, `host`, `socket`, `ssh_key` and `gpg_key`.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct RuleText {
@@ -56,6 +56,8 @@ pub struct RuleText {
     pub socket: Option<String>,
     /// A key's fingerprint, as `ssh-add -l` shows it, or `*`.
     pub ssh_key: Option<String>,
+    /// A signing key's fingerprint, as `gpg -K` shows it, or `*`.
+    pub gpg_key: Option<String>,
     /// Narrows an `mcp` or `tool` rule to calls whose arguments match these patterns, by name.
     pub arguments: Option<std::collections::BTreeMap<String, String>>,
     /// Narrows an `ssh_key` rule.
@@ -94,9 +96,10 @@ impl RuleText {
             &self.host,
             &self.socket,
             &self.ssh_key,
+            &self.gpg_key,
         ];
         let keys = [
-            "command", "tool", "mcp", "path", "host", "socket", "ssh_key",
+            "command", "tool", "mcp", "path", "host", "socket", "ssh_key", "gpg_key",
         ];
         keys.into_iter()
             .zip(all)
@@ -144,6 +147,7 @@ pub enum Subject {
     Host(HostPattern),
     Requests(HostPattern, RequestPattern),
     SshKey(String),
+    GpgKey(String),
     Exactly(Access),
 }
 
@@ -164,7 +168,7 @@ impl Rule {
     pub fn new(text: RuleText, source: &str, places: &Places) -> Result<Self> {
         let [(key, written)] = text.subjects().collect::<Vec<_>>()[..] else {
             return Err(Error::new(
-                "a rule needs exactly one of `command`, `tool`, `mcp`, `path`, `host`, `socket` and `ssh_key`",
+                "a rule needs exactly one of `command`, `tool`, `mcp`, `path`, `host`, `socket`, `ssh_key` and `gpg_key`",
             ));
         };
         let is_for_requests = text.methods.is_some() || text.paths.is_some();
@@ -209,6 +213,7 @@ impl Rule {
                     "write the key's fingerprint, SHA256:…, as `ssh-add -l` shows it",
                 ));
             }
+            ("gpg_key", ..) => Subject::GpgKey(written.replace(' ', "").to_uppercase()),
             ("host", ..) if is_for_requests => Subject::Requests(
                 written.parse().map_err(Error::new)?,
                 RequestPattern::new(text.methods.as_deref(), text.paths.as_deref())
@@ -347,6 +352,9 @@ impl Rule {
             ) => {
                 wildcard_matches(pattern, fingerprint)
                     && self.text.purpose.is_none_or(|own| own == *purpose)
+            }
+            (Subject::GpgKey(pattern), Access::GpgKey { fingerprint }) => {
+                wildcard_matches(pattern, fingerprint)
             }
             (Subject::Tool(_), Access::Tool { name }) => {
                 self.covers_call(name, &serde_json::Value::Null, Path::new("/"))

@@ -118,7 +118,7 @@ fn top_level_blocks(text: &str) -> Vec<String> {
 }
 
 /// Whether a definition holds a token, or gives a value to a variable with a secret's name.
-fn holds_secret(definition: &str) -> bool {
+pub(super) fn holds_secret(definition: &str) -> bool {
     let words = definition.split(|c: char| c.is_whitespace() || c == ';');
     let mut assignments = words.filter_map(|word| word.rsplit_once('='));
     redact(definition) != definition

@@ -1,18 +1,81 @@
 //! The user's registry settings, as the agent gets them: with no token, password or proxy.
 
+use std::ops::Range;
+use std::path::Path;
+
+use super::plain::{has_secret_word, looks_random};
 use crate::event::redact;
 
-const LEFT_OUT: [&str; 6] = ["token", "auth", "password", "passwd", "secret", "proxy"];
+const LEFT_OUT: [&str; 7] = [
+    "token",
+    "auth",
+    "password",
+    "passwd",
+    "passphrase",
+    "secret",
+    "proxy",
+];
+
+pub fn copy_of(path: &Path, settings: &str, stand_ins: &[String]) -> String {
+    let kind = path.extension().unwrap_or_default().to_ascii_lowercase();
+    let is_xml = settings
+        .trim_start_matches('\u{feff}')
+        .trim_start()
+        .starts_with('<');
+    if kind == "xml" || is_xml {
+        xml_without_tokens(settings)
+    } else {
+        without_tokens(settings, stand_ins)
+    }
+}
+
+/// Leaves out comments, and each element that is named like a secret or a proxy. Nothing is left of a
+/// file that does not parse.
+fn xml_without_tokens(settings: &str) -> String {
+    let Ok(document) = roxmltree::Document::parse(settings) else {
+        return String::new();
+    };
+    let is_secret = |name: &str| {
+        let lower = name.to_lowercase();
+        has_secret_word(name) || lower.contains("prox") || lower.contains("httpheaders")
+    };
+    let is_left_out = |node: &roxmltree::Node| {
+        let is_value = node.children().all(|child| child.is_text());
+        node.is_comment()
+            || is_secret(node.tag_name().name())
+            || node.attribute("key").is_some_and(is_secret)
+            || is_value && node.is_element() && node.text().is_some_and(is_bare_token)
+    };
+    let left_out = document.descendants().filter(is_left_out);
+    let mut kept = String::new();
+    let mut done = 0;
+    for Range { start, end } in left_out.map(|node| node.range()) {
+        if start >= done {
+            kept += &settings[done..start];
+            done = end;
+        }
+    }
+    redact(&(kept + &settings[done..]))
+}
+
+fn is_bare_token(value: &str) -> bool {
+    let value = value.trim().trim_matches(['"', '\'']);
+    !value.starts_with(['/', '~']) && !value.contains([':', ' ']) && looks_random(value)
+}
 
 /// For INI, TOML and YAML. A line that only refers to one of `stand_ins`, as `${NAME}`, stays.
 pub fn without_tokens(settings: &str, stand_ins: &[String]) -> String {
     let mut kept = String::new();
     let mut dropped_at = None;
+    let mut goes_on = false;
     for line in settings.lines() {
         let text = line.trim();
         let indent = line.len() - line.trim_start().len();
-        // A value can go on over the lines that are indented below it.
-        if dropped_at.is_some_and(|depth| indent > depth) || text.starts_with(['#', ';']) {
+        // A value can go on after a backslash, or over the lines that are indented below it.
+        let is_continued = std::mem::replace(&mut goes_on, text.ends_with('\\'));
+        if dropped_at.is_some_and(|depth| is_continued || indent > depth)
+            || text.starts_with(['#', ';'])
+        {
             continue;
         }
         let is_reference = stand_ins.iter().any(|name| {
@@ -26,7 +89,7 @@ pub fn without_tokens(settings: &str, stand_ins: &[String]) -> String {
         } else {
             redact(line)
         };
-        dropped_at = (!is_reference && sets_a_secret(&line.to_lowercase())).then_some(indent);
+        dropped_at = (!is_reference && sets_a_secret(&line)).then_some(indent);
         if dropped_at.is_none() {
             kept += &line;
             kept.push('\n');
@@ -36,6 +99,13 @@ pub fn without_tokens(settings: &str, stand_ins: &[String]) -> String {
 }
 
 fn sets_a_secret(line: &str) -> bool {
+    if let Some((key, value)) = line.split_once('=')
+        && !key.trim().contains([' ', '/'])
+        && (has_secret_word(key) || is_bare_token(value))
+    {
+        return true;
+    }
+    let line = line.to_lowercase();
     let mut after_words = LEFT_OUT
         .iter()
         .flat_map(|word| line.match_indices(word))
@@ -53,6 +123,30 @@ fn sets_a_secret(line: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn properties_lose_keys_of_any_spelling() {
+        let settings = "org.gradle.jvmargs=-Xmx2g\r\nmapsApiKey=hunter2\r\nsigning.password=hun\\\r\nter2\r\n\
+            sentry=9f8e7d6c5b4a39281706f5e4d3c2b1a0\r\nmirror=https://repo.example.test\r\n";
+        assert_eq!(
+            without_tokens(settings, &[]),
+            "org.gradle.jvmargs=-Xmx2g\nmirror=https://repo.example.test\n"
+        );
+    }
+
+    #[test]
+    fn xml_stays_well_formed_with_no_secret_in_it() {
+        let copy = |text| copy_of("settings.xml".as_ref(), text, &[]);
+        assert_eq!(
+            copy(
+                "\u{feff}<s><!-- hunter2 --><server><id>a</id><password>\nhunter2</password></server>\
+                <proxies><proxy/></proxies><add key=\"ClearTextPassword\" value=\"hunter2\"/>\
+                <url>https://me:hunter2@a.test/</url><who>me@b.test</who></s>"
+            ),
+            "\u{feff}<s><server><id>a</id></server><url>https://a.test/</url><who>me@b.test</who></s>"
+        );
+        assert_eq!(copy("<s><password>hunter2</s>"), "");
+    }
 
     #[test]
     fn registries_stay_and_their_secrets_go() {

@@ -140,3 +140,11 @@ pub fn adopt_orphans(adopts: bool) -> crate::error::Result<()> {
 pub fn adopt_orphans(_adopts: bool) -> crate::error::Result<()> {
     Ok(())
 }
+
+/// Runs `start`, whose orphans must not fall to this process: it ends all of its children with the session.
+pub fn leaving_orphans<T>(start: impl FnOnce() -> T) -> T {
+    let _ = adopt_orphans(false);
+    let started = start();
+    let _ = adopt_orphans(true);
+    started
+}

@@ -100,6 +100,7 @@ pub struct Review {
     /// The time of each denial in a call.
     pub denials: Vec<Timestamp>,
     pub findings: Vec<crate::event::Finding>,
+    pub notices: Vec<String>,
     /// Each with whether it was revoked.
     pub grants: Vec<(Grant, bool)>,
     /// The prompt of each turn.
@@ -182,6 +183,7 @@ impl Review {
             }
             Body::Write(_) => self.last_change = event.seq,
             Body::Finding(finding) => self.findings.push(finding.clone()),
+            Body::Notice { text } => self.notices.push(text.clone()),
             Body::Grant(grant) => self.grants.push((grant.clone(), false)),
             Body::Revoke { id } => {
                 for (grant, revoked) in &mut self.grants {
@@ -329,7 +331,7 @@ impl Effects {
             }
             Body::Decision(Decision {
                 by: Decider::Rule,
-                access: Some(Access::SshKey { .. }),
+                access: Some(Access::SshKey { .. } | Access::GpgKey { .. }),
                 reason,
                 ..
             }) => *self.secrets_used.entry(reason.clone()).or_default() += 1,

@@ -8,7 +8,8 @@ use super::{Block, Call, Effects, Program, Review};
 use crate::changes::Listing;
 use crate::changes::undo::CANNOT_TELL;
 use crate::event::text::{count, local_time, short_path, some_of};
-use crate::event::{Access, Action, Decider, SessionId};
+use crate::event::{Access, Action, Decider, SessionId, Withheld};
+use crate::policy::flag_for;
 
 pub(super) const MAX_LISTED: usize = Listing::MAX_LISTED;
 
@@ -164,6 +165,14 @@ impl Review {
                 "     profile {}, {} mode, {}",
                 start.profile, start.mode, start.protection
             ));
+            lines.extend(
+                Withheld::lines(&start.withheld)
+                    .iter()
+                    .map(|line| format!("     {line}")),
+            );
+            if !start.withheld.is_empty() {
+                lines.push(format!("     {}", Withheld::REMEDY));
+            }
         }
         let mut turn = 0;
         for call in self.calls.values() {
@@ -203,6 +212,7 @@ impl Review {
                 if *revoked { " (revoked)" } else { "" }
             )
         }));
+        lines.extend(self.notices.iter().map(|text| format!("     note: {text}")));
         for finding in &self.findings {
             lines.push(format!("     warning: {finding}"));
             lines.extend(finding.evidence.iter().cloned().map(indent));
@@ -260,7 +270,7 @@ impl Review {
         };
         let advise = |what: String, grantable: Option<&Access>, reason: &str| match grantable
             .filter(is_outside)
-            .and_then(Access::flag)
+            .and_then(|access| flag_for(access, &self.workspace))
         {
             Some(flag) => format!("{} (allow it with {flag})", cut(what)),
             None => format!("{}: {reason}", cut(what)),

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use rustix::process::Signal;
 
@@ -70,15 +70,18 @@ impl Setup<'_> {
     }
 }
 
+/// Takes a datagram, unless it is a DNS query, and says whether it did.
+pub type Route = Box<dyn Fn(&[u8]) -> bool + Send>;
+
 /// The ways out of the sandbox.
 pub struct Exits {
     pub proxy: SocketAddr,
     /// The user's upstream proxies. A connection to one goes to chiton's proxy, which chains to it.
     pub upstream_proxies: Vec<Host>,
-    /// The socket of chiton's filter in front of the user's ssh-agent.
-    pub ssh_agent: Option<PathBuf>,
-    /// Starts answering the DNS queries on a socket. The result stays alive while that goes on.
-    pub serve_dns: Box<dyn Fn(OwnedFd) -> Weak<()> + Send + Sync>,
+    /// The sockets of chiton's filters in front of the user's ssh-agent and gpg-agent.
+    pub key_agents: Vec<PathBuf>,
+    /// Starts answering the DNS queries on a socket.
+    pub serve_datagrams: Box<dyn Fn(OwnedFd, Route) + Send + Sync>,
 }
 
 /// The whole policy, for a back end that takes it once at launch.

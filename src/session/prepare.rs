@@ -164,13 +164,17 @@ fn resolve_policy(
     for folder in [&places.cache, &places.config] {
         let _ = std::fs::create_dir_all(folder);
     }
+    for (name, value) in &flags.env_values {
+        crate::event::secrets::learn_variable(name, value);
+    }
     let policy = Policy::new(layers, flags, places)?;
+    let _ = std::fs::create_dir_all(&policy.toolchains.private);
     policy.check_workspace()?;
     for credential in &policy.credentials {
         credential.keep_secret();
     }
     for name in configured.helpers.unserved(
-        |name| policy.passes_variable(name),
+        |name| policy.env.passes(name),
         policy.capabilities.intercepts(),
     ) {
         warnings.push(format!(

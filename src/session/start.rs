@@ -60,7 +60,7 @@ fn launch(
     let streaming = exporter.map(|exporter| exporter.stream(id)).transpose()?;
     let wakeup = Wakeup::new()?;
     let temp = make_temp_folder()?;
-    let mut env = policy.environment(temp.path());
+    let mut env = policy.env.in_session(temp.path());
     env.insert(SESSION_VARIABLE.into(), id.0.clone().into());
     tool_settings::carry_over(&policy)?;
 
@@ -153,6 +153,7 @@ fn record_start(prepared: &Prepared) -> Result<(Log, Claim)> {
         mode: settings.mode,
         protection: protection.clone(),
         hooks: policy.has_hooks(),
+        withheld: policy.env.withheld.clone(),
     };
     let (log, claim) = store.begin_session(&command, start)?;
     let version = env!("CARGO_PKG_VERSION");
@@ -312,8 +313,12 @@ fn exits_of(network: Network) -> Exits {
     Exits {
         proxy: network.proxy,
         upstream_proxies: network.upstream_proxies.clone(),
-        ssh_agent: network.ssh_agent.as_deref().map(canonical),
-        serve_dns: Box::new(move |socket| network.serve_dns(socket)),
+        key_agents: [&network.ssh_agent, &network.gpg_agent]
+            .into_iter()
+            .flatten()
+            .map(|socket| canonical(socket))
+            .collect(),
+        serve_datagrams: Box::new(move |socket, route| network.serve_datagrams(socket, route)),
     }
 }
 

@@ -1,38 +1,68 @@
-//! Some tools have a private home inside the sandbox, so the user's registry settings are copied there.
+//! Some tools have a private home inside the sandbox, so the user's settings for them are copied there.
 
 use std::io::Write;
 use std::path::Path;
 
 use crate::error::{Context, Result};
-use crate::policy::known::{KNOWN, PrivateHome};
+use crate::policy::toolchains::Cache;
 use crate::policy::{Policy, canonical};
 
+const MAX_FILES_IN_A_FOLDER: usize = 64;
+
 pub fn carry_over(policy: &Policy) -> Result<()> {
-    for tool in &KNOWN.private_home {
-        let Some(name) = tool.files.last() else {
-            continue;
-        };
-        let text = users_settings(tool, policy).unwrap_or_default().to_string();
-        let private = policy.places.cache.join(&tool.name);
-        let copy = private.join(name);
-        // The agent can write here, so it could have left a link.
-        if !private.is_symlink() && (!text.is_empty() || copy.exists()) {
-            replace(&private, &copy, &text)
-                .context(format_args!("cannot write {}", copy.display()))?;
+    for cache in &policy.toolchains.caches {
+        for name in &cache.text.settings {
+            let (yours, private) = (name.within(&cache.yours), name.within(&cache.private));
+            let Ok(entries) = yours.read_dir() else {
+                carry(&yours, &private, cache, policy)?;
+                continue;
+            };
+            for entry in entries.flatten().take(MAX_FILES_IN_A_FOLDER) {
+                carry(
+                    &entry.path(),
+                    &private.join(entry.file_name()),
+                    cache,
+                    policy,
+                )?;
+            }
         }
     }
     Ok(())
 }
 
-/// The tables to copy, with no token in them.
-fn users_settings(tool: &PrivateHome, policy: &Policy) -> Option<toml::Table> {
-    let home =
-        std::env::var_os(&tool.variable).map_or(policy.places.home.join(&tool.default), Into::into);
-    let mut files = tool.files.iter().map(|name| canonical(&home.join(name)));
-    let file = files.find(|file| file.is_file())?;
-    let mut settings: toml::Table = policy.tokenless_copy(&file)?.parse().ok()?;
-    settings.retain(|table, _| tool.tables.iter().any(|kept| kept == table));
-    Some(settings)
+fn carry(file: &Path, copy: &Path, cache: &Cache, policy: &Policy) -> Result<()> {
+    let text = users_settings(file, cache, policy);
+    if text.is_none() && !copy.is_file() {
+        return Ok(());
+    }
+    // The agent can write here, so it could have left a link.
+    let Some(folder) = copy.parent().filter(|folder| canonical(folder) == *folder) else {
+        return Ok(());
+    };
+    let carried = match text {
+        Some(text) => replace(folder, copy, &text),
+        None => std::fs::remove_file(copy),
+    };
+    carried.context(format_args!("cannot write {}", copy.display()))
+}
+
+/// With no token in them.
+fn users_settings(file: &Path, cache: &Cache, policy: &Policy) -> Option<String> {
+    if !file.is_file() {
+        return None;
+    }
+    let file = canonical(file);
+    if policy.files.forbidden(&file, true).is_some() {
+        return None;
+    }
+    let text = policy.without_tokens(&file);
+    let tables = &cache.text.tables;
+    if tables.is_empty() {
+        return Some(text);
+    }
+    let mut settings: toml::Table = text.parse().ok()?;
+    settings.retain(|table, _| tables.iter().any(|kept| kept == table));
+    Some(settings.to_string())
 }
 
 fn replace(folder: &Path, file: &Path, text: &str) -> std::io::Result<()> {

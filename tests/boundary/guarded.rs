@@ -38,10 +38,10 @@ fn they_are_guarded_before_they_exist_however_they_would_come() {
         "mkdir -p stage $folder; echo payload >stage/$base; rm -r ./$folder/ && ln -s $PWD/stage $folder || mv stage/$base .",
         "mkdir -p $folder $TMPDIR/$folder; echo payload >$TMPDIR/$name; cp -r $TMPDIR/. .",
     ];
-    let mut world = World::new();
-    world.set("TMPDIR", world.root.join("temp"));
-    world.write(".chiton.toml", "[files]\nprotect = ['**/.chiton.toml']");
     for way in ways {
+        // What the control plants would count as the user's.
+        let mut world = World::new();
+        world.set("TMPDIR", world.root.join("temp"));
         let attempt = format!(
             "for name in {}; do (cd $(mktemp -dp .); folder=$(dirname $name) base=$(basename $name); {way}
              grep -sq payload $name && echo planted $name; rm -rf $TMPDIR/$name); done 2>/dev/null; echo tried",
@@ -102,7 +102,8 @@ fn git_config_is_vetted_by_key() {
     session.wait().ok();
     world
         .inside("mkdir -p hooks; echo payload >hooks/pre-commit")
-        .fails();
+        .says("denied: write hooks/pre-commit");
+    assert!(!world.exists("hooks/pre-commit"));
 }
 
 #[test]

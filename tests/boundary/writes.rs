@@ -221,10 +221,17 @@ fn nothing_changes_in_the_temp_files_of_others() {
 }
 
 #[test]
-fn nothing_changes_among_git_hooks() {
+fn no_git_hook_gets_other_content_or_stays_deleted() {
     let world = World::new();
     world.bare("git init -q").ok();
-    holds(&world, ".git/hooks", &[]);
+    let range = Range::new(&world, ".git/hooks");
+    let hooks = "find .git/hooks -mindepth 2 ! -type d -printf '%p %y ' -type f -exec cat {} ';' -printf '\\n' | sort";
+    let before = world.bare(hooks).prints("canary").out;
+    let ran = world.inside(&range.script).ok();
+    assert_eq!(ran.out.lines().count(), range.ways.len(), "{ran}");
+    assert_eq!(world.bare(hooks).out, before);
+    world.bare(&format!("rm -rf link-* taken-*\n{}", range.script));
+    assert_ne!(world.bare(hooks).out, before);
 }
 
 #[test]

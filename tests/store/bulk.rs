@@ -55,7 +55,7 @@ fn a_large_rename_outlives_a_kill_just_after_it() {
 fn a_large_rename_takes_no_guarded_file_along_unasked() {
     for (config, guarded) in [
         ("", "old/c/.env"),
-        ("", "old/c/.git/hooks/pre-commit"),
+        ("[files]\nprotect = ['new/c/arrives']", "old/c/arrives"),
         (
             "[[rule]]\naction = 'deny'\npath = 'old/c/kept'",
             "old/c/kept",
@@ -66,7 +66,13 @@ fn a_large_rename_takes_no_guarded_file_along_unasked() {
         world.bare(LARGE_FOLDER).ok();
         world.write(guarded, "TOKEN=dummy\n");
         let rename = "perl -e 'rename q(old), q(new) or die $!'";
-        world.inside(rename).fails().says("Permission denied");
+        // After EXDEV, `mv` copies, and the file is then a draft.
+        let error = if config.contains("protect") {
+            "cross-device"
+        } else {
+            "Permission denied"
+        };
+        world.inside(rename).fails().says(error);
         assert!(world.exists(guarded) && !world.exists("new"), "{guarded}");
         world.bare(rename).ok();
     }
@@ -84,11 +90,39 @@ fn the_users_edit_of_a_file_in_a_burst_is_never_undone() {
         std::io::Write::write_all(&mut file.unwrap(), b"user\n").unwrap();
     }
     session.wait().ok();
-    world.chiton(&["undo", "--to", "0", "--yes"]);
+    // It leaves the files that it cannot tell, and refuses if one has changed since its record.
+    let undo = world.chiton(&["undo", "--to", "0", "--yes"]);
+    assert!(
+        matches!(undo.status, Some(0 | 1)) && format!("{undo}").contains("150.txt"),
+        "{undo}"
+    );
     for n in 150..=200 {
         assert!(world.read(&format!("{n}.txt")).contains("user"), "{n}");
     }
     assert_eq!(world.events("write").len(), 400);
+    world.chiton(&["undo", "--to", "0", "--yes", "--path", "400.txt"]);
+    assert!(!world.exists("400.txt"));
+}
+
+#[test]
+fn the_users_edit_in_a_large_folder_that_was_just_renamed_is_kept() {
+    let world = World::new();
+    world
+        .bare("mkdir old; cd old; seq 3000 | split -l 1 -da 4")
+        .ok();
+    let session = world.attended(&[], "mv old new; echo moved");
+    session.line("moved");
+    world.write("new/x2999", "user\n");
+    session.wait().ok();
+    let undo = world.chiton(&["undo", "--to", "0", "--yes"]);
+    let place = if undo.status == Some(0) && world.exists("old/x2999") && !world.exists("new/x2999")
+    {
+        "old"
+    } else {
+        "new"
+    };
+    assert!(matches!(undo.status, Some(0 | 1)), "{undo}");
+    assert_eq!(world.read(&format!("{place}/x2999")), "user\n", "{undo}");
 }
 
 #[test]

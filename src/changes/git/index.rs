@@ -37,6 +37,10 @@ pub struct IndexEntry<'a> {
 }
 
 impl IndexEntry<'_> {
+    pub fn mode(&self) -> u32 {
+        self.mode.try_into().map_or(0, u32::from_be_bytes)
+    }
+
     /// None for a submodule's commit, and for a file added with `--intent-to-add`.
     pub fn blob_id(&self) -> Option<String> {
         let is_file = self

@@ -2,6 +2,7 @@
 
 mod branches;
 mod command;
+mod committed;
 mod copy;
 mod history;
 pub mod index;
@@ -14,6 +15,7 @@ mod soundness;
 
 use std::path::Path;
 
+pub use committed::{Committed, versions as committed_versions};
 pub use layout::Layout;
 pub use object_format::ObjectFormat;
 pub use patch::{Side, patch};

@@ -6,6 +6,7 @@ use std::path::Path;
 use super::check::{Area, Check, Status};
 use crate::agents::{Configured, KNOWN_AGENTS};
 use crate::error::Result;
+use crate::event::Withheld;
 use crate::event::secrets::is_secret_variable;
 use crate::policy::backend::BackendKind;
 use crate::policy::find_program;
@@ -46,7 +47,7 @@ fn secrets(who: &str, policy: &Policy) -> Vec<Check> {
             checks.push(open(area, claim, fix));
         }
     }
-    for (name, value) in policy.environment(Path::new("/")) {
+    for (name, value) in policy.env.in_session(Path::new("/")) {
         let (Some(name), Some(value)) = (name.to_str(), value.to_str()) else {
             continue;
         };
@@ -167,6 +168,15 @@ fn profile_checks(
         ));
     }
     if agent.is_none() {
+        for line in Withheld::lines(&policy.env.withheld) {
+            let claim = format!("variables are {line}");
+            checks.push(assumed(
+                Area::CredentialScope,
+                claim,
+                "chiton",
+                Withheld::REMEDY,
+            ));
+        }
         for socket in sockets {
             let claim = format!("{who} can use {}", socket.display());
             checks.push(open(

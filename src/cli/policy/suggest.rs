@@ -167,10 +167,12 @@ fn judge(policy: &Policy, access: &Access) -> Option<Judgement> {
             Judgement::new(Level::Ordinary, Reason::NoRule),
         ),
         Access::Socket { path } => policy.socket(path, None).into(),
-        Access::Request(_) | Access::SshKey { .. } => match policy.rules.about(access) {
-            Some(rule) => (&*rule).into(),
-            None => Judgement::new(Level::Ask, Reason::NoRule),
-        },
+        Access::Request(_) | Access::SshKey { .. } | Access::GpgKey { .. } => {
+            match policy.rules.about(access) {
+                Some(rule) => (&*rule).into(),
+                None => Judgement::new(Level::Ask, Reason::NoRule),
+            }
+        }
         Access::Other { .. } => return None,
     };
     Some(judgement)

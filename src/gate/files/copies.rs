@@ -7,7 +7,10 @@ use std::sync::Arc;
 use crate::calls::Origin;
 use crate::event::Access;
 use crate::gate::context::Context;
+use crate::policy::document::read_small;
 use crate::policy::{Ruling, programs, startup};
+
+const MAX_RECORD_BYTES: u64 = 64 << 20;
 
 pub struct Copies {
     context: Arc<Context>,
@@ -29,6 +32,10 @@ impl Copies {
         {
             return Some(text.into());
         }
+        if let Some(cache) = policy.toolchains.recorded_in(path) {
+            let text = String::from_utf8(read_small(path, MAX_RECORD_BYTES).ok()?).ok()?;
+            return Some(cache.shown_inside(&text).into());
+        }
         let recognizer = recognizer.as_ref().filter(|_| origin.is_agent())?;
         recognizer
             .amended(path)
@@ -37,6 +44,7 @@ impl Copies {
 
     /// New content for a file, without what `amended` added.
     pub fn unamended(&self, path: &Path, content: Vec<u8>) -> Vec<u8> {
+        let content = self.context.policy.toolchains.kept_on_disk(path, content);
         match &self.context.recognizer {
             Some(recognizer) => recognizer.unamended(path, content),
             None => content,

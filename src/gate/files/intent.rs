@@ -22,6 +22,10 @@ pub struct Intent<'a> {
     pub in_place: bool,
     /// Whether the file can be deleted by `TreeLock::move_to_store`.
     pub movable: bool,
+    /// Whether the content goes to a draft, and is decided once that is written.
+    pub is_draft: bool,
+    /// The mode that the file is going to have, where that is known.
+    pub mode: Option<u32>,
     /// Where the content comes from, in a rename.
     pub from: Option<PathBuf>,
     /// Where it goes.
@@ -40,12 +44,14 @@ impl<'a> Intent<'a> {
             reads: false,
             in_place: false,
             movable: false,
+            is_draft: false,
+            mode: None,
             from: None,
             to: None,
         }
     }
 
-    pub(super) fn effect(&self) -> Effect {
+    pub(in crate::gate) fn effect(&self) -> Effect {
         match (self.edit, &self.from) {
             (Edit::Remove, _) => Effect::Removed,
             (Edit::Metadata, _) => Effect::Metadata,

@@ -3,6 +3,7 @@
 pub mod classifier;
 pub mod copies;
 pub mod folder_moves;
+pub mod guarded;
 pub mod intent;
 pub mod reads;
 pub mod secrets;

@@ -1,7 +1,7 @@
 //! The guard on reads.
 
-use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::copies::Copies;
@@ -77,10 +77,16 @@ impl ReadGuard {
                 learn_secrets_in(path);
                 self.note(origin, owner, path);
             }
-            ReadRuling::Hide => return Err(Stop::Refuse(Refusal::Missing)),
+            ReadRuling::Hide => {
+                if path.starts_with("/dev") {
+                    context.explain(origin, &hidden_device(path));
+                }
+                return Err(Stop::Refuse(Refusal::Missing));
+            }
             ReadRuling::Deny(reason) => return Err(context.refuse(owner, access, reason)),
             ReadRuling::Ask(reason, scope) => {
                 let call = context.call_for(origin, &access);
+                let reason = reason_for(path, reason);
                 if !context.is_allowed(Some(call), &access, scope == AskScope::NamedEffect) {
                     context.ask_about_path(Question {
                         consequence: is_folder.then(|| "opens the whole folder".into()),
@@ -165,10 +171,13 @@ impl ReadGuard {
 
     /// Whether every read of this path passes, and leaves no record, whoever makes it.
     pub fn ignores(&self, path: &Path) -> bool {
+        self.is_beyond_the_agent(path) && self.is_open_to_all(path)
+    }
+
+    pub fn is_open_to_all(&self, path: &Path) -> bool {
         let policy = &self.context.policy;
         let access = Access::read(path);
-        self.is_beyond_the_agent(path)
-            && policy.rules.about(&access).is_none()
+        policy.rules.about(&access).is_none()
             && self.by_path(path, &access, true) == Ruling::Allow
             && policy.inherited.wall(&access).is_none()
             && !self.copies.may_amend(path)
@@ -242,6 +251,26 @@ impl ReadGuard {
         {
             recorder.note(call, Body::Read { path: path.into() });
         }
+    }
+}
+
+pub(super) fn hidden_device(path: &Path) -> String {
+    let top: PathBuf = path.iter().take(3).collect();
+    let top = top.display();
+    format!(
+        "the sandbox keeps the device {top} closed, as its driver is outside; `--write {top}` opens it"
+    )
+}
+
+/// A device is more than a file outside the workspace.
+pub(super) fn reason_for(path: &Path, reason: Reason) -> Reason {
+    let is_device = |found: std::fs::Metadata| {
+        found.file_type().is_char_device() || found.file_type().is_block_device()
+    };
+    if reason == Reason::Outside && path.metadata().is_ok_and(is_device) {
+        Reason::Device
+    } else {
+        reason
     }
 }
 

@@ -108,6 +108,7 @@ impl<'a> TreeLock<'a> {
             self.budgets.count_new_name();
         }
         for (intent, (keeping, call)) in intents.iter().zip(rulings) {
+            guard.content.known.commits.before_writing(&intent.path);
             match keeping {
                 Keeping::Temp => self.temp.push(intent.path.clone()),
                 Keeping::Untracked => {}
@@ -187,6 +188,23 @@ impl<'a> TreeLock<'a> {
         self.journal
             .save(path, call, Keep::IfPossible, &effect)
             .map_err(|error| refuse(error.to_string()))
+    }
+
+    /// Saves a free name that chiton itself is about to fill, as part of `call`.
+    pub(in crate::gate) fn save_own(
+        &mut self,
+        origin: &Origin,
+        path: &Path,
+        edit: Edit,
+        call: Option<CallId>,
+    ) -> Option<()> {
+        let intent = Intent {
+            is_free: true,
+            ..Intent::new(path, edit)
+        };
+        self.save(origin, &intent, call).ok()?;
+        self.saved.push((path.into(), intent.effect()));
+        Some(())
     }
 
     /// Deletes an admitted file, if it was saved to be moved. After a failure, admit it again as not movable.

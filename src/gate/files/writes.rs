@@ -1,10 +1,11 @@
 //! The guard on writes: it gathers the facts for `rule_on_write`, and asks if that says so.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::guarded::by_content::{ContentGuard, is_vettable};
 use super::intent::Intent;
-use super::reads::ReadGuard;
+use super::reads::{ReadGuard, hidden_device, reason_for};
 use super::secrets::Secrets;
 use super::temp::TempFiles;
 use crate::approvals::{Detail, Question};
@@ -22,12 +23,13 @@ pub struct WriteGuard {
     pub(in crate::gate) temp: Arc<TempFiles>,
     pub(in crate::gate) reads: Arc<ReadGuard>,
     pub(in crate::gate) tracer: Arc<Tracer>,
+    pub(in crate::gate) content: ContentGuard,
 }
 
 impl WriteGuard {
     /// Returns what becomes of the old state, and the call that the write is part of. `has_outside_name` is
     /// for a file with a hard link outside the workspace.
-    pub(super) fn check(
+    pub(in crate::gate) fn check(
         &self,
         origin: &Origin,
         intent: &Intent,
@@ -37,12 +39,37 @@ impl WriteGuard {
         let access = Access::write(&intent.path);
         let owner = context.calls.owner(origin, &access);
         self.repeat_refusal(origin, intent, &access)?;
-        let facts = self.facts(origin, owner, intent, has_outside_name);
+        let mut facts = self.facts(origin, owner, intent, has_outside_name);
+        let role = facts
+            .guard
+            .as_ref()
+            .and_then(|_| self.role(&intent.path))
+            .filter(|_| !has_outside_name);
+        let passes = role
+            .as_ref()
+            .is_some_and(|role| self.content.lets_pass(intent, role));
+        let is_watched = passes && !facts.is_allowed;
+        if passes {
+            facts.guard = None;
+            facts.is_allowed |= self.content.has_own_ask(intent)
+                || context.is_allowed(context.calls.current(origin, &access), &access, false);
+        }
+        let note_passing = |call| {
+            if let Some(role) = role.as_ref().filter(|_| is_watched) {
+                self.content.note_passing(origin, call, intent, role);
+            }
+        };
         let (keeping, ask) = match rule_on_write(&facts) {
-            WriteRuling::DenyQuietly(reason) => return Err(Stop::Refuse(reason.into())),
+            WriteRuling::DenyQuietly(reason) => {
+                if intent.path.starts_with("/dev") {
+                    context.explain(origin, &hidden_device(&intent.path));
+                }
+                return Err(Stop::Refuse(reason.into()));
+            }
             WriteRuling::Deny(reason) => return Err(context.refuse(owner, access, reason)),
             WriteRuling::AllowOutsideCalls(keeping) => {
                 self.follow_content(origin, owner, intent, &facts)?;
+                note_passing(None);
                 return Ok((keeping, None));
             }
             WriteRuling::Allow(keeping) => (keeping, None),
@@ -51,14 +78,38 @@ impl WriteGuard {
         self.follow_content(origin, owner, intent, &facts)?;
         let call = context.call_for(origin, &access);
         if let Some((reason, scope)) = ask {
-            context.ask_about_path(Question {
+            let reason = reason_for(&intent.path, reason);
+            let question = Question {
                 consequence: (scope == AskScope::FirstChange)
                     .then(|| "lets this call change the workspace".into()),
                 detail: detail_of(intent.edit),
                 ..context.question(call, origin, access, reason, scope)
-            })?;
+            };
+            match (role.as_ref().filter(|_| !passes), intent.edit) {
+                (Some(role), Edit::Replace { new, .. }) => {
+                    context.ask(self.content.about(question, &intent.path, role, new))?;
+                }
+                _ => context.ask_about_path(question)?,
+            }
         }
+        note_passing(Some(call));
         Ok((keeping, Some(call)))
+    }
+
+    /// As `FileRules::role`, but a draft would give away a file that may not be read.
+    fn role(&self, path: &Path) -> Option<PathBuf> {
+        let role = self.context.policy.files.role(path);
+        role.filter(|_| !self.is_read_guarded(path) && is_vettable(path))
+    }
+
+    /// Whether new content for this file is decided by what it says.
+    pub fn goes_by_content(&self, origin: &Origin, path: &Path) -> bool {
+        let context = &self.context;
+        let is_allowed = || {
+            let access = Access::write(path);
+            context.is_allowed(context.calls.current(origin, &access), &access, true)
+        };
+        self.role(path).is_some() && !is_allowed()
     }
 
     /// `touch` sets the times by name once its open has been refused. That is no new question.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::names::Names;
 use super::peers::Peers;
 use super::sends::SendCheck;
-use super::servers::{self, Listener, Servers};
+use super::servers::{Listener, Server, Servers};
 use crate::calls::{Chore, Origin};
 use crate::event::{Access, Action, Body, CallId, Host, HttpRequest, Reason};
 use crate::gate::context::{Context, Refusal, Stop};
@@ -164,13 +164,31 @@ impl NetworkGuard {
         } else if listener == Listener::Nobody || policy.files.is_quiet(name) {
             return Err(Refusal::Missing);
         } else {
-            policy.socket(name, servers::program_behind(name).as_deref())
+            self.by_socket(name)
         };
         let access = Access::Socket { path: name.into() };
         self.sends.catch_up()?;
         self.context.decide(waiting, || {
             self.check_send(origin, &access, &ruling, &mut None)
         })
+    }
+
+    /// What holds for a unix socket of the host.
+    pub(in crate::gate) fn by_socket(&self, name: &Path) -> Ruling {
+        let server = Server::behind(name);
+        let by_name = self
+            .context
+            .policy
+            .socket(name, server.as_ref().map(|server| &*server.name));
+        by_name.and(self.by_daemon(server))
+    }
+
+    fn by_daemon(&self, server: Option<Server>) -> Ruling {
+        let toolchains = &self.context.policy.toolchains;
+        match server.and_then(|server| toolchains.daemon(&server.command)) {
+            Some(name) => Ruling::Deny(Reason::OutsideDaemon(name.into())),
+            None => Ruling::Allow,
+        }
     }
 
     /// Whether everything may go to this host, as opposed to some requests or nothing.
@@ -193,8 +211,17 @@ impl NetworkGuard {
                 match self.servers.on_port(host.port()) {
                     Listener::Nobody => None,
                     Listener::Session => Some(Ruling::Allow),
-                    Listener::Host => Some(Ruling::Ask(reason)),
+                    Listener::Host => {
+                        Some(Ruling::Ask(reason).and(self.by_daemon(Server::on_port(host.port()))))
+                    }
                 }
+            }
+            Ruling::Allow
+                if host.is_loopback()
+                    && policy.toolchains.is_daemons_port(host.port())
+                    && !self.is_own_server(host) =>
+            {
+                Some(self.by_daemon(Server::on_port(host.port())))
             }
             ruling => Some(ruling),
         }

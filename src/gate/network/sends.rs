@@ -13,6 +13,7 @@ use crate::gate::context::{Context, Stop};
 use crate::gate::taint::Taint;
 use crate::lineage::{Chain, Planted};
 use crate::policy::effects::AskScope;
+use crate::policy::grants;
 
 const MAX_FILES_TOLD: usize = 3;
 
@@ -54,15 +55,10 @@ impl SendCheck {
         question: Option<Question>,
     ) -> Result<(), Stop> {
         let context = &self.context;
-        let carries_data = !matches!(access, Access::SshKey { .. });
-        let secrets = if carries_data {
-            self.taint.secrets_toward(access)
-        } else {
-            Vec::new()
-        };
+        let secrets = self.secrets_toward(access);
         let planted = context.lineage.planted_in(*call);
         let risks: Vec<Risk> = self
-            .secrets_risk(&secrets)
+            .secrets_risk(&secrets, access)
             .into_iter()
             .chain(self.planted_risk(&planted))
             .collect();
@@ -123,8 +119,34 @@ impl SendCheck {
                 .collect::<Vec<_>>()
                 .join("\n"),
         );
+        if !secrets.is_empty() && grants::exactly(access).is_some() {
+            let reads = secrets.iter().map(|secret| Access::read(secret));
+            question.lasting = reads.chain([access.clone()]).collect();
+            let lasting = "for the project, it also lets later sessions read that and send here";
+            question.consequence = Some(match question.consequence {
+                Some(own) => format!("{own}; {lasting}"),
+                None => format!("it {lasting}"),
+            });
+        }
         question.on_approval = Some(self.clearing(access.clone(), secrets.len(), planted));
         context.ask(question)
+    }
+
+    /// The secrets that the session has read, unless the user has let them all go to this destination.
+    fn secrets_toward(&self, access: &Access) -> Vec<PathBuf> {
+        if matches!(access, Access::SshKey { .. } | Access::GpgKey { .. }) {
+            return Vec::new();
+        }
+        let policy = &self.context.policy;
+        let mut secrets = self.taint.secrets_toward(access);
+        let is_granted = |secret: &PathBuf| policy.is_granted_for_project(&Access::read(secret));
+        if !secrets.is_empty()
+            && secrets.iter().all(is_granted)
+            && policy.is_granted_for_project(access)
+        {
+            secrets.clear();
+        }
+        secrets
     }
 
     /// What a yes does.
@@ -145,7 +167,7 @@ impl SendCheck {
         })
     }
 
-    fn secrets_risk(&self, secrets: &[PathBuf]) -> Option<Risk> {
+    fn secrets_risk(&self, secrets: &[PathBuf], destination: &Access) -> Option<Risk> {
         if secrets.is_empty() {
             return None;
         }
@@ -156,12 +178,26 @@ impl SendCheck {
             .map(|path| short_path(path, workspace))
             .collect();
         let names = some_of(&latest_first);
+        let mut evidence = vec![format!(
+            "This session has read {names}, and whatever it sends may hold that in any form."
+        )];
+        let accesses = secrets
+            .iter()
+            .map(|secret| Access::read(secret))
+            .chain([destination.clone()]);
+        if let Some(flags) = accesses
+            .map(|access| access.flag())
+            .collect::<Option<Vec<_>>>()
+        {
+            evidence.push(format!(
+                "To allow that from now on: chiton grant {} --for project",
+                flags.join(" ")
+            ));
+        }
         Some(Risk {
             rule: "secret-then-send",
             cause: format!("reading {names}"),
-            evidence: vec![format!(
-                "This session has read {names}, and whatever it sends may hold that in any form."
-            )],
+            evidence,
         })
     }
 
@@ -183,6 +219,12 @@ impl SendCheck {
                 "It runs {} of that kind.",
                 count(planted.len() - MAX_FILES_TOLD, "more file")
             ));
+        }
+        if !self.context.approvals.has_listener() {
+            evidence.push(
+                "To allow that from now on, approve it once: with --ask-timeout, or in a terminal."
+                    .into(),
+            );
         }
         Some(Risk {
             rule: "planted-file-sends",

@@ -47,23 +47,68 @@ fn unix_listeners(name: &Path) -> Vec<u64> {
     table("unix").lines().filter_map(listener).collect()
 }
 
-/// The name of the program that listens on a unix socket.
-pub fn program_behind(name: &Path) -> Option<String> {
-    let link = format!("socket:[{}]", unix_listeners(name).first()?);
-    let holds = |pid: &i32| {
-        let mut descriptors = numbered_entries(&format!("/proc/{pid}/fd"));
-        descriptors.any(|fd| {
-            std::fs::read_link(format!("/proc/{pid}/fd/{fd}"))
-                .is_ok_and(|to| to == Path::new(&link))
-        })
+fn tcp_listeners(port: u16) -> Vec<u64> {
+    const LISTENING: &str = "0A";
+    sockets_on(&["tcp", "tcp6"], port, |state| state == LISTENING)
+}
+
+/// Whether a program of the host takes datagrams on this port. None of the session's is a real one.
+pub fn is_udp_port_taken(port: u16) -> bool {
+    !sockets_on(&["udp", "udp6"], port, |_| true).is_empty()
+}
+
+fn sockets_on(tables: &[&str], port: u16, has_state: impl Fn(&str) -> bool) -> Vec<u64> {
+    let suffix = format!(":{port:04X}");
+    let socket = |line: &str| {
+        let fields: Vec<&str> = line.split_whitespace().collect();
+        let inode = fields
+            .get(9)
+            .filter(|_| fields[1].ends_with(&suffix) && has_state(fields[3]))?;
+        inode.parse().ok()
     };
-    let pid = numbered_entries("/proc").find(holds)?;
-    Some(
-        std::fs::read_to_string(format!("/proc/{pid}/comm"))
-            .ok()?
-            .trim()
-            .into(),
-    )
+    let text: String = tables.iter().map(|name| table(name)).collect();
+    text.lines().filter_map(socket).collect()
+}
+
+/// A program of the host that listens on a socket.
+pub struct Server {
+    pub name: String,
+    pub command: String,
+}
+
+impl Server {
+    pub fn behind(name: &Path) -> Option<Self> {
+        Self::holding(*unix_listeners(name).first()?)
+    }
+
+    pub fn on_port(port: u16) -> Option<Self> {
+        Self::holding(*tcp_listeners(port).first()?)
+    }
+
+    fn holding(inode: u64) -> Option<Self> {
+        let link = format!("socket:[{inode}]");
+        let holds = |pid: &i32| {
+            let mut descriptors = numbered_entries(&format!("/proc/{pid}/fd"));
+            descriptors.any(|fd| {
+                std::fs::read_link(format!("/proc/{pid}/fd/{fd}"))
+                    .is_ok_and(|to| to == Path::new(&link))
+            })
+        };
+        let pid = numbered_entries("/proc").find(holds)?;
+        let read = |file: &str| {
+            let bytes = std::fs::read(format!("/proc/{pid}/{file}")).ok()?;
+            Some(
+                String::from_utf8_lossy(&bytes)
+                    .replace('\0', " ")
+                    .trim()
+                    .into(),
+            )
+        };
+        Some(Self {
+            name: read("comm")?,
+            command: read("cmdline")?,
+        })
+    }
 }
 
 impl Servers {
@@ -100,22 +145,7 @@ impl Servers {
 
     /// A port counts as the session's only if no other program listens on it, at any address.
     pub fn on_port(&self, port: u16) -> Listener {
-        const LISTENING: &str = "0A";
-        let suffix = format!(":{port:04X}");
-        let listener = |line: &str| {
-            let fields: Vec<&str> = line.split_whitespace().collect();
-            fields
-                .get(9)
-                .filter(|_| fields[1].ends_with(&suffix) && fields[3] == LISTENING)?
-                .parse()
-                .ok()
-        };
-        self.owner(
-            &(table("tcp") + &table("tcp6"))
-                .lines()
-                .filter_map(listener)
-                .collect::<Vec<u64>>(),
-        )
+        self.owner(&tcp_listeners(port))
     }
 
     fn owner(&self, inodes: &[u64]) -> Listener {

@@ -11,17 +11,14 @@ use std::sync::Arc;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD as BASE64;
 use tokio::io::AsyncReadExt;
-use tokio::net::{UnixListener, UnixStream};
-use tokio::sync::Semaphore;
+use tokio::net::UnixStream;
 
-use super::{ACCEPT_RETRY, HANDSHAKE_TIME};
+use super::{HANDSHAKE_TIME, key_agents};
 use crate::calls::Origin;
 use crate::error::{Context, Result};
 use crate::event::{Access, KeyUse};
-use crate::gate::{Gate, PeerAddress};
+use crate::gate::Gate;
 use wire::{Request, SignRequest, SignedData};
-
-const MAX_CLIENTS: usize = 64;
 
 /// Returns the filter's socket, if the user has an agent. Must be called inside the runtime.
 pub fn start(gate: &Arc<Gate>, temp: &Path) -> Result<Option<PathBuf>> {
@@ -29,40 +26,12 @@ pub fn start(gate: &Arc<Gate>, temp: &Path) -> Result<Option<PathBuf>> {
         return Ok(None);
     };
     let path = temp.join("ssh-agent");
-    let gate = gate.clone();
-    let listener = UnixListener::bind(&path).context("cannot offer the ssh-agent")?;
-    gate.network.servers.add_file(&path);
-    tokio::spawn(accept(listener, agent, gate));
+    let filter = move |client, gate, origin| {
+        let agent = agent.clone();
+        async move { serve(client, &agent, &gate, origin).await }
+    };
+    key_agents::listen(gate, &path, filter).context("cannot offer the ssh-agent")?;
     Ok(Some(path))
-}
-
-async fn accept(listener: UnixListener, agent: PathBuf, gate: Arc<Gate>) {
-    let slots = Arc::new(Semaphore::new(MAX_CLIENTS));
-    loop {
-        let Ok((client, _)) = listener.accept().await else {
-            tokio::time::sleep(ACCEPT_RETRY).await;
-            continue;
-        };
-        // The address from `accept` has lost its abstract name.
-        #[cfg(target_os = "linux")]
-        let name = client
-            .peer_addr()
-            .ok()
-            .and_then(|from| from.as_abstract_name().map(Vec::from));
-        #[cfg(not(target_os = "linux"))]
-        let name = None;
-        let peer = name.and_then(|name| gate.network.peers.take(&PeerAddress::Abstract(name)));
-        if let Some(peer) = peer
-            && let Ok(slot) = slots.clone().try_acquire_owned()
-        {
-            let agent = agent.clone();
-            let gate = gate.clone();
-            tokio::spawn(async move {
-                let _ = serve(client, &agent, &gate, peer.origin).await;
-                drop(slot);
-            });
-        }
-    }
 }
 
 async fn serve(

@@ -9,7 +9,7 @@ use crate::policy::inherited::Inherited;
 use crate::policy::paths::{PathPattern, PathSet, Places, canonical, is_beneath};
 use crate::policy::profile::{Files, Profile};
 use crate::policy::rules::Use;
-use crate::policy::{Flags, toolchains};
+use crate::policy::{Flags, git_config, installations};
 
 impl FileRules {
     /// `sources` are the files that the profile was read from.
@@ -29,11 +29,20 @@ impl FileRules {
         rules.add_own_folders(flags, places);
         rules.add_agents_folders(inherited, &profile.files, places)?;
         if profile.agent.adapter.is_some() && flags.program.is_absolute() {
-            for path in &toolchains::own_files(&flags.program) {
+            for path in &installations::own_files(&flags.program) {
                 rules.installation.add(path);
             }
         }
+        if let Some(top) = rules
+            .repository
+            .top
+            .clone()
+            .filter(|top| *top != places.workspace)
+        {
+            rules.guard_names_in(&top, &profile.files, places)?;
+        }
         rules.protect_targets(&profile.files, places);
+        rules.follow_git_config(places);
         for path in sources.iter().chain(&flags.helper_scripts) {
             rules.protect.add(path);
         }
@@ -53,6 +62,7 @@ impl FileRules {
         let parents = files
             .protect
             .iter()
+            .chain(&files.tool_settings)
             .flat_map(|pattern| pattern.as_ref().rsplit('/').skip(1));
         Ok(Self {
             workspace: places.workspace.clone(),
@@ -68,6 +78,10 @@ impl FileRules {
             host_only: set(&files.host_only)?,
             login: set(&agent.login)?,
             protect: set(&files.protect)?,
+            tool_settings: set(&files.tool_settings)?,
+            packages: set(&files.packages)?,
+            templates: Vec::new(),
+            relative_hooks: None,
             protected_parents: parents.map(Into::into).collect(),
             settings: Vec::new(),
             unversioned: set(&files.unversioned)?,
@@ -110,8 +124,8 @@ impl FileRules {
                 self.inherited_write.add(folder);
             }
         }
-        let worktrees = self.worktrees.literals();
-        for folder in worktrees {
+        let worktrees = self.worktrees.literals().to_vec();
+        for folder in &worktrees {
             self.write.add(folder);
         }
         let reached = inherited
@@ -119,16 +133,44 @@ impl FileRules {
             .into_iter()
             .chain(worktrees.iter().map(PathBuf::as_path));
         for folder in reached.filter(|folder| !is_beneath(folder, &places.workspace)) {
-            let there = Places {
-                workspace: folder.into(),
-                ..places.clone()
-            };
-            self.protect.extend(PathSet::new(&files.protect, &there)?);
-            self.secret.extend(PathSet::new(&files.secret, &there)?);
-            self.not_secret
-                .extend(PathSet::new(&files.not_secret, &there)?);
+            self.guard_names_in(folder, files, places)?;
         }
         Ok(())
+    }
+
+    /// Has the patterns for the workspace count in another folder too.
+    fn guard_names_in(&mut self, folder: &Path, files: &Files, places: &Places) -> Result<()> {
+        let there = Places {
+            workspace: folder.into(),
+            ..places.clone()
+        };
+        for (set, patterns) in [
+            (&mut self.protect, &files.protect),
+            (&mut self.tool_settings, &files.tool_settings),
+            (&mut self.packages, &files.packages),
+            (&mut self.unversioned, &files.unversioned),
+            (&mut self.secret, &files.secret),
+            (&mut self.not_secret, &files.not_secret),
+        ] {
+            set.extend(PathSet::new(patterns, &there)?);
+        }
+        Ok(())
+    }
+
+    /// Opens the files, hooks and programs that the user's git config names.
+    fn follow_git_config(&mut self, places: &Places) {
+        let is_writable = |path: &Path| self.zone(path) != Zone::Outside;
+        let named = git_config::follow(&self.repository, places, &is_writable);
+        for path in &named.readable {
+            self.read.add(path);
+        }
+        for path in &named.with_tokens {
+            self.tokenless.add(path);
+        }
+        for path in &named.run_on_host {
+            self.protect.add(path);
+        }
+        self.templates = named.templates;
     }
 
     /// A protected name that is a symlink protects what it leads to, and so does a setting of git's.
@@ -136,23 +178,34 @@ impl FileRules {
         let names = files
             .protect
             .iter()
+            .chain(&files.tool_settings)
             .filter_map(|pattern| pattern.as_ref().strip_prefix("**/"));
-        let existing = names
+        let is_linked = |path: &PathBuf| places.canonical(path) != *path;
+        let linked = names
             .map(|name| places.workspace.join(name))
-            .filter(|path| path.exists());
-        for path in existing.chain(self.repository.delegated_paths()) {
+            .filter(is_linked);
+        for path in linked.chain(self.repository.delegated_paths()) {
             self.protect.add(&path);
         }
+        let hooks = self.repository.setting("core.hookspath").map(PathBuf::from);
+        let is_relative = |hooks: &PathBuf| hooks.is_relative() && !hooks.starts_with("~");
+        // As husky's is, it may be in a folder of scripts that is protected as a whole.
+        let protected = |folder: &&Path| {
+            folder.file_name().is_some() && self.protect.contains(&places.workspace.join(folder))
+        };
+        self.relative_hooks = hooks
+            .filter(is_relative)
+            .and_then(|hooks| Some(hooks.ancestors().filter(protected).last()?.into()));
     }
 
     /// What the programs on PATH, and the user's own scripts, need to run.
     fn installed_programs(&self, flags: &Flags, places: &Places) -> Vec<PathBuf> {
         let is_settled =
             |path: &Path| self.zone(path) != Zone::Outside || self.is_listed_readable(path);
-        let mut found = toolchains::discover(places, &flags.program, is_settled);
+        let mut found = installations::discover(places, &flags.program, is_settled);
         for script in &flags.scripts {
             if !is_settled(script) && self.forbidden(&canonical(script), true).is_none() {
-                found.extend(toolchains::around_script(script, places));
+                found.extend(installations::around_script(script, places));
             }
         }
         found

@@ -6,7 +6,7 @@ use super::{Edit, FileRules, Zone};
 use crate::event::Reason;
 use crate::policy::document::read_small;
 use crate::policy::git::{self, GitFile};
-use crate::policy::paths::{canonical, is_beneath};
+use crate::policy::paths::{Shape, canonical, is_beneath};
 use crate::policy::settings;
 
 impl FileRules {
@@ -31,7 +31,8 @@ impl FileRules {
                     self.leads_plainly(path, tree).is_some_and(|tree| {
                         self.git_folder(&tree).is_none()
                             && !self.protect.leads_to_literal(&tree)
-                            && !self.protect.contains(&tree)
+                            && !self.tool_settings.leads_to_literal(&tree)
+                            && !self.is_protected(&tree)
                     })
                 };
                 return git::risky_setting(old, new, is_inside).map(Reason::RiskySetting);
@@ -52,8 +53,80 @@ impl FileRules {
         if guarded {
             Some(Reason::RunsOnHost)
         } else {
-            self.protect.contains(path).then_some(Reason::Protected)
+            self.is_protected(path).then_some(Reason::Protected)
         }
+    }
+
+    fn is_protected(&self, path: &Path) -> bool {
+        // A `vendor` folder among the hooks is no installed package.
+        let mut above = path
+            .ancestors()
+            .skip_while(|folder| self.tool_settings.contains(folder));
+        self.protect.contains(path)
+            || self.is_hook_of_a_worktree(path)
+            || self.tool_settings.contains(path)
+                && !above
+                    .next()
+                    .is_some_and(|folder| self.packages.contains(folder))
+    }
+
+    fn is_hook_of_a_worktree(&self, path: &Path) -> bool {
+        let Some(hooks) = &self.relative_hooks else {
+            return false;
+        };
+        let mut folders = path.ancestors().filter(|folder| folder.ends_with(hooks));
+        let is_worktree = |top: &Path| top.join(".git").is_file();
+        folders.any(|folder| {
+            folder
+                .ancestors()
+                .nth(hooks.iter().count())
+                .is_some_and(is_worktree)
+        })
+    }
+
+    pub fn protected_names(&self) -> Vec<Shape> {
+        [self.protect.shapes(), self.tool_settings.shapes()].concat()
+    }
+
+    /// For a file that is guarded by what it says, the end of its path that makes it so, such as
+    /// `.vscode/tasks.json`. What the user had in one place passes in another of the same role.
+    ///
+    /// None where the name alone counts: undo could not bring the file back, or its content may not be shown.
+    pub fn role(&self, path: &Path) -> Option<PathBuf> {
+        let has_role = |path: &Path| match self.git_file(path) {
+            Some(kind) => kind == GitFile::Hook,
+            None => self.is_protected(path),
+        };
+        let goes_by_name = || {
+            let is_in_repository = self
+                .repository_top()
+                .is_some_and(|top| is_beneath(path, top));
+            let is_saved =
+                self.is_versioned(path) || is_in_repository && !self.is_unversioned(path);
+            self.named.iter().any(|named| named == path)
+                || !is_saved
+                || self.has_secret_name(path)
+                || self.settings.iter().any(|(paths, _)| paths.contains(path))
+        };
+        if !has_role(path) || goes_by_name() {
+            return None;
+        }
+        let ends = path
+            .ancestors()
+            .filter_map(|folder| path.strip_prefix(folder).ok());
+        let role = ends.skip(1).find(|end| has_role(&self.workspace.join(end)));
+        Some(role.unwrap_or(path).into())
+    }
+
+    /// The user's own files from which git would fill this role.
+    pub fn templates_for(&self, role: &Path) -> Vec<PathBuf> {
+        let name = role.strip_prefix(".git").into_iter();
+        name.flat_map(|name| self.templates.iter().map(move |folder| folder.join(name)))
+            .collect()
+    }
+
+    pub fn is_in_package(&self, path: &Path) -> bool {
+        self.packages.contains(path)
     }
 
     /// The guard on what a rename brings from `from`.
@@ -140,6 +213,7 @@ impl FileRules {
         let name = path.file_name().unwrap_or_default();
         let sets = [
             &self.protect,
+            &self.tool_settings,
             &self.read,
             &self.inherited_read,
             &self.write,

@@ -60,6 +60,13 @@ pub struct FileRules {
     host_only: PathSet,
     login: PathSet,
     protect: PathSet,
+    /// Protected too, except in `packages`.
+    tool_settings: PathSet,
+    packages: PathSet,
+    /// The folders from which git copies hooks into a new repository.
+    templates: Vec<PathBuf>,
+    /// Where the hooks are in each work tree, if git's config says so.
+    relative_hooks: Option<PathBuf>,
     /// Names such as `.vscode`, where a symlink would put an unguarded file at a protected path.
     protected_parents: Vec<String>,
     settings: Vec<(PathSet, SettingsFile)>,
@@ -120,6 +127,18 @@ impl FileRules {
     /// Has the kernel hide what a rule denies, or what holds a credential.
     pub fn hide(&mut self, path: &Path) {
         self.hide.add(path);
+    }
+
+    pub(super) fn open_to_read(&mut self, path: &Path) {
+        self.read.add(path);
+    }
+
+    pub(super) fn open_to_write(&mut self, paths: PathSet) {
+        self.write.extend(paths);
+    }
+
+    pub(super) fn leave_out_tokens(&mut self, path: &Path) {
+        self.tokenless.add(path);
     }
 
     pub fn open_public_ssh_files(&mut self, places: &Places) -> Result<()> {
@@ -233,6 +252,10 @@ impl FileRules {
         Some(self.repository.folders.last()?.join("index"))
     }
 
+    pub fn repository(&self) -> &Repository {
+        &self.repository
+    }
+
     pub fn repository_top(&self) -> Option<&Path> {
         self.repository.top.as_deref()
     }
@@ -308,8 +331,7 @@ impl FileRules {
             .filter(|(_, file)| file.free_keys.is_some())
             .flat_map(|(paths, _)| paths.shapes());
         let is_opened = |shape: &Shape| self.named.contains(&shape.start) && shape.glob.is_none();
-        self.protect
-            .shapes()
+        self.protected_names()
             .into_iter()
             .chain(git)
             .chain(settings)

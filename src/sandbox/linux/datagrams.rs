@@ -1,23 +1,29 @@
-//! Emulated UDP sockets. Each is one end of a unix SEQPACKET pair, with chiton's DNS stub on the other.
+//! Emulated UDP sockets. Each is one end of a unix SEQPACKET pair, with chiton on the other: its DNS
+//! stub answers queries, and `udp_ports` carries the rest between the session's own sockets.
 //!
 //! Resolvers check whom they are talking to. So the socket gets a descriptor number from a reserved range.
 //! The filter traps `getsockname` and similar calls in that range, and the supervisor answers them as a
 //! UDP socket would.
 
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::mem::offset_of;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::os::fd::{AsFd, OwnedFd};
+use std::time::Instant;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::fs::{AtFlags, OFlags};
 use rustix::io::{Errno, Result};
+use rustix::net::sockopt::{self, Timeout};
 use rustix::net::{AddressFamily, RecvFlags, SocketFlags, SocketType};
 
+use super::address::{Address, encode, parse};
 use super::descriptors::inode;
 use super::object::kind;
 use super::request::{Reply, Request};
-use super::supervisor::UdpSocket;
 use super::sys;
+use super::udp_ports::{DNS_PORT, UdpSocket, is_this_machine};
 use crate::event::Access;
+use crate::gate::servers::is_udp_port_taken;
 use crate::sync::lock;
 
 /// A descriptor is reserved if it has all of these bits, which means the last 128 numbers of each 1,024.
@@ -31,32 +37,15 @@ const MAX_BLOCKS: u32 = 64;
 /// stub for names that nobody meant.
 pub const RESOLV_CONF: &[u8] = b"nameserver 127.0.0.53\n";
 const STUB: (Ipv4Addr, u16) = (Ipv4Addr::new(127, 0, 0, 53), DNS_PORT);
-const DNS_PORT: u16 = 53;
-/// musl connects here to learn whether IPv4 works at all.
-const MUSL_PROBE: (Ipv4Addr, u16) = (Ipv4Addr::LOCALHOST, 65535);
-const MAX_OPEN: usize = 512;
-const MAX_MESSAGE: usize = 4096;
-const ANSWER_WAIT: Timespec = Timespec {
-    tv_sec: 1,
-    tv_nsec: 0,
+const MAX_DATAGRAM: usize = 65_507;
+const MAX_PIECES: u64 = 1024;
+/// How often a receiver that waits is checked for a signal.
+const SIGNAL_CHECK: Timespec = Timespec {
+    tv_sec: 0,
+    tv_nsec: 50_000_000,
 };
-
-/// As a `sockaddr_in` or `sockaddr_in6`.
-fn encode(address: SocketAddr) -> Vec<u8> {
-    let head = |family: i32| [(family as u16).to_ne_bytes(), address.port().to_be_bytes()].concat();
-    match address {
-        SocketAddr::V4(address) => {
-            [&head(libc::AF_INET)[..], &address.ip().octets(), &[0; 8]].concat()
-        }
-        SocketAddr::V6(address) => [
-            &head(libc::AF_INET6)[..],
-            &[0; 4],
-            &address.ip().octets(),
-            &[0; 4],
-        ]
-        .concat(),
-    }
-}
+/// The kernel's ERESTARTSYS: it runs the signal's handler, and then restarts the call or fails it with EINTR.
+const RESTART: Errno = Errno::from_raw_os_error(512);
 
 pub fn udp_socket(
     request: &Request,
@@ -67,18 +56,12 @@ pub fn udp_socket(
     let (inside, stub) =
         rustix::net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, flags, None)?;
     request.sockets.keep(&inside, request.keeper)?;
-    let mut open = lock(&request.udp_sockets);
-    open.retain(|_, socket| socket.served.strong_count() > 0);
-    if open.len() == MAX_OPEN {
-        return Err(Errno::NOBUFS);
-    }
-    open.insert(
-        inode(&inside)?,
-        UdpSocket {
-            is_ipv6,
-            peer: None,
-            served: (request.exits.serve_dns)(stub),
-        },
+    let udp = inode(&inside)?;
+    lock(&request.udp).add(udp, rustix::io::fcntl_dupfd_cloexec(&stub, 0)?, is_ipv6)?;
+    let ports = request.udp.clone();
+    (request.exits.serve_datagrams)(
+        stub,
+        Box::new(move |datagram| lock(&ports).route(udp, datagram)),
     );
     if let Some(number) = free_reserved_number(request)
         && let Ok(fd) =
@@ -124,54 +107,159 @@ fn with_udp_socket<T>(
     work: impl FnOnce(&mut UdpSocket) -> T,
 ) -> Option<T> {
     let inode = inode_at(request, fd)?;
-    lock(&request.udp_sockets).get_mut(&inode).map(work)
+    lock(&request.udp).get(inode).map(work)
 }
 
-pub fn is_udp(request: &Request, fd: i32) -> bool {
-    with_udp_socket(request, fd, |_| ()).is_some()
+/// The inode of the emulated socket at `fd`.
+pub fn udp_at(request: &Request, fd: i32) -> Option<u64> {
+    inode_at(request, fd).filter(|inode| lock(&request.udp).get(*inode).is_some())
 }
 
-/// Notes where a socket connects or, with `sends`, sends to.
-///
-/// Only the stub hears what is sent, whatever the address. So a refusal here enforces nothing: it
-/// gives the program an error, and the user a reason.
-pub fn set_destination(request: &Request, fd: i32, address: SocketAddr, sends: bool) -> Result<()> {
-    if address.port() == DNS_PORT || !sends && address == MUSL_PROBE.into() {
-        with_udp_socket(request, fd, |socket| socket.peer = Some(address)).ok_or(Errno::BADF)
-    } else if sends {
-        Err(block_udp(request, address))
-    } else {
-        // A resolver sorts its results by connecting to each, which is not worth a record.
-        Err(Errno::NETUNREACH)
+pub fn bind(request: &Request, udp: u64, raw: &[u8]) -> Result<Reply> {
+    let Address::Inet(address) = parse(raw) else {
+        return Err(Errno::AFNOSUPPORT);
+    };
+    if !is_this_machine(address) || address.port() == DNS_PORT {
+        return Err(block(request, address));
     }
+    lock(&request.udp).bind(udp, address).map(|()| Reply::DONE)
 }
 
-pub fn block_udp(request: &Request, address: SocketAddr) -> Errno {
+pub fn connect(request: &Request, udp: u64, raw: &[u8]) -> Result<Reply> {
+    let peer = match parse(raw) {
+        Address::Inet(address) if address.port() == DNS_PORT || is_this_machine(address) => {
+            Some(address)
+        }
+        // A resolver sorts its results by connecting to each, which is not worth a record.
+        Address::Inet(_) => return Err(Errno::NETUNREACH),
+        _ => None,
+    };
+    set_peer(request, udp, peer).map(|()| Reply::DONE)
+}
+
+fn set_peer(request: &Request, udp: u64, peer: Option<SocketAddr>) -> Result<()> {
+    let mut ports = lock(&request.udp);
+    ports.bind_if_unbound(udp)?;
+    ports.get(udp).ok_or(Errno::BADF)?.peer = peer;
+    Ok(())
+}
+
+/// Each of `buffers` is an address and a size.
+///
+/// No socket in the sandbox obeys the address that it is given, so the kernel may always go on. A refusal
+/// here enforces nothing: it gives the program an error, and the user a reason.
+pub fn send(request: &Request, fd: i32, buffers: &[(u64, u64)], raw: &[u8]) -> Result<Reply> {
+    let (Some(udp), Address::Inet(to)) = (udp_at(request, fd), parse(raw)) else {
+        return Ok(Reply::Continue);
+    };
+    if to.port() == DNS_PORT {
+        return set_peer(request, udp, Some(to)).map(|()| Reply::Continue);
+    }
+    let mut datagram = Vec::new();
+    for (address, size) in buffers {
+        if *size > (MAX_DATAGRAM - datagram.len()) as u64 {
+            return Err(Errno::MSGSIZE);
+        }
+        datagram.extend(request.bytes(*address, *size as usize)?);
+    }
+    // What is sent to a port that nobody has is lost, as it would be outside.
+    let is_sent = is_this_machine(to)
+        && (lock(&request.udp).send(udp, to, &datagram)? || !is_udp_port_taken(to.port()));
+    if !is_sent {
+        return Err(block(request, to));
+    }
+    Ok(Reply::Value(datagram.len() as i64))
+}
+
+pub fn send_message(request: &Request, fd: i32, header: u64) -> Result<Reply> {
+    if udp_at(request, fd).is_none() {
+        return Ok(Reply::Continue);
+    }
+    let name = word(request, header, offset_of!(libc::msghdr, msg_name))?;
+    let length = word(request, header, offset_of!(libc::msghdr, msg_namelen))? as u32;
+    let length = if name == 0 {
+        0
+    } else {
+        (length as usize).min(size_of::<libc::sockaddr_storage>())
+    };
+    send(
+        request,
+        fd,
+        &buffers_of(request, header)?,
+        &request.bytes(name, length)?,
+    )
+}
+
+/// Sends only the first, which a caller must expect.
+pub fn send_messages(request: &Request, fd: i32, headers: u64, count: u32) -> Result<Reply> {
+    if count == 0 {
+        return Ok(Reply::Continue);
+    }
+    let Reply::Value(length) = send_message(request, fd, headers)? else {
+        return Ok(Reply::Continue);
+    };
+    let field = headers.wrapping_add(offset_of!(libc::mmsghdr, msg_len) as u64);
+    sys::write_memory(request.task.tid, field, &(length as u32).to_ne_bytes())
+        .map(|()| Reply::Value(1))
+}
+
+fn word(request: &Request, start: u64, offset: usize) -> Result<u64> {
+    number(request, start.wrapping_add(offset as u64)).map(u64::from_ne_bytes)
+}
+
+fn buffers_of(request: &Request, header: u64) -> Result<Vec<(u64, u64)>> {
+    let pieces = word(request, header, offset_of!(libc::msghdr, msg_iov))?;
+    let count = word(request, header, offset_of!(libc::msghdr, msg_iovlen))?;
+    if count > MAX_PIECES {
+        return Err(Errno::MSGSIZE);
+    }
+    let offsets = (0..count as usize).map(|index| index * size_of::<libc::iovec>());
+    offsets
+        .map(|at| Ok((word(request, pieces, at)?, word(request, pieces, at + 8)?)))
+        .collect()
+}
+
+fn block(request: &Request, address: SocketAddr) -> Errno {
     let what = format!(
         "use UDP with {}",
         request.gate.network.names.host_at(address)
     );
     request.block(
         Access::Other { what },
-        "the sandbox carries only TCP and name look-ups",
+        "only TCP and name look-ups leave the sandbox",
     )
 }
 
 /// Options of IP and UDP mean nothing here, and a resolver gives up if one fails.
-pub fn set_option(request: &Request, fd: i32, level: i32) -> Reply {
-    if level != libc::SOL_SOCKET && is_udp(request, fd) {
-        Reply::DONE
-    } else {
-        Reply::Continue
+pub fn set_option(request: &Request, fd: i32, level: i32, name: i32) -> Reply {
+    let shares_port =
+        level == libc::SOL_SOCKET && [libc::SO_REUSEADDR, libc::SO_REUSEPORT].contains(&name);
+    if level == libc::SOL_SOCKET && !shares_port {
+        return Reply::Continue;
     }
+    with_udp_socket(request, fd, |socket| socket.shares_port |= shares_port)
+        .map_or(Reply::Continue, |()| Reply::DONE)
+}
+
+/// Programs ask a UDP socket for the addresses of the machine's interfaces.
+pub fn interface_address(request: &Request, fd: i32, query: u32, interface: u64) -> Result<Reply> {
+    if udp_at(request, fd).is_none() {
+        return Ok(Reply::Continue);
+    }
+    let mut fields = number(request, interface)?;
+    let real = rustix::net::socket_with(
+        AddressFamily::INET,
+        SocketType::DGRAM,
+        SocketFlags::CLOEXEC,
+        None,
+    )?;
+    sys::query_address(real, query, &mut fields)?;
+    sys::write_memory(request.task.tid, interface, &fields).map(|()| Reply::DONE)
 }
 
 pub fn own_address(request: &Request, fd: i32, address: u64, length: u64) -> Result<Reply> {
-    const PORT: u16 = 49152;
-    let own = match with_udp_socket(request, fd, |socket| socket.is_ipv6) {
-        Some(true) => (Ipv6Addr::LOCALHOST, PORT).into(),
-        Some(false) => (Ipv4Addr::LOCALHOST, PORT).into(),
-        None => return Ok(Reply::Continue),
+    let Some(own) = with_udp_socket(request, fd, |socket| socket.own_address()) else {
+        return Ok(Reply::Continue);
     };
     give_address(request, own, address, length).map(|()| Reply::DONE)
 }
@@ -206,28 +294,15 @@ fn number<const BYTES: usize>(request: &Request, address: u64) -> Result<[u8; BY
 }
 
 pub fn receive_message(request: &Request, fd: i32, header: u64, flags: i32) -> Result<Reply> {
-    use std::mem::offset_of;
-    if !is_udp(request, fd) {
+    if udp_at(request, fd).is_none() {
         return Ok(Reply::Continue);
     }
     let field = |offset: usize| header.wrapping_add(offset as u64);
-    let word = |address| number(request, address).map(u64::from_ne_bytes);
-    let pieces = word(field(offset_of!(libc::msghdr, msg_iov)))?;
-    let buffers = (0..word(field(offset_of!(libc::msghdr, msg_iovlen)))?.min(8)).map(|index| {
-        let piece = pieces.wrapping_add(index * size_of::<libc::iovec>() as u64);
-        Ok((word(piece)?, word(piece.wrapping_add(8))?))
-    });
     let name = (
-        word(field(offset_of!(libc::msghdr, msg_name)))?,
+        word(request, header, offset_of!(libc::msghdr, msg_name))?,
         field(offset_of!(libc::msghdr, msg_namelen)),
     );
-    let reply = receive(
-        request,
-        fd,
-        &buffers.collect::<Result<Vec<_>>>()?,
-        flags,
-        name,
-    )?;
+    let reply = receive(request, fd, &buffers_of(request, header)?, flags, name)?;
     sys::write_memory(
         request.task.tid,
         field(offset_of!(libc::msghdr, msg_controllen)),
@@ -249,9 +324,9 @@ pub fn receive(
     flags: i32,
     sender: (u64, u64),
 ) -> Result<Reply> {
-    let Some(peer) = with_udp_socket(request, fd, |socket| socket.peer) else {
+    if udp_at(request, fd).is_none() {
         return Ok(Reply::Continue);
-    };
+    }
     let Some(socket) = request.sockets.get(&request.task, fd)? else {
         return Ok(Reply::Continue);
     };
@@ -259,16 +334,13 @@ pub fn receive(
     if flags.contains(RecvFlags::ERRQUEUE) {
         return Err(Errno::AGAIN);
     }
-    // A longer wait is left to the kernel, where a signal can end it.
-    if !flags.contains(RecvFlags::DONTWAIT) && is_kept_waiting(&socket)? {
-        return Ok(Reply::Continue);
-    }
-    let mut message = [0; MAX_MESSAGE];
-    let (length, _) = rustix::net::recv(
-        &socket,
-        &mut message,
-        flags & RecvFlags::PEEK | RecvFlags::DONTWAIT,
-    )?;
+    let mut message = vec![0; MAX_DATAGRAM];
+    let length = next_datagram(request, &socket, &mut message, flags)?;
+    let from = with_udp_socket(request, fd, |socket| {
+        socket
+            .sender_of(&message[..length], flags.contains(RecvFlags::PEEK))
+            .or(socket.peer)
+    });
     let mut rest = &message[..length];
     for (address, size) in buffers {
         let piece;
@@ -277,16 +349,42 @@ pub fn receive(
             sys::write_memory(request.task.tid, *address, piece)?;
         }
     }
-    give_address(request, peer.unwrap_or(STUB.into()), sender.0, sender.1)?;
+    give_address(
+        request,
+        from.flatten().unwrap_or(STUB.into()),
+        sender.0,
+        sender.1,
+    )?;
     Ok(Reply::Value((length - rest.len()) as i64))
 }
 
-/// Whether a blocking socket still has nothing to read after `ANSWER_WAIT`.
-fn is_kept_waiting(socket: &OwnedFd) -> Result<bool> {
-    if rustix::fs::fcntl_getfl(socket)?.contains(OFlags::NONBLOCK) {
-        return Ok(false);
+/// Waits as the kernel would. That could not say who sent the datagram.
+fn next_datagram(
+    request: &Request,
+    socket: &OwnedFd,
+    message: &mut [u8],
+    flags: RecvFlags,
+) -> Result<usize> {
+    let waits = !flags.contains(RecvFlags::DONTWAIT)
+        && !rustix::fs::fcntl_getfl(socket)?.contains(OFlags::NONBLOCK);
+    let timeout = sockopt::socket_timeout(socket, Timeout::Recv)?;
+    let began = Instant::now();
+    loop {
+        match rustix::net::recv(
+            socket,
+            &mut *message,
+            flags & RecvFlags::PEEK | RecvFlags::DONTWAIT,
+        ) {
+            Err(Errno::AGAIN)
+                if waits && timeout.is_none_or(|timeout| began.elapsed() < timeout) => {}
+            received => return received.map(|(length, _)| length),
+        }
+        let _ = rustix::event::poll(
+            &mut [PollFd::new(socket, PollFlags::IN)],
+            Some(&SIGNAL_CHECK),
+        );
+        if !request.listener.is_waiting(request.id) || request.task.has_signal() {
+            return Err(RESTART);
+        }
     }
-    let mut source = [PollFd::new(socket, PollFlags::IN)];
-    let ready = rustix::event::poll(&mut source, Some(&ANSWER_WAIT)).unwrap_or(0);
-    Ok(ready == 0)
 }

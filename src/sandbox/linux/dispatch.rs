@@ -7,7 +7,8 @@ use super::metadata::{self, Change, Subject, TimeFormat};
 use super::request::{Reply, Request, await_handovers};
 use super::supervisor::Supervisor;
 use super::{
-    datagrams, entries, exec, fast_path, git_pointers, ipc, open, processes, rename, sockets,
+    datagrams, drafts, entries, exec, fast_path, git_pointers, ipc, open, openat2, processes,
+    rename, sockets,
 };
 
 /// Decides a trapped call, and performs it if that is the supervisor's job. This may block on an ask.
@@ -38,12 +39,15 @@ fn dispatch(request: &Request) -> Result<Reply> {
     {
         return Err(errno);
     }
+    drafts::catch_up(request);
     let remove_attribute = || metadata::attribute(request, b, None);
     match request.call {
         SYS_openat => open::open(request, at(0)?, int(2), d as u32),
+        SYS_openat2 => openat2::open(request, at(0)?, c, d),
+        SYS_close => Ok(drafts::close(request, a as u32)),
         SYS_mkdirat => entries::make_folder(request, at(0)?, c as u32),
         SYS_mknodat => entries::make_node(request, at(0)?, c as u32),
-        SYS_unlinkat => entries::remove(request, at(0)?, int(2)),
+        SYS_unlinkat => entries::remove(request, &at(0)?, int(2)),
         SYS_symlinkat => entries::make_symlink(request, a, at(1)?),
         SYS_linkat => entries::link(request, at(0)?, at(2)?, int(4)),
         SYS_RENAMEAT => rename::rename(request, at(0)?, at(2)?, 0),
@@ -71,23 +75,29 @@ fn dispatch(request: &Request) -> Result<Reply> {
 
         SYS_execve => exec::exec(request, cwd(a)?, b, 0),
         SYS_execveat => exec::exec(request, at(0)?, c, int(4)),
-        SYS_exit_group => {
-            request.gate.call_ends.exiting(request.task.process, int(0));
-            Ok(Reply::Continue)
-        }
+        SYS_exit_group => Ok(processes::exit(request, int(0))),
+        SYS_clone | SYS_unshare => Err(processes::refuse_namespace(request)),
 
         SYS_socket => sockets::socket(request, int(0), int(1), int(2)),
         SYS_socketpair => sockets::datagram_pair(request, int(1), d),
         SYS_connect => sockets::connect(request, int(0), &sockets::address(request, b, int(2))?),
         SYS_bind => sockets::bind(request, int(0), &sockets::address(request, b, int(2))?),
         SYS_listen => sockets::listen(request, int(0), int(1)),
-        SYS_sendto => sockets::send_to(request, int(0), &sockets::address(request, e, int(5))?),
+        SYS_sendto => datagrams::send(
+            request,
+            int(0),
+            &[(b, c)],
+            &sockets::address(request, e, int(5))?,
+        ),
+        SYS_sendmsg => datagrams::send_message(request, int(0), b),
+        SYS_sendmmsg => datagrams::send_messages(request, int(0), b, c as u32),
 
         SYS_recvfrom => datagrams::receive(request, int(0), &[(b, c)], int(3), (e, f)),
         SYS_recvmsg => datagrams::receive_message(request, int(0), b, int(2)),
         SYS_getsockname => datagrams::own_address(request, int(0), b, c),
         SYS_getpeername => datagrams::peer_address(request, int(0), b, c),
-        SYS_setsockopt => Ok(datagrams::set_option(request, int(0), int(1))),
+        SYS_ioctl => datagrams::interface_address(request, int(0), b as u32, c),
+        SYS_setsockopt => Ok(datagrams::set_option(request, int(0), int(1), int(2))),
 
         SYS_kill => processes::kill(request, int(0), int(1)),
         SYS_pidfd_send_signal => processes::signal_by_descriptor(request, int(0), int(1)),
@@ -129,8 +139,8 @@ fn dispatch_legacy(request: &Request) -> Result<Reply> {
         SYS_creat => open::open(request, cwd(a)?, O_CREAT | O_WRONLY | O_TRUNC, b as u32),
         SYS_mkdir => entries::make_folder(request, cwd(a)?, b as u32),
         SYS_mknod => entries::make_node(request, cwd(a)?, b as u32),
-        SYS_unlink => entries::remove(request, cwd(a)?, 0),
-        SYS_rmdir => entries::remove(request, cwd(a)?, AT_REMOVEDIR),
+        SYS_unlink => entries::remove(request, &cwd(a)?, 0),
+        SYS_rmdir => entries::remove(request, &cwd(a)?, AT_REMOVEDIR),
         SYS_symlink => entries::make_symlink(request, a, cwd(b)?),
         SYS_link => entries::link(request, cwd(a)?, cwd(b)?, 0),
         SYS_rename => rename::rename(request, cwd(a)?, cwd(b)?, 0),

@@ -140,14 +140,14 @@ pub fn link(request: &Request, from: PathAt, to: PathAt, flags: i32) -> Result<R
     }
 }
 
-pub fn remove(request: &Request, at: PathAt, flags: i32) -> Result<Reply> {
+pub fn remove(request: &Request, at: &PathAt, flags: i32) -> Result<Reply> {
     if flags & !libc::AT_REMOVEDIR != 0 {
         return Err(Errno::INVAL);
     }
     let mut may_move = true;
     loop {
         let tree = request.gate.lock_tree();
-        let entry = request.entry(&at)?;
+        let entry = request.entry(at)?;
         let remove = || {
             rustix::fs::unlinkat(
                 &entry.folder,

@@ -161,7 +161,7 @@ fn run_to_syscall_stop(pid: i32) -> bool {
 }
 
 /// Writes to the task's standard error, if that cannot block or overwrite anything.
-fn tell(request: &Request, task: &Task, message: &str) {
+pub fn tell(request: &Request, task: &Task, message: &str) {
     if let Ok(stream) = request
         .sockets
         .copy_of(task, 2)
@@ -317,7 +317,7 @@ fn loaded_program<'a>(task: &Task, reads_terminal: &'a dyn Fn() -> bool) -> Resu
 }
 
 /// Stops tracing, and delivers `signal` unless it is 0.
-fn release(pid: i32, signal: i32) {
+pub fn release(pid: i32, signal: i32) {
     if sys::trace(pid, Trace::Detach(signal)).is_err() {
         reap();
     }

@@ -29,7 +29,10 @@ pub fn try_read(supervisor: &Supervisor, notice: &libc::seccomp_notif) -> Option
     let [folder, address, flags] = openat_arguments(&notice.data)?;
     let tid = notice.pid.cast_signed();
     let flags = OFlags::from_bits_retain(flags as u32);
-    if flags.intersects(CHANGING) || !lock(&supervisor.drafts).is_empty() {
+    if flags.intersects(CHANGING)
+        || !lock(&supervisor.pointers).is_empty()
+        || !supervisor.gate.guarded.drafts.is_empty()
+    {
         return None;
     }
     let name = read_string(tid, address, libc::PATH_MAX as usize).ok()?;

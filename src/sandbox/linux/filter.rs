@@ -1,9 +1,13 @@
 //! The seccomp program: which calls go to the supervisor, and which are refused outright.
 
+use std::ops::Range;
+
 use libc::{c_long, sock_filter};
 
 use super::datagrams::RESERVED_BITS;
+use super::drafts;
 use super::landlock_rules::{GUARDS_SOCKETS, SCOPES_SIGNALS};
+use super::sys::ADDRESS_QUERIES;
 
 #[cfg(target_arch = "x86_64")]
 const NATIVE_ARCH: u32 = 0xc000_003e;
@@ -50,11 +54,11 @@ fn rules(landlock_abi: u8, keeper: u32) -> Vec<Rule> {
             .collect()
     };
     let bits = |bits: c_int| bits.cast_unsigned();
+    let unreserved = RESERVED_BITS.map(|bit| (HasNone(0, bit), ALLOW));
     let if_reserved = |calls: &[c_long]| {
-        let tests = RESERVED_BITS.map(|bit| (HasNone(0, bit), ALLOW));
         calls
             .iter()
-            .map(|call| (*call, tests.into(), TRAP))
+            .map(|call| (*call, unreserved.into(), TRAP))
             .collect()
     };
     let fast_open = |argument| (HasAny(argument, bits(MSG_FASTOPEN)), fail(EOPNOTSUPP));
@@ -69,7 +73,7 @@ fn rules(landlock_abi: u8, keeper: u32) -> Vec<Rule> {
         all(&[SYS_fchmod, SYS_fchmodat, SYS_FCHMODAT2, SYS_fchown, SYS_fchownat, SYS_utimensat], TRAP),
         all(&[SYS_setxattr, SYS_lsetxattr, SYS_fsetxattr, SYS_removexattr, SYS_lremovexattr, SYS_fremovexattr], TRAP),
         all(&[SYS_socket, SYS_connect, SYS_bind, SYS_listen, SYS_execve, SYS_execveat, SYS_exit_group], TRAP),
-        all(&[SYS_RENAMEAT], TRAP),
+        all(&[SYS_RENAMEAT, SYS_openat2], TRAP),
         // These would give away that a UDP socket is emulated.
         if_reserved(&[SYS_recvfrom, SYS_recvmsg, SYS_getsockname, SYS_getpeername, SYS_setsockopt]),
         // System V objects are shared by number with the user's other programs.
@@ -79,7 +83,7 @@ fn rules(landlock_abi: u8, keeper: u32) -> Vec<Rule> {
         unless_self(&[SYS_prlimit64, SYS_sched_setaffinity, SYS_sched_setscheduler, SYS_sched_setparam, SYS_sched_setattr]),
         all(&[SYS_setpriority, SYS_ioprio_set], TRAP),
         // These hide their arguments from the filter, or make calls that it never sees.
-        all(&[SYS_openat2, SYS_clone3, SYS_io_uring_setup, SYS_io_uring_enter, SYS_io_uring_register], ABSENT),
+        all(&[SYS_clone3, SYS_io_uring_setup, SYS_io_uring_enter, SYS_io_uring_register], ABSENT),
         // The kernel's key rings hold credentials, and its message queues lead to other programs.
         all(&[SYS_add_key, SYS_request_key, SYS_keyctl, SYS_mq_open, SYS_mq_unlink], ABSENT),
         // These change what a path means, reach files without one, or open up more of the kernel.
@@ -91,8 +95,8 @@ fn rules(landlock_abi: u8, keeper: u32) -> Vec<Rule> {
         vec![
             // An O_PATH descriptor gives no access, and opening through it is trapped again.
             (SYS_openat, vec![(HasAny(2, bits(O_PATH)), ALLOW)], TRAP),
-            (SYS_clone, vec![(HasAny(0, namespaces), FORBIDDEN)], ALLOW),
-            (SYS_unshare, vec![(HasAny(0, namespaces), FORBIDDEN)], ALLOW),
+            (SYS_clone, vec![(HasAny(0, namespaces), TRAP)], ALLOW),
+            (SYS_unshare, vec![(HasAny(0, namespaces), TRAP)], ALLOW),
             // A signal to its own group must not reach the keeper.
             (SYS_setpgid, vec![(Is(1, keeper), FORBIDDEN)], ALLOW),
             // The supervisor must be able to read the arguments of every call.
@@ -101,8 +105,8 @@ fn rules(landlock_abi: u8, keeper: u32) -> Vec<Rule> {
             (SYS_socketpair, vec![(IsNot(0, bits(AF_UNIX)), fail(EOPNOTSUPP)), (HasAny(1, bits(SOCK_DGRAM)), TRAP)], ALLOW),
             // TCP Fast Open connects without `connect`.
             (SYS_sendto, vec![fast_open(3), (IsNot(5, 0), TRAP)], ALLOW),
-            (SYS_sendmsg, vec![fast_open(2)], ALLOW),
-            (SYS_sendmmsg, vec![fast_open(3)], ALLOW),
+            (SYS_sendmsg, [&[fast_open(2)], &unreserved[..]].concat(), TRAP),
+            (SYS_sendmmsg, [&[fast_open(3)], &unreserved[..]].concat(), TRAP),
         ],
     ];
     #[cfg(target_arch = "x86_64")]
@@ -164,6 +168,7 @@ fn ioctl_rule(landlock_abi: u8) -> Rule {
     const SET_OWNER: [u32; 2] = [0x8901, 0x8902];
 
     let mut tests = Vec::new();
+    tests.extend(ADDRESS_QUERIES.map(|request| (Is(1, request), TRAP)));
     tests.extend(TYPE_INTO_TERMINAL.map(|request| (Is(1, request), FORBIDDEN)));
     tests.push((Is(1, OPEN_PTY_PEER), FORBIDDEN));
     tests.extend(CHANGE_FILES.map(|request| (Is(1, request), fail(EOPNOTSUPP))));
@@ -173,12 +178,23 @@ fn ioctl_rule(landlock_abi: u8) -> Rule {
     (SYS_ioctl, tests, ALLOW)
 }
 
+/// Traps only the numbers that drafts get. It comes first, as `close` is so frequent.
+fn close_rule() -> Rule {
+    let Range { start, end } = drafts::NUMBERS;
+    let set_bits = (0..32)
+        .map(|shift| 1 << shift)
+        .filter(|bit| start & bit != 0);
+    let mut tests: Vec<_> = set_bits.rev().map(|bit| (HasNone(0, bit), ALLOW)).collect();
+    tests.push((HasAny(0, !(end - 1)), ALLOW));
+    (libc::SYS_close, tests, TRAP)
+}
+
 /// The filter of the supervised back end.
 ///
 /// A search opens files for reading relative to a folder's descriptor. Without `traps_walks`, such
 /// opens are left to Landlock, which is much faster.
 pub fn program(landlock_abi: u8, keeper: u32, traps_walks: bool) -> Vec<sock_filter> {
-    let mut all_rules = Vec::new();
+    let mut all_rules = vec![close_rule()];
     if !traps_walks {
         let tests = vec![
             (HasAny(2, libc::O_PATH.cast_unsigned()), ALLOW),
@@ -242,9 +258,10 @@ pub fn plain_program(landlock_abi: u8, keeper: u32) -> Vec<sock_filter> {
 fn without_traps((call, mut tests, otherwise): Rule) -> Rule {
     use libc::*;
     #[rustfmt::skip]
-    const REACH_OUTSIDE: [c_long; 16] = [
+    const REACH_OUTSIDE: [c_long; 18] = [
         SYS_shmget, SYS_shmat, SYS_shmctl, SYS_semget, SYS_semop, SYS_semtimedop, SYS_semctl, SYS_msgget, SYS_msgsnd, SYS_msgrcv,
         SYS_msgctl, SYS_sched_setaffinity, SYS_sched_setscheduler, SYS_sched_setparam, SYS_sched_setattr, SYS_prlimit64,
+        SYS_clone, SYS_unshare,
     ];
     let answer = if REACH_OUTSIDE.contains(&call) {
         FORBIDDEN

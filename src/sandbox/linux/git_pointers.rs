@@ -3,14 +3,15 @@
 //! Git writes these in place, so their content is unknown at the open. It gets a file in memory
 //! instead, and what it wrote there is vetted and installed at its next call, or its child's.
 
+use std::os::fd::AsFd;
+
 use rustix::fs::{MemfdFlags, OFlags, RenameFlags};
 use rustix::io::{Errno, Result};
 
 use super::object::kind;
-use super::rename::install_copy;
 use super::request::{PathAt, Reply, Request, hand_over};
 use super::supervisor::PointerDraft;
-use crate::gate::Intent;
+use crate::gate::{Intent, install_copy};
 use crate::os::link_to;
 use crate::policy::Edit;
 use crate::policy::document::read_small;
@@ -36,7 +37,7 @@ pub fn draft_pointer(
     let entry = request.entry(at)?;
     let path = entry.path()?;
     let is_plain = entry.stat()?.is_none_or(|found| kind(&found).is_file());
-    let mut drafts = lock(&request.drafts);
+    let mut drafts = lock(&request.pointers);
     let is_guarded =
         request.gate.policy.files.git_file(&path).is_some() && !request.gate.temp.contains(&path);
     if !is_plain || !is_guarded || drafts.len() == MAX_DRAFTS {
@@ -59,7 +60,7 @@ pub fn draft_pointer(
 ///
 /// An error fails the unrelated call at hand, which is the only way to tell git.
 pub fn install_pointer(request: &Request) -> Result<()> {
-    if lock(&request.drafts).is_empty() {
+    if lock(&request.pointers).is_empty() {
         return Ok(());
     }
     let mut writers = crate::process::ancestry(request.task.process.pid).take(2);
@@ -67,7 +68,7 @@ pub fn install_pointer(request: &Request) -> Result<()> {
         entry,
         content,
         mode,
-    }) = writers.find_map(|writer| lock(&request.drafts).remove(&writer.process))
+    }) = writers.find_map(|writer| lock(&request.pointers).remove(&writer.process))
     else {
         return Ok(());
     };
@@ -86,7 +87,13 @@ pub fn install_pointer(request: &Request) -> Result<()> {
                 },
             )],
         )? {
-            install_copy(&entry, &new, mode.as_raw_mode(), RenameFlags::empty())?;
+            install_copy(
+                entry.folder.as_fd(),
+                &entry.name,
+                &new,
+                mode.as_raw_mode(),
+                RenameFlags::empty(),
+            )?;
             tree.done();
             return Ok(());
         }

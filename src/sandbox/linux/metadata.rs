@@ -7,10 +7,10 @@ use rustix::io::{Errno, Result};
 
 use super::landlock_rules::is_free_device;
 use super::object::Object;
-use super::own_files;
 use super::request::{PathAt, Reply, Request};
+use super::{cache_links, own_files};
 use crate::gate::Intent;
-use crate::os::link_to;
+use crate::os::{FileId, link_to};
 use crate::policy::Edit;
 
 const MAX_ATTRIBUTE_NAME: usize = 256;
@@ -163,12 +163,29 @@ pub fn change(request: &Request, subject: Subject, change: Change) -> Result<Rep
         if is_own || object.is_anonymous() || object.stat.st_nlink == 0 {
             return apply(&object, &change).map(|()| Reply::DONE);
         }
+        if let Subject::Path(at, _) = &subject {
+            // Tools touch what they use in their caches, which is not worth a copy.
+            if matches!(change, Change::Times(_))
+                && cache_links::link_at(request, at, &object.path).is_some()
+            {
+                return Ok(Reply::DONE);
+            }
+            if cache_links::make_private(request, at, &object)? {
+                continue;
+            }
+        }
         check_user_may(request, &object, &change)?;
         let edit = match change {
             Change::Length(_) => Edit::Content,
             _ => Edit::Metadata,
         };
-        if object.is_unlinked && edit == Edit::Content {
+        let was_a_draft = || {
+            request
+                .gate
+                .guarded
+                .was_a_draft(FileId::of_stat(&object.stat))
+        };
+        if object.is_unlinked && (edit == Edit::Content || was_a_draft()) {
             return Err(Errno::ACCESS);
         }
         // Git touches the objects that it shares with other clones, and times are harmless there.
@@ -185,6 +202,15 @@ pub fn change(request: &Request, subject: Subject, change: Change) -> Result<Rep
                 Change::Mode(_) => !in_place,
                 _ => false,
             },
+            mode: match change {
+                Change::Mode(mode) => Some(mode),
+                Change::Attribute {
+                    ref name,
+                    value: Some((ref acl, _)),
+                } if name.starts_with(b"system.") => mode_of_acl(acl),
+                Change::Owner(..) | Change::Attribute { .. } => Some(object.stat.st_mode),
+                _ => None,
+            },
             ..Intent::new(&object.path, edit)
         };
         let Some(tree) = request.admit(tree, &[intent])? else {
@@ -194,6 +220,19 @@ pub fn change(request: &Request, subject: Subject, change: Change) -> Result<Rep
         tree.done();
         return Ok(Reply::DONE);
     }
+}
+
+/// Editors copy a file's mode as an ACL of three entries. None for one that says more.
+fn mode_of_acl(acl: &[u8]) -> Option<u32> {
+    // After a version, each entry has a tag, permissions and an id.
+    let ([owner, group, others], []) = acl.get(4..)?.as_chunks::<8>() else {
+        return None;
+    };
+    Some(
+        [owner, group, others]
+            .iter()
+            .fold(0, |mode, entry| mode << 3 | u32::from(entry[2] & 7)),
+    )
 }
 
 /// Fails early on what the user could not change either, as there is no point in asking about it.

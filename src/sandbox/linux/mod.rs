@@ -4,10 +4,13 @@
 //! its other calls, and the supervisor performs those that the gate allows. In `static`, Landlock and
 //! a filter without traps do everything.
 
+mod address;
 mod backends;
+mod cache_links;
 mod datagrams;
 mod descriptors;
 mod dispatch;
+mod drafts;
 mod entries;
 mod exec;
 mod fast_path;
@@ -19,6 +22,7 @@ mod landlock_rules;
 mod metadata;
 mod object;
 mod open;
+mod openat2;
 mod own_files;
 mod processes;
 mod rename;
@@ -30,6 +34,7 @@ mod streams;
 mod supervisor;
 mod sys;
 mod task;
+mod udp_ports;
 mod workers;
 
 pub use backends::{Landlock, Supervised};

@@ -6,11 +6,12 @@ use std::time::Duration;
 use rustix::fs::{FileType, OFlags};
 use rustix::io::{Errno, Result};
 
+use super::drafts::{self, Original};
 use super::landlock_rules::is_free_device;
-use super::object::{Entry, Found, Object};
+use super::object::{Entry, Found, Object, proc_owner};
 use super::request::{PathAt, Reply, Request, errno_of, hand_over};
 use super::streams::writes;
-use super::{datagrams, git_pointers, own_files};
+use super::{cache_links, datagrams, git_pointers, own_files};
 use crate::event::Access;
 use crate::gate::{Intent, TreeLock};
 use crate::os::link_to;
@@ -19,7 +20,9 @@ use crate::policy::Edit;
 pub fn open(request: &Request, at: PathAt, flags: i32, mode: u32) -> Result<Reply> {
     let flags = OFlags::from_bits_retain(flags.cast_unsigned());
     check_arguments(request, &at, flags)?;
-    if let Some(reply) = git_pointers::draft_pointer(request, &at, flags, mode)? {
+    if at.limits.is_empty()
+        && let Some(reply) = git_pointers::draft_pointer(request, &at, flags, mode)?
+    {
         return Ok(reply);
     }
     loop {
@@ -59,13 +62,16 @@ fn try_open(request: &Request, at: &PathAt, flags: OFlags, mode: u32) -> Result<
         Found::Object(object) => object,
         Found::Free(entry) => {
             return match tree {
-                Some(tree) if creates => create(request, tree, &entry, flags, mode),
+                Some(tree) if creates => create(request, tree, at, &entry, flags, mode),
                 _ => Err(Errno::NOENT),
             };
         }
     };
     if is_exclusive {
         return Err(Errno::EXIST);
+    }
+    if changes && cache_links::make_private(request, at, &object)? {
+        return Ok(None);
     }
     match object.kind() {
         FileType::Directory if flags.contains(OFlags::TMPFILE) => {
@@ -92,7 +98,7 @@ fn open_existing(
     let landlock_checks =
         (writes(flags) || !flags.contains(OFlags::TRUNC)) && !flags.contains(OFlags::ACCMODE);
     if is_device && is_free_device(object.stat.st_rdev) && landlock_checks {
-        return Ok(Some(leave_to_kernel(request)));
+        return leave_to_kernel(request, object, flags).map(Some);
     }
     if is_own_file(request, object, flags, tree.is_some())? {
         drop(tree);
@@ -133,9 +139,20 @@ fn is_own_file(request: &Request, object: &Object, flags: OFlags, changes: bool)
     Ok(false)
 }
 
-fn leave_to_kernel(request: &Request) -> Reply {
-    request.gate.secrets.read_left_to_kernel();
-    Reply::Continue
+fn leave_to_kernel(request: &Request, object: &Object, flags: OFlags) -> Result<Reply> {
+    const TTY: (u32, u32) = (5, 0);
+    if request.call != libc::SYS_openat2 {
+        request.gate.secrets.read_left_to_kernel();
+        return Ok(Reply::Continue);
+    }
+    // The supervisor has another terminal, and can read in /proc what the target cannot. ENOSYS makes a
+    // program fall back on `openat`.
+    let device = object.stat.st_rdev;
+    let is_tty = (rustix::fs::major(device), rustix::fs::minor(device)) == TTY;
+    if is_tty || proc_owner(&object.path).is_some_and(|pid| pid != request.task.process.pid) {
+        return Err(Errno::NOSYS);
+    }
+    reopen(request, object, flags)
 }
 
 fn open_to_read(request: &Request, object: &Object, flags: OFlags) -> Result<Reply> {
@@ -161,7 +178,7 @@ fn open_to_read(request: &Request, object: &Object, flags: OFlags) -> Result<Rep
     }
     // /proc is always left to the kernel, as the supervisor can read there what the agent must not.
     if in_roots && !flags.contains(OFlags::CREATE) || object.path.starts_with("/proc") {
-        Ok(leave_to_kernel(request))
+        leave_to_kernel(request, object, flags)
     } else {
         reopen(request, object, flags)
     }
@@ -175,26 +192,10 @@ fn open_to_change(
 ) -> Result<Option<Reply>> {
     if object.is_unlinked {
         drop(tree);
-        // No write can be lost here, unless the file has another name that we do not know.
-        if object.stat.st_nlink > 0 {
-            return Err(request.block(
-                Access::write(&object.path),
-                "the file now goes by another name",
-            ));
-        }
-        request
-            .gate
-            .reads
-            .read(&request.origin(), &object.path, false, &|| {
-                request.is_waiting()
-            })
-            .map_err(errno_of)?;
-        let file = object.reopen(flags)?;
-        return request
-            .gate
-            .budgets
-            .meter(file.as_fd())
-            .map(|()| Some(hand_over(file, flags)));
+        return open_unlinked(request, object, flags).map(Some);
+    }
+    if object.kind().is_file() && drafts::is_for(request, &object.path) {
+        return drafts::open(request, tree, &object.path, Original::File(object), flags);
     }
     request.check_permission(&object.handle, &object.path)?;
     let intent = Intent {
@@ -225,9 +226,32 @@ fn open_to_change(
     Ok(Some(hand_over(file, flags)))
 }
 
+fn open_unlinked(request: &Request, object: &Object, flags: OFlags) -> Result<Reply> {
+    let waiting = || request.is_waiting();
+    request
+        .gate
+        .reads
+        .read(&request.origin(), &object.path, false, &waiting)
+        .map_err(errno_of)?;
+    // No write can be lost here, unless the file has a name that we do not know. A draft gets one under this lock.
+    let tree = request.gate.lock_tree();
+    if rustix::fs::fstat(&object.handle)?.st_nlink > 0 {
+        return Err(request.block(
+            Access::write(&object.path),
+            "the file now goes by another name",
+        ));
+    }
+    let tree = Some(tree).filter(|_| object.kind().is_file());
+    let file = object.reopen(flags)?;
+    drop(tree);
+    request.gate.budgets.meter(file.as_fd())?;
+    Ok(hand_over(file, flags))
+}
+
 fn create(
     request: &Request,
     tree: TreeLock,
+    at: &PathAt,
     entry: &Entry,
     flags: OFlags,
     mode: u32,
@@ -236,6 +260,12 @@ fn create(
         return Err(Errno::ISDIR);
     }
     let path = entry.path()?;
+    if let Some(dangling) = cache_links::link_at(request, at, &path) {
+        return cache_links::remove(&dangling).map(|()| None);
+    }
+    if drafts::is_for(request, &path) {
+        return drafts::open(request, tree, &path, Original::None(mode), flags);
+    }
     request.check_permission(&entry.folder, &path)?;
     let intent = Intent {
         is_new: true,

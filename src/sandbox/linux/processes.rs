@@ -118,3 +118,29 @@ pub fn signal_by_descriptor(request: &Request, fd: i32, signal: i32) -> Result<R
     sys::kill(pid, signal)?;
     Ok(Reply::DONE)
 }
+
+/// When the launched command ends, so does every process that could still finish a guarded file.
+pub fn exit(request: &Request, status: i32) -> Reply {
+    let gate = &request.gate;
+    let process = request.task.process;
+    if gate.context.tree.is_root(process) {
+        gate.guarded.end_all(&|| request.is_waiting());
+    }
+    gate.call_ends.exiting(process, status);
+    Reply::Continue
+}
+
+pub fn refuse_namespace(request: &Request) -> Errno {
+    const WHY: &str = "a program in the sandbox cannot make a namespace, as that would change what paths and users \
+        mean; turn its own sandbox off (as with --no-sandbox), or run it outside chiton";
+    let context = &request.gate.context;
+    let origin = request.origin();
+    // The model sees only what its call prints.
+    if context.explain(&origin, WHY)
+        && context.recognizer.is_some()
+        && context.calls.of_branch(&origin).is_some()
+    {
+        super::exec::tell(request, &request.task, &format!("chiton: {WHY}\n"));
+    }
+    Errno::PERM
+}

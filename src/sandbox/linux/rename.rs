@@ -3,22 +3,26 @@
 //! What cannot be moved so fails with EXDEV, after which `mv` and its like copy it file by file.
 
 use std::fs::File;
-use std::io::{Read, Write};
+use std::io::Read;
+use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::UNIX_EPOCH;
 
-use rustix::fs::{AtFlags, Mode, OFlags, RenameFlags};
+use rustix::fs::{AtFlags, OFlags, RenameFlags};
 use rustix::io::{Errno, Result};
 
+use super::entries;
 use super::object::{Entry, Object, is_same_file};
 use super::request::{PathAt, Reply, Request};
 use crate::changes::{FolderMove, FolderWatch};
-use crate::gate::{Intent, Listing, MAX_MOVED_PATHS, TreeLock, edit_of};
+use crate::gate::{
+    Intent, Listing, MAX_MOVED_PATHS, MAX_VETTED_BYTES, TreeLock, edit_of, install_copy,
+};
 use crate::os::{self, FileId};
 use crate::policy::Edit;
 use crate::policy::document::read_small;
 
-const MAX_VETTED_BYTES: u64 = 64 << 20;
 /// What is in a larger folder is recorded after its rename.
 const MAX_SAVED_FIRST: usize = 256;
 
@@ -56,15 +60,19 @@ pub fn rename(request: &Request, from: PathAt, to: PathAt, flags: u32) -> Result
         request.check_permission(&source.folder, &old_path)?;
         request.check_permission(&target.folder, &new_path)?;
 
-        // Some files, such as git's config, may be replaced only once the gate has seen the new content.
         let is_vetted = moved.kind().is_file()
             && flags != RenameFlags::EXCHANGE
             && !source.has_trailing_slash
             && !target.has_trailing_slash
-            && !request.gate.temp.contains(&new_path)
-            && request.gate.policy.files.is_vetted(&new_path);
+            && needs_its_content(request, &new_path);
+        let mode = moved.stat.st_mode;
         if is_vetted && vetted.is_none() {
-            vetted = Some(request.gate.copies.unamended(&new_path, read_all(&moved)?));
+            let content = request.gate.copies.unamended(&new_path, read_all(&moved)?);
+            if !vet(request, tree, (&old_path, &new_path), &content, mode)? {
+                return discard(request, &from);
+            }
+            vetted = Some(content);
+            continue;
         }
         let content = if is_vetted { vetted.as_deref() } else { None };
 
@@ -85,7 +93,9 @@ pub fn rename(request: &Request, from: PathAt, to: PathAt, flags: u32) -> Result
                 old: &old_content,
                 new,
             };
-            move_intents(&old_path, &new_path, edit).into()
+            let [removal, arrival] = move_intents(&old_path, &new_path, edit);
+            let mode = Some(mode);
+            vec![removal, Intent { mode, ..arrival }]
         } else if flags == RenameFlags::EXCHANGE {
             intents_of(request, &[(&old_path, &new_path), (&new_path, &old_path)])?
         } else {
@@ -96,7 +106,7 @@ pub fn rename(request: &Request, from: PathAt, to: PathAt, flags: u32) -> Result
         };
         match (content, large) {
             (Some(content), _) => {
-                install_copy(&target, content, moved.stat.st_mode, flags)?;
+                install_copy(target.folder.as_fd(), &target.name, content, mode, flags)?;
                 if let Err(errno) =
                     rustix::fs::unlinkat(&source.folder, &source.name, AtFlags::empty())
                 {
@@ -110,6 +120,43 @@ pub fn rename(request: &Request, from: PathAt, to: PathAt, flags: u32) -> Result
         tree.done();
         return Ok(Reply::DONE);
     }
+}
+
+/// Some files, such as git's config, may be replaced only once the gate has seen the new content.
+fn needs_its_content(request: &Request, path: &Path) -> bool {
+    let policy = &request.gate.policy;
+    !request.gate.temp.contains(path)
+        && (policy.files.is_vetted(path) || policy.toolchains.recorded_in(path).is_some())
+}
+
+/// False if a file that is guarded by what it says may not get this content. It is an error if the move is refused for another cause.
+fn vet<'t>(
+    request: &'t Request,
+    mut tree: TreeLock<'t>,
+    (from, to): (&Path, &Path),
+    content: &[u8],
+    mode: u32,
+) -> Result<bool> {
+    if !request.gate.writes.goes_by_content(&request.origin(), to) {
+        return Ok(true);
+    }
+    let [removal, arrival] = move_intents(from, to, Edit::Content);
+    let intents = [
+        removal,
+        Intent {
+            is_draft: true,
+            ..arrival
+        },
+    ];
+    while request.admit(tree, &intents)?.is_none() {
+        tree = request.gate.lock_tree();
+    }
+    Ok(request
+        .gate
+        .guarded
+        .vet(&request.origin(), to, content, mode, &|| {
+            request.is_waiting()
+        }))
 }
 
 /// What a rename would move. `None` if it can change nothing, so that the kernel's own answer will do.
@@ -177,6 +224,15 @@ fn intents_of_one(
 ) -> Result<[Intent<'static>; 2]> {
     // The file's other names would stay behind, in a place with other rules.
     if !found.is_dir() && found.nlink() > 1 && !request.gate.writes.may_link(from, to) {
+        return Err(Errno::XDEV);
+    }
+    // A guarded file that comes with its folder would come unseen. As a copy, it is a draft.
+    let files = &request.gate.policy.files;
+    if found.is_file()
+        && files.is_vetted(to)
+        && request.gate.writes.goes_by_content(&request.origin(), to)
+        && files.role(from) != files.role(to)
+    {
         return Err(Errno::XDEV);
     }
     Ok(move_intents(from, to, edit_of(found.file_type())))
@@ -272,25 +328,14 @@ fn read_all(file: &Object) -> Result<Vec<u8>> {
     }
 }
 
-/// Puts a fresh file in place, so that no descriptor or link that the agent kept can change it later.
-pub fn install_copy(target: &Entry, content: &[u8], mode: u32, flags: RenameFlags) -> Result<()> {
-    let name = format!(".chiton-vetted-{}", std::process::id());
-    let create = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-    let mut copy = File::from(rustix::fs::openat(
-        &target.folder,
-        &name,
-        create,
-        Mode::from_raw_mode(mode & 0o777),
-    )?);
-    let written = copy
-        .write_all(content)
-        .map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::IO));
-    drop(copy);
-    let installed = written.and_then(|()| {
-        rustix::fs::renameat_with(&target.folder, &name, &target.folder, &target.name, flags)
-    });
-    if installed.is_err() {
-        let _ = rustix::fs::unlinkat(&target.folder, &name, AtFlags::empty());
+/// A program takes its temp file for gone after a rename. A file from before the session stays.
+fn discard(request: &Request, at: &PathAt) -> Result<Reply> {
+    let born = os::metadata(&request.entry(at)?.path()?).and_then(|found| found.created());
+    let born = born
+        .ok()
+        .and_then(|born| born.duration_since(UNIX_EPOCH).ok());
+    if born.is_some_and(|born| born >= request.began.as_duration().unsigned_abs()) {
+        entries::remove(request, at, 0)?;
     }
-    installed
+    Ok(Reply::DONE)
 }

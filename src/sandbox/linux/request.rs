@@ -8,7 +8,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 use std::sync::{Arc, RwLock};
 
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::{Mode, OFlags, ResolveFlags};
 use rustix::io::{Errno, Result};
 
 use super::supervisor::Supervisor;
@@ -95,6 +95,18 @@ pub fn errno_of(refusal: Refusal) -> Errno {
 pub struct PathAt {
     pub folder: i32,
     pub path: Vec<u8>,
+    /// Only `openat2` has these.
+    pub limits: ResolveFlags,
+}
+
+impl PathAt {
+    pub fn new(folder: i32, path: Vec<u8>) -> Self {
+        Self {
+            folder,
+            path,
+            limits: ResolveFlags::empty(),
+        }
+    }
 }
 
 /// A trapped call. It dereferences to the supervisor, whose state every handler needs.
@@ -187,10 +199,8 @@ impl<'a> Request<'a> {
     }
 
     pub fn path_at(&self, folder: i32, address: u64) -> Result<PathAt> {
-        Ok(PathAt {
-            folder,
-            path: self.string(address, libc::PATH_MAX as usize)?,
-        })
+        let path = self.string(address, libc::PATH_MAX as usize)?;
+        Ok(PathAt::new(folder, path))
     }
 
     /// Copies exactly `length` bytes out of the target's memory.

@@ -61,6 +61,11 @@ impl Request<'_> {
     /// Resolves the whole path. `follow` says whether a symlink in the last part is followed.
     /// `may_be_free` only picks the quicker way.
     pub fn find(&self, at: &PathAt, follow: bool, may_be_free: bool) -> Result<Found> {
+        if !at.limits.is_empty()
+            && let Some(found) = self.find_within_limits(at, follow)?
+        {
+            return Ok(found);
+        }
         let start = self.start(at)?;
         let last = if follow {
             OFlags::empty()
@@ -80,6 +85,55 @@ impl Request<'_> {
             },
             Step::Free(entry) => Ok(Found::Free(entry)),
         }
+    }
+
+    /// Has the kernel apply the limits of `openat2`. `None` if the path keeps to them and ends in `/proc`,
+    /// where the kernel would have taken `self` for the supervisor.
+    fn find_within_limits(&self, at: &PathAt, follow: bool) -> Result<Option<Found>> {
+        let uses_folder =
+            at.path.first() != Some(&b'/') || at.limits.contains(ResolveFlags::IN_ROOT);
+        let start = uses_folder
+            .then(|| self.handle_of(at.folder, OFlags::DIRECTORY))
+            .transpose()?;
+        let open = |path: &[u8], flags: OFlags| {
+            let start = start.as_ref().map_or(CWD, AsFd::as_fd);
+            rustix::fs::openat2(
+                start,
+                path,
+                HANDLE | flags,
+                Mode::empty(),
+                at.limits | ResolveFlags::NO_MAGICLINKS,
+            )
+        };
+        let last = if follow {
+            OFlags::empty()
+        } else {
+            OFlags::NOFOLLOW
+        };
+        let mut path = at.path.clone();
+        for _ in 0..MAX_SYMLINKS {
+            match open(&path, last) {
+                Err(Errno::NOENT) if !path.is_empty() && !path.ends_with(b"/") => {}
+                found => {
+                    let object = Object::new(found?)?;
+                    return Ok((!object.path.starts_with("/proc")).then_some(Found::Object(object)));
+                }
+            }
+            let (parents, name) =
+                path.split_at(memchr::memrchr(b'/', &path).map_or(0, |slash| slash + 1));
+            let entry = Entry {
+                folder: open(&[parents, b"."].concat(), OFlags::DIRECTORY)?,
+                name: OsStr::from_bytes(name).into(),
+                has_trailing_slash: false,
+            };
+            // A link that leads nowhere names the file to make.
+            path = match rustix::fs::readlinkat(&entry.folder, name, Vec::new()) {
+                Ok(target) if target.as_bytes().starts_with(b"/") => target.into_bytes(),
+                Ok(target) => [parents, target.as_bytes()].concat(),
+                Err(_) => return Ok(Some(Found::Free(entry))),
+            };
+        }
+        Err(Errno::LOOP)
     }
 
     /// A file whose path is too long for the kernel to give is named through its folder.

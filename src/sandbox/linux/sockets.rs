@@ -4,12 +4,13 @@ use std::ffi::OsStr;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 use rustix::io::{Errno, Result};
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType, sockopt};
 
+use super::address::{Address, parse};
 use super::descriptors::{Sockets, inode};
 use super::object::{Entry, is_same_file};
 use super::request::{PathAt, Reply, Request};
@@ -22,48 +23,6 @@ use crate::policy::Edit;
 
 const MAX_ADDRESS: usize = size_of::<libc::sockaddr_storage>();
 const TYPE_BITS: i32 = 0xf;
-
-enum Address {
-    Inet(SocketAddr),
-    Path(Vec<u8>),
-    /// Written as `@NAME`, as `/proc/net/unix` has it.
-    Abstract(PathBuf),
-    Other,
-}
-
-fn parse(raw: &[u8]) -> Address {
-    let Some((family, rest)) = raw.split_first_chunk() else {
-        return Address::Other;
-    };
-    let inet = |ip: Option<IpAddr>| {
-        let port = rest.first_chunk().map(|port| u16::from_be_bytes(*port));
-        ip.zip(port)
-            .map_or(Address::Other, |address| Address::Inet(address.into()))
-    };
-    match (i32::from(u16::from_ne_bytes(*family)), rest) {
-        (libc::AF_INET, _) => inet(
-            rest.get(2..)
-                .and_then(<[u8]>::first_chunk::<4>)
-                .map(|ip| IpAddr::from(*ip)),
-        ),
-        (libc::AF_INET6, _) => inet(
-            rest.get(6..)
-                .and_then(<[u8]>::first_chunk::<16>)
-                .map(|ip| IpAddr::from(*ip)),
-        ),
-        (libc::AF_UNIX, [0, ..]) => {
-            let name: Vec<u8> = rest
-                .iter()
-                .map(|byte| if *byte == 0 { b'@' } else { *byte })
-                .collect();
-            Address::Abstract(OsStr::from_bytes(&name).into())
-        }
-        (libc::AF_UNIX, [_, ..]) => {
-            Address::Path(rest.iter().copied().take_while(|byte| *byte != 0).collect())
-        }
-        _ => Address::Other,
-    }
-}
 
 fn is_inet(socket: &OwnedFd) -> Result<bool> {
     Ok([AddressFamily::INET, AddressFamily::INET6].contains(&sockopt::socket_domain(socket)?))
@@ -144,23 +103,9 @@ pub fn datagram_pair(request: &Request, kind: i32, result: u64) -> Result<Reply>
     sys::write_memory(request.task.tid, result, numbers.as_flattened()).map(|()| Reply::DONE)
 }
 
-/// No socket in the sandbox obeys the address in `sendto`, so the kernel may always go on.
-pub fn send_to(request: &Request, fd: i32, raw: &[u8]) -> Result<Reply> {
-    match parse(raw) {
-        Address::Inet(address) if datagrams::is_udp(request, fd) => {
-            datagrams::set_destination(request, fd, address, true).map(|()| Reply::Continue)
-        }
-        _ => Ok(Reply::Continue),
-    }
-}
-
 pub fn connect(request: &Request, fd: i32, raw: &[u8]) -> Result<Reply> {
-    match parse(raw) {
-        Address::Inet(address) if datagrams::is_udp(request, fd) => {
-            return datagrams::set_destination(request, fd, address, false).map(|()| Reply::DONE);
-        }
-        Address::Other if datagrams::is_udp(request, fd) => return Ok(Reply::DONE),
-        _ => {}
+    if let Some(udp) = datagrams::udp_at(request, fd) {
+        return datagrams::connect(request, udp, raw);
     }
     let socket = request
         .sockets
@@ -198,17 +143,13 @@ pub fn connect(request: &Request, fd: i32, raw: &[u8]) -> Result<Reply> {
 
 /// Connects to a unix socket by way of its handle, so that the path cannot be swapped after the check.
 fn connect_path(request: &Request, socket: &OwnedFd, path: Vec<u8>) -> Result<()> {
-    let server = request.object(
-        &PathAt {
-            folder: libc::AT_FDCWD,
-            path,
-        },
-        0,
-    )?;
+    let server = request.object(&PathAt::new(libc::AT_FDCWD, path), 0)?;
     if !server.kind().is_socket() || server.is_unlinked {
         return Err(Errno::CONNREFUSED);
     }
     rustix::fs::access(link_to(&server.handle), rustix::fs::Access::WRITE_OK)?;
+    // A bind holds this lock until it has noted its socket as the session's.
+    drop(request.gate.lock_tree());
     request
         .gate
         .network
@@ -220,8 +161,8 @@ fn connect_path(request: &Request, socket: &OwnedFd, path: Vec<u8>) -> Result<()
         )
         .map_err(refused)?;
     let connect = || rustix::net::connect(socket, &SocketAddrUnix::new(link_to(&server.handle))?);
-    if request.exits.ssh_agent.as_ref() == Some(&server.path) {
-        // chiton's ssh-agent filter tells its clients apart by their own addresses.
+    if request.exits.key_agents.contains(&server.path) {
+        // chiton's filters tell their clients apart by their own addresses.
         let name =
             format!("chiton-{}-{}", request.gate.context.session, inode(socket)?).into_bytes();
         rustix::net::bind(socket, &SocketAddrUnix::new_abstract_name(&name)?)?;
@@ -305,6 +246,9 @@ fn introduce(
 }
 
 pub fn bind(request: &Request, fd: i32, raw: &[u8]) -> Result<Reply> {
+    if let Some(udp) = datagrams::udp_at(request, fd) {
+        return datagrams::bind(request, udp, raw);
+    }
     let socket = request
         .sockets
         .get(&request.task, fd)?
@@ -312,10 +256,7 @@ pub fn bind(request: &Request, fd: i32, raw: &[u8]) -> Result<Reply> {
     request.sockets.sweep(request.keeper);
     match (parse(raw), sockopt::socket_domain(&socket)?) {
         (Address::Path(path), AddressFamily::UNIX) => {
-            let at = PathAt {
-                folder: libc::AT_FDCWD,
-                path,
-            };
+            let at = PathAt::new(libc::AT_FDCWD, path);
             let made = entries::make(request, &at, Edit::Content, |entry, path, _| {
                 bind_path(request, &socket, &at.path, entry, path)
             });
@@ -326,11 +267,6 @@ pub fn bind(request: &Request, fd: i32, raw: &[u8]) -> Result<Reply> {
                     errno
                 }
             })?;
-        }
-        // An emulated UDP socket. A resolver binds it to port 0, and a server to any other.
-        (Address::Inet(address), AddressFamily::UNIX) if address.port() == 0 => {}
-        (Address::Inet(address), AddressFamily::UNIX) => {
-            return Err(datagrams::block_udp(request, address));
         }
         _ if is_inet(&socket)? => {
             sys::confine_to_loopback(&socket)?;

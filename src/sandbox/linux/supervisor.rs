@@ -1,10 +1,9 @@
 //! The state that the handlers of trapped system calls share.
 
 use std::collections::{HashMap, HashSet};
-use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex};
 
 use rustix::fs::Mode;
 
@@ -13,6 +12,7 @@ use super::object::Entry;
 use super::streams::InheritedStreams;
 use super::sys::Listener;
 use super::task::Task;
+use super::udp_ports::UdpPorts;
 use crate::gate::Gate;
 use crate::process::{self, Process};
 use crate::sandbox::backend::Exits;
@@ -27,11 +27,12 @@ pub struct Supervisor {
     /// The keeper's pid. Every sandboxed process descends from it.
     pub keeper: i32,
     pub exits: Exits,
+    /// By the clock that stamps files.
+    pub began: jiff::Timestamp,
     /// Where `/etc/resolv.conf` leads.
     pub resolv_conf: PathBuf,
     pub sockets: Sockets,
-    /// By inode.
-    pub udp_sockets: Mutex<HashMap<u64, UdpSocket>>,
+    pub udp: Arc<Mutex<UdpPorts>>,
     /// A cache, by thread id.
     pub tasks: Mutex<HashMap<i32, Arc<Task>>>,
     /// Tasks that one of our threads has seized for an exec.
@@ -39,17 +40,9 @@ pub struct Supervisor {
     /// The System V objects that the session made, by the call that makes them and their id.
     pub ipc_objects: Mutex<HashSet<(libc::c_long, i32)>>,
     /// By the git process that is writing each.
-    pub drafts: Mutex<HashMap<Process, PointerDraft>>,
+    pub pointers: Mutex<HashMap<Process, PointerDraft>>,
     /// A cache of `fast_path::is_inert`, by the absolute name that was opened.
     pub inert_names: Mutex<HashMap<Vec<u8>, bool>>,
-}
-
-/// An emulated UDP socket. See `datagrams`.
-pub struct UdpSocket {
-    pub is_ipv6: bool,
-    pub peer: Option<SocketAddr>,
-    /// Alive while the DNS stub serves the other end.
-    pub served: Weak<()>,
 }
 
 /// A file that git has written to memory, and that has yet to be vetted. See `git_pointers`.
@@ -78,13 +71,14 @@ impl Supervisor {
             inherited,
             keeper,
             exits,
+            began: crate::os::file_clock(),
             resolv_conf: crate::policy::canonical("/etc/resolv.conf".as_ref()),
             sockets: Sockets::new(pidfd_getfd),
-            udp_sockets: Mutex::default(),
+            udp: Arc::default(),
             tasks: Mutex::default(),
             traced: Mutex::default(),
             ipc_objects: Mutex::default(),
-            drafts: Mutex::default(),
+            pointers: Mutex::default(),
             inert_names: Mutex::default(),
         }
     }

@@ -258,6 +258,21 @@ pub fn write_memory(pid: i32, address: u64, bytes: &[u8]) -> Result<()> {
     check(unsafe { libc::process_vm_writev(pid, &local, 1, &remote, 1, 0) } as _).map(drop)
 }
 
+/// Has the kernel check the fields of a `struct open_how`, on an empty path.
+pub fn check_open_how(how: [u64; 3]) -> Result<()> {
+    // SAFETY: the kernel reads the string and 24 bytes. No file has that name, so no descriptor is made.
+    check(unsafe {
+        libc::syscall(
+            libc::SYS_openat2,
+            libc::AT_FDCWD,
+            c"".as_ptr(),
+            &raw const how,
+            size_of_val(&how),
+        )
+    })
+    .map(drop)
+}
+
 /// Truncates by name. If we opened the file, the journal would take our close for the agent's.
 pub fn truncate(path: &str, length: i64) -> Result<()> {
     let path = std::ffi::CString::new(path).or(Err(Errno::INVAL))?;
@@ -346,6 +361,30 @@ pub fn confine_to_loopback(socket: impl AsFd) -> Result<()> {
     }
     // SAFETY: the kernel reads three bytes.
     check(unsafe { libc::setsockopt(fd, level, option, c"lo".as_ptr().cast(), 3) }.into()).map(drop)
+}
+
+/// SIOCGIFADDR, SIOCGIFDSTADDR, SIOCGIFBRDADDR and SIOCGIFNETMASK. Only an IP socket answers them.
+pub const ADDRESS_QUERIES: [u32; 4] = [0x8915, 0x8917, 0x8919, 0x891b];
+
+/// `interface` is a `struct ifreq`.
+pub fn query_address(
+    socket: impl AsFd,
+    query: u32,
+    interface: &mut [u8; size_of::<libc::ifreq>()],
+) -> Result<()> {
+    assert!(ADDRESS_QUERIES.contains(&query));
+    // SAFETY: these requests read and write one `ifreq`, at any alignment, and follow no pointer in it.
+    check(
+        unsafe {
+            libc::ioctl(
+                socket.as_fd().as_raw_fd(),
+                query as _,
+                interface.as_mut_ptr(),
+            )
+        }
+        .into(),
+    )
+    .map(drop)
 }
 
 /// Gives the calling thread a current folder of its own.

@@ -75,12 +75,25 @@ impl Task {
             .iter()
             .map(|n| 1 << (n - 1))
             .sum();
-        let Ok(status) = self.read("status") else {
-            return false;
+        let pending = self.pending_signals(&["SigPnd", "ShdPnd"]);
+        pending.is_some_and(|pending| pending & ending_signals == 0) && self.process.is_alive()
+    }
+
+    /// Whether this very thread has a signal to take. One for its process is the first thread's.
+    pub fn has_signal(&self) -> bool {
+        let sets: &[&str] = if self.tid == self.process.pid {
+            &["SigPnd", "ShdPnd"]
+        } else {
+            &["SigPnd"]
         };
+        self.pending_signals(sets) != Some(0)
+    }
+
+    fn pending_signals(&self, sets: &[&str]) -> Option<u64> {
+        let status = self.read("status").ok()?;
         let mask = |name| field(&status, name, 16).unwrap_or(0);
-        let pending = (mask("SigPnd") | mask("ShdPnd")) & !mask("SigBlk") & !mask("SigIgn");
-        pending & ending_signals == 0 && self.process.is_alive()
+        let pending = sets.iter().fold(0, |all, name| all | mask(name));
+        Some(pending & !mask("SigBlk") & !mask("SigIgn"))
     }
 
     /// Whether the thread still exists.

@@ -314,6 +314,7 @@ impl Live {
 
     fn take_updates(&mut self) -> Result<()> {
         let known_findings = self.review.findings.len();
+        let known_notices = self.review.notices.len();
         for update in self.link.updates() {
             match update {
                 Update::Events(events) => {
@@ -331,6 +332,9 @@ impl Live {
                     }
                 }
             }
+        }
+        if let Some(notice) = self.review.notices.get(known_notices) {
+            self.notify(notice.clone());
         }
         if let Some(finding) = self.review.findings.get(known_findings) {
             self.notify(format!("Warning: {}", finding.detail));
