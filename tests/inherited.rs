@@ -360,3 +360,15 @@ fn definitions_survive_syntax_of_zsh_and_those_with_secrets_are_left_out() {
         .lacks("hunter2")
         .lacks("9f8e");
 }
+
+#[test]
+fn a_plain_variable_that_claudes_sandbox_withholds_stays_withheld() {
+    let mut world = World::new();
+    world.set("TEAM", "blue");
+    let print = |world: &World| as_agent(world, &["--profile", "claude"], "echo \"team=$TEAM.\"");
+    print(&world).prints("team=blue.");
+    let sandbox =
+        json!({"enabled": true, "credentials": {"envVars": [{"name": "TEAM", "mode": "deny"}]}});
+    world.write(CLAUDE, &json!({"sandbox": sandbox}).to_string());
+    print(&world).prints("team=.");
+}

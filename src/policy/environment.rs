@@ -82,8 +82,14 @@ fn is_among(patterns: &[String], name: &str) -> bool {
 }
 
 impl Variables {
-    /// `cache` is what `{cache}` stands for.
-    pub fn new(mut text: Env, flags: &Flags, credentials: &[Credential], cache: &Path) -> Self {
+    /// `secrets` are names that the agent's own settings withhold. `cache` is what `{cache}` stands for.
+    pub fn new(
+        mut text: Env,
+        flags: &Flags,
+        credentials: &[Credential],
+        secrets: &[String],
+        cache: &Path,
+    ) -> Self {
         text.pass.extend(flags.env.iter().cloned());
         text.pass
             .extend(flags.model_keys.iter().map(|(name, _)| name.clone()));
@@ -102,7 +108,7 @@ impl Variables {
         let mut withheld = Vec::new();
         for (name, value) in users {
             let shown = name.to_string_lossy().into_owned();
-            let cause = match fate_of(&shown, &value, &text) {
+            let cause = match fate_of(&shown, &value, &text, secrets) {
                 Fate::Passed => {
                     passed.insert(name, value);
                     continue;
@@ -178,7 +184,7 @@ fn free_port() -> u16 {
         .map_or(0, |address| address.port())
 }
 
-fn fate_of(name: &str, value: &OsStr, text: &Env) -> Fate {
+fn fate_of(name: &str, value: &OsStr, text: &Env, secrets: &[String]) -> Fate {
     let known = &KNOWN.variables;
     if let Some(own) = text.set.get(name) {
         return if known.own.contains(name) || value == own.as_str() {
@@ -192,6 +198,9 @@ fn fate_of(name: &str, value: &OsStr, text: &Env) -> Fate {
     }
     if known.own.contains(name) || known.proxies.contains(name) {
         return Fate::Own;
+    }
+    if is_among(secrets, name) {
+        return Fate::Withheld(Cause::Secret);
     }
     let Some(value) = value.to_str() else {
         return Fate::Withheld(Cause::NotPlain);

@@ -38,7 +38,7 @@ pub fn looks_random(text: &str) -> bool {
     let is_base64 = || {
         let is_its = |c: char| c.is_ascii_alphanumeric() || "+/=".contains(c);
         let capitals = text.bytes().filter(u8::is_ascii_uppercase).count();
-        let share = if text.len() >= 32 { 7 } else { 4 };
+        let share = if text.len() >= 32 { 7 } else { 3 };
         text.len() >= 20 && text.chars().all(is_its) && share * capitals >= text.len()
     };
     is_base64()

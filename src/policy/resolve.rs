@@ -53,6 +53,7 @@ impl Policy {
             std::mem::take(&mut profile.env),
             &flags,
             &credentials,
+            &inherited.secret_variables,
             &toolchains.private,
         );
         hide_from_the_kernel(&mut files, &credentials, &written);

@@ -22,7 +22,9 @@ pub fn copy_of(path: &Path, settings: &str, stand_ins: &[String]) -> String {
         .trim_start_matches('\u{feff}')
         .trim_start()
         .starts_with('<');
-    if kind == "xml" || is_xml {
+    if settings.contains('\0') {
+        "chiton cannot take the tokens out of this file; save it as UTF-8\n".into()
+    } else if kind == "xml" || is_xml {
         xml_without_tokens(settings)
     } else {
         without_tokens(settings, stand_ins)
@@ -32,8 +34,14 @@ pub fn copy_of(path: &Path, settings: &str, stand_ins: &[String]) -> String {
 /// Leaves out comments, and each element that is named like a secret or a proxy. Nothing is left of a
 /// file that does not parse.
 fn xml_without_tokens(settings: &str) -> String {
-    let Ok(document) = roxmltree::Document::parse(settings) else {
-        return String::new();
+    let document = match roxmltree::Document::parse(settings) {
+        Ok(document) => document,
+        Err(error) => {
+            return format!(
+                "chiton cannot take the tokens out of this file; mend its XML at {}\n",
+                error.pos()
+            );
+        }
     };
     let is_secret = |name: &str| {
         let lower = name.to_lowercase();
@@ -145,7 +153,8 @@ mod tests {
             ),
             "\u{feff}<s><server><id>a</id></server><url>https://a.test/</url><who>me@b.test</who></s>"
         );
-        assert_eq!(copy("<s><password>hunter2</s>"), "");
+        assert!(copy("<s><password>hunter2</s>").ends_with("mend its XML at 1:21\n"));
+        assert!(copy("<\0s\0/\0>\0").ends_with("save it as UTF-8\n"));
     }
 
     #[test]

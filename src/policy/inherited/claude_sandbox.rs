@@ -26,7 +26,7 @@ pub fn read(reader: &mut Reader, layers: &[Layer]) -> Result<()> {
     let Some(enabling) = enabling_layer(reader, layers) else {
         return Ok(());
     };
-    check_withheld_variables(layers)?;
+    read_withheld_variables(reader, layers)?;
     read_defaults(reader, layers, enabling.source.says(ENABLED, "true"));
     for layer in layers {
         read_paths(reader, layer);
@@ -57,7 +57,7 @@ fn enabling_layer<'a>(reader: &mut Reader, layers: &'a [Layer]) -> Option<&'a La
 }
 
 /// Claude Code gives commands what its settings' `env` holds, and only its own sandbox takes that away again.
-fn check_withheld_variables(layers: &[Layer]) -> Result<()> {
+fn read_withheld_variables(reader: &mut Reader, layers: &[Layer]) -> Result<()> {
     let is_in_env = |name: &str| {
         layers
             .iter()
@@ -65,9 +65,11 @@ fn check_withheld_variables(layers: &[Layer]) -> Result<()> {
     };
     for layer in layers {
         for variable in items(layer.get("sandbox.credentials.envVars")) {
-            if let Some(name) = variable["name"].as_str()
-                && is_in_env(name)
-            {
+            let Some(name) = variable["name"].as_str() else {
+                continue;
+            };
+            reader.found.secret_variables.push(name.into());
+            if is_in_env(name) {
                 let source = &layer.source.name;
                 let cause = format!(
                     "{source}: chiton cannot keep ${name} from commands, as sandbox.credentials.envVars asks"

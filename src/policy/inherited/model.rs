@@ -64,6 +64,8 @@ pub struct Inherited {
     pub never_prompts: bool,
     /// For each hook of the user's that answers the agent's prompts, the pattern for its tools.
     pub prompt_hooks: Vec<String>,
+    /// The variables that the agent's own sandbox would keep from commands.
+    pub secret_variables: Vec<String>,
     pub gemini: GeminiPolicy,
     pub project: Option<ProjectTrust>,
     pub warnings: Vec<String>,

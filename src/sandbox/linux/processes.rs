@@ -135,11 +135,10 @@ pub fn refuse_namespace(request: &Request) -> Errno {
         mean; turn its own sandbox off (as with --no-sandbox), or run it outside chiton";
     let context = &request.gate.context;
     let origin = request.origin();
-    // The model sees only what its call prints.
-    if context.explain(&origin, WHY)
-        && context.recognizer.is_some()
-        && context.calls.of_branch(&origin).is_some()
-    {
+    // The model sees only what its call prints, and so does somebody who is typing.
+    let is_read = origin.is_typed_into
+        || context.recognizer.is_some() && context.calls.of_branch(&origin).is_some();
+    if context.explain(&origin, WHY) && is_read {
         super::exec::tell(request, &request.task, &format!("chiton: {WHY}\n"));
     }
     Errno::PERM
