@@ -151,8 +151,13 @@ impl Journal {
     }
 
     pub(super) fn read_events(&mut self) {
-        for id in self.open.read_events() {
-            self.note_file(id);
+        let changed = self.open.read_events();
+        for id in &changed {
+            self.note_file(*id);
+        }
+        // Until the log has them, a crash would lose these events: the keeper sees only those still queued.
+        if !changed.is_empty() {
+            self.flush_notes();
         }
     }
 
