@@ -76,7 +76,9 @@ fn what_is_plain_passes_and_the_rest_is_listed() {
 
 #[test]
 fn the_screen_says_what_was_withheld() {
-    let world = world();
+    let mut world = world();
+    // Its warning would take the status line.
+    world.env.retain(|(name, _)| name != "CHITON_LANDLOCK_ABI");
     world
         .terminal((120, 30), &["chiton", "run", "--", "sleep", "600"])
         .shows("withheld: DATABASE_URL");

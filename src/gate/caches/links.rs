@@ -170,14 +170,17 @@ fn leads_into(yours: &Path, private: &OwnedFd, name: &OsStr) -> bool {
 }
 
 fn is_newer(yours: &Path, private: &OwnedFd, name: &OsStr) -> bool {
-    let Ok(own) = rustix::fs::statat(private, name, AtFlags::SYMLINK_NOFOLLOW) else {
+    let flags = os::HANDLE | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    let own = rustix::fs::openat(private, name, flags, os::mode(0)).map(File::from);
+    let Ok(Ok(own)) = own.map(|file| file.metadata()?.modified()) else {
         return false;
     };
-    let is_later = |found: std::fs::Metadata| {
-        (found.mtime(), found.mtime_nsec()) > (own.st_mtime, own.st_mtime_nsec as i64)
+    let is_later = |file: &Path| {
+        file.metadata()
+            .and_then(|found| found.modified())
+            .is_ok_and(|time| time > own)
     };
-    yours.metadata().is_ok_and(is_later)
-        || name.as_bytes().ends_with(DATABASE) && log_of(yours).metadata().is_ok_and(is_later)
+    is_later(yours) || name.as_bytes().ends_with(DATABASE) && is_later(&log_of(yours))
 }
 
 /// Where SQLite has a database's latest changes.
