@@ -41,6 +41,10 @@ fn each_call_asks_once(agent: Agent) {
     let mut servers = json!({"files": local("mcp-server-filesystem", &["."]), "far": {"url": remote.url("/mcp")}});
     let (own, separator) = if agent == Agent::Codex {
         servers["all"] = local("mcp-server-everything", &[]);
+        // Codex begins its turn without an optional server that is slow to start.
+        for name in ["files", "all"] {
+            servers[name]["required"] = true.into();
+        }
         (json!({"mcp_servers": servers}), ".")
     } else {
         servers["far"]["type"] = "http".into();
