@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::output;
-use crate::event::{Action, Body, CallId, Cause, Control, Decider, Decision, ReasonCode, Withheld};
+use crate::event::{Action, Body, CallId, Control, Decider, Decision, ReasonCode, Withheld};
 use crate::gate::Gate;
 use crate::policy::flag_for;
 use crate::protocol::{Connection, Woken};
@@ -41,7 +41,7 @@ pub fn wait(mut session: Session) -> (Arc<Gate>, Ending) {
             output::say(line);
         }
         let withheld = &gate.policy.env.withheld;
-        let suspects = withheld.partition_point(|variable| variable.cause < Cause::Replaced);
+        let suspects = withheld.partition_point(|variable| variable.cause.may_matter());
         if let Some(summary) = Withheld::summary(&withheld[..suspects]) {
             output::say(&summary);
         }

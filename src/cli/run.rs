@@ -11,7 +11,7 @@ use super::policy::trust;
 use super::{doctor, fork, gc, headless, instructions, output};
 use crate::error::{Context, Error, Result};
 use crate::event::text::count;
-use crate::event::{Cause, Mode, SessionId, Severity, Withheld};
+use crate::event::{Mode, SessionId, Severity, Withheld};
 use crate::gate::Gate;
 use crate::network::Override;
 use crate::policy::backend::BackendKind;
@@ -294,7 +294,7 @@ fn run_on_screen(prepared: Prepared) -> Result<(Arc<Gate>, Ending)> {
     let withheld = &prepared.policy.env.withheld;
     let may_matter = withheld
         .first()
-        .is_some_and(|first| first.cause < Cause::Replaced);
+        .is_some_and(|first| first.cause.may_matter());
     let first_notice = prepared
         .warnings
         .first()

@@ -18,6 +18,11 @@ pub enum Cause {
 }
 
 impl Cause {
+    /// Whether it could be why a command fails.
+    pub fn may_matter(self) -> bool {
+        self < Self::Replaced
+    }
+
     fn describe(self) -> &'static str {
         match self {
             Self::Password => "given a stand-in for a password",

@@ -10,7 +10,7 @@ mod watch;
 use std::ffi::OsStr;
 use std::fs::{File, Metadata};
 use std::io;
-use std::os::fd::BorrowedFd;
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -34,6 +34,11 @@ pub use watch::{FileEvent, WatchEvent, Watched, Watches};
 
 pub fn mode(bits: u32) -> Mode {
     Mode::from_raw_mode(bits as RawMode)
+}
+
+/// The folder that `path` is in, reached by no symlink.
+pub fn open_folder_of(path: &Path) -> rustix::io::Result<OwnedFd> {
+    open_beneath(path.parent().unwrap_or(path), HANDLE | OFlags::DIRECTORY)
 }
 
 /// `symlink_metadata`, also for a canonical path that is longer than the kernel takes.

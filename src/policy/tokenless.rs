@@ -31,8 +31,8 @@ pub fn copy_of(path: &Path, settings: &str, stand_ins: &[String]) -> String {
     }
 }
 
-/// Leaves out comments, and each element that is named like a secret or a proxy. Nothing is left of a
-/// file that does not parse.
+/// Leaves out comments, and each element that is named like a secret or a proxy. A file that does not
+/// parse is replaced by a message that says where.
 fn xml_without_tokens(settings: &str) -> String {
     let document = match roxmltree::Document::parse(settings) {
         Ok(document) => document,

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, RwLock};
 use std::time::{Duration, Instant};
 
-use rustix::fs::{OFlags, RenameFlags};
+use rustix::fs::RenameFlags;
 
 use super::install::{install_copy, install_itself};
 use super::open::{Draft, Drafts};
@@ -255,7 +255,7 @@ impl GuardedFiles {
             }
         };
         let cannot = |errno| format!("it cannot be put in place: {errno}");
-        let folder = open_folder_of(path).map_err(cannot)?;
+        let folder = os::open_folder_of(path).map_err(cannot)?;
         let name = path.file_name().unwrap_or_default();
         // Under the tree's lock, nothing can open it for writing or give it a name.
         let is_as_vetted = draft.writers(self.probe) == Writers::None
@@ -354,14 +354,6 @@ fn is_untouched(draft: &Draft, new: &Version) -> bool {
         && os::metadata(&draft.path).is_ok_and(|found| found.mode() == new.mode)
 }
 
-/// By no symlink.
-fn open_folder_of(path: &Path) -> rustix::io::Result<std::os::fd::OwnedFd> {
-    os::open_beneath(
-        path.parent().unwrap_or(path),
-        os::HANDLE | OFlags::DIRECTORY,
-    )
-}
-
 fn restore(tree: &mut TreeLock, removal: &Removal) -> Option<()> {
     let Removal {
         path,
@@ -375,7 +367,7 @@ fn restore(tree: &mut TreeLock, removal: &Removal) -> Option<()> {
         .take_while(|above| os::metadata(above).is_err())
         .collect();
     for place in missing.iter().rev() {
-        let folder = open_folder_of(place).ok()?;
+        let folder = os::open_folder_of(place).ok()?;
         let name = place.file_name()?;
         if place == path {
             tree.save_own(

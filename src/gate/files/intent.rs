@@ -51,7 +51,7 @@ impl<'a> Intent<'a> {
         }
     }
 
-    pub(in crate::gate) fn effect(&self) -> Effect {
+    pub(super) fn effect(&self) -> Effect {
         match (self.edit, &self.from) {
             (Edit::Remove, _) => Effect::Removed,
             (Edit::Metadata, _) => Effect::Metadata,

@@ -78,9 +78,7 @@ impl ReadGuard {
                 self.note(origin, owner, path);
             }
             ReadRuling::Hide => {
-                if path.starts_with("/dev") {
-                    context.explain(origin, &hidden_device(path));
-                }
+                explain_if_device(context, origin, path);
                 return Err(Stop::Refuse(Refusal::Missing));
             }
             ReadRuling::Deny(reason) => return Err(context.refuse(owner, access, reason)),
@@ -254,12 +252,17 @@ impl ReadGuard {
     }
 }
 
-pub(super) fn hidden_device(path: &Path) -> String {
+/// For a path that is refused with no word, and would otherwise look like missing hardware.
+pub(super) fn explain_if_device(context: &Context, origin: &Origin, path: &Path) {
+    if !path.starts_with("/dev") {
+        return;
+    }
     let top: PathBuf = path.iter().take(3).collect();
     let top = top.display();
-    format!(
+    let notice = format!(
         "the sandbox keeps the device {top} closed, as its driver is outside; `--write {top}` opens it"
-    )
+    );
+    context.explain(origin, &notice);
 }
 
 /// A device is more than a file outside the workspace.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::guarded::by_content::{ContentGuard, is_vettable};
 use super::intent::Intent;
-use super::reads::{ReadGuard, hidden_device, reason_for};
+use super::reads::{ReadGuard, explain_if_device, reason_for};
 use super::secrets::Secrets;
 use super::temp::TempFiles;
 use crate::approvals::{Detail, Question};
@@ -61,9 +61,7 @@ impl WriteGuard {
         };
         let (keeping, ask) = match rule_on_write(&facts) {
             WriteRuling::DenyQuietly(reason) => {
-                if intent.path.starts_with("/dev") {
-                    context.explain(origin, &hidden_device(&intent.path));
-                }
+                explain_if_device(context, origin, &intent.path);
                 return Err(Stop::Refuse(reason.into()));
             }
             WriteRuling::Deny(reason) => return Err(context.refuse(owner, access, reason)),

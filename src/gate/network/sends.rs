@@ -17,6 +17,12 @@ use crate::policy::grants;
 
 const MAX_FILES_TOLD: usize = 3;
 
+/// What a project has to be granted for these secrets to go to `destination` with no ask.
+fn grants_for(secrets: &[PathBuf], destination: &Access) -> Vec<Access> {
+    let reads = secrets.iter().map(|secret| Access::read(secret));
+    reads.chain([destination.clone()]).collect()
+}
+
 /// One cause to ask before a send.
 struct Risk {
     /// The finding's name.
@@ -120,8 +126,7 @@ impl SendCheck {
                 .join("\n"),
         );
         if !secrets.is_empty() && grants::exactly(access).is_some() {
-            let reads = secrets.iter().map(|secret| Access::read(secret));
-            question.lasting = reads.chain([access.clone()]).collect();
+            question.lasting = grants_for(&secrets, access);
             let lasting = "for the project, it also lets later sessions read that and send here";
             question.consequence = Some(match question.consequence {
                 Some(own) => format!("{own}; {lasting}"),
@@ -181,12 +186,9 @@ impl SendCheck {
         let mut evidence = vec![format!(
             "This session has read {names}, and whatever it sends may hold that in any form."
         )];
-        let accesses = secrets
+        if let Some(flags) = grants_for(secrets, destination)
             .iter()
-            .map(|secret| Access::read(secret))
-            .chain([destination.clone()]);
-        if let Some(flags) = accesses
-            .map(|access| access.flag())
+            .map(Access::flag)
             .collect::<Option<Vec<_>>>()
         {
             evidence.push(format!(

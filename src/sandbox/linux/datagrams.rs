@@ -11,7 +11,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::time::Instant;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
-use rustix::fs::{AtFlags, OFlags};
+use rustix::fs::OFlags;
 use rustix::io::{Errno, Result};
 use rustix::net::sockopt::{self, Timeout};
 use rustix::net::{AddressFamily, RecvFlags, SocketFlags, SocketType};
@@ -92,8 +92,7 @@ fn free_reserved_number(request: &Request) -> Option<u32> {
 
 /// The inode of the socket at `fd`. It is 0 for any other file, and `None` if `fd` is closed.
 fn inode_at(request: &Request, fd: i32) -> Option<u64> {
-    let stat =
-        rustix::fs::statat(&request.task.folder, format!("fd/{fd}"), AtFlags::empty()).ok()?;
+    let stat = request.task.file_at(fd).ok()?;
     Some(if kind(&stat).is_socket() {
         stat.st_ino
     } else {

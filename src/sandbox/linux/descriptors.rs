@@ -58,12 +58,7 @@ impl Sockets {
         let Self::Kept(kept) = self else {
             return self.copy_of(task, fd).map(Some);
         };
-        let stat = rustix::fs::statat(
-            &task.folder,
-            format!("fd/{fd}"),
-            rustix::fs::AtFlags::empty(),
-        )
-        .or(Err(Errno::BADF))?;
+        let stat = task.file_at(fd).or(Err(Errno::BADF))?;
         if !kind(&stat).is_socket() {
             return Err(Errno::NOTSOCK);
         }

@@ -9,11 +9,11 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 use std::sync::Mutex;
 
-use rustix::fs::{AtFlags, MemfdFlags, Mode, OFlags};
+use rustix::fs::{MemfdFlags, Mode, OFlags};
 use rustix::io::{Errno, Result};
 
-use super::exec::release;
-use super::object::{HANDLE, Object};
+use super::exec::release_after;
+use super::object::Object;
 use super::request::{Reply, Request, hand_over};
 use super::sys::{self, Trace};
 use crate::gate::{Draft, Intent, MAX_VETTED_BYTES, TreeLock};
@@ -50,7 +50,7 @@ pub fn open(
     original: Original,
     flags: OFlags,
 ) -> Result<Option<Reply>> {
-    let folder = os::open_beneath(path.parent().unwrap_or(path), HANDLE | OFlags::DIRECTORY)?;
+    let folder = os::open_folder_of(path)?;
     let checked = match original {
         Original::File(file) => &file.handle,
         Original::None(_) => &folder,
@@ -135,7 +135,7 @@ fn family_of(request: &Request) -> Process {
 }
 
 fn file_at(request: &Request, fd: u32) -> Option<FileId> {
-    let found = rustix::fs::statat(&request.task.folder, format!("fd/{fd}"), AtFlags::empty());
+    let found = request.task.file_at(fd.cast_signed());
     found.ok().as_ref().map(FileId::of_stat)
 }
 
@@ -180,15 +180,7 @@ pub fn close(request: &Request, fd: u32) -> Reply {
             .gate
             .guarded
             .catch_up(task.process, &|| task.is_patient());
-        // If an ordinary signal stopped it, that is passed on.
-        release(
-            pid,
-            if status >> 16 == 0 {
-                libc::WSTOPSIG(status)
-            } else {
-                0
-            },
-        );
+        release_after(pid, status);
     }
     Reply::Sent
 }

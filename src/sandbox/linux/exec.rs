@@ -72,11 +72,10 @@ pub fn exec(request: &Request, at: PathAt, argv: u64, flags: i32) -> Result<Repl
     if let Ok((pid, status)) = stop
         && libc::WIFSTOPPED(status)
     {
-        match status >> 16 {
-            libc::PTRACE_EVENT_EXEC => judge_loaded(request, pid),
-            // An ordinary signal stopped it, and is passed on.
-            0 => release(pid, libc::WSTOPSIG(status)),
-            _ => release(pid, 0),
+        if status >> 16 == libc::PTRACE_EVENT_EXEC {
+            judge_loaded(request, pid);
+        } else {
+            release_after(pid, status);
         }
     }
     Ok(Reply::Sent)
@@ -317,9 +316,17 @@ fn loaded_program<'a>(task: &Task, reads_terminal: &'a dyn Fn() -> bool) -> Resu
 }
 
 /// Stops tracing, and delivers `signal` unless it is 0.
-pub fn release(pid: i32, signal: i32) {
+fn release(pid: i32, signal: i32) {
     if sys::trace(pid, Trace::Detach(signal)).is_err() {
         reap();
+    }
+}
+
+/// Lets go of a tracee that has stopped with `status`. If an ordinary signal stopped it, that is passed on.
+pub fn release_after(pid: i32, status: i32) {
+    match status >> 16 {
+        0 => release(pid, libc::WSTOPSIG(status)),
+        _ => release(pid, 0),
     }
 }
 

@@ -119,6 +119,11 @@ impl Task {
         self.kept(&self.descriptors, "fd", OFlags::PATH)
     }
 
+    /// The file that one of its descriptors is open on.
+    pub fn file_at(&self, fd: i32) -> Result<rustix::fs::Stat> {
+        rustix::fs::statat(&self.folder, format!("fd/{fd}"), AtFlags::empty())
+    }
+
     /// A copy of one of its descriptors, if that is open for writing and the kernel gives copies.
     pub fn writer(&self, fd: i32) -> Option<OwnedFd> {
         if fd < 0 {

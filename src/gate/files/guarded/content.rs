@@ -20,7 +20,6 @@ const MAX_REMEMBERED: usize = 100_000;
 const MAX_SEARCHED: usize = 200_000;
 
 /// What a regular file holds.
-#[derive(Clone)]
 pub struct Version {
     pub bytes: Vec<u8>,
     pub mode: u32,
