@@ -67,7 +67,7 @@ fn detach(shell: &mut Command) -> Result<()> {
         .process_group(0)
         .stdout(Stdio::null())
         .stderr(Stdio::null());
-    let started = crate::process::leaving_orphans(|| shell.status());
+    let started = crate::process::leaving_orphans(|| shell.status())?;
     started.map(drop).context("cannot start /bin/sh")
 }
 

@@ -240,6 +240,24 @@ fn a_projects_limits_always_count_and_its_permissions_once_trusted() {
 }
 
 #[test]
+fn a_build_folder_in_an_added_folder_can_be_undone() {
+    let world = World::new();
+    let file = "~/extra/target/debug/notes";
+    world.write(file, "the user's\n");
+    let settings = json!({"permissions": {"additionalDirectories": ["~/extra"]}});
+    world.write(CLAUDE, &settings.to_string());
+    as_agent(
+        &world,
+        &["--profile", "claude"],
+        &format!("echo new >{file}"),
+    )
+    .ok();
+    assert_eq!(world.read(file), "new\n");
+    world.chiton(&["undo", "--to", "0", "--yes"]).ok();
+    assert_eq!(world.read(file), "the user's\n");
+}
+
+#[test]
 fn fixed_takes_limits_and_no_permissions() {
     let world = World::new();
     world.write("private/plan", SECRET);

@@ -14,7 +14,7 @@ pub fn redact(text: &str) -> String {
     let mut rest = &*text;
     while let Some((before, after)) = rest.split_once("://") {
         let end = after
-            .find(|c: char| c.is_whitespace() || "'\"`<".contains(c))
+            .find(|c: char| c.is_whitespace() || "'\"`".contains(c))
             .unwrap_or(after.len());
         redacted += &format!("{before}://{}", redact_url(&after[..end]));
         rest = &after[end..];
@@ -111,6 +111,10 @@ mod tests {
         assert_eq!(
             redact("curl 'http://h?token=s' http://h?key=s;rm x"),
             "curl 'http://h?token=REDACTED' http://h?key=REDACTED;rm x"
+        );
+        assert_eq!(
+            redact("http://u:p<w@h/?q=<1&token=s"),
+            "http://h/?q=<1&token=REDACTED"
         );
     }
 }

@@ -87,7 +87,8 @@ fn run(gate: &Gate, program: &str, arguments: &[&str]) -> io::Result<String> {
         .env("GNUPGHOME", home)
         .current_dir("/")
         .stdin(Stdio::null());
-    let output = crate::process::leaving_orphans(|| shell.output())?;
+    let output = crate::process::leaving_orphans(|| shell.output())
+        .map_err(|error| io::Error::other(error.cause))??;
     Ok(String::from_utf8_lossy(&output.stdout).into())
 }
 

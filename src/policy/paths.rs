@@ -30,6 +30,14 @@ pub struct Places {
 }
 
 impl Places {
+    /// For reading the workspace's patterns from another folder.
+    pub fn with_workspace(&self, folder: &Path) -> Self {
+        Self {
+            workspace: folder.into(),
+            ..self.clone()
+        }
+    }
+
     pub fn discover() -> Result<Self> {
         let base = directories::BaseDirs::new()
             .ok_or_else(|| Error::new("cannot find the home folder").hint("set HOME"))?;

@@ -63,7 +63,9 @@ fn xml_without_tokens(settings: &str) -> String {
             done = end;
         }
     }
-    redact(&(kept + &settings[done..]))
+    // A URL also ends at a tag, and another may follow with no space between them.
+    let whole = redact(&(kept + &settings[done..]));
+    whole.split_inclusive('<').map(redact).collect()
 }
 
 fn is_bare_token(value: &str) -> bool {
@@ -152,6 +154,10 @@ mod tests {
                 <url>https://me:hunter2@a.test/</url><who>me@b.test</who></s>"
             ),
             "\u{feff}<s><server><id>a</id></server><url>https://a.test/</url><who>me@b.test</who></s>"
+        );
+        assert_eq!(
+            copy("<s><a>https://me:hunter2@a.test/</a><b>https://me:hunter2@b.test/</b></s>"),
+            "<s><a>https://a.test/</a><b>https://b.test/</b></s>"
         );
         assert!(copy("<s><password>hunter2</s>").ends_with("mend its XML at 1:21\n"));
         assert!(copy("<\0s\0/\0>\0").ends_with("save it as UTF-8\n"));

@@ -142,9 +142,9 @@ pub fn adopt_orphans(_adopts: bool) -> crate::error::Result<()> {
 }
 
 /// Runs `start`, whose orphans must not fall to this process: it ends all of its children with the session.
-pub fn leaving_orphans<T>(start: impl FnOnce() -> T) -> T {
+pub fn leaving_orphans<T>(start: impl FnOnce() -> T) -> crate::error::Result<T> {
     let _ = adopt_orphans(false);
     let started = start();
-    let _ = adopt_orphans(true);
-    started
+    adopt_orphans(true)?;
+    Ok(started)
 }

@@ -127,10 +127,10 @@ impl SendCheck {
         );
         if !secrets.is_empty() && grants::exactly(access).is_some() {
             question.lasting = grants_for(&secrets, access);
-            let lasting = "for the project, it also lets later sessions read that and send here";
+            let lasting = "for the project also lets later sessions read that and send here";
             question.consequence = Some(match question.consequence {
-                Some(own) => format!("{own}; {lasting}"),
-                None => format!("it {lasting}"),
+                Some(own) => format!("{own}; approving {lasting}"),
+                None => lasting.into(),
             });
         }
         question.on_approval = Some(self.clearing(access.clone(), secrets.len(), planted));

@@ -39,7 +39,10 @@ impl FileRules {
             .clone()
             .filter(|top| *top != places.workspace)
         {
-            rules.guard_names_in(&top, &profile.files, places)?;
+            let there = places.with_workspace(&top);
+            rules.guard_names_in(&profile.files, &there)?;
+            let build_folders = PathSet::new(&profile.files.unversioned, &there)?;
+            rules.unversioned.extend(build_folders);
         }
         rules.protect_targets(&profile.files, places);
         rules.follow_git_config(places);
@@ -133,26 +136,21 @@ impl FileRules {
             .into_iter()
             .chain(worktrees.iter().map(PathBuf::as_path));
         for folder in reached.filter(|folder| !is_beneath(folder, &places.workspace)) {
-            self.guard_names_in(folder, files, places)?;
+            self.guard_names_in(files, &places.with_workspace(folder))?;
         }
         Ok(())
     }
 
     /// Has the patterns for the workspace count in another folder too.
-    fn guard_names_in(&mut self, folder: &Path, files: &Files, places: &Places) -> Result<()> {
-        let there = Places {
-            workspace: folder.into(),
-            ..places.clone()
-        };
+    fn guard_names_in(&mut self, files: &Files, there: &Places) -> Result<()> {
         for (set, patterns) in [
             (&mut self.protect, &files.protect),
             (&mut self.tool_settings, &files.tool_settings),
             (&mut self.packages, &files.packages),
-            (&mut self.unversioned, &files.unversioned),
             (&mut self.secret, &files.secret),
             (&mut self.not_secret, &files.not_secret),
         ] {
-            set.extend(PathSet::new(patterns, &there)?);
+            set.extend(PathSet::new(patterns, there)?);
         }
         Ok(())
     }
