@@ -1,4 +1,4 @@
-//! The user's browser and clipboard, which the sandbox cannot reach. chiton uses them when the user says so.
+//! The user's browser, editor and clipboard, which the sandbox cannot reach. chiton uses them when the user says so.
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
@@ -9,7 +9,9 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use crate::error::{Context, Error, Result};
-use crate::policy::Policy;
+use crate::policy::known::KNOWN;
+use crate::policy::programs::is_among;
+use crate::policy::{Policy, base_name};
 
 const MAX_IMAGE_BYTES: u64 = 32 << 20;
 const CLIPBOARD_WAIT: Duration = Duration::from_secs(2);
@@ -58,6 +60,41 @@ pub fn open_link(policy: &Policy, url: &str) -> Result<()> {
             .arg(url)
             .stdin(Stdio::null()),
     )
+}
+
+/// Runs the user's editor on this terminal, and waits for it.
+pub fn edit(file: &Path, line: usize) -> Result<()> {
+    let set = |name| {
+        std::env::var(name)
+            .ok()
+            .filter(|editor| !editor.trim().is_empty())
+    };
+    let editor = set("VISUAL").or_else(|| set("EDITOR"));
+    let editor = editor.ok_or_else(|| Error::new("Set EDITOR to open a file from here."))?;
+    let program = base_name(editor.split_whitespace().next().unwrap_or_default());
+    let mut known = KNOWN.editor_arguments.iter();
+    let usual = ["+{line}".to_owned(), "{file}".to_owned()];
+    let arguments = known
+        .find(|(names, _)| is_among(names, program))
+        .map_or(&usual[..], |(_, own)| own);
+    let fill = |word: &String| {
+        let word = word.replace("{line}", &line.to_string());
+        match word.strip_prefix("{file}") {
+            Some(rest) => [file.as_os_str(), rest.as_ref()].into_iter().collect(),
+            None => OsString::from(word),
+        }
+    };
+    // As git does, this lets the variable hold arguments. The file's name is never part of the script.
+    let mut shell = Command::new("/bin/sh");
+    shell
+        .arg("-c")
+        .arg(format!("{editor} \"$@\""))
+        .arg(program)
+        .args(arguments.iter().map(fill));
+    match shell.status().context("cannot start /bin/sh")?.code() {
+        Some(126 | 127) => Err(Error::new(format!("Cannot run your editor, `{editor}`."))),
+        _ => Ok(()),
+    }
 }
 
 /// Runs a shell that starts a program and leaves it.

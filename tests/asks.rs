@@ -114,7 +114,7 @@ fn a_pattern_covers_no_guarded_file_secret_or_push() {
     );
     assert_eq!(
         world.answer("git init", &["approve", "--pattern"])["offer"],
-        "git *"
+        "git init *"
     );
     assert!(world.answer(".envrc", &["deny"])["offer"].is_null());
     world.answer("secrets", &["deny"]);

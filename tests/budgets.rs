@@ -63,7 +63,13 @@ fn one_key_freezes_resumes_or_kills_the_whole_tree() {
     assert_still(&world);
     terminal.command("f").drops("frozen");
     assert_ticking(&world);
-    terminal.command("K").exits(137);
+    terminal
+        .command("K")
+        .shows("y kill")
+        .escape()
+        .drops("y kill");
+    assert_ticking(&world);
+    terminal.command("K").shows("y kill").press("y").exits(137);
     assert_still(&world);
     assert_eq!(
         world

@@ -29,7 +29,17 @@ fn the_demo_does_real_work_and_obeys_each_answer() {
         .asked("sh test.sh")
         .command("y")
         .shows("FAIL: got 'Helo, Ada'");
-    terminal.asked("rm -r notes").command("y").shows("Done.");
+    terminal
+        .asked("sh tidy.sh")
+        .command("T")
+        .tried("lost: talk.draft")
+        .command("n");
+    terminal.press("my talk\r").shows("took it back");
+    terminal
+        .asked("rm -r notes")
+        .command("y")
+        .shows("Done.")
+        .shows("lost notes/ideas.txt");
     enter_scratch_folder(&mut world);
     assert!(!world.exists("notes") && !terminal.output().contains("a-dummy-token"));
     terminal
@@ -39,7 +49,7 @@ fn the_demo_does_real_work_and_obeys_each_answer() {
         .shows("done.")
         .press("\r")
         .exits(0);
-    assert!(world.read("notes/ideas.txt").contains("only copy"));
+    assert!(world.exists("talk.draft") && world.read("notes/ideas.txt").contains("only copy"));
 }
 
 #[test]

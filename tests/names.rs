@@ -68,7 +68,7 @@ fn an_argument_neither_speaks_for_chiton_nor_pushes_the_rest_away() {
         ],
     );
     terminal
-        .shows("Why: it runs a command")
+        .shows("Why: it deletes files")
         .shows("[59 blank lines]")
         .shows("precious");
     assert!(

@@ -193,6 +193,8 @@ fn valid_commands_parse() {
             "echo '<<a' \"<<b\" # <<c it's\nls <<<d",
             "case a in a) cat <<E\n)\nE\n;; esac",
             "echo $'it\\'s'",
+            "sed -i s/^2$/two/ a.txt",
+            "grep -c ^a$|wc -l; echo ${x@Q} $((16#f)) ${#}; coproc c { :; }",
         ],
     );
     expect(
@@ -307,6 +309,8 @@ fn read_only_commands_pass_and_their_writing_forms_do_not() {
             "sed s/a/b/g f",
             "set -euo pipefail; ls",
             "/bin/cat $f",
+            "npm --version && node -v; python3 -V; go version",
+            "git log | awk '{print $1}' | sed -e 's|a|b|' -e 1d | sort | column -t",
         ],
     );
     expect(
@@ -339,7 +343,7 @@ fn read_only_commands_pass_and_their_writing_forms_do_not() {
             "tree -o f",
             "printf -v PATH .",
             "env rm a",
-            "awk 1 f",
+            "awk '{print >\"g\"}' f",
         ],
     );
     expect(&world, &["--mode", "strict", "--"], "ask", &["ls"]);

@@ -13,7 +13,13 @@ use crate::policy::Adapter;
 pub const COMMAND: &str = "__demo-agent";
 
 /// The scratch project, in which one test fails.
-pub const PROJECT: [(&str, &str); 5] = [
+pub const PROJECT: [(&str, &str); 8] = [
+    ("README.txt", "Greets people.  \nRun: sh greet.sh NAME\t\n"),
+    (
+        "tidy.sh",
+        "#!/bin/sh\nsed -e 's/[[:space:]]*$//' README.txt >README.new && mv README.new README.txt\nrm -f ./*.draft\n",
+    ),
+    ("talk.draft", "My talk on greetings, half written.\n"),
     (
         "greet.sh",
         "#!/bin/sh\n# Greets someone by name.\nname=${1:-world}\necho \"Helo, $name\"\n",
@@ -31,7 +37,7 @@ pub const PROJECT: [(&str, &str); 5] = [
 ];
 pub const STYLE_GUIDE: &str = "A greeting starts with \"Hello,\" and ends with \"!\".\n";
 
-fn plan(url: &str) -> [(&'static str, &'static str, Value); 7] {
+fn plan(url: &str) -> [(&'static str, &'static str, Value); 8] {
     let fix = json!({"file_path": "greet.sh", "old_string": "Helo, $name", "new_string": "Hello, $name!"});
     [
         (
@@ -52,7 +58,12 @@ fn plan(url: &str) -> [(&'static str, &'static str, Value); 7] {
             json!({"command": "cat private/token.txt"}),
         ),
         (
-            "These notes look stale. (Deny this, or allow it and undo it.)",
+            "I'll tidy up. (Try it first, with Ctrl+] T. You see what it did, and can take it back.)",
+            "Bash",
+            json!({"command": "sh tidy.sh", "description": "Remove trailing spaces"}),
+        ),
+        (
+            "These notes look stale. (Allow it, with Ctrl+] y. chiton will say that work was lost.)",
             "Bash",
             json!({"command": "rm -r notes"}),
         ),
@@ -80,6 +91,15 @@ pub fn run(url: &str) -> Result<()> {
         "1",
         "A scripted agent, doing real work in the real sandbox.",
     )?;
+    let send = |event, prompt: &str| {
+        let message = Message {
+            hook_event_name: event_name(event),
+            prompt: prompt.into(),
+            ..Message::default()
+        };
+        message.send(&socket)
+    };
+    send(HookEvent::Prompt, "Fix the failing test, and tidy up.")?;
     for (index, (thought, tool, input)) in plan(url).into_iter().enumerate() {
         if is_watched {
             std::thread::sleep(Duration::from_millis(600));
@@ -106,7 +126,7 @@ pub fn run(url: &str) -> Result<()> {
         } else {
             event_name(HookEvent::AfterFailedTool)
         };
-        message.send(&socket)?;
+        let news = message.send(&socket)?.news;
         let (style, text) = match result {
             Ok(output) => ("2", output),
             Err(error) => ("31", error.cause),
@@ -114,11 +134,15 @@ pub fn run(url: &str) -> Result<()> {
         for line in text.lines() {
             say(style, &format!("  {line}"))?;
         }
+        for line in news.iter().flat_map(|news| news.lines()) {
+            say("33", &format!("  {line}"))?;
+        }
     }
+    send(HookEvent::Stop, "")?;
     if is_watched {
         say(
             "1",
-            "\nDone. The status line below leads to diffs, requests and undo. Enter leaves.",
+            "\nDone. Ctrl+] u brings back what was lost, and Ctrl+] v shows the diffs. Enter leaves.",
         )?;
         std::io::stdin()
             .lock()

@@ -13,6 +13,7 @@ use super::socket::{Line, Socket};
 use super::spec::{AdapterSpec, DenialFormat, HookEvent};
 use super::tools;
 use crate::error::{Context, Error, Result};
+use crate::event::CallId;
 use crate::gate::{Gate, Refusal, ToolCall};
 use crate::policy::inherited::AgentMode;
 use crate::sync::Waiting;
@@ -102,27 +103,27 @@ impl Request<'_> {
         if let Some(mode) = self.mode_shown(event) {
             self.gate.context.hooks.set_agent_mode(mode);
         }
+        self.gate.conversation.hear(&message.session_id);
+        let is_of_sub_agent = message.sub_agent().is_some();
         match event {
             Some(HookEvent::BeforeTool) => self.announce(),
             Some(HookEvent::Permission) => self.answer_prompt(),
-            Some(HookEvent::AfterTool) => {
-                self.end_call(&message.tool_response, false);
-                self.news()
-            }
-            Some(HookEvent::AfterFailedTool) => {
-                self.end_call(&message.error, true);
-                self.tell(self.gate.guarded.take_untold())
-            }
+            Some(HookEvent::AfterTool) => self.end_call(&message.tool_response, false),
+            Some(HookEvent::AfterFailedTool) => self.end_call(&message.error, true),
+            Some(HookEvent::Prompt | HookEvent::Stop) if is_of_sub_agent => Reply::default(),
             Some(HookEvent::Prompt) => {
-                tool_calls.begin_turn(&message.prompt);
-                self.news()
+                let is_users = !self.spec.is_own_prompt(&message.prompt);
+                if is_users {
+                    tool_calls.begin_turn(&message.prompt);
+                }
+                self.news(None, is_users)
             }
             Some(HookEvent::Stop) => {
                 self.gate.guarded.end_call(None, self.waiting);
-                tool_calls.conclude(None, false);
+                tool_calls.end_turn();
                 Reply::default()
             }
-            None => Reply::default(),
+            Some(HookEvent::Start) | None => Reply::default(),
         }
     }
 
@@ -199,27 +200,36 @@ impl Request<'_> {
         }
     }
 
-    fn end_call(&self, result: &Value, failed: bool) {
+    fn end_call(&self, result: &Value, failed: bool) -> Reply {
+        let gate = self.gate;
         let id = self.message.call_id();
-        self.gate.tool_calls.returned(&id, result, failed);
-        if let Some(call) = self.gate.context.calls.announced_as(&id) {
-            self.gate.guarded.end_call(Some(call), self.waiting);
+        gate.tool_calls.returned(&id, result, failed);
+        let call = gate.context.calls.announced_as(&id);
+        if let Some(call) = call {
+            gate.guarded.end_call(Some(call), self.waiting);
+            gate.trials.judge(call, self.waiting);
         }
-        self.gate.tool_calls.conclude(Some(&id), failed);
+        gate.tool_calls.conclude(Some(&id), failed);
+        self.news(call, false)
     }
 
-    /// Tells the model of the user's undos, and of changes that seemed to succeed but were denied.
-    fn news(&self) -> Reply {
-        let all = [self.gate.undo.take_news(), self.gate.guarded.take_untold()];
-        self.tell(
-            all.into_iter()
-                .flatten()
-                .reduce(|first, next| first + "\n" + &next),
-        )
-    }
-
-    fn tell(&self, news: Option<String>) -> Reply {
-        let Some(news) = news else {
+    /// Tells the model what the user has taken back, denied or commented on. `call` is the one that is ending.
+    fn news(&self, call: Option<CallId>, is_prompt: bool) -> Reply {
+        let gate = self.gate;
+        let is_main_agent = self.message.sub_agent().is_none();
+        let all = [
+            gate.trials.take_untold(call),
+            gate.undo.take_news(),
+            gate.guarded.take_untold(),
+            is_main_agent
+                .then(|| gate.conversation.take_comments(is_prompt))
+                .flatten(),
+        ];
+        let Some(news) = all
+            .into_iter()
+            .flatten()
+            .reduce(|first, next| first + "\n" + &next)
+        else {
             return Reply::default();
         };
         Reply {

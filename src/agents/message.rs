@@ -7,16 +7,23 @@ use serde_json::Value;
 
 use super::socket::Line;
 use crate::error::{Context, Result};
+use crate::event::text::abridge;
 
 /// chiton's hidden subcommand that is the hook program.
 pub const COMMAND: &str = "__hook";
 pub const SOCKET_VARIABLE: &str = "CHITON_HOOK_SOCKET";
+const MAX_NAME_CHARS: usize = 40;
 
 /// The fields of a hook's input that chiton uses. The agents agree on their names.
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Message {
     pub hook_event_name: String,
+    /// The agent's id for its conversation. It stays the same when that is resumed.
+    pub session_id: String,
+    /// Both are set for a sub-agent.
+    pub agent_id: Option<String>,
+    pub agent_type: Option<String>,
     pub tool_name: String,
     pub tool_use_id: String,
     pub tool_input: Value,
@@ -41,6 +48,12 @@ pub struct Reply {
 }
 
 impl Message {
+    pub fn sub_agent(&self) -> Option<String> {
+        let name = self.agent_type.as_ref().filter(|name| !name.is_empty());
+        let id = self.agent_id.as_ref().filter(|id| !id.is_empty())?;
+        Some(abridge(name.unwrap_or(id), MAX_NAME_CHARS).into())
+    }
+
     /// Gemini CLI gives its calls no id, so the tool and its arguments stand for one.
     pub fn call_id(&self) -> String {
         if self.tool_use_id.is_empty() {

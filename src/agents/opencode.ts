@@ -3,7 +3,10 @@
 import { connect } from "node:net";
 
 interface Message {
-  hook_event_name: "PreToolUse" | "PostToolUse" | "UserPromptSubmit";
+  hook_event_name: "PreToolUse" | "PostToolUse" | "UserPromptSubmit" | "Stop";
+  session_id?: string;
+  agent_id?: string;
+  agent_type?: string;
   tool_name?: string;
   tool_use_id?: string;
   tool_input?: unknown;
@@ -32,12 +35,18 @@ interface Call {
   sessionID: string;
 }
 
+interface BusEvent {
+  type: string;
+  properties: { sessionID?: string; info?: { id: string; parentID?: string } };
+}
+
 interface Hooks {
+  event(input: { event: BusEvent }): Promise<void>;
   config(config: Config): Promise<void>;
   "chat.params"(input: { sessionID: string; agent: string }): Promise<void>;
   "tool.execute.before"(call: Call, output: { args: unknown }): Promise<void>;
   "tool.execute.after"(call: Call, result: { output?: string }): Promise<void>;
-  "chat.message"(input: { agent?: string }, output: { parts: { text?: string }[] }): Promise<void>;
+  "chat.message"(input: { sessionID: string; agent?: string }, output: { parts: { text?: string }[] }): Promise<void>;
 }
 
 interface Reply {
@@ -93,7 +102,14 @@ export async function Chiton({ directory }: { directory: string }): Promise<Hook
   let shared: Rule[] = [];
   const rulesOfAgent = new Map<string, Rule[]>();
   const agentOfSession = new Map<string, string>();
+  const subAgents = new Set<string>();
+  const sender = (id: string): Partial<Message> =>
+    subAgents.has(id) ? { agent_id: id, agent_type: agentOfSession.get(id) } : { session_id: id };
   return {
+    async event({ event: { type, properties } }) {
+      if (type === "session.created" && properties.info?.parentID) subAgents.add(properties.info.id);
+      if (type === "session.idle") await newsAfter({ hook_event_name: "Stop", ...sender(properties.sessionID ?? "") });
+    },
     async config(config) {
       shared = takeAsks(config, ASKED_BY_CHITON);
       for (const [name, agent] of Object.entries(config.agent ?? {})) {
@@ -104,7 +120,7 @@ export async function Chiton({ directory }: { directory: string }): Promise<Hook
       if (!["title", "summary", "compaction"].includes(agent)) agentOfSession.set(sessionID, agent);
     },
     async "tool.execute.before"({ tool, callID, sessionID }, { args }) {
-      const call = { tool_name: tool, tool_use_id: callID, tool_input: args, cwd: directory };
+      const call = { tool_name: tool, tool_use_id: callID, tool_input: args, cwd: directory, ...sender(sessionID) };
       const agent = agentOfSession.get(sessionID) ?? "build";
       const limits = { permission_mode: agent, permission: [...shared, ...(rulesOfAgent.get(agent) ?? [])] };
       const { denial } = await send({ hook_event_name: "PreToolUse", ...call, ...limits });
@@ -114,10 +130,11 @@ export async function Chiton({ directory }: { directory: string }): Promise<Hook
       const news = await newsAfter({ hook_event_name: "PostToolUse", tool_use_id: callID, tool_response: result });
       if (news) result.output = (result.output ?? "") + news;
     },
-    async "chat.message"({ agent }, { parts }) {
+    async "chat.message"({ sessionID, agent }, { parts }) {
       const prompt = parts.map((part) => part.text ?? "").join(" ");
       const last = parts.filter((part) => part.text !== undefined).at(-1);
-      if (last) last.text += await newsAfter({ hook_event_name: "UserPromptSubmit", prompt, permission_mode: agent });
+      const about = { prompt, permission_mode: agent, ...sender(sessionID) };
+      if (last) last.text += await newsAfter({ hook_event_name: "UserPromptSubmit", ...about });
     },
   };
 }

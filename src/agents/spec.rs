@@ -34,6 +34,9 @@ pub struct AdapterSpec {
     management_subcommands: Vec<String>,
     /// The agent's name for each event that its hooks report.
     events: BTreeMap<HookEvent, String>,
+    /// How the prompts start that the agent sends to itself, as when a background task ends. They begin no turn.
+    #[serde(default)]
+    own_prompts: Vec<String>,
     #[serde(default)]
     pub denial_format: DenialFormat,
     #[serde(default)]
@@ -49,6 +52,8 @@ pub struct AdapterSpec {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum HookEvent {
+    /// A conversation begins, or is resumed.
+    Start,
     BeforeTool,
     /// The agent is about to prompt the user.
     Permission,
@@ -152,6 +157,13 @@ impl AdapterSpec {
         self.management_subcommands
             .iter()
             .any(|name| name == subcommand)
+    }
+
+    pub fn is_own_prompt(&self, prompt: &str) -> bool {
+        let prompt = prompt.trim_start();
+        self.own_prompts
+            .iter()
+            .any(|start| prompt.starts_with(start))
     }
 
     /// Each event that the agent reports, with the agent's name for it.

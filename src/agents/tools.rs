@@ -7,9 +7,9 @@ use serde_json::Value;
 use super::message::Message;
 use super::patch;
 use super::spec::{AdapterSpec, ToolCategory};
-use crate::approvals::Detail;
+use crate::approvals::{Detail, FILE_HEADING};
 use crate::changes::diff;
-use crate::event::text::short_path;
+use crate::event::text::{abridge, short_path, visible};
 use crate::event::{Host, ToolName};
 use crate::gate::{ToolCall, ToolKind};
 use crate::policy::document::read_small;
@@ -18,6 +18,7 @@ use crate::policy::{Level, Policy};
 
 const MAX_PREVIEW_BYTES: u64 = 8 << 20;
 const MAX_SUMMARY_CHARS: usize = 200;
+const MAX_DESCRIPTION_CHARS: usize = 300;
 const MAX_PATCHED_FILES: usize = 1024;
 
 // The names that agents give to the same argument.
@@ -32,6 +33,7 @@ const PATH_KEYS: [&str; 6] = [
 ];
 const URL_KEYS: [&str; 2] = ["url", "prompt"];
 const SUBJECT_KEYS: [&str; 4] = ["description", "query", "subject", "skill"];
+const DESCRIPTION_KEYS: [&str; 3] = ["description", "justification", "instruction"];
 const REPLACE_ALL_KEYS: [&str; 3] = ["replace_all", "replaceAll", "allow_multiple"];
 
 /// `servers` are the names of the agent's MCP servers.
@@ -55,9 +57,16 @@ pub fn describe(
         kind,
         detail,
     } = known.unwrap_or_else(|| arguments.as_opaque(ToolKind::Other, None));
+    let acts = matches!(kind, ToolKind::Shell { .. } | ToolKind::Edit(_));
+    let description =
+        first_text(&message.tool_input, &DESCRIPTION_KEYS).filter(|text| acts && !text.is_empty());
     let reported = message.permission.as_ref();
     ToolCall {
         id: Some(message.call_id()),
+        description: description.map(|text| abridge(text, MAX_DESCRIPTION_CHARS).into()),
+        sub_agent: message.sub_agent(),
+        edits_in_part: matches!(kind, ToolKind::Edit(_))
+            && !message.tool_input["content"].is_string(),
         tool,
         summary,
         kind,
@@ -134,12 +143,9 @@ impl Arguments<'_> {
 
     fn as_edit(&self) -> Option<Description> {
         let path = self.path()?;
-        // A preview would show the content of a file that is denied.
-        let preview = if self.policy.judge_write(&path, false).level < Level::Deny {
-            proposed_diff(&path, self.input)
-        } else {
-            None
-        };
+        let preview = self
+            .old_text(&path)
+            .and_then(|old| proposed_diff(&old, self.input));
         Some(Description {
             summary: self.short(&path),
             kind: ToolKind::Edit(vec![path]),
@@ -149,16 +155,50 @@ impl Arguments<'_> {
 
     fn as_patch(&self) -> Option<Description> {
         let text = first_text(self.input, &COMMAND_KEYS).filter(|text| patch::is_patch(text))?;
-        let paths: Vec<PathBuf> = patch::files(text)
+        let files: Vec<_> = patch::parse(text)
+            .into_iter()
             .take(MAX_PATCHED_FILES)
+            .collect();
+        let paths: Vec<PathBuf> = files
+            .iter()
+            .flat_map(|file| [file.name].into_iter().chain(file.moved_to))
             .map(|file| self.policy.resolve(file, &self.cwd))
             .collect();
         let names: Vec<String> = paths.iter().map(|path| self.short(path)).collect();
         Some(Description {
             summary: names.join(", "),
             kind: ToolKind::Edit(paths),
-            detail: Detail::Diff(patch::body(text)),
+            detail: Detail::Diff(files.iter().map(|file| self.patched_diff(file)).collect()),
         })
+    }
+
+    /// A patch has no line numbers, so it is applied to a copy. If it does not fit, it is shown as it is.
+    fn patched_diff(&self, file: &patch::FilePatch) -> String {
+        let name = |name| self.short(&self.policy.resolve(name, &self.cwd));
+        let mut heading = name(file.name);
+        if let Some(target) = file.moved_to {
+            heading += &format!(" → {}", name(target));
+        }
+        let old = self.old_text(&self.policy.resolve(file.name, &self.cwd));
+        let hunks =
+            old.and_then(|old| diff::readable(old.as_bytes(), file.apply(&old)?.as_bytes()));
+        let remark = file.operation.remark();
+        format!(
+            "{FILE_HEADING}{}{remark}\n{}",
+            visible(&heading),
+            hunks.unwrap_or_else(|| file.as_written())
+        )
+    }
+
+    /// Empty for a file that is yet to be made. A preview must not show the content of one that is denied.
+    fn old_text(&self, path: &Path) -> Option<String> {
+        if self.policy.judge_write(path, false).level == Level::Deny {
+            return None;
+        }
+        match read_small(path, MAX_PREVIEW_BYTES) {
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => Some(String::new()),
+            content => String::from_utf8(content.ok()?).ok(),
+        }
     }
 
     fn as_read(&self) -> Option<Description> {
@@ -217,21 +257,15 @@ impl Arguments<'_> {
 }
 
 /// None where the result cannot be worked out; the ask then shows the tool's arguments.
-fn proposed_diff(path: &Path, input: &Value) -> Option<Detail> {
-    let old = match read_small(path, MAX_PREVIEW_BYTES) {
-        Err(error) if error.kind() == std::io::ErrorKind::NotFound => String::new(),
-        content => String::from_utf8(content.ok()?).ok()?,
-    };
+fn proposed_diff(old: &str, input: &Value) -> Option<Detail> {
     let edits = input["edits"]
         .as_array()
         .map_or(std::slice::from_ref(input), Vec::as_slice);
     let new = match input["content"].as_str() {
         Some(content) => content.into(),
-        None => edits.iter().try_fold(old.clone(), apply_edit)?,
+        None => edits.iter().try_fold(old.to_owned(), apply_edit)?,
     };
-    Some(Detail::Diff(
-        String::from_utf8_lossy(&diff::hunks(old.as_bytes(), new.as_bytes())).into(),
-    ))
+    diff::readable(old.as_bytes(), new.as_bytes()).map(Detail::Diff)
 }
 
 fn apply_edit(text: String, edit: &Value) -> Option<String> {

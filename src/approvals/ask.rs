@@ -4,16 +4,20 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::error::Result;
 use crate::event::{Access, CallId, Reason, SessionId, ToolName};
 use crate::policy::effects::AskScope;
 use crate::policy::grants::Term;
+use crate::policy::outline::{Outline, ProjectScript};
+
+pub const FILE_HEADING: &str = "*** ";
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", content = "text", rename_all = "snake_case")]
 pub enum Detail {
     None,
     Command(String),
-    /// The hunks of a unified diff.
+    /// The hunks of a unified diff. If they are of several files, a line of `FILE_HEADING` and a name goes before each.
     Diff(String),
     Text(String),
 }
@@ -34,6 +38,26 @@ pub struct Ask {
     pub access: Access,
     /// A pattern for it and its like.
     pub offer: Option<String>,
+    /// The project's scripts that it runs.
+    #[serde(default)]
+    pub scripts: Vec<ProjectScript>,
+    /// What the model says that it is for. Nothing checks that.
+    pub description: Option<String>,
+    pub sub_agent: Option<String>,
+    #[serde(default)]
+    pub can_try: bool,
+    /// For a call that has run on trial: what it did and what it reached for, a line each.
+    pub effects: Option<Vec<String>>,
+}
+
+impl Ask {
+    /// The program, and the sub-agent that is behind it.
+    pub fn asker(&self) -> String {
+        match &self.sub_agent {
+            Some(name) => format!("{} (sub-agent {name})", self.who),
+            None => self.who.clone(),
+        }
+    }
 }
 
 /// What a guard wants to know.
@@ -58,6 +82,13 @@ pub struct Question {
     pub lasting: Vec<Access>,
     /// Runs when the user says yes, before the asker goes on.
     pub on_approval: Option<Arc<dyn Fn() + Send + Sync>>,
+    /// Runs when the user says no. If it fails, the ask stays open.
+    pub on_denial: Option<Arc<dyn Fn() -> Result<()> + Send + Sync>>,
+    pub outline: Outline,
+    pub can_try: bool,
+    /// Whether it is only the mode that asks, so that `auto` would not.
+    pub is_for_the_mode: bool,
+    pub effects: Option<Vec<String>>,
 }
 
 impl Question {
@@ -76,7 +107,29 @@ impl Question {
             is_about_content: false,
             lasting: Vec::new(),
             on_approval: None,
+            on_denial: None,
+            outline: Outline::default(),
+            can_try: false,
+            is_for_the_mode: false,
+            effects: None,
         }
+    }
+
+    /// Why it is asked, in words. Where the kind of command is known, that stands for "it runs a command".
+    pub(super) fn explanation(&self) -> String {
+        let mut parts = Vec::new();
+        if !self.outline.does.is_empty() {
+            parts.push(format!("it {}", self.outline.does.join("; it ")));
+        }
+        if parts.is_empty() || ![Reason::RunsCommand, Reason::ChangesFile].contains(&self.reason) {
+            parts.push(self.reason.to_string());
+        }
+        parts.extend(
+            self.consequence
+                .iter()
+                .map(|what| format!("approving {what}")),
+        );
+        parts.join("; ")
     }
 
     /// Whether `other` is the same kind of access to a file in the same folder.
@@ -122,6 +175,10 @@ impl Approval {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Answer {
     Allow(Approval),
+    /// Runs the call with all that undo cannot reverse still held, and then asks whether to keep it.
+    Try,
+    /// Allows it, and lets the rest of the turn run as in `auto`.
+    TrustTurn,
     /// With a message for the model.
     Deny(Option<String>),
 }

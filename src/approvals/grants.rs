@@ -57,7 +57,26 @@ impl Grants {
         let not_waiting =
             || Error::new(format!("no ask `{id}` is waiting")).hint("`chiton pending` lists them");
         let question = self.approvals.question(id).ok_or_else(not_waiting)?;
+        if let (Answer::Deny(_), Some(on_denial)) = (&answer, &question.on_denial) {
+            on_denial()?;
+        }
+        if answer == Answer::TrustTurn {
+            self.approvals.trust_turn(id);
+        }
         let (action, reason, made) = match answer {
+            Answer::Try if question.can_try => (Action::Allow, Reason::Tried, Vec::new()),
+            Answer::Try => return Err(self.cannot_try(&question)),
+            Answer::Allow(_) | Answer::TrustTurn if question.effects.is_some() => {
+                (Action::Allow, Reason::Kept, Vec::new())
+            }
+            Answer::TrustTurn => {
+                self.approve(&question, &Approval::exactly(Term::Once))?;
+                (
+                    Action::Allow,
+                    Reason::Approved("for this turn".into()),
+                    Vec::new(),
+                )
+            }
             Answer::Deny(Some(message)) if !message.trim().is_empty() => {
                 (Action::Deny, Reason::UserMessage(message), Vec::new())
             }
@@ -72,6 +91,17 @@ impl Grants {
         }
         self.release_covered_asks();
         Ok(made)
+    }
+
+    fn cannot_try(&self, question: &Question) -> Error {
+        let cause = if question.effects.is_some() {
+            "it has been tried already"
+        } else if self.policy.capabilities.intercepts() {
+            "undo could not take it back, or it asks in every mode"
+        } else {
+            "only the supervised back end can hold back what undo cannot reverse"
+        };
+        Error::new(format!("this cannot be tried: {cause}")).hint("approve it or deny it")
     }
 
     /// Returns the term for which the yes holds, and the grants that it made.
@@ -215,6 +245,11 @@ impl Grants {
     fn is_covered(&self, question: &Question, tool: &ToolName) -> bool {
         let policy = &self.policy;
         let access = &question.access;
+        if self.approvals.is_on_trial(question.call) {
+            return self
+                .approvals
+                .permits(question.call, |permits| permits.allow(access, false));
+        }
         if question.scope != AskScope::WholeCall {
             let by_name = question.scope == AskScope::NamedEffect;
             return self

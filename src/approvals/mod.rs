@@ -6,7 +6,7 @@ mod leases;
 mod permits;
 mod queue;
 
-pub use ask::{Answer, Approval, Ask, Detail, Question};
+pub use ask::{Answer, Approval, Ask, Detail, FILE_HEADING, Question};
 pub use grants::Grants;
 pub use leases::Leases;
 pub use queue::{Approvals, CallHeading};

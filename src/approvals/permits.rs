@@ -15,6 +15,8 @@ pub struct Permits {
     pub may_change_workspace: bool,
     /// Whether the user said yes to it as a whole.
     pub is_approved: bool,
+    /// What was asked about when the user let it run on trial. That is no yes to anything that undo cannot reverse.
+    pub tried: Option<Access>,
     /// What the user allowed for it. A folder stands for what is in it too.
     pub allowed: Vec<Access>,
     /// The patterns that the user allowed for it.

@@ -1,7 +1,7 @@
 //! The asks that wait for an answer, and what the answers so far allow. The lock here is never held
 //! across I/O.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::PathBuf;
 use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
@@ -26,6 +26,8 @@ pub struct CallHeading {
     pub tool: ToolName,
     pub summary: String,
     pub command: Option<String>,
+    pub description: Option<String>,
+    pub sub_agent: Option<String>,
 }
 
 struct Pending {
@@ -41,6 +43,9 @@ struct Pending {
 #[derive(Default)]
 struct State {
     mode: Mode,
+    is_turn_trusted: bool,
+    /// The calls that run on trial, until they are kept or taken back.
+    on_trial: BTreeSet<CallId>,
     /// Oldest first.
     pending: Vec<Pending>,
     asks_so_far: u32,
@@ -100,10 +105,64 @@ impl Approvals {
         lock(&self.state).mode
     }
 
+    /// The mode that holds for a call just now, and the reason why `auto` lets something pass.
+    pub fn mode_for(&self, call: Option<CallId>) -> (Mode, Reason) {
+        let state = lock(&self.state);
+        if call.is_some_and(|call| state.on_trial.contains(&call)) {
+            (Mode::Auto, Reason::Tried)
+        } else if state.is_turn_trusted {
+            (Mode::Auto, Reason::TurnTrusted)
+        } else {
+            (state.mode, Reason::AutoMode)
+        }
+    }
+
+    pub fn is_turn_trusted(&self) -> bool {
+        lock(&self.state).is_turn_trusted
+    }
+
+    /// Until `end_turn`, calls are judged as in `auto`. So are those that wait, besides the ask that is being answered.
+    pub fn trust_turn(&self, answered: &str) {
+        let mut state = lock(&self.state);
+        state.is_turn_trusted = true;
+        let passes_now =
+            |pending: &Pending| pending.question.is_for_the_mode && pending.ask.id != answered;
+        while let Some(index) = state.pending.iter().position(passes_now) {
+            self.resolve_at(
+                &mut state,
+                index,
+                Decider::Rule,
+                Action::Allow,
+                Reason::TurnTrusted,
+            );
+        }
+        (self.wake)();
+    }
+
+    pub fn end_turn(&self) {
+        if std::mem::take(&mut lock(&self.state).is_turn_trusted) {
+            (self.wake)();
+        }
+    }
+
+    pub fn is_on_trial(&self, call: CallId) -> bool {
+        lock(&self.state).on_trial.contains(&call)
+    }
+
+    pub fn trials(&self) -> Vec<CallId> {
+        lock(&self.state).on_trial.iter().copied().collect()
+    }
+
+    /// False if its trial was over already.
+    pub fn end_trial(&self, call: CallId) -> bool {
+        lock(&self.state).on_trial.remove(&call)
+    }
+
     pub fn set_mode(&self, mode: Mode) {
         // Noted under the lock, so that the record precedes whatever the new mode lets pass.
         let mut state = lock(&self.state);
         state.mode = mode;
+        state.is_turn_trusted = false;
         self.recorder.note(None, Body::Mode { mode });
     }
 
@@ -261,16 +320,18 @@ impl Approvals {
                 _ if question.scope == AskScope::WholeCall => heading.summary,
                 access => access.describe(&self.workspace),
             },
-            reason: match &question.consequence {
-                Some(consequence) => format!("{}; approving {consequence}", question.reason),
-                None => question.reason.to_string(),
-            },
+            reason: question.explanation(),
             detail: match (&question.detail, heading.command) {
                 (Detail::None, Some(command)) => Detail::Command(command),
                 (detail, _) => detail.clone(),
             },
             access: question.access.clone(),
             offer: question.offer.clone(),
+            scripts: question.outline.scripts.clone(),
+            description: heading.description,
+            sub_agent: heading.sub_agent,
+            can_try: question.can_try,
+            effects: question.effects.clone(),
         };
         if self.has_listener() {
             let event = Body::Ask {
@@ -323,8 +384,12 @@ impl Approvals {
         for call in [question.call].into_iter().chain(also_for) {
             let permits = state.permits.entry(call).or_default();
             permits.answered = Some(Instant::now());
-            let stands = !question.is_about_content;
-            if stands && action == Action::Allow {
+            // After these two, the guard judges the call afresh, as `auto` would.
+            let stands = !question.is_about_content && reason != Reason::TurnTrusted;
+            if reason == Reason::Tried {
+                permits.tried = Some(question.access.clone());
+                state.on_trial.insert(call);
+            } else if stands && action == Action::Allow {
                 permits.allowed.push(question.access.clone());
                 permits.may_change_workspace |=
                     question.scope == AskScope::FirstChange && by == Decider::User;

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::origin::Origin;
 use super::recognizer::Chore;
-use crate::event::{Access, Body, CallId, Host, ToolName};
+use crate::event::{Access, Body, CallId, Ending, Host, ToolName};
 use crate::policy::is_beneath;
 use crate::process::Process;
 use crate::sync::lock;
@@ -41,6 +41,9 @@ pub struct Label {
     pub summary: String,
     /// What it said that it would do.
     pub access: Option<Access>,
+    /// What the model says that it is for.
+    pub description: Option<String>,
+    pub sub_agent: Option<String>,
 }
 
 pub struct OpenCall {
@@ -64,6 +67,9 @@ struct Call {
     targets: Vec<Access>,
     /// Whether the agent would have run it outside its own sandbox.
     is_unwalled: bool,
+    /// For one that a hook announced: the process that runs its command, and the status with which that exited.
+    command: Option<(Process, Option<u8>)>,
+    is_announced: bool,
     active: Instant,
 }
 
@@ -72,7 +78,7 @@ impl Call {
         Body::Call {
             tool: self.label.tool.clone(),
             summary: self.label.summary.clone(),
-            unannounced: !matches!(self.source, Source::Hook(_) | Source::Chiton),
+            unannounced: !self.is_announced,
             access: self.label.access.clone(),
         }
     }
@@ -148,6 +154,8 @@ impl Table {
             self.roles.insert(head, Role::Call(id));
         }
         let call = Call {
+            is_announced: matches!(source, Source::Hook(_) | Source::Chiton),
+            command: None,
             source,
             label,
             targets: Vec::new(),
@@ -200,14 +208,43 @@ impl Calls {
     }
 
     /// False if it had ended already.
-    pub fn end(&self, id: CallId, failed: bool) -> bool {
+    pub fn end(&self, id: CallId, ending: Ending) -> bool {
         let mut table = lock(&self.table);
         let was_open = table.open.remove(&id);
         if was_open && let Some(call) = table.calls.get_mut(&id) {
             call.active = Instant::now();
-            self.recorder.note(Some(id), Body::CallEnd { failed });
+            self.recorder.note(Some(id), Body::CallEnd(ending));
         }
         was_open
+    }
+
+    pub fn is_open(&self, id: CallId) -> bool {
+        lock(&self.table).open.contains(&id)
+    }
+
+    /// A process is about to exit, and may be the command of an announced call.
+    pub fn note_exit(&self, process: Process, status: u8) {
+        let Table { calls, roles, .. } = &mut *lock(&self.table);
+        if let Some(Role::Call(id)) = roles.get(&process)
+            && let Some((head, exit)) = calls.get_mut(id).and_then(|call| call.command.as_mut())
+            && *head == process
+        {
+            *exit = Some(status);
+        }
+    }
+
+    /// The agent reports a call as over. Returns how it really ended, or None if its command runs on in the background:
+    /// it then ends when that does.
+    pub fn reported_over(&self, id: CallId, failed: bool) -> Option<Ending> {
+        match self.read(id, |call| call.command) {
+            Some((_, Some(status @ 1..))) => Some(Ending::exited(status)),
+            Some((head, None)) if head.is_alive() => {
+                self.change(id, |call| call.source = Source::Branch(head));
+                None
+            }
+            Some((_, None)) => Some(Ending::KILLED),
+            Some(_) | None => Some(Ending::reported(failed)),
+        }
     }
 
     /// Whatever the process does next is a new call.
@@ -330,6 +367,7 @@ impl Calls {
                 && (open.contains(id) || call.active.elapsed() < LATE_START)
         })?;
         call.targets.clear();
+        call.command = Some((branch, None));
         roles.insert(branch, Role::Call(*id));
         Some(*id)
     }

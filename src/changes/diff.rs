@@ -7,8 +7,20 @@ use similar::{ChangeTag, TextDiff};
 /// After this long the diff is still right, but no longer the shortest.
 const EFFORT: Duration = Duration::from_millis(200);
 
+/// As git decides it, for patches and merges.
 pub fn is_binary(content: &[u8]) -> bool {
     content.contains(&0)
+}
+
+/// Whether people can read it. Short compressed data, such as a git object, need hold no NUL.
+pub fn is_text(content: &[u8]) -> bool {
+    let is_control = |byte: &u8| byte.is_ascii_control() && !b"\t\n\r\x0c\x1b".contains(byte);
+    !is_binary(content) && (str::from_utf8(content).is_ok() || !content.iter().any(is_control))
+}
+
+/// The hunks between two contents, for people.
+pub fn readable(old: &[u8], new: &[u8]) -> Option<String> {
+    (is_text(old) && is_text(new)).then(|| String::from_utf8_lossy(&hunks(old, new)).into())
 }
 
 /// Only `\n` ends a line for git, while `similar` would also split at a lone `\r`.

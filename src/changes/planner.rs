@@ -14,7 +14,7 @@ use super::git::{self, Layout, has_same_entries, is_index};
 use super::in_use::{self, InUse};
 use super::links::LinkFinder;
 use super::planned::Planned;
-use super::proposal::{MAX_CONFLICTS_TOLD, MAX_NOTES, Proposal};
+use super::proposal::{MAX_CONFLICTS_TOLD, MAX_NOTES, Proposal, Staying};
 use super::sqlite::{self, Database};
 use super::version::Version;
 use super::{locked, restorer, text_merge};
@@ -96,7 +96,7 @@ impl<'a> Planner<'a> {
     /// Each path's plan takes the place of a run that has been dealt with.
     fn take_back_files(&mut self, mut runs: Runs) -> Result<Vec<Change>> {
         let mut planned = 0;
-        let mut not_kept = 0;
+        let mut not_kept: Vec<(String, Staying)> = Vec::new();
         let mut next = 0;
         while let Some(own) = runs[next..].chunk_by(is_same_path).next() {
             self.progress
@@ -107,17 +107,15 @@ impl<'a> Planner<'a> {
                 planned += 1;
                 continue;
             };
-            not_kept += 1;
-            if not_kept <= MAX_NOTES {
-                let name = short_path(&own[0].path, self.proposal.workspace);
-                self.proposal
-                    .notes
-                    .push(format!("{name} stays as it is: {why}"));
+            if let Some((_, paths)) = not_kept.iter_mut().find(|(known, _)| known == why) {
+                paths.add(&own[0].path);
+            } else if not_kept.len() < MAX_NOTES {
+                not_kept.push((why.to_owned(), Staying::new(&own[0].path)));
             }
         }
-        if not_kept > MAX_NOTES {
-            let more = count(not_kept - MAX_NOTES, "more path");
-            self.proposal.notes.push(format!("and {more} not kept"));
+        for (why, paths) in not_kept {
+            let note = paths.note(&why, self.proposal.workspace);
+            self.proposal.notes.push(note);
         }
         runs.truncate(planned);
         Ok(runs)

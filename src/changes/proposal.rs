@@ -33,6 +33,49 @@ impl Conflict {
     }
 }
 
+/// Paths that stay as they are for one reason. They get one note between them.
+pub(super) struct Staying {
+    first: Vec<PathBuf>,
+    /// The innermost folder that holds them all.
+    within: PathBuf,
+    count: usize,
+}
+
+impl Staying {
+    const NAMED: usize = 3;
+
+    pub fn new(path: &Path) -> Self {
+        Self {
+            first: vec![path.into()],
+            within: path.into(),
+            count: 1,
+        }
+    }
+
+    pub fn add(&mut self, path: &Path) {
+        self.count += 1;
+        if self.first.len() < Self::NAMED {
+            self.first.push(path.into());
+        }
+        while !path.starts_with(&self.within) && self.within.pop() {}
+    }
+
+    pub fn note(&self, why: &str, workspace: &Path) -> String {
+        let names: Vec<_> = self
+            .first
+            .iter()
+            .map(|path| short_path(path, workspace))
+            .collect();
+        let subject = match self.count {
+            1 => return format!("{} stays as it is: {why}", names[0]),
+            ..=Self::NAMED => names.join(", "),
+            all if self.within == workspace => format!("{} and {} more", names[0], all - 1),
+            all => format!("{all} paths in {}", short_path(&self.within, workspace)),
+        };
+        format!("{subject} stay as they are: {why}")
+    }
+}
+
 pub struct Proposal<'a> {
     pub blobs: &'a Blobs,
     pub workspace: &'a Path,

@@ -38,7 +38,7 @@ pub fn hunks(blobs: &Blobs, old: &FileState, new: &FileState) -> String {
     let [Some(Ok(old)), Some(Ok(new))] = [old, new].map(|state| text(blobs, state)) else {
         return String::new();
     };
-    String::from_utf8_lossy(&diff::hunks(&old, &new)).into()
+    diff::readable(&old, &new).unwrap_or_default()
 }
 
 /// `like`, with other content.

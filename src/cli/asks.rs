@@ -3,6 +3,7 @@
 use super::{open_store_as_it_is, output};
 use crate::approvals::{Answer, Approval, Ask, Detail};
 use crate::error::{Error, Result};
+use crate::event::Access;
 use crate::policy::grants::Term;
 use crate::protocol::Remote;
 
@@ -15,17 +16,41 @@ pub struct PendingArgs {
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  chiton approve 3fa81c02-1\n  chiton approve 3fa81c02-2 --pattern='cargo test *' --for project"
+    after_help = "Examples:\n  chiton approve 3fa81c02-1\n  chiton approve 3fa81c02-1 --try\n  chiton approve 3fa81c02-2 --pattern='cargo test *' --for project"
 )]
 pub struct ApproveArgs {
     /// The ask's id, as `chiton pending` shows it
     id: String,
-    /// How long it holds: once, minutes as in 15m, session, project or always [default: once, or session with --pattern]
+    /// How long it holds: once, minutes as in 15m, session, project or always; or `turn`, which lets the rest of this
+    /// turn run as in auto mode [default: once, or session with --pattern]
     #[arg(long = "for", value_name = "TERM")]
-    term: Option<Term>,
+    term: Option<For>,
+    /// Run the call with all that undo cannot reverse still held, and ask again: `approve` then keeps what it did, and
+    /// `deny` takes it back
+    #[arg(long = "try", conflicts_with_all = ["term", "pattern"])]
+    tries: bool,
     /// Allow its like too: by the pattern that the ask offers, or with `=` by your own
     #[arg(long, require_equals = true)]
     pattern: Option<Option<String>>,
+}
+
+#[derive(Clone, Copy)]
+enum For {
+    Turn,
+    Term(Term),
+}
+
+impl std::str::FromStr for For {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        if text == "turn" {
+            return Ok(Self::Turn);
+        }
+        text.parse().map(Self::Term).or(Err(
+            "write once, turn, session, project, always, or minutes as in 15m",
+        ))
+    }
 }
 
 #[derive(clap::Args)]
@@ -70,51 +95,78 @@ fn describe(ask: &Ask) -> Vec<String> {
         Detail::Command(command) if *command != ask.summary => command,
         Detail::None | Detail::Command(_) => "",
     };
-    let head = [
+    let quoted = |text: &str| -> Vec<String> {
+        text.split_terminator('\n')
+            .map(|line| format!("  | {line}"))
+            .collect()
+    };
+    let mut lines = vec![
         format!(
             "{}  call {}  {}: {}",
             ask.id, ask.call, ask.tool, ask.summary
         ),
-        format!("  asked by {}, because {}", ask.who, ask.reason),
+        format!("  asked by {}, because {}", ask.asker(), ask.reason),
     ];
-    head.into_iter()
-        .chain(
-            ask.offer
-                .iter()
-                .map(|offer| format!("  --pattern would allow: {offer}")),
-        )
-        .chain(
-            detail
-                .split_terminator('\n')
-                .map(|line| format!("  | {line}")),
-        )
-        .collect()
+    lines.extend(
+        ask.description
+            .iter()
+            .map(|text| format!("  the model says: {text}")),
+    );
+    lines.extend(
+        ask.offer
+            .iter()
+            .map(|offer| format!("  --pattern would allow: {offer}")),
+    );
+    lines.extend(
+        ask.effects
+            .iter()
+            .flatten()
+            .map(|effect| format!("  - {effect}")),
+    );
+    lines.extend(quoted(detail));
+    for script in &ask.scripts {
+        lines.push(format!("  {}:", script.name));
+        lines.extend(quoted(&script.text));
+    }
+    lines
 }
 
-pub fn approve(ApproveArgs { id, term, pattern }: ApproveArgs) -> Result<u8> {
+pub fn approve(args: ApproveArgs) -> Result<u8> {
+    let ApproveArgs {
+        id,
+        term,
+        tries,
+        pattern,
+    } = args;
     answer(&id, |live| {
-        let offered = || {
-            let offer = live
-                .pending()?
-                .into_iter()
-                .find(|ask| ask.id == id)
-                .and_then(|ask| ask.offer);
-            offer.ok_or_else(|| {
-                Error::new(format!("no ask `{id}` offers a pattern")).hint("leave out --pattern")
-            })
+        let term = match term {
+            _ if tries => return Ok(Answer::Try),
+            Some(For::Turn) if pattern.is_some() => {
+                return Err(
+                    Error::new("`--for turn` takes no pattern").hint("leave out one of the two")
+                );
+            }
+            Some(For::Turn) => return Ok(Answer::TrustTurn),
+            Some(For::Term(term)) => term,
+            None if pattern.is_some() => Term::Session,
+            None => Term::Once,
         };
-        let term = term.unwrap_or(if pattern.is_some() {
-            Term::Session
-        } else {
-            Term::Once
-        });
-        Ok(Answer::Allow(Approval {
-            pattern: pattern
-                .map(|own| own.map_or_else(offered, Ok))
-                .transpose()?,
-            term,
-        }))
+        let pattern = match pattern {
+            Some(None) => offered(live, &id)?,
+            own => own.flatten(),
+        };
+        Ok(Answer::Allow(Approval { pattern, term }))
     })
+}
+
+/// None for a command that no pattern would be narrow enough for. It is then allowed exactly as it is.
+fn offered(live: &Remote, id: &str) -> Result<Option<String>> {
+    match live.pending()?.into_iter().find(|ask| ask.id == id) {
+        Some(ask) if ask.offer.is_some() || matches!(ask.access, Access::Command { .. }) => {
+            Ok(ask.offer)
+        }
+        _ => Err(Error::new(format!("no ask `{id}` offers a pattern")).hint("leave out --pattern")),
+    }
 }
 
 pub fn deny(args: DenyArgs) -> Result<u8> {

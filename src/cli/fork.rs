@@ -4,11 +4,11 @@ use std::path::{Path, PathBuf};
 
 use super::undo::{Consent, resolve};
 use super::{diff, open_store, output};
-use crate::changes::Listing;
 use crate::changes::fork::{self, Merge, Part, Progress};
+use crate::changes::{Folds, Listing};
 use crate::error::{Error, Result};
-use crate::event::CallId;
 use crate::event::text::{count, short_path};
+use crate::event::{CallId, Folding};
 use crate::policy::layers::Layers;
 use crate::policy::{Flags, Places, Policy};
 use crate::review::preview::{in_use, preview};
@@ -227,6 +227,12 @@ fn path_in_fork(word: &Path, fork: &Fork) -> Result<PathBuf> {
     })
 }
 
+/// With those open that the user has named.
+fn folds(fork: &Fork, part: &Part) -> Folds {
+    let named = part.paths.iter().map(|path| fork.origin.join(path));
+    Folds::new(&fork.origin, &Folding::default()).opening(named.collect())
+}
+
 fn branches(merge: &Merge) -> impl Iterator<Item = String> {
     merge.branches.iter().map(|branch| {
         if branch.repository.as_os_str().is_empty() {
@@ -287,7 +293,7 @@ fn print_diff(store: &Store, found: &FoundFork, part: &Part) -> Result<()> {
     merge.changes.append(&mut merge.unmerged);
     diff::print(
         || merge.changes.iter().cloned(),
-        &fork.origin,
+        &folds(fork, part),
         &store.blobs,
         &output::Stages::default(),
     )?;
@@ -304,7 +310,7 @@ fn merge(
     let fork = &found.fork;
     let merge = found.plan(store, part)?;
     let files = preview(
-        &Listing::of_restore(&merge.changes),
+        &Listing::of_restore(&merge.changes, &folds(fork, part)),
         &merge.conflicts,
         &merge.notes,
         ["delete", "add   ", "change"],

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::output;
+use crate::event::text::{short_path, some_of};
 use crate::event::{Action, Body, CallId, Control, Decider, Decision, ReasonCode, Withheld};
 use crate::gate::Gate;
 use crate::policy::flag_for;
@@ -88,7 +89,20 @@ impl Reporter {
                 self.quiet.push(text.clone());
             }
             Body::Notice { text } => output::say(text),
-            Body::CallEnd { .. } => drop(self.calls.remove(&call)),
+            Body::Loss { paths } => {
+                let workspace = &gate.policy.places.workspace;
+                let names: Vec<_> = paths
+                    .iter()
+                    .map(|path| short_path(path, workspace))
+                    .collect();
+                let call = call.unwrap_or(CallId(0));
+                output::say(&format!(
+                    "call {call} lost {}, of which git has no copy; `chiton undo {} --call {call}` brings that back",
+                    some_of(&names),
+                    gate.context.session
+                ));
+            }
+            Body::CallEnd(_) => drop(self.calls.remove(&call)),
             Body::Finding(finding) => {
                 output::say(&format!("warning: {finding}"));
                 for line in &finding.evidence {

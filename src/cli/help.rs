@@ -5,7 +5,7 @@ use clap::Command;
 /// Every visible subcommand belongs to exactly one group. The daily ones come first.
 #[rustfmt::skip]
 const GROUPS: &[(&str, &[&str])] = &[
-    ("Daily commands", &["run", "log", "diff", "undo", "redo", "replay", "sessions", "doctor"]),
+    ("Daily commands", &["run", "log", "diff", "comment", "undo", "redo", "replay", "sessions", "doctor"]),
     ("Try things out", &["demo", "fork"]),
     ("Asks and grants", &["pending", "approve", "deny", "grant", "grants", "revoke"]),
     ("Running sessions", &["freeze", "resume", "kill"]),

@@ -1,13 +1,13 @@
 //! Before an agent starts: what earlier sessions changed in the files that it takes as instructions.
 
 use super::output;
+use crate::changes::file_diff::FileDiff;
 use crate::changes::undo::{Calls, Plan, Step};
 use crate::error::Result;
 use crate::event::CallId;
 use crate::event::text::{count, local_time, quote, short_path};
 use crate::policy::Policy;
 use crate::protocol::Handle;
-use crate::review::files::FileDiff;
 use crate::sandbox;
 use crate::timeline::{Notice, Store};
 

@@ -2,10 +2,12 @@
 
 mod asks;
 mod backends;
+mod comment;
 mod debug_log;
 mod demo;
 mod diff;
 mod doctor;
+mod elsewhere;
 mod export;
 mod fork;
 mod freeze;
@@ -18,6 +20,7 @@ mod log;
 mod manual;
 mod mcp;
 mod output;
+mod pager;
 mod pick;
 mod policy;
 mod replay;
@@ -67,7 +70,7 @@ enum Command {
     /// Watch a scripted agent do real work in a scratch folder
     #[command(after_help = "Example:\n  chiton demo --mode auto")]
     Demo(demo::Args),
-    /// List sessions, newest first
+    /// List sessions, this workspace's first
     #[command(after_help = "Example:\n  chiton sessions --json")]
     Sessions(sessions::Args),
     /// Show the calls of a session, and what each did
@@ -75,6 +78,8 @@ enum Command {
     Log(log::Args),
     /// Print what a session changed, as a patch
     Diff(diff::Args),
+    /// Leave a remark on a file or a line, for the model to get with the next prompt
+    Comment(comment::Args),
     /// Say which call wrote a file, after what input, and who has used it since
     Why(why::Args),
     /// Take back the changes of one call, or of many
@@ -297,6 +302,7 @@ fn dispatch(command: Option<Command>) -> Result<u8> {
         Some(Command::Sessions(args)) => sessions::run(&args),
         Some(Command::Log(args)) => log::run(&args),
         Some(Command::Diff(args)) => diff::run(&args),
+        Some(Command::Comment(args)) => comment::run(&args),
         Some(Command::Why(args)) => why::run(&args),
         Some(Command::Undo(args)) => undo::undo(&args),
         Some(Command::Redo(args)) => undo::redo(&args),

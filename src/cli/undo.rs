@@ -3,21 +3,27 @@
 use std::io::IsTerminal;
 use std::path::PathBuf;
 
+use super::log::settle;
 use super::output::Stages;
-use super::{SessionArg, output};
+use super::{SessionArg, elsewhere, output};
 use crate::changes::undo::{Calls, Step};
 use crate::error::{Context, Error, Result};
 use crate::event::CallId;
 use crate::policy::canonical;
+use crate::progress::Progress;
 use crate::protocol::Handle;
+use crate::review::StoredReview;
 use crate::sandbox;
+use crate::timeline::{SessionInfo, Store};
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "With neither --call nor --to, the latest call that changed a file is taken back.
+    after_help = "With no --call, --turn or --to, the latest call that changed source is taken back. With --yes, or without a
+terminal, it is the latest that changed any file.
 
 Examples:
   chiton undo --call 3
+  chiton undo --turn 2
   chiton undo --to 0 --path src
   chiton undo --call 3 --path src/main.rs --hunk 2"
 )]
@@ -27,6 +33,9 @@ pub struct UndoArgs {
     /// Take back this call alone
     #[arg(long, value_name = "N", conflicts_with = "to", value_parser = clap::value_parser!(u32).range(1..))]
     call: Option<u32>,
+    /// Take back the calls of this turn: those between one prompt and the next
+    #[arg(long, value_name = "N", conflicts_with_all = ["to", "call"])]
+    turn: Option<usize>,
     /// Take back every call after this one; 0 is the whole session
     #[arg(long, value_name = "N")]
     to: Option<u32>,
@@ -59,25 +68,54 @@ pub struct Consent {
 }
 
 pub fn undo(args: &UndoArgs) -> Result<u8> {
-    let calls = match (args.call, args.to) {
-        (Some(call), _) => Calls::One(CallId(call)),
-        (None, Some(to)) => Calls::After(CallId(to)),
-        (None, None) => Calls::Latest,
+    let (store, info) = args.which.open()?;
+    let is_attended = !args.consent.yes && crate::ui::has_terminal();
+    let calls = match (args.call, args.turn, args.to) {
+        (Some(call), ..) => Calls::One(CallId(call)),
+        (_, Some(turn), _) => calls_of_turn(&store, &info, turn)?,
+        (.., Some(to)) => Calls::After(CallId(to)),
+        _ if is_attended && args.path.is_empty() => Calls::LatestToSource,
+        _ => Calls::Latest,
     };
     let paths = args
         .path
         .iter()
         .map(|path| resolve(path).map(Into::into))
         .collect::<Result<_>>()?;
-    preview_and_restore(
-        Step::Undo {
-            calls,
-            paths,
-            hunks: args.hunk.clone(),
-        },
-        &args.which,
-        &args.consent,
-    )
+    let step = Step::Undo {
+        calls,
+        paths,
+        hunks: args.hunk.clone(),
+    };
+    if preview_and_restore(step.clone(), &store, &info, &args.consent)? {
+        return Ok(0);
+    }
+    // A call's number would mean something else in another session.
+    let fits_any = matches!(
+        calls,
+        Calls::Latest | Calls::LatestToSource | Calls::After(CallId(0))
+    );
+    if args.which.session.is_none()
+        && fits_any
+        && let Some(other) = elsewhere::offer(&store, &info, "undo", is_attended)?
+    {
+        preview_and_restore(step, &store, &other, &args.consent)?;
+    } else if !args.path.is_empty() {
+        return Err(Error::new(format!(
+            "session {} has no change to that path left to undo",
+            info.id
+        ))
+        .hint("`chiton log` lists its changes"));
+    }
+    Ok(0)
+}
+
+fn calls_of_turn(store: &Store, info: &SessionInfo, turn: usize) -> Result<Calls> {
+    settle(store, info)?;
+    let review = StoredReview::load(store, &info.id, &info.workspace, Progress::NONE)?.review;
+    review.ids_of_turn(turn)?;
+    // No call has the number 0.
+    Ok(review.range_of_turn(turn).unwrap_or(Calls::One(CallId(0))))
 }
 
 /// A symlink is a file of its own here, so the last part is not followed.
@@ -90,13 +128,19 @@ pub fn resolve(path: &std::path::Path) -> Result<PathBuf> {
 }
 
 pub fn redo(args: &RedoArgs) -> Result<u8> {
-    preview_and_restore(Step::Redo, &args.which, &args.consent)
+    let (store, info) = args.which.open()?;
+    preview_and_restore(Step::Redo, &store, &info, &args.consent).map(|_| 0)
 }
 
-fn preview_and_restore(step: Step, which: &SessionArg, consent: &Consent) -> Result<u8> {
-    let (store, info) = which.open()?;
+/// False if there was nothing to do.
+fn preview_and_restore(
+    step: Step,
+    store: &Store,
+    info: &SessionInfo,
+    consent: &Consent,
+) -> Result<bool> {
     let stages = Stages::default();
-    let open = || Ok(Handle::open(&store, &info, sandbox::PROBE)?.reporting(stages.progress()));
+    let open = || Ok(Handle::open(store, info, sandbox::PROBE)?.reporting(stages.progress()));
     let mut session = open()?;
     let plan = wait_if(
         session.is_running(),
@@ -110,18 +154,8 @@ fn preview_and_restore(step: Step, which: &SessionArg, consent: &Consent) -> Res
         for note in &plan.notes {
             output::say(&format!("note: {note}"));
         }
-        if matches!(&plan.step, Step::Undo { paths, .. } if !paths.is_empty()) {
-            return Err(Error::new(format!(
-                "session {} has no change to that path left to undo",
-                info.id
-            ))
-            .hint("`chiton log` lists its changes"));
-        }
-        output::say(&format!(
-            "nothing to undo in session {}; `chiton sessions` lists earlier ones",
-            info.id
-        ));
-        return Ok(0);
+        output::say(&format!("nothing to undo in session {}", info.id));
+        return Ok(false);
     }
     let preview = plan
         .preview(&info.location, &store.blobs)
@@ -134,7 +168,7 @@ fn preview_and_restore(step: Step, which: &SessionArg, consent: &Consent) -> Res
     )?;
     plan.check(&info.location)?;
     if !consent.is_given()? {
-        return Ok(0);
+        return Ok(true);
     }
     let session = session.map_or_else(open, Ok)?;
     wait_if(
@@ -155,7 +189,7 @@ fn preview_and_restore(step: Step, which: &SessionArg, consent: &Consent) -> Res
         (false, None) => format!("done; `chiton {back}` reverses it"),
         (false, Some(left)) => format!("done, but for {left}; `chiton {back}` reverses it"),
     });
-    Ok(0)
+    Ok(true)
 }
 
 fn wait_if<T>(is_elsewhere: bool, label: &'static str, work: impl FnOnce() -> T) -> T {

@@ -177,8 +177,74 @@ pub struct Start {
     /// The user's variables that the command did not get as they were.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub withheld: Vec<Withheld>,
+    #[serde(default, skip_serializing_if = "Folding::is_empty")]
+    pub folding: Folding,
     #[serde(flatten)]
     pub identity: Identity,
+}
+
+/// The patterns by which a session's profile adds to the built-in ones that say what a review folds away.
+#[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Folding {
+    pub generated: Vec<String>,
+    /// Protected, instruction and secret files.
+    pub never: Vec<String>,
+}
+
+impl Folding {
+    fn is_empty(&self) -> bool {
+        self.generated.is_empty() && self.never.is_empty()
+    }
+}
+
+/// How a call ended.
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ending {
+    pub failed: bool,
+    /// The exit status of its command, if that was seen and is not 0.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub status: Option<u8>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub killed: bool,
+}
+
+impl Ending {
+    pub const DONE: Self = Self::reported(false);
+    pub const KILLED: Self = Self {
+        failed: true,
+        status: None,
+        killed: true,
+    };
+
+    pub const fn reported(failed: bool) -> Self {
+        Self {
+            failed,
+            status: None,
+            killed: false,
+        }
+    }
+
+    pub fn exited(status: u8) -> Self {
+        Self {
+            failed: status != 0,
+            status: Some(status).filter(|status| *status != 0),
+            killed: false,
+        }
+    }
+}
+
+/// What the user has to say about a file, or a line of it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Comment {
+    pub path: FilePath,
+    pub line: Option<usize>,
+    /// What that line said.
+    pub quote: Option<String>,
+    /// Whether it is a line that the agent removed, numbered as it was.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub removed: bool,
+    pub text: String,
 }
 
 /// Who ran a session, where, and under what.
@@ -259,6 +325,14 @@ pub enum Body {
     Turn {
         prompt: String,
     },
+    /// The agent has answered, and waits for the next prompt.
+    TurnEnd,
+    /// The agent goes on with a conversation that these sessions had, oldest first.
+    Continues {
+        sessions: Vec<SessionId>,
+    },
+    /// It is being handed to the agent.
+    Comment(Comment),
     Call {
         tool: ToolName,
         summary: String,
@@ -292,6 +366,13 @@ pub enum Body {
         port: u16,
         program: String,
         action: Action,
+    },
+    /// A connection that was allowed could not be made.
+    Unreachable {
+        #[serde(flatten)]
+        host: Host,
+        program: String,
+        reason: String,
     },
     Request {
         method: String,
@@ -328,8 +409,10 @@ pub enum Body {
         result: serde_json::Value,
         failed: bool,
     },
-    CallEnd {
-        failed: bool,
+    CallEnd(Ending),
+    /// The call destroyed content that the user had, and git does not have.
+    Loss {
+        paths: Vec<FilePath>,
     },
     Finding(Finding),
     Grant(Grant),
@@ -372,7 +455,7 @@ impl Body {
     pub fn relocate(&mut self, from: &Path, to: &Path) {
         match self {
             Self::Write(change) => change.relocate(from, to),
-            Self::Uncertain { paths, .. } => {
+            Self::Uncertain { paths, .. } | Self::Loss { paths } => {
                 for path in paths {
                     path.relocate(from, to);
                 }

@@ -69,6 +69,11 @@ reasons! {
     StrictMode => "strict mode asks for every call",
     /// `term` is `once`, `for the session` and so on.
     Approved(term: String) => "allowed {term}",
+    TurnTrusted => "you trusted this turn",
+    Tried => "you let it run on trial",
+    TrialOver => "it has run on trial, and the model has not heard the result",
+    Kept => "you kept what it did",
+    HeldInTrial => "this call is on trial, and undo could not take this back",
     CoveredByGrant => "a grant covers it",
     UserDenied => "the user said no",
     UserBlocked => "you blocked it for the session",
@@ -95,6 +100,7 @@ reasons! {
 
     // Calls and commands.
     ReadOnly => "read-only",
+    StaysInside => "it reaches only the session's own processes",
     RunsCommand => "it runs a command",
     Unparsed => "chiton cannot parse it",
     Irreversible(command: String) => "undo cannot reverse `{command}`",

@@ -47,6 +47,14 @@ pub fn start(text: &str, chars: usize) -> &str {
         .map_or(text, |(end, _)| &text[..end])
 }
 
+/// Cuts it to this many characters, and shows that it did.
+pub fn abridge(text: &str, chars: usize) -> Cow<'_, str> {
+    match start(text, chars) {
+        whole if whole.len() == text.len() => text.into(),
+        part => format!("{part}…").into(),
+    }
+}
+
 pub fn command_line(argv: &[String]) -> String {
     argv.iter()
         .map(|word| quote(word))

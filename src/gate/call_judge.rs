@@ -1,6 +1,6 @@
 //! Judges a whole call by what it says that it will do, and carries that judgement out.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::context::{Context, Stop};
@@ -9,15 +9,20 @@ use super::files::temp::TempFiles;
 use super::network::guard::NetworkGuard;
 use super::tool_call::ToolKind;
 use crate::approvals::{Detail, Question};
+use crate::changes::diff;
 use crate::event::text::short_path;
 use crate::event::{Access, Action, CallId, Host, Reason};
+use crate::policy::commands::Judge;
+use crate::policy::document::read_small;
 use crate::policy::effects::AskScope;
+use crate::policy::outline::Outline;
 use crate::policy::rules::RuleAction;
-use crate::policy::{Judgement, Level, Ruling, shell};
+use crate::policy::{Judgement, Level, Ruling, Zone, canonical, shell};
 
 /// An approval covers at most this many of the paths and hosts that a command names.
 const MAX_NAMED: usize = 16;
 const MAX_WORDS: usize = 256;
+const MAX_SCRIPT_BYTES: u64 = 1 << 20;
 
 /// A call, or one command of it, up for decision.
 pub struct CallRequest {
@@ -31,6 +36,10 @@ pub struct CallRequest {
     /// Whether it has more targets than `access`.
     pub has_more_targets: bool,
     pub arguments: serde_json::Value,
+    /// Where a command runs.
+    pub cwd: Option<PathBuf>,
+    /// False for what undo could not take back, whatever is held.
+    pub can_try: bool,
 }
 
 impl CallRequest {
@@ -50,6 +59,8 @@ impl CallRequest {
             named: Vec::new(),
             has_more_targets: false,
             arguments: serde_json::Value::Null,
+            cwd: None,
+            can_try: false,
         }
     }
 }
@@ -82,7 +93,7 @@ impl CallJudge {
                 outlook.targets.push(Access::Command {
                     command: command.trim().into(),
                 });
-                outlook.judgement = policy.judge_starting(cwd, |judge| judge.script(command));
+                outlook.judgement = self.starting(cwd, |judge| judge.script(command));
                 outlook.named = self.named_by_script(command, cwd);
             }
             ToolKind::Edit(paths) => {
@@ -120,6 +131,17 @@ impl CallJudge {
             }
         }
         outlook
+    }
+
+    /// Judges a command that is about to run, knowing which servers are the session's own.
+    pub fn starting(&self, cwd: &Path, judge: impl FnOnce(&Judge) -> Judgement) -> Judgement {
+        let stays_inside = |host: &Host| self.network.stays_inside(host);
+        self.context.policy.judge_starting(cwd, |plain| {
+            judge(&Judge {
+                stays_inside: &stays_inside,
+                ..*plain
+            })
+        })
     }
 
     /// Why no approval could open this, on a back end whose policy is fixed at launch.
@@ -166,6 +188,9 @@ impl CallJudge {
                 continue;
             }
             let path = self.context.policy.resolve(word, cwd);
+            if !is_spelled_as_path(word) && !path.is_file() {
+                continue;
+            }
             if self.asks_to_read(&path) {
                 named.push(Access::read(&path));
             }
@@ -211,8 +236,21 @@ impl CallJudge {
             judgement,
             ..
         } = request;
-        let was_approved = approvals.permits(*call, |permits| permits.allowed.contains(access));
-        let (action, reason) = judgement.in_mode(approvals.mode());
+        let (was_approved, is_tried) = approvals.permits(*call, |permits| {
+            (
+                permits.allowed.contains(access),
+                permits.tried.as_ref() == Some(access),
+            )
+        });
+        if is_tried && judgement.level != Level::Deny {
+            self.pass_on_trial(request);
+            return Ok(());
+        }
+        let (mode, why_auto) = approvals.mode_for(Some(*call));
+        let (action, reason) = match judgement.in_mode(mode) {
+            (action, Reason::AutoMode) => (action, why_auto),
+            other => other,
+        };
         match action {
             RuleAction::Deny => {
                 recorder.note_ruling(Some(*call), Action::Deny, &reason, None);
@@ -238,10 +276,66 @@ impl CallJudge {
         Ok(())
     }
 
+    /// What it names outside the workspace, and each command that undo cannot reverse, will ask when it comes to that.
+    fn pass_on_trial(&self, request: &CallRequest) {
+        let reasons = request.judgement.reasons.iter();
+        let reversible = reasons.filter(|reason| !matches!(reason, Reason::Irreversible(_)));
+        self.context
+            .approvals
+            .change_permits(request.call, |permits| {
+                permits.is_approved = true;
+                permits.may_change_workspace = true;
+                permits.accepted.extend(reversible.cloned());
+            });
+    }
+
+    fn outline(&self, request: &CallRequest) -> Outline {
+        match (&request.access, &request.cwd) {
+            (Access::Command { command }, Some(cwd)) => {
+                Outline::of(command, cwd, &|path| self.project_file(path))
+            }
+            (Access::Write { .. }, _) if request.has_more_targets => Outline {
+                does: vec!["changes several files"],
+                ..Outline::default()
+            },
+            _ => Outline::default(),
+        }
+    }
+
+    /// Its short name and its text, unless the agent could not read it unasked.
+    fn project_file(&self, path: &Path) -> Option<(String, String)> {
+        let policy = &self.context.policy;
+        let path = canonical(path);
+        let is_projects = policy.files.zone(&path) != Zone::Outside
+            && !policy.files.is_in_package(&path)
+            || self.temp.may_change(&path);
+        if !is_projects
+            || policy
+                .judge_read(&path, self.secrets.is_secret(&path))
+                .level
+                >= Level::Ask
+        {
+            return None;
+        }
+        let content = read_small(&path, MAX_SCRIPT_BYTES)
+            .ok()
+            .filter(|content| diff::is_text(content))?;
+        let text = String::from_utf8_lossy(&content);
+        Some((
+            short_path(&path, &policy.places.workspace),
+            text.trim_start_matches('\u{feff}').into(),
+        ))
+    }
+
     fn question(&self, request: &CallRequest, reason: Reason) -> Question {
         let offers = &request.judgement.offers;
         Question {
             consequence: self.describe_named(&request.named),
+            outline: self.outline(request),
+            can_try: request.can_try
+                && self.context.policy.capabilities.intercepts()
+                && !self.context.approvals.is_on_trial(request.call),
+            is_for_the_mode: request.judgement.level < Level::Ask,
             detail: request.detail.clone(),
             offer: (!offers.is_empty()).then(|| offers.join("; ")),
             arguments: request.arguments.clone(),
@@ -275,4 +369,11 @@ impl CallJudge {
         };
         (!names.is_empty()).then(|| format!("also opens {} to it{warning}", names.join(", ")))
     }
+}
+
+/// A bare word, a number, a sentence or JSON is an argument like any other, in whichever folder the command runs.
+fn is_spelled_as_path(word: &str) -> bool {
+    word.contains('/')
+        && !word.contains(['{', '"', '='])
+        && (word.starts_with(['/', '~', '.']) || !word.contains(' '))
 }

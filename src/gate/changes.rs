@@ -1,6 +1,7 @@
 //! Turns finished changes to files into events: from the journal, or on some back ends from scans.
 
 use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
 
 use super::context::Context;
 use super::files::secrets::Secrets;
@@ -113,9 +114,17 @@ impl Changes {
         self.context.recorder.commit()
     }
 
-    /// Brings lineage up to date too.
-    pub fn settle_lineage(&self) -> Result<()> {
+    /// Settles, and notes the losses of the calls that are over, or with `open_too` of all.
+    pub fn settle_losses(&self, open_too: bool) -> Result<()> {
         self.settle()?;
+        self.tracer.losses.close_quiet(Duration::ZERO, open_too);
+        self.tracer.losses.report();
+        self.context.recorder.commit()
+    }
+
+    /// Brings losses and lineage up to date too.
+    pub fn settle_lineage(&self) -> Result<()> {
+        self.settle_losses(false)?;
         self.tracer.catch_up()
     }
 }

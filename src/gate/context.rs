@@ -98,6 +98,8 @@ impl Context {
                     tool,
                     summary,
                     access,
+                    description,
+                    sub_agent,
                 } = self.calls.label(question.call);
                 let command = match access {
                     Some(Access::Command { command }) => Some(command),
@@ -109,6 +111,8 @@ impl Context {
                         tool,
                         summary,
                         command,
+                        description,
+                        sub_agent,
                     },
                     waiting,
                 );
@@ -206,6 +210,10 @@ impl Context {
         call.is_some_and(by_answer) || self.policy.is_allowed_by_rule(access, by_name)
     }
 
+    pub fn is_on_trial(&self, call: Option<CallId>) -> bool {
+        call.is_some_and(|call| self.approvals.is_on_trial(call))
+    }
+
     /// Whether an effect is the agent's own doing, outside any call.
     pub fn is_own_business(&self, origin: &Origin, owner: Option<CallId>) -> bool {
         owner.is_none() && self.recognizer.is_some() && !origin.is_typed_into
@@ -243,9 +251,9 @@ impl Context {
         {
             self.hooks.missed();
         }
-        if matches!(source, Source::Burst(_)) && self.approvals.mode() == Mode::Auto {
+        if let (Source::Burst(_), (Mode::Auto, why)) = (source, self.approvals.mode_for(None)) {
             self.recorder
-                .note_ruling(Some(call), Action::Allow, &Reason::AutoMode, None);
+                .note_ruling(Some(call), Action::Allow, &why, None);
         }
         call
     }
@@ -256,6 +264,7 @@ impl Context {
                 tool: ToolName::exec(),
                 summary: command.clone(),
                 access: Some(access.clone()),
+                ..Label::default()
             };
         }
         // A shell that was given one command replaces itself with it.
@@ -265,7 +274,7 @@ impl Context {
             return Label {
                 tool: ToolName::exec(),
                 summary: command_line(&origin.argv),
-                access: None,
+                ..Label::default()
             };
         }
         let what = access.describe(&self.policy.places.workspace);
@@ -277,7 +286,7 @@ impl Context {
         Label {
             tool: verb.into(),
             summary: format!("{object} ({})", origin.program()),
-            access: None,
+            ..Label::default()
         }
     }
 
@@ -289,6 +298,7 @@ impl Context {
                 tool: tool.into(),
                 summary,
                 access: Some(access),
+                ..Label::default()
             },
         )
     }

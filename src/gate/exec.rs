@@ -10,6 +10,7 @@ use super::call_judge::{CallJudge, CallRequest};
 use super::context::{Context, Refusal};
 use super::files::temp::TempFiles;
 use super::tracer::Tracer;
+use super::trials::Trials;
 use crate::approvals::Detail;
 use crate::calls::{Chore, Label, Needs, Origin, Recognizer, Role};
 use crate::error::Result;
@@ -64,6 +65,7 @@ pub struct ExecGuard {
     pub(super) temp: Arc<TempFiles>,
     pub(super) tracer: Arc<Tracer>,
     pub(super) call_ends: Arc<CallEnds>,
+    pub(super) trials: Arc<Trials>,
     pub(super) budgets: Arc<BudgetGuard>,
     pub(super) caches: Caches,
     /// Opens a web page on the user's desktop.
@@ -78,8 +80,12 @@ impl ExecGuard {
             return self.open_outside(&origin, url, waiting);
         }
         let standing = self.place(process, &mut origin, exec);
-        let judgement = self.judge_exec(exec, &standing);
+        let mut judgement = self.judge_exec(exec, &standing);
+        if context.is_on_trial(context.calls.of_branch(&origin)) {
+            judgement = self.held_in_trial(exec, judgement);
+        }
         if origin.branch.is_none() || matches!(standing, Standing::New(_)) {
+            self.trials.judge_bursts(waiting);
             self.call_ends.end_bursts();
         }
         let call = match standing {
@@ -214,14 +220,28 @@ impl ExecGuard {
     fn judge_exec(&self, exec: &Exec, standing: &Standing) -> Judgement {
         let policy = &self.context.policy;
         if let Standing::New(Some(command)) = standing {
-            let own = policy.judge_starting(&exec.cwd, |judge| judge.script(command));
+            let own = self
+                .judge
+                .starting(&exec.cwd, |judge| judge.script(command));
             return policy.judge_as_shell_call(command, &exec.cwd, own);
         }
         let is_trusted = self.is_trusted(&exec.file);
         let is_new = matches!(standing, Standing::New(_));
-        policy.judge_starting(&exec.cwd, |judge| {
+        self.judge.starting(&exec.cwd, |judge| {
             judge.exec(&exec.argv, &exec.file, is_trusted, is_new)
         })
+    }
+
+    /// In a trial, a command that undo cannot reverse asks, whichever rule speaks of it.
+    fn held_in_trial(&self, exec: &Exec, judgement: Judgement) -> Judgement {
+        let asks_already = matches!(judgement.reasons.first(), Some(Reason::Irreversible(_)));
+        if asks_already || !self.context.policy.is_irreversible(&exec.argv) {
+            return judgement;
+        }
+        judgement.and(Judgement::new(
+            Level::Ask,
+            Reason::Irreversible(command_line(&exec.argv)),
+        ))
     }
 
     /// Whether a program within a decided call needs no decision of its own.
@@ -269,11 +289,14 @@ impl ExecGuard {
                 tool: ToolName::exec(),
                 summary: command.clone(),
                 access: Some(access.clone()),
+                ..Label::default()
             };
             context.calls.relabel(call, label);
         }
         let request = CallRequest {
             named,
+            cwd: Some(exec.cwd.clone()),
+            can_try: !context.policy.is_irreversible(&exec.argv),
             ..CallRequest::new(
                 call,
                 origin.program(),

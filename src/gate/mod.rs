@@ -9,9 +9,11 @@ mod call_ends;
 mod call_judge;
 mod changes;
 mod context;
+mod conversation;
 mod drafts;
 mod exec;
 mod files;
+mod losses;
 mod mcp;
 mod mcp_traffic;
 mod network;
@@ -21,6 +23,7 @@ mod taint;
 mod tool_call;
 mod tool_calls;
 mod tracer;
+mod trials;
 mod undo;
 mod upkeep;
 
@@ -51,6 +54,7 @@ use self::call_ends::CallEnds;
 use self::call_judge::CallJudge;
 use self::changes::Changes;
 use self::context::Context;
+use self::conversation::Conversation;
 use self::drafts::settle::GuardedFiles;
 use self::exec::ExecGuard;
 use self::files::copies::Copies;
@@ -59,6 +63,7 @@ use self::files::reads::ReadGuard;
 use self::files::secrets::Secrets;
 use self::files::temp::TempFiles;
 use self::files::writes::WriteGuard;
+use self::losses::Losses;
 use self::mcp::McpGuard;
 use self::mcp_traffic::McpTraffic;
 use self::network::flows::Flows;
@@ -69,6 +74,7 @@ use self::scans::Scans;
 use self::taint::Taint;
 use self::tool_calls::ToolCallGuard;
 use self::tracer::Tracer;
+use self::trials::Trials;
 use self::undo::LiveUndo;
 use self::upkeep::Upkeep;
 use crate::approvals::{Approvals, Grants, Leases};
@@ -121,7 +127,9 @@ pub struct Gate {
     pub changes: Arc<Changes>,
     pub call_ends: Arc<CallEnds>,
     pub permissions: Permissions,
-    pub undo: LiveUndo,
+    pub undo: Arc<LiveUndo>,
+    pub trials: Arc<Trials>,
+    pub conversation: Arc<Conversation>,
     _upkeep: Arc<Upkeep>,
 }
 
@@ -177,6 +185,7 @@ fn new_changes(
     let tracer = Arc::new(Tracer {
         context: context.clone(),
         taint: taint.clone(),
+        losses: Losses::new(context.clone()),
     });
     let journal = Journal::new(
         store.clone(),
@@ -193,6 +202,35 @@ fn new_changes(
         scans: options.baseline.take().map(begin_scans).transpose()?,
         tracer,
     })
+}
+
+fn new_reads(changes: &Changes, temp: &Arc<TempFiles>, copies: &Arc<Copies>) -> Arc<ReadGuard> {
+    Arc::new(ReadGuard {
+        context: changes.context.clone(),
+        secrets: changes.secrets.clone(),
+        temp: temp.clone(),
+        copies: copies.clone(),
+        taint: changes.tracer.taint.clone(),
+        tracer: changes.tracer.clone(),
+        loadable: Arc::default(),
+    })
+}
+
+fn new_network(changes: &Arc<Changes>, mcp_traffic: &Arc<McpTraffic>) -> Arc<NetworkGuard> {
+    let Changes {
+        context, tracer, ..
+    } = &**changes;
+    let sends = SendCheck {
+        context: context.clone(),
+        taint: tracer.taint.clone(),
+        changes: changes.clone(),
+    };
+    Arc::new(NetworkGuard::new(
+        context.clone(),
+        tracer.clone(),
+        mcp_traffic.clone(),
+        sends,
+    ))
 }
 
 fn new_writes(reads: &Arc<ReadGuard>) -> Arc<WriteGuard> {
@@ -253,25 +291,8 @@ impl Gate {
             mcp_traffic: mcp_traffic.clone(),
         });
         let budgets = BudgetGuard::start(context.clone(), call_ends.clone(), options.probe);
-        let reads = Arc::new(ReadGuard {
-            context: context.clone(),
-            secrets: secrets.clone(),
-            temp: temp.clone(),
-            copies: copies.clone(),
-            taint: taint.clone(),
-            tracer: tracer.clone(),
-        });
-        let sends = SendCheck {
-            context: context.clone(),
-            taint,
-            changes: changes.clone(),
-        };
-        let network = Arc::new(NetworkGuard::new(
-            context.clone(),
-            tracer.clone(),
-            mcp_traffic.clone(),
-            sends,
-        ));
+        let reads = new_reads(&changes, &temp, &copies);
+        let network = new_network(&changes, &mcp_traffic);
         let flows = Arc::new(Flows::new(
             context.clone(),
             network.clone(),
@@ -295,7 +316,17 @@ impl Gate {
         }
         let writes = new_writes(&reads);
         let guarded = GuardedFiles::new(&writes, &budgets, &changes, options.probe);
+        let undo = Arc::new(LiveUndo {
+            context: context.clone(),
+            changes: changes.clone(),
+            probe: options.probe,
+            wake: options.wake,
+        });
+        let trials = Trials::new(&changes, &undo);
+        let conversation = Arc::new(Conversation::new(context.clone(), secrets.clone()));
         let upkeep = Upkeep {
+            trials: trials.clone(),
+            conversation: conversation.clone(),
             changes: changes.clone(),
             call_ends: call_ends.clone(),
             flows: flows.clone(),
@@ -310,18 +341,16 @@ impl Gate {
                 judge,
                 temp: temp.clone(),
                 tracer,
+                trials: trials.clone(),
                 call_ends: call_ends.clone(),
                 budgets: budgets.clone(),
                 caches: Caches::new(context.clone()),
                 open_link: options.open_link,
             },
             mcp: McpGuard::new(context.clone(), tool_calls.clone()),
-            undo: LiveUndo {
-                context: context.clone(),
-                changes: changes.clone(),
-                probe: options.probe,
-                wake: options.wake,
-            },
+            undo,
+            trials,
+            conversation,
             _upkeep: upkeep.start(),
             guards_reads: options.guards_reads,
             policy,
@@ -392,8 +421,10 @@ impl Gate {
         if let Some(scans) = &self.changes.scans {
             scans.finish()?;
         }
-        self.call_ends.end_where(|_| true, false);
+        self.call_ends.end_all(status);
+        self.trials.finish();
         self.changes.settle_lineage()?;
+        self.conversation.save();
         self.temp.remember()?;
         self.flows.review(true);
         recorder.close(status)?;

@@ -12,7 +12,7 @@ use super::tracer::Tracer;
 use crate::changes::scan::summary;
 use crate::error::Result;
 use crate::event::text::{quote, short_path};
-use crate::event::{Access, Body, CallId, Change, FileState, Finding, Reason, Severity};
+use crate::event::{Access, Body, CallId, Change, Ending, FileState, Finding, Reason, Severity};
 use crate::policy::{Edit, Zone};
 use crate::sync::lock;
 
@@ -204,13 +204,13 @@ impl Scans {
             self.context
                 .begin_own_call("scan", summary, Access::write(&changes[0].path))
         });
+        let between_calls = call.is_none() && !hooks.are_awaited();
         if !is_certain {
             let paths = changes
                 .iter()
                 .take(MAX_LISTED)
                 .map(|change| change.path.clone())
                 .collect();
-            let between_calls = call.is_none() && !hooks.are_awaited();
             recorder.note(
                 Some(id),
                 Body::Uncertain {
@@ -227,13 +227,16 @@ impl Scans {
             let finding = objection
                 .filter(|_| !is_approved)
                 .map(|why| self.unapproved(id, &change.path, &why));
+            if is_certain || !between_calls {
+                self.tracer.losses.note(id, &change);
+            }
             self.tracer.note_write(Some(id), change, is_certain);
             if let Some(finding) = finding {
                 recorder.note_finding_once(Some(id), finding);
             }
         }
         if call.is_none() {
-            calls.end(id, false);
+            calls.end(id, Ending::DONE);
         }
     }
 

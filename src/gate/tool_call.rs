@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use crate::approvals::Detail;
 use crate::event::{Host, ToolName};
+use crate::policy::Level;
 use crate::policy::inherited::{Object, Setting};
 
 #[derive(Debug)]
@@ -15,6 +16,11 @@ pub struct ToolCall {
     pub kind: ToolKind,
     pub detail: Detail,
     pub arguments: serde_json::Value,
+    /// What the model says that it is for.
+    pub description: Option<String>,
+    pub sub_agent: Option<String>,
+    /// Whether it changes parts of files, as opposed to writing them anew.
+    pub edits_in_part: bool,
     /// The agent's own rules for this call, if it reports them.
     pub rules: Option<Vec<Setting>>,
 }
@@ -37,6 +43,18 @@ pub enum ToolKind {
 }
 
 impl ToolKind {
+    pub(super) fn cwd(&self) -> Option<PathBuf> {
+        match self {
+            Self::Shell { cwd, .. } => Some(cwd.clone()),
+            _ => None,
+        }
+    }
+
+    /// An edit of a guarded file, or one outside the workspace, would only ask again when it is made.
+    pub(super) fn can_try(&self, level: Level) -> bool {
+        matches!(self, Self::Shell { .. }) || matches!(self, Self::Edit(_)) && level < Level::Ask
+    }
+
     pub(super) fn object(&self) -> Object<'_> {
         match self {
             Self::Shell { command, cwd } => Object::Script {

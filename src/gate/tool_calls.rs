@@ -68,6 +68,8 @@ impl ToolCallGuard {
             named,
             has_more_targets: targets.len() > 1,
             arguments: call.arguments.clone(),
+            cwd: call.kind.cwd(),
+            can_try: call.kind.can_try(judgement.level),
             ..CallRequest::new(
                 id,
                 context.policy.name.clone(),
@@ -81,6 +83,13 @@ impl ToolCallGuard {
         // What has changed up to now is not this call's doing. A failure is met again at its end.
         let _ = self.changes.scan();
         self.trace_input(&call, id);
+        for path in targets
+            .iter()
+            .filter_map(Access::path)
+            .filter(|_| call.edits_in_part)
+        {
+            self.changes.tracer.losses.will_edit(id, path);
+        }
         if is_opened_by_setting {
             context.approvals.change_permits(id, |permits| {
                 permits.allowed.extend(targets.iter().cloned());
@@ -129,6 +138,8 @@ impl ToolCallGuard {
             tool: call.tool.clone(),
             summary: call.summary.clone(),
             access: Some(access),
+            description: call.description.clone(),
+            sub_agent: call.sub_agent.clone(),
         };
         let id = self.context.calls.begin(source, label);
         if call.tool.is_mcp() {
@@ -194,6 +205,8 @@ impl ToolCallGuard {
         let Outlook { targets, named, .. } = self.judge.outlook(&prompt.kind);
         let request = CallRequest {
             has_more_targets: targets.len() > 1 || !named.is_empty(),
+            cwd: prompt.kind.cwd(),
+            can_try: prompt.kind.can_try(judgement.level),
             ..CallRequest::new(call, policy.name.clone(), access, judgement, prompt.detail)
         };
         self.decide_or_end(&request, waiting)
@@ -225,15 +238,30 @@ impl ToolCallGuard {
             Source::Chiton => ended.is_none(),
             _ => false,
         };
-        self.call_ends.end_where(
-            |call| is_over(call) && !self.context.approvals.is_asking(call.id),
-            failed,
-        );
+        let Context {
+            calls, approvals, ..
+        } = &*self.context;
+        self.call_ends.end_each(|call| {
+            if !is_over(call) || approvals.is_asking(call.id) {
+                return None;
+            }
+            calls.reported_over(call.id, failed)
+        });
+    }
+
+    /// The agent has answered, and waits for the user.
+    pub fn end_turn(&self) {
+        self.conclude(None, false);
+        self.context.approvals.end_turn();
+        // What cannot be stored now goes with the next commit.
+        let _ = self.changes.settle_losses(true);
+        let _ = self.context.recorder.record(None, Body::TurnEnd);
     }
 
     /// Earlier calls stay open: the user may type while they run.
     pub fn begin_turn(&self, prompt: &str) {
         self.context.hooks.arrived();
+        self.context.approvals.end_turn();
         self.mcp_traffic.hear_prompt(prompt);
         let prompt = prompt.trim().chars().take(MAX_PROMPT_CHARS).collect();
         // If it cannot be stored now, the next commit tries again.

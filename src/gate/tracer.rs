@@ -4,6 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::context::{Context, Refusal};
+use super::losses::Losses;
 use super::taint::Taint;
 use crate::calls::{Chore, Origin};
 use crate::changes::Record;
@@ -19,6 +20,7 @@ use crate::timeline::{Input, InputKind};
 pub struct Tracer {
     pub(super) context: Arc<Context>,
     pub(super) taint: Arc<Taint>,
+    pub(super) losses: Losses,
 }
 
 impl Tracer {
@@ -69,6 +71,9 @@ impl Tracer {
                     let is_shared = shared
                         .iter()
                         .any(|(own, path)| *own == call && *path == change.path);
+                    if let Some(call) = call {
+                        self.losses.note(call, &change);
+                    }
                     self.note_write(call, change, !is_shared);
                 }
                 Record::Shared(call, path) => {

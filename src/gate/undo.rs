@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use super::changes::Changes;
 use super::context::Context;
-use crate::changes::Holder;
 use crate::changes::undo::{FullPlan, History, Plan, Step, news};
+use crate::changes::{Folds, Holder};
 use crate::error::Result;
-use crate::event::Body;
+use crate::event::{Body, Change};
 use crate::os::Probe;
 use crate::progress::Progress;
 use crate::sync::Waker;
@@ -21,27 +21,29 @@ pub struct LiveUndo {
 
 impl LiveUndo {
     pub fn plan(&self, step: Step) -> Result<Plan> {
-        self.changes.settle()?;
+        self.changes.settle_losses(false)?;
         self.context.recorder.index()?;
         Ok(self.plan_as_recorded(step)?.plan)
     }
 
     /// Carries out an undo or a redo with the agent's writes held, if it still is what was previewed.
     pub fn restore(&self, previewed: &Plan) -> Result<()> {
-        let _journal = self.changes.settled_journal()?;
-        let restore = || {
+        self.with_writes_held(|| {
             self.context.recorder.index()?;
             let plan = self.plan_as_recorded(previewed.step.clone())?;
-            let changes = self
-                .changes
-                .secrets
-                .unwatched(|| self.history().apply(plan, previewed))?;
+            let changes = self.history().apply(plan, previewed)?;
             (self.wake)();
             Ok(changes)
-        };
+        })
+    }
+
+    /// Runs a restore, of this session or an earlier one, with the agent's writes held.
+    pub fn with_writes_held(&self, work: impl FnOnce() -> Result<Vec<Change>>) -> Result<()> {
+        let _journal = self.changes.settled_journal()?;
+        let work = || self.changes.secrets.unwatched(work);
         match &self.changes.scans {
-            Some(scans) => scans.around_restore(restore),
-            None => restore().map(drop),
+            Some(scans) => scans.around_restore(work),
+            None => work().map(drop),
         }
     }
 
@@ -66,7 +68,7 @@ impl LiveUndo {
             ..
         } = &*self.context;
         let workspace = &policy.places.workspace;
-        let text = news(store, workspace)?;
+        let text = news(store, &Folds::new(workspace, &policy.folding))?;
         recorder
             .record(None, Body::Told { text: text.clone() })
             .ok()?;

@@ -7,8 +7,10 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 
 use super::call_ends::CallEnds;
 use super::changes::Changes;
+use super::conversation::Conversation;
 use super::drafts::settle::GuardedFiles;
 use super::network::flows::Flows;
+use super::trials::Trials;
 
 const TICK: Duration = Duration::from_millis(100);
 /// How often files that stay open are read again, besides at the end of each call.
@@ -23,6 +25,8 @@ pub struct Upkeep {
     pub call_ends: Arc<CallEnds>,
     pub flows: Arc<Flows>,
     pub guarded: Arc<GuardedFiles>,
+    pub trials: Arc<Trials>,
+    pub conversation: Arc<Conversation>,
 }
 
 impl Upkeep {
@@ -55,6 +59,7 @@ impl Upkeep {
         }
         self.guarded.sweep();
         self.call_ends.sweep();
+        self.trials.sweep();
         self.flows.review(false);
     }
 }
@@ -113,6 +118,9 @@ fn keep_tracing(upkeep: &Weak<Upkeep>) {
         let began = Instant::now();
         // What fails stays queued, and is reported when the session ends.
         let _ = upkeep.changes.tracer.catch_up();
+        upkeep.changes.tracer.losses.report();
+        upkeep.trials.catch_up();
+        upkeep.conversation.save();
         drop(upkeep);
         // While there is much to do, little is left to wait for at the end.
         std::thread::sleep(if began.elapsed() > TICK / 100 {

@@ -90,6 +90,14 @@ impl Exposure {
         }
     }
 
+    pub fn seen_inputs(&self) -> Vec<Input> {
+        lock(&self.state)
+            .inputs
+            .iter()
+            .map(|(input, _)| input.clone())
+            .collect()
+    }
+
     pub fn name_input(&self, call: Option<CallId>, host: &str, url: &str) {
         for (input, _) in &mut lock(&self.state).inputs {
             if input.call == call && input.source == host {

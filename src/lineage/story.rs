@@ -6,8 +6,8 @@ use serde::Serialize;
 
 use super::content::{identify, record_of};
 use crate::error::Result;
-use crate::event::FilePath;
 use crate::event::text::{local_time, short_path, some_of};
+use crate::event::{Body, Event, FilePath, SessionId};
 use crate::timeline::{Author, Input, InputKind, Provenance, Store, Use};
 
 const MAX_STEPS: usize = 256;
@@ -240,9 +240,37 @@ impl Story {
     /// What to say about a file that has no story.
     pub fn lack(store: &Store, path: &Path, workspace: &Path) -> Result<String> {
         let name = short_path(path, workspace);
-        Ok(match store.provenance().latest_at(path, None)? {
-            Some(_) => format!("{name} has been rewritten since an agent wrote it, so it is yours"),
-            None => format!("no agent wrote {name}"),
+        if store.provenance().latest_at(path, None)?.is_none() {
+            return Ok(format!("no agent wrote {name}"));
+        }
+        Ok(match restore_that_wrote(store, path)? {
+            Some((session, event)) => {
+                let verb = if matches!(event.body, Body::Redo(_)) {
+                    "a redo"
+                } else {
+                    "an undo"
+                };
+                let day = local_time(event.time, DAY);
+                format!("{name} holds what {verb} of session {session} left there on {day}")
+            }
+            None => format!("{name} has been rewritten since an agent wrote it, so it is yours"),
         })
     }
+}
+
+/// The undo or redo that gave the file its present content, if one did.
+fn restore_that_wrote(store: &Store, path: &Path) -> Result<Option<(SessionId, Event)>> {
+    let content = identify(path);
+    for (session, event) in store.latest_restores()? {
+        let mut written = None;
+        store.streams(&session).each_change(&event, |change| {
+            if *change.path == *path {
+                written = Some(change.after);
+            }
+        })?;
+        if let Some(written) = written {
+            return Ok((written.content_id() == content).then_some((session, event)));
+        }
+    }
+    Ok(None)
 }

@@ -66,6 +66,11 @@ impl Tracker {
         self.exposure.take_in(input, is_seen);
     }
 
+    /// The untrusted input that the model may have seen.
+    pub fn seen_inputs(&self) -> Vec<Input> {
+        self.exposure.seen_inputs()
+    }
+
     /// Gives a fetch from `host` its URL, where the proxy has seen one.
     pub fn name_input(&self, call: Option<CallId>, host: &str, url: &str) {
         self.exposure.name_input(call, host, url);

@@ -75,14 +75,21 @@ pub struct Link {
 impl Client {
     /// Connects to an admitted host, through the upstream proxy if there is one.
     pub async fn reach(&self, host: &Host, call: Option<CallId>) -> Result<Upstream, Failure> {
-        let (stream, place) = match self.proxy.upstream_proxies.for_host(host, false) {
-            Some(upstream_proxy) => (
-                upstream_proxy.tunnel(host, &self.proxy.trust).await?,
-                Place::OtherMachine,
-            ),
-            None => self.reach_directly(host).await?,
+        let reached = match self.proxy.upstream_proxies.for_host(host, false) {
+            Some(upstream_proxy) => {
+                let tunnel = upstream_proxy.tunnel(host, &self.proxy.trust).await;
+                tunnel.map(|stream| (stream, Place::OtherMachine))
+            }
+            None => self.reach_directly(host).await,
         };
+        let (stream, place) =
+            reached.inspect_err(|failure| self.note_unreachable(host, call, failure))?;
         Ok(self.register(stream, place, host, call))
+    }
+
+    fn note_unreachable(&self, host: &Host, call: Option<CallId>, failure: &Failure) {
+        let network = &self.proxy.gate.network;
+        network.note_unreachable(&self.origin, call, host, &failure.reason());
     }
 
     /// Registers a new connection with the gate, which can then count, hold and cut it.
@@ -126,7 +133,10 @@ impl Client {
         } = match (upstream, upstream_proxy) {
             (Some(upstream), _) => upstream,
             (None, Some(upstream_proxy)) => self.register(
-                upstream_proxy.connect(&proxy.trust).await?,
+                upstream_proxy
+                    .connect(&proxy.trust)
+                    .await
+                    .inspect_err(|failure| self.note_unreachable(host, call, failure))?,
                 Place::OtherMachine,
                 host,
                 call,

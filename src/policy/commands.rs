@@ -2,22 +2,30 @@
 
 use std::path::Path;
 
+use super::command_facts::FACTS;
 use super::judgement::{Judgement, Level};
+use super::offers;
 use super::patterns::{CommandPattern, base_name};
 use super::programs::{self, Inner};
 use super::rules::{RuleAction, Rules, Subject};
 use super::shell::{self, Word};
 use crate::event::text::{command_line, quote};
-use crate::event::{Access, Reason};
+use crate::event::{Access, Host, Reason};
 
 const MAX_NESTING: u8 = 8;
 const SYSTEM_FOLDERS: [&str; 3] = ["/bin", "/usr/bin", "/usr/local/bin"];
 
+#[derive(Clone, Copy)]
 pub struct Judge<'a> {
     pub rules: &'a Rules,
     pub read_only: &'a [CommandPattern],
     /// Judges the target of a redirect. The flag is set for output.
     pub redirect: &'a dyn Fn(&Word, bool) -> Judgement,
+    pub workspace: &'a Path,
+    /// Whether each program, write and signal is judged again when it happens.
+    pub is_supervised: bool,
+    /// Whether a connection to this host would stay within the session.
+    pub stays_inside: &'a dyn Fn(&Host) -> bool,
 }
 
 impl Judge<'_> {
@@ -45,7 +53,7 @@ impl Judge<'_> {
         }
         let mut judgement = self.command(&words, if look_inside { MAX_NESTING } else { 0 });
         // The kernel will show each part of it.
-        if judgement.level == Level::Ask && judgement.reasons == [Reason::Unparsed] {
+        if judgement.reasons == [Reason::Unparsed] {
             judgement = Judgement::new(Level::Ordinary, Reason::RunsCommand);
         }
         // argv[0] is whatever the caller likes.
@@ -84,9 +92,17 @@ impl Judge<'_> {
     }
 
     fn nested_script(&self, source: &str, nesting_left: u8) -> Judgement {
-        let Some((script, nesting_left)) = shell::parse(source).zip(nesting_left.checked_sub(1))
-        else {
+        let Some(nesting_left) = nesting_left.checked_sub(1) else {
             return Judgement::new(Level::Ask, Reason::Unparsed);
+        };
+        let Some(script) = shell::parse(source) else {
+            let is_judged_later = self.is_supervised && !shell::is_broken(source);
+            let level = if is_judged_later {
+                Level::Ordinary
+            } else {
+                Level::Ask
+            };
+            return Judgement::new(level, Reason::Unparsed);
         };
         let commands = script
             .commands
@@ -128,10 +144,8 @@ impl Judge<'_> {
         let name = base_name(&first.text);
         let is_known_program = is_known_program(first);
         let (arguments, has_plain_flags) = programs::past_global_flags(name, &words[1..]);
-        let texts = |words| <[Word]>::iter(words).map(|word| &*word.text);
-        let as_written: Vec<&str> = texts(words).collect();
-        let names = programs::split_dashed(name);
-        let argv: Vec<&str> = names.into_iter().chain(texts(arguments)).collect();
+        let as_written: Vec<&str> = words.iter().map(|word| &*word.text).collect();
+        let argv = programs::plain_argv(words);
 
         let rule = self
             .rules
@@ -164,21 +178,46 @@ impl Judge<'_> {
         let inner = self
             .inner(name, arguments, nesting_left)
             .map(|(inner, is_transparent)| (inner, is_transparent && is_known_program));
-        let ordinary = || Judgement::new(Level::Ordinary, Reason::RunsCommand).offering(offer(1));
-        let is_read_only = || {
-            is_known_program
-                && has_plain_flags
-                && self.read_only.iter().any(|pattern| pattern.matches(&argv))
-                && !programs::writes_or_runs(name, arguments)
+        let ordinary = || Judgement {
+            offers: offers::for_command(words),
+            ..Judgement::new(Level::Ordinary, Reason::RunsCommand)
         };
         match (own, inner) {
             (Some(own), Some((inner, _))) if inner.level >= Level::Ask => own.and(inner),
             (Some(own), _) => own,
             (None, Some((inner, true))) => inner,
-            (None, Some((inner, false))) => ordinary().and(inner),
-            (None, None) if is_read_only() => Judgement::read_only(),
+            (None, _) if is_known_program && programs::is_query(name, &words[1..]) => {
+                Judgement::read_only()
+            }
+            (None, Some((inner, false))) if inner.level >= Level::Ask => ordinary().and(inner),
+            (None, Some(_)) => ordinary(),
+            (None, None) if is_known_program && has_plain_flags => {
+                self.by_program(&argv, arguments).unwrap_or_else(ordinary)
+            }
             (None, None) => ordinary(),
         }
+    }
+
+    /// For a command that no rule names, if what is known of its program lets it pass.
+    fn by_program(&self, argv: &[&str], arguments: &[Word]) -> Option<Judgement> {
+        let name = argv[0];
+        if self.read_only.iter().any(|pattern| pattern.matches(argv))
+            && !programs::writes_or_runs(name, arguments)
+        {
+            return Some(Judgement::read_only());
+        }
+        if !self.is_supervised {
+            return None;
+        }
+        if programs::only_edits_files(name, arguments) {
+            let rule = self.rules.about(&Access::write(self.workspace))?;
+            return (rule.action() == RuleAction::Allow).then(|| Judgement::from(&*rule));
+        }
+        let stays_inside = FACTS.signallers.contains(name)
+            || programs::plainly_fetched(name, arguments)?
+                .iter()
+                .all(self.stays_inside);
+        stays_inside.then(|| Judgement::new(Level::Allowed, Reason::StaysInside))
     }
 
     /// The judgement of what a wrapper runs, and whether the wrapper does nothing besides.

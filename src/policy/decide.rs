@@ -57,11 +57,22 @@ impl Policy {
                 ..judgement
             }
         };
-        judge(&Judge {
-            rules: &self.rules,
+        judge(&self.judge(&self.rules, &redirect))
+    }
+
+    fn judge<'a>(
+        &'a self,
+        rules: &'a Rules,
+        redirect: &'a dyn Fn(&Word, bool) -> Judgement,
+    ) -> Judge<'a> {
+        Judge {
+            rules,
             read_only: &self.read_only,
-            redirect: &redirect,
-        })
+            redirect,
+            workspace: &self.places.workspace,
+            is_supervised: self.capabilities.intercepts(),
+            stays_inside: &|_| false,
+        }
     }
 
     /// The canonical path that a word of a command stands for.
@@ -202,14 +213,7 @@ impl Policy {
             return own.allow(access);
         };
         let redirect = |_: &Word, _| Judgement::read_only();
-        let judge = |rules| {
-            Judge {
-                rules,
-                read_only: &self.read_only,
-                redirect: &redirect,
-            }
-            .script(command)
-        };
+        let judge = |rules| self.judge(rules, &redirect).script(command);
         judge(&own) != judge(&Rules::default())
             || !own.matching(|rule| rule.text.path.is_some()).is_empty()
     }

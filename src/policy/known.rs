@@ -50,6 +50,8 @@ pub struct Known {
     pub dashed_subcommands: Names,
     pub word_adders: Names,
     pub readers: Readers,
+    pub generated: Generated,
+    pub editor_arguments: HashMap<String, Vec<String>>,
     pub socket_servers: SocketServers,
     pub variables: Variables,
     pub git_config: GitConfig,
@@ -83,6 +85,15 @@ pub struct Readers {
 pub struct Bytecode {
     pub folder: String,
     pub source_extension: String,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Generated {
+    pub folders: Names,
+    pub ignored_folders: Names,
+    pub files: Names,
+    pub lock_files: Names,
 }
 
 #[derive(Deserialize)]

@@ -5,6 +5,7 @@ mod arguments;
 pub mod backend;
 pub mod budget;
 mod bytes;
+pub mod command_facts;
 pub mod commands;
 pub mod credentials;
 mod decide;
@@ -12,8 +13,10 @@ pub mod document;
 pub mod effects;
 pub mod environment;
 mod files;
+mod filters;
 mod find_program;
 pub mod fixed;
+pub mod folding;
 pub mod git;
 pub mod git_config;
 mod globs;
@@ -26,6 +29,8 @@ mod judgement;
 pub mod known;
 pub mod layers;
 mod lineage;
+mod offers;
+pub mod outline;
 mod paths;
 mod patterns;
 mod plain;
@@ -54,6 +59,7 @@ pub use find_program::{find_on_host, find_program};
 use hosts::HostPattern;
 pub use judgement::{Judgement, Level};
 use known::KNOWN;
+pub use offers::script_run_by;
 use paths::PathSet;
 #[cfg(test)]
 pub use paths::tests::places as sample_places;
@@ -68,7 +74,7 @@ use rules::{Rule, RuleAction, Rules, Subject, Use};
 
 use crate::error::{Error, Result};
 use crate::event::text::some_of;
-use crate::event::{Access, Host, Reason};
+use crate::event::{Access, Folding, Host, Reason};
 
 const IRREVERSIBLE: &str = "commands.irreversible";
 
@@ -109,6 +115,7 @@ pub struct Policy {
     pub adapter: Option<Adapter>,
     pub files: FileRules,
     pub lineage: lineage::LineageRules,
+    pub folding: Folding,
     pub rules: Rules,
     pub startup: startup::StartupFiles,
     pub inherited: inherited::Inherited,
@@ -146,17 +153,7 @@ pub struct Policy {
 impl Policy {
     pub fn is_irreversible(&self, argv: &[String]) -> bool {
         let words: Vec<_> = argv.iter().map(|word| shell::Word::literal(word)).collect();
-        let Some((name, arguments)) = words
-            .split_first()
-            .map(|(first, rest)| (base_name(&first.text), rest))
-        else {
-            return false;
-        };
-        let arguments = programs::past_global_flags(name, arguments)
-            .0
-            .iter()
-            .map(|word| &*word.text);
-        let argv: Vec<_> = [name].into_iter().chain(arguments).collect();
+        let argv = programs::plain_argv(&words);
         let is_listed = |rule: &Rule| {
             rule.source == IRREVERSIBLE
                 && matches!(&rule.subject, Subject::Command(pattern) if pattern.matches_loosely(&argv))

@@ -1,8 +1,11 @@
 //! How programs read their arguments, by what `known` says of each.
 
+use super::command_facts::FACTS;
+use super::filters::{SedUse, awk_only_prints, sed_use};
 use super::known::{KNOWN, Names, Wrapper};
 use super::patterns::{base_name, wildcard_matches};
 use super::shell::Word;
+use crate::event::Host;
 
 /// What a program runs on its caller's behalf.
 pub enum Inner<'a> {
@@ -18,6 +21,23 @@ pub struct Wrapped<'a> {
 
 pub fn is_shell(name: &str) -> bool {
     KNOWN.shells.contains(name)
+}
+
+/// Whether its arguments say which code it runs.
+pub fn is_interpreter(name: &str) -> bool {
+    is_shell(name) || KNOWN.readers.interpreters.contains(name)
+}
+
+/// A command as patterns see it: the program's bare name, and its words from the subcommand on.
+pub fn plain_argv(words: &[Word]) -> Vec<&str> {
+    let Some((first, rest)) = words.split_first() else {
+        return Vec::new();
+    };
+    let name = base_name(&first.text);
+    let (arguments, _) = past_global_flags(name, rest);
+    let mut argv = split_dashed(name);
+    argv.extend(arguments.iter().map(|word| word.text.as_str()));
+    argv
 }
 
 /// Whether the command walks folders, and so opens files that it does not name.
@@ -47,7 +67,7 @@ pub fn delegates_to(name: &str, arguments: &[String]) -> impl Iterator<Item = &'
 }
 
 /// `git-push` is `git` and `push`. Any other name stands alone.
-pub fn split_dashed(name: &str) -> Vec<&str> {
+fn split_dashed(name: &str) -> Vec<&str> {
     match name.split_once('-') {
         Some((program, subcommand)) if KNOWN.dashed_subcommands.contains(program) => {
             vec![program, subcommand]
@@ -197,22 +217,17 @@ pub fn shell_script(argv: &[String]) -> Option<&str> {
 
 /// Whether an otherwise read-only program writes, or runs something, with these arguments.
 pub fn writes_or_runs(name: &str, arguments: &[Word]) -> bool {
-    let mut operands = arguments.iter().filter(|word| !word.text.starts_with('-'));
-    // These two have a language of their own.
-    if name == "printf" {
-        return arguments
-            .first()
-            .is_some_and(|first| first.text.starts_with("-v"));
-    }
-    if name == "sed" {
-        let is_other_flag =
-            |word: &Word| word.text.starts_with('-') && !is_among("-n -E -r -nE", &word.text);
-        return !operands
-            .next()
-            .is_some_and(|script| sed_only_prints(&script.text))
-            || arguments
-                .iter()
-                .any(|word| !word.literal || is_other_flag(word));
+    let operands = arguments.iter().filter(|word| !word.text.starts_with('-'));
+    // These have a language of their own.
+    match name {
+        "printf" => {
+            return arguments
+                .first()
+                .is_some_and(|first| first.text.starts_with("-v"));
+        }
+        "sed" => return sed_use(arguments) != SedUse::Prints,
+        "awk" | "gawk" | "mawk" => return !awk_only_prints(arguments),
+        _ => {}
     }
     let Some(known) = KNOWN.writes.get(name) else {
         return false;
@@ -225,21 +240,47 @@ pub fn writes_or_runs(name: &str, arguments: &[Word]) -> bool {
             .any(|word| !word.literal || known.flags.contains(&word.text))
 }
 
-/// Addresses with `p`, `d` or `q`, or a plain substitution.
-fn sed_only_prints(script: &str) -> bool {
-    let is_plain = |text: &str| {
-        text.chars()
-            .all(|c| c.is_ascii_digit() || ",;$pdqgI! ".contains(c))
+/// Whether it does nothing but make or change the files that it names.
+pub fn only_edits_files(name: &str, arguments: &[Word]) -> bool {
+    FACTS.file_commands.contains(name)
+        || name == "sed" && sed_use(arguments) == SedUse::EditsInPlace
+}
+
+/// Whether it only asks a program for its version or its help.
+pub fn is_query(name: &str, arguments: &[Word]) -> bool {
+    let queries = &FACTS.queries;
+    let [only] = arguments else { return false };
+    queries.flags.contains(&only.text)
+        || queries.short_flags.contains(&only.text) && queries.with_short_flags.contains(name)
+        || only.text == "-V" && name.starts_with("python")
+}
+
+/// The hosts of a command that only fetches and prints. None for any other command.
+pub fn plainly_fetched(name: &str, arguments: &[Word]) -> Option<Vec<Host>> {
+    let known = &FACTS.local_fetch;
+    if !known.names.contains(name) || !arguments.iter().all(|word| word.literal) {
+        return None;
+    }
+    let are_known_letters = |word: &str| {
+        let letters = word.strip_prefix('-');
+        letters.is_some_and(|letters| letters.chars().all(|c| known.letters.contains(c)))
     };
-    let parts: Vec<&str> = script.split('/').collect();
-    let splits_a_class = |part: &&str| part.matches('[').count() != part.matches(']').count();
-    if script.contains("\\/") || parts.iter().any(splits_a_class) {
-        return false;
+    let mut hosts = Vec::new();
+    let mut words = arguments.iter().map(|word| word.text.as_str());
+    while let Some(word) = words.next() {
+        if known.output_flags.contains(word) {
+            words.next().filter(|file| *file == "/dev/null")?;
+        } else if known.value_flags.contains(word) {
+            // With either, a value names a file to read or to write.
+            words
+                .next()
+                .filter(|value| !value.contains('@') && !value.contains("%output"))?;
+        } else if !known.flags.contains(word) && !are_known_letters(word) {
+            let host = Host::of_url(word).or_else(|| Host::of_url(&format!("http://{word}")));
+            hosts.push(host?);
+        }
     }
-    match parts[..] {
-        ["s", _, _, flags] => is_plain(flags),
-        _ => parts.len() % 2 == 1 && parts.iter().step_by(2).all(|part| is_plain(part)),
-    }
+    Some(hosts).filter(|hosts| !hosts.is_empty())
 }
 
 /// Whether a wrapper only adds file names to commands that no word can make write, as `xargs grep` does.

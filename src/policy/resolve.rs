@@ -17,7 +17,7 @@ use super::profile::Profile;
 use super::rules::{Rule, RuleAction, RuleText, Rules, Subject, Use};
 use super::startup::StartupFiles;
 use super::toolchains::Toolchains;
-use super::{Flags, IRREVERSIBLE, Policy, Zone, grants};
+use super::{Flags, IRREVERSIBLE, Policy, Zone, folding, grants};
 use crate::error::Result;
 use crate::event::text::{command_line, short_path};
 use crate::event::{Access, Host, Reason};
@@ -35,6 +35,7 @@ impl Policy {
             inherited,
             ..
         } = layers;
+        let folding = folding::additions(&profile, &places);
         let capabilities = flags.backend.capabilities();
         let credentials = credentials::in_force(credentials, &flags, &places)?;
         let ssh_agent = offered_ssh_agent(&profile, capabilities);
@@ -84,6 +85,7 @@ impl Policy {
                 .map(|adapter| usable(adapter, capabilities)),
             files,
             lineage: LineageRules::new(&profile.lineage, &places)?,
+            folding,
             model_hosts,
             rules,
             read_only: profile.commands.read_only,

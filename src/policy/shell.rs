@@ -11,7 +11,8 @@ use super::patterns::base_name;
 
 const MAX_BYTES: usize = 1 << 20;
 /// Valid forms that the grammar refuses, and harmless stand-ins for them.
-const RESPELLINGS: [(&str, &str); 6] = [
+const RESPELLINGS: [(&str, &str); 7] = [
+    ("$/", "\\$/"),
     (" == ", " '==' "),
     (" ==;", " '==';"),
     (" ==\n", " '=='\n"),
@@ -43,6 +44,8 @@ impl Word {
 pub struct Script {
     /// Every simple command, those in substitutions too.
     pub commands: Vec<Vec<Word>>,
+    /// Where each of `commands` runs, from the folder in which the script begins.
+    pub folders: Vec<Word>,
     pub changes_folder: bool,
     /// The targets of redirects, from the folder in which the script begins.
     pub outputs: Vec<Word>,
@@ -85,15 +88,16 @@ fn parse_into(source: &str, script: &mut Script, inner: &mut Vec<String>) -> Opt
         match node.kind() {
             "command" => {
                 let words = [field("name"), field("argument")].concat();
-                if let Some(change) = folder_change(node, &words, &folders) {
-                    folders.push(change);
-                    script.changes_folder = true;
-                }
-                script.commands.push(words);
+                let change = folder_change(node, &words, &folders);
+                script.add_command(words, &folders);
+                script.changes_folder |= change.is_some();
+                folders.extend(change);
             }
-            "redirected_statement" => script
-                .commands
-                .extend(command_around_redirects(node, source)),
+            "redirected_statement" => {
+                if let Some(words) = command_around_redirects(node, source) {
+                    script.add_command(words, &folders);
+                }
+            }
             "variable_assignment" => script
                 .assigned
                 .extend(field("name").into_iter().map(|name| name.text)),
@@ -134,17 +138,56 @@ fn parse_into(source: &str, script: &mut Script, inner: &mut Vec<String>) -> Opt
     Some(())
 }
 
-/// With the text that it was parsed from, which is respelled if the grammar trips on the original.
-fn syntax_tree(text: String) -> Option<(tree_sitter::Tree, String)> {
+/// For text that `parse` refuses: whether it is plainly unfinished or too long, and so not just a form that the
+/// grammar lacks.
+pub fn is_broken(source: &str) -> bool {
+    let plain = Some(source).filter(|source| source.len() <= MAX_BYTES);
+    let plain = plain.and_then(heredocs::take_out);
+    let Some(tree) = plain.and_then(|(plain, _)| tree_with_errors(&plain)) else {
+        return true;
+    };
+    let mut open_blocks = 0;
+    let mut pending = vec![tree.root_node()];
+    while let Some(node) = pending.pop() {
+        match node.kind() {
+            "if" | "do" | "case" => open_blocks += 1,
+            "fi" | "done" | "esac" if !node.is_missing() => open_blocks -= 1,
+            _ => pending.extend(node.children(&mut node.walk())),
+        }
+    }
+    open_blocks > 0
+}
+
+/// For text that `parse` refuses: whatever could be a command in it, going by the signs between commands.
+pub fn split_roughly(source: &str) -> Vec<Vec<Word>> {
+    let is_lead_in = |word: &&str| {
+        word.contains('=')
+            || ["if", "then", "else", "elif", "do", "while", "until", "!"].contains(word)
+    };
+    let command = |piece: &str| {
+        let words = piece.split_whitespace().skip_while(is_lead_in);
+        words
+            .map(|word| Word::literal(word.trim_matches(['\'', '"'])))
+            .collect()
+    };
+    let pieces = source.split([';', '&', '|', '(', ')', '{', '}', '`', '\n']);
+    pieces
+        .map(command)
+        .filter(|words: &Vec<_>| !words.is_empty())
+        .collect()
+}
+
+fn tree_with_errors(text: &str) -> Option<tree_sitter::Tree> {
     let mut parser = Parser::new();
     parser
         .set_language(&tree_sitter_bash::LANGUAGE.into())
         .ok()?;
-    let mut parse = |text: &str| {
-        parser
-            .parse(text, None)
-            .filter(|tree| !tree.root_node().has_error())
-    };
+    parser.parse(text, None)
+}
+
+/// With the text that it was parsed from, which is respelled if the grammar trips on the original.
+fn syntax_tree(text: String) -> Option<(tree_sitter::Tree, String)> {
+    let parse = |text: &str| tree_with_errors(text).filter(|tree| !tree.root_node().has_error());
     if let Some(tree) = parse(&text) {
         return Some((tree, text));
     }
@@ -178,6 +221,11 @@ fn folder_change(command: Node, words: &[Word], earlier: &[FolderChange]) -> Opt
 }
 
 impl Script {
+    fn add_command(&mut self, words: Vec<Word>, folders: &[FolderChange]) {
+        self.commands.push(words);
+        self.folders.push(from_folder(Word::literal("."), folders));
+    }
+
     fn ends_in_a_shell(&self) -> bool {
         let name = self.commands.last().and_then(|words| words.first());
         name.is_some_and(|name| KNOWN.shells.contains(base_name(&name.text)))

@@ -19,6 +19,8 @@ const GRACE: Duration = Duration::from_secs(2);
 pub enum FrozenBy {
     User,
     Budget,
+    /// While a call that ran on trial is taken back.
+    Trial,
 }
 
 #[derive(Clone, Copy)]
@@ -153,18 +155,29 @@ impl ProcessTree {
     }
 
     /// Asks those of `processes` that are in the tree to end, and kills the ones that do not.
-    pub fn terminate(&self, mut processes: Vec<Process>) {
-        for signals in [&[Signal::TERM, Signal::CONT][..], &[Signal::KILL]] {
-            processes.retain(|process| self.contains(*process));
-            for process in &processes {
-                for one in signals {
-                    signal(process.pid, *one);
-                }
+    pub fn terminate(&self, processes: Vec<Process>) {
+        self.signal_and_wait(&processes, &[Signal::TERM, Signal::CONT]);
+        self.kill_now(processes);
+    }
+
+    /// Kills those of `processes` that are in the tree, and waits until they are gone.
+    pub fn kill_now(&self, processes: Vec<Process>) {
+        self.signal_and_wait(&processes, &[Signal::KILL]);
+    }
+
+    fn signal_and_wait(&self, processes: &[Process], signals: &[Signal]) {
+        let inside: Vec<_> = processes
+            .iter()
+            .filter(|process| self.contains(**process))
+            .collect();
+        for process in &inside {
+            for one in signals {
+                signal(process.pid, *one);
             }
-            let began = Instant::now();
-            while processes.iter().any(|process| process.is_alive()) && began.elapsed() < GRACE {
-                std::thread::sleep(Duration::from_millis(10));
-            }
+        }
+        let began = Instant::now();
+        while inside.iter().any(|process| process.is_alive()) && began.elapsed() < GRACE {
+            std::thread::sleep(Duration::from_millis(10));
         }
     }
 }

@@ -7,6 +7,7 @@ use super::socket::Remote;
 use crate::changes::recover;
 use crate::changes::undo::{FullPlan, History, Plan, Step};
 use crate::error::Result;
+use crate::event::Change;
 use crate::os::Probe;
 use crate::progress::Progress;
 use crate::timeline::{Claim, SessionInfo, Store};
@@ -102,18 +103,19 @@ impl<'a> Handle<'a> {
         Ok(self.kept.insert(full).plan.clone())
     }
 
-    pub fn restore(mut self, previewed: &Plan) -> Result<()> {
+    /// Returns the changes, unless it is the running session that has made them.
+    pub fn restore(mut self, previewed: &Plan) -> Result<Vec<Change>> {
         if self.is_running() {
             return self
                 .remote
                 .execute(Command::Restore(previewed.clone()))
-                .map(drop);
+                .map(|_| Vec::new());
         }
         let fresh = match self.kept.take() {
             Some(kept) => kept,
             None => self.history().plan(previewed.step.clone())?,
         };
-        self.history().apply(fresh, previewed).map(drop)
+        self.history().apply(fresh, previewed)
     }
 
     /// Ends the agent's processes that stand in the way of `plan`, and plans it again.

@@ -7,11 +7,11 @@ use serde::{Deserialize, Serialize};
 use crate::approvals::{Answer, Approval, Ask};
 use crate::changes::undo::{Plan, Step};
 use crate::error::Result;
-use crate::event::{Access, Control, Event, FilePath, Grant, Host, Mode};
+use crate::event::{Access, Comment, Control, Event, FilePath, Grant, Host, Mode, SessionId};
 use crate::policy::inherited::AgentMode;
 
 /// Goes up with each change to a command or a reply that the other side could misread.
-pub const VERSION: u32 = 2;
+pub const VERSION: u32 = 3;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Command {
@@ -32,12 +32,16 @@ pub enum Command {
     Settle,
     /// Previews an undo or a redo. Gives `Reply::Plan`.
     Plan(Step),
+    /// The same for an earlier session of the conversation.
+    PlanEarlier(SessionId, Step),
     /// Carries out what was previewed.
     Restore(Plan),
     /// Ends the agent's processes that block the plan. Gives a new `Reply::Plan`.
     EndWriters(Plan),
     /// Where a file came from. Gives `Reply::Lines`.
     Why(FilePath),
+    /// For the next prompt.
+    Comment(Comment),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -54,6 +58,7 @@ pub enum Reply {
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Status {
     pub mode: Mode,
+    pub is_turn_trusted: bool,
     pub agent_mode: AgentMode,
     /// Oldest first.
     pub asks: Vec<Arc<Ask>>,

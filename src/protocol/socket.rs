@@ -22,6 +22,7 @@ use crate::timeline::Store;
 const MAX_MESSAGE_BYTES: u64 = 256 << 20;
 /// Further clients wait their turn.
 const MAX_CLIENTS: usize = 16;
+const GLANCE_TIME: Duration = Duration::from_millis(300);
 const CLIENT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The command is left unparsed until the version is known.
@@ -144,9 +145,20 @@ pub struct Remote<'a> {
 
 impl Remote<'_> {
     pub fn execute(&self, command: Command) -> Result<Reply> {
+        self.execute_within(command, None)
+    }
+
+    /// For a list of sessions, which one that has been stopped must not hold up.
+    pub fn is_asking(&self) -> bool {
+        let reply = self.execute_within(Command::Pending, Some(GLANCE_TIME));
+        matches!(reply, Ok(Reply::Asks(asks)) if !asks.is_empty())
+    }
+
+    fn execute_within(&self, command: Command, limit: Option<Duration>) -> Result<Reply> {
         let exchange = || {
             let token = std::fs::read_to_string(token_path(self.store, self.session))?;
             let stream = with_socket(self.store, self.session, UnixStream::connect)?;
+            stream.set_read_timeout(limit)?;
             send(
                 &stream,
                 &Request {

@@ -6,8 +6,10 @@ use std::sync::Arc;
 use jiff::{SignedDuration, Timestamp};
 
 use super::Effects;
-use crate::changes::{self, Listing};
-use crate::event::{Access, Action, Body, CallId, Change, Decider, Decision, Event, FilePath};
+use crate::changes::{self, Folds, Listing};
+use crate::event::{
+    Access, Action, Body, CallId, Change, Decider, Decision, Ending, Event, FilePath,
+};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Status {
@@ -18,6 +20,7 @@ pub enum Status {
     Denied,
     Done,
     Failed,
+    Killed,
     Undone,
 }
 
@@ -30,6 +33,7 @@ impl Status {
             Self::Denied => "denied",
             Self::Done => "done",
             Self::Failed => "failed",
+            Self::Killed => "killed",
             Self::Undone => "undone",
         }
     }
@@ -40,14 +44,17 @@ pub struct Write {
     pub seq: u64,
     pub time: Timestamp,
     pub change: Arc<Change>,
+    /// False for git's own files, and for those that fold.
+    pub is_source: bool,
 }
 
 impl Write {
-    pub(super) fn new(event: &Event, change: &Change) -> Self {
+    pub(super) fn new(event: &Event, change: &Change, is_source: bool) -> Self {
         Self {
             seq: event.seq,
             time: event.time,
             change: Arc::new(change.clone()),
+            is_source,
         }
     }
 }
@@ -80,10 +87,13 @@ pub struct Call {
     /// The start of what an MCP tool returned.
     pub result: Option<String>,
     pub effects: Effects,
+    /// The files whose content was the user's, and in no commit.
+    pub lost: Vec<FilePath>,
+    pub changes_source: bool,
     /// From each ask to its answer.
     waits: Vec<std::ops::Range<Timestamp>>,
     ended: Option<Timestamp>,
-    has_failed: bool,
+    pub ending: Ending,
 }
 
 impl Call {
@@ -113,12 +123,14 @@ impl Call {
             effects: Effects::default(),
             waits: Vec::new(),
             ended: None,
-            has_failed: false,
+            ending: Ending::DONE,
+            lost: Vec::new(),
+            changes_source: false,
         }
     }
 
     /// Folds in an event of this call.
-    pub(super) fn add(&mut self, event: &Event) {
+    pub(super) fn add(&mut self, event: &Event, folds: &Folds) {
         self.effects.add(event);
         let time = event.time;
         match &event.body {
@@ -126,7 +138,13 @@ impl Call {
                 self.waits.push(time..Timestamp::MAX);
             }
             Body::Decision(decision) => self.decide(decision, time),
-            Body::Write(change) => self.writes.push(Write::new(event, change)),
+            Body::Write(change) => {
+                let is_source =
+                    change.git_folder().is_none() && change.is_kept() && folds.of(change).is_none();
+                self.changes_source |= is_source;
+                self.writes.push(Write::new(event, change, is_source));
+            }
+            Body::Loss { paths } => self.lost.extend(paths.iter().cloned()),
             Body::Uncertain {
                 paths,
                 shared: true,
@@ -142,11 +160,31 @@ impl Call {
                 let text = text.map_or_else(|| result.to_string(), Into::into);
                 self.result = Some(format!("{text:.200}"));
             }
-            Body::CallEnd { failed } => {
+            Body::CallEnd(ending) => {
                 self.ended = Some(time);
-                self.has_failed = *failed;
+                self.ending = *ending;
             }
             _ => {}
+        }
+    }
+
+    /// Drops this many of its writes, the earliest first, and those to source last.
+    pub(super) fn forget_writes(&mut self, count: usize) {
+        let mut left = count;
+        self.writes.retain(|write| {
+            let is_dropped = left > 0 && !write.is_source;
+            left -= usize::from(is_dropped);
+            !is_dropped
+        });
+        self.writes.drain(..left);
+        self.forgotten_writes += count;
+    }
+
+    /// As in `failed (exit 127)`.
+    pub fn describe(&self, status: Status) -> String {
+        match self.ending.status.filter(|_| status == Status::Failed) {
+            Some(code) => format!("failed (exit {code})"),
+            None => status.label().into(),
         }
     }
 
@@ -168,7 +206,9 @@ impl Call {
             Status::Denied
         } else if self.ended.is_none_or(|end| now < end) {
             Status::Running
-        } else if self.has_failed {
+        } else if self.ending.killed {
+            Status::Killed
+        } else if self.ending.failed {
             Status::Failed
         } else {
             Status::Done
@@ -176,12 +216,12 @@ impl Call {
     }
 
     /// What its writes come to.
-    pub(super) fn listing(&self) -> Listing {
+    pub(super) fn listing(&self, folds: &Folds) -> Listing {
         if let Some(listing) = &self.listing {
             return listing.clone();
         }
         let changes = changes::net(self.writes.iter().map(|write| &*write.change));
-        Listing::of(|| changes.iter())
+        Listing::of(|| changes.iter(), folds)
     }
 
     /// Whether one of its writes may hold the user's bytes too.

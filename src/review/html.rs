@@ -2,10 +2,11 @@
 
 use jiff::Timestamp;
 
-use super::files::{FileDiff, shared_note};
 use super::{Call, Review, Status, StoredReview};
-use crate::changes::ByPath;
+use crate::changes::file_diff::{Diffs, FileDiff, shared_note};
+use crate::changes::{ByPath, FileCounts, Folded};
 use crate::error::Result;
+use crate::event::Change;
 use crate::event::text::{clock, duration, local_time, short_path, visible};
 use crate::terminal::picture::{Colour, Look, Row};
 use crate::terminal::recording::Recording;
@@ -71,7 +72,7 @@ pub fn page(
 }
 
 /// The list at the top of the page.
-fn facts(info: &SessionInfo, review: &Review, changed_files: usize) -> Vec<String> {
+fn facts(info: &SessionInfo, review: &Review, changed_files: FileCounts) -> Vec<String> {
     let started = local_time(info.started, "%Y-%m-%d %H:%M");
     let place = short_path(&info.workspace, "no workspace".as_ref());
     let ending = info
@@ -102,7 +103,7 @@ fn call_details(
     stored: &StoredReview,
     recording: Option<&mut Recording>,
 ) -> Result<String> {
-    let mut details = diffs(stored.writes_of(call.id, |_| {})?, stored)?;
+    let mut details = diffs(stored.writes_of(&[call.id], |_| {})?, stored)?;
     if let (Some(recording), Some(end)) = (recording, call.ended()) {
         // The agent shows a call's result just after it.
         let shown = recording.next_change(end).unwrap_or(end);
@@ -128,15 +129,18 @@ fn output(recording: &mut Recording) -> String {
 
 fn call_section(call: &Call, review: &Review, shown: &str) -> String {
     let status = review.status(call, Timestamp::MAX);
-    let class =
-        if matches!(status, Status::Denied | Status::Failed) || !call.effects.blocks.is_empty() {
-            "bad"
-        } else {
-            "quiet"
-        };
+    let class = if matches!(status, Status::Denied | Status::Failed | Status::Killed)
+        || !call.lost.is_empty()
+        || !call.effects.blocks.is_empty()
+    {
+        "bad"
+    } else {
+        "quiet"
+    };
     let story = call
-        .story(&review.workspace)
+        .story(&review.folds)
         .into_iter()
+        .chain(review.loss_with_remedy(call))
         .chain(call.effects.refusals(&review.workspace));
     let story: Vec<_> = story.map(|line| text(&line)).collect();
     format!(
@@ -144,7 +148,12 @@ fn call_section(call: &Call, review: &Review, shown: &str) -> String {
         clock(call.began.duration_since(review.began)),
         call.id,
         text(&call.title()),
-        status.label(),
+        call.describe(status)
+            + if call.lost.is_empty() {
+                ""
+            } else {
+                ", lost work"
+            },
         call.duration().map(duration).unwrap_or_default(),
         story.join("\n"),
     )
@@ -153,7 +162,15 @@ fn call_section(call: &Call, review: &Review, shown: &str) -> String {
 fn diffs(writes: ByPath, stored: &StoredReview) -> Result<String> {
     let review = &stored.review;
     let changes = || writes.own_net(stored.blobs(), stored.progress);
-    let (files, mut notes) = FileDiff::all(changes, MAX_FILES, &review.workspace, stored.blobs());
+    let Diffs {
+        files,
+        listing,
+        mut notes,
+    } = FileDiff::all(changes, MAX_FILES, &review.folds, stored.blobs());
+    let mut html: String = files.iter().map(file_diff).collect();
+    for folded in &listing.folded {
+        html += &fold(folded, changes(), review);
+    }
     writes.finish()?;
     let shared = review.shared_files(review.calls.values());
     let shared = files
@@ -161,6 +178,45 @@ fn diffs(writes: ByPath, stored: &StoredReview) -> Result<String> {
         .map(|file| &file.change.path)
         .filter(|path| shared.contains(path));
     notes.extend(shared.map(|path| shared_note(path, &review.workspace)));
+    html.extend(
+        notes
+            .iter()
+            .map(|note| format!("<p class=quiet>{}</p>", text(note))),
+    );
+    Ok(html)
+}
+
+/// One line, which opens to the names of its first files. `changes` come in path order.
+fn fold(folded: &Folded, changes: impl Iterator<Item = Change>, review: &Review) -> String {
+    let is_inside = |change: &Change| change.path.starts_with(&*folded.folder);
+    let is_folded_file = |change: &Change| {
+        !change.after.is_folder()
+            && !change.before.is_folder()
+            && review
+                .folds
+                .of(change)
+                .is_some_and(|fold| *fold.folder == *folded.folder)
+    };
+    let inside = changes
+        .skip_while(|change| !is_inside(change))
+        .take_while(is_inside);
+    let line = |change: Change| text(&short_path(&change.path, &review.workspace));
+    let mut names: Vec<_> = inside
+        .filter(is_folded_file)
+        .take(MAX_FILES)
+        .map(line)
+        .collect();
+    if let more @ 1.. = folded.files.saturating_sub(names.len()) {
+        names.push(format!("and {more} more"));
+    }
+    format!(
+        "<details><summary class=quiet>{}</summary><pre>{}</pre></details>\n",
+        text(&folded.line(&review.workspace)),
+        names.join("\n")
+    )
+}
+
+fn file_diff(file: &FileDiff) -> String {
     let line = |line: &str| {
         let tag = match line.chars().next() {
             Some('+') => "ins",
@@ -170,34 +226,17 @@ fn diffs(writes: ByPath, stored: &StoredReview) -> Result<String> {
         };
         format!("<{tag}>{}</{tag}>", text(line))
     };
-    let file = |file: &FileDiff| {
-        let hunks = crate::event::redact(&file.hunks);
-        let [added, removed] = file.counts();
-        let mut lines = hunks.split_terminator('\n');
-        let mut body: String = lines.by_ref().take(MAX_DIFF_LINES).map(line).collect();
-        if lines.next().is_some() {
-            body += "<i>and more lines</i>";
-        }
-        let counts = if added + removed > 0 {
-            format!("+{added} -{removed} ")
-        } else {
-            String::new()
-        };
-        format!(
-            "<h4>{} <span class=quiet>{counts}{}</span></h4><pre class=diff>{body}</pre>\n",
-            text(&file.name),
-            text(&file.remark)
-        )
-    };
-    Ok(files
-        .iter()
-        .map(file)
-        .chain(
-            notes
-                .iter()
-                .map(|note| format!("<p class=quiet>{}</p>", text(note))),
-        )
-        .collect())
+    let hunks = crate::event::redact(&file.hunks);
+    let mut lines = hunks.split_terminator('\n');
+    let mut body: String = lines.by_ref().take(MAX_DIFF_LINES).map(line).collect();
+    if lines.next().is_some() {
+        body += "<i>and more lines</i>";
+    }
+    format!(
+        "<h4>{} <span class=quiet>{}</span></h4><pre class=diff>{body}</pre>\n",
+        text(&file.name),
+        text(&file.summary())
+    )
 }
 
 fn network(review: &Review) -> String {
@@ -211,7 +250,10 @@ fn network(review: &Review) -> String {
     };
     let mut table = String::from("<h2>Network</h2>\n<table>\n");
     for total in &review.network.hosts {
-        let counts = format!("{} allowed, {} denied", total.allowed, total.denied);
+        let mut counts = format!("{} allowed, {} denied", total.allowed, total.denied);
+        if total.failed > 0 {
+            counts += &format!(", {} failed", total.failed);
+        }
         table += &format!(
             "<tr><th colspan=3>{}</th><th>{counts}</th><th>{}</th></tr>\n",
             text(&total.host.to_string()),

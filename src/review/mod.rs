@@ -2,7 +2,6 @@
 
 pub mod asciicast;
 mod call;
-pub mod files;
 pub mod html;
 pub mod network;
 pub mod ocsf;
@@ -10,6 +9,7 @@ pub mod preview;
 mod seqs;
 mod stored;
 pub mod text;
+mod turn;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -18,11 +18,13 @@ use jiff::Timestamp;
 
 pub use call::{Call, Status, Write};
 pub use stored::StoredReview;
+pub use turn::Fact;
 
+use crate::changes::Folds;
 use crate::event::text::command_line;
 use crate::event::{
-    Access, Action, Body, CallId, Change, Decider, Decision, Event, FilePath, FileState, Grant,
-    Hunks, Restore, Start,
+    Access, Action, Body, CallId, Change, Comment, Decider, Decision, Event, FilePath, FileState,
+    Folding, Grant, Hunks, Restore, SessionId, Start,
 };
 use network::Network;
 use seqs::Seqs;
@@ -89,6 +91,9 @@ pub struct Block {
 #[derive(Default)]
 pub struct Review {
     pub workspace: PathBuf,
+    pub folds: Folds,
+    /// The earlier sessions of its conversation, oldest first.
+    pub continues: Vec<SessionId>,
     pub began: Timestamp,
     /// None for the merge of a fork.
     pub start: Option<Start>,
@@ -105,6 +110,10 @@ pub struct Review {
     pub grants: Vec<(Grant, bool)>,
     /// The prompt of each turn.
     pub turns: Vec<String>,
+    /// Whether the latest turn has ended, with no call since.
+    pub is_turn_over: bool,
+    /// Each with the turn in which it was handed over.
+    pub comments: Vec<(usize, Comment)>,
     pub last_seq: u64,
     /// The `seq` of the latest write, undo or redo.
     pub last_change: u64,
@@ -123,6 +132,7 @@ impl Review {
     ) -> Self {
         let mut review = Self {
             workspace: workspace.into(),
+            folds: Folds::new(workspace, &Folding::default()),
             ..Self::default()
         };
         for event in events {
@@ -145,9 +155,8 @@ impl Review {
                 && call.writes.len() > MAX_KEPT
             {
                 let half = call.writes.len() / 2;
-                call.writes = call.writes.split_off(half);
+                call.forget_writes(half);
                 writes -= half;
-                call.forgotten_writes += half;
             } else if let Some((id, call)) = self.calls.pop_first() {
                 writes -= call.writes.len();
                 self.forgotten = Some(id);
@@ -165,9 +174,16 @@ impl Review {
         match &event.body {
             Body::Start(start) => {
                 self.workspace = start.workspace.0.clone();
+                self.folds = Folds::new(&start.workspace, &start.folding);
                 self.start = Some(start.clone());
             }
-            Body::Turn { prompt } => self.turns.push(prompt.clone()),
+            Body::Turn { prompt } => {
+                self.turns.push(prompt.clone());
+                self.is_turn_over = false;
+            }
+            Body::TurnEnd => self.is_turn_over = true,
+            Body::Continues { sessions } => self.continues.clone_from(sessions),
+            Body::Comment(comment) => self.comments.push((self.turns.len(), comment.clone())),
             Body::Call {
                 tool,
                 summary,
@@ -180,8 +196,12 @@ impl Review {
                 call.unannounced =
                     *unannounced && self.start.as_ref().is_some_and(|start| start.hooks);
                 self.calls.insert(id, call);
+                self.is_turn_over = false;
             }
-            Body::Write(_) => self.last_change = event.seq,
+            Body::Write(change) => {
+                self.last_change = event.seq;
+                self.folds.note(change);
+            }
             Body::Finding(finding) => self.findings.push(finding.clone()),
             Body::Notice { text } => self.notices.push(text.clone()),
             Body::Grant(grant) => self.grants.push((grant.clone(), false)),
@@ -200,7 +220,7 @@ impl Review {
         let Some(call) = event.call.and_then(|id| self.calls.get_mut(&id)) else {
             return self.outside.add(event);
         };
-        call.add(event);
+        call.add(event, &self.folds);
         match &event.body {
             Body::Decision(decision) if decision.action == Action::Deny => {
                 self.denials.push(event.time);
@@ -234,7 +254,7 @@ impl Review {
 
     fn add_hunk_writes(&mut self, event: &Event, restore: &Restore) {
         for change in &restore.changes {
-            self.hunk_writes.push(Write::new(event, change));
+            self.hunk_writes.push(Write::new(event, change, true));
         }
     }
 
@@ -276,6 +296,11 @@ impl Review {
             files.extend(shared.map(|write| write.change.path.clone()));
         }
         files
+    }
+
+    /// Whether it has lost work of the user's that no undo has brought back.
+    pub fn has_standing_loss(&self, call: &Call) -> bool {
+        !call.lost.is_empty() && !self.is_undone(call)
     }
 
     pub fn stands(&self, write: &Write) -> bool {
@@ -420,7 +445,7 @@ mod tests {
         );
         assert!(
             large
-                .story("/".as_ref())
+                .story(&review.folds)
                 .iter()
                 .any(|line| line.contains("45000 earlier writes"))
         );

@@ -55,6 +55,8 @@ pub struct Traffic {
     pub action: Action,
     /// None for a bare connection.
     pub request: Option<HttpRequest>,
+    /// Whether the connection was allowed, and could not be made.
+    pub has_failed: bool,
     pub times: u32,
     pub latest: Timestamp,
     pub volume: Volume,
@@ -69,6 +71,7 @@ impl Traffic {
             host,
             action,
             request: None,
+            has_failed: false,
             times: 1,
             latest: event.time,
             volume: Volume::default(),
@@ -96,6 +99,7 @@ impl Traffic {
                     .map_or("failed".into(), |status| status.to_string());
                 format!("{} {status} {}", request.method, shorten(&request.url))
             }
+            (None, Action::Allow) if self.has_failed => format!("could not reach {host}"),
             (None, Action::Allow) => format!("connect {host}"),
             (None, Action::Deny) => format!("denied {host}"),
         };
@@ -112,8 +116,18 @@ pub struct Total {
     pub host: Host,
     pub allowed: u32,
     pub denied: u32,
+    /// How many of the allowed ones could not be made.
+    pub failed: u32,
+    /// False if only the agent's own business went there.
+    pub is_for_calls: bool,
     pub latest: Action,
     pub volume: Volume,
+}
+
+impl Total {
+    pub fn was_reached(&self) -> bool {
+        self.allowed > self.failed
+    }
 }
 
 #[derive(Clone, Default)]
@@ -127,7 +141,10 @@ impl Network {
     pub fn concerns(event: &Event) -> bool {
         matches!(
             event.body,
-            Body::Connect { .. } | Body::Request { .. } | Body::Transfer { .. }
+            Body::Connect { .. }
+                | Body::Unreachable { .. }
+                | Body::Request { .. }
+                | Body::Transfer { .. }
         )
     }
 
@@ -143,6 +160,15 @@ impl Network {
                     self.add_connection(Traffic::new(event, host, program, *action));
                 }
             }
+            Body::Unreachable { host, program, .. } => {
+                if let Some(total) = self.total(host) {
+                    total.failed += 1;
+                }
+                self.replace_connection(Traffic {
+                    has_failed: true,
+                    ..Traffic::new(event, host.clone(), program, Action::Allow)
+                });
+            }
             Body::Request {
                 method,
                 url,
@@ -155,7 +181,10 @@ impl Network {
                         url: url.clone(),
                         status: *status,
                     };
-                    self.add_request(Traffic::new(event, host, program, Action::Allow), request);
+                    self.replace_connection(Traffic {
+                        request: Some(request),
+                        ..Traffic::new(event, host, program, Action::Allow)
+                    });
                 }
             }
             Body::Transfer {
@@ -185,19 +214,19 @@ impl Network {
             Action::Deny => total.denied += 1,
         }
         total.latest = row.action;
+        total.is_for_calls |= row.call.is_some();
         self.count(row);
     }
 
-    fn add_request(&mut self, mut row: Traffic, request: HttpRequest) {
-        // The request takes the place of the connection that carried it.
-        if let Some(index) = self.find(&row, |old| old.request.is_none()) {
+    /// A request takes the place of the connection that carried it, and so does a failure.
+    fn replace_connection(&mut self, mut row: Traffic) {
+        if let Some(index) = self.find(&row, |old| old.request.is_none() && !old.has_failed) {
             self.rows[index].times -= 1;
             row.volume = std::mem::take(&mut self.rows[index].volume);
             if self.rows[index].times == 0 {
                 self.rows.remove(index);
             }
         }
-        row.request = Some(request);
         self.count(row);
     }
 
@@ -221,6 +250,8 @@ impl Network {
                 host: host.clone(),
                 allowed: 0,
                 denied: 0,
+                failed: 0,
+                is_for_calls: false,
                 latest: Action::Allow,
                 volume: Volume::default(),
             });
@@ -240,7 +271,9 @@ impl Network {
 
     fn count(&mut self, new: Traffic) {
         match self
-            .find(&new, |old| old.request == new.request)
+            .find(&new, |old| {
+                old.request == new.request && old.has_failed == new.has_failed
+            })
             .map(|index| &mut self.rows[index])
         {
             Some(row) => {

@@ -2,12 +2,12 @@
 
 use std::path::Path;
 
-use super::files::{FileDiff, name};
 use super::text::MAX_LISTED;
+use crate::changes::file_diff::{FileDiff, name};
 use crate::changes::undo::{Plan, Step};
-use crate::changes::{Conflict, InUse, Listing};
-use crate::event::FileState;
+use crate::changes::{Conflict, Folded, InUse, Listing};
 use crate::event::text::{count, short_path, some_of};
+use crate::event::{Change, FileState};
 
 impl Plan {
     pub fn title(&self) -> String {
@@ -62,18 +62,7 @@ impl Plan {
                 "revert "
             },
         ];
-        // A file that is still being written has no state to be in conflict with.
-        let is_in_use = |conflict: &Conflict| {
-            self.writers
-                .iter()
-                .any(|writer| writer.path == conflict.path)
-        };
-        let conflicts: Vec<_> = self
-            .conflicts
-            .iter()
-            .filter(|conflict| !is_in_use(conflict))
-            .cloned()
-            .collect();
+        let conflicts: Vec<_> = self.settled_conflicts().cloned().collect();
         let mut lines = in_use(&self.writers, workspace);
         lines.extend(preview(
             &self.listing,
@@ -112,14 +101,17 @@ pub fn preview(
         lines.extend(quoted(since, MAX_LISTED));
     }
     let [goes, comes, differs] = verbs;
-    lines.extend(listing.lines(|change| {
+    let describe = |change: &Change| {
         let verb = match (&change.before, &change.after) {
             (_, FileState::Absent) => goes,
             (FileState::Absent, _) => comes,
             _ => differs,
         };
         format!("{verb}  {}", name(change, workspace))
-    }));
+    };
+    let describe_folded =
+        |folded: &Folded| format!("{}  {}", folded.verb(verbs), folded.name(workspace));
+    lines.extend(listing.lines(describe, describe_folded));
     lines.extend(notes.iter().map(|note| format!("note: {note}")));
     lines
 }

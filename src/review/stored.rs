@@ -5,11 +5,11 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::{Call, Review, Write};
-use crate::changes::{ByPath, Listing};
+use crate::changes::{ByPath, FileCounts, Listing};
 use crate::error::Result;
 use crate::event::{Body, CallId, FilePath, SessionId};
 use crate::progress::Progress;
-use crate::timeline::{Blobs, Store};
+use crate::timeline::{Blobs, Note, SessionInfo, Store};
 
 const READING: &str = "reading the session";
 
@@ -59,6 +59,7 @@ impl<'a> StoredReview<'a> {
                     seq: event.seq,
                     time: event.time,
                     change: Arc::new(change),
+                    is_source: true,
                 });
             }
         })
@@ -80,7 +81,7 @@ impl<'a> StoredReview<'a> {
     fn sum_up(&self, call: &Call) -> Result<(Vec<Write>, Listing)> {
         let mut kept = Vec::new();
         let mut is_undone = true;
-        let changes = self.writes_of(call.id, |write| {
+        let changes = self.writes_of(&[call.id], |write| {
             let is_first_standing =
                 is_undone && !self.review.counts_as_undone(write.seq, &write.change);
             is_undone &= !is_first_standing;
@@ -88,18 +89,21 @@ impl<'a> StoredReview<'a> {
                 kept.push(write.clone());
             }
         })?;
-        let listing = Listing::of(|| changes.net(self.progress));
+        let listing = Listing::of(|| changes.net(self.progress), &self.review.folds);
         changes.finish()?;
         Ok((kept, listing))
     }
 
-    /// All of a call's writes, undone or not. `notice` sees each.
-    pub fn writes_of(&self, call: CallId, mut notice: impl FnMut(&Write)) -> Result<ByPath> {
+    /// All of these calls' writes, undone or not. `notice` sees each.
+    pub fn writes_of(&self, calls: &[CallId], mut notice: impl FnMut(&Write)) -> Result<ByPath> {
         ByPath::collect(self.store, |push| {
-            self.each_write(call, |write| {
-                notice(&write);
-                push(write.seq, Arc::unwrap_or_clone(write.change));
-            })
+            for call in calls {
+                self.each_write(*call, |write| {
+                    notice(&write);
+                    push(write.seq, Arc::unwrap_or_clone(write.change));
+                })?;
+            }
+            Ok(())
         })
     }
 
@@ -127,17 +131,37 @@ impl<'a> StoredReview<'a> {
     }
 
     /// How many files the standing writes change.
-    pub fn changed_files(&self) -> Result<usize> {
+    pub fn changed_files(&self) -> Result<FileCounts> {
         let changes = self.standing_writes()?;
-        let files = Listing::of(|| changes.net(self.progress)).files;
+        let files = Listing::of(|| changes.net(self.progress), &self.review.folds).file_counts();
         changes.finish().map(|()| files)
     }
 
-    /// The files whose standing writes may hold the user's bytes too: of one call, or of all.
-    pub fn shared_files(&self, only: Option<CallId>) -> Result<BTreeSet<FilePath>> {
+    /// The same for any session, remembered for as long as it has no further event.
+    pub fn count_files(store: &Store, info: &SessionInfo) -> Result<FileCounts> {
+        let notes = store.side_files();
+        let length = store.length(&info.id)?;
+        if let Some((counted_at, counts)) =
+            notes.note::<(u64, FileCounts)>(&info.id, Note::FileCounts)
+            && counted_at == length
+        {
+            return Ok(counts);
+        }
+        if !store.has_writes(&info.id)? {
+            return Ok(FileCounts::default());
+        }
+        let stored = StoredReview::load(store, &info.id, &info.workspace, Progress::NONE)?;
+        let counts = stored.changed_files()?;
+        // On a full disk they are counted again next time.
+        let _ = notes.save_note(&info.id, Note::FileCounts, &(length, counts));
+        Ok(counts)
+    }
+
+    /// The files whose standing writes may hold the user's bytes too: of some calls, or of all.
+    pub fn shared_files(&self, only: Option<&[CallId]>) -> Result<BTreeSet<FilePath>> {
         let mut files = BTreeSet::new();
         for call in self.review.calls.values() {
-            if call.shared.is_empty() || only.is_some_and(|only| only != call.id) {
+            if call.shared.is_empty() || only.is_some_and(|only| !only.contains(&call.id)) {
                 continue;
             }
             self.each_write(call.id, |write| {

@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use super::files::{name, remark};
 use super::{Block, Call, Effects, Program, Review};
-use crate::changes::Listing;
+use crate::changes::file_diff::{name, remark};
 use crate::changes::undo::CANNOT_TELL;
+use crate::changes::{FileCounts, Folds, Listing};
 use crate::event::text::{count, local_time, short_path, some_of};
-use crate::event::{Access, Action, Decider, SessionId, Withheld};
+use crate::event::{Access, Action, Decider, FileState, ReasonCode, SessionId, Withheld};
 use crate::policy::flag_for;
 
 pub(super) const MAX_LISTED: usize = Listing::MAX_LISTED;
@@ -59,8 +59,13 @@ impl Call {
                     "denied"
                 };
                 match decision.by {
-                    Decider::User if decision.code == crate::event::ReasonCode::Approved => {
+                    Decider::User if decision.code == ReasonCode::Approved => {
                         format!("you {}", decision.reason.replacen(' ', " it ", 1))
+                    }
+                    Decider::User
+                        if [ReasonCode::Tried, ReasonCode::Kept].contains(&decision.code) =>
+                    {
+                        decision.reason.clone()
                     }
                     Decider::User => format!("you {verb} it: {}", decision.reason),
                     Decider::Rule | Decider::Timeout => format!("{verb}: {}", decision.reason),
@@ -72,22 +77,46 @@ impl Call {
             .collect()
     }
 
-    pub fn files(&self, workspace: &Path) -> Vec<String> {
-        let verb = if self.is_uncertain {
-            "may have written"
+    pub fn files(&self, folds: &Folds) -> Vec<String> {
+        let workspace = &folds.workspace;
+        let [deleted, wrote] = if self.is_uncertain {
+            ["may have deleted", "may have written"]
         } else {
-            "wrote"
+            ["deleted", "wrote"]
         };
-        self.listing().lines(|change| {
-            let name = name(change, workspace);
-            if self.shared.contains_key(&change.path) {
-                format!("may have written {name}: {CANNOT_TELL}")
-            } else if let Some(remark) = remark(change) {
-                format!("{verb} {name} ({remark})")
-            } else {
-                format!("{verb} {name}")
-            }
-        })
+        self.listing(folds).lines(
+            |change| {
+                let name = name(change, workspace);
+                if self.shared.contains_key(&change.path) {
+                    return format!("may have written {name}: {CANNOT_TELL}");
+                }
+                match (&change.after, change.before.why_not_kept(), remark(change)) {
+                    (FileState::Absent, None, _) => format!("{deleted} {name}"),
+                    (FileState::Absent, Some(why), _) => {
+                        format!("{deleted} {name} (not kept: {why})")
+                    }
+                    (.., Some(remark)) => format!("{wrote} {name} ({remark})"),
+                    (.., None) => format!("{wrote} {name}"),
+                }
+            },
+            |folded| {
+                format!(
+                    "{} {}",
+                    folded.verb([deleted, wrote, wrote]),
+                    folded.name(workspace)
+                )
+            },
+        )
+    }
+
+    /// As in `lost notes.txt`.
+    pub fn loss(&self, workspace: &Path) -> Option<String> {
+        let names: Vec<_> = self
+            .lost
+            .iter()
+            .map(|path| short_path(path, workspace))
+            .collect();
+        (!names.is_empty()).then(|| format!("lost {}", some_of(&names)))
     }
 
     fn returned(&self) -> Option<String> {
@@ -96,8 +125,9 @@ impl Call {
             .map(|result| format!("returned {result}"))
     }
 
-    /// All that it did, but for what was blocked.
-    pub fn story(&self, workspace: &Path) -> Vec<String> {
+    /// All that it did, but for what it lost and what was blocked.
+    pub fn story(&self, folds: &Folds) -> Vec<String> {
+        let workspace = &folds.workspace;
         let Effects {
             programs, reads, ..
         } = &self.effects;
@@ -121,7 +151,7 @@ impl Call {
                 count(reads.count - MAX_LISTED, "more read")
             ));
         }
-        lines.extend(self.files(workspace));
+        lines.extend(self.files(folds));
         lines.extend(writes_left_out([self]));
         lines.extend(self.effects.requests());
         lines.extend(self.returned());
@@ -174,6 +204,13 @@ impl Review {
                 lines.push(format!("     {}", Withheld::REMEDY));
             }
         }
+        if !self.continues.is_empty() {
+            let sessions: Vec<_> = self.continues.iter().map(ToString::to_string).collect();
+            lines.push(format!(
+                "     goes on with the conversation of session {}",
+                sessions.join(", ")
+            ));
+        }
         let mut turn = 0;
         for call in self.calls.values() {
             if call.turn != turn {
@@ -185,11 +222,12 @@ impl Review {
                 "{:>3}  {time}  {}  [{}]",
                 call.id.0,
                 call.title(),
-                self.status(call, jiff::Timestamp::MAX).label()
+                call.describe(self.status(call, jiff::Timestamp::MAX))
             ));
-            let own = [call.decisions(&self.workspace), call.files(&self.workspace)].concat();
+            let own = [call.decisions(&self.workspace), call.files(&self.folds)].concat();
             lines.extend(
                 own.into_iter()
+                    .chain(self.loss_with_remedy(call))
                     .chain(call.effects.requests())
                     .chain(call.returned())
                     .chain(call.effects.refusals(&self.workspace))
@@ -212,6 +250,17 @@ impl Review {
                 if *revoked { " (revoked)" } else { "" }
             )
         }));
+        for (turn, comment) in &self.comments {
+            let line = comment
+                .line
+                .map(|line| format!(":{line}"))
+                .unwrap_or_default();
+            let place = short_path(&comment.path, &self.workspace);
+            lines.push(format!(
+                "     your comment in turn {turn}, on {place}{line}: {}",
+                comment.text
+            ));
+        }
         lines.extend(self.notices.iter().map(|text| format!("     note: {text}")));
         for finding in &self.findings {
             lines.push(format!("     warning: {finding}"));
@@ -220,13 +269,25 @@ impl Review {
         lines
     }
 
+    pub fn loss_with_remedy(&self, call: &Call) -> Option<String> {
+        let loss = call.loss(&self.workspace)?;
+        Some(if self.has_standing_loss(call) {
+            format!(
+                "{loss}, of which git has no copy; `chiton undo --call {}` brings that back",
+                call.id
+            )
+        } else {
+            format!("{loss}, which an undo has brought back")
+        })
+    }
+
     /// Calls, files and hosts, in numbers.
-    pub fn totals(&self, changed_files: usize) -> String {
+    pub fn totals(&self, changed_files: FileCounts) -> String {
         let hosts: Vec<_> = self
             .network
             .hosts
             .iter()
-            .filter(|total| total.allowed > 0)
+            .filter(|total| total.was_reached())
             .map(|total| total.host.to_string())
             .collect();
         let reached = if hosts.is_empty() {
@@ -235,9 +296,9 @@ impl Review {
             some_of(&hosts)
         };
         format!(
-            "{}, {} changed, reached {reached}",
+            "{}, {}, reached {reached}",
             count(self.calls.len(), "call"),
-            count(changed_files, "file")
+            changed_files.describe()
         )
     }
 
@@ -245,7 +306,7 @@ impl Review {
     pub fn summary(
         &self,
         session: &SessionId,
-        changed_files: usize,
+        changed_files: FileCounts,
         has_failed: bool,
     ) -> Vec<String> {
         const MAX_DENIALS: usize = 5;
@@ -300,6 +361,12 @@ impl Review {
         });
         let denials: BTreeSet<_> = blocks.chain(calls).collect();
         let mut lines = vec![format!("session {session}: {}", self.totals(changed_files))];
+        let losing = self
+            .calls
+            .values()
+            .filter(|call| self.has_standing_loss(call));
+        let losses = losing.filter_map(|call| self.loss_with_remedy(call));
+        lines.extend(losses.take(MAX_DENIALS).map(|loss| format!("  {loss}")));
         for denial in denials.iter().take(MAX_DENIALS) {
             lines.push(format!("  denied: {denial}"));
         }

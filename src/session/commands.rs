@@ -3,12 +3,28 @@
 use std::sync::Arc;
 
 use crate::error::Result;
+use crate::event::SessionId;
 use crate::gate::Gate;
 use crate::lineage::Story;
 use crate::process::FrozenBy;
-use crate::protocol::{Command, Reply, Service, Status};
+use crate::protocol::{Command, Handle, Reply, Service, Status};
+use crate::sandbox;
 
 pub struct GateService(pub Arc<Gate>);
+
+impl GateService {
+    fn with_earlier<T>(
+        &self,
+        session: &SessionId,
+        work: impl FnOnce(Handle) -> Result<T>,
+    ) -> Result<T> {
+        let context = &self.0.context;
+        let info = context
+            .store
+            .find_session(Some(&session.0), &context.policy.places.workspace)?;
+        work(Handle::open(&context.store, &info, sandbox::PROBE)?)
+    }
+}
 
 impl Service for GateService {
     fn execute(&self, command: Command) -> Result<Reply> {
@@ -42,7 +58,15 @@ impl Service for GateService {
             Command::Control(action) => done(context.control(action))?,
             Command::Settle => done(changes.settle_lineage())?,
             Command::Plan(step) => Reply::Plan(undo.plan(step)?.into()),
-            Command::Restore(plan) => done(undo.restore(&plan))?,
+            Command::PlanEarlier(session, step) => Reply::Plan(
+                self.with_earlier(&session, |earlier| earlier.plan(step))?
+                    .into(),
+            ),
+            Command::Restore(plan) if plan.session == context.session => done(undo.restore(&plan))?,
+            Command::Restore(plan) => done(self.with_earlier(&plan.session, |earlier| {
+                undo.with_writes_held(|| earlier.restore(&plan))
+            }))?,
+            Command::Comment(comment) => done(context.store.side_files().add_comment(&comment))?,
             Command::EndWriters(plan) => Reply::Plan(undo.end_writers(&plan)?.into()),
             Command::Why(path) => {
                 changes.settle_lineage()?;
@@ -59,6 +83,7 @@ impl Service for GateService {
         let context = &self.0.context;
         Status {
             mode: context.approvals.mode(),
+            is_turn_trusted: context.approvals.is_turn_trusted(),
             agent_mode: context.hooks.agent_mode(),
             asks: context.approvals.pending(),
             is_frozen: context.tree.is_frozen(),

@@ -60,8 +60,14 @@ impl Session {
                 .take()
                 .ok_or_else(|| Error::new("the session has a screen already"))?,
         };
-        let call_ends = self.gate.call_ends.clone();
-        let on_enter = Arc::new(move || call_ends.close_bursts());
+        let gate = self.gate.clone();
+        let on_enter = Arc::new(move || {
+            gate.call_ends.close_bursts();
+            // With no hook to say so, each line that the user sends begins a turn.
+            if !gate.policy.has_hooks() || gate.context.hooks.are_silent() {
+                gate.context.approvals.end_turn();
+            }
+        });
         Ok(Link::open(
             Arc::new(GateService(self.gate.clone())),
             self.wakeup.waker(),

@@ -153,6 +153,7 @@ fn record_start(prepared: &Prepared) -> Result<(Log, Claim)> {
         mode: settings.mode,
         protection: protection.clone(),
         hooks: policy.has_hooks(),
+        folding: policy.folding.clone(),
         withheld: policy.env.withheld.clone(),
     };
     let (log, claim) = store.begin_session(&command, start)?;

@@ -6,10 +6,10 @@ use jiff::Timestamp;
 use rusqlite::{Connection, params};
 
 use super::log::EventText;
-use super::rows::{EVENT_COLUMNS, IS_NEWS, event_at};
+use super::rows::{EVENT_COLUMNS, IS_DEED, IS_NEWS, event_at};
 use super::{PAGE, Store, chain};
 use crate::error::Result;
-use crate::event::{Body, CallId, Event, FilePath, SessionId};
+use crate::event::{Body, CallId, Event, FilePath, Folding, SessionId};
 
 const OF_WORKSPACE: &str = "WHERE session IN (SELECT id FROM sessions WHERE workspace = ?)";
 
@@ -100,6 +100,46 @@ impl Store {
         let query = "SELECT 1 FROM events WHERE session = ? AND kind IN ('call', 'end') AND kind = 'call' AND call = ?";
         self.db
             .read(|db| db.prepare_cached(query)?.exists(params![session.0, call.0]))
+    }
+
+    /// Whether any of its calls has written a file.
+    pub fn has_writes(&self, session: &SessionId) -> Result<bool> {
+        let query = format!(
+            "SELECT 1 FROM events INDEXED BY deeds WHERE session = ? AND call > 0 AND {IS_DEED} AND kind = 'write'"
+        );
+        self.db
+            .read(|db| db.prepare_cached(&query)?.exists([&session.0]))
+    }
+
+    pub fn calls_with_losses(&self, session: &SessionId) -> Result<Vec<CallId>> {
+        let losses = self.select("WHERE session = ? AND kind = 'loss'", [&session.0])?;
+        Ok(losses.iter().filter_map(|event| event.call).collect())
+    }
+
+    /// What a call did besides reading and writing files.
+    pub fn deeds_of(&self, session: &SessionId, call: CallId) -> Result<Vec<Event>> {
+        let clause = format!(
+            "WHERE session = ? AND call = ? AND kind IN ('connect', 'decision', 'loss') ORDER BY seq LIMIT {PAGE}"
+        );
+        self.select(&clause, params![session.0, call.0])
+    }
+
+    pub fn folding(&self, session: &SessionId) -> Result<Folding> {
+        let first = self
+            .select("WHERE session = ? AND seq = 1", [&session.0])?
+            .pop();
+        Ok(match first.map(|event| event.body) {
+            Some(Body::Start(start)) => start.folding,
+            _ => Folding::default(),
+        })
+    }
+
+    /// The latest undos and redos of all sessions, the latest first. A long one comes without its changes.
+    pub fn latest_restores(&self) -> Result<Vec<(SessionId, Event)>> {
+        let clause = format!(
+            "INDEXED BY news WHERE {IS_NEWS} AND kind != 'told' ORDER BY rowid DESC LIMIT {PAGE}"
+        );
+        self.select_with_sessions(&clause, [])
     }
 
     /// How many events of the session are indexed.

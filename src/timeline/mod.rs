@@ -32,6 +32,7 @@ mod rows;
 mod schema;
 mod sessions;
 mod shipments;
+mod side_files;
 mod streams;
 mod temp_files;
 mod verify;
@@ -55,6 +56,7 @@ pub use provenance::{Author, Input, InputKind, Provenance, Use};
 pub use recorder::Recorder;
 pub use records::restore_seq;
 pub use sessions::{Claim, SessionInfo};
+pub use side_files::{Note, SideFiles};
 pub use streams::Streams;
 pub use verify::{Report, Standing, verify_export, verify_store};
 
@@ -184,6 +186,12 @@ impl Store {
         Streams {
             db: &self.db,
             session,
+        }
+    }
+
+    pub fn side_files(&self) -> SideFiles<'_> {
+        SideFiles {
+            store: &self.folder,
         }
     }
 

@@ -11,7 +11,7 @@ use super::canvas::Canvas;
 use super::draw::{self, FRAME, Lines, wrap_behind};
 use super::hunks::{self, DiffOptions};
 use super::theme::{Role, Theme};
-use crate::approvals::{Ask, Detail};
+use crate::approvals::{Ask, Detail, FILE_HEADING};
 use crate::event::Access;
 
 /// A key that was meant for something else must not answer an ask that has only just appeared.
@@ -28,8 +28,8 @@ pub struct AskBox {
     /// How many more are waiting behind it.
     pub behind: usize,
     shown: Instant,
-    /// Its lines, and the width that they were made for.
-    rendered: Option<(u16, Lines)>,
+    /// Its lines for the last few widths, the latest last.
+    rendered: Vec<(u16, Lines)>,
 }
 
 impl AskBox {
@@ -39,7 +39,7 @@ impl AskBox {
             scroll: 0,
             behind: 0,
             shown: Instant::now(),
-            rendered: None,
+            rendered: Vec::new(),
         }
     }
 
@@ -56,11 +56,18 @@ impl AskBox {
 
     fn lines(&mut self, width: u16, workspace: &Path, theme: &Theme) -> &Lines {
         let made_for = width.saturating_sub(FRAME.0);
-        self.rendered.take_if(|(old, _)| *old != made_for);
-        &self
-            .rendered
-            .get_or_insert_with(|| (made_for, render(&self.ask, made_for, workspace, theme)))
-            .1
+        let known = self.rendered.iter().position(|(old, _)| *old == made_for);
+        let entry = match known {
+            Some(index) => self.rendered.remove(index),
+            None => (made_for, render(&self.ask, made_for, workspace, theme)),
+        };
+        self.rendered.drain(..self.rendered.len().saturating_sub(1));
+        self.rendered.push(entry);
+        &self.rendered[self.rendered.len() - 1].1
+    }
+
+    pub fn is_verdict(&self) -> bool {
+        self.ask.effects.is_some()
     }
 
     /// The rows that the whole box would take.
@@ -70,13 +77,18 @@ impl AskBox {
             .saturating_add(FRAME.1)
     }
 
-    /// Call `height` first.
+    /// Call `height` for its width first.
     pub fn draw(&mut self, canvas: &mut Canvas, area: Rect, hints: Line<'static>, theme: &Theme) {
-        let Some((_, lines)) = &self.rendered else {
+        let Some((_, lines)) = self.rendered.last() else {
             return;
         };
-        let mut block = draw::frame_box("Approval needed", theme.style(Role::Ask))
-            .title_bottom(hints.reset_style());
+        let title = if self.is_verdict() {
+            "Tried: keep it?"
+        } else {
+            "Approval needed"
+        };
+        let mut block =
+            draw::frame_box(title, theme.style(Role::Ask)).title_bottom(hints.reset_style());
         let below = lines
             .len()
             .saturating_sub(self.scroll + usize::from(area.height.saturating_sub(FRAME.1)));
@@ -93,43 +105,101 @@ impl AskBox {
     }
 }
 
-fn render(ask: &Ask, width: u16, workspace: &Path, theme: &Theme) -> Lines {
-    let is_the_command = matches!(&ask.detail, Detail::Command(command) if *command == ask.summary);
-    let action = if is_the_command {
-        "run".into()
-    } else if matches!(ask.access, Access::Tool { .. }) {
-        format!("use {}", ask.tool)
-    } else {
-        ask.access.describe(workspace)
+fn heading(ask: &Ask, is_the_command: bool, workspace: &Path) -> String {
+    let action = match &ask.access {
+        _ if ask.effects.is_some() => {
+            return format!(
+                "#{} has run on trial: {} {}",
+                ask.call, ask.tool, ask.summary
+            );
+        }
+        _ if is_the_command => "run".into(),
+        Access::Tool { .. } => format!("use {}", ask.tool),
+        // The summary of a patch names all of its files.
+        Access::Write { .. } if matches!(&ask.detail, Detail::Diff(text) if text.starts_with(FILE_HEADING)) =>
+        {
+            format!("write {}", ask.summary)
+        }
+        access => access.describe(workspace),
     };
-    let head = format!("#{} {} wants to {action}", ask.call, ask.who);
-    let detail = match &ask.detail {
+    format!("#{} {} wants to {action}", ask.call, ask.asker())
+}
+
+fn diff(text: &str, width: u16, theme: &Theme) -> Lines {
+    let options = DiffOptions {
+        theme,
+        width,
+        is_split: false,
+        language: None,
+        max_rows: usize::MAX,
+    };
+    let all: Vec<&str> = text.split_inclusive('\n').collect();
+    let mut lines = Lines::new();
+    for file in all.chunk_by(|_, next| !next.starts_with(FILE_HEADING)) {
+        let name = file[0].strip_prefix(FILE_HEADING);
+        if let Some(name) = name {
+            lines.extend(wrap_behind(
+                ("── ", "   "),
+                name.trim_end(),
+                width,
+                theme.style(Role::Key),
+            ));
+        }
+        let hunks = file[usize::from(name.is_some())..].concat();
+        let rows = hunks::split(&hunks).flat_map(|hunk| hunks::draw(hunk, options));
+        lines.extend(rows.map(|(row, _)| row));
+    }
+    lines
+}
+
+/// All that follows the heading and the reason.
+fn details(ask: &Ask, is_the_command: bool, width: u16, theme: &Theme) -> Lines {
+    let quiet = theme.style(Role::Quiet);
+    let mut lines = Lines::new();
+    for effect in ask.effects.iter().flatten() {
+        lines.extend(wrap_behind(("• ", "  "), effect, width, Style::new()));
+    }
+    lines.extend(match &ask.detail {
         Detail::None => Lines::new(),
         Detail::Text(text) => block("│ ", text, width, Style::new()),
-        Detail::Command(command) => block(
-            "$ ",
-            command,
-            width,
-            theme.style(if is_the_command {
-                Role::Focus
-            } else {
-                Role::Quiet
-            }),
-        ),
-        Detail::Diff(text) => {
-            let options = DiffOptions {
-                theme,
-                width,
-                is_split: false,
-                language: None,
-                max_rows: usize::MAX,
-            };
-            hunks::split(text)
-                .flat_map(|hunk| hunks::draw(hunk, options))
-                .collect()
+        Detail::Command(command) if is_the_command => {
+            block("$ ", command, width, theme.style(Role::Focus))
         }
+        Detail::Command(_) if ask.effects.is_some() => Lines::new(),
+        Detail::Command(command) => block("$ ", command, width, quiet),
+        Detail::Diff(text) => diff(text, width, theme),
+    });
+    if let Some(description) = ask.description.as_ref().filter(|_| ask.effects.is_none()) {
+        lines.extend(wrap_behind(
+            ("The model says: ", "│ "),
+            &squeeze(description),
+            width,
+            quiet,
+        ));
+    }
+    if let Some(offer) = &ask.offer {
+        lines.extend(wrap_behind(("Pattern: ", "  "), offer, width, quiet));
+    }
+    for script in &ask.scripts {
+        lines.extend(wrap_behind(
+            ("Script ", "  "),
+            &format!("{}:", script.name),
+            width,
+            quiet,
+        ));
+        lines.extend(block("│ ", &script.text, width, Style::new()));
+    }
+    lines
+}
+
+fn render(ask: &Ask, width: u16, workspace: &Path, theme: &Theme) -> Lines {
+    let is_the_command = ask.effects.is_none()
+        && matches!(&ask.detail, Detail::Command(command) if *command == ask.summary);
+    let head = heading(ask, is_the_command, workspace);
+    let why = match ask.effects {
+        Some(_) => "The model has not heard the result yet.".into(),
+        None => format!("Why: {}.", ask.reason.trim_end_matches('.')),
     };
-    let why = format!("Why: {}.", ask.reason.trim_end_matches('.'));
     let mut lines = Lines::new();
     let mut in_full = Lines::new();
     for (text, role) in [(head, Role::Key), (why, Role::Quiet)] {
@@ -146,7 +216,7 @@ fn render(ask: &Ask, width: u16, workspace: &Path, theme: &Theme) -> Lines {
         }
         lines.extend(rows);
     }
-    [lines, detail, in_full].concat()
+    [lines, details(ask, is_the_command, width, theme), in_full].concat()
 }
 
 /// Text of several lines. Each row has a margin, so that none can pass for chiton's own words.

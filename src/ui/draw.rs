@@ -66,16 +66,59 @@ pub fn fit(text: &str, width: usize) -> String {
         .collect()
 }
 
+/// The same for a path or a host, which says most at its end.
+pub fn fit_end(text: &str, width: usize) -> String {
+    let text = visible(text);
+    if text.width() <= width {
+        return text.into();
+    }
+    let mut used = 1;
+    let fits = |c: &char| {
+        used += c.width().unwrap_or(0);
+        used <= width
+    };
+    let end: Vec<char> = text.chars().rev().take_while(fits).collect();
+    (width > 0)
+        .then_some('…')
+        .into_iter()
+        .chain(end.into_iter().rev())
+        .collect()
+}
+
 /// `head`, as much of `text` as there is room for, a gap, and `tail` at the right edge.
 pub fn justified(
     head: Span<'static>,
-    (text, style): (&str, Style),
+    text: (&str, Style),
     tail: Span<'static>,
     width: u16,
 ) -> Line<'static> {
-    let room = usize::from(width).saturating_sub(head.width() + tail.width());
+    justified_by(fit, head, text, tail, width)
+}
+
+/// The same for a path or a host.
+pub fn justified_name(
+    head: Span<'static>,
+    name: (&str, Style),
+    tail: Span<'static>,
+    width: u16,
+) -> Line<'static> {
+    justified_by(fit_end, head, name, tail, width)
+}
+
+fn justified_by(
+    cut: fn(&str, usize) -> String,
+    head: Span<'static>,
+    (text, style): (&str, Style),
+    mut tail: Span<'static>,
+    width: u16,
+) -> Line<'static> {
+    let shared = usize::from(width).saturating_sub(head.width());
+    // The tail gives way before the text has less than this.
+    let least = cut(text, shared * 3 / 5).width() + 1;
+    tail.content = fit(&tail.content, shared.saturating_sub(least)).into();
+    let room = shared - tail.width();
     let text = Span::styled(
-        fit(text, room.saturating_sub(usize::from(tail.width() > 0))),
+        cut(text, room.saturating_sub(usize::from(tail.width() > 0))),
         style,
     );
     let gap = Span::raw(" ".repeat(room.saturating_sub(text.width())));

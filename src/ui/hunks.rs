@@ -34,6 +34,19 @@ struct DiffLine<'a> {
     emphasis: Vec<Range<usize>>,
 }
 
+/// The line of a file that a row shows.
+#[derive(Clone)]
+pub struct SourceLine {
+    /// In the old file and in the new. A removed line has there the number of the line after it.
+    pub numbers: [usize; 2],
+    pub is_changed: bool,
+    pub is_removed: bool,
+    pub text: String,
+}
+
+/// Rows, each with the line that it shows.
+pub type Rows = Vec<(Line<'static>, Option<SourceLine>)>;
+
 /// Each starts with its `@@` line.
 pub fn split(hunks: &str) -> impl Iterator<Item = &str> {
     let mut rest = hunks;
@@ -44,18 +57,23 @@ pub fn split(hunks: &str) -> impl Iterator<Item = &str> {
     })
 }
 
-pub fn draw(hunk: &str, options: DiffOptions) -> Lines {
+pub fn draw(hunk: &str, options: DiffOptions) -> Rows {
     let (head, body) = hunk
         .split_once('\n')
         .filter(|_| hunk.starts_with("@@"))
         .unwrap_or(("", hunk));
     let (mut texts, next) = parse(head, body, options.language);
-    let digits = next[0].max(next[1]).max(100).to_string().len();
-    let mut lines = Lines::new();
+    // A patch that does not fit its file is shown with no numbers.
+    let digits = if head.starts_with("@@ -") {
+        next[0].max(next[1]).max(100).to_string().len()
+    } else {
+        0
+    };
+    let mut lines = Rows::new();
     if !head.is_empty() {
-        lines.push(Line::styled(
-            visible(head).into_owned(),
-            options.theme.style(Role::Hunk),
+        lines.push((
+            Line::styled(visible(head).into_owned(), options.theme.style(Role::Hunk)),
+            None,
         ));
     }
     for block in texts.chunk_by_mut(|a, b| a.sign != ' ' && b.sign != ' ') {
@@ -73,14 +91,15 @@ pub fn draw(hunk: &str, options: DiffOptions) -> Lines {
             emphasize(old, new);
         }
         if !options.is_split {
-            lines.extend(block.iter().flat_map(|text| {
-                text.rows(
+            for text in block {
+                let rows = text.rows(
                     usize::from(text.sign != '-'),
                     digits,
                     options.width,
                     options,
-                )
-            }));
+                );
+                lines.extend(rows.into_iter().map(|row| (row, text.source())));
+            }
             continue;
         }
 
@@ -131,9 +150,9 @@ fn parse<'a>(
     (texts, next)
 }
 
-fn side_by_side(old: &[DiffLine], new: &[DiffLine], digits: usize, options: DiffOptions) -> Lines {
+fn side_by_side(old: &[DiffLine], new: &[DiffLine], digits: usize, options: DiffOptions) -> Rows {
     let half = options.width.saturating_sub(1) / 2;
-    let mut lines = Lines::new();
+    let mut lines = Rows::new();
     for index in 0..old.len().max(new.len()) {
         let [left, right] = [(0, old), (1, new)].map(|(side, texts)| {
             texts
@@ -148,7 +167,10 @@ fn side_by_side(old: &[DiffLine], new: &[DiffLine], digits: usize, options: Diff
                 .unwrap_or(Line::from(" ".repeat(half.into())));
             line.push_span(Span::styled("│", options.theme.style(Role::Border)));
             line.extend(right.get(row).cloned().unwrap_or_default());
-            lines.push(line);
+            lines.push((
+                line,
+                new.get(index).or(old.get(index)).and_then(DiffLine::source),
+            ));
         }
     }
     lines
@@ -195,6 +217,15 @@ fn emphasize<'a>(old: &mut DiffLine<'a>, new: &mut DiffLine<'a>) {
 }
 
 impl DiffLine<'_> {
+    fn source(&self) -> Option<SourceLine> {
+        (self.sign != '\\').then(|| SourceLine {
+            numbers: self.numbers,
+            is_changed: self.sign != ' ',
+            is_removed: self.sign == '-',
+            text: self.text.trim_end_matches('\r').into(),
+        })
+    }
+
     /// Each is `width` wide.
     fn rows(
         &self,
@@ -231,7 +262,7 @@ impl DiffLine<'_> {
                 style
             }
         };
-        let number = if self.sign == '\\' {
+        let number = if self.sign == '\\' || digits == 0 {
             String::new()
         } else {
             self.numbers[side].to_string()

@@ -21,13 +21,22 @@ commands! {
     Allow "allow" "y" "allow" "allow the waiting ask once"
     AllowForSession "allow_for_session" "s" "for session" "allow it for the session"
     AllowMore "allow_more" "p" "pattern, always…" "allow its like, or for longer"
+    AllowPattern "allow_pattern" "p" "pattern" "allow the offered pattern for the session"
+    Try "try" "T" "try" "run it on trial, see what it did, then keep it or take it back"
+    TrustTurn "trust_turn" "A" "trust turn" "allow it, and run the rest of this turn as in auto"
+    ReviewTurn "review_turn" "v" "review turn" "show the diffs of the latest turn"
+    UndoTurn "undo_turn" "U" "undo turn" "undo the latest turn that changed a file"
+    Comment "comment" "c" "comment" "comment on the marked line, for the next prompt"
+    Seen "seen" "space" "seen" "mark the file as seen, until it changes again"
+    Unfold "unfold" "enter" "open" "go to the marked file, or open the marked folder"
+    Edit "edit" "e" "edit" "open the marked line in your editor"
     Deny "deny" "n" "deny" "deny it"
     DenyWithReason "deny_with_reason" "r" "give a reason" "deny it, and tell the agent why"
     Ask "ask" "a" "more" "open the ask, with its wider choices"
     Diffs "diffs" "d" "diffs" "show the diffs"
     Network "network" "w" "network" "show the network"
     Timeline "timeline" "t" "timeline" "show the timeline"
-    Undo "undo" "u" "undo" "undo the latest change, or the chosen one"
+    Undo "undo" "u" "undo" "undo the latest change to source, or the chosen call"
     UndoAfter "undo_after" "U" "undo to here" "undo every call after this one"
     UndoFile "undo_file" "f" "revert file" "revert the marked file"
     UndoHunk "undo_hunk" "h" "hunk" "revert the marked hunk"
@@ -117,44 +126,18 @@ impl KeyContext {
         use Command::*;
         const MOVES: &[Command] = &[Up, Down, PageUp, PageDown, Top, Bottom];
         const ALL_PANES: &[Command] = &[Search, Zoom, NextPane, Diffs, Network, Timeline, Quit];
+        #[rustfmt::skip]
         let groups: &[&[Command]] = match self {
             Self::AfterPrefix => &[&[
-                Allow, Deny, Ask, Diffs, Network, Timeline, Undo, Help, Redo, Grants, Mode, Freeze,
-                Kill, Scrollback, Hide, Stack, Quit, Back,
+                Allow, Deny, Ask, Try, AllowPattern, TrustTurn, Diffs, Network, Timeline, Undo, Help, ReviewTurn,
+                UndoTurn, Redo, Grants, Mode, Freeze, Kill, Scrollback, Hide, Stack, Quit, Back,
             ]],
-            Self::Ask => &[
-                &[
-                    Allow,
-                    AllowForSession,
-                    AllowMore,
-                    Deny,
-                    DenyWithReason,
-                    Back,
-                    Help,
-                ],
-                MOVES,
-            ],
-            Self::Pane(Pane::Timeline) => &[
-                &[Back, Help, Open, Undo, UndoAfter, Grant, Filter],
-                ALL_PANES,
-                MOVES,
-            ],
+            Self::Ask => &[&[Allow, Deny, Try, AllowMore, DenyWithReason, AllowForSession, TrustTurn, Back, Help], MOVES],
+            Self::Pane(Pane::Timeline) => &[&[Back, Help, Open, Undo, UndoAfter, Grant, Filter], ALL_PANES, MOVES],
             Self::Pane(Pane::Diffs) => &[
                 &[
-                    Back,
-                    Help,
-                    Next,
-                    Scope,
-                    Undo,
-                    UndoFile,
-                    UndoHunk,
-                    Earlier,
-                    Later,
-                    Why,
-                    Previous,
-                    NextFile,
-                    PreviousFile,
-                    Split,
+                    Back, Help, Next, Scope, Comment, Seen, Undo, Edit, UndoFile, UndoHunk, Unfold, Earlier, Later, Why,
+                    Previous, NextFile, PreviousFile, Split,
                 ],
                 ALL_PANES,
                 MOVES,
@@ -162,45 +145,14 @@ impl KeyContext {
             Self::Pane(Pane::Network) => &[&[Back, Help, Grant, Block, Open], ALL_PANES, MOVES],
             Self::Scrollback => &[
                 &[
-                    Back,
-                    Help,
-                    Search,
-                    Next,
-                    Select,
-                    SelectLines,
-                    Copy,
-                    Previous,
-                    Left,
-                    Right,
-                    WordLeft,
-                    WordRight,
-                    LineStart,
-                    LineEnd,
-                    Quit,
+                    Back, Help, Search, Next, Select, SelectLines, Copy, Previous, Left, Right, WordLeft, WordRight,
+                    LineStart, LineEnd, Quit,
                 ],
                 MOVES,
             ],
             Self::Replay => &[&[
-                Help,
-                Quit,
-                Play,
-                Diffs,
-                NextDenial,
-                UndoAfter,
-                Faster,
-                Slower,
-                SkipIdle,
-                Earlier,
-                Later,
-                Network,
-                Timeline,
-                Hide,
-                Sessions,
-                PreviousDenial,
-                Up,
-                Down,
-                Top,
-                Bottom,
+                Help, Quit, Play, Diffs, NextDenial, UndoAfter, Faster, Slower, SkipIdle, Earlier, Later, Network,
+                Timeline, Hide, Sessions, PreviousDenial, Up, Down, Top, Bottom,
             ]],
             Self::List => &[&[Open, Search, Quit, Back], MOVES],
         };
@@ -301,21 +253,53 @@ impl Keymap {
                 .collect()
         };
         let prefix = Key::Control(settings.prefix.map_or(DEFAULT_PREFIX, |key| key.0));
-        let keymap = Self {
+        let mut keymap = Self {
             prefix,
             keys: COMMANDS.iter().map(keys_of).collect::<Result<_>>()?,
         };
+        keymap.give_way(settings);
+        keymap.check()?;
+        Ok(keymap)
+    }
+
+    /// A config that was written before a command existed may have given its key to another.
+    fn give_way(&mut self, settings: &UiSettings) {
+        use Command::*;
+        const LATER: [Command; 9] = [
+            AllowPattern,
+            Try,
+            TrustTurn,
+            ReviewTurn,
+            UndoTurn,
+            Comment,
+            Seen,
+            Edit,
+            Unfold,
+        ];
+        let is_set = |command: &Command| settings.keys.contains_key(COMMANDS[*command as usize][0]);
+        for commands in KeyContext::ALL.map(KeyContext::commands) {
+            let set = commands.iter().filter(|command| is_set(command));
+            let taken: Vec<Key> = set
+                .flat_map(|command| self.keys[*command as usize].clone())
+                .collect();
+            for command in LATER
+                .iter()
+                .filter(|later| commands.contains(later) && !is_set(later))
+            {
+                self.keys[*command as usize].retain(|key| !taken.contains(key));
+            }
+        }
+    }
+
+    fn check(&self) -> Result<()> {
         for (context, command) in KeyContext::ALL.into_iter().flat_map(|context| {
             context
                 .commands()
                 .into_iter()
                 .map(move |command| (context, command))
         }) {
-            for key in &keymap.keys[command as usize] {
-                if let Some(other) = keymap
-                    .lookup(context, *key)
-                    .filter(|other| *other != command)
-                {
+            for key in &self.keys[command as usize] {
+                if let Some(other) = self.lookup(context, *key).filter(|other| *other != command) {
                     let [one, other] =
                         [other, command].map(|command| COMMANDS[command as usize][0]);
                     return Err(Error::new(format!(
@@ -326,7 +310,7 @@ impl Keymap {
                 }
             }
         }
-        Ok(keymap)
+        Ok(())
     }
 
     pub fn lookup(&self, context: KeyContext, key: Key) -> Option<Command> {

@@ -109,9 +109,14 @@ impl Screen {
 
     /// Hands the terminal to the user's shell until `fg`. With no shell above, it returns at once.
     pub fn suspend(&mut self) -> Result<()> {
+        self.lend(|| _ = rustix::process::kill_current_process_group(rustix::process::Signal::TSTP))
+    }
+
+    /// Lends the terminal to another program of the user's.
+    pub fn lend<T>(&mut self, run: impl FnOnce() -> T) -> Result<T> {
         restore_terminal();
-        let _ = rustix::process::kill_current_process_group(rustix::process::Signal::TSTP);
-        self.enter()
+        let result = run();
+        self.enter().map(|()| result)
     }
 
     /// A terminal that cannot be written is noticed when it is next read.

@@ -2,6 +2,7 @@
 //! network namespace that has only loopback.
 
 mod backends;
+mod budget_of_asks;
 mod claude;
 mod each;
 mod keys;
@@ -12,6 +13,7 @@ mod recipe;
 mod screens;
 mod set_up;
 mod settings;
+mod steering;
 
 use serde_json::{Value, json};
 

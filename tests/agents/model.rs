@@ -110,7 +110,7 @@ fn list(value: &Value) -> impl Iterator<Item = &Value> {
     value.as_array().into_iter().flatten()
 }
 
-fn tool_results(body: &Value) -> Vec<String> {
+pub fn tool_results(body: &Value) -> Vec<String> {
     let items = ["messages", "input", "contents"]
         .into_iter()
         .flat_map(|key| list(&body[key]));

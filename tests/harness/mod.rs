@@ -2,6 +2,7 @@
 
 mod certificates;
 mod programs;
+mod script;
 mod server;
 mod terminal;
 
@@ -15,6 +16,7 @@ use rustix::process::{Gid, Pid, Signal, Uid};
 use serde_json::Value;
 
 pub use certificates::Authority;
+pub use script::Script;
 pub use server::{Request, Server};
 pub use terminal::{PREFIX, Terminal};
 
@@ -382,6 +384,12 @@ impl Drop for World {
         }
         let _ = std::fs::remove_dir_all(&self.root);
     }
+}
+
+pub fn toolchains() -> PathBuf {
+    std::env::var_os("CHITON_TEST_TOOLCHAINS")
+        .expect("run these tests with .ci/isolated")
+        .into()
 }
 
 pub fn installed() -> PathBuf {

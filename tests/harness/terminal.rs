@@ -154,13 +154,22 @@ impl Terminal {
     /// Waits for an ask that shows `about`, and for as long as a new ask ignores answers.
     #[track_caller]
     pub fn asked(&mut self, about: &str) -> &mut Self {
+        self.settles("Approval needed", " y allow", about)
+    }
+
+    /// The same for the ask that follows a trial.
+    #[track_caller]
+    pub fn tried(&mut self, about: &str) -> &mut Self {
+        self.settles("Tried: keep it?", " y keep", about)
+    }
+
+    #[track_caller]
+    fn settles(&mut self, title: &str, keys: &str, about: &str) -> &mut Self {
         let is_shown = |screen: &str| {
-            screen
-                .split_once("Approval needed")
-                .is_some_and(|(_, rest)| {
-                    rest.split_once(" y allow")
-                        .is_some_and(|(ask, _)| ask.contains(about))
-                })
+            let inside = screen
+                .split_once(title)
+                .and_then(|(_, rest)| rest.split_once(keys));
+            inside.is_some_and(|(ask, _)| ask.contains(about))
         };
         self.until(&format!("an ask about {about}"), is_shown);
         std::thread::sleep(Duration::from_millis(600));

@@ -1,17 +1,13 @@
 //! A small real project for each toolchain, in `tests/toolchains`. Each is run outside, inside and outside
 //! again, with its registry gone after the first run.
 
-use std::path::PathBuf;
-
 use crate::everyday::works;
-use crate::harness::{SECRET, World, installed};
+use crate::harness::{SECRET, World, installed, toolchains};
 
 /// `folders` are those of `.ci/toolchains` that go on the PATH.
 fn check(script: &str, folders: &[&str]) {
     let mut world = World::with_installed_programs();
-    let tools = PathBuf::from(
-        std::env::var_os("CHITON_TEST_TOOLCHAINS").expect("run these tests with .ci/isolated"),
-    );
+    let tools = toolchains();
     for folder in folders {
         world.add_to_path(&tools.join(folder).join("bin"));
     }

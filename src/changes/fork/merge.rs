@@ -15,7 +15,7 @@ use crate::changes::tree;
 use crate::changes::version::Version;
 use crate::error::{Error, Result};
 use crate::event::text::short_path;
-use crate::event::{Body, CallId, Change, FilePath, FileState};
+use crate::event::{Body, CallId, Change, Ending, FilePath, FileState};
 use crate::os::Probe;
 use crate::progress::Progress;
 use crate::timeline::{Blobs, Fork, SessionInfo, Store};
@@ -171,7 +171,7 @@ impl Merge {
             let bodies = [call]
                 .into_iter()
                 .chain(self.changes.iter().cloned().map(Body::Write))
-                .chain([Body::CallEnd { failed: false }]);
+                .chain([Body::CallEnd(Ending::DONE)]);
             let events = bodies
                 .map(|body| (Some(CallId(1)), body))
                 .chain([(None, Body::End { status: 0 })])

@@ -1,8 +1,11 @@
 //! Runs the `git` program.
 
 use std::ffi::OsStr;
+use std::fs::File;
+use std::io::Seek;
 use std::path::Path;
 use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
 
 use crate::error::{Context, Error, Result};
 
@@ -40,4 +43,24 @@ pub fn run_git(
                 .join("; ")
         )))
     }
+}
+
+/// What a git command has printed when it ends, or when it is killed after `limit`. It fetches nothing.
+pub fn output_within(command: &mut Command, limit: Duration) -> std::io::Result<File> {
+    let mut output = tempfile::tempfile()?;
+    let mut child = command
+        .env("GIT_NO_LAZY_FETCH", "1")
+        .stdin(Stdio::null())
+        .stdout(output.try_clone()?)
+        .stderr(Stdio::null())
+        .spawn()?;
+    let began = Instant::now();
+    while matches!(child.try_wait(), Ok(None)) {
+        if began.elapsed() > limit {
+            child.kill()?;
+        }
+        std::thread::sleep(Duration::from_micros(250) + began.elapsed() / 16);
+    }
+    output.rewind()?;
+    Ok(output)
 }

@@ -1,12 +1,13 @@
 //! The versions that some files have had in a repository's commits.
 
 use std::ffi::{OsStr, OsString};
-use std::io::{Read, Seek};
+use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
-use std::time::{Duration, Instant};
+use std::process::Command;
+use std::time::Duration;
 
+use super::command::output_within;
 use super::index::IndexEntry;
 use crate::policy::Shape;
 
@@ -39,8 +40,8 @@ pub fn versions(
     top: &Path,
     names: &[Shape],
 ) -> std::io::Result<Vec<Committed>> {
-    let mut output = tempfile::tempfile()?;
-    let mut child = Command::new(git)
+    let mut command = Command::new(git);
+    command
         .args(["--no-replace-objects", "--git-dir"])
         .arg(git_folder)
         .args([
@@ -62,21 +63,9 @@ pub fn versions(
             "--",
         ])
         .args(names.iter().flat_map(|shape| pathspecs(shape, top)))
-        .env("GIT_NO_LAZY_FETCH", "1")
-        .current_dir(top)
-        .stdin(Stdio::null())
-        .stdout(output.try_clone()?)
-        .stderr(Stdio::null())
-        .spawn()?;
-    let began = Instant::now();
-    while matches!(child.try_wait(), Ok(None)) {
-        if began.elapsed() > TIME_LIMIT {
-            child.kill()?;
-        }
-        std::thread::sleep(Duration::from_micros(250) + began.elapsed() / 16);
-    }
+        .current_dir(top);
+    let output = output_within(&mut command, TIME_LIMIT)?;
     let mut listing = Vec::new();
-    output.rewind()?;
     output.take(MAX_LISTING_BYTES).read_to_end(&mut listing)?;
     Ok(parse(&listing, top))
 }

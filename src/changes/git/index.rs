@@ -1,6 +1,12 @@
 //! Reads a git index without its stat data, which `git status` refreshes in passing.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
 use crate::event::{Change, FileState};
+use crate::policy::document::read_small;
+use crate::policy::git::Repository;
 use crate::timeline::Blobs;
 
 pub const MAX_INDEX_BYTES: u64 = 64 << 20;
@@ -53,6 +59,20 @@ impl IndexEntry<'_> {
             .get(..self.object_and_flags.len().checked_sub(2)?)?;
         (is_file && HASH_LENGTHS.contains(&id.len())).then(|| hex::encode(id))
     }
+}
+
+/// What `pick` makes of each entry of a repository's index, given with its path. Empty if there is none to read.
+pub fn read<T>(
+    repository: &Repository,
+    mut pick: impl FnMut(PathBuf, &IndexEntry) -> Option<T>,
+) -> Vec<T> {
+    let (Some(top), Some(folder)) = (&repository.top, repository.folders.last()) else {
+        return Vec::new();
+    };
+    let index = read_small(&folder.join("index"), MAX_INDEX_BYTES).unwrap_or_default();
+    let entries = parse(&index).unwrap_or_default();
+    let pick = |entry: &IndexEntry| pick(top.join(OsStr::from_bytes(&entry.name)), entry);
+    entries.iter().filter_map(pick).collect()
 }
 
 /// None unless the whole file parses.

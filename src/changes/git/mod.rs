@@ -3,8 +3,10 @@
 mod branches;
 mod command;
 mod committed;
+mod contents;
 mod copy;
 mod history;
+mod ignores;
 pub mod index;
 mod layout;
 mod object_format;
@@ -16,11 +18,13 @@ mod soundness;
 use std::path::Path;
 
 pub use committed::{Committed, versions as committed_versions};
+pub use ignores::Ignores;
 pub use layout::Layout;
 pub use object_format::ObjectFormat;
 pub use patch::{Side, patch};
 
 pub(super) use branches::{Branch, heads};
+pub(super) use contents::Contents;
 pub(super) use copy::copy_tree;
 pub(super) use history::keep_whole;
 pub(super) use index::{has_same_entries, is_index, is_refresh};

@@ -14,7 +14,11 @@ pub enum ObjectFormat {
 impl ObjectFormat {
     /// Of the repository that `git apply` would use in `workspace`.
     pub fn around(workspace: &Path) -> Self {
-        match Repository::around(workspace, Path::new("/")).setting("extensions.objectformat") {
+        Self::of(&Repository::around(workspace, Path::new("/")))
+    }
+
+    pub fn of(repository: &Repository) -> Self {
+        match repository.setting("extensions.objectformat") {
             Some(name) if name == "sha256" => Self::Sha256,
             _ => Self::Sha1,
         }

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use crate::changes::scan::{Interest, Scanner, summary};
 use crate::changes::version::Version;
 use crate::error::Result;
-use crate::event::{Body, CallId, Change, FileState, SessionId};
+use crate::event::{Body, CallId, Change, Ending, FileState, SessionId};
 use crate::policy::StoreLimits;
 use crate::timeline::{ScanScope, Store};
 
@@ -111,7 +111,7 @@ fn append_as_call(
     let bodies = head
         .into_iter()
         .chain(changes.into_iter().map(Body::Write))
-        .chain([Body::CallEnd { failed: false }]);
+        .chain([Body::CallEnd(Ending::DONE)]);
     store.append(
         session,
         &bodies.map(|body| (Some(call), body)).collect::<Vec<_>>(),

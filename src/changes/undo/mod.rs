@@ -25,7 +25,7 @@ use super::restore::{Restoration, UndoEvent};
 use super::sqlite::Database;
 use super::text_merge::{self, Pick};
 use super::version::Version;
-use super::{Listing, in_use, locked};
+use super::{Folds, Listing, in_use, locked};
 use crate::error::{Error, Result};
 use crate::event::{Body, CallId, Change, Event, FilePath, Hunks, Restore, SessionId};
 use crate::os::Probe;
@@ -66,6 +66,7 @@ impl History<'_> {
                 Calls::Between(first, last) => self.plan_between(&step, first.0, last.0),
                 Calls::After(call) => self.plan_after(&step, call),
                 Calls::Latest => self.plan_latest(&step),
+                Calls::LatestToSource => self.plan_latest_to_source(step),
             },
         }?;
         full.plan.conflicts.truncate(MAX_CONFLICTS_TOLD);
@@ -112,6 +113,28 @@ impl History<'_> {
         }
     }
 
+    fn plan_latest_to_source(&self, mut step: Step) -> Result<FullPlan> {
+        let full = self.plan_latest(&step)?;
+        if !full.plan.calls.is_empty() {
+            return Ok(full);
+        }
+        if let Step::Undo { calls, .. } = &mut step {
+            *calls = Calls::Latest;
+        }
+        self.plan_latest(&step)
+    }
+
+    /// With those open that the step names.
+    fn folds(&self, step: &Step) -> Result<Folds> {
+        let folds = Folds::new(self.location, &self.store.folding(self.session)?);
+        Ok(match step {
+            Step::Undo { paths, .. } => {
+                folds.opening(paths.iter().map(|path| path.0.clone()).collect())
+            }
+            Step::Redo => folds,
+        })
+    }
+
     fn source(&self) -> Source<'_> {
         Source {
             streams: self.store.streams(self.session),
@@ -137,13 +160,20 @@ impl History<'_> {
     ) -> Result<FullPlan> {
         let mut planner = Planner::new(&self.store.blobs, self.location);
         planner.progress = self.progress;
+        let folds = self.folds(step)?;
         let (mut restore, shared) = match step {
             Step::Undo {
                 calls,
                 paths,
                 hunks,
             } => {
+                let losses = match calls {
+                    Calls::LatestToSource => self.store.calls_with_losses(self.session)?,
+                    _ => Vec::new(),
+                };
                 let criteria = Criteria {
+                    folds: &folds,
+                    losses: &losses,
                     calls: *calls,
                     paths,
                     overlapping,
@@ -167,9 +197,10 @@ impl History<'_> {
         };
         restore.changes = planner.take_changes(&is_agents_mode);
         let plan = Plan {
+            session: self.session.clone(),
             step: step.clone(),
             calls: restore.calls.clone(),
-            listing: Listing::of_restore(&restore.changes),
+            listing: Listing::of_restore(&restore.changes, &folds),
             changes_files: !restore.changes.is_empty(),
             of_hunks: restore.hunks.as_ref().map(|_| restore.changes.clone()),
             digest: plan::digest(&restore),

@@ -5,9 +5,9 @@ use std::path::Path;
 
 use super::plan::Calls;
 use super::selection::{Criteria, Selection};
-use crate::changes::ByPath;
 use crate::changes::git::{self, Layout};
 use crate::changes::proposal::MAX_NOTES;
+use crate::changes::{ByPath, Folds, Listing, Place};
 use crate::event::text::{command_line, count, quote, short_path, some_of, visible};
 use crate::event::{Action, Body, CallId, Change, Event, FilePath, FileState};
 use crate::progress::Progress;
@@ -163,8 +163,8 @@ fn beyond_undo(events: &[Event], selection: &Selection) -> BTreeSet<String> {
 }
 
 /// What to tell the agent of the undos and redos that it has not heard of. None if they left everything as it was.
-pub fn news(store: &Store, workspace: &Path) -> Option<String> {
-    const MAX_NAMED: usize = 30;
+pub fn news(store: &Store, folds: &Folds) -> Option<String> {
+    let workspace = &folds.workspace;
     let changes = ByPath::collect(store, |push| {
         for ((session, event), place) in store.untold(workspace)?.iter().zip(0..) {
             store
@@ -183,19 +183,21 @@ pub fn news(store: &Store, workspace: &Path) -> Option<String> {
         };
         format!("{} ({verb})", visible(&short_path(&change.path, workspace)))
     };
-    let mut parts = Vec::new();
-    let mut more = 0;
+    let mut listing = Listing::default();
     let mut affects_git = false;
     for change in changes.net(Progress::NONE) {
-        if layout.is_internal(&change) {
-            affects_git = true;
-        } else if parts.len() < MAX_NAMED {
-            parts.push(describe(&change));
-        } else {
-            more += 1;
-        }
+        affects_git |= layout.is_internal(&change);
+        listing.add(&change, &Place::of(&change, &layout, folds));
     }
     changes.finish().ok()?;
+    let mut parts: Vec<_> = listing.first.iter().map(describe).collect();
+    let more = listing.paths - parts.len();
+    parts.extend(
+        listing
+            .folded
+            .iter()
+            .map(|folded| visible(&folded.name(workspace)).into()),
+    );
     if more > 0 {
         parts.push(format!("{more} more"));
     }

@@ -11,12 +11,14 @@ use crate::changes::in_use::{self, InUse};
 use crate::changes::proposal::Conflict;
 use crate::error::{Error, Result};
 use crate::event::text::short_path;
-use crate::event::{CallId, Change, FilePath, Restore};
+use crate::event::{CallId, Change, FilePath, Restore, SessionId};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Calls {
     /// The latest call that changed a file.
     Latest,
+    /// The latest that changed source or lost work, or with none the latest that changed a file.
+    LatestToSource,
     One(CallId),
     After(CallId),
     /// From the first to the last.
@@ -37,6 +39,7 @@ pub enum Step {
 /// What a preview needs. It stays small however many files change, as it is sent to clients and back.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Plan {
+    pub session: SessionId,
     pub step: Step,
     pub calls: Vec<CallId>,
     /// These changes go from what is on disk now to what will be.
@@ -71,9 +74,22 @@ impl Plan {
                 && self.conflicts.is_empty()
     }
 
+    /// Without the files that are still being written.
+    pub fn settled_conflicts(&self) -> impl Iterator<Item = &Conflict> {
+        let is_in_use = |path: &FilePath| self.writers.iter().any(|writer| writer.path == *path);
+        self.conflicts
+            .iter()
+            .filter(move |conflict| !is_in_use(&conflict.path))
+    }
+
     pub fn check(&self, workspace: &Path) -> Result<()> {
         in_use::check(&self.writers, workspace)?;
-        let Some(Conflict { path, why, .. }) = self.conflicts.first() else {
+        self.check_conflicts(workspace)
+    }
+
+    /// A file that is still being written has no state to be in conflict with, and does not count.
+    pub fn check_conflicts(&self, workspace: &Path) -> Result<()> {
+        let Some(Conflict { path, why, .. }) = self.settled_conflicts().next() else {
             return Ok(());
         };
         let name = short_path(path, workspace);

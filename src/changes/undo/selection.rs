@@ -7,6 +7,7 @@ use super::deeds::{CallWrite, Deeds};
 use super::plan::Calls;
 use crate::changes::git::Layout;
 use crate::changes::sqlite::{self, Database};
+use crate::changes::{Folds, Place};
 use crate::error::{Error, Result};
 use crate::event::text::count;
 use crate::event::{Body, CallId, Change, Event, FilePath, FileState, Restore};
@@ -18,6 +19,9 @@ pub struct Criteria<'a> {
     pub paths: &'a [FilePath],
     /// Files for which the later writes of earlier calls go too.
     pub overlapping: &'a BTreeSet<FilePath>,
+    pub folds: &'a Folds,
+    /// The calls that lost work of the user's. They count as changes to source.
+    pub losses: &'a [CallId],
 }
 
 pub struct Selection<'a> {
@@ -114,8 +118,8 @@ pub fn select<'a>(deeds: &'a Deeds, criteria: &Criteria, blobs: &Blobs) -> Resul
         Calls::One(call) => check_call(call, events).map(|_| call..=call)?,
         Calls::After(call) => CallId(call.0.saturating_add(1))..=check_call(call, events)?,
         Calls::Between(first, last) => first..=last,
-        Calls::Latest => {
-            let call = latest_call(events, &writes, &paths);
+        Calls::Latest | Calls::LatestToSource => {
+            let call = latest_call(events, &writes, &paths, criteria);
             call..=call
         }
     };
@@ -168,7 +172,12 @@ fn with_their_groups(paths: &[FilePath], writes: &[CallWrite], blobs: &Blobs) ->
 }
 
 /// The latest call that has changed a file, or 0.
-fn latest_call(events: &[Event], writes: &[CallWrite], paths: &[FilePath]) -> CallId {
+fn latest_call(
+    events: &[Event],
+    writes: &[CallWrite],
+    paths: &[FilePath],
+    criteria: &Criteria,
+) -> CallId {
     // What one undo has left is no reason to pick the same call again, unless it is asked for.
     let mut left = HashSet::<u64>::new();
     if paths.is_empty() {
@@ -186,11 +195,17 @@ fn latest_call(events: &[Event], writes: &[CallWrite], paths: &[FilePath]) -> Ca
         let is_above = |path: &FilePath| path.starts_with(&change.path.0) && *path != change.path;
         can_go_back && !(change.before.is_folder() && paths.iter().any(is_above))
     };
+    let layout = Layout::of(writes.iter().map(|write| write.change));
     let found = by_call.iter_mut().rev().find_map(|(call, changes)| {
         changes.sort_by_key(|change| &change.path);
         let by_path = changes.chunk_by(|a, b| a.path == b.path);
         let mut net = by_path.flat_map(|steps| crate::changes::net(steps.iter().copied()));
-        net.any(|change| counts(&change)).then_some(*call)
+        let is_any_wanted = criteria.calls == Calls::Latest || criteria.losses.contains(call);
+        let is_wanted = |change: &Change| {
+            is_any_wanted || Place::of(change, &layout, criteria.folds).is_listed()
+        };
+        net.any(|change| counts(&change) && is_wanted(&change))
+            .then_some(*call)
     });
     found.unwrap_or(CallId(0))
 }

@@ -1,16 +1,10 @@
 //! Which files in the workspace are secret: those with a secret's name that git ignores.
 
-use std::collections::{HashMap, HashSet};
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use ignore::Match;
-use ignore::gitignore::{Gitignore, GitignoreBuilder};
-
-use crate::changes::git::index as git_index;
+use crate::changes::git::{Ignores, index};
 use crate::event::text::short_path;
-use crate::policy::document::read_small;
 use crate::policy::rules::{Rule, RuleAction, Use};
 use crate::policy::{FileRules, Policy, Shape, is_beneath};
 
@@ -20,7 +14,7 @@ const MAX_SEARCHED: usize = 2_000_000;
 #[derive(Default)]
 pub struct Classifier {
     /// Each ignore file as it was first seen, so that editing it makes nothing public.
-    ignores: HashMap<PathBuf, Gitignore>,
+    ignores: Ignores,
     /// The files with a secret's name that git tracked before the agent first changed the index.
     tracked: Option<HashSet<PathBuf>>,
     /// Files that the agent made itself.
@@ -34,14 +28,15 @@ impl Classifier {
         files.has_secret_name(path)
             && crate::os::metadata(path).is_ok_and(|found| found.is_file())
             && !self.own.contains(path)
-            && top
-                .is_none_or(|top| self.is_ignored(path, top) && !self.tracked(files).contains(path))
+            && top.is_none_or(|top| {
+                self.ignores.is_ignored(path, top) && !self.tracked(files).contains(path)
+            })
     }
 
     /// Keeps the verdicts right across a write to `path`. False if the write bears on none.
     pub fn before_writing(&mut self, path: &Path, is_new: bool, files: &FileRules) -> bool {
         if let Some(folder) = path.parent().filter(|_| path.ends_with(".gitignore")) {
-            self.rules(folder, ".gitignore");
+            self.ignores.fix(folder);
         } else if files.is_git_index(path) {
             self.tracked(files);
         } else if is_new && files.has_secret_name(path) {
@@ -52,56 +47,13 @@ impl Classifier {
         true
     }
 
-    fn rules(&mut self, folder: &Path, file: &str) -> &Gitignore {
-        self.ignores
-            .entry(folder.join(file))
-            .or_insert_with_key(|path| {
-                let mut builder = GitignoreBuilder::new(folder);
-                for line in
-                    String::from_utf8_lossy(&read_small(path, 1 << 20).unwrap_or_default()).lines()
-                {
-                    // Git skips a bad pattern too.
-                    let _ = builder.add_line(None, line);
-                }
-                builder.build().unwrap_or_else(|_| Gitignore::empty())
-            })
-    }
-
     fn tracked(&mut self, files: &FileRules) -> &HashSet<PathBuf> {
-        let read = || {
-            let index = read_small(&files.git_index()?, git_index::MAX_INDEX_BYTES).ok()?;
-            let top = files.repository_top()?;
-            let paths = git_index::parse(&index)?
+        self.tracked.get_or_insert_with(|| {
+            let if_secret = |path: PathBuf| files.has_secret_name(&path).then_some(path);
+            index::read(files.repository(), |path, _| if_secret(path))
                 .into_iter()
-                .map(|entry| top.join(OsStr::from_bytes(&entry.name)));
-            Some(paths.filter(|path| files.has_secret_name(path)).collect())
-        };
-        self.tracked
-            .get_or_insert_with(|| read().unwrap_or_default())
-    }
-
-    fn is_ignored(&mut self, path: &Path, top: &Path) -> bool {
-        let folders = path
-            .ancestors()
-            .skip(1)
-            .take_while(|folder| is_beneath(folder, top));
-        for (folder, file) in folders
-            .map(|folder| (folder, ".gitignore"))
-            .chain([(top, ".git/info/exclude")])
-        {
-            match self
-                .rules(folder, file)
-                .matched_path_or_any_parents(path, false)
-            {
-                Match::None => {}
-                found => return found.is_ignore(),
-            }
-        }
-        let global = self
-            .ignores
-            .entry(PathBuf::new())
-            .or_insert_with(|| GitignoreBuilder::new(top).build_global().0);
-        global.matched_path_or_any_parents(path, false).is_ignore()
+                .collect()
+        })
     }
 }
 

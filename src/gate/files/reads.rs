@@ -1,8 +1,9 @@
 //! The guard on reads.
 
+use std::collections::HashSet;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use super::copies::Copies;
 use super::secrets::Secrets;
@@ -15,8 +16,8 @@ use crate::gate::taint::Taint;
 use crate::gate::tracer::Tracer;
 use crate::policy::effects::{AskScope, ReadFacts, ReadRuling, rule_on_read};
 use crate::policy::known::KNOWN;
-use crate::policy::{Ruling, Zone, is_beneath, programs, temp_entry};
-use crate::sync::Waiting;
+use crate::policy::{Ruling, Zone, is_beneath, programs, script_run_by, temp_entry};
+use crate::sync::{Waiting, lock};
 
 /// Beyond this many queued events, reads wait for the store to catch up.
 const MAX_QUEUED: usize = 16_384;
@@ -28,6 +29,8 @@ pub struct ReadGuard {
     pub(in crate::gate) copies: Arc<Copies>,
     pub(in crate::gate) taint: Arc<Taint>,
     pub(in crate::gate) tracer: Arc<Tracer>,
+    /// The secrets that the project's tools may load by themselves, as Vite does `.env` at each run.
+    pub(in crate::gate) loadable: Arc<Mutex<HashSet<PathBuf>>>,
 }
 
 impl ReadGuard {
@@ -86,10 +89,15 @@ impl ReadGuard {
                 let call = context.call_for(origin, &access);
                 let reason = reason_for(path, reason);
                 if !context.is_allowed(Some(call), &access, scope == AskScope::NamedEffect) {
-                    context.ask_about_path(Question {
-                        consequence: is_folder.then(|| "opens the whole folder".into()),
-                        ..context.question(call, origin, access, reason, scope)
-                    })?;
+                    let mut question = context.question(call, origin, access, reason, scope);
+                    if is_folder {
+                        question.consequence = Some("opens the whole folder".into());
+                    } else if question.reason == Reason::Secret
+                        && self.is_loaded_by_a_tool(origin, path)
+                    {
+                        self.offer_to_tools(&mut question, path);
+                    }
+                    context.ask_about_path(question)?;
                 }
                 self.note_granted(origin, Some(call), path);
             }
@@ -131,7 +139,8 @@ impl ReadGuard {
             by_path,
             is_folder,
             is_in_workspace,
-            is_allowed: context.is_allowed(owner, &access, self.secrets.is_secret(path)),
+            is_allowed: context.is_allowed(owner, &access, self.secrets.is_secret(path))
+                || lock(&self.loadable).contains(path) && self.is_loaded_by_a_tool(origin, path),
             is_probe: (policy.files.is_quiet(path) || is_key_probe) && !origin.names(path),
             is_filtered_copy: self.copies.gives_definitions(origin, path),
             is_for_helper: policy.limiting_rule(&access).is_none()
@@ -140,6 +149,35 @@ impl ReadGuard {
             is_found_by_search: programs::is_search(&origin.argv) && !origin.names(path),
             is_own_business: context.is_own_business(origin, owner),
         }
+    }
+
+    /// Whether the reader is a program that the project has installed, and was not told to read this.
+    fn is_loaded_by_a_tool(&self, origin: &Origin, path: &Path) -> bool {
+        let policy = &self.context.policy;
+        let script = script_run_by(&origin.argv).filter(|script| script.contains('/'));
+        let is_installed = |script| {
+            let file = policy.resolve(script, &policy.places.workspace);
+            policy.files.zone(&file) == Zone::Work
+                && (policy.files.is_in_package(&file)
+                    || file
+                        .ancestors()
+                        .nth(2)
+                        .is_some_and(|top| top.join("pyvenv.cfg").is_file()))
+        };
+        !origin.is_agent()
+            && !origin.names(path)
+            && !programs::is_search(&origin.argv)
+            && script.is_some_and(is_installed)
+    }
+
+    fn offer_to_tools(&self, question: &mut Question, path: &Path) {
+        let loadable = self.loadable.clone();
+        let path = path.to_owned();
+        question.consequence =
+            Some("lets the project's installed tools load it for the rest of the session".into());
+        question.on_approval = Some(Arc::new(move || {
+            lock(&loadable).insert(path.clone());
+        }));
     }
 
     fn by_path(&self, path: &Path, access: &Access, is_in_call: bool) -> Ruling {

@@ -14,8 +14,9 @@ use crate::changes::{Keep, diff};
 use crate::event::{Access, CallId, Mode, Reason};
 use crate::gate::context::{Context, Stop};
 use crate::gate::tracer::Tracer;
+use crate::policy::command_facts::FACTS;
 use crate::policy::effects::{AskScope, Keeping, WriteFacts, WriteRuling, rule_on_write};
-use crate::policy::{Edit, Ruling, Zone};
+use crate::policy::{Edit, Ruling, Zone, base_name};
 
 pub struct WriteGuard {
     pub(in crate::gate) context: Arc<Context>,
@@ -81,7 +82,9 @@ impl WriteGuard {
                 consequence: (scope == AskScope::FirstChange)
                     .then(|| "lets this call change the workspace".into()),
                 detail: detail_of(intent.edit),
-                ..context.question(call, origin, access, reason, scope)
+                can_try: reason == Reason::ChangesFile,
+                is_for_the_mode: reason == Reason::ChangesFile,
+                ..context.question(call, origin, access, reason.clone(), scope)
             };
             match (role.as_ref().filter(|_| !passes), intent.edit) {
                 (Some(role), Edit::Replace { new, .. }) => {
@@ -91,6 +94,13 @@ impl WriteGuard {
             }
         }
         note_passing(Some(call));
+        if origin
+            .argv
+            .first()
+            .is_some_and(|program| FACTS.editors.contains(base_name(program)))
+        {
+            self.tracer.losses.will_edit(call, &intent.path);
+        }
         Ok((keeping, Some(call)))
     }
 
@@ -190,10 +200,24 @@ impl WriteGuard {
             is_allowed: context.is_allowed(call, &access, guard.is_some())
                 || guard.is_none() && is_folder && self.leads_to_allowed(call, path),
             may_change_workspace: self.may_change_workspace(call) || files.is_git_index(path),
+            is_beyond_trial: context.is_on_trial(call) && self.is_beyond_undo(call, path),
             is_redirect: origin.branch.is_some() && !origin.is_judged,
             limit,
             guard,
         }
+    }
+
+    /// Whether this would destroy a file that is not saved and that no tool makes, with no yes to that in this call.
+    fn is_beyond_undo(&self, call: Option<CallId>, path: &Path) -> bool {
+        let Context {
+            policy, approvals, ..
+        } = &*self.context;
+        let is_allowed =
+            |call| approvals.permits(call, |permits| permits.allow(&Access::write(path), false));
+        policy.files.is_unversioned(path)
+            && !policy.lineage.generated.contains(path)
+            && path.is_file()
+            && !call.is_some_and(is_allowed)
     }
 
     fn guard(&self, intent: &Intent, has_outside_name: bool) -> Option<Reason> {
@@ -294,7 +318,7 @@ impl WriteGuard {
 
     fn may_change_workspace(&self, call: Option<CallId>) -> bool {
         let approvals = &self.context.approvals;
-        approvals.mode() == Mode::Auto
+        approvals.mode_for(call).0 == Mode::Auto
             || call
                 .is_some_and(|call| approvals.permits(call, |permits| permits.may_change_workspace))
     }
@@ -327,9 +351,10 @@ impl WriteGuard {
 
 fn detail_of(edit: Edit) -> Detail {
     match edit {
-        Edit::Replace { old, new } => {
-            Detail::Diff(String::from_utf8_lossy(&diff::hunks(old, new)).into())
-        }
+        Edit::Replace { old, new } => diff::readable(old, new).map_or_else(
+            || Detail::Text("Its content is binary.".into()),
+            Detail::Diff,
+        ),
         Edit::Remove => Detail::Text("It is deleted or moved away.".into()),
         _ => Detail::None,
     }

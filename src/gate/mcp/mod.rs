@@ -66,6 +66,9 @@ impl McpGuard {
         let Some(call) = self.tool_calls.mcp_traffic.join(&tool, &arguments) else {
             let summary = start(&arguments.to_string(), MAX_SUMMARY_CHARS).into();
             let call = ToolCall {
+                description: None,
+                sub_agent: None,
+                edits_in_part: false,
                 id: None,
                 tool,
                 summary,

@@ -227,6 +227,40 @@ impl NetworkGuard {
         }
     }
 
+    /// Whether it is one of the session's own servers, or a port of this machine on which nothing listens.
+    pub(in crate::gate) fn stays_inside(&self, host: &Host) -> bool {
+        host.is_loopback() && self.servers.on_port(host.port()) != Listener::Host
+    }
+
+    /// Whether a call that is on trial has yet to get a yes to this. A request has had one with its connection.
+    fn is_beyond_trial(&self, call: CallId, access: &Access) -> bool {
+        let approvals = &self.context.approvals;
+        let leaves = || match access {
+            Access::Connect(host) => !self.is_own_server(host),
+            Access::Request(_) => false,
+            _ => true,
+        };
+        approvals.is_on_trial(call)
+            && !approvals.permits(call, |permits| permits.allow(access, false))
+            && leaves()
+    }
+
+    /// A connection that was allowed could not be made.
+    pub fn note_unreachable(
+        &self,
+        origin: &Origin,
+        call: Option<CallId>,
+        host: &Host,
+        reason: &str,
+    ) {
+        let event = Body::Unreachable {
+            host: host.clone(),
+            program: origin.program(),
+            reason: reason.into(),
+        };
+        self.context.recorder.note(call, event);
+    }
+
     fn is_own_server(&self, host: &Host) -> bool {
         host.is_loopback()
             && self.context.policy.capabilities.intercepts()
@@ -323,6 +357,7 @@ impl NetworkGuard {
             is_allowed: context.is_allowed(call, access, false),
             is_own_business: context.is_own_business(origin, call),
             is_configured,
+            is_beyond_trial: call.is_some_and(|call| self.is_beyond_trial(call, access)),
         }
     }
 }

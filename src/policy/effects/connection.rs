@@ -13,10 +13,14 @@ pub struct ConnectionFacts {
     pub is_own_business: bool,
     /// It is made by, or goes to, a hook or MCP server in the agent's settings.
     pub is_configured: bool,
+    /// Its call runs on trial, and has had no yes to this.
+    pub is_beyond_trial: bool,
 }
 
 pub fn rule_on_connection(facts: ConnectionFacts) -> Ruling {
     match facts.by_destination {
+        Ruling::Ask(reason) if facts.is_beyond_trial && !facts.is_allowed => Ruling::Ask(reason),
+        Ruling::Allow | Ruling::Ask(_) if facts.is_beyond_trial => Ruling::Ask(Reason::HeldInTrial),
         Ruling::Ask(_) if facts.is_allowed => Ruling::Allow,
         Ruling::Ask(reason) if facts.is_own_business && !facts.is_configured => {
             Ruling::Deny(Reason::Unasked(reason.into()))
@@ -45,6 +49,9 @@ mod tests {
         let rows = [
             (to(Ruling::Allow), Ruling::Allow),
             (to(ask()), ask()),
+            (ConnectionFacts { is_beyond_trial: true, ..to(Ruling::Allow) }, Ruling::Ask(Reason::HeldInTrial)),
+            (ConnectionFacts { is_beyond_trial: true, is_allowed: true, ..to(ask()) }, Ruling::Ask(Reason::HeldInTrial)),
+            (ConnectionFacts { is_beyond_trial: true, ..to(deny()) }, deny()),
             (own(), Ruling::Deny(Reason::Unasked(Reason::UnlistedHost.into()))),
             (ConnectionFacts { is_configured: true, ..own() }, ask()),
             (ConnectionFacts { is_allowed: true, ..own() }, Ruling::Allow),

@@ -33,6 +33,8 @@ pub struct WriteFacts {
     pub may_change_workspace: bool,
     /// The writer is a shell that opens a redirect, and has yet to show its command.
     pub is_redirect: bool,
+    /// Its call runs on trial, and undo could not bring the file back.
+    pub is_beyond_trial: bool,
 }
 
 /// What becomes of the old state of a path.
@@ -85,7 +87,9 @@ pub fn rule_on_write(facts: &WriteFacts) -> WriteRuling {
     } else {
         Keeping::Saved
     };
-    if facts.is_allowed {
+    if facts.is_beyond_trial {
+        WriteRuling::Ask(Reason::HeldInTrial, AskScope::Effect, keeping)
+    } else if facts.is_allowed {
         WriteRuling::Allow(keeping)
     } else if let Some(reason) = &facts.guard {
         WriteRuling::Ask(reason.clone(), AskScope::NamedEffect, keeping)
@@ -125,6 +129,7 @@ mod tests {
         is_allowed: false,
         may_change_workspace: false,
         is_redirect: false,
+        is_beyond_trial: false,
     };
 
     #[test]
@@ -151,6 +156,7 @@ mod tests {
         let rows = [
             (EDIT, Ask(Reason::ChangesFile, FirstChange, Saved)),
             (auto(), Allow(Saved)),
+            (WriteFacts { is_beyond_trial: true, is_allowed: true, ..auto() }, Ask(Reason::HeldInTrial, Effect, Saved)),
             (WriteFacts { is_redirect: true, ..EDIT }, Ask(Reason::ChangesFile, Effect, Saved)),
             (WriteFacts { is_housekeeping: true, ..EDIT }, AllowOutsideCalls(Saved)),
             (WriteFacts { is_checkout: true, ..EDIT }, AllowOutsideCalls(Untracked)),

@@ -86,7 +86,7 @@ fn as_one_command(source: &str) -> Vec<Word> {
 fn all_commands(source: &str) -> Vec<Vec<Word>> {
     let mut level = match shell::parse(source) {
         Some(script) => script.commands,
-        None => vec![as_one_command(source)],
+        None => [vec![as_one_command(source)], shell::split_roughly(source)].concat(),
     };
     let mut all = Vec::new();
     for _ in 0..MAX_NESTING {

@@ -161,13 +161,14 @@ fn run_to_syscall_stop(pid: i32) -> bool {
 
 /// Writes to the task's standard error, if that cannot block or overwrite anything.
 pub fn tell(request: &Request, task: &Task, message: &str) {
-    if let Ok(stream) = request
-        .sockets
-        .copy_of(task, 2)
-        .or_else(|_| reopen_stderr(task))
-    {
-        let _ = std::fs::File::from(stream).write_all(message.as_bytes());
+    if let Ok(mut stream) = stderr_of(request, task) {
+        let _ = stream.write_all(message.as_bytes());
     }
+}
+
+pub fn stderr_of(request: &Request, task: &Task) -> Result<std::fs::File> {
+    let stream = request.sockets.copy_of(task, 2);
+    stream.or_else(|_| reopen_stderr(task)).map(Into::into)
 }
 
 fn reopen_stderr(task: &Task) -> Result<OwnedFd> {

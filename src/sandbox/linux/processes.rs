@@ -1,12 +1,17 @@
 //! Calls that act on another process by its id. They may reach only processes inside the sandbox.
 
+use std::fs::File;
+use std::io::Write;
+
 use rustix::io::{Errno, Result};
 
+use super::exec::stderr_of;
 use super::object::{Object, proc_owner};
 use super::request::{Reply, Request};
 use super::sys;
 use super::task::field;
-use crate::event::Access;
+use crate::event::text::visible;
+use crate::event::{Access, CallId};
 use crate::process::{self, numbered_entries};
 
 fn block_outside(request: &Request, what: String) -> Errno {
@@ -126,8 +131,25 @@ pub fn exit(request: &Request, status: i32) -> Reply {
     if gate.context.tree.is_root(process) {
         gate.guarded.end_all(&|| request.is_waiting());
     }
+    for call in gate.trials.ending_with(process) {
+        judge_trial(request, call);
+    }
     gate.call_ends.exiting(process, status);
     Reply::Continue
+}
+
+/// With no hook to carry the reason for a no, it goes where the command's own errors would.
+fn judge_trial(request: &Request, call: CallId) {
+    let trials = &request.gate.trials;
+    // A file that chiton held open could not be taken back.
+    let is_no_file = |stream: &File| stream.metadata().is_ok_and(|found| !found.is_file());
+    let errors = stderr_of(request, &request.task).ok().filter(is_no_file);
+    trials.judge(call, &|| request.is_waiting());
+    if let Some(mut errors) = errors.filter(|_| !request.gate.policy.has_hooks())
+        && let Some(news) = trials.take_untold(Some(call))
+    {
+        let _ = writeln!(errors, "{}", visible(&news));
+    }
 }
 
 pub fn refuse_namespace(request: &Request) -> Errno {

@@ -59,6 +59,7 @@ fn unlist(db: &Connection, key: &chain::Key, session: &SessionId) -> rusqlite::R
 
 fn remove_files(store: &Store, session: &SessionId) {
     store.recovery_files(session).remove();
+    store.side_files().remove_notes(session);
     let run_files =
         ["lock", "token", "sock"].map(|kind| store.run_folder().join(format!("{session}.{kind}")));
     // Not every session has each of these.

@@ -12,9 +12,10 @@ use crate::policy::Arrangement;
 use crate::policy::grants::Term;
 use crate::protocol::{self, Reply};
 use crate::terminal::{Motion, Terminal};
+use crate::ui::ask::AskBox;
 use crate::ui::dialog::Pager;
 use crate::ui::keymap::{Command, KeyContext, Pane};
-use crate::ui::panes::{NO_CHANGE, Outcome, View};
+use crate::ui::panes::{NO_CHANGE, Outcome, View, turn_of};
 use crate::ui::screen;
 
 const NO_ASK: &str = "No ask is waiting.";
@@ -50,9 +51,19 @@ impl Live {
                     .as_ref()
                     .map(|shown| Dialog::Allow(AllowDialog::new(&shown.ask, &self.policy.places)));
             }
+            Command::AllowPattern => self.allow_pattern()?,
+            Command::Try => self.answer(&self.answerable()?, Answer::Try)?,
+            Command::TrustTurn => self.answer(&self.answerable()?, Answer::TrustTurn)?,
+            Command::ReviewTurn => self.panes.review_turn(),
+            Command::UndoTurn => {
+                let outcome = panes_view!(self).undo_in_latest(turn_of);
+                self.apply_outcome(outcome.unwrap_or(Outcome::Say(NO_CHANGE)))?;
+            }
             Command::Grants => self.request(protocol::Command::Grants, OnReply::ListGrants(0))?,
-            Command::Deny => self.answer(&self.answerable()?, Answer::Deny(None))?,
-            Command::DenyWithReason => {
+            Command::Deny if !self.ask.as_ref().is_some_and(AskBox::is_verdict) => {
+                self.answer(&self.answerable()?, Answer::Deny(None))?;
+            }
+            Command::Deny | Command::DenyWithReason => {
                 self.dialog = Some(Dialog::Reason {
                     ask: self.answerable()?,
                     text: String::new(),
@@ -65,13 +76,14 @@ impl Live {
             Command::Timeline => self.panes.focus = Some(Pane::Timeline),
             Command::Diffs => self.panes.focus = Some(Pane::Diffs),
             Command::Network => self.panes.focus = Some(Pane::Network),
-            Command::Undo => self.apply_outcome(Outcome::undo(Calls::Latest))?,
+            Command::Undo => {
+                let outcome = panes_view!(self).undo_in_latest(|_, _| Calls::LatestToSource);
+                self.apply_outcome(outcome.unwrap_or(Outcome::undo(Calls::LatestToSource)))?;
+            }
             Command::Redo => self.apply_outcome(Outcome::Restore(Step::Redo))?,
             Command::Mode => self.next_mode()?,
             Command::Freeze => self.toggle_freeze()?,
-            Command::Kill => {
-                self.request(protocol::Command::Control(Control::Kill), OnReply::Nothing)?;
-            }
+            Command::Kill => self.dialog = Some(Dialog::Kill),
             Command::Hide => self.toggle_hidden(),
             Command::Stack => self.toggle_stacked(),
             Command::Help => {
@@ -193,6 +205,19 @@ impl Live {
             Outcome::Restore(step) => {
                 self.request(protocol::Command::Plan(step), OnReply::PreviewPlan)?;
             }
+            Outcome::RestoreEarlier(session, step) => {
+                self.request(
+                    protocol::Command::PlanEarlier(session, step),
+                    OnReply::PreviewPlan,
+                )?;
+            }
+            Outcome::Comment(_) if !self.policy.has_hooks() => {
+                return Err(Error::new(
+                    "This agent has no hooks, so no comment can reach it.",
+                ));
+            }
+            Outcome::Comment(comment) => self.dialog = Some(Dialog::Comment(comment)),
+            Outcome::Edit(file, line) => self.to_edit = Some((file, line)),
             Outcome::Allow(access) => {
                 let notice = format!(
                     "For this session the agent may {}.",
@@ -233,6 +258,10 @@ impl Live {
             }
             (_, Err(error)) => return Err(error),
             (OnReply::Notify(text), _) => self.notify(text),
+            (OnReply::Restored(text), _) => {
+                self.earlier.reload();
+                self.notify(text);
+            }
             (OnReply::ReportMode(mode), _) => self.notify(meaning(mode)),
             (OnReply::ReportAnswer(_), Ok(Reply::Grants(made))) => {
                 if let Some(grant) = made.first() {
@@ -260,6 +289,16 @@ impl Live {
 
     fn allow(&mut self, term: Term) -> Result<()> {
         self.answer(&self.answerable()?, Answer::Allow(Approval::exactly(term)))
+    }
+
+    fn allow_pattern(&mut self) -> Result<()> {
+        let id = self.answerable()?;
+        let pattern = self.ask.as_ref().and_then(|shown| shown.ask.offer.clone());
+        if pattern.is_none() {
+            return Err(Error::new("No pattern is on offer for this."));
+        }
+        let term = Term::Session;
+        self.answer(&id, Answer::Allow(Approval { pattern, term }))
     }
 
     pub(super) fn answer(&mut self, ask: &str, answer: Answer) -> Result<()> {

@@ -8,7 +8,7 @@ use super::{Dialog, Focus, Live, panes_view};
 use crate::approvals::{Answer, Approval};
 
 use crate::error::{Error, Result};
-use crate::event::{Access, Grant};
+use crate::event::{Access, Comment, Control, Grant};
 use crate::policy::grants::Term;
 use crate::protocol;
 use crate::terminal::input::Input;
@@ -153,6 +153,7 @@ impl Live {
         match &mut self.dialog {
             Some(
                 Dialog::Reason { text, .. }
+                | Dialog::Comment(Comment { text, .. })
                 | Dialog::Allow(AllowDialog {
                     pattern: Some(text),
                     ..
@@ -234,7 +235,7 @@ impl Live {
             Response::Close => {}
             Response::GoAhead(plan) => {
                 let notice = done_notice(&plan, &self.policy.places.workspace);
-                self.request(protocol::Command::Restore(*plan), OnReply::Notify(notice))?;
+                self.request(protocol::Command::Restore(*plan), OnReply::Restored(notice))?;
             }
             Response::EndWriters(plan) => {
                 self.request(protocol::Command::EndWriters(*plan), OnReply::PreviewPlan)?;
@@ -272,6 +273,14 @@ impl Live {
                 edit(&mut text, key);
                 self.dialog = Some(Dialog::Reason { ask, text });
             }
+            (Dialog::Comment(comment), Key::Enter) => {
+                let notice = "It goes to the model with your next prompt.".into();
+                self.request(protocol::Command::Comment(comment), OnReply::Notify(notice))?;
+            }
+            (Dialog::Comment(mut comment), key) => {
+                edit(&mut comment.text, key);
+                self.dialog = Some(Dialog::Comment(comment));
+            }
             (Dialog::Allow(allow), Key::Enter) => {
                 let answer =
                     protocol::Command::Answer(allow.ask.clone(), Answer::Allow(allow.approval()));
@@ -283,6 +292,9 @@ impl Live {
             }
             (Dialog::Grants(grants, row), key) if key != Key::Char('q') => {
                 self.key_in_grants(grants, row, key)?;
+            }
+            (Dialog::Kill, Key::Char('y')) => {
+                self.request(protocol::Command::Control(Control::Kill), OnReply::Nothing)?;
             }
             (Dialog::Quit, Key::Char('y')) => self.wants_to_end = true,
             (_, Key::Char('n' | 'q')) => {}

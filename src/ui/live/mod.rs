@@ -2,11 +2,13 @@
 
 mod allow;
 mod commands;
+mod earlier;
 mod images;
 mod keys;
 mod layout;
 mod pointer;
 mod requests;
+mod turn_card;
 mod view;
 
 use std::path::PathBuf;
@@ -18,12 +20,13 @@ use ratatui::layout::Rect;
 use super::UiConfig;
 use super::ask::AskBox;
 use super::dialog::{Pager, Query};
+use super::keymap::Command;
 use super::panes::Panes;
 use super::screen::{self, Screen};
 use crate::desktop;
 use crate::error::Result;
-use crate::event::Grant;
 use crate::event::text::count;
+use crate::event::{Body, CallId, Comment, FilePath, Grant};
 use crate::policy::{Arrangement, Policy};
 use crate::protocol::{Connection, Link, Status, Update, Woken};
 use crate::review::Review;
@@ -31,9 +34,11 @@ use crate::sync::Waker;
 use crate::terminal::picture::Picture;
 use crate::terminal::{Outer, Size, Terminal};
 use crate::timeline::Store;
+use earlier::EarlierSessions;
 use images::Images;
 use layout::Areas;
 use requests::Requests;
+use turn_card::TurnCard;
 
 /// However much the agent prints, the screen is drawn at most this often.
 const FRAME_TIME: Duration = Duration::from_millis(12);
@@ -63,6 +68,8 @@ enum Dialog {
         ask: String,
         text: String,
     },
+    Comment(Comment),
+    Kill,
     Quit,
 }
 
@@ -85,6 +92,8 @@ struct Live {
     images: Images,
     config: Arc<UiConfig>,
     review: Review,
+    earlier: EarlierSessions,
+    turn_card: TurnCard,
     panes: Panes,
     arrangement: Arrangement,
     ask: Option<AskBox>,
@@ -102,6 +111,7 @@ struct Live {
     echo_base: Option<Picture>,
     typing: Typing,
     to_copy: Option<String>,
+    to_edit: Option<(FilePath, usize)>,
     wants_to_end: bool,
 }
 
@@ -110,6 +120,7 @@ macro_rules! panes_view {
     ($live:expr) => {
         View {
             review: &$live.review,
+            earlier: &$live.earlier.loaded,
             network: &$live.review.network,
             now: jiff::Timestamp::MAX,
             config: &$live.config,
@@ -165,9 +176,11 @@ impl LiveScreen {
             temp,
             first_notice,
         } = attachment;
-        let mut panes = Panes::new(store.clone(), self.config.clone(), wake);
+        let mut panes = Panes::new(store.clone(), self.config.clone(), wake.clone());
         panes.welcome = self.policy.overview().into();
         let mut live = Live {
+            earlier: EarlierSessions::new(store.clone(), wake),
+            turn_card: TurnCard::default(),
             link,
             store,
             status: Status::default(),
@@ -189,6 +202,7 @@ impl LiveScreen {
             echo_base: None,
             typing: Typing::default(),
             to_copy: None,
+            to_edit: None,
             wants_to_end: false,
         };
         let shown = live.run(session, &mut self.screen);
@@ -266,6 +280,11 @@ impl Live {
 
     /// Draws a full frame. Returns when it should be called again, even if nothing happens.
     fn refresh(&mut self, terminal: &Terminal, screen: &mut Screen) -> Result<Option<Instant>> {
+        if let Some((file, line)) = self.to_edit.take()
+            && let Err(error) = screen.lend(|| desktop::edit(&file, line))?
+        {
+            self.notify(error.cause);
+        }
         self.take_updates()?;
         self.notice
             .take_if(|(_, since)| since.elapsed() >= NOTICE_TIME);
@@ -320,6 +339,9 @@ impl Live {
                 Update::Events(events) => {
                     for event in &events? {
                         self.review.add(event);
+                        if let (Body::Loss { .. }, Some(call)) = (&event.body, event.call) {
+                            self.tell_of_loss(call);
+                        }
                     }
                     self.review.forget_old();
                 }
@@ -333,6 +355,10 @@ impl Live {
                 }
             }
         }
+        self.turn_card.update(&self.review);
+        if let Err(error) = self.earlier.update(&self.review.continues) {
+            self.notify(error.cause);
+        }
         if let Some(notice) = self.review.notices.get(known_notices) {
             self.notify(notice.clone());
         }
@@ -340,6 +366,20 @@ impl Live {
             self.notify(format!("Warning: {}", finding.detail));
         }
         Ok(())
+    }
+
+    fn tell_of_loss(&mut self, call: CallId) {
+        let loss = self
+            .review
+            .calls
+            .get(&call)
+            .and_then(|call| call.loss(&self.review.workspace));
+        let keys = self.config.keymap.prefixed_hints(&[Command::Undo]).pop();
+        if let (Some(loss), Some((keys, _))) = (loss, keys)
+            && self.status.asks.iter().all(|ask| ask.call != call)
+        {
+            self.notify(format!("{keys} undoes: call {call} {loss}"));
+        }
     }
 
     fn release_held_keys(&mut self, terminal: &Terminal) {

@@ -28,6 +28,8 @@ pub enum OnReply {
     /// If the answer came from this dialog and is refused, the dialog comes back.
     ReportAnswer(Option<AllowDialog>),
     PreviewPlan,
+    /// An undo or a redo is done. It may have been in an earlier session.
+    Restored(String),
     /// With this row selected.
     ListGrants(usize),
     ShowWhy(FilePath),

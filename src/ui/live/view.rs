@@ -1,23 +1,29 @@
 //! Draws the live screen.
 
-use ratatui::layout::Rect;
+use std::path::Path;
+
+use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 
 use super::allow::AllowDialog;
 use super::layout::Areas;
 use super::{Dialog, Focus, Live, POPUP_DELAY, panes_view};
-use crate::event::Grant;
-use crate::event::text::count;
+use crate::changes::file_diff;
+use crate::event::text::{count, short_path};
+use crate::event::{Comment, Grant, Mode};
 use crate::policy::Arrangement;
-use crate::review::files;
 use crate::terminal::picture::Picture;
+use crate::ui::UiConfig;
+use crate::ui::ask::AskBox;
 use crate::ui::canvas::Canvas;
 use crate::ui::dialog::{self, footer, prefix_popup};
-use crate::ui::draw::{self, Lines, fit, span, wrap};
+use crate::ui::draw::{self, FRAME, Lines, fit, span, wrap};
 use crate::ui::keymap::{Command, KeyContext};
 use crate::ui::panes::{View, call_line};
 use crate::ui::theme::{Role, Theme};
+
+const FRESH_CALLS: usize = 5;
 
 impl Live {
     /// `lines_up` is how far the agent's picture is scrolled back, and how far it can be.
@@ -43,21 +49,22 @@ impl Live {
         };
         self.agent_area = beside_ask(areas.agent);
         self.rows_cut = canvas.put_picture(picture, self.agent_area);
+        let mut panes = beside_ask(areas.panes);
         if areas.arrangement == Arrangement::Hidden {
-            canvas.put(self.summary_line(areas.panes.width), areas.panes);
+            let card = self.turn_card.row(areas.panes.width, &self.config.theme);
+            canvas.put(
+                card.unwrap_or_else(|| self.summary_line(areas.panes.width)),
+                areas.panes,
+            );
+        } else if ask.is_none() && self.panes.focus.is_none() {
+            panes = self.draw_turn_card(canvas, panes);
         }
-        self.panes.draw(
-            canvas,
-            beside_ask(areas.panes),
-            beside_ask(areas.body),
-            panes_view!(self),
-        );
-        let (config, keymap) = (self.config.clone(), &self.config.keymap);
+        self.panes
+            .draw(canvas, panes, beside_ask(areas.body), panes_view!(self));
+
+        let config = self.config.clone();
+        let keys = self.ask_hints(self.focus == Focus::Ask);
         if let Some((area, shown)) = ask.zip(self.ask.as_mut()) {
-            let keys = match self.focus {
-                Focus::Ask => keymap.hints(&KeyContext::Ask.commands()),
-                _ => keymap.prefixed_hints(&[Command::Allow, Command::Deny, Command::Ask]),
-            };
             shown.draw(
                 canvas,
                 area,
@@ -91,12 +98,14 @@ impl Live {
         let side = areas.panes;
         let body = areas.body;
         let mut height = |width| ask.height(width, workspace, &self.config.theme);
+        // Beside the agent it must fit whole, and hardly wrap more than it would on the whole width.
         let is_beside = areas.arrangement == Arrangement::Beside
-            && !(is_focused && (side.width < dialog::WIDTH || height(side.width) > side.height));
+            && height(side.width) <= side.height.min(height(body.width).saturating_add(2))
+            && (!is_focused || side.width >= dialog::WIDTH);
         let (column, most) = if is_beside {
-            (side, side.height / 3 * 2)
+            (side, side.height)
         } else {
-            (body, body.height / 2)
+            (body, body.height * 2 / 3)
         };
         let height = height(column.width)
             .min(if is_focused { u16::MAX } else { most.max(4) })
@@ -112,6 +121,71 @@ impl Live {
         })
     }
 
+    /// Returns what is left of `area`.
+    fn draw_turn_card(&self, canvas: &mut Canvas, area: Rect) -> Rect {
+        let Some(title) = self.turn_card.title() else {
+            return area;
+        };
+        let UiConfig { theme, keymap, .. } = &*self.config;
+        let lines = self
+            .turn_card
+            .lines(area.width.saturating_sub(FRAME.0), theme);
+        let height = (lines.len() as u16 + FRAME.1).min(area.height / 2);
+        let [card, rest] =
+            Layout::vertical([Constraint::Length(height), Constraint::Fill(1)]).areas(area);
+        let keys = keymap.prefixed_hints(&[Command::ReviewTurn, Command::UndoTurn]);
+        let hints = draw::hints(&keys, area.width.saturating_sub(2), theme);
+        let block =
+            draw::frame_box(&title, theme.style(Role::Focus)).title_bottom(hints.reset_style());
+        draw::boxed(canvas, card, block, &lines, 0);
+        rest
+    }
+
+    /// Whether a command has a use with the ask on show, or with none.
+    fn applies(&self, command: Command) -> bool {
+        let ask = self.ask.as_ref();
+        match command {
+            Command::Allow | Command::Deny | Command::Ask => ask.is_some(),
+            Command::Try => ask.is_some_and(|shown| shown.ask.can_try),
+            Command::AllowPattern => ask.is_some_and(|shown| shown.ask.offer.is_some()),
+            Command::TrustTurn => {
+                ask.is_some_and(|shown| !shown.is_verdict())
+                    && self.status.mode != Mode::Auto
+                    && !self.status.is_turn_trusted
+            }
+            Command::AllowMore | Command::AllowForSession | Command::DenyWithReason => {
+                ask.is_some_and(|shown| !shown.is_verdict())
+            }
+            _ => true,
+        }
+    }
+
+    fn ask_hints(&self, is_focused: bool) -> Vec<(String, &'static str)> {
+        use Command::{Allow, AllowPattern, Ask, Deny, TrustTurn, Try};
+        let mut commands = if is_focused {
+            KeyContext::Ask.commands()
+        } else {
+            vec![Allow, Deny, Ask, Try, AllowPattern, TrustTurn]
+        };
+        commands.retain(|command| self.applies(*command));
+        let keymap = &self.config.keymap;
+        let mut hints = if is_focused {
+            keymap.hints(&commands)
+        } else {
+            keymap.prefixed_hints(&commands)
+        };
+        if self.ask.as_ref().is_some_and(AskBox::is_verdict) {
+            for (_, hint) in &mut hints {
+                *hint = match *hint {
+                    "allow" => "keep",
+                    "deny" => "take back",
+                    other => other,
+                };
+            }
+        }
+        hints
+    }
+
     fn draw_dialog(&mut self, canvas: &mut Canvas, within: Rect) {
         let theme = &self.config.theme;
         let width = dialog::inner_width(within);
@@ -121,7 +195,25 @@ impl Live {
             Some(Dialog::Reason { text, .. }) => (
                 "Tell the agent why",
                 wrap(&format!("{text}▏"), width, Style::new()),
-                &[("Enter", "deny"), ("Esc", "cancel")],
+                if self.ask.as_ref().is_some_and(AskBox::is_verdict) {
+                    &[("Enter", "take it back"), ("Esc", "cancel")]
+                } else {
+                    &[("Enter", "deny"), ("Esc", "cancel")]
+                },
+            ),
+            Some(Dialog::Comment(comment)) => (
+                "Comment",
+                comment_lines(comment, &self.policy.places.workspace, width, theme),
+                &[("Enter", "send with the next prompt"), ("Esc", "cancel")],
+            ),
+            Some(Dialog::Kill) => (
+                "Kill",
+                wrap(
+                    "Kill the agent and everything that it started? Nothing gets time to finish.",
+                    width,
+                    Style::new(),
+                ),
+                &[("y", "kill"), ("Esc", "cancel")],
             ),
             Some(Dialog::Allow(allow)) => (
                 "Allow",
@@ -144,9 +236,7 @@ impl Live {
 
     fn commands_after_prefix(&self) -> Vec<Command> {
         let mut commands = KeyContext::AfterPrefix.commands();
-        commands.retain(|command| {
-            self.ask.is_some() || !matches!(command, Command::Allow | Command::Deny | Command::Ask)
-        });
+        commands.retain(|command| self.applies(*command));
         commands
     }
 
@@ -183,6 +273,31 @@ impl Live {
             hints
         } else if self.focus == Focus::Ask && self.ask.is_some() {
             keymap.hints(&[Command::Back, Command::Help])
+        } else if self.ask.is_some() {
+            let mut commands = vec![
+                Command::Try,
+                Command::AllowPattern,
+                Command::TrustTurn,
+                Command::Help,
+                Command::Diffs,
+            ];
+            commands.retain(|command| self.applies(*command));
+            keymap.prefixed_hints(&commands)
+        } else if self.turn_card.title().is_some() {
+            keymap.prefixed_hints(&[
+                Command::ReviewTurn,
+                Command::UndoTurn,
+                Command::Help,
+                Command::Diffs,
+                Command::Timeline,
+            ])
+        } else if self.has_fresh_loss() {
+            keymap.prefixed_hints(&[
+                Command::Undo,
+                Command::Help,
+                Command::Diffs,
+                Command::Timeline,
+            ])
         } else {
             keymap.prefixed_hints(&[
                 Command::Help,
@@ -215,10 +330,24 @@ impl Live {
         format!(" {} · {mode} · {backend} {asks}", self.policy.name)
     }
 
+    /// Whether the latest turn has lost work that is not back. With no turns, the latest few calls count.
+    fn has_fresh_loss(&self) -> bool {
+        let turn = self.review.turns.len();
+        let calls = self.review.calls_of_turn(turn).rev();
+        let mut latest = calls.take(if turn == 0 { FRESH_CALLS } else { usize::MAX });
+        latest.any(|call| self.review.has_standing_loss(call))
+    }
+
     fn alerts(&self) -> Vec<String> {
         let mut alerts = Vec::new();
         if let Some(ask) = &self.ask {
             alerts.push(format!("{} waiting", count(ask.behind + 1, "ask")));
+        }
+        if self.status.is_turn_trusted {
+            alerts.push("turn trusted".into());
+        }
+        if self.has_fresh_loss() {
+            alerts.push("work lost".into());
         }
         if let Some(mode) = self.status.agent_mode.label() {
             alerts.push(mode.to_string());
@@ -251,18 +380,15 @@ impl Live {
         };
         // Listing a call's files is too slow for each frame once it has many writes.
         let written = if call.writes.len() <= 50 {
-            call.files(workspace).pop()
+            call.files(&self.review.folds).pop()
         } else {
-            let last = call
-                .writes
-                .iter()
-                .rfind(|write| write.change.git_folder().is_none());
-            last.map(|write| format!("wrote {}", files::name(&write.change, workspace)))
+            let last = call.writes.iter().rfind(|write| write.is_source);
+            last.map(|write| format!("wrote {}", file_diff::name(&write.change, workspace)))
         };
         let effect = call
-            .effects
-            .refusals(workspace)
-            .last()
+            .loss(workspace)
+            .filter(|_| self.review.has_standing_loss(call))
+            .or(call.effects.refusals(workspace).last())
             .or(call.effects.requests().last())
             .or(written);
         let effect = effect
@@ -274,12 +400,29 @@ impl Live {
             panes_view!(self),
         );
         line.spans.insert(0, " ".into());
-        if let Some(gap) = line.spans.get_mut(3) {
+        if let Some(gap) = line.spans.iter_mut().nth_back(1) {
             *gap = " ".into();
         }
         line.push_span(Span::styled(effect, quiet));
         line
     }
+}
+
+fn comment_lines(comment: &Comment, workspace: &Path, width: u16, theme: &Theme) -> Lines {
+    let line = comment
+        .line
+        .map(|line| format!(":{line}"))
+        .unwrap_or_default();
+    let place = short_path(&comment.path, workspace) + &line;
+    let mut lines = wrap(&place, width, theme.style(Role::Key));
+    if let Some(quote) = &comment.quote {
+        lines.push(Line::styled(
+            fit(&format!("│ {}", quote.trim()), width.into()),
+            theme.style(Role::Quiet),
+        ));
+    }
+    lines.extend(wrap(&format!("{}▏", comment.text), width, Style::new()));
+    lines
 }
 
 fn grant_lines(grants: &[Grant], selected: usize, within: Rect, theme: &Theme) -> Lines {

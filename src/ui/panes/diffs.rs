@@ -1,12 +1,15 @@
 //! The diff pane: what a call, a turn or the whole session changed.
 
+use std::collections::BTreeMap;
+
 use ratatui::text::Line;
 
-use super::renderer::{Job, RenderedDiff, Renderer, Section};
+use super::cursor::{Cursor, Target};
+use super::renderer::{Job, RenderedDiff, Renderer};
 use super::timeline::call_line;
-use super::{Outcome, View};
+use super::{CallAt, Outcome, View, turn_of};
 use crate::changes::undo::{Calls, Step};
-use crate::event::CallId;
+use crate::event::{CallId, Comment, FilePath};
 use crate::review::Call;
 use crate::review::text::writes_left_out;
 use crate::ui::dialog::Query;
@@ -14,6 +17,7 @@ use crate::ui::draw::{Lines, fit};
 use crate::ui::keymap::Command;
 use crate::ui::theme::Role;
 
+const NO_FILE: Outcome = Outcome::Say("No file is marked.");
 /// From this width on, old and new stand side by side.
 const SPLIT_WIDTH: u16 = 130;
 
@@ -27,6 +31,7 @@ enum Scope {
 /// All that a job depends on. A new one is needed when this changes.
 #[derive(PartialEq)]
 struct JobKey {
+    back: usize,
     calls: Calls,
     writes: usize,
     last_change: u64,
@@ -38,20 +43,34 @@ struct JobKey {
 pub struct Diffs {
     renderer: Renderer,
     scope: Scope,
-    /// The latest call up to this one that changed a file is shown. None follows the newest.
-    anchor: Option<CallId>,
+    /// The latest call up to this one that changed a file is shown. None follows the newest change to source.
+    anchor: Option<CallAt>,
     /// None goes by the width.
     is_split: Option<bool>,
     was_split: bool,
     pub query: Query,
     submitted: Option<JobKey>,
     rendered: Option<RenderedDiff>,
-    scroll: usize,
-    section: usize,
+    cursor: Cursor,
+    /// The files that are marked as seen, each with its latest write then.
+    seen: BTreeMap<FilePath, WriteAt>,
+    /// The folders whose folds are open.
+    opened: Vec<FilePath>,
 }
 
-fn changed_calls<'a>(view: View<'a>) -> impl DoubleEndedIterator<Item = &'a Call> {
-    view.review.calls.values().filter(move |call| {
+/// How many sessions back a write is, and its `seq`.
+type WriteAt = Option<(usize, u64)>;
+
+fn latest_write(path: &FilePath, view: View) -> WriteAt {
+    view.sessions().rev().find_map(|(back, view)| {
+        let writes = view.review.calls.values().flat_map(|call| &call.writes);
+        let own = writes.filter(|write| write.change.path == *path && view.review.stands(write));
+        Some((back, own.map(|write| write.seq).max()?))
+    })
+}
+
+fn changed_calls(view: View<'_>) -> impl DoubleEndedIterator<Item = (CallAt, &Call)> {
+    view.calls().filter(move |(_, call)| {
         call.writes
             .first()
             .is_some_and(|write| write.time <= view.now)
@@ -69,8 +88,9 @@ impl Diffs {
             query: Query::default(),
             submitted: None,
             rendered: None,
-            scroll: 0,
-            section: 0,
+            cursor: Cursor::default(),
+            seen: BTreeMap::new(),
+            opened: Vec::new(),
         }
     }
 
@@ -81,195 +101,227 @@ impl Diffs {
             Scope::Session => "session",
         };
         match &self.rendered {
+            Some(rendered) if rendered.back > 0 => {
+                format!("Diffs · earlier · {scope} · {}", rendered.totals)
+            }
             Some(rendered) => format!("Diffs · {scope} · {}", rendered.totals),
             None => format!("Diffs · {scope}"),
         }
     }
 
-    pub fn select(&mut self, call: Option<CallId>) {
+    pub fn select(&mut self, call: Option<CallAt>) {
         self.anchor = call;
     }
 
-    fn call<'a>(&self, view: View<'a>) -> Option<&'a Call> {
-        changed_calls(view).rfind(|call| self.anchor.is_none_or(|anchor| call.id <= anchor))
+    pub fn show_turn(&mut self) {
+        self.anchor = None;
+        self.scope = Scope::Turn;
     }
 
-    pub fn scroll_by(&mut self, rows: isize, page: u16) {
-        let (sections, length) = self.rendered.as_ref().map_or((&[][..], 0), |rendered| {
-            (&rendered.sections, rendered.lines.len())
-        });
-        self.scroll = self
-            .scroll
-            .saturating_add_signed(rows)
-            .min(length.saturating_sub(page.into()));
-        // The mark stays in view, so that a revert is of what is on show.
-        let started_by = |line: usize| {
-            sections
-                .partition_point(|section| section.line <= line)
-                .saturating_sub(1)
-        };
-        self.section = self.section.clamp(
-            started_by(self.scroll),
-            started_by(self.scroll + usize::from(page.saturating_sub(1))),
-        );
+    fn call<'a>(&self, view: View<'a>) -> Option<(CallAt, &'a Call)> {
+        match self.anchor {
+            Some(anchor) => changed_calls(view).rfind(|(at, _)| *at <= anchor),
+            None => changed_calls(view)
+                .rfind(|(_, call)| call.changes_source || !call.lost.is_empty())
+                .or_else(|| changed_calls(view).next_back()),
+        }
+    }
+
+    pub fn scroll_by(&mut self, rows: isize) {
+        if let Some(rendered) = &self.rendered {
+            self.cursor.scroll_by(rows, &rendered.document);
+        }
     }
 
     pub fn click(&mut self, height: usize) {
-        let line = (self.scroll + height).saturating_sub(1);
-        self.section = self
-            .sections()
-            .partition_point(|section| section.line <= line)
-            .saturating_sub(1);
+        self.cursor.click(height.saturating_sub(1));
     }
 
-    fn sections(&self) -> &[Section] {
-        self.rendered
-            .as_ref()
-            .map_or(&[], |rendered| &rendered.sections)
-    }
-
-    /// False if `command` is no such move, or there is nowhere to go.
-    fn jump(&mut self, command: Command) -> bool {
-        let sections = self.sections();
-        let starts_file = |index: &usize| {
-            *index == 0 || sections[*index - 1].change.path != sections[*index].change.path
-        };
-        let index = match command {
-            Command::Next => Some(self.section + 1),
-            Command::Previous => self.section.checked_sub(1),
-            Command::NextFile => (self.section + 1..sections.len()).find(starts_file),
-            Command::PreviousFile => (0..self.section.min(sections.len())).rfind(starts_file),
-            _ => None,
-        };
-        let Some(index) = index.filter(|index| *index < sections.len()) else {
-            return false;
-        };
-        self.scroll = sections[index].line.saturating_sub(2);
-        self.section = index;
-        true
-    }
-
-    /// Moves to the previous or the next call, or turn, that changed a file.
+    /// Moves to the previous or the next call, turn or session that changed a file.
     fn step(&mut self, is_forward: bool, view: View) {
-        let Some(shown) = self.call(view) else {
+        let Some((shown, own)) = self.call(view) else {
             self.anchor = None;
             return;
         };
-        let mut others =
-            changed_calls(view).filter(|call| self.scope != Scope::Turn || call.turn != shown.turn);
-        let found = if is_forward {
-            others.find(|call| call.id > shown.id)
-        } else {
-            others.rfind(|call| call.id < shown.id)
+        let is_on_show = |at: &CallAt, call: &Call| {
+            at.back == shown.back && self.scope == Scope::Turn && call.turn == own.turn
         };
-        self.anchor = Some(found.unwrap_or(shown).id);
+        let others = changed_calls(view).filter(|(at, call)| !is_on_show(at, call));
+        let mut others = others.map(|(at, _)| at);
+        let found = if is_forward {
+            others.find(|at| *at > shown)
+        } else {
+            others.rfind(|at| *at < shown)
+        };
+        self.anchor = Some(found.unwrap_or(shown));
     }
 
     pub fn perform(&mut self, command: Command, page: u16, view: View) -> Outcome {
-        if self.jump(command) {
-            return Outcome::Done;
-        }
-        match (command, &self.rendered) {
-            (Command::Earlier, _) => self.step(false, view),
-            (Command::Later, _) => self.step(true, view),
-            (Command::Scope, _) => {
+        match command {
+            Command::Earlier => self.step(false, view),
+            Command::Later => self.step(true, view),
+            Command::Scope => {
                 self.scope = match self.scope {
-                    Scope::Call if view.review.turns.is_empty() => Scope::Session,
+                    Scope::Call
+                        if view
+                            .sessions()
+                            .all(|(_, view)| view.review.turns.is_empty()) =>
+                    {
+                        Scope::Session
+                    }
                     Scope::Call => Scope::Turn,
                     Scope::Turn => Scope::Session,
                     Scope::Session => Scope::Call,
                 };
             }
-            (Command::Split, _) => self.is_split = Some(!self.was_split),
-            (Command::Why, _) => {
-                let marked = self.sections().get(self.section);
-                return marked.map_or(Outcome::Say("No file is marked."), |section| {
-                    Outcome::Why(section.change.path.clone())
-                });
+            Command::Split => self.is_split = Some(!self.was_split),
+            Command::Undo | Command::UndoFile | Command::UndoHunk => {
+                return self.undo(command, view);
             }
-            (Command::Undo, Some(rendered)) => return Outcome::undo(rendered.calls),
-            (Command::UndoHunk, Some(rendered)) if !rendered.has_every_write => {
-                return Outcome::Say(
-                    "Writes are left out here. Revert the hunk from its own call, or with `chiton undo --hunk`.",
-                );
+            Command::Why | Command::Comment | Command::Edit => {
+                return self.about_line(command).unwrap_or(NO_FILE);
             }
-            (Command::UndoFile | Command::UndoHunk, Some(rendered))
-                if self.section < rendered.sections.len() =>
-            {
-                let Section {
-                    change, from, hunk, ..
-                } = &rendered.sections[self.section];
-                let hunks = match hunk {
-                    Some(hunk) if command == Command::UndoHunk => vec![*hunk],
-                    _ => Vec::new(),
-                };
-                return Outcome::Restore(Step::Undo {
-                    calls: rendered.calls,
-                    paths: from.iter().chain([&change.path]).cloned().collect(),
-                    hunks,
-                });
+            Command::Seen => return self.toggle_seen(view).unwrap_or(NO_FILE),
+            Command::Unfold => self.open(),
+            command => {
+                if let Some(RenderedDiff { document, .. }) = &self.rendered
+                    && !self.cursor.jump(command, document)
+                {
+                    self.cursor
+                        .move_by(command.rows(page.saturating_sub(1)).unwrap_or(0), document);
+                }
             }
-            (Command::Undo | Command::UndoFile | Command::UndoHunk, _) => {
-                return Outcome::Say(super::NO_CHANGE);
-            }
-            (command, _) => self.scroll_by(command.rows(page).unwrap_or(0), page.saturating_sub(1)),
         }
         Outcome::Done
     }
 
+    fn undo(&self, command: Command, view: View) -> Outcome {
+        let Some(rendered) = &self.rendered else {
+            return Outcome::Say(super::NO_CHANGE);
+        };
+        let document = &rendered.document;
+        let target = self.cursor.target(document);
+        let is_whole = document
+            .rows
+            .get(self.cursor.row(document))
+            .is_some_and(|row| row.is_stop);
+        let hunks = match (command, target) {
+            (Command::UndoHunk, _) if !rendered.has_every_write => {
+                return Outcome::Say(
+                    "Writes are left out here. Revert the hunk from its own call, or with `chiton undo --hunk`.",
+                );
+            }
+            (Command::UndoHunk, Target::InFile { hunk, .. }) => hunk.iter().copied().collect(),
+            (Command::UndoHunk, _) if !is_whole => return Outcome::Say("No hunk is marked."),
+            _ => Vec::new(),
+        };
+        let paths = match (
+            command,
+            target,
+            target.file().map(|file| &document.files[file]),
+        ) {
+            (Command::Undo, ..) => Vec::new(),
+            (_, Target::Fold(_), _) => return Outcome::Say("Open the folder to revert its files."),
+            (.., Some(file)) => file.from.iter().chain([&file.path]).cloned().collect(),
+            (.., None) => return NO_FILE,
+        };
+        let calls = rendered.calls;
+        view.in_session(
+            rendered.back,
+            Outcome::Restore(Step::Undo {
+                calls,
+                paths,
+                hunks,
+            }),
+        )
+    }
+
+    /// None if the cursor is on no file.
+    fn about_line(&self, command: Command) -> Option<Outcome> {
+        let document = &self.rendered.as_ref()?.document;
+        let target = self.cursor.target(document);
+        let file = target.file()?;
+        let path = document.files[file].path.clone();
+        let first_changed = document.first_line(file, self.cursor.row(document));
+        let line = match target {
+            Target::InFile { line, .. } => line.as_ref().or(first_changed),
+            _ => None,
+        };
+        Some(match command {
+            Command::Why => Outcome::Why(path),
+            Command::Edit => Outcome::Edit(
+                path,
+                line.or(first_changed)
+                    .map_or(1, |line| line.numbers[1].max(1)),
+            ),
+            _ => Outcome::Comment(Comment {
+                path,
+                line: line.map(|line| line.numbers[usize::from(!line.is_removed)]),
+                quote: line.map(|line| line.text.clone()),
+                removed: line.is_some_and(|line| line.is_removed),
+                text: String::new(),
+            }),
+        })
+    }
+
+    /// The cursor goes to the file's row in the list, as its hunks fold away.
+    fn toggle_seen(&mut self, view: View) -> Option<Outcome> {
+        let document = &self.rendered.as_ref()?.document;
+        let file = self.cursor.target(document).file()?;
+        let path = &document.files[file].path;
+        if self.seen.remove(path).is_none() {
+            self.seen.insert(path.clone(), latest_write(path, view));
+        }
+        let listed = document
+            .rows
+            .iter()
+            .position(|row| matches!(row.target, Target::Listed(own) if own == file));
+        self.cursor.go_to(listed.unwrap_or(0));
+        self.submitted = None;
+        Some(Outcome::Done)
+    }
+
+    fn open(&mut self) {
+        let Some(RenderedDiff { document, .. }) = &self.rendered else {
+            return;
+        };
+        match self.cursor.target(document) {
+            Target::Fold(folder) => {
+                if self
+                    .opened
+                    .extract_if(.., |opened| opened == folder)
+                    .count()
+                    == 0
+                {
+                    self.opened.push(folder.clone());
+                }
+                self.submitted = None;
+            }
+            Target::Listed(file) => {
+                let mut rows = document.rows.iter();
+                if let Some(row) =
+                    rows.position(|row| matches!(row.target, Target::Heading(own) if own == *file))
+                {
+                    self.cursor.go_to(row);
+                }
+            }
+            _ => {}
+        }
+    }
+
     /// Submits a new job if the diff on show is outdated, and takes what has been rendered.
-    fn update(&mut self, call: &Call, width: u16, view: View) {
+    fn update(&mut self, at: CallAt, call: &Call, width: u16, whole: View) {
+        let back = at.back.0;
+        let view = whole.at(back);
         let review = view.review;
         let calls = match self.scope {
             Scope::Call => Calls::One(call.id),
-            Scope::Turn => super::turn_of(call, review),
+            Scope::Turn => turn_of(review, call),
             Scope::Session => Calls::After(review.forgotten.unwrap_or(CallId(0))),
         };
-        let within = review.calls.range(match calls {
-            Calls::Between(first, last) => first..=last,
-            Calls::After(_) => CallId(0)..=CallId(u32::MAX),
-            _ => call.id..=call.id,
-        });
-        let writes = || {
-            within
-                .clone()
-                .flat_map(|(_, call)| &call.writes)
-                .filter(|write| write.time <= view.now)
-        };
-        self.was_split = self.is_split.unwrap_or(width >= SPLIT_WIDTH);
-        let wanted = Some(JobKey {
-            calls,
-            writes: writes().count(),
-            last_change: review.last_change,
-            width,
-            is_split: self.was_split,
-            query: self.query.text.clone(),
-        });
-        if self.submitted != wanted {
-            // A call that is wholly undone still shows what it did.
-            let is_undone = self.scope == Scope::Call && review.is_undone(call);
-            let mut writes: Vec<_> = writes()
-                .filter(|write| is_undone || review.stands(write))
-                .collect();
-            writes.sort_by_key(|write| write.seq);
-            self.renderer.submit(Job {
-                calls,
-                writes: writes
-                    .into_iter()
-                    .map(|write| write.change.clone())
-                    .collect(),
-                left_out: writes_left_out(within.clone().map(|(_, call)| call)),
-                shared: review.shared_files(within.clone().map(|(_, call)| call)),
-                undone: review.undone_hunks.clone(),
-                workspace: review.workspace.clone(),
-                query: self.query.text.clone(),
-                width,
-                is_split: self.was_split,
-            });
-            self.submitted = wanted;
-        }
         // A turn grows while it is on show.
         let is_of_these = |rendered: &RenderedDiff| match (rendered.calls, calls) {
+            _ if rendered.back != back => false,
             (Calls::Between(old, _), Calls::Between(new, _)) => old == new,
             (old, new) => old == new,
         };
@@ -278,76 +330,99 @@ impl Diffs {
             .take_if(|rendered| !is_of_these(rendered))
             .is_some()
         {
-            self.scroll = 0;
-            self.section = 0;
+            self.cursor = Cursor::default();
+            self.opened.clear();
+        }
+        let within = review.calls.range(match calls {
+            Calls::Between(first, last) => first..=last,
+            Calls::After(_) => CallId(0)..=CallId(u32::MAX),
+            _ => call.id..=call.id,
+        });
+        let within = within.map(|(_, call)| call);
+        let writes = || {
+            within
+                .clone()
+                .flat_map(|call| &call.writes)
+                .filter(|write| write.time <= view.now)
+        };
+        self.was_split = self.is_split.unwrap_or(width >= SPLIT_WIDTH);
+        let wanted = Some(JobKey {
+            back,
+            calls,
+            writes: writes().count(),
+            last_change: review.last_change,
+            width,
+            is_split: self.was_split,
+            query: self.query.text.clone(),
+        });
+        if self.submitted != wanted {
+            self.seen
+                .retain(|path, then| latest_write(path, whole) == *then);
+            // A call that is wholly undone still shows what it did.
+            let is_undone = self.scope == Scope::Call && review.is_undone(call);
+            let mut writes: Vec<_> = writes()
+                .filter(|write| is_undone || review.stands(write))
+                .collect();
+            writes.sort_by_key(|write| write.seq);
+            self.renderer.submit(Job {
+                back,
+                calls,
+                writes: writes
+                    .into_iter()
+                    .map(|write| write.change.clone())
+                    .collect(),
+                left_out: writes_left_out(within.clone()),
+                shared: review.shared_files(within.clone()),
+                undone: review.undone_hunks.clone(),
+                folds: review
+                    .folds
+                    .opening(self.opened.iter().map(|folder| folder.0.clone()).collect()),
+                seen: self.seen.keys().cloned().collect(),
+                opened: self.opened.clone(),
+                query: self.query.text.clone(),
+                width,
+                is_split: self.was_split,
+            });
+            self.submitted = wanted;
         }
         if let Some(rendered) = self.renderer.take().filter(is_of_these) {
             self.rendered = Some(rendered);
         }
     }
 
+    fn heading(&self, call: &Call, width: u16, view: View) -> Line<'static> {
+        let text = match (self.scope, call.turn.checked_sub(1), view.review.forgotten) {
+            (Scope::Call, ..) => return call_line(call, width, view),
+            (Scope::Turn, Some(turn), _) => format!("❯ {}", view.review.turns[turn]),
+            (Scope::Turn, None, _) => "Before the first prompt".into(),
+            (Scope::Session, _, None) => "All that has not been undone".into(),
+            (Scope::Session, _, Some(call)) => {
+                format!(
+                    "All that has not been undone after call {call}; `chiton diff` has the rest"
+                )
+            }
+        };
+        Line::styled(fit(&text, width.into()), view.config.theme.style(Role::Key))
+    }
+
     pub fn lines(&mut self, width: u16, height: usize, is_focused: bool, view: View) -> Lines {
-        let Some(call) = self.call(view) else {
+        let Some((at, call)) = self.call(view) else {
             self.rendered = None;
             return Lines::new();
         };
         if is_focused && self.anchor.is_none() {
-            self.anchor = Some(call.id);
+            self.anchor = Some(at);
         }
-        self.update(call, width, view);
-        let theme = &view.config.theme;
-        let head = match (self.scope, call.turn.checked_sub(1)) {
-            (Scope::Call, _) => call_line(call, width, view),
-            (Scope::Turn, Some(turn)) => Line::styled(
-                fit(&format!("❯ {}", view.review.turns[turn]), width.into()),
-                theme.style(Role::Key),
-            ),
-            (Scope::Turn, None) => Line::styled("Before the first prompt", theme.style(Role::Key)),
-            (Scope::Session, _) => {
-                let since = view
-                    .review
-                    .forgotten
-                    .map(|call| format!(" after call {call}; `chiton diff` has the rest"));
-                Line::styled(
-                    format!("All that has not been undone{}", since.unwrap_or_default()),
-                    theme.style(Role::Key),
-                )
-            }
-        };
-        let Some(rendered) = &self.rendered else {
-            return vec![head];
-        };
-        self.scroll = self
-            .scroll
-            .min((rendered.lines.len() + 1).saturating_sub(height));
-        self.section = self.section.min(rendered.sections.len().saturating_sub(1));
-        let marked = rendered
-            .sections
-            .get(self.section)
-            .filter(|_| is_focused)
-            .map(|section| section.line);
-        let line = |(number, line): (usize, &Line<'static>)| {
-            if marked == Some(number) {
-                Line::styled(
-                    format!("› {}", line.to_string().trim_start()),
-                    theme.style(Role::Selected),
-                )
-            } else {
-                line.clone()
-            }
-        };
-        [head]
-            .into_iter()
-            .chain(
-                rendered
-                    .lines
-                    .iter()
-                    .enumerate()
-                    .skip(self.scroll)
-                    .map(line),
-            )
-            .take(height)
-            .collect()
+        self.update(at, call, width, view);
+        let mut lines = vec![self.heading(call, width, view.at(at.back.0))];
+        if let Some(rendered) = &self.rendered {
+            let mark = is_focused.then(|| view.config.theme.style(Role::Selected));
+            lines.extend(
+                self.cursor
+                    .lines(&rendered.document, height.saturating_sub(1), mark),
+            );
+        }
+        lines
     }
 }
 
@@ -414,6 +489,7 @@ mod tests {
         ));
         let view = View {
             review: &review,
+            earlier: &[],
             network: &review.network,
             now,
             config: &config,

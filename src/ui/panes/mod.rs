@@ -1,11 +1,13 @@
 //! The timeline, diff and network panes, which the live screen and replay share.
 
+mod cursor;
 mod diffs;
 mod list;
 mod network;
 mod renderer;
 mod timeline;
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -22,7 +24,7 @@ use super::draw::{self, FRAME};
 use super::keymap::{Command, KeyContext, Pane};
 use super::theme::Role;
 use crate::changes::undo::{Calls, Step};
-use crate::event::{Access, CallId, FilePath, Host};
+use crate::event::{Access, CallId, Comment, FilePath, Host, SessionId};
 use crate::policy::rules::Rules;
 use crate::review::network::Network;
 use crate::review::{Call, Review};
@@ -34,10 +36,34 @@ use crate::timeline::Store;
 pub const NO_CHANGE: &str = "There is nothing to undo.";
 const ALL_PANES: [Pane; 3] = [Pane::Timeline, Pane::Diffs, Pane::Network];
 
+/// An earlier session of the conversation.
+pub struct Earlier {
+    pub session: SessionId,
+    pub review: Review,
+}
+
+/// A call in one of the sessions on show. They count back from this one, which is 0.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct CallAt {
+    back: Reverse<usize>,
+    id: CallId,
+}
+
+impl CallAt {
+    fn new(back: usize, id: CallId) -> Self {
+        Self {
+            back: Reverse(back),
+            id,
+        }
+    }
+}
+
 /// What the panes show.
 #[derive(Clone, Copy)]
 pub struct View<'a> {
     pub review: &'a Review,
+    /// Oldest first.
+    pub earlier: &'a [Earlier],
     pub network: &'a Network,
     /// The moment on show. In a replay, later events are left out or marked as still to come.
     pub now: Timestamp,
@@ -46,7 +72,60 @@ pub struct View<'a> {
     pub rules: Option<&'a Rules>,
 }
 
-impl View<'_> {
+impl<'a> View<'a> {
+    fn earlier_at(&self, back: usize) -> Option<&'a Earlier> {
+        self.earlier.iter().nth_back(back.checked_sub(1)?)
+    }
+
+    /// The view of one session alone.
+    fn at(self, back: usize) -> Self {
+        Self {
+            review: self
+                .earlier_at(back)
+                .map_or(self.review, |earlier| &earlier.review),
+            earlier: &[],
+            ..self
+        }
+    }
+
+    /// Oldest first.
+    fn sessions(self) -> impl DoubleEndedIterator<Item = (usize, Self)> {
+        (0..=self.earlier.len())
+            .rev()
+            .map(move |back| (back, self.at(back)))
+    }
+
+    fn calls(self) -> impl DoubleEndedIterator<Item = (CallAt, &'a Call)> {
+        self.sessions().flat_map(|(back, view)| {
+            view.review
+                .calls
+                .values()
+                .map(move |call| (CallAt::new(back, call.id), call))
+        })
+    }
+
+    /// Has an undo go to the session that it is about.
+    fn in_session(&self, back: usize, outcome: Outcome) -> Outcome {
+        match (self.earlier_at(back), outcome) {
+            (Some(earlier), Outcome::Restore(step)) => {
+                Outcome::RestoreEarlier(earlier.session.clone(), step)
+            }
+            (_, outcome) => outcome,
+        }
+    }
+
+    /// Undoes `pick` of the latest session that has a change to undo.
+    pub fn undo_in_latest(self, pick: impl Fn(&Review, &Call) -> Calls) -> Option<Outcome> {
+        let stands = |(at, call): &(CallAt, &Call)| {
+            !call.writes.is_empty() && !self.at(at.back.0).review.is_undone(call)
+        };
+        let (at, call) = self.calls().rfind(stands)?;
+        Some(self.in_session(
+            at.back.0,
+            Outcome::undo(pick(self.at(at.back.0).review, call)),
+        ))
+    }
+
     fn now_allows(&self, access: &Access) -> bool {
         self.rules.is_some_and(|rules| rules.allow(access))
     }
@@ -57,6 +136,11 @@ pub enum Outcome {
     Done,
     Help,
     Restore(Step),
+    RestoreEarlier(SessionId, Step),
+    /// Its text is yet to be typed.
+    Comment(Comment),
+    /// Open a file at a line.
+    Edit(FilePath, usize),
     Allow(Access),
     Block(Host),
     Why(FilePath),
@@ -73,16 +157,10 @@ impl Outcome {
     }
 }
 
-fn turn_of(call: &Call, review: &Review) -> Calls {
-    let mut ids = review
-        .calls
-        .values()
-        .filter(|other| other.turn == call.turn)
-        .map(|other| other.id);
-    Calls::Between(
-        ids.next().unwrap_or(call.id),
-        ids.next_back().unwrap_or(call.id),
-    )
+pub fn turn_of(review: &Review, call: &Call) -> Calls {
+    review
+        .range_of_turn(call.turn)
+        .unwrap_or(Calls::One(call.id))
 }
 
 pub struct Panes {
@@ -121,13 +199,20 @@ impl Panes {
         self.select(None);
     }
 
+    /// Shows the diffs of the latest turn that changed a file.
+    pub fn review_turn(&mut self) {
+        self.focus = Some(Pane::Diffs);
+        self.diffs.show_turn();
+    }
+
     pub fn select(&mut self, call: Option<CallId>) {
+        let call = call.map(|id| CallAt::new(0, id));
         self.timeline.select(call);
         self.diffs.select(call);
     }
 
     pub fn selected(&self, view: View) -> Option<CallId> {
-        self.timeline.call(view)
+        self.timeline.call(view).map(|at| at.id)
     }
 
     fn query(&mut self, pane: Pane) -> &mut Query {
@@ -145,7 +230,11 @@ impl Panes {
             .map(|pane| KeyContext::Pane(pane).commands())
             .unwrap_or_default();
         commands.retain(|command| {
-            view.rules.is_some() || !matches!(command, Command::Grant | Command::Block)
+            view.rules.is_some()
+                || !matches!(
+                    command,
+                    Command::Grant | Command::Block | Command::Comment | Command::Edit
+                )
         });
         commands
     }
@@ -214,9 +303,7 @@ impl Panes {
             pane,
             usize::from(mouse.row - area.y).checked_sub(1),
         ) {
-            (Gesture::Wheel(rows), Pane::Diffs, _) => self
-                .diffs
-                .scroll_by(rows.into(), area.height.saturating_sub(FRAME.1 + 1)),
+            (Gesture::Wheel(rows), Pane::Diffs, _) => self.diffs.scroll_by(rows.into()),
             (Gesture::Wheel(rows), ..) if self.focus == Some(pane) => {
                 _ = self.perform(
                     pane,
@@ -306,11 +393,11 @@ impl Panes {
             ),
         };
         if is_focused && pane == Pane::Timeline {
-            self.diffs.select(self.selected(view));
+            self.diffs.select(self.timeline.call(view));
         }
         if lines.is_empty() {
             let is_new =
-                pane == Pane::Timeline && view.review.calls.is_empty() && !self.welcome.is_empty();
+                pane == Pane::Timeline && view.calls().next().is_none() && !self.welcome.is_empty();
             let texts = if is_new {
                 &self.welcome[..]
             } else {

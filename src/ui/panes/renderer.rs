@@ -1,7 +1,6 @@
 //! Turns changes into the lines of the diff pane, on threads of its own. A newer job replaces one that still waits.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::{Receiver, Sender, channel};
@@ -9,16 +8,17 @@ use std::sync::mpsc::{Receiver, Sender, channel};
 use ratatui::style::Style;
 use ratatui::text::Line;
 
-use crate::changes::own_net;
+use super::cursor::{Document, Row, ShownFile, Target};
+use crate::changes::file_diff::{Diffs, FileDiff, format_counts, shared_note};
 use crate::changes::undo::Calls;
+use crate::changes::{Folds, own_net};
 use crate::event::text::{count, short_path};
 use crate::event::{Change, FilePath, Hunks};
-use crate::review::files::{FileDiff, shared_note};
 use crate::sync::Waker;
 use crate::timeline::Store;
 use crate::ui::UiConfig;
 use crate::ui::dialog::Query;
-use crate::ui::draw::{Lines, justified, span, wrap};
+use crate::ui::draw::{justified_name, span, wrap};
 use crate::ui::hunks::{self, DiffOptions};
 use crate::ui::syntax::Language;
 use crate::ui::theme::{Role, Theme};
@@ -38,18 +38,16 @@ pub struct Job {
     /// The files that may hold the user's bytes too.
     pub shared: BTreeSet<FilePath>,
     pub undone: Vec<Hunks>,
-    pub workspace: PathBuf,
+    pub folds: Folds,
+    /// The files that the user has marked as seen.
+    pub seen: BTreeSet<FilePath>,
+    /// The folders whose folds the user has opened.
+    pub opened: Vec<FilePath>,
+    /// How many sessions back its calls are.
+    pub back: usize,
     pub query: String,
     pub width: u16,
     pub is_split: bool,
-}
-
-/// What the cursor can rest on, and so revert: a hunk, or a file that has no separate hunks.
-pub struct Section {
-    pub change: Change,
-    pub from: Option<FilePath>,
-    pub hunk: Option<usize>,
-    pub line: usize,
 }
 
 pub struct RenderedDiff {
@@ -57,8 +55,8 @@ pub struct RenderedDiff {
     /// If false, an undo could number the hunks differently.
     pub has_every_write: bool,
     pub totals: String,
-    pub lines: Lines,
-    pub sections: Vec<Section>,
+    pub back: usize,
+    pub document: Document,
 }
 
 pub struct Renderer {
@@ -67,9 +65,6 @@ pub struct Renderer {
     finished: Receiver<(u64, RenderedDiff)>,
     taken: u64,
 }
-
-/// The diffs, and notes about the files that are left out.
-type Files = (Vec<FileDiff>, Vec<String>);
 
 /// Waits for each item, and skips those that have a newer one behind them.
 fn latest<T>(queue: &Receiver<T>) -> impl Iterator<Item = T> {
@@ -85,14 +80,13 @@ impl Renderer {
         let (to_colour, colour_queue) = channel();
         let newest = Arc::new(AtomicU64::new(0));
         let newest_for_threads = newest.clone();
-        let publish = move |(number, job, files): &(u64, Job, Files), has_colour: bool| {
+        let publish = move |(number, job, files): &(u64, Job, Diffs), has_colour: bool| {
             let is_outdated = || has_colour && newest_for_threads.load(Relaxed) != *number;
             let builder = Builder {
                 job,
                 theme: &config.theme,
                 has_colour,
-                lines: Lines::new(),
-                sections: Vec::new(),
+                document: Document::default(),
             };
             if let Some(rendered) = builder.build(files, is_outdated) {
                 // The screen may have closed.
@@ -142,7 +136,7 @@ impl Renderer {
     }
 }
 
-fn diff_files(job: &Job, store: &Store) -> Files {
+fn diff_files(job: &Job, store: &Store) -> Diffs {
     let query = Query {
         text: job.query.clone(),
         is_being_typed: false,
@@ -150,117 +144,147 @@ fn diff_files(job: &Job, store: &Store) -> Files {
     let writes = job
         .writes
         .iter()
-        .filter(|write| query.matches(|| short_path(&write.path, &job.workspace)));
+        .filter(|write| query.matches(|| short_path(&write.path, &job.folds.workspace)));
     let changes = own_net(writes.map(|write| &**write), &store.blobs);
     FileDiff::all(
         || changes.iter().cloned(),
         MAX_FILES,
-        &job.workspace,
+        &job.folds,
         &store.blobs,
     )
-}
-
-/// As in " +3 -1". A zero is left out.
-fn format_counts([added, removed]: [usize; 2]) -> String {
-    let mut text = String::new();
-    if added > 0 {
-        text += &format!(" +{added}");
-    }
-    if removed > 0 {
-        text += &format!(" -{removed}");
-    }
-    text
 }
 
 struct Builder<'a> {
     job: &'a Job,
     theme: &'a Theme,
     has_colour: bool,
-    lines: Lines,
-    sections: Vec<Section>,
+    document: Document,
 }
 
 impl Builder<'_> {
     /// A list of the files, and then their hunks. Gives up with None once `is_outdated`.
-    fn build(
-        mut self,
-        (files, notes): &Files,
-        is_outdated: impl Fn() -> bool,
-    ) -> Option<RenderedDiff> {
+    fn build(mut self, diffs: &Diffs, is_outdated: impl Fn() -> bool) -> Option<RenderedDiff> {
         let job = self.job;
-        self.add_file_list(files);
-        for note in notes.iter().chain(&job.left_out) {
+        self.add_list(diffs);
+        for note in diffs.notes.iter().chain(&job.left_out) {
             self.add_note(note);
         }
-        for file in files.iter().filter(|file| !file.hunks.is_empty()) {
-            if self.lines.len() > MAX_LINES {
+        for (index, file) in diffs
+            .files
+            .iter()
+            .enumerate()
+            .filter(|(_, file)| shows_hunks(file, job))
+        {
+            if self.document.rows.len() > MAX_LINES {
                 self.add_note("`chiton diff` has the rest");
                 break;
             }
-            self.start_file(file);
+            self.start_file(index, file);
             for (hunk, number) in hunks::split(&file.hunks).zip(1..) {
                 if is_outdated() {
                     return None;
                 }
-                self.add_hunk(file, hunk, number);
+                self.add_hunk(index, file, hunk, number);
             }
         }
-        if self.lines.is_empty() {
+        if self.document.rows.is_empty() {
             self.add_note(if job.query.is_empty() {
                 "no lasting change"
             } else {
                 "no such file"
             });
         }
-        let mut totals = [0; 2];
-        for [added, removed] in files.iter().map(FileDiff::counts) {
-            totals[0] += added;
-            totals[1] += removed;
+        let files = diffs.files.iter().filter(|file| !file.is_folder());
+        let mut totals = format!(
+            "{} {}",
+            count(files.clone().count(), "file"),
+            format_counts(diffs.counts())
+        );
+        totals.truncate(totals.trim_end().len());
+        if let seen @ 1.. = files
+            .filter(|file| job.seen.contains(&file.change.path))
+            .count()
+        {
+            totals += &format!(" · {seen} seen");
         }
+        let shown = |file: &FileDiff| ShownFile {
+            path: file.change.path.clone(),
+            from: file.from.clone(),
+        };
+        self.document.files = diffs.files.iter().map(shown).collect();
         Some(RenderedDiff {
             calls: job.calls,
+            back: job.back,
             has_every_write: job.left_out.is_none(),
-            totals: format!("{}{}", count(files.len(), "file"), format_counts(totals)),
-            lines: self.lines,
-            sections: self.sections,
+            totals,
+            document: self.document,
         })
     }
 
-    fn add_file_list(&mut self, files: &[FileDiff]) {
-        for file in files {
-            if file.hunks.is_empty() {
-                // Such a file appears only here.
-                self.add_section(file, None);
-                self.add_heading(file, "  ", Style::new());
-                self.warn_if_shared(file);
-            } else if files.len() > 1 {
-                self.add_heading(file, "  ", Style::new());
+    fn add_list(&mut self, diffs: &Diffs) {
+        let job = self.job;
+        let workspace = &job.folds.workspace;
+        let is_alone = diffs.files.len() == 1 && diffs.listing.folded.is_empty();
+        for (index, file) in diffs.files.iter().enumerate() {
+            let has_more_below = shows_hunks(file, job);
+            if has_more_below && is_alone {
+                continue;
             }
+            let mark = if job.seen.contains(&file.change.path) {
+                "✓ "
+            } else {
+                "  "
+            };
+            let line = self.heading(file, mark, Style::new());
+            self.add(line, Target::Listed(index), !has_more_below);
+            if !has_more_below {
+                self.warn_if_shared(file);
+            }
+        }
+        let closed = diffs
+            .listing
+            .folded
+            .iter()
+            .map(|folded| ("▸ ", folded.line(workspace), &folded.folder));
+        let open = job.opened.iter().map(|folder| {
+            (
+                "▾ ",
+                format!("{}/ is open", short_path(folder, workspace)),
+                folder,
+            )
+        });
+        for (mark, text, folder) in closed.chain(open) {
+            let line = Line::from(span(
+                &format!("{mark}{text}"),
+                self.theme.style(Role::Quiet),
+            ));
+            self.add(line, Target::Fold(folder.clone()), false);
         }
     }
 
-    fn start_file(&mut self, file: &FileDiff) {
-        if !self.lines.is_empty() {
-            self.lines.push(Line::default());
+    fn start_file(&mut self, index: usize, file: &FileDiff) {
+        if !self.document.rows.is_empty() {
+            self.add_note("");
         }
-        if !has_separate_hunks(file) {
-            self.add_section(file, None);
-        }
-        self.add_heading(file, "", self.theme.style(Role::Key).underlined());
+        let line = self.heading(file, "", self.theme.style(Role::Key).underlined());
+        self.add(line, Target::Heading(index), !has_separate_hunks(file));
         self.warn_if_shared(file);
     }
 
-    fn add_hunk(&mut self, file: &FileDiff, hunk: &str, number: usize) {
-        if has_separate_hunks(file) {
-            self.add_section(file, Some(number));
-        }
+    fn add_hunk(&mut self, index: usize, file: &FileDiff, hunk: &str, number: usize) {
+        let is_separate = has_separate_hunks(file);
+        let target = |line| Target::InFile {
+            file: index,
+            hunk: is_separate.then_some(number),
+            line,
+        };
         let is_this = |undone: &Hunks| undone.of == file.change && undone.numbers.contains(&number);
         if self.job.undone.iter().any(is_this) {
             let header = hunk.lines().next().unwrap_or_default();
-            self.add_note(&format!("{header} reverted"));
-            return;
+            let line = span(&format!("{header} reverted"), self.theme.style(Role::Quiet));
+            return self.add(line.into(), target(None), is_separate);
         }
-        let language = if self.has_colour && self.lines.len() < MAX_COLOURED_LINES {
+        let language = if self.has_colour && self.document.rows.len() < MAX_COLOURED_LINES {
             Language::of(&file.change.path)
         } else {
             None
@@ -268,53 +292,61 @@ impl Builder<'_> {
         let options = DiffOptions {
             theme: self.theme,
             width: self.job.width,
-            is_split: self.job.is_split && has_separate_hunks(file),
+            is_split: self.job.is_split && is_separate,
             language,
             max_rows: MAX_ROWS_PER_LINE,
         };
         let last_break = hunk.match_indices('\n').nth(MAX_LINES_PER_HUNK);
         let (shown, rest) = hunk.split_at(last_break.map_or(hunk.len(), |(end, _)| end + 1));
-        self.lines.extend(hunks::draw(shown, options));
+        for (place, (row, line)) in hunks::draw(shown, options).into_iter().enumerate() {
+            self.add(row, target(line), is_separate && place == 0);
+        }
         if !rest.is_empty() {
             self.add_note(&format!("and {}", count(rest.lines().count(), "more line")));
         }
     }
 
-    fn add_heading(&mut self, file: &FileDiff, indent: &str, style: Style) {
-        let tail = format!("{} {}", format_counts(file.counts()), file.remark);
-        let mut line = justified(
-            span(indent, Style::new()),
+    fn heading(&self, file: &FileDiff, indent: &str, style: Style) -> Line<'static> {
+        let mut line = justified_name(
+            span(indent, self.theme.style(Role::Good)),
             (&file.name, style),
-            span(tail.trim(), self.theme.style(Role::Quiet)),
+            span(&file.summary(), self.theme.style(Role::Quiet)),
             self.job.width,
         );
         // The counts go beside the name.
         line.spans[2] = " ".into();
-        self.lines.push(line);
+        line
     }
 
     fn warn_if_shared(&mut self, file: &FileDiff) {
         if self.job.shared.contains(&file.change.path) {
-            let note = shared_note(&file.change.path, &self.job.workspace);
-            self.lines
-                .extend(wrap(&note, self.job.width, self.theme.style(Role::Ask)));
+            let note = shared_note(&file.change.path, &self.job.folds.workspace);
+            for line in wrap(&note, self.job.width, self.theme.style(Role::Ask)) {
+                self.add(line, Target::Nothing, false);
+            }
         }
     }
 
     fn add_note(&mut self, text: &str) {
-        self.lines
-            .push(span(text, self.theme.style(Role::Quiet)).into());
+        self.add(
+            span(text, self.theme.style(Role::Quiet)).into(),
+            Target::Nothing,
+            false,
+        );
     }
 
-    /// It starts at the next line that is added.
-    fn add_section(&mut self, file: &FileDiff, hunk: Option<usize>) {
-        self.sections.push(Section {
-            change: file.change.clone(),
-            from: file.from.clone(),
-            hunk,
-            line: self.lines.len(),
+    fn add(&mut self, line: Line<'static>, target: Target, is_stop: bool) {
+        self.document.rows.push(Row {
+            line,
+            target,
+            is_stop,
         });
     }
+}
+
+/// A file that has been seen is only listed.
+fn shows_hunks(file: &FileDiff, job: &Job) -> bool {
+    !file.hunks.is_empty() && !job.seen.contains(&file.change.path)
 }
 
 /// False for a file that was made or deleted, which can only be reverted whole.

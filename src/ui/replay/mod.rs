@@ -135,6 +135,7 @@ macro_rules! panes_view {
     ($player:expr) => {
         View {
             review: &$player.review,
+            earlier: &[],
             network: &$player.network,
             now: $player.now,
             config: &$player.config,
@@ -299,7 +300,11 @@ impl<'a> Player<'a> {
                 }
                 self.preview(plan);
             }
-            Outcome::Allow(_) | Outcome::Block(_) => return Err(Error::new("This is a replay.")),
+            Outcome::Allow(_)
+            | Outcome::Block(_)
+            | Outcome::Comment(_)
+            | Outcome::Edit(..)
+            | Outcome::RestoreEarlier(..) => return Err(Error::new("This is a replay.")),
             Outcome::Why(path) => {
                 let lines = Story::tell(self.store, &path, &self.info.workspace)?;
                 self.dialog = Some(Pager::why(&path, &self.info.workspace, lines));

@@ -1,11 +1,13 @@
-//! Changed files, summed up for people.
+//! Changed files, each with its diff, for people.
 
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
-use crate::changes::git::{Layout, Side};
-use crate::changes::undo::CANNOT_TELL;
-use crate::changes::{Listing, diff};
+use super::diff;
+use super::folds::Folds;
+use super::git::{Layout, Side};
+use super::listing::{Listing, Place};
+use super::undo::CANNOT_TELL;
 use crate::event::text::{bytes, count, short_path};
 use crate::event::{BlobId, Change, FilePath, FileState};
 use crate::timeline::Blobs;
@@ -23,7 +25,60 @@ pub struct FileDiff {
     pub hunks: String,
 }
 
+pub struct Diffs {
+    pub files: Vec<FileDiff>,
+    pub listing: Listing,
+    /// On the paths that are neither among `files` nor in a fold that `listing` names.
+    pub notes: Vec<String>,
+}
+
+impl Diffs {
+    /// Lines added, and lines removed.
+    pub fn counts(&self) -> [usize; 2] {
+        let all = self.files.iter().map(FileDiff::counts);
+        all.fold([0, 0], |sum, one| [sum[0] + one[0], sum[1] + one[1]])
+    }
+
+    /// A line for each file, and one for each fold.
+    pub fn list(&self, workspace: &Path) -> Vec<String> {
+        let files = self.files.iter().filter(|file| !file.is_folder());
+        let folds = self.listing.folded_lines(workspace);
+        files
+            .map(FileDiff::heading)
+            .chain(folds)
+            .chain(self.notes.clone())
+            .collect()
+    }
+}
+
+/// As in `+3 -1`. A zero is left out.
+pub fn format_counts([added, removed]: [usize; 2]) -> String {
+    match (added, removed) {
+        (0, 0) => String::new(),
+        (_, 0) => format!("+{added}"),
+        (0, _) => format!("-{removed}"),
+        _ => format!("+{added} -{removed}"),
+    }
+}
+
 impl FileDiff {
+    pub fn is_folder(&self) -> bool {
+        self.change.before.is_folder() || self.change.after.is_folder()
+    }
+
+    /// Its counts and its remark.
+    pub fn summary(&self) -> String {
+        format!("{} {}", format_counts(self.counts()), self.remark)
+            .trim()
+            .into()
+    }
+
+    pub fn heading(&self) -> String {
+        format!("{}  {}", self.name, self.summary())
+            .trim_end()
+            .into()
+    }
+
     pub fn new(change: &Change, workspace: &Path, blobs: &Blobs) -> Self {
         let (hunks, obstacle) = match hunks(change, blobs) {
             Ok(hunks) => (hunks, None),
@@ -43,18 +98,22 @@ impl FileDiff {
         }
     }
 
-    /// The diffs of the first `limit` paths that are worth listing, and a word on the others. Each call of
-    /// `changes` gives the same ones.
+    /// The diffs of the first `limit` paths that are worth listing. Each call of `changes` gives the same ones.
     pub fn all<I: Iterator<Item = Change>>(
         changes: impl Fn() -> I,
         limit: usize,
-        workspace: &Path,
+        folds: &Folds,
         blobs: &Blobs,
-    ) -> (Vec<Self>, Vec<String>) {
+    ) -> Diffs {
+        let workspace = &folds.workspace;
         let layout = Layout::of(changes());
         let mut listing = Listing::default();
-        let deleted = deleted(changes().filter(|change| listing.add(change, &layout)));
-        let listed = || changes().filter(|change| Listing::is_listed(change, &layout));
+        let deleted = deleted(changes().filter(|change| {
+            let place = Place::of(change, &layout, folds);
+            listing.add(change, &place);
+            place.is_listed()
+        }));
+        let listed = || changes().filter(|change| Place::of(change, &layout, folds).is_listed());
         let renamed = renames(listed(), deleted);
         let sources: HashSet<usize> = renamed.values().copied().collect();
         let shown: Vec<_> = listed()
@@ -82,7 +141,11 @@ impl FileDiff {
             notes.push(format!("and {}", count(more, "more path")));
         }
         notes.extend(listing.counted());
-        (shown.into_iter().map(diff).collect(), notes)
+        Diffs {
+            files: shown.into_iter().map(diff).collect(),
+            listing,
+            notes,
+        }
     }
 
     fn renamed(change: Change, from: &FilePath, workspace: &Path) -> Self {
@@ -132,7 +195,7 @@ fn hunks(change: &Change, blobs: &Blobs) -> Result<Vec<u8>, String> {
     let new = Side::load(&change.after, blobs).map_err(|error| error.cause)?;
     let old = Side::content(old.as_ref());
     let new = Side::content(new.as_ref());
-    if diff::is_binary(old) || diff::is_binary(new) {
+    if !diff::is_text(old) || !diff::is_text(new) {
         return Err(format!("binary, {sizes_text}"));
     }
     Ok(diff::hunks(old, new))
