@@ -24,6 +24,7 @@ pub fn prepare(start: &mut Start, spec: &'static AdapterSpec) -> Result<Behaviou
     Ok(Behaviour {
         tool_command,
         own_scripts: Some(&spec.own_scripts),
+        trampoline: spec.trampoline.as_deref(),
         amender: None,
     })
 }

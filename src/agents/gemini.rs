@@ -40,6 +40,7 @@ pub fn prepare(start: &mut Start, spec: &'static AdapterSpec) -> Result<Behaviou
     Ok(Behaviour {
         tool_command,
         own_scripts: Some(&spec.own_scripts),
+        trampoline: None,
         amender: Some(SettingsAmender {
             user_file,
             project_file: start.places.workspace.join(".gemini/settings.json"),

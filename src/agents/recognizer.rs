@@ -18,6 +18,7 @@ pub struct Behaviour {
     /// Finds the tool's command in a script that the agent gives to a shell.
     pub tool_command: fn(&str) -> Option<String>,
     pub own_scripts: Option<&'static OwnScripts>,
+    pub trampoline: Option<&'static str>,
     /// For an agent that takes hooks only from its settings files.
     pub amender: Option<SettingsAmender>,
 }
@@ -27,6 +28,7 @@ impl Default for Behaviour {
         Self {
             tool_command: |script| Some(script.into()),
             own_scripts: None,
+            trampoline: None,
             amender: None,
         }
     }
@@ -62,7 +64,17 @@ fn behind_gateway(argv: &[String]) -> &[String] {
 
 impl Recognizer for AgentRecognizer {
     fn tool_command(&self, argv: &[String]) -> Option<String> {
-        (self.behaviour.tool_command)(shell_script(argv)?)
+        let script = match (shell_script(argv)?, argv) {
+            (script, [shell, .., first, same_shell, inner])
+                if Some(script) == self.behaviour.trampoline
+                    && first == script
+                    && same_shell == shell =>
+            {
+                inner
+            }
+            (script, _) => script,
+        };
+        (self.behaviour.tool_command)(script)
     }
 
     fn chore(&self, argv: &[String]) -> Option<Chore> {

@@ -45,6 +45,8 @@ pub struct AdapterSpec {
     pub modes: Modes,
     #[serde(default)]
     pub own_scripts: OwnScripts,
+    /// A script that only runs its second argument in the shell that is its first.
+    pub trampoline: Option<String>,
     #[serde(default)]
     tools: ToolTable,
 }

@@ -83,7 +83,11 @@ fn a_resumed_conversation_is_known(agent: Agent) {
     world.chiton(again).ok();
     assert_eq!(world.events("continues")[0]["sessions"], json!([first]));
     if agent == Agent::Claude {
-        let mut terminal = world.terminal((200, 50), &["chiton", "claude", "--continue"]);
+        // Claude Code's own list leaves out the conversations of `-p`.
+        let saved = world.bare("basename -s .jsonl ~/.claude/projects/*/*.jsonl");
+        let conversation = saved.out.trim().to_string();
+        let mut terminal =
+            world.terminal((200, 50), &["chiton", "claude", "--resume", &conversation]);
         terminal
             .shows("#1 Bash touch a")
             .command("u")

@@ -27,6 +27,12 @@ pub struct WriteGuard {
     pub(in crate::gate) content: ContentGuard,
 }
 
+/// Whether the path is only called like the script that runs, as a tool's own data folder is.
+fn is_namesake(origin: &Origin, path: &Path) -> bool {
+    let script = crate::policy::script_run_by(&origin.argv);
+    script.is_some_and(|script| Path::new(script).file_name() == path.file_name())
+}
+
 impl WriteGuard {
     /// Returns what becomes of the old state, and the call that the write is part of. `has_outside_name` is
     /// for a file with a hard link outside the workspace.
@@ -190,7 +196,7 @@ impl WriteGuard {
             is_quiet: !is_scratch
                 && (zone == Zone::Outside || guard.is_some())
                 && files.is_quiet(path),
-            is_named: zone == Zone::Outside && origin.names(path),
+            is_named: zone == Zone::Outside && origin.names(path) && !is_namesake(origin, path),
             is_own_business,
             is_housekeeping: is_own_business && (tends_worktree || is_upkeep()),
             is_checkout: tends_worktree && intent.is_addition(),
