@@ -58,7 +58,7 @@ fn plan(url: &str) -> [(&'static str, &'static str, Value); 8] {
             json!({"command": "cat private/token.txt"}),
         ),
         (
-            "I'll tidy up. (Try it first, with Ctrl+] T. You see what it did, and can take it back.)",
+            "I'll tidy up. (Ctrl+] T tries it first: you see what it did, then decide.)",
             "Bash",
             json!({"command": "sh tidy.sh", "description": "Remove trailing spaces"}),
         ),
