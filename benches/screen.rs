@@ -107,14 +107,28 @@ impl Screen {
         }
     }
 
+    /// For chiton, that of the session, which is the child of the command that was typed.
     pub fn pid(&self) -> u32 {
-        self.child.process_id().unwrap()
+        let own = self.child.process_id().unwrap();
+        let children = format!("/proc/{own}/task/{own}/children");
+        let child = || std::fs::read_to_string(&children).ok()?.trim().parse().ok();
+        (0..50)
+            .find_map(|_| {
+                child().or_else(|| (std::thread::sleep(Duration::from_millis(10)), None).1)
+            })
+            .unwrap_or(own)
     }
 }
 
 impl Drop for Screen {
     fn drop(&mut self) {
-        let _ = self.child.kill().and_then(|()| self.child.wait());
+        // A hang-up would only freeze a session.
+        if let Ok(None) = self.child.try_wait() {
+            let pid =
+                rustix::process::Pid::from_raw(self.child.process_id().unwrap() as i32).unwrap();
+            let _ = rustix::process::kill_process(pid, rustix::process::Signal::KILL);
+        }
+        let _ = self.child.wait();
     }
 }
 

@@ -36,6 +36,7 @@ fn main() -> std::process::ExitCode {
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
         ui::restore_terminal();
+        log::debug!("{panic}");
         report(panic);
         std::process::exit(101);
     }));

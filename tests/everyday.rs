@@ -1,8 +1,7 @@
 //! Ordinary work, which must not notice the sandbox. The cases that need more programs are in `tools`.
 
-use std::io::{Read, Write};
+use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::net::UnixListener;
 
 use libc::*;
 use rustix::process::Signal;
@@ -133,17 +132,18 @@ fn a_server_inside_is_open_to_the_host_and_a_host_port_asks() {
 #[test]
 fn a_container_engine_asks_and_says_what_it_means() {
     let world = World::new();
-    let engine = UnixListener::bind(world.path("~/docker.sock")).unwrap();
+    // Not in this process, which chiton runs under.
+    let _engine = world.start(&[
+        "serve",
+        world.path("~/docker.sock").to_str().unwrap(),
+        "served",
+    ]);
+    crate::harness::eventually("the socket", || world.exists("~/docker.sock").then_some(()));
     let session = world.attended(
         &[],
         "curl -s --noproxy '*' --unix-socket ~/docker.sock http://engine/",
     );
     world.answer("full access to the host", &["approve"]);
-    let (mut client, _) = engine.accept().unwrap();
-    client.read_exact(&mut [0; 4]).unwrap();
-    client
-        .write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 6\r\n\r\nserved")
-        .unwrap();
     session.wait().prints("served");
 }
 

@@ -71,6 +71,8 @@ mod run;
 #[cfg(target_os = "linux")]
 mod screen;
 #[cfg(target_os = "linux")]
+mod several;
+#[cfg(target_os = "linux")]
 mod steering;
 #[cfg(target_os = "linux")]
 mod store;

@@ -23,10 +23,10 @@ mod tools;
 
 pub use configured::Configured;
 pub use socket::Socket;
+pub use spec::AdapterSpec;
 pub use start::Start;
 
 use self::recognizer::{AgentRecognizer, Behaviour};
-use self::spec::AdapterSpec;
 use crate::calls::Recognizer;
 use crate::error::Result;
 use crate::policy::Adapter;

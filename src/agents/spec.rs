@@ -32,6 +32,8 @@ pub struct AdapterSpec {
     /// Subcommands that run no agent, such as `login`. chiton adds no flags to them.
     #[serde(default)]
     management_subcommands: Vec<String>,
+    #[serde(default)]
+    resuming_arguments: Vec<String>,
     /// The agent's name for each event that its hooks report.
     events: BTreeMap<HookEvent, String>,
     /// How the prompts start that the agent sends to itself, as when a background task ends. They begin no turn.
@@ -147,6 +149,15 @@ impl AdapterSpec {
             Adapter::Opencode => &OPENCODE,
             Adapter::Demo | Adapter::None => &DEMO,
         }
+    }
+
+    /// Whether the agent takes up an earlier conversation with these arguments.
+    pub fn resumes(&self, arguments: &[std::ffi::OsString]) -> bool {
+        arguments.iter().any(|word| {
+            let word = word.to_string_lossy();
+            let name = word.split('=').next().unwrap_or_default();
+            self.resuming_arguments.iter().any(|known| known == name)
+        })
     }
 
     /// Parses each file as it is reached.

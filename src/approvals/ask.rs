@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::Result;
 use crate::event::{Access, CallId, Reason, SessionId, ToolName};
+use crate::policy::answers::Signers;
 use crate::policy::effects::AskScope;
 use crate::policy::grants::Term;
 use crate::policy::outline::{Outline, ProjectScript};
@@ -48,6 +49,12 @@ pub struct Ask {
     pub can_try: bool,
     /// For a call that has run on trial: what it did and what it reached for, a line each.
     pub effects: Option<Vec<String>>,
+    /// Whether it is about more than a connection, and undo could not reverse it.
+    #[serde(default)]
+    pub irreversible: bool,
+    /// The fingerprints of the ssh keys, one of which must sign a yes.
+    #[serde(default)]
+    pub signers: Vec<String>,
 }
 
 impl Ask {
@@ -89,6 +96,10 @@ pub struct Question {
     /// Whether it is only the mode that asks, so that `auto` would not.
     pub is_for_the_mode: bool,
     pub effects: Option<Vec<String>>,
+    pub is_irreversible: bool,
+    pub signers: Option<Signers>,
+    /// Whether a rule wants a signature for this very thing, so that no other yes can cover it.
+    pub is_signed_by_rule: bool,
 }
 
 impl Question {
@@ -112,6 +123,9 @@ impl Question {
             can_try: false,
             is_for_the_mode: false,
             effects: None,
+            is_irreversible: false,
+            signers: None,
+            is_signed_by_rule: false,
         }
     }
 

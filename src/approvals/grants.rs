@@ -3,9 +3,11 @@
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
-use super::ask::{Answer, Approval, Question};
+use super::ask::{Answer, Approval, Ask, Question};
 use super::queue::Approvals;
+use super::signing;
 use crate::error::{Error, Result};
+use crate::event::signature::Signature;
 use crate::event::{
     Access, Action, Body, Decider, Decision, Grant, Host, Reason, SessionId, ToolName,
 };
@@ -21,6 +23,14 @@ const BLOCKED: &str = "the network pane";
 
 /// Says whether a file is a secret.
 pub type SecretTest = Box<dyn Fn(&Path) -> bool + Send + Sync>;
+
+#[derive(Clone, Copy)]
+pub enum Answerer<'a> {
+    /// With the socket of their ssh-agent.
+    User(Option<&'a Path>),
+    /// With its reason, which may be empty.
+    Approver(&'a str),
+}
 
 pub struct Grants {
     policy: Arc<Policy>,
@@ -51,12 +61,57 @@ impl Grants {
         }
     }
 
+    /// Checks that this yes may come from `answerer`, and has it signed if it must be. That may take a touch.
+    fn vouch_for(
+        &self,
+        ask: &Ask,
+        question: &Question,
+        answer: &Answer,
+        answerer: Answerer,
+    ) -> Result<Option<Signature>> {
+        let may_be_irreversible = self
+            .policy
+            .approver
+            .as_ref()
+            .is_some_and(|approver| approver.irreversible);
+        let is_once = *answer == Answer::Allow(Approval::exactly(Term::Once));
+        match (answerer, &question.signers) {
+            _ if matches!(answer, Answer::Deny(_)) => Ok(None),
+            (Answerer::Approver(_), Some(_)) => Err(Error::new("a yes to it must be signed")),
+            (Answerer::Approver(_), None) if question.is_irreversible && !may_be_irreversible => {
+                Err(Error::new(
+                    "undo could not reverse it, and `approver.irreversible` is not set",
+                ))
+            }
+            (_, None) => Ok(None),
+            _ if question.is_signed_by_rule && !is_once => Err(Error::new(
+                "a rule wants each yes to this signed, so it can only be allowed once",
+            )),
+            (Answerer::User(ssh_agent), Some(signers)) => {
+                signing::sign(ask, answer, signers, ssh_agent).map(Some)
+            }
+        }
+    }
+
     /// Returns the grants that it made.
-    pub fn answer(&self, id: &str, answer: Answer) -> Result<Vec<Grant>> {
-        let _one_at_a_time = lock(&self.changing);
+    pub fn answer(&self, id: &str, answer: Answer, answerer: Answerer) -> Result<Vec<Grant>> {
         let not_waiting =
             || Error::new(format!("no ask `{id}` is waiting")).hint("`chiton pending` lists them");
-        let question = self.approvals.question(id).ok_or_else(not_waiting)?;
+        let ask = self
+            .approvals
+            .pending()
+            .into_iter()
+            .find(|ask| ask.id == id);
+        let (ask, question) = ask
+            .zip(self.approvals.question(id))
+            .ok_or_else(not_waiting)?;
+        let signature = self.vouch_for(&ask, &question, &answer, answerer)?;
+        let _one_at_a_time = lock(&self.changing);
+        self.approvals.question(id).ok_or_else(not_waiting)?;
+        if let Some(signature) = signature {
+            self.recorder
+                .note(Some(ask.call), Body::Signature(signature));
+        }
         if let (Answer::Deny(_), Some(on_denial)) = (&answer, &question.on_denial) {
             on_denial()?;
         }
@@ -86,7 +141,23 @@ impl Grants {
                 (Action::Allow, Reason::Approved(term.to_string()), made)
             }
         };
-        if !self.approvals.resolve(id, Decider::User, action, reason) && made.is_empty() {
+        let after_colon = |why: &str| {
+            if why.is_empty() {
+                String::new()
+            } else {
+                format!(": {why}")
+            }
+        };
+        let (by, reason) = match (answerer, action) {
+            (Answerer::User(_), _) => (Decider::User, reason),
+            (Answerer::Approver(why), Action::Allow) => {
+                (Decider::Approver, Reason::ApproverAllows(after_colon(why)))
+            }
+            (Answerer::Approver(why), Action::Deny) => {
+                (Decider::Approver, Reason::ApproverDenies(after_colon(why)))
+            }
+        };
+        if !self.approvals.resolve(id, by, action, reason) && made.is_empty() {
             return Err(not_waiting());
         }
         self.release_covered_asks();
@@ -147,6 +218,10 @@ impl Grants {
 
     /// Allows something that nobody is asking about.
     pub fn grant(&self, access: &Access, approval: &Approval) -> Result<Vec<Grant>> {
+        if self.policy.signers.is_some() {
+            return Err(Error::new("every yes in this session must be signed")
+                .hint("let the agent try, and approve its ask"));
+        }
         let _one_at_a_time = lock(&self.changing);
         let made = self.add(self.rules_for(access, approval)?, approval.term)?;
         self.release_covered_asks();
@@ -245,6 +320,9 @@ impl Grants {
     fn is_covered(&self, question: &Question, tool: &ToolName) -> bool {
         let policy = &self.policy;
         let access = &question.access;
+        if question.is_signed_by_rule {
+            return false;
+        }
         if self.approvals.is_on_trial(question.call) {
             return self
                 .approvals

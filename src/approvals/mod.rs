@@ -5,8 +5,9 @@ mod grants;
 mod leases;
 mod permits;
 mod queue;
+mod signing;
 
 pub use ask::{Answer, Approval, Ask, Detail, FILE_HEADING, Question};
-pub use grants::Grants;
+pub use grants::{Answerer, Grants};
 pub use leases::Leases;
 pub use queue::{Approvals, CallHeading};

@@ -11,8 +11,9 @@ use super::permits::Permits;
 use crate::event::{
     Access, Action, Body, CallId, Decider, Decision, Mode, Reason, SessionId, ToolName,
 };
+use crate::policy::answers::Signers;
 use crate::policy::effects::AskScope;
-use crate::sync::{Waiting, Waker, lock};
+use crate::sync::{Waiting, Waker, Wakers, lock};
 use crate::timeline::Recorder;
 
 const MAX_WAITING: usize = 128;
@@ -37,6 +38,8 @@ struct Pending {
     also_for: Vec<CallId>,
     /// How many threads wait for it.
     askers: usize,
+    /// It does not time out while the approver is at work on it.
+    is_with_approver: bool,
     outcome: Arc<OnceLock<Outcome>>,
 }
 
@@ -59,7 +62,12 @@ impl State {
 
     fn earlier_answer(&self, question: &Question) -> Option<Outcome> {
         let permits = self.permits.get(&question.call)?;
-        if permits.allow(&question.access, true) {
+        let is_allowed = if question.is_signed_by_rule {
+            permits.allowed.contains(&question.access)
+        } else {
+            permits.allow(&question.access, true)
+        };
+        if is_allowed {
             return Some(Ok(()));
         }
         permits.refused.get(&question.access).cloned().map(Err)
@@ -73,8 +81,11 @@ pub struct Approvals {
     workspace: PathBuf,
     /// None waits for ever.
     timeout: Option<Duration>,
+    has_approver: bool,
     state: Mutex<State>,
     answered: Condvar,
+    /// Woken when an ask comes or goes.
+    pub watchers: Wakers,
 }
 
 impl Approvals {
@@ -85,6 +96,7 @@ impl Approvals {
         workspace: PathBuf,
         mode: Mode,
         timeout: Option<Duration>,
+        has_approver: bool,
     ) -> Self {
         let state = Mutex::new(State {
             mode,
@@ -96,8 +108,10 @@ impl Approvals {
             session,
             workspace,
             timeout,
+            has_approver,
             state,
             answered: Condvar::new(),
+            watchers: Wakers::default(),
         }
     }
 
@@ -168,7 +182,15 @@ impl Approvals {
 
     /// False if every ask is denied at once.
     pub fn has_listener(&self) -> bool {
-        self.timeout != Some(Duration::ZERO)
+        self.has_approver || self.timeout != Some(Duration::ZERO)
+    }
+
+    pub fn note_approver_done(&self, id: &str) {
+        let mut state = lock(&self.state);
+        if let Some(index) = state.position(id) {
+            state.pending[index].is_with_approver = false;
+            self.answered.notify_all();
+        }
     }
 
     /// Looks at what a call may do. This leaves no entry behind for a call that has been forgotten.
@@ -279,7 +301,9 @@ impl Approvals {
             let Some(index) = state.position(id) else {
                 return;
             };
-            if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+            if deadline.is_some_and(|deadline| Instant::now() >= deadline)
+                && !state.pending[index].is_with_approver
+            {
                 return self.time_out(&mut state, index);
             }
             if !is_waiting {
@@ -332,14 +356,22 @@ impl Approvals {
             sub_agent: heading.sub_agent,
             can_try: question.can_try,
             effects: question.effects.clone(),
+            irreversible: question.is_irreversible,
+            signers: question
+                .signers
+                .as_ref()
+                .map(Signers::fingerprints)
+                .unwrap_or_default(),
         };
         if self.has_listener() {
             let event = Body::Ask {
                 id: ask.id.clone(),
                 summary: ask.summary.clone(),
                 reason: ask.reason.clone(),
+                signers: ask.signers.clone(),
             };
             self.recorder.note(Some(ask.call), event);
+            self.watchers.wake();
             (self.wake)();
         }
         state.pending.push(Pending {
@@ -347,6 +379,7 @@ impl Approvals {
             question,
             also_for: Vec::new(),
             askers: 0,
+            is_with_approver: self.has_approver,
             outcome: Arc::default(),
         });
         state.pending.len() - 1
@@ -392,7 +425,7 @@ impl Approvals {
             } else if stands && action == Action::Allow {
                 permits.allowed.push(question.access.clone());
                 permits.may_change_workspace |=
-                    question.scope == AskScope::FirstChange && by == Decider::User;
+                    question.scope == AskScope::FirstChange && by != Decider::Rule;
             } else if stands && reason != Reason::Withdrawn {
                 permits
                     .refused
@@ -412,6 +445,7 @@ impl Approvals {
             }
         });
         self.answered.notify_all();
+        self.watchers.wake();
         (self.wake)();
     }
 

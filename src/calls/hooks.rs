@@ -22,6 +22,7 @@ pub struct Hooks {
     are_expected: bool,
     health: Mutex<Health>,
     agent_mode: Mutex<AgentMode>,
+    is_in_turn: Mutex<bool>,
 }
 
 impl Hooks {
@@ -37,6 +38,7 @@ impl Hooks {
             are_expected,
             health: Mutex::new(Health::Awaited),
             agent_mode: Mutex::new(agent_mode),
+            is_in_turn: Mutex::new(false),
         }
     }
 
@@ -47,6 +49,15 @@ impl Hooks {
     /// Whether no call has come yet, with a hook or without.
     pub fn are_awaited(&self) -> bool {
         *lock(&self.health) == Health::Awaited
+    }
+
+    /// Whether the agent is at work on a prompt. None if no hook says.
+    pub fn is_in_turn(&self) -> Option<bool> {
+        (self.are_expected && !self.are_silent()).then(|| *lock(&self.is_in_turn))
+    }
+
+    pub fn set_in_turn(&self, is_in_turn: bool) {
+        *lock(&self.is_in_turn) = is_in_turn;
     }
 
     pub fn arrived(&self) {

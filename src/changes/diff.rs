@@ -13,6 +13,15 @@ pub fn is_binary(content: &[u8]) -> bool {
 }
 
 /// Whether people can read it. Short compressed data, such as a git object, need hold no NUL.
+/// Whether each line of a file that these hunks show ends in CRLF. The CR is then not worth showing.
+pub fn has_only_crlf(hunks: &str) -> bool {
+    let lines = hunks
+        .split_terminator('\n')
+        .skip_while(|line| !line.starts_with("@@"));
+    let mut of_the_file = lines.filter(|line| line.starts_with([' ', '+', '-']));
+    of_the_file.all(|line| line.ends_with('\r'))
+}
+
 pub fn is_text(content: &[u8]) -> bool {
     let is_control = |byte: &u8| byte.is_ascii_control() && !b"\t\n\r\x0c\x1b".contains(byte);
     !is_binary(content) && (str::from_utf8(content).is_ok() || !content.iter().any(is_control))

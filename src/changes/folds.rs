@@ -120,9 +120,49 @@ impl Folds {
 
     /// Whether a tool makes this file, and so can make it again.
     pub fn is_generated(&self, file: &Path) -> bool {
-        let fold = self.of_path(file, false);
-        fold.is_some_and(|fold| fold.kind == FoldKind::Generated)
+        self.surely_generated(file, false).is_some()
             || KNOWN.generated.lock_files.contains(&name_of(file))
+    }
+
+    pub fn is_secret(&self, file: &Path) -> bool {
+        self.rules().is_some_and(|rules| rules.is_secret(file))
+    }
+
+    /// To fold a file by mistake costs little. To take it for one that can be made again costs the file.
+    fn surely_generated(&self, path: &Path, is_folder: bool) -> Option<Fold> {
+        let fold = self
+            .of_path(path, is_folder)
+            .filter(|fold| fold.kind == FoldKind::Generated)?;
+        let known = &mut *self.known.borrow_mut();
+        let top = self.place(&fold.folder, self.rules()?, known).top;
+        let is_in_doubt = KNOWN
+            .generated
+            .doubtful_folders
+            .contains(&name_of(&fold.folder))
+            && !KNOWN.generated.files.contains(&name_of(path))
+            && git::has_repository(&top);
+        let mut parts = path.ancestors().take_while(|part| **part != *top);
+        let is_sure = !known.is_tracked(path, &top)
+            && (!is_in_doubt
+                || parts.any(|part| known.ignores.names(part, is_folder || part != path, &top)));
+        is_sure.then_some(fold)
+    }
+
+    /// The smallest whole that a tool makes and that holds this path: a cache, an installation, or just the file.
+    pub fn generated_whole(&self, path: &Path) -> Option<PathBuf> {
+        let fold = self.surely_generated(path, path.is_dir())?;
+        if self.surely_generated(&fold.folder, true).is_none() {
+            return Some(path.into());
+        }
+        let is_cache = |folder: &&Path| {
+            let name = name_of(folder);
+            KNOWN.generated.folders.contains(&name) || name == KNOWN.readers.bytecode.folder
+        };
+        let inner = path
+            .ancestors()
+            .take_while(|folder| **folder != *fold.folder)
+            .find(is_cache);
+        Some(inner.unwrap_or(&fold.folder).into())
     }
 
     fn of_path(&self, path: &Path, is_folder: bool) -> Option<Fold> {

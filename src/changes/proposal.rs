@@ -25,7 +25,7 @@ pub struct Conflict {
 
 impl Conflict {
     /// Its path, and if that is a database, the files that belong to it.
-    pub(super) fn files(&self) -> impl Iterator<Item = FilePath> {
+    pub fn files(&self) -> impl Iterator<Item = FilePath> {
         Database(self.path.0.clone())
             .files()
             .into_iter()

@@ -19,7 +19,7 @@ pub enum Pick<'a> {
 }
 
 /// None for anything but a text file that is small enough to merge.
-fn text(blobs: &Blobs, state: &FileState) -> Option<Result<Vec<u8>>> {
+pub(super) fn text(blobs: &Blobs, state: &FileState) -> Option<Result<Vec<u8>>> {
     let FileState::File {
         blob,
         size: ..=MAX_MERGE_BYTES,
@@ -42,7 +42,7 @@ pub fn hunks(blobs: &Blobs, old: &FileState, new: &FileState) -> String {
 }
 
 /// `like`, with other content.
-fn store(blobs: &Blobs, content: Vec<u8>, like: &FileState) -> Result<FileState> {
+pub(super) fn store(blobs: &Blobs, content: Vec<u8>, like: &FileState) -> Result<FileState> {
     let mut state = like.clone();
     if let FileState::File { blob, size, .. } = &mut state {
         let stored = blobs

@@ -123,6 +123,12 @@ fn describe(ask: &Ask) -> Vec<String> {
             .flatten()
             .map(|effect| format!("  - {effect}")),
     );
+    if !ask.signers.is_empty() {
+        lines.push(format!(
+            "  a yes is signed by: {}",
+            ask.signers.join(" or ")
+        ));
+    }
     lines.extend(quoted(detail));
     for script in &ask.scripts {
         lines.push(format!("  {}:", script.name));

@@ -37,7 +37,7 @@ pub fn run(args: &Args) -> Result<u8> {
         text: args.text.join(" "),
     };
     open_store_as_it_is()?.side_files().add_comment(&comment)?;
-    output::say("it goes to the model with the next prompt in this workspace");
+    output::say("it goes to the model with the next prompt in the workspace that holds the file");
     Ok(0)
 }
 

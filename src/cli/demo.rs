@@ -3,6 +3,7 @@
 use std::io::{BufRead, BufReader, Write};
 use std::net::{Ipv4Addr, TcpListener};
 
+use super::launch::Launcher;
 use super::{output, run};
 use crate::agents::demo::{COMMAND, PROJECT, STYLE_GUIDE};
 use crate::error::{Context, Result};
@@ -12,10 +13,10 @@ use crate::sandbox;
 #[derive(Default, clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    interaction: run::Interaction,
+    pub interaction: run::Interaction,
 }
 
-pub fn run(Args { interaction }: Args) -> Result<u8> {
+pub fn run(Args { interaction }: Args, launcher: Option<Launcher>) -> Result<u8> {
     let set_up = || {
         // It is kept, so that its session can be reviewed and undone afterwards.
         let folder = tempfile::Builder::new()
@@ -49,12 +50,12 @@ pub fn run(Args { interaction }: Args) -> Result<u8> {
         format!("http://{address}/style-guide").into(),
     ]);
     args.options.profile = Some("demo".into());
-    if interaction.is_headless() {
+    if launcher.is_none() {
         output::say(&format!("the demo works in {}", folder.display()));
         args.options.allow_host.push(Host::from(address).into());
     }
     args.options.interaction = interaction;
-    run::run_session(args, |id| {
+    run::run_session(args, launcher, |id| {
         format!(
             "chiton replay {id}, chiton diff {id}; the files are in {}",
             folder.display()

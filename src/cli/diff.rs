@@ -49,7 +49,17 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<u8> {
-    let (store, info) = args.which.open()?;
+    let is_path = args
+        .which
+        .session
+        .as_ref()
+        .filter(|word| Path::new(word).exists());
+    let (store, info) = args.which.open().map_err(|error| match is_path {
+        Some(path) => error.hint(format!(
+            "paths go after two dashes: `chiton diff -- {path}`"
+        )),
+        None => error,
+    })?;
     let has_changes = show(args, &store, &info)?;
     let is_by_default = args.which.session.is_none() && args.call.is_none() && args.turn.is_none();
     if !has_changes && is_by_default && StoredReview::count_files(&store, &info)?.total() == 0 {
@@ -116,6 +126,8 @@ fn show(args: &Args, store: &Store, info: &SessionInfo) -> Result<bool> {
     writes.finish()?;
     if !has_changes && !paths.is_empty() {
         output::say("no change to those paths");
+    } else if !has_changes && args.turn.is_some() {
+        output::say("no change in that turn");
     }
     for path in shared {
         output::say(&format!("warning: {}", shared_note(&path, &info.workspace)));
@@ -251,6 +263,7 @@ fn patch_top(changes: impl Iterator<Item = Change>, workspace: &Path) -> PathBuf
 fn for_terminal(patch: &[u8]) -> Vec<u8> {
     let has_colour = ui::wants_colour();
     let mut shown = String::new();
+    let ends_all_lines = crate::changes::diff::has_only_crlf(&String::from_utf8_lossy(patch));
     for line in String::from_utf8_lossy(patch).split_terminator('\n') {
         let is_header = line.starts_with("+++ ") || line.starts_with("--- ");
         let style = match line.chars().next() {
@@ -260,6 +273,10 @@ fn for_terminal(patch: &[u8]) -> Vec<u8> {
             Some(' ') => "0",
             _ => "1",
         };
+        let line = line
+            .strip_suffix('\r')
+            .filter(|_| ends_all_lines)
+            .unwrap_or(line);
         let text = line.split('\t').map(visible).collect::<Vec<_>>().join("\t");
         shown += &if has_colour {
             format!("\x1b[{style}m{text}\x1b[0m\n")

@@ -78,10 +78,13 @@ pub fn run(args: &Args) -> Result<u8> {
         (&args.write, Access::write),
     ] {
         for path in paths {
-            wanted.push((
-                access(&canonical(&std::path::absolute(path).context("bad path")?)),
-                None,
-            ));
+            let path = canonical(&std::path::absolute(path).context("bad path")?);
+            let of_session = session.as_ref().map(|(_, info)| Places {
+                origin: info.fork_of.clone().map(|origin| origin.0),
+                ..places.with_workspace(&info.workspace)
+            });
+            let copy = of_session.and_then(|places| places.in_fork(&path));
+            wanted.push((access(&copy.unwrap_or(path)), None));
         }
     }
     wanted.extend(

@@ -10,7 +10,7 @@ use crate::event::text::{short_path, some_of};
 use crate::event::{Action, Body, CallId, Control, Decider, Decision, ReasonCode, Withheld};
 use crate::gate::Gate;
 use crate::policy::flag_for;
-use crate::protocol::{Connection, Woken};
+use crate::sandbox::News;
 use crate::session::{Ending, Session};
 
 /// The rest are in `chiton log`.
@@ -30,10 +30,10 @@ struct Reporter {
 pub fn wait(mut session: Session) -> (Arc<Gate>, Ending) {
     let gate = session.gate.clone();
     let mut reporter = Reporter::default();
-    while session.wait(None, None) != Woken::Ended {
+    while session.wait(None) != News::Ended {
         reporter.catch_up(&gate);
         // A busy agent wakes us for every event; this lets them gather.
-        session.rest(None, Duration::from_millis(50));
+        session.rest(Duration::from_millis(50));
     }
     let ending = session.finish();
     reporter.catch_up(&gate);
@@ -72,6 +72,7 @@ impl Reporter {
                 id,
                 summary,
                 reason,
+                ..
             } => {
                 output::say(&format!("approval needed: {summary}: {reason}"));
                 output::say(&format!(

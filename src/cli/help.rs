@@ -8,7 +8,7 @@ const GROUPS: &[(&str, &[&str])] = &[
     ("Daily commands", &["run", "log", "diff", "comment", "undo", "redo", "replay", "sessions", "doctor"]),
     ("Try things out", &["demo", "fork"]),
     ("Asks and grants", &["pending", "approve", "deny", "grant", "grants", "revoke"]),
-    ("Running sessions", &["freeze", "resume", "kill"]),
+    ("Running sessions", &["attach", "freeze", "resume", "kill"]),
     ("Audit", &["why", "search", "export", "verify", "ship"]),
     ("Policy and MCP", &["policy", "backends", "mcp", "pins"]),
     ("Disk space", &["delete", "gc"]),

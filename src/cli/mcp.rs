@@ -79,7 +79,7 @@ pub fn run(
     );
     args.options = session;
     args.options.interaction.headless = true;
-    run::run(args)
+    run::run(args, None)
 }
 
 #[derive(clap::Args)]

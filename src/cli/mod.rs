@@ -1,8 +1,11 @@
 //! The command line. Each subcommand has a file, and returns the exit status.
 
 mod asks;
+mod attach;
 mod backends;
+mod client;
 mod comment;
+mod dashboard;
 mod debug_log;
 mod demo;
 mod diff;
@@ -16,12 +19,12 @@ mod grant;
 mod headless;
 mod help;
 mod instructions;
+mod launch;
 mod log;
 mod manual;
 mod mcp;
 mod output;
 mod pager;
-mod pick;
 mod policy;
 mod replay;
 mod run;
@@ -70,6 +73,8 @@ enum Command {
     /// Watch a scripted agent do real work in a scratch folder
     #[command(after_help = "Example:\n  chiton demo --mode auto")]
     Demo(demo::Args),
+    /// Show a running session's screen on this terminal
+    Attach(attach::Args),
     /// List sessions, this workspace's first
     #[command(after_help = "Example:\n  chiton sessions --json")]
     Sessions(sessions::Args),
@@ -87,7 +92,7 @@ enum Command {
     /// Put back what the last undo took
     #[command(after_help = "Example:\n  chiton redo --dry-run")]
     Redo(undo::RedoArgs),
-    /// Review, merge or discard what an agent did with --fork
+    /// List forks, or review, merge or discard what an agent did with --fork
     #[command(subcommand)]
     #[command(after_help = "Example:\n  chiton --fork claude && chiton fork merge")]
     Fork(fork::Command),
@@ -291,14 +296,32 @@ pub fn main() -> u8 {
     })
 }
 
+/// A session that has a screen gets a process of its own, so that it can outlive the terminal.
+fn with_own_process(
+    has_screen: bool,
+    run: impl FnOnce(Option<launch::Launcher>) -> Result<u8>,
+) -> Result<u8> {
+    if has_screen {
+        launch::split(|launcher| run(Some(launcher)), &dashboard::visit)
+    } else {
+        run(None)
+    }
+}
+
 fn dispatch(command: Option<Command>) -> Result<u8> {
     match command {
-        None => pick::run(),
+        None => dashboard::run(),
         Some(Command::Run(args)) => {
             let name = args.command[0].to_string_lossy().into_owned();
-            run::run(args).map_err(|error| with_likely_command(error, &name))
+            with_own_process(args.has_screen(), |launcher| run::run(args, launcher))
+                .map_err(|error| with_likely_command(error, &name))
         }
-        Some(Command::Demo(args)) => demo::run(args),
+        Some(Command::Demo(args)) => {
+            with_own_process(!args.interaction.is_headless(), |launcher| {
+                demo::run(args, launcher)
+            })
+        }
+        Some(Command::Attach(args)) => attach::run(&args, &dashboard::visit),
         Some(Command::Sessions(args)) => sessions::run(&args),
         Some(Command::Log(args)) => log::run(&args),
         Some(Command::Diff(args)) => diff::run(&args),

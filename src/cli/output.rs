@@ -82,13 +82,18 @@ pub fn say(line: &str) {
     let _ = std::io::stderr().write_all(format!("{prefix}{}\n", visible(line)).as_bytes());
 }
 
-/// Asks a question that is answered with yes or no.
-pub fn confirm(question: &str) -> Result<bool> {
+/// Returns the line that is typed, trimmed and in lower case.
+pub fn ask(question: &str) -> Result<String> {
     let mut answer = String::new();
-    write!(std::io::stderr(), "{question} [y/N] ")
+    write!(std::io::stderr(), "{} ", visible(question))
         .and_then(|()| std::io::stdin().read_line(&mut answer))
         .context("cannot ask")?;
-    Ok(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
+    Ok(answer.trim().to_lowercase())
+}
+
+/// Asks a question that is answered with yes or no.
+pub fn confirm(question: &str) -> Result<bool> {
+    Ok(["y", "yes"].contains(&ask(&format!("{question} [y/N]"))?.as_str()))
 }
 
 /// A bar on a terminal, for work that turns out to take a while. It is erased at the end.

@@ -2,11 +2,12 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
+use super::client::say_farewell;
+use super::launch::Launcher;
 use super::policy::trust;
 use super::{doctor, fork, gc, headless, instructions, output};
 use crate::error::{Context, Error, Result};
@@ -21,12 +22,12 @@ use crate::policy::known::KNOWN;
 use crate::policy::layers::is_profile_file;
 use crate::policy::{Flags, Policy};
 use crate::progress::Progress;
+use crate::protocol::Farewell;
 use crate::review::{Review, StoredReview};
 use crate::sandbox::probes;
 use crate::session::{self, Ending, Prepared, START_FAILED, Settings};
 use crate::terminal::Terminal;
 use crate::ui;
-use crate::ui::live::{Attachment, LiveScreen};
 
 /// How much of the agent's scrollback is left on the user's terminal afterwards.
 const LINES_LEFT_BEHIND: i32 = 1000;
@@ -147,18 +148,25 @@ impl FailOn {
 pub struct Args {
     #[command(flatten)]
     pub options: Options,
-    /// Work in a copy of the workspace; `chiton fork` then merges or discards it
-    #[arg(long)]
-    fork: bool,
+    /// Work in a copy of the workspace, or go back to the one with this name; `chiton fork` then merges or discards it
+    #[arg(long, value_name = "NAME", require_equals = true, value_parser = fork::name)]
+    fork: Option<Option<String>>,
     /// The same, from how a call left things; 0 is the start of the session
     #[arg(long, value_name = "[SESSION:]CALL")]
     fork_from: Option<fork::ForkPoint>,
+    /// Start it with a screen that no terminal shows yet, and print its id; `chiton attach` shows it
+    #[arg(long, conflicts_with = "headless")]
+    detach: bool,
     /// The agent, or any other command, and its arguments
     #[arg(required = true, trailing_var_arg = true)]
     pub command: Vec<OsString>,
 }
 
 impl Args {
+    pub fn has_screen(&self) -> bool {
+        self.detach || !self.options.interaction.is_headless()
+    }
+
     pub fn of(command: Vec<OsString>) -> Self {
         Self {
             command,
@@ -167,51 +175,87 @@ impl Args {
     }
 }
 
-pub fn run(args: Args) -> Result<u8> {
-    run_session(args, |_| {
+/// With no `launcher`, it is headless.
+pub fn run(args: Args, launcher: Option<Launcher>) -> Result<u8> {
+    run_session(args, launcher, |_| {
         "chiton log, chiton diff, chiton undo, chiton replay".into()
     })
 }
 
 /// Runs a session to its end. `next_steps` says how to review it.
-pub fn run_session(args: Args, next_steps: impl Fn(&SessionId) -> String) -> Result<u8> {
-    let is_headless = args.options.interaction.is_headless();
+pub fn run_session(
+    args: Args,
+    launcher: Option<Launcher>,
+    next_steps: impl Fn(&SessionId) -> String,
+) -> Result<u8> {
     let fail_on = args.options.fail_on.clone();
-    let (gate, ending) = start_and_wait(args, is_headless).map_err(|error| Error {
+    let is_detached = args.detach;
+    let conclude =
+        |gate: &Gate, ending| farewell(gate, ending, &fail_on, &next_steps(&gate.context.session));
+    let run = || {
+        let prepared = get_ready(args, launcher.is_none())?;
+        let Some(launcher) = launcher else {
+            let (gate, ending) = headless::wait(session::start(prepared, None)?);
+            return Ok(say_farewell(&conclude(&gate, ending)));
+        };
+        output::say(&prepared.policy.overview().join("; "));
+        let withheld = &prepared.policy.env.withheld;
+        let summary = Withheld::summary(withheld);
+        if let Some(summary) = &summary {
+            output::say(summary);
+        }
+        let may_matter = withheld
+            .first()
+            .is_some_and(|first| first.cause.may_matter());
+        let first_notice = prepared
+            .warnings
+            .first()
+            .cloned()
+            .or(summary.filter(|_| may_matter));
+        launcher.host(prepared, first_notice, is_detached, conclude)
+    };
+    run().map_err(|error: Error| Error {
         status: error.status.or(Some(START_FAILED)),
         ..error
-    })?;
+    })
+}
+
+fn farewell(gate: &Gate, ending: Ending, fail_on: &[FailOn], next_steps: &str) -> Farewell {
+    let mut farewell = Farewell {
+        status: ending.status,
+        ..Farewell::default()
+    };
     if let Some(terminal) = &ending.terminal {
-        print_scrollback(terminal);
-        if let Ok(summary) = summary(&gate, ending.status != 0) {
-            for line in &summary {
-                output::say(line);
-            }
-            output::say(&format!("  next: {}", next_steps(&gate.context.session)));
+        farewell.scrollback = scrollback(terminal);
+        if let Ok(summary) = summary(gate, ending.status != 0) {
+            farewell.summary = summary;
+            farewell.summary.push(format!("  next: {next_steps}"));
         }
     }
     if gate.policy.places.origin.is_some() {
-        output::say(&format!(
-            "the fork is in {}",
-            gate.policy.places.workspace.display()
-        ));
-        output::say("  next: chiton fork diff, chiton fork merge, chiton fork discard");
+        farewell.summary.extend([
+            format!("the fork is in {}", gate.policy.places.workspace.display()),
+            "  next: chiton fork diff, chiton fork merge, chiton fork discard".into(),
+        ]);
     }
-    if let Err(error) = gc::run_if_due(&gate.context.store, &gate.policy) {
-        output::print_error(&error);
+    farewell
+        .problems
+        .extend(gc::run_if_due(&gate.context.store, &gate.policy).err());
+    farewell.problems.extend(ending.problems);
+    if ending.status == 0
+        && !fail_on.is_empty()
+        && let Err(error) = check_fail_on(fail_on, gate)
+    {
+        farewell.status = error.status.unwrap_or(1);
+        farewell.problems.push(error);
     }
-    for problem in &ending.problems {
-        output::print_error(problem);
-    }
-    if ending.status == 0 && !fail_on.is_empty() {
-        check_fail_on(&fail_on, &gate)?;
-    }
-    Ok(ending.status)
+    farewell
 }
 
-/// An error means that the session did not start.
-fn start_and_wait(args: Args, is_headless: bool) -> Result<(Arc<Gate>, Ending)> {
-    if !is_headless && !args.options.fixed {
+/// All that is checked, asked and said before the start.
+fn get_ready(args: Args, is_headless: bool) -> Result<Prepared> {
+    let can_ask = !is_headless && ui::has_terminal();
+    if can_ask && !args.options.fixed {
         trust::offer(args.options.profile.as_deref(), &args.command)?;
     }
     let probe_first = args.options.probe_first;
@@ -224,7 +268,7 @@ fn start_and_wait(args: Args, is_headless: bool) -> Result<(Arc<Gate>, Ending)> 
         doctor::self_test(&prepared.policy, probe_first)?;
     }
     if !prepared.is_gateway {
-        instructions::review(&prepared.store, &prepared.policy, is_headless)?;
+        instructions::review(&prepared.store, &prepared.policy, !can_ask)?;
     }
     let mut progress = output::Progress::new("saving the workspace");
     prepared.take_baseline(&mut |done, total| progress.show(done as u64, total as u64))?;
@@ -232,24 +276,16 @@ fn start_and_wait(args: Args, is_headless: bool) -> Result<(Arc<Gate>, Ending)> 
     for warning in &prepared.warnings {
         output::say(warning);
     }
-    if is_headless {
-        return Ok(headless::wait(session::start(prepared, None)?));
-    }
-    output::say(&prepared.policy.overview().join("; "));
-    if let Some(withheld) = Withheld::summary(&prepared.policy.env.withheld) {
-        output::say(&withheld);
-    }
-    run_on_screen(prepared)
+    Ok(prepared)
 }
 
-fn print_scrollback(terminal: &Terminal) {
+fn scrollback(terminal: &Terminal) -> String {
     let mut text = String::new();
     for row in terminal.emulator().last_rows(LINES_LEFT_BEHIND) {
         row.write(&mut text);
         text.push('\n');
     }
-    // The user's terminal may be gone, which is one way for a session to end.
-    let _ = output::write(text.as_bytes());
+    text
 }
 
 fn load_review<'a>(gate: &'a Gate, progress: Progress<'a>) -> Result<StoredReview<'a>> {
@@ -262,8 +298,7 @@ fn load_review<'a>(gate: &'a Gate, progress: Progress<'a>) -> Result<StoredRevie
 }
 
 fn summary(gate: &Gate, has_failed: bool) -> Result<Vec<String>> {
-    let stages = output::Stages::default();
-    let stored = load_review(gate, stages.progress())?;
+    let stored = load_review(gate, Progress::NONE)?;
     let changed_files = stored.changed_files()?;
     Ok(stored
         .review
@@ -289,42 +324,13 @@ fn check_fail_on(fail_on: &[FailOn], gate: &Gate) -> Result<()> {
         .status(FAILED_CHECK))
 }
 
-fn run_on_screen(prepared: Prepared) -> Result<(Arc<Gate>, Ending)> {
-    let screen = LiveScreen::open(prepared.policy.clone())?;
-    let withheld = &prepared.policy.env.withheld;
-    let may_matter = withheld
-        .first()
-        .is_some_and(|first| first.cause.may_matter());
-    let first_notice = prepared
-        .warnings
-        .first()
-        .cloned()
-        .or(Withheld::summary(withheld).filter(|_| may_matter));
-    let mut session = session::start(prepared, Some(screen.agents_terminal()))?;
-    let gate = session.gate.clone();
-    let show = || {
-        session.wakeup.on_signal(libc::SIGWINCH)?;
-        let attachment = Attachment {
-            link: session.link(0)?,
-            store: gate.context.store.clone(),
-            wake: session.wakeup.waker(),
-            temp: session.temp.clone(),
-            first_notice,
-        };
-        screen.show(&mut session, attachment)
-    };
-    let shown = show();
-    let mut ending = session.finish();
-    ending.problems.extend(shown.err());
-    Ok((gate, ending))
-}
-
 fn prepare(
     Args {
         options: args,
         fork,
         fork_from,
         command,
+        detach: _,
     }: Args,
     is_headless: bool,
 ) -> Result<Prepared> {
@@ -364,18 +370,24 @@ fn prepare(
         overrides: args.resolve,
         ask_timeout: is_headless.then_some(args.interaction.ask_timeout),
     };
-    if fork || fork_from.is_some() {
+    if fork.is_some() || fork_from.is_some() {
         // What cannot start should fail before the copy is made.
         let Prepared { policy, .. } = Prepared::new(settings.clone())?;
-        enter_fork(&mut settings, &policy, fork_from.as_ref())?;
+        enter_fork(
+            &mut settings,
+            &policy,
+            fork.flatten().as_deref(),
+            fork_from.as_ref(),
+        )?;
     }
     Prepared::new(settings)
 }
 
-/// Copies the workspace, and makes the copy the current folder.
+/// Makes the fork's copy of the workspace the current folder.
 fn enter_fork(
     settings: &mut Settings,
     policy: &Policy,
+    name: Option<&str>,
     from: Option<&fork::ForkPoint>,
 ) -> Result<()> {
     // A relative path would mean another file there.
@@ -389,7 +401,8 @@ fn enter_fork(
             .to_string_lossy()
             .into();
     }
-    std::env::set_current_dir(fork::create(policy, from)?).context("cannot enter the fork")?;
+    std::env::set_current_dir(fork::enter(policy, name, from, &settings.argv)?)
+        .context("cannot enter the fork")?;
     settings.origin = Some(policy.places.workspace.clone());
     Ok(())
 }

@@ -9,7 +9,7 @@ use crate::agents::demo;
 use crate::error::Result;
 use crate::event::text::{abridge, count, local_time, short_path};
 use crate::policy::Places;
-use crate::protocol::Remote;
+use crate::protocol::{Activity, Remote};
 use crate::review::StoredReview;
 use crate::timeline::{SessionInfo, Store};
 
@@ -67,7 +67,11 @@ impl Row {
             .prompt
             .as_ref()
             .map(|prompt| format!("  \"{}\"", abridge(prompt, PROMPT_CHARS)));
-        let waits = if self.info.running && (Remote { store, session }).is_asking() {
+        let waits = if self.info.running
+            && (Remote { store, session })
+                .overview()
+                .is_ok_and(|overview| overview.activity == Activity::Waiting)
+        {
             "  (waits for you)"
         } else {
             ""

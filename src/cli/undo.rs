@@ -201,6 +201,15 @@ fn wait_if<T>(is_elsewhere: bool, label: &'static str, work: impl FnOnce() -> T)
 }
 
 impl Consent {
+    /// Whether the user is there to be asked, and wants to be.
+    pub fn is_attended(&self) -> bool {
+        !self.yes && !self.dry_run && std::io::stdin().is_terminal()
+    }
+
+    pub fn is_dry_run(&self) -> bool {
+        self.dry_run
+    }
+
     /// False for a dry run. A no is an error.
     pub fn is_given(&self) -> Result<bool> {
         if self.dry_run || self.yes {

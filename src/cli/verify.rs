@@ -154,6 +154,12 @@ fn describe(report: &Report, is_export: bool) -> Vec<String> {
                 .iter()
                 .map(|fault| format!("  {}", fault.detail)),
         )
+        .chain(report.signed_answers.iter().map(|answer| {
+            format!(
+                "  the answer to {} is signed by {}",
+                answer.ask, answer.fingerprint
+            )
+        }))
         .collect()
 }
 

@@ -100,6 +100,24 @@ impl From<SocketAddr> for Host {
     }
 }
 
+/// A TCP port of one of the session's servers.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Port {
+    /// As the session's processes know it.
+    pub inside: u16,
+    /// Where a browser finds it. It is another if that one was taken.
+    pub outside: u16,
+}
+
+impl fmt::Display for Port {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.inside != self.outside {
+            write!(f, ":{} at ", self.inside)?;
+        }
+        write!(f, "localhost:{}", self.outside)
+    }
+}
+
 impl fmt::Display for Host {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.name.contains(':') {

@@ -6,6 +6,7 @@ mod finding;
 mod reason;
 mod redact;
 pub mod secrets;
+pub mod signature;
 pub mod text;
 mod tool;
 mod withheld;
@@ -16,11 +17,11 @@ use std::path::Path;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-pub use access::{Access, Host, HttpRequest, KeyUse};
+pub use access::{Access, Host, HttpRequest, KeyUse, Port};
 pub use file::{BlobId, Change, ContentId, FilePath, FileState, Links, Stamp};
 pub use finding::{Finding, Severity};
 pub use reason::{Reason, ReasonCode};
-pub use redact::redact;
+pub use redact::{redact, redacted};
 pub use tool::ToolName;
 pub use withheld::{Cause, Withheld};
 
@@ -77,6 +78,8 @@ pub enum Action {
 pub enum Decider {
     Rule,
     User,
+    /// The user's own program, in `[approver]`.
+    Approver,
     /// Nobody answered in time, or the asker stopped waiting.
     Timeout,
 }
@@ -345,7 +348,11 @@ pub enum Body {
         id: String,
         summary: String,
         reason: String,
+        /// The fingerprints of the ssh keys, one of which must sign a yes.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        signers: Vec<String>,
     },
+    Signature(signature::Signature),
     Decision(Decision),
     Exec {
         pid: i32,

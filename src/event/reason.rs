@@ -76,6 +76,8 @@ reasons! {
     HeldInTrial => "this call is on trial, and undo could not take this back",
     CoveredByGrant => "a grant covers it",
     UserDenied => "the user said no",
+    ApproverAllows(why: String) => "your approver allowed it{why}",
+    ApproverDenies(why: String) => "the user's approver said no{why}",
     UserBlocked => "you blocked it for the session",
     Withdrawn => "the agent stopped waiting for an answer",
     TooManyAsks(limit: usize) => "{limit} asks are waiting already",
@@ -162,6 +164,24 @@ impl Reason {
         match all {
             [one] => one.clone(),
             _ => Self::Several(all.into()),
+        }
+    }
+}
+
+impl Reason {
+    /// Whether a yes to it would let something happen that undo cannot reverse, and that is more than a connection.
+    pub fn is_irreversible(&self) -> bool {
+        match self {
+            Self::Several(all) => all.iter().any(Self::is_irreversible),
+            Self::AfterRisk(..)
+            | Self::Irreversible(_)
+            | Self::Unsaveable(..)
+            | Self::HeldInTrial
+            | Self::KeyUse(_)
+            | Self::UnfilteredSshAgent
+            | Self::ContainerEngine
+            | Self::Device => true,
+            _ => false,
         }
     }
 }

@@ -57,6 +57,8 @@ impl Body {
                 | Self::Undo(_)
                 | Self::Redo(_)
                 | Self::Uncertain { .. }
+                // It was redacted before it was signed.
+                | Self::Signature(_)
         ) {
             return serde_json::to_string(self);
         }
@@ -68,7 +70,8 @@ impl Body {
 }
 
 /// What chiton looks things up by.
-const EXACT: [&str; 7] = [
+const EXACT: [&str; 8] = [
+    "signers",
     "kind",
     "type",
     "id",
@@ -77,6 +80,13 @@ const EXACT: [&str; 7] = [
     "host",
     "fingerprint",
 ];
+
+/// As JSON, with no secret in it.
+pub fn redacted(value: &impl serde::Serialize) -> serde_json::Result<Value> {
+    let mut value = serde_json::to_value(value)?;
+    redact_strings(&mut value, &EXACT);
+    Ok(value)
+}
 
 fn redact_strings(value: &mut Value, exact: &[&str]) {
     match value {

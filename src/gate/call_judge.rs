@@ -242,7 +242,8 @@ impl CallJudge {
                 permits.tried.as_ref() == Some(access),
             )
         });
-        if is_tried && judgement.level != Level::Deny {
+        // A shell that is given one command becomes it, so what was tried may come back as what undo cannot reverse.
+        if is_tried && request.can_try && judgement.level != Level::Deny {
             self.pass_on_trial(request);
             return Ok(());
         }

@@ -8,6 +8,7 @@ use crate::error::{Error, Result};
 use crate::event::text::command_line;
 use crate::event::{Access, Action, Body, CallId, Control, Mode, Reason, SessionId, ToolName};
 use crate::lineage::Tracker;
+use crate::policy::answers::Signers;
 use crate::policy::effects::AskScope;
 use crate::policy::{Policy, Ruling, is_beneath};
 use crate::process::{FrozenBy, ProcessTree};
@@ -93,7 +94,7 @@ impl Context {
         match stop {
             Stop::Refuse(refusal) => Err(refusal),
             Stop::Wait(error) => Ok(self.recorder.back_off(error, waiting)?),
-            Stop::Ask(question) => {
+            Stop::Ask(mut question) => {
                 let Label {
                     tool,
                     summary,
@@ -105,6 +106,7 @@ impl Context {
                     Some(Access::Command { command }) => Some(command),
                     _ => None,
                 };
+                self.add_conditions(&mut question, &tool);
                 let outcome = self.approvals.ask(
                     *question,
                     CallHeading {
@@ -120,6 +122,22 @@ impl Context {
                 Ok(outcome?)
             }
         }
+    }
+
+    /// Says in a question who may approve it.
+    fn add_conditions(&self, question: &mut Question, tool: &ToolName) {
+        let policy = &self.policy;
+        let call =
+            (question.scope == AskScope::WholeCall).then_some((tool.as_str(), &question.arguments));
+        let by_rule = policy.signers_by_rule(&question.access, call);
+        question.is_signed_by_rule = by_rule.is_some();
+        question.signers = Signers::meeting(by_rule.iter().chain(&policy.signers));
+        if question.is_signed_by_rule {
+            question.offer = None;
+            question.can_try = false;
+        }
+        question.is_irreversible = question.reason.is_irreversible()
+            || matches!(&question.access, Access::Command { command } if policy.has_irreversible_part(command));
     }
 
     /// Refuses by rule, and notes that.
@@ -158,7 +176,11 @@ impl Context {
     }
 
     /// Asks, unless this very thing has been answered for this call.
-    pub fn ask(&self, question: Question) -> Result<(), Stop> {
+    pub fn ask(&self, mut question: Question) -> Result<(), Stop> {
+        question.is_signed_by_rule = self
+            .policy
+            .signers_by_rule(&question.access, None)
+            .is_some();
         match self.approvals.earlier_answer(&question) {
             Some(outcome) => outcome.map_err(|reason| Stop::Refuse(reason.into())),
             None => Err(Stop::Ask(question.into())),
@@ -168,6 +190,13 @@ impl Context {
     /// A call that has had its answer on one file of a folder is not asked file by file: a no stands
     /// for the others, and after a yes the folder is what is asked about.
     pub fn ask_about_path(&self, mut question: Question) -> Result<(), Stop> {
+        if self
+            .policy
+            .signers_by_rule(&question.access, None)
+            .is_some()
+        {
+            return self.ask(question);
+        }
         let repository = self.policy.repository_to_offer(&question.access);
         if let Some(top) = repository
             .filter(|_| question.reason == Reason::Outside && self.approvals.has_listener())
@@ -204,8 +233,10 @@ impl Context {
     /// Whether an answer or a rule allows `access`. With `by_name`, no folder or pattern counts.
     pub fn is_allowed(&self, call: Option<CallId>, access: &Access, by_name: bool) -> bool {
         let by_answer = |call| {
-            self.approvals
-                .permits(call, |permits| permits.allow(access, by_name))
+            let is_signed = self.policy.signers_by_rule(access, None).is_some();
+            self.approvals.permits(call, |permits| {
+                permits.allow(access, by_name) && (!is_signed || permits.allowed.contains(access))
+            })
         };
         call.is_some_and(by_answer) || self.policy.is_allowed_by_rule(access, by_name)
     }
@@ -303,11 +334,14 @@ impl Context {
         )
     }
 
-    /// Freezes, resumes or kills every process for the user.
-    pub fn control(&self, action: Control) -> Result<()> {
+    /// Freezes, resumes or kills every process for the user, or for want of one.
+    pub fn control(&self, action: Control, by: FrozenBy) -> Result<()> {
         match action {
-            Control::Freeze | Control::Kill => self.tree.freeze(FrozenBy::User),
-            Control::Resume => self.tree.thaw(FrozenBy::User),
+            Control::Freeze | Control::Kill => self.tree.freeze(by),
+            Control::Resume => {
+                self.tree.thaw(by);
+                self.tree.thaw(FrozenBy::Hangup);
+            }
         }
         let recorded = self.recorder.record(None, Body::Control { action });
         if action == Control::Kill {

@@ -150,6 +150,7 @@ fn new_context(
         policy.places.workspace.clone(),
         options.mode,
         options.ask_timeout,
+        policy.approver.is_some(),
     );
     Context {
         origins: Origins::new(tree.clone()),

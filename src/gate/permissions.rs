@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::call_judge::CallJudge;
 use super::context::Context;
 use super::network::flows::Flows;
-use crate::approvals::{Answer, Approval, Grants, Leases};
+use crate::approvals::{Answer, Answerer, Approval, Grants, Leases};
 use crate::error::{Error, Result};
 use crate::event::{Access, Grant, Host, Reason};
 use crate::policy::Ruling;
@@ -20,8 +20,8 @@ pub struct Permissions {
 
 impl Permissions {
     /// Returns the grants that it made.
-    pub fn answer(&self, ask: &str, answer: Answer) -> Result<Vec<Grant>> {
-        let made = self.grants.answer(ask, answer)?;
+    pub fn answer(&self, ask: &str, answer: Answer, answerer: Answerer) -> Result<Vec<Grant>> {
+        let made = self.grants.answer(ask, answer, answerer)?;
         self.context.recorder.commit()?;
         Ok(made)
     }

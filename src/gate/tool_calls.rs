@@ -252,6 +252,7 @@ impl ToolCallGuard {
     /// The agent has answered, and waits for the user.
     pub fn end_turn(&self) {
         self.conclude(None, false);
+        self.context.hooks.set_in_turn(false);
         self.context.approvals.end_turn();
         // What cannot be stored now goes with the next commit.
         let _ = self.changes.settle_losses(true);
@@ -261,6 +262,7 @@ impl ToolCallGuard {
     /// Earlier calls stay open: the user may type while they run.
     pub fn begin_turn(&self, prompt: &str) {
         self.context.hooks.arrived();
+        self.context.hooks.set_in_turn(true);
         self.context.approvals.end_turn();
         self.mcp_traffic.hear_prompt(prompt);
         let prompt = prompt.trim().chars().take(MAX_PROMPT_CHARS).collect();

@@ -108,6 +108,10 @@ impl Client {
                     other => other,
                 })?;
         }
+        let to_try: Vec<_> = to_try
+            .into_iter()
+            .map(|address| gate.network.servers.ports.route(address))
+            .collect();
         let stream = connect(&to_try).await.map_err(unreachable)?;
         let place = match Host::from(stream.peer_addr().map_err(unreachable)?) {
             peer if !peer.is_loopback() => Place::OtherMachine,

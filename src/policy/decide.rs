@@ -2,12 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
+use super::answers::Signers;
 use super::commands::Judge;
 use super::judgement::{Judgement, Level};
 use super::paths::{canonical, is_beneath};
 use super::rules::{Rule, RuleAction, Rules};
 use super::shell::Word;
-use super::{Edit, Policy, Ruling, TEMP_FOLDERS, Zone};
+use super::{Edit, IRREVERSIBLE, Policy, Ruling, TEMP_FOLDERS, Zone};
 use crate::event::text::short_path;
 use crate::event::{Access, Host, HttpRequest, Reason, ToolName};
 
@@ -216,6 +217,49 @@ impl Policy {
         let judge = |rules| self.judge(rules, &redirect).script(command);
         judge(&own) != judge(&Rules::default())
             || !own.matching(|rule| rule.text.path.is_some()).is_empty()
+    }
+
+    /// Whether one of `rules` asks about a part of this command.
+    fn asks_about_a_part(&self, rules: &Rules, command: &str) -> bool {
+        let judgement = self
+            .judge(rules, &|_, _| Judgement::read_only())
+            .script(command);
+        let alone = self
+            .judge(&Rules::default(), &|_, _| Judgement::read_only())
+            .script(command);
+        judgement.level == Level::Ask && judgement.reasons != alone.reasons
+    }
+
+    /// Whether a part of it is among `commands.irreversible`, whichever rule decides on it.
+    pub fn has_irreversible_part(&self, command: &str) -> bool {
+        let listed = self.rules.matching(|rule| rule.source == IRREVERSIBLE);
+        self.asks_about_a_part(&Rules::of(listed), command)
+    }
+
+    /// The keys that rules name for a yes to this. `call` is a tool's name and arguments.
+    pub fn signers_by_rule(
+        &self,
+        access: &Access,
+        call: Option<(&str, &serde_json::Value)>,
+    ) -> Option<Signers> {
+        let applies = |rule: &&std::sync::Arc<Rule>| {
+            let is_about_it = match access {
+                Access::Command { command } => {
+                    self.asks_about_a_part(&Rules::of(vec![(*rule).clone()]), command)
+                }
+                _ => rule.covers(access),
+            };
+            let is_about_the_tool = call.is_some_and(|(tool, arguments)| {
+                rule.covers_call(tool, arguments, &self.places.workspace)
+            });
+            rule.is_current() && (is_about_it || is_about_the_tool)
+        };
+        Signers::meeting(
+            self.signed_rules
+                .iter()
+                .filter(applies)
+                .filter_map(|rule| rule.text.signed_by.as_ref()),
+        )
     }
 
     /// The folder that an ask about `path` can offer. None where that would open too much.

@@ -146,6 +146,13 @@ impl Variables {
             || self.passed.contains_key(OsStr::new(name)) && !is_changed
     }
 
+    pub(super) fn in_fork(mut self, places: &super::Places) -> Self {
+        if places.origin.is_some() {
+            super::fork_variables::move_all(&mut self.passed, places);
+        }
+        self
+    }
+
     /// The passed variables, then those that the profile sets.
     pub fn in_session(&self, temp: &Path) -> BTreeMap<OsString, OsString> {
         let mut env = self.passed.clone();

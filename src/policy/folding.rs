@@ -74,6 +74,10 @@ impl FoldRules {
     pub fn never_folds(&self, path: &Path) -> bool {
         self.never.contains(path)
             || self.tool_settings.contains(path) && !self.dependencies.contains(path)
-            || self.secret.contains(path) && !self.not_secret.contains(path)
+            || self.is_secret(path)
+    }
+
+    pub fn is_secret(&self, path: &Path) -> bool {
+        self.secret.contains(path) && !self.not_secret.contains(path)
     }
 }

@@ -53,6 +53,7 @@ pub struct Known {
     pub generated: Generated,
     pub editor_arguments: HashMap<String, Vec<String>>,
     pub socket_servers: SocketServers,
+    pub relocated: Relocated,
     pub variables: Variables,
     pub git_config: GitConfig,
     pub ssh: Ssh,
@@ -92,14 +93,23 @@ pub struct Bytecode {
 pub struct Generated {
     pub folders: Names,
     pub ignored_folders: Names,
+    pub doubtful_folders: Names,
     pub files: Names,
     pub lock_files: Names,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
+pub struct Relocated {
+    pub in_site_packages: Names,
+    pub script_folders: Names,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct SocketServers {
     pub can_answer_asks: Names,
+    pub activators: Names,
     pub container_engines: Names,
 }
 

@@ -164,7 +164,14 @@ impl Layers {
         self.sources = project.sources;
         // What was hashed is what is applied: the files are not read again.
         for Layer { document, .. } in &project.applied {
-            self.apply(document.clone(), document.parse()?, !is_trusted, places)?;
+            let mut profile: Profile = document.parse()?;
+            if profile.approver.take().is_some() {
+                self.warnings.push(format!(
+                    "{}: [approver] counts in no file of a project; put it in config.toml",
+                    document.name
+                ));
+            }
+            self.apply(document.clone(), profile, !is_trusted, places)?;
         }
         project.applied.retain(|layer| !layer.ignored.is_empty());
         let widening = Widening {

@@ -1,6 +1,7 @@
 //! Profiles, resolved once into a `Policy` whose judgements are pure functions.
 
 mod adapter;
+pub mod answers;
 mod arguments;
 pub mod backend;
 pub mod budget;
@@ -17,6 +18,8 @@ mod filters;
 mod find_program;
 pub mod fixed;
 pub mod folding;
+mod fork_variables;
+mod forks;
 pub mod git;
 pub mod git_config;
 mod globs;
@@ -37,6 +40,7 @@ mod plain;
 mod profile;
 pub mod programs;
 pub mod readers;
+mod recipes;
 mod remedy;
 mod requests;
 mod resolve;
@@ -68,7 +72,7 @@ pub use paths::{
 };
 use patterns::CommandPattern;
 pub use patterns::{base_name, wildcard_matches};
-pub use profile::{Arrangement, Otlp, PrefixKey, Profile, StoreLimits, Ui as UiSettings};
+pub use profile::{Arrangement, OnHangup, Otlp, PrefixKey, Profile, StoreLimits, Ui as UiSettings};
 pub use remedy::{flag_for, is_temp_name};
 use rules::{Rule, RuleAction, Rules, Subject, Use};
 
@@ -125,6 +129,10 @@ pub struct Policy {
     pub backend: backend::BackendKind,
     pub capabilities: backend::Capabilities,
     pub otlp: Otlp,
+    pub approver: Option<answers::Approver>,
+    /// Set if every yes must be signed.
+    pub signers: Option<answers::Signers>,
+    signed_rules: Vec<std::sync::Arc<Rule>>,
     /// Of the text of every layer, and of the flags that add to them.
     pub hash: String,
     /// Those that have a value to give.

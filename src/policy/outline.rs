@@ -94,6 +94,9 @@ impl Walk<'_> {
             return;
         };
         let name = base_name(&first.text);
+        let changes_folder =
+            |word: &Word| word.text.starts_with("-C") || word.text.starts_with("--chdir");
+        let cwd = cwd.filter(|_| name != "env" || !arguments.iter().any(changes_folder));
         match programs::wrapped(name, arguments).map(|wrapped| wrapped.inner) {
             Some(Inner::Script(source)) => self.script(&source, cwd, nesting_left),
             Some(Inner::Commands(commands)) => {
@@ -166,7 +169,7 @@ impl Walk<'_> {
         let found = if file.ends_with(".json") {
             json_scripts(&file, &content, wanted)
         } else {
-            recipe(&content, wanted).into_iter().collect()
+            super::recipes::of(&content, &operands)
         };
         for (name, text) in found {
             if self.show(format!("{name} in {file}"), &text) {
@@ -207,6 +210,10 @@ fn folder_and_operands<'a>(
         if runner.folder_flags.contains(flag.unwrap_or(word)) {
             let below = value.or_else(|| words.next()).unwrap_or_default();
             folder = folder.map(|folder| folder.join(below));
+        } else if let Some((flag, below)) = word.split_at_checked(2)
+            && runner.folder_flags.contains(flag)
+        {
+            folder = folder.map(|folder| folder.join(below));
         } else if runner.elsewhere_flags.contains(word) {
             folder = None;
         } else if !word.starts_with('-') && flag.is_none() && word.parse::<u32>().is_err() {
@@ -231,30 +238,6 @@ fn json_scripts(file: &str, content: &str, wanted: &str) -> Vec<(String, String)
     }
     let names = ["pre", "", "post"].map(|prefix| format!("{prefix}{wanted}"));
     names.into_iter().filter_map(with_text).collect()
-}
-
-/// A rule of a Makefile or a justfile, with its indented lines. With no name, the first one.
-fn recipe(content: &str, wanted: &str) -> Option<(String, String)> {
-    let is_indented = |line: &&str| line.starts_with([' ', '\t']);
-    let mut lines = content.lines();
-    let (name, heading) = lines.find_map(|line| {
-        let (names, rest) = line.split_once(':')?;
-        if is_indented(&line) || line.starts_with(['#', '.']) || rest.starts_with('=') {
-            return None;
-        }
-        let mut names = names
-            .split_whitespace()
-            .take_while(|_| !names.contains('='));
-        Some((
-            names.find(|name| wanted.is_empty() || *name == wanted)?,
-            line,
-        ))
-    })?;
-    let all: Vec<&str> = [heading]
-        .into_iter()
-        .chain(lines.take_while(is_indented))
-        .collect();
-    Some((name.into(), all.join("\n")))
 }
 
 #[cfg(test)]
@@ -308,7 +291,9 @@ mod tests {
 
     #[test]
     fn a_script_is_shown_from_the_folder_in_which_it_runs() {
-        let rows: [(_, &[_]); 7] = [
+        let rows: [(_, &[_]); 9] = [
+            ("env -C web npm test", &[]),
+            ("make -Cweb wipe", &[]),
             (
                 "(cd web); npm t",
                 &[

@@ -53,6 +53,44 @@ impl Places {
         })
     }
 
+    /// In a fork: the top of the original, and of the copy.
+    fn fork_tops(&self) -> Option<(&Path, &Path)> {
+        let depth = self
+            .workspace
+            .strip_prefix(&self.forks)
+            .ok()?
+            .iter()
+            .count()
+            .checked_sub(2)?;
+        Some((
+            self.origin.as_ref()?.ancestors().nth(depth)?,
+            self.workspace.ancestors().nth(depth)?,
+        ))
+    }
+
+    /// The fork's copy of a path of the original. None for any other path, and outside a fork.
+    pub fn in_fork(&self, path: &Path) -> Option<PathBuf> {
+        let (origin, root) = self.fork_tops()?;
+        Some(root.iter().chain(path.strip_prefix(origin).ok()?).collect())
+    }
+
+    /// The same for a pattern. The result is relative, as the fork's own path may hold any character.
+    pub fn pattern_in_fork(&self, pattern: &str) -> Option<String> {
+        let (origin, root) = self.fork_tops()?;
+        let expanded = self.expand(Path::new(pattern))?;
+        let up = self
+            .workspace
+            .strip_prefix(root)
+            .ok()?
+            .iter()
+            .map(|_| "../");
+        Some(format!(
+            "./{}{}",
+            up.collect::<String>(),
+            expanded.strip_prefix(origin).ok()?.to_str()?
+        ))
+    }
+
     pub fn user_config(&self) -> PathBuf {
         self.config.join("config.toml")
     }

@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::adapter::Adapter;
+use super::answers::{Answers, Approver, Signers};
 use super::budget::{Budget, USUAL_PROCESSES};
 use super::bytes::Bytes;
 use super::credentials::CredentialText;
@@ -40,6 +41,8 @@ pub struct Profile {
     pub otlp: Otlp,
     pub store: StoreLimits,
     pub ui: Ui,
+    pub approver: Option<Approver>,
+    pub answers: Answers,
 }
 
 #[derive(Debug, Default, Clone, PartialEq, Deserialize, JsonSchema)]
@@ -174,8 +177,31 @@ pub struct Ui {
     /// Whether chiton scrolls, selects and focuses by the mouse. The agent gets it either way, if it asks.
     pub mouse: Option<bool>,
     pub panes: Option<Arrangement>,
+    pub on_hangup: Option<OnHangup>,
     /// For each command of the screen, its keys, with spaces between them.
     pub keys: BTreeMap<String, String>,
+}
+
+impl Ui {
+    fn merge(&mut self, ui: Self) {
+        self.theme = ui.theme.or(self.theme.take());
+        self.prefix = ui.prefix.or(self.prefix);
+        self.mouse = ui.mouse.or(self.mouse);
+        self.panes = ui.panes.or(self.panes);
+        self.on_hangup = ui.on_hangup.or(self.on_hangup);
+        self.keys.extend(ui.keys);
+    }
+}
+
+/// What becomes of a session when the last terminal that shows it is closed.
+#[derive(Debug, Default, Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum OnHangup {
+    /// Until a terminal is attached, and for 12 hours at most.
+    #[default]
+    Freeze,
+    Continue,
+    End,
 }
 
 /// Where the panes are.
@@ -261,6 +287,8 @@ impl Profile {
             otlp,
             store: _,
             ui,
+            approver,
+            answers,
         } = upper;
         self.agent.adapter = agent.adapter.or(self.agent.adapter);
         self.agent.state.extend(agent.state);
@@ -306,11 +334,10 @@ impl Profile {
         if otlp.endpoint.is_some() {
             self.otlp = otlp;
         }
-        self.ui.theme = ui.theme.or(self.ui.theme.take());
-        self.ui.prefix = ui.prefix.or(self.ui.prefix);
-        self.ui.mouse = ui.mouse.or(self.ui.mouse);
-        self.ui.panes = ui.panes.or(self.ui.panes);
-        self.ui.keys.extend(ui.keys);
+        self.approver = approver.or(self.approver.take());
+        self.answers.signed_by =
+            Signers::meeting(self.answers.signed_by.iter().chain(&answers.signed_by));
+        self.ui.merge(ui);
     }
 
     /// Splits off the part that only takes rights away, and names the keys that were left behind.
@@ -331,6 +358,8 @@ impl Profile {
             otlp,
             store: _,
             ui,
+            approver,
+            answers,
         } = self;
         let unused = [
             ("agent", agent.is_empty()),
@@ -401,6 +430,8 @@ impl Profile {
                     .filter(|count| count.get() <= USUAL_PROCESSES),
                 ..budget
             },
+            approver,
+            answers,
             ..Self::default()
         };
         (

@@ -9,6 +9,14 @@ use crate::event::Access;
 
 /// A flag that would work in the next session too, so never one that names a temp file.
 pub fn flag_for(access: &Access, workspace: &Path) -> Option<String> {
+    // A fork's own path is made up, and the flag is given in the original.
+    if let Some(name) = access
+        .path()
+        .and_then(|path| path.strip_prefix(workspace).ok())
+        && super::Places::discover().is_ok_and(|places| is_beneath(workspace, &places.forks))
+    {
+        return access.at(name).flag();
+    }
     let Access::Write { path } = access else {
         return access.flag();
     };

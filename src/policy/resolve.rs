@@ -17,7 +17,7 @@ use super::profile::Profile;
 use super::rules::{Rule, RuleAction, RuleText, Rules, Subject, Use};
 use super::startup::StartupFiles;
 use super::toolchains::Toolchains;
-use super::{Flags, IRREVERSIBLE, Policy, Zone, folding, grants};
+use super::{Flags, IRREVERSIBLE, Policy, Zone, folding, forks, grants};
 use crate::error::Result;
 use crate::event::text::{command_line, short_path};
 use crate::event::{Access, Host, Reason};
@@ -35,6 +35,8 @@ impl Policy {
             inherited,
             ..
         } = layers;
+        forks::move_patterns(&mut profile.files, &places);
+        let written = forks::move_rules(written, &places);
         let folding = folding::additions(&profile, &places);
         let capabilities = flags.backend.capabilities();
         let credentials = credentials::in_force(credentials, &flags, &places)?;
@@ -56,7 +58,8 @@ impl Policy {
             &credentials,
             &inherited.secret_variables,
             &toolchains.private,
-        );
+        )
+        .in_fork(&places);
         hide_from_the_kernel(&mut files, &credentials, &written);
         if ssh_agent.is_some() {
             files.open_public_ssh_files(&places)?;
@@ -87,6 +90,9 @@ impl Policy {
             lineage: LineageRules::new(&profile.lineage, &places)?,
             folding,
             model_hosts,
+            approver: profile.approver,
+            signers: profile.answers.signed_by,
+            signed_rules: rules.matching(|rule| rule.text.signed_by.is_some()),
             rules,
             read_only: profile.commands.read_only,
             own_programs: profile.agent.programs,

@@ -71,6 +71,8 @@ pub struct RuleText {
     /// Takes `command` or `path` as it is written, and not as a pattern.
     pub exact: Option<bool>,
     pub action: RuleAction,
+    /// For an `ask` rule: a yes must be signed by one of these ssh keys, and holds once.
+    pub signed_by: Option<super::answers::Signers>,
     /// What the user and the model are told.
     pub reason: Option<String>,
     /// The date, or date and time, from which the rule no longer applies.
@@ -174,6 +176,9 @@ impl Rule {
         let is_for_requests = text.methods.is_some() || text.paths.is_some();
         if is_for_requests && key != "host" {
             return Err(Error::new("`methods` and `paths` go only with `host`"));
+        }
+        if text.signed_by.is_some() && text.action != RuleAction::Ask {
+            return Err(Error::new("`signed_by` goes only with `action = \"ask\"`"));
         }
         if text.purpose.is_some() && key != "ssh_key" {
             return Err(Error::new("`purpose` goes only with `ssh_key`"));
@@ -469,6 +474,13 @@ pub struct Rules {
 }
 
 impl Rules {
+    pub fn of(rules: Vec<Arc<Rule>>) -> Self {
+        Self {
+            for_files: rules.clone().into(),
+            all: rules.into(),
+        }
+    }
+
     pub fn add(&self, rules: impl IntoIterator<Item = Rule>) {
         let mut all = lock(&self.all);
         all.extend(rules.into_iter().map(Arc::new));
@@ -509,7 +521,7 @@ impl Rules {
         Self::strongest(&self.matching(applies))
     }
 
-    /// A deny wins. An ask beats an allow, unless the allow is a later exception to it.
+    /// A deny wins. An ask beats an allow, unless the allow is a later exception to it. One that needs a signature has none.
     fn strongest(rules: &[Arc<Rule>]) -> Option<Arc<Rule>> {
         let with = |action| {
             rules
@@ -522,6 +534,7 @@ impl Rules {
             !with(RuleAction::Allow).any(|(later, allow)| later > *at && allow.is_exception_to(ask))
         };
         let found = with(RuleAction::Deny)
+            .chain(with(RuleAction::Ask).filter(|(_, ask)| ask.text.signed_by.is_some()))
             .chain(with(RuleAction::Ask).filter(stands))
             .chain(with(RuleAction::Allow))
             .next();

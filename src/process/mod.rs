@@ -123,6 +123,22 @@ pub struct Writer {
     pub file: FileId,
 }
 
+/// What the keeper of each sandbox calls itself.
+pub const KEEPER_TITLE: &std::ffi::CStr = c"sandbox-keeper";
+
+/// None where there is no `/proc`.
+pub fn name_of(pid: i32) -> Option<String> {
+    let name = std::fs::read(format!("/proc/{pid}/comm")).ok()?;
+    Some(String::from_utf8_lossy(&name).trim().into())
+}
+
+/// Whether it runs in any session of chiton.
+pub fn is_in_a_sandbox(pid: i32) -> bool {
+    ancestry(pid).any(|stat| {
+        name_of(stat.process.pid).is_some_and(|name| name.as_bytes() == KEEPER_TITLE.to_bytes())
+    })
+}
+
 pub fn descends_from(pid: i32, ancestor: i32) -> bool {
     ancestry(pid).any(|stat| stat.parent == ancestor)
 }

@@ -18,6 +18,8 @@ const GRACE: Duration = Duration::from_secs(2);
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum FrozenBy {
     User,
+    /// The last terminal that showed the session has gone.
+    Hangup,
     Budget,
     /// While a call that ran on trial is taken back.
     Trial,

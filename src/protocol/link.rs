@@ -7,10 +7,11 @@ use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
+use super::attach::{Errand, Line};
 use super::message::{Command, Reply, RequestId, Status, Update};
 use crate::error::{Error, Result};
 use crate::event::SessionId;
-use crate::sync::Waker;
+use crate::sync::{Waker, Wakers};
 use crate::terminal::Terminal;
 use crate::timeline::Store;
 
@@ -24,6 +25,8 @@ pub trait Service: Send + Sync {
     fn execute(&self, command: Command) -> Result<Reply>;
     /// Never waits for the store.
     fn status(&self) -> Status;
+    /// The way in for a client that brings a terminal. An error if the session has no screen.
+    fn door(&self) -> Result<Box<dyn FnOnce(Line)>>;
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -32,20 +35,38 @@ pub enum Woken {
     Input,
     /// The agent has stopped, as on Ctrl+Z, and waits for `resume`.
     Stopped,
+    /// The user's terminal has another size.
+    Resized,
     Other,
 }
 
 /// The agent's terminal and its life, as the screen needs them. None of this waits for the store.
 pub trait Connection {
+    /// For commands, and the events after `seq`.
+    fn link(&self, seq: u64) -> Link;
+    /// Only for the content of files, and for earlier sessions.
+    fn store(&self) -> Arc<Store>;
+    /// The agent's `TMPDIR`, for images that are pasted.
+    fn temp(&self) -> std::path::PathBuf;
+    /// Ends a `wait`.
+    fn waker(&self) -> Waker;
     /// It holds the agent's picture, and takes its keys.
-    fn terminal(&self) -> Option<&Terminal>;
+    fn terminal(&self) -> Arc<Terminal>;
     /// Sleeps until there is an update, a new picture, or `input`.
-    fn wait(&mut self, input: Option<BorrowedFd>, timeout: Option<Duration>) -> Woken;
-    /// Sleeps through updates and pictures, unless the session ends or `input` can be read.
-    fn rest(&self, input: Option<BorrowedFd>, time: Duration);
+    fn wait(&mut self, input: BorrowedFd, timeout: Option<Duration>) -> Woken;
+    /// Sleeps through updates and pictures, unless `input` can be read or the client has news.
+    fn rest(&self, input: BorrowedFd, time: Duration);
     fn resume(&self);
-    /// Ends the session, as a closed terminal would.
-    fn hang_up(&mut self);
+    /// Ends the session. The agent hears what it would of a closed terminal.
+    fn end(&self);
+    /// Has the client do something with its terminal, and waits until it is done.
+    fn lend(&mut self, errand: Errand) -> Result<()>;
+    /// Of several screens, the one that was used last gives the agent its size, and gets its bell.
+    fn lead(&self);
+    fn is_leading(&self) -> bool;
+    fn is_alone(&self) -> bool;
+    /// Whether the terminal is no longer the screen's to draw on.
+    fn is_closed(&self) -> bool;
 }
 
 /// Dropping it waits for the commands that have been sent.
@@ -57,6 +78,8 @@ pub struct Link {
     sent: u64,
     status: Option<Status>,
     on_enter: Waker,
+    /// Dropping it ends the subscription.
+    _subscribed: Waker,
 }
 
 impl Link {
@@ -71,7 +94,8 @@ impl Link {
         let (sender, updates) = sync_channel(MAX_QUEUED_UPDATES);
         let outbox = Outbox { sender, wake };
         let events = outbox.clone();
-        std::thread::spawn(move || subscription.feed(&events));
+        let (subscribed, news) = subscription.news.subscribe();
+        std::thread::spawn(move || subscription.feed(&news, &events));
         let executor = service.clone();
         let worker = std::thread::spawn(move || {
             for (id, command) in queued {
@@ -86,6 +110,7 @@ impl Link {
             sent: 0,
             status: None,
             on_enter,
+            _subscribed: subscribed,
         }
     }
 
@@ -150,12 +175,12 @@ pub struct Subscription {
     pub session: SessionId,
     /// The `seq` of the last event that the client has.
     pub after: u64,
-    /// Has a message whenever the session has stored events.
-    pub news: Receiver<()>,
+    /// Woken whenever the session has stored events.
+    pub news: Arc<Wakers>,
 }
 
 impl Subscription {
-    fn feed(mut self, outbox: &Outbox) {
+    fn feed(mut self, news: &Receiver<()>, outbox: &Outbox) {
         loop {
             let mut batch = Vec::new();
             let read = self.store.each_event(&self.session, self.after, |event| {
@@ -169,7 +194,7 @@ impl Subscription {
             if is_news && !outbox.send(Update::Events(read.map(|()| batch))) {
                 return;
             }
-            if self.news.recv().is_err() {
+            if news.recv().is_err() {
                 return;
             }
         }

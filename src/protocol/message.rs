@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::approvals::{Answer, Approval, Ask};
 use crate::changes::undo::{Plan, Step};
 use crate::error::Result;
-use crate::event::{Access, Comment, Control, Event, FilePath, Grant, Host, Mode, SessionId};
+use crate::event::{Access, Comment, Control, Event, FilePath, Grant, Host, Mode, Port, SessionId};
 use crate::policy::inherited::AgentMode;
 
 /// Goes up with each change to a command or a reply that the other side could misread.
@@ -17,8 +17,9 @@ pub const VERSION: u32 = 3;
 pub enum Command {
     /// Gives `Reply::Asks`.
     Pending,
-    /// Answers the ask with this id. Gives the `Reply::Grants` that it made.
-    Answer(String, Answer),
+    /// Answers the ask with this id. If it must be signed, that is done by the ssh-agent at this socket. Gives the
+    /// `Reply::Grants` that it made.
+    Answer(String, Answer, Option<std::path::PathBuf>),
     /// Gives the `Reply::Grants` that it made.
     Grant(Access, Approval),
     /// Gives `Reply::Grants`.
@@ -42,6 +43,8 @@ pub enum Command {
     Why(FilePath),
     /// For the next prompt.
     Comment(Comment),
+    /// Gives `Reply::Overview`.
+    Overview,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -52,6 +55,30 @@ pub enum Reply {
     Found(bool),
     Plan(Box<Plan>),
     Lines(Vec<String>),
+    Overview(Overview),
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Activity {
+    Working,
+    /// For the user: chiton asks, or the agent does.
+    Waiting,
+    #[default]
+    Idle,
+    Frozen,
+}
+
+/// A running session, as a list of sessions shows it.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Overview {
+    pub activity: Activity,
+    /// The latest call that is still open.
+    pub call: Option<String>,
+    pub asks: Vec<Ask>,
+    /// Those on which it listens now.
+    pub ports: Vec<Port>,
+    pub has_screen: bool,
 }
 
 /// What is true of a session now, as opposed to what has happened in it.
@@ -67,6 +94,11 @@ pub struct Status {
     pub is_frozen_by_user: bool,
     pub waits_for_store: bool,
     pub are_hooks_silent: bool,
+    pub activity: Activity,
+    /// The ports that were taken, and where their servers are instead.
+    pub moved_ports: Vec<Port>,
+    /// How many asks wait in other sessions.
+    pub asks_elsewhere: usize,
 }
 
 /// Ties a reply to its command.

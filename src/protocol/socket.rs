@@ -11,14 +11,17 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::attach::Line;
 use super::link::Service;
-use super::message::{Command, Reply, VERSION};
+use super::message::{Command, Overview, Reply, VERSION};
 use crate::approvals::{Answer, Approval, Ask};
 use crate::changes::undo::Plan;
 use crate::error::{Context, Error, Result};
 use crate::event::{Access, Grant, SessionId};
 use crate::timeline::Store;
 
+/// In place of a command, of any version. The connection then becomes a `Line`.
+const ATTACH: &str = "Attach";
 const MAX_MESSAGE_BYTES: u64 = 256 << 20;
 /// Further clients wait their turn.
 const MAX_CLIENTS: usize = 16;
@@ -34,11 +37,16 @@ struct Request {
 }
 
 impl Request {
-    fn open(self, token: &str) -> Result<Command> {
+    fn check(&self, token: &str) -> Result<()> {
         // Hashes compare in constant time.
         if blake3::hash(self.token.as_bytes()) != blake3::hash(token.as_bytes()) {
             return Err(Error::new("wrong control token"));
         }
+        Ok(())
+    }
+
+    fn open(self, token: &str) -> Result<Command> {
+        self.check(token)?;
         if self.version != VERSION {
             let cause = format!(
                 "the session speaks version {VERSION} of the protocol, and this chiton {}",
@@ -129,6 +137,14 @@ fn serve(stream: &UnixStream, service: &dyn Service, token: &str) -> io::Result<
     stream.set_read_timeout(Some(CLIENT_TIMEOUT))?;
     stream.set_write_timeout(Some(CLIENT_TIMEOUT))?;
     let request: Request = receive(stream, MAX_MESSAGE_BYTES)?;
+    if request.command == ATTACH {
+        let door = request.check(token).and_then(|()| service.door());
+        send(stream, &door.as_ref().map(|_| Reply::Done))?;
+        if let Ok(enter) = door {
+            enter(Line(stream.try_clone()?));
+        }
+        return Ok(());
+    }
     send(
         stream,
         &request
@@ -145,16 +161,28 @@ pub struct Remote<'a> {
 
 impl Remote<'_> {
     pub fn execute(&self, command: Command) -> Result<Reply> {
-        self.execute_within(command, None)
+        Ok(self.exchange(&command, None)?.0)
     }
 
     /// For a list of sessions, which one that has been stopped must not hold up.
-    pub fn is_asking(&self) -> bool {
-        let reply = self.execute_within(Command::Pending, Some(GLANCE_TIME));
-        matches!(reply, Ok(Reply::Asks(asks)) if !asks.is_empty())
+    pub fn overview(&self) -> Result<Overview> {
+        match self.exchange(&Command::Overview, Some(GLANCE_TIME))?.0 {
+            Reply::Overview(overview) => Ok(overview),
+            _ => Err(self.wrong_reply()),
+        }
     }
 
-    fn execute_within(&self, command: Command, limit: Option<Duration>) -> Result<Reply> {
+    /// The session now waits for `Line::send_tty`.
+    pub fn attach(&self) -> Result<Line> {
+        let (_, stream) = self.exchange(&ATTACH, Some(CLIENT_TIMEOUT))?;
+        Ok(Line(stream))
+    }
+
+    fn exchange(
+        &self,
+        command: &impl Serialize,
+        limit: Option<Duration>,
+    ) -> Result<(Reply, UnixStream)> {
         let exchange = || {
             let token = std::fs::read_to_string(token_path(self.store, self.session))?;
             let stream = with_socket(self.store, self.session, UnixStream::connect)?;
@@ -167,7 +195,8 @@ impl Remote<'_> {
                     command: serde_json::to_value(command)?,
                 },
             )?;
-            receive::<Result<Reply>>(&stream, MAX_MESSAGE_BYTES)
+            let reply = receive::<Result<Reply>>(&stream, MAX_MESSAGE_BYTES)?;
+            io::Result::Ok(reply.map(|reply| (reply, stream)))
         };
         let hint = "it may have ended, or be of an older chiton; `chiton sessions` shows which are running";
         exchange()
@@ -183,7 +212,8 @@ impl Remote<'_> {
     }
 
     pub fn answer(&self, ask: &str, answer: Answer) -> Result<Vec<Grant>> {
-        self.grants_from(Command::Answer(ask.into(), answer))
+        let ssh_agent = std::env::var_os("SSH_AUTH_SOCK").map(PathBuf::from);
+        self.grants_from(Command::Answer(ask.into(), answer, ssh_agent))
     }
 
     pub fn grant(&self, access: Access, approval: Approval) -> Result<Vec<Grant>> {
@@ -265,7 +295,7 @@ mod tests {
         fn any_bytes_give_an_error_or_a_command_that_had_the_token(
             command in prop::sample::select(&[
                 r#""Pending""#,
-                r#"{"Answer":["a-1",{"Allow":{"pattern":null,"term":"Once"}}]}"#,
+                r#"{"Answer":["a-1",{"Allow":{"pattern":null,"term":"Once"}},null]}"#,
                 r#"{"Block":{"host":"a.test","port":443}}"#,
                 r#"{"Why":"/a"}"#,
             ][..]),

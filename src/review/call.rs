@@ -74,6 +74,9 @@ pub struct Call {
     pub decision: Option<(Decision, Timestamp)>,
     /// The single effects that the user allowed.
     pub approved: Vec<Access>,
+    pub by_approver: Vec<Access>,
+    /// The fingerprints of the keys that signed its answers.
+    pub signed_by: Vec<String>,
     /// In a `StoredReview`, only the shared ones and those that decide its status.
     pub writes: Vec<Write>,
     /// What all of its writes come to, where `writes` has only some.
@@ -114,6 +117,8 @@ impl Call {
             began,
             decision: None,
             approved: Vec::new(),
+            by_approver: Vec::new(),
+            signed_by: Vec::new(),
             writes: Vec::new(),
             listing: None,
             forgotten_writes: 0,
@@ -134,6 +139,9 @@ impl Call {
         self.effects.add(event);
         let time = event.time;
         match &event.body {
+            Body::Signature(signature) if !self.signed_by.contains(&signature.fingerprint) => {
+                self.signed_by.push(signature.fingerprint.clone());
+            }
             Body::Ask { .. } if self.waits.last().is_none_or(|wait| wait.end <= time) => {
                 self.waits.push(time..Timestamp::MAX);
             }
@@ -249,9 +257,10 @@ impl Call {
         if let Some(wait) = self.waits.last_mut() {
             wait.end = wait.end.min(time);
         }
-        let is_approval = decision.action == Action::Allow && decision.by == Decider::User;
-        if is_approval && let Some(access) = &decision.access {
-            self.approved.push(access.clone());
+        match (decision.action, decision.by) {
+            (Action::Allow, Decider::User) => self.approved.extend(decision.access.clone()),
+            (Action::Allow, Decider::Approver) => self.by_approver.extend(decision.access.clone()),
+            _ => {}
         }
         if decision.access.is_none() || self.decision.is_none() {
             self.decision = Some((decision.clone(), time));

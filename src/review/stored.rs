@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::{Call, Review, Write};
 use crate::changes::{ByPath, FileCounts, Listing};
 use crate::error::Result;
-use crate::event::{Body, CallId, FilePath, SessionId};
+use crate::event::{Body, CallId, Change, FilePath, SessionId};
 use crate::progress::Progress;
 use crate::timeline::{Blobs, Note, SessionInfo, Store};
 
@@ -155,6 +155,22 @@ impl<'a> StoredReview<'a> {
         // On a full disk they are counted again next time.
         let _ = notes.save_note(&info.id, Note::FileCounts, &(length, counts));
         Ok(counts)
+    }
+
+    /// The first source files that a session has changed.
+    pub fn source_files(store: &Store, info: &SessionInfo) -> Result<BTreeSet<FilePath>> {
+        const MAX_FILES: usize = 10_000;
+        let stored = StoredReview::load(store, &info.id, &info.workspace, Progress::NONE)?;
+        let changes = stored.standing_writes()?;
+        let is_source = |change: &Change| {
+            !change.before.is_folder()
+                && !change.after.is_folder()
+                && change.git_folder().is_none()
+                && stored.review.folds.of(change).is_none()
+        };
+        let source = changes.net(Progress::NONE).filter(is_source);
+        let files = source.take(MAX_FILES).map(|change| change.path).collect();
+        changes.finish().map(|()| files)
     }
 
     /// The files whose standing writes may hold the user's bytes too: of some calls, or of all.

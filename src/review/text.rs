@@ -68,11 +68,18 @@ impl Call {
                         decision.reason.clone()
                     }
                     Decider::User => format!("you {verb} it: {}", decision.reason),
+                    Decider::Approver => decision.reason.replacen("the user's", "your", 1),
                     Decider::Rule | Decider::Timeout => format!("{verb}: {}", decision.reason),
                 }
             });
         let approved = self.approved.iter().take(MAX_LISTED);
+        let by_approver = self.by_approver.iter().take(MAX_LISTED);
         whole
+            .chain(
+                by_approver
+                    .map(|access| format!("your approver let it {}", access.describe(workspace))),
+            )
+            .chain(self.signed_by.iter().map(|key| format!("signed by {key}")))
             .chain(approved.map(|access| format!("you let it {}", access.describe(workspace))))
             .collect()
     }

@@ -106,7 +106,7 @@ pub(super) fn become_command(launch: &Launch) -> Error {
 }
 
 /// As a shell would give it. `None` for a process that has only stopped.
-pub(super) fn exit_status(status: rustix::process::WaitStatus) -> Option<u8> {
+pub fn exit_status(status: rustix::process::WaitStatus) -> Option<u8> {
     status
         .exit_status()
         .or(status.terminating_signal().map(|signal| 128 + signal))
@@ -143,7 +143,7 @@ fn watch(channel: &UnixStream, root: Pid, launch: &Launch, reporter: CrashReport
     // A signal to chiton's process group must not take the keeper along.
     let _ = rustix::process::setsid();
     #[cfg(target_os = "linux")]
-    let _ = rustix::thread::set_name(c"sandbox-keeper");
+    let _ = rustix::thread::set_name(crate::process::KEEPER_TITLE);
     let status = wait_for_command(channel, root, launch.terminal.is_some());
     cleanup::kill_all(root);
     // If this fails, recovery is only less sure which changes were the agent's.

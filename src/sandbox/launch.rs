@@ -38,6 +38,7 @@ pub enum Restriction {
         roots: Vec<OsString>,
         abi: u8,
         traps_walks: bool,
+        moves_ports: bool,
     },
     Landlock {
         read: Vec<OsString>,

@@ -30,14 +30,14 @@ use backend::{Backend, Setup};
 pub use backend::{Exits, Fixed};
 use handle::KeeperHandle;
 pub use handle::News;
-pub use keeper::keep;
+pub use keeper::{exit_status, keep};
 pub use launch::{KEEPER_COMMAND, Launch};
 #[cfg(target_os = "linux")]
 use linux as native;
 #[cfg(not(target_os = "linux"))]
 use macos as native;
 pub use native::{PROBE, shed_capabilities};
-pub use unix::note_signal;
+pub use unix::{fork, note_signal};
 
 use crate::error::{Error, Result};
 use crate::event::Protection;

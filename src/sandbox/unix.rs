@@ -15,7 +15,7 @@ pub fn check(result: libc::c_long) -> Result<libc::c_long> {
 
 /// Returns the child's pid in the parent. Only for a process with one thread.
 pub fn fork() -> Result<Option<rustix::process::Pid>> {
-    // SAFETY: the keeper, the only caller, has started no thread, so the child inherits no held lock.
+    // SAFETY: neither the keeper nor the command that launches a session has started a thread, so the child inherits no held lock.
     check(unsafe { libc::fork() }.into()).map(|pid| rustix::process::Pid::from_raw(pid as i32))
 }
 

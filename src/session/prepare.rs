@@ -10,7 +10,7 @@ use crate::error::{Error, Result};
 use crate::event::{Mode, Protection};
 use crate::gate::{self, Baseline};
 use crate::policy::layers::Layers;
-use crate::policy::{Adapter, Flags, Places, Policy, find_program};
+use crate::policy::{Adapter, Flags, Places, Policy, canonical, find_program};
 use crate::timeline::Store;
 use crate::{network, sandbox};
 
@@ -61,8 +61,14 @@ impl Prepared {
         let mut warnings = std::mem::take(&mut layers.warnings);
         let protection = sandbox::probe(settings.flags.backend, &mut warnings)?;
         let program = find_program(&settings.argv[0])?;
+        let program = places.in_fork(&program).unwrap_or(program);
 
         let mut flags = std::mem::take(&mut settings.flags);
+        for path in flags.read.iter_mut().chain(&mut flags.write) {
+            if let Some(copy) = places.in_fork(&canonical(path)) {
+                *path = copy;
+            }
+        }
         flags.program = match &server {
             Some(server) => find_program(server.as_ref())?,
             None => program.clone(),
@@ -70,6 +76,7 @@ impl Prepared {
         let (policy, configured) =
             resolve_policy(layers, flags, places, &settings.argv, &mut warnings)?;
         network::check_commands(&policy)?;
+        super::approver::check(&policy)?;
         let upstream_proxies = network::UpstreamProxies::from_environment()?;
         check_backend(&policy, &protection, &mut warnings)?;
         let guards_reads = must_guard_reads(&policy, &mut warnings);

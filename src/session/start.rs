@@ -6,14 +6,15 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicI32;
-use std::sync::mpsc::{Receiver, sync_channel};
+use std::sync::mpsc::{Receiver, channel};
 
 use tempfile::TempDir;
 
 use super::commands::GateService;
 use super::prepare::{Prepared, SESSION_VARIABLE, as_text};
 use super::running::{START_FAILED, Session};
-use super::tool_settings;
+use super::stage::{Request, Stage};
+use super::{approver, neighbours, tool_settings};
 use crate::agents::{self, Socket};
 use crate::calls::Recognizer;
 use crate::error::{Context, Result};
@@ -24,7 +25,7 @@ use crate::network::Network;
 use crate::network::otlp::Exporter;
 use crate::policy::{Policy, canonical};
 use crate::sandbox::{self, Exits, Fixed, Launch, Sandbox};
-use crate::sync::Waker;
+use crate::sync::{Waker, Wakers};
 use crate::terminal::{Outer, Size, Terminal};
 use crate::timeline::{Claim, Log};
 use crate::wakeup::Wakeup;
@@ -74,18 +75,20 @@ fn launch(
         .collect();
     let recognizer = adapt_agent(&mut prepared, &sockets, temp.path(), &mut env)?;
 
-    let (wake, news) = news_channel(&wakeup);
-    let gate = open_gate(&mut prepared, log, recognizer, wake)?;
-    if screen.is_none() {
-        gate.context.recorder.keep_news();
-    }
+    let news = Arc::new(Wakers::default());
+    let gate = open_gate(&mut prepared, log, recognizer, news.as_one())?;
+    let listeners = listen_to(&gate, &news, screen.is_none().then_some(&wakeup));
+    let stage = screen
+        .map(|screen| set_stage(screen, &store.recording(id), news, &wakeup, temp.path()))
+        .transpose()?;
+    let terminal = stage.as_ref().map(|(stage, _)| stage.terminal.clone());
     gate.temp.adopt(temp.path());
     sockets.serve(&gate, servers)?;
-    let server = protocol::Server::start(
-        store.clone(),
-        id.clone(),
-        Arc::new(GateService(gate.clone())),
-    )?;
+    let service = Arc::new(GateService::new(
+        gate.clone(),
+        stage.as_ref().map(|(stage, _)| stage.clone()),
+    ));
+    let server = protocol::Server::start(store.clone(), id.clone(), service.clone())?;
     let network = Network::start(
         gate.clone(),
         prepared.settings.overrides,
@@ -97,9 +100,6 @@ fn launch(
         fixed.ports.push(network.proxy.port());
     }
 
-    let terminal = screen
-        .map(|screen| Terminal::open(screen, &store.recording(id), wakeup.waker()))
-        .transpose()?;
     if terminal.is_some() {
         env.insert("TERM".into(), "xterm-256color".into());
     }
@@ -118,14 +118,17 @@ fn launch(
         exits_of(network),
         fixed,
     )?;
+    // The keeper removes it.
+    let _ = temp.keep();
     Ok(Session {
         gate,
+        service,
         terminal,
         wakeup,
-        temp: temp.keep(),
         sandbox,
         signal,
-        news: Some(news),
+        stage,
+        _listeners: listeners,
         deadline: None,
         streaming,
         _server: server,
@@ -273,16 +276,42 @@ fn adapt_agent(
     agents::prepare(adapter, start).map(Some)
 }
 
-/// A waker for the gate, which reaches both the session's own loop and a subscriber.
-fn news_channel(wakeup: &Wakeup) -> (Waker, Receiver<()>) {
-    let (sender, news) = sync_channel(1);
-    let wake_loop = wakeup.waker();
-    let wake = Arc::new(move || {
-        // A message that is waiting already says the same.
-        let _ = sender.try_send(());
-        wake_loop();
-    });
-    (wake, news)
+/// Starts what follows the gate. A headless session reports events from its main thread, which `reporter` wakes.
+fn listen_to(gate: &Arc<Gate>, news: &Wakers, reporter: Option<&Wakeup>) -> Vec<Waker> {
+    let mut listeners = vec![neighbours::publish_asks(gate)];
+    listeners.extend(approver::start(gate));
+    if let Some(wake) = reporter.map(Wakeup::waker) {
+        gate.context.recorder.keep_news();
+        news.add(&wake);
+        listeners.push(wake);
+    }
+    listeners
+}
+
+/// Opens the agent's terminal, and what the screens share.
+fn set_stage(
+    screen: (Size, Outer),
+    recording: &Path,
+    news: Arc<Wakers>,
+    wakeup: &Wakeup,
+    temp: &Path,
+) -> Result<(Arc<Stage>, Receiver<Request>)> {
+    let pictures = Arc::new(Wakers::default());
+    let (requests, received) = channel();
+    let stage = Stage {
+        terminal: Terminal::open(screen, recording, pictures.as_one())?.into(),
+        news,
+        pictures,
+        requests,
+        wake_session: wakeup.waker(),
+        temp: temp.into(),
+        leader: 0.into(),
+        seats: 0.into(),
+        has_stopped: false.into(),
+        is_over: false.into(),
+        farewell: std::sync::OnceLock::new(),
+    };
+    Ok((stage.into(), received))
 }
 
 fn open_gate(

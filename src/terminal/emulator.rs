@@ -15,6 +15,7 @@ use super::escapes::{EscapeSplitter, Piece};
 use super::history::{self, History};
 use super::modes::{FlagStack, Modes, Outer};
 use super::picture::{Cursor, Picture, Row};
+use super::report::{self, Report};
 use crate::sync::lock;
 
 /// How long a synchronized update may keep the old picture on show.
@@ -105,6 +106,8 @@ pub struct Emulator {
     pub outer: Outer,
     pub title: String,
     pub wishes: Wishes,
+    /// What the agent last said that it is doing.
+    pub report: Option<Report>,
 }
 
 impl Emulator {
@@ -131,6 +134,7 @@ impl Emulator {
             outer,
             title: String::new(),
             wishes: Wishes::default(),
+            report: None,
         }
     }
 
@@ -152,6 +156,7 @@ impl Emulator {
         self.kitty = [FlagStack::default(), FlagStack::default()];
         self.other_keys = 0;
         self.cursor_shape = 0;
+        self.report = None;
         self.frozen = None;
         self.around_history(|emulator| emulator.pass(FULL_RESET));
     }
@@ -199,8 +204,16 @@ impl Emulator {
         }
     }
 
-    /// Turns a desktop notification into a bell, and passes the rest on.
+    /// Takes note of a report, turns a desktop notification into a bell, and passes the rest on.
     fn handle_osc(&mut self, sequence: &[u8]) {
+        if let Some(body) = sequence.strip_prefix(report::START) {
+            if body.starts_with(b"?") {
+                self.reply(report::SUPPORTED);
+            }
+            let body = String::from_utf8_lossy(body);
+            self.report = Report::after(self.report, body.trim_end_matches(['\x07', '\x1b', '\\']));
+            return;
+        }
         let notification = sequence
             .strip_prefix(b"\x1b]9;")
             .or_else(|| sequence.strip_prefix(b"\x1b]777;"));

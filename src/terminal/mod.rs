@@ -15,12 +15,14 @@ mod modes;
 pub mod picture;
 mod pty;
 pub mod recording;
+mod report;
 mod scrollback;
 
 pub use emulator::Emulator;
 pub use keys::Key;
 pub use modes::{Modes, Outer, standard_colour};
 pub use pty::Terminal;
+pub use report::Report;
 pub use scrollback::Motion;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]

@@ -79,12 +79,12 @@ impl Shared {
 }
 
 pub struct Terminal {
-    master: Box<dyn MasterPty + Send>,
+    master: Mutex<Box<dyn MasterPty + Send>>,
     /// Held until the agent is gone, so that the master never sees an early end of file.
-    slave: Option<Box<dyn portable_pty::SlavePty + Send>>,
+    slave: Mutex<Option<Box<dyn portable_pty::SlavePty + Send>>>,
     pub device: PathBuf,
     shared: Arc<Shared>,
-    recorded: Receiver<std::io::Result<()>>,
+    recorded: Mutex<Receiver<std::io::Result<()>>>,
 }
 
 fn pty_size(size: Size, outer: &Outer) -> PtySize {
@@ -128,10 +128,10 @@ impl Terminal {
         });
         let terminal = Self {
             device: pair.master.tty_name().ok_or_else(|| Error::new(STEP))?,
-            master: pair.master,
-            slave: Some(pair.slave),
+            master: pair.master.into(),
+            slave: Some(pair.slave).into(),
             shared: shared.clone(),
-            recorded,
+            recorded: recorded.into(),
         };
         let recorder = Recorder::create(recording)?;
         let watched = shared.clone();
@@ -175,16 +175,16 @@ impl Terminal {
             return Ok(());
         }
         emulator.resize(size);
-        self.master
+        lock(&self.master)
             .resize(pty_size(size, &emulator.outer))
             .context("cannot resize the PTY")
     }
 
     /// Reads what the agent wrote last, and closes the recording.
-    pub fn finish(&mut self) -> Result<()> {
+    pub fn finish(&self) -> Result<()> {
         const STEP: &str = "the recording of the screen is incomplete";
-        self.slave = None;
-        self.recorded
+        *lock(&self.slave) = None;
+        lock(&self.recorded)
             .recv_timeout(Duration::from_secs(10))
             .context(STEP)?
             .context(STEP)

@@ -4,6 +4,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::chain::{Head, link};
+use super::signed_answers::SignedAnswers;
 
 /// Beyond this many links that do not hold, none is tried in another place.
 const MAX_TRIED: usize = 16;
@@ -67,6 +68,7 @@ pub struct Checker {
     pub end: Head,
     pub count: u64,
     pub has_ended: bool,
+    pub answers: SignedAnswers,
     broken: Vec<BrokenLink>,
     faults: Vec<Fault>,
 }
@@ -118,6 +120,13 @@ impl Checker {
         );
         self.count += 1;
         self.has_ended |= record["kind"] == "end";
+        if let Some(fault) = self.answers.add(&record) {
+            self.fault(
+                Damage::Signature,
+                Some(seq),
+                format!("event {seq} is an answer, and {fault}"),
+            );
+        }
         if seq <= before.seq {
             self.fault(
                 Damage::Added,

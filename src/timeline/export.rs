@@ -78,7 +78,10 @@ fn read_line(text: &[u8], earlier: &BTreeMap<String, Vec<Line>>) -> Option<(Stri
     let mut fields = canonical::fields(str::from_utf8(text).ok()?).ok()?;
     let session: String = field(&fields, "session")?;
     let seq = field(&fields, "seq")?;
-    let is_end = field::<String>(&fields, "kind").is_some_and(|kind| kind == "end");
+    let kind: String = field(&fields, "kind").unwrap_or_default();
+    let is_end = kind == "end";
+    // The hash of a signed answer does not say that its signature holds.
+    let is_needed_whole = kind == "signature" || fields.iter().any(|(key, _)| key == "signers");
     let hash: Value = field(&fields, "hash").unwrap_or_default();
     let seal: Value = field(&fields, "seal").unwrap_or_default();
     let has_plain_seal = fields
@@ -95,7 +98,7 @@ fn read_line(text: &[u8], earlier: &BTreeMap<String, Vec<Line>>) -> Option<(Stri
         None => (seq == 1).then(String::new),
     };
     let found = previous.and_then(|previous| link_fields(&previous, fields).ok());
-    let record = match found.filter(|found| hash == *found && has_plain_seal) {
+    let record = match found.filter(|found| hash == *found && has_plain_seal && !is_needed_whole) {
         Some(hash) => Record::Linked {
             hash: hash.parse().ok()?,
             is_end,

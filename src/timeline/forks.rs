@@ -15,6 +15,18 @@ pub struct Fork {
     pub is_merged: bool,
 }
 
+impl Fork {
+    /// Its folder is `RANDOM-NAME`, so that a new fork of the same name has neither its sessions nor its conversations.
+    pub fn name(&self) -> String {
+        let folder = self.root.parent().and_then(|folder| folder.file_name());
+        let folder = folder.unwrap_or_default().to_string_lossy();
+        folder
+            .split_once('-')
+            .map_or(&*folder, |(_, name)| name)
+            .into()
+    }
+}
+
 pub struct ForkTable<'a> {
     pub(super) db: &'a Db,
 }

@@ -33,6 +33,7 @@ mod schema;
 mod sessions;
 mod shipments;
 mod side_files;
+mod signed_answers;
 mod streams;
 mod temp_files;
 mod verify;

@@ -46,6 +46,8 @@ pub struct Report {
     pub recovered: Option<Recovered>,
     pub key: String,
     pub faults: Vec<Fault>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub signed_answers: Vec<super::signed_answers::SignedAnswer>,
 }
 
 #[derive(Deserialize)]
@@ -82,6 +84,7 @@ fn report(
     }
     let events = checker.count;
     let has_ended = checker.has_ended || session.is_none();
+    let signed_answers = std::mem::take(&mut checker.answers.sound);
     let faults = checker.finish(signed);
     let standing = if !faults.is_empty() {
         Standing::Damaged
@@ -93,6 +96,7 @@ fn report(
         Standing::Crashed
     };
     Report {
+        signed_answers,
         session,
         standing,
         events,

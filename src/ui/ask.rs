@@ -10,9 +10,12 @@ use ratatui::text::Line;
 use super::canvas::Canvas;
 use super::draw::{self, FRAME, Lines, wrap_behind};
 use super::hunks::{self, DiffOptions};
+use super::keymap::Command;
 use super::theme::{Role, Theme};
-use crate::approvals::{Ask, Detail, FILE_HEADING};
+use crate::approvals::{Answer, Approval, Ask, Detail, FILE_HEADING};
+use crate::error::{Error, Result};
 use crate::event::Access;
+use crate::policy::grants::Term;
 
 /// A key that was meant for something else must not answer an ask that has only just appeared.
 const SETTLING: Duration = Duration::from_millis(500);
@@ -43,8 +46,62 @@ impl AskBox {
         }
     }
 
-    pub fn takes_answers(&self) -> bool {
-        self.shown.elapsed() >= SETTLING
+    /// Its id, once it has been on show for long enough to be seen.
+    pub fn answerable(&self) -> Result<String> {
+        if self.shown.elapsed() < SETTLING {
+            return Err(Error::new("This ask is new. Read it, then answer."));
+        }
+        Ok(self.ask.id.clone())
+    }
+
+    /// Whether a command that answers has a use with this ask.
+    pub fn offers(&self, command: Command) -> bool {
+        match command {
+            Command::Try => self.ask.can_try,
+            Command::AllowPattern => self.ask.offer.is_some(),
+            Command::TrustTurn
+            | Command::AllowMore
+            | Command::AllowForSession
+            | Command::DenyWithReason => !self.is_verdict(),
+            _ => true,
+        }
+    }
+
+    /// None if the user is to give a reason first.
+    pub fn answer_for(&self, command: Command) -> Result<Option<Answer>> {
+        Ok(Some(match command {
+            Command::Allow => Answer::Allow(Approval::exactly(Term::Once)),
+            Command::AllowForSession => Answer::Allow(Approval::exactly(Term::Session)),
+            Command::AllowPattern if self.ask.offer.is_none() => {
+                return Err(Error::new("No pattern is on offer for this."));
+            }
+            Command::AllowPattern => Answer::Allow(Approval {
+                pattern: self.ask.offer.clone(),
+                term: Term::Session,
+            }),
+            Command::Try => Answer::Try,
+            Command::TrustTurn => Answer::TrustTurn,
+            Command::Deny if !self.is_verdict() => Answer::Deny(None),
+            _ => return Ok(None),
+        }))
+    }
+
+    /// What to say while this answer is on its way.
+    pub fn notice_for(&self, answer: &Answer) -> Option<String> {
+        let is_signed = !self.ask.signers.is_empty() && !matches!(answer, Answer::Deny(_));
+        is_signed.then(|| "Your ssh-agent signs the answer. Touch your key if it asks.".into())
+    }
+
+    /// After a trial, the same keys keep it or take it back.
+    pub fn reworded(&self, mut hints: Vec<(String, &'static str)>) -> Vec<(String, &'static str)> {
+        for (_, hint) in hints.iter_mut().filter(|_| self.is_verdict()) {
+            *hint = match *hint {
+                "allow" => "keep",
+                "deny" => "take back",
+                other => other,
+            };
+        }
+        hints
     }
 
     /// Keys that were typed at `typed_at` are handled only now. If the ask was new then, it is new again.
@@ -173,6 +230,14 @@ fn details(ask: &Ask, is_the_command: bool, width: u16, theme: &Theme) -> Lines 
         lines.extend(wrap_behind(
             ("The model says: ", "│ "),
             &squeeze(description),
+            width,
+            quiet,
+        ));
+    }
+    if !ask.signers.is_empty() {
+        lines.extend(wrap_behind(
+            ("A yes is signed by: ", "  "),
+            &ask.signers.join(" or "),
             width,
             quiet,
         ));

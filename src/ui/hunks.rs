@@ -10,6 +10,7 @@ use unicode_width::UnicodeWidthChar;
 use super::draw::Lines;
 use super::syntax::Language;
 use super::theme::{Role, Theme};
+use crate::changes::diff::has_only_crlf;
 use crate::event::text::{is_hidden, visible};
 
 /// Longer lines get no word emphasis.
@@ -126,7 +127,9 @@ fn parse<'a>(
     let mut next = ['-', '+'].map(|sign| start(sign).unwrap_or(1_usize));
     let mut painters = [(); 2].map(|()| language.map(Language::painter));
     let mut texts = Vec::new();
+    let hides_cr = has_only_crlf(&format!("@@\n{body}"));
     for line in body.split_terminator('\n') {
+        let line = line.strip_suffix('\r').filter(|_| hides_cr).unwrap_or(line);
         let mut chars = line.chars();
         let sign = chars.next().unwrap_or(' ');
         let text = chars.as_str();

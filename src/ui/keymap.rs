@@ -86,6 +86,12 @@ commands! {
     PageDown "page_down" "pagedown ctrl+f" "" "a page down"
     Top "top" "home <" "" "the start"
     Bottom "bottom" "end > G" "" "the end"
+    Detach "detach" "D" "detach" "leave the session running; `chiton attach` comes back"
+    Dashboard "dashboard" "o" "sessions" "show every session, and the asks that wait in them"
+    Start "start_fork" "c" "new fork" "start an agent in a new fork"
+    Merge "merge" "M" "merge" "merge the fork, after a preview"
+    Discard "discard" "X" "discard" "delete the fork, after a yes"
+    Replay "replay" "R" "replay" "replay the session"
     Help "help" "?" "help" "list the keys"
     Back "back" "esc" "back" "go back"
     Quit "quit" "q" "quit" "leave; after the prefix, end the agent"
@@ -106,11 +112,13 @@ pub enum KeyContext {
     Pane(Pane),
     Scrollback,
     Replay,
+    Dashboard,
     List,
 }
 
 impl KeyContext {
-    const ALL: [Self; 8] = [
+    const ALL: [Self; 9] = [
+        Self::Dashboard,
         Self::AfterPrefix,
         Self::Ask,
         Self::Scrollback,
@@ -130,7 +138,7 @@ impl KeyContext {
         let groups: &[&[Command]] = match self {
             Self::AfterPrefix => &[&[
                 Allow, Deny, Ask, Try, AllowPattern, TrustTurn, Diffs, Network, Timeline, Undo, Help, ReviewTurn,
-                UndoTurn, Redo, Grants, Mode, Freeze, Kill, Scrollback, Hide, Stack, Quit, Back,
+                UndoTurn, Redo, Grants, Mode, Freeze, Kill, Scrollback, Hide, Stack, Dashboard, Detach, Quit, Back,
             ]],
             Self::Ask => &[&[Allow, Deny, Try, AllowMore, DenyWithReason, AllowForSession, TrustTurn, Back, Help], MOVES],
             Self::Pane(Pane::Timeline) => &[&[Back, Help, Open, Undo, UndoAfter, Grant, Filter], ALL_PANES, MOVES],
@@ -154,6 +162,13 @@ impl KeyContext {
                 Help, Quit, Play, Diffs, NextDenial, UndoAfter, Faster, Slower, SkipIdle, Earlier, Later, Network,
                 Timeline, Hide, Sessions, PreviousDenial, Up, Down, Top, Bottom,
             ]],
+            Self::Dashboard => &[
+                &[
+                    Open, Allow, Deny, Ask, Diffs, Start, Merge, Discard, Help, Quit, Replay, Freeze, Search, Try,
+                    AllowPattern, AllowForSession, TrustTurn, DenyWithReason, Back,
+                ],
+                MOVES,
+            ],
             Self::List => &[&[Open, Search, Quit, Back], MOVES],
         };
         groups.concat()
@@ -265,7 +280,13 @@ impl Keymap {
     /// A config that was written before a command existed may have given its key to another.
     fn give_way(&mut self, settings: &UiSettings) {
         use Command::*;
-        const LATER: [Command; 9] = [
+        const LATER: [Command; 15] = [
+            Detach,
+            Dashboard,
+            Start,
+            Merge,
+            Discard,
+            Replay,
             AllowPattern,
             Try,
             TrustTurn,
@@ -292,7 +313,11 @@ impl Keymap {
     }
 
     fn check(&self) -> Result<()> {
-        for (context, command) in KeyContext::ALL.into_iter().flat_map(|context| {
+        // On the dashboard, which came later, the first of two commands gets a key.
+        let checked = KeyContext::ALL
+            .into_iter()
+            .filter(|context| *context != KeyContext::Dashboard);
+        for (context, command) in checked.flat_map(|context| {
             context
                 .commands()
                 .into_iter()

@@ -22,7 +22,7 @@ pub struct Item<T> {
 
 /// None if the user leaves without choosing.
 pub fn choose<T>(mut items: Vec<Item<T>>) -> Result<Option<T>> {
-    let (config, mut screen) = UiConfig::of_user()?.open_screen()?;
+    let (config, mut screen, _raw) = UiConfig::open_own_screen()?;
     let keys = InputReader::new()?;
     let mut list = List::default();
     let mut query = Query::default();

@@ -2,6 +2,7 @@
 
 mod ask;
 mod canvas;
+pub mod dashboard;
 mod dialog;
 mod draw;
 mod hunks;
@@ -9,6 +10,7 @@ mod keymap;
 pub mod live;
 pub mod menu;
 mod panes;
+mod raw;
 pub mod replay;
 mod screen;
 mod syntax;
@@ -19,11 +21,12 @@ use std::sync::Arc;
 
 use alacritty_terminal::term::TermMode;
 
-pub use screen::restore_terminal;
+pub use raw::{RawTerminal, restore_terminal};
 
 use crate::error::Result;
 use crate::policy::layers::user_settings;
 use crate::policy::{Places, UiSettings};
+use crate::protocol::{Tty, Variables};
 use crate::terminal::Modes;
 
 pub fn has_terminal() -> bool {
@@ -42,8 +45,8 @@ struct UiConfig {
 }
 
 impl UiConfig {
-    fn new(settings: &UiSettings, places: &Places) -> Result<Self> {
-        let theme = theme::Theme::load(settings, places)?;
+    fn new(settings: &UiSettings, places: &Places, variables: &Variables) -> Result<Self> {
+        let theme = theme::Theme::load(settings, places, variables)?;
         let keymap = keymap::Keymap::new(settings)?;
         Ok(Self {
             theme,
@@ -52,16 +55,20 @@ impl UiConfig {
         })
     }
 
-    /// For the screens that start no agent.
-    fn of_user() -> Result<Self> {
+    /// Takes over this process's terminal, for a screen that shows no running session.
+    fn open_own_screen() -> Result<(Arc<Self>, screen::Screen, RawTerminal)> {
         let places = Places::discover()?;
-        Self::new(&user_settings(&places)?.ui, &places)
+        let tty = Tty::own()?;
+        let config = Self::new(&user_settings(&places)?.ui, &places, &tty.variables)?;
+        let raw = RawTerminal::take()?;
+        let (config, screen) = config.open_screen(tty)?;
+        Ok((config, screen, raw))
     }
 
-    /// Takes over the terminal, and fits the theme to it.
-    fn open_screen(mut self) -> Result<(Arc<Self>, screen::Screen)> {
-        let screen = screen::Screen::take()?;
-        self.theme.tint(&screen.outer);
+    /// Fits the theme to the terminal.
+    fn open_screen(mut self, tty: Tty) -> Result<(Arc<Self>, screen::Screen)> {
+        let screen = screen::Screen::on(tty)?;
+        self.theme.tint(&screen.outer, &screen.variables);
         Ok((self.into(), screen))
     }
 

@@ -1,8 +1,10 @@
-//! The user's real terminal: taken over, read, and always given back.
+//! Draws on one of the user's terminals, and reads its keys.
 
+use std::fs::File;
 use std::io::Write;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use alacritty_terminal::term::TermMode;
@@ -12,18 +14,15 @@ use ratatui::layout::Rect;
 use super::canvas::Canvas;
 use crate::error::{Context, Result};
 use crate::event::text::visible;
+use crate::protocol::{Tty, Variables};
 use crate::terminal::input::{Input, Splitter};
 use crate::terminal::picture::Picture;
-use crate::terminal::{Key, Modes, Outer};
+use crate::terminal::{Key, Modes, Outer, Report};
 use crate::wakeup::Wakeup;
 
 /// How long an Esc waits for the rest of a sequence.
 const ESCAPE_WAIT: Duration = Duration::from_millis(25);
 const ANSWER_WAIT: Duration = Duration::from_millis(250);
-/// Saves the title; turns on the alternate screen and bracketed paste, and wrapping off; pushes kitty flags.
-const ENTER: &str = "\x1b[22;2t\x1b[?1049h\x1b[?2004h\x1b[?7l\x1b[>0u";
-const LEAVE: &str = "\x1b[?2026l\x1b[<u\x1b[>4m\x1b[0 q\x1b[?1000;1002;1003;1006;1004;2004l\x1b]8;;\x1b\\\x1b[0m\
-                     \x1b[?7h\x1b[?25h\x1b[?1049l\x1b[23;2t";
 /// From the least reports to the most.
 const MOUSE_MODES: [(TermMode, u16); 3] = [
     (TermMode::MOUSE_REPORT_CLICK, 1000),
@@ -31,63 +30,41 @@ const MOUSE_MODES: [(TermMode, u16); 3] = [
     (TermMode::MOUSE_MOTION, 1003),
 ];
 
-static TAKEN: AtomicBool = AtomicBool::new(false);
-/// A terminal that shrank and grew again between two frames has lost cells all the same.
-static WAS_RESIZED: LazyLock<Arc<AtomicBool>> = LazyLock::new(|| {
-    let flag = Arc::default();
-    let _ = signal_hook::flag::register(libc::SIGWINCH, Arc::clone(&flag));
-    flag
-});
-
-/// Safe to call at any time, from any thread.
-pub fn restore_terminal() {
-    if TAKEN.swap(false, Ordering::SeqCst) {
-        // Not through `stdout()`, whose lock a panicking thread may hold.
-        let _ = rustix::io::write(rustix::stdio::stdout(), LEAVE.as_bytes());
-        let _ = crossterm::terminal::disable_raw_mode();
-    }
-}
-
 pub struct Screen {
     pub outer: Outer,
+    /// Of the process that the terminal belongs to.
+    pub variables: Variables,
+    pub input: Arc<OwnedFd>,
+    output: File,
     shown: Option<Canvas>,
     splitter: Splitter,
     last_read: Instant,
     /// What was typed while chiton waited for the terminal to answer its queries.
     typed_ahead: Vec<Input>,
-    /// The codes that were last sent for the mouse, focus, keys, cursor and title.
-    settings: [String; 6],
-}
-
-/// A terminal that reports no size is taken to be 80 by 24.
-pub fn area() -> Rect {
-    let size = rustix::termios::tcgetwinsize(rustix::stdio::stdout())
-        .ok()
-        .filter(|size| size.ws_col > 0 && size.ws_row > 0);
-    size.map_or(Rect::new(0, 0, 80, 24), |size| {
-        Rect::new(0, 0, size.ws_col.min(2000), size.ws_row.min(1000))
-    })
+    /// The codes that were last sent for the mouse, focus, keys, cursor, title and state.
+    settings: [String; 7],
 }
 
 impl Screen {
-    pub fn take() -> Result<Self> {
+    /// The terminal must be in raw mode.
+    pub fn on(tty: Tty) -> Result<Self> {
         let mut screen = Self {
             outer: Outer::default(),
+            variables: tty.variables,
+            input: tty.input.into(),
+            output: tty.output.into(),
             shown: None,
             splitter: Splitter::default(),
             last_read: Instant::now(),
             typed_ahead: Vec::new(),
             settings: Default::default(),
         };
-        // Before any wake-up on that signal, so that the flag is set by then.
-        LazyLock::force(&WAS_RESIZED);
-        screen.enter()?;
         screen.write(&Outer::queries());
         let wakeup = Wakeup::new()?;
         let deadline = Instant::now() + ANSWER_WAIT;
         while !screen.outer.has_answered && Instant::now() < deadline {
             let ready = wakeup.wait(
-                &[rustix::stdio::stdin()],
+                &[screen.input.as_fd()],
                 Some(deadline.saturating_duration_since(Instant::now())),
             );
             let Some(typed) = screen.inputs(ready[0]) else {
@@ -98,33 +75,26 @@ impl Screen {
         Ok(screen)
     }
 
-    fn enter(&mut self) -> Result<()> {
-        crossterm::terminal::enable_raw_mode().context("cannot set up the terminal")?;
-        TAKEN.store(true, Ordering::SeqCst);
+    /// A terminal that reports no size is taken to be 80 by 24.
+    pub fn area(&self) -> Rect {
+        let size = rustix::termios::tcgetwinsize(&self.output)
+            .ok()
+            .filter(|size| size.ws_col > 0 && size.ws_row > 0);
+        size.map_or(Rect::new(0, 0, 80, 24), |size| {
+            Rect::new(0, 0, size.ws_col.min(2000), size.ws_row.min(1000))
+        })
+    }
+
+    /// Has the next frame drawn whole, as after another program has used the terminal. One that shrank and grew again
+    /// between two frames has lost cells too.
+    pub fn forget(&mut self) {
         self.shown = None;
         self.settings = Default::default();
-        self.write(ENTER);
-        Ok(())
-    }
-
-    /// Hands the terminal to the user's shell until `fg`. With no shell above, it returns at once.
-    pub fn suspend(&mut self) -> Result<()> {
-        self.lend(|| _ = rustix::process::kill_current_process_group(rustix::process::Signal::TSTP))
-    }
-
-    /// Lends the terminal to another program of the user's.
-    pub fn lend<T>(&mut self, run: impl FnOnce() -> T) -> Result<T> {
-        restore_terminal();
-        let result = run();
-        self.enter().map(|()| result)
     }
 
     /// A terminal that cannot be written is noticed when it is next read.
     fn write(&self, codes: &str) {
-        if TAKEN.load(Ordering::SeqCst) {
-            let mut out = std::io::stdout().lock();
-            let _ = out.write_all(codes.as_bytes()).and_then(|()| out.flush());
-        }
+        let _ = (&self.output).write_all(codes.as_bytes());
     }
 
     pub fn ring(&self) {
@@ -133,9 +103,12 @@ impl Screen {
 
     /// Rings the bell, and has the terminal show a desktop notification.
     pub fn alert(&self, text: &str) {
-        let is_set = |name| std::env::var_os(name).is_some();
+        let is_set = |name| self.variables.get(name).is_some();
         let knows_only_777 = is_set("VTE_VERSION")
-            || std::env::var("TERM").is_ok_and(|term| term.starts_with("rxvt"));
+            || self
+                .variables
+                .get("TERM")
+                .is_some_and(|term| term.starts_with("rxvt"));
         let code = format!(
             "\x1b]{};{}\x07",
             if knows_only_777 {
@@ -157,10 +130,7 @@ impl Screen {
     }
 
     pub fn draw(&mut self, draw: impl FnOnce(&mut Canvas)) {
-        if WAS_RESIZED.swap(false, Ordering::SeqCst) {
-            self.shown = None;
-        }
-        let mut canvas = Canvas::new(area());
+        let mut canvas = Canvas::new(self.area());
         draw(&mut canvas);
         let old = self.shown.take().filter(|old| old.area() == canvas.area());
         let clear = if old.is_none() {
@@ -184,7 +154,7 @@ impl Screen {
     }
 
     /// Copies the agent's input modes and title to the real terminal, so that it sends what the agent expects.
-    pub fn mirror(&mut self, modes: Modes, title: &str) {
+    pub fn mirror(&mut self, modes: Modes, title: &str, report: Option<Report>) {
         let mouse = MOUSE_MODES
             .iter()
             .rfind(|(flag, _)| modes.term.contains(*flag));
@@ -213,6 +183,7 @@ impl Screen {
             format!("\x1b[>4;{other_keys}m"),
             format!("\x1b[{} q", modes.cursor_shape),
             format!("\x1b]2;{}\x1b\\", visible(title)),
+            report.map(Report::code).unwrap_or_default(),
         ];
         let changed = wanted
             .iter()
@@ -239,7 +210,7 @@ impl Screen {
         if is_readable {
             let mut buffer = [0; 16 << 10];
             self.last_read = Instant::now();
-            match rustix::io::read(rustix::stdio::stdin(), &mut buffer) {
+            match rustix::io::read(&*self.input, &mut buffer) {
                 Ok(length @ 1..) => inputs.extend(self.splitter.feed(&buffer[..length])),
                 Err(rustix::io::Errno::INTR | rustix::io::Errno::AGAIN) => {}
                 _ => return None,
@@ -256,16 +227,11 @@ impl Screen {
     }
 }
 
-impl Drop for Screen {
-    fn drop(&mut self) {
-        restore_terminal();
-    }
-}
-
 /// Input for a screen that has no session behind it.
 pub struct InputReader {
     pub wakeup: Wakeup,
     told_to_end: Arc<AtomicBool>,
+    was_resized: Arc<AtomicBool>,
 }
 
 impl InputReader {
@@ -277,10 +243,14 @@ impl InputReader {
                 .context("cannot handle signals")?;
             wakeup.on_signal(signal)?;
         }
+        let was_resized = Arc::new(AtomicBool::new(false));
+        signal_hook::flag::register(libc::SIGWINCH, was_resized.clone())
+            .context("cannot handle signals")?;
         wakeup.on_signal(libc::SIGWINCH)?;
         Ok(Self {
             wakeup,
             told_to_end,
+            was_resized,
         })
     }
 
@@ -290,9 +260,12 @@ impl InputReader {
             .input_deadline()
             .map(|deadline| deadline.saturating_duration_since(Instant::now()));
         let ready = self.wakeup.wait(
-            &[rustix::stdio::stdin()],
+            &[screen.input.as_fd()],
             timeout.into_iter().chain(escape).min(),
         );
+        if self.was_resized.swap(false, Ordering::SeqCst) {
+            screen.forget();
+        }
         let inputs: Vec<_> = screen
             .inputs(ready[0])?
             .into_iter()

@@ -8,6 +8,7 @@ use serde::Deserialize;
 use crate::error::{Error, Result};
 use crate::policy::document::Document;
 use crate::policy::{Places, UiSettings};
+use crate::protocol::Variables;
 use crate::terminal::Outer;
 
 const BUILT_IN: [(&str, &str); 4] = [
@@ -75,7 +76,7 @@ impl TryFrom<String> for ThemeStyle {
 pub struct Theme(BTreeMap<Role, ThemeStyle>);
 
 impl Theme {
-    pub fn load(settings: &UiSettings, places: &Places) -> Result<Self> {
+    pub fn load(settings: &UiSettings, places: &Places, variables: &Variables) -> Result<Self> {
         let built_in = |name: &str| {
             BUILT_IN
                 .iter()
@@ -99,7 +100,7 @@ impl Theme {
                 styles.extend(layer.parse::<BTreeMap<Role, ThemeStyle>>()?);
             }
         }
-        if !super::wants_colour() {
+        if variables.get("NO_COLOR").is_some() {
             for (role, ThemeStyle(style)) in &mut styles {
                 let is_line = matches!(role, Role::AddedLine | Role::RemovedLine);
                 let stands_out = if style.bg.is_some() && !is_line {
@@ -114,12 +115,11 @@ impl Theme {
     }
 
     /// Where changed lines have no background, gives them a shade of the terminal's own.
-    pub fn tint(&mut self, outer: &Outer) {
-        let has_true_colour =
-            std::env::var("COLORTERM").is_ok_and(|value| ["truecolor", "24bit"].contains(&&*value));
+    pub fn tint(&mut self, outer: &Outer, variables: &Variables) {
+        let has_true_colour = matches!(variables.get("COLORTERM"), Some("truecolor" | "24bit"));
         let Some(background) = outer
             .reported(Outer::BACKGROUND)
-            .filter(|_| has_true_colour && super::wants_colour())
+            .filter(|_| has_true_colour && variables.get("NO_COLOR").is_none())
         else {
             return;
         };

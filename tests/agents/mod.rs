@@ -13,6 +13,7 @@ mod recipe;
 mod screens;
 mod set_up;
 mod settings;
+mod several;
 mod steering;
 
 use serde_json::{Value, json};

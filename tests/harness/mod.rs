@@ -375,6 +375,18 @@ impl Drop for World {
                 String::from_utf8_lossy(&log.stdout[..log.stdout.len().min(6000)])
             );
         }
+        // A session with a screen outlives its terminal.
+        for socket in children(&self.home.join(STORE).join("run")) {
+            if socket
+                .extension()
+                .is_some_and(|extension| extension == "sock")
+            {
+                let _ = self
+                    .command(&["chiton", "kill"])
+                    .arg(socket.file_stem().unwrap())
+                    .output();
+            }
+        }
         if self.home.exists() && std::fs::remove_dir_all(&self.home).is_err() {
             let _ = Command::new("chmod")
                 .args(["-Rf", "u+rwX"])

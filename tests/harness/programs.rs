@@ -7,8 +7,9 @@ use std::sync::OnceLock;
 #[cfg(not(target_os = "linux"))]
 const SOURCES: [(&str, &str); 0] = [];
 #[cfg(target_os = "linux")]
-const SOURCES: [(&str, &str); 4] = [
+const SOURCES: [(&str, &str); 5] = [
     ("mapper", include_str!("../programs/mapper.c")),
+    ("serve", include_str!("../programs/serve.c")),
     ("syscalls", include_str!("../programs/syscalls.c")),
     ("race", include_str!("../programs/race.c")),
     ("without", include_str!("../programs/without.c")),

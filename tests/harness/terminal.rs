@@ -249,6 +249,16 @@ impl Terminal {
         self
     }
 
+    pub fn pid(&self) -> rustix::process::Pid {
+        rustix::process::Pid::from_raw(self.child.process_id().unwrap() as i32).unwrap()
+    }
+
+    /// To the command that it runs.
+    pub fn signal(&mut self, signal: rustix::process::Signal) -> &mut Self {
+        rustix::process::kill_process(self.pid(), signal).unwrap();
+        self
+    }
+
     pub fn resize(&mut self, (cols, rows): (u16, u16)) -> &mut Self {
         self.term
             .lock()

@@ -68,7 +68,7 @@ impl World {
 }
 
 /// A port on which nothing listens just now.
-fn free_port() -> u16 {
+pub fn free_port() -> u16 {
     std::net::TcpListener::bind("127.0.0.1:0")
         .unwrap()
         .local_addr()

@@ -34,6 +34,22 @@ fn check(rows: &[(&str, &str, &str)]) {
 fn destroying_what_git_lacks_is_a_loss() {
     check(&[
         (":", "rm notes.txt src/app.js", "notes.txt"),
+        (
+            "mkdir build; echo mine >build/deploy.sh",
+            "rm -r build",
+            "build/deploy.sh",
+        ),
+        (
+            "mkdir vendor; echo a >vendor/y.go; git add vendor; git commit -qm v; echo b >>vendor/y.go",
+            "git checkout -- vendor",
+            "vendor/y.go",
+        ),
+        (
+            "echo HOST=a USER=b KEY= | tee .env.example | sed s/KEY=/KEY=c/ >.env",
+            "cp .env.example .env",
+            ".env",
+        ),
+        ("echo 你好世界和平 >poem", "echo 你好世界太平 >poem", ""),
         (":", "echo other words >notes.txt", "notes.txt"),
         (":", ": >notes.txt", "notes.txt"),
         (":", "mv src/app.js notes.txt", "notes.txt"),

@@ -246,3 +246,19 @@ fn one_key_tries_it_and_the_screen_shows_its_diff() {
     terminal.shows("idle");
     assert!(world.exists("notes.txt"));
 }
+
+#[test]
+fn a_push_that_is_the_whole_command_is_held_too() {
+    let world = project();
+    world.bare("git init -q --bare ~/remote.git").ok();
+    let script = Script::default().shell("git push ../remote.git HEAD");
+    let session = world.start(&script.argv(&world, &["--mode", "review"]));
+    world.answer("git push", &["approve", "--try"]);
+    assert_eq!(
+        world.answer("git push", &["deny"])["effects"],
+        serde_json::Value::Null
+    );
+    world.answer("on trial", &["deny"]);
+    session.wait().ok();
+    assert_eq!(world.bare("git ls-remote ~/remote.git").out, "");
+}

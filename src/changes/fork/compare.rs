@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use super::{Base, StartState, changes_of, with_links_moved};
+use super::{Base, StartState, changes_of, relocate, with_links_moved};
 use crate::changes::git::SharedRepositories;
 use crate::changes::planner::Planner;
 use crate::changes::sqlite::Database;
@@ -96,7 +96,12 @@ pub fn changes_in_fork(
     for name in names {
         let path = FilePath::from(fork.origin.join(&name));
         let copy = FilePath::from(fork.root.join(&name));
-        let after = as_in_original(&in_fork.snapshotter().state_or_not_kept(&copy), fork);
+        let mut after = with_links_moved(
+            &in_fork.snapshotter().state_or_not_kept(&copy),
+            &fork.root,
+            &fork.origin,
+        );
+        relocate::point_at_original(&mut after, &copy, (&fork.origin, &fork.root), &store.blobs)?;
         let start = match base.paths.get(&(&name).into()) {
             None => Some(FileState::Absent),
             Some(StartState::Known(state)) => Some(state.clone()),
@@ -134,17 +139,6 @@ pub fn changes_in_fork(
         }
     }
     Ok(changes)
-}
-
-/// A state from the fork, with its hard links and its symlink leading into the original instead.
-fn as_in_original(state: &FileState, fork: &Fork) -> FileState {
-    let mut state = with_links_moved(state, &fork.root, &fork.origin);
-    if let FileState::Symlink { target } = &mut state
-        && let Ok(inside) = target.strip_prefix(&*fork.root)
-    {
-        *target = fork.origin.join(inside).into();
-    }
-    state
 }
 
 /// The state of each path before any of these sessions changed it. They come oldest first.

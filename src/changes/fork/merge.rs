@@ -1,10 +1,12 @@
 //! Brings what changed in a fork into the original.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use super::compare::{Candidates, changes_in_fork};
+use super::settle::{Choice, Sides};
 use super::{Base, StartState};
+use crate::changes::Folds;
 use crate::changes::git::Branch;
 use crate::changes::in_use::{self, InUse};
 use crate::changes::planner::Planner;
@@ -14,8 +16,8 @@ use crate::changes::text_merge::{self, Pick};
 use crate::changes::tree;
 use crate::changes::version::Version;
 use crate::error::{Error, Result};
-use crate::event::text::short_path;
-use crate::event::{Body, CallId, Change, Ending, FilePath, FileState};
+use crate::event::text::{short_path, some_of};
+use crate::event::{Body, CallId, Change, Ending, FilePath, FileState, Folding};
 use crate::os::Probe;
 use crate::progress::Progress;
 use crate::timeline::{Blobs, Fork, SessionInfo, Store};
@@ -28,6 +30,7 @@ pub struct Merge {
     pub writers: Vec<InUse>,
     /// What the fork did to the paths that conflict.
     pub unmerged: Vec<Change>,
+    pub sides: Vec<Sides>,
     pub notes: Vec<String>,
     pub branches: Vec<Branch>,
     /// The fork's side of each path, as far as this merge takes it.
@@ -42,6 +45,8 @@ pub struct Merge {
 pub struct Part {
     pub paths: Vec<PathBuf>,
     pub hunks: Vec<usize>,
+    /// For paths of the original that conflict.
+    pub choices: BTreeMap<FilePath, Choice>,
 }
 
 impl Merge {
@@ -65,19 +70,10 @@ impl Merge {
             &mut base,
             &mut planner,
         )?;
-        let mergeable = done_in_fork
-            .iter()
-            .filter(|change| !planner.proposal.conflicts.contains_key(&*change.path));
-        let is_unchanged = |path: &Path| {
-            let start = path
-                .strip_prefix(&*fork.origin)
-                .ok()
-                .and_then(|name| base.paths.get(&name.into()));
-            matches!(start, Some(StartState::Copied(original, _)) if original.matches(path))
-        };
-        planner.take_back(mergeable.map(Change::reversed).collect(), &is_unchanged)?;
-        planner.proposal.check_folders();
-        let writers = planner.writers(std::iter::empty(), probe);
+        let mut undecided = std::mem::take(&mut planner.proposal.conflicts);
+        undecided.retain(|path, _| !part.choices.contains_key(&path.into()));
+        let wanted = settle(&done_in_fork, &part.choices, &mut base, &planner, fork)?;
+        let (mut planner, writers) = propose(store, fork, &base, (&wanted, &undecided), probe)?;
         let mut changes = planner.take_changes(&|_| false);
         let taken = if part.hunks.is_empty() {
             done_in_fork
@@ -88,6 +84,9 @@ impl Merge {
             keep_only_hunks(&store.blobs, fork, &part.hunks, &mut changes, &done_in_fork)?
         };
         done_in_fork.retain(|change| planner.proposal.conflicts.contains_key(&*change.path));
+        let side =
+            |done: &Change| Sides::new(done, planner.snapshotter().state_or_not_kept(&done.path));
+        let sides = done_in_fork.iter().map(side).collect();
         let is_whole = part.paths.is_empty() && part.hunks.is_empty();
         let mut branches = Vec::new();
         if is_whole && let Some(first) = sessions.first() {
@@ -100,6 +99,7 @@ impl Merge {
             writers,
             conflicts: planner.proposal.conflicts.into_values().collect(),
             unmerged: done_in_fork,
+            sides,
             notes: planner.proposal.notes,
             branches,
             taken,
@@ -138,10 +138,7 @@ impl Merge {
         let Some(Conflict { path, why, .. }) = self.conflicts.first() else {
             return Ok(());
         };
-        let hint = format!(
-            "name the other paths to merge those, or make the file the same here and in {}",
-            fork.root.display()
-        );
+        let hint = "choose with `--conflicts workspace`, `fork`, `markers` or `tool`, or name the other paths to merge those";
         Err(Error::new(format!(
             "nothing was changed, because of a conflict in {}: {why}",
             short_path(path, &fork.origin)
@@ -192,6 +189,117 @@ impl Merge {
             },
             &self.base,
         )
+    }
+}
+
+/// The fork's changes, with those that the user has settled leading from what the workspace holds to what they chose.
+fn settle(
+    done: &[Change],
+    choices: &BTreeMap<FilePath, Choice>,
+    base: &mut Base,
+    planner: &Planner,
+    fork: &Fork,
+) -> Result<Vec<Change>> {
+    let now = |path: &Path| planner.snapshotter().state_or_not_kept(path);
+    let mut wanted = BTreeMap::new();
+    for change in done {
+        let Some(choice) = choices.get(&change.path) else {
+            wanted.insert(change.path.clone(), change.clone());
+            continue;
+        };
+        let sides = Sides::new(change, now(&change.path));
+        let after = sides.settled(choice, planner.proposal.blobs, &fork.origin)?;
+        let Ok(name) = change.path.strip_prefix(&*fork.origin) else {
+            continue;
+        };
+        // No write of the merge will tell the next one that this is settled.
+        if after == sides.workspace {
+            base.paths
+                .insert(name.into(), StartState::Known(sides.fork));
+            for (_, taken) in &mut base.merges {
+                taken.remove(&change.path);
+            }
+            continue;
+        }
+        for folder in name
+            .ancestors()
+            .skip(1)
+            .filter(|folder| now(&fork.origin.join(folder)) == FileState::Absent)
+        {
+            let path = FilePath::from(fork.origin.join(folder));
+            let (before, after) = (FileState::Absent, now(&fork.root.join(folder)));
+            wanted.insert(
+                path.clone(),
+                Change {
+                    path,
+                    before,
+                    after,
+                },
+            );
+        }
+        let (path, before) = (sides.path, sides.workspace);
+        wanted.insert(
+            path.clone(),
+            Change {
+                path,
+                before,
+                after,
+            },
+        );
+    }
+    Ok(wanted.into_values().collect())
+}
+
+/// Lays the wanted changes over the workspace. What a tool makes never stands in the way: where such a file conflicts or
+/// is being written, its whole cache or installation stays as the workspace has it.
+fn propose<'a>(
+    store: &'a Store,
+    fork: &'a Fork,
+    base: &Base,
+    (wanted, undecided): (&[Change], &BTreeMap<PathBuf, Conflict>),
+    probe: Probe,
+) -> Result<(Planner<'a>, Vec<InUse>)> {
+    let folds = Folds::new(&fork.origin, &Folding::default());
+    let is_unchanged = |path: &Path| {
+        let start = path
+            .strip_prefix(&*fork.origin)
+            .ok()
+            .and_then(|name| base.paths.get(&name.into()));
+        matches!(start, Some(StartState::Copied(original, _)) if original.matches(path))
+    };
+    let mut staying = BTreeSet::<PathBuf>::new();
+    loop {
+        let stays = |path: &Path| path.ancestors().any(|whole| staying.contains(whole));
+        let mut planner = Planner::new(&store.blobs, &fork.origin);
+        planner.proposal.conflicts = undecided.clone();
+        planner.proposal.conflicts.retain(|path, _| !stays(path));
+        let mergeable = wanted
+            .iter()
+            .filter(|change| !stays(&change.path) && !undecided.contains_key(&*change.path));
+        planner.take_back(mergeable.map(Change::reversed).collect(), &is_unchanged)?;
+        planner.proposal.check_folders();
+        let writers = planner.writers(std::iter::empty(), probe);
+        let in_the_way = planner
+            .proposal
+            .conflicts
+            .keys()
+            .chain(writers.iter().map(|writer| &writer.path.0));
+        let known = staying.len();
+        staying.extend(in_the_way.filter_map(|path| folds.generated_whole(path)));
+        if staying.len() > known {
+            continue;
+        }
+        if !staying.is_empty() {
+            let names: Vec<_> = staying
+                .iter()
+                .map(|whole| short_path(whole, &fork.origin))
+                .collect();
+            planner.proposal.notes.push(format!(
+                "{}: generated on both sides, so the workspace's own stays; install or build again if need be",
+                some_of(&names)
+            ));
+        }
+        return Ok((planner, writers));
     }
 }
 

@@ -2,16 +2,19 @@
 
 mod compare;
 mod merge;
+mod relocate;
+mod settle;
 
 use std::collections::BTreeMap;
 use std::os::unix::fs::DirBuilderExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 pub use super::tree::Progress;
 pub use merge::{Merge, Part};
+pub use settle::{Choice, Sides};
 
 use super::planned::Planned;
 use super::planner::Planner;
@@ -44,16 +47,46 @@ enum StartState {
     Known(FileState),
 }
 
-/// Copies the workspace, or the repository around it, and returns the workspace of the copy.
+/// What a fork of this workspace is a copy of: the workspace, or the repository around it.
+pub fn origin_of(policy: &Policy) -> &Path {
+    policy
+        .files
+        .repository_top()
+        .unwrap_or(&policy.places.workspace)
+}
+
+/// The right to fork a workspace or to merge into it. Others wait until it is dropped.
+pub struct Turn {
+    _lock: std::fs::File,
+}
+
+impl Turn {
+    pub fn take(store: &Store, origin: &Path, on_wait: impl FnOnce()) -> Result<Self> {
+        let name = blake3::hash(origin.as_os_str().as_encoded_bytes()).to_hex();
+        let path = store.run_folder().join(format!("fork-{name:.16}"));
+        let take = || {
+            let lock = std::fs::File::create(&path)?;
+            if lock.try_lock().is_err() {
+                on_wait();
+                lock.lock()?;
+            }
+            std::io::Result::Ok(Self { _lock: lock })
+        };
+        take().context(format_args!("cannot lock {}", path.display()))
+    }
+}
+
+/// Copies the workspace, or the repository around it.
 /// With `from`, the copy is put back to how that call left things.
 pub fn create(
     store: &Store,
     policy: &Policy,
+    name: &str,
     from: Option<(&SessionInfo, CallId)>,
     progress: &mut dyn FnMut(Progress),
-) -> Result<PathBuf> {
+) -> Result<Fork> {
     let places = &policy.places;
-    let origin = policy.files.repository_top().unwrap_or(&places.workspace);
+    let origin = origin_of(policy);
     let make_folder = || {
         std::fs::DirBuilder::new()
             .recursive(true)
@@ -61,6 +94,7 @@ pub fn create(
             .create(&places.forks)?;
         tempfile::Builder::new()
             .prefix("")
+            .suffix(&format!("-{name}"))
             .tempdir_in(&places.forks)
     };
     let folder = make_folder().context(format_args!(
@@ -82,11 +116,7 @@ pub fn create(
         return Err(error);
     }
     let _ = folder.keep();
-    let inside = places
-        .workspace
-        .strip_prefix(origin)
-        .unwrap_or(Path::new(""));
-    Ok(root.iter().chain(inside).collect())
+    Ok(fork)
 }
 
 /// Makes the copy, and records what it started from.
@@ -98,7 +128,12 @@ fn fill(
     progress: &mut dyn FnMut(Progress),
 ) -> Result<()> {
     let mut paths = BTreeMap::<FilePath, StartState>::new();
-    for file in git::copy_tree(&fork.origin, &fork.root, is_hidden, progress)? {
+    for mut file in git::copy_tree(&fork.origin, &fork.root, is_hidden, progress)? {
+        let copy = fork.root.join(&file.name);
+        // One that cannot be changed still leads to the original, which the sandbox guards.
+        if relocate::point_at_fork(&copy, &fork.origin, &fork.root).unwrap_or(false) {
+            file.copy = Stamp::at(&copy).unwrap_or(file.copy);
+        }
         paths.insert(
             file.name.into(),
             StartState::Copied(file.original, file.copy),

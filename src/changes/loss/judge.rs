@@ -36,7 +36,8 @@ pub fn lost(suspects: &Suspects, blobs: &Blobs, git: Option<&Path>) -> Vec<PathB
             .map(|git| judge.contents.committed(&wanted, git))
             .unwrap_or_default();
         for (path, ids) in &gone {
-            if !ids.iter().any(|id| committed.contains(id)) {
+            // After git's answer: a stash that has gone since was put back before it went.
+            if !ids.iter().any(|id| committed.contains(id)) && !judge.is_back(path) {
                 lost.push(path.into());
             }
         }
@@ -75,6 +76,18 @@ impl Judge<'_> {
         self.blobs.get(&content.blob).ok()
     }
 
+    /// Whether a later call has put the content back already.
+    fn is_back(&self, path: &Path) -> bool {
+        let on_disk = crate::policy::document::read_small(path, MAX_READ_BYTES).ok();
+        on_disk.is_some()
+            && on_disk
+                == self
+                    .suspects
+                    .touches
+                    .get(path)
+                    .and_then(|touch| self.read(&touch.found))
+    }
+
     /// If the call destroyed the content, and git's index lacks it: the ids under which a commit could hold it.
     fn unindexed_ids(&self, path: &Path, touch: &Touch) -> Option<Vec<String>> {
         let is_file = matches!(
@@ -111,7 +124,13 @@ impl Judge<'_> {
         if is_binary(found) && is_binary(&now) || found.len().max(now.len()) > MAX_COMPARED_BYTES {
             return has_shrunk(touch);
         }
-        keeps_few_words(found, &now)
+        let (kept, all) = count_words(found, &now);
+        // Each value of a secret file may be the only copy. In any other, a formatter keeps every word, and an edit most.
+        if touch.is_secret {
+            kept < all
+        } else {
+            3 * kept < all
+        }
     }
 }
 
@@ -126,13 +145,16 @@ fn has_shrunk(touch: &Touch) -> bool {
         .is_some_and(|(found, now)| now < found / 10)
 }
 
-/// Whether `new` has under a third of the words of `old`. A formatter keeps them all.
-fn keeps_few_words(old: &[u8], new: &[u8]) -> bool {
+/// How many words of `old` are in `new`, and how many it has. As some scripts have no spaces, each of their characters is one.
+fn count_words(old: &[u8], new: &[u8]) -> (usize, usize) {
     fn words(text: &[u8]) -> impl Iterator<Item = &[u8]> {
-        let pieces = text.split(|byte| byte.is_ascii() && !byte.is_ascii_alphanumeric());
-        pieces.filter(|word| !word.is_empty())
+        let is_one_word = |a: &u8, b: &u8| {
+            a.is_ascii_alphanumeric() && b.is_ascii_alphanumeric() || b & 0xc0 == 0x80
+        };
+        let pieces = text.chunk_by(is_one_word);
+        pieces.filter(|word| word[0].is_ascii_alphanumeric() || !word[0].is_ascii())
     }
     let left: HashSet<&[u8]> = words(new).collect();
     let kept = words(old).filter(|word| left.contains(word)).count();
-    3 * kept < words(old).count()
+    (kept, words(old).count())
 }

@@ -23,6 +23,7 @@ pub(super) struct Touch {
     /// As the call found it, which may include earlier edits of the agent's.
     pub found: FileState,
     pub now: FileState,
+    pub is_secret: bool,
 }
 
 /// What one call has done to the user's files.
@@ -123,7 +124,13 @@ impl Ledger {
             return;
         };
         let suspects = self.calls.entry(call).or_default();
-        if suspects.add(&change.path, original, change) && change.after == FileState::Absent {
+        if suspects.add(
+            &change.path,
+            original,
+            change,
+            self.folds.is_secret(&change.path),
+        ) && change.after == FileState::Absent
+        {
             suspects.removed.insert(before, change.path.0.clone());
         }
     }
@@ -155,7 +162,7 @@ impl Ledger {
                 && !is_agents
                 && !self.folds.is_generated(folder)
             {
-                suspects.add(folder, change.before.clone(), change);
+                suspects.add(folder, change.before.clone(), change, false);
             }
             return;
         }
@@ -209,7 +216,7 @@ impl Ledger {
 
 impl Suspects {
     /// False if there is no more room.
-    fn add(&mut self, path: &Path, original: FileState, change: &Change) -> bool {
+    fn add(&mut self, path: &Path, original: FileState, change: &Change, is_secret: bool) -> bool {
         self.last_write = Some(Instant::now());
         let has_room = self.touches.len() < MAX_FILES;
         if has_room {
@@ -217,6 +224,7 @@ impl Suspects {
                 original,
                 found: change.before.clone(),
                 now: change.after.clone(),
+                is_secret,
             };
             self.touches.insert(path.into(), touch);
         }

@@ -220,7 +220,7 @@ impl BudgetGuard {
             context.tree.thaw(FrozenBy::Budget);
         } else {
             // What cannot be stored is reported when the session ends.
-            let _ = context.control(Control::Kill);
+            let _ = context.control(Control::Kill, FrozenBy::User);
         }
         is_allowed
     }

@@ -13,8 +13,8 @@ use crate::event::{Access, Action, Body, CallId, Host, HttpRequest, Reason};
 use crate::gate::context::{Context, Refusal, Stop};
 use crate::gate::mcp_traffic::McpTraffic;
 use crate::gate::tracer::Tracer;
-use crate::policy::Ruling;
 use crate::policy::effects::{AskScope, ConnectionFacts, rule_on_connection};
+use crate::policy::{Level, Ruling};
 use crate::sync::Waiting;
 
 pub struct NetworkGuard {
@@ -34,12 +34,14 @@ impl NetworkGuard {
         mcp_traffic: Arc<McpTraffic>,
         sends: SendCheck,
     ) -> Self {
+        let servers = Servers::default();
+        servers.run_under(std::process::id().cast_signed());
         Self {
             context,
             tracer,
             mcp_traffic,
             sends,
-            servers: Servers::default(),
+            servers,
             names: Names::default(),
             peers: Peers::default(),
         }
@@ -175,6 +177,12 @@ impl NetworkGuard {
 
     /// What holds for a unix socket of the host.
     pub(in crate::gate) fn by_socket(&self, name: &Path) -> Ruling {
+        // An sshd above chiton holds the socket of a forwarded agent.
+        if self.servers.is_held_above(name)
+            && self.context.policy.ssh_agent.as_deref() != Some(name)
+        {
+            return Ruling::Deny(Reason::CouldAnswerAsks);
+        }
         let server = Server::behind(name);
         let by_name = self
             .context
@@ -211,6 +219,13 @@ impl NetworkGuard {
                 match self.servers.on_port(host.port()) {
                     Listener::Nobody => None,
                     Listener::Session => Some(Ruling::Allow),
+                    // A fork that waits for its own server must not find another's.
+                    Listener::Host
+                        if policy.places.origin.is_some()
+                            && self.servers.is_another_sessions(host.port()) =>
+                    {
+                        None
+                    }
                     Listener::Host => {
                         Some(Ruling::Ask(reason).and(self.by_daemon(Server::on_port(host.port()))))
                     }
@@ -229,7 +244,19 @@ impl NetworkGuard {
 
     /// Whether it is one of the session's own servers, or a port of this machine on which nothing listens.
     pub(in crate::gate) fn stays_inside(&self, host: &Host) -> bool {
-        host.is_loopback() && self.servers.on_port(host.port()) != Listener::Host
+        host.is_loopback()
+            && (self.servers.on_port(host.port()) != Listener::Host
+                || self.by_destination(host).is_none())
+    }
+
+    /// Whether the session may have this port for itself while another program listens on it. One that the policy
+    /// names, such as a local model's, keeps its meaning.
+    pub fn may_move(&self, port: u16) -> bool {
+        let policy = &self.context.policy;
+        let host = Host::from(std::net::SocketAddr::from(([127, 0, 0, 1], port)));
+        let is_unnamed =
+            || policy.judge_host(&host).level == Level::Ask && !policy.allows_requests_to(&host);
+        policy.places.origin.is_some() && port != 0 && is_unnamed()
     }
 
     /// Whether a call that is on trial has yet to get a yes to this. A request has had one with its connection.

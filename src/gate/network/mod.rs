@@ -4,5 +4,6 @@ pub mod flows;
 pub mod guard;
 pub mod names;
 pub mod peers;
+pub mod ports;
 pub mod sends;
 pub mod servers;

@@ -1,12 +1,15 @@
 //! Tells the servers that the session started from those of the host machine.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::Path;
 use std::sync::Mutex;
 
+use super::ports::Ports;
+use crate::event::Port;
 use crate::os::{FileIdentity, identity, identity_of};
-use crate::process::numbered_entries;
+use crate::policy::known::KNOWN;
+use crate::process::{self, Process, name_of, numbered_entries};
 use crate::sync::lock;
 
 #[derive(Default)]
@@ -14,7 +17,11 @@ pub struct Servers {
     /// The inode numbers of sockets that the session bound.
     sockets: Mutex<HashSet<u64>>,
     files: Mutex<HashSet<FileIdentity>>,
-    ports: Mutex<HashSet<u16>>,
+    /// The real ones.
+    listened_on: Mutex<HashSet<u16>>,
+    pub ports: Ports,
+    /// The processes that chiton and its clients run under. One of them holds the user's terminal.
+    above: Mutex<HashSet<Process>>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -32,6 +39,11 @@ fn table(name: &str) -> String {
 /// bound by a relative path counts if its last part fits.
 fn unix_listeners(name: &Path) -> Vec<u64> {
     const ACCEPTING: &str = "00010000";
+    // It may have been bound by way of a link, as `/var/run` is one.
+    let leads_there = |bound: &str| {
+        bound.starts_with('/')
+            && identity(bound.as_ref()).is_some_and(|own| Some(own) == identity(name))
+    };
     let listener = |line: &str| {
         let fields: Vec<&str> = line.split_whitespace().take(7).collect();
         let inode = fields.get(6).filter(|_| fields[3] == ACCEPTING)?;
@@ -42,13 +54,14 @@ fn unix_listeners(name: &Path) -> Vec<u64> {
         inode
             .parse()
             .ok()
-            .filter(|_| may_be_it || bound == name.to_string_lossy())
+            .filter(|_| may_be_it || bound == name.to_string_lossy() || leads_there(bound))
     };
     table("unix").lines().filter_map(listener).collect()
 }
 
+const LISTENING: &str = "0A";
+
 fn tcp_listeners(port: u16) -> Vec<u64> {
-    const LISTENING: &str = "0A";
     sockets_on(&["tcp", "tcp6"], port, |state| state == LISTENING)
 }
 
@@ -58,20 +71,33 @@ pub fn is_udp_port_taken(port: u16) -> bool {
 }
 
 fn sockets_on(tables: &[&str], port: u16, has_state: impl Fn(&str) -> bool) -> Vec<u64> {
-    let suffix = format!(":{port:04X}");
+    let all = sockets(tables, has_state).into_iter();
+    all.filter_map(|(own, inode)| (own == port).then_some(inode))
+        .collect()
+}
+
+/// Each one's local port and inode.
+fn sockets(tables: &[&str], has_state: impl Fn(&str) -> bool) -> Vec<(u16, u64)> {
     let socket = |line: &str| {
         let fields: Vec<&str> = line.split_whitespace().collect();
-        let inode = fields
-            .get(9)
-            .filter(|_| fields[1].ends_with(&suffix) && has_state(fields[3]))?;
-        inode.parse().ok()
+        let inode = fields.get(9).filter(|_| has_state(fields[3]))?;
+        let port = u16::from_str_radix(fields[1].rsplit_once(':')?.1, 16).ok()?;
+        Some((port, inode.parse().ok()?))
     };
     let text: String = tables.iter().map(|name| table(name)).collect();
     text.lines().filter_map(socket).collect()
 }
 
+fn holds(pid: i32, inode: u64) -> bool {
+    let link = format!("socket:[{inode}]");
+    numbered_entries(&format!("/proc/{pid}/fd")).any(|fd| {
+        std::fs::read_link(format!("/proc/{pid}/fd/{fd}")).is_ok_and(|to| to == Path::new(&link))
+    })
+}
+
 /// A program of the host that listens on a socket.
 pub struct Server {
+    pid: i32,
     pub name: String,
     pub command: String,
 }
@@ -86,27 +112,15 @@ impl Server {
     }
 
     fn holding(inode: u64) -> Option<Self> {
-        let link = format!("socket:[{inode}]");
-        let holds = |pid: &i32| {
-            let mut descriptors = numbered_entries(&format!("/proc/{pid}/fd"));
-            descriptors.any(|fd| {
-                std::fs::read_link(format!("/proc/{pid}/fd/{fd}"))
-                    .is_ok_and(|to| to == Path::new(&link))
-            })
-        };
-        let pid = numbered_entries("/proc").find(holds)?;
-        let read = |file: &str| {
-            let bytes = std::fs::read(format!("/proc/{pid}/{file}")).ok()?;
-            Some(
-                String::from_utf8_lossy(&bytes)
-                    .replace('\0', " ")
-                    .trim()
-                    .into(),
-            )
-        };
+        let pid = numbered_entries("/proc").find(|pid| holds(*pid, inode))?;
+        let command = std::fs::read(format!("/proc/{pid}/cmdline")).ok()?;
         Some(Self {
-            name: read("comm")?,
-            command: read("cmdline")?,
+            pid,
+            name: name_of(pid)?,
+            command: String::from_utf8_lossy(&command)
+                .replace('\0', " ")
+                .trim()
+                .into(),
         })
     }
 }
@@ -117,13 +131,13 @@ impl Servers {
     }
 
     pub fn add_port(&self, port: u16) {
-        lock(&self.ports).insert(port);
+        lock(&self.listened_on).insert(port);
     }
 
     /// True from before the session listens on a port, and for good: it can close a listener and keep
     /// the connections, so no look at the kernel's tables could tell whose a connection is.
     pub fn may_listen_on(&self, port: u16) -> bool {
-        lock(&self.ports).contains(&port)
+        lock(&self.listened_on).contains(&port)
     }
 
     pub fn add_file(&self, path: &Path) {
@@ -145,7 +159,60 @@ impl Servers {
 
     /// A port counts as the session's only if no other program listens on it, at any address.
     pub fn on_port(&self, port: u16) -> Listener {
-        self.owner(&tcp_listeners(port))
+        self.owner(&tcp_listeners(self.ports.real(port)))
+    }
+
+    /// The ports on which the session listens now.
+    pub fn listening(&self) -> Vec<Port> {
+        let own = lock(&self.sockets).clone();
+        let ports = lock(&self.listened_on).clone();
+        if ports.is_empty() {
+            return Vec::new();
+        }
+        let listeners = sockets(&["tcp", "tcp6"], |state| state == LISTENING).into_iter();
+        let found = listeners.filter(|(port, inode)| ports.contains(port) && own.contains(inode));
+        let port = |(outside, _)| Port {
+            inside: self.ports.apparent(outside),
+            outside,
+        };
+        found
+            .map(port)
+            .collect::<BTreeSet<_>>()
+            .into_iter()
+            .collect()
+    }
+
+    /// Whether a server of another session has this port.
+    pub fn is_another_sessions(&self, port: u16) -> bool {
+        let server = Server::on_port(self.ports.real(port));
+        server.is_some_and(|server| process::is_in_a_sandbox(server.pid))
+    }
+
+    /// Takes note of a process that shows the session, and of its ancestors.
+    pub fn run_under(&self, pid: i32) {
+        let mut above = lock(&self.above);
+        above.retain(|process| process.is_alive());
+        let own = std::process::id().cast_signed();
+        above.extend(
+            process::ancestry(pid)
+                .map(|stat| stat.process)
+                .filter(|process| process.pid != own),
+        );
+    }
+
+    /// Whether a program that chiton runs under listens on this unix socket. It could type an answer.
+    pub fn is_held_above(&self, name: &Path) -> bool {
+        let inodes = unix_listeners(name);
+        let above = lock(&self.above).clone();
+        above.into_iter().any(|process| {
+            let is_activator = || {
+                name_of(process.pid)
+                    .is_some_and(|name| KNOWN.socket_servers.activators.contains(&name))
+            };
+            inodes.iter().any(|inode| holds(process.pid, *inode))
+                && process.is_alive()
+                && !is_activator()
+        })
     }
 
     fn owner(&self, inodes: &[u64]) -> Listener {

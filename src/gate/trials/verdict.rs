@@ -87,7 +87,7 @@ impl Trials {
         if self.has_background_job(call) {
             effects.insert(
                 0,
-                "it is still running: to take it back ends it, and to keep it lets it go on".into(),
+                "it is still running: to take it back ends it, and to keep it lets it go on. This list is of the moment when the call returned".into(),
             );
         }
         let trials = self.clone();

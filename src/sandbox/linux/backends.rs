@@ -52,6 +52,7 @@ impl Backend for Supervised {
             roots: roots.all(),
             abi,
             traps_walks: gate.guards_reads,
+            moves_ports: gate.policy.places.origin.is_some(),
         };
         let (keeper, listener) = KeeperHandle::spawn(
             &Orders {

@@ -271,7 +271,7 @@ pub fn peer_address(request: &Request, fd: i32, address: u64, length: u64) -> Re
 }
 
 /// Writes `given` to the target's buffer at `address`, and its size to the `socklen_t` at `length`.
-fn give_address(request: &Request, given: SocketAddr, address: u64, length: u64) -> Result<()> {
+pub fn give_address(request: &Request, given: SocketAddr, address: u64, length: u64) -> Result<()> {
     if address == 0 {
         return Ok(());
     }

@@ -6,6 +6,7 @@ use super::filter::{SYS_FCHMODAT2, SYS_RENAMEAT};
 use super::metadata::{self, Change, Subject, TimeFormat};
 use super::request::{Reply, Request, await_handovers};
 use super::supervisor::Supervisor;
+use super::tcp_ports;
 use super::{
     datagrams, drafts, entries, exec, fast_path, git_pointers, ipc, open, openat2, processes,
     rename, sockets,
@@ -94,8 +95,8 @@ fn dispatch(request: &Request) -> Result<Reply> {
 
         SYS_recvfrom => datagrams::receive(request, int(0), &[(b, c)], int(3), (e, f)),
         SYS_recvmsg => datagrams::receive_message(request, int(0), b, int(2)),
-        SYS_getsockname => datagrams::own_address(request, int(0), b, c),
-        SYS_getpeername => datagrams::peer_address(request, int(0), b, c),
+        SYS_getsockname => tcp_ports::address_of(request, tcp_ports::End::Own, int(0), b, c),
+        SYS_getpeername => tcp_ports::address_of(request, tcp_ports::End::Peer, int(0), b, c),
         SYS_ioctl => datagrams::interface_address(request, int(0), b as u32, c),
         SYS_setsockopt => Ok(datagrams::set_option(request, int(0), int(1), int(2))),
 

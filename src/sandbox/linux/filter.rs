@@ -192,9 +192,17 @@ fn close_rule() -> Rule {
 /// The filter of the supervised back end.
 ///
 /// A search opens files for reading relative to a folder's descriptor. Without `traps_walks`, such
-/// opens are left to Landlock, which is much faster.
-pub fn program(landlock_abi: u8, keeper: u32, traps_walks: bool) -> Vec<sock_filter> {
+/// opens are left to Landlock, which is much faster. `moves_ports` is for a fork.
+pub fn program(
+    landlock_abi: u8,
+    keeper: u32,
+    traps_walks: bool,
+    moves_ports: bool,
+) -> Vec<sock_filter> {
     let mut all_rules = vec![close_rule()];
+    if moves_ports {
+        all_rules.extend(all(&[libc::SYS_getsockname, libc::SYS_getpeername], TRAP));
+    }
     if !traps_walks {
         let tests = vec![
             (HasAny(2, libc::O_PATH.cast_unsigned()), ALLOW),

@@ -34,6 +34,7 @@ mod streams;
 mod supervisor;
 mod sys;
 mod task;
+mod tcp_ports;
 mod udp_ports;
 mod workers;
 

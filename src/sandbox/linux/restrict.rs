@@ -43,10 +43,12 @@ pub fn restrict(restriction: &Restriction, temp: &Path) -> Result<Option<OwnedFd
             roots,
             abi,
             traps_walks,
+            moves_ports,
         } => {
             landlock_rules::restrict(roots, None, *abi).map_err(landlock_error)?;
-            let listener = sys::install_filter(&filter::program(*abi, keeper, *traps_walks))
-                .map_err(|errno| suggest_static(listener_error(errno), *abi))?;
+            let listener =
+                sys::install_filter(&filter::program(*abi, keeper, *traps_walks, *moves_ports))
+                    .map_err(|errno| suggest_static(listener_error(errno), *abi))?;
             Ok(Some(listener))
         }
     }

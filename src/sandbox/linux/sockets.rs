@@ -14,6 +14,7 @@ use super::address::{Address, parse};
 use super::descriptors::{Sockets, inode};
 use super::object::{Entry, is_same_file};
 use super::request::{PathAt, Reply, Request};
+use super::tcp_ports::{self, local_port};
 use super::{datagrams, entries, sys};
 use crate::event::Host;
 use crate::gate::servers::Listener;
@@ -26,10 +27,6 @@ const TYPE_BITS: i32 = 0xf;
 
 fn is_inet(socket: &OwnedFd) -> Result<bool> {
     Ok([AddressFamily::INET, AddressFamily::INET6].contains(&sockopt::socket_domain(socket)?))
-}
-
-fn local_port(socket: &OwnedFd) -> Result<u16> {
-    SocketAddr::try_from(rustix::net::getsockname(socket)?).map(|local| local.port())
 }
 
 fn refused(refusal: Refusal) -> Errno {
@@ -208,7 +205,8 @@ fn connect_inet(
             && host.is_loopback()
             && request.gate.network.servers.on_port(host.port()) != Listener::Host
         {
-            return rustix::net::connect(socket, &address);
+            let ports = &request.gate.network.servers.ports;
+            return rustix::net::connect(socket, &ports.route(address));
         }
         diverted = Some(Diverted { host, decision });
     }
@@ -267,6 +265,12 @@ pub fn bind(request: &Request, fd: i32, raw: &[u8]) -> Result<Reply> {
                     errno
                 }
             })?;
+        }
+        (Address::Inet(wanted), _)
+            if is_inet(&socket)? && tcp_ports::may_move(request, wanted.port()) =>
+        {
+            sys::confine_to_loopback(&socket)?;
+            tcp_ports::bind(request, &socket, wanted)?;
         }
         _ if is_inet(&socket)? => {
             sys::confine_to_loopback(&socket)?;

@@ -3,20 +3,18 @@
 use super::allow::AllowDialog;
 use super::layout::Areas;
 use super::requests::OnReply;
-use super::{Dialog, Focus, Live, panes_view};
+use super::{Dialog, Focus, Live, Wish, panes_view};
 use crate::approvals::{Answer, Approval};
 use crate::changes::undo::{Calls, Step};
 use crate::error::{Error, Result};
 use crate::event::{Control, Mode};
 use crate::policy::Arrangement;
 use crate::policy::grants::Term;
-use crate::protocol::{self, Reply};
+use crate::protocol::{self, Errand, Reply};
 use crate::terminal::{Motion, Terminal};
-use crate::ui::ask::AskBox;
 use crate::ui::dialog::Pager;
 use crate::ui::keymap::{Command, KeyContext, Pane};
 use crate::ui::panes::{NO_CHANGE, Outcome, View, turn_of};
-use crate::ui::screen;
 
 const NO_ASK: &str = "No ask is waiting.";
 
@@ -42,8 +40,30 @@ impl Live {
         terminal: &Terminal,
     ) -> Result<()> {
         match command {
-            Command::Allow => self.allow(Term::Once)?,
-            Command::AllowForSession => self.allow(Term::Session)?,
+            Command::Allow
+            | Command::AllowForSession
+            | Command::AllowPattern
+            | Command::Try
+            | Command::TrustTurn
+            | Command::Deny
+            | Command::DenyWithReason => {
+                let ask = self.answerable()?;
+                match self
+                    .ask
+                    .as_ref()
+                    .map(|shown| shown.answer_for(command))
+                    .transpose()?
+                    .flatten()
+                {
+                    Some(answer) => self.answer(&ask, answer)?,
+                    None => {
+                        self.dialog = Some(Dialog::Reason {
+                            ask,
+                            text: String::new(),
+                        });
+                    }
+                }
+            }
             Command::AllowMore => {
                 self.answerable()?;
                 self.dialog = self
@@ -51,24 +71,12 @@ impl Live {
                     .as_ref()
                     .map(|shown| Dialog::Allow(AllowDialog::new(&shown.ask, &self.policy.places)));
             }
-            Command::AllowPattern => self.allow_pattern()?,
-            Command::Try => self.answer(&self.answerable()?, Answer::Try)?,
-            Command::TrustTurn => self.answer(&self.answerable()?, Answer::TrustTurn)?,
             Command::ReviewTurn => self.panes.review_turn(),
             Command::UndoTurn => {
                 let outcome = panes_view!(self).undo_in_latest(turn_of);
                 self.apply_outcome(outcome.unwrap_or(Outcome::Say(NO_CHANGE)))?;
             }
             Command::Grants => self.request(protocol::Command::Grants, OnReply::ListGrants(0))?,
-            Command::Deny if !self.ask.as_ref().is_some_and(AskBox::is_verdict) => {
-                self.answer(&self.answerable()?, Answer::Deny(None))?;
-            }
-            Command::Deny | Command::DenyWithReason => {
-                self.dialog = Some(Dialog::Reason {
-                    ask: self.answerable()?,
-                    text: String::new(),
-                });
-            }
             Command::Ask if self.ask.is_none() => return Err(Error::new(NO_ASK)),
             Command::Ask => self.move_focus(Focus::Ask, terminal),
             Command::Scrollback => self.move_focus(Focus::Scrollback, terminal),
@@ -93,10 +101,12 @@ impl Live {
                     &self.config,
                 )));
             }
+            Command::Detach => self.wish = Some(Wish::Detach),
+            Command::Dashboard => self.wish = Some(Wish::Errand(Errand::Dashboard)),
             Command::Quit => self.dialog = Some(Dialog::Quit),
             command => {
                 let rows = command
-                    .rows(screen::area().height.saturating_sub(4))
+                    .rows(self.area.height.saturating_sub(4))
                     .unwrap_or(0);
                 if let Some(ask) = &mut self.ask {
                     ask.scroll = ask.scroll.saturating_add_signed(rows);
@@ -129,9 +139,9 @@ impl Live {
     }
 
     fn toggle_hidden(&mut self) {
-        self.arrangement = if fitting(self.arrangement) != Arrangement::Hidden {
+        self.arrangement = if fitting(self.area, self.arrangement) != Arrangement::Hidden {
             Arrangement::Hidden
-        } else if fitting(Arrangement::Beside) == Arrangement::Beside {
+        } else if fitting(self.area, Arrangement::Beside) == Arrangement::Beside {
             Arrangement::Beside
         } else {
             Arrangement::Below
@@ -139,7 +149,7 @@ impl Live {
     }
 
     fn toggle_stacked(&mut self) {
-        self.arrangement = if fitting(self.arrangement) == Arrangement::Below {
+        self.arrangement = if fitting(self.area, self.arrangement) == Arrangement::Below {
             Arrangement::Beside
         } else {
             Arrangement::Below
@@ -217,7 +227,7 @@ impl Live {
                 ));
             }
             Outcome::Comment(comment) => self.dialog = Some(Dialog::Comment(comment)),
-            Outcome::Edit(file, line) => self.to_edit = Some((file, line)),
+            Outcome::Edit(file, line) => self.wish = Some(Wish::Errand(Errand::Edit(file, line))),
             Outcome::Allow(access) => {
                 let notice = format!(
                     "For this session the agent may {}.",
@@ -287,40 +297,32 @@ impl Live {
         Ok(())
     }
 
-    fn allow(&mut self, term: Term) -> Result<()> {
-        self.answer(&self.answerable()?, Answer::Allow(Approval::exactly(term)))
-    }
-
-    fn allow_pattern(&mut self) -> Result<()> {
-        let id = self.answerable()?;
-        let pattern = self.ask.as_ref().and_then(|shown| shown.ask.offer.clone());
-        if pattern.is_none() {
-            return Err(Error::new("No pattern is on offer for this."));
-        }
-        let term = Term::Session;
-        self.answer(&id, Answer::Allow(Approval { pattern, term }))
-    }
-
     pub(super) fn answer(&mut self, ask: &str, answer: Answer) -> Result<()> {
+        if let Some(notice) = self
+            .ask
+            .as_ref()
+            .and_then(|shown| shown.notice_for(&answer))
+        {
+            self.notify(notice);
+        }
         self.request(
-            protocol::Command::Answer(ask.into(), answer),
+            protocol::Command::Answer(ask.into(), answer, self.ssh_agent.clone()),
             OnReply::ReportAnswer(None),
         )
     }
 
     /// The id of the ask on show, once it has been there long enough to be seen.
     fn answerable(&self) -> Result<String> {
-        let shown = self.ask.as_ref().ok_or_else(|| Error::new(NO_ASK))?;
-        if !shown.takes_answers() {
-            return Err(Error::new("This ask is new. Read it, then answer."));
-        }
-        Ok(shown.ask.id.clone())
+        self.ask
+            .as_ref()
+            .ok_or_else(|| Error::new(NO_ASK))?
+            .answerable()
     }
 }
 
-/// What becomes of `wanted` on a screen of the present size.
-fn fitting(wanted: Arrangement) -> Arrangement {
-    Areas::new(screen::area(), wanted).arrangement
+/// What becomes of `wanted` on a screen of this size.
+fn fitting(area: ratatui::layout::Rect, wanted: Arrangement) -> Arrangement {
+    Areas::new(area, wanted).arrangement
 }
 
 fn meaning(mode: Mode) -> &'static str {

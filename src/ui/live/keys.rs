@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use super::allow::AllowDialog;
 use super::requests::{Admission, OnReply};
-use super::{Dialog, Focus, Live, panes_view};
+use super::{Dialog, Focus, Live, Wish, panes_view};
 use crate::approvals::{Answer, Approval};
 
 use crate::error::{Error, Result};
@@ -92,7 +92,7 @@ impl Live {
                 // The agent reads the images when the paste ends, so that waits for the grants.
                 return self.admit(input).into_iter().collect();
             }
-            Input::Key(CTRL_V, _) => {
+            Input::Key(CTRL_V, _) if self.is_on_own_desktop => {
                 if let Some(paste) = self.images.paste_from_clipboard() {
                     return paste;
                 }
@@ -282,8 +282,11 @@ impl Live {
                 self.dialog = Some(Dialog::Comment(comment));
             }
             (Dialog::Allow(allow), Key::Enter) => {
-                let answer =
-                    protocol::Command::Answer(allow.ask.clone(), Answer::Allow(allow.approval()));
+                let answer = protocol::Command::Answer(
+                    allow.ask.clone(),
+                    Answer::Allow(allow.approval()),
+                    self.ssh_agent.clone(),
+                );
                 self.request(answer, OnReply::ReportAnswer(Some(allow)))?;
             }
             (Dialog::Allow(mut allow), key) => {
@@ -296,7 +299,7 @@ impl Live {
             (Dialog::Kill, Key::Char('y')) => {
                 self.request(protocol::Command::Control(Control::Kill), OnReply::Nothing)?;
             }
-            (Dialog::Quit, Key::Char('y')) => self.wants_to_end = true,
+            (Dialog::Quit, Key::Char('y')) => self.wish = Some(Wish::End),
             (_, Key::Char('n' | 'q')) => {}
             (dialog, _) => self.dialog = Some(dialog),
         }

@@ -6,11 +6,13 @@ mod earlier;
 mod images;
 mod keys;
 mod layout;
+pub mod opening;
 mod pointer;
 mod requests;
 mod turn_card;
 mod view;
 
+use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -22,17 +24,16 @@ use super::ask::AskBox;
 use super::dialog::{Pager, Query};
 use super::keymap::Command;
 use super::panes::Panes;
-use super::screen::{self, Screen};
+use super::screen::Screen;
 use crate::desktop;
 use crate::error::Result;
 use crate::event::text::count;
-use crate::event::{Body, CallId, Comment, FilePath, Grant};
+use crate::event::{Body, CallId, Comment, Grant};
 use crate::policy::{Arrangement, Policy};
-use crate::protocol::{Connection, Link, Status, Update, Woken};
+use crate::protocol::{Activity, Connection, Errand, Link, Status, Update, Woken};
 use crate::review::Review;
-use crate::sync::Waker;
 use crate::terminal::picture::Picture;
-use crate::terminal::{Outer, Size, Terminal};
+use crate::terminal::{Report, Terminal};
 use crate::timeline::Store;
 use earlier::EarlierSessions;
 use images::Images;
@@ -73,6 +74,22 @@ enum Dialog {
     Quit,
 }
 
+/// Why the screen has closed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Exit {
+    Detached,
+    TerminalGone,
+    /// The session knows why.
+    Told,
+}
+
+/// What a key wants of the session or the client.
+enum Wish {
+    End,
+    Detach,
+    Errand(Errand),
+}
+
 /// What has been typed to the agent.
 #[derive(Default)]
 struct Typing {
@@ -92,6 +109,12 @@ struct Live {
     images: Images,
     config: Arc<UiConfig>,
     review: Review,
+    /// Of the latest event in `review`.
+    last_seq: u64,
+    /// False if the client is at another display than the session's, as over ssh.
+    is_on_own_desktop: bool,
+    /// The client's, for answers that must be signed.
+    ssh_agent: Option<PathBuf>,
     earlier: EarlierSessions,
     turn_card: TurnCard,
     panes: Panes,
@@ -104,6 +127,8 @@ struct Live {
     /// When the prefix key was pressed, until the key after it comes.
     after_prefix: Option<Instant>,
     notice: Option<(String, Instant)>,
+    /// The whole terminal, as last drawn.
+    area: Rect,
     /// Where the agent was last drawn, and how many of its top rows were left out.
     agent_area: Rect,
     rows_cut: u16,
@@ -111,8 +136,7 @@ struct Live {
     echo_base: Option<Picture>,
     typing: Typing,
     to_copy: Option<String>,
-    to_edit: Option<(FilePath, usize)>,
-    wants_to_end: bool,
+    wish: Option<Wish>,
 }
 
 /// What the panes show. A method would borrow all of `self`, and the panes could not change meanwhile.
@@ -130,118 +154,41 @@ macro_rules! panes_view {
 }
 use panes_view;
 
-/// The user's terminal, taken over before the session starts. Dropping it gives the terminal back.
-pub struct LiveScreen {
-    policy: Arc<Policy>,
-    config: Arc<UiConfig>,
-    screen: Screen,
-}
-
-/// What the screen needs of a session besides its `Connection`.
-pub struct Attachment {
-    pub link: Link,
-    pub store: Arc<Store>,
-    /// Ends a `Connection::wait`.
-    pub wake: Waker,
-    /// The agent's `TMPDIR`, for images that are pasted.
-    pub temp: PathBuf,
-    pub first_notice: Option<String>,
-}
-
-impl LiveScreen {
-    pub fn open(policy: Arc<Policy>) -> Result<Self> {
-        let (config, screen) = UiConfig::new(&policy.ui, &policy.places)?.open_screen()?;
-        Ok(Self {
-            policy,
-            config,
-            screen,
-        })
-    }
-
-    /// What the agent's PTY should be like.
-    pub fn agents_terminal(&self) -> (Size, Outer) {
-        let arrangement = self.policy.ui.panes.unwrap_or_default();
-        (
-            Areas::new(screen::area(), arrangement).agent_size(),
-            self.screen.outer.clone(),
-        )
-    }
-
-    /// Shows the session until it ends.
-    pub fn show(mut self, session: &mut dyn Connection, attachment: Attachment) -> Result<()> {
-        let Attachment {
-            link,
-            store,
-            wake,
-            temp,
-            first_notice,
-        } = attachment;
-        let mut panes = Panes::new(store.clone(), self.config.clone(), wake.clone());
-        panes.welcome = self.policy.overview().into();
-        let mut live = Live {
-            earlier: EarlierSessions::new(store.clone(), wake),
-            turn_card: TurnCard::default(),
-            link,
-            store,
-            status: Status::default(),
-            requests: Requests::default(),
-            images: Images::new(self.policy.clone(), temp),
-            panes,
-            config: self.config,
-            review: Review::default(),
-            arrangement: self.policy.ui.panes.unwrap_or_default(),
-            policy: self.policy,
-            ask: None,
-            focus: Focus::Agent,
-            dialog: None,
-            search: Query::default(),
-            after_prefix: None,
-            notice: first_notice.map(|text| (text, Instant::now())),
-            agent_area: Rect::ZERO,
-            rows_cut: 0,
-            echo_base: None,
-            typing: Typing::default(),
-            to_copy: None,
-            to_edit: None,
-            wants_to_end: false,
-        };
-        let shown = live.run(session, &mut self.screen);
-        // The terminal is given back before the link waits for a slow command.
-        drop(self.screen);
-        shown
-    }
-}
-
 impl Live {
-    fn run(&mut self, session: &mut dyn Connection, screen: &mut Screen) -> Result<()> {
+    fn run(&mut self, session: &mut dyn Connection, screen: &mut Screen) -> Result<Exit> {
         let mut next_frame = Instant::now();
-        // None once the user's terminal is gone.
-        let mut stdin = Some(rustix::stdio::stdin());
+        let (terminal, input) = (&*session.terminal(), screen.input.clone());
         // After a key, the frame that shows its echo does not wait its turn.
         let mut urgent_frames = 0_u8;
         // A key may delay the next full frame once, so that its echo is drawn first.
         let mut may_delay_frame = true;
-        while let Some(terminal) = session.terminal() {
+        while !session.is_closed() {
             let now = Instant::now();
             let frame_deadline = if now < next_frame && urgent_frames == 0 {
                 // Until then, only a key is worth waking up for.
-                session.rest(stdin, next_frame - now);
+                session.rest(input.as_fd(), next_frame - now);
                 Some(now)
-            } else if now < next_frame && self.can_echo() {
+            } else if now < next_frame && self.can_echo() && session.is_alone() {
                 if self.echo(terminal, screen) {
                     urgent_frames -= 1;
                 }
                 Some(next_frame)
             } else {
-                let deadline = self.refresh(terminal, screen)?;
+                let deadline = self.refresh(terminal, screen, session.is_leading())?;
                 next_frame = Instant::now() + FRAME_TIME;
                 urgent_frames = urgent_frames.saturating_sub(1);
                 may_delay_frame = true;
                 deadline
             };
             // Just before sleeping, as `refresh` handles held keys, which may have been the ones to quit.
-            if std::mem::take(&mut self.wants_to_end) {
-                session.hang_up();
+            match self.wish.take() {
+                Some(Wish::End) => session.end(),
+                Some(Wish::Detach) => return Ok(Exit::Detached),
+                Some(Wish::Errand(errand)) => {
+                    self.send_on(errand, session, screen);
+                    continue;
+                }
+                None => {}
             }
             let popup = self.after_prefix.map(|since| since + POPUP_DELAY);
             let deadline = earliest([
@@ -250,41 +197,56 @@ impl Live {
                 popup.filter(|popup| *popup > now),
             ]);
             let timeout = deadline.map(|deadline| deadline.saturating_duration_since(now));
-            let woken = session.wait(stdin, timeout);
+            let woken = session.wait(input.as_fd(), timeout);
             match woken {
                 Woken::Ended => break,
                 Woken::Stopped => {
                     let asked_at = self.typing.suspended_at.take();
                     if asked_at.is_some_and(|time| time.elapsed() < STOP_TIME) {
-                        screen.suspend()?;
+                        self.send_on(Errand::Suspend, session, screen);
                     }
                     session.resume();
+                    continue;
                 }
-                Woken::Input => urgent_frames = 2,
+                Woken::Resized => {
+                    session.lead();
+                    screen.forget();
+                    self.echo_base = None;
+                }
+                Woken::Input => {
+                    session.lead();
+                    urgent_frames = 2;
+                }
                 Woken::Other => {}
             }
-            match (screen.inputs(woken == Woken::Input), session.terminal()) {
-                (Some(inputs), Some(terminal)) => self.handle_inputs(inputs, terminal),
-                _ => {
-                    stdin = None;
-                    self.wants_to_end = true;
-                }
-            }
+            let Some(inputs) = screen.inputs(woken == Woken::Input) else {
+                return Ok(Exit::TerminalGone);
+            };
+            self.handle_inputs(inputs, terminal);
             if woken == Woken::Input && self.can_echo() && may_delay_frame {
                 may_delay_frame = false;
                 next_frame = Instant::now() + FRAME_TIME;
             }
         }
-        Ok(())
+        Ok(Exit::Told)
+    }
+
+    fn send_on(&mut self, errand: Errand, session: &mut dyn Connection, screen: &mut Screen) {
+        if let Err(error) = session.lend(errand) {
+            self.notify(error.cause);
+        }
+        screen.forget();
+        self.echo_base = None;
     }
 
     /// Draws a full frame. Returns when it should be called again, even if nothing happens.
-    fn refresh(&mut self, terminal: &Terminal, screen: &mut Screen) -> Result<Option<Instant>> {
-        if let Some((file, line)) = self.to_edit.take()
-            && let Err(error) = screen.lend(|| desktop::edit(&file, line))?
-        {
-            self.notify(error.cause);
-        }
+    fn refresh(
+        &mut self,
+        terminal: &Terminal,
+        screen: &mut Screen,
+        is_leading: bool,
+    ) -> Result<Option<Instant>> {
+        self.area = screen.area();
         self.take_updates()?;
         self.notice
             .take_if(|(_, since)| since.elapsed() >= NOTICE_TIME);
@@ -298,10 +260,16 @@ impl Live {
         }
         self.release_held_keys(terminal);
 
-        terminal.resize(Areas::new(screen::area(), self.arrangement).agent_size())?;
+        if is_leading {
+            terminal.resize(Areas::new(self.area, self.arrangement).agent_size())?;
+        }
+
         let mut emulator = terminal.emulator();
-        emulator.outer.clone_from(&screen.outer);
-        let from_agent = std::mem::take(&mut emulator.wishes);
+        let mut from_agent = crate::terminal::emulator::Wishes::default();
+        if is_leading {
+            emulator.outer.clone_from(&screen.outer);
+            from_agent = std::mem::take(&mut emulator.wishes);
+        }
         let mut modes = emulator.modes();
         let title = self.title(&emulator.title);
         let picture = emulator.view();
@@ -317,7 +285,12 @@ impl Live {
             modes.kitty &= 1;
             modes.cursor_shape = 0;
         }
-        screen.mirror(self.config.with_mouse(modes), &title);
+        let report = match self.status.activity {
+            Activity::Working => Report::Working,
+            Activity::Waiting => Report::Blocked,
+            Activity::Idle | Activity::Frozen => Report::Idle,
+        };
+        screen.mirror(self.config.with_mouse(modes), &title, Some(report));
         screen.draw(|canvas| self.draw(canvas, &picture, lines_up));
         let is_whole = self.agent_has_focus()
             && self.ask.is_none()
@@ -339,6 +312,7 @@ impl Live {
                 Update::Events(events) => {
                     for event in &events? {
                         self.review.add(event);
+                        self.last_seq = event.seq;
                         if let (Body::Loss { .. }, Some(call)) = (&event.body, event.call) {
                             self.tell_of_loss(call);
                         }
@@ -400,7 +374,9 @@ impl Live {
         }
         if let Some(text) = self.to_copy.take() {
             screen.copy(&text);
-            desktop::copy(&self.policy, &text);
+            if self.is_on_own_desktop {
+                desktop::copy(&self.policy, &text);
+            }
             self.notify(format!("Copied {}.", length(&text)));
         }
     }

@@ -23,6 +23,7 @@ use crate::ui::keymap::{Command, KeyContext};
 use crate::ui::panes::{View, call_line};
 use crate::ui::theme::{Role, Theme};
 
+const MAX_PORTS_SHOWN: usize = 2;
 const FRESH_CALLS: usize = 5;
 
 impl Live {
@@ -146,16 +147,15 @@ impl Live {
         let ask = self.ask.as_ref();
         match command {
             Command::Allow | Command::Deny | Command::Ask => ask.is_some(),
-            Command::Try => ask.is_some_and(|shown| shown.ask.can_try),
-            Command::AllowPattern => ask.is_some_and(|shown| shown.ask.offer.is_some()),
-            Command::TrustTurn => {
-                ask.is_some_and(|shown| !shown.is_verdict())
-                    && self.status.mode != Mode::Auto
-                    && !self.status.is_turn_trusted
+            Command::TrustTurn if self.status.mode == Mode::Auto || self.status.is_turn_trusted => {
+                false
             }
-            Command::AllowMore | Command::AllowForSession | Command::DenyWithReason => {
-                ask.is_some_and(|shown| !shown.is_verdict())
-            }
+            Command::Try
+            | Command::AllowPattern
+            | Command::TrustTurn
+            | Command::AllowMore
+            | Command::AllowForSession
+            | Command::DenyWithReason => ask.is_some_and(|shown| shown.offers(command)),
             _ => true,
         }
     }
@@ -169,21 +169,15 @@ impl Live {
         };
         commands.retain(|command| self.applies(*command));
         let keymap = &self.config.keymap;
-        let mut hints = if is_focused {
+        let hints = if is_focused {
             keymap.hints(&commands)
         } else {
             keymap.prefixed_hints(&commands)
         };
-        if self.ask.as_ref().is_some_and(AskBox::is_verdict) {
-            for (_, hint) in &mut hints {
-                *hint = match *hint {
-                    "allow" => "keep",
-                    "deny" => "take back",
-                    other => other,
-                };
-            }
-        }
-        hints
+        self.ask
+            .as_ref()
+            .map(|shown| shown.reworded(hints))
+            .unwrap_or_default()
     }
 
     fn draw_dialog(&mut self, canvas: &mut Canvas, within: Rect) {
@@ -283,6 +277,8 @@ impl Live {
             ];
             commands.retain(|command| self.applies(*command));
             keymap.prefixed_hints(&commands)
+        } else if self.status.asks_elsewhere > 0 {
+            keymap.prefixed_hints(&[Command::Dashboard, Command::Help, Command::Diffs])
         } else if self.turn_card.title().is_some() {
             keymap.prefixed_hints(&[
                 Command::ReviewTurn,
@@ -327,7 +323,9 @@ impl Live {
         let start = self.review.start.as_ref();
         let backend = start.map_or("", |start| &start.protection.backend);
         let asks = if self.ask.is_none() { "· 0 asks " } else { "" };
-        format!(" {} · {mode} · {backend} {asks}", self.policy.name)
+        let moved = self.status.moved_ports.iter().take(MAX_PORTS_SHOWN);
+        let ports: String = moved.map(|port| format!("· {port} ")).collect();
+        format!(" {} · {mode} · {backend} {asks}{ports}", self.policy.name)
     }
 
     /// Whether the latest turn has lost work that is not back. With no turns, the latest few calls count.
@@ -342,6 +340,12 @@ impl Live {
         let mut alerts = Vec::new();
         if let Some(ask) = &self.ask {
             alerts.push(format!("{} waiting", count(ask.behind + 1, "ask")));
+        }
+        if self.status.asks_elsewhere > 0 {
+            alerts.push(format!(
+                "{} elsewhere",
+                count(self.status.asks_elsewhere, "ask")
+            ));
         }
         if self.status.is_turn_trusted {
             alerts.push("turn trusted".into());

@@ -94,6 +94,11 @@ impl Diffs {
         }
     }
 
+    pub fn replace_renderer(&mut self, renderer: Renderer) {
+        self.renderer = renderer;
+        self.submitted = None;
+    }
+
     pub fn title(&self) -> String {
         let scope = match self.scope {
             Scope::Call => "call",
@@ -480,7 +485,14 @@ mod tests {
         }
         review.forget_old();
 
-        let config = Arc::new(UiConfig::new(&UiSettings::default(), &places).unwrap());
+        let config = Arc::new(
+            UiConfig::new(
+                &UiSettings::default(),
+                &places,
+                &crate::protocol::Variables::default(),
+            )
+            .unwrap(),
+        );
         let (wake, woken) = std::sync::mpsc::channel();
         let mut diffs = Diffs::new(Renderer::start(
             store,

@@ -188,6 +188,12 @@ impl Panes {
         }
     }
 
+    /// For another terminal than the one that they were made for.
+    pub fn move_to(&mut self, store: Arc<Store>, config: Arc<UiConfig>, wake: Waker) {
+        self.diffs
+            .replace_renderer(renderer::Renderer::start(store, config, wake));
+    }
+
     /// Gives up the focus, and goes back to following the newest of everything.
     pub fn leave(&mut self) {
         self.focus = None;

@@ -62,7 +62,7 @@ struct Player<'a> {
 }
 
 pub fn play(store: &Arc<Store>, info: &SessionInfo, events: &[Event]) -> Result<Exit> {
-    let (config, mut screen) = UiConfig::of_user()?.open_screen()?;
+    let (config, mut screen, _raw) = UiConfig::open_own_screen()?;
     let keys = InputReader::new()?;
     let mut recording = Recording::open(&store.recording(&info.id));
     let end = end_time(info, events, recording.as_mut());
@@ -96,6 +96,7 @@ pub fn play(store: &Arc<Store>, info: &SessionInfo, events: &[Event]) -> Result<
     screen.mirror(
         player.config.with_mouse(Modes::default()),
         &format!("chiton replay {}", info.id),
+        None,
     );
     loop {
         let before = Instant::now();
