@@ -97,7 +97,6 @@ fn holds(pid: i32, inode: u64) -> bool {
 
 /// A program of the host that listens on a socket.
 pub struct Server {
-    pid: i32,
     pub name: String,
     pub command: String,
 }
@@ -115,7 +114,6 @@ impl Server {
         let pid = numbered_entries("/proc").find(|pid| holds(*pid, inode))?;
         let command = std::fs::read(format!("/proc/{pid}/cmdline")).ok()?;
         Some(Self {
-            pid,
             name: name_of(pid)?,
             command: String::from_utf8_lossy(&command)
                 .replace('\0', " ")
@@ -182,10 +180,14 @@ impl Servers {
             .collect()
     }
 
-    /// Whether a server of another session has this port.
+    /// Whether a server of another session has this port, or had it a moment ago: many try a port before they use it.
     pub fn is_another_sessions(&self, port: u16) -> bool {
-        let server = Server::on_port(self.ports.real(port));
-        server.is_some_and(|server| process::is_in_a_sandbox(server.pid))
+        let real = self.ports.real(port);
+        let Some(&inode) = tcp_listeners(real).first() else {
+            return true;
+        };
+        numbered_entries("/proc").any(|pid| holds(pid, inode) && process::is_in_a_sandbox(pid))
+            || !tcp_listeners(real).contains(&inode)
     }
 
     /// Takes note of a process that shows the session, and of its ancestors.
