@@ -81,7 +81,9 @@ pub fn sign(
             signers.fingerprints().join(", ")
         ))
     };
-    let socket = socket.ok_or_else(|| refused("SSH_AUTH_SOCK is not set"))?;
+    let socket = socket
+        .filter(|socket| socket.is_absolute())
+        .ok_or_else(|| refused("SSH_AUTH_SOCK is not set"))?;
     let agent = UnixStream::connect(socket).context(STEP)?;
     agent.set_read_timeout(Some(TIME_LIMIT)).context(STEP)?;
     // The timeline holds no secret, so the hash stands for what redaction takes out.

@@ -1,6 +1,7 @@
 //! `chiton attach`
 
 use super::client::{Client, Outcome, ShowDashboard};
+use super::fork::FoundFork;
 use super::open_store;
 use crate::error::{Error, Result};
 use crate::event::SessionId;
@@ -12,7 +13,7 @@ use crate::ui;
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  chiton attach $(chiton run --detach claude)")]
 pub struct Args {
-    /// A session's id, or the start of one [default: this workspace's latest running one]
+    /// A session's id, the start of one, or a fork's name [default: this workspace's latest running one]
     session: Option<String>,
 }
 
@@ -20,7 +21,14 @@ pub fn run(args: &Args, dashboard: ShowDashboard) -> Result<u8> {
     let store = open_store()?;
     let here = Places::discover()?.workspace;
     let info = match &args.session {
-        Some(id) => store.find_session(Some(id), &here)?,
+        Some(word) => {
+            let mut forks = FoundFork::all(&store)?
+                .into_iter()
+                .filter(|found| found.fork.name() == *word);
+            let in_fork =
+                forks.find_map(|found| found.sessions.into_iter().rfind(|info| info.running));
+            in_fork.map_or_else(|| store.find_session(Some(word), &here), Ok)?
+        }
         None => latest_running(&store, &here)?,
     };
     if !info.running {

@@ -55,6 +55,11 @@ fn status_of(child: Pid, mut last_words: File) -> Result<u8> {
     let _ = last_words
         .rewind()
         .and_then(|()| last_words.take(MAX_LAST_WORDS).read_to_string(&mut text));
+    if ended.is_some_and(|(_, status)| status.terminating_signal() == Some(libc::SIGKILL)) {
+        output::say(
+            "the session's process was killed; `chiton log` shows what it did, and `chiton undo` still works",
+        );
+    }
     for line in text.lines() {
         output::say(&format!("  {line}"));
     }

@@ -67,14 +67,15 @@ impl Row {
             .prompt
             .as_ref()
             .map(|prompt| format!("  \"{}\"", abridge(prompt, PROMPT_CHARS)));
-        let waits = if self.info.running
-            && (Remote { store, session })
-                .overview()
-                .is_ok_and(|overview| overview.activity == Activity::Waiting)
-        {
-            "  (waits for you)"
-        } else {
-            ""
+        let overview = self
+            .info
+            .running
+            .then(|| Remote { store, session }.overview().ok())
+            .flatten();
+        let waits = match overview.map(|overview| overview.activity) {
+            Some(Activity::Waiting) => "  (waits for you)",
+            Some(Activity::Frozen) => "  (frozen)",
+            _ => "",
         };
         let counts = format!("{:>9}  {files:>9}", count(self.info.calls as usize, "call"));
         describe_with(&self.info, &counts, &prompt.unwrap_or_default()) + waits

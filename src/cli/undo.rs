@@ -161,8 +161,13 @@ fn preview_and_restore(
         .preview(&info.location, &store.blobs)
         .into_iter()
         .map(|line| format!("  {line}"));
+    let place = if info.fork_of.is_some() {
+        ", in a fork"
+    } else {
+        ""
+    };
     output::lines(
-        [format!("{} of session {}:", plan.title(), info.id)]
+        [format!("{} of session {}{place}:", plan.title(), info.id)]
             .into_iter()
             .chain(preview),
     )?;

@@ -133,6 +133,8 @@ impl Host {
                 if self.gives_up_at.take().is_some() {
                     self.control(Control::Resume);
                 }
+                // It may be suspended, with the client on another terminal.
+                self.session.resume();
             }
             Request::Admit(line) => {
                 let full = Error::new(format!("{MAX_SEATS} terminals are attached already"));

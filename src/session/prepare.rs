@@ -60,6 +60,9 @@ impl Prepared {
         let mut layers = load_layers(&settings, &places, server.is_some())?;
         let mut warnings = std::mem::take(&mut layers.warnings);
         let protection = sandbox::probe(settings.flags.backend, &mut warnings)?;
+        if let Some(copy) = places.in_fork(settings.argv[0].as_ref()) {
+            settings.argv[0] = copy.into();
+        }
         let program = find_program(&settings.argv[0])?;
         let program = places.in_fork(&program).unwrap_or(program);
 

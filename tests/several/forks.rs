@@ -29,6 +29,13 @@ fn a_fork_is_entered_again_by_its_name_and_listed() {
     world
         .chiton(&["fork", "list"])
         .prints("one also changed same");
+    world
+        .chiton(&[
+            "undo",
+            forks[2]["sessions"][0].as_str().unwrap(),
+            "--dry-run",
+        ])
+        .prints("in a fork");
     world.chiton(&["fork", "diff", "two"]).prints("+2");
     world
         .chiton(&["fork", "merge", "one", "own", "more", "--yes"])
@@ -137,6 +144,7 @@ fn a_conflict_shows_both_sides_and_is_settled_in_each_way() {
             .prints("Nothing is left");
         world.chiton(&["undo", "--yes"]).ok();
         assert_eq!(world.tree("."), before);
+        world.chiton(&["fork", "list"]).prints("not merged");
     }
 }
 

@@ -57,7 +57,25 @@ impl Sides {
         let mut merge = similar::TextMerge::from_lines(&base[..], &workspace[..], &fork[..]);
         merge.labels("base", "workspace", "fork");
         let mut text = Vec::new();
-        merge.to_writer(&mut text).ok().map(|()| text)
+        merge.to_writer(&mut text).ok()?;
+        let has_crlf = |text: &[u8]| {
+            text.split_inclusive(|byte| *byte == b'\n')
+                .next()
+                .is_some_and(|line| line.ends_with(b"\r\n"))
+        };
+        let with_crlf = |line: &[u8]| match line {
+            [b'<' | b'=' | b'>', .., last, b'\n'] if *last != b'\r' => {
+                [&line[..line.len() - 1], b"\r\n"].concat()
+            }
+            _ => line.into(),
+        };
+        if has_crlf(&workspace) {
+            text = text
+                .split_inclusive(|byte| *byte == b'\n')
+                .flat_map(with_crlf)
+                .collect();
+        }
+        Some(text)
     }
 
     /// What the workspace is to hold.

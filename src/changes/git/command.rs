@@ -47,20 +47,26 @@ pub fn run_git(
 
 /// What a git command has printed when it ends, or when it is killed after `limit`. It fetches nothing.
 pub fn output_within(command: &mut Command, limit: Duration) -> std::io::Result<File> {
-    let mut output = tempfile::tempfile()?;
-    let mut child = command
-        .env("GIT_NO_LAZY_FETCH", "1")
-        .stdin(Stdio::null())
-        .stdout(output.try_clone()?)
-        .stderr(Stdio::null())
-        .spawn()?;
     let began = Instant::now();
-    while matches!(child.try_wait(), Ok(None)) {
-        if began.elapsed() > limit {
-            child.kill()?;
+    loop {
+        let mut output = tempfile::tempfile()?;
+        let mut child = command
+            .env("GIT_NO_LAZY_FETCH", "1")
+            .stdin(Stdio::null())
+            .stdout(output.try_clone()?)
+            .stderr(Stdio::null())
+            .spawn()?;
+        while matches!(child.try_wait(), Ok(None)) {
+            if began.elapsed() > limit {
+                child.kill()?;
+            }
+            std::thread::sleep(Duration::from_micros(250) + began.elapsed() / 16);
         }
-        std::thread::sleep(Duration::from_micros(250) + began.elapsed() / 16);
+        // The end of a session kills every child of this process, and with it half an answer.
+        let has_exited = matches!(child.try_wait(), Ok(Some(status)) if status.code().is_some());
+        if has_exited || began.elapsed() > limit {
+            return output.rewind().map(|()| output);
+        }
+        std::thread::sleep(Duration::from_millis(20));
     }
-    output.rewind()?;
-    Ok(output)
 }

@@ -104,7 +104,7 @@ fn rows(store: &Store, details: &Mutex<Details>) -> Result<Vec<SessionRow>> {
                 .filter(|summary| summary.root == fork.root);
             ForkRow {
                 name: fork.name(),
-                is_merged: fork.is_merged,
+                is_merged: summary.clone().any(|summary| summary.merged),
                 overlaps: summary
                     .flat_map(|summary| &summary.overlaps)
                     .map(Overlap::describe)

@@ -41,7 +41,7 @@ fn describe(sides: &Sides, blobs: &Blobs) -> Vec<String> {
             .as_ref()
             .and_then(|texts| diff::readable(&texts[0], &texts[index]));
         match (state, hunks) {
-            (FileState::Absent, _) => lines.push(format!("    {name} has deleted it")),
+            (FileState::Absent, _) => lines.push(format!("    {name} has no such file")),
             (_, Some(hunks)) => {
                 lines.push(format!("    in {name}:"));
                 lines.extend(
@@ -114,11 +114,11 @@ pub fn choose(
 
 fn ask(name: &str, is_text: bool) -> Result<Way> {
     let more = if is_text {
-        ", both with [m]arkers, your merge [t]ool"
+        ", [m]arkers, your [t]ool"
     } else {
         ""
     };
-    let question = format!("{name}: the [w]orkspace's, the [f]ork's{more}, or stop?");
+    let question = format!("{name}: the [w]orkspace's, the [f]ork's{more}?");
     match output::ask(&question)?.as_str() {
         "w" => Ok(Way::Workspace),
         "f" => Ok(Way::Fork),

@@ -58,6 +58,17 @@ impl FoundFork {
     }
 
     pub fn plan(&self, store: &Store, part: &Part) -> Result<Merge> {
+        if !self.fork.origin.is_dir() {
+            let cause = format!(
+                "{} is a fork of {}, which is gone",
+                self.fork.name(),
+                self.fork.origin.display()
+            );
+            return Err(Error::new(cause).hint(format!(
+                "move the project back for the merge, or copy from {}",
+                self.fork.root.display()
+            )));
+        }
         let places = Places {
             workspace: self.fork.origin.0.clone(),
             ..Places::discover()?
@@ -102,12 +113,15 @@ impl Target {
         };
         let first = self.words.first().and_then(|word| word.to_str());
         let forks = FoundFork::all(store)?;
-        let is_called =
-            |found: &&FoundFork| Some(&*found.fork.name()) == first && found.is_of(&here, &forks);
-        let by_name = forks
+        let mut called: Vec<_> = forks
             .iter()
-            .find(is_called)
-            .and_then(|found| found.sessions.last());
+            .filter(|found| Some(&*found.fork.name()) == first)
+            .collect();
+        // From elsewhere, a name counts if it is the only one, and no path.
+        if called.len() > 1 || first.is_some_and(|word| Path::new(word).exists()) {
+            called.retain(|found| found.is_of(&here, &forks));
+        }
+        let by_name = called.first().and_then(|found| found.sessions.last());
         let named = by_name
             .map(|session| &*session.id.0)
             .or(first.filter(is_session));

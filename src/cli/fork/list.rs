@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 
 use super::found::FoundFork;
+use crate::changes::fork::Part;
 use crate::cli::output;
 use crate::error::Result;
 use crate::event::text::{count, short_path, some_of};
@@ -13,6 +14,8 @@ use crate::event::{FilePath, SessionId};
 use crate::policy::Places;
 use crate::review::StoredReview;
 use crate::timeline::{SessionInfo, Store};
+
+const MAX_OVERLAPS_SHOWN: usize = 3;
 
 /// Its JSON form is public.
 #[derive(Clone, Serialize)]
@@ -49,12 +52,16 @@ impl Overlap {
 
 /// The source files that each session has changed, read again only when it has more events.
 #[derive(Default)]
-pub struct Changed(HashMap<SessionId, (u64, BTreeSet<FilePath>)>);
+pub struct Changed {
+    files: HashMap<SessionId, (u64, BTreeSet<FilePath>)>,
+    /// By each fork's root: whether it was merged, when its project's sessions had that many events.
+    merged: HashMap<FilePath, (u64, bool)>,
+}
 
 impl Changed {
     fn by_session(&mut self, store: &Store, session: &SessionInfo) -> Result<&BTreeSet<FilePath>> {
         let length = store.length(&session.id)?;
-        let known = self.0.entry(session.id.clone()).or_default();
+        let known = self.files.entry(session.id.clone()).or_default();
         if known.0 != length {
             *known = (length, StoredReview::source_files(store, session)?);
         }
@@ -72,13 +79,42 @@ impl Changed {
         Ok(names)
     }
 
+    /// A merge may have been undone since, or the fork worked in.
+    fn is_merged(&mut self, store: &Store, found: &FoundFork) -> Result<bool> {
+        if !found.fork.is_merged {
+            return Ok(false);
+        }
+        let mut sessions = store.sessions()?;
+        sessions.retain(|session| {
+            session
+                .fork_of
+                .as_ref()
+                .unwrap_or(&session.workspace)
+                .starts_with(&*found.fork.origin)
+        });
+        let events = sessions
+            .iter()
+            .map(|session| store.length(&session.id))
+            .sum::<Result<u64>>()?;
+        let known = self.merged.entry(found.fork.root.clone()).or_default();
+        if known.0 != events {
+            *known = (
+                events,
+                found
+                    .plan(store, &Part::default())
+                    .is_ok_and(|merge| merge.is_empty()),
+            );
+        }
+        Ok(known.1)
+    }
+
     pub fn summaries(&mut self, store: &Store, forks: &[FoundFork]) -> Result<Vec<Summary>> {
         let files = forks
             .iter()
             .map(|found| self.by_fork(store, found))
             .collect::<Result<Vec<_>>>()?;
         let mut summaries = Vec::new();
-        for (FoundFork { fork, sessions }, own) in forks.iter().zip(&files) {
+        for (found @ FoundFork { fork, sessions }, own) in forks.iter().zip(&files) {
             let is_rival = |(other, _): &(&FoundFork, _)| {
                 other.fork.origin == fork.origin && other.fork != *fork && !other.fork.is_merged
             };
@@ -87,16 +123,17 @@ impl Changed {
                 paths: own.intersection(theirs).map(Into::into).collect(),
             };
             let overlaps = forks.iter().zip(&files).filter(is_rival).map(overlap);
+            let merged = self.is_merged(store, found)?;
             summaries.push(Summary {
                 name: fork.name(),
                 root: fork.root.clone(),
                 origin: fork.origin.clone(),
                 sessions: sessions.iter().map(|session| session.id.clone()).collect(),
                 running: sessions.iter().any(|session| session.running),
-                merged: fork.is_merged,
+                merged,
                 files_changed: own.len(),
                 overlaps: overlaps
-                    .filter(|overlap| !overlap.paths.is_empty() && !fork.is_merged)
+                    .filter(|overlap| !overlap.paths.is_empty() && !merged)
                     .collect(),
             });
         }
@@ -143,6 +180,7 @@ pub fn run(store: &Store, is_json: bool) -> Result<()> {
             summary
                 .overlaps
                 .iter()
+                .take(MAX_OVERLAPS_SHOWN)
                 .map(|overlap| format!("  {}", overlap.describe())),
         );
     }

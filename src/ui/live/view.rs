@@ -323,9 +323,15 @@ impl Live {
         let start = self.review.start.as_ref();
         let backend = start.map_or("", |start| &start.protection.backend);
         let asks = if self.ask.is_none() { "· 0 asks " } else { "" };
-        let moved = self.status.moved_ports.iter().take(MAX_PORTS_SHOWN);
-        let ports: String = moved.map(|port| format!("· {port} ")).collect();
-        format!(" {} · {mode} · {backend} {asks}{ports}", self.policy.name)
+        let mut text = format!(" {} · {mode} · {backend} {asks}", self.policy.name);
+        // Half an address would be a wrong one.
+        for port in self.status.moved_ports.iter().take(MAX_PORTS_SHOWN) {
+            let address = format!("· {port} ");
+            if text.chars().count() + address.len() <= usize::from(width) {
+                text += &address;
+            }
+        }
+        text
     }
 
     /// Whether the latest turn has lost work that is not back. With no turns, the latest few calls count.
