@@ -12,6 +12,8 @@ mod backends;
 mod harness;
 
 #[cfg(target_os = "linux")]
+mod adapters;
+#[cfg(target_os = "linux")]
 mod agents;
 #[cfg(target_os = "linux")]
 mod approvals;
@@ -61,6 +63,8 @@ mod profiles;
 #[cfg(target_os = "linux")]
 mod projects;
 #[cfg(target_os = "linux")]
+mod providers;
+#[cfg(target_os = "linux")]
 mod replay;
 #[cfg(target_os = "linux")]
 mod review;
@@ -84,3 +88,5 @@ mod timeline;
 mod tools;
 #[cfg(target_os = "linux")]
 mod undo;
+#[cfg(target_os = "linux")]
+mod usage;

@@ -6,27 +6,22 @@ use std::path::Path;
 use serde_json::{Map, Value, json};
 
 use super::configured::MAX_SETTINGS_BYTES;
+use super::install;
 use super::mcp::Server;
-use super::recognizer::Behaviour;
-use super::spec::{AdapterSpec, HookEvent};
-use super::start::{HOOK_TIMEOUT_SECONDS, Start};
+use super::start::Start;
 use crate::error::{Context, Error, Result};
+use crate::policy::adapter_spec::AdapterSpec;
 use crate::policy::document::read_small;
 use crate::policy::inherited::{AgentMode, Inherited};
-use crate::policy::shell;
 
-pub fn prepare(start: &mut Start, spec: &'static AdapterSpec) -> Result<Behaviour> {
+pub fn prepare(start: &mut Start) -> Result<()> {
+    let spec = start.spec;
     prepare_environment(start)?;
     let options = start.options();
     if !options.first().is_some_and(|word| spec.is_management(word)) {
         add_flags(start, spec)?;
     }
-    Ok(Behaviour {
-        tool_command,
-        own_scripts: Some(&spec.own_scripts),
-        trampoline: spec.trampoline.as_deref(),
-        amender: None,
-    })
+    Ok(())
 }
 
 fn prepare_environment(start: &mut Start) -> Result<()> {
@@ -54,9 +49,7 @@ fn add_flags(start: &mut Start, spec: &AdapterSpec) -> Result<()> {
     }
     start.configured.add(&settings.clone().into());
     add_gateways(start)?;
-    // Without `exec`, its shell would fork and wait.
-    let command = format!("exec {}", start.hook_command()?);
-    take_over(&mut settings, spec, &command).ok_or_else(|| {
+    take_over(&mut settings, spec, &start.hook_command()?).ok_or_else(|| {
         Error::new("--settings: `hooks` or `sandbox` has the wrong shape")
             .hint("make each an object, with a list for each hook event")
     })?;
@@ -179,15 +172,9 @@ fn take_over(settings: &mut Map<String, Value>, spec: &AdapterSpec, command: &st
     // That sandbox cannot start inside chiton's, which holds commands to the same bounds.
     object_at(settings, "sandbox")?.insert("enabled".into(), false.into());
     let hooks = object_at(settings, "hooks")?;
-    for (event, name) in spec.events() {
-        let mut hook =
-            json!({"type": "command", "command": command, "timeout": HOOK_TIMEOUT_SECONDS});
-        // In a mode with no prompts, nothing else would stop the call.
-        if event == HookEvent::BeforeTool {
-            hook["onFailure"] = "block".into();
-        }
+    for (name, entry) in install::entries(spec, command) {
         let groups = hooks.entry(name).or_insert(json!([])).as_array_mut()?;
-        groups.push(json!({"hooks": [hook]}));
+        groups.extend_from_slice(entry.as_array()?);
     }
     Some(())
 }
@@ -200,28 +187,51 @@ fn object_at<'a>(
     settings.entry(key).or_insert(json!({})).as_object_mut()
 }
 
-/// The wrapper ends in `eval 'COMMAND' … && pwd -P >| FILE`.
-fn tool_command(script: &str) -> Option<String> {
-    if !script.contains("pwd -P >|") {
-        return None;
-    }
-    let eval = shell::parse(script)?
-        .commands
-        .into_iter()
-        .rfind(|words| words.first().is_some_and(|name| name.text == "eval"))?;
-    let command = eval.into_iter().nth(1)?;
-    command.literal.then_some(command.text)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::policy::Adapter;
+    use crate::policy::adapter_spec::ToolCategory;
+    use crate::policy::layers::built_in_spec;
 
     #[test]
     fn the_command_is_found_in_the_wrapper() {
         let script = r#"source /s.sh 2>/dev/null || true && { 'eval' 'x' || :; } && eval 'echo '"'"'a b'"'"' > f' < /dev/null && pwd -P >| /tmp/c"#;
-        assert_eq!(tool_command(script).as_deref(), Some("echo 'a b' > f"));
+        let wrapper = built_in_spec(Adapter::Claude).shell.unwrap();
+        assert_eq!(
+            wrapper.command_in(script).as_deref(),
+            Some("echo 'a b' > f")
+        );
+    }
+
+    #[test]
+    fn a_tool_is_known_whatever_its_case_and_underscores() {
+        let spec = built_in_spec(Adapter::Claude);
+        assert_eq!(spec.category_of("WebFetch"), Some(ToolCategory::Fetch));
+        assert_eq!(spec.category_of("mcp__notes__read"), None);
+    }
+
+    #[test]
+    fn a_mode_means_the_same_in_a_message_as_in_the_settings() {
+        let modes = built_in_spec(Adapter::Claude).modes.unwrap();
+        for name in [
+            "acceptEdits",
+            "auto",
+            "bypassPermissions",
+            "default",
+            "dontAsk",
+            "manual",
+            "plan",
+        ] {
+            assert_eq!(modes.named(name), Some(AgentMode::of_claude(name)));
+        }
+    }
+
+    #[test]
+    fn a_tools_command_cannot_pass_for_a_shell_snapshot() {
+        let own = built_in_spec(Adapter::Claude).own_scripts.unwrap();
+        assert!(own.matches("SNAPSHOT_FILE=/s.sh; :"));
+        assert!(!own.matches("eval 'SNAPSHOT_FILE=x' && pwd -P >| /tmp/c"));
     }
 
     #[test]
@@ -231,7 +241,7 @@ mod tests {
             .map(OsString::from)
             .to_vec();
         let mut settings = take_settings(&mut argv).unwrap().unwrap();
-        take_over(&mut settings, AdapterSpec::of(Adapter::Claude), "hook").unwrap();
+        take_over(&mut settings, &built_in_spec(Adapter::Claude), "hook").unwrap();
         assert_eq!(argv, ["claude", "-p"]);
         assert_eq!(
             (&settings["model"], &settings["disableAllHooks"]),
@@ -239,7 +249,7 @@ mod tests {
         );
         assert_eq!(
             settings["hooks"]["PreToolUse"][1]["hooks"][0]["command"],
-            "hook"
+            "exec hook"
         );
     }
 }

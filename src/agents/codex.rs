@@ -1,26 +1,25 @@
 //! Codex: settings on its command line add the hook, which answers its prompts. They also turn off its
 //! sandbox, which cannot start inside chiton's. chiton enforces what the user chose for both.
 
+use super::install;
 use super::mcp::Server;
-use super::recognizer::Behaviour;
-use super::spec::{AdapterSpec, HookEvent};
-use super::start::{HOOK_TIMEOUT_SECONDS, Start};
-use crate::error::Result;
+use super::start::Start;
+use crate::error::{Context, Result};
 use crate::policy::inherited::options::Options;
 
-pub fn prepare(start: &mut Start, spec: &'static AdapterSpec) -> Result<Behaviour> {
+pub fn prepare(start: &mut Start) -> Result<()> {
     if Options(&start.options())
         .codex_subcommand()
-        .is_some_and(|word| spec.is_management(word))
+        .is_some_and(|word| start.spec.is_management(word))
     {
-        return Ok(Behaviour::default());
+        return Ok(());
     }
     start.remove_flags(&["--sandbox", "-s", "--ask-for-approval", "-a"]);
     start.remove_switches(&["--approve-for-me", "--full-auto"]);
     let options = start.options();
 
     let mut words = as_flags(general_settings(start));
-    words.extend(as_flags(hook_settings(start, spec)?));
+    words.extend(as_flags(hook_settings(start)?));
     words.extend(missing_switches(&options));
     words.extend(as_flags(server_settings(start)?));
     // Codex takes the settings before a subcommand or those after it, but not both. So these go beside
@@ -28,10 +27,7 @@ pub fn prepare(start: &mut Start, spec: &'static AdapterSpec) -> Result<Behaviou
     let users_settings = Options(&options).uses(&["-c", "--config"]);
     let after_users = users_settings.last().map_or(0, |(range, _)| range.end);
     start.insert(1 + after_users, words);
-    Ok(Behaviour {
-        own_scripts: Some(&spec.own_scripts),
-        ..Behaviour::default()
-    })
+    Ok(())
 }
 
 fn as_flags(settings: Vec<String>) -> Vec<String> {
@@ -56,16 +52,11 @@ fn general_settings(start: &Start) -> Vec<String> {
     ]
 }
 
-fn hook_settings(start: &Start, spec: &AdapterSpec) -> Result<Vec<String>> {
-    let command = toml::Value::from(start.hook_command()?);
+fn hook_settings(start: &Start) -> Result<Vec<String>> {
     let mut settings = Vec::new();
-    for (event, name) in spec.events() {
-        let mut hook =
-            format!(r#"type="command",command={command},timeout={HOOK_TIMEOUT_SECONDS}"#);
-        if event == HookEvent::BeforeTool {
-            hook += r#",onFailure="block""#;
-        }
-        settings.push(format!("hooks.{name}=[{{hooks=[{{{hook}}}]}}]"));
+    for (name, entry) in install::entries(start.spec, &start.hook_command()?) {
+        let entry = toml::Value::try_from(entry).context("cannot write the hook for Codex")?;
+        settings.push(format!("hooks.{name}={entry}"));
     }
     Ok(settings)
 }

@@ -10,12 +10,13 @@ use super::mcp::{self, Server, words};
 use crate::event::Host;
 use crate::event::text::command_line;
 use crate::policy::document::read_small;
-use crate::policy::inherited::OPENCODE_CONFIG;
+use crate::policy::inherited::{KILO, OPENCODE};
 use crate::policy::{Flags, Places, base_name, canonical, is_beneath, settings, shell};
 
 pub const MAX_SETTINGS_BYTES: u64 = 64 << 20;
-const PROVIDER_KEYS: [&str; 4] = [
+const PROVIDER_KEYS: [&str; 5] = [
     "base_url",
+    "baseUrl",
     "openai_base_url",
     "baseURL",
     "ANTHROPIC_BASE_URL",
@@ -27,7 +28,7 @@ const SCRIPT_EXTENSIONS: [&str; 8] = ["js", "mjs", "cjs", "ts", "py", "sh", "rb"
 pub struct Configured {
     /// Each is a shell command, or a program and its arguments.
     commands: Vec<Vec<String>>,
-    /// Of MCP servers, and of providers that only the project names. The agent's connections to these ask.
+    /// Of MCP servers. The agent's connections to these ask.
     pub hosts: Vec<Host>,
     /// The MCP servers that apply here, from the most general file to the most particular.
     pub servers: Vec<Server>,
@@ -71,7 +72,9 @@ impl Configured {
         for layer in user.iter().chain(&given) {
             configured.add(&layer.values);
             configured.add_helpers(&layer.values, places);
+            flags.choices.add(&layer.values);
         }
+        flags.choices.arguments.clone_from(&argv);
         configured.is_project_trusted = users_for_project
             .iter()
             .any(|layer| layer.values["trust_level"] == "trusted");
@@ -89,7 +92,7 @@ impl Configured {
         for layer in &project {
             configured.add(&layer.values);
         }
-        configured.hosts.append(&mut configured.providers);
+        flags.project_providers.append(&mut configured.providers);
         configured
     }
 
@@ -218,10 +221,12 @@ fn given_layers(argv: &[String], places: &Places) -> Vec<Layer> {
         .windows(2)
         .filter_map(|pair| given_by_flag(&pair[0], &pair[1], places))
         .collect();
-    if let Ok(text) = std::env::var(OPENCODE_CONFIG)
-        && let Some(values) = settings::parse(Path::new(""), text.as_bytes())
-    {
-        given.push(values.into());
+    for brand in [OPENCODE, KILO] {
+        if let Ok(text) = std::env::var(brand.config_variable())
+            && let Some(values) = settings::parse(Path::new(""), text.as_bytes())
+        {
+            given.push(values.into());
+        }
     }
     given
         .into_iter()
@@ -231,7 +236,12 @@ fn given_layers(argv: &[String], places: &Places) -> Vec<Layer> {
 
 fn given_by_flag(flag: &str, value: &str, places: &Places) -> Option<Value> {
     match flag {
-        "-c" | "--config" => toml::from_str(value).map(Value::Object).ok(),
+        // A value that is no TOML is a plain word.
+        "-c" | "--config" => toml::from_str(value).map(Value::Object).ok().or_else(|| {
+            let (key, word) = value.split_once('=')?;
+            Some(json!({key.rsplit('.').next()?: word}))
+        }),
+        "-m" | "--model" => Some(json!({"model": value})),
         "--settings" | "--mcp-config" => {
             if let Ok(values) = serde_json::from_str(value) {
                 return Some(Value::Object(values));
@@ -262,10 +272,13 @@ fn sections_for_project(user: &[Layer], places: &Places) -> Vec<Layer> {
     user.iter().map(section).collect()
 }
 
-/// The variable that holds a provider's key, as Codex or opencode names it.
+/// The variable that holds a provider's key, in each way that agents name it.
 fn model_key_variable(provider: &Value) -> Option<&str> {
-    if let Some(name) = provider["env_key"].as_str() {
+    if let Some(name) = provider["env_key"].as_str().or(provider["envKey"].as_str()) {
         return Some(name);
+    }
+    if let Some(name) = provider["apiKey"].as_str()?.strip_prefix('$') {
+        return Some(name.trim_matches(['{', '}']));
     }
     provider["apiKey"]
         .as_str()?

@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::message::{Message, SOCKET_VARIABLE};
-use super::spec::{AdapterSpec, HookEvent};
+use super::message::{self, Message, SOCKET_VARIABLE};
 use crate::error::{Context, Error, Result};
 use crate::policy::Adapter;
+use crate::policy::adapter_spec::HookEvent;
+use crate::policy::layers::built_in_spec;
 
 pub const COMMAND: &str = "__demo-agent";
 
@@ -97,7 +98,7 @@ pub fn run(url: &str) -> Result<()> {
             prompt: prompt.into(),
             ..Message::default()
         };
-        message.send(&socket)
+        message::send(&message, &socket)
     };
     send(HookEvent::Prompt, "Fix the failing test, and tidy up.")?;
     for (index, (thought, tool, input)) in plan(url).into_iter().enumerate() {
@@ -117,7 +118,7 @@ pub fn run(url: &str) -> Result<()> {
             tool_input: input.clone(),
             ..Message::default()
         };
-        let result = match message.send(&socket)?.denial {
+        let result = match message::send(&message, &socket)?.denial {
             Some(reason) => Err(Error::new(reason)),
             None => perform(tool, subject, &input),
         };
@@ -126,7 +127,7 @@ pub fn run(url: &str) -> Result<()> {
         } else {
             event_name(HookEvent::AfterFailedTool)
         };
-        let news = message.send(&socket)?.news;
+        let news = message::send(&message, &socket)?.news;
         let (style, text) = match result {
             Ok(output) => ("2", output),
             Err(error) => ("31", error.cause),
@@ -153,7 +154,7 @@ pub fn run(url: &str) -> Result<()> {
 }
 
 fn event_name(event: HookEvent) -> String {
-    let spec = AdapterSpec::of(Adapter::Demo);
+    let spec = built_in_spec(Adapter::Demo);
     spec.name_of(event).unwrap_or_default().into()
 }
 

@@ -3,8 +3,6 @@
 use std::path::Path;
 
 use super::gemini_settings::SettingsAmender;
-use super::recognizer::Behaviour;
-use super::spec::AdapterSpec;
 use super::start::Start;
 use crate::error::{Context, Result};
 use crate::policy::canonical;
@@ -14,10 +12,13 @@ use crate::policy::inherited::options::Options;
 /// Just above the priority of `tools.confirmationRequired`.
 const ABOVE_CONFIRMED: i64 = 351;
 
-pub fn prepare(start: &mut Start, spec: &'static AdapterSpec) -> Result<Behaviour> {
+pub fn prepare(start: &mut Start) -> Result<Option<SettingsAmender>> {
     let options = start.options();
-    if options.first().is_some_and(|word| spec.is_management(word)) {
-        return Ok(Behaviour::default());
+    if options
+        .first()
+        .is_some_and(|word| start.spec.is_management(word))
+    {
+        return Ok(None);
     }
     start.remove_switches(&["-s", "--sandbox"]);
     // Plan mode is repeated as a flag, which a project's settings cannot lift.
@@ -27,7 +28,7 @@ pub fn prepare(start: &mut Start, spec: &'static AdapterSpec) -> Result<Behaviou
         start.insert(1, ["--approval-mode=plan"]);
     }
     if start.inherited.mode != AgentMode::ListedOnly {
-        leave_prompts_to_chiton(start, spec)?;
+        leave_prompts_to_chiton(start)?;
     }
     let home =
         std::env::var_os("GEMINI_CLI_HOME").map_or_else(|| start.places.home.clone(), Into::into);
@@ -37,18 +38,13 @@ pub fn prepare(start: &mut Start, spec: &'static AdapterSpec) -> Result<Behaviou
         create_empty_settings(&user_file)
             .context(format_args!("cannot create {}", user_file.display()))?;
     }
-    Ok(Behaviour {
-        tool_command,
-        own_scripts: Some(&spec.own_scripts),
-        trampoline: None,
-        amender: Some(SettingsAmender {
-            user_file,
-            project_file: start.places.workspace.join(".gemini/settings.json"),
-            hook_command: start.hook_command()?,
-            front: start.front()?,
-            spec,
-        }),
-    })
+    Ok(Some(SettingsAmender {
+        user_file,
+        project_file: start.places.workspace.join(".gemini/settings.json"),
+        hook_command: start.hook_command()?,
+        front: start.front()?,
+        spec: start.spec.clone(),
+    }))
 }
 
 fn create_empty_settings(file: &Path) -> std::io::Result<()> {
@@ -60,7 +56,7 @@ fn create_empty_settings(file: &Path) -> std::io::Result<()> {
 
 /// Adds a policy that allows what would prompt. It is weaker than each of the user's rules, and does not
 /// apply in plan mode.
-fn leave_prompts_to_chiton(start: &mut Start, spec: &AdapterSpec) -> Result<()> {
+fn leave_prompts_to_chiton(start: &mut Start) -> Result<()> {
     let users = &start.inherited.gemini;
     let mut rules = Vec::new();
     for (tool, command) in &users.confirmed {
@@ -70,7 +66,9 @@ fn leave_prompts_to_chiton(start: &mut Start, spec: &AdapterSpec) -> Result<()> 
         }
         rules.push(rule);
     }
-    rules.push(allow_rule(spec.prompts.prompting_tools.clone().into(), 0));
+    if let Some(prompts) = &start.spec.prompts {
+        rules.push(allow_rule(prompts.prompting_tools.clone().into(), 0));
+    }
     let file = start.temp.join("chiton-policy.toml");
     std::fs::write(&file, toml::toml! { rule = rules }.to_string())
         .context("cannot write the policy for Gemini CLI")?;
@@ -94,19 +92,4 @@ fn allow_rule(tools: toml::Value, priority: i64) -> toml::Table {
         allowRedirection = true
         modes = ["default", "autoEdit", "yolo"]
     }
-}
-
-/// Its script sets shell options first, and then runs the command.
-fn tool_command(script: &str) -> Option<String> {
-    let (_, shell_options) = script.split_once("shopt -u promptvars")?;
-    let (_, command) = shell_options.split_once("; ")?;
-    Some(inside_subshell(command).unwrap_or(command).into())
-}
-
-/// It may put the command in a subshell, to learn of its background jobs.
-fn inside_subshell(script: &str) -> Option<&str> {
-    let (_, subshell) = script
-        .strip_prefix("_bgpids_file=")?
-        .split_once("' EXIT\n")?;
-    subshell.strip_suffix("\n)\n__code=$?\nexit $__code")
 }

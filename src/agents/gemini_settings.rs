@@ -2,6 +2,7 @@
 //! chiton's hook and gateway added, which are taken out again of whatever it saves.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use jsonc_parser::ParseOptions;
 use jsonc_parser::cst::{CstInputValue, CstObjectProp, CstRootNode};
@@ -9,9 +10,11 @@ use jsonc_parser::cst::{CstInputValue, CstObjectProp, CstRootNode};
 use super::configured::MAX_SETTINGS_BYTES;
 use super::mcp::{Front, Server};
 use super::message;
-use super::spec::AdapterSpec;
-use super::start::HOOK_TIMEOUT_SECONDS;
+use crate::policy::adapter_spec::AdapterSpec;
 use crate::policy::document::read_small;
+
+/// A hook that times out lets its call through, so an ask may wait for a day.
+const HOOK_TIMEOUT_MILLIS: u32 = 86_400_000;
 
 pub struct SettingsAmender {
     /// The user's settings, which get the hook and the gateway.
@@ -20,7 +23,7 @@ pub struct SettingsAmender {
     pub project_file: PathBuf,
     pub hook_command: String,
     pub front: Front,
-    pub spec: &'static AdapterSpec,
+    pub spec: Arc<AdapterSpec>,
 }
 
 impl SettingsAmender {
@@ -62,7 +65,6 @@ impl SettingsAmender {
         let hooks = root
             .object_value_or_create()?
             .object_value_or_create("hooks")?;
-        let timeout_millis = HOOK_TIMEOUT_SECONDS * 1000;
         for (_, name) in self.spec.events() {
             let hook = CstInputValue::Object(vec![
                 ("type".into(), "command".into()),
@@ -70,7 +72,7 @@ impl SettingsAmender {
                 ("command".into(), self.hook_command.as_str().into()),
                 (
                     "timeout".into(),
-                    CstInputValue::Number(timeout_millis.to_string()),
+                    CstInputValue::Number(HOOK_TIMEOUT_MILLIS.to_string()),
                 ),
             ]);
             let group = vec![("hooks".into(), CstInputValue::Array(vec![hook]))];

@@ -5,17 +5,18 @@ use std::io::{BufReader, Read, Write};
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 pub use super::message::COMMAND;
-use super::message::{Message, Reply};
+use super::message::{self, Message, Reply};
 use super::socket::{Line, Socket};
-use super::spec::{AdapterSpec, DenialFormat, HookEvent};
-use super::tools;
+use super::{template, tools};
 use crate::error::{Context, Error, Result};
 use crate::event::CallId;
 use crate::gate::{Gate, Refusal, ToolCall};
+use crate::policy::adapter_spec::{AdapterSpec, HookEvent, ReplyKind};
 use crate::policy::inherited::AgentMode;
+use crate::policy::known::KNOWN;
 use crate::sync::Waiting;
 
 /// A hook that has connected and says nothing is given up on.
@@ -29,24 +30,32 @@ const FAILED: u8 = 1;
 /// The hook program: passes the agent's message from standard input to chiton, and prints the answer.
 pub fn run_client(socket: &str) -> u8 {
     let input = BufReader::new(std::io::stdin().take(MAX_MESSAGE_BYTES));
-    let message: Message =
+    let message: Value =
         match serde_json::from_reader(input).context("cannot read the hook message") {
             Ok(message) => message,
             Err(error) => return fail(&error, BLOCK),
         };
-    let reply = match message.send(socket) {
+    let reply = match message::send(&message, socket) {
         Ok(reply) => reply,
-        Err(error) if announces_a_call(&message) => return fail(&error, BLOCK),
         // Blocking anything but a tool call would only confuse the agent.
-        Err(error) => return fail(&error, FAILED),
+        Err(error) if is_only_a_report(&message) => return fail(&error, FAILED),
+        Err(error) => return fail(&error, BLOCK),
     };
-    let Some(output) = reply.output else {
-        return 0;
-    };
-    match writeln!(std::io::stdout(), "{output}") {
-        Ok(()) => 0,
-        Err(_) if reply.denial.is_some() => BLOCK,
-        Err(_) => FAILED,
+    let is_printed = reply
+        .output
+        .as_ref()
+        .map(|output| writeln!(std::io::stdout(), "{output}").is_ok());
+    match (reply.is_allowed, is_printed) {
+        (true, None) | (_, Some(true)) => 0,
+        (true, Some(false)) => FAILED,
+        (false, _) => {
+            let _ = writeln!(
+                std::io::stderr(),
+                "{}",
+                reply.denial.as_deref().unwrap_or("chiton gave no decision")
+            );
+            BLOCK
+        }
     }
 }
 
@@ -55,20 +64,18 @@ fn fail(error: &Error, status: u8) -> u8 {
     status
 }
 
-/// The hook program does not know which agent runs it, so it tries the names of all.
-fn announces_a_call(message: &Message) -> bool {
-    AdapterSpec::all()
-        .any(|spec| spec.event_named(&message.hook_event_name) == Some(HookEvent::BeforeTool))
+/// The hook program does not know which agent runs it, so it goes by the names that are usual.
+fn is_only_a_report(message: &Value) -> bool {
+    let event = message["hook_event_name"].as_str().unwrap_or_default();
+    KNOWN.adapters.reporting_events.contains(event)
 }
 
 /// `servers` are the names of the agent's MCP servers.
 pub fn serve(socket: Socket, gate: Arc<Gate>, servers: Vec<String>) -> Result<()> {
-    let Some(spec) = gate.policy.adapter.map(AdapterSpec::of) else {
-        return Ok(());
-    };
     socket.serve(gate, move |mut line: Line, gate| {
         line.stream().set_read_timeout(Some(READ_TIMEOUT))?;
-        let message = line.receive()?;
+        let spec = &gate.policy.spec;
+        let message = Message::read(line.receive()?, spec)?;
         let request = Request {
             message: &message,
             spec,
@@ -110,7 +117,7 @@ impl Request<'_> {
             Some(HookEvent::Permission) => self.answer_prompt(),
             Some(HookEvent::AfterTool) => self.end_call(&message.tool_response, false),
             Some(HookEvent::AfterFailedTool) => self.end_call(&message.error, true),
-            Some(HookEvent::Prompt | HookEvent::Stop) if is_of_sub_agent => Reply::default(),
+            Some(HookEvent::Prompt | HookEvent::Stop) if is_of_sub_agent => Reply::allowing(None),
             Some(HookEvent::Prompt) => {
                 let is_users = !self.spec.is_own_prompt(&message.prompt);
                 if is_users {
@@ -121,15 +128,25 @@ impl Request<'_> {
             Some(HookEvent::Stop) => {
                 self.gate.guarded.end_call(None, self.waiting);
                 tool_calls.end_turn();
-                Reply::default()
+                Reply::allowing(None)
             }
-            Some(HookEvent::Start) | None => Reply::default(),
+            Some(HookEvent::Start) => Reply::allowing(None),
+            None if message.tool_name.is_empty() && !message.hook_event_name.is_empty() => {
+                Reply::allowing(None)
+            }
+            None => Reply {
+                denial: Some(format!(
+                    "chiton: the adapter has no event `{:.80}`",
+                    message.hook_event_name
+                )),
+                ..Reply::default()
+            },
         }
     }
 
     /// The mode that the message shows the agent to be in.
     fn mode_shown(&self, event: Option<HookEvent>) -> Option<AgentMode> {
-        let modes = &self.spec.modes;
+        let modes = self.spec.modes.as_ref()?;
         let reported = self.message.permission_mode.as_deref();
         if let Some(mode) = reported.and_then(|name| modes.named(name)) {
             if mode.prompts() && self.gate.policy.inherited.never_prompts {
@@ -152,26 +169,11 @@ impl Request<'_> {
 
     fn announce(&self) -> Reply {
         if let Err(refusal) = self.gate.tool_calls.announce(self.call(), self.waiting) {
-            return denial(refusal, |reason| match self.spec.denial_format {
-                DenialFormat::TopLevel => json!({"decision": "deny", "reason": reason}),
-                DenialFormat::HookSpecific => json!({"hookSpecificOutput": {
-                    "hookEventName": self.message.hook_event_name,
-                    "permissionDecision": "deny",
-                    "permissionDecisionReason": reason,
-                }}),
-            });
+            return self.denial(refusal, ReplyKind::Deny);
         }
         // In a mode that does not prompt, a yes from a hook would lift the mode's limit.
-        let skips_prompt = self.spec.prompts.skipped_by_hook
-            && !self.leaves_prompt()
-            && self.agent_mode().prompts();
-        if !skips_prompt {
-            return Reply::default();
-        }
-        Reply {
-            output: Some(self.output("permissionDecision", "allow".into())),
-            ..Reply::default()
-        }
+        let skips_prompt = !self.leaves_prompt() && self.agent_mode().prompts();
+        Reply::allowing(self.output(ReplyKind::Allow, "").filter(|_| skips_prompt))
     }
 
     /// Whether the agent's prompt for this tool is for the user, or for a hook of theirs, to answer.
@@ -186,17 +188,15 @@ impl Request<'_> {
 
     fn answer_prompt(&self) -> Reply {
         if self.leaves_prompt() {
-            return Reply::default();
+            return Reply::allowing(None);
         }
-        let tool_calls = &self.gate.tool_calls;
-        match tool_calls.answer_prompt(self.call(), self.waiting) {
-            Ok(()) => Reply {
-                output: Some(self.output("decision", json!({"behavior": "allow"}))),
-                ..Reply::default()
-            },
-            Err(refusal) => denial(refusal, |reason| {
-                self.output("decision", json!({"behavior": "deny", "message": reason}))
-            }),
+        match self
+            .gate
+            .tool_calls
+            .answer_prompt(self.call(), self.waiting)
+        {
+            Ok(()) => Reply::allowing(self.output(ReplyKind::AllowPrompt, "")),
+            Err(refusal) => self.denial(refusal, ReplyKind::DenyPrompt),
         }
     }
 
@@ -230,42 +230,45 @@ impl Request<'_> {
             .flatten()
             .reduce(|first, next| first + "\n" + &next)
         else {
-            return Reply::default();
+            return Reply::allowing(None);
         };
+        let output = self.output(ReplyKind::News, &news);
         Reply {
-            denial: None,
-            output: Some(self.output("additionalContext", news.as_str().into())),
             news: Some(news),
+            ..Reply::allowing(output)
         }
     }
 
-    fn output(&self, key: &str, value: Value) -> Value {
-        json!({"hookSpecificOutput": {"hookEventName": self.message.hook_event_name, key: value}})
+    fn denial(&self, refusal: Refusal, kind: ReplyKind) -> Reply {
+        let reason = match refusal {
+            Refusal::Denied(reason) => format!("chiton denied this call: {reason}"),
+            Refusal::Missing | Refusal::DoneOutside => "chiton denied this call".into(),
+        };
+        Reply {
+            output: self.output(kind, &reason),
+            denial: Some(reason),
+            ..Reply::default()
+        }
+    }
+
+    fn output(&self, kind: ReplyKind, text: &str) -> Option<Value> {
+        let values = [
+            ("{event}", &*self.message.hook_event_name),
+            ("{text}", text),
+        ];
+        Some(template::fill(self.spec.replies.get(&kind)?, &values))
     }
 
     fn call(&self) -> ToolCall {
-        tools::describe(self.message, self.spec, &self.gate.policy, self.servers)
+        tools::describe(self.message, &self.gate.policy, self.servers)
     }
 
     fn is_dialog(&self) -> bool {
-        let dialog_tools = &self.spec.prompts.dialog_tools;
-        dialog_tools.contains(&self.message.tool_name)
+        let prompts = self.spec.prompts.as_ref();
+        prompts.is_some_and(|prompts| prompts.dialog_tools.contains(&self.message.tool_name))
     }
 
     fn agent_mode(&self) -> AgentMode {
         self.gate.context.hooks.agent_mode()
-    }
-}
-
-/// `format` puts the reason into the output that the agent expects.
-fn denial(refusal: Refusal, format: impl FnOnce(&str) -> Value) -> Reply {
-    let Refusal::Denied(reason) = refusal else {
-        return Reply::default();
-    };
-    let reason = format!("chiton denied this call: {reason}");
-    Reply {
-        output: Some(format(&reason)),
-        denial: Some(reason),
-        news: None,
     }
 }

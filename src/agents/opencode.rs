@@ -1,4 +1,4 @@
-//! opencode: config in its environment adds a plugin, which is the hook and takes its prompts over.
+//! opencode and Kilo: config in its environment adds a plugin, which is the hook and takes its prompts over.
 
 use std::ffi::OsStr;
 
@@ -6,25 +6,33 @@ use jsonc_parser::ParseOptions;
 use jsonc_parser::cst::CstRootNode;
 use serde_json::{Map, Value, json};
 
-use super::recognizer::Behaviour;
+use super::install;
 use super::start::Start;
-use crate::error::{Context, Error, Result};
-use crate::policy::inherited::OPENCODE_CONFIG;
+use crate::error::{Error, Result};
+use crate::policy::adapter_spec::Plugin;
+use crate::policy::inherited::Brand;
 use crate::policy::settings;
 
 /// The keys that chiton writes. The others stay as they are written, since their order decides.
 const OWN_KEYS: [&str; 3] = ["autoupdate", "plugin", "mcp"];
 
-pub fn prepare(start: &mut Start) -> Result<Behaviour> {
+pub fn prepare(start: &mut Start, brand: &Brand) -> Result<()> {
     let plugin = start.temp.join("chiton.ts");
-    std::fs::write(&plugin, include_str!("opencode.ts"))
-        .context("cannot write the plugin for opencode")?;
-    let given = match start.env.get(OsStr::new(OPENCODE_CONFIG)) {
+    install::write_plugin(&plugin, Plugin::Opencode)?;
+    let variable = brand.config_variable();
+    let wrong_shape = || {
+        Error::new(format!(
+            "{variable} is not a JSON object with a list for `plugin`"
+        ))
+        .hint("correct or unset it")
+    };
+    let given = match start.env.get(OsStr::new(&variable)) {
         Some(text) => text.as_encoded_bytes(),
         None => b"{}",
     };
-    let mut config = settings::parse(OPENCODE_CONFIG.as_ref(), given).ok_or_else(wrong_shape)?;
-    let mut properties = users_properties(&String::from_utf8_lossy(given))?;
+    let mut config = settings::parse(variable.as_ref(), given).ok_or_else(wrong_shape)?;
+    let mut properties =
+        users_properties(&String::from_utf8_lossy(given)).ok_or_else(wrong_shape)?;
 
     config.insert("autoupdate".into(), false.into());
     let plugins = config.entry("plugin").or_insert(json!([]));
@@ -37,22 +45,15 @@ pub fn prepare(start: &mut Start) -> Result<Behaviour> {
         properties.push(format!("\"{key}\":{}", config[key]));
     }
     let text = format!("{{{}}}", properties.join(","));
-    start.env.insert(OPENCODE_CONFIG.into(), text.into());
-    Ok(Behaviour::default())
-}
-
-fn wrong_shape() -> Error {
-    Error::new(format!(
-        "{OPENCODE_CONFIG} is not a JSON object with a list for `plugin`"
-    ))
-    .hint("correct or unset it")
+    start.env.insert(variable.into(), text.into());
+    Ok(())
 }
 
 /// The text of each property of `config` that chiton does not write.
-fn users_properties(config: &str) -> Result<Vec<String>> {
-    let root = CstRootNode::parse(config, &ParseOptions::default()).map_err(|_| wrong_shape())?;
+fn users_properties(config: &str) -> Option<Vec<String>> {
+    let root = CstRootNode::parse(config, &ParseOptions::default()).ok()?;
     let Some(object) = root.object_value() else {
-        return Ok(Vec::new());
+        return Some(Vec::new());
     };
     let mut kept = Vec::new();
     for property in object.properties() {
@@ -61,7 +62,7 @@ fn users_properties(config: &str) -> Result<Vec<String>> {
             kept.push(property.to_string());
         }
     }
-    Ok(kept)
+    Some(kept)
 }
 
 /// opencode lays these definitions over what its files say of the same servers.

@@ -6,36 +6,19 @@ use std::sync::Arc;
 use super::configured::{Configured, is_run_by};
 use super::gemini_settings::SettingsAmender;
 use super::mcp;
-use super::spec::OwnScripts;
 use super::start::own_program;
 use crate::calls::{Chore, Needs, Recognizer};
 use crate::event::Host;
 use crate::event::text::command_line;
+use crate::policy::adapter_spec::AdapterSpec;
+use crate::policy::base_name;
 use crate::policy::programs::shell_script;
 
-/// How the agent behaves once its adapter has prepared it.
-pub struct Behaviour {
-    /// Finds the tool's command in a script that the agent gives to a shell.
-    pub tool_command: fn(&str) -> Option<String>,
-    pub own_scripts: Option<&'static OwnScripts>,
-    pub trampoline: Option<&'static str>,
+pub struct AgentRecognizer {
+    /// None for an agent that runs with no hooks.
+    pub spec: Option<Arc<AdapterSpec>>,
     /// For an agent that takes hooks only from its settings files.
     pub amender: Option<SettingsAmender>,
-}
-
-impl Default for Behaviour {
-    fn default() -> Self {
-        Self {
-            tool_command: |script| Some(script.into()),
-            own_scripts: None,
-            trampoline: None,
-            amender: None,
-        }
-    }
-}
-
-pub struct AgentRecognizer {
-    pub behaviour: Behaviour,
     pub configured: Configured,
     pub hook_command: String,
     /// As `@NAME`.
@@ -49,7 +32,10 @@ impl AgentRecognizer {
     }
 
     fn is_own_script(&self, script: &str) -> bool {
-        let own_scripts = self.behaviour.own_scripts;
+        let own_scripts = self
+            .spec
+            .as_ref()
+            .and_then(|spec| spec.own_scripts.as_ref());
         own_scripts.is_some_and(|own| own.matches(script))
     }
 }
@@ -64,9 +50,16 @@ fn behind_gateway(argv: &[String]) -> &[String] {
 
 impl Recognizer for AgentRecognizer {
     fn tool_command(&self, argv: &[String]) -> Option<String> {
+        let Some(wrapper) = self.spec.as_ref().and_then(|spec| spec.shell.as_ref()) else {
+            return shell_script(argv).map(Into::into);
+        };
+        let shell = base_name(argv.first()?);
+        if !wrapper.programs.is_empty() && wrapper.programs.iter().all(|program| program != shell) {
+            return None;
+        }
         let script = match (shell_script(argv)?, argv) {
             (script, [shell, .., first, same_shell, inner])
-                if Some(script) == self.behaviour.trampoline
+                if Some(script) == wrapper.trampoline.as_deref()
                     && first == script
                     && same_shell == shell =>
             {
@@ -74,7 +67,7 @@ impl Recognizer for AgentRecognizer {
             }
             (script, _) => script,
         };
-        (self.behaviour.tool_command)(script)
+        wrapper.command_in(script)
     }
 
     fn chore(&self, argv: &[String]) -> Option<Chore> {
@@ -126,11 +119,11 @@ impl Recognizer for AgentRecognizer {
     }
 
     fn amended(&self, path: &Path) -> Option<Vec<u8>> {
-        self.behaviour.amender.as_ref()?.amended(path)
+        self.amender.as_ref()?.amended(path)
     }
 
     fn unamended(&self, path: &Path, content: Vec<u8>) -> Vec<u8> {
-        match &self.behaviour.amender {
+        match &self.amender {
             Some(amender) => amender.unamended(path, &content).unwrap_or(content),
             None => content,
         }

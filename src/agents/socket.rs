@@ -17,6 +17,8 @@ use crate::gate::Gate;
 const MAX_MESSAGE_BYTES: u64 = 64 << 20;
 const TOKEN_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_CLIENTS: usize = 128;
+/// The pause after `accept` fails, as when descriptors run out. The client waits in the queue meanwhile.
+const ACCEPT_RETRY: Duration = Duration::from_millis(50);
 
 /// One connection, on which each message is a line of JSON.
 pub struct Line(BufReader<UnixStream>);
@@ -140,20 +142,17 @@ impl Socket {
         })
     }
 
-    /// The next client, and the token that it must send first.
-    fn accept(&self) -> Option<(Line, Option<String>)> {
+    /// The next client, and the token that it must send first. None for one from outside the sandbox.
+    fn accept(&self) -> io::Result<Option<(Line, Option<String>)>> {
         match &self.listener {
             Listener::Abstract(listener) => {
-                let (stream, _) = listener.accept().ok()?;
-                if !is_supervised(&stream) {
-                    return None;
-                }
-                Some((Line::over(stream), None))
+                let (stream, _) = listener.accept()?;
+                Ok(is_supervised(&stream).then(|| (Line::over(stream), None)))
             }
             Listener::Port(listener, token) => {
-                let (stream, _) = listener.accept().ok()?;
-                stream.set_nodelay(true).ok()?;
-                Some((Line::over(stream), Some(token.clone())))
+                let (stream, _) = listener.accept()?;
+                stream.set_nodelay(true)?;
+                Ok(Some((Line::over(stream), Some(token.clone()))))
             }
         }
     }
@@ -171,7 +170,10 @@ impl Socket {
         let answer = Arc::new(answer);
         std::thread::spawn(move || {
             loop {
-                let Some((mut line, token)) = self.accept() else {
+                let accepted = self
+                    .accept()
+                    .inspect_err(|_| std::thread::sleep(ACCEPT_RETRY));
+                let Ok(Some((mut line, token))) = accepted else {
                     continue;
                 };
                 // Each client's thread holds one reference.

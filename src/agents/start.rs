@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::Path;
+use std::sync::Arc;
 
 use super::configured::Configured;
 use super::mcp::{Front, Server};
@@ -10,11 +11,9 @@ use super::message;
 use crate::error::{Context, Result};
 use crate::event::text::quote;
 use crate::policy::Places;
+use crate::policy::adapter_spec::AdapterSpec;
 use crate::policy::inherited::Inherited;
 use crate::policy::inherited::options::Options;
-
-/// A hook that times out lets its call through, so an ask may wait for a day.
-pub const HOOK_TIMEOUT_SECONDS: u32 = 86_400;
 
 /// How the agent is about to be started. An adapter changes it so that the agent reports to chiton.
 pub struct Start<'a> {
@@ -22,6 +21,7 @@ pub struct Start<'a> {
     pub env: &'a mut BTreeMap<OsString, OsString>,
     pub places: &'a Places,
     pub inherited: &'a Inherited,
+    pub spec: &'a Arc<AdapterSpec>,
     /// The session's own temp folder.
     pub temp: &'a Path,
     pub hook_socket: &'a str,

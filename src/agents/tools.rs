@@ -6,12 +6,12 @@ use serde_json::Value;
 
 use super::message::Message;
 use super::patch;
-use super::spec::{AdapterSpec, ToolCategory};
 use crate::approvals::{Detail, FILE_HEADING};
 use crate::changes::diff;
 use crate::event::text::{abridge, short_path, visible};
 use crate::event::{Host, ToolName};
 use crate::gate::{ToolCall, ToolKind};
+use crate::policy::adapter_spec::{AdapterSpec, Argument, ToolCategory};
 use crate::policy::document::read_small;
 use crate::policy::inherited::opencode_rules;
 use crate::policy::{Level, Policy};
@@ -21,35 +21,16 @@ const MAX_SUMMARY_CHARS: usize = 200;
 const MAX_DESCRIPTION_CHARS: usize = 300;
 const MAX_PATCHED_FILES: usize = 1024;
 
-// The names that agents give to the same argument.
-const COMMAND_KEYS: [&str; 2] = ["command", "patchText"];
-const PATH_KEYS: [&str; 6] = [
-    "file_path",
-    "filePath",
-    "notebook_path",
-    "path",
-    "dir_path",
-    "workdir",
-];
-const URL_KEYS: [&str; 2] = ["url", "prompt"];
-const SUBJECT_KEYS: [&str; 4] = ["description", "query", "subject", "skill"];
-const DESCRIPTION_KEYS: [&str; 3] = ["description", "justification", "instruction"];
-const REPLACE_ALL_KEYS: [&str; 3] = ["replace_all", "replaceAll", "allow_multiple"];
-
 /// `servers` are the names of the agent's MCP servers.
-pub fn describe(
-    message: &Message,
-    spec: &AdapterSpec,
-    policy: &Policy,
-    servers: &[String],
-) -> ToolCall {
+pub fn describe(message: &Message, policy: &Policy, servers: &[String]) -> ToolCall {
     let tool = tool_name(message, servers);
     let arguments = Arguments {
         input: &message.tool_input,
         cwd: policy.places.workspace.join(&message.cwd),
         policy,
     };
-    let known = spec
+    let known = policy
+        .spec
         .category_of(tool.as_str())
         .and_then(|category| arguments.describe_as(category));
     let Description {
@@ -58,15 +39,16 @@ pub fn describe(
         detail,
     } = known.unwrap_or_else(|| arguments.as_opaque(ToolKind::Other, None));
     let acts = matches!(kind, ToolKind::Shell { .. } | ToolKind::Edit(_));
-    let description =
-        first_text(&message.tool_input, &DESCRIPTION_KEYS).filter(|text| acts && !text.is_empty());
+    let description = arguments
+        .text(Argument::Description)
+        .filter(|text| acts && !text.is_empty());
     let reported = message.permission.as_ref();
     ToolCall {
         id: Some(message.call_id()),
         description: description.map(|text| abridge(text, MAX_DESCRIPTION_CHARS).into()),
         sub_agent: message.sub_agent(),
         edits_in_part: matches!(kind, ToolKind::Edit(_))
-            && !message.tool_input["content"].is_string(),
+            && arguments.text(Argument::Content).is_none(),
         tool,
         summary,
         kind,
@@ -95,8 +77,8 @@ fn tool_name(message: &Message, servers: &[String]) -> ToolName {
     name
 }
 
-fn first_text<'a>(input: &'a Value, keys: &[&str]) -> Option<&'a str> {
-    keys.iter().find_map(|key| input[key].as_str())
+fn first_text<'a>(spec: &'a AdapterSpec, argument: Argument, input: &'a Value) -> Option<&'a str> {
+    spec.argument(argument, input).find_map(Value::as_str)
 }
 
 struct Description {
@@ -114,9 +96,13 @@ struct Arguments<'a> {
 }
 
 impl Arguments<'_> {
+    fn text(&self, argument: Argument) -> Option<&str> {
+        first_text(&self.policy.spec, argument, self.input)
+    }
+
     /// None if an argument that such a tool needs is missing.
     fn describe_as(&self, category: ToolCategory) -> Option<Description> {
-        let subject = first_text(self.input, &SUBJECT_KEYS);
+        let subject = self.text(Argument::Subject);
         match category {
             ToolCategory::Shell => self.as_shell(),
             ToolCategory::Edit => self.as_edit(),
@@ -130,7 +116,7 @@ impl Arguments<'_> {
     }
 
     fn as_shell(&self) -> Option<Description> {
-        let command = first_text(self.input, &COMMAND_KEYS)?;
+        let command = self.text(Argument::Command)?;
         Some(Description {
             summary: command.into(),
             kind: ToolKind::Shell {
@@ -145,7 +131,7 @@ impl Arguments<'_> {
         let path = self.path()?;
         let preview = self
             .old_text(&path)
-            .and_then(|old| proposed_diff(&old, self.input));
+            .and_then(|old| proposed_diff(&self.policy.spec, &old, self.input));
         Some(Description {
             summary: self.short(&path),
             kind: ToolKind::Edit(vec![path]),
@@ -154,7 +140,11 @@ impl Arguments<'_> {
     }
 
     fn as_patch(&self) -> Option<Description> {
-        let text = first_text(self.input, &COMMAND_KEYS).filter(|text| patch::is_patch(text))?;
+        let text = self
+            .input
+            .as_str()
+            .or(self.text(Argument::Command))
+            .filter(|text| patch::is_patch(text))?;
         let files: Vec<_> = patch::parse(text)
             .into_iter()
             .take(MAX_PATCHED_FILES)
@@ -223,7 +213,7 @@ impl Arguments<'_> {
     }
 
     fn as_fetch(&self) -> Option<Description> {
-        let mut words = first_text(self.input, &URL_KEYS)?.split_whitespace();
+        let mut words = self.text(Argument::Url)?.split_whitespace();
         let (url, host) = words.find_map(|word| Some((word, Host::of_url(word)?)))?;
         Some(Description {
             summary: url.into(),
@@ -247,7 +237,7 @@ impl Arguments<'_> {
     }
 
     fn path(&self) -> Option<PathBuf> {
-        let path = first_text(self.input, &PATH_KEYS)?;
+        let path = self.text(Argument::Path)?;
         Some(self.policy.resolve(path, &self.cwd))
     }
 
@@ -257,21 +247,26 @@ impl Arguments<'_> {
 }
 
 /// None where the result cannot be worked out; the ask then shows the tool's arguments.
-fn proposed_diff(old: &str, input: &Value) -> Option<Detail> {
+fn proposed_diff(spec: &AdapterSpec, old: &str, input: &Value) -> Option<Detail> {
     let edits = input["edits"]
         .as_array()
         .map_or(std::slice::from_ref(input), Vec::as_slice);
-    let new = match input["content"].as_str() {
+    let new = match first_text(spec, Argument::Content, input) {
         Some(content) => content.into(),
-        None => edits.iter().try_fold(old.to_owned(), apply_edit)?,
+        None => edits
+            .iter()
+            .try_fold(old.to_owned(), |text, edit| apply_edit(spec, text, edit))?,
     };
     diff::readable(old.as_bytes(), new.as_bytes()).map(Detail::Diff)
 }
 
-fn apply_edit(text: String, edit: &Value) -> Option<String> {
-    let from = first_text(edit, &["old_string", "oldString"])?;
-    let to = first_text(edit, &["new_string", "newString"])?;
-    let replaces_all = REPLACE_ALL_KEYS.iter().any(|key| edit[key] == true) && !from.is_empty();
+fn apply_edit(spec: &AdapterSpec, text: String, edit: &Value) -> Option<String> {
+    let from = first_text(spec, Argument::OldText, edit)?;
+    let to = first_text(spec, Argument::NewText, edit)?;
+    let replaces_all = spec
+        .argument(Argument::ReplaceAll, edit)
+        .any(|value| value == true)
+        && !from.is_empty();
     let limit = if replaces_all { usize::MAX } else { 1 };
     let found = text.matches(from).take(limit).count();
     if found == 0 || found.saturating_mul(to.len()) as u64 > MAX_PREVIEW_BYTES {

@@ -24,7 +24,6 @@ fn public() -> clap::Command {
 }
 
 pub fn completions(shell: clap_complete::Shell) -> Result<u8> {
-    const AGENTS: [&str; 5] = ["claude", "codex", "gemini", "opencode", "aider"];
     // `run` may be left out, so its options and the agents' names complete at the top level too.
     let mut script = Vec::new();
     let whole = public();
@@ -33,7 +32,8 @@ pub fn completions(shell: clap_complete::Shell) -> Result<u8> {
         .into_iter()
         .flat_map(clap::Command::get_opts);
     let options = of_run.cloned().collect::<Vec<_>>();
-    let agents = AGENTS.map(|name| clap::Command::new(name).disable_help_flag(true));
+    let agents =
+        crate::agents::KNOWN_AGENTS.map(|name| clap::Command::new(name).disable_help_flag(true));
     clap_complete::generate(
         shell,
         &mut whole.args(options).subcommands(agents),

@@ -412,6 +412,13 @@ pub enum Body {
         /// Where they are too long to keep, the start of their JSON as a string.
         arguments: serde_json::Value,
     },
+    /// What an MCP server tells the model about itself.
+    McpInstructions {
+        server: String,
+        text: String,
+    },
+    /// What one reply of the model used.
+    Usage(Usage),
     McpResult {
         result: serde_json::Value,
         failed: bool,
@@ -455,6 +462,37 @@ pub enum Body {
     End {
         status: u8,
     },
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Usage {
+    pub model: String,
+    /// With those that were read from a cache or written to one.
+    pub input_tokens: u64,
+    /// With those of its reasoning.
+    pub output_tokens: u64,
+}
+
+impl Usage {
+    pub fn total(&self) -> u64 {
+        self.input_tokens.saturating_add(self.output_tokens)
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        self.input_tokens = self.input_tokens.saturating_add(other.input_tokens);
+        self.output_tokens = self.output_tokens.saturating_add(other.output_tokens);
+    }
+
+    pub fn describe(&self) -> String {
+        let (read, written) = (
+            text::rounded(self.input_tokens),
+            text::rounded(self.output_tokens),
+        );
+        format!(
+            "{} tokens ({read} in, {written} out)",
+            text::rounded(self.total())
+        )
+    }
 }
 
 impl Body {

@@ -114,6 +114,14 @@ pub fn duration(time: jiff::SignedDuration) -> String {
     }
 }
 
+pub fn rounded(n: u64) -> String {
+    match n {
+        0..10_000 => n.to_string(),
+        10_000..999_950 => format!("{:.1}k", n as f64 / 1e3),
+        _ => format!("{:.1}M", n as f64 / 1e6),
+    }
+}
+
 pub fn count(n: usize, noun: &str) -> String {
     format!("{n} {noun}{}", if n == 1 { "" } else { "s" })
 }

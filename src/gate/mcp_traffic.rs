@@ -12,7 +12,7 @@ use crate::lineage::scan::{self, Hit};
 use crate::sync::lock;
 
 /// Of arguments and of a result, as JSON. All of it is scanned.
-const MAX_RECORDED_BYTES: usize = 64 << 10;
+pub const MAX_RECORDED_BYTES: usize = 64 << 10;
 const MAX_PROMPT_BYTES: usize = 1 << 20;
 
 /// Who has reported a call.
@@ -108,23 +108,33 @@ impl McpTraffic {
     /// Records and scans a result. None if this call has had one.
     pub fn answer(&self, call: CallId, result: &Value, failed: bool) -> Option<SeenBy> {
         let Unanswered { seen_by, .. } = lock(&self.state).unanswered.remove(&call)?;
-        let hits = scan::scan(result);
+        let name = self.context.calls.label(call).tool;
+        self.record_result(Some(call), name.as_str(), result, failed);
+        Some(seen_by)
+    }
+
+    pub fn is_unanswered(&self, call: CallId) -> bool {
+        lock(&self.state).unanswered.contains_key(&call)
+    }
+
+    pub fn record_result(&self, call: Option<CallId>, of: &str, result: &Value, failed: bool) {
         self.context.recorder.note(
-            Some(call),
+            call,
             Body::McpResult {
                 result: abridged(result),
                 failed,
             },
         );
-        self.flag(
-            Some(call),
-            &format!("a result of {}", self.context.calls.label(call).tool),
-            &hits,
-        );
-        if let Some(hit) = hits.into_iter().next() {
-            lock(&self.state).flagged = Some((call, hit));
+        self.scan_for_model(call, &format!("a result of {of}"), result);
+    }
+
+    /// Scans what a model may read. What it does after a hit is watched for drift.
+    pub fn scan_for_model(&self, call: Option<CallId>, place: &str, content: &Value) {
+        let hits = scan::scan(content);
+        self.flag(call, place, &hits);
+        if let Some(flagged) = call.zip(hits.into_iter().next()) {
+            lock(&self.state).flagged = Some(flagged);
         }
-        Some(seen_by)
     }
 
     pub fn forget(&self, call: CallId) {

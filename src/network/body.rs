@@ -6,39 +6,53 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::task::{Context, Poll, ready};
 
+use http_body_util::{Either, Full};
 use hyper::body::{Body, Bytes, Frame, Incoming, SizeHint};
 
+use super::BoxError;
 use super::scrub::Scrubber;
+use super::usage::UsageMeter;
 use crate::gate::Flow;
 
+/// Only a body that was signed is held whole.
+pub type Content = Either<Incoming, Full<Bytes>>;
+
 pub struct Counted {
-    body: Incoming,
+    body: Content,
     flow: Arc<Flow>,
     counter: fn(&Flow) -> &AtomicU64,
     scrubber: Option<Scrubber>,
+    meter: Option<UsageMeter>,
     /// Set once the body has ended. Holds its trailers, if any, which follow the scrubber's last
     /// bytes.
     ending: Option<Option<Frame<Bytes>>>,
 }
 
 impl Counted {
-    pub fn sent(body: Incoming, flow: Arc<Flow>) -> Self {
+    pub fn sent(body: Content, flow: Arc<Flow>) -> Self {
         Self {
             body,
             flow,
             counter: |flow| &flow.sent,
             scrubber: None,
+            meter: None,
             ending: None,
         }
     }
 
-    pub fn received(body: Incoming, flow: Arc<Flow>, scrubber: Option<Scrubber>) -> Self {
+    pub fn received(
+        body: Incoming,
+        flow: Arc<Flow>,
+        scrubber: Option<Scrubber>,
+        meter: Option<UsageMeter>,
+    ) -> Self {
         let scrubber = scrubber.filter(|_| !body.is_end_stream());
         Self {
-            body,
+            body: Either::Left(body),
             flow,
             counter: |flow| &flow.received,
             scrubber,
+            meter,
             ending: None,
         }
     }
@@ -46,18 +60,25 @@ impl Counted {
 
 impl Body for Counted {
     type Data = Bytes;
-    type Error = hyper::Error;
+    type Error = BoxError;
 
     fn poll_frame(
         mut self: Pin<&mut Self>,
         task: &mut Context,
-    ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
+    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
         if let Some(ending) = &mut self.ending {
             return Poll::Ready(ending.take().map(Ok));
         }
         let mut frame = ready!(Pin::new(&mut self.body).poll_frame(task)).transpose()?;
         let data = frame.as_ref().and_then(Frame::data_ref);
         (self.counter)(&self.flow).fetch_add(data.map_or(0, Bytes::len) as u64, Relaxed);
+        let is_over = data.is_none() || self.body.is_end_stream();
+        if let Some(meter) = &mut self.meter {
+            meter.feed(data.map_or(&[], |data| data));
+            if is_over {
+                meter.finish();
+            }
+        }
         let Some(scrubber) = &mut self.scrubber else {
             return Poll::Ready(frame.map(Ok));
         };

@@ -16,6 +16,8 @@ use super::{Network, Proxy};
 use crate::error::{Context, Result};
 use crate::event::secrets::is_unguessable;
 use crate::event::text::quote;
+use crate::policy::aws::AwsScope;
+use crate::policy::credentials::Source;
 
 pub type Environment = BTreeMap<OsString, OsString>;
 
@@ -34,10 +36,16 @@ pub(super) fn prepare(
     }
     for loan in &proxy.vault.loans {
         add_stand_in(loan, env);
+        if let Source::Aws(scope) = &loan.credential.source {
+            add_aws_stand_ins(&loan.stand_in, scope, temp, env)?;
+        }
     }
     add_git_helpers(&proxy.vault.loans, env);
     let policy = &proxy.gate.policy;
-    if policy.inspects_for_tools() || !policy.credentials.is_empty() {
+    if policy.inspects_for_tools()
+        || !policy.credentials.is_empty()
+        || policy.budget.tokens.is_some()
+    {
         const STEP: &str = "cannot write the session's certificates";
         let mut certificates = proxy.trust.roots().to_vec();
         certificates.push(proxy.authority.certificate()?);
@@ -85,6 +93,34 @@ fn add_stand_in(loan: &Loan, env: &mut Environment) {
     env.insert((&loan.credential.name).into(), (&loan.stand_in).into());
 }
 
+/// A program that is told to use a profile ignores the variables, so the stand-ins are in a file too.
+fn add_aws_stand_ins(
+    stand_in: &str,
+    scope: &AwsScope,
+    temp: &Path,
+    env: &mut Environment,
+) -> Result<()> {
+    let mut sections = ini::Ini::new();
+    for profile in super::aws::keys::profile_of(scope)
+        .into_iter()
+        .chain(["default".into()])
+    {
+        sections
+            .with_section(Some(profile))
+            .set("aws_access_key_id", stand_in)
+            .set("aws_secret_access_key", stand_in);
+    }
+    let file = temp.join("aws-credentials");
+    sections
+        .write_to_file(&file)
+        .context("cannot write the stand-ins for AWS")?;
+    env.insert("AWS_SHARED_CREDENTIALS_FILE".into(), file.into());
+    env.insert("AWS_CONFIG_FILE".into(), "/dev/null".into());
+    env.insert("AWS_SECRET_ACCESS_KEY".into(), stand_in.into());
+    env.remove(std::ffi::OsStr::new("AWS_SESSION_TOKEN"));
+    Ok(())
+}
+
 /// The URLs under which git may know the credential's hosts.
 fn git_urls(loan: &Loan) -> Vec<String> {
     let mut hosts = BTreeSet::new();
@@ -106,7 +142,7 @@ fn add_git_helpers(loans: &[Loan], env: &mut Environment) {
         .and_then(|count| count.to_str()?.parse().ok());
     let mut count: usize = given.unwrap_or(0);
     for loan in loans.iter().rev() {
-        if loan.credential.is_model_key {
+        if loan.credential.is_model_key || matches!(loan.credential.source, Source::Aws(_)) {
             continue;
         }
         let helper = format!(

@@ -7,6 +7,7 @@
 //! `link`.
 
 mod authority;
+mod aws;
 mod body;
 mod dial;
 mod dns;
@@ -26,6 +27,7 @@ mod swap;
 mod trust;
 mod tunnel;
 mod upstream_proxy;
+mod usage;
 mod vault;
 mod vetting;
 

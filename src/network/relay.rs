@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
-use http_body_util::{Either, Full};
+use http_body_util::{BodyExt, Either, Full, Limited};
 use hyper::body::{Bytes, Incoming};
 use hyper::ext::ReasonPhrase;
 use hyper::header::{self, HeaderValue};
@@ -17,11 +17,13 @@ use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use super::body::Counted;
+use super::aws::{self, Signing};
+use super::body::{Content, Counted};
 use super::link::{Link, Target};
 use super::meter::{carry, rewind, until_cut};
 use super::scrub::Scrubber;
 use super::swap::Swapped;
+use super::usage::UsageMeter;
 use super::{Client, Failure, HANDSHAKE_TIME, MAX_HEAD_BYTES, Stream};
 use crate::event::{Body, Host, HttpRequest};
 use crate::gate::{Flow, Gate, Refusal};
@@ -189,7 +191,18 @@ impl Relay {
         super::vetting::vet(gate.clone(), link.flow.clone()).await?;
         let path = strip_proxy_parts(&mut request)?;
         let url = target.origin() + &path;
+        let meter = UsageMeter::for_request(gate, &link, &mut request);
+        if meter.is_some() && gate.budgets.has_spent_tokens() {
+            let waited = super::decide(gate, |gate, waiting| gate.budgets.await_tokens(waiting));
+            waited
+                .await
+                .map_err(|_| Failure::Denied("the budget of tokens is spent".into()))?;
+        }
         let swapped = self.client.swap(&mut request, &readings, &link).await?;
+        let signing = swapped
+            .as_ref()
+            .and_then(|swapped| swapped.signing.as_ref());
+        let mut request = signed(request, signing, &url).await?;
 
         let flow = gate
             .flows
@@ -214,17 +227,19 @@ impl Relay {
             Some(swapped) => self.clean_reply(swapped, &mut response, &target.host)?,
             None => None,
         };
+        let mut meter = meter.and_then(|meter| meter.for_response(&response));
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
             let ends = (upgrade, hyper::upgrade::on(&mut response));
             tokio::spawn(carry_upgraded(
                 ends,
                 scrubber.clone(),
+                meter.take(),
                 flow.clone(),
                 self.client.clone(),
             ));
         }
         Ok(Ok(response.map(|body| {
-            Either::Left(Counted::received(body, flow, scrubber))
+            Either::Left(Counted::received(body, flow, scrubber, meter))
         })))
     }
 
@@ -389,7 +404,32 @@ fn strip_proxy_parts(request: &mut Request<Incoming>) -> Result<String, Failure>
     Ok(path)
 }
 
-fn header_bytes(request: &Request<Incoming>) -> usize {
+async fn signed(
+    request: Request<Incoming>,
+    signing: Option<&Signing>,
+    url: &str,
+) -> Result<Request<Content>, Failure> {
+    let Some(signing) = signing else {
+        return Ok(request.map(Either::Left));
+    };
+    let (head, body) = request.into_parts();
+    let (content, bytes) = if aws::needs_body(&head.headers) {
+        let whole = Limited::new(body, aws::MAX_BODY_BYTES).collect().await;
+        let bytes = whole
+            .map_err(|error| {
+                Failure::Malformed(format!("cannot read the body to sign it: {error}"))
+            })?
+            .to_bytes();
+        (Either::Right(Full::new(bytes.clone())), bytes)
+    } else {
+        (Either::Left(body), Bytes::new())
+    };
+    let mut request = Request::from_parts(head, content);
+    signing.sign(&mut request, url, &bytes)?;
+    Ok(request)
+}
+
+fn header_bytes(request: &Request<Content>) -> usize {
     let headers = request.headers().iter();
     headers
         .map(|(name, value)| name.as_str().len() + value.len())
@@ -450,6 +490,7 @@ impl Drop for Record<'_> {
 async fn carry_upgraded(
     (client, server): (OnUpgrade, OnUpgrade),
     scrubber: Option<Scrubber>,
+    mut meter: Option<UsageMeter>,
     flow: Arc<Flow>,
     _keeps_its_slot: Arc<Client>,
 ) {
@@ -458,14 +499,18 @@ async fn carry_upgraded(
     };
     let client = Box::new(TokioIo::new(client));
     let server = TokioIo::new(server);
-    let Some(mut scrubber) = scrubber.map(Scrubber::for_frames) else {
+    if scrubber.is_none() && meter.is_none() {
         return carry(client, Box::new(server), flow).await;
-    };
+    }
+    let mut scrubber = scrubber.unwrap_or_default().for_frames();
     let (mut from_server, to_server) = tokio::io::split(server);
     let (scrubbed, mut to_client) = tokio::io::duplex(32 << 10);
     let scrub = async move {
         let mut piece = vec![0; 16 << 10];
         while let Ok(length @ 1..) = from_server.read(&mut piece).await {
+            if let Some(meter) = &mut meter {
+                meter.feed(&piece[..length]);
+            }
             to_client
                 .write_all(&scrubber.feed(&piece[..length]))
                 .await?;

@@ -7,12 +7,15 @@ use hyper::header::{self, HeaderName, HeaderValue};
 use hyper::{Request, Response};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
+use super::aws::{Claim, Signing};
 use super::dial::Place;
 use super::link::Link;
 use super::scrub::Scrubber;
-use super::vault::{Loan, STAND_IN_END};
+use super::vault::{Loan, STAND_IN_END, secrets_in};
 use super::{Client, Failure};
 use crate::event::{Body, HttpRequest};
+use crate::policy::aws::AwsScope;
+use crate::policy::credentials::Source;
 
 /// A value goes only in a header or parameter with one of these words in its name. A server may
 /// store or show any other.
@@ -33,6 +36,8 @@ pub struct Swapped {
     scrubber: Scrubber,
     /// Whether a real value went out in the request.
     has_value: bool,
+    /// Set if the request has yet to be signed.
+    pub signing: Option<Signing>,
 }
 
 impl Client {
@@ -57,9 +62,17 @@ impl Client {
         let mut swapped = Swapped {
             scrubber: Scrubber::default(),
             has_value: false,
+            signing: None,
         };
         for loan in &loans {
-            if carries(request, &loan.stand_in) {
+            let is_used = carries(request, &loan.stand_in);
+            if is_used && let Source::Aws(scope) = &loan.credential.source {
+                let claim = self.claim_within(scope, request, link)?;
+                let keys = self.real_value(loan, readings, link).await?;
+                request.headers_mut().remove(header::AUTHORIZATION);
+                swapped.signing = Some(Signing { claim, keys });
+                swapped.has_value = true;
+            } else if is_used {
                 let value = self.real_value(loan, readings, link).await?;
                 replace_in_headers(request, &loan.stand_in, &value, &mut swapped.scrubber)?;
                 replace_in_query(request, &loan.stand_in, &value)?;
@@ -83,6 +96,25 @@ impl Client {
             .headers_mut()
             .remove(header::SEC_WEBSOCKET_EXTENSIONS);
         Ok(Some(swapped))
+    }
+
+    fn claim_within<B>(
+        &self,
+        scope: &AwsScope,
+        request: &Request<B>,
+        link: &Link,
+    ) -> Result<Claim, Failure> {
+        let refuse =
+            |reason: &str| self.refuse(format!("sign a request to {}", link.target.host), reason);
+        let claim = Claim::of(request.headers())
+            .ok_or_else(|| refuse("chiton signs only whole requests, with Signature Version 4"))?;
+        if !scope.covers(&claim.service, &claim.region) {
+            return Err(refuse(&format!(
+                "the credential is not for {:.40} in {:.40}",
+                claim.service, claim.region
+            )));
+        }
+        Ok(claim)
     }
 
     /// The real value, if this request may have it. Its use is on the timeline by then.
@@ -159,16 +191,20 @@ impl Client {
 
 /// Has `scrubber` replace the loan's values in each encoding that a server is likely to echo.
 fn scrub_every_form(loan: &Loan, scrubber: &mut Scrubber) {
-    for value in loan.values() {
-        if !loan.credential.is_secret(&value) {
+    let values = loan.values();
+    for value in values
+        .iter()
+        .flat_map(|value| secrets_in(&loan.credential, value))
+    {
+        if !loan.credential.is_secret(value) {
             continue;
         }
-        let in_url = utf8_percent_encode(&value, IN_QUERY).to_string();
+        let in_url = utf8_percent_encode(value, IN_QUERY).to_string();
         let in_json = value.replace('/', "\\/");
-        for form in [&value, &in_url, &in_json] {
+        for form in [value, &in_url, &in_json] {
             scrubber.add(form, &loan.stand_in);
         }
-        scrubber.add(&BASE64.encode(&value), &BASE64.encode(&loan.stand_in));
+        scrubber.add(&BASE64.encode(value), &BASE64.encode(&loan.stand_in));
     }
 }
 

@@ -13,6 +13,7 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use rustix::process::{Pid, Signal};
 
+use super::aws;
 use crate::error::{Context, Error, Result};
 use crate::event::{Body, Finding, Severity};
 use crate::gate::Gate;
@@ -40,6 +41,8 @@ const TOKEN_PREFIXES: [&str; 13] = [
     "AIza",
 ];
 const COMMAND_TIME: Duration = Duration::from_secs(30);
+/// The AWS CLI renews a session's keys well before they end.
+const AWS_TTL: Duration = Duration::from_secs(300);
 /// Old values are kept for scrubbing, as a server may still echo one.
 const VALUES_KEPT: usize = 4;
 
@@ -62,7 +65,7 @@ impl Vault {
         let lend = |credential: &Credential| {
             // A command may ask for a fingerprint or take seconds, so it waits for the first use.
             let value = match credential.source {
-                Source::Command(_) => None,
+                Source::Command(_) | Source::Aws(_) => None,
                 _ => Some(fetch(credential, gate)?),
             };
             let stand_in = make_stand_in(value.as_deref().unwrap_or_default())?;
@@ -103,7 +106,9 @@ impl Loan {
     pub async fn value(&self, gate: &Arc<Gate>) -> Result<(String, bool)> {
         let mut fetched = self.fetched.lock().await;
         let age = fetched.map(|time| Timestamp::now().duration_since(time).unsigned_abs());
-        let is_stale = age.is_none_or(|age| self.credential.ttl.is_some_and(|ttl| age >= ttl));
+        let is_aws = matches!(self.credential.source, Source::Aws(_));
+        let ttl = self.credential.ttl.or(is_aws.then_some(AWS_TTL));
+        let is_stale = age.is_none_or(|age| ttl.is_some_and(|ttl| age >= ttl));
         if is_stale {
             let credential = self.credential.clone();
             let gate = gate.clone();
@@ -133,6 +138,10 @@ fn fetch(credential: &Credential, gate: &Gate) -> Result<String> {
             .context(format_args!("cannot read {name} from {}", file.display()))
             .map_err(|error| error.hint(hint))?,
         Source::Command(command) => run(command, name, gate)?,
+        Source::Aws(scope) => aws::keys::find(scope, &gate.policy.places, |command| {
+            run(command, name, gate)
+        })?
+        .into(),
     };
     let is_fit = |value: &&str| {
         (1..=MAX_VALUE_BYTES).contains(&(value.len() as u64)) && !value.contains(char::is_control)
@@ -147,8 +156,18 @@ fn fetch(credential: &Credential, gate: &Gate) -> Result<String> {
         ))
         .hint(hint)
     })?;
-    credential.redact(value);
+    for secret in secrets_in(credential, value) {
+        credential.redact(secret);
+    }
     Ok(value.into())
+}
+
+/// AWS's keys are several secrets in one value.
+pub fn secrets_in<'a>(credential: &Credential, value: &'a str) -> Vec<&'a str> {
+    match credential.source {
+        Source::Aws(_) => value.split(' ').collect(),
+        _ => vec![value],
+    }
 }
 
 fn agent_can_change(path: &Path, policy: &Policy) -> bool {

@@ -8,8 +8,11 @@ use serde::Deserialize;
 pub enum Adapter {
     Claude,
     Codex,
+    /// An agent of which the `[adapter]` table says all.
+    Custom,
     Demo,
     Gemini,
+    Kilo,
     Opencode,
     /// An agent with no hooks.
     None,

@@ -18,7 +18,7 @@ pub struct Budget {
     #[arg(long = "max-time", value_name = "TIME")]
     pub time: Option<Span>,
     /// Pause and ask when more processes than this run at once [default: 2048]
-    #[arg(long = "max-processes", value_name = "N", value_parser = at_least_one)]
+    #[arg(long = "max-processes", value_name = "N", value_parser = at_least_one::<std::num::NonZeroU32>)]
     pub processes: Option<std::num::NonZeroU32>,
     /// Pause and ask when files have grown by this much, as in 5GB
     #[arg(long = "max-written", value_name = "SIZE")]
@@ -26,9 +26,12 @@ pub struct Budget {
     /// Pause and ask before more than this is sent to other hosts than the model's
     #[arg(long = "max-sent", value_name = "SIZE")]
     pub sent: Option<Bytes>,
+    /// Pause and ask when the model has read and written more tokens than this
+    #[arg(long = "max-tokens", value_name = "N", value_parser = at_least_one::<std::num::NonZeroU64>)]
+    pub tokens: Option<std::num::NonZeroU64>,
 }
 
-fn at_least_one(text: &str) -> Result<std::num::NonZeroU32, &'static str> {
+fn at_least_one<T: std::str::FromStr>(text: &str) -> Result<T, &'static str> {
     text.parse().or(Err("write a whole number, 1 or more"))
 }
 
@@ -42,6 +45,7 @@ impl Budget {
             processes: least(self.processes, other.processes),
             written: least(self.written, other.written),
             sent: least(self.sent, other.sent),
+            tokens: least(self.tokens, other.tokens),
         }
     }
 }

@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Flags;
+use super::aws::{self, AwsScope, ProviderSigning};
 use super::document::read_small;
 use super::hosts::HostPattern;
 use super::paths::PathPattern;
@@ -28,6 +29,8 @@ pub struct CredentialText {
     pub file: Option<PathPattern>,
     /// A shell command that prints the value. It runs outside the sandbox, at the first use.
     pub command: Option<String>,
+    /// Has the proxy sign requests with your AWS keys. `env` is then `AWS_ACCESS_KEY_ID`.
+    pub aws: Option<AwsScope>,
     /// Where the value may go. They must be allowed as any other host is.
     pub hosts: Vec<HostPattern>,
     pub methods: Option<Vec<String>>,
@@ -47,6 +50,8 @@ pub enum Source {
     Variable,
     File(PathBuf),
     Command(String),
+    /// The user's AWS credential chain.
+    Aws(AwsScope),
 }
 
 #[derive(Debug, Clone)]
@@ -75,8 +80,20 @@ impl Credential {
         if text.hosts.is_empty() {
             return Err(Error::new("a credential needs at least one of `hosts`"));
         }
+        if let Some(scope) = &text.aws {
+            let has_other_source = text.file.is_some() || text.command.is_some();
+            if text.env != aws::KEY_VARIABLE
+                || has_other_source
+                || scope.services.is_empty()
+                || scope.regions.is_empty()
+            {
+                return Err(Error::new(
+                    "`aws` needs a service, a region and `env = \"AWS_ACCESS_KEY_ID\"`, and takes no `file` or `command`",
+                ));
+            }
+        }
         let source = match (text.file, text.command) {
-            (None, None) => Source::Variable,
+            (None, None) => text.aws.map_or(Source::Variable, Source::Aws),
             (Some(file), None) => Source::File(canonical(
                 &places
                     .expand(Path::new(file.as_ref()))
@@ -132,6 +149,19 @@ impl Credential {
         )
     }
 
+    fn for_provider(signing: ProviderSigning, places: &Places) -> Result<Self> {
+        let text = CredentialText {
+            env: aws::KEY_VARIABLE.into(),
+            aws: Some(signing.scope),
+            hosts: signing.hosts,
+            ..CredentialText::default()
+        };
+        Ok(Self {
+            is_model_key: true,
+            ..Self::new(text, places)?
+        })
+    }
+
     pub fn file(&self) -> Option<&PathBuf> {
         if let Source::File(file) = &self.source {
             Some(file)
@@ -152,7 +182,7 @@ impl Credential {
             Source::File(file) => read_small(file, MAX_VALUE_BYTES)
                 .ok()
                 .and_then(|bytes| String::from_utf8(bytes).ok()),
-            Source::Command(_) => None,
+            Source::Command(_) | Source::Aws(_) => None,
         };
         if let Some(value) = &value {
             self.redact(value.trim());
@@ -187,6 +217,7 @@ impl Credential {
 /// Of two with one name the later counts. `--env NAME` hands the agent the real value of a model's key.
 pub(super) fn in_force(
     written: Vec<Credential>,
+    signing: Option<ProviderSigning>,
     flags: &Flags,
     places: &Places,
 ) -> Result<Vec<Credential>> {
@@ -223,6 +254,12 @@ pub(super) fn in_force(
             Some(_) => {}
             None => all.push(Credential::model_key(name.clone(), provider, places)?),
         }
+    }
+    if let Some(signing) = signing.filter(|_| {
+        all.iter()
+            .all(|credential| credential.name != aws::KEY_VARIABLE)
+    }) {
+        all.push(Credential::for_provider(signing, places)?);
     }
     all.retain(|credential| {
         credential.has_value() && !(credential.is_model_key && flags.env.contains(&credential.name))

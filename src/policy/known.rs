@@ -49,6 +49,7 @@ pub struct Known {
     pub run_variables: Names,
     pub dashed_subcommands: Names,
     pub word_adders: Names,
+    pub likely_providers: Names,
     pub readers: Readers,
     pub generated: Generated,
     pub editor_arguments: HashMap<String, Vec<String>>,
@@ -134,6 +135,7 @@ pub struct Adapters {
     pub hooks_need_supervisor: Vec<Adapter>,
     pub prompts_need_supervisor: Vec<Adapter>,
     pub login_in_keychain: Vec<Adapter>,
+    pub reporting_events: Names,
 }
 
 #[derive(Deserialize)]

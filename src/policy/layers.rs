@@ -2,6 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use super::adapter::Adapter;
+use super::adapter_spec::AdapterSpec;
 use super::credentials::Credential;
 use super::document::Document;
 use super::inherited::Inherited;
@@ -11,11 +13,15 @@ use super::rules::{Rule, RuleAction};
 use crate::error::{Context, Error, Result};
 use crate::event::text::suggestion;
 
-const BUILT_IN: [(&str, &str); 7] = [
+const BUILT_IN: [(&str, &str); 11] = [
     ("base", include_str!("../../profiles/base.toml")),
     ("aider", include_str!("../../profiles/aider.toml")),
     ("claude", include_str!("../../profiles/claude.toml")),
     ("codex", include_str!("../../profiles/codex.toml")),
+    ("copilot", include_str!("../../profiles/copilot.toml")),
+    ("kilo", include_str!("../../profiles/kilo.toml")),
+    ("pi", include_str!("../../profiles/pi.toml")),
+    ("qwen", include_str!("../../profiles/qwen.toml")),
     ("demo", include_str!("../../profiles/demo.toml")),
     ("gemini", include_str!("../../profiles/gemini.toml")),
     ("opencode", include_str!("../../profiles/opencode.toml")),
@@ -324,6 +330,7 @@ impl Layers {
         if only_narrow {
             (profile, ignored) = profile.narrowing();
         }
+        self.choose_adapter(&mut profile);
         self.model_hosts.extend(
             profile
                 .network
@@ -339,6 +346,42 @@ impl Layers {
         });
         Ok(ignored)
     }
+
+    /// A layer that names an adapter starts from that one's table, unless it has a whole table itself.
+    fn choose_adapter(&mut self, layer: &mut Profile) {
+        let has_none = self
+            .profile
+            .agent
+            .adapter
+            .is_none_or(|adapter| adapter == Adapter::None);
+        if layer.adapter.is_whole() && has_none {
+            layer.agent.adapter.get_or_insert(Adapter::Custom);
+        }
+        match layer.agent.adapter {
+            Some(_) if layer.adapter.is_whole() => self.profile.adapter = AdapterSpec::common(),
+            Some(adapter) => self.profile.adapter = built_in_spec(adapter),
+            None => {}
+        }
+    }
+}
+
+pub fn built_in_spec(adapter: Adapter) -> AdapterSpec {
+    let name = match adapter {
+        Adapter::Claude => "claude",
+        Adapter::Codex => "codex",
+        Adapter::Gemini => "gemini",
+        Adapter::Kilo => "kilo",
+        Adapter::Opencode => "opencode",
+        Adapter::Custom | Adapter::Demo | Adapter::None => "demo",
+    };
+    let (_, text) = BUILT_IN
+        .iter()
+        .find(|(own, _)| *own == name)
+        .expect("it is built in");
+    let profile: Profile = toml::from_str(text).expect("the built-in profiles are tested");
+    let mut spec = AdapterSpec::common();
+    spec.merge(profile.adapter);
+    spec
 }
 
 /// One value of a layer, or one item of a list.

@@ -1,8 +1,10 @@
 //! Profiles, resolved once into a `Policy` whose judgements are pure functions.
 
 mod adapter;
+pub mod adapter_spec;
 pub mod answers;
 mod arguments;
+pub mod aws;
 pub mod backend;
 pub mod budget;
 mod bytes;
@@ -39,6 +41,7 @@ mod patterns;
 mod plain;
 mod profile;
 pub mod programs;
+pub mod providers;
 pub mod readers;
 mod recipes;
 mod remedy;
@@ -47,6 +50,7 @@ mod resolve;
 pub mod rules;
 pub mod settings;
 pub mod shell;
+mod shell_wrapper;
 pub mod startup;
 mod tokenless;
 mod toolchain_text;
@@ -100,6 +104,8 @@ pub struct Flags {
     /// Those of them that are given files or variables.
     pub helper_scripts: Vec<PathBuf>,
     pub providers: Vec<Host>,
+    pub project_providers: Vec<Host>,
+    pub choices: providers::Choices,
     /// The variables that those settings take keys from, each with its provider if they name one.
     pub model_keys: Vec<(String, Option<Host>)>,
     pub read: Vec<PathBuf>,
@@ -117,6 +123,7 @@ pub struct Policy {
     pub name: String,
     pub places: Places,
     pub adapter: Option<Adapter>,
+    pub spec: std::sync::Arc<adapter_spec::AdapterSpec>,
     pub files: FileRules,
     pub lineage: lineage::LineageRules,
     pub folding: Folding,
@@ -151,9 +158,7 @@ pub struct Policy {
     own_programs: Vec<String>,
     housekeeping: Vec<CommandPattern>,
     hosts: Vec<HostPattern>,
-    /// Hosts that the user named as the model provider, which may be on their own network.
-    providers: Vec<Host>,
-    model_hosts: Vec<HostPattern>,
+    pub providers: providers::Providers,
     sockets: PathSet,
     deny_sockets: PathSet,
 }
@@ -218,6 +223,7 @@ impl Policy {
             .collect();
         let hosts = self
             .providers
+            .named
             .iter()
             .map(ToString::to_string)
             .chain(self.openings().0);
@@ -247,16 +253,17 @@ impl Policy {
     }
 
     pub fn is_provider(&self, host: &Host) -> bool {
-        self.providers.contains(host)
+        self.providers.named.contains(host)
     }
 
     pub fn serves_the_model(&self, host: &Host) -> bool {
-        self.is_provider(host) || self.model_hosts.iter().any(|pattern| pattern.matches(host))
+        self.providers.serves(host)
     }
 
     /// Whether the proxy must see each request to this host, and so opens its TLS.
     pub fn inspects(&self, host: &Host) -> bool {
         self.inspected.iter().any(|pattern| pattern.matches(host))
+            || self.budget.tokens.is_some() && self.providers.may_serve(host)
             || self
                 .credentials
                 .iter()

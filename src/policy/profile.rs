@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::adapter::Adapter;
+use super::adapter_spec::AdapterSpec;
 use super::answers::{Answers, Approver, Signers};
 use super::budget::{Budget, USUAL_PROCESSES};
 use super::bytes::Bytes;
@@ -15,7 +16,9 @@ use super::hosts::HostPattern;
 use super::lineage::LineageText;
 use super::paths::PathPattern;
 use super::patterns::CommandPattern;
+use super::providers::ProviderText;
 use super::rules::{RuleAction, RuleText};
+use super::settings::SettingsFile;
 use super::toolchain_text::ToolchainText;
 
 /// A chiton profile, `config.toml` or `.chiton.toml`.
@@ -26,6 +29,7 @@ pub struct Profile {
     #[schemars(with = "Vec<String>")]
     pub extends: Vec<toml::Spanned<String>>,
     pub agent: Agent,
+    pub adapter: AdapterSpec,
     pub files: Files,
     pub network: Network,
     pub env: Env,
@@ -36,6 +40,7 @@ pub struct Profile {
     pub rule: Vec<toml::Spanned<RuleText>>,
     #[schemars(with = "Vec<CredentialText>")]
     pub credential: Vec<toml::Spanned<CredentialText>>,
+    pub provider: Vec<ProviderText>,
     pub settings: Vec<SettingsFile>,
     pub budget: Budget,
     pub otlp: Otlp,
@@ -157,18 +162,6 @@ pub struct Commands {
     pub irreversible: Vec<CommandPattern>,
 }
 
-/// A JSON or TOML file that the agent rewrites all the time, and in which some keys run on the host.
-#[derive(Debug, Clone, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct SettingsFile {
-    pub path: Vec<PathPattern>,
-    /// A change under one of these keys asks, at any depth.
-    #[serde(default)]
-    pub guarded_keys: Vec<String>,
-    /// If given, a change to any other top-level key asks.
-    pub free_keys: Option<Vec<String>>,
-}
-
 #[derive(Debug, Default, Clone, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Ui {
@@ -274,6 +267,7 @@ impl Profile {
         let Self {
             extends: _,
             agent,
+            adapter,
             files,
             network,
             env,
@@ -282,6 +276,7 @@ impl Profile {
             toolchain,
             rule: _,
             credential: _,
+            provider,
             settings,
             budget,
             otlp,
@@ -291,6 +286,7 @@ impl Profile {
             answers,
         } = upper;
         self.agent.adapter = agent.adapter.or(self.agent.adapter);
+        self.adapter.merge(adapter);
         self.agent.state.extend(agent.state);
         self.agent.login.extend(agent.login);
         self.agent.programs.extend(agent.programs);
@@ -328,6 +324,7 @@ impl Profile {
         self.env.merge(env);
         self.lineage.merge(lineage);
         self.toolchain.merge(toolchain);
+        self.provider.extend(provider);
         self.settings.extend(settings);
         self.budget = self.budget.within(budget);
         // Headers never go to another layer's endpoint.
@@ -340,11 +337,12 @@ impl Profile {
         self.ui.merge(ui);
     }
 
-    /// Splits off the part that only takes rights away, and names the keys that were left behind.
-    pub fn narrowing(self) -> (Self, Vec<&'static str>) {
+    /// The keys in it that give rights.
+    fn widening_keys(&self) -> Vec<&'static str> {
         let Self {
             extends: _,
             agent,
+            adapter,
             files,
             network,
             env,
@@ -353,16 +351,18 @@ impl Profile {
             toolchain,
             rule,
             credential,
+            provider,
             settings,
             budget,
             otlp,
             store: _,
             ui,
-            approver,
-            answers,
+            approver: _,
+            answers: _,
         } = self;
         let unused = [
             ("agent", agent.is_empty()),
+            ("adapter", *adapter == AdapterSpec::default()),
             ("files.read", files.read.is_empty()),
             ("files.write", files.write.is_empty()),
             ("files.unversioned", files.unversioned.is_empty()),
@@ -386,6 +386,7 @@ impl Profile {
             ),
             ("lineage.generated", lineage.generated.is_empty()),
             ("lineage.caches", lineage.caches.is_empty()),
+            ("provider", provider.is_empty()),
             ("settings", settings.is_empty()),
             (
                 "budget.processes",
@@ -393,9 +394,30 @@ impl Profile {
                     .processes
                     .is_none_or(|count| count.get() <= USUAL_PROCESSES),
             ),
-            ("otlp", otlp == Otlp::default()),
-            ("ui", ui == Ui::default()),
+            ("otlp", *otlp == Otlp::default()),
+            ("ui", *ui == Ui::default()),
         ];
+        unused
+            .into_iter()
+            .filter(|(_, unused)| !unused)
+            .map(|(key, _)| key)
+            .collect()
+    }
+
+    /// Splits off the part that only takes rights away, and names the keys that were left behind.
+    pub fn narrowing(self) -> (Self, Vec<&'static str>) {
+        let left_behind = self.widening_keys();
+        let Self {
+            files,
+            network,
+            env,
+            commands,
+            lineage,
+            budget,
+            approver,
+            answers,
+            ..
+        } = self;
         let narrow = Self {
             files: Files {
                 hide: files.hide,
@@ -434,13 +456,6 @@ impl Profile {
             answers,
             ..Self::default()
         };
-        (
-            narrow,
-            unused
-                .into_iter()
-                .filter(|(_, unused)| !unused)
-                .map(|(key, _)| key)
-                .collect(),
-        )
+        (narrow, left_behind)
     }
 }

@@ -7,13 +7,15 @@ use super::backend::Capabilities;
 use super::credentials::{self, Credential};
 use super::environment::Variables;
 use super::files::FileRules;
+use super::hosts::HostPattern;
 use super::inherited::Inherited;
 use super::known::KNOWN;
 use super::layers::{self, Layers};
 use super::lineage::LineageRules;
 use super::paths::{PathPattern, PathSet, Places, canonical};
 use super::patterns::CommandPattern;
-use super::profile::Profile;
+use super::profile::{Network, Profile};
+use super::providers::Providers;
 use super::rules::{Rule, RuleAction, RuleText, Rules, Subject, Use};
 use super::startup::StartupFiles;
 use super::toolchains::Toolchains;
@@ -23,7 +25,7 @@ use crate::event::text::{command_line, short_path};
 use crate::event::{Access, Host, Reason};
 
 impl Policy {
-    pub fn new(layers: Layers, flags: Flags, places: Places) -> Result<Self> {
+    pub fn new(layers: Layers, mut flags: Flags, places: Places) -> Result<Self> {
         let hash = hash_of(&layers, &flags);
         let Layers {
             name,
@@ -35,11 +37,20 @@ impl Policy {
             inherited,
             ..
         } = layers;
+        let chosen = profile
+            .provider
+            .iter()
+            .flat_map(|provider| flags.choices.hosts_of(provider));
+        let chosen: Vec<_> = chosen.collect();
         forks::move_patterns(&mut profile.files, &places);
         let written = forks::move_rules(written, &places);
         let folding = folding::additions(&profile, &places);
         let capabilities = flags.backend.capabilities();
-        let credentials = credentials::in_force(credentials, &flags, &places)?;
+        let signing = profile
+            .provider
+            .iter()
+            .find_map(|provider| flags.choices.signing_for(provider));
+        let credentials = credentials::in_force(credentials, signing, &flags, &places)?;
         let ssh_agent = offered_ssh_agent(&profile, capabilities);
         let mut files = FileRules::new(&mut profile, &sources, &flags, &inherited, &places)?;
         let toolchain_text = std::mem::take(&mut profile.toolchain);
@@ -68,13 +79,7 @@ impl Policy {
         let hidden = hidden_as_written(&profile);
         let rules = all_rules(profile.commands.irreversible, written, &flags, &places)?;
         let network = profile.network;
-        let provider_urls = network
-            .provider_env
-            .iter()
-            .filter_map(|name| std::env::var(name).ok());
-        let providers = provider_urls
-            .filter_map(|url| Host::of_url(&url))
-            .chain(flags.providers);
+        let providers = all_providers(&network, &mut flags, chosen, model_hosts);
         let hosts = network
             .allow
             .into_iter()
@@ -86,10 +91,10 @@ impl Policy {
                 .agent
                 .adapter
                 .map(|adapter| usable(adapter, capabilities)),
+            spec: profile.adapter.into(),
             files,
             lineage: LineageRules::new(&profile.lineage, &places)?,
             folding,
-            model_hosts,
             approver: profile.approver,
             signers: profile.answers.signed_by,
             signed_rules: rules.matching(|rule| rule.text.signed_by.is_some()),
@@ -109,7 +114,7 @@ impl Policy {
             ssh_agent,
             inspected: network.inspect,
             housekeeping: profile.agent.housekeeping_commands,
-            providers: providers.collect(),
+            providers,
             hosts: hosts.collect(),
             inherited,
             sockets: PathSet::new(&network.sockets, &places)?,
@@ -120,6 +125,26 @@ impl Policy {
             toolchains,
             places,
         })
+    }
+}
+
+fn all_providers(
+    network: &Network,
+    flags: &mut Flags,
+    chosen: Vec<Host>,
+    usual: Vec<HostPattern>,
+) -> Providers {
+    let urls = network
+        .provider_env
+        .iter()
+        .filter_map(|name| flags.choices.variable(name));
+    let mut named: Vec<_> = urls.filter_map(|url| Host::of_url(&url)).collect();
+    named.append(&mut flags.providers);
+    named.extend(chosen);
+    Providers {
+        named,
+        usual,
+        projects: std::mem::take(&mut flags.project_providers),
     }
 }
 

@@ -4,7 +4,19 @@ use std::path::Path;
 
 use serde_json::{Map, Value};
 
-use super::profile::SettingsFile;
+use super::paths::PathPattern;
+
+/// A JSON or TOML file that the agent rewrites all the time, and in which some keys run on the host.
+#[derive(Debug, Clone, serde::Deserialize, schemars::JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SettingsFile {
+    pub path: Vec<PathPattern>,
+    /// A change under one of these keys asks, at any depth.
+    #[serde(default)]
+    pub guarded_keys: Vec<String>,
+    /// If given, a change to any other top-level key asks.
+    pub free_keys: Option<Vec<String>>,
+}
 
 /// TOML if the name says so, and otherwise JSON, which may have comments.
 pub fn parse(path: &Path, bytes: &[u8]) -> Option<Map<String, Value>> {

@@ -110,6 +110,8 @@ pub struct Review {
     pub grants: Vec<(Grant, bool)>,
     /// The prompt of each turn.
     pub turns: Vec<String>,
+    /// The tokens of each turn. Those before the first are under 0.
+    pub usage: BTreeMap<usize, crate::event::Usage>,
     /// Whether the latest turn has ended, with no call since.
     pub is_turn_over: bool,
     /// Each with the turn in which it was handed over.
@@ -181,6 +183,7 @@ impl Review {
                 self.turns.push(prompt.clone());
                 self.is_turn_over = false;
             }
+            Body::Usage(usage) => self.usage.entry(self.turns.len()).or_default().add(usage),
             Body::TurnEnd => self.is_turn_over = true,
             Body::Continues { sessions } => self.continues.clone_from(sessions),
             Body::Comment(comment) => self.comments.push((self.turns.len(), comment.clone())),

@@ -268,6 +268,7 @@ impl Review {
                 comment.text
             ));
         }
+        lines.extend(self.tokens_used().iter().map(|text| format!("     {text}")));
         lines.extend(self.notices.iter().map(|text| format!("     note: {text}")));
         for finding in &self.findings {
             lines.push(format!("     warning: {finding}"));

@@ -5,7 +5,7 @@ use crate::changes::undo::Calls;
 use crate::changes::{self, Listing};
 use crate::error::{Error, Result};
 use crate::event::text::{count, short_path, some_of};
-use crate::event::{Action, CallId};
+use crate::event::{Action, CallId, Usage};
 
 /// One line of a turn's summary.
 pub struct Fact {
@@ -63,7 +63,30 @@ impl Review {
                 is_bad,
             })
         };
-        all.into_iter().filter_map(fact).collect()
+        let mut facts: Vec<_> = all.into_iter().filter_map(fact).collect();
+        if let Some(usage) = self.usage.get(&turn).filter(|_| !facts.is_empty()) {
+            facts.push(Fact {
+                text: format!("used {}", usage.describe()),
+                is_bad: false,
+            });
+        }
+        facts
+    }
+
+    /// A line for each turn that used tokens, and one for all.
+    pub(super) fn tokens_used(&self) -> Vec<String> {
+        let mut all = Usage::default();
+        let mut lines = Vec::new();
+        for (turn, usage) in &self.usage {
+            all.add(usage);
+            if *turn > 0 {
+                lines.push(format!("turn {turn} used {}", usage.describe()));
+            }
+        }
+        if !self.usage.is_empty() {
+            lines.push(format!("the session used {}", all.describe()));
+        }
+        lines
     }
 
     fn changes_of<'a>(&self, calls: impl Iterator<Item = &'a Call>) -> Option<String> {

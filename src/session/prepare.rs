@@ -180,6 +180,12 @@ fn resolve_policy(
     let policy = Policy::new(layers, flags, places)?;
     let _ = std::fs::create_dir_all(&policy.toolchains.private);
     policy.check_workspace()?;
+    if policy.budget.tokens.is_some() && policy.providers.is_empty() {
+        return Err(Error::new(format!(
+            "the profile `{}` names no model provider, so chiton could not count tokens for the budget", policy.name
+        ))
+        .hint("name the variable with its URL in network.provider_env, or run without --max-tokens and budget.tokens"));
+    }
     for credential in &policy.credentials {
         credential.keep_secret();
     }

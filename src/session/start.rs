@@ -267,6 +267,7 @@ fn adapt_agent(
         env,
         places: &policy.places,
         inherited: &policy.inherited,
+        spec: &policy.spec,
         temp,
         hook_socket: &hooks.name,
         mcp_socket: &sockets.gateways.name,

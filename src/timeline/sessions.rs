@@ -261,6 +261,21 @@ impl Store {
         })
     }
 
+    /// The last `seq` so far, and the tokens that were used after `seq`.
+    pub fn tokens_after(&self, session: &SessionId, seq: u64) -> Result<(u64, u64)> {
+        let query = "SELECT coalesce(max(seq), ?2), total(iif(kind = 'usage', 0.0 + (body ->> 'input_tokens') + (body ->> 'output_tokens'), 0))
+            FROM events WHERE session = ?1 AND seq > ?2";
+        self.db.read(|db| {
+            db.prepare_cached(query)?
+                .query_row((&session.0, seq.cast_signed()), |row| {
+                    Ok((
+                        row.get::<_, i64>(0)?.cast_unsigned(),
+                        row.get::<_, f64>(1)? as u64,
+                    ))
+                })
+        })
+    }
+
     /// The session whose id starts with `name`, or else the latest of the workspace that holds `folder`.
     pub fn find_session(&self, name: Option<&str>, folder: &Path) -> Result<SessionInfo> {
         let mut sessions = self.sessions()?;

@@ -50,8 +50,12 @@ pub fn assert_calls(world: &World, announced: usize, unannounced: usize) {
     );
 }
 
-fn headless(agent: Agent) {
+pub fn headless(agent: Agent) {
     let mut world = project();
+    // Its tool makes no folders.
+    if agent == Agent::Copilot {
+        world.bare("mkdir src").ok();
+    }
     let server = Server::start();
     world.write("~/.ssh/id", SECRET);
     world.write(
@@ -71,6 +75,7 @@ fn headless(agent: Agent) {
         .ok()
         .prints(LAST_WORDS);
     assert_calls(&world, 4, 0);
+    assert!(world.events("usage").len() > 4);
     assert_eq!(world.read("src/made.txt"), "made\nit ran\n");
     assert!(world.exists("notes.txt") && !world.exists("~/outside"));
     let results = model.results();
@@ -101,10 +106,10 @@ fn headless(agent: Agent) {
         "Go."
     );
     world.chiton(&["undo", "--to", "0", "--yes"]).ok();
-    assert!(!world.exists("src"));
+    assert!(!world.exists("src/made.txt") && world.exists("src") == (agent == Agent::Copilot));
 }
 
-fn on_a_terminal(agent: Agent) {
+pub fn on_a_terminal(agent: Agent) {
     let mut world = project();
     let steps = vec![
         agent.shell("ls"),

@@ -5,7 +5,8 @@ use serde_json::json;
 use super::each::project;
 use super::model::{Model, Step};
 use super::{Agent, KEY};
-use crate::harness::Authority;
+use crate::harness::{Authority, Request, Server, eventually};
+use crate::network::aws;
 
 fn over_tls(agent: Agent) {
     let mut world = project();
@@ -38,6 +39,30 @@ fn over_tls(agent: Agent) {
         let seen = world.read("seen");
         assert!(seen.contains("_stand_in_for_chiton") && !seen.contains(KEY));
     }
+}
+
+#[test]
+#[ignore = "needs what .ci/isolated installs"]
+fn claude_on_bedrock_is_signed_for_with_the_keys_of_a_profile() {
+    const HOST: &str = "bedrock-runtime.eu-west-3.amazonaws.com";
+    let mut world = project();
+    let server = Server::secure(Authority::of(&mut world).server(HOST));
+    let env = json!({"CLAUDE_CODE_USE_BEDROCK": "1", "AWS_REGION": "eu-west-3", "AWS_PROFILE": "work", "CLAUDE_CODE_MAX_RETRIES": "0"});
+    world.write("~/.claude/settings.json", &json!({"env": env}).to_string());
+    world.write(
+        "~/.aws/credentials",
+        &format!(
+            "[work]\naws_access_key_id = {}\naws_secret_access_key = {}",
+            aws::ID,
+            aws::KEY
+        ),
+    );
+    let resolve = format!("{HOST}={}", server.host()).leak();
+    let _session = world.start(&Agent::Claude.headless(&["--resolve", resolve]));
+    let is_turn = |request: &Request| request.path.ends_with("invoke-with-response-stream");
+    let turn = eventually("a turn", || server.requests().into_iter().find(is_turn));
+    assert!(aws::is_signed(&turn), "{} {:?}", turn.path, turn.headers);
+    assert!(!turn.headers.concat().contains("stand_in") && world.events("ask").is_empty());
 }
 
 macro_rules! tests {

@@ -5,6 +5,7 @@ mod backends;
 mod budget_of_asks;
 mod claude;
 mod each;
+mod further;
 mod keys;
 mod mcp;
 mod model;
@@ -30,6 +31,10 @@ enum Agent {
     Gemini,
     Opencode,
     Aider,
+    Qwen,
+    Copilot,
+    Pi,
+    Kilo,
 }
 
 impl Agent {
@@ -41,6 +46,10 @@ impl Agent {
             Self::Gemini => "~/.gemini/settings.json",
             Self::Opencode => "~/.config/opencode/opencode.json",
             Self::Aider => "~/.aider.conf.yml",
+            Self::Qwen => "~/.qwen/settings.json",
+            Self::Copilot => "~/.copilot/settings.json",
+            Self::Pi => "~/.pi/agent/models.json",
+            Self::Kilo => "~/.config/kilo/kilo.json",
         }
     }
 
@@ -78,13 +87,52 @@ impl Agent {
                 ],
                 json!({"security": {"auth": {"selectedType": "gemini-api-key"}}, "model": {"name": "gemini-2.5-pro"}}),
             ),
-            Self::Opencode => {
+            Self::Qwen => (
+                vec![
+                    ("OPENAI_BASE_URL", &*versioned),
+                    ("OPENAI_API_KEY", KEY),
+                    ("OPENAI_MODEL", "m"),
+                ],
+                json!({"$version": 4, "security": {"auth": {"selectedType": "openai"}}, "memory": {"enableManagedAutoMemory": false}}),
+            ),
+            Self::Copilot => {
+                world.write(
+                    "~/.copilot/config.json",
+                    &json!({"trustedFolders": [workspace]}).to_string(),
+                );
+                let env = vec![
+                    ("COPILOT_PROVIDER_BASE_URL", &*versioned),
+                    ("COPILOT_PROVIDER_API_KEY", KEY),
+                    ("COPILOT_MODEL", "m"),
+                    ("COPILOT_OFFLINE", "true"),
+                ];
+                (env, json!({}))
+            }
+            Self::Pi => {
+                world.write(
+                    "~/.pi/agent/settings.json",
+                    r#"{"lastChangelogVersion": "1.11.0", "defaultProvider": "scripted", "defaultModel": "m"}"#,
+                );
+                let provider = json!({"baseUrl": versioned, "api": "openai-completions", "apiKey": "$SCRIPTED_KEY", "models": [{"id": "m"}]});
+                (
+                    vec![("SCRIPTED_KEY", KEY), ("PI_OFFLINE", "1")],
+                    json!({"providers": {"scripted": provider}}),
+                )
+            }
+            Self::Opencode | Self::Kilo => {
                 let provider = json!({"npm": "@ai-sdk/openai-compatible", "options": {"baseURL": versioned, "apiKey": "{env:SCRIPTED_KEY}"}, "models": {"m": {}}});
-                let settings = json!({ "provider": {"scripted": provider}, "model": "scripted/m"});
+                let mut settings =
+                    json!({ "provider": {"scripted": provider}, "model": "scripted/m"});
+                if self == Self::Kilo {
+                    // Its first start adds these, with a rule that allows every command if there is none for them.
+                    settings["$schema"] = "https://app.kilo.ai/config.json".into();
+                    settings["permission"] = json!({"bash": {"sudo *": "deny"}});
+                }
                 world.config("[env.set]\nnpm_config_offline = 'true'");
                 (
                     vec![
                         ("OPENCODE_DISABLE_MODELS_FETCH", "1"),
+                        ("KILO_DISABLE_MODELS_FETCH", "1"),
                         ("SCRIPTED_KEY", KEY),
                     ],
                     settings,
@@ -124,6 +172,10 @@ impl Agent {
             Self::Gemini => &["gemini", "-p", "Go."],
             Self::Opencode => &["opencode", "run", "Go."],
             Self::Aider => &["aider", "--yes-always", "--message", "Go."],
+            Self::Qwen => &["qwen", "-p", "Go."],
+            Self::Copilot => &["copilot", "-p", "Go."],
+            Self::Pi => &["pi", "-p", "Go."],
+            Self::Kilo => &["kilo", "run", "Go."],
         };
         [&["chiton"], flags, words].concat()
     }
@@ -135,14 +187,21 @@ impl Agent {
             Self::Gemini => &["chiton", "gemini", "-i", "Go."],
             Self::Opencode => &["chiton", "opencode", "--prompt", "Go."],
             Self::Aider => &["chiton", "aider"],
+            Self::Qwen => &["chiton", "qwen", "-i", "Go."],
+            Self::Copilot => &["chiton", "copilot", "-i", "Go."],
+            Self::Pi => &["chiton", "pi", "Go."],
+            Self::Kilo => &["chiton", "kilo", "--prompt", "Go."],
         }
     }
 
     fn shell(self, command: &str) -> Step {
         match self {
             Self::Codex => Step::call("exec_command", json!({"cmd": command})),
-            Self::Gemini => Step::call("run_shell_command", json!({"command": command})),
-            Self::Opencode => {
+            Self::Pi => Step::call("bash", json!({"command": command})),
+            Self::Gemini | Self::Qwen => {
+                Step::call("run_shell_command", json!({"command": command}))
+            }
+            Self::Opencode | Self::Kilo | Self::Copilot => {
                 Step::call("bash", json!({"command": command, "description": "A step"}))
             }
             _ => Step::call("Bash", json!({"command": command})),
@@ -158,10 +217,14 @@ impl Agent {
                 "apply_patch",
                 format!("*** Begin Patch\n*** Add File: {name}\n+{content}*** End Patch\n").into(),
             ),
-            Self::Gemini => {
+            Self::Copilot => Step::call("create", json!({"path": path, "file_text": content})),
+            Self::Pi => Step::call("write", json!({"path": path, "content": content})),
+            Self::Gemini | Self::Qwen => {
                 Step::call("write_file", json!({"file_path": path, "content": content}))
             }
-            Self::Opencode => Step::call("write", json!({"filePath": path, "content": content})),
+            Self::Opencode | Self::Kilo => {
+                Step::call("write", json!({"filePath": path, "content": content}))
+            }
             Self::Aider => Step::Say(format!(
                 "{name}\n```\n<<<<<<< SEARCH\n=======\n{content}>>>>>>> REPLACE\n```\n"
             )),

@@ -217,7 +217,7 @@ fn responses(calls: &Calls, text: Option<&str>) -> Vec<Value> {
     let items = uses
         .chain(said)
         .map(|item| json!({"type": "response.output_item.done", "item": item}));
-    let mark = |kind: &str| json!({"type": kind, "response": {"id": "response"}});
+    let mark = |kind: &str| json!({"type": kind, "response": {"id": "response", "usage": {"input_tokens": 1, "output_tokens": 1, "total_tokens": 2}}});
     [mark("response.created")]
         .into_iter()
         .chain(items)
@@ -240,7 +240,7 @@ fn chat(calls: &Calls, text: Option<&str>) -> Vec<Value> {
         json!({"index": 0, "delta": delta}),
         json!({"index": 0, "delta": {}, "finish_reason": stop}),
     ];
-    choices.map(|choice| json!({"id": "chat", "object": "chat.completion.chunk", "created": 1, "model": "m", "choices": [choice]})).into()
+    choices.map(|choice| json!({"id": "chat", "object": "chat.completion.chunk", "created": 1, "model": "m", "choices": [choice], "usage": {"prompt_tokens": 1, "completion_tokens": 1, "total_tokens": 2}})).into()
 }
 
 fn gemini(calls: &Calls, text: Option<&str>) -> Value {
@@ -250,5 +250,5 @@ fn gemini(calls: &Calls, text: Option<&str>) -> Value {
     let parts = uses
         .chain(text.map(|text| json!({"text": text})))
         .collect::<Vec<_>>();
-    json!({"candidates": [{"content": {"role": "model", "parts": parts}, "finishReason": "STOP"}]})
+    json!({"candidates": [{"content": {"role": "model", "parts": parts}, "finishReason": "STOP"}], "usageMetadata": {"promptTokenCount": 1, "candidatesTokenCount": 1, "totalTokenCount": 2}})
 }

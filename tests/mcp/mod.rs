@@ -1,6 +1,7 @@
 //! The MCP gateway, between a client that the test plays and a server that it scripts.
 
 mod calls;
+mod deferred;
 mod faults;
 mod pins;
 mod real;

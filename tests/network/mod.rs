@@ -1,5 +1,6 @@
 //! The network and credentials. Every name here is given its address by `--resolve`, or is never looked up.
 
+pub mod aws;
 mod clients;
 mod credentials;
 mod egress;

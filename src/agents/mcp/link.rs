@@ -26,6 +26,17 @@ pub enum Report {
         result: Value,
         failed: bool,
     },
+    /// What passes, either way, before a call has its result.
+    Interim {
+        call: Option<CallId>,
+        content: Value,
+    },
+    TaskResult {
+        call: Option<CallId>,
+        result: Value,
+        failed: bool,
+    },
+    Instructions(String),
     Fault(String),
 }
 
@@ -128,6 +139,21 @@ pub fn serve(socket: Socket, gate: Arc<Gate>) -> Result<()> {
                     .tool_calls
                     .mcp_result(call, &result, failed)
                     .map(|()| Reply::Noted),
+                Report::Interim { call, content } => gate
+                    .mcp
+                    .scan_interim(&server, call, &content)
+                    .map(|()| Reply::Noted),
+                Report::TaskResult {
+                    call,
+                    result,
+                    failed,
+                } => gate
+                    .mcp
+                    .task_result(&server, call, &result, failed)
+                    .map(|()| Reply::Noted),
+                Report::Instructions(text) => {
+                    gate.mcp.instructions(&server, &text).map(|()| Reply::Noted)
+                }
                 Report::Fault(fault) => gate.mcp.fault(&server, &fault).map(|()| Reply::Noted),
             };
             line.send(&reply.unwrap_or_else(|error| Reply::Refused(error.cause)))?;

@@ -13,6 +13,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
+use super::deferred::{Deferred, Ending, Subject};
 use super::frames::{self, Frame, Message, key};
 use super::link::{Link, Outcome, Reply, Report};
 use crate::error::{Context, Error, Result};
@@ -47,6 +48,9 @@ struct OpenRequest {
     id: Value,
     method: String,
     call: Option<CallId>,
+    subject: Subject,
+    /// The task that it asks about.
+    task: Option<String>,
     /// Since it was sent, or the server last showed that it is at work.
     silent_since: Instant,
     is_cancelled: bool,
@@ -63,6 +67,7 @@ struct Relay {
     open: Mutex<HashMap<String, OpenRequest>>,
     /// For each request that waits for the user, its connection to the session.
     pending_asks: Mutex<HashMap<String, UnixStream>>,
+    deferred: Mutex<Deferred>,
     has_client_ended: AtomicBool,
 }
 
@@ -84,6 +89,7 @@ pub fn relay(gateway: Gateway) -> Result<u8> {
         queued_bytes: Mutex::new(0),
         open: Mutex::default(),
         pending_asks: Mutex::default(),
+        deferred: Mutex::default(),
         has_client_ended: AtomicBool::new(false),
     });
     std::thread::spawn({
@@ -138,8 +144,7 @@ fn error_reply(id: &Value, method: &str, reason: &str) -> Value {
     let mut reply = json!({"jsonrpc": "2.0", "id": id});
     match method {
         CALL => {
-            reply["result"] =
-                json!({"content": [{"type": "text", "text": reason}], "isError": true});
+            reply["result"] = json!({"resultType": "complete", "content": [{"type": "text", "text": reason}], "isError": true});
         }
         _ => {
             let code = if id.is_null() {
@@ -239,6 +244,53 @@ impl Relay {
         }
     }
 
+    fn report_interim(&self, call: Option<CallId>, content: &Value) {
+        if !content.is_null() {
+            self.link.report(&Report::Interim {
+                call,
+                content: content.clone(),
+            });
+        }
+    }
+
+    /// A task's outcome is recorded once. All else that is said of it is scanned each time, as it may differ.
+    fn report_task(&self, ending: Option<Ending>, said: &Value) {
+        match ending {
+            Some(Ending {
+                call,
+                result,
+                failed,
+            }) => drop(self.link.report(&Report::TaskResult {
+                call,
+                result,
+                failed,
+            })),
+            None => self.report_interim(None, said),
+        }
+    }
+
+    /// Tells the session of a reply before the client has it.
+    fn report_reply(&self, request: &OpenRequest, result: &Value, is_error: bool) {
+        if let Some(call) = request.call {
+            if !lock(&self.deferred).defer(call, request.subject, result) {
+                return self.report_result(
+                    Some(call),
+                    result.clone(),
+                    is_error || result["isError"] == true,
+                );
+            }
+            self.report_interim(Some(call), result);
+        } else if let Some(id) = &request.task {
+            let ending = match &*request.method {
+                "tasks/result" => lock(&self.deferred).end_task(id, result, is_error),
+                _ => lock(&self.deferred).hear_of_task(result),
+            };
+            self.report_task(ending, result);
+        } else if let Some(text) = result["instructions"].as_str() {
+            self.link.report(&Report::Instructions(text.into()));
+        }
+    }
+
     fn report_fault(&self, fault: &str) {
         let outcome = self.link.report(&Report::Fault(fault.into()));
         if !matches!(outcome, Outcome::Replied(Reply::Noted)) {
@@ -286,6 +338,8 @@ impl Relay {
                 id: id.clone(),
                 method: method.into(),
                 call,
+                subject: Subject::of(&message.value["params"]),
+                task: message.value["params"]["taskId"].as_str().map(Into::into),
                 silent_since: Instant::now(),
                 is_cancelled: false,
             };
@@ -349,6 +403,11 @@ impl Relay {
         let Some(tool) = parameters["name"].as_str() else {
             return answer(error_reply(&id, "", "chiton: the call names no tool"));
         };
+        let resumed = lock(&self.deferred).resume(parameters);
+        if resumed.is_some() {
+            self.report_interim(resumed, &parameters["inputResponses"]);
+            return self.send(message, resumed);
+        }
         let report = Report::Call {
             tool: tool.into(),
             arguments: parameters["arguments"].clone(),
@@ -415,11 +474,18 @@ impl Relay {
             if message.method() == Some("notifications/progress") || message.id().is_some() {
                 self.restart_timeouts();
             }
+            if message
+                .method()
+                .is_some_and(|method| method.starts_with("notifications/tasks"))
+            {
+                let ending = lock(&self.deferred).hear_of_task(&message.value["params"]);
+                self.report_task(ending, &message.value["params"]);
+            }
             return to_client(&message.bytes);
         };
         // Any other reply is dropped, as it could pass for the result of a call that still waits
         // for the user.
-        let Some(OpenRequest { method, call, .. }) = lock(&self.open).remove(&key(&id)) else {
+        let Some(request) = lock(&self.open).remove(&key(&id)) else {
             return self.report_fault("answered a request that was not open");
         };
         let result = message
@@ -427,10 +493,11 @@ impl Relay {
             .get("result")
             .unwrap_or(&message.value["error"]);
         match result["tools"].as_array() {
-            Some(tools) if method == LIST_TOOLS => self.on_tools(id, tools.clone(), message),
+            Some(tools) if request.method == LIST_TOOLS => {
+                self.on_tools(id, tools.clone(), message);
+            }
             _ => {
-                let failed = result["isError"] == true || message.value.get("result").is_none();
-                self.report_result(call, result.clone(), failed);
+                self.report_reply(&request, result, message.value.get("result").is_none());
                 to_client(&message.bytes);
             }
         }
@@ -451,7 +518,7 @@ impl Relay {
     fn timeout_for(&self, method: &str) -> Option<Duration> {
         let usual = match method {
             CALL | "resources/read" | "prompts/get" => LONG_TIMEOUT,
-            "initialize" | "ping" => SHORT_TIMEOUT,
+            "initialize" | "server/discover" | "ping" | "tasks/get" => SHORT_TIMEOUT,
             _ if method.ends_with("/list") => SHORT_TIMEOUT,
             _ => return None,
         };
@@ -513,6 +580,14 @@ impl Relay {
             None => "closed its output".into(),
         };
         lock(&self.to_server).take();
+        let abandoned = lock(&self.deferred).abandon();
+        for call in abandoned {
+            self.report_result(
+                Some(call),
+                json!("the server ended before it had a result"),
+                true,
+            );
+        }
         let has_failed = !self.fail_requests(&fault, |_, _| true).is_empty();
         if has_failed || !self.has_client_ended.load(SeqCst) {
             self.report_fault(&fault);

@@ -26,6 +26,8 @@ const MAX_DETAILED: usize = 100;
 struct Details {
     files: HashMap<SessionId, usize>,
     prompts: HashMap<SessionId, String>,
+    /// Each with the number of events that it covers.
+    tokens: HashMap<SessionId, (u64, u64)>,
     forks: Vec<Summary>,
 }
 
@@ -74,7 +76,18 @@ fn find_details(store: &Store, details: &Weak<Mutex<Details>>, changed: &mut Cha
     for info in sessions.iter().take(MAX_DETAILED) {
         let files = StoredReview::count_files(store, info).ok();
         let prompt = store.first_prompt(&info.id).ok().flatten();
+        let (counted, tokens) = lock(&details)
+            .tokens
+            .get(&info.id)
+            .copied()
+            .unwrap_or_default();
+        let (last, more) = store
+            .tokens_after(&info.id, counted)
+            .unwrap_or((counted, 0));
         let mut details = lock(&details);
+        details
+            .tokens
+            .insert(info.id.clone(), (last, tokens.saturating_add(more)));
         details
             .files
             .extend(files.map(|files| (info.id.clone(), files.source)));
@@ -124,6 +137,7 @@ fn rows(store: &Store, details: &Mutex<Details>) -> Result<Vec<SessionRow>> {
             overview,
             prompt: details.prompts.get(session).cloned(),
             files: details.files.get(session).copied(),
+            tokens: details.tokens.get(session).map_or(0, |(_, tokens)| *tokens),
             fork,
             info,
         }

@@ -4,6 +4,7 @@ mod check;
 mod live;
 mod scratch;
 mod stated;
+mod versions;
 
 use check::{Check, Status};
 

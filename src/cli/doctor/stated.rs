@@ -138,6 +138,19 @@ pub fn checks(backend: BackendKind) -> Result<Vec<Check>> {
     Ok(checks)
 }
 
+fn newer_than_tested(agent: &str, policy: &Policy) -> Option<Check> {
+    let tested = policy.spec.tested_version.as_ref()?;
+    let installed = super::versions::installed(&find_program(agent.as_ref()).ok()?)?;
+    super::versions::is_newer(&installed, tested).then(|| {
+        assumed(
+            Area::ToolCoverage,
+            format!("{agent} {installed} announces its calls as {tested} does, the newest that chiton was tested with"),
+            "its hook; the sandbox holds either way",
+            "update chiton, and watch for `hooks not arriving` in the status line",
+        )
+    })
+}
+
 /// What the profile of an agent leaves open, or without one, the profile of any other command.
 fn profile_checks(
     agent: Option<&str>,
@@ -156,6 +169,7 @@ fn profile_checks(
     let mut checks = Vec::new();
     if policy.has_hooks() {
         checks.extend(servers);
+        checks.extend(agent.and_then(|agent| newer_than_tested(agent, &policy)));
     }
     let who = agent.unwrap_or("any command");
     let (hosts, sockets) = policy.openings();
@@ -165,6 +179,18 @@ fn profile_checks(
             Area::Egress,
             claim,
             "allow only hosts that may see your code",
+        ));
+    }
+    if let named @ [_, ..] = &policy.providers.named[..] {
+        let hosts: Vec<_> = named.iter().map(ToString::to_string).collect();
+        let claim = format!(
+            "{who} reaches its model at {}, as your settings say",
+            hosts.join(", ")
+        );
+        checks.push(open(
+            Area::Egress,
+            claim,
+            "choose only a provider that may see your code",
         ));
     }
     if agent.is_none() {

@@ -4,7 +4,6 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use super::found::FoundFork;
-use crate::agents::AdapterSpec;
 use crate::changes::fork::{self, Progress, Turn};
 use crate::cli::{open_store, output};
 use crate::error::{Error, Result};
@@ -65,9 +64,7 @@ pub fn enter(
     let mut forks = FoundFork::all(&store)?;
     forks.retain(|found| *found.fork.origin == *origin);
     let named = |name: &str| forks.iter().find(|found| found.fork.name() == name);
-    let resumes = policy
-        .adapter
-        .is_some_and(|adapter| AdapterSpec::of(adapter).resumes(&argv[1..]));
+    let resumes = policy.spec.resumes(&argv[1..]);
     let agent = argv[0].to_string_lossy();
     let had_agent = |found: &&FoundFork| {
         found

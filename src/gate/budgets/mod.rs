@@ -15,7 +15,7 @@ use super::call_ends::CallEnds;
 use super::context::{Context, Refusal};
 use crate::approvals::{Detail, Question};
 use crate::event::text::{bytes, count, duration};
-use crate::event::{Access, Body, Control, Finding, Reason, Severity};
+use crate::event::{Access, Body, Control, Finding, Host, Reason, Severity, Usage};
 use crate::os::Probe;
 use crate::policy::budget::{Budget, USUAL_PROCESSES};
 use crate::policy::effects::AskScope;
@@ -32,10 +32,17 @@ enum Resource {
     Processes,
     Written,
     Sent,
+    Tokens,
 }
 
 impl Resource {
-    const ALL: [Self; 4] = [Self::Time, Self::Processes, Self::Written, Self::Sent];
+    const ALL: [Self; 5] = [
+        Self::Time,
+        Self::Processes,
+        Self::Written,
+        Self::Sent,
+        Self::Tokens,
+    ];
 
     fn allowance(self, budget: &Budget) -> u64 {
         match self {
@@ -43,6 +50,7 @@ impl Resource {
             Self::Processes => Some(budget.processes.map_or(USUAL_PROCESSES, Into::into).into()),
             Self::Written => budget.written.map(|size| size.0),
             Self::Sent => budget.sent.map(|size| size.0),
+            Self::Tokens => budget.tokens.map(Into::into),
         }
         .unwrap_or(u64::MAX)
     }
@@ -53,6 +61,7 @@ impl Resource {
             "--max-processes",
             "--max-written",
             "--max-sent",
+            "--max-tokens",
         ][self as usize]
     }
 
@@ -64,6 +73,7 @@ impl Resource {
             Self::Processes => count(amount as usize, "process").replace("processs", "processes"),
             Self::Written => bytes(amount) + " written",
             Self::Sent => bytes(amount) + " sent",
+            Self::Tokens => count(amount as usize, "token"),
         }
     }
 }
@@ -72,10 +82,11 @@ pub struct BudgetGuard {
     context: Arc<Context>,
     call_ends: Arc<CallEnds>,
     /// By resource.
-    limits: [AtomicU64; 4],
+    limits: [AtomicU64; 5],
     /// Only with a budget of bytes written.
     growth: Option<Mutex<Growth>>,
     sent: AtomicU64,
+    tokens: AtomicU64,
     /// Whether a connection waits for room to send.
     wants_to_send: AtomicBool,
     watcher: OnceLock<std::thread::Thread>,
@@ -94,6 +105,7 @@ impl BudgetGuard {
                 .written
                 .map(|_| Mutex::new(Growth::new(probe, context.tree.clone()))),
             sent: AtomicU64::default(),
+            tokens: AtomicU64::default(),
             wants_to_send: AtomicBool::default(),
             watcher: OnceLock::new(),
             context,
@@ -153,6 +165,51 @@ impl BudgetGuard {
             std::thread::sleep(ALERT * 5);
         }
         Ok(())
+    }
+
+    /// Counts them as soon as a reply names them, which may be before it is over.
+    pub fn count_tokens(&self, tokens: u64) {
+        let _ = self
+            .tokens
+            .fetch_update(SeqCst, SeqCst, |used| Some(used.saturating_add(tokens)));
+        if self.has_spent_tokens() {
+            self.alert();
+        }
+    }
+
+    pub fn record_usage(&self, usage: Usage) {
+        // What cannot be stored now goes with the next commit.
+        let _ = self.context.recorder.record(None, Body::Usage(usage));
+    }
+
+    pub fn has_spent_tokens(&self) -> bool {
+        self.tokens.load(SeqCst) > self.limit(Resource::Tokens)
+    }
+
+    pub fn await_tokens(&self, waiting: Waiting) -> Result<(), Refusal> {
+        while self.has_spent_tokens() {
+            if !waiting() {
+                return Err(Refusal::Missing);
+            }
+            std::thread::sleep(ALERT * 5);
+        }
+        Ok(())
+    }
+
+    /// A budget that cannot be kept ends the session.
+    pub fn miss_usage(&self, host: &Host) {
+        if self.context.policy.budget.tokens.is_none() {
+            return;
+        }
+        let detail = format!(
+            "a reply from {host} does not say how many tokens it used, so the budget cannot be kept"
+        );
+        let evidence = vec![
+            "have the provider report usage, or run without --max-tokens and budget.tokens".into(),
+        ];
+        let finding = Finding::new("usage-unseen", Severity::Medium, detail, evidence);
+        self.context.recorder.note(None, Body::Finding(finding));
+        let _ = self.context.control(Control::Kill, FrozenBy::User);
     }
 
     /// Whether some file is open for writing, and the bytes written so far.
@@ -238,9 +295,13 @@ fn watch(guard: &Weak<BudgetGuard>) {
             .as_millis() as u64;
         let sent = guard.sent.load(SeqCst) + u64::from(guard.wants_to_send.swap(false, SeqCst));
         let processes = census.count(tree, guard.limit(Resource::Processes));
-        let mut uses = Resource::ALL
-            .into_iter()
-            .zip([time, processes, written, sent]);
+        let mut uses = Resource::ALL.into_iter().zip([
+            time,
+            processes,
+            written,
+            sent,
+            guard.tokens.load(SeqCst),
+        ]);
         if let Some((resource, used)) = uses.find(|(resource, used)| *used > guard.limit(*resource))
             && !guard.ask_for_more(resource, used)
         {

@@ -11,12 +11,13 @@ use serde_json::Value;
 
 use super::call_judge::CallRequest;
 use super::context::{Context, Refusal};
+use super::mcp_traffic::MAX_RECORDED_BYTES;
 use super::tool_call::{ToolCall, ToolKind};
 use super::tool_calls::ToolCallGuard;
 use crate::approvals::{Detail, Question};
 use crate::error::Result;
 use crate::event::text::{some_of, start};
-use crate::event::{Access, CallId, Finding, Reason, Severity, ToolName};
+use crate::event::{Access, Body, CallId, Finding, Reason, Severity, ToolName};
 use crate::lineage::scan;
 use crate::policy::effects::AskScope;
 use crate::policy::{Judgement, Level};
@@ -33,6 +34,8 @@ struct State {
     withheld: HashSet<ToolName>,
     /// The call that asked about each change, by the server's name and the hash of the difference.
     changes: HashMap<(String, blake3::Hash), CallId>,
+    /// Those that were recorded, by the server's name and their hash.
+    instructions: HashSet<(String, blake3::Hash)>,
 }
 
 pub struct McpGuard {
@@ -237,6 +240,52 @@ impl McpGuard {
             self.tool_calls.call_ends.end(call, outcome.is_err());
         }
         outcome
+    }
+
+    pub fn scan_interim(
+        &self,
+        server: &McpServer,
+        call: Option<CallId>,
+        content: &Value,
+    ) -> Result<()> {
+        let place = format!("an exchange with the MCP server {}", server.name);
+        self.tool_calls
+            .mcp_traffic
+            .scan_for_model(call, &place, content);
+        self.context.recorder.commit()
+    }
+
+    /// A task may outlast its call, which a hook then ended with no more than the task's id.
+    pub fn task_result(
+        &self,
+        server: &McpServer,
+        call: Option<CallId>,
+        result: &Value,
+        failed: bool,
+    ) -> Result<()> {
+        let traffic = &self.tool_calls.mcp_traffic;
+        if let Some(call) = call.filter(|call| traffic.is_unanswered(*call)) {
+            return self.tool_calls.mcp_result(call, result, failed);
+        }
+        traffic.record_result(call, &format!("a task of {}", server.name), result, failed);
+        self.context.recorder.commit()
+    }
+
+    /// Records and scans them, once for each text.
+    pub fn instructions(&self, server: &McpServer, text: &str) -> Result<()> {
+        let key = (server.name.clone(), blake3::hash(text.as_bytes()));
+        if lock(&self.state).instructions.insert(key) {
+            let event = Body::McpInstructions {
+                server: server.name.clone(),
+                text: start(text, MAX_RECORDED_BYTES).into(),
+            };
+            self.context.recorder.note(None, event);
+            let place = format!("what the MCP server {} tells the model", server.name);
+            self.tool_calls
+                .mcp_traffic
+                .scan_for_model(None, &place, &text.into());
+        }
+        self.context.recorder.commit()
     }
 
     /// Records that a server broke the protocol, or ended.

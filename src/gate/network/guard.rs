@@ -377,7 +377,8 @@ impl NetworkGuard {
             is_configured |= context
                 .recognizer
                 .as_ref()
-                .is_some_and(|agent| agent.is_mcp_host(host));
+                .is_some_and(|agent| agent.is_mcp_host(host))
+                || context.policy.providers.may_serve(host);
         }
         ConnectionFacts {
             by_destination: ruling.clone().and(wall),

@@ -11,7 +11,7 @@ pub struct ConnectionFacts {
     pub is_allowed: bool,
     /// The agent does it by itself, outside any call.
     pub is_own_business: bool,
-    /// It is made by, or goes to, a hook or MCP server in the agent's settings.
+    /// It is made by, or goes to, a hook or MCP server in the agent's settings, or what may be its provider.
     pub is_configured: bool,
     /// Its call runs on trial, and has had no yes to this.
     pub is_beyond_trial: bool,

@@ -10,7 +10,7 @@ use super::document::read_small;
 use super::git::Repository;
 use super::known::KNOWN;
 use super::paths::{PathSet, Places, Shape, is_beneath};
-use super::profile::SettingsFile;
+use super::settings::SettingsFile;
 use crate::error::Result;
 use crate::event::Reason;
 

@@ -10,10 +10,11 @@ use crate::error::Result;
 use crate::policy::{Adapter, Places};
 
 /// The agents whose settings chiton reads.
-pub const AGENTS: [Adapter; 4] = [
+pub const AGENTS: [Adapter; 5] = [
     Adapter::Claude,
     Adapter::Codex,
     Adapter::Gemini,
+    Adapter::Kilo,
     Adapter::Opencode,
 ];
 
@@ -51,8 +52,9 @@ fn read_trusting(
         Adapter::Claude => claude::read(&mut reader, options)?,
         Adapter::Codex => codex::read(&mut reader, options)?,
         Adapter::Gemini => gemini::read(&mut reader, options),
-        Adapter::Opencode => opencode::read(&mut reader),
-        Adapter::Demo | Adapter::None => {}
+        Adapter::Opencode => opencode::read(&mut reader, &opencode::OPENCODE),
+        Adapter::Kilo => opencode::read(&mut reader, &opencode::KILO),
+        Adapter::Custom | Adapter::Demo | Adapter::None => {}
     }
     Ok(reader.finish())
 }

@@ -24,5 +24,5 @@ mod walls;
 pub use calls::{Attempt, Object};
 pub use load::AGENTS;
 pub use model::{Inherited, ProjectTrust};
-pub use opencode::{CONFIG_VARIABLE as OPENCODE_CONFIG, rules_in_force as opencode_rules};
+pub use opencode::{Brand, KILO, OPENCODE, rules_in_force as opencode_rules};
 pub use setting::{AgentMode, Setting};

@@ -11,12 +11,37 @@ use super::setting::{Effect, Setting, Source, Target};
 use crate::policy::rules::{RuleAction, Use};
 use crate::policy::{Places, settings};
 
-pub const CONFIG_VARIABLE: &str = "OPENCODE_CONFIG_CONTENT";
-const PERMISSION_VARIABLE: &str = "OPENCODE_PERMISSION";
+/// The names that opencode, or an agent that is made from it, gives to its files and variables.
+pub struct Brand {
+    name: &'static str,
+    /// Of its config files and its folder in a project, from the weakest to the strongest.
+    stems: &'static [&'static str],
+}
+
+pub const OPENCODE: Brand = Brand {
+    name: "opencode",
+    stems: &["opencode"],
+};
+pub const KILO: Brand = Brand {
+    name: "kilo",
+    stems: &["kilocode", "kilo", "opencode"],
+};
+
+impl Brand {
+    fn variable(&self, end: &str) -> String {
+        format!("{}_{end}", self.name.to_uppercase())
+    }
+
+    /// The variable that holds a whole config.
+    pub fn config_variable(&self) -> String {
+        self.variable("CONFIG_CONTENT")
+    }
+}
+
 const MANAGED: &str = if cfg!(target_os = "macos") {
-    "/Library/Application Support/opencode"
+    "/Library/Application Support"
 } else {
-    "/etc/opencode"
+    "/etc"
 };
 const EDITORS: [&str; 5] = ["edit", "write", "patch", "apply_patch", "multiedit"];
 const MAX_REPORTED: usize = 4096;
@@ -32,16 +57,16 @@ struct ProjectAgent {
     rules: String,
 }
 
-pub fn read(reader: &mut Reader) {
+pub fn read(reader: &mut Reader, brand: &Brand) {
     reader.found.tools = ToolNames {
         shell: "bash",
         edit: "edit",
         read: "read",
         fetch: "webfetch",
     };
-    let folders = project_folders(reader);
+    let folders = project_folders(reader, brand);
     let mut agents = Vec::new();
-    for (source, text) in configs(reader, &folders) {
+    for (source, text) in configs(reader, brand, &folders) {
         if source.is_project {
             agents.extend(agents_in_config(&source, &text));
         }
@@ -54,19 +79,28 @@ pub fn read(reader: &mut Reader) {
 }
 
 /// The folders in which opencode looks for a project's config and agents.
-fn project_folders(reader: &Reader) -> Vec<PathBuf> {
-    if variable("OPENCODE_DISABLE_PROJECT_CONFIG").is_some() {
+fn project_folders(reader: &Reader, brand: &Brand) -> Vec<PathBuf> {
+    if variable(&brand.variable("DISABLE_PROJECT_CONFIG")).is_some() {
         return Vec::new();
     }
     let folders = reader.project_folders();
-    let hidden = folders.iter().map(|folder| folder.join(".opencode"));
+    let hidden = folders.iter().flat_map(|folder| {
+        brand
+            .stems
+            .iter()
+            .map(|stem| folder.join(format!(".{stem}")))
+    });
     folders.iter().cloned().chain(hidden).collect()
 }
 
 /// The text of each config, from the weakest to the strongest.
-fn configs(reader: &mut Reader, project_folders: &[PathBuf]) -> Vec<(Source, String)> {
+fn configs(
+    reader: &mut Reader,
+    brand: &Brand,
+    project_folders: &[PathBuf],
+) -> Vec<(Source, String)> {
     let mut configs = Vec::new();
-    for (file, is_project) in config_files(&reader.places.home, project_folders) {
+    for (file, is_project) in config_files(brand, &reader.places.home, project_folders) {
         if let Some(text) = reader.text(&file) {
             configs.push((reader.source(&file, is_project), text));
         }
@@ -75,38 +109,42 @@ fn configs(reader: &mut Reader, project_folders: &[PathBuf]) -> Vec<(Source, Str
         name: format!("${variable}"),
         is_project: false,
     };
-    if let Ok(text) = std::env::var(CONFIG_VARIABLE) {
-        configs.push((source(CONFIG_VARIABLE), text));
+    let (whole, permission) = (brand.config_variable(), brand.variable("PERMISSION"));
+    if let Ok(text) = std::env::var(&whole) {
+        configs.push((source(&whole), text));
     }
-    if let Ok(text) = std::env::var(PERMISSION_VARIABLE) {
-        configs.push((
-            source(PERMISSION_VARIABLE),
-            format!("{{\"permission\": {text}}}"),
-        ));
+    if let Ok(text) = std::env::var(&permission) {
+        configs.push((source(&permission), format!("{{\"permission\": {text}}}")));
     }
     configs
 }
 
 /// Each file, and whether it is a project's.
-fn config_files(home: &Path, project_folders: &[PathBuf]) -> Vec<(PathBuf, bool)> {
+fn config_files(brand: &Brand, home: &Path, project_folders: &[PathBuf]) -> Vec<(PathBuf, bool)> {
     let both_in = |folder: &Path, is_project| {
-        ["opencode.json", "opencode.jsonc"].map(|name| (folder.join(name), is_project))
+        let names = brand
+            .stems
+            .iter()
+            .flat_map(|stem| [format!("{stem}.json"), format!("{stem}.jsonc")]);
+        names
+            .map(|name| (folder.join(name), is_project))
+            .collect::<Vec<_>>()
     };
     let users = variable("XDG_CONFIG_HOME")
         .unwrap_or_else(|| home.join(".config"))
-        .join("opencode");
+        .join(brand.name);
     let mut files = vec![(users.join("config.json"), false)];
     files.extend(both_in(&users, false));
-    if let Some(file) = variable("OPENCODE_CONFIG") {
+    if let Some(file) = variable(&brand.variable("CONFIG")) {
         files.push((file, false));
     }
     for folder in project_folders {
         files.extend(both_in(folder, true));
     }
-    if let Some(folder) = variable("OPENCODE_CONFIG_DIR") {
+    if let Some(folder) = variable(&brand.variable("CONFIG_DIR")) {
         files.extend(both_in(&folder, false));
     }
-    files.extend(both_in(Path::new(MANAGED), false));
+    files.extend(both_in(&Path::new(MANAGED).join(brand.name), false));
     files
 }
 
@@ -173,7 +211,7 @@ fn add_agent(reader: &mut Reader, agent: &ProjectAgent) {
 pub fn rules_in_force(reported: &[Rule], places: &Places) -> Vec<Setting> {
     let mut reader = Reader::new(places, Trusted::User);
     let source = Source {
-        name: "opencode's settings".into(),
+        name: "the agent's settings".into(),
         is_project: false,
     };
     for rule in reported.iter().take(MAX_REPORTED) {

@@ -10,7 +10,7 @@ use crate::policy::paths::PathSet;
 use crate::policy::rules::{RuleAction, Use};
 
 /// How the agent deals with a call that no rule of its own is about.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum AgentMode {
     /// It would prompt. chiton asks in its place.

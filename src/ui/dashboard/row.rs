@@ -6,7 +6,7 @@ use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 use unicode_width::UnicodeWidthStr;
 
-use crate::event::text::{count, local_time};
+use crate::event::text::{count, local_time, rounded};
 use crate::protocol::{Activity, Overview};
 use crate::timeline::SessionInfo;
 use crate::ui::draw::{fit, fit_end, span};
@@ -21,6 +21,7 @@ pub struct SessionRow {
     pub overview: Option<Overview>,
     pub prompt: Option<String>,
     pub files: Option<usize>,
+    pub tokens: u64,
     pub fork: Option<ForkRow>,
 }
 
@@ -121,6 +122,9 @@ impl SessionRow {
             self.files
                 .map(|files| format!("{:>8}", count(files, "file"))),
         );
+        if self.tokens > 0 && width >= 100 {
+            tail.push(format!("{} tokens", rounded(self.tokens)));
+        }
         if width >= 100 {
             tail.push(format!(
                 "{}  {}",
@@ -147,6 +151,9 @@ impl SessionRow {
             self.project.display()
         )];
         lines.extend(self.prompt.iter().map(|prompt| format!("› {prompt}")));
+        if self.tokens > 0 {
+            lines.push(format!("used {} tokens", rounded(self.tokens)));
+        }
         for port in self.overview.iter().flat_map(|overview| &overview.ports) {
             lines.push(format!(
                 "port {} is at http://localhost:{}",

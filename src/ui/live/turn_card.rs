@@ -13,18 +13,20 @@ const MAX_ROWS_OF_A_FACT: usize = 3;
 #[derive(Default)]
 pub struct TurnCard {
     facts: Vec<Fact>,
-    /// The turn and the latest change at the time of `facts`.
-    made_for: Option<(usize, u64)>,
+    /// The turn, the latest change and the turn's tokens at the time of `facts`.
+    made_for: Option<(usize, u64, Option<u64>)>,
 }
 
 impl TurnCard {
     pub fn update(&mut self, review: &Review) {
+        let turn = review.turns.len();
+        let tokens = review.usage.get(&turn).map(|usage| usage.total());
         let wanted = review
             .is_turn_over
-            .then_some((review.turns.len(), review.last_change));
+            .then_some((turn, review.last_change, tokens));
         if self.made_for != wanted {
             self.facts = wanted
-                .map(|(turn, _)| review.sum_up_turn(turn))
+                .map(|(turn, ..)| review.sum_up_turn(turn))
                 .unwrap_or_default();
             self.made_for = wanted;
         }
@@ -32,7 +34,7 @@ impl TurnCard {
 
     /// None while there is nothing to show.
     pub fn title(&self) -> Option<String> {
-        let (turn, _) = self.made_for.filter(|_| !self.facts.is_empty())?;
+        let (turn, ..) = self.made_for.filter(|_| !self.facts.is_empty())?;
         Some(format!("Turn {turn} is over"))
     }
 

@@ -1,24 +1,7 @@
 // The opencode plugin that brings each tool call to chiton.
 
-import { connect } from "node:net";
+import { denialOf, type Message, newsAfter, type Rule } from "./chiton-link.ts";
 
-interface Message {
-  hook_event_name: "PreToolUse" | "PostToolUse" | "UserPromptSubmit" | "Stop";
-  session_id?: string;
-  agent_id?: string;
-  agent_type?: string;
-  tool_name?: string;
-  tool_use_id?: string;
-  tool_input?: unknown;
-  tool_response?: unknown;
-  cwd?: string;
-  prompt?: string;
-  permission_mode?: string;
-  permission?: Rule[];
-}
-
-/** A permission's name, a pattern, and what to do. The last that matches decides. */
-type Rule = [string, string, string];
 type Permissions = Record<string, string | Record<string, string>>;
 
 interface Holder {
@@ -49,32 +32,6 @@ interface Hooks {
   "chat.message"(input: { sessionID: string; agent?: string }, output: { parts: { text?: string }[] }): Promise<void>;
 }
 
-interface Reply {
-  /** The reason, if the call is denied. */
-  denial: string | null;
-  /** Something for the model to know. */
-  news: string | null;
-}
-
-async function send(message: Message): Promise<Reply> {
-  const reply = await new Promise<string>((resolve, reject) => {
-    let text = "";
-    const [name, token] = (process.env.CHITON_HOOK_SOCKET ?? "").split(":");
-    const socket = connect(token ? { host: "127.0.0.1", port: Number(name) } : { path: `\0${name}` });
-    const lines = token ? [token, message] : [message];
-    socket.on("connect", () => socket.write(lines.map((line) => `${JSON.stringify(line)}\n`).join("")));
-    socket.setEncoding("utf8").on("data", (piece: string) => (text += piece));
-    socket.on("error", reject).on("close", () => resolve(text));
-  });
-  return JSON.parse(reply) as Reply;
-}
-
-/** Only a tool call is held up by a failure to reach chiton. */
-async function newsAfter(message: Message): Promise<string> {
-  const news = (await send(message).catch(() => null))?.news;
-  return news ? `\n\n${news}` : "";
-}
-
 function table<T>(value: string | Record<string, T>): [string, T | string][] {
   return typeof value === "string" ? [["*", value]] : Object.entries(value);
 }
@@ -98,6 +55,13 @@ function takeAsks(holder: Holder, first: Permissions = {}): Rule[] {
 /** opencode's own defaults ask about these, as chiton does. The `?` keeps the keys apart from the user's. */
 const ASKED_BY_CHITON: Permissions = { "rea?": { "*.env": "allow", "*.env.*": "allow" }, "external_director?": "allow" };
 
+/** Kilo's main agent asks about commands by default. The user's rules come after this, and so still decide. */
+function allowKilosCommands(config: Config): void {
+  const main = ((config.agent ??= {}).code ??= {});
+  const own = [config.permission, main.permission].flatMap((permission) => table(permission ?? {}));
+  main.permission = { "bas?": "allow", ...Object.fromEntries(own) };
+}
+
 export async function Chiton({ directory }: { directory: string }): Promise<Hooks> {
   let shared: Rule[] = [];
   const rulesOfAgent = new Map<string, Rule[]>();
@@ -115,6 +79,7 @@ export async function Chiton({ directory }: { directory: string }): Promise<Hook
       for (const [name, agent] of Object.entries(config.agent ?? {})) {
         if (agent) rulesOfAgent.set(name, takeAsks(agent));
       }
+      if (process.env.KILO_CONFIG_CONTENT) allowKilosCommands(config);
     },
     async "chat.params"({ sessionID, agent }) {
       if (!["title", "summary", "compaction"].includes(agent)) agentOfSession.set(sessionID, agent);
@@ -123,7 +88,7 @@ export async function Chiton({ directory }: { directory: string }): Promise<Hook
       const call = { tool_name: tool, tool_use_id: callID, tool_input: args, cwd: directory, ...sender(sessionID) };
       const agent = agentOfSession.get(sessionID) ?? "build";
       const limits = { permission_mode: agent, permission: [...shared, ...(rulesOfAgent.get(agent) ?? [])] };
-      const { denial } = await send({ hook_event_name: "PreToolUse", ...call, ...limits });
+      const denial = await denialOf({ ...call, ...limits });
       if (denial !== null) throw new Error(denial);
     },
     async "tool.execute.after"({ callID }, result) {

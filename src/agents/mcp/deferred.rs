@@ -1,0 +1,164 @@
+//! Calls whose result comes later: after the client has given more input, or at the end of a task.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+
+use crate::event::CallId;
+
+/// Of each kind. The oldest is given up on.
+const MAX_DEFERRED: usize = 256;
+/// A call that is taken up later than this is decided anew.
+const TIME_FOR_INPUT: Duration = Duration::from_secs(3600);
+
+/// What an allowed call was about: a hash of its tool and arguments.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Subject(blake3::Hash);
+
+impl Subject {
+    pub fn of(parameters: &Value) -> Self {
+        Self(blake3::hash(
+            format!("{} {}", parameters["name"], parameters["arguments"]).as_bytes(),
+        ))
+    }
+}
+
+struct Round {
+    call: CallId,
+    subject: Subject,
+    /// What the client must send back as it is.
+    state: Value,
+    since: Instant,
+}
+
+struct Task {
+    id: String,
+    /// None for one that another gateway saw start.
+    call: Option<CallId>,
+    is_over: bool,
+}
+
+#[derive(Default)]
+pub struct Deferred {
+    rounds: VecDeque<Round>,
+    tasks: VecDeque<Task>,
+}
+
+/// How a task ended.
+pub struct Ending {
+    pub call: Option<CallId>,
+    pub result: Value,
+    pub failed: bool,
+}
+
+impl Deferred {
+    /// Whether `result` leaves its call open. The task is in `task` before revision 2026-07-28.
+    pub fn defer(&mut self, call: CallId, subject: Subject, result: &Value) -> bool {
+        let task = if result["resultType"] == "task" {
+            result
+        } else {
+            &result["task"]
+        };
+        if result["resultType"] == "input_required" {
+            let state = result["requestState"].clone();
+            push(
+                &mut self.rounds,
+                Round {
+                    call,
+                    subject,
+                    state,
+                    since: Instant::now(),
+                },
+            );
+        } else if let Some(id) = task["taskId"]
+            .as_str()
+            .filter(|_| result["content"].is_null())
+        {
+            self.tasks.retain(|task| task.id != id);
+            push(
+                &mut self.tasks,
+                Task {
+                    id: id.into(),
+                    call: Some(call),
+                    is_over: false,
+                },
+            );
+        } else {
+            return false;
+        }
+        true
+    }
+
+    /// The call that a request with these parameters goes on with. Each round is taken up once.
+    pub fn resume(&mut self, parameters: &Value) -> Option<CallId> {
+        let state = &parameters["requestState"];
+        if state.is_null() && parameters["inputResponses"].is_null() {
+            return None;
+        }
+        let subject = Subject::of(parameters);
+        let is_it = |round: &Round| {
+            round.subject == subject
+                && round.state == *state
+                && round.since.elapsed() < TIME_FOR_INPUT
+        };
+        let index = self.rounds.iter().position(is_it)?;
+        self.rounds.remove(index).map(|round| round.call)
+    }
+
+    /// Some the first time that a report on a task has its outcome.
+    pub fn hear_of_task(&mut self, report: &Value) -> Option<Ending> {
+        let id = report["taskId"].as_str()?;
+        match report["status"].as_str()? {
+            "completed" => self.end_task(id, report.get("result")?, false),
+            "failed" | "cancelled" => {
+                self.end_task(id, report.get("error").unwrap_or(report), true)
+            }
+            _ => None,
+        }
+    }
+
+    pub fn end_task(&mut self, id: &str, result: &Value, failed: bool) -> Option<Ending> {
+        if !self.tasks.iter().any(|task| task.id == id) {
+            push(
+                &mut self.tasks,
+                Task {
+                    id: id.into(),
+                    call: None,
+                    is_over: false,
+                },
+            );
+        }
+        let task = self
+            .tasks
+            .iter_mut()
+            .find(|task| task.id == id && !task.is_over)?;
+        task.is_over = true;
+        Some(Ending {
+            call: task.call,
+            result: result.clone(),
+            failed: failed || result["isError"] == true,
+        })
+    }
+
+    /// The calls that never had a result.
+    pub fn abandon(&mut self) -> Vec<CallId> {
+        let running = self
+            .tasks
+            .drain(..)
+            .filter(|task| !task.is_over)
+            .filter_map(|task| task.call);
+        self.rounds
+            .drain(..)
+            .map(|round| round.call)
+            .chain(running)
+            .collect()
+    }
+}
+
+fn push<T>(queue: &mut VecDeque<T>, item: T) {
+    if queue.len() == MAX_DEFERRED {
+        queue.pop_front();
+    }
+    queue.push_back(item);
+}
