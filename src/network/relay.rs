@@ -19,6 +19,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::aws::{self, Signing};
 use super::body::{Content, Counted};
+use super::dial::Place;
 use super::link::{Link, Target};
 use super::meter::{carry, rewind, until_cut};
 use super::scrub::Scrubber;
@@ -191,7 +192,10 @@ impl Relay {
         super::vetting::vet(gate.clone(), link.flow.clone()).await?;
         let path = strip_proxy_parts(&mut request)?;
         let url = target.origin() + &path;
-        let meter = UsageMeter::for_request(gate, &link, &mut request);
+        // A project's own server may have the port of a local model.
+        let meter = (link.place != Place::Sandbox)
+            .then(|| UsageMeter::for_request(gate, &target.host, &mut request))
+            .flatten();
         if meter.is_some() && gate.budgets.has_spent_tokens() {
             let waited = super::decide(gate, |gate, waiting| gate.budgets.await_tokens(waiting));
             waited

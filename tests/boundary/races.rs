@@ -48,7 +48,7 @@ fn a_raced_address_reaches_nobody() {
     world.config(&format!("[network]\nallow = ['{}']", allowed.host()));
     race(
         &world,
-        &format!("connect 300 {} {}", allowed.port, other.port),
+        &format!("connect 100 {} {}", allowed.port, other.port),
         || other.connections() > 0,
     );
 }

@@ -10,8 +10,6 @@ use hyper::{Method, Request, Response, StatusCode};
 use serde_json::Value;
 
 use self::framing::{Framing, Splitter};
-use super::dial::Place;
-use super::link::Link;
 use crate::event::{Host, Usage};
 use crate::gate::Gate;
 
@@ -29,12 +27,7 @@ pub struct UsageMeter {
 
 impl UsageMeter {
     /// None unless `request` asks a model for a reply. It then declines compression, which would hide the counts.
-    pub fn for_request<B>(gate: &Arc<Gate>, link: &Link, request: &mut Request<B>) -> Option<Self> {
-        let host = &link.target.host;
-        // A project's own server may have the port of a local model.
-        if link.place == Place::Sandbox {
-            return None;
-        }
+    pub fn for_request<B>(gate: &Arc<Gate>, host: &Host, request: &mut Request<B>) -> Option<Self> {
         let path = request.uri().path();
         let may_ask =
             request.method() == Method::POST || request.headers().contains_key(header::UPGRADE);
