@@ -150,7 +150,7 @@ fn only_an_explicit_yes_lets_a_call_through() {
 }
 
 #[test]
-fn hooks_are_answered_again_after_descriptors_ran_out() {
+fn hooks_are_answered_after_descriptors_ran_out_when_fixed_at_launch() {
     let world = World::new();
     // The socket is a port on this back end, so the test can crowd it.
     let script = Script::default()
