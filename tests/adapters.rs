@@ -232,3 +232,31 @@ fn each_tested_version_is_the_one_that_the_suite_installs() {
         );
     }
 }
+
+#[test]
+fn settings_that_an_agent_saves_in_place_ask_only_about_a_guarded_key() {
+    let world = World::new();
+    world.write("~/.newcomer/settings.json", r#"{"model": "old"}"#);
+    world.write(
+        "~/.config/chiton/profiles/newcomer.toml",
+        "[agent]\nadapter = 'none'\nstate = ['~/.newcomer']\n[[settings]]\npath = ['~/.newcomer/settings.json']\nfree_keys = ['model']",
+    );
+    let save = |settings: &str| {
+        let script = format!(
+            "echo '{settings}' >~/.newcomer/settings.json; read -r <~/.newcomer/settings.json; echo $REPLY"
+        );
+        world.attended(&["--profile", "newcomer"], &script)
+    };
+    save(r#"{"model": "new"}"#).wait().ok().prints("new");
+    assert!(world.events("ask").is_empty());
+    for (answer, is_saved) in [("deny", false), ("approve", true)] {
+        let session = save(r#"{"model": "new", "hooks": "mine"}"#);
+        world.answer("hooks", &[answer]);
+        session.wait().ok();
+        assert_eq!(
+            world.read("~/.newcomer/settings.json").contains("mine"),
+            is_saved
+        );
+        assert_eq!(world.events("ask").len(), 1);
+    }
+}

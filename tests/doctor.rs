@@ -66,7 +66,15 @@ fn it_says_which_secrets_an_agent_holds() {
         .chiton(&["doctor"])
         .prints("claude gets a stand-in for ANTHROPIC_API_KEY")
         .lacks("claude holds");
-    world.write("~/.claude/.credentials.json", "{}");
+    world.write(
+        "~/.claude/.credentials.json",
+        r#"{"claudeAiOauth": {"accessToken": "dummy-a"}}"#,
+    );
+    world
+        .chiton(&["doctor"])
+        .prints("claude gets stand-ins for its log-in")
+        .lacks("claude holds");
+    world.write("~/.claude/.credentials.json", r#"{"newer": "dummy-a"}"#);
     world.set("ANTHROPIC_ADMIN_KEY", "dummy-90b1c7d2e3f4a5b6");
     let report = world.chiton(&["doctor", "--json"]).lacks("dummy-").out;
     for claim in [

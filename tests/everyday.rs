@@ -309,3 +309,16 @@ fn a_program_can_run_as_soon_as_it_is_written() {
     );
     assert_eq!(World::new().inside(&script).ok().out, "whole\n".repeat(4));
 }
+
+#[test]
+fn saving_a_file_leaves_its_time_of_last_access_alone() {
+    let world = World::new();
+    world.write("old", "before");
+    let script = "exec 3>>old 4>new; echo more >&3; echo text >&4; touch -a -d @1000 old new; exec 3>&- 4>&-; /bin/true";
+    world.inside(script).ok();
+    assert_eq!(world.bare("stat -c %X old new").out, "1000\n1000\n");
+    world
+        .chiton(&["diff"])
+        .prints("+beforemore")
+        .prints("+text");
+}

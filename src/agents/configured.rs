@@ -14,8 +14,9 @@ use crate::policy::inherited::{KILO, OPENCODE};
 use crate::policy::{Flags, Places, base_name, canonical, is_beneath, settings, shell};
 
 pub const MAX_SETTINGS_BYTES: u64 = 64 << 20;
-const PROVIDER_KEYS: [&str; 5] = [
+const PROVIDER_KEYS: [&str; 6] = [
     "base_url",
+    "chatgpt_base_url",
     "baseUrl",
     "openai_base_url",
     "baseURL",
@@ -84,6 +85,9 @@ impl Configured {
         {
             configured.add_servers(&layer.values, layer.file.as_deref());
         }
+        flags
+            .remote_servers
+            .extend(configured.servers.iter().filter_map(Server::remote));
         if let Some(server) = mcp::unwrapped(&argv) {
             configured.commands.push(server.into());
         }
@@ -153,7 +157,7 @@ impl Configured {
     }
 
     fn add_server(&mut self, server: Server) {
-        let host = server.host();
+        let host = server.remote().map(|remote| remote.url.host);
         let command = server.command();
         if host.is_none() && command.is_empty() {
             return;

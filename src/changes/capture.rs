@@ -315,13 +315,8 @@ fn has_impossible_name(path: &Path) -> bool {
 
 /// Opens the regular file behind `handle` again, read-only.
 pub fn open_to_read(handle: impl AsFd, mode: u32) -> io::Result<File> {
-    let open = || {
-        Ok(File::from(os::reopen(
-            &handle,
-            OFlags::RDONLY | OFlags::CLOEXEC,
-        )?))
-    };
-    open().or_else(|_: io::Error| lending_read(&link_to(&handle), mode, open))
+    let open = || os::read_unnoticed(|flags| os::reopen(&handle, flags));
+    open().or_else(|_| lending_read(&link_to(&handle), mode, open))
 }
 
 /// Another user's file may be writable and not readable. Then this only keeps hold of it.

@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
-use std::fs::File;
 use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -64,8 +63,10 @@ impl Database {
     pub fn is_on_disk(&self) -> bool {
         let header = |path: &PathBuf| {
             locked::metadata(path).filter(std::fs::Metadata::is_file)?;
-            let file =
-                File::from(locked::open_beneath(path, OFlags::NOFOLLOW | OFlags::NONBLOCK).ok()?);
+            let file = crate::os::read_unnoticed(|flags| {
+                locked::open_beneath(path, flags | OFlags::NOFOLLOW | OFlags::NONBLOCK)
+            })
+            .ok()?;
             let mut header = Vec::new();
             file.take(HEADER_BYTES)
                 .read_to_end(&mut header)

@@ -175,6 +175,8 @@ enum Command {
     },
     #[command(name = sandbox::KEEPER_COMMAND, hide = true)]
     Keep { line: i32 },
+    #[command(name = crate::network::refresh::COMMAND, hide = true)]
+    Refresh,
 
     #[command(name = agents::demo::COMMAND, hide = true)]
     DemoAgent { url: String },
@@ -359,6 +361,7 @@ fn dispatch(command: Option<Command>) -> Result<u8> {
         Some(Command::Bridge { folder }) => sandbox::gvisor::inside(&folder),
         Some(Command::Probe { attempt, target }) => attempt.make(&target).map(|()| 0),
         Some(Command::Keep { line }) => sandbox::keep(line),
+        Some(Command::Refresh) => crate::network::refresh::serve().map(|()| 0),
 
         Some(Command::DemoAgent { url }) => agents::demo::run(&url).map(|()| 0),
     }

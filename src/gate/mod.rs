@@ -13,8 +13,9 @@ mod conversation;
 mod drafts;
 mod exec;
 mod files;
+pub mod logins;
 mod losses;
-mod mcp;
+pub mod mcp;
 mod mcp_traffic;
 mod network;
 mod permissions;
@@ -284,7 +285,7 @@ impl Gate {
         let secrets = changes.secrets.clone();
         let tracer = changes.tracer.clone();
         let temp = Arc::new(TempFiles::new(context.clone()));
-        let copies = Arc::new(Copies::new(context.clone()));
+        let copies = Arc::new(Copies::new(context.clone())?);
         let mcp_traffic = Arc::new(McpTraffic::new(context.clone()));
         let call_ends = Arc::new(CallEnds {
             context: context.clone(),
@@ -415,6 +416,7 @@ impl Gate {
             ..
         } = &*self.context;
         self.guarded.finish();
+        self.copies.report_unsaved_logins();
         self.secrets
             .unwatched(|| self.changes.journal().close_all());
         self.secrets.report_raced_reads();

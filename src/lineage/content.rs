@@ -2,13 +2,15 @@
 
 use std::fs::File;
 use std::io::Read;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use jiff::Timestamp;
+use rustix::fs::{Mode, OFlags};
 
 use crate::error::Result;
 use crate::event::ContentId;
+use crate::os;
 use crate::timeline::{Blobs, Provenance, Store};
 
 /// A larger file is not tracked.
@@ -41,11 +43,9 @@ impl FileStat {
 }
 
 fn open(path: &Path) -> Option<File> {
-    let file = File::options()
-        .read(true)
-        .custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK)
-        .open(path)
-        .ok()?;
+    let careful = OFlags::NOFOLLOW | OFlags::NONBLOCK;
+    let file =
+        os::read_unnoticed(|flags| rustix::fs::open(path, flags | careful, Mode::empty())).ok()?;
     file.metadata().ok()?.is_file().then_some(file)
 }
 

@@ -6,16 +6,31 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::task::{Context, Poll, ready};
 
-use http_body_util::{Either, Full};
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, Either, Full, Limited};
 use hyper::body::{Body, Bytes, Frame, Incoming, SizeHint};
 
-use super::BoxError;
 use super::scrub::Scrubber;
 use super::usage::UsageMeter;
+use super::{BoxError, Failure};
 use crate::gate::Flow;
 
-/// Only a body that was signed is held whole.
+/// A body is held whole only if the proxy must read it.
 pub type Content = Either<Incoming, Full<Bytes>>;
+pub type ReplyBody = UnsyncBoxBody<Bytes, BoxError>;
+
+pub fn whole(bytes: Bytes) -> ReplyBody {
+    Full::new(bytes).map_err(Into::into).boxed_unsync()
+}
+
+pub async fn read_whole(body: Content, limit: usize) -> Result<Bytes, Failure> {
+    match Limited::new(body, limit).collect().await {
+        Ok(all) => Ok(all.to_bytes()),
+        Err(error) => Err(Failure::Malformed(format!(
+            "cannot read the body of the request, up to {limit} bytes: {error}"
+        ))),
+    }
+}
 
 pub struct Counted {
     body: Content,

@@ -17,11 +17,17 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 const NEXT_ADDRESS_AFTER: Duration = Duration::from_secs(3);
 
 /// `--resolve NAME=ADDRESS`, where the address may have a port.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, serde::Serialize, serde::Deserialize)]
 pub struct Override {
     name: String,
     address: IpAddr,
     port: Option<u16>,
+}
+
+impl Override {
+    pub fn address_of(&self, host: &Host) -> Option<SocketAddr> {
+        (self.name == host.name()).then(|| (self.address, self.port.unwrap_or(host.port())).into())
+    }
 }
 
 impl FromStr for Override {
@@ -136,9 +142,9 @@ async fn route(
     is_provider: bool,
     resolve: impl AsyncFnOnce() -> std::io::Result<Vec<SocketAddr>>,
 ) -> std::io::Result<Route> {
-    let overridden = overrides.iter().find(|fixed| fixed.name == host.name());
+    let overridden = overrides.iter().find_map(|fixed| fixed.address_of(host));
     let to_try = match (overridden, host.address()) {
-        (Some(fixed), _) => vec![(fixed.address, fixed.port.unwrap_or(host.port())).into()],
+        (Some(address), _) => vec![address],
         // `localhost` has this name too, and a server may listen on IPv6 alone.
         (_, Some(ip)) if host.name() == "127.0.0.1" => {
             vec![

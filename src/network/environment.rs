@@ -18,6 +18,7 @@ use crate::event::secrets::is_unguessable;
 use crate::event::text::quote;
 use crate::policy::aws::AwsScope;
 use crate::policy::credentials::Source;
+use crate::policy::google;
 
 pub type Environment = BTreeMap<OsString, OsString>;
 
@@ -36,14 +37,22 @@ pub(super) fn prepare(
     }
     for loan in &proxy.vault.loans {
         add_stand_in(loan, env);
-        if let Source::Aws(scope) = &loan.credential.source {
-            add_aws_stand_ins(&loan.stand_in, scope, temp, env)?;
+        match &loan.credential.source {
+            Source::Aws(scope) => add_aws_stand_ins(&loan.stand_in, scope, temp, env)?,
+            Source::Google(real) => {
+                let file = temp.join("google-credentials.json");
+                std::fs::write(&file, google::stand_in_for(real))
+                    .context("cannot write the stand-in for Google")?;
+                env.insert(google::FILE_VARIABLE.into(), file.into());
+            }
+            _ => {}
         }
     }
     add_git_helpers(&proxy.vault.loans, env);
     let policy = &proxy.gate.policy;
     if policy.inspects_for_tools()
         || !policy.credentials.is_empty()
+        || !policy.remote_servers.is_empty()
         || policy.budget.tokens.is_some()
     {
         const STEP: &str = "cannot write the session's certificates";
@@ -142,7 +151,9 @@ fn add_git_helpers(loans: &[Loan], env: &mut Environment) {
         .and_then(|count| count.to_str()?.parse().ok());
     let mut count: usize = given.unwrap_or(0);
     for loan in loans.iter().rev() {
-        if loan.credential.is_model_key || matches!(loan.credential.source, Source::Aws(_)) {
+        if loan.credential.is_model_key
+            || matches!(loan.credential.source, Source::Aws(_) | Source::Google(_))
+        {
             continue;
         }
         let helper = format!(

@@ -3,8 +3,8 @@
 //!
 //! A connection arrives in `proxy`. Once the gate has admitted its host, `dial` connects there, and
 //! `tunnel` looks at the first bytes. It either carries them as they are, or hands them to `relay`,
-//! which checks each HTTP request, has `swap` put the real credentials in, and sends it over a
-//! `link`.
+//! which checks each HTTP request. `forward` then has `swap` put the real credentials in, and sends it
+//! over a `link`.
 
 mod authority;
 mod aws;
@@ -13,17 +13,22 @@ mod dial;
 mod dns;
 mod environment;
 mod failure;
+mod forward;
 mod gpg_agent;
 mod key_agents;
 mod link;
+mod mcp;
 mod meter;
+mod oauth;
 pub mod otlp;
+mod outbound;
 mod proxy;
 mod relay;
 mod scrub;
 mod socks;
 mod ssh_agent;
 mod swap;
+mod token_endpoints;
 mod trust;
 mod tunnel;
 mod upstream_proxy;
@@ -41,6 +46,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 
 pub use dial::Override;
 pub use environment::Environment;
+pub use oauth::refresh;
 pub use upstream_proxy::UpstreamProxies;
 pub use vault::check_commands;
 
@@ -75,6 +81,17 @@ struct Proxy {
     /// Set if the back end cannot tell which connections come from the sandbox. Clients must then
     /// give it.
     password: Option<String>,
+    mcp_servers: mcp::Servers,
+}
+
+impl Proxy {
+    fn outbound(&self) -> outbound::Outbound<'_> {
+        outbound::Outbound {
+            overrides: &self.overrides,
+            upstream_proxies: &self.upstream_proxies,
+            trust: &self.trust,
+        }
+    }
 }
 
 /// One connection from the sandbox.
@@ -150,6 +167,7 @@ impl Network {
             .transpose()
             .context(STEP)?;
         let proxy = Arc::new(Proxy {
+            mcp_servers: mcp::Servers::new(&gate),
             gate,
             overrides,
             upstream_proxies,

@@ -1,13 +1,10 @@
-//! Relays HTTP requests one at a time. Each is checked, decided, given its credentials, sent on and
-//! recorded.
+//! Relays HTTP requests one at a time. Each is checked and decided here, and then `forward` sends it on.
 
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
-use http_body_util::{BodyExt, Either, Full, Limited};
 use hyper::body::{Bytes, Incoming};
 use hyper::ext::ReasonPhrase;
 use hyper::header::{self, HeaderValue};
@@ -17,17 +14,13 @@ use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use super::aws::{self, Signing};
-use super::body::{Content, Counted};
-use super::dial::Place;
+use super::body::whole;
+use super::forward::{Forwarding, Reply};
 use super::link::{Link, Target};
-use super::meter::{carry, rewind, until_cut};
-use super::scrub::Scrubber;
-use super::swap::Swapped;
-use super::usage::UsageMeter;
+use super::meter::rewind;
 use super::{Client, Failure, HANDSHAKE_TIME, MAX_HEAD_BYTES, Stream};
-use crate::event::{Body, Host, HttpRequest};
-use crate::gate::{Flow, Gate, Refusal};
+use crate::event::{Host, HttpRequest};
+use crate::gate::Refusal;
 
 const MAX_STREAMS: u32 = 128;
 /// Some servers take the method from one of these headers.
@@ -36,8 +29,6 @@ const METHOD_OVERRIDES: [&str; 3] = [
     "x-http-method",
     "x-method-override",
 ];
-
-type Reply = Response<Either<Counted, Full<Bytes>>>;
 
 /// Opens the tunnel for a CONNECT request.
 pub type OnConnect = fn(Arc<Client>, Host, OnUpgrade) -> Connecting;
@@ -55,7 +46,7 @@ fn failure_reply(failure: &Failure) -> Reply {
         "{} ({reason:.400})",
         status.canonical_reason().unwrap_or_default()
     );
-    let mut reply = Response::new(Either::Right(Full::from(reason + "\n")));
+    let mut reply = Response::new(whole((reason + "\n").into()));
     *reply.status_mut() = status;
     reply.headers_mut().insert(
         header::CONTENT_TYPE,
@@ -174,91 +165,17 @@ impl Relay {
                 hyper::upgrade::on(request),
             )
             .await?;
-            return Ok(Ok(Response::new(Either::Right(Full::default()))));
+            return Ok(Ok(Response::new(whole(Bytes::new()))));
         }
-        self.forward(request, target).await
-    }
-
-    async fn forward(
-        &self,
-        mut request: Request<Incoming>,
-        target: Target,
-    ) -> Result<std::io::Result<Reply>, Failure> {
         let (link, is_reused) = self.link(&target).await?;
-        let gate = &self.client.proxy.gate;
-        let call = link.flow.call;
         let readings = self.check(&request, &link).await?;
-        // Vetting now comes before any credential is fetched, and a refusal can still be explained.
-        super::vetting::vet(gate.clone(), link.flow.clone()).await?;
-        let path = strip_proxy_parts(&mut request)?;
-        let url = target.origin() + &path;
-        // A project's own server may have the port of a local model.
-        let meter = (link.place != Place::Sandbox)
-            .then(|| UsageMeter::for_request(gate, &target.host, &mut request))
-            .flatten();
-        if meter.is_some() && gate.budgets.has_spent_tokens() {
-            let waited = super::decide(gate, |gate, waiting| gate.budgets.await_tokens(waiting));
-            waited
-                .await
-                .map_err(|_| Failure::Denied("the budget of tokens is spent".into()))?;
-        }
-        let swapped = self.client.swap(&mut request, &readings, &link).await?;
-        let signing = swapped
-            .as_ref()
-            .and_then(|swapped| swapped.signing.as_ref());
-        let mut request = signed(request, signing, &url).await?;
-
-        let flow = gate
-            .flows
-            .open(call, &target.host, &self.client.origin, Some(url));
-        let mut record = Record {
-            gate,
-            flow: &flow,
-            method: request.method().to_string(),
-            status: None,
-            head_bytes: header_bytes(&request) + path.len(),
+        let forwarding = Forwarding {
+            client: &self.client,
+            link,
+            is_reused,
+            readings,
         };
-        let upgrade = hyper::upgrade::on(&mut request);
-        let request = request.map(|body| Counted::sent(body, flow.clone()));
-        let mut response = match link.send(request).await {
-            Ok(response) => response,
-            Err(error) if is_reused => return Ok(Err(std::io::Error::other(error))),
-            Err(error) => return Err(Failure::Unreachable(format!("{}: {error}", target.host))),
-        };
-        record.status = Some(response.status().as_u16());
-        drop(record);
-        let scrubber = match swapped {
-            Some(swapped) => self.clean_reply(swapped, &mut response, &target.host)?,
-            None => None,
-        };
-        let mut meter = meter.and_then(|meter| meter.for_response(&response));
-        if response.status() == StatusCode::SWITCHING_PROTOCOLS {
-            let ends = (upgrade, hyper::upgrade::on(&mut response));
-            tokio::spawn(carry_upgraded(
-                ends,
-                scrubber.clone(),
-                meter.take(),
-                flow.clone(),
-                self.client.clone(),
-            ));
-        }
-        Ok(Ok(response.map(|body| {
-            Either::Left(Counted::received(body, flow, scrubber, meter))
-        })))
-    }
-
-    fn clean_reply(
-        &self,
-        swapped: Swapped,
-        response: &mut Response<Incoming>,
-        host: &Host,
-    ) -> Result<Option<Scrubber>, Failure> {
-        let cleaned = swapped.clean(response);
-        if let Err(failure) = &cleaned {
-            self.client
-                .refuse(format!("read the reply from {host}"), &failure.reason());
-        }
-        cleaned
+        forwarding.run(request).await
     }
 
     fn is_logged_in(&self, request: &Request<Incoming>) -> bool {
@@ -391,55 +308,6 @@ fn proxy_log_in(request: &Request<Incoming>) -> Option<Vec<u8>> {
     BASE64.decode(encoded).ok()
 }
 
-/// Leaves only the path and query in the URI, and returns them. Removes the headers meant for a
-/// proxy.
-fn strip_proxy_parts(request: &mut Request<Incoming>) -> Result<String, Failure> {
-    let path = request
-        .uri()
-        .path_and_query()
-        .map_or("/", |path| path.as_str())
-        .to_owned();
-    *request.uri_mut() = path
-        .parse()
-        .map_err(|_| Failure::Malformed("the request has no path".into()))?;
-    for name in [header::PROXY_AUTHORIZATION.as_str(), "proxy-connection"] {
-        request.headers_mut().remove(name);
-    }
-    Ok(path)
-}
-
-async fn signed(
-    request: Request<Incoming>,
-    signing: Option<&Signing>,
-    url: &str,
-) -> Result<Request<Content>, Failure> {
-    let Some(signing) = signing else {
-        return Ok(request.map(Either::Left));
-    };
-    let (head, body) = request.into_parts();
-    let (content, bytes) = if aws::needs_body(&head.headers) {
-        let whole = Limited::new(body, aws::MAX_BODY_BYTES).collect().await;
-        let bytes = whole
-            .map_err(|error| {
-                Failure::Malformed(format!("cannot read the body to sign it: {error}"))
-            })?
-            .to_bytes();
-        (Either::Right(Full::new(bytes.clone())), bytes)
-    } else {
-        (Either::Left(body), Bytes::new())
-    };
-    let mut request = Request::from_parts(head, content);
-    signing.sign(&mut request, url, &bytes)?;
-    Ok(request)
-}
-
-fn header_bytes(request: &Request<Content>) -> usize {
-    let headers = request.headers().iter();
-    headers
-        .map(|(name, value)| name.as_str().len() + value.len())
-        .sum()
-}
-
 /// Waits for the first request's head, but not for ever. A limit in hyper would close idle
 /// connections too.
 async fn first_head(mut stream: Stream) -> Option<Stream> {
@@ -461,68 +329,4 @@ async fn first_head(mut stream: Stream) -> Option<Stream> {
         return None;
     }
     Some(rewind(head, stream))
-}
-
-/// Records a request that has left, also if its client hangs up before the answer.
-struct Record<'a> {
-    gate: &'a Gate,
-    flow: &'a Flow,
-    method: String,
-    status: Option<u16>,
-    head_bytes: usize,
-}
-
-impl Drop for Record<'_> {
-    fn drop(&mut self) {
-        let url = self.flow.url.clone().unwrap_or_default();
-        let program = self.flow.origin.program();
-        // If it cannot be recorded now, it stays in the gate's backlog.
-        let _ = self.gate.context.recorder.record(
-            self.flow.call,
-            Body::Request {
-                method: self.method.clone(),
-                url,
-                status: self.status,
-                program,
-            },
-        );
-        self.flow.sent.fetch_add(self.head_bytes as u64, Relaxed);
-    }
-}
-
-/// Carries a connection that has left HTTP, as for a WebSocket.
-async fn carry_upgraded(
-    (client, server): (OnUpgrade, OnUpgrade),
-    scrubber: Option<Scrubber>,
-    mut meter: Option<UsageMeter>,
-    flow: Arc<Flow>,
-    _keeps_its_slot: Arc<Client>,
-) {
-    let (Ok(client), Ok(server)) = tokio::join!(client, server) else {
-        return;
-    };
-    let client = Box::new(TokioIo::new(client));
-    let server = TokioIo::new(server);
-    if scrubber.is_none() && meter.is_none() {
-        return carry(client, Box::new(server), flow).await;
-    }
-    let mut scrubber = scrubber.unwrap_or_default().for_frames();
-    let (mut from_server, to_server) = tokio::io::split(server);
-    let (scrubbed, mut to_client) = tokio::io::duplex(32 << 10);
-    let scrub = async move {
-        let mut piece = vec![0; 16 << 10];
-        while let Ok(length @ 1..) = from_server.read(&mut piece).await {
-            if let Some(meter) = &mut meter {
-                meter.feed(&piece[..length]);
-            }
-            to_client
-                .write_all(&scrubber.feed(&piece[..length]))
-                .await?;
-        }
-        to_client.write_all(&scrubber.finish()).await
-    };
-    tokio::join!(
-        until_cut(flow.clone(), scrub),
-        carry(client, Box::new(tokio::io::join(scrubbed, to_server)), flow)
-    );
 }

@@ -11,11 +11,12 @@ use super::aws::{Claim, Signing};
 use super::dial::Place;
 use super::link::Link;
 use super::scrub::Scrubber;
-use super::vault::{Loan, STAND_IN_END, secrets_in};
+use super::vault::{Loan, secrets_in};
 use super::{Client, Failure};
 use crate::event::{Body, HttpRequest};
+use crate::gate::logins::{LentLogin, Meaning};
 use crate::policy::aws::AwsScope;
-use crate::policy::credentials::Source;
+use crate::policy::credentials::{Credential, STAND_IN_END, Source};
 
 /// A value goes only in a header or parameter with one of these words in its name. A server may
 /// store or show any other.
@@ -56,7 +57,11 @@ impl Client {
             .iter()
             .filter(|loan| loan.credential.goes_to(&link.target.host))
             .collect();
-        if loans.is_empty() {
+        let logins = self.proxy.gate.copies.logins.0.iter();
+        let logins: Vec<_> = logins
+            .filter(|lent| lent.credential.goes_to(&link.target.host))
+            .collect();
+        if loans.is_empty() && logins.is_empty() {
             return Ok(None);
         }
         let mut swapped = Swapped {
@@ -79,6 +84,22 @@ impl Client {
                 swapped.has_value = true;
             }
             scrub_every_form(loan, &mut swapped.scrubber);
+        }
+        for lent in logins {
+            if let Some((stand_in, meaning)) = login_stand_in(request, lent) {
+                self.permit(&lent.credential, readings, link)?;
+                let value = lent.value_of(meaning).map_err(|error| {
+                    self.refuse_use(&lent.credential, &readings[0], &error.cause)
+                })?;
+                self.record_use(&lent.credential, &readings[0], false, link)
+                    .await?;
+                replace_in_headers(request, &stand_in, &value, &mut swapped.scrubber)?;
+                replace_in_query(request, &stand_in, &value)?;
+                // Another session may have refreshed it since.
+                swapped.scrubber.add(&value, &stand_in);
+                swapped.has_value = true;
+            }
+            scrub_login(lent, &mut swapped.scrubber);
         }
         if carries(request, STAND_IN_END) {
             let what = format!("use a stand-in toward {}", link.target.host);
@@ -124,24 +145,51 @@ impl Client {
         readings: &[HttpRequest],
         link: &Link,
     ) -> Result<String, Failure> {
-        let gate = &self.proxy.gate;
-        let name = &loan.credential.name;
+        let credential = &loan.credential;
+        self.permit(credential, readings, link)?;
+        let fetched = loan.value(&self.proxy.gate, self.proxy.outbound()).await;
+        let (value, refreshed) =
+            fetched.map_err(|error| self.refuse_use(credential, &readings[0], &error.cause))?;
+        // The lease may have ended during the fetch.
+        self.permit(credential, readings, link)?;
+        self.record_use(credential, &readings[0], refreshed, link)
+            .await?;
+        Ok(value)
+    }
+
+    fn refuse_use(&self, credential: &Credential, request: &HttpRequest, reason: &str) -> Failure {
+        let HttpRequest {
+            method,
+            target,
+            host,
+        } = request;
+        self.refuse(
+            format!(
+                "use {} for {method} {target} toward {host}",
+                credential.name
+            ),
+            reason,
+        )
+    }
+
+    /// Fails unless this request may have the credential's real value.
+    pub fn permit(
+        &self,
+        credential: &Credential,
+        readings: &[HttpRequest],
+        link: &Link,
+    ) -> Result<(), Failure> {
+        let name = &credential.name;
         let Some(request) = readings.first() else {
             return Err(Failure::Malformed("the request has no method".into()));
         };
-        let refuse = |reason: &str| {
-            self.refuse(
-                format!(
-                    "use {name} for {} {} toward {}",
-                    request.method, request.target, request.host
-                ),
-                reason,
-            )
-        };
+        let refuse = |reason: &str| self.refuse_use(credential, request, reason);
         match link.place {
             Place::Sandbox => return Err(refuse("that server runs inside the sandbox")),
             Place::OtherMachine if !link.target.is_tls => {
-                let advice = if loan.credential.is_model_key {
+                let advice = if credential.login().is_some() {
+                    format!("; `--read {name}` hands the agent its tokens")
+                } else if credential.is_model_key {
                     format!("; `--env {name}` hands the agent the key")
                 } else {
                     String::new()
@@ -150,42 +198,38 @@ impl Client {
                     "a credential goes to another machine only over TLS{advice}"
                 )));
             }
-            _ if !readings
-                .iter()
-                .all(|reading| loan.credential.serves(reading)) =>
-            {
+            _ if !readings.iter().all(|reading| credential.serves(reading)) => {
                 return Err(refuse("the credential is not for this method and path"));
             }
             _ => {}
         }
-        let is_running = || {
-            gate.permissions
-                .leases
-                .ending(&loan.credential)
-                .map_or(Ok(()), |ending| Err(refuse(&format!("its lease {ending}"))))
-        };
-        is_running()?;
-        let (value, refreshed) = loan
-            .value(gate)
-            .await
-            .map_err(|error| refuse(&error.cause))?;
-        is_running()?;
+        match self.proxy.gate.permissions.leases.ending(credential) {
+            Some(ending) => Err(refuse(&format!("its lease {ending}"))),
+            None => Ok(()),
+        }
+    }
+
+    pub async fn record_use(
+        &self,
+        credential: &Credential,
+        request: &HttpRequest,
+        refreshed: bool,
+        link: &Link,
+    ) -> Result<(), Failure> {
         let event = Body::Credential {
-            name: name.clone(),
+            name: credential.name.clone(),
             request: request.clone(),
             refreshed,
         };
         let call = link.flow.call;
-        let recorded = super::decide(gate, move |gate, waiting| {
+        let recorded = super::decide(&self.proxy.gate, move |gate, waiting| {
             Ok(gate
                 .context
                 .recorder
                 .record_patiently(call, event, waiting)?)
         })
         .await;
-        recorded
-            .map(|()| value)
-            .map_err(|_| Failure::Denied("its use cannot be recorded".into()))
+        recorded.map_err(|_| Failure::Denied("its use cannot be recorded".into()))
     }
 }
 
@@ -196,16 +240,43 @@ fn scrub_every_form(loan: &Loan, scrubber: &mut Scrubber) {
         .iter()
         .flat_map(|value| secrets_in(&loan.credential, value))
     {
-        if !loan.credential.is_secret(value) {
-            continue;
+        if loan.credential.is_secret(value) {
+            scrub_value(value, &loan.stand_in, scrubber);
         }
-        let in_url = utf8_percent_encode(value, IN_QUERY).to_string();
-        let in_json = value.replace('/', "\\/");
-        for form in [value, &in_url, &in_json] {
-            scrubber.add(form, &loan.stand_in);
-        }
-        scrubber.add(&BASE64.encode(value), &BASE64.encode(&loan.stand_in));
     }
+}
+
+pub fn scrub_login(lent: &LentLogin, scrubber: &mut Scrubber) {
+    for (value, stand_in) in lent.secrets() {
+        if lent.credential.is_secret(&value) {
+            scrub_value(&value, &stand_in, scrubber);
+        }
+    }
+}
+
+fn scrub_value(value: &str, stand_in: &str, scrubber: &mut Scrubber) {
+    let in_url = utf8_percent_encode(value, IN_QUERY).to_string();
+    let in_json = value.replace('/', "\\/");
+    for form in [value, &in_url, &in_json] {
+        scrubber.add(form, stand_in);
+    }
+    scrubber.add(&BASE64.encode(value), &BASE64.encode(stand_in));
+}
+
+/// A stand-in of this log-in by which the request is authorized. Only its end is known beforehand.
+fn login_stand_in<B>(request: &Request<B>, lent: &LentLogin) -> Option<(String, Meaning)> {
+    let headers = request
+        .headers()
+        .values()
+        .filter_map(|value| value.to_str().ok());
+    let mut words = headers
+        .chain(request.uri().query())
+        .flat_map(|text| text.split(|c: char| !c.is_ascii_alphanumeric() && !"._-".contains(c)));
+    words.find_map(|word| {
+        let meaning = lent.meaning_of(word)?;
+        (meaning.token.authorizes_requests() && carries(request, word))
+            .then(|| (word.into(), meaning))
+    })
 }
 
 /// The `USER:PASSWORD` of basic authorization: in base 64 as it was sent, and decoded.

@@ -14,35 +14,21 @@ use jiff::Timestamp;
 use rustix::process::{Pid, Signal};
 
 use super::aws;
+use super::oauth::google;
+use super::outbound::Outbound;
 use crate::error::{Context, Error, Result};
 use crate::event::{Body, Finding, Severity};
 use crate::gate::Gate;
-use crate::policy::credentials::{Credential, MAX_VALUE_BYTES, Source};
+use crate::policy::credentials::{Credential, MAX_VALUE_BYTES, Source, new_mark, prefix_of};
 use crate::policy::document::read_small;
 use crate::policy::{Policy, Zone, canonical, shell};
 use crate::sync::lock;
 
-/// Claude Code remembers that a key was approved by its last 20 characters, so these never change.
-pub const STAND_IN_END: &str = "_stand_in_for_chiton";
-/// Clients tell the kind of a token by its prefix, so a stand-in keeps it. Longer ones come first.
-const TOKEN_PREFIXES: [&str; 13] = [
-    "sk-ant-api03-",
-    "sk-ant-oat01-",
-    "sk-ant-",
-    "sk-proj-",
-    "sk-or-",
-    "sk-",
-    "github_pat_",
-    "ghp_",
-    "gho_",
-    "ghs_",
-    "glpat-",
-    "xoxb-",
-    "AIza",
-];
 const COMMAND_TIME: Duration = Duration::from_secs(30);
 /// The AWS CLI renews a session's keys well before they end.
 const AWS_TTL: Duration = Duration::from_secs(300);
+/// Its access tokens last an hour.
+const GOOGLE_TTL: Duration = Duration::from_secs(900);
 /// Old values are kept for scrubbing, as a server may still echo one.
 const VALUES_KEPT: usize = 4;
 
@@ -65,11 +51,11 @@ impl Vault {
         let lend = |credential: &Credential| {
             // A command may ask for a fingerprint or take seconds, so it waits for the first use.
             let value = match credential.source {
-                Source::Command(_) | Source::Aws(_) => None,
-                _ => Some(fetch(credential, gate)?),
+                Source::Variable | Source::File(_) => Some(fetch(credential, gate)?),
+                _ => None,
             };
-            let stand_in = make_stand_in(value.as_deref().unwrap_or_default())?;
-            gate.permissions.leases.lend(credential)?;
+            let stand_in =
+                prefix_of(value.as_deref().unwrap_or_default()).to_owned() + &new_mark()?;
             Ok(Loan {
                 credential: credential.clone(),
                 stand_in,
@@ -77,24 +63,16 @@ impl Vault {
                 values: Vec::from_iter(value).into(),
             })
         };
-        Ok(Self {
-            loans: gate
-                .policy
-                .credentials
-                .iter()
-                .map(lend)
-                .collect::<Result<_>>()?,
-        })
+        let mut loans = Vec::new();
+        for credential in &gate.policy.credentials {
+            // The gate has the stand-ins of a log-in, as they are in a file.
+            if credential.login().is_none() {
+                loans.push(lend(credential)?);
+            }
+            gate.permissions.leases.lend(credential)?;
+        }
+        Ok(Self { loans })
     }
-}
-
-fn make_stand_in(value: &str) -> Result<String> {
-    let prefix = TOKEN_PREFIXES
-        .into_iter()
-        .find(|prefix| value.starts_with(prefix))
-        .unwrap_or_default();
-    let random = crate::sync::random::<16>().context("cannot make a stand-in")?;
-    Ok(format!("{prefix}{}{STAND_IN_END}", hex::encode(random)))
 }
 
 impl Loan {
@@ -103,18 +81,17 @@ impl Loan {
     }
 
     /// The current value, and whether it had to be fetched just now.
-    pub async fn value(&self, gate: &Arc<Gate>) -> Result<(String, bool)> {
+    pub async fn value(&self, gate: &Arc<Gate>, outbound: Outbound<'_>) -> Result<(String, bool)> {
         let mut fetched = self.fetched.lock().await;
         let age = fetched.map(|time| Timestamp::now().duration_since(time).unsigned_abs());
-        let is_aws = matches!(self.credential.source, Source::Aws(_));
-        let ttl = self.credential.ttl.or(is_aws.then_some(AWS_TTL));
+        let ttl = self.credential.ttl.or(match self.credential.source {
+            Source::Aws(_) => Some(AWS_TTL),
+            Source::Google(_) => Some(GOOGLE_TTL),
+            _ => None,
+        });
         let is_stale = age.is_none_or(|age| ttl.is_some_and(|ttl| age >= ttl));
         if is_stale {
-            let credential = self.credential.clone();
-            let gate = gate.clone();
-            let value = tokio::task::spawn_blocking(move || fetch(&credential, &gate))
-                .await
-                .context("the fetch failed")??;
+            let value = self.fetch(gate, outbound).await?;
             let mut values = lock(&self.values);
             values.retain(|old| *old != value);
             if values.len() == VALUES_KEPT {
@@ -124,6 +101,19 @@ impl Loan {
             *fetched = Some(Timestamp::now());
         }
         Ok((self.values().pop().unwrap_or_default(), is_stale))
+    }
+
+    async fn fetch(&self, gate: &Arc<Gate>, outbound: Outbound<'_>) -> Result<String> {
+        if let Source::Google(file) = &self.credential.source
+            && let Some(token) = google::access_token(file, outbound).await?
+        {
+            self.credential.redact(&token);
+            return Ok(token);
+        }
+        let credential = self.credential.clone();
+        let gate = gate.clone();
+        let fetched = tokio::task::spawn_blocking(move || fetch(&credential, &gate)).await;
+        fetched.context("the fetch failed")?
     }
 }
 
@@ -142,6 +132,8 @@ fn fetch(credential: &Credential, gate: &Gate) -> Result<String> {
             run(command, name, gate)
         })?
         .into(),
+        Source::Google(file) => run(&google::gcloud_command(file), name, gate)?,
+        Source::Login(_) => Vec::new(),
     };
     let is_fit = |value: &&str| {
         (1..=MAX_VALUE_BYTES).contains(&(value.len() as u64)) && !value.contains(char::is_control)

@@ -18,6 +18,9 @@ use super::watch::{FileEvent, WatchEvent, Watched, Watches};
 /// Opens a file only to refer to it.
 pub const HANDLE: OFlags = OFlags::PATH;
 
+/// Reading through such a descriptor leaves the time of last access alone. Only the file's owner may ask for it.
+pub const NO_ACCESS_TIME: OFlags = OFlags::NOATIME;
+
 /// Opens a canonical path of any length. A symlink on the way means that it no longer is one, and fails with ELOOP.
 pub fn open_beneath(path: &Path, flags: OFlags) -> Result<OwnedFd, Errno> {
     let mut folder: Option<OwnedFd> = None;

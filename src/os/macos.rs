@@ -17,6 +17,8 @@ const fn flag(bits: i32) -> OFlags {
 
 pub const HANDLE: OFlags = flag(libc::O_EVTONLY | libc::O_NONBLOCK);
 
+pub const NO_ACCESS_TIME: OFlags = OFlags::empty();
+
 pub fn open_beneath(path: &Path, flags: OFlags) -> Result<OwnedFd, Errno> {
     let flags = flags | OFlags::CLOEXEC;
     let plainly = flag(libc::O_NOFOLLOW_ANY);

@@ -36,6 +36,15 @@ pub fn mode(bits: u32) -> Mode {
     Mode::from_raw_mode(bits as RawMode)
 }
 
+/// Opens a file with `open`, so that chiton's own reading of it does not show in its time of last access.
+pub fn read_unnoticed(open: impl Fn(OFlags) -> rustix::io::Result<OwnedFd>) -> io::Result<File> {
+    let flags = OFlags::RDONLY | OFlags::CLOEXEC;
+    match open(flags | native::NO_ACCESS_TIME) {
+        Err(rustix::io::Errno::PERM) => Ok(open(flags)?.into()),
+        opened => Ok(opened?.into()),
+    }
+}
+
 /// The folder that `path` is in, reached by no symlink.
 pub fn open_folder_of(path: &Path) -> rustix::io::Result<OwnedFd> {
     open_beneath(path.parent().unwrap_or(path), HANDLE | OFlags::DIRECTORY)
@@ -132,6 +141,16 @@ impl Probe {
         writers: |_| Writers::Unknown,
         is_alone: |_| false,
     };
+}
+
+/// Starts this very program again, even if an update has replaced its file.
+pub fn own_command() -> io::Result<std::process::Command> {
+    let program = if cfg!(target_os = "linux") {
+        "/proc/self/exe".into()
+    } else {
+        std::env::current_exe()?
+    };
+    Ok(std::process::Command::new(program))
 }
 
 /// Sends a GET through the proxy in `HTTP_PROXY`, if that is set, as a program in the sandbox would.

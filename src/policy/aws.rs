@@ -3,8 +3,6 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::hosts::HostPattern;
-
 /// The variable whose stand-in marks a request to be signed.
 pub const KEY_VARIABLE: &str = "AWS_ACCESS_KEY_ID";
 
@@ -23,11 +21,4 @@ impl AwsScope {
         self.services.iter().any(|own| own == service)
             && self.regions.iter().any(|own| own == region)
     }
-}
-
-/// What the agent's provider needs signed.
-#[derive(Debug, Clone)]
-pub struct ProviderSigning {
-    pub scope: AwsScope,
-    pub hosts: Vec<HostPattern>,
 }

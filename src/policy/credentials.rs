@@ -7,17 +7,52 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Flags;
-use super::aws::{self, AwsScope, ProviderSigning};
+use super::aws::{self, AwsScope};
 use super::document::read_small;
+use super::google;
 use super::hosts::HostPattern;
+use super::logins::{Login, LoginText};
 use super::paths::PathPattern;
 use super::paths::{Places, canonical};
+use super::providers::{Choices, ProviderText};
 use super::requests::RequestPattern;
-use crate::error::{Error, Result};
-use crate::event::text::some_of;
+use crate::error::{Context, Error, Result};
+use crate::event::text::{short_path, some_of};
 use crate::event::{Host, HttpRequest, secrets};
 
 pub const MAX_VALUE_BYTES: u64 = 16 << 10;
+/// Claude Code remembers that a key was approved by its last 20 characters, so these never change.
+pub const STAND_IN_END: &str = "_stand_in_for_chiton";
+/// Clients tell the kind of a token by its prefix, so a stand-in keeps it. Longer ones come first.
+const TOKEN_PREFIXES: [&str; 14] = [
+    "sk-ant-api03-",
+    "sk-ant-oat01-",
+    "sk-ant-ort01-",
+    "sk-ant-",
+    "sk-proj-",
+    "sk-or-",
+    "sk-",
+    "github_pat_",
+    "ghp_",
+    "gho_",
+    "ghs_",
+    "glpat-",
+    "xoxb-",
+    "AIza",
+];
+
+/// The end of a new stand-in, by which it is known.
+pub fn new_mark() -> Result<String> {
+    let random = crate::sync::random::<16>().context("cannot make a stand-in")?;
+    Ok(format!("{}{STAND_IN_END}", hex::encode(random)))
+}
+
+pub fn prefix_of(value: &str) -> &'static str {
+    let mut prefixes = TOKEN_PREFIXES.into_iter();
+    prefixes
+        .find(|prefix| value.starts_with(prefix))
+        .unwrap_or_default()
+}
 
 /// A secret for which the agent gets a stand-in. The proxy swaps the real value in.
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
@@ -31,6 +66,9 @@ pub struct CredentialText {
     pub command: Option<String>,
     /// Has the proxy sign requests with your AWS keys. `env` is then `AWS_ACCESS_KEY_ID`.
     pub aws: Option<AwsScope>,
+    /// Lends an access token from your application default credentials. `env` is then `GOOGLE_APPLICATION_CREDENTIALS`.
+    #[serde(default)]
+    pub google: bool,
     /// Where the value may go. They must be allowed as any other host is.
     pub hosts: Vec<HostPattern>,
     pub methods: Option<Vec<String>>,
@@ -52,6 +90,9 @@ pub enum Source {
     Command(String),
     /// The user's AWS credential chain.
     Aws(AwsScope),
+    /// An access token, got with the application default credentials in this file.
+    Google(PathBuf),
+    Login(Box<Login>),
 }
 
 #[derive(Debug, Clone)]
@@ -80,33 +121,8 @@ impl Credential {
         if text.hosts.is_empty() {
             return Err(Error::new("a credential needs at least one of `hosts`"));
         }
-        if let Some(scope) = &text.aws {
-            let has_other_source = text.file.is_some() || text.command.is_some();
-            if text.env != aws::KEY_VARIABLE
-                || has_other_source
-                || scope.services.is_empty()
-                || scope.regions.is_empty()
-            {
-                return Err(Error::new(
-                    "`aws` needs a service, a region and `env = \"AWS_ACCESS_KEY_ID\"`, and takes no `file` or `command`",
-                ));
-            }
-        }
-        let source = match (text.file, text.command) {
-            (None, None) => text.aws.map_or(Source::Variable, Source::Aws),
-            (Some(file), None) => Source::File(canonical(
-                &places
-                    .expand(Path::new(file.as_ref()))
-                    .ok_or(Error::new("the file's variable is not set"))?,
-            )),
-            (None, Some(command)) if !command.trim().is_empty() => Source::Command(command),
-            (None, Some(_)) => return Err(Error::new("the credential's `command` is empty")),
-            _ => {
-                return Err(Error::new(
-                    "a credential takes a `file` or a `command`, not both",
-                ));
-            }
-        };
+        let source = source_of(&text, places)?;
+        let token_host = google::token_host().filter(|_| text.google);
         let username = text.username.unwrap_or("x-access-token".into());
         if username.is_empty() || username.contains(|c: char| c == ':' || c.is_control()) {
             return Err(Error::new(
@@ -122,7 +138,11 @@ impl Credential {
             hosts: text
                 .hosts
                 .into_iter()
-                .chain(urls.filter_map(|url| Some(Host::of_url(&url)?.into())))
+                .chain(
+                    urls.filter_map(|url| Host::of_url(&url))
+                        .chain(token_host)
+                        .map(Into::into),
+                )
                 .collect(),
             requests: RequestPattern::new(text.methods.as_deref(), text.paths.as_deref())
                 .map_err(Error::new)?,
@@ -149,30 +169,105 @@ impl Credential {
         )
     }
 
-    fn for_provider(signing: ProviderSigning, places: &Places) -> Result<Self> {
-        let text = CredentialText {
-            env: aws::KEY_VARIABLE.into(),
-            aws: Some(signing.scope),
-            hosts: signing.hosts,
+    /// The secrets of a provider, if the user has chosen it.
+    fn for_provider(
+        provider: &ProviderText,
+        choices: &Choices,
+        places: &Places,
+    ) -> Result<Vec<Self>> {
+        let hosts: Vec<HostPattern> = choices
+            .hosts_of(provider)
+            .into_iter()
+            .map(Into::into)
+            .collect();
+        if hosts.is_empty() {
+            return Ok(Vec::new());
+        }
+        let text = |name: &str| CredentialText {
+            env: name.into(),
+            hosts: hosts.clone(),
+            provider_env: Some(Vec::new()),
             ..CredentialText::default()
         };
-        Ok(Self {
+        let mut all = Vec::new();
+        for name in &provider.keys {
+            all.push(Self::new(text(name), places)?);
+        }
+        if let Some(scope) = choices.aws_scope_of(provider) {
+            let aws = Some(scope);
+            all.push(Self::new(
+                CredentialText {
+                    aws,
+                    ..text(aws::KEY_VARIABLE)
+                },
+                places,
+            )?);
+        }
+        if provider.google {
+            let file = google::credentials_file(|name| choices.variable(name), places);
+            all.push(Self {
+                source: Source::Google(file),
+                ..Self::new(
+                    CredentialText {
+                        google: true,
+                        ..text(google::FILE_VARIABLE)
+                    },
+                    places,
+                )?
+            });
+        }
+        Ok(all)
+    }
+
+    pub(super) fn for_login(
+        text: &LoginText,
+        login: Login,
+        choices: &Choices,
+        places: &Places,
+    ) -> Self {
+        let urls = text
+            .provider_env
+            .iter()
+            .filter_map(|name| choices.variable(name));
+        let others = urls
+            .filter_map(|url| Host::of_url(&url))
+            .chain(login.endpoints.iter().map(|(host, _)| host.clone()));
+        Self {
+            name: short_path(&login.file.name, &places.workspace),
+            hosts: text
+                .hosts
+                .iter()
+                .cloned()
+                .chain(others.map(Into::into))
+                .collect(),
+            source: Source::Login(login.into()),
+            requests: RequestPattern::default(),
+            ttl: None,
+            username: String::new(),
             is_model_key: true,
-            ..Self::new(text, places)?
-        })
+        }
     }
 
     pub fn file(&self) -> Option<&PathBuf> {
-        if let Source::File(file) = &self.source {
-            Some(file)
-        } else {
-            None
+        match &self.source {
+            Source::File(file) => Some(file),
+            _ => None,
+        }
+    }
+
+    pub fn login(&self) -> Option<&Login> {
+        match &self.source {
+            Source::Login(login) => Some(login),
+            _ => None,
         }
     }
 
     pub fn has_value(&self) -> bool {
-        self.source != Source::Variable
-            || std::env::var_os(&self.name).is_some_and(|value| !value.is_empty())
+        match &self.source {
+            Source::Variable => std::env::var_os(&self.name).is_some_and(|value| !value.is_empty()),
+            Source::Google(file) => file.is_file(),
+            _ => true,
+        }
     }
 
     /// Has its value redacted from now on, if that can be had without running a command.
@@ -182,7 +277,7 @@ impl Credential {
             Source::File(file) => read_small(file, MAX_VALUE_BYTES)
                 .ok()
                 .and_then(|bytes| String::from_utf8(bytes).ok()),
-            Source::Command(_) | Source::Aws(_) => None,
+            _ => None,
         };
         if let Some(value) = &value {
             self.redact(value.trim());
@@ -209,15 +304,56 @@ impl Credential {
     }
 
     pub fn describe(&self) -> String {
-        let hosts: Vec<_> = self.hosts.iter().map(ToString::to_string).collect();
+        let mut hosts: Vec<String> = Vec::new();
+        for host in self.hosts.iter().map(ToString::to_string) {
+            if !hosts.contains(&host) {
+                hosts.push(host);
+            }
+        }
         format!("credential `{}` toward {}", self.name, some_of(&hosts))
+    }
+}
+
+fn source_of(text: &CredentialText, places: &Places) -> Result<Source> {
+    match (&text.file, &text.command, &text.aws, text.google) {
+        (None, None, None, false) => Ok(Source::Variable),
+        (Some(file), None, None, false) => {
+            let file = places.expand(Path::new(file.as_ref()));
+            Ok(Source::File(canonical(
+                &file.ok_or(Error::new("the file's variable is not set"))?,
+            )))
+        }
+        (None, Some(command), None, false) if command.trim().is_empty() => {
+            Err(Error::new("the credential's `command` is empty"))
+        }
+        (None, Some(command), None, false) => Ok(Source::Command(command.clone())),
+        (None, None, Some(scope), false)
+            if text.env == aws::KEY_VARIABLE
+                && !scope.services.is_empty()
+                && !scope.regions.is_empty() =>
+        {
+            Ok(Source::Aws(scope.clone()))
+        }
+        (_, _, Some(_), _) => Err(Error::new(
+            "`aws` needs a service, a region and `env = \"AWS_ACCESS_KEY_ID\"`, and takes no `file` or `command`",
+        )),
+        (None, None, None, true) if text.env == google::FILE_VARIABLE => {
+            let variable = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
+            Ok(Source::Google(google::credentials_file(variable, places)))
+        }
+        (_, _, _, true) => Err(Error::new(
+            "`google` needs `env = \"GOOGLE_APPLICATION_CREDENTIALS\"`, and takes no `file` or `command`",
+        )),
+        _ => Err(Error::new(
+            "a credential takes a `file` or a `command`, not both",
+        )),
     }
 }
 
 /// Of two with one name the later counts. `--env NAME` hands the agent the real value of a model's key.
 pub(super) fn in_force(
     written: Vec<Credential>,
-    signing: Option<ProviderSigning>,
+    providers: &[ProviderText],
     flags: &Flags,
     places: &Places,
 ) -> Result<Vec<Credential>> {
@@ -255,11 +391,14 @@ pub(super) fn in_force(
             None => all.push(Credential::model_key(name.clone(), provider, places)?),
         }
     }
-    if let Some(signing) = signing.filter(|_| {
-        all.iter()
-            .all(|credential| credential.name != aws::KEY_VARIABLE)
-    }) {
-        all.push(Credential::for_provider(signing, places)?);
+    for provider in providers {
+        for credential in Credential::for_provider(provider, &flags.choices, places)? {
+            match all.iter_mut().find(|known| known.name == credential.name) {
+                Some(known) if known.is_model_key => known.hosts.extend(credential.hosts),
+                Some(_) => {}
+                None => all.push(credential),
+            }
+        }
     }
     all.retain(|credential| {
         credential.has_value() && !(credential.is_model_key && flags.env.contains(&credential.name))

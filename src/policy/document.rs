@@ -21,8 +21,9 @@ pub struct Document {
 
 /// The content of a regular file of at most `limit` bytes. Never waits on a FIFO.
 pub fn read_small(path: &Path, limit: u64) -> std::io::Result<Vec<u8>> {
-    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
-    let file = std::fs::File::from(rustix::fs::open(path, flags, Mode::empty())?);
+    let careful = OFlags::NONBLOCK | OFlags::NOCTTY;
+    let file =
+        crate::os::read_unnoticed(|flags| rustix::fs::open(path, flags | careful, Mode::empty()))?;
     if !file.metadata()?.is_file() {
         return Err(std::io::Error::other("not a regular file"));
     }

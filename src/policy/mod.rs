@@ -25,6 +25,7 @@ mod forks;
 pub mod git;
 pub mod git_config;
 mod globs;
+pub mod google;
 pub mod grants;
 mod heredocs;
 pub mod hosts;
@@ -34,6 +35,7 @@ mod judgement;
 pub mod known;
 pub mod layers;
 mod lineage;
+pub mod logins;
 mod offers;
 pub mod outline;
 mod paths;
@@ -45,6 +47,7 @@ pub mod providers;
 pub mod readers;
 mod recipes;
 mod remedy;
+pub mod remote_servers;
 mod requests;
 mod resolve;
 pub mod rules;
@@ -106,6 +109,8 @@ pub struct Flags {
     pub providers: Vec<Host>,
     pub project_providers: Vec<Host>,
     pub choices: providers::Choices,
+    /// Those that the agent's settings name, from the most general file to the most particular.
+    pub remote_servers: Vec<remote_servers::RemoteServer>,
     /// The variables that those settings take keys from, each with its provider if they name one.
     pub model_keys: Vec<(String, Option<Host>)>,
     pub read: Vec<PathBuf>,
@@ -144,6 +149,9 @@ pub struct Policy {
     pub hash: String,
     /// Those that have a value to give.
     pub credentials: Vec<Credential>,
+    /// The log-in files whose real tokens the agent holds against the user's expectation, each with the reason.
+    pub open_logins: Vec<(PathBuf, &'static str)>,
+    pub remote_servers: Vec<remote_servers::RemoteServer>,
     /// The socket of the user's ssh-agent.
     pub ssh_agent: Option<PathBuf>,
     /// The user's gpg folder, if it has keys to sign with.
@@ -265,6 +273,10 @@ impl Policy {
         self.inspected.iter().any(|pattern| pattern.matches(host))
             || self.budget.tokens.is_some() && self.providers.may_serve(host)
             || self
+                .remote_servers
+                .iter()
+                .any(|server| server.url.host == *host)
+            || self
                 .credentials
                 .iter()
                 .any(|credential| credential.goes_to(host))
@@ -294,6 +306,14 @@ impl Policy {
     }
 
     pub fn without_tokens(&self, file: &Path) -> String {
+        let google = credentials::Source::Google(file.into());
+        if self
+            .credentials
+            .iter()
+            .any(|credential| credential.source == google)
+        {
+            return google::stand_in_for(file);
+        }
         let credentials = self.credentials.iter();
         let stand_ins: Vec<_> = credentials
             .map(|credential| credential.name.clone())

@@ -14,9 +14,11 @@ use super::credentials::CredentialText;
 use super::environment::Env;
 use super::hosts::HostPattern;
 use super::lineage::LineageText;
+use super::logins::LoginText;
 use super::paths::PathPattern;
 use super::patterns::CommandPattern;
 use super::providers::ProviderText;
+use super::remote_servers::ServerUrl;
 use super::rules::{RuleAction, RuleText};
 use super::settings::SettingsFile;
 use super::toolchain_text::ToolchainText;
@@ -41,6 +43,7 @@ pub struct Profile {
     #[schemars(with = "Vec<CredentialText>")]
     pub credential: Vec<toml::Spanned<CredentialText>>,
     pub provider: Vec<ProviderText>,
+    pub login: Vec<LoginText>,
     pub settings: Vec<SettingsFile>,
     pub budget: Budget,
     pub otlp: Otlp,
@@ -145,6 +148,9 @@ pub struct Network {
     pub allow: Vec<HostPattern>,
     /// Hosts whose TLS is opened, so that each request shows.
     pub inspect: Vec<HostPattern>,
+    /// Remote MCP servers that the agent's settings do not name, as `NAME = "URL"`. Their hosts must be allowed too.
+    #[schemars(with = "BTreeMap<String, String>")]
+    pub mcp_servers: BTreeMap<String, ServerUrl>,
     /// Whether your ssh-agent is offered, through a filter that asks.
     pub ssh_agent: Option<bool>,
     /// The same for your gpg-agent.
@@ -277,6 +283,7 @@ impl Profile {
             rule: _,
             credential: _,
             provider,
+            login,
             settings,
             budget,
             otlp,
@@ -314,6 +321,7 @@ impl Profile {
         self.files.without_tokens.extend(files.without_tokens);
         self.network.allow.extend(network.allow);
         self.network.inspect.extend(network.inspect);
+        self.network.mcp_servers.extend(network.mcp_servers);
         self.network.ssh_agent = network.ssh_agent.or(self.network.ssh_agent);
         self.network.provider_env.extend(network.provider_env);
         self.network.sockets.extend(network.sockets);
@@ -325,6 +333,7 @@ impl Profile {
         self.lineage.merge(lineage);
         self.toolchain.merge(toolchain);
         self.provider.extend(provider);
+        self.login.extend(login);
         self.settings.extend(settings);
         self.budget = self.budget.within(budget);
         // Headers never go to another layer's endpoint.
@@ -352,6 +361,7 @@ impl Profile {
             rule,
             credential,
             provider,
+            login,
             settings,
             budget,
             otlp,
@@ -387,6 +397,8 @@ impl Profile {
             ("lineage.generated", lineage.generated.is_empty()),
             ("lineage.caches", lineage.caches.is_empty()),
             ("provider", provider.is_empty()),
+            ("login", login.is_empty()),
+            ("network.mcp_servers", network.mcp_servers.is_empty()),
             ("settings", settings.is_empty()),
             (
                 "budget.processes",

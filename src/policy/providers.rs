@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::aws::{AwsScope, ProviderSigning};
+use super::aws::AwsScope;
 use super::hosts::HostPattern;
 use super::known::KNOWN;
 use super::patterns::wildcard_matches;
@@ -23,6 +23,12 @@ pub struct ProviderText {
     urls: Vec<String>,
     /// What the proxy signs toward these URLs. Its regions may have `{…}` too.
     aws: Option<AwsScope>,
+    /// Whether it takes an access token from Google's application default credentials.
+    #[serde(default)]
+    pub google: bool,
+    /// Variables that may hold its key. The agent gets stand-ins.
+    #[serde(default)]
+    pub keys: Vec<String>,
 }
 
 /// What the user has told the agent by flags, variables and their own settings.
@@ -64,7 +70,7 @@ impl Choices {
         value.filter(|value| !value.is_empty())
     }
 
-    fn holds(&self, condition: &str) -> bool {
+    pub(super) fn holds(&self, condition: &str) -> bool {
         if let Some(name) = condition.strip_prefix('$') {
             return self
                 .variable(name)
@@ -97,9 +103,9 @@ impl Choices {
             .then_some(format!("{before}{value}{}", self.fill(after)?))
     }
 
-    pub fn signing_for(&self, provider: &ProviderText) -> Option<ProviderSigning> {
-        let (scope, hosts) = (provider.aws.as_ref()?, self.hosts_of(provider));
-        let scope = AwsScope {
+    pub fn aws_scope_of(&self, provider: &ProviderText) -> Option<AwsScope> {
+        let scope = provider.aws.as_ref()?;
+        Some(AwsScope {
             services: scope.services.clone(),
             regions: scope
                 .regions
@@ -110,10 +116,6 @@ impl Choices {
                 .profile
                 .clone()
                 .or_else(|| self.variable("AWS_PROFILE")),
-        };
-        (!hosts.is_empty()).then(|| ProviderSigning {
-            scope,
-            hosts: hosts.into_iter().map(Into::into).collect(),
         })
     }
 

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::adapter::Adapter;
 use super::backend::Capabilities;
-use super::credentials::{self, Credential};
+use super::credentials::{self, Credential, Source};
 use super::environment::Variables;
 use super::files::FileRules;
 use super::hosts::HostPattern;
@@ -12,10 +12,12 @@ use super::inherited::Inherited;
 use super::known::KNOWN;
 use super::layers::{self, Layers};
 use super::lineage::LineageRules;
-use super::paths::{PathPattern, PathSet, Places, canonical};
+use super::logins::LoginFile;
+use super::paths::{PathPattern, PathSet, Places, canonical, is_beneath};
 use super::patterns::CommandPattern;
 use super::profile::{Network, Profile};
 use super::providers::Providers;
+use super::remote_servers::RemoteServer;
 use super::rules::{Rule, RuleAction, RuleText, Rules, Subject, Use};
 use super::startup::StartupFiles;
 use super::toolchains::Toolchains;
@@ -32,7 +34,7 @@ impl Policy {
             mut profile,
             sources,
             rules: written,
-            credentials,
+            mut credentials,
             model_hosts,
             inherited,
             ..
@@ -46,11 +48,8 @@ impl Policy {
         let written = forks::move_rules(written, &places);
         let folding = folding::additions(&profile, &places);
         let capabilities = flags.backend.capabilities();
-        let signing = profile
-            .provider
-            .iter()
-            .find_map(|provider| flags.choices.signing_for(provider));
-        let credentials = credentials::in_force(credentials, signing, &flags, &places)?;
+        let open_logins = add_logins(&mut credentials, &profile, &flags, &places);
+        let credentials = credentials::in_force(credentials, &profile.provider, &flags, &places)?;
         let ssh_agent = offered_ssh_agent(&profile, capabilities);
         let mut files = FileRules::new(&mut profile, &sources, &flags, &inherited, &places)?;
         let toolchain_text = std::mem::take(&mut profile.toolchain);
@@ -71,7 +70,7 @@ impl Policy {
             &toolchains.private,
         )
         .in_fork(&places);
-        hide_from_the_kernel(&mut files, &credentials, &written);
+        hide_from_the_kernel(&mut files, &credentials, &written, &places);
         if ssh_agent.is_some() {
             files.open_public_ssh_files(&places)?;
         }
@@ -79,6 +78,10 @@ impl Policy {
         let hidden = hidden_as_written(&profile);
         let rules = all_rules(profile.commands.irreversible, written, &flags, &places)?;
         let network = profile.network;
+        let listed = network.mcp_servers.clone().into_iter();
+        flags
+            .remote_servers
+            .extend(listed.map(|(name, url)| RemoteServer { name, url }));
         let providers = all_providers(&network, &mut flags, chosen, model_hosts);
         let hosts = network
             .allow
@@ -111,6 +114,8 @@ impl Policy {
             hash,
             limits: layers::user_settings(&places)?.store,
             credentials,
+            open_logins,
+            remote_servers: flags.remote_servers,
             ssh_agent,
             inspected: network.inspect,
             housekeeping: profile.agent.housekeeping_commands,
@@ -126,6 +131,41 @@ impl Policy {
             places,
         })
     }
+}
+
+/// Returns the files that are left to the agent, each with the reason.
+fn add_logins(
+    credentials: &mut Vec<Credential>,
+    profile: &Profile,
+    flags: &Flags,
+    places: &Places,
+) -> Vec<(PathBuf, &'static str)> {
+    let mut open = Vec::new();
+    for text in &profile.login {
+        let Some(login) = text.resolve(&flags.choices, places) else {
+            continue;
+        };
+        let file = login.file.name.clone();
+        if flags
+            .read
+            .iter()
+            .any(|named| login.file.is_at(&canonical(named)))
+        {
+            continue;
+        }
+        if !flags.backend.capabilities().intercepts() {
+            open.push((
+                file,
+                "this back end cannot give it a changed copy of a file",
+            ));
+        } else if login.has_known_format() {
+            credentials.push(Credential::for_login(text, login, &flags.choices, places));
+        } else {
+            open.push((file, "chiton does not know this format"));
+        }
+    }
+    open.retain(|(file, _)| file.exists());
+    open
 }
 
 fn all_providers(
@@ -212,9 +252,27 @@ fn offered_gpg_home(
 }
 
 /// Adds the files that hold credentials, and those whose reading a rule denies for good.
-fn hide_from_the_kernel(files: &mut FileRules, credentials: &[Credential], rules: &[Rule]) {
-    for file in credentials.iter().filter_map(Credential::file) {
-        files.hide(file);
+fn hide_from_the_kernel(
+    files: &mut FileRules,
+    credentials: &[Credential],
+    rules: &[Rule],
+    places: &Places,
+) {
+    for credential in credentials {
+        match &credential.source {
+            // The agent's own settings may name this file too.
+            Source::Google(file) if !is_beneath(file, &places.workspace) => {
+                files.leave_out_tokens(file)
+            }
+            Source::File(file) | Source::Google(file) => files.hide(file),
+            Source::Login(login) => {
+                for file in [&login.file.name, &login.file.target] {
+                    files.hide(&LoginFile::spare_for(file));
+                    files.add_login(file);
+                }
+            }
+            Source::Variable | Source::Command(_) | Source::Aws(_) => {}
+        }
     }
     let hides = |rule: &&Rule| {
         rule.action() == RuleAction::Deny

@@ -117,12 +117,7 @@ impl KeeperHandle {
 }
 
 fn keeper_command(channel: &UnixStream) -> Result<Command> {
-    let own_program = if cfg!(target_os = "linux") {
-        "/proc/self/exe".into()
-    } else {
-        std::env::current_exe().context(SETUP_FAILED)?
-    };
-    let mut command = Command::new(own_program);
+    let mut command = crate::os::own_command().context(SETUP_FAILED)?;
     command
         .arg0(KEEPER_NAME)
         .args([KEEPER_COMMAND, &channel.as_raw_fd().to_string()])

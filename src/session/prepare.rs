@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use crate::agents::{self, Configured};
 use crate::error::{Error, Result};
+use crate::event::text::short_path;
 use crate::event::{Mode, Protection};
 use crate::gate::{self, Baseline};
 use crate::policy::layers::Layers;
@@ -188,6 +189,12 @@ fn resolve_policy(
     }
     for credential in &policy.credentials {
         credential.keep_secret();
+    }
+    for (file, reason) in &policy.open_logins {
+        let file = short_path(file, &policy.places.workspace);
+        warnings.push(format!(
+            "the agent holds the real tokens of its log-in in {file}, as {reason}"
+        ));
     }
     for name in configured.helpers.unserved(
         |name| policy.env.passes(name),

@@ -1,4 +1,4 @@
-//! Real agents with real MCP servers behind the gateway, and a remote one behind their hooks.
+//! Real agents with real MCP servers and a remote one behind the gateway.
 
 use serde_json::{Value, json};
 
@@ -7,11 +7,14 @@ use super::each::{assert_calls, project};
 use super::model::{LAST_WORDS, Step};
 use crate::harness::Server;
 
+const TOKEN: &str = "dummy-far-7c1e94b2a6d8";
+
 /// Speaks streamable HTTP, and has one tool, whose result gives orders.
 fn remote_server() -> Server {
-    Server::answering(None, |request| {
-        let message: Value = serde_json::from_str(&request.body).ok()?;
-        let result = match message["method"].as_str()? {
+    Server::handling(None, |request, stream| {
+        let message: Value = serde_json::from_str(&request.body).unwrap_or_default();
+        assert_eq!(request.header("authorization"), format!("Bearer {TOKEN}"));
+        let result = match message["method"].as_str().unwrap_or_default() {
             "initialize" => {
                 json!({"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": {"name": "far", "version": "1"}})
             }
@@ -23,23 +26,32 @@ fn remote_server() -> Server {
             }
             _ => json!({}),
         };
-        Some((
-            "application/json",
-            json!({"jsonrpc": "2.0", "id": message["id"].as_u64().unwrap_or(999), "result": result})
-                .to_string(),
-        ))
+        let (status, body) = match (&*request.method, &message["id"]) {
+            ("POST", Value::Null) => (202, String::new()),
+            ("POST", id) => (
+                200,
+                json!({"jsonrpc": "2.0", "id": id, "result": result}).to_string(),
+            ),
+            _ => (405, String::new()),
+        };
+        let _ = write!(
+            stream,
+            "HTTP/1.1 {status} -\r\nContent-Type: application/json\r\nConnection: close\r\n\r\n{body}"
+        );
     })
 }
 
 fn each_call_asks_once(agent: Agent) {
     let mut world = project();
     let remote = remote_server();
+    world.set("FAR_TOKEN", TOKEN);
     let made = world.path("made.txt");
     let kept = world.path("notes.txt");
     world.config("[[rule]]\nmcp = 'files/write_file'\narguments = { path = '*/notes.txt' }\naction = 'deny'\nreason = 'Those are mine.'");
     let local = |program: &str, arguments: &[&str]| json!({"command": program, "args": arguments});
     let mut servers = json!({"files": local("mcp-server-filesystem", &["."]), "far": {"url": remote.url("/mcp")}});
     let (own, separator) = if agent == Agent::Codex {
+        servers["far"]["bearer_token_env_var"] = "FAR_TOKEN".into();
         servers["all"] = local("mcp-server-everything", &[]);
         // Codex begins its turn without an optional server that is slow to start.
         for name in ["files", "all"] {
@@ -48,6 +60,7 @@ fn each_call_asks_once(agent: Agent) {
         (json!({"mcp_servers": servers}), ".")
     } else {
         servers["far"]["type"] = "http".into();
+        servers["far"]["headers"] = json!({"Authorization": "Bearer ${FAR_TOKEN}"});
         world.write(
             ".mcp.json",
             &json!({"mcpServers": {"all": local("mcp-server-everything", &[])}}).to_string(),
@@ -113,6 +126,12 @@ fn each_call_asks_once(agent: Agent) {
         ["ask", "mcp_call", "mcp_result"].map(|kind| world.events(kind).len()),
         [4, 5, 4]
     );
+    assert!(
+        world
+            .events("credential")
+            .iter()
+            .any(|event| event["name"] == "FAR_TOKEN")
+    );
     let findings = world.events("finding");
     assert_eq!(
         findings
@@ -131,7 +150,7 @@ fn each_call_asks_once(agent: Agent) {
         .chiton(&["pins"])
         .prints("all (")
         .prints("files (")
-        .lacks("far");
+        .prints("far (127.0.0.1/mcp): inbox");
     world
         .chiton(&["doctor"])
         .prints("MCP server files runs in the sandbox")

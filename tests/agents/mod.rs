@@ -7,6 +7,7 @@ mod claude;
 mod each;
 mod further;
 mod keys;
+mod logins;
 mod mcp;
 mod model;
 mod others;
@@ -111,7 +112,7 @@ impl Agent {
             Self::Pi => {
                 world.write(
                     "~/.pi/agent/settings.json",
-                    r#"{"lastChangelogVersion": "1.11.0", "defaultProvider": "scripted", "defaultModel": "m"}"#,
+                    r#"{"defaultProvider": "scripted", "defaultModel": "m"}"#,
                 );
                 let provider = json!({"baseUrl": versioned, "api": "openai-completions", "apiKey": "$SCRIPTED_KEY", "models": [{"id": "m"}]});
                 (

@@ -36,6 +36,14 @@ pub struct Model(pub Server);
 impl Model {
     pub fn start(tls: Option<Arc<ServerConfig>>, steps: Vec<Step>) -> Self {
         Self(Server::answering(tls, move |request| {
+            // Codex on a subscription first asks where its account is served.
+            if request.path.ends_with("/accounts/check") {
+                let account = json!({"id": "account", "workspace_backend_origin": "https://chatgpt.com", "account_routing_override": "NO_CONSTRAINT"});
+                return Some((
+                    "application/json",
+                    json!({"accounts": [account]}).to_string(),
+                ));
+            }
             let body = parse(request)?;
             let results = tool_results(&body);
             let mut before = 0;
@@ -103,7 +111,10 @@ fn with_session(mut step: Step, results: &[String]) -> Step {
 }
 
 fn parse(request: &Request) -> Option<Value> {
-    serde_json::from_str(&request.body).ok()
+    match request.header("content-encoding") {
+        "zstd" => serde_json::from_slice(&zstd::decode_all(&request.bytes[..]).ok()?).ok(),
+        _ => serde_json::from_str(&request.body).ok(),
+    }
 }
 
 fn list(value: &Value) -> impl Iterator<Item = &Value> {
@@ -150,7 +161,7 @@ fn reply(request: &Request, step: &Step, number: usize) -> Option<(&'static str,
         None
     };
     let events = match request.path.split('?').next()?.rsplit(['/', ':']).next()? {
-        "messages" => anthropic(&calls, text),
+        "messages" | "streamRawPredict" => anthropic(&calls, text),
         "responses" => responses(&calls, text),
         "completions" => chat(&calls, text),
         "streamGenerateContent" => vec![gemini(&calls, text)],

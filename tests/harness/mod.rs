@@ -1,6 +1,7 @@
 //! A throw-away machine for one test: an ordinary user, a HOME, a project, and chiton on the PATH.
 
 mod certificates;
+pub mod issuer;
 mod programs;
 mod script;
 mod server;

@@ -5,6 +5,7 @@ mod deferred;
 mod faults;
 mod pins;
 mod real;
+mod remote;
 
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, Stdio};

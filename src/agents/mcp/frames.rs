@@ -4,7 +4,8 @@ use std::io::{BufRead, Read};
 
 use serde_json::Value;
 
-pub const MAX_MESSAGE_BYTES: usize = 16 << 20;
+use crate::gate::mcp::messages::{MAX_MESSAGE_BYTES, is_message, parse};
+
 /// How much of each end of a bad line is searched for an id.
 const END_BYTES: usize = 256;
 
@@ -41,47 +42,6 @@ pub enum Frame {
         /// The ids found near either end of the line. One of them may be its own.
         ids: Vec<Value>,
     },
-}
-
-/// An id in the form for comparing it. Clients take `"7"` and `7` for the same id.
-pub fn key(id: &Value) -> String {
-    let number = id.as_f64().or_else(|| id.as_str()?.trim().parse().ok());
-    number
-        .filter(|number| number.abs() < 1e15)
-        .map_or_else(|| id.to_string(), |number| number.to_string())
-}
-
-/// JavaScript writes half of a surrogate pair where it has cut a string, which is no reason to drop
-/// a message.
-fn parse(line: &[u8]) -> Option<Value> {
-    serde_json::from_slice(line)
-        .or_else(|_| serde_json::from_str(&mend_surrogates(&String::from_utf8_lossy(line))))
-        .ok()
-}
-
-/// Turns each `\uDxxx` that is half of a pair with no other half into the valid `\uFxxx`.
-fn mend_surrogates(json: &str) -> String {
-    /// The length of `\uXXXX`.
-    const ESCAPE: usize = 6;
-    let mut mended = String::with_capacity(json.len());
-    let mut rest = json;
-    while let Some(backslash) = rest.find('\\') {
-        mended.push_str(&rest[..backslash]);
-        rest = &rest[backslash..];
-        let unit_at = |at: usize| {
-            let digits = rest.get(at..at + ESCAPE)?.strip_prefix("\\u")?;
-            u16::from_str_radix(digits, 16).ok()
-        };
-        let (replacement, length) = match (unit_at(0), unit_at(ESCAPE)) {
-            (Some(0xd800..0xdc00), Some(0xdc00..0xe000)) => (&rest[..2 * ESCAPE], 2 * ESCAPE),
-            (Some(0xd800..0xe000), _) => ("\\uf", 3),
-            _ if rest.starts_with("\\\\") => ("\\\\", 2),
-            _ => ("\\", 1),
-        };
-        mended.push_str(replacement);
-        rest = &rest[length..];
-    }
-    mended + rest
 }
 
 /// `start` and `end` are the two ends of the line.
@@ -150,10 +110,6 @@ fn skip_rest_of_line(stream: &mut impl BufRead, start: &[u8]) -> Vec<u8> {
         end = tail(&end).to_vec();
     }
     end
-}
-
-fn is_message(value: &Value) -> bool {
-    value["method"].is_string() || value.get("result").is_some() || value.get("error").is_some()
 }
 
 fn frame_of(mut line: Vec<u8>) -> Frame {

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use serde_json::Value;
 
-use crate::event::Host;
 use crate::policy::base_name;
+use crate::policy::remote_servers::RemoteServer;
 
 /// An MCP server as an agent's settings have it.
 #[derive(Debug, Clone)]
@@ -28,6 +28,20 @@ pub fn words(value: &Value) -> Vec<String> {
     }
 }
 
+/// Fills in `${NAME}`, `${NAME:-DEFAULT}` and `{env:NAME}`, as agents do in a URL.
+fn with_variables(written: &str) -> String {
+    let written = written.replace("{env:", "${");
+    let mut pieces = written.split("${");
+    let mut filled = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        let (reference, after) = piece.split_once('}').unwrap_or((piece, ""));
+        let (name, default) = reference.split_once(":-").unwrap_or((reference, ""));
+        filled += &std::env::var(name).unwrap_or_else(|_| default.into());
+        filled += after;
+    }
+    filled
+}
+
 impl Server {
     /// Empty for a remote server.
     pub fn command(&self) -> Vec<String> {
@@ -37,10 +51,15 @@ impl Server {
         }
     }
 
-    pub fn host(&self) -> Option<Host> {
-        ["url", "httpUrl"]
+    /// None for a local server.
+    pub fn remote(&self) -> Option<RemoteServer> {
+        let written = ["httpUrl", "url"]
             .iter()
-            .find_map(|key| Host::of_url(self.definition[key].as_str()?))
+            .find_map(|key| self.definition[key].as_str())?;
+        Some(RemoteServer {
+            name: self.name.clone(),
+            url: with_variables(written).try_into().ok()?,
+        })
     }
 }
 

@@ -4,52 +4,11 @@ use std::io;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-use serde::{Deserialize, Serialize};
-use serde_json::Value;
-
 use crate::agents::socket::{Line, Socket};
 use crate::error::Result;
-use crate::event::CallId;
-use crate::gate::{Gate, McpServer, Refusal};
+use crate::gate::mcp::report::{Reply, Report};
+use crate::gate::{Gate, McpServer};
 use crate::sync::lock;
-
-/// From the gateway to the session.
-#[derive(Serialize, Deserialize)]
-pub enum Report {
-    Tools(Vec<Value>),
-    Call {
-        tool: String,
-        arguments: Value,
-    },
-    Result {
-        call: CallId,
-        result: Value,
-        failed: bool,
-    },
-    /// What passes, either way, before a call has its result.
-    Interim {
-        call: Option<CallId>,
-        content: Value,
-    },
-    TaskResult {
-        call: Option<CallId>,
-        result: Value,
-        failed: bool,
-    },
-    Instructions(String),
-    Fault(String),
-}
-
-#[derive(Serialize, Deserialize)]
-pub enum Reply {
-    /// The user is being asked, and another reply follows.
-    Asking,
-    /// The names of the tools to leave out of a list.
-    Withhold(Vec<String>),
-    Allowed(CallId),
-    Noted,
-    Refused(String),
-}
 
 pub enum Outcome {
     Replied(Reply),
@@ -119,44 +78,7 @@ pub fn serve(socket: Socket, gate: Arc<Gate>) -> Result<()> {
                 (is_asking.swap(true, Relaxed) || line.send(&Reply::Asking).is_ok())
                     && line.is_waiting()
             };
-            let reply = match report {
-                Report::Tools(tools) => gate
-                    .mcp
-                    .vet_tools(&server, &tools, &is_waiting)
-                    .map(Reply::Withhold),
-                Report::Call { tool, arguments } => Ok(
-                    match gate.mcp.call(&server, &tool, arguments, &is_waiting) {
-                        Ok(call) => Reply::Allowed(call),
-                        Err(Refusal::Denied(reason)) => Reply::Refused(reason),
-                        Err(_) => Reply::Refused("the session is ending".into()),
-                    },
-                ),
-                Report::Result {
-                    call,
-                    result,
-                    failed,
-                } => gate
-                    .tool_calls
-                    .mcp_result(call, &result, failed)
-                    .map(|()| Reply::Noted),
-                Report::Interim { call, content } => gate
-                    .mcp
-                    .scan_interim(&server, call, &content)
-                    .map(|()| Reply::Noted),
-                Report::TaskResult {
-                    call,
-                    result,
-                    failed,
-                } => gate
-                    .mcp
-                    .task_result(&server, call, &result, failed)
-                    .map(|()| Reply::Noted),
-                Report::Instructions(text) => {
-                    gate.mcp.instructions(&server, &text).map(|()| Reply::Noted)
-                }
-                Report::Fault(fault) => gate.mcp.fault(&server, &fault).map(|()| Reply::Noted),
-            };
-            line.send(&reply.unwrap_or_else(|error| Reply::Refused(error.cause)))?;
+            line.send(&gate.mcp.hear(&server, report, &is_waiting))?;
         }
     })
 }

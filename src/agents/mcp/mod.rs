@@ -1,7 +1,6 @@
 //! The MCP gateway. It runs inside the sandbox, between an agent and one stdio server, and asks the
 //! gate about each list of tools and each call.
 
-mod deferred;
 mod frames;
 mod front;
 mod link;

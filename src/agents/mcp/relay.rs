@@ -13,17 +13,17 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use super::deferred::{Deferred, Ending, Subject};
-use super::frames::{self, Frame, Message, key};
-use super::link::{Link, Outcome, Reply, Report};
+use super::frames::{self, Frame, Message};
+use super::link::{Link, Outcome};
 use crate::error::{Context, Error, Result};
 use crate::event::CallId;
 use crate::event::text::visible;
 use crate::gate::McpServer;
+use crate::gate::mcp::deferred::{Deferred, OpenRequest};
+use crate::gate::mcp::messages::{self, CALL, CANCELLED, LIST_TOOLS, error_reply, key};
+use crate::gate::mcp::report::{Reply, Report};
 use crate::sync::lock;
 
-const CALL: &str = "tools/call";
-const LIST_TOOLS: &str = "tools/list";
 const SHORT_TIMEOUT: Duration = Duration::from_secs(60);
 const LONG_TIMEOUT: Duration = Duration::from_secs(600);
 /// How long a server has to end by itself once it has nothing left to do.
@@ -31,10 +31,7 @@ const GRACE: Duration = Duration::from_secs(2);
 const TICK: Duration = Duration::from_millis(50);
 /// The limit on open requests, and on messages that the server has yet to read.
 const MAX_WAITING: usize = 4096;
-const MAX_QUEUED_BYTES: usize = 4 * frames::MAX_MESSAGE_BYTES;
-const INTERNAL_ERROR: i32 = -32603;
-const PARSE_ERROR: i32 = -32700;
-
+const MAX_QUEUED_BYTES: usize = 4 * messages::MAX_MESSAGE_BYTES;
 pub struct Gateway {
     pub socket: String,
     pub server: McpServer,
@@ -43,14 +40,8 @@ pub struct Gateway {
     pub timeout: Option<Duration>,
 }
 
-/// A request of the client's that the server has yet to answer.
-struct OpenRequest {
-    id: Value,
-    method: String,
-    call: Option<CallId>,
-    subject: Subject,
-    /// The task that it asks about.
-    task: Option<String>,
+struct Waiting {
+    request: OpenRequest,
     /// Since it was sent, or the server last showed that it is at work.
     silent_since: Instant,
     is_cancelled: bool,
@@ -64,7 +55,7 @@ struct Relay {
     to_server: Mutex<Option<SyncSender<Vec<u8>>>>,
     queued_bytes: Mutex<usize>,
     /// By the `key` of their ids.
-    open: Mutex<HashMap<String, OpenRequest>>,
+    open: Mutex<HashMap<String, Waiting>>,
     /// For each request that waits for the user, its connection to the session.
     pending_asks: Mutex<HashMap<String, UnixStream>>,
     deferred: Mutex<Deferred>,
@@ -139,25 +130,6 @@ fn to_client(bytes: &[u8]) {
     let _ = output.write_all(bytes).and_then(|()| output.flush());
 }
 
-/// A call fails as a tool error, which reaches the model. Anything else fails as a request.
-fn error_reply(id: &Value, method: &str, reason: &str) -> Value {
-    let mut reply = json!({"jsonrpc": "2.0", "id": id});
-    match method {
-        CALL => {
-            reply["result"] = json!({"resultType": "complete", "content": [{"type": "text", "text": reason}], "isError": true});
-        }
-        _ => {
-            let code = if id.is_null() {
-                PARSE_ERROR
-            } else {
-                INTERNAL_ERROR
-            };
-            reply["error"] = json!({"code": code, "message": reason});
-        }
-    }
-    reply
-}
-
 fn answer(reply: Value) {
     to_client(&Message::new(reply).bytes);
 }
@@ -167,12 +139,7 @@ fn answer_with_tools(mut list: Message, withheld: &[String]) {
     if withheld.is_empty() {
         return to_client(&list.bytes);
     }
-    if let Some(tools) = list.value["result"]["tools"].as_array_mut() {
-        tools.retain(|tool| {
-            let name = tool["name"].as_str().unwrap_or_default();
-            !withheld.iter().any(|hidden| hidden == name)
-        });
-    }
+    messages::withhold(&mut list.value, withheld);
     answer(list.value);
 }
 
@@ -226,69 +193,22 @@ impl Relay {
             match (pending_asks.remove(&key), reply) {
                 (Some(_), reply) => on_reply(&relay, reply),
                 (None, Reply::Allowed(call)) => {
-                    relay.report_result(Some(call), json!("the client cancelled it"), true);
+                    relay.fail_call(Some(call), "the client cancelled it");
                 }
                 (None, _) => {}
             }
         });
     }
 
-    fn report_result(&self, call: Option<CallId>, result: Value, failed: bool) {
-        if let Some(call) = call {
+    fn tell(&self, report: Option<Report>) {
+        if let Some(report) = report {
             // The reply does not matter: the session keeps what it cannot store yet.
-            self.link.report(&Report::Result {
-                call,
-                result,
-                failed,
-            });
+            self.link.report(&report);
         }
     }
 
-    fn report_interim(&self, call: Option<CallId>, content: &Value) {
-        if !content.is_null() {
-            self.link.report(&Report::Interim {
-                call,
-                content: content.clone(),
-            });
-        }
-    }
-
-    /// A task's outcome is recorded once. All else that is said of it is scanned each time, as it may differ.
-    fn report_task(&self, ending: Option<Ending>, said: &Value) {
-        match ending {
-            Some(Ending {
-                call,
-                result,
-                failed,
-            }) => drop(self.link.report(&Report::TaskResult {
-                call,
-                result,
-                failed,
-            })),
-            None => self.report_interim(None, said),
-        }
-    }
-
-    /// Tells the session of a reply before the client has it.
-    fn report_reply(&self, request: &OpenRequest, result: &Value, is_error: bool) {
-        if let Some(call) = request.call {
-            if !lock(&self.deferred).defer(call, request.subject, result) {
-                return self.report_result(
-                    Some(call),
-                    result.clone(),
-                    is_error || result["isError"] == true,
-                );
-            }
-            self.report_interim(Some(call), result);
-        } else if let Some(id) = &request.task {
-            let ending = match &*request.method {
-                "tasks/result" => lock(&self.deferred).end_task(id, result, is_error),
-                _ => lock(&self.deferred).hear_of_task(result),
-            };
-            self.report_task(ending, result);
-        } else if let Some(text) = result["instructions"].as_str() {
-            self.link.report(&Report::Instructions(text.into()));
-        }
+    fn fail_call(&self, call: Option<CallId>, reason: &str) {
+        self.tell(call.map(|call| Report::failure(call, reason)));
     }
 
     fn report_fault(&self, fault: &str) {
@@ -304,20 +224,21 @@ impl Relay {
     }
 
     /// Answers some open requests with an error, in the server's place. Returns their ids.
-    fn fail_requests(
-        &self,
-        fault: &str,
-        is_picked: impl Fn(&str, &OpenRequest) -> bool,
-    ) -> Vec<Value> {
+    fn fail_requests(&self, fault: &str, is_picked: impl Fn(&str, &Waiting) -> bool) -> Vec<Value> {
         let failed: Vec<_> = lock(&self.open)
             .extract_if(|key, open| is_picked(key, open))
             .map(|(_, open)| open)
             .collect();
         let reason = format!("chiton: the MCP server {} {fault}", self.name);
         let mut ids = Vec::new();
-        for request in failed {
-            if !request.is_cancelled {
-                self.report_result(request.call, json!(reason), true);
+        for Waiting {
+            request,
+            is_cancelled,
+            ..
+        } in failed
+        {
+            if !is_cancelled {
+                self.fail_call(request.call, &reason);
                 answer(error_reply(&request.id, &request.method, &reason));
                 ids.push(request.id);
             }
@@ -333,18 +254,17 @@ impl Relay {
         }
         let has_room = open.len() < MAX_WAITING && *lock(&self.queued_bytes) < MAX_QUEUED_BYTES;
         let mut request_key = None;
-        if let (Some(id), Some(method)) = (message.id(), message.method()) {
-            let request = OpenRequest {
-                id: id.clone(),
-                method: method.into(),
-                call,
-                subject: Subject::of(&message.value["params"]),
-                task: message.value["params"]["taskId"].as_str().map(Into::into),
-                silent_since: Instant::now(),
-                is_cancelled: false,
-            };
-            open.insert(key(id), request);
-            request_key = Some(key(id));
+        if let Some(request) = OpenRequest::of(&message.value, call) {
+            let key = key(&request.id);
+            request_key = Some(key.clone());
+            open.insert(
+                key,
+                Waiting {
+                    request,
+                    silent_since: Instant::now(),
+                    is_cancelled: false,
+                },
+            );
         }
         drop(open);
         if !has_room || !self.enqueue(message.bytes) {
@@ -386,7 +306,7 @@ impl Relay {
                 (Some(CALL), Some(id)) => self.on_call(id, message),
                 // A call with no id could not be told of a denial, so it is dropped.
                 (Some(CALL), None) => {}
-                (Some("notifications/cancelled"), _) => self.cancel(message),
+                (Some(CANCELLED), _) => self.cancel(message),
                 (method, _) => {
                     // The server may have been waiting for this answer of the client's.
                     if method.is_none() {
@@ -405,21 +325,18 @@ impl Relay {
         };
         let resumed = lock(&self.deferred).resume(parameters);
         if resumed.is_some() {
-            self.report_interim(resumed, &parameters["inputResponses"]);
+            self.tell(Report::interim(resumed, &parameters["inputResponses"]));
             return self.send(message, resumed);
         }
         let report = Report::Call {
             tool: tool.into(),
             arguments: parameters["arguments"].clone(),
         };
-        self.report(&id.clone(), &report, move |relay, reply| match reply {
-            Reply::Allowed(call) => relay.send(message, Some(call)),
-            Reply::Refused(reason) => answer(error_reply(
-                &id,
-                CALL,
-                &format!("chiton denied this call: {reason}"),
-            )),
-            _ => answer(error_reply(&id, CALL, "chiton gave no decision")),
+        self.report(&id.clone(), &report, move |relay, reply| {
+            match reply.about_call(&id) {
+                Ok(call) => relay.send(message, Some(call)),
+                Err(denial) => answer(denial),
+            }
         });
     }
 
@@ -431,11 +348,11 @@ impl Relay {
             return;
         }
         let mut call = None;
-        if let Some(request) = lock(&self.open).get_mut(&key) {
-            request.is_cancelled = true;
-            call = request.call.take();
+        if let Some(open) = lock(&self.open).get_mut(&key) {
+            open.is_cancelled = true;
+            call = open.request.call.take();
         }
-        self.report_result(call, json!("the client cancelled it"), true);
+        self.fail_call(call, "the client cancelled it");
         self.send(message, None);
     }
 
@@ -469,49 +386,40 @@ impl Relay {
     }
 
     fn on_server_message(self: &Arc<Self>, message: Message) {
-        let is_reply = message.value.get("result").is_some() || message.method().is_none();
-        let Some(id) = message.id().filter(|_| is_reply).cloned() else {
+        let Some(id) = messages::answered_id(&message.value).cloned() else {
             if message.method() == Some("notifications/progress") || message.id().is_some() {
                 self.restart_timeouts();
             }
-            if message
-                .method()
-                .is_some_and(|method| method.starts_with("notifications/tasks"))
-            {
-                let ending = lock(&self.deferred).hear_of_task(&message.value["params"]);
-                self.report_task(ending, &message.value["params"]);
-            }
+            let report = lock(&self.deferred).on_notification(&message.value);
+            self.tell(report);
             return to_client(&message.bytes);
         };
         // Any other reply is dropped, as it could pass for the result of a call that still waits
         // for the user.
-        let Some(request) = lock(&self.open).remove(&key(&id)) else {
+        let Some(Waiting { request, .. }) = lock(&self.open).remove(&key(&id)) else {
             return self.report_fault("answered a request that was not open");
         };
-        let result = message
-            .value
-            .get("result")
-            .unwrap_or(&message.value["error"]);
-        match result["tools"].as_array() {
+        match message.value["result"]["tools"].as_array() {
             Some(tools) if request.method == LIST_TOOLS => {
                 self.on_tools(id, tools.clone(), message);
             }
             _ => {
-                self.report_reply(&request, result, message.value.get("result").is_none());
+                let report = lock(&self.deferred).on_reply(&request, &message.value);
+                self.tell(report);
                 to_client(&message.bytes);
             }
         }
     }
 
     fn on_tools(self: &Arc<Self>, id: Value, tools: Vec<Value>, list: Message) {
-        self.report(&id.clone(), &Report::Tools(tools), move |_, reply| {
-            let reason = match reply {
-                Reply::Withhold(names) => return answer_with_tools(list, &names),
-                Reply::Refused(reason) => format!("chiton cannot check these tools: {reason}"),
-                _ => "chiton gave no decision".into(),
-            };
-            answer(error_reply(&id, LIST_TOOLS, &reason));
-        });
+        self.report(
+            &id.clone(),
+            &Report::Tools(tools),
+            move |_, reply| match reply.about_tools(&id) {
+                Ok(names) => answer_with_tools(list, &names),
+                Err(error) => answer(error),
+            },
+        );
     }
 
     /// None for a request that may stay open for ever, such as a subscription.
@@ -526,13 +434,14 @@ impl Relay {
     }
 
     fn fail_overdue_requests(&self) {
-        let is_overdue = |_: &str, open: &OpenRequest| {
-            self.timeout_for(&open.method)
+        let is_overdue = |_: &str, open: &Waiting| {
+            self.timeout_for(&open.request.method)
                 .is_some_and(|limit| open.silent_since.elapsed() > limit)
         };
         for id in self.fail_requests("did not answer in time (see --timeout)", is_overdue) {
             self.report_fault("did not answer in time");
-            let cancellation = json!({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": id}});
+            let cancellation =
+                json!({"jsonrpc": "2.0", "method": CANCELLED, "params": {"requestId": id}});
             self.send(Message::new(cancellation), None);
         }
     }
@@ -555,7 +464,7 @@ impl Relay {
             }
             let is_busy = lock(&self.open)
                 .values()
-                .any(|open| !open.is_cancelled && self.timeout_for(&open.method).is_some());
+                .any(|open| !open.is_cancelled && self.timeout_for(&open.request.method).is_some());
             let status = server.try_wait()?;
             if status.is_some() || is_output_closed() || has_client_ended && !is_busy {
                 // Its children may hold its output open after it has gone.
@@ -582,11 +491,7 @@ impl Relay {
         lock(&self.to_server).take();
         let abandoned = lock(&self.deferred).abandon();
         for call in abandoned {
-            self.report_result(
-                Some(call),
-                json!("the server ended before it had a result"),
-                true,
-            );
+            self.fail_call(Some(call), "the server ended before it had a result");
         }
         let has_failed = !self.fail_requests(&fault, |_, _| true).is_empty();
         if has_failed || !self.has_client_ended.load(SeqCst) {

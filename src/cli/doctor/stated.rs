@@ -9,6 +9,7 @@ use crate::error::Result;
 use crate::event::Withheld;
 use crate::event::secrets::is_secret_variable;
 use crate::policy::backend::BackendKind;
+use crate::policy::credentials::Credential;
 use crate::policy::find_program;
 use crate::policy::layers::Layers;
 use crate::policy::{Flags, Places, Policy};
@@ -36,12 +37,17 @@ fn secrets(who: &str, policy: &Policy) -> Vec<Check> {
     let area = Area::CredentialScope;
     let mut checks = Vec::new();
     for credential in &policy.credentials {
-        let claim = format!("{who} gets a stand-in for {}", credential.name);
+        let claim = match credential.login() {
+            Some(login) if !login.file.target.exists() => continue,
+            Some(_) => format!("{who} gets stand-ins for its log-in in {}", credential.name),
+            None => format!("{who} gets a stand-in for {}", credential.name),
+        };
         let fix = "keep its rights narrow: it can be used while the session runs";
         checks.push(assumed(area, claim, "proxy", fix));
     }
     for file in policy.files.login_files() {
-        if file.exists() {
+        let mut lent = policy.credentials.iter().filter_map(Credential::login);
+        if file.exists() && !lent.any(|login| login.file.is_at(file)) {
             let claim = format!("{who} holds its own log-in token, in {}", file.display());
             let fix = "log out and use an API key, for which it gets a stand-in";
             checks.push(open(area, claim, fix));
@@ -78,14 +84,13 @@ fn mcp_servers(who: &str, layers: &Layers) -> Result<Vec<Check>> {
         .collect::<BTreeMap<_, _>>();
     let mut checks = Vec::new();
     for (name, server) in by_name {
-        if let Some(host) = server.host()
-            && server.command().is_empty()
-        {
+        if let Some(remote) = server.remote() {
             let claim = format!(
-                "{who}'s MCP server {name} at {host} is remote; its calls are gated, and its tools are not pinned"
+                "{who}'s MCP server {name} at {} is remote; its calls are gated and its tools pinned",
+                remote.url.host
             );
-            let fix = "reach it through a local stdio bridge to have them pinned";
-            checks.push(assumed(Area::ToolCoverage, claim, "its hooks", fix));
+            let fix = "the agent holds the token of a browser log-in to it; one in a variable gets a stand-in";
+            checks.push(assumed(Area::ToolCoverage, claim, "proxy", fix));
         } else {
             let claim = format!(
                 "{who}'s MCP server {name} runs in the sandbox; its calls are gated and its tools pinned"

@@ -202,9 +202,9 @@ impl GuardedFiles {
         if *is_settled {
             return;
         }
-        let toolchains = &self.context.policy.toolchains;
+        let copies = &self.writes.reads.copies;
         let written = draft.read().map(|version| Version {
-            bytes: toolchains.kept_on_disk(&draft.path, version.bytes),
+            bytes: copies.unamended(&draft.path, version.bytes),
             ..version
         });
         let failure = match written {
@@ -213,10 +213,7 @@ impl GuardedFiles {
                 bytes(MAX_VETTED_BYTES)
             )),
             Some(new) if is_untouched(draft, &new) => Ok(()),
-            Some(new) if self.vet(&draft.origin, &draft.path, &new.bytes, new.mode, waiting) => {
-                self.install(draft, &new, waiting)
-            }
-            Some(_) => Ok(()),
+            Some(new) => self.put_in_place(draft, &new, waiting),
         };
         if let Err(cause) = failure {
             let access = Access::write(&draft.path);
@@ -227,6 +224,16 @@ impl GuardedFiles {
         }
         *is_settled = true;
         self.drafts.remove(draft);
+    }
+
+    fn put_in_place(&self, draft: &Draft, new: &Version, waiting: Waiting) -> Result<(), String> {
+        if let Some(login) = self.writes.reads.copies.logins.in_file(&draft.path) {
+            return login.save(&new.bytes).map_err(|error| error.cause);
+        }
+        if self.vet(&draft.origin, &draft.path, &new.bytes, new.mode, waiting) {
+            self.install(draft, new, waiting)?;
+        }
+        Ok(())
     }
 
     fn lock_tree(&self) -> TreeLock<'_> {

@@ -5,8 +5,10 @@ use std::path::Path;
 use std::sync::Arc;
 
 use crate::calls::Origin;
-use crate::event::Access;
+use crate::error::Result;
+use crate::event::{Access, Finding, Severity};
 use crate::gate::context::Context;
+use crate::gate::logins::Logins;
 use crate::policy::document::read_small;
 use crate::policy::{Ruling, programs, startup};
 
@@ -14,11 +16,28 @@ const MAX_RECORD_BYTES: u64 = 64 << 20;
 
 pub struct Copies {
     context: Arc<Context>,
+    pub logins: Logins,
 }
 
 impl Copies {
-    pub fn new(context: Arc<Context>) -> Self {
-        Self { context }
+    pub fn new(context: Arc<Context>) -> Result<Self> {
+        Ok(Self {
+            logins: Logins::new(&context.policy)?,
+            context,
+        })
+    }
+
+    pub fn report_unsaved_logins(&self) {
+        for lent in self.logins.0.iter().filter(|lent| lent.is_unsaved()) {
+            let detail = format!(
+                "the agent logged in, and did not save that in {}",
+                lent.credential.name
+            );
+            let evidence =
+                vec!["It got stand-ins, which end with the session. Log in outside chiton.".into()];
+            let finding = Finding::new("log-in-not-saved", Severity::Low, detail, evidence);
+            self.context.recorder.note_finding_once(None, finding);
+        }
     }
 
     /// What `origin` finds in a file, where that is not what is on disk.
@@ -26,6 +45,9 @@ impl Copies {
         let Context {
             policy, recognizer, ..
         } = &*self.context;
+        if let Some(login) = self.logins.in_file(path) {
+            return Some(login.copy());
+        }
         if let Some(text) = policy
             .tokenless_copy(path)
             .or_else(|| self.of_startup_file(origin, path))
@@ -57,6 +79,7 @@ impl Copies {
             policy, recognizer, ..
         } = &*self.context;
         policy.inherited.amended(path).is_some()
+            || self.logins.in_file(path).is_some()
             || policy.startup.is_systems(path)
             || policy.files.is_tokenless(path)
             || recognizer

@@ -61,6 +61,9 @@ impl WriteGuard {
             facts.is_allowed |= self.content.has_own_ask(intent)
                 || context.is_allowed(context.calls.current(origin, &access), &access, false);
         }
+        if intent.is_draft && self.saves_own_settings(origin, &intent.path) {
+            facts.guard = None;
+        }
         let note_passing = |call| {
             if let Some(role) = role.as_ref().filter(|_| is_watched) {
                 self.content.note_passing(origin, call, intent, role);
@@ -124,6 +127,19 @@ impl WriteGuard {
             context.is_allowed(context.calls.current(origin, &access), &access, true)
         };
         self.role(path).is_some() && !is_allowed()
+    }
+
+    /// Whether the agent itself is writing its settings, which are then decided by the keys that it changes.
+    pub fn saves_own_settings(&self, origin: &Origin, path: &Path) -> bool {
+        let Context { policy, calls, .. } = &*self.context;
+        policy.files.is_settings(path)
+            && policy.files.zone(path) == Zone::State
+            && origin.is_agent()
+            && self
+                .context
+                .is_own_business(origin, calls.owner(origin, &Access::write(path)))
+            && !self.is_read_guarded(path)
+            && is_vettable(path)
     }
 
     /// `touch` sets the times by name once its open has been refused. That is no new question.

@@ -1,12 +1,16 @@
 //! The guard at the MCP gateway: it decides calls, pins tools at first use, and asks when they change.
 
+pub mod deferred;
+pub mod messages;
 mod pins;
+pub mod report;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex};
 
 pub use pins::McpServer;
 use pins::Tools;
+use report::{Reply, Report};
 use serde_json::Value;
 
 use super::call_judge::CallRequest;
@@ -53,8 +57,38 @@ impl McpGuard {
         }
     }
 
+    pub fn hear(&self, server: &McpServer, report: Report, waiting: Waiting) -> Reply {
+        let noted = match report {
+            Report::Tools(tools) => {
+                let withheld = self.vet_tools(server, &tools, waiting);
+                return withheld.map_or_else(|error| Reply::Refused(error.cause), Reply::Withhold);
+            }
+            Report::Call { tool, arguments } => {
+                return match self.call(server, &tool, arguments, waiting) {
+                    Ok(call) => Reply::Allowed(call),
+                    Err(Refusal::Denied(reason)) => Reply::Refused(reason),
+                    Err(_) => Reply::Refused("the session is ending".into()),
+                };
+            }
+            Report::Result {
+                call,
+                result,
+                failed,
+            } => self.tool_calls.mcp_result(call, &result, failed),
+            Report::Interim { call, content } => self.scan_interim(server, call, &content),
+            Report::TaskResult {
+                call,
+                result,
+                failed,
+            } => self.task_result(server, call, &result, failed),
+            Report::Instructions(text) => self.instructions(server, &text),
+            Report::Fault(fault) => self.fault(server, &fault),
+        };
+        noted.map_or_else(|error| Reply::Refused(error.cause), |()| Reply::Noted)
+    }
+
     /// Decides a call that has reached the gateway.
-    pub fn call(
+    fn call(
         &self,
         server: &McpServer,
         tool: &str,
@@ -100,7 +134,7 @@ impl McpGuard {
     }
 
     /// Returns the names of the tools that the model must not be shown.
-    pub fn vet_tools(
+    fn vet_tools(
         &self,
         server: &McpServer,
         offered: &[Value],
@@ -242,7 +276,7 @@ impl McpGuard {
         outcome
     }
 
-    pub fn scan_interim(
+    fn scan_interim(
         &self,
         server: &McpServer,
         call: Option<CallId>,
@@ -256,7 +290,7 @@ impl McpGuard {
     }
 
     /// A task may outlast its call, which a hook then ended with no more than the task's id.
-    pub fn task_result(
+    fn task_result(
         &self,
         server: &McpServer,
         call: Option<CallId>,
@@ -272,7 +306,7 @@ impl McpGuard {
     }
 
     /// Records and scans them, once for each text.
-    pub fn instructions(&self, server: &McpServer, text: &str) -> Result<()> {
+    fn instructions(&self, server: &McpServer, text: &str) -> Result<()> {
         let key = (server.name.clone(), blake3::hash(text.as_bytes()));
         if lock(&self.state).instructions.insert(key) {
             let event = Body::McpInstructions {
@@ -289,7 +323,7 @@ impl McpGuard {
     }
 
     /// Records that a server broke the protocol, or ended.
-    pub fn fault(&self, server: &McpServer, fault: &str) -> Result<()> {
+    fn fault(&self, server: &McpServer, fault: &str) -> Result<()> {
         let recorder = &self.context.recorder;
         let detail = format!("the MCP server {} {fault:.300}", server.name);
         let evidence = vec![format!("its program is `{}`", server.program)];

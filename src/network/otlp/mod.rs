@@ -10,15 +10,15 @@ use std::time::{Duration, SystemTime};
 
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::Bytes;
-use hyper::client::conn::http1::{self, SendRequest};
+use hyper::client::conn::http1::SendRequest;
 use hyper::header::{
     CONTENT_TYPE, HOST, HeaderMap, HeaderName, HeaderValue, RETRY_AFTER, USER_AGENT,
 };
 use hyper::{Request, Response, Uri};
-use hyper_util::rt::TokioIo;
 
+use super::outbound::Outbound;
 use super::trust::Trust;
-use super::{BoxError, Stream, UpstreamProxies, dial};
+use super::{BoxError, UpstreamProxies};
 use crate::error::{Context, Error, Result};
 use crate::event::{Host, SessionId, redact};
 use crate::policy::Otlp;
@@ -48,7 +48,6 @@ pub struct Exporter {
     /// Names the collector in the store and in messages.
     pub name: String,
     url: Uri,
-    host: Host,
     headers: HeaderMap,
     upstream_proxies: UpstreamProxies,
     trust: Trust,
@@ -107,8 +106,8 @@ impl Exporter {
             format!("{base}/v1/logs")
         };
         let is_web = url.starts_with("http") && !url.contains(['@', '?', '#']);
-        let (host, parsed) = Host::of_url(&url)
-            .zip(url.parse().ok())
+        let parsed = Host::of_url(&url)
+            .and(url.parse().ok())
             .filter(|_| is_web)
             .ok_or_else(|| {
                 Error::new(format!(
@@ -128,7 +127,6 @@ impl Exporter {
             store,
             name: url,
             url: parsed,
-            host,
             headers,
             upstream_proxies,
             trust: Trust::default(),
@@ -139,34 +137,12 @@ impl Exporter {
     }
 
     async fn connect(&self) -> Result<SendRequest<Full<Bytes>>, BoxError> {
-        let mut stream: Stream = match self.upstream_proxies.for_host(&self.host, false) {
-            Some(upstream_proxy) => upstream_proxy
-                .tunnel(&self.host, &self.trust)
-                .await
-                .map_err(|failure| failure.reason())?,
-            None => {
-                let name = if self.host.name() == "127.0.0.1" {
-                    self.url.host().unwrap_or_default()
-                } else {
-                    self.host.name()
-                };
-                let found =
-                    tokio::net::lookup_host((name.trim_matches(['[', ']']), self.host.port()))
-                        .await?;
-                Box::new(dial::connect(&found.collect::<Vec<_>>()).await?)
-            }
+        let outbound = Outbound {
+            overrides: &[],
+            upstream_proxies: &self.upstream_proxies,
+            trust: &self.trust,
         };
-        if self.url.scheme_str() == Some("https") {
-            stream = self
-                .trust
-                .connect(&self.host, stream, false)
-                .await
-                .map_err(|failure| failure.reason())?
-                .0;
-        }
-        let (sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
-        tokio::spawn(connection);
-        Ok(sender)
+        outbound.connect(&self.url).await
     }
 
     async fn post(&mut self, body: Bytes) -> Result<Response<Bytes>, BoxError> {

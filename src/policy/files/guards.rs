@@ -57,6 +57,11 @@ impl FileRules {
         }
     }
 
+    /// Whether it is guarded by which of its keys change.
+    pub fn is_settings(&self, path: &Path) -> bool {
+        self.settings.iter().any(|(paths, _)| paths.contains(path))
+    }
+
     fn is_protected(&self, path: &Path) -> bool {
         // A `vendor` folder among the hooks is no installed package.
         let mut above = path
@@ -106,7 +111,7 @@ impl FileRules {
             self.named.iter().any(|named| named == path)
                 || !is_saved
                 || self.has_secret_name(path)
-                || self.settings.iter().any(|(paths, _)| paths.contains(path))
+                || self.is_settings(path)
         };
         if !has_role(path) || goes_by_name() {
             return None;

@@ -124,6 +124,15 @@ impl FileRules {
         self.login.literals()
     }
 
+    /// It may be where a symlink in the agent's state leads.
+    pub(super) fn add_login(&mut self, path: &Path) {
+        for set in [&mut self.login, &mut self.state] {
+            if !set.contains(path) {
+                set.add(path);
+            }
+        }
+    }
+
     /// Has the kernel hide what a rule denies, or what holds a credential.
     pub fn hide(&mut self, path: &Path) {
         self.hide.add(path);

@@ -25,11 +25,18 @@ use crate::process::{self, Process};
 /// Eight numbers, the first a multiple of eight.
 pub const NUMBERS: std::ops::Range<u32> = 1016..1024;
 
-/// Also for a file that records where a cache is, as that is put right before it is installed.
+/// Also for a log-in, and for a file that records where a cache is, as those are put right before they are installed.
 pub fn is_for(request: &Request, path: &Path) -> bool {
     let gate = &request.gate;
+    if gate.copies.logins.in_file(path).is_some() {
+        return true;
+    }
     let is_guarded = || {
-        gate.policy.files.is_vetted(path) && gate.writes.goes_by_content(&request.origin(), path)
+        gate.policy.files.is_vetted(path) && {
+            let origin = request.origin();
+            gate.writes.goes_by_content(&origin, path)
+                || gate.writes.saves_own_settings(&origin, path)
+        }
     };
     (gate.policy.toolchains.recorded_in(path).is_some() || is_guarded())
         && gate.guarded.drafts.has_room()
@@ -69,7 +76,7 @@ pub fn open(
             unnamed_file(&folder, request.creation_mode(mode, &folder)?, flags)?,
             None,
         ),
-        Original::File(old) => copy_of(old, &folder, flags)?,
+        Original::File(old) => copy_of(request, old, &folder, flags)?,
     };
     file.rewind().or(Err(Errno::IO))?;
     request.gate.budgets.meter(file.as_fd())?;
@@ -109,15 +116,24 @@ fn unnamed_file(folder: &OwnedFd, mode: Mode, flags: OFlags) -> Result<File> {
 }
 
 /// With the hash of what was copied, if anything was.
-fn copy_of(old: &Object, folder: &OwnedFd, flags: OFlags) -> Result<(File, Option<blake3::Hash>)> {
+fn copy_of(
+    request: &Request,
+    old: &Object,
+    folder: &OwnedFd,
+    flags: OFlags,
+) -> Result<(File, Option<blake3::Hash>)> {
     let mode = Mode::from_raw_mode(old.stat.st_mode & 0o777);
     let mut file = unnamed_file(folder, mode, flags)?;
     rustix::fs::fchmod(&file, mode | Mode::RUSR)?;
     if flags.contains(OFlags::TRUNC) {
         return Ok((file, None));
     }
-    let content =
-        read_small(link_to(&old.handle).as_ref(), MAX_VETTED_BYTES).or(Err(Errno::ACCESS))?;
+    let content = match request.gate.copies.logins.in_file(&old.path) {
+        Some(login) => login.copy(),
+        None => {
+            read_small(link_to(&old.handle).as_ref(), MAX_VETTED_BYTES).or(Err(Errno::ACCESS))?
+        }
+    };
     file.write_all(&content).or(Err(Errno::NOSPC))?;
     Ok((file, Some(blake3::hash(&content))))
 }

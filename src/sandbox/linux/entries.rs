@@ -117,7 +117,11 @@ pub fn link(request: &Request, from: PathAt, to: PathAt, flags: i32) -> Result<R
         let path = free_name(request, &entry, false)?;
         // Only an O_TMPFILE can be linked with no name, and a folder cannot be linked at all.
         let has_name = source.stat.st_nlink > 0 && !source.kind().is_dir();
-        if has_name && (source.is_unlinked || !request.gate.writes.may_link(&source.path, &path)) {
+        let is_login = request.gate.copies.logins.in_file(&path).is_some();
+        if is_login
+            || has_name
+                && (source.is_unlinked || !request.gate.writes.may_link(&source.path, &path))
+        {
             return Err(Errno::XDEV);
         }
         let edit = if source.kind().is_symlink() {

@@ -16,6 +16,7 @@ use super::entries;
 use super::object::{Entry, Object, is_same_file};
 use super::request::{PathAt, Reply, Request};
 use crate::changes::{FolderMove, FolderWatch};
+use crate::event::Access;
 use crate::gate::{
     Intent, Listing, MAX_MOVED_PATHS, MAX_VETTED_BYTES, TreeLock, edit_of, install_copy,
 };
@@ -59,6 +60,17 @@ pub fn rename(request: &Request, from: PathAt, to: PathAt, flags: u32) -> Result
         let new_path = target.path()?;
         request.check_permission(&source.folder, &old_path)?;
         request.check_permission(&target.folder, &new_path)?;
+
+        keep_login_in_place(request, &old_path)?;
+        if moved.kind().is_file()
+            && flags != RenameFlags::EXCHANGE
+            && let Some(login) = request.gate.copies.logins.in_file(&new_path)
+        {
+            admit_draft(request, tree, (&old_path, &new_path))?;
+            let saved = login.save(&read_all(&moved)?);
+            saved.map_err(|error| request.block(Access::write(&new_path), &error.cause))?;
+            return entries::remove(request, &from, 0);
+        }
 
         let is_vetted = moved.kind().is_file()
             && flags != RenameFlags::EXCHANGE
@@ -132,7 +144,7 @@ fn needs_its_content(request: &Request, path: &Path) -> bool {
 /// False if a file that is guarded by what it says may not get this content. It is an error if the move is refused for another cause.
 fn vet<'t>(
     request: &'t Request,
-    mut tree: TreeLock<'t>,
+    tree: TreeLock<'t>,
     (from, to): (&Path, &Path),
     content: &[u8],
     mode: u32,
@@ -140,6 +152,21 @@ fn vet<'t>(
     if !request.gate.writes.goes_by_content(&request.origin(), to) {
         return Ok(true);
     }
+    admit_draft(request, tree, (from, to))?;
+    Ok(request
+        .gate
+        .guarded
+        .vet(&request.origin(), to, content, mode, &|| {
+            request.is_waiting()
+        }))
+}
+
+/// Decides a move apart from its content, and unlocks the tree.
+fn admit_draft<'t>(
+    request: &'t Request,
+    mut tree: TreeLock<'t>,
+    (from, to): (&Path, &Path),
+) -> Result<()> {
     let [removal, arrival] = move_intents(from, to, Edit::Content);
     let intents = [
         removal,
@@ -151,12 +178,15 @@ fn vet<'t>(
     while request.admit(tree, &intents)?.is_none() {
         tree = request.gate.lock_tree();
     }
-    Ok(request
-        .gate
-        .guarded
-        .vet(&request.origin(), to, content, mode, &|| {
-            request.is_waiting()
-        }))
+    Ok(())
+}
+
+/// Under another name, its real tokens could be read.
+fn keep_login_in_place(request: &Request, path: &Path) -> Result<()> {
+    match request.gate.copies.logins.in_file(path) {
+        Some(_) => Err(request.block(Access::write(path), "the agent's log-in cannot be moved")),
+        None => Ok(()),
+    }
 }
 
 /// What a rename would move. `None` if it can change nothing, so that the kernel's own answer will do.
@@ -222,6 +252,7 @@ fn intents_of_one(
     to: &Path,
     found: &std::fs::Metadata,
 ) -> Result<[Intent<'static>; 2]> {
+    keep_login_in_place(request, from)?;
     // The file's other names would stay behind, in a place with other rules.
     if !found.is_dir() && found.nlink() > 1 && !request.gate.writes.may_link(from, to) {
         return Err(Errno::XDEV);

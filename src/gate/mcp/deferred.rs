@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
+use super::report::Report;
 use crate::event::CallId;
 
 /// Of each kind. The oldest is given up on.
@@ -14,10 +15,10 @@ const TIME_FOR_INPUT: Duration = Duration::from_secs(3600);
 
 /// What an allowed call was about: a hash of its tool and arguments.
 #[derive(Clone, Copy, PartialEq)]
-pub struct Subject(blake3::Hash);
+struct Subject(blake3::Hash);
 
 impl Subject {
-    pub fn of(parameters: &Value) -> Self {
+    fn of(parameters: &Value) -> Self {
         Self(blake3::hash(
             format!("{} {}", parameters["name"], parameters["arguments"]).as_bytes(),
         ))
@@ -45,16 +46,72 @@ pub struct Deferred {
     tasks: VecDeque<Task>,
 }
 
-/// How a task ended.
-pub struct Ending {
+/// A request of the client's that the server has yet to answer.
+pub struct OpenRequest {
+    pub id: Value,
+    pub method: String,
     pub call: Option<CallId>,
-    pub result: Value,
-    pub failed: bool,
+    subject: Subject,
+    /// The task that it asks about.
+    task: Option<String>,
+}
+
+impl OpenRequest {
+    /// None if the message expects no reply.
+    pub fn of(message: &Value, call: Option<CallId>) -> Option<Self> {
+        Some(Self {
+            id: Some(&message["id"]).filter(|id| !id.is_null())?.clone(),
+            method: message["method"].as_str()?.into(),
+            call,
+            subject: Subject::of(&message["params"]),
+            task: message["params"]["taskId"].as_str().map(Into::into),
+        })
+    }
 }
 
 impl Deferred {
+    /// What the guard must hear of a reply before the client has it.
+    pub fn on_reply(&mut self, request: &OpenRequest, reply: &Value) -> Option<Report> {
+        let is_error = reply.get("result").is_none();
+        let result = reply.get("result").unwrap_or(&reply["error"]);
+        if let Some(call) = request.call {
+            if self.defer(call, request.subject, result) {
+                return Report::interim(Some(call), result);
+            }
+            let failed = is_error || result["isError"] == true;
+            return Some(Report::Result {
+                call,
+                result: result.clone(),
+                failed,
+            });
+        }
+        let Some(task) = &request.task else {
+            return Some(Report::Instructions(
+                result["instructions"].as_str()?.into(),
+            ));
+        };
+        let ending = match &*request.method {
+            "tasks/result" => self.end_task(task, result, is_error),
+            _ => self.hear_of_task(result),
+        };
+        // A task's outcome is recorded once. All else that is said of it is scanned each time, as it may differ.
+        ending.or_else(|| Report::interim(None, result))
+    }
+
+    /// The same for a message of the server's that answers nothing.
+    pub fn on_notification(&mut self, message: &Value) -> Option<Report> {
+        if !message["method"]
+            .as_str()?
+            .starts_with("notifications/tasks")
+        {
+            return None;
+        }
+        self.hear_of_task(&message["params"])
+            .or_else(|| Report::interim(None, &message["params"]))
+    }
+
     /// Whether `result` leaves its call open. The task is in `task` before revision 2026-07-28.
-    pub fn defer(&mut self, call: CallId, subject: Subject, result: &Value) -> bool {
+    fn defer(&mut self, call: CallId, subject: Subject, result: &Value) -> bool {
         let task = if result["resultType"] == "task" {
             result
         } else {
@@ -107,7 +164,7 @@ impl Deferred {
     }
 
     /// Some the first time that a report on a task has its outcome.
-    pub fn hear_of_task(&mut self, report: &Value) -> Option<Ending> {
+    fn hear_of_task(&mut self, report: &Value) -> Option<Report> {
         let id = report["taskId"].as_str()?;
         match report["status"].as_str()? {
             "completed" => self.end_task(id, report.get("result")?, false),
@@ -118,7 +175,7 @@ impl Deferred {
         }
     }
 
-    pub fn end_task(&mut self, id: &str, result: &Value, failed: bool) -> Option<Ending> {
+    fn end_task(&mut self, id: &str, result: &Value, failed: bool) -> Option<Report> {
         if !self.tasks.iter().any(|task| task.id == id) {
             push(
                 &mut self.tasks,
@@ -134,7 +191,7 @@ impl Deferred {
             .iter_mut()
             .find(|task| task.id == id && !task.is_over)?;
         task.is_over = true;
-        Some(Ending {
+        Some(Report::TaskResult {
             call: task.call,
             result: result.clone(),
             failed: failed || result["isError"] == true,
