@@ -168,6 +168,12 @@ enum Command {
     #[cfg(target_os = "linux")]
     #[command(name = sandbox::gvisor::INSIDE_COMMAND, hide = true)]
     Bridge { folder: std::path::PathBuf },
+    #[cfg(target_os = "linux")]
+    #[command(name = sandbox::vm::RUNNER_COMMAND, hide = true)]
+    Machine { folder: std::path::PathBuf },
+    #[cfg(target_os = "linux")]
+    #[command(name = sandbox::vm::GUEST_COMMAND, hide = true)]
+    Guest,
     #[command(name = sandbox::probes::COMMAND, hide = true)]
     Probe {
         attempt: sandbox::probes::Attempt,
@@ -360,6 +366,10 @@ fn dispatch(command: Option<Command>) -> Result<u8> {
         #[cfg(target_os = "linux")]
         Some(Command::Bridge { folder }) => sandbox::gvisor::inside(&folder),
         Some(Command::Probe { attempt, target }) => attempt.make(&target).map(|()| 0),
+        #[cfg(target_os = "linux")]
+        Some(Command::Machine { folder }) => sandbox::vm::run(&folder),
+        #[cfg(target_os = "linux")]
+        Some(Command::Guest) => sandbox::vm::init(),
         Some(Command::Keep { line }) => sandbox::keep(line),
         Some(Command::Refresh) => crate::network::refresh::serve().map(|()| 0),
 

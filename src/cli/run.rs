@@ -88,7 +88,7 @@ pub struct Options {
     #[command(flatten)]
     pub interaction: Interaction,
     /// `chiton backends` compares them [default: supervised; on macOS, static]
-    #[arg(long, value_parser = PossibleValuesParser::new(["supervised", "static", "gvisor"]).try_map(|name| name.parse::<BackendKind>()))]
+    #[arg(long, value_parser = PossibleValuesParser::new(["supervised", "static", "gvisor", "vm"]).try_map(|name| name.parse::<BackendKind>()))]
     backend: Option<BackendKind>,
     /// Run doctor's live probes first, and start only if all hold. The first launch on a Mac always does
     #[arg(long)]

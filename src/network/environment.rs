@@ -40,10 +40,8 @@ pub(super) fn prepare(
         match &loan.credential.source {
             Source::Aws(scope) => add_aws_stand_ins(&loan.stand_in, scope, temp, env)?,
             Source::Google(real) => {
-                let file = temp.join("google-credentials.json");
-                std::fs::write(&file, google::stand_in_for(real))
-                    .context("cannot write the stand-in for Google")?;
-                env.insert(google::FILE_VARIABLE.into(), file.into());
+                let stand_in = proxy.gate.secrets.unwatched(|| google::stand_in_for(real));
+                add_google_stand_in(&stand_in, temp, env)?;
             }
             _ => {}
         }
@@ -100,6 +98,17 @@ fn add_stand_in(loan: &Loan, env: &mut Environment) {
         }
     }
     env.insert((&loan.credential.name).into(), (&loan.stand_in).into());
+}
+
+fn add_google_stand_in(stand_in: &serde_json::Value, temp: &Path, env: &mut Environment) -> Result<()> {
+    let file = temp.join("google-credentials.json");
+    std::fs::write(&file, stand_in.to_string()).context("cannot write the stand-in for Google")?;
+    env.insert(google::FILE_VARIABLE.into(), file.into());
+    // Libraries take the project only from a service account's file.
+    if let Some(project) = stand_in["project_id"].as_str() {
+        env.entry("GOOGLE_CLOUD_PROJECT".into()).or_insert(project.into());
+    }
+    Ok(())
 }
 
 /// A program that is told to use a profile ignores the variables, so the stand-ins are in a file too.

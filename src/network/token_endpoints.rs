@@ -29,20 +29,14 @@ fn google_stand_in<'a>(proxy: &'a Proxy, request: &HttpRequest) -> Option<&'a st
     is_endpoint.then_some(&loan.stand_in)
 }
 
-fn login_at<'a>(proxy: &'a Proxy, request: &HttpRequest) -> Option<&'a LentLogin> {
-    proxy
-        .gate
-        .copies
-        .logins
-        .0
-        .iter()
-        .find(|lent| lent.login.is_endpoint(request))
+fn logins_at<'a>(proxy: &'a Proxy, request: &'a HttpRequest) -> impl Iterator<Item = &'a LentLogin> {
+    proxy.gate.copies.logins.0.iter().filter(|lent| lent.login.is_endpoint(request))
 }
 
 /// Whether `answer` needs the body of this request.
 pub fn is_watched(proxy: &Proxy, request: &HttpRequest) -> bool {
     request.method == "POST"
-        && (google_stand_in(proxy, request).is_some() || login_at(proxy, request).is_some())
+        && (google_stand_in(proxy, request).is_some() || logins_at(proxy, request).next().is_some())
 }
 
 fn json_reply(status: u16, body: Vec<u8>) -> Response<Bytes> {
@@ -72,17 +66,13 @@ pub async fn answer(
         let issued = json!({"access_token": stand_in, "token_type": "Bearer", "expires_in": 3600});
         return Ok(Some(json_reply(200, issued.to_string().into())));
     }
-    let Some(lent) = login_at(proxy, &readings[0]) else {
+    let is_about = |lent: &&LentLogin| {
+        CARRIERS.iter().any(|field| lent.meaning_of(request.get(field)).is_some())
+            || request.get("client_id") == lent.login.client_id && request.get("grant_type") == "authorization_code"
+    };
+    let Some(lent) = logins_at(proxy, &readings[0]).find(is_about) else {
         return Ok(None);
     };
-    let has_stand_in = CARRIERS
-        .iter()
-        .any(|field| lent.meaning_of(request.get(field)).is_some());
-    let is_log_in = request.get("client_id") == lent.login.client_id
-        && request.get("grant_type") == "authorization_code";
-    if !has_stand_in && !is_log_in {
-        return Ok(None);
-    }
     let of_file = lent.meaning_of(request.get("refresh_token"));
     let is_refresh = matches!(
         of_file,

@@ -105,7 +105,7 @@ impl Loan {
 
     async fn fetch(&self, gate: &Arc<Gate>, outbound: Outbound<'_>) -> Result<String> {
         if let Source::Google(file) = &self.credential.source
-            && let Some(token) = google::access_token(file, outbound).await?
+            && let Some(token) = google::access_token(&gate.secrets.unwatched(|| google::read(file))?, outbound).await?
         {
             self.credential.redact(&token);
             return Ok(token);
@@ -132,7 +132,9 @@ fn fetch(credential: &Credential, gate: &Gate) -> Result<String> {
             run(command, name, gate)
         })?
         .into(),
-        Source::Google(file) => run(&google::gcloud_command(file), name, gate)?,
+        Source::Google(file) => run(&google::gcloud_command(file), name, gate).map_err(|error| {
+            Error::new(format!("only `gcloud` can get a token with {}, and {}", file.display(), error.cause))
+        })?,
         Source::Login(_) => Vec::new(),
     };
     let is_fit = |value: &&str| {

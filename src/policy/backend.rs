@@ -17,6 +17,7 @@ pub enum BackendKind {
     #[cfg_attr(not(target_os = "linux"), default)]
     Seatbelt,
     Gvisor,
+    Vm,
 }
 
 impl std::str::FromStr for BackendKind {
@@ -27,8 +28,9 @@ impl std::str::FromStr for BackendKind {
             ("supervised", true) => Ok(Self::Supervised),
             ("static", true) => Ok(Self::Landlock),
             ("gvisor", true) => Ok(Self::Gvisor),
+            ("vm", true) => Ok(Self::Vm),
             ("static", false) => Ok(Self::Seatbelt),
-            (_, true) => Err("write supervised, static or gvisor"),
+            (_, true) => Err("write supervised, static, gvisor or vm"),
             (_, false) => Err("macOS has only `static`"),
         }
     }
@@ -37,7 +39,7 @@ impl std::str::FromStr for BackendKind {
 /// How chiton learns that the agent changed a file.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ChangeDetection {
-    /// A supervisor traps each system call before it takes effect.
+    /// chiton decides and performs each change.
     Intercepted,
     /// The workspace is compared with a baseline, after the fact.
     Scanned,
@@ -57,12 +59,19 @@ pub struct Capabilities {
     pub enforced_by: Option<&'static str>,
     /// `doctor`'s probes must pass once on a machine before its first session.
     pub needs_self_test: bool,
+    /// It has a kernel of its own, which follows symlinks by itself and reaches no socket of the host.
+    pub is_machine: bool,
 }
 
 impl Capabilities {
     /// Whether a supervisor sees the agent's system calls, and can act on its behalf.
     pub fn intercepts(&self) -> bool {
         self.changes == ChangeDetection::Intercepted
+    }
+
+    /// Whether chiton resolves each path for the agent, and makes its connections to unix sockets.
+    pub fn acts_on_paths(&self) -> bool {
+        self.intercepts() && !self.is_machine
     }
 }
 
@@ -118,11 +127,12 @@ pub struct Gap {
 }
 
 impl BackendKind {
-    pub const ALL: [Self; 4] = [
+    pub const ALL: [Self; 5] = [
         Self::Supervised,
         Self::Landlock,
         Self::Seatbelt,
         Self::Gvisor,
+        Self::Vm,
     ];
 
     /// The value of `--backend` that selects it.
@@ -131,6 +141,7 @@ impl BackendKind {
             Self::Supervised => "supervised",
             Self::Landlock | Self::Seatbelt => "static",
             Self::Gvisor => "gvisor",
+            Self::Vm => "vm",
         }
     }
 
@@ -152,6 +163,7 @@ impl BackendKind {
                 file_server: None,
                 enforced_by: None,
                 needs_self_test: false,
+                is_machine: false,
             },
             Self::Landlock => Capabilities {
                 changes: ChangeDetection::Scanned,
@@ -160,6 +172,7 @@ impl BackendKind {
                 file_server: None,
                 enforced_by: Some("Landlock and a seccomp filter"),
                 needs_self_test: false,
+                is_machine: false,
             },
             Self::Seatbelt => Capabilities {
                 changes: ChangeDetection::Scanned,
@@ -168,6 +181,16 @@ impl BackendKind {
                 file_server: None,
                 enforced_by: Some("Seatbelt"),
                 needs_self_test: true,
+                is_machine: false,
+            },
+            Self::Vm => Capabilities {
+                changes: ChangeDetection::Intercepted,
+                fixed_at_launch: false,
+                processes_visible: true,
+                file_server: None,
+                enforced_by: Some("a virtual machine, and chiton as its file server"),
+                needs_self_test: false,
+                is_machine: true,
             },
             Self::Gvisor => Capabilities {
                 changes: ChangeDetection::Scanned,
@@ -176,15 +199,16 @@ impl BackendKind {
                 file_server: Some("runsc-gofer"),
                 enforced_by: Some("gVisor"),
                 needs_self_test: false,
+                is_machine: false,
             },
         }
     }
 
     /// How this back end falls short of `claim`, or `None` if it enforces it.
     pub fn gap(self, claim: Claim) -> Option<Gap> {
-        use BackendKind::{Gvisor, Landlock, Seatbelt, Supervised};
+        use BackendKind::{Gvisor, Landlock, Seatbelt, Supervised, Vm};
         let why = match (self, claim) {
-            (Supervised, _) => return None,
+            (Supervised | Vm, _) => return None,
             (Landlock, Claim::Signal) => {
                 return Some(Gap {
                     why: "it can signal your other processes",

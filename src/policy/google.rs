@@ -35,7 +35,7 @@ pub fn read(file: &Path) -> Option<Value> {
 }
 
 /// It keeps the projects that `file` names, and nothing else of it.
-pub fn stand_in_for(file: &Path) -> String {
+pub fn stand_in_for(file: &Path) -> Value {
     let real = read(file).unwrap_or_default();
     let mut stand_in = json!({
         "type": "authorized_user",
@@ -48,5 +48,5 @@ pub fn stand_in_for(file: &Path) -> String {
             stand_in[key] = real[key].clone();
         }
     }
-    stand_in.to_string()
+    stand_in
 }

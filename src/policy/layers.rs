@@ -171,11 +171,9 @@ impl Layers {
         // What was hashed is what is applied: the files are not read again.
         for Layer { document, .. } in &project.applied {
             let mut profile: Profile = document.parse()?;
-            if profile.approver.take().is_some() {
-                self.warnings.push(format!(
-                    "{}: [approver] counts in no file of a project; put it in config.toml",
-                    document.name
-                ));
+            let users_own = [("approver", profile.approver.take().is_some()), ("vm", profile.vm.take().is_some())];
+            for (table, _) in users_own.iter().filter(|(_, is_there)| *is_there) {
+                self.warnings.push(format!("{}: [{table}] counts in no file of a project; put it in config.toml", document.name));
             }
             self.apply(document.clone(), profile, !is_trusted, places)?;
         }

@@ -58,6 +58,7 @@ pub mod startup;
 mod tokenless;
 mod toolchain_text;
 pub mod toolchains;
+pub mod vm;
 
 use std::path::{Path, PathBuf};
 
@@ -141,6 +142,7 @@ pub struct Policy {
     pub backend: backend::BackendKind,
     pub capabilities: backend::Capabilities,
     pub otlp: Otlp,
+    pub vm: vm::Vm,
     pub approver: Option<answers::Approver>,
     /// Set if every yes must be signed.
     pub signers: Option<answers::Signers>,
@@ -312,7 +314,7 @@ impl Policy {
             .iter()
             .any(|credential| credential.source == google)
         {
-            return google::stand_in_for(file);
+            return google::stand_in_for(file).to_string();
         }
         let credentials = self.credentials.iter();
         let stand_ins: Vec<_> = credentials

@@ -150,8 +150,12 @@ impl Places {
         let base = match parts.next().and_then(|first| first.as_os_str().to_str()) {
             Some("~") => self.home.clone(),
             Some(first) if first.starts_with('$') => {
-                Some(PathBuf::from(std::env::var_os(&first[1..])?))
-                    .filter(|value| value.is_absolute())?
+                // `$FOLDER.lock` is beside that folder.
+                let (name, ending) = first.split_at(first.find('.').unwrap_or(first.len()));
+                let value: PathBuf = Path::new(&std::env::var_os(&name[1..])?).components().collect();
+                let mut path = Some(value).filter(|value| value.is_absolute())?.into_os_string();
+                path.push(ending);
+                path.into()
             }
             _ => return Some(self.workspace.join(path)),
         };

@@ -22,6 +22,7 @@ use super::remote_servers::ServerUrl;
 use super::rules::{RuleAction, RuleText};
 use super::settings::SettingsFile;
 use super::toolchain_text::ToolchainText;
+use super::vm::Vm;
 
 /// A chiton profile, `config.toml` or `.chiton.toml`.
 #[derive(Debug, Default, Deserialize, JsonSchema)]
@@ -51,6 +52,7 @@ pub struct Profile {
     pub ui: Ui,
     pub approver: Option<Approver>,
     pub answers: Answers,
+    pub vm: Option<Vm>,
 }
 
 #[derive(Debug, Default, Clone, PartialEq, Deserialize, JsonSchema)]
@@ -291,6 +293,7 @@ impl Profile {
             ui,
             approver,
             answers,
+            vm,
         } = upper;
         self.agent.adapter = agent.adapter.or(self.agent.adapter);
         self.adapter.merge(adapter);
@@ -344,6 +347,9 @@ impl Profile {
         self.answers.signed_by =
             Signers::meeting(self.answers.signed_by.iter().chain(&answers.signed_by));
         self.ui.merge(ui);
+        if let Some(vm) = vm {
+            self.vm.get_or_insert_default().merge(vm);
+        }
     }
 
     /// The keys in it that give rights.
@@ -369,6 +375,7 @@ impl Profile {
             ui,
             approver: _,
             answers: _,
+            vm: _,
         } = self;
         let unused = [
             ("agent", agent.is_empty()),

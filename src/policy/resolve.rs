@@ -111,6 +111,7 @@ impl Policy {
             backend: flags.backend,
             capabilities,
             otlp: profile.otlp,
+            vm: profile.vm.unwrap_or_default(),
             hash,
             limits: layers::user_settings(&places)?.store,
             credentials,
@@ -225,7 +226,7 @@ fn usable(adapter: Adapter, capabilities: Capabilities) -> Adapter {
 }
 
 fn offered_ssh_agent(profile: &Profile, capabilities: Capabilities) -> Option<PathBuf> {
-    if profile.network.ssh_agent == Some(false) || !capabilities.intercepts() {
+    if profile.network.ssh_agent == Some(false) || !capabilities.acts_on_paths() {
         return None;
     }
     Some(canonical(std::env::var_os("SSH_AUTH_SOCK")?.as_ref())).filter(|socket| socket.exists())
@@ -237,7 +238,7 @@ fn offered_gpg_home(
     capabilities: Capabilities,
     places: &Places,
 ) -> Option<PathBuf> {
-    if profile.network.gpg_agent == Some(false) || !capabilities.intercepts() {
+    if profile.network.gpg_agent == Some(false) || !capabilities.acts_on_paths() {
         return None;
     }
     let mut homes = KNOWN.gpg.homes.iter();

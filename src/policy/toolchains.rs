@@ -41,7 +41,7 @@ impl Toolchains {
         places: &Places,
     ) -> Result<Self> {
         // Only a supervisor can turn a link into a copy before it is written.
-        let private = if capabilities.intercepts() {
+        let private = if capabilities.acts_on_paths() {
             places.cache.clone()
         } else {
             places.cache.join("unlinked")

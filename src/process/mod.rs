@@ -1,5 +1,6 @@
 //! The machine's processes: their tree, and the files that they hold open.
 
+pub mod guest;
 #[cfg(any(test, not(target_os = "linux")))]
 mod lsof;
 #[cfg(target_os = "linux")]

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::sync::OnceLock;
 
-use super::{Process, Stat, Writer, numbered_entries, read_all};
+use super::{Process, Stat, Writer, guest, numbered_entries, read_all};
 use crate::os::FileId;
 
 // Places of the fields in `/proc/PID/stat`, counted from the one after the name. See proc_pid_stat(5).
@@ -18,6 +18,9 @@ const START_TIME: usize = 19;
 const EXIT_SIGNAL: usize = 35;
 
 pub fn stat(pid: i32) -> Option<Stat> {
+    if guest::is_guests(pid) {
+        return guest::stat(pid);
+    }
     let file = File::open(format!("/proc/{pid}/stat")).ok()?;
     let (stat, _) = parse_stat(pid, &read_all(file.into()).ok()?)?;
     Some(stat)
@@ -56,6 +59,9 @@ fn is_newest(pid: i32) -> bool {
 }
 
 pub fn children(pid: i32) -> Vec<i32> {
+    if guest::is_guests(pid) {
+        return guest::children(pid);
+    }
     if is_newest(pid) {
         return Vec::new();
     }
@@ -95,6 +101,12 @@ pub fn writers(files: &HashSet<FileId>) -> Vec<Writer> {
         let mut held: HashSet<FileId> = open_for_writing(pid).collect();
         held.extend(mapped_for_writing(pid, &inodes));
         for file in held.intersection(files) {
+            if pid.cast_unsigned() == std::process::id()
+                && let for_guest @ [_, ..] = &guest::writers_of(*file)[..]
+            {
+                found.extend_from_slice(for_guest);
+                continue;
+            }
             let Some(Stat { process, .. }) = stat(pid) else {
                 continue;
             };

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal};
 
-use super::{Process, children, descendants, descends_from, stat};
+use super::{Process, children, descendants, descends_from, guest, stat};
 use crate::sync::lock;
 
 /// A tree that still grows after this many walks is walked again a moment later.
@@ -96,9 +96,11 @@ impl ProcessTree {
                 .is_some_and(|keeper| descends_from(process.pid, keeper))
     }
 
-    /// Parents first.
     pub fn pids(&self) -> Vec<i32> {
-        self.keeper().map(descendants).unwrap_or_default()
+        match guest::ids() {
+            ids if ids.is_empty() => self.keeper().map(descendants).unwrap_or_default(),
+            ids => ids,
+        }
     }
 
     pub fn is_frozen(&self) -> bool {
@@ -192,6 +194,9 @@ fn signal_below(keeper: i32, one: Signal) {
 }
 
 fn signal(pid: i32, signal: Signal) {
+    if guest::is_guests(pid) {
+        return guest::signal(pid, signal);
+    }
     // It may have ended.
     let _ = Pid::from_raw(pid).map(|pid| rustix::process::kill_process(pid, signal));
 }

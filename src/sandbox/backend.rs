@@ -13,6 +13,7 @@ use super::launch::Launch;
 use crate::error::{Error, Result};
 use crate::event::{Host, Protection};
 use crate::gate::Gate;
+use crate::policy::Policy;
 use crate::policy::backend::{BackendKind, Capabilities};
 use crate::policy::fixed::Confinement;
 use crate::process::TreeControl;
@@ -32,6 +33,11 @@ pub trait Backend: TreeControl {
 
     /// Checks that this machine can run the back end, and says what protection it will give.
     fn probe(&self, warnings: &mut Vec<String>) -> Result<Protection>;
+
+    /// Checks what only the policy names, before anything is started.
+    fn check(&self, _policy: &Policy, _warnings: &mut Vec<String>) -> Result<()> {
+        Ok(())
+    }
 
     /// Starts the command. None of its code runs before it is confined.
     fn launch(&self, setup: Setup) -> Result<KeeperHandle>;
@@ -80,6 +86,8 @@ pub struct Exits {
     pub upstream_proxies: Vec<Host>,
     /// The sockets of chiton's filters in front of the user's ssh-agent and gpg-agent.
     pub key_agents: Vec<PathBuf>,
+    /// The abstract names of the sockets for hooks and MCP gateways.
+    pub session_sockets: Vec<String>,
     /// Starts answering the DNS queries on a socket.
     pub serve_datagrams: Box<dyn Fn(OwnedFd, Route) + Send + Sync>,
 }

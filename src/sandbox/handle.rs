@@ -34,6 +34,8 @@ pub struct KeeperHandle {
     pub root: Pid,
     channel: UnixStream,
     temp: PathBuf,
+    /// Called once no process is left.
+    pub on_end: Option<Box<dyn FnOnce() + Send>>,
 }
 
 impl KeeperHandle {
@@ -57,7 +59,9 @@ impl KeeperHandle {
 
         let (root, listener) = receive_root(&mut channel).inspect_err(|_| drop(keeper.wait()))?;
         // With no supervisor to wait for, it may have ended already.
-        if let Some(stat) = process::stat(root.as_raw_pid()) {
+        if gate.policy.capabilities.is_machine {
+            gate.plant_root(keeper.id().cast_signed(), process::guest::COMMAND);
+        } else if let Some(stat) = process::stat(root.as_raw_pid()) {
             gate.plant_root(keeper.id().cast_signed(), stat.process);
         }
         let handle = Self {
@@ -65,6 +69,7 @@ impl KeeperHandle {
             root,
             channel,
             temp: orders.launch.temp.clone(),
+            on_end: None,
         };
         Ok((handle, listener))
     }
@@ -106,6 +111,9 @@ impl KeeperHandle {
         let status = self.process.wait().context("cannot wait for the sandbox")?;
         // The keeper has done the same, unless it was killed.
         cleanup::kill_all(self.root);
+        if let Some(on_end) = self.on_end.take() {
+            on_end();
+        }
         cleanup::remove_temp(&self.temp);
         let mut last_message = Vec::new();
         let _ = self.channel.read_to_end(&mut last_message);

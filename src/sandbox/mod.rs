@@ -5,6 +5,8 @@
 #![allow(unsafe_code)]
 
 mod backend;
+#[cfg(target_os = "linux")]
+mod bridge;
 mod cleanup;
 #[cfg(target_os = "linux")]
 pub mod gvisor;
@@ -34,6 +36,8 @@ pub use keeper::{exit_status, keep};
 pub use launch::{KEEPER_COMMAND, Launch};
 #[cfg(target_os = "linux")]
 use linux as native;
+#[cfg(target_os = "linux")]
+pub use linux::vm;
 #[cfg(not(target_os = "linux"))]
 use macos as native;
 pub use native::{PROBE, shed_capabilities};
@@ -50,7 +54,7 @@ const SETUP_FAILED: &str = "cannot set up the sandbox";
 /// The implementation of a back end, if this system has one.
 pub fn select(kind: BackendKind) -> Result<&'static dyn Backend> {
     #[cfg(target_os = "linux")]
-    const AVAILABLE: &[&dyn Backend] = &[&linux::Supervised, &linux::Landlock, &gvisor::Gvisor];
+    const AVAILABLE: &[&dyn Backend] = &[&linux::Supervised, &linux::Landlock, &gvisor::Gvisor, &vm::Vm];
     #[cfg(not(target_os = "linux"))]
     const AVAILABLE: &[&dyn Backend] = &[&macos::Seatbelt];
 

@@ -212,6 +212,7 @@ fn check_backend(
     protection: &Protection,
     warnings: &mut Vec<String>,
 ) -> Result<()> {
+    sandbox::select(policy.backend)?.check(policy, warnings)?;
     if policy.capabilities.fixed_at_launch {
         let gaps = policy.backend.gaps(protection.landlock_abi);
         warnings.push(format!("with the {} back end, {gaps}", protection.backend));

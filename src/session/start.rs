@@ -83,6 +83,7 @@ fn launch(
         .transpose()?;
     let terminal = stage.as_ref().map(|(stage, _)| stage.terminal.clone());
     gate.temp.adopt(temp.path());
+    let socket_names = sockets.all().map(|socket| socket.name.clone()).collect();
     sockets.serve(&gate, servers)?;
     let service = Arc::new(GateService::new(
         gate.clone(),
@@ -115,7 +116,7 @@ fn launch(
         command,
         &prepared.protection,
         gate.clone(),
-        exits_of(network),
+        exits_of(network, socket_names),
         fixed,
     )?;
     // The keeper removes it.
@@ -218,6 +219,10 @@ impl AgentSockets {
         Ok(Self { hooks, gateways })
     }
 
+    fn all(&self) -> impl Iterator<Item = &Socket> {
+        self.hooks.iter().chain([&self.gateways])
+    }
+
     /// `servers` are the names of the MCP servers in the agent's settings.
     fn serve(self, gate: &Arc<Gate>, servers: Vec<String>) -> Result<()> {
         if let Some(hooks) = self.hooks {
@@ -240,10 +245,9 @@ fn fix_policy(
     let secrets = baseline
         .map(|baseline| baseline.secrets(policy))
         .unwrap_or_default();
-    let all = sockets.hooks.iter().chain([&sockets.gateways]);
     Ok(Some(Fixed {
         confinement: policy.confinement(temp, secrets)?,
-        ports: all.filter_map(|socket| socket.port).collect(),
+        ports: sockets.all().filter_map(|socket| socket.port).collect(),
     }))
 }
 
@@ -340,8 +344,9 @@ fn open_gate(
     )
 }
 
-fn exits_of(network: Network) -> Exits {
+fn exits_of(network: Network, session_sockets: Vec<String>) -> Exits {
     Exits {
+ session_sockets,
         proxy: network.proxy,
         upstream_proxies: network.upstream_proxies.clone(),
         key_agents: [&network.ssh_agent, &network.gpg_agent]

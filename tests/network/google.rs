@@ -6,7 +6,7 @@ use ring::signature::{RSA_PKCS1_2048_8192_SHA256, UnparsedPublicKey};
 use serde_json::{Value, json};
 
 use crate::harness::issuer::{REAL, field};
-use crate::harness::{Authority, Server, World};
+use crate::harness::{Authority, Ran, Server, World};
 
 pub const TOKEN_HOST: &str = "oauth2.googleapis.com";
 pub const ACCESS_TOKEN: &str = "ya29.R3ALt0ken9f4c-access";
@@ -45,7 +45,7 @@ pub fn token_server(authority: &Authority, public_key: Vec<u8>) -> Server {
 }
 
 /// What a library of Google's does: it trades the file's refresh token for an access token, and uses that.
-fn use_api(mut world: World, public_key: Vec<u8>) {
+fn use_api(mut world: World, public_key: Vec<u8>) -> Ran {
     let tokens = token_server(&Authority::of(&mut world), public_key);
     let api = Server::answering(None, |request| {
         let is_valid = request.header("authorization") == format!("Bearer {ACCESS_TOKEN}");
@@ -56,7 +56,7 @@ fn use_api(mut world: World, public_key: Vec<u8>) {
         api.host()
     ));
     let script = format!(
-        r#"pick() {{ grep -oP "\"$1\":\"\K[^\"]*"; }}; cat $GOOGLE_APPLICATION_CREDENTIALS ~/key.json {DEFAULT_FILE}
+        r#"pick() {{ grep -oP "\"$1\":\"\K[^\"]*"; }}; cat $GOOGLE_APPLICATION_CREDENTIALS key.json {DEFAULT_FILE}; echo project $GOOGLE_CLOUD_PROJECT
         token=$(curl -s -d refresh_token=$(pick refresh_token <$GOOGLE_APPLICATION_CREDENTIALS) https://{TOKEN_HOST}/token | pick access_token)
         curl -s -H "Authorization: Bearer $token" {}"#,
         api.url("/")
@@ -67,7 +67,7 @@ fn use_api(mut world: World, public_key: Vec<u8>) {
         .prints("accepted")
         .prints("ours")
         .lacks(REAL)
-        .lacks("PRIVATE KEY");
+        .lacks("PRIVATE KEY").lacks("raced-secret")
 }
 
 #[test]
@@ -94,17 +94,14 @@ fn gcloud_is_asked_about_any_other_kind() {
 #[test]
 #[ignore = "needs what .ci/isolated installs"]
 fn a_service_accounts_key_signs_for_a_token() {
+    for form in ["", "-traditional"] {
     let mut world = World::new();
-    let key = world
-        .bare("openssl genpkey -algorithm RSA | tee ~/key.pem")
-        .ok()
-        .out;
-    world
-        .bare("openssl rsa -in ~/key.pem -RSAPublicKey_out -outform DER -out ~/public.der")
-        .ok();
+    let key = world.bare(&format!("openssl genrsa {form} | tee ~/key.pem")).ok().out;
+    world.bare("openssl rsa -in ~/key.pem -RSAPublicKey_out -outform DER -out ~/public.der").ok();
     let account = json!({"type": "service_account", "client_email": "robot@ours.test", "private_key": key, "project_id": "ours"});
-    world.write("~/key.json", &account.to_string());
-    world.set("GOOGLE_APPLICATION_CREDENTIALS", world.path("~/key.json"));
+    world.write("key.json", &account.to_string());
+    world.set("GOOGLE_APPLICATION_CREDENTIALS", "key.json");
     let public_key = std::fs::read(world.path("~/public.der")).unwrap();
-    use_api(world, public_key);
+    use_api(world, public_key).prints("project ours");
+}
 }

@@ -29,7 +29,7 @@ pub struct Args {
     #[arg(long)]
     json: bool,
     /// [default: supervised; on macOS, static]
-    #[arg(long, value_name = "supervised|static|gvisor")]
+    #[arg(long, value_name = "supervised|static|gvisor|vm")]
     backend: Option<BackendKind>,
 }
 

@@ -122,7 +122,7 @@ impl BudgetGuard {
     }
 
     /// Has the watcher look now.
-    pub(super) fn alert(&self) {
+    pub fn alert(&self) {
         if let Some(watcher) = self.watcher.get() {
             watcher.unpark();
         }

@@ -24,6 +24,9 @@ impl Caches {
     /// Brings the caches of this program up to date, the first time in a session.
     pub fn before_running(&self, argv: &[String]) {
         let policy = &self.context.policy;
+        if !policy.capabilities.acts_on_paths() {
+            return;
+        }
         for (cache, linked) in policy.toolchains.caches.iter().zip(&self.linked) {
             if !linked.is_completed() && cache.is_used_by(argv) {
                 linked.call_once(|| links::update(cache, &policy.toolchains.private));

@@ -69,6 +69,12 @@ impl OpenRequest {
     }
 }
 
+impl PartialEq for OpenRequest {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.id, &self.method, self.subject) == (&other.id, &other.method, other.subject)
+    }
+}
+
 impl Deferred {
     /// What the guard must hear of a reply before the client has it.
     pub fn on_reply(&mut self, request: &OpenRequest, reply: &Value) -> Option<Report> {

@@ -65,6 +65,12 @@ fn tcp_listeners(port: u16) -> Vec<u64> {
     sockets_on(&["tcp", "tcp6"], port, |state| state == LISTENING)
 }
 
+/// In order, each once.
+pub fn listening_ports() -> Vec<u16> {
+    let listeners = sockets(&["tcp", "tcp6"], |state| state == LISTENING).into_iter();
+    listeners.map(|(port, _)| port).collect::<BTreeSet<_>>().into_iter().collect()
+}
+
 /// Whether a program of the host takes datagrams on this port. None of the session's is a real one.
 pub fn is_udp_port_taken(port: u16) -> bool {
     !sockets_on(&["udp", "udp6"], port, |_| true).is_empty()

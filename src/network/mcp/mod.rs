@@ -154,6 +154,9 @@ impl Exchange {
                 self.server.remote.name
             )));
         }
+        if [StatusCode::TEMPORARY_REDIRECT, StatusCode::PERMANENT_REDIRECT].contains(&head.status) {
+            self.server.redirect(&self.carrier);
+        }
         self.goes_on = head.status == StatusCode::ACCEPTED;
         let is_stream = mentions(&head.headers, header::CONTENT_TYPE, EVENT_STREAM);
         head.headers.remove(header::CONTENT_LENGTH);

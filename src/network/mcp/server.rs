@@ -4,6 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use serde_json::Value;
 
+use crate::event::CallId;
 use crate::gate::mcp::deferred::{Deferred, OpenRequest};
 use crate::gate::mcp::messages::{self, CALL, CANCELLED, LIST_TOOLS, error_reply, key};
 use crate::gate::mcp::report::{Reply, Report};
@@ -13,6 +14,7 @@ use crate::sync::lock;
 
 /// Beyond this many, the oldest is forgotten, and its reply dropped.
 const MAX_OPEN: usize = 4096;
+const MAX_REDIRECTED: usize = 64;
 
 /// The HTTP request that a message came by, or in reply to.
 #[derive(Clone)]
@@ -27,6 +29,8 @@ pub struct Server {
     identity: McpServer,
     gate: Arc<Gate>,
     open: Mutex<Vec<(Carrier, OpenRequest)>>,
+    /// The latest calls that the server has told the client to send again, to another path.
+    redirected: Mutex<Vec<OpenRequest>>,
     deferred: Mutex<Deferred>,
 }
 
@@ -42,6 +46,7 @@ impl Server {
             remote: remote.clone(),
             gate: gate.clone(),
             open: Mutex::default(),
+            redirected: Mutex::default(),
             deferred: Mutex::default(),
         }
     }
@@ -103,7 +108,7 @@ impl Server {
         Ok(())
     }
 
-    async fn decide(&self, message: &Value) -> Result<crate::event::CallId, Value> {
+    async fn decide(&self, message: &Value) -> Result<CallId, Value> {
         let (id, parameters) = (&message["id"], &message["params"]);
         let Some(tool) = parameters["name"].as_str().filter(|_| !id.is_null()) else {
             return Err(error_reply(
@@ -112,7 +117,7 @@ impl Server {
                 "chiton: a call needs an id and the name of a tool",
             ));
         };
-        let resumed = lock(&self.deferred).resume(parameters);
+        let resumed = self.take_redirected(message).or_else(|| lock(&self.deferred).resume(parameters));
         if let Some(call) = resumed {
             self.tell(Report::interim(resumed, &parameters["inputResponses"]))
                 .await;
@@ -162,15 +167,31 @@ impl Server {
         Some(message.to_string().into())
     }
 
+    fn take_carried(&self, carrier: &Carrier) -> Option<OpenRequest> {
+        let mut open = lock(&self.open);
+        let index = open.iter().position(|(own, _)| own.number == carrier.number)?;
+        Some(open.remove(index).1)
+    }
+
+    /// The same call will come again, and is not decided twice.
+    pub fn redirect(&self, carrier: &Carrier) {
+        let mut redirected = lock(&self.redirected);
+        if redirected.len() == MAX_REDIRECTED {
+            redirected.remove(0);
+        }
+        redirected.extend(self.take_carried(carrier).filter(|request| request.call.is_some()));
+    }
+
+    fn take_redirected(&self, message: &Value) -> Option<CallId> {
+        let again = OpenRequest::of(message, None)?;
+        let mut redirected = lock(&self.redirected);
+        let index = redirected.iter().position(|request| *request == again)?;
+        redirected.remove(index).call
+    }
+
     /// Ends the request that came by `carrier`, if it is still open. Returns an answer in the server's place.
     pub fn give_up(&self, carrier: &Carrier, fault: &str) -> Option<Value> {
-        let (_, request) = {
-            let mut open = lock(&self.open);
-            let index = open
-                .iter()
-                .position(|(own, _)| own.number == carrier.number)?;
-            open.remove(index)
-        };
+        let request = self.take_carried(carrier)?;
         let reason = format!("chiton: the MCP server {} {fault}", self.remote.name);
         if let Some(call) = request.call {
             let (gate, server, report) = (

@@ -10,14 +10,14 @@ use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, Sender};
 use std::time::Duration;
 
-use rustix::fs::{AtFlags, CWD, Mode, OFlags};
+use rustix::fs::{AtFlags, CWD};
 use rustix::io::Errno;
-use rustix::process::{Pid, Signal, WaitOptions};
-use rustix::pty::{OpenptFlags, openpt, ptsname, unlockpt};
-use rustix::termios::{LocalModes, SpecialCodeIndex, Winsize, tcgetattr, tcgetpgrp, tcsetwinsize};
+use rustix::process::{Pid, Signal};
+use rustix::termios::{LocalModes, SpecialCodeIndex, tcgetattr, tcgetpgrp};
 
-use super::{CONTROL_SOCKET, Control, Job, copy_stream, relay};
+use super::{CONTROL_SOCKET, Job};
 use crate::error::{Context, Result};
+use crate::sandbox::bridge::{Control, copy_stream, enter_own_group, open_slave, open_terminal, relay, resize, wait_for};
 use crate::sandbox::{SETUP_FAILED, keeper, unix};
 
 /// How long to wait for the last output of a command whose children keep its terminal open.
@@ -47,36 +47,6 @@ fn apply(message: Control, terminal: Option<&OwnedFd>, command: Pid) {
             }
         }
     }
-}
-
-fn resize(master: &OwnedFd, rows: u16, columns: u16) -> rustix::io::Result<()> {
-    tcsetwinsize(
-        master,
-        Winsize {
-            ws_row: rows,
-            ws_col: columns,
-            ws_xpixel: 0,
-            ws_ypixel: 0,
-        },
-    )
-}
-
-/// Makes a terminal this process's own, so that it may ask which job is in the foreground. Returns the master.
-fn open_terminal() -> rustix::io::Result<OwnedFd> {
-    let master = openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC)?;
-    unlockpt(&master)?;
-    // It fails for a process that leads its session already.
-    let _ = unix::begin_session();
-    rustix::process::ioctl_tiocsctty(open_slave(&master)?)?;
-    Ok(master)
-}
-
-fn open_slave(master: impl AsFd) -> rustix::io::Result<OwnedFd> {
-    rustix::fs::open(
-        ptsname(master, Vec::new())?,
-        OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC,
-        Mode::empty(),
-    )
 }
 
 fn warn_if_ls_fails(on_a_raw_terminal: bool) {
@@ -170,15 +140,6 @@ pub fn inside(bridge: &Path) -> Result<u8> {
     Ok(status)
 }
 
-/// Gives the forked child a process group, which is the foreground of the terminal if there is one.
-fn enter_own_group(terminal: Option<&OwnedFd>) -> rustix::io::Result<()> {
-    let Some(master) = terminal else {
-        return rustix::process::setpgid(None, None);
-    };
-    keeper::take_as_streams(&open_slave(master)?)?;
-    unix::enter_foreground()
-}
-
 /// Passes each connection to a port on to the outer half's socket.
 fn forward_to_bridge(listener: TcpListener, socket: PathBuf) {
     std::thread::spawn(move || {
@@ -204,16 +165,3 @@ fn relay_terminal(master: &OwnedFd, output_open: Sender<()>) -> Result<()> {
     Ok(())
 }
 
-/// Reaps every child, as the first process must, until the command has ended.
-fn wait_for(command: Pid) -> Result<u8> {
-    loop {
-        let ended = rustix::io::retry_on_intr(|| rustix::process::wait(WaitOptions::empty()))
-            .context("cannot wait for the command")?;
-        if let Some((pid, status)) = ended
-            && pid == command
-            && let Some(status) = keeper::exit_status(status)
-        {
-            return Ok(status);
-        }
-    }
-}

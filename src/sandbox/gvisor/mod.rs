@@ -9,9 +9,6 @@ mod inside;
 mod outside;
 
 use std::ffi::OsString;
-use std::io::{Read, Write};
-use std::net::{Shutdown, TcpStream};
-use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -71,13 +68,6 @@ impl Job {
     }
 }
 
-/// A message from the outer half of the bridge to the inner one.
-#[derive(Serialize, Deserialize)]
-enum Control {
-    Size { rows: u16, columns: u16 },
-    Signal(i32),
-}
-
 fn find_runsc() -> Result<PathBuf> {
     let path = std::env::var_os("PATH").unwrap_or_default();
     // One in the workspace could be the agent's work, and it runs unconfined.
@@ -119,31 +109,3 @@ fn wrap(launch: &Launch, fixed: &Fixed) -> Result<Launch> {
     })
 }
 
-/// Copies until either side closes. `io::copy` would use `splice`, which gVisor supports only in part.
-fn copy_stream(mut from: impl Read, mut to: impl Write) {
-    let mut buffer = vec![0; 64 << 10];
-    while let Ok(length @ 1..) = from.read(&mut buffer) {
-        if to
-            .write_all(&buffer[..length])
-            .and_then(|()| to.flush())
-            .is_err()
-        {
-            return;
-        }
-    }
-}
-
-/// Carries bytes both ways, on threads of its own.
-fn relay(port: TcpStream, socket: UnixStream) {
-    let _ = port.set_nodelay(true);
-    let _ = std::thread::Builder::new().spawn(move || {
-        std::thread::scope(|scope| {
-            let _ = std::thread::Builder::new().spawn_scoped(scope, || {
-                copy_stream(&port, &socket);
-                socket.shutdown(Shutdown::Write)
-            });
-            copy_stream(&socket, &port);
-            port.shutdown(Shutdown::Write)
-        })
-    });
-}

@@ -1,7 +1,6 @@
 //! The outer half of the bridge, which runs `runsc`. gVisor gets only pipes, as it mishandles terminals
 //! and files.
 
-use std::io::Write;
 use std::net::{Ipv4Addr, TcpStream};
 use std::os::unix::net::UnixListener;
 use std::os::unix::process::CommandExt;
@@ -10,13 +9,13 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
-use libc::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGWINCH};
 use rustix::stdio::stdin;
-use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetattr};
+use rustix::termios::{OptionalActions, tcsetattr};
 
-use super::{CONTROL_SOCKET, Control, Job, copy_stream, relay};
+use super::{CONTROL_SOCKET, Job};
 use crate::error::{Context, Error, Result};
 use crate::sandbox::SETUP_FAILED;
+use crate::sandbox::bridge::{catch_signals, copy_stream, enter_raw_mode, relay, send_controls};
 use crate::sandbox::unix::shell_status;
 
 pub fn outside(runsc: &Path, folder: &Path) -> Result<u8> {
@@ -61,43 +60,18 @@ fn forward_to_host(bridge: &Path, port: u16) -> Result<()> {
     Ok(())
 }
 
-/// Returns the modes that the terminal had before.
-fn enter_raw_mode() -> rustix::io::Result<Termios> {
-    let saved = tcgetattr(stdin())?;
-    let mut raw = saved.clone();
-    raw.make_raw();
-    tcsetattr(stdin(), OptionalActions::Now, &raw)?;
-    Ok(saved)
-}
-
 /// Sends the inner half the terminal's size, and then each signal. The flag is set once it has connected.
 fn forward_signals(bridge: &Path) -> Result<Arc<AtomicBool>> {
     let listener = UnixListener::bind(bridge.join(CONTROL_SOCKET)).context(SETUP_FAILED)?;
-    let mut signals =
-        signal_hook::iterator::Signals::new([SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGWINCH])
-            .context(SETUP_FAILED)?;
+    let signals = catch_signals().context(SETUP_FAILED)?;
     let has_connected = Arc::new(AtomicBool::new(false));
     let flag = has_connected.clone();
     std::thread::spawn(move || -> std::io::Result<()> {
-        let (mut socket, _) = listener.accept()?;
+        let (socket, _) = listener.accept()?;
         flag.store(true, SeqCst);
-        socket.write_all(&serde_json::to_vec(&terminal_size())?)?;
-        for signal in signals.forever() {
-            let message = if signal == SIGWINCH {
-                terminal_size()
-            } else {
-                Control::Signal(signal)
-            };
-            socket.write_all(&serde_json::to_vec(&message)?)?;
-        }
-        Ok(())
+        send_controls(signals, socket)
     });
     Ok(has_connected)
-}
-
-fn terminal_size() -> Control {
-    let (rows, columns) = tcgetwinsize(stdin()).map_or((24, 80), |size| (size.ws_row, size.ws_col));
-    Control::Size { rows, columns }
 }
 
 fn runsc_command(runsc: &Path, folder: &Path) -> Command {

@@ -7,27 +7,27 @@ use rustix::fs::{AtFlags, Mode, OFlags};
 use rustix::io::{Errno, Result};
 
 use super::object::{Entry, Object, kind};
-use super::request::{PathAt, Request};
+use super::caller::{PathAt, Caller};
 use crate::policy::{Zone, is_beneath};
 
 /// The link that `at` names, if it is in a private cache and `target` is outside.
-pub fn link_at(request: &Request, at: &PathAt, target: &Path) -> Option<Entry> {
-    let policy = &request.gate.policy;
+pub fn link_at(caller: &dyn Caller, at: &PathAt, target: &Path) -> Option<Entry> {
+    let policy = &caller.gate().policy;
     let mut caches = policy.toolchains.caches.iter();
     if policy.files.zone(target) != Zone::Outside
         || !caches.any(|cache| is_beneath(target, &cache.yours_resolved))
     {
         return None;
     }
-    let entry = request.entry(at).ok()?;
+    let entry = caller.entry(at).ok()?;
     let is_link = kind(&entry.stat().ok()??).is_symlink();
     (is_link && is_beneath(&entry.path().ok()?, &policy.toolchains.private)).then_some(entry)
 }
 
 /// False if `at` is no such link. The caller holds the tree's lock, and resolves the path again.
-pub fn make_private(request: &Request, at: &PathAt, target: &Object) -> Result<bool> {
-    let is_public = || target.kind().is_file() && request.gate.reads.is_open_to_all(&target.path);
-    let Some(link) = link_at(request, at, &target.path).filter(|_| is_public()) else {
+pub fn make_private(caller: &dyn Caller, at: &PathAt, target: &Object) -> Result<bool> {
+    let is_public = || target.kind().is_file() && caller.gate().reads.is_open_to_all(&target.path);
+    let Some(link) = link_at(caller, at, &target.path).filter(|_| is_public()) else {
         return Ok(false);
     };
     let mut content = File::from(target.reopen(OFlags::RDONLY)?);

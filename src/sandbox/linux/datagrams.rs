@@ -19,7 +19,8 @@ use rustix::net::{AddressFamily, RecvFlags, SocketFlags, SocketType};
 use super::address::{Address, encode, parse};
 use super::descriptors::inode;
 use super::object::kind;
-use super::request::{Reply, Request};
+use super::caller::{Caller, Reply};
+use super::request::Request;
 use super::sys;
 use super::udp_ports::{DNS_PORT, UdpSocket, is_this_machine};
 use crate::event::Access;
@@ -33,10 +34,7 @@ use crate::sync::lock;
 pub const RESERVED_BITS: [u32; 3] = [512, 256, 128];
 const BLOCK: u32 = 1024;
 const MAX_BLOCKS: u32 = 64;
-/// What the agent reads as `/etc/resolv.conf`. The real one's search list would make resolvers ask the
-/// stub for names that nobody meant.
-pub const RESOLV_CONF: &[u8] = b"nameserver 127.0.0.53\n";
-const STUB: (Ipv4Addr, u16) = (Ipv4Addr::new(127, 0, 0, 53), DNS_PORT);
+pub const STUB: (Ipv4Addr, u16) = (Ipv4Addr::new(127, 0, 0, 53), DNS_PORT);
 const MAX_DATAGRAM: usize = 65_507;
 const MAX_PIECES: u64 = 1024;
 /// How often a receiver that waits is checked for a signal.

@@ -3,12 +3,14 @@
 use rustix::io::{Errno, Result};
 
 use super::filter::{SYS_FCHMODAT2, SYS_RENAMEAT};
-use super::metadata::{self, Change, Subject, TimeFormat};
-use super::request::{Reply, Request, await_handovers};
+use super::metadata::Change;
+use super::metadata_calls::{self as metadata, Subject, TimeFormat};
+use super::caller::{Reply, await_handovers};
+use super::request::Request;
 use super::supervisor::Supervisor;
 use super::tcp_ports;
 use super::{
-    datagrams, drafts, entries, exec, fast_path, git_pointers, ipc, open, openat2, processes,
+    datagrams, draft_numbers, drafts, entries, exec, fast_path, git_pointers, ipc, open, openat2, processes,
     rename, sockets,
 };
 
@@ -45,11 +47,14 @@ fn dispatch(request: &Request) -> Result<Reply> {
     match request.call {
         SYS_openat => open::open(request, at(0)?, int(2), d as u32),
         SYS_openat2 => openat2::open(request, at(0)?, c, d),
-        SYS_close => Ok(drafts::close(request, a as u32)),
+        SYS_close => Ok(draft_numbers::close(request, a as u32)),
         SYS_mkdirat => entries::make_folder(request, at(0)?, c as u32),
         SYS_mknodat => entries::make_node(request, at(0)?, c as u32),
         SYS_unlinkat => entries::remove(request, &at(0)?, int(2)),
-        SYS_symlinkat => entries::make_symlink(request, a, at(1)?),
+        SYS_symlinkat => {
+ let at = at(1)?;
+ entries::make_symlink(request, &request.string(a, PATH_MAX as usize)?, at)
+},
         SYS_linkat => entries::link(request, at(0)?, at(2)?, int(4)),
         SYS_RENAMEAT => rename::rename(request, at(0)?, at(2)?, 0),
         SYS_renameat2 => rename::rename(request, at(0)?, at(2)?, e as u32),
@@ -142,7 +147,10 @@ fn dispatch_legacy(request: &Request) -> Result<Reply> {
         SYS_mknod => entries::make_node(request, cwd(a)?, b as u32),
         SYS_unlink => entries::remove(request, &cwd(a)?, 0),
         SYS_rmdir => entries::remove(request, &cwd(a)?, AT_REMOVEDIR),
-        SYS_symlink => entries::make_symlink(request, a, cwd(b)?),
+        SYS_symlink => {
+ let at = cwd(b)?;
+ entries::make_symlink(request, &request.string(a, PATH_MAX as usize)?, at)
+},
         SYS_link => entries::link(request, cwd(a)?, cwd(b)?, 0),
         SYS_rename => rename::rename(request, cwd(a)?, cwd(b)?, 0),
         SYS_chmod => change(named(a, 0)?, Change::Mode(b as u32)),

@@ -7,7 +7,7 @@ use rustix::fs::{Access, AtFlags, CWD, FileType, OFlags};
 use rustix::io::{Errno, Result};
 
 use super::object::{Entry, kind};
-use super::request::{PathAt, Reply, Request};
+use super::caller::{PathAt, Reply, Caller};
 use super::sys;
 use crate::gate::{Intent, TreeLock};
 use crate::os::link_to;
@@ -15,16 +15,16 @@ use crate::policy::Edit;
 
 /// Resolves a name that must be free, asks the gate, and calls `make` to create it.
 pub fn make(
-    request: &Request,
+    caller: &dyn Caller,
     at: &PathAt,
     edit: Edit,
     make: impl Fn(&Entry, &Path, &mut TreeLock) -> Result<()>,
 ) -> Result<Reply> {
     loop {
-        let tree = request.gate.lock_tree();
-        let entry = request.entry(at)?;
-        let path = free_name(request, &entry, edit == Edit::Folder)?;
-        if let Some(mut tree) = request.admit(tree, &[filling(&path, edit)])? {
+        let tree = caller.gate().lock_tree();
+        let entry = caller.entry(at)?;
+        let path = free_name(caller, &entry, edit == Edit::Folder)?;
+        if let Some(mut tree) = caller.admit(tree, &[filling(&path, edit)])? {
             make(&entry, &path, &mut tree)?;
             tree.done();
             return Ok(Reply::DONE);
@@ -40,7 +40,7 @@ fn filling<'a>(path: &Path, edit: Edit<'a>) -> Intent<'a> {
 }
 
 /// The path of `entry`, if it is free and the user could create it.
-fn free_name(request: &Request, entry: &Entry, for_folder: bool) -> Result<std::path::PathBuf> {
+fn free_name(caller: &dyn Caller, entry: &Entry, for_folder: bool) -> Result<std::path::PathBuf> {
     if entry.stat()?.is_some() {
         return Err(Errno::EXIST);
     }
@@ -48,21 +48,21 @@ fn free_name(request: &Request, entry: &Entry, for_folder: bool) -> Result<std::
         return Err(Errno::NOENT);
     }
     let path = entry.path()?;
-    request.check_permission(&entry.folder, &path)?;
+    caller.check_permission(&entry.folder, &path)?;
     Ok(path)
 }
 
-pub fn make_folder(request: &Request, at: PathAt, mode: u32) -> Result<Reply> {
-    make(request, &at, Edit::Folder, |entry, _, _| {
+pub fn make_folder(caller: &dyn Caller, at: PathAt, mode: u32) -> Result<Reply> {
+    make(caller, &at, Edit::Folder, |entry, _, _| {
         rustix::fs::mkdirat(
             &entry.folder,
             &entry.name,
-            request.creation_mode(mode, &entry.folder)?,
+            caller.creation_mode(mode, &entry.folder)?,
         )
     })
 }
 
-pub fn make_node(request: &Request, at: PathAt, mode: u32) -> Result<Reply> {
+pub fn make_node(caller: &dyn Caller, at: PathAt, mode: u32) -> Result<Reply> {
     let kind = if mode & libc::S_IFMT == 0 {
         FileType::RegularFile
     } else {
@@ -74,34 +74,33 @@ pub fn make_node(request: &Request, at: PathAt, mode: u32) -> Result<Reply> {
         _ => {}
     }
     if kind.is_char_device() || kind.is_block_device() {
-        let entry = request.entry(&at)?;
-        free_name(request, &entry, false)?;
+        let entry = caller.entry(&at)?;
+        free_name(caller, &entry, false)?;
         rustix::fs::access(link_to(&entry.folder), Access::WRITE_OK)?;
         return Err(Errno::PERM);
     }
-    make(request, &at, Edit::Content, |entry, _, _| {
+    make(caller, &at, Edit::Content, |entry, _, _| {
         rustix::fs::mknodat(
             &entry.folder,
             &entry.name,
             kind,
-            request.creation_mode(mode, &entry.folder)?,
+            caller.creation_mode(mode, &entry.folder)?,
             0,
         )
     })
 }
 
-pub fn make_symlink(request: &Request, target: u64, at: PathAt) -> Result<Reply> {
-    let target = request.string(target, libc::PATH_MAX as usize)?;
+pub fn make_symlink(caller: &dyn Caller, target: &[u8], at: PathAt) -> Result<Reply> {
     if target.is_empty() {
         return Err(Errno::NOENT);
     }
     let is_local = !target.contains(&b'/') && !target.starts_with(b".");
-    make(request, &at, Edit::Symlink { is_local }, |entry, _, _| {
-        rustix::fs::symlinkat(&target[..], &entry.folder, &entry.name)
+    make(caller, &at, Edit::Symlink { is_local }, |entry, _, _| {
+        rustix::fs::symlinkat(target, &entry.folder, &entry.name)
     })
 }
 
-pub fn link(request: &Request, from: PathAt, to: PathAt, flags: i32) -> Result<Reply> {
+pub fn link(caller: &dyn Caller, from: PathAt, to: PathAt, flags: i32) -> Result<Reply> {
     if flags & !(libc::AT_SYMLINK_FOLLOW | libc::AT_EMPTY_PATH) != 0 {
         return Err(Errno::INVAL);
     }
@@ -111,16 +110,16 @@ pub fn link(request: &Request, from: PathAt, to: PathAt, flags: i32) -> Result<R
         flags
     };
     loop {
-        let tree = request.gate.lock_tree();
-        let source = request.object(&from, lookup)?;
-        let entry = request.entry(&to)?;
-        let path = free_name(request, &entry, false)?;
+        let tree = caller.gate().lock_tree();
+        let source = caller.object(&from, lookup)?;
+        let entry = caller.entry(&to)?;
+        let path = free_name(caller, &entry, false)?;
         // Only an O_TMPFILE can be linked with no name, and a folder cannot be linked at all.
         let has_name = source.stat.st_nlink > 0 && !source.kind().is_dir();
-        let is_login = request.gate.copies.logins.in_file(&path).is_some();
+        let is_login = caller.gate().copies.logins.in_file(&path).is_some();
         if is_login
             || has_name
-                && (source.is_unlinked || !request.gate.writes.may_link(&source.path, &path))
+                && (source.is_unlinked || !caller.gate().writes.may_link(&source.path, &path))
         {
             return Err(Errno::XDEV);
         }
@@ -129,7 +128,7 @@ pub fn link(request: &Request, from: PathAt, to: PathAt, flags: i32) -> Result<R
         } else {
             Edit::Content
         };
-        if let Some(tree) = request.admit(tree, &[filling(&path, edit)])? {
+        if let Some(tree) = caller.admit(tree, &[filling(&path, edit)])? {
             tree.will_link(source.stat.st_ino, &source.path);
             rustix::fs::linkat(
                 CWD,
@@ -144,14 +143,14 @@ pub fn link(request: &Request, from: PathAt, to: PathAt, flags: i32) -> Result<R
     }
 }
 
-pub fn remove(request: &Request, at: &PathAt, flags: i32) -> Result<Reply> {
+pub fn remove(caller: &dyn Caller, at: &PathAt, flags: i32) -> Result<Reply> {
     if flags & !libc::AT_REMOVEDIR != 0 {
         return Err(Errno::INVAL);
     }
     let mut may_move = true;
     loop {
-        let tree = request.gate.lock_tree();
-        let entry = request.entry(at)?;
+        let tree = caller.gate().lock_tree();
+        let entry = caller.entry(at)?;
         let remove = || {
             rustix::fs::unlinkat(
                 &entry.folder,
@@ -164,10 +163,10 @@ pub fn remove(request: &Request, at: &PathAt, flags: i32) -> Result<Reply> {
             return remove().map(|()| Reply::DONE);
         }
         let path = entry.path()?;
-        request.check_permission(&entry.folder, &path)?;
+        caller.check_permission(&entry.folder, &path)?;
         check_removed_kind(&entry, kind(&found).is_dir(), flags != 0)?;
-        let movable = may_move && is_movable(request, &entry, &found, &path);
-        if let Some(mut tree) = request.admit(
+        let movable = may_move && is_movable(caller, &entry, &found, &path);
+        if let Some(mut tree) = caller.admit(
             tree,
             &[Intent {
                 movable,
@@ -208,11 +207,11 @@ fn check_removed_kind(entry: &Entry, is_folder: bool, is_rmdir: bool) -> Result<
 }
 
 /// Whether a file can be saved by moving it: nothing else leads to it, so it cannot change in the store.
-fn is_movable(request: &Request, entry: &Entry, found: &rustix::fs::Stat, path: &Path) -> bool {
+fn is_movable(caller: &dyn Caller, entry: &Entry, found: &rustix::fs::Stat, path: &Path) -> bool {
     /// A smaller file is quicker to add to a pack.
     const WORTH_MOVING: i64 = 64 << 10;
-    let files = &request.gate.policy.files;
-    let largest_copy = request.gate.policy.limits.max_file_size.0;
+    let files = &caller.gate().policy.files;
+    let largest_copy = caller.gate().policy.limits.max_file_size.0;
     let is_watched = files.has_secret_name(path) || files.forbidden(path, true).is_some();
     let open = || {
         rustix::fs::openat(
@@ -226,6 +225,6 @@ fn is_movable(request: &Request, entry: &Entry, found: &rustix::fs::Stat, path: 
         && found.st_nlink == 1
         && (found.st_size >= WORTH_MOVING || found.st_size.cast_unsigned() > largest_copy)
         && !is_watched
-        && request.gate.policy.files.is_versioned(path)
+        && caller.gate().policy.files.is_versioned(path)
         && open().is_ok_and(|file| sys::is_open_only_here(file.as_fd()))
 }

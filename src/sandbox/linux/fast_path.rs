@@ -11,7 +11,8 @@ use rustix::fs::{FileType, OFlags};
 use rustix::io::{Errno, Result};
 
 use super::object::kind;
-use super::request::{Reply, errno_of};
+use super::caller::{Reply, errno_of};
+
 use super::supervisor::Supervisor;
 use super::task::{Task, read_string};
 use crate::policy::{Zone, canonical_from, is_beneath};
@@ -30,7 +31,7 @@ pub fn try_read(supervisor: &Supervisor, notice: &libc::seccomp_notif) -> Option
     let tid = notice.pid.cast_signed();
     let flags = OFlags::from_bits_retain(flags as u32);
     if flags.intersects(CHANGING)
-        || !lock(&supervisor.pointers).is_empty()
+        || !lock(&supervisor.files.pointers).is_empty()
         || !supervisor.gate.guarded.drafts.is_empty()
     {
         return None;
@@ -104,7 +105,7 @@ pub fn is_inert(supervisor: &Supervisor, name: &[u8]) -> bool {
         .try_fold(PathBuf::new(), step)
         .is_some_and(|real| {
             supervisor.roots.can_read(&real)
-                && real != supervisor.resolv_conf
+                && real != supervisor.files.resolv_conf
                 && supervisor.gate.reads.ignores(&real)
         });
     let mut cache = lock(&supervisor.inert_names);
@@ -149,7 +150,7 @@ fn path_in_workspace(
     path.push(OsStr::from_bytes(name));
     if !is_beneath(&path, &supervisor.gate.policy.places.workspace)
         || !supervisor.roots.can_read(&path)
-        || path == supervisor.resolv_conf
+        || path == supervisor.files.resolv_conf
     {
         return None;
     }

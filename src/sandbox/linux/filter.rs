@@ -5,7 +5,7 @@ use std::ops::Range;
 use libc::{c_long, sock_filter};
 
 use super::datagrams::RESERVED_BITS;
-use super::drafts;
+use super::draft_numbers;
 use super::landlock_rules::{GUARDS_SOCKETS, SCOPES_SIGNALS};
 use super::sys::ADDRESS_QUERIES;
 
@@ -18,6 +18,10 @@ const NATIVE_ARCH: u32 = 0xc000_00b7;
 pub const SYS_RENAMEAT: libc::c_long = libc::SYS_renameat;
 #[cfg(target_arch = "aarch64")]
 pub const SYS_RENAMEAT: libc::c_long = 38;
+#[cfg(target_arch = "x86_64")]
+const LEGACY_OPEN: Option<c_long> = Some(libc::SYS_open);
+#[cfg(target_arch = "aarch64")]
+const LEGACY_OPEN: Option<c_long> = None;
 pub const SYS_FCHMODAT2: c_long = 452;
 /// `mseal`. Later calls, the x32 ABI among them, are unknown here and look absent.
 const LAST_KNOWN_CALL: u32 = 462;
@@ -130,6 +134,35 @@ fn all(calls: &[c_long], action: u32) -> Vec<Rule> {
     calls.iter().map(|call| (*call, vec![], action)).collect()
 }
 
+/// For QEMU, which is given its one socket, and may make no other.
+pub fn machine_program(landlock_abi: u8, keeper: u32) -> Vec<sock_filter> {
+    use libc::*;
+    let mut all_rules = all(&[SYS_socket, SYS_connect, SYS_bind, SYS_ptrace, SYS_process_vm_readv], FORBIDDEN);
+    // Landlock guards neither metadata nor, on older kernels, a file's length and signals.
+    let is_needed = |call| [SYS_openat, SYS_execve, SYS_exit_group, SYS_ioctl, SYS_tgkill].contains(&call) || LEGACY_OPEN == Some(call);
+    all_rules.extend(all(&[SYS_recvmsg, SYS_sendmsg, SYS_getsockname, SYS_getpeername], ALLOW));
+    for (call, mut tests, otherwise) in rules(landlock_abi, keeper) {
+        let replace = |action| match action {
+            TRAP if is_needed(call) => ALLOW,
+            TRAP => FORBIDDEN,
+            other => other,
+        };
+        for (_, action) in &mut tests {
+            *action = replace(*action);
+        }
+        all_rules.push((call, tests, replace(otherwise)));
+    }
+    compile(all_rules)
+}
+
+/// For the command in a virtual machine. The helper there hears of these calls, and reports them.
+pub fn guest_program() -> Vec<sock_filter> {
+    use libc::*;
+    let trapped = all(&[SYS_execve, SYS_execveat, SYS_exit_group, SYS_connect, SYS_listen], TRAP);
+    let unseen = all(&[SYS_io_uring_setup, SYS_io_uring_enter, SYS_io_uring_register], ABSENT);
+    compile([trapped, unseen, all(&[SYS_process_vm_writev], FORBIDDEN)].concat())
+}
+
 /// For kernels whose Landlock does not keep signals inside the sandbox.
 fn signal_rules() -> Vec<Rule> {
     use libc::*;
@@ -180,7 +213,7 @@ fn ioctl_rule(landlock_abi: u8) -> Rule {
 
 /// Traps only the numbers that drafts get. It comes first, as `close` is so frequent.
 fn close_rule() -> Rule {
-    let Range { start, end } = drafts::NUMBERS;
+    let Range { start, end } = draft_numbers::NUMBERS;
     let set_bits = (0..32)
         .map(|shift| 1 << shift)
         .filter(|bit| start & bit != 0);

@@ -4,7 +4,8 @@
 
 use rustix::io::{Errno, Result};
 
-use super::request::{Reply, Request};
+use super::caller::{Reply};
+use super::request::Request;
 use super::sys;
 use crate::sync::lock;
 

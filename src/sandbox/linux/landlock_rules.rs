@@ -43,6 +43,19 @@ pub fn restrict(
     openings: Option<Openings>,
     abi: u8,
 ) -> Result<(), RulesetError> {
+    ruleset_for(roots, openings, abi)?.restrict_self().map(drop)
+}
+
+/// The same with a few devices to write, and no port.
+pub fn restrict_to(roots: &[OsString], devices: &[OsString], abi: u8) -> Result<(), RulesetError> {
+    let mut ruleset = ruleset_for(roots, None, abi)?;
+    for device in devices {
+        ruleset = allow_tree(ruleset, device.as_ref(), AccessFs::ReadFile | AccessFs::WriteFile, ABI::V1)?;
+    }
+    ruleset.restrict_self().map(drop)
+}
+
+fn ruleset_for(roots: &[OsString], openings: Option<Openings>, abi: u8) -> Result<RulesetCreated, RulesetError> {
     let version = ABI::from(i32::from(abi.min(NEWEST_ABI)));
     // The seccomp filter vets ioctls. This right would also cover those of a terminal.
     let handled = AccessFs::from_all(version) & !AccessFs::IoctlDev;
@@ -87,8 +100,7 @@ pub fn restrict(
         }
         ruleset = allow_output_streams(ruleset)?;
     }
-    allow_free_devices(ruleset)?.restrict_self()?;
-    Ok(())
+    allow_free_devices(ruleset)
 }
 
 fn allow_tree(

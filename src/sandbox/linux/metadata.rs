@@ -2,26 +2,15 @@
 //!
 //! Landlock cannot be relied on for any of these, so the supervisor performs them all.
 
-use rustix::fs::{AtFlags, CWD, Gid, Mode, OFlags, Timespec, Timestamps, Uid, XattrFlags};
+use rustix::fs::{AtFlags, CWD, Gid, Mode, Timestamps, Uid, XattrFlags};
 use rustix::io::{Errno, Result};
 
-use super::landlock_rules::is_free_device;
 use super::object::Object;
-use super::request::{PathAt, Reply, Request};
-use super::{cache_links, own_files};
+use super::caller::{PathAt, Reply, Caller};
+use super::cache_links;
 use crate::gate::Intent;
 use crate::os::{FileId, link_to};
 use crate::policy::Edit;
-
-const MAX_ATTRIBUTE_NAME: usize = 256;
-const MAX_ATTRIBUTE_VALUE: u64 = 65536;
-
-/// The file that a call changes.
-pub enum Subject {
-    /// With `AT_` flags.
-    Path(PathAt, i32),
-    Descriptor(i32),
-}
 
 pub enum Change {
     Length(i64),
@@ -34,154 +23,34 @@ pub enum Change {
     },
 }
 
-/// How a call gives its two times.
-#[derive(Clone, Copy, PartialEq)]
-#[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
-pub enum TimeFormat {
-    Seconds,
-    Microseconds,
-    Nanoseconds,
-}
-
-/// For the calls in which a null path stands for the descriptor itself.
-pub fn path_or_descriptor(request: &Request, flags: i32) -> Result<Subject> {
-    let fd = request.args[0] as i32;
-    let path = request.args[1];
-    if path != 0 || fd == libc::AT_FDCWD {
-        Ok(Subject::Path(request.path_at(fd, path)?, flags))
-    } else if flags == 0 {
-        Ok(Subject::Descriptor(fd))
-    } else {
-        Err(Errno::INVAL)
-    }
-}
-
-pub fn times(request: &Request, address: u64, format: TimeFormat) -> Result<Change> {
-    let now = Timespec {
-        tv_sec: 0,
-        tv_nsec: rustix::fs::UTIME_NOW,
-    };
-    if address == 0 {
-        return Ok(Change::Times(Timestamps {
-            last_access: now,
-            last_modification: now,
-        }));
-    }
-    let words_each = if format == TimeFormat::Seconds { 1 } else { 2 };
-    let bytes = request.bytes(address, 16 * words_each)?;
-    let words: Vec<i64> = bytes
-        .as_chunks()
-        .0
-        .iter()
-        .map(|word| i64::from_ne_bytes(*word))
-        .collect();
-    let time = |words: &[i64]| {
-        let tv_nsec = match format {
-            TimeFormat::Seconds => 0,
-            TimeFormat::Microseconds if (0..1_000_000).contains(&words[1]) => words[1] * 1000,
-            TimeFormat::Microseconds => return Err(Errno::INVAL),
-            TimeFormat::Nanoseconds => words[1],
-        };
-        Ok(Timespec {
-            tv_sec: words[0],
-            tv_nsec,
-        })
-    };
-    Ok(Change::Times(Timestamps {
-        last_access: time(&words)?,
-        last_modification: time(&words[words_each..])?,
-    }))
-}
-
-/// Reads the arguments of `setxattr`, where `value` is an address, a size and flags, or else of `removexattr`.
-pub fn attribute(request: &Request, name: u64, value: Option<(u64, u64, i32)>) -> Result<Change> {
-    let name = match request.string(name, MAX_ATTRIBUTE_NAME) {
-        Err(Errno::NAMETOOLONG) => return Err(Errno::RANGE),
-        result => result?,
-    };
-    let Some((address, size, flags)) = value else {
-        return Ok(Change::Attribute { name, value: None });
-    };
-    if size > MAX_ATTRIBUTE_VALUE {
-        return Err(Errno::TOOBIG);
-    }
-    let bytes = request.bytes(address, size as usize)?;
-    let flags = XattrFlags::from_bits_retain(flags.cast_unsigned());
-    Ok(Change::Attribute {
-        name,
-        value: Some((bytes, flags)),
-    })
-}
-
-fn resolve_subject(request: &Request, subject: &Subject) -> Result<Object> {
-    match subject {
-        Subject::Path(_, flags)
-            if flags & !(libc::AT_SYMLINK_NOFOLLOW | libc::AT_EMPTY_PATH) != 0 =>
-        {
-            Err(Errno::INVAL)
-        }
-        Subject::Path(at, flags) => request.object(at, *flags),
-        Subject::Descriptor(fd) => {
-            // The link of an O_PATH descriptor has no permission bits.
-            let link = rustix::fs::statat(
-                request.task.descriptors()?,
-                rustix::path::DecInt::new(*fd),
-                AtFlags::SYMLINK_NOFOLLOW,
-            );
-            if !link.is_ok_and(|link| link.st_mode & 0o777 != 0) {
-                return Err(Errno::BADF);
-            }
-            Object::new(request.descriptor(*fd)?)
-        }
-    }
-}
-
-pub fn change(request: &Request, subject: Subject, change: Change) -> Result<Reply> {
-    let is_omitted = |time: &Timespec| time.tv_nsec == rustix::fs::UTIME_OMIT;
-    match &change {
-        Change::Length(..0) => return Err(Errno::INVAL),
-        Change::Times(times)
-            if is_omitted(&times.last_access) && is_omitted(&times.last_modification) =>
-        {
-            return Ok(Reply::DONE);
-        }
-        _ => {}
-    }
-    // Whoever may write a file changes its times anyway. Archivers set them on every file.
-    if let (Subject::Descriptor(fd), Change::Times(times)) = (&subject, &change)
-        && let Some(file) = request.task.writer(*fd)
-    {
-        return rustix::fs::futimens(file, times).map(|()| Reply::DONE);
-    }
+/// `resolve` finds the file anew each time. `at` is the path that it does so by, if there is one.
+pub fn change(caller: &dyn Caller, at: Option<&PathAt>, resolve: &dyn Fn() -> Result<Object>, change: Change) -> Result<Reply> {
     loop {
-        let tree = request.gate.lock_tree();
-        let object = resolve_subject(request, &subject)?;
-        let is_own = request.inherited.allows(&object.stat, OFlags::WRONLY)
-            || own_files::is_own_terminal(request, &object)
-            || own_files::may_write_in_proc(request, &object.path)
-            || matches!(change, Change::Times(_)) && is_free_device(object.stat.st_rdev);
+        let tree = caller.gate().lock_tree();
+        let object = resolve()?;
+        let is_own = caller.owns_metadata(&object, matches!(change, Change::Times(_)));
         if is_own || object.is_anonymous() || object.stat.st_nlink == 0 {
             return apply(&object, &change).map(|()| Reply::DONE);
         }
-        if let Subject::Path(at, _) = &subject {
+        if let Some(at) = at {
             // Tools touch what they use in their caches, which is not worth a copy.
             if matches!(change, Change::Times(_))
-                && cache_links::link_at(request, at, &object.path).is_some()
+                && cache_links::link_at(caller, at, &object.path).is_some()
             {
                 return Ok(Reply::DONE);
             }
-            if cache_links::make_private(request, at, &object)? {
+            if cache_links::make_private(caller, at, &object)? {
                 continue;
             }
         }
-        check_user_may(request, &object, &change)?;
+        check_user_may(caller, &object, &change)?;
         let edit = match change {
             Change::Length(_) => Edit::Content,
             _ => Edit::Metadata,
         };
         let was_a_draft = || {
-            request
-                .gate
+            caller
+                .gate()
                 .guarded
                 .was_a_draft(FileId::of_stat(&object.stat))
         };
@@ -191,7 +60,7 @@ pub fn change(request: &Request, subject: Subject, change: Change) -> Result<Rep
         // Git touches the objects that it shares with other clones, and times are harmless there.
         let in_place = match change {
             Change::Mode(mode) => mode & 0o7777 != object.stat.st_mode & 0o7777,
-            Change::Times(_) => !request.gate.policy.files.is_git_object(&object.path),
+            Change::Times(_) => !caller.gate().policy.files.is_git_object(&object.path),
             _ => true,
         };
         let intent = Intent {
@@ -213,7 +82,7 @@ pub fn change(request: &Request, subject: Subject, change: Change) -> Result<Rep
             },
             ..Intent::new(&object.path, edit)
         };
-        let Some(tree) = request.admit(tree, &[intent])? else {
+        let Some(tree) = caller.admit(tree, &[intent])? else {
             continue;
         };
         tree.unwatched(|| apply(&object, &change))?;
@@ -236,9 +105,9 @@ fn mode_of_acl(acl: &[u8]) -> Option<u32> {
 }
 
 /// Fails early on what the user could not change either, as there is no point in asking about it.
-fn check_user_may(request: &Request, object: &Object, change: &Change) -> Result<()> {
+fn check_user_may(caller: &dyn Caller, object: &Object, change: &Change) -> Result<()> {
     let is_foreign = object.stat.st_uid != rustix::process::geteuid().as_raw();
-    let may_write = || request.check_permission(&object.handle, &object.path);
+    let may_write = || caller.check_permission(&object.handle, &object.path);
     match change {
         Change::Length(_) => may_write(),
         Change::Mode(_) if is_foreign => Err(Errno::PERM),

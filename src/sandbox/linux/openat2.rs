@@ -5,7 +5,8 @@ use rustix::io::{Errno, Result};
 
 use super::object::Found;
 use super::open;
-use super::request::{PathAt, Reply, Request};
+use super::caller::{PathAt, Reply};
+use super::request::Request;
 
 /// `struct open_how` has three 64-bit fields. Later ones must be zero.
 const KNOWN_BYTES: usize = 24;

@@ -7,7 +7,8 @@ use rustix::io::{Errno, Result};
 
 use super::exec::stderr_of;
 use super::object::{Object, proc_owner};
-use super::request::{Reply, Request};
+use super::caller::{Caller, Reply};
+use super::request::Request;
 use super::sys;
 use super::task::field;
 use crate::event::text::visible;

@@ -14,7 +14,7 @@ use rustix::io::{Errno, Result};
 
 use super::entries;
 use super::object::{Entry, Object, is_same_file};
-use super::request::{PathAt, Reply, Request};
+use super::caller::{PathAt, Reply, Caller};
 use crate::changes::{FolderMove, FolderWatch};
 use crate::event::Access;
 use crate::gate::{
@@ -27,7 +27,7 @@ use crate::policy::document::read_small;
 /// What is in a larger folder is recorded after its rename.
 const MAX_SAVED_FIRST: usize = 256;
 
-pub fn rename(request: &Request, from: PathAt, to: PathAt, flags: u32) -> Result<Reply> {
+pub fn rename(caller: &dyn Caller, from: PathAt, to: PathAt, flags: u32) -> Result<Reply> {
     let flags = RenameFlags::from_bits_retain(flags);
     let supported = [
         RenameFlags::empty(),
@@ -41,9 +41,9 @@ pub fn rename(request: &Request, from: PathAt, to: PathAt, flags: u32) -> Result
     let mut vetted: Option<Vec<u8>> = None;
     let mut listed = None;
     loop {
-        let mut tree = request.gate.lock_tree();
-        let source = request.entry(&from)?;
-        let target = request.entry(&to)?;
+        let mut tree = caller.gate().lock_tree();
+        let source = caller.entry(&from)?;
+        let target = caller.entry(&to)?;
         let rename = || {
             rustix::fs::renameat_with(
                 &source.folder,
@@ -58,30 +58,30 @@ pub fn rename(request: &Request, from: PathAt, to: PathAt, flags: u32) -> Result
         };
         let old_path = source.path()?;
         let new_path = target.path()?;
-        request.check_permission(&source.folder, &old_path)?;
-        request.check_permission(&target.folder, &new_path)?;
+        caller.check_permission(&source.folder, &old_path)?;
+        caller.check_permission(&target.folder, &new_path)?;
 
-        keep_login_in_place(request, &old_path)?;
+        keep_login_in_place(caller, &old_path)?;
         if moved.kind().is_file()
             && flags != RenameFlags::EXCHANGE
-            && let Some(login) = request.gate.copies.logins.in_file(&new_path)
+            && let Some(login) = caller.gate().copies.logins.in_file(&new_path)
         {
-            admit_draft(request, tree, (&old_path, &new_path))?;
+            admit_draft(caller, tree, (&old_path, &new_path))?;
             let saved = login.save(&read_all(&moved)?);
-            saved.map_err(|error| request.block(Access::write(&new_path), &error.cause))?;
-            return entries::remove(request, &from, 0);
+            saved.map_err(|error| caller.block(Access::write(&new_path), &error.cause))?;
+            return entries::remove(caller, &from, 0);
         }
 
         let is_vetted = moved.kind().is_file()
             && flags != RenameFlags::EXCHANGE
             && !source.has_trailing_slash
             && !target.has_trailing_slash
-            && needs_its_content(request, &new_path);
+            && needs_its_content(caller, &new_path);
         let mode = moved.stat.st_mode;
         if is_vetted && vetted.is_none() {
-            let content = request.gate.copies.unamended(&new_path, read_all(&moved)?);
-            if !vet(request, tree, (&old_path, &new_path), &content, mode)? {
-                return discard(request, &from);
+            let content = caller.gate().copies.unamended(&new_path, read_all(&moved)?);
+            if !vet(caller, tree, (&old_path, &new_path), &content, mode)? {
+                return discard(caller, &from);
             }
             vetted = Some(content);
             continue;
@@ -91,14 +91,14 @@ pub fn rename(request: &Request, from: PathAt, to: PathAt, flags: u32) -> Result
         let mut large = None;
         if moved.kind().is_dir() && flags != RenameFlags::EXCHANGE {
             let folder = (FileId::of_stat(&moved.stat), &*old_path, &*new_path);
-            match list_if_large(request, tree, folder, &mut listed)? {
+            match list_if_large(caller, tree, folder, &mut listed)? {
                 Some(found) => (tree, large) = found,
                 None => continue,
             }
         }
         let old_content;
         let intents = if let Some((_, others)) = &large {
-            intents_of_names(request, &old_path, &new_path, others)?
+            intents_of_names(caller, &old_path, &new_path, others)?
         } else if let Some(new) = content {
             old_content = read_small(&new_path, MAX_VETTED_BYTES).unwrap_or_default();
             let edit = Edit::Replace {
@@ -109,11 +109,11 @@ pub fn rename(request: &Request, from: PathAt, to: PathAt, flags: u32) -> Result
             let mode = Some(mode);
             vec![removal, Intent { mode, ..arrival }]
         } else if flags == RenameFlags::EXCHANGE {
-            intents_of(request, &[(&old_path, &new_path), (&new_path, &old_path)])?
+            intents_of(caller, &[(&old_path, &new_path), (&new_path, &old_path)])?
         } else {
-            intents_of(request, &[(&old_path, &new_path)])?
+            intents_of(caller, &[(&old_path, &new_path)])?
         };
-        let Some(mut tree) = request.admit(tree, &intents)? else {
+        let Some(mut tree) = caller.admit(tree, &intents)? else {
             continue;
         };
         match (content, large) {
@@ -135,35 +135,35 @@ pub fn rename(request: &Request, from: PathAt, to: PathAt, flags: u32) -> Result
 }
 
 /// Some files, such as git's config, may be replaced only once the gate has seen the new content.
-fn needs_its_content(request: &Request, path: &Path) -> bool {
-    let policy = &request.gate.policy;
-    !request.gate.temp.contains(path)
+fn needs_its_content(caller: &dyn Caller, path: &Path) -> bool {
+    let policy = &caller.gate().policy;
+    !caller.gate().temp.contains(path)
         && (policy.files.is_vetted(path) || policy.toolchains.recorded_in(path).is_some())
 }
 
 /// False if a file that is guarded by what it says may not get this content. It is an error if the move is refused for another cause.
 fn vet<'t>(
-    request: &'t Request,
+    caller: &'t dyn Caller,
     tree: TreeLock<'t>,
     (from, to): (&Path, &Path),
     content: &[u8],
     mode: u32,
 ) -> Result<bool> {
-    if !request.gate.writes.goes_by_content(&request.origin(), to) {
+    if !caller.gate().writes.goes_by_content(&caller.origin(), to) {
         return Ok(true);
     }
-    admit_draft(request, tree, (from, to))?;
-    Ok(request
-        .gate
+    admit_draft(caller, tree, (from, to))?;
+    Ok(caller
+        .gate()
         .guarded
-        .vet(&request.origin(), to, content, mode, &|| {
-            request.is_waiting()
+        .vet(&caller.origin(), to, content, mode, &|| {
+            caller.is_waiting()
         }))
 }
 
 /// Decides a move apart from its content, and unlocks the tree.
 fn admit_draft<'t>(
-    request: &'t Request,
+    caller: &'t dyn Caller,
     mut tree: TreeLock<'t>,
     (from, to): (&Path, &Path),
 ) -> Result<()> {
@@ -175,16 +175,16 @@ fn admit_draft<'t>(
             ..arrival
         },
     ];
-    while request.admit(tree, &intents)?.is_none() {
-        tree = request.gate.lock_tree();
+    while caller.admit(tree, &intents)?.is_none() {
+        tree = caller.gate().lock_tree();
     }
     Ok(())
 }
 
 /// Under another name, its real tokens could be read.
-fn keep_login_in_place(request: &Request, path: &Path) -> Result<()> {
-    match request.gate.copies.logins.in_file(path) {
-        Some(_) => Err(request.block(Access::write(path), "the agent's log-in cannot be moved")),
+fn keep_login_in_place(caller: &dyn Caller, path: &Path) -> Result<()> {
+    match caller.gate().copies.logins.in_file(path) {
+        Some(_) => Err(caller.block(Access::write(path), "the agent's log-in cannot be moved")),
         None => Ok(()),
     }
 }
@@ -207,7 +207,7 @@ fn moved_object(source: &Entry, target: &Entry, flags: RenameFlags) -> Result<Op
 }
 
 /// The intents of these moves, and of moving everything in the folders among them.
-fn intents_of(request: &Request, moves: &[(&Path, &Path)]) -> Result<Vec<Intent<'static>>> {
+fn intents_of(caller: &dyn Caller, moves: &[(&Path, &Path)]) -> Result<Vec<Intent<'static>>> {
     let mut intents = Vec::new();
     let mut pending: Vec<(PathBuf, PathBuf)> = moves
         .iter()
@@ -218,21 +218,21 @@ fn intents_of(request: &Request, moves: &[(&Path, &Path)]) -> Result<Vec<Intent<
         if intents.len() > 2 * MAX_MOVED_PATHS {
             return Err(Errno::XDEV);
         }
-        if found.is_dir() && !(request.gate.temp.contains(&from) && request.gate.temp.contains(&to))
+        if found.is_dir() && !(caller.gate().temp.contains(&from) && caller.gate().temp.contains(&to))
         {
             for child in os::children(&from).map_err(|_| Errno::XDEV)? {
                 let new_path = to.join(child.file_name().unwrap_or_default());
                 pending.push((child, new_path));
             }
         }
-        intents.extend(intents_of_one(request, &from, &to, &found)?);
+        intents.extend(intents_of_one(caller, &from, &to, &found)?);
     }
     Ok(intents)
 }
 
 /// The intents of moving a folder and these paths in it.
 fn intents_of_names(
-    request: &Request,
+    caller: &dyn Caller,
     from: &Path,
     to: &Path,
     names: &[PathBuf],
@@ -241,27 +241,27 @@ fn intents_of_names(
     for name in names {
         let from = from.join(name);
         let found = os::metadata(&from).map_err(|_| Errno::XDEV)?;
-        intents.extend(intents_of_one(request, &from, &to.join(name), &found)?);
+        intents.extend(intents_of_one(caller, &from, &to.join(name), &found)?);
     }
     Ok(intents)
 }
 
 fn intents_of_one(
-    request: &Request,
+    caller: &dyn Caller,
     from: &Path,
     to: &Path,
     found: &std::fs::Metadata,
 ) -> Result<[Intent<'static>; 2]> {
-    keep_login_in_place(request, from)?;
+    keep_login_in_place(caller, from)?;
     // The file's other names would stay behind, in a place with other rules.
-    if !found.is_dir() && found.nlink() > 1 && !request.gate.writes.may_link(from, to) {
+    if !found.is_dir() && found.nlink() > 1 && !caller.gate().writes.may_link(from, to) {
         return Err(Errno::XDEV);
     }
     // A guarded file that comes with its folder would come unseen. As a copy, it is a draft.
-    let files = &request.gate.policy.files;
+    let files = &caller.gate().policy.files;
     if found.is_file()
         && files.is_vetted(to)
-        && request.gate.writes.goes_by_content(&request.origin(), to)
+        && caller.gate().writes.goes_by_content(&caller.origin(), to)
         && files.role(from) != files.role(to)
     {
         return Err(Errno::XDEV);
@@ -282,13 +282,13 @@ type Large = (FolderMove, Vec<PathBuf>);
 /// The first time that it meets a large folder, this unlocks the tree to list it, and returns None: resolve
 /// the paths again.
 fn list_if_large<'t>(
-    request: &Request,
+    caller: &dyn Caller,
     mut tree: TreeLock<'t>,
     (id, from, to): (FileId, &Path, &Path),
     listed: &mut Option<Listed>,
 ) -> Result<Option<(TreeLock<'t>, Option<Large>)>> {
-    let writes = &request.gate.writes;
-    let call = writes.cleared_call(&request.origin(), to);
+    let writes = &caller.gate().writes;
+    let call = writes.cleared_call(&caller.origin(), to);
     let Some(call) = call.filter(|_| writes.is_plain_move(from, to, Edit::Folder)) else {
         return Ok(Some((tree, None)));
     };
@@ -360,13 +360,13 @@ fn read_all(file: &Object) -> Result<Vec<u8>> {
 }
 
 /// A program takes its temp file for gone after a rename. A file from before the session stays.
-fn discard(request: &Request, at: &PathAt) -> Result<Reply> {
-    let born = os::metadata(&request.entry(at)?.path()?).and_then(|found| found.created());
+fn discard(caller: &dyn Caller, at: &PathAt) -> Result<Reply> {
+    let born = os::metadata(&caller.entry(at)?.path()?).and_then(|found| found.created());
     let born = born
         .ok()
         .and_then(|born| born.duration_since(UNIX_EPOCH).ok());
-    if born.is_some_and(|born| born >= request.began.as_duration().unsigned_abs()) {
-        entries::remove(request, at, 0)?;
+    if born.is_some_and(|born| born >= caller.files().began.as_duration().unsigned_abs()) {
+        entries::remove(caller, at, 0)?;
     }
     Ok(Reply::DONE)
 }

@@ -10,7 +10,8 @@ use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, Stat};
 use rustix::io::{Errno, Result};
 
 use super::object::{Entry, Found, HANDLE, Object, kind, path_of, proc_owner};
-use super::request::{PathAt, Request};
+use super::caller::{PathAt};
+use super::request::Request;
 
 const MAX_SYMLINKS: u8 = 40;
 

@@ -1,7 +1,7 @@
 //! Sockets. The supervisor performs each connect, bind and listen, on an address that it has copied.
 
 use std::ffi::OsStr;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -13,12 +13,12 @@ use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType, sockop
 use super::address::{Address, parse};
 use super::descriptors::{Sockets, inode};
 use super::object::{Entry, is_same_file};
-use super::request::{PathAt, Reply, Request};
-use super::tcp_ports::{self, local_port};
+use super::caller::{Caller, PathAt, Reply};
+use super::request::Request;
+use super::divert::{connect_inet, introduce, local_port, refused};
+use super::tcp_ports;
 use super::{datagrams, entries, sys};
-use crate::event::Host;
-use crate::gate::servers::Listener;
-use crate::gate::{Diverted, Peer, PeerAddress, Refusal};
+use crate::gate::{Peer, PeerAddress};
 use crate::os::link_to;
 use crate::policy::Edit;
 
@@ -27,14 +27,6 @@ const TYPE_BITS: i32 = 0xf;
 
 fn is_inet(socket: &OwnedFd) -> Result<bool> {
     Ok([AddressFamily::INET, AddressFamily::INET6].contains(&sockopt::socket_domain(socket)?))
-}
-
-fn refused(refusal: Refusal) -> Errno {
-    if refusal == Refusal::Missing {
-        Errno::CONNREFUSED
-    } else {
-        Errno::ACCESS
-    }
 }
 
 fn socket_flags(kind: i32) -> SocketFlags {
@@ -116,7 +108,7 @@ pub fn connect(request: &Request, fd: i32, raw: &[u8]) -> Result<Reply> {
     } else {
         match parse(raw) {
             Address::Inet(address) if is_inet(&socket)? => {
-                connect_inet(request, &socket, address, family)
+                connect_inet(request, &request.exits, &socket, address, family)
             }
             Address::Path(path) if family == AddressFamily::UNIX => {
                 connect_path(request, &socket, path)
@@ -175,72 +167,6 @@ fn connect_path(request: &Request, socket: &OwnedFd, path: Vec<u8>) -> Result<()
     } else {
         connect()
     }
-}
-
-/// Connects to the proxy, whatever the address, unless the server is one of the session's own.
-fn connect_inet(
-    request: &Request,
-    socket: &OwnedFd,
-    address: SocketAddr,
-    family: AddressFamily,
-) -> Result<()> {
-    if address.is_ipv6() != (family == AddressFamily::INET6) {
-        return Err(Errno::AFNOSUPPORT);
-    }
-    let origin = request.origin();
-    let host = request.gate.network.names.host_at(address);
-    let mut diverted = None;
-    if host != Host::from(request.exits.proxy) && !request.exits.upstream_proxies.contains(&host) {
-        let decision = match request
-            .gate
-            .network
-            .connect(&origin, &host, &|| request.is_waiting())
-        {
-            // An HTTP client can be told why.
-            Err(Refusal::Denied(reason)) if host.port() == 80 => Err(reason),
-            decided => Ok(decided.map_err(refused)?),
-        };
-        // The session's own servers are not watched, and a closed port must refuse the connection itself.
-        if decision.is_ok()
-            && host.is_loopback()
-            && request.gate.network.servers.on_port(host.port()) != Listener::Host
-        {
-            let ports = &request.gate.network.servers.ports;
-            return rustix::net::connect(socket, &ports.route(address));
-        }
-        diverted = Some(Diverted { host, decision });
-    }
-    let proxy = request.exits.proxy;
-    let loopback = if address.is_ipv6() {
-        Ipv4Addr::LOCALHOST.to_ipv6_mapped().into()
-    } else {
-        proxy.ip()
-    };
-    if local_port(socket)? == 0 {
-        rustix::net::bind(socket, &SocketAddr::new(loopback, 0))?;
-    }
-    let connect = || rustix::net::connect(socket, &SocketAddr::new(loopback, proxy.port()));
-    introduce(
-        request,
-        PeerAddress::Port(local_port(socket)?),
-        Peer { origin, diverted },
-        connect,
-    )
-}
-
-/// Tells one of chiton's own servers who is about to connect.
-fn introduce(
-    request: &Request,
-    address: PeerAddress,
-    peer: Peer,
-    connect: impl FnOnce() -> Result<()>,
-) -> Result<()> {
-    request.gate.network.peers.expect(address.clone(), peer);
-    let result = connect();
-    if !matches!(result, Ok(()) | Err(Errno::INPROGRESS | Errno::ALREADY)) {
-        request.gate.network.peers.take(&address);
-    }
-    result
 }
 
 pub fn bind(request: &Request, fd: i32, raw: &[u8]) -> Result<Reply> {

@@ -2,19 +2,17 @@
 
 use std::collections::{HashMap, HashSet};
 use std::os::fd::OwnedFd;
-use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
-use rustix::fs::Mode;
 
+use super::caller::FileState;
 use super::descriptors::Sockets;
-use super::object::Entry;
 use super::streams::InheritedStreams;
 use super::sys::Listener;
 use super::task::Task;
 use super::udp_ports::UdpPorts;
 use crate::gate::Gate;
-use crate::process::{self, Process};
+use crate::process::{self};
 use crate::sandbox::backend::Exits;
 use crate::sandbox::roots::Roots;
 
@@ -27,10 +25,7 @@ pub struct Supervisor {
     /// The keeper's pid. Every sandboxed process descends from it.
     pub keeper: i32,
     pub exits: Exits,
-    /// By the clock that stamps files.
-    pub began: jiff::Timestamp,
-    /// Where `/etc/resolv.conf` leads.
-    pub resolv_conf: PathBuf,
+    pub files: FileState,
     pub sockets: Sockets,
     pub udp: Arc<Mutex<UdpPorts>>,
     /// A cache, by thread id.
@@ -39,17 +34,8 @@ pub struct Supervisor {
     pub traced: Mutex<HashSet<i32>>,
     /// The System V objects that the session made, by the call that makes them and their id.
     pub ipc_objects: Mutex<HashSet<(libc::c_long, i32)>>,
-    /// By the git process that is writing each.
-    pub pointers: Mutex<HashMap<Process, PointerDraft>>,
     /// A cache of `fast_path::is_inert`, by the absolute name that was opened.
     pub inert_names: Mutex<HashMap<Vec<u8>, bool>>,
-}
-
-/// A file that git has written to memory, and that has yet to be vetted. See `git_pointers`.
-pub struct PointerDraft {
-    pub entry: Entry,
-    pub content: OwnedFd,
-    pub mode: Mode,
 }
 
 impl Supervisor {
@@ -71,14 +57,12 @@ impl Supervisor {
             inherited,
             keeper,
             exits,
-            began: crate::os::file_clock(),
-            resolv_conf: crate::policy::canonical("/etc/resolv.conf".as_ref()),
+            files: FileState::new(),
             sockets: Sockets::new(pidfd_getfd),
             udp: Arc::default(),
             tasks: Mutex::default(),
             traced: Mutex::default(),
             ipc_objects: Mutex::default(),
-            pointers: Mutex::default(),
             inert_names: Mutex::default(),
         }
     }

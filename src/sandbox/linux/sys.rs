@@ -2,6 +2,7 @@
 
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 
+use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::{Errno, Result};
 use rustix::thread::{CapabilitySet, CapabilitySets};
 
@@ -114,6 +115,20 @@ impl Listener {
                 SYNC_WAKE_UP,
             )
         };
+    }
+
+    pub fn has_no_process(&self) -> bool {
+        self.poll().contains(PollFlags::HUP)
+    }
+
+    pub fn has_queued_call(&self) -> bool {
+        self.poll().contains(PollFlags::IN)
+    }
+
+    fn poll(&self) -> PollFlags {
+        let mut source = [PollFd::new(&self.0, PollFlags::IN)];
+        let _ = rustix::event::poll(&mut source, Some(&Timespec::default()));
+        source[0].revents()
     }
 
     pub fn receive(&self) -> Result<libc::seccomp_notif> {
@@ -450,4 +465,33 @@ pub fn turn_into_exit(pid: i32, status: u8) -> Result<()> {
 #[cfg(not(target_arch = "x86_64"))]
 pub fn turn_into_exit(_pid: i32, _status: u8) -> Result<()> {
     Err(Errno::NOSYS)
+}
+
+/// Brings a new kernel's loopback device up.
+pub fn start_loopback() -> Result<()> {
+    let socket = rustix::net::socket(rustix::net::AddressFamily::INET, rustix::net::SocketType::DGRAM, None)?;
+    // An `ifreq` with the device's name and then its flags.
+    let mut request = [0_u8; size_of::<libc::ifreq>()];
+    request[..2].copy_from_slice(b"lo");
+    request[libc::IFNAMSIZ..][..2].copy_from_slice(&(libc::IFF_UP as u16).to_ne_bytes());
+    // SAFETY: the kernel reads a structure of this size.
+    check(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, request.as_ptr()) }.into()).map(drop)
+}
+
+/// The loader and the libraries that this program runs with, by the paths at which they were found.
+pub fn loaded_libraries() -> Vec<std::path::PathBuf> {
+    unsafe extern "C" fn add(info: *mut libc::dl_phdr_info, _size: usize, list: *mut libc::c_void) -> libc::c_int {
+        // SAFETY: the C library passes a valid description, and `list` is the vector below.
+        let (name, list) = unsafe { ((*info).dlpi_name, &mut *list.cast::<Vec<std::path::PathBuf>>()) };
+        if !name.is_null() {
+            // SAFETY: it is a C string that lives as long as the library is loaded.
+            list.push(unsafe { std::ffi::CStr::from_ptr(name) }.to_string_lossy().into_owned().into());
+        }
+        0
+    }
+    let mut list: Vec<std::path::PathBuf> = Vec::new();
+    // SAFETY: `add` has the signature that is expected, and `list` outlives the call.
+    unsafe { libc::dl_iterate_phdr(Some(add), (&raw mut list).cast()) };
+    list.retain(|path| path.is_absolute() && !path.starts_with("/proc"));
+    list
 }

@@ -71,12 +71,7 @@ impl Task {
 
     /// False once it has died, or has been sent a signal that asks it to stop, as Ctrl+C is.
     pub fn is_patient(&self) -> bool {
-        let ending_signals: u64 = [libc::SIGHUP, libc::SIGINT, libc::SIGKILL, libc::SIGTERM]
-            .iter()
-            .map(|n| 1 << (n - 1))
-            .sum();
-        let pending = self.pending_signals(&["SigPnd", "ShdPnd"]);
-        pending.is_some_and(|pending| pending & ending_signals == 0) && self.process.is_alive()
+        self.read("status").is_ok_and(|status| !is_asked_to_end(&status)) && self.process.is_alive()
     }
 
     /// Whether this very thread has a signal to take. One for its process is the first thread's.
@@ -86,14 +81,7 @@ impl Task {
         } else {
             &["SigPnd"]
         };
-        self.pending_signals(sets) != Some(0)
-    }
-
-    fn pending_signals(&self, sets: &[&str]) -> Option<u64> {
-        let status = self.read("status").ok()?;
-        let mask = |name| field(&status, name, 16).unwrap_or(0);
-        let pending = sets.iter().fold(0, |all, name| all | mask(name));
-        Some(pending & !mask("SigBlk") & !mask("SigIgn"))
+        !self.read("status").is_ok_and(|status| pending_signals(&status, sets) == 0)
     }
 
     /// Whether the thread still exists.
@@ -165,6 +153,17 @@ impl Task {
         }
         read_link(self.descriptors()?, DecInt::new(fd))
     }
+}
+
+/// `status` is a task's file of that name.
+pub fn is_asked_to_end(status: &[u8]) -> bool {
+    let ending: u64 = [libc::SIGHUP, libc::SIGINT, libc::SIGKILL, libc::SIGTERM].iter().map(|n| 1 << (n - 1)).sum();
+    pending_signals(status, &["SigPnd", "ShdPnd"]) & ending != 0
+}
+
+fn pending_signals(status: &[u8], sets: &[&str]) -> u64 {
+    let mask = |name| field(status, name, 16).unwrap_or(0);
+    sets.iter().fold(0, |all, name| all | mask(name)) & !mask("SigBlk") & !mask("SigIgn")
 }
 
 pub fn read_link(folder: impl AsFd, name: impl rustix::path::Arg) -> Result<PathBuf> {

@@ -6,15 +6,13 @@ use std::os::fd::OwnedFd;
 use rustix::io::{Errno, Result};
 
 use super::datagrams::{self, give_address};
+use super::divert::local_port;
 use super::descriptors::inode;
-use super::request::{Reply, Request};
+use super::caller::{Reply};
+use super::request::Request;
 use crate::event::{Body, Host, Port};
 use crate::gate::servers::Listener;
 use crate::sync::lock;
-
-pub fn local_port(socket: &OwnedFd) -> Result<u16> {
-    SocketAddr::try_from(rustix::net::getsockname(socket)?).map(|local| local.port())
-}
 
 pub fn may_move(request: &Request, port: u16) -> bool {
     let exits = &request.exits;

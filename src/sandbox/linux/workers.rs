@@ -8,11 +8,11 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst};
 use std::thread::Thread;
 use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
 
 use super::dispatch;
-use super::request::Reply;
+use super::caller::{Reply};
+
 use super::supervisor::Supervisor;
 
 /// Each call that waits, for an answer or for a FIFO, holds a worker. Further calls queue in the kernel.
@@ -44,11 +44,11 @@ impl WorkerPool {
 
     fn monitor(self: Arc<Self>) {
         let mut last_count = 0;
-        while !self.sandbox_is_empty() {
+        while !self.supervisor.listener.has_no_process() {
             let count = self.calls_received.load(SeqCst);
             let is_quiet = count == last_count;
             last_count = count;
-            if self.idle_workers.load(SeqCst) == 0 && (is_quiet || self.has_queued_call()) {
+            if self.idle_workers.load(SeqCst) == 0 && (is_quiet || self.supervisor.listener.has_queued_call()) {
                 self.add_worker();
             } else if is_quiet {
                 self.monitor_is_parked.store(true, SeqCst);
@@ -59,20 +59,6 @@ impl WorkerPool {
             }
             std::thread::sleep(MONITOR_INTERVAL);
         }
-    }
-
-    fn sandbox_is_empty(&self) -> bool {
-        self.poll_listener().contains(PollFlags::HUP)
-    }
-
-    fn has_queued_call(&self) -> bool {
-        self.poll_listener().contains(PollFlags::IN)
-    }
-
-    fn poll_listener(&self) -> PollFlags {
-        let mut source = [PollFd::new(&self.supervisor.listener.0, PollFlags::IN)];
-        let _ = rustix::event::poll(&mut source, Some(&Timespec::default()));
-        source[0].revents()
     }
 
     /// Only the monitor calls this.
@@ -97,7 +83,7 @@ impl WorkerPool {
         loop {
             let notice = match listener.receive() {
                 Ok(notice) => notice,
-                Err(_) if self.sandbox_is_empty() => break,
+                Err(_) if self.supervisor.listener.has_no_process() => break,
                 Err(_) => continue,
             };
             self.idle_workers.fetch_sub(1, SeqCst);
