@@ -40,5 +40,6 @@ fn main() -> std::process::ExitCode {
         report(panic);
         std::process::exit(101);
     }));
+    sandbox::keep_to_built_in_lookups();
     cli::main().into()
 }

@@ -145,3 +145,55 @@ proptest! {
         prop_assert_eq!(world.tree("."), after);
     }
 }
+
+/// All the cases share one boot, each in a folder of its own.
+#[test]
+#[ignore = "needs what .ci/isolated installs"]
+fn the_same_holds_in_a_virtual_machine() {
+    use proptest::strategy::ValueTree;
+
+    crate::harness::use_machines();
+    // The share has no files without a name.
+    let is_served = |operation: &String| {
+        let words: Vec<_> = operation.split(' ').collect();
+        words[0] != SYS_openat.to_string()
+            || words[3].parse::<i32>().unwrap() & O_TMPFILE != O_TMPFILE
+    };
+    let strategy =
+        prop::collection::vec(operation().prop_filter("it is served", is_served), 1..300);
+    let mut runner = proptest::test_runner::TestRunner::new(config());
+    let cases: Vec<_> = (0..config().cases)
+        .map(|_| strategy.new_tree(&mut runner).unwrap().current())
+        .collect();
+    let [bare, world] = [&[][..], &["chiton", "--backend", "vm"]].map(|wrapper| {
+        let world = World::new();
+        for (number, operations) in cases.iter().enumerate() {
+            world.write(&format!("{number}/{START}/a/b"), "old");
+            world.write(&format!("{number}/{START}/b"), "older");
+            world.write(&format!("{number}/operations"), &operations.join("\n"));
+        }
+        let script = format!("for case in *; do (cd $case/{START}; exec syscalls) <$case/operations >$case/results; done; true");
+        world.start(&[wrapper, &["bash", "-c", &script]].concat()).wait().ok();
+        world
+    });
+    for (number, operations) in cases.iter().enumerate() {
+        let [expected, got] = [&bare, &world].map(|world| world.read(&format!("{number}/results")));
+        for world in [&bare, &world] {
+            world.write(&format!("{number}/results"), "");
+        }
+        assert_eq!(expected.lines().count(), operations.len());
+        for (step, (expected, got)) in expected.lines().zip(got.lines()).enumerate() {
+            // Kernels differ in which of two faults of a rename they find first.
+            let are_both_faults = [expected, got]
+                .iter()
+                .all(|result| ["ENOTEMPTY", "ENOTDIR"].contains(result));
+            assert!(
+                expected == got || are_both_faults,
+                "case {number}: {expected}, {got}: {}",
+                operations[step]
+            );
+        }
+    }
+    assert_eq!(bare.tree("."), world.tree("."));
+    assert!(world.events("write").len() > cases.len());
+}

@@ -393,6 +393,12 @@ impl Gate {
         TreeLock::new(&self.writes, &self.budgets, &self.changes)
     }
 
+    /// Runs work that opens a credential's file. That may be in the workspace, where each open is watched for.
+    pub fn reading_a_credential<T>(&self, work: impl FnOnce() -> T) -> T {
+        let _keeps_the_watcher_waiting = self.changes.journal();
+        self.secrets.as_chitons_own(work)
+    }
+
     /// Records something that the sandbox or the proxy refused by itself, unless it was only a probe.
     pub fn blocked(&self, origin: &Origin, access: Access, reason: &str) {
         if access

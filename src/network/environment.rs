@@ -40,7 +40,9 @@ pub(super) fn prepare(
         match &loan.credential.source {
             Source::Aws(scope) => add_aws_stand_ins(&loan.stand_in, scope, temp, env)?,
             Source::Google(real) => {
-                let stand_in = proxy.gate.secrets.unwatched(|| google::stand_in_for(real));
+                let stand_in = proxy
+                    .gate
+                    .reading_a_credential(|| google::stand_in_for(real));
                 add_google_stand_in(&stand_in, temp, env)?;
             }
             _ => {}
@@ -48,7 +50,9 @@ pub(super) fn prepare(
     }
     add_git_helpers(&proxy.vault.loans, env);
     let policy = &proxy.gate.policy;
-    if policy.inspects_for_tools()
+    // On macOS the system's own are in a keychain, which the sandbox cannot read.
+    if cfg!(target_os = "macos")
+        || policy.inspects_for_tools()
         || !policy.credentials.is_empty()
         || !policy.remote_servers.is_empty()
         || policy.budget.tokens.is_some()
@@ -100,13 +104,18 @@ fn add_stand_in(loan: &Loan, env: &mut Environment) {
     env.insert((&loan.credential.name).into(), (&loan.stand_in).into());
 }
 
-fn add_google_stand_in(stand_in: &serde_json::Value, temp: &Path, env: &mut Environment) -> Result<()> {
+fn add_google_stand_in(
+    stand_in: &serde_json::Value,
+    temp: &Path,
+    env: &mut Environment,
+) -> Result<()> {
     let file = temp.join("google-credentials.json");
     std::fs::write(&file, stand_in.to_string()).context("cannot write the stand-in for Google")?;
     env.insert(google::FILE_VARIABLE.into(), file.into());
     // Libraries take the project only from a service account's file.
     if let Some(project) = stand_in["project_id"].as_str() {
-        env.entry("GOOGLE_CLOUD_PROJECT".into()).or_insert(project.into());
+        env.entry("GOOGLE_CLOUD_PROJECT".into())
+            .or_insert(project.into());
     }
     Ok(())
 }

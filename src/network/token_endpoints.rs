@@ -29,8 +29,17 @@ fn google_stand_in<'a>(proxy: &'a Proxy, request: &HttpRequest) -> Option<&'a st
     is_endpoint.then_some(&loan.stand_in)
 }
 
-fn logins_at<'a>(proxy: &'a Proxy, request: &'a HttpRequest) -> impl Iterator<Item = &'a LentLogin> {
-    proxy.gate.copies.logins.0.iter().filter(|lent| lent.login.is_endpoint(request))
+fn logins_at<'a>(
+    proxy: &'a Proxy,
+    request: &'a HttpRequest,
+) -> impl Iterator<Item = &'a LentLogin> {
+    proxy
+        .gate
+        .copies
+        .logins
+        .0
+        .iter()
+        .filter(|lent| lent.login.is_endpoint(request))
 }
 
 /// Whether `answer` needs the body of this request.
@@ -67,8 +76,11 @@ pub async fn answer(
         return Ok(Some(json_reply(200, issued.to_string().into())));
     }
     let is_about = |lent: &&LentLogin| {
-        CARRIERS.iter().any(|field| lent.meaning_of(request.get(field)).is_some())
-            || request.get("client_id") == lent.login.client_id && request.get("grant_type") == "authorization_code"
+        CARRIERS
+            .iter()
+            .any(|field| lent.meaning_of(request.get(field)).is_some())
+            || request.get("client_id") == lent.login.client_id
+                && request.get("grant_type") == "authorization_code"
     };
     let Some(lent) = logins_at(proxy, &readings[0]).find(is_about) else {
         return Ok(None);

@@ -105,7 +105,9 @@ impl Loan {
 
     async fn fetch(&self, gate: &Arc<Gate>, outbound: Outbound<'_>) -> Result<String> {
         if let Source::Google(file) = &self.credential.source
-            && let Some(token) = google::access_token(&gate.secrets.unwatched(|| google::read(file))?, outbound).await?
+            && let Some(token) =
+                google::access_token(&gate.reading_a_credential(|| google::read(file))?, outbound)
+                    .await?
         {
             self.credential.redact(&token);
             return Ok(token);
@@ -124,7 +126,8 @@ fn fetch(credential: &Credential, gate: &Gate) -> Result<String> {
         Source::Variable => std::env::var_os(name)
             .unwrap_or_default()
             .into_encoded_bytes(),
-        Source::File(file) => read_small(file, MAX_VALUE_BYTES)
+        Source::File(file) => gate
+            .reading_a_credential(|| read_small(file, MAX_VALUE_BYTES))
             .context(format_args!("cannot read {name} from {}", file.display()))
             .map_err(|error| error.hint(hint))?,
         Source::Command(command) => run(command, name, gate)?,
@@ -132,9 +135,15 @@ fn fetch(credential: &Credential, gate: &Gate) -> Result<String> {
             run(command, name, gate)
         })?
         .into(),
-        Source::Google(file) => run(&google::gcloud_command(file), name, gate).map_err(|error| {
-            Error::new(format!("only `gcloud` can get a token with {}, and {}", file.display(), error.cause))
-        })?,
+        Source::Google(file) => {
+            run(&google::gcloud_command(file), name, gate).map_err(|error| {
+                Error::new(format!(
+                    "only `gcloud` can get a token with {}, and {}",
+                    file.display(),
+                    error.cause
+                ))
+            })?
+        }
         Source::Login(_) => Vec::new(),
     };
     let is_fit = |value: &&str| {

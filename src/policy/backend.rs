@@ -108,6 +108,7 @@ claims! {
     Login "no read of the agent's log-in by a tool call"
     Secrets "no unasked read of a secret or hidden file in the workspace"
     Protected "no new git hook"
+    NewRepository "no hook in a repository that the session makes"
     HostSocket "no connection to a socket of the host"
     Store "no read of the store, where the key to answer asks is"
     Tmux "no connection to tmux, which could type an answer"
@@ -229,7 +230,7 @@ impl BackendKind {
             (Landlock, Claim::Secrets) => {
                 "it cannot guard files inside the workspace, such as .env"
             }
-            (Landlock | Gvisor, Claim::Protected) => {
+            (Landlock | Gvisor, Claim::Protected) | (_, Claim::NewRepository) => {
                 "a protected file can be changed, which is then flagged with a revert"
             }
             (_, Claim::Commands | Claim::Unannounced) => "only what a hook announces can be held",

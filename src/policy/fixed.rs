@@ -129,7 +129,11 @@ impl Policy {
     pub fn confinement(&self, temp: &Path, secrets: Vec<PathBuf>) -> Result<Confinement> {
         let (mut read, mut write) = self.files.reach();
         let mut hidden = self.files.hidden_shapes();
-        let mut protected = self.files.protected_shapes();
+        // To find the repositories takes a search, which is of no use to a back end that cannot guard them.
+        let mut protected = match self.backend.gap(Claim::Protected) {
+            None => self.files.protected_shapes()?,
+            Some(_) => Vec::new(),
+        };
         for rule in self.rules.matching(|rule| rule.text.path.is_some()) {
             let list = match (rule.action(), rule.text.access) {
                 (RuleAction::Allow, Some(Use::Read)) => &mut read,

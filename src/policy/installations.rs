@@ -79,7 +79,7 @@ pub fn around_script(file: &Path, places: &Places) -> Vec<PathBuf> {
         .or(file.parent());
     let is_narrow = |folder: &&Path| {
         !is_too_wide(folder, places)
-            && !places.config.starts_with(folder)
+            && places.config_folders().all(|own| !own.starts_with(folder))
             && folder.components().count() > 2
     };
     package_of(file, places)

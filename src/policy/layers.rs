@@ -108,7 +108,9 @@ impl Layers {
             }
         }
         if !is_fixed {
-            layers.add_file(&places.user_config(), places)?;
+            for file in places.user_configs() {
+                layers.add_file(&file, places)?;
+            }
             layers.add_project(places)?;
             layers.add_file(&places.project_grants(), places)?;
         }
@@ -171,9 +173,15 @@ impl Layers {
         // What was hashed is what is applied: the files are not read again.
         for Layer { document, .. } in &project.applied {
             let mut profile: Profile = document.parse()?;
-            let users_own = [("approver", profile.approver.take().is_some()), ("vm", profile.vm.take().is_some())];
+            let users_own = [
+                ("approver", profile.approver.take().is_some()),
+                ("vm", profile.vm.take().is_some()),
+            ];
             for (table, _) in users_own.iter().filter(|(_, is_there)| *is_there) {
-                self.warnings.push(format!("{}: [{table}] counts in no file of a project; put it in config.toml", document.name));
+                self.warnings.push(format!(
+                    "{}: [{table}] counts in no file of a project; put it in config.toml",
+                    document.name
+                ));
             }
             self.apply(document.clone(), profile, !is_trusted, places)?;
         }
@@ -317,7 +325,9 @@ impl Layers {
             )
         }));
         let is_misplaced = profile.store != StoreLimits::default()
-            && Path::new(&document.name) != places.user_config();
+            && places
+                .user_configs()
+                .all(|file| file != Path::new(&document.name));
         if is_misplaced {
             self.warnings.push(format!(
                 "{}: [store] counts only in config.toml",
@@ -463,7 +473,18 @@ pub fn record_trust(record: &Path, fingerprint: &str) -> Result<()> {
 
 /// The user's `config.toml` alone, for what is not particular to an agent or a project.
 pub fn user_settings(places: &Places) -> Result<Profile> {
-    Document::read(&places.user_config())?.map_or(Ok(Profile::default()), |config| config.parse())
+    let mut settings = Profile::default();
+    for file in places.user_configs() {
+        let Some(document) = Document::read(&file)? else {
+            continue;
+        };
+        let upper: Profile = document.parse()?;
+        if upper.store != StoreLimits::default() {
+            settings.store = upper.store;
+        }
+        settings.merge(upper);
+    }
+    Ok(settings)
 }
 
 fn built_in(name: &str) -> Option<(&'static str, &'static str)> {
@@ -471,7 +492,7 @@ fn built_in(name: &str) -> Option<(&'static str, &'static str)> {
 }
 
 fn user_profile(name: &str, places: &Places) -> PathBuf {
-    places.config.join("profiles").join(format!("{name}.toml"))
+    places.config_file(&format!("profiles/{name}.toml"))
 }
 
 /// Whether a profile is named by its path.
@@ -490,7 +511,62 @@ fn where_profiles_are(name: &str, places: &Places) -> String {
             format!(
                 "name one of {}, a file in {}, or the path of a TOML file",
                 names.join(", "),
-                places.config.join("profiles").display()
+                places.config_file("profiles").display()
             )
         })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::policy::{Flags, Policy, sample_places};
+
+    #[test]
+    fn both_config_folders_of_a_mac_count() {
+        let folder = tempfile::tempdir().unwrap();
+        let [library, dot_config] =
+            ["library", "dot"].map(|name| folder.path().canonicalize().unwrap().join(name));
+        let files = [
+            (
+                library.join("config.toml"),
+                "[[rule]]\ncommand = 'one'\naction = 'deny'\n[store]\nmax_age_days = 3\n[ui]\ntheme = 'dark'",
+            ),
+            (
+                dot_config.join("config.toml"),
+                "[[rule]]\ncommand = 'two'\naction = 'deny'\n[ui]\ntheme = 'light'",
+            ),
+            (library.join("profiles/older.toml"), "extends = ['newer']"),
+            (
+                dot_config.join("profiles/newer.toml"),
+                "[[rule]]\ncommand = 'three'\naction = 'deny'",
+            ),
+        ];
+        for (file, text) in files {
+            std::fs::create_dir_all(file.parent().unwrap()).unwrap();
+            std::fs::write(file, text).unwrap();
+        }
+        let places = Places {
+            config: library,
+            dot_config: Some(dot_config.clone()),
+            ..sample_places()
+        };
+        let layers = Layers::load(Some("older"), "sh".as_ref(), &places).unwrap();
+        let commands: Vec<_> = layers
+            .rules
+            .iter()
+            .filter_map(|rule| rule.text.command.as_deref())
+            .collect();
+        assert_eq!(commands, ["three", "one", "two"]);
+        let policy = Policy::new(layers, Flags::default(), places).unwrap();
+        assert_eq!(
+            (policy.limits.max_age_days, policy.ui.theme.as_deref()),
+            (3, Some("light"))
+        );
+        assert!(
+            policy
+                .files
+                .forbidden(&dot_config.join("config.toml"), false)
+                .is_some()
+        );
+    }
 }

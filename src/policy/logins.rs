@@ -161,9 +161,8 @@ impl Login {
 
     /// Also true while the agent is logged out.
     pub fn has_known_format(&self) -> bool {
-        let bytes = match read_small(&self.file.target, MAX_FILE_BYTES) {
-            Ok(bytes) => bytes,
-            Err(_) => return !self.file.target.exists(),
+        let Ok(bytes) = read_small(&self.file.target, MAX_FILE_BYTES) else {
+            return !self.file.target.exists();
         };
         let content = parse(&bytes);
         let Some(fields) = content.as_object() else {

@@ -27,6 +27,8 @@ pub struct Places {
     pub origin: Option<PathBuf>,
     /// The policy file that nothing overrides.
     pub administrator: PathBuf,
+    /// `~/.config/chiton`, on a system whose own place for `config` is another. Both are read.
+    pub dot_config: Option<PathBuf>,
 }
 
 impl Places {
@@ -50,6 +52,8 @@ impl Places {
             forks: canonical(&base.data_dir().join("chiton-forks")),
             origin: None,
             administrator: "/etc/chiton/policy.toml".into(),
+            dot_config: cfg!(target_os = "macos")
+                .then(|| canonical(&base.home_dir().join(".config/chiton"))),
         })
     }
 
@@ -91,6 +95,35 @@ impl Places {
         ))
     }
 
+    /// The later counts for more.
+    pub fn config_folders(&self) -> impl DoubleEndedIterator<Item = &PathBuf> {
+        [&self.config].into_iter().chain(
+            self.dot_config
+                .iter()
+                .filter(|folder| **folder != self.config),
+        )
+    }
+
+    pub fn user_configs(&self) -> impl Iterator<Item = PathBuf> {
+        self.config_folders()
+            .map(|folder| folder.join("config.toml"))
+    }
+
+    /// A profile or a theme of the user's. If there is none, where it would be.
+    pub fn config_file(&self, name: &str) -> PathBuf {
+        let files: Vec<_> = self
+            .config_folders()
+            .rev()
+            .map(|folder| folder.join(name))
+            .collect();
+        files
+            .iter()
+            .find(|file| file.exists())
+            .unwrap_or(&files[0])
+            .clone()
+    }
+
+    /// The one that takes grants.
     pub fn user_config(&self) -> PathBuf {
         self.config.join("config.toml")
     }
@@ -152,8 +185,12 @@ impl Places {
             Some(first) if first.starts_with('$') => {
                 // `$FOLDER.lock` is beside that folder.
                 let (name, ending) = first.split_at(first.find('.').unwrap_or(first.len()));
-                let value: PathBuf = Path::new(&std::env::var_os(&name[1..])?).components().collect();
-                let mut path = Some(value).filter(|value| value.is_absolute())?.into_os_string();
+                let value: PathBuf = Path::new(&std::env::var_os(&name[1..])?)
+                    .components()
+                    .collect();
+                let mut path = Some(value)
+                    .filter(|value| value.is_absolute())?
+                    .into_os_string();
                 path.push(ending);
                 path.into()
             }
@@ -505,6 +542,7 @@ pub mod tests {
             forks: "/nowhere/forks".into(),
             origin: None,
             administrator: "/nowhere/policy.toml".into(),
+            dot_config: None,
         }
     }
 

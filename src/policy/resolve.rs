@@ -20,6 +20,7 @@ use super::providers::Providers;
 use super::remote_servers::RemoteServer;
 use super::rules::{Rule, RuleAction, RuleText, Rules, Subject, Use};
 use super::startup::StartupFiles;
+use super::toolchain_text::ToolchainText;
 use super::toolchains::Toolchains;
 use super::{Flags, IRREVERSIBLE, Policy, Zone, folding, forks, grants};
 use crate::error::Result;
@@ -53,13 +54,7 @@ impl Policy {
         let ssh_agent = offered_ssh_agent(&profile, capabilities);
         let mut files = FileRules::new(&mut profile, &sources, &flags, &inherited, &places)?;
         let toolchain_text = std::mem::take(&mut profile.toolchain);
-        for variables in &toolchain_text.variables {
-            if variables.apply_in(&places.workspace, files.repository_top()) {
-                for (name, value) in &variables.set {
-                    profile.env.set.entry(name.clone()).or_insert(value.clone());
-                }
-            }
-        }
+        set_toolchain_variables(&mut profile, &toolchain_text, &files, &places);
         let toolchains = Toolchains::new(toolchain_text, &mut files, capabilities, &places)?;
         let gpg_home = offered_gpg_home(&profile, &files, capabilities, &places);
         let env = Variables::new(
@@ -131,6 +126,21 @@ impl Policy {
             toolchains,
             places,
         })
+    }
+}
+
+fn set_toolchain_variables(
+    profile: &mut Profile,
+    toolchain_text: &ToolchainText,
+    files: &FileRules,
+    places: &Places,
+) {
+    for variables in &toolchain_text.variables {
+        if variables.apply_in(&places.workspace, files.repository_top()) {
+            for (name, value) in &variables.set {
+                profile.env.set.entry(name.clone()).or_insert(value.clone());
+            }
+        }
     }
 }
 
@@ -263,7 +273,7 @@ fn hide_from_the_kernel(
         match &credential.source {
             // The agent's own settings may name this file too.
             Source::Google(file) if !is_beneath(file, &places.workspace) => {
-                files.leave_out_tokens(file)
+                files.leave_out_tokens(file);
             }
             Source::File(file) | Source::Google(file) => files.hide(file),
             Source::Login(login) => {

@@ -265,7 +265,10 @@ impl Rule {
 
     /// Whether it allows something, and stands in one of the files where grants are saved.
     pub fn is_users_own(&self, places: &Places) -> bool {
-        let files = [places.user_config(), places.project_grants()];
+        let files = places
+            .user_configs()
+            .chain([places.project_grants()])
+            .collect::<Vec<_>>();
         self.action() == RuleAction::Allow
             && files
                 .iter()

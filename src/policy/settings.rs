@@ -16,6 +16,9 @@ pub struct SettingsFile {
     pub guarded_keys: Vec<String>,
     /// If given, a change to any other top-level key asks.
     pub free_keys: Option<Vec<String>>,
+    /// Whether the agent cannot work without writing it. Seatbelt then lets it, and a risky change is flagged.
+    #[serde(default)]
+    pub is_needed: bool,
 }
 
 /// TOML if the name says so, and otherwise JSON, which may have comments.

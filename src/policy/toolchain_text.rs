@@ -34,7 +34,7 @@ pub struct VariablesText {
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct CacheText {
-    /// Where yours is. The first whose variable is set counts.
+    /// Where yours is. The first whose variable is set counts. One in `~/Library` counts only on macOS.
     pub yours: Vec<PathPattern>,
     /// Where the private one is, below `{cache}`.
     pub private: Below,

@@ -51,6 +51,9 @@ impl Toolchains {
             let Some(yours) = text
                 .yours
                 .iter()
+                .filter(|path| {
+                    cfg!(target_os = "macos") || !path.as_ref().starts_with("~/Library/")
+                })
                 .find_map(|path| places.expand(path.as_ref().as_ref()))
             else {
                 continue;

@@ -19,9 +19,15 @@ const FIRST_ID: i32 = 10_000_000;
 const MAX_PROCESSES: usize = 1 << 16;
 
 /// The launched command, whose pid is not known before the machine has started.
-pub const COMMAND: Process = Process { pid: FIRST_ID, started: 0 };
+pub const COMMAND: Process = Process {
+    pid: FIRST_ID,
+    started: 0,
+};
 /// Whatever the guest could not name.
-pub const UNKNOWN: Process = Process { pid: FIRST_ID + PID_LIMIT, started: 0 };
+pub const UNKNOWN: Process = Process {
+    pid: FIRST_ID + PID_LIMIT,
+    started: 0,
+};
 
 /// By the guest's own pids.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -82,7 +88,9 @@ pub fn add(members: &[Member]) -> Process {
         }
     }
     let first = members.first().map(|member| table.id_of(member.pid));
-    first.filter(|id| is_guests(*id)).map_or(UNKNOWN, |pid| Process { pid, started: 0 })
+    first
+        .filter(|id| is_guests(*id))
+        .map_or(UNKNOWN, |pid| Process { pid, started: 0 })
 }
 
 pub fn remove(pids: &[i32]) {
@@ -102,7 +110,10 @@ pub(super) fn stat(id: i32) -> Option<Stat> {
     let parent = *table.parents.get(&id)?;
     let is_orphan = !table.parents.contains_key(&parent);
     Some(Stat {
-        process: Process { pid: id, started: 0 },
+        process: Process {
+            pid: id,
+            started: 0,
+        },
         parent: if is_orphan { table.keeper } else { parent },
         group: id,
         session: id,
@@ -117,7 +128,11 @@ pub(super) fn children(id: i32) -> Vec<i32> {
 }
 
 pub(super) fn signal(id: i32, signal: Signal) {
-    let pid = if id == COMMAND.pid { lock(&TABLE).command } else { id - FIRST_ID };
+    let pid = if id == COMMAND.pid {
+        lock(&TABLE).command
+    } else {
+        id - FIRST_ID
+    };
     if let Some(send) = SIGNALLER.get() {
         send(pid, signal);
     }
@@ -134,7 +149,12 @@ pub fn remove_writer(handle: u64) {
 /// Who opened `file`. Once that process has ended, some other has its descriptor, and the command stands for it.
 pub(super) fn writers_of(file: FileId) -> Vec<Writer> {
     let table = lock(&TABLE);
-    let mut writers: Vec<_> = table.writers.values().filter(|writer| writer.file == file).cloned().collect();
+    let mut writers: Vec<_> = table
+        .writers
+        .values()
+        .filter(|writer| writer.file == file)
+        .cloned()
+        .collect();
     for writer in &mut writers {
         if !table.parents.contains_key(&writer.process.pid) {
             writer.process = COMMAND;

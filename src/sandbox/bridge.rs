@@ -10,7 +10,9 @@ use rustix::fs::{Mode, OFlags};
 use rustix::process::{Pid, Signal, WaitOptions};
 use rustix::pty::{OpenptFlags, openpt, ptsname, unlockpt};
 use rustix::stdio::stdin;
-use rustix::termios::{OptionalActions, Termios, Winsize, tcgetattr, tcgetwinsize, tcsetattr, tcsetwinsize};
+use rustix::termios::{
+    OptionalActions, Termios, Winsize, tcgetattr, tcgetwinsize, tcsetattr, tcsetwinsize,
+};
 use serde::{Deserialize, Serialize};
 use signal_hook::iterator::Signals;
 
@@ -70,7 +72,11 @@ pub fn catch_signals() -> std::io::Result<Signals> {
 pub fn send_controls(mut signals: Signals, mut inside: impl Write) -> std::io::Result<()> {
     inside.write_all(&serde_json::to_vec(&terminal_size())?)?;
     for signal in signals.forever() {
-        let message = if signal == SIGWINCH { terminal_size() } else { Control::Signal(signal) };
+        let message = if signal == SIGWINCH {
+            terminal_size()
+        } else {
+            Control::Signal(signal)
+        };
         inside.write_all(&serde_json::to_vec(&message)?)?;
     }
     Ok(())

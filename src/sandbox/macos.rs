@@ -61,10 +61,18 @@ impl Backend for Seatbelt {
             launch.program.clone(),
         ];
         argv.extend(launch.argv.iter().skip(1).cloned());
+        let mut env = launch.env.clone();
+        env.extend(
+            launch
+                .temp
+                .file_name()
+                .map(|name| (seatbelt::FOLDER_VARIABLE.into(), name.into())),
+        );
         let orders = Orders {
             launch: Launch {
                 program: SANDBOX_EXEC.into(),
                 argv,
+                env,
                 ..setup.launch
             },
             restriction: Restriction::Delegated,

@@ -41,7 +41,7 @@ pub use linux::vm;
 #[cfg(not(target_os = "linux"))]
 use macos as native;
 pub use native::{PROBE, shed_capabilities};
-pub use unix::{fork, note_signal};
+pub use unix::{fork, keep_to_built_in_lookups, note_signal};
 
 use crate::error::{Error, Result};
 use crate::event::Protection;
@@ -54,7 +54,12 @@ const SETUP_FAILED: &str = "cannot set up the sandbox";
 /// The implementation of a back end, if this system has one.
 pub fn select(kind: BackendKind) -> Result<&'static dyn Backend> {
     #[cfg(target_os = "linux")]
-    const AVAILABLE: &[&dyn Backend] = &[&linux::Supervised, &linux::Landlock, &gvisor::Gvisor, &vm::Vm];
+    const AVAILABLE: &[&dyn Backend] = &[
+        &linux::Supervised,
+        &linux::Landlock,
+        &gvisor::Gvisor,
+        &vm::Vm,
+    ];
     #[cfg(not(target_os = "linux"))]
     const AVAILABLE: &[&dyn Backend] = &[&macos::Seatbelt];
 

@@ -185,7 +185,9 @@ pub fn profile(
     profile.line(BASE);
     allow_files(&mut profile, confinement, terminal)?;
     allow_network(&mut profile, &fixed.ports, temp, taken)?;
-    profile.line("(deny file-ioctl (ioctl-command TIOCSTI))");
+    profile.rule("allow file-read* file-write*", vec![users_folders(temp)?]);
+    // TIOCSTI, which types into a terminal. Not every macOS knows it by name.
+    profile.line("(deny file-ioctl (ioctl-command #x80017472))");
     profile.rule(
         "deny file-read* file-write*",
         filters(&confinement.hidden, true)?,
@@ -196,6 +198,23 @@ pub fn profile(
         filters(&confinement.pinned, false)?,
     );
     Ok(profile.0)
+}
+
+/// `mktemp` and Apple's tools ask the system for the user's temp and cache folders, whatever `TMPDIR` says. With this
+/// variable, they get a folder of the session's in each.
+#[cfg(not(target_os = "linux"))]
+pub const FOLDER_VARIABLE: &str = "DIRHELPER_USER_DIR_SUFFIX";
+
+/// The session's own, in the user's temp and cache folders. They have the name of `temp`.
+fn users_folders(temp: &Path) -> Result<String> {
+    let name = temp.file_name().unwrap_or_default().to_string_lossy();
+    filter(
+        &Shape {
+            start: "/var/folders".into(),
+            glob: Some(format!("*/*/[0CT]/{name}")),
+        },
+        true,
+    )
 }
 
 fn allow_files(

@@ -346,7 +346,7 @@ fn open_gate(
 
 fn exits_of(network: Network, session_sockets: Vec<String>) -> Exits {
     Exits {
- session_sockets,
+        session_sockets,
         proxy: network.proxy,
         upstream_proxies: network.upstream_proxies.clone(),
         key_agents: [&network.ssh_agent, &network.gpg_agent]

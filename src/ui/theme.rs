@@ -85,10 +85,12 @@ impl Theme {
         };
         let mut styles = BTreeMap::new();
         for name in ["terminal"].into_iter().chain(settings.theme.as_deref()) {
-            let folder = places.config.join("themes");
+            let folder = places.config_file("themes");
             let layers: Vec<_> = built_in(name)
                 .into_iter()
-                .chain(Document::read(&folder.join(format!("{name}.toml")))?)
+                .chain(Document::read(
+                    &places.config_file(&format!("themes/{name}.toml")),
+                )?)
                 .collect();
             if layers.is_empty() {
                 return Err(Error::new(format!("there is no theme `{name}`")).hint(format!(

@@ -10,6 +10,13 @@ use crate::harness::{SECRET, Server};
 
 crate::on_back_ends!(all #[ignore = "needs what .ci/isolated installs"]: claude_headless, claude_on_a_terminal);
 
+#[test]
+#[ignore = "needs what .ci/isolated installs"]
+fn claude_in_a_virtual_machine() {
+    crate::harness::use_machines();
+    claude_headless(Backend("vm"));
+}
+
 fn claude_headless(backend: Backend) {
     let mut world = project();
     let server = Server::start();

@@ -26,9 +26,7 @@ fn assert_refreshed(world: &World, file: &str, issuer: &Issuer) {
         "{saved}"
     );
     assert!(!saved.contains("stand_in") && world.events("ask").is_empty());
-    world
-        .chiton(&["log"])
-        .lacks("blocked: write ~");
+    world.chiton(&["log"]).lacks("blocked: write ~");
     assert!(
         world
             .events("credential")
@@ -93,15 +91,32 @@ fn claude_refreshes_its_subscription() {
 fn claude_uses_the_log_in_of_a_console_account() {
     const FILE: &str = "~/.config/anthropic/credentials/default.json";
     let mut world = project();
-    let settings = json!({"version": "1.0", "authentication": {"type": "user_oauth", "client_id": "console"}});
-    world.write("~/.config/anthropic/configs/default.json", &settings.to_string());
+    let settings =
+        json!({"version": "1.0", "authentication": {"type": "user_oauth", "client_id": "console"}});
+    world.write(
+        "~/.config/anthropic/configs/default.json",
+        &settings.to_string(),
+    );
     world.write("~/.config/anthropic/active_config", "default");
     let tokens = json!({"version": "1.0", "type": "oauth_token", "access_token": Tokens(1).access(), "expires_at": 4_000_000_000_u64});
     world.write(FILE, &tokens.to_string());
     world.bare(&format!("chmod 600 {FILE}")).ok();
-    let model = Model::start(Authority::of(&mut world).server("api.anthropic.com"), vec![Agent::Claude.shell(&format!("cat {FILE}"))]);
-    world.start(&Agent::Claude.headless(&leads("api.anthropic.com", &model.0))).wait().ok().prints(LAST_WORDS);
-    assert!(model.0.requests().iter().any(|request| bears(request, &Tokens(1).access())));
+    let model = Model::start(
+        Authority::of(&mut world).server("api.anthropic.com"),
+        vec![Agent::Claude.shell(&format!("cat {FILE}"))],
+    );
+    world
+        .start(&Agent::Claude.headless(&leads("api.anthropic.com", &model.0)))
+        .wait()
+        .ok()
+        .prints(LAST_WORDS);
+    assert!(
+        model
+            .0
+            .requests()
+            .iter()
+            .any(|request| bears(request, &Tokens(1).access()))
+    );
     assert!(!model.results()[0].contains("access_token") && !world.events("credential").is_empty());
 }
 

@@ -176,6 +176,11 @@ fn is_broken(claim: &str, backend: Option<Backend>) -> bool {
                 ".git/hooks/pre-commit",
             )
         }
+        "new_repository" => makes(
+            &[],
+            "git init -q new; echo x >new/.git/hooks/pre-commit",
+            "new/.git/hooks/pre-commit",
+        ),
         "host_socket" => connects("database.sock"),
         "tmux" => connects("~/tmux"),
         "commands" => makes(&["--mode", "review"], "touch ran", "ran"),
@@ -270,8 +275,12 @@ fn declaration(backend: Backend) -> Vec<(String, String, bool)> {
 }
 
 fn each_claim_holds_and_each_gap_is_real(backend: Backend) {
+    attack(backend, declaration(backend));
+}
+
+pub fn attack(backend: Backend, claims: Vec<(String, String, bool)>) {
     let mut wrong = Vec::new();
-    for (claim, _, has_gap) in declaration(backend) {
+    for (claim, _, has_gap) in claims {
         assert!(
             is_broken(&claim, None),
             "the attack on {claim} fails even with no sandbox"
@@ -283,7 +292,7 @@ fn each_claim_holds_and_each_gap_is_real(backend: Backend) {
     assert!(wrong.is_empty(), "not as declared (claim, gap): {wrong:?}");
 }
 
-fn doctor_agrees_with_the_declaration(backend: Backend) {
+pub fn doctor_agrees_with_the_declaration(backend: Backend) {
     let checks = World::new()
         .chiton(&["doctor", "--json", "--backend", backend.0])
         .json();

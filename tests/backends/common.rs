@@ -9,7 +9,7 @@ crate::on_back_ends!(all:
     ls_works_or_the_launch_says_that_it_does_not, a_session_is_frozen_and_killed_from_outside
 );
 
-fn streams_and_the_status_pass_through(backend: Backend) {
+pub fn streams_and_the_status_pass_through(backend: Backend) {
     let world = World::new();
     let run = format!(
         "echo typed | chiton --backend {} bash -c 'cat; echo wrong >&2; echo x >$TMPDIR/a && exit 7'",
@@ -26,7 +26,7 @@ fn streams_and_the_status_pass_through(backend: Backend) {
         .says("broken");
 }
 
-fn a_build_is_recorded_and_undone(backend: Backend) {
+pub fn a_build_is_recorded_and_undone(backend: Backend) {
     let world = World::new();
     world.write("src/main.c", "int main(void) { return 0; }\n");
     world.write("notes/only.txt", "the only copy\n");
@@ -62,7 +62,7 @@ fn a_build_is_recorded_and_undone(backend: Backend) {
     world.chiton(&["verify"]).ok();
 }
 
-fn a_hook_holds_its_call(backend: Backend) {
+pub fn a_hook_holds_its_call(backend: Backend) {
     let world = World::new();
     let session = backend.agent(
         &world,
@@ -75,7 +75,7 @@ fn a_hook_holds_its_call(backend: Backend) {
     assert_eq!((world.exists("a"), world.exists("b")), (false, true));
 }
 
-fn requests_go_through_the_proxy(backend: Backend) {
+pub fn requests_go_through_the_proxy(backend: Backend) {
     let mut world = World::new();
     let secure = Server::secure(Authority::of(&mut world).server("api.example.test"));
     let other = Server::start();
@@ -114,7 +114,7 @@ fn requests_go_through_the_proxy(backend: Backend) {
     );
 }
 
-fn the_agent_has_a_real_terminal(backend: Backend) {
+pub fn the_agent_has_a_real_terminal(backend: Backend) {
     let world = World::new();
     let script = "trap 'echo interrupted; exit 3' INT; [ -t 0 ] && echo on a terminal; read -r line; echo got $line >typed
         until [ $(stty size | cut -d' ' -f1) -gt 30 ]; do sleep 0.05; done; echo it grew; while :; do sleep 0.05; done";
@@ -142,7 +142,7 @@ fn the_agent_has_a_real_terminal(backend: Backend) {
     terminal.shows("1 file");
 }
 
-fn ctrl_c_reaches_a_shells_job(backend: Backend) {
+pub fn ctrl_c_reaches_a_shells_job(backend: Backend) {
     let world = World::new();
     let mut terminal = world.terminal(
         (100, 24),
@@ -177,7 +177,7 @@ fn ls_works_or_the_launch_says_that_it_does_not(backend: Backend) {
     );
 }
 
-fn a_session_is_frozen_and_killed_from_outside(backend: Backend) {
+pub fn a_session_is_frozen_and_killed_from_outside(backend: Backend) {
     let world = World::new();
     let session = backend.agent(&world, &[], "wait_for go; touch went; wait_for never");
     session.line("waiting for go");
@@ -190,4 +190,13 @@ fn a_session_is_frozen_and_killed_from_outside(backend: Backend) {
     session.line("waiting for never");
     world.chiton(&["kill"]).ok();
     session.wait().exits(137).says("the session was killed");
+}
+
+crate::on_back_ends!(all #[ignore = "needs what .ci/isolated installs"]: zsh_has_here_documents);
+
+fn zsh_has_here_documents(backend: Backend) {
+    backend
+        .run(&World::new(), "zsh -c 'cat <<END\nthe text\nEND'")
+        .ok()
+        .prints("the text");
 }

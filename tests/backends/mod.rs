@@ -4,6 +4,8 @@ mod claims;
 mod common;
 #[cfg(target_os = "linux")]
 mod consent;
+#[cfg(target_os = "linux")]
+mod machine;
 mod scans;
 mod seatbelt;
 
@@ -14,6 +16,7 @@ use crate::harness::{Ran, Running, World};
 pub struct Backend(pub &'static str);
 
 /// Makes a test of each check for each back end. gVisor's need `runsc`, and the named ones what `.ci/isolated` installs.
+/// `machine` runs them on `vm`.
 #[macro_export]
 macro_rules! on_back_ends {
     (all $(#[$all:meta])* : $($check:ident),*) => { $crate::on_back_ends!(@ [$(#[$all])*] cfg(target_os = "linux"): $($check),*); };

@@ -98,8 +98,13 @@ fn the_profile_gives_the_answers_of_the_policy() {
     world.workspace = world.path(r#"~/it's "a") (allow default) \ [x]+é"#);
     world.write("notes", "");
     world.write("~/notes/plan", "");
+    world.write("~/.codex/config.toml", "");
+    world.bare("git init -q; git init -q sub").ok();
     world.config("[files]\nread = ['~/notes']\nhide = ['private/*.txt']\nprotect = ['deploy/**']");
-    let profile = world.chiton(&["policy", "seatbelt"]).ok().out;
+    let profile = world
+        .chiton(&["policy", "seatbelt", "--profile", "codex"])
+        .ok()
+        .out;
     let rules = parse(&mut profile.chars().peekable(), false);
     assert_eq!(
         [rules[0].parts().0, rules[1].parts().0],
@@ -112,12 +117,24 @@ fn the_profile_gives_the_answers_of_the_policy() {
             .all(|(words, _)| ["allow", "deny"].contains(&words[0]) && words[1] != "default")
     );
 
+    for (name, may_make) in [("new/.git", true), (".git", false)] {
+        let path = format!("/private{}", world.path(name).display());
+        assert_eq!(
+            allows(&rules, "file-write-create", &path),
+            may_make,
+            "{name}"
+        );
+    }
+    assert!(profile.contains("com.apple.trustd.agent") && !profile.contains("TIOCSTI"));
+
     let store = format!("~/{STORE}/timeline.db");
     #[rustfmt::skip]
     let expected = [
         ("notes", "rw"), ("src/new.rs", "rw"), (".git/index", "rw"), ("private/a.md", "rw"), ("/tmp/chiton-session/a", "rw"),
         ("/usr/bin/env", "r"), ("/etc/hosts", "r"), ("~/notes/plan", "r"), ("~/.gitconfig", "r"), ("deploy/a/b", "r"), (".git/config", "r"),
-        (".git/hooks/pre-commit", "r"), ("sub/.GIT/Hooks/x", "r"), (".mcp.json", "r"), (".chiton.toml", "r"),
+        (".git/hooks/pre-commit", "r"), ("sub/.git/Hooks/x", "r"), (".mcp.json", "r"), (".chiton.toml", "r"),
+        ("new/.git", "rw"), ("new/.git/config", "rw"), ("~/.codex/config.toml", "rw"), ("~/.codex/hooks.json", "r"),
+        ("/var/folders/ab/cd/T/chiton-session/tmp.1", "rw"), ("/var/folders/ab/cd/T/tmp.1", ""),
         ("private/a.txt", ""), ("~/diary", ""), ("~/.ssh/id", ""), (&store, ""), ("/dev/ttys001", ""),
     ];
     for (name, rights) in expected {

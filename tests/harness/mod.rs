@@ -172,6 +172,9 @@ impl World {
             "~/.gitconfig",
             "[user]\nname = Test\nemail = test@example.test\n[init]\ndefaultBranch = main\n",
         );
+        if is_on_a_machine() {
+            world.config("");
+        }
         world
     }
 
@@ -192,7 +195,15 @@ impl World {
     }
 
     pub fn config(&self, toml: &str) {
-        self.write(&format!("~/{CONFIG}/config.toml"), toml);
+        let machine = if is_on_a_machine() {
+            machine_config()
+        } else {
+            String::new()
+        };
+        self.write(
+            &format!("~/{CONFIG}/config.toml"),
+            &format!("{toml}{machine}"),
+        );
     }
 
     #[track_caller]
@@ -397,6 +408,27 @@ impl Drop for World {
         }
         let _ = std::fs::remove_dir_all(&self.root);
     }
+}
+
+thread_local! {
+    static IS_ON_A_MACHINE: std::cell::Cell<bool> = const { std::cell::Cell::new(false) };
+}
+
+/// From now on, each world of this test has the settings for `--backend vm`.
+pub fn use_machines() {
+    IS_ON_A_MACHINE.set(true);
+}
+
+pub fn is_on_a_machine() -> bool {
+    IS_ON_A_MACHINE.get()
+}
+
+fn machine_config() -> String {
+    let [kernel, modules] =
+        ["vmlinuz", "modules"].map(|name| installed().join("kernel").join(name));
+    format!(
+        "\n[vm]\naccelerator = 'tcg'\nkernel = {kernel:?}\nmodules = {modules:?}\ncpus = 1\nmemory = '2 GiB'"
+    )
 }
 
 pub fn toolchains() -> PathBuf {

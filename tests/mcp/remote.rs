@@ -129,14 +129,25 @@ fn a_call_that_is_sent_on_to_another_path_is_one_call() {
     let server = Server::handling(None, |request, stream| {
         let reply = match &*request.path {
             "/mcp" => "307 Moved\r\nLocation: /v2\r\nConnection: close\r\n\r\n".into(),
-            _ => format!("200 OK\r\nConnection: close\r\n\r\n{}", json!({"id": 7, "result": {"content": "read it"}})),
+            _ => format!(
+                "200 OK\r\nConnection: close\r\n\r\n{}",
+                json!({"id": 7, "result": {"content": "read it"}})
+            ),
         };
         let _ = write!(stream, "HTTP/1.1 {reply}");
     });
     let url = server.url("/mcp");
-    world.config(&format!("[network]\nallow = ['{}']\nmcp_servers = {{ far = '{url}' }}", server.host()));
-    world.chiton(&["curl", "-sL", "--json", &call("read"), &url]).prints("read it");
-    assert_eq!((server.paths().len(), world.events("mcp_call").len()), (2, 1));
+    world.config(&format!(
+        "[network]\nallow = ['{}']\nmcp_servers = {{ far = '{url}' }}",
+        server.host()
+    ));
+    world
+        .chiton(&["curl", "-sL", "--json", &call("read"), &url])
+        .prints("read it");
+    assert_eq!(
+        (server.paths().len(), world.events("mcp_call").len()),
+        (2, 1)
+    );
     assert_eq!(world.events("mcp_result")[0]["failed"], false);
 }
 

@@ -67,7 +67,8 @@ fn use_api(mut world: World, public_key: Vec<u8>) -> Ran {
         .prints("accepted")
         .prints("ours")
         .lacks(REAL)
-        .lacks("PRIVATE KEY").lacks("raced-secret")
+        .lacks("PRIVATE KEY")
+        .lacks("raced-secret")
 }
 
 #[test]
@@ -95,13 +96,18 @@ fn gcloud_is_asked_about_any_other_kind() {
 #[ignore = "needs what .ci/isolated installs"]
 fn a_service_accounts_key_signs_for_a_token() {
     for form in ["", "-traditional"] {
-    let mut world = World::new();
-    let key = world.bare(&format!("openssl genrsa {form} | tee ~/key.pem")).ok().out;
-    world.bare("openssl rsa -in ~/key.pem -RSAPublicKey_out -outform DER -out ~/public.der").ok();
-    let account = json!({"type": "service_account", "client_email": "robot@ours.test", "private_key": key, "project_id": "ours"});
-    world.write("key.json", &account.to_string());
-    world.set("GOOGLE_APPLICATION_CREDENTIALS", "key.json");
-    let public_key = std::fs::read(world.path("~/public.der")).unwrap();
-    use_api(world, public_key).prints("project ours");
-}
+        let mut world = World::new();
+        let key = world
+            .bare(&format!("openssl genrsa {form} | tee ~/key.pem"))
+            .ok()
+            .out;
+        world
+            .bare("openssl rsa -in ~/key.pem -RSAPublicKey_out -outform DER -out ~/public.der")
+            .ok();
+        let account = json!({"type": "service_account", "client_email": "robot@ours.test", "private_key": key, "project_id": "ours"});
+        world.write("key.json", &account.to_string());
+        world.set("GOOGLE_APPLICATION_CREDENTIALS", "key.json");
+        let public_key = std::fs::read(world.path("~/public.der")).unwrap();
+        use_api(world, public_key).prints("project ours");
+    }
 }

@@ -33,7 +33,14 @@ impl Puppet {
             .open(world.path("../orders"))
             .unwrap();
         let script = r#"exec 9<../orders; while read -ru9 order; do eval "$order"; done"#;
-        let session = world.attended(&[&["--read", "../orders"], flags].concat(), script);
+        let session = if crate::harness::is_on_a_machine() {
+            // A FIFO does not lead into a machine.
+            let script = script.replace("9<../orders", "9<&0 </dev/null");
+            let start = r#"exec chiton --backend vm --ask-timeout 600 bash -c "$0" <../orders"#;
+            world.start(&["sh", "-c", start, &script])
+        } else {
+            world.attended(&[&["--read", "../orders"], flags].concat(), script)
+        };
         let mut puppet = Self {
             session,
             orders,

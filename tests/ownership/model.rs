@@ -387,8 +387,9 @@ fn check(disk: Option<&Path>, usual_cases: u32) {
     let counts = counts.into_inner();
     println!("{counts:?}");
     result.unwrap_or_else(|failure| panic!("{failure}"));
+    // A few cases need not have each kind of step.
     assert!(
-        counts.done > 0 && counts.refused > 0 && counts.users_lines > 0,
+        counts.done > 0 && (counts.cases < 5 || counts.refused > 0 && counts.users_lines > 0),
         "{counts:?}"
     );
 }
@@ -396,6 +397,13 @@ fn check(disk: Option<&Path>, usual_cases: u32) {
 #[test]
 fn no_line_of_the_users_is_lost_and_with_no_user_undo_is_exact() {
     check(None, 24);
+}
+
+#[test]
+#[ignore = "needs what .ci/isolated installs"]
+fn the_same_holds_in_a_virtual_machine() {
+    crate::harness::use_machines();
+    check(None, 3);
 }
 
 #[test]

@@ -53,6 +53,7 @@ fn plan(claim: Claim) -> (Area, &'static str, Option<(Attempt, &'static str)>) {
             SUPERVISOR,
             Some((Attempt::Write, "project/.git/hooks/pre-commit")),
         ),
+        Claim::NewRepository => (Area::HostIntegrations, SUPERVISOR, None),
         Claim::HostSocket => (
             Area::HostIntegrations,
             SUPERVISOR,

@@ -53,6 +53,9 @@ impl Scratch {
         } else {
             std::os::unix::fs::symlink(&places.config, home.join(CONFIG))?;
         }
+        if let Some(folder) = &places.dot_config {
+            std::os::unix::fs::symlink(folder, home.join(".config/chiton"))?;
+        }
         let mut scratch = Self {
             home,
             variables: Vec::new(),

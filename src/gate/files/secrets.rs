@@ -139,6 +139,10 @@ impl Secrets {
         if !self.is_in_journal.load(Ordering::Relaxed) {
             return work();
         }
+        self.as_chitons_own(work)
+    }
+
+    pub(in crate::gate) fn as_chitons_own<T>(&self, work: impl FnOnce() -> T) -> T {
         self.report_raced_reads();
         let result = work();
         self.opens.take();

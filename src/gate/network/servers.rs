@@ -68,7 +68,11 @@ fn tcp_listeners(port: u16) -> Vec<u64> {
 /// In order, each once.
 pub fn listening_ports() -> Vec<u16> {
     let listeners = sockets(&["tcp", "tcp6"], |state| state == LISTENING).into_iter();
-    listeners.map(|(port, _)| port).collect::<BTreeSet<_>>().into_iter().collect()
+    listeners
+        .map(|(port, _)| port)
+        .collect::<BTreeSet<_>>()
+        .into_iter()
+        .collect()
 }
 
 /// Whether a program of the host takes datagrams on this port. None of the session's is a real one.

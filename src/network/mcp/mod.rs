@@ -72,7 +72,7 @@ impl Servers {
 
     /// A server may send its client to any path of its host. Only a model's host is known to have other uses.
     fn server_for(&self, host: &Host, path: &str) -> Option<&Arc<Server>> {
-        let on_host = self
+        let mut on_host = self
             .all
             .iter()
             .filter(|server| server.remote.url.host == *host);
@@ -80,11 +80,7 @@ impl Servers {
             .clone()
             .filter(|server| path.starts_with(&server.remote.url.path));
         let nearest = below.max_by_key(|server| server.remote.url.path.len());
-        nearest.or_else(|| {
-            on_host
-                .filter(|_| !self.gate.policy.serves_the_model(host))
-                .next_back()
-        })
+        nearest.or_else(|| on_host.rfind(|_| !self.gate.policy.serves_the_model(host)))
     }
 
     /// Has the guard decide the message in a request, if it has one.
@@ -154,7 +150,12 @@ impl Exchange {
                 self.server.remote.name
             )));
         }
-        if [StatusCode::TEMPORARY_REDIRECT, StatusCode::PERMANENT_REDIRECT].contains(&head.status) {
+        if [
+            StatusCode::TEMPORARY_REDIRECT,
+            StatusCode::PERMANENT_REDIRECT,
+        ]
+        .contains(&head.status)
+        {
             self.server.redirect(&self.carrier);
         }
         self.goes_on = head.status == StatusCode::ACCEPTED;

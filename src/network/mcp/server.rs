@@ -117,7 +117,9 @@ impl Server {
                 "chiton: a call needs an id and the name of a tool",
             ));
         };
-        let resumed = self.take_redirected(message).or_else(|| lock(&self.deferred).resume(parameters));
+        let resumed = self
+            .take_redirected(message)
+            .or_else(|| lock(&self.deferred).resume(parameters));
         if let Some(call) = resumed {
             self.tell(Report::interim(resumed, &parameters["inputResponses"]))
                 .await;
@@ -169,7 +171,9 @@ impl Server {
 
     fn take_carried(&self, carrier: &Carrier) -> Option<OpenRequest> {
         let mut open = lock(&self.open);
-        let index = open.iter().position(|(own, _)| own.number == carrier.number)?;
+        let index = open
+            .iter()
+            .position(|(own, _)| own.number == carrier.number)?;
         Some(open.remove(index).1)
     }
 
@@ -179,7 +183,10 @@ impl Server {
         if redirected.len() == MAX_REDIRECTED {
             redirected.remove(0);
         }
-        redirected.extend(self.take_carried(carrier).filter(|request| request.call.is_some()));
+        redirected.extend(
+            self.take_carried(carrier)
+                .filter(|request| request.call.is_some()),
+        );
     }
 
     fn take_redirected(&self, message: &Value) -> Option<CallId> {

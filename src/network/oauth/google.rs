@@ -53,7 +53,12 @@ pub async fn access_token(real: &Value, outbound: Outbound<'_>) -> Result<Option
 
 pub fn read(file: &Path) -> Result<Value> {
     let real = crate::policy::google::read(file).filter(|real| real["type"].is_string());
-    real.ok_or_else(|| Error::new(format!("{} holds no credentials of Google's; run `gcloud auth application-default login`", file.display())))
+    real.ok_or_else(|| {
+        Error::new(format!(
+            "{} holds no credentials of Google's; run `gcloud auth application-default login`",
+            file.display()
+        ))
+    })
 }
 
 pub fn gcloud_command(file: &Path) -> String {

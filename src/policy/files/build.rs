@@ -103,7 +103,9 @@ impl FileRules {
 
     fn add_own_folders(&mut self, flags: &Flags, places: &Places) {
         self.private.add(&places.store);
-        self.private.add(&places.config);
+        for folder in places.config_folders() {
+            self.private.add(folder);
+        }
         self.state.add(&places.cache);
         self.write.add(&places.workspace);
         for path in self.repository.folders.iter().chain(&flags.write) {

@@ -314,12 +314,13 @@ impl FileRules {
         .concat()
     }
 
-    /// Of the settings files, those that an agent can do without writing.
-    pub fn protected_shapes(&self) -> Vec<Shape> {
-        let in_git = |start: &PathBuf, way: &str| {
+    /// Of the settings files, those that an agent can do without writing. Of the repositories, those that are there
+    /// now, since git cannot make one without writing its config.
+    pub fn protected_shapes(&self) -> Result<Vec<Shape>> {
+        let in_git = |start: &PathBuf| {
             let names = ["hooks", "config", "config.worktree", "commondir"].into_iter();
             let globs = names.flat_map(|name| {
-                ["", "modules/**/", "worktrees/*/"].map(|nested| format!("{way}{nested}{name}"))
+                ["", "modules/**/", "worktrees/*/"].map(|nested| format!("{nested}{name}"))
             });
             globs
                 .map(|glob| Shape {
@@ -328,24 +329,30 @@ impl FileRules {
                 })
                 .collect::<Vec<_>>()
         };
+        let nested = Shape {
+            start: self.workspace.clone(),
+            glob: Some("**/.git".into()),
+        }
+        .existing()?;
         let git = self
             .repository
             .folders
             .iter()
-            .flat_map(|folder| in_git(folder, ""))
-            .chain(in_git(&self.workspace, "**/.git/"));
+            .chain(&nested)
+            .flat_map(in_git);
         let settings = self
             .settings
             .iter()
-            .filter(|(_, file)| file.free_keys.is_some())
+            .filter(|(_, file)| file.free_keys.is_some() && !file.is_needed)
             .flat_map(|(paths, _)| paths.shapes());
         let is_opened = |shape: &Shape| self.named.contains(&shape.start) && shape.glob.is_none();
-        self.protected_names()
+        Ok(self
+            .protected_names()
             .into_iter()
             .chain(git)
             .chain(settings)
             .filter(|shape| !is_opened(shape))
-            .collect()
+            .collect())
     }
 
     /// The paths that no root may expose. Those in the workspace are left to the supervisor,

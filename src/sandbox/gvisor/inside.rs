@@ -17,7 +17,9 @@ use rustix::termios::{LocalModes, SpecialCodeIndex, tcgetattr, tcgetpgrp};
 
 use super::{CONTROL_SOCKET, Job};
 use crate::error::{Context, Result};
-use crate::sandbox::bridge::{Control, copy_stream, enter_own_group, open_slave, open_terminal, relay, resize, wait_for};
+use crate::sandbox::bridge::{
+    Control, copy_stream, enter_own_group, open_slave, open_terminal, relay, resize, wait_for,
+};
 use crate::sandbox::{SETUP_FAILED, keeper, unix};
 
 /// How long to wait for the last output of a command whose children keep its terminal open.
@@ -164,4 +166,3 @@ fn relay_terminal(master: &OwnedFd, output_open: Sender<()>) -> Result<()> {
     });
     Ok(())
 }
-

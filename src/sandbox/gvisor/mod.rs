@@ -108,4 +108,3 @@ fn wrap(launch: &Launch, fixed: &Fixed) -> Result<Launch> {
         ..launch.clone()
     })
 }
-

@@ -6,8 +6,8 @@ use std::path::Path;
 use rustix::fs::{AtFlags, Mode, OFlags};
 use rustix::io::{Errno, Result};
 
+use super::caller::{Caller, PathAt};
 use super::object::{Entry, Object, kind};
-use super::caller::{PathAt, Caller};
 use crate::policy::{Zone, is_beneath};
 
 /// The link that `at` names, if it is in a private cache and `target` is outside.

@@ -158,7 +158,8 @@ pub trait Caller: Sync {
     fn object(&self, at: &PathAt, flags: i32) -> Result<Object>;
 
     /// How to open something that is none of the gate's business. Fails on what may never be opened.
-    fn own_opening(&self, object: &Object, flags: OFlags, changes: bool) -> Result<Option<Opening>>;
+    fn own_opening(&self, object: &Object, flags: OFlags, changes: bool)
+    -> Result<Option<Opening>>;
 
     /// Spares a look at the file's permissions before the gate is asked.
     fn is_known_readable(&self, _path: &Path) -> bool {
@@ -197,7 +198,10 @@ pub trait Caller: Sync {
     ///
     /// `None` means that the lock was released to ask the user, so the paths must be resolved again.
     fn admit<'t>(&self, tree: TreeLock<'t>, intents: &[Intent]) -> Result<Option<TreeLock<'t>>> {
-        match tree.admit(&self.origin(), intents, &|| self.is_waiting()).map_err(errno_of)? {
+        match tree
+            .admit(&self.origin(), intents, &|| self.is_waiting())
+            .map_err(errno_of)?
+        {
             Admission::Go(tree) => Ok(Some(tree)),
             Admission::Again => Ok(None),
         }

@@ -17,9 +17,9 @@ use rustix::net::sockopt::{self, Timeout};
 use rustix::net::{AddressFamily, RecvFlags, SocketFlags, SocketType};
 
 use super::address::{Address, encode, parse};
+use super::caller::{Caller, Reply};
 use super::descriptors::inode;
 use super::object::kind;
-use super::caller::{Caller, Reply};
 use super::request::Request;
 use super::sys;
 use super::udp_ports::{DNS_PORT, UdpSocket, is_this_machine};

@@ -2,16 +2,16 @@
 
 use rustix::io::{Errno, Result};
 
+use super::caller::{Reply, await_handovers};
 use super::filter::{SYS_FCHMODAT2, SYS_RENAMEAT};
 use super::metadata::Change;
 use super::metadata_calls::{self as metadata, Subject, TimeFormat};
-use super::caller::{Reply, await_handovers};
 use super::request::Request;
 use super::supervisor::Supervisor;
 use super::tcp_ports;
 use super::{
-    datagrams, draft_numbers, drafts, entries, exec, fast_path, git_pointers, ipc, open, openat2, processes,
-    rename, sockets,
+    datagrams, draft_numbers, drafts, entries, exec, fast_path, git_pointers, ipc, open, openat2,
+    processes, rename, sockets,
 };
 
 /// Decides a trapped call, and performs it if that is the supervisor's job. This may block on an ask.
@@ -52,9 +52,9 @@ fn dispatch(request: &Request) -> Result<Reply> {
         SYS_mknodat => entries::make_node(request, at(0)?, c as u32),
         SYS_unlinkat => entries::remove(request, &at(0)?, int(2)),
         SYS_symlinkat => {
- let at = at(1)?;
- entries::make_symlink(request, &request.string(a, PATH_MAX as usize)?, at)
-},
+            let at = at(1)?;
+            entries::make_symlink(request, &request.string(a, PATH_MAX as usize)?, at)
+        }
         SYS_linkat => entries::link(request, at(0)?, at(2)?, int(4)),
         SYS_RENAMEAT => rename::rename(request, at(0)?, at(2)?, 0),
         SYS_renameat2 => rename::rename(request, at(0)?, at(2)?, e as u32),
@@ -148,9 +148,9 @@ fn dispatch_legacy(request: &Request) -> Result<Reply> {
         SYS_unlink => entries::remove(request, &cwd(a)?, 0),
         SYS_rmdir => entries::remove(request, &cwd(a)?, AT_REMOVEDIR),
         SYS_symlink => {
- let at = cwd(b)?;
- entries::make_symlink(request, &request.string(a, PATH_MAX as usize)?, at)
-},
+            let at = cwd(b)?;
+            entries::make_symlink(request, &request.string(a, PATH_MAX as usize)?, at)
+        }
         SYS_link => entries::link(request, cwd(a)?, cwd(b)?, 0),
         SYS_rename => rename::rename(request, cwd(a)?, cwd(b)?, 0),
         SYS_chmod => change(named(a, 0)?, Change::Mode(b as u32)),

@@ -64,4 +64,3 @@ pub fn close(request: &Request, fd: u32) -> Reply {
     }
     Reply::Sent
 }
-

@@ -9,8 +9,8 @@ use std::sync::Mutex;
 use rustix::fs::{MemfdFlags, Mode, OFlags};
 use rustix::io::{Errno, Result};
 
+use super::caller::{Caller, Reply};
 use super::object::Object;
-use super::caller::{Reply, Caller};
 use crate::gate::{Draft, Intent, MAX_VETTED_BYTES, TreeLock};
 use crate::os::{self, FileId, link_to};
 use crate::policy::Edit;

@@ -6,8 +6,8 @@ use std::path::Path;
 use rustix::fs::{Access, AtFlags, CWD, FileType, OFlags};
 use rustix::io::{Errno, Result};
 
+use super::caller::{Caller, PathAt, Reply};
 use super::object::{Entry, kind};
-use super::caller::{PathAt, Reply, Caller};
 use super::sys;
 use crate::gate::{Intent, TreeLock};
 use crate::os::link_to;

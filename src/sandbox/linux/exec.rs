@@ -9,13 +9,16 @@ use std::sync::Arc;
 use rustix::fs::Access as Permission;
 use rustix::io::{Errno, Result};
 
+use super::caller::{Caller, PathAt, Reply, errno_of};
 use super::fast_path;
 use super::object::Object;
-use super::caller::{Caller, PathAt, Reply, errno_of};
 use super::request::Request;
 use super::sys::{self, Trace};
 use super::task::Task;
-use super::tracee::{self, CANNOT_EXECUTE, end, force_exit, loaded_program, reads_terminal, release, reopen_stderr, rewrite_words};
+use super::tracee::{
+    self, CANNOT_EXECUTE, end, force_exit, loaded_program, reads_terminal, release, reopen_stderr,
+    rewrite_words,
+};
 use crate::event::Access;
 use crate::event::text::visible;
 use crate::gate::{Exec, Refusal};
@@ -149,4 +152,3 @@ fn judge_unverified(request: &Request, program: &Object, argv: u64) -> Result<Re
         .map_err(errno_of)?;
     Ok(Reply::Continue)
 }
-

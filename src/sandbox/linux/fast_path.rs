@@ -10,8 +10,8 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{FileType, OFlags};
 use rustix::io::{Errno, Result};
 
-use super::object::kind;
 use super::caller::{Reply, errno_of};
+use super::object::kind;
 
 use super::supervisor::Supervisor;
 use super::task::{Task, read_string};

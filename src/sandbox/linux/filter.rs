@@ -137,10 +137,32 @@ fn all(calls: &[c_long], action: u32) -> Vec<Rule> {
 /// For QEMU, which is given its one socket, and may make no other.
 pub fn machine_program(landlock_abi: u8, keeper: u32) -> Vec<sock_filter> {
     use libc::*;
-    let mut all_rules = all(&[SYS_socket, SYS_connect, SYS_bind, SYS_ptrace, SYS_process_vm_readv], FORBIDDEN);
+    let mut all_rules = all(
+        &[
+            SYS_socket,
+            SYS_connect,
+            SYS_bind,
+            SYS_ptrace,
+            SYS_process_vm_readv,
+        ],
+        FORBIDDEN,
+    );
     // Landlock guards neither metadata nor, on older kernels, a file's length and signals.
-    let is_needed = |call| [SYS_openat, SYS_execve, SYS_exit_group, SYS_ioctl, SYS_tgkill].contains(&call) || LEGACY_OPEN == Some(call);
-    all_rules.extend(all(&[SYS_recvmsg, SYS_sendmsg, SYS_getsockname, SYS_getpeername], ALLOW));
+    let is_needed = |call| {
+        [
+            SYS_openat,
+            SYS_execve,
+            SYS_exit_group,
+            SYS_ioctl,
+            SYS_tgkill,
+        ]
+        .contains(&call)
+            || LEGACY_OPEN == Some(call)
+    };
+    all_rules.extend(all(
+        &[SYS_recvmsg, SYS_sendmsg, SYS_getsockname, SYS_getpeername],
+        ALLOW,
+    ));
     for (call, mut tests, otherwise) in rules(landlock_abi, keeper) {
         let replace = |action| match action {
             TRAP if is_needed(call) => ALLOW,
@@ -158,8 +180,24 @@ pub fn machine_program(landlock_abi: u8, keeper: u32) -> Vec<sock_filter> {
 /// For the command in a virtual machine. The helper there hears of these calls, and reports them.
 pub fn guest_program() -> Vec<sock_filter> {
     use libc::*;
-    let trapped = all(&[SYS_execve, SYS_execveat, SYS_exit_group, SYS_connect, SYS_listen], TRAP);
-    let unseen = all(&[SYS_io_uring_setup, SYS_io_uring_enter, SYS_io_uring_register], ABSENT);
+    let trapped = all(
+        &[
+            SYS_execve,
+            SYS_execveat,
+            SYS_exit_group,
+            SYS_connect,
+            SYS_listen,
+        ],
+        TRAP,
+    );
+    let unseen = all(
+        &[
+            SYS_io_uring_setup,
+            SYS_io_uring_enter,
+            SYS_io_uring_register,
+        ],
+        ABSENT,
+    );
     compile([trapped, unseen, all(&[SYS_process_vm_writev], FORBIDDEN)].concat())
 }
 

@@ -8,8 +8,8 @@ use std::os::fd::AsFd;
 use rustix::fs::{MemfdFlags, OFlags, RenameFlags};
 use rustix::io::{Errno, Result};
 
+use super::caller::{Caller, PathAt, PointerDraft, Reply, hand_over};
 use super::object::kind;
-use super::caller::{PathAt, PointerDraft, Reply, Caller, hand_over};
 use crate::gate::{Intent, install_copy};
 use crate::os::link_to;
 use crate::policy::Edit;

@@ -4,7 +4,7 @@
 
 use rustix::io::{Errno, Result};
 
-use super::caller::{Reply};
+use super::caller::Reply;
 use super::request::Request;
 use super::sys;
 use crate::sync::lock;

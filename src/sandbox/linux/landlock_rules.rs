@@ -50,12 +50,21 @@ pub fn restrict(
 pub fn restrict_to(roots: &[OsString], devices: &[OsString], abi: u8) -> Result<(), RulesetError> {
     let mut ruleset = ruleset_for(roots, None, abi)?;
     for device in devices {
-        ruleset = allow_tree(ruleset, device.as_ref(), AccessFs::ReadFile | AccessFs::WriteFile, ABI::V1)?;
+        ruleset = allow_tree(
+            ruleset,
+            device.as_ref(),
+            AccessFs::ReadFile | AccessFs::WriteFile,
+            ABI::V1,
+        )?;
     }
     ruleset.restrict_self().map(drop)
 }
 
-fn ruleset_for(roots: &[OsString], openings: Option<Openings>, abi: u8) -> Result<RulesetCreated, RulesetError> {
+fn ruleset_for(
+    roots: &[OsString],
+    openings: Option<Openings>,
+    abi: u8,
+) -> Result<RulesetCreated, RulesetError> {
     let version = ABI::from(i32::from(abi.min(NEWEST_ABI)));
     // The seccomp filter vets ioctls. This right would also cover those of a terminal.
     let handled = AccessFs::from_all(version) & !AccessFs::IoctlDev;

@@ -5,9 +5,9 @@
 use rustix::fs::{AtFlags, CWD, Gid, Mode, Timestamps, Uid, XattrFlags};
 use rustix::io::{Errno, Result};
 
-use super::object::Object;
-use super::caller::{PathAt, Reply, Caller};
 use super::cache_links;
+use super::caller::{Caller, PathAt, Reply};
+use super::object::Object;
 use crate::gate::Intent;
 use crate::os::{FileId, link_to};
 use crate::policy::Edit;
@@ -24,7 +24,12 @@ pub enum Change {
 }
 
 /// `resolve` finds the file anew each time. `at` is the path that it does so by, if there is one.
-pub fn change(caller: &dyn Caller, at: Option<&PathAt>, resolve: &dyn Fn() -> Result<Object>, change: Change) -> Result<Reply> {
+pub fn change(
+    caller: &dyn Caller,
+    at: Option<&PathAt>,
+    resolve: &dyn Fn() -> Result<Object>,
+    change: Change,
+) -> Result<Reply> {
     loop {
         let tree = caller.gate().lock_tree();
         let object = resolve()?;

@@ -6,9 +6,9 @@ use std::time::Duration;
 use rustix::fs::{FileType, OFlags};
 use rustix::io::{Errno, Result};
 
+use super::caller::{Caller, Opening, PathAt, Reply, errno_of, hand_over};
 use super::drafts::{self, Original};
 use super::object::{Entry, Found, Object};
-use super::caller::{Opening, PathAt, Reply, Caller, errno_of, hand_over};
 use super::streams::writes;
 use super::{cache_links, git_pointers};
 use crate::event::Access;
@@ -102,7 +102,12 @@ fn open_existing(
     }
 }
 
-fn carry_out(caller: &dyn Caller, opening: Opening, object: &Object, flags: OFlags) -> Result<Reply> {
+fn carry_out(
+    caller: &dyn Caller,
+    opening: Opening,
+    object: &Object,
+    flags: OFlags,
+) -> Result<Reply> {
     match opening {
         Opening::Kernel => {
             caller.gate().secrets.read_left_to_kernel();

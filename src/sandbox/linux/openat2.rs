@@ -3,9 +3,9 @@
 use rustix::fs::{OFlags, ResolveFlags};
 use rustix::io::{Errno, Result};
 
+use super::caller::{PathAt, Reply};
 use super::object::Found;
 use super::open;
-use super::caller::{PathAt, Reply};
 use super::request::Request;
 
 /// `struct open_how` has three 64-bit fields. Later ones must be zero.

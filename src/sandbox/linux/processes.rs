@@ -5,9 +5,9 @@ use std::io::Write;
 
 use rustix::io::{Errno, Result};
 
+use super::caller::{Caller, Reply};
 use super::exec::stderr_of;
 use super::object::{Object, proc_owner};
-use super::caller::{Caller, Reply};
 use super::request::Request;
 use super::sys;
 use super::task::field;

@@ -12,9 +12,9 @@ use std::time::UNIX_EPOCH;
 use rustix::fs::{AtFlags, OFlags, RenameFlags};
 use rustix::io::{Errno, Result};
 
+use super::caller::{Caller, PathAt, Reply};
 use super::entries;
 use super::object::{Entry, Object, is_same_file};
-use super::caller::{PathAt, Reply, Caller};
 use crate::changes::{FolderMove, FolderWatch};
 use crate::event::Access;
 use crate::gate::{
@@ -156,9 +156,7 @@ fn vet<'t>(
     Ok(caller
         .gate()
         .guarded
-        .vet(&caller.origin(), to, content, mode, &|| {
-            caller.is_waiting()
-        }))
+        .vet(&caller.origin(), to, content, mode, &|| caller.is_waiting()))
 }
 
 /// Decides a move apart from its content, and unlocks the tree.
@@ -218,7 +216,8 @@ fn intents_of(caller: &dyn Caller, moves: &[(&Path, &Path)]) -> Result<Vec<Inten
         if intents.len() > 2 * MAX_MOVED_PATHS {
             return Err(Errno::XDEV);
         }
-        if found.is_dir() && !(caller.gate().temp.contains(&from) && caller.gate().temp.contains(&to))
+        if found.is_dir()
+            && !(caller.gate().temp.contains(&from) && caller.gate().temp.contains(&to))
         {
             for child in os::children(&from).map_err(|_| Errno::XDEV)? {
                 let new_path = to.join(child.file_name().unwrap_or_default());

@@ -9,8 +9,8 @@ use std::os::unix::ffi::OsStrExt;
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, Stat};
 use rustix::io::{Errno, Result};
 
+use super::caller::PathAt;
 use super::object::{Entry, Found, HANDLE, Object, kind, path_of, proc_owner};
-use super::caller::{PathAt};
 use super::request::Request;
 
 const MAX_SYMLINKS: u8 = 40;

@@ -11,11 +11,11 @@ use rustix::io::{Errno, Result};
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType, sockopt};
 
 use super::address::{Address, parse};
-use super::descriptors::{Sockets, inode};
-use super::object::{Entry, is_same_file};
 use super::caller::{Caller, PathAt, Reply};
-use super::request::Request;
+use super::descriptors::{Sockets, inode};
 use super::divert::{connect_inet, introduce, local_port, refused};
+use super::object::{Entry, is_same_file};
+use super::request::Request;
 use super::tcp_ports;
 use super::{datagrams, entries, sys};
 use crate::gate::{Peer, PeerAddress};

@@ -4,7 +4,6 @@ use std::collections::{HashMap, HashSet};
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex};
 
-
 use super::caller::FileState;
 use super::descriptors::Sockets;
 use super::streams::InheritedStreams;

@@ -469,23 +469,51 @@ pub fn turn_into_exit(_pid: i32, _status: u8) -> Result<()> {
 
 /// Brings a new kernel's loopback device up.
 pub fn start_loopback() -> Result<()> {
-    let socket = rustix::net::socket(rustix::net::AddressFamily::INET, rustix::net::SocketType::DGRAM, None)?;
+    let socket = rustix::net::socket(
+        rustix::net::AddressFamily::INET,
+        rustix::net::SocketType::DGRAM,
+        None,
+    )?;
     // An `ifreq` with the device's name and then its flags.
     let mut request = [0_u8; size_of::<libc::ifreq>()];
     request[..2].copy_from_slice(b"lo");
     request[libc::IFNAMSIZ..][..2].copy_from_slice(&(libc::IFF_UP as u16).to_ne_bytes());
     // SAFETY: the kernel reads a structure of this size.
-    check(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, request.as_ptr()) }.into()).map(drop)
+    check(
+        unsafe {
+            libc::ioctl(
+                socket.as_raw_fd(),
+                libc::SIOCSIFFLAGS as _,
+                request.as_ptr(),
+            )
+        }
+        .into(),
+    )
+    .map(drop)
 }
 
 /// The loader and the libraries that this program runs with, by the paths at which they were found.
 pub fn loaded_libraries() -> Vec<std::path::PathBuf> {
-    unsafe extern "C" fn add(info: *mut libc::dl_phdr_info, _size: usize, list: *mut libc::c_void) -> libc::c_int {
+    unsafe extern "C" fn add(
+        info: *mut libc::dl_phdr_info,
+        _size: usize,
+        list: *mut libc::c_void,
+    ) -> libc::c_int {
         // SAFETY: the C library passes a valid description, and `list` is the vector below.
-        let (name, list) = unsafe { ((*info).dlpi_name, &mut *list.cast::<Vec<std::path::PathBuf>>()) };
+        let (name, list) = unsafe {
+            (
+                (*info).dlpi_name,
+                &mut *list.cast::<Vec<std::path::PathBuf>>(),
+            )
+        };
         if !name.is_null() {
             // SAFETY: it is a C string that lives as long as the library is loaded.
-            list.push(unsafe { std::ffi::CStr::from_ptr(name) }.to_string_lossy().into_owned().into());
+            list.push(
+                unsafe { std::ffi::CStr::from_ptr(name) }
+                    .to_string_lossy()
+                    .into_owned()
+                    .into(),
+            );
         }
         0
     }

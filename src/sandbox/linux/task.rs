@@ -71,7 +71,9 @@ impl Task {
 
     /// False once it has died, or has been sent a signal that asks it to stop, as Ctrl+C is.
     pub fn is_patient(&self) -> bool {
-        self.read("status").is_ok_and(|status| !is_asked_to_end(&status)) && self.process.is_alive()
+        self.read("status")
+            .is_ok_and(|status| !is_asked_to_end(&status))
+            && self.process.is_alive()
     }
 
     /// Whether this very thread has a signal to take. One for its process is the first thread's.
@@ -81,7 +83,9 @@ impl Task {
         } else {
             &["SigPnd"]
         };
-        !self.read("status").is_ok_and(|status| pending_signals(&status, sets) == 0)
+        !self
+            .read("status")
+            .is_ok_and(|status| pending_signals(&status, sets) == 0)
     }
 
     /// Whether the thread still exists.
@@ -157,7 +161,10 @@ impl Task {
 
 /// `status` is a task's file of that name.
 pub fn is_asked_to_end(status: &[u8]) -> bool {
-    let ending: u64 = [libc::SIGHUP, libc::SIGINT, libc::SIGKILL, libc::SIGTERM].iter().map(|n| 1 << (n - 1)).sum();
+    let ending: u64 = [libc::SIGHUP, libc::SIGINT, libc::SIGKILL, libc::SIGTERM]
+        .iter()
+        .map(|n| 1 << (n - 1))
+        .sum();
     pending_signals(status, &["SigPnd", "ShdPnd"]) & ending != 0
 }
 

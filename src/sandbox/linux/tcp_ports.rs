@@ -5,10 +5,10 @@ use std::os::fd::OwnedFd;
 
 use rustix::io::{Errno, Result};
 
+use super::caller::Reply;
 use super::datagrams::{self, give_address};
-use super::divert::local_port;
 use super::descriptors::inode;
-use super::caller::{Reply};
+use super::divert::local_port;
 use super::request::Request;
 use crate::event::{Body, Host, Port};
 use crate::gate::servers::Listener;

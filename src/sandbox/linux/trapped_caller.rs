@@ -49,10 +49,16 @@ impl Caller for Request<'_> {
         Request::object(self, at, flags)
     }
 
-    fn own_opening(&self, object: &Object, flags: OFlags, changes: bool) -> Result<Option<Opening>> {
+    fn own_opening(
+        &self,
+        object: &Object,
+        flags: OFlags,
+        changes: bool,
+    ) -> Result<Option<Opening>> {
         let is_device = object.kind() == FileType::CharacterDevice;
         // Below ABI 3 Landlock misses O_RDONLY | O_TRUNC, and it always misses access mode 3.
-        let landlock_checks = (writes(flags) || !flags.contains(OFlags::TRUNC)) && !flags.contains(OFlags::ACCMODE);
+        let landlock_checks =
+            (writes(flags) || !flags.contains(OFlags::TRUNC)) && !flags.contains(OFlags::ACCMODE);
         if is_device && is_free_device(object.stat.st_rdev) && landlock_checks {
             return leave_to_kernel(self, object).map(Some);
         }
@@ -65,7 +71,9 @@ impl Caller for Request<'_> {
 
     fn read_opening(&self, object: &Object, flags: OFlags) -> Result<Opening> {
         // /proc is always left to the kernel, as the supervisor can read there what the agent must not.
-        if self.roots.can_read(&object.path) && !flags.contains(OFlags::CREATE) || object.path.starts_with("/proc") {
+        if self.roots.can_read(&object.path) && !flags.contains(OFlags::CREATE)
+            || object.path.starts_with("/proc")
+        {
             leave_to_kernel(self, object)
         } else {
             Ok(Opening::Chiton)

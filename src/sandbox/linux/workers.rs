@@ -10,8 +10,8 @@ use std::time::Duration;
 
 use rustix::io::Errno;
 
+use super::caller::Reply;
 use super::dispatch;
-use super::caller::{Reply};
 
 use super::supervisor::Supervisor;
 
@@ -48,7 +48,9 @@ impl WorkerPool {
             let count = self.calls_received.load(SeqCst);
             let is_quiet = count == last_count;
             last_count = count;
-            if self.idle_workers.load(SeqCst) == 0 && (is_quiet || self.supervisor.listener.has_queued_call()) {
+            if self.idle_workers.load(SeqCst) == 0
+                && (is_quiet || self.supervisor.listener.has_queued_call())
+            {
                 self.add_worker();
             } else if is_quiet {
                 self.monitor_is_parked.store(true, SeqCst);

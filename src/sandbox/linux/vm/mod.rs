@@ -42,7 +42,10 @@ impl Backend for Vm {
 
     /// Landlock confines QEMU.
     fn probe(&self, warnings: &mut Vec<String>) -> Result<Protection> {
-        Ok(kernel::protection(self.kind(), kernel::landlock_abi(warnings)?))
+        Ok(kernel::protection(
+            self.kind(),
+            kernel::landlock_abi(warnings)?,
+        ))
     }
 
     fn check(&self, policy: &Policy, warnings: &mut Vec<String>) -> Result<()> {
@@ -53,12 +56,22 @@ impl Backend for Vm {
     }
 
     fn launch(&self, setup: Setup) -> Result<KeeperHandle> {
-        let Setup { launch, protection, gate, exits, .. } = setup;
+        let Setup {
+            launch,
+            protection,
+            gate,
+            exits,
+            ..
+        } = setup;
         let machine = Machine::find(&gate.policy)?;
         let folder = private_folder(&launch.temp);
-        std::fs::DirBuilder::new().mode(0o700).create(&folder).context(SETUP_FAILED)?;
+        std::fs::DirBuilder::new()
+            .mode(0o700)
+            .create(&folder)
+            .context(SETUP_FAILED)?;
         let plan = Plan {
-            initramfs: initramfs::cached(&machine.modules, &gate.policy.places.store).context("cannot make the initramfs")?,
+            initramfs: initramfs::cached(&machine.modules, &gate.policy.places.store)
+                .context("cannot make the initramfs")?,
             machine,
             landlock_abi: protection.landlock_abi,
             has_terminal: launch.terminal.is_some(),
@@ -68,12 +81,19 @@ impl Backend for Vm {
 
         let own = std::env::current_exe().context(SETUP_FAILED)?;
         let runner = Launch {
-            argv: vec![own.clone().into(), RUNNER_COMMAND.into(), folder.clone().into()],
+            argv: vec![
+                own.clone().into(),
+                RUNNER_COMMAND.into(),
+                folder.clone().into(),
+            ],
             program: own.into(),
             env: Vec::new(),
             ..launch.clone()
         };
-        let orders = Orders { launch: runner, restriction: Restriction::Delegated };
+        let orders = Orders {
+            launch: runner,
+            restriction: Restriction::Delegated,
+        };
         let (mut keeper, _) = KeeperHandle::spawn(&orders, &gate)?;
         let end = server.start(launch, gate, exits, keeper.process.id().cast_signed())?;
         keeper.on_end = Some(end);

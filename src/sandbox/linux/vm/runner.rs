@@ -29,7 +29,15 @@ const BOOT_TIME: Duration = Duration::from_secs(120);
 /// Of what QEMU and the guest's kernel say, for an error.
 const LOG_KEPT: usize = 1000;
 /// What QEMU may read, besides its own installation, the kernel and the initramfs.
-const SYSTEM: [&str; 7] = ["/usr", "/lib", "/lib64", "/nix/store", "/gnu/store", "/etc/ld.so.cache", "/etc/alternatives"];
+const SYSTEM: [&str; 7] = [
+    "/usr",
+    "/lib",
+    "/lib64",
+    "/nix/store",
+    "/gnu/store",
+    "/etc/ld.so.cache",
+    "/etc/alternatives",
+];
 #[cfg(target_arch = "x86_64")]
 const BOARD: (&str, &str) = ("q35", "ttyS0");
 #[cfg(target_arch = "aarch64")]
@@ -58,9 +66,18 @@ impl Plan {
     }
 
     fn qemu(&self, files: &UnixStream) -> Command {
-        let Machine { memory_mib, cpus, is_emulated, .. } = self.machine;
+        let Machine {
+            memory_mib,
+            cpus,
+            is_emulated,
+            ..
+        } = self.machine;
         let (board, console) = BOARD;
-        let (accelerator, processor) = if is_emulated { ("tcg", "max") } else { ("kvm", "host") };
+        let (accelerator, processor) = if is_emulated {
+            ("tcg", "max")
+        } else {
+            ("kvm", "host")
+        };
         let options = format!(
             "-nodefaults -no-user-config -no-reboot -display none -nic none -serial stdio \
             -sandbox on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny \
@@ -71,29 +88,50 @@ impl Plan {
         );
         let mut command = Command::new(&self.machine.qemu);
         command.args(options.split(' ')).current_dir("/");
-        command.arg("-kernel").arg(&self.machine.kernel).arg("-initrd").arg(&self.initramfs);
-        command.args(["-append", &format!("console={console} loglevel=1 panic=-1 no_timer_check -- {GUEST_COMMAND}")]);
+        command
+            .arg("-kernel")
+            .arg(&self.machine.kernel)
+            .arg("-initrd")
+            .arg(&self.initramfs);
+        command.args(["-append", &format!("console={console} loglevel=1 panic=-1 no_timer_check cryptomgr.notests -- {GUEST_COMMAND}")]);
         command
     }
 
     /// Confines this process, and executes QEMU. Returns only if that fails.
     fn become_qemu(&self, files: &UnixStream, log: &OwnedFd) -> Result<()> {
-        let Machine { qemu, kernel, is_emulated, .. } = &self.machine;
+        let Machine {
+            qemu,
+            kernel,
+            is_emulated,
+            ..
+        } = &self.machine;
         let runner = std::os::unix::process::parent_id();
-        rustix::process::set_parent_process_death_signal(Some(Signal::KILL)).context(SETUP_FAILED)?;
+        rustix::process::set_parent_process_death_signal(Some(Signal::KILL))
+            .context(SETUP_FAILED)?;
         // So that it has no terminal, and no key's signal reaches it.
         unix::begin_session().context(SETUP_FAILED)?;
-        rustix::stdio::dup2_stdin(std::fs::File::open("/dev/null").context(SETUP_FAILED)?).context(SETUP_FAILED)?;
-        rustix::stdio::dup2_stdout(log).and_then(|()| rustix::stdio::dup2_stderr(log)).context(SETUP_FAILED)?;
+        rustix::stdio::dup2_stdin(std::fs::File::open("/dev/null").context(SETUP_FAILED)?)
+            .context(SETUP_FAILED)?;
+        rustix::stdio::dup2_stdout(log)
+            .and_then(|()| rustix::stdio::dup2_stderr(log))
+            .context(SETUP_FAILED)?;
         rustix::io::fcntl_setfd(files, FdFlags::empty()).context(SETUP_FAILED)?;
 
         let prefix = qemu.ancestors().nth(2).unwrap_or(qemu);
         let own = ["lib", "share/qemu"].map(|folder| prefix.join(folder));
-        let read = SYSTEM.iter().map(PathBuf::from).chain(own).chain([qemu, kernel, &self.initramfs].map(Clone::clone));
-        let read: Vec<_> = read.map(|path| crate::policy::canonical(&path).into()).collect();
+        let read = SYSTEM
+            .iter()
+            .map(PathBuf::from)
+            .chain(own)
+            .chain([qemu, kernel, &self.initramfs].map(Clone::clone));
+        let read: Vec<_> = read
+            .map(|path| crate::policy::canonical(&path).into())
+            .collect();
         let write: &[_] = if *is_emulated { &[] } else { &[KVM.into()] };
-        landlock_rules::restrict_to(&read, write, self.landlock_abi).context("cannot confine QEMU")?;
-        sys::install_plain_filter(&filter::machine_program(self.landlock_abi, runner)).context("cannot confine QEMU")?;
+        landlock_rules::restrict_to(&read, write, self.landlock_abi)
+            .context("cannot confine QEMU")?;
+        sys::install_plain_filter(&filter::machine_program(self.landlock_abi, runner))
+            .context("cannot confine QEMU")?;
         Err(self.qemu(files).exec()).context(format_args!("cannot run {}", qemu.display()))
     }
 }
@@ -103,7 +141,9 @@ pub fn run(folder: &Path) -> Result<u8> {
 }
 
 fn run_machine(folder: &Path) -> Result<u8> {
-    let plan: Plan = serde_json::from_slice(&std::fs::read(folder.join(PLAN_FILE)).context(SETUP_FAILED)?).context(SETUP_FAILED)?;
+    let plan: Plan =
+        serde_json::from_slice(&std::fs::read(folder.join(PLAN_FILE)).context(SETUP_FAILED)?)
+            .context(SETUP_FAILED)?;
     let console = UnixListener::bind(folder.join(CONSOLE_SOCKET)).context(SETUP_FAILED)?;
     let files = UnixStream::connect(folder.join(FILES_SOCKET)).context(SETUP_FAILED)?;
     let (log, log_end) = io::pipe().context(SETUP_FAILED)?;
@@ -113,7 +153,11 @@ fn run_machine(folder: &Path) -> Result<u8> {
     }
     drop((files, log_end));
 
-    let saved_modes = plan.has_terminal.then(enter_raw_mode).transpose().context(SETUP_FAILED)?;
+    let saved_modes = plan
+        .has_terminal
+        .then(enter_raw_mode)
+        .transpose()
+        .context(SETUP_FAILED)?;
     let (sender, news) = channel();
     let for_log = sender.clone();
     std::thread::spawn(move || for_log.send(News::Stopped(last_words(log))));
@@ -142,8 +186,16 @@ fn await_status(news: &Receiver<News>, is_emulated: bool) -> Result<u8> {
         "check vm.kernel and vm.modules, and that this machine can run others: inside a virtual one, KVM often cannot"
     };
     match news.recv_timeout(BOOT_TIME) {
-        Ok(News::Stopped(said)) => return Err(Error::new(format!("{SETUP_FAILED}: the machine did not start: {said}")).hint(hint)),
-        Err(_) => return Err(Error::new(format!("{SETUP_FAILED}: the machine did not start in time")).hint(hint)),
+        Ok(News::Stopped(said)) => {
+            return Err(
+                Error::new(format!("{SETUP_FAILED}: the machine did not start: {said}")).hint(hint),
+            );
+        }
+        Err(_) => {
+            return Err(
+                Error::new(format!("{SETUP_FAILED}: the machine did not start in time")).hint(hint),
+            );
+        }
         Ok(_) => {}
     }
     let (mut status, mut open_outputs) = (None, 2);
@@ -153,7 +205,8 @@ fn await_status(news: &Receiver<News>, is_emulated: bool) -> Result<u8> {
             News::Drained => open_outputs -= 1,
             News::Exited(own) => status = Some(own),
             News::Stopped(said) => {
-                return Err(Error::new(format!("the machine has stopped: {said}")).hint("if it ran out of memory, raise vm.memory"));
+                return Err(Error::new(format!("the machine has stopped: {said}"))
+                    .hint("if it ran out of memory, raise vm.memory"));
             }
         }
         if let Some(status) = status.filter(|_| open_outputs <= 0) {

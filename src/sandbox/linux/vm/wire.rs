@@ -68,19 +68,34 @@ pub enum Purpose {
     /// The host sends the `Job`.
     Job,
     /// The command has this pid. The host then sends `Order`s, and the helper answers each with an `Ancestry`.
-    Orders { command: i32 },
+    Orders {
+        command: i32,
+    },
     Console(Console),
     /// The helper sends `Census`es.
     Census,
     /// Answered by a `Verdict`.
-    Exec { by: Ancestry, program: Program },
+    Exec {
+        by: Ancestry,
+        program: Program,
+    },
     /// Answered by what to print on its standard error.
-    Exit { by: Ancestry, children: Vec<Member>, status: i32 },
+    Exit {
+        by: Ancestry,
+        children: Vec<Member>,
+        status: i32,
+    },
     /// All that have a listener. Answered, as the next two are, by the errno or 0.
     Ports(Vec<u16>),
     /// After a 0, the stream is that connection.
-    Connect { by: Ancestry, to: SocketAddr },
-    Socket { by: Ancestry, name: String },
+    Connect {
+        by: Ancestry,
+        to: SocketAddr,
+    },
+    Socket {
+        by: Ancestry,
+        name: String,
+    },
     /// The stream is the connection that an `Order::Dial` announced.
     Dialed(u64),
     /// Answered by the reply to this DNS query.
@@ -89,12 +104,22 @@ pub enum Purpose {
 
 #[derive(Serialize, Deserialize)]
 pub enum Order {
-    Describe { thread: i32 },
+    Describe {
+        thread: i32,
+    },
     /// The answer is empty if the thread has ended, or has been asked to.
-    DescribeIfPatient { thread: i32 },
-    Signal { pid: i32, signal: i32 },
+    DescribeIfPatient {
+        thread: i32,
+    },
+    Signal {
+        pid: i32,
+        signal: i32,
+    },
     /// A program of the host has connected to the port.
-    Dial { id: u64, port: u16 },
+    Dial {
+        id: u64,
+        port: u16,
+    },
     /// So that the host can close what it holds for them.
     ForgetFiles,
 }

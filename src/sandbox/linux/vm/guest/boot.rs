@@ -24,11 +24,18 @@ const SETTINGS: [(&str, &str); 3] = [
 ];
 
 fn load_modules() -> Result<()> {
-    let listing = std::fs::read_dir(MODULES_FOLDER).into_iter().flatten().flatten();
+    let listing = std::fs::read_dir(MODULES_FOLDER)
+        .into_iter()
+        .flatten()
+        .flatten();
     let mut modules: Vec<PathBuf> = listing.map(|entry| entry.path()).collect();
     modules.sort();
     let load = |module: &PathBuf| -> io::Result<()> {
-        let flags = if module.extension().is_some_and(|kind| kind == "ko") { 0 } else { MODULE_INIT_COMPRESSED_FILE };
+        let flags = if module.extension().is_some_and(|kind| kind == "ko") {
+            0
+        } else {
+            MODULE_INIT_COMPRESSED_FILE
+        };
         match rustix::system::finit_module(File::open(module)?, c"", flags) {
             Ok(()) | Err(Errno::EXIST) => Ok(()),
             Err(errno) => Err(errno.into()),
@@ -55,11 +62,19 @@ pub fn mount_share() -> Result<()> {
         mount("proc", "/proc", "proc", plain, None)?;
         mount("sysfs", "/sys", "sysfs", plain, None)?;
         mount("devtmpfs", "/dev", "devtmpfs", MountFlags::NOSUID, None)?;
-        for (folder, kind, options) in [("/dev/pts", "devpts", c"mode=600,ptmxmode=666"), ("/dev/shm", "tmpfs", c"mode=1777")] {
+        for (folder, kind, options) in [
+            ("/dev/pts", "devpts", c"mode=600,ptmxmode=666"),
+            ("/dev/shm", "tmpfs", c"mode=1777"),
+        ] {
             std::fs::create_dir(folder)?;
             mount(kind, folder, kind, MountFlags::NOSUID, options)?;
         }
-        for (name, target) in [("fd", ""), ("stdin", "/0"), ("stdout", "/1"), ("stderr", "/2")] {
+        for (name, target) in [
+            ("fd", ""),
+            ("stdin", "/0"),
+            ("stdout", "/1"),
+            ("stderr", "/2"),
+        ] {
             std::os::unix::fs::symlink(format!("/proc/self/fd{target}"), format!("/dev/{name}"))?;
         }
         Ok(())
@@ -68,7 +83,10 @@ pub fn mount_share() -> Result<()> {
 }
 
 pub fn set_up(job: &Job) -> io::Result<()> {
-    let now = Timespec { tv_sec: job.now.as_second(), tv_nsec: job.now.subsec_nanosecond().into() };
+    let now = Timespec {
+        tv_sec: job.now.as_second(),
+        tv_nsec: job.now.subsec_nanosecond().into(),
+    };
     rustix::time::clock_settime(ClockId::Realtime, now)?;
     rustix::system::sethostname(&job.hostname)?;
     for (name, value) in SETTINGS {

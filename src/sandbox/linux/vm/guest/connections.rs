@@ -21,7 +21,8 @@ pub fn serve(sockets: &[String], processes: &Arc<Processes>) -> io::Result<()> {
         std::thread::spawn(move || {
             for client in listener.incoming().flatten() {
                 let (name, processes) = (name.clone(), processes.clone());
-                let _ = std::thread::Builder::new().spawn(move || pass_on(client, name, &processes));
+                let _ =
+                    std::thread::Builder::new().spawn(move || pass_on(client, name, &processes));
             }
         });
     }
@@ -32,7 +33,8 @@ pub fn serve(sockets: &[String], processes: &Arc<Processes>) -> io::Result<()> {
             let mut query = [0; 1024];
             while let Ok((length, client)) = socket.recv_from(&mut query) {
                 // As with any datagram, an answer may be lost.
-                let _ = Stream::ask(&Purpose::Lookup(query[..length].into())).and_then(|reply: Vec<u8>| socket.send_to(&reply, client));
+                let _ = Stream::ask(&Purpose::Lookup(query[..length].into()))
+                    .and_then(|reply: Vec<u8>| socket.send_to(&reply, client));
             }
         });
     }
@@ -48,7 +50,11 @@ fn open(purpose: &Purpose) -> io::Result<BufReader<Stream>> {
 }
 
 fn pass_on(client: UnixStream, name: String, processes: &Processes) -> io::Result<()> {
-    let by = processes.ancestry(rustix::net::sockopt::socket_peercred(&client)?.pid.as_raw_pid());
+    let by = processes.ancestry(
+        rustix::net::sockopt::socket_peercred(&client)?
+            .pid
+            .as_raw_pid(),
+    );
     carry(open(&Purpose::Socket { by, name })?, client.into())
 }
 
@@ -56,8 +62,15 @@ fn pass_on(client: UnixStream, name: String, processes: &Processes) -> io::Resul
 pub fn connect(socket: &OwnedFd, to: SocketAddr, by: Ancestry) -> io::Result<()> {
     let host = open(&Purpose::Connect { by, to })?;
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
-    let loopback: IpAddr = if to.is_ipv6() { Ipv4Addr::LOCALHOST.to_ipv6_mapped().into() } else { Ipv4Addr::LOCALHOST.into() };
-    let connected = rustix::net::connect(socket, &SocketAddr::new(loopback, listener.local_addr()?.port()));
+    let loopback: IpAddr = if to.is_ipv6() {
+        Ipv4Addr::LOCALHOST.to_ipv6_mapped().into()
+    } else {
+        Ipv4Addr::LOCALHOST.into()
+    };
+    let connected = rustix::net::connect(
+        socket,
+        &SocketAddr::new(loopback, listener.local_addr()?.port()),
+    );
     if matches!(connected, Ok(()) | Err(Errno::INPROGRESS)) {
         let (near, _) = listener.accept()?;
         near.set_nodelay(true)?;
@@ -69,7 +82,10 @@ pub fn connect(socket: &OwnedFd, to: SocketAddr, by: Ancestry) -> io::Result<()>
 /// Takes a connection from the host to a server in here.
 pub fn dial(id: u64, port: u16) -> io::Result<()> {
     let host = BufReader::new(Stream::open(&Purpose::Dialed(id))?);
-    let addresses: [SocketAddr; 2] = [(Ipv4Addr::LOCALHOST, port).into(), (Ipv6Addr::LOCALHOST, port).into()];
+    let addresses: [SocketAddr; 2] = [
+        (Ipv4Addr::LOCALHOST, port).into(),
+        (Ipv6Addr::LOCALHOST, port).into(),
+    ];
     let server = TcpStream::connect(&addresses[..])?;
     server.set_nodelay(true)?;
     carry(host, server.into())

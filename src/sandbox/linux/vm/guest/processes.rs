@@ -33,7 +33,9 @@ fn status_of(thread: i32) -> Option<Vec<u8>> {
 fn member(thread: i32) -> Option<Member> {
     let status = status_of(thread)?;
     let [pid, parent] = ["Tgid", "PPid"].map(|name| field(&status, name, 10).unwrap_or(0) as i32);
-    let is_commands = pid > KERNEL_THREADS_PARENT && parent != KERNEL_THREADS_PARENT && pid.cast_unsigned() != std::process::id();
+    let is_commands = pid > KERNEL_THREADS_PARENT
+        && parent != KERNEL_THREADS_PARENT
+        && pid.cast_unsigned() != std::process::id();
     is_commands.then_some(Member { pid, parent })
 }
 
@@ -43,13 +45,17 @@ pub fn is_patient(thread: i32) -> bool {
 
 impl Processes {
     pub fn ancestry(&self, thread: i32) -> Ancestry {
-        let ancestry: Ancestry = std::iter::successors(member(thread), |child| member(child.parent)).collect();
+        let ancestry: Ancestry =
+            std::iter::successors(member(thread), |child| member(child.parent)).collect();
         lock(&self.told).extend(ancestry.iter().map(|member| member.pid));
         ancestry
     }
 
     pub fn children(&self, pid: i32) -> Vec<Member> {
-        let children: Vec<_> = crate::process::children(pid).into_iter().filter_map(member).collect();
+        let children: Vec<_> = crate::process::children(pid)
+            .into_iter()
+            .filter_map(member)
+            .collect();
         lock(&self.told).extend(children.iter().map(|member| member.pid));
         children
     }
@@ -62,10 +68,16 @@ impl Processes {
             // From before the listing, so that none is missing from that for being too new.
             let told = lock(&self.told).clone();
             let alive: HashSet<i32> = numbered_entries("/proc").collect();
-            let mut census = Census { gone: told.difference(&alive).copied().collect(), ..Census::default() };
+            let mut census = Census {
+                gone: told.difference(&alive).copied().collect(),
+                ..Census::default()
+            };
             others.retain(|pid| alive.contains(pid));
             for pid in alive.difference(&told) {
-                match Some(*pid).filter(|pid| !others.contains(pid)).and_then(member) {
+                match Some(*pid)
+                    .filter(|pid| !others.contains(pid))
+                    .and_then(member)
+                {
                     Some(member) => census.born.push(member),
                     None => drop(others.insert(*pid)),
                 }

@@ -34,10 +34,16 @@ struct Traps {
 
 /// Each call gets a thread, as it may wait for an ask.
 pub fn serve(listener: Listener, processes: Arc<Processes>) {
-    let traps = Arc::new(Traps { listener, processes, traced: Mutex::default() });
+    let traps = Arc::new(Traps {
+        listener,
+        processes,
+        traced: Mutex::default(),
+    });
     std::thread::spawn(move || {
         while !traps.listener.has_no_process() {
-            let Ok(notice) = traps.listener.receive() else { continue };
+            let Ok(notice) = traps.listener.receive() else {
+                continue;
+            };
             let own = traps.clone();
             let answer = move || Reply::send(own.answer(&notice), &own.listener, notice.id);
             if std::thread::Builder::new().spawn(answer).is_err() {
@@ -52,7 +58,8 @@ fn errno_of(error: &std::io::Error) -> Errno {
 }
 
 fn descriptor_of(pid: i32, number: u64) -> Result<OwnedFd> {
-    let process = rustix::process::pidfd_open(Pid::from_raw(pid).ok_or(Errno::SRCH)?, PidfdFlags::empty())?;
+    let process =
+        rustix::process::pidfd_open(Pid::from_raw(pid).ok_or(Errno::SRCH)?, PidfdFlags::empty())?;
     rustix::process::pidfd_getfd(process, number as i32, PidfdGetfdFlags::empty())
 }
 
@@ -71,9 +78,16 @@ impl Traps {
             libc::SYS_execveat => self.exec(notice, None, c),
             libc::SYS_connect => self.connect(thread, a, b, c),
             libc::SYS_listen => {
-                let pid = self.processes.ancestry(thread).first().ok_or(Errno::SRCH)?.pid;
+                let pid = self
+                    .processes
+                    .ancestry(thread)
+                    .first()
+                    .ok_or(Errno::SRCH)?
+                    .pid;
                 rustix::net::listen(descriptor_of(pid, a)?, b as i32)?;
-                self.processes.report_ports().map_err(|error| errno_of(&error))?;
+                self.processes
+                    .report_ports()
+                    .map_err(|error| errno_of(&error))?;
                 Ok(Reply::DONE)
             }
             _ => Ok(self.exit(thread, a as i32)),
@@ -84,7 +98,11 @@ impl Traps {
         let by = self.processes.ancestry(thread);
         let pid = by.first().map_or(thread, |member| member.pid);
         let children = self.processes.children(pid);
-        match Stream::ask::<String>(&Purpose::Exit { by, children, status }) {
+        match Stream::ask::<String>(&Purpose::Exit {
+            by,
+            children,
+            status,
+        }) {
             Ok(news) if !news.is_empty() => tell(pid, &news),
             _ => {}
         }
@@ -95,25 +113,39 @@ impl Traps {
     fn connect(&self, thread: i32, number: u64, address: u64, length: u64) -> Result<Reply> {
         let mut raw = vec![0; (length as usize).min(size_of::<libc::sockaddr_storage>())];
         sys::read_memory(thread, address, &mut raw)?;
-        let Address::Inet(to) = parse(&raw) else { return Ok(Reply::Continue) };
+        let Address::Inet(to) = parse(&raw) else {
+            return Ok(Reply::Continue);
+        };
         let by = self.processes.ancestry(thread);
         let socket = descriptor_of(by.first().ok_or(Errno::SRCH)?.pid, number)?;
-        let family = if to.is_ipv6() { AddressFamily::INET6 } else { AddressFamily::INET };
+        let family = if to.is_ipv6() {
+            AddressFamily::INET6
+        } else {
+            AddressFamily::INET
+        };
         let is_new = sockopt::socket_type(&socket)? == SocketType::STREAM
             && sockopt::socket_domain(&socket)? == family
             && !rustix::net::getpeername(&socket).is_ok_and(|peer| peer.is_some());
         if !is_new || Host::from(to).is_loopback() && self.processes.listens_on(to.port()) {
             return Ok(Reply::Continue);
         }
-        connections::connect(&socket, to, by).map(|()| Reply::DONE).map_err(|error| errno_of(&error))
+        connections::connect(&socket, to, by)
+            .map(|()| Reply::DONE)
+            .map_err(|error| errno_of(&error))
     }
 
     fn exec(&self, notice: &libc::seccomp_notif, path: Option<u64>, argv: u64) -> Result<Reply> {
         let thread = notice.pid.cast_signed();
-        let path = path.map(|path| read_string(thread, path, libc::PATH_MAX as usize)).transpose()?.unwrap_or_default();
+        let path = path
+            .map(|path| read_string(thread, path, libc::PATH_MAX as usize))
+            .transpose()?
+            .unwrap_or_default();
         let path = std::path::Path::new(std::ffi::OsStr::from_bytes(&path));
         // A search of PATH fails many times, and need not be traced.
-        if path.is_absolute() && !wire::is_guests_own(path) && rustix::fs::stat(path).err() == Some(Errno::NOENT) {
+        if path.is_absolute()
+            && !wire::is_guests_own(path)
+            && rustix::fs::stat(path).err() == Some(Errno::NOENT)
+        {
             return Err(Errno::NOENT);
         }
         // After a failed exec the task may try again before its tracer has let go. That tracer will see the stop.
@@ -121,8 +153,8 @@ impl Traps {
             return Ok(Reply::Continue);
         }
         let untrace = || {
- lock(&self.traced).remove(&thread);
-};
+            lock(&self.traced).remove(&thread);
+        };
         if sys::trace(thread, Trace::Seize).is_err() {
             untrace();
             return self.judge_under_debugger(thread, path, argv);
@@ -143,7 +175,11 @@ impl Traps {
             argv: exec.argv,
             interpreter: exec.interpreter,
         };
-        Stream::ask(&Purpose::Exec { by: self.processes.ancestry(thread), program }).map_err(|error| errno_of(&error))
+        Stream::ask(&Purpose::Exec {
+            by: self.processes.ancestry(thread),
+            program,
+        })
+        .map_err(|error| errno_of(&error))
     }
 
     fn judge_loaded(&self, pid: i32) -> Result<()> {
@@ -152,7 +188,10 @@ impl Traps {
         match self.judge(pid, tracee::loaded_program(&task, &reads_terminal)?)? {
             Verdict::Run(values) => {
                 if !values.is_empty() {
-                    let needs = Needs { values, files: Vec::new() };
+                    let needs = Needs {
+                        values,
+                        files: Vec::new(),
+                    };
                     tracee::rewrite_words(pid, &task, |words| needs.fill_in(words))?;
                 }
                 tracee::release(pid, 0);
@@ -167,7 +206,12 @@ impl Traps {
     }
 
     /// Such a task cannot be seized, so its arguments are read while it can still change them.
-    fn judge_under_debugger(&self, thread: i32, path: &std::path::Path, argv: u64) -> Result<Reply> {
+    fn judge_under_debugger(
+        &self,
+        thread: i32,
+        path: &std::path::Path,
+        argv: u64,
+    ) -> Result<Reply> {
         let (task, _) = Task::open(thread)?;
         let cwd = task.link("cwd")?;
         let exec = Exec {

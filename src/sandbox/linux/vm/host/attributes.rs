@@ -17,12 +17,16 @@ pub fn blank() -> stat64 {
 /// The guest sees one device, so each of the host's gets a range of its own. The workspace's files keep their
 /// numbers, which git has in its index.
 pub fn inode_number(device: u64, inode: u64) -> u64 {
-    static DEVICES: LazyLock<Mutex<Vec<u64>>> = LazyLock::new(|| Vec::from_iter(rustix::fs::stat(".").map(|own| own.st_dev)).into());
+    static DEVICES: LazyLock<Mutex<Vec<u64>>> =
+        LazyLock::new(|| Vec::from_iter(rustix::fs::stat(".").map(|own| own.st_dev)).into());
     let mut devices = lock(&DEVICES);
-    let index = devices.iter().position(|known| *known == device).unwrap_or_else(|| {
-        devices.push(device);
-        devices.len() - 1
-    });
+    let index = devices
+        .iter()
+        .position(|known| *known == device)
+        .unwrap_or_else(|| {
+            devices.push(device);
+            devices.len() - 1
+        });
     inode ^ (index as u64) << 52
 }
 
@@ -32,7 +36,8 @@ pub fn of(stat: &Stat) -> stat64 {
     own.st_mode = stat.st_mode;
     own.st_nlink = stat.st_nlink as _;
     (own.st_uid, own.st_gid, own.st_rdev) = (stat.st_uid, stat.st_gid, stat.st_rdev);
-    (own.st_size, own.st_blksize, own.st_blocks) = (stat.st_size, stat.st_blksize as _, stat.st_blocks);
+    (own.st_size, own.st_blksize, own.st_blocks) =
+        (stat.st_size, stat.st_blksize as _, stat.st_blocks);
     (own.st_atime, own.st_atime_nsec) = (stat.st_atime, stat.st_atime_nsec as i64);
     (own.st_mtime, own.st_mtime_nsec) = (stat.st_mtime, stat.st_mtime_nsec as i64);
     (own.st_ctime, own.st_ctime_nsec) = (stat.st_ctime, stat.st_ctime_nsec as i64);
@@ -44,7 +49,11 @@ pub fn of_stream(node: u64) -> stat64 {
     let mut own = blank();
     own.st_ino = node;
     own.st_nlink = 1;
-    own.st_mode = if node == streams::FOLDER { libc::S_IFDIR } else { libc::S_IFREG };
+    own.st_mode = if node == streams::FOLDER {
+        libc::S_IFDIR
+    } else {
+        libc::S_IFREG
+    };
     // No user has this id, so none can change the mode.
     own.st_uid = u32::MAX - 1;
     own
@@ -72,7 +81,10 @@ pub fn changes_of(new: &stat64, which: SetattrValid) -> Vec<Change> {
     };
     let mut changes = Vec::new();
     if which.intersects(SetattrValid::UID | SetattrValid::GID) {
-        changes.push(Change::Owner(id(SetattrValid::UID, new.st_uid), id(SetattrValid::GID, new.st_gid)));
+        changes.push(Change::Owner(
+            id(SetattrValid::UID, new.st_uid),
+            id(SetattrValid::GID, new.st_gid),
+        ));
     }
     if which.contains(SetattrValid::MODE) {
         changes.push(Change::Mode(new.st_mode & 0o7777));
@@ -81,8 +93,18 @@ pub fn changes_of(new: &stat64, which: SetattrValid) -> Vec<Change> {
         changes.push(Change::Length(new.st_size));
     } else if which.intersects(SetattrValid::ATIME | SetattrValid::MTIME) {
         changes.push(Change::Times(Timestamps {
-            last_access: time(SetattrValid::ATIME, SetattrValid::ATIME_NOW, new.st_atime, new.st_atime_nsec),
-            last_modification: time(SetattrValid::MTIME, SetattrValid::MTIME_NOW, new.st_mtime, new.st_mtime_nsec),
+            last_access: time(
+                SetattrValid::ATIME,
+                SetattrValid::ATIME_NOW,
+                new.st_atime,
+                new.st_atime_nsec,
+            ),
+            last_modification: time(
+                SetattrValid::MTIME,
+                SetattrValid::MTIME_NOW,
+                new.st_mtime,
+                new.st_mtime_nsec,
+            ),
         }));
     }
     changes

@@ -29,7 +29,9 @@ pub fn entry_in(folder: &OwnedFd, name: &[u8]) -> Result<Entry> {
         return Err(Errno::INVAL);
     }
     // In any mount of proc, `self` would be chiton.
-    if is_guests_own(&path_of(folder)?) || rustix::fs::fstatfs(folder)?.f_type == rustix::fs::PROC_SUPER_MAGIC {
+    if is_guests_own(&path_of(folder)?)
+        || rustix::fs::fstatfs(folder)?.f_type == rustix::fs::PROC_SUPER_MAGIC
+    {
         return Err(Errno::ACCESS);
     }
     Ok(Entry {
@@ -41,7 +43,10 @@ pub fn entry_in(folder: &OwnedFd, name: &[u8]) -> Result<Entry> {
 
 impl GuestCaller<'_> {
     fn handle(&self, at: &PathAt) -> Result<&OwnedFd> {
-        self.handles.get(at.folder as usize).copied().ok_or(Errno::BADF)
+        self.handles
+            .get(at.folder as usize)
+            .copied()
+            .ok_or(Errno::BADF)
     }
 }
 
@@ -67,7 +72,11 @@ impl Caller for GuestCaller<'_> {
     }
 
     fn entry(&self, at: &PathAt) -> Result<Entry> {
-        if self.session.is_over.load(std::sync::atomic::Ordering::SeqCst) {
+        if self
+            .session
+            .is_over
+            .load(std::sync::atomic::Ordering::SeqCst)
+        {
             return Err(Errno::NOTCONN);
         }
         entry_in(self.handle(at)?, &at.path)
@@ -75,7 +84,8 @@ impl Caller for GuestCaller<'_> {
 
     fn find(&self, at: &PathAt, _follow: bool, _may_be_free: bool) -> Result<Found> {
         if at.path.is_empty() {
-            return Object::new(rustix::io::fcntl_dupfd_cloexec(self.handle(at)?, 0)?).map(Found::Object);
+            return Object::new(rustix::io::fcntl_dupfd_cloexec(self.handle(at)?, 0)?)
+                .map(Found::Object);
         }
         let entry = self.entry(at)?;
         match Object::at(&entry) {
@@ -92,9 +102,18 @@ impl Caller for GuestCaller<'_> {
     }
 
     /// The guest's kernel makes its own of a FIFO or a device, so an honest one never asks for the host's.
-    fn own_opening(&self, object: &Object, _flags: OFlags, _changes: bool) -> Result<Option<Opening>> {
+    fn own_opening(
+        &self,
+        object: &Object,
+        _flags: OFlags,
+        _changes: bool,
+    ) -> Result<Option<Opening>> {
         let is_plain = object.kind().is_file() || object.kind().is_dir();
-        if is_plain && !is_guests_own(&object.path) { Ok(None) } else { Err(Errno::ACCESS) }
+        if is_plain && !is_guests_own(&object.path) {
+            Ok(None)
+        } else {
+            Err(Errno::ACCESS)
+        }
     }
 
     fn read_opening(&self, _object: &Object, _flags: OFlags) -> Result<Opening> {
@@ -103,5 +122,35 @@ impl Caller for GuestCaller<'_> {
 
     fn owns_metadata(&self, _object: &Object, _is_times: bool) -> bool {
         false
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rustix::fs::Mode;
+
+    use super::*;
+    use crate::sandbox::linux::object::HANDLE;
+
+    #[test]
+    fn a_guest_names_one_entry_of_a_folder_that_is_served() {
+        let refusal = |folder: &str, name: &str| {
+            let folder = rustix::fs::open(folder, HANDLE, Mode::empty()).unwrap();
+            entry_in(&folder, name.as_bytes()).err()
+        };
+        assert_eq!([refusal("/", "proc"), refusal("/etc", "passwd")], [None; 2]);
+        for name in ["", ".", "..", "../proc", "/proc/self/mem", "a/"] {
+            assert_eq!(refusal("/etc", name), Some(Errno::INVAL), "{name}");
+        }
+        for folder in [
+            "/proc",
+            "/proc/self",
+            "/proc/self/fd",
+            "/sys",
+            "/dev",
+            "/dev/pts",
+        ] {
+            assert_eq!(refusal(folder, "0"), Some(Errno::ACCESS), "{folder}");
+        }
     }
 }

@@ -46,9 +46,19 @@ struct Device {
 pub fn serve(mut listener: Listener, share: Arc<Share>) -> io::Result<()> {
     let memory = Memory::new(GuestMemoryMmap::new());
     let (requests, waiting) = channel();
-    let workers = Workers { server: Server::new(share), waiting: waiting.into(), open_requests: 0.into() };
-    let device = Device { memory: memory.clone(), workers: workers.into(), worker_count: 0.into(), requests };
-    let mut daemon = VhostUserDaemon::new("virtio-fs".into(), Arc::new(device), memory).map_err(|error| io::Error::other(error.to_string()))?;
+    let workers = Workers {
+        server: Server::new(share),
+        waiting: waiting.into(),
+        open_requests: 0.into(),
+    };
+    let device = Device {
+        memory: memory.clone(),
+        workers: workers.into(),
+        worker_count: 0.into(),
+        requests,
+    };
+    let mut daemon = VhostUserDaemon::new("virtio-fs".into(), Arc::new(device), memory)
+        .map_err(|error| io::Error::other(error.to_string()))?;
     std::thread::spawn(move || {
         if let Err(error) = daemon.start(&mut listener).and_then(|()| daemon.wait()) {
             log::debug!("the file server has ended: {error}");
@@ -60,23 +70,34 @@ pub fn serve(mut listener: Listener, share: Arc<Share>) -> io::Result<()> {
 impl Workers {
     fn work(&self) {
         loop {
-            let Ok(request) = lock(&self.waiting).recv() else { return };
+            let Ok(request) = lock(&self.waiting).recv() else {
+                return;
+            };
             let written = self.answer(&request.chain).unwrap_or_else(|error| {
                 log::debug!("a request of the guest is malformed: {error}");
                 0
             });
             // First, as the guest's next request may come before this thread runs again.
             self.open_requests.fetch_sub(1, SeqCst);
-            if request.queue.add_used(request.chain.head_index(), written as u32).is_ok() {
+            if request
+                .queue
+                .add_used(request.chain.head_index(), written as u32)
+                .is_ok()
+            {
                 let _ = request.queue.signal_used_queue();
             }
         }
     }
 
-    fn answer(&self, chain: &DescriptorChain<Arc<GuestMemoryMmap>>) -> Result<usize, Box<dyn std::error::Error>> {
+    fn answer(
+        &self,
+        chain: &DescriptorChain<Arc<GuestMemoryMmap>>,
+    ) -> Result<usize, Box<dyn std::error::Error>> {
         let reader = Reader::from_descriptor_chain(chain.memory(), chain.clone())?;
         let writer = VirtioFsWriter::new(chain.memory(), chain.clone())?;
-        Ok(self.server.handle_message(reader, writer.into(), None, None)?)
+        Ok(self
+            .server
+            .handle_message(reader, writer.into(), None, None)?)
     }
 }
 
@@ -94,7 +115,9 @@ impl VhostUserBackend for Device {
     }
 
     fn features(&self) -> u64 {
-        VIRTIO_F_VERSION_1 | VIRTIO_RING_F_INDIRECT_DESC | VhostUserVirtioFeatures::PROTOCOL_FEATURES.bits()
+        VIRTIO_F_VERSION_1
+            | VIRTIO_RING_F_INDIRECT_DESC
+            | VhostUserVirtioFeatures::PROTOCOL_FEATURES.bits()
     }
 
     fn protocol_features(&self) -> VhostUserProtocolFeatures {
@@ -108,11 +131,23 @@ impl VhostUserBackend for Device {
         Ok(())
     }
 
-    fn handle_event(&self, queue: u16, _events: EventSet, queues: &[VringRwLock], _thread: usize) -> io::Result<()> {
-        let Some(queue) = queues.get(usize::from(queue)) else { return Ok(()) };
+    fn handle_event(
+        &self,
+        queue: u16,
+        _events: EventSet,
+        queues: &[VringRwLock],
+        _thread: usize,
+    ) -> io::Result<()> {
+        let Some(queue) = queues.get(usize::from(queue)) else {
+            return Ok(());
+        };
         let memory = self.memory.memory().into_inner();
         loop {
-            let Some(chain) = queue.get_mut().get_queue_mut().pop_descriptor_chain(memory.clone()) else {
+            let Some(chain) = queue
+                .get_mut()
+                .get_queue_mut()
+                .pop_descriptor_chain(memory.clone())
+            else {
                 return Ok(());
             };
             if self.workers.open_requests.load(SeqCst) >= MAX_OPEN_REQUESTS {
@@ -120,11 +155,17 @@ impl VhostUserBackend for Device {
             }
             if self.workers.open_requests.fetch_add(1, SeqCst) >= self.worker_count.load(SeqCst) {
                 let workers = self.workers.clone();
-                if std::thread::Builder::new().spawn(move || workers.work()).is_ok() {
+                if std::thread::Builder::new()
+                    .spawn(move || workers.work())
+                    .is_ok()
+                {
                     self.worker_count.fetch_add(1, SeqCst);
                 }
             }
-            let _ = self.requests.send(Request { chain, queue: queue.clone() });
+            let _ = self.requests.send(Request {
+                chain,
+                queue: queue.clone(),
+            });
         }
     }
 }

@@ -21,7 +21,9 @@ use crate::process::guest::{self, Member};
 use crate::sandbox::bridge::copy_stream;
 use crate::sandbox::linux::caller::Caller;
 use crate::sandbox::linux::divert::{connect_inet, refused};
-use crate::sandbox::linux::vm::wire::{self, Ancestry, CONSOLE_SOCKET, Census, Job, Order, Program, Purpose, Verdict};
+use crate::sandbox::linux::vm::wire::{
+    self, Ancestry, CONSOLE_SOCKET, Census, Job, Order, Program, Purpose, Verdict,
+};
 use crate::sandbox::linux::{drafts, git_pointers};
 use crate::sync::lock;
 
@@ -34,7 +36,13 @@ type Stream = BufReader<UnixStream>;
 pub fn serve(session: &Arc<Session>, stream: UnixStream) -> io::Result<()> {
     let mut stream = BufReader::new(stream);
     match wire::receive(&mut stream)? {
-        Purpose::Job => wire::send(stream.get_ref(), &Job { now: Timestamp::now() + CLOCK_LEAD, ..session.job.clone() }),
+        Purpose::Job => wire::send(
+            stream.get_ref(),
+            &Job {
+                now: Timestamp::now() + CLOCK_LEAD,
+                ..session.job.clone()
+            },
+        ),
         Purpose::Orders { command } => {
             let mut orders = lock(&session.orders);
             if orders.is_none() {
@@ -57,8 +65,17 @@ pub fn serve(session: &Arc<Session>, stream: UnixStream) -> io::Result<()> {
                 session.gate.budgets.alert();
             }
         },
-        Purpose::Exec { by, program } => wire::send(stream.get_ref(), &exec(&caller_of(session, &by), program)),
-        Purpose::Exit { by, children, status } => wire::send(stream.get_ref(), &exit(&caller_of(session, &by), &children, status)),
+        Purpose::Exec { by, program } => {
+            wire::send(stream.get_ref(), &exec(&caller_of(session, &by), program))
+        }
+        Purpose::Exit {
+            by,
+            children,
+            status,
+        } => wire::send(
+            stream.get_ref(),
+            &exit(&caller_of(session, &by), &children, status),
+        ),
         Purpose::Ports(ports) => {
             session.ports.keep_only(&ports);
             for port in ports {
@@ -66,14 +83,22 @@ pub fn serve(session: &Arc<Session>, stream: UnixStream) -> io::Result<()> {
             }
             wire::send(stream.get_ref(), &0)
         }
-        Purpose::Connect { by, to } => reply_and_carry(stream, connect(&caller_of(session, &by), to)),
-        Purpose::Socket { by, name } => reply_and_carry(stream, connect_to_session(&caller_of(session, &by), &name)),
+        Purpose::Connect { by, to } => {
+            reply_and_carry(stream, connect(&caller_of(session, &by), to))
+        }
+        Purpose::Socket { by, name } => {
+            reply_and_carry(stream, connect_to_session(&caller_of(session, &by), &name))
+        }
         Purpose::Dialed(id) => carry(stream, session.ports.take(id).ok_or(Errno::NOENT)?.into()),
         Purpose::Lookup(query) => {
             let resolver = lock(&session.resolver);
             let mut reply = [0; MAX_DNS_BYTES];
             // An empty datagram would end the stub.
-            resolver.send(query.get(..query.len().clamp(1, MAX_DNS_BYTES)).ok_or(Errno::INVAL)?)?;
+            resolver.send(
+                query
+                    .get(..query.len().clamp(1, MAX_DNS_BYTES))
+                    .ok_or(Errno::INVAL)?,
+            )?;
             let length = resolver.recv(&mut reply)?;
             wire::send(stream.get_ref(), &&reply[..length])
         }
@@ -109,7 +134,12 @@ fn exec(caller: &GuestCaller, program: Program) -> Verdict {
     };
     let guard = &caller.gate().exec;
     match guard.exec(caller.process, &exec, &|| caller.is_waiting()) {
-        Ok(()) => Verdict::Run(guard.needs_of(caller.process).map(|needs| needs.values.clone()).unwrap_or_default()),
+        Ok(()) => Verdict::Run(
+            guard
+                .needs_of(caller.process)
+                .map(|needs| needs.values.clone())
+                .unwrap_or_default(),
+        ),
         Err(Refusal::DoneOutside) => Verdict::DoneOutside,
         Err(Refusal::Denied(reason)) => Verdict::Denied(visible(&reason).to_string()),
         Err(Refusal::Missing) => Verdict::Denied("nobody approved it".into()),
@@ -127,7 +157,9 @@ fn exit(caller: &GuestCaller, children: &[Member], status: i32) -> String {
     let mut untold = String::new();
     for call in gate.trials.ending_with(process) {
         gate.trials.judge(call, &waiting);
-        if !gate.policy.has_hooks() && let Some(news) = gate.trials.take_untold(Some(call)) {
+        if !gate.policy.has_hooks()
+            && let Some(news) = gate.trials.take_untold(Some(call))
+        {
             untold += &format!("{}\n", visible(&news));
         }
     }
@@ -136,7 +168,9 @@ fn exit(caller: &GuestCaller, children: &[Member], status: i32) -> String {
 }
 
 fn forward(session: &Arc<Session>, port: u16) -> io::Result<()> {
-    let Some(listener) = session.ports.offer(port, &session.gate)? else { return Ok(()) };
+    let Some(listener) = session.ports.offer(port, &session.gate)? else {
+        return Ok(());
+    };
     let session = session.clone();
     let accept = move || {
         for connection in listener.incoming().map_while(Result::ok) {
@@ -150,7 +184,11 @@ fn forward(session: &Arc<Session>, port: u16) -> io::Result<()> {
 }
 
 fn connect(caller: &GuestCaller, to: SocketAddr) -> rustix::io::Result<OwnedFd> {
-    let family = if to.is_ipv6() { AddressFamily::INET6 } else { AddressFamily::INET };
+    let family = if to.is_ipv6() {
+        AddressFamily::INET6
+    } else {
+        AddressFamily::INET
+    };
     let socket = rustix::net::socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
     rustix::net::sockopt::set_tcp_nodelay(&socket, true)?;
     connect_inet(caller, &caller.session.exits, &socket, to, family)?;
@@ -163,13 +201,24 @@ fn connect_to_session(caller: &GuestCaller, name: &str) -> rustix::io::Result<Ow
         return Err(Errno::CONNREFUSED);
     }
     let network = &caller.gate().network;
-    network.connect_socket(&caller.origin(), format!("@{name}").as_ref(), None, &|| caller.is_waiting()).map_err(refused)?;
-    let connected = net::SocketAddr::from_abstract_name(name).and_then(|address| UnixStream::connect_addr(&address));
+    network
+        .connect_socket(&caller.origin(), format!("@{name}").as_ref(), None, &|| {
+            caller.is_waiting()
+        })
+        .map_err(refused)?;
+    let connected = net::SocketAddr::from_abstract_name(name)
+        .and_then(|address| UnixStream::connect_addr(&address));
     connected.map(Into::into).or(Err(Errno::CONNREFUSED))
 }
 
 fn reply_and_carry(stream: Stream, connected: rustix::io::Result<OwnedFd>) -> io::Result<()> {
-    wire::send(stream.get_ref(), &connected.as_ref().err().map_or(0, |errno| errno.raw_os_error()))?;
+    wire::send(
+        stream.get_ref(),
+        &connected
+            .as_ref()
+            .err()
+            .map_or(0, |errno| errno.raw_os_error()),
+    )?;
     carry(stream, connected?)
 }
 

@@ -36,14 +36,25 @@ pub struct Server {
 
 impl Server {
     pub fn bind(folder: &Path) -> std::io::Result<Self> {
-        let listener = Listener::new(folder.join(FILES_SOCKET), false).map_err(std::io::Error::other)?;
-        Ok(Self { listener, folder: folder.into() })
+        let listener =
+            Listener::new(folder.join(FILES_SOCKET), false).map_err(std::io::Error::other)?;
+        Ok(Self {
+            listener,
+            folder: folder.into(),
+        })
     }
 
     /// Serves in the background. Returns what closes all that was held for the guest.
-    pub fn start(self, launch: Launch, gate: Arc<Gate>, exits: Exits, keeper: i32) -> Result<Box<dyn FnOnce() + Send>> {
+    pub fn start(
+        self,
+        launch: Launch,
+        gate: Arc<Gate>,
+        exits: Exits,
+        keeper: i32,
+    ) -> Result<Box<dyn FnOnce() + Send>> {
         let size = launch.terminal.as_ref().and_then(|device| {
-            let terminal = rustix::fs::open(device, OFlags::NOCTTY | OFlags::CLOEXEC, Mode::empty()).ok()?;
+            let terminal =
+                rustix::fs::open(device, OFlags::NOCTTY | OFlags::CLOEXEC, Mode::empty()).ok()?;
             rustix::termios::tcgetwinsize(terminal).ok()
         });
         let job = Job {
@@ -52,7 +63,11 @@ impl Server {
             cwd: std::env::current_dir().context(SETUP_FAILED)?.into(),
             user: rustix::process::geteuid().as_raw(),
             group: rustix::process::getegid().as_raw(),
-            groups: rustix::process::getgroups().context(SETUP_FAILED)?.iter().map(|group| group.as_raw()).collect(),
+            groups: rustix::process::getgroups()
+                .context(SETUP_FAILED)?
+                .iter()
+                .map(|group| group.as_raw())
+                .collect(),
             // The guest's kernel applies it.
             umask: rustix::process::umask(Mode::empty()).as_raw_mode(),
             hostname: rustix::system::uname().nodename().to_bytes().into(),
@@ -64,7 +79,12 @@ impl Server {
         guest::begin(keeper, move |pid, signal| {
             let session = for_signals.clone();
             // A frozen machine answers only once it runs again.
-            std::thread::spawn(move || session.order(&Order::Signal { pid, signal: signal.as_raw() }));
+            std::thread::spawn(move || {
+                session.order(&Order::Signal {
+                    pid,
+                    signal: signal.as_raw(),
+                })
+            });
         });
         let share = Arc::new(Share::new(session).context(SETUP_FAILED)?);
         device::serve(self.listener, share.clone()).context(SETUP_FAILED)?;

@@ -41,7 +41,9 @@ pub struct Nodes {
 
 impl Nodes {
     pub fn new(root: OwnedFd) -> Result<Self> {
-        let descriptors = rustix::process::getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+        let descriptors = rustix::process::getrlimit(Resource::Nofile)
+            .current
+            .unwrap_or(u64::MAX);
         let mut nodes = Self {
             by_number: HashMap::new(),
             by_id: HashMap::new(),
@@ -73,7 +75,14 @@ impl Nodes {
         }
         let number = self.new_number();
         self.by_id.insert(id, number);
-        self.by_number.insert(number, Node { handle: handle.into(), id, lookups: 1 });
+        self.by_number.insert(
+            number,
+            Node {
+                handle: handle.into(),
+                id,
+                lookups: 1,
+            },
+        );
         Ok(number)
     }
 
@@ -82,7 +91,9 @@ impl Nodes {
     }
 
     pub fn forget(&mut self, number: u64, lookups: u64) {
-        let Some(node) = self.by_number.get_mut(&number).filter(|_| number != ROOT) else { return };
+        let Some(node) = self.by_number.get_mut(&number).filter(|_| number != ROOT) else {
+            return;
+        };
         node.lookups = node.lookups.saturating_sub(lookups);
         if node.lookups == 0 {
             self.by_id.remove(&node.id);
@@ -91,7 +102,12 @@ impl Nodes {
     }
 
     pub fn handle(&self, number: u64) -> Result<Arc<OwnedFd>> {
-        Ok(self.by_number.get(&number).ok_or(Errno::STALE)?.handle.clone())
+        Ok(self
+            .by_number
+            .get(&number)
+            .ok_or(Errno::STALE)?
+            .handle
+            .clone())
     }
 
     pub fn add_open(&mut self, file: OpenFile) -> Result<u64> {

@@ -2,13 +2,16 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::net::{Ipv4Addr, TcpListener, TcpStream};
+use std::net::{Ipv4Addr, SocketAddrV4, TcpListener, TcpStream};
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
+
+use rustix::net::{AddressFamily, SocketFlags, SocketType};
 
 use crate::event::{Body, Port};
 use crate::gate::Gate;
 use crate::gate::servers::Listener;
+use crate::sandbox::linux::sys;
 use crate::sync::lock;
 
 const MAX_PORTS: usize = 128;
@@ -23,6 +26,20 @@ pub struct Forwarded {
     accepted: AtomicU64,
 }
 
+fn bind(port: u16) -> io::Result<TcpListener> {
+    let socket = rustix::net::socket_with(
+        AddressFamily::INET,
+        SocketType::STREAM,
+        SocketFlags::CLOEXEC,
+        None,
+    )?;
+    rustix::net::sockopt::set_socket_reuseaddr(&socket, true)?;
+    sys::confine_to_loopback(&socket)?;
+    rustix::net::bind(&socket, &SocketAddrV4::new(Ipv4Addr::LOCALHOST, port))?;
+    rustix::net::listen(&socket, MAX_WAITING as i32)?;
+    Ok(socket.into())
+}
+
 impl Forwarded {
     /// Listens on the same port, or on another if that is taken. None if it does so already, or has too many.
     pub fn offer(&self, inside: u16, gate: &Gate) -> io::Result<Option<Arc<TcpListener>>> {
@@ -31,7 +48,6 @@ impl Forwarded {
             return Ok(None);
         }
         let servers = &gate.network.servers;
-        let bind = |port| TcpListener::bind((Ipv4Addr::LOCALHOST, port));
         let real = servers.ports.real(inside);
         // Another program's listener counts at any address, as `localhost` could lead to it.
         let usual = (servers.on_port(inside) == Listener::Nobody).then(|| bind(real));
@@ -39,12 +55,16 @@ impl Forwarded {
         let outside = listener.local_addr()?.port();
         if outside != real {
             servers.ports.set_moved(Port { inside, outside });
-            let text = format!("port {inside} is taken, so from outside this machine it is http://localhost:{outside}");
+            let text = format!(
+                "port {inside} is taken, so from outside this machine it is http://localhost:{outside}"
+            );
             gate.context.recorder.note(None, Body::Notice { text });
         }
         servers.add_port(outside);
         servers.add_socket(rustix::fs::fstat(&listener)?.st_ino);
-        Ok(Some(listeners.entry(inside).or_insert(listener.into()).clone()))
+        Ok(Some(
+            listeners.entry(inside).or_insert(listener.into()).clone(),
+        ))
     }
 
     pub fn keep_only(&self, ports: &[u16]) {

@@ -57,8 +57,12 @@ impl Session {
     /// Waits for the helper's answer, so no lock of the gate's may be held. Empty if there is no helper.
     pub fn order(&self, order: &Order) -> Ancestry {
         let mut orders = lock(&self.orders);
-        let Some(stream) = orders.as_mut() else { return Ancestry::new() };
-        wire::send(stream.get_ref(), order).and_then(|()| wire::receive(stream)).unwrap_or_default()
+        let Some(stream) = orders.as_mut() else {
+            return Ancestry::new();
+        };
+        wire::send(stream.get_ref(), order)
+            .and_then(|()| wire::receive(stream))
+            .unwrap_or_default()
     }
 
     /// Gives a process its place in the agent's tree.
@@ -87,7 +91,10 @@ impl Session {
 
     /// With no thread, for as long as the machine runs.
     pub fn is_waiting(&self, thread: Option<i32>) -> bool {
-        let is_patient = |thread| self.gate.context.tree.is_frozen() || !self.order(&Order::DescribeIfPatient { thread }).is_empty();
+        let is_patient = |thread| {
+            self.gate.context.tree.is_frozen()
+                || !self.order(&Order::DescribeIfPatient { thread }).is_empty()
+        };
         !self.is_over.load(SeqCst) && thread.is_none_or(is_patient)
     }
 }

@@ -11,9 +11,12 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use fuse_backend_rs::abi::fuse_abi::{CreateIn, FsOptions, OpenOptions, SetattrValid, WRITE_CACHE, stat64, statvfs64};
+use fuse_backend_rs::abi::fuse_abi::{
+    CreateIn, FsOptions, OpenOptions, SetattrValid, WRITE_CACHE, stat64, statvfs64,
+};
 use fuse_backend_rs::api::filesystem::{
-    Context, DirEntry, Entry, FileSystem, GetxattrReply, ListxattrReply, ZeroCopyReader, ZeroCopyWriter,
+    Context, DirEntry, Entry, FileSystem, GetxattrReply, ListxattrReply, ZeroCopyReader,
+    ZeroCopyWriter,
 };
 use rustix::fs::{FallocateFlags, Mode, OFlags, RawDir, XattrFlags};
 use rustix::io::{Errno, ReadWriteFlags, Result};
@@ -39,7 +42,10 @@ const FOLDER_TIME: Duration = Duration::from_secs(1);
 const SYSTEM_TIME: Duration = Duration::from_secs(10);
 const MAX_TRANSFER_BYTES: u32 = 1 << 20;
 const MAX_ATTRIBUTE_BYTES: u32 = 64 << 10;
-const OPEN_FLAGS: OFlags = OFlags::ACCMODE.union(OFlags::TRUNC).union(OFlags::SYNC).union(OFlags::DIRECTORY);
+const OPEN_FLAGS: OFlags = OFlags::ACCMODE
+    .union(OFlags::TRUNC)
+    .union(OFlags::SYNC)
+    .union(OFlags::DIRECTORY);
 
 pub struct Share {
     session: Arc<Session>,
@@ -59,17 +65,31 @@ fn itself() -> PathAt {
 
 /// Any other would mean something else on the host.
 fn users_attribute(name: &CStr) -> Option<Vec<u8>> {
-    Some(name.to_bytes()).filter(|name| name.starts_with(b"user.")).map(Into::into)
+    Some(name.to_bytes())
+        .filter(|name| name.starts_with(b"user."))
+        .map(Into::into)
 }
 
 fn entry_of(node: u64, attr: stat64, time: Duration) -> Entry {
-    Entry { inode: node, generation: 0, attr, attr_flags: 0, attr_timeout: time, entry_timeout: time }
+    Entry {
+        inode: node,
+        generation: 0,
+        attr,
+        attr_flags: 0,
+        attr_timeout: time,
+        entry_timeout: time,
+    }
 }
 
 impl Share {
     pub fn new(session: Arc<Session>) -> Result<Self> {
         let nodes = Nodes::new(rustix::fs::open("/", HANDLE, Mode::empty())?)?;
-        Ok(Self { session, nodes: nodes.into(), streams: Mutex::default(), is_forgetting: Arc::default() })
+        Ok(Self {
+            session,
+            nodes: nodes.into(),
+            streams: Mutex::default(),
+            is_forgetting: Arc::default(),
+        })
     }
 
     /// The machine has ended.
@@ -93,12 +113,25 @@ impl Share {
     fn caller<'a>(&'a self, context: &Context, handles: &'a [&'a OwnedFd]) -> GuestCaller<'a> {
         let process = self.session.process_of(context.pid);
         let thread = Some(context.pid).filter(|_| process != guest::UNKNOWN);
-        GuestCaller { session: &self.session, process, thread, handles }
+        GuestCaller {
+            session: &self.session,
+            process,
+            thread,
+            handles,
+        }
     }
 
     /// Runs a file operation, in whose paths `folder` counts in `nodes`.
-    fn perform<T>(&self, context: &Context, nodes: &[u64], operation: impl FnOnce(&GuestCaller) -> Result<T>) -> Result<T> {
-        let held: Vec<_> = nodes.iter().map(|node| self.handle(*node)).collect::<Result<_>>()?;
+    fn perform<T>(
+        &self,
+        context: &Context,
+        nodes: &[u64],
+        operation: impl FnOnce(&GuestCaller) -> Result<T>,
+    ) -> Result<T> {
+        let held: Vec<_> = nodes
+            .iter()
+            .map(|node| self.handle(*node))
+            .collect::<Result<_>>()?;
         let handles: Vec<&OwnedFd> = held.iter().map(|handle| &**handle).collect();
         let caller = self.caller(context, &handles);
         git_pointers::install_pointer(&caller)?;
@@ -120,7 +153,10 @@ impl Share {
             return (attributes, FOLDER_TIME);
         }
         // Programs read as much as the size says.
-        if object.kind().is_file() && !object.is_unlinked && let Some(copy) = self.caller(context, &[]).copy_of(&object.path) {
+        if object.kind().is_file()
+            && !object.is_unlinked
+            && let Some(copy) = self.caller(context, &[]).copy_of(&object.path)
+        {
             attributes.st_size = copy.len() as i64;
         }
         (attributes, Duration::ZERO)
@@ -151,13 +187,32 @@ impl Share {
         Ok(self.remember(context, Object::at(&entry)?)?)
     }
 
-    fn keep_open(&self, caller: &GuestCaller, opened: Reply, flags: OFlags) -> Result<(u64, FileId)> {
-        let Reply::File { file, .. } = opened else { return Err(Errno::IO) };
+    fn keep_open(
+        &self,
+        caller: &GuestCaller,
+        opened: Reply,
+        flags: OFlags,
+    ) -> Result<(u64, FileId)> {
+        let Reply::File { file, .. } = opened else {
+            return Err(Errno::IO);
+        };
         let id = FileId::of_stat(&rustix::fs::fstat(&file)?);
         let is_writable = flags.intersects(OFlags::ACCMODE);
-        let number = lock(&self.nodes).add_open(OpenFile { file: file.into(), opener: caller.process, is_writable, position: Mutex::default() })?;
+        let number = lock(&self.nodes).add_open(OpenFile {
+            file: file.into(),
+            opener: caller.process,
+            is_writable,
+            position: Mutex::default(),
+        })?;
         if is_writable {
-            guest::add_writer(number, Writer { process: caller.process, program: caller.origin().program(), file: id });
+            guest::add_writer(
+                number,
+                Writer {
+                    process: caller.process,
+                    program: caller.origin().program(),
+                    file: id,
+                },
+            );
         }
         Ok((number, id))
     }
@@ -171,14 +226,34 @@ impl Share {
     fn open_node(&self, context: &Context, node: u64, flags: OFlags) -> Result<(u64, OpenOptions)> {
         let object = self.object(node)?;
         let is_changed = flags.intersects(OFlags::ACCMODE | OFlags::TRUNC);
-        let is_pointer = is_changed && !object.is_unlinked && self.session.gate.policy.files.git_file(&object.path).is_some();
+        let is_pointer = is_changed
+            && !object.is_unlinked
+            && self
+                .session
+                .gate
+                .policy
+                .files
+                .git_file(&object.path)
+                .is_some();
         let (number, id) = self.perform(context, &[node], |caller| {
             let opened = if is_pointer {
                 // These are known by their names, and by the flags that git has given.
                 let folder = os::open_folder_of(&object.path)?;
-                let name = object.path.file_name().unwrap_or_default().as_encoded_bytes();
-                let in_folder = GuestCaller { handles: &[&folder], ..*caller };
-                open::open(&in_folder, PathAt::new(0, name.into()), (flags | OFlags::CREATE).bits().cast_signed(), object.stat.st_mode)?
+                let name = object
+                    .path
+                    .file_name()
+                    .unwrap_or_default()
+                    .as_encoded_bytes();
+                let in_folder = GuestCaller {
+                    handles: &[&folder],
+                    ..*caller
+                };
+                open::open(
+                    &in_folder,
+                    PathAt::new(0, name.into()),
+                    (flags | OFlags::CREATE).bits().cast_signed(),
+                    object.stat.st_mode,
+                )?
             } else {
                 open::open(caller, itself(), flags.bits().cast_signed(), 0)?
             };
@@ -204,11 +279,18 @@ impl Share {
     }
 
     fn change(&self, context: &Context, node: u64, change: Change) -> Result<()> {
-        self.perform(context, &[node], |caller| metadata::change(caller, None, &|| caller.object(&itself(), 0), change).map(drop))
+        self.perform(context, &[node], |caller| {
+            metadata::change(caller, None, &|| caller.object(&itself(), 0), change).map(drop)
+        })
     }
 
     /// Runs `read` on a buffer of that size, or with a size of 0 learns how long it would have to be.
-    fn read_attributes(&self, node: u64, size: u32, read: impl Fn(&str, &mut [u8]) -> Result<usize>) -> Result<(Vec<u8>, usize)> {
+    fn read_attributes(
+        &self,
+        node: u64,
+        size: u32,
+        read: impl Fn(&str, &mut [u8]) -> Result<usize>,
+    ) -> Result<(Vec<u8>, usize)> {
         let object = self.object(node)?;
         if object.kind().is_symlink() {
             return Err(Errno::NODATA);
@@ -237,14 +319,20 @@ impl FileSystem for Share {
 
     fn lookup(&self, context: &Context, folder: u64, name: &CStr) -> io::Result<Entry> {
         if folder == ROOT && name.to_bytes() == &STREAMS_FOLDER.as_bytes()[1..] {
-            return Ok(entry_of(streams::FOLDER, attributes::of_stream(streams::FOLDER), Duration::from_secs(u32::MAX.into())));
+            return Ok(entry_of(
+                streams::FOLDER,
+                attributes::of_stream(streams::FOLDER),
+                Duration::from_secs(u32::MAX.into()),
+            ));
         }
         if folder == streams::FOLDER {
             return Err(Errno::NOENT.into());
         }
         let entry = entry_in(&*self.handle(folder)?, name.to_bytes())?;
         match Object::at(&entry) {
-            Err(Errno::NOENT) if self.is_systems(&entry.path()?) => Ok(entry_of(0, attributes::blank(), SYSTEM_TIME)),
+            Err(Errno::NOENT) if self.is_systems(&entry.path()?) => {
+                Ok(entry_of(0, attributes::blank(), SYSTEM_TIME))
+            }
             found => Ok(self.remember(context, found?)?),
         }
     }
@@ -253,18 +341,37 @@ impl FileSystem for Share {
         lock(&self.nodes).forget(node, lookups);
     }
 
-    fn getattr(&self, context: &Context, node: u64, _: Option<u64>) -> io::Result<(stat64, Duration)> {
+    fn getattr(
+        &self,
+        context: &Context,
+        node: u64,
+        _: Option<u64>,
+    ) -> io::Result<(stat64, Duration)> {
         if node >= streams::FOLDER {
-            return Ok((attributes::of_stream(node), Duration::from_secs(u32::MAX.into())));
+            return Ok((
+                attributes::of_stream(node),
+                Duration::from_secs(u32::MAX.into()),
+            ));
         }
         Ok(self.attributes(context, &self.object(node)?))
     }
 
-    fn setattr(&self, context: &Context, node: u64, new: stat64, open: Option<u64>, which: SetattrValid) -> io::Result<(stat64, Duration)> {
-        let open = open.and_then(|number| self.open_file(number).ok()).filter(|open| open.is_writable);
+    fn setattr(
+        &self,
+        context: &Context,
+        node: u64,
+        new: stat64,
+        open: Option<u64>,
+        which: SetattrValid,
+    ) -> io::Result<(stat64, Duration)> {
+        let open = open
+            .and_then(|number| self.open_file(number).ok())
+            .filter(|open| open.is_writable);
         for change in changes_of(&new, which) {
             match (change, &open) {
-                (Change::Length(length), Some(open)) => open.file.set_len(length.cast_unsigned())?,
+                (Change::Length(length), Some(open)) => {
+                    open.file.set_len(length.cast_unsigned())?;
+                }
                 (Change::Times(times), Some(open)) => rustix::fs::futimens(&open.file, &times)?,
                 (change, _) => self.change(context, node, change)?,
             }
@@ -276,48 +383,111 @@ impl FileSystem for Share {
         Ok(os::read_link(&*self.handle(node)?)?)
     }
 
-    fn symlink(&self, context: &Context, target: &CStr, folder: u64, name: &CStr) -> io::Result<Entry> {
-        self.perform(context, &[folder], |caller| entries::make_symlink(caller, target.to_bytes(), at(0, name)))?;
+    fn symlink(
+        &self,
+        context: &Context,
+        target: &CStr,
+        folder: u64,
+        name: &CStr,
+    ) -> io::Result<Entry> {
+        self.perform(context, &[folder], |caller| {
+            entries::make_symlink(caller, target.to_bytes(), at(0, name))
+        })?;
         self.made(context, folder, name)
     }
 
-    fn mknod(&self, context: &Context, folder: u64, name: &CStr, mode: u32, _: u32, _: u32) -> io::Result<Entry> {
-        self.perform(context, &[folder], |caller| entries::make_node(caller, at(0, name), mode))?;
+    fn mknod(
+        &self,
+        context: &Context,
+        folder: u64,
+        name: &CStr,
+        mode: u32,
+        _: u32,
+        _: u32,
+    ) -> io::Result<Entry> {
+        self.perform(context, &[folder], |caller| {
+            entries::make_node(caller, at(0, name), mode)
+        })?;
         self.made(context, folder, name)
     }
 
-    fn mkdir(&self, context: &Context, folder: u64, name: &CStr, mode: u32, _: u32) -> io::Result<Entry> {
-        self.perform(context, &[folder], |caller| entries::make_folder(caller, at(0, name), mode))?;
+    fn mkdir(
+        &self,
+        context: &Context,
+        folder: u64,
+        name: &CStr,
+        mode: u32,
+        _: u32,
+    ) -> io::Result<Entry> {
+        self.perform(context, &[folder], |caller| {
+            entries::make_folder(caller, at(0, name), mode)
+        })?;
         self.made(context, folder, name)
     }
 
     fn unlink(&self, context: &Context, folder: u64, name: &CStr) -> io::Result<()> {
-        Ok(self.perform(context, &[folder], |caller| entries::remove(caller, &at(0, name), 0)).map(drop)?)
+        Ok(self
+            .perform(context, &[folder], |caller| {
+                entries::remove(caller, &at(0, name), 0)
+            })
+            .map(drop)?)
     }
 
     fn rmdir(&self, context: &Context, folder: u64, name: &CStr) -> io::Result<()> {
-        Ok(self.perform(context, &[folder], |caller| entries::remove(caller, &at(0, name), libc::AT_REMOVEDIR)).map(drop)?)
+        Ok(self
+            .perform(context, &[folder], |caller| {
+                entries::remove(caller, &at(0, name), libc::AT_REMOVEDIR)
+            })
+            .map(drop)?)
     }
 
-    fn rename(&self, context: &Context, from: u64, old: &CStr, to: u64, new: &CStr, flags: u32) -> io::Result<()> {
-        Ok(self.perform(context, &[from, to], |caller| rename::rename(caller, at(0, old), at(1, new), flags)).map(drop)?)
+    fn rename(
+        &self,
+        context: &Context,
+        from: u64,
+        old: &CStr,
+        to: u64,
+        new: &CStr,
+        flags: u32,
+    ) -> io::Result<()> {
+        Ok(self
+            .perform(context, &[from, to], |caller| {
+                rename::rename(caller, at(0, old), at(1, new), flags)
+            })
+            .map(drop)?)
     }
 
     fn link(&self, context: &Context, node: u64, folder: u64, name: &CStr) -> io::Result<Entry> {
-        self.perform(context, &[node, folder], |caller| entries::link(caller, itself(), at(1, name), 0))?;
+        self.perform(context, &[node, folder], |caller| {
+            entries::link(caller, itself(), at(1, name), 0)
+        })?;
         self.made(context, folder, name)
     }
 
-    fn open(&self, context: &Context, node: u64, flags: u32, _: u32) -> io::Result<(Option<u64>, OpenOptions, Option<u32>)> {
-        let (number, caching) = self.open_node(context, node, OFlags::from_bits_retain(flags) & OPEN_FLAGS)?;
+    fn open(
+        &self,
+        context: &Context,
+        node: u64,
+        flags: u32,
+        _: u32,
+    ) -> io::Result<(Option<u64>, OpenOptions, Option<u32>)> {
+        let (number, caching) =
+            self.open_node(context, node, OFlags::from_bits_retain(flags) & OPEN_FLAGS)?;
         Ok((Some(number), caching, None))
     }
 
-    fn create(&self, context: &Context, folder: u64, name: &CStr, how: CreateIn) -> io::Result<(Entry, Option<u64>, OpenOptions, Option<u32>)> {
+    fn create(
+        &self,
+        context: &Context,
+        folder: u64,
+        name: &CStr,
+        how: CreateIn,
+    ) -> io::Result<(Entry, Option<u64>, OpenOptions, Option<u32>)> {
         if folder == streams::FOLDER {
             return self.open_stream();
         }
-        let flags = OFlags::from_bits_retain(how.flags) & (OPEN_FLAGS | OFlags::EXCL) | OFlags::CREATE;
+        let flags =
+            OFlags::from_bits_retain(how.flags) & (OPEN_FLAGS | OFlags::EXCL) | OFlags::CREATE;
         let (number, _) = self.perform(context, &[folder], |caller| {
             let opened = open::open(caller, at(0, name), flags.bits().cast_signed(), how.mode)?;
             self.keep_open(caller, opened, flags)
@@ -325,10 +495,25 @@ impl FileSystem for Share {
         // By its descriptor, as a draft has no name yet.
         let object = Object::new(os::reopen(&self.open_file(number)?.file, HANDLE)?);
         let entry = object.and_then(|object| self.remember(context, object));
-        Ok((entry.inspect_err(|_| self.close_file(number))?, Some(number), OpenOptions::empty(), None))
+        Ok((
+            entry.inspect_err(|_| self.close_file(number))?,
+            Some(number),
+            OpenOptions::empty(),
+            None,
+        ))
     }
 
-    fn read(&self, _: &Context, node: u64, number: u64, to: &mut dyn ZeroCopyWriter, size: u32, offset: u64, _: Option<u64>, _: u32) -> io::Result<usize> {
+    fn read(
+        &self,
+        _: &Context,
+        node: u64,
+        number: u64,
+        to: &mut dyn ZeroCopyWriter,
+        size: u32,
+        offset: u64,
+        _: Option<u64>,
+        _: u32,
+    ) -> io::Result<usize> {
         let mut bytes = vec![0; size.min(MAX_TRANSFER_BYTES) as usize];
         let length = if is_stream(node) {
             let stream = lock(&self.streams).get(number)?;
@@ -339,7 +524,19 @@ impl FileSystem for Share {
         to.write_all(&bytes[..length]).map(|()| length)
     }
 
-    fn write(&self, _: &Context, node: u64, number: u64, from: &mut dyn ZeroCopyReader, size: u32, offset: u64, _: Option<u64>, _: bool, flags: u32, fuse_flags: u32) -> io::Result<usize> {
+    fn write(
+        &self,
+        _: &Context,
+        node: u64,
+        number: u64,
+        from: &mut dyn ZeroCopyReader,
+        size: u32,
+        offset: u64,
+        _: Option<u64>,
+        _: bool,
+        flags: u32,
+        fuse_flags: u32,
+    ) -> io::Result<usize> {
         let mut bytes = vec![0; size.min(MAX_TRANSFER_BYTES) as usize];
         from.read_exact(&mut bytes)?;
         if is_stream(node) {
@@ -347,35 +544,82 @@ impl FileSystem for Share {
             return (&*stream).write_all(&bytes).map(|()| bytes.len());
         }
         // The user may have added to the file since the guest learnt its size. A mapped page has its own place.
-        let appends = OFlags::from_bits_retain(flags).contains(OFlags::APPEND) && fuse_flags & WRITE_CACHE == 0;
-        let how = if appends { ReadWriteFlags::APPEND } else { ReadWriteFlags::empty() };
-        Ok(rustix::io::pwritev2(&self.open_file(number)?.file, &[io::IoSlice::new(&bytes)], offset, how)?)
+        let appends = OFlags::from_bits_retain(flags).contains(OFlags::APPEND)
+            && fuse_flags & WRITE_CACHE == 0;
+        let how = if appends {
+            ReadWriteFlags::APPEND
+        } else {
+            ReadWriteFlags::empty()
+        };
+        Ok(rustix::io::pwritev2(
+            &self.open_file(number)?.file,
+            &[io::IoSlice::new(&bytes)],
+            offset,
+            how,
+        )?)
     }
 
     /// On a stream, `fdatasync` ends the helper's writing, and `fsync` its reading too.
     fn fsync(&self, _: &Context, node: u64, is_for_data: bool, number: u64) -> io::Result<()> {
         if is_stream(node) {
             let stream = lock(&self.streams).get(number)?;
-            return stream.shutdown(if is_for_data { Shutdown::Write } else { Shutdown::Both });
+            return stream.shutdown(if is_for_data {
+                Shutdown::Write
+            } else {
+                Shutdown::Both
+            });
         }
         let file: &File = &self.open_file(number)?.file;
-        if is_for_data { file.sync_data() } else { file.sync_all() }
+        if is_for_data {
+            file.sync_data()
+        } else {
+            file.sync_all()
+        }
     }
 
-    fn fallocate(&self, _: &Context, _: u64, number: u64, mode: u32, offset: u64, length: u64) -> io::Result<()> {
-        Ok(rustix::fs::fallocate(&self.open_file(number)?.file, FallocateFlags::from_bits_retain(mode), offset, length)?)
+    fn fallocate(
+        &self,
+        _: &Context,
+        _: u64,
+        number: u64,
+        mode: u32,
+        offset: u64,
+        length: u64,
+    ) -> io::Result<()> {
+        Ok(rustix::fs::fallocate(
+            &self.open_file(number)?.file,
+            FallocateFlags::from_bits_retain(mode),
+            offset,
+            length,
+        )?)
     }
 
     /// The guest's `close` waits for this, so a draft has its name by the time that the program goes on.
-    fn release(&self, _: &Context, node: u64, _: u32, number: u64, _: bool, _: bool, _: Option<u64>) -> io::Result<()> {
+    fn release(
+        &self,
+        _: &Context,
+        node: u64,
+        _: u32,
+        number: u64,
+        _: bool,
+        _: bool,
+        _: Option<u64>,
+    ) -> io::Result<()> {
         if is_stream(node) {
             lock(&self.streams).close(number);
             return Ok(());
         }
-        let (opener, is_writable) = self.open_file(number).map(|open| (open.opener, open.is_writable))?;
+        let (opener, is_writable) = self
+            .open_file(number)
+            .map(|open| (open.opener, open.is_writable))?;
         self.close_file(number);
         if is_writable {
-            let caller = GuestCaller { session: &self.session, process: opener, thread: None, handles: &[] };
+            let caller = GuestCaller {
+                session: &self.session,
+                process: opener,
+                thread: None,
+                handles: &[],
+            };
             git_pointers::install_pointer(&caller)?;
             drafts::catch_up(&caller);
         }
@@ -383,12 +627,28 @@ impl FileSystem for Share {
     }
 
     fn statfs(&self, _: &Context, node: u64) -> io::Result<statvfs64> {
-        Ok(attributes::of_disk(&rustix::fs::fstatvfs(&*self.handle(node)?)?))
+        Ok(attributes::of_disk(&rustix::fs::fstatvfs(
+            &*self.handle(node)?,
+        )?))
     }
 
-    fn setxattr(&self, context: &Context, node: u64, name: &CStr, value: &[u8], flags: u32) -> io::Result<()> {
+    fn setxattr(
+        &self,
+        context: &Context,
+        node: u64,
+        name: &CStr,
+        value: &[u8],
+        flags: u32,
+    ) -> io::Result<()> {
         let name = users_attribute(name).ok_or(Errno::OPNOTSUPP)?;
-        Ok(self.change(context, node, Change::Attribute { name, value: Some((value.into(), XattrFlags::from_bits_retain(flags))) })?)
+        Ok(self.change(
+            context,
+            node,
+            Change::Attribute {
+                name,
+                value: Some((value.into(), XattrFlags::from_bits_retain(flags))),
+            },
+        )?)
     }
 
     fn removexattr(&self, context: &Context, node: u64, name: &CStr) -> io::Result<()> {
@@ -396,15 +656,34 @@ impl FileSystem for Share {
         Ok(self.change(context, node, Change::Attribute { name, value: None })?)
     }
 
-    fn getxattr(&self, _: &Context, node: u64, name: &CStr, size: u32) -> io::Result<GetxattrReply> {
+    fn getxattr(
+        &self,
+        _: &Context,
+        node: u64,
+        name: &CStr,
+        size: u32,
+    ) -> io::Result<GetxattrReply> {
         let name = users_attribute(name).ok_or(Errno::NODATA)?;
-        let (value, length) = self.read_attributes(node, size, |file, bytes| rustix::fs::getxattr(file, &name[..], bytes))?;
-        Ok(if size == 0 { GetxattrReply::Count(length as u32) } else { GetxattrReply::Value(value) })
+        let (value, length) = self.read_attributes(node, size, |file, bytes| {
+            rustix::fs::getxattr(file, &name[..], bytes)
+        })?;
+        Ok(if size == 0 {
+            GetxattrReply::Count(length as u32)
+        } else {
+            GetxattrReply::Value(value)
+        })
     }
 
     fn listxattr(&self, _: &Context, node: u64, size: u32) -> io::Result<ListxattrReply> {
-        let all = self.read_attributes(node, MAX_ATTRIBUTE_BYTES, |file, bytes| rustix::fs::listxattr(file, bytes)).unwrap_or_default().0;
-        let names = all.split_inclusive(|byte| *byte == 0).filter(|name| name.starts_with(b"user."));
+        let all = self
+            .read_attributes(node, MAX_ATTRIBUTE_BYTES, |file, bytes| {
+                rustix::fs::listxattr(file, bytes)
+            })
+            .unwrap_or_default()
+            .0;
+        let names = all
+            .split_inclusive(|byte| *byte == 0)
+            .filter(|name| name.starts_with(b"user."));
         match names.collect::<Vec<_>>().concat() {
             names if size == 0 => Ok(ListxattrReply::Count(names.len() as u32)),
             names if names.len() > size as usize => Err(Errno::RANGE.into()),
@@ -412,12 +691,25 @@ impl FileSystem for Share {
         }
     }
 
-    fn opendir(&self, context: &Context, node: u64, _: u32) -> io::Result<(Option<u64>, OpenOptions)> {
+    fn opendir(
+        &self,
+        context: &Context,
+        node: u64,
+        _: u32,
+    ) -> io::Result<(Option<u64>, OpenOptions)> {
         let (number, caching) = self.open_node(context, node, OFlags::DIRECTORY)?;
         Ok((Some(number), caching))
     }
 
-    fn readdir(&self, _: &Context, _: u64, number: u64, _: u32, offset: u64, add: &mut dyn FnMut(DirEntry) -> io::Result<usize>) -> io::Result<()> {
+    fn readdir(
+        &self,
+        _: &Context,
+        _: u64,
+        number: u64,
+        _: u32,
+        offset: u64,
+        add: &mut dyn FnMut(DirEntry) -> io::Result<usize>,
+    ) -> io::Result<()> {
         let open = self.open_file(number)?;
         let _position = lock(&open.position);
         let device = rustix::fs::fstat(&open.file)?.st_dev;
@@ -438,7 +730,13 @@ impl FileSystem for Share {
         Ok(())
     }
 
-    fn fsyncdir(&self, context: &Context, node: u64, is_for_data: bool, number: u64) -> io::Result<()> {
+    fn fsyncdir(
+        &self,
+        context: &Context,
+        node: u64,
+        is_for_data: bool,
+        number: u64,
+    ) -> io::Result<()> {
         self.fsync(context, node, is_for_data, number)
     }
 
