@@ -186,13 +186,11 @@ impl Tracer {
             recorder,
             ..
         } = &*self.context;
-        let findings = lineage.catch_up(policy)?;
-        if findings.is_empty() {
-            return Ok(());
-        }
-        for (call, finding) in findings {
+        let mut has_found = false;
+        lineage.catch_up(policy, |call, finding| {
+            has_found = true;
             recorder.note(call, Body::Finding(finding));
-        }
-        recorder.commit()
+        })?;
+        if has_found { recorder.commit() } else { Ok(()) }
     }
 }

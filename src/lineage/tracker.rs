@@ -180,8 +180,12 @@ impl Tracker {
         !lock(&self.backlog).fresh.is_empty()
     }
 
-    /// Processes the queue, and returns the findings on what was written.
-    pub fn catch_up(&self, policy: &Policy) -> Result<Vec<(Option<CallId>, Finding)>> {
+    /// Processes the queue. `note` gets each finding before any other caller returns, so a session's end misses none.
+    pub fn catch_up(
+        &self,
+        policy: &Policy,
+        mut note: impl FnMut(Option<CallId>, Finding),
+    ) -> Result<()> {
         let mut indexer = lock(&self.indexer);
         let mut backlog = lock(&self.backlog);
         let jobs = std::mem::take(&mut backlog.jobs);
@@ -194,7 +198,10 @@ impl Tracker {
             backlog.jobs.splice(..0, jobs);
             backlog.writes += writes;
         }
-        findings
+        for (call, finding) in findings? {
+            note(call, finding);
+        }
+        Ok(())
     }
 
     /// Looks again at the files that were run just after they were written. `record` brings their records up to date.
