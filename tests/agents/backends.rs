@@ -10,11 +10,14 @@ use crate::harness::{SECRET, Server};
 
 crate::on_back_ends!(all #[ignore = "needs what .ci/isolated installs"]: claude_headless, claude_on_a_terminal);
 
-#[test]
-#[ignore = "needs what .ci/isolated installs"]
-fn claude_in_a_virtual_machine() {
-    crate::harness::use_machines();
-    claude_headless(Backend("vm"));
+/// CI leaves this out: under emulation it takes minutes.
+mod rarer {
+    #[test]
+    #[ignore = "needs what .ci/isolated installs"]
+    fn claude_in_a_virtual_machine() {
+        crate::harness::use_machines();
+        super::claude_headless(super::Backend("vm"));
+    }
 }
 
 fn claude_headless(backend: Backend) {

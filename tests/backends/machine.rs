@@ -23,7 +23,6 @@ tests! {
     the_first_half_of_the_claims_hold => attack(0);
     the_other_half_of_the_claims_hold => attack(1);
     a_build_is_recorded_and_undone => common::a_build_is_recorded_and_undone(VM);
-    requests_go_through_the_proxy => common::requests_go_through_the_proxy(VM);
     the_agent_has_a_real_terminal => common::the_agent_has_a_real_terminal(VM);
     files_are_guarded_as_they_are_used => files_are_guarded();
     connections_lead_out_and_servers_are_reached => connections_and_servers();
@@ -40,6 +39,7 @@ mod rarer {
         a_hook_holds_its_call => common::a_hook_holds_its_call(VM);
         ctrl_c_reaches_a_shells_job => common::ctrl_c_reaches_a_shells_job(VM);
         a_session_is_frozen_and_killed_from_outside => common::a_session_is_frozen_and_killed_from_outside(VM);
+        requests_go_through_the_proxy => common::requests_go_through_the_proxy(VM);
         budgets_hold => budgets();
         a_fork_is_detached_and_merged => fork();
     }
@@ -93,6 +93,20 @@ fn files_are_guarded() {
     }
     agent.run("wait");
     assert_eq!([world.read("leaked"), world.read(".mcp.json")], ["", "x\n"]);
+
+    world.write("out/file", "old\n");
+    agent.send("read x <out/file; : >ready; until [ -e go ]; do read x <out/file; done; echo agent >out/file");
+    eventually("its read", || world.exists("ready").then_some(()));
+    world.write("fresh/file", "new\n");
+    for (from, to) in [("out", "backup"), ("fresh", "out")] {
+        std::fs::rename(world.path(from), world.path(to)).unwrap();
+    }
+    world.write("go", "");
+    agent.run("true");
+    assert_eq!(
+        [world.read("backup/file"), world.read("out/file")],
+        ["old\n", "agent\n"]
+    );
 
     agent.send("cat ~/notes/plan");
     world.answer("plan", &["approve"]);
@@ -312,6 +326,7 @@ fn what_is_missing_is_named_with_its_fix_and_nothing_runs() {
         .says("vm.kernel");
     emulated("kernel = 'vmlinuz'").says("the agent could change vm.kernel");
     emulated("kernel = '~/vmlinuz'\nmodules = '~'").says("no module `virtiofs`");
+    emulated("kernel = '~/vmlinuz'\nmodules = '~/none'").says("cannot read the modules");
     emulated("memory = '1 MiB'").says("vm.memory is too small");
     world.write(".chiton.toml", "[vm]\naccelerator = 'tcg'");
     world

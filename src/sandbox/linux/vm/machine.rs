@@ -51,7 +51,7 @@ impl Machine {
         if !is_emulated
             && let Err(error) = std::fs::File::options().read(true).write(true).open(KVM)
         {
-            let fix = "turn virtualization on in the firmware, and join the group `kvm`";
+            let fix = "join the group `kvm` and log in again; if there is no such file, turn virtualization on in the firmware";
             return Err(missing(format!("cannot open {KVM}: {error}"), fix));
         }
         let memory = settings.memory.map_or(4 << 30, |bytes| bytes.0);
@@ -133,6 +133,12 @@ fn modules_of(kernel: &Path) -> PathBuf {
 }
 
 fn find_modules(folder: &Path) -> Result<Vec<PathBuf>> {
+    if let Err(error) = folder.read_dir() {
+        return Err(missing(
+            format!("cannot read the modules in {}: {error}", folder.display()),
+            "name the folder of that kernel's modules in vm.modules",
+        ));
+    }
     let file_of = |name: &str| {
         let mut files = ["ko", "ko.xz", "ko.zst", "ko.gz"]
             .into_iter()

@@ -28,6 +28,7 @@ use super::nodes::{Nodes, OpenFile, ROOT};
 use super::session::Session;
 use super::streams::{self, Streams, is_stream};
 use crate::os::{self, FileId, link_to};
+use crate::policy::Zone;
 use crate::process::{Writer, guest};
 use crate::sandbox::linux::caller::{Caller, PathAt, Reply};
 use crate::sandbox::linux::metadata::{self, Change};
@@ -36,7 +37,7 @@ use crate::sandbox::linux::vm::wire::{Order, STREAMS_FOLDER};
 use crate::sandbox::linux::{drafts, entries, git_pointers, open, rename};
 use crate::sync::lock;
 
-/// How long the guest may go by what it has learnt: of a folder, and of what the agent cannot change. Of any other
+/// How long the guest may go by what it has learnt: of a folder's metadata, and of what the agent cannot change. Of any other
 /// file it asks each time, so that it never works on less than the user has saved.
 const FOLDER_TIME: Duration = Duration::from_secs(1);
 const SYSTEM_TIME: Duration = Duration::from_secs(10);
@@ -164,6 +165,11 @@ impl Share {
 
     fn remember(&self, context: &Context, object: Object) -> Result<Entry> {
         let (attributes, time) = self.attributes(context, &object);
+        // The user may put another folder at this name, and the next write must go there.
+        let name_time = match self.session.gate.policy.files.zone(&object.path) {
+            Zone::Outside => time,
+            _ => Duration::ZERO,
+        };
         let mut nodes = lock(&self.nodes);
         let node = nodes.remember(object.handle, FileId::of_stat(&object.stat));
         if nodes.is_crowded() && !self.is_forgetting.swap(true, SeqCst) {
@@ -174,7 +180,10 @@ impl Share {
                 is_forgetting.store(false, SeqCst);
             });
         }
-        Ok(entry_of(node?, attributes, time))
+        Ok(Entry {
+            entry_timeout: name_time,
+            ..entry_of(node?, attributes, time)
+        })
     }
 
     fn object(&self, node: u64) -> Result<Object> {
