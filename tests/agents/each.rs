@@ -179,7 +179,8 @@ fn the_users_set_up_is_kept(agent: Agent) {
                 ),
             );
             (
-                json!({"mcp": {"own": {"type": "local", "command": ["sh", server]}}}),
+                // It would add this line itself, as it does bare.
+                json!({"$schema": "https://opencode.ai/config.json", "mcp": {"own": {"type": "local", "command": ["sh", server]}}}),
                 "own_note",
                 &["opencode", "run", "--continue", "Again."],
             )
