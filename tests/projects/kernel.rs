@@ -141,6 +141,43 @@ server.recvfrom(1)
 }
 
 #[test]
+fn threads_that_open_at_once_each_get_a_descriptor_of_their_own() {
+    let world = World::new();
+    world.write(
+        "threads.py",
+        r#"
+import os, socket, threading
+from concurrent.futures import ThreadPoolExecutor
+together = threading.Barrier(6)
+def udp(_):
+    return socket.socket(type=socket.SOCK_DGRAM).detach()
+def draft(thread):
+    return os.open(f"{thread}/.envrc", os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
+def at_once(make, thread):
+    together.wait()
+    return make(thread)
+with ThreadPoolExecutor(6) as pool:
+    for make, rounds in ((udp, 300), (draft, 30)):
+        shared = 0
+        for _ in range(rounds):
+            numbers = set(pool.map(at_once, [make] * 6, range(6)))
+            shared += 6 - len(numbers)
+            for number in numbers:
+                os.close(number)
+        print(make.__name__, shared, min(numbers) > 800)
+"#,
+    );
+    world
+        .bare("for thread in 0 1 2 3 4 5; do mkdir $thread; : >$thread/.envrc; done")
+        .ok();
+    // The high numbers show that chiton chose them.
+    assert_eq!(
+        works(&world, "python3 threads.py").out,
+        "udp 0 True\ndraft 0 True\n"
+    );
+}
+
+#[test]
 fn no_datagram_crosses_between_the_session_and_the_host() {
     let world = World::new();
     let host = std::net::UdpSocket::bind("127.0.0.1:0").unwrap();

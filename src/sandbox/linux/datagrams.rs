@@ -61,12 +61,8 @@ pub fn udp_socket(
         stub,
         Box::new(move |datagram| lock(&ports).route(udp, datagram)),
     );
-    if let Some(number) = free_reserved_number(request)
-        && let Ok(fd) =
-            request
-                .listener
-                .inject_at(request.id, inside.as_fd(), Some(number), close_on_exec)
-    {
+    let choose = || free_reserved_number(request);
+    if let Some(fd) = request.inject_at_free_number(inside.as_fd(), close_on_exec, choose) {
         return Ok(Reply::Value(fd.into()));
     }
     Ok(Reply::File {

@@ -24,14 +24,9 @@ pub fn give(request: &Request, file: OwnedFd, flags: OFlags) -> Reply {
     // A program that has closed a standard stream expects that number. One with nearly as many files open
     // as the range begins at could be about to get a number in it.
     let may_choose = !(0..3).any(|fd| is_free(&fd)) && is_free(&(NUMBERS.start - 16));
-    if let Some(number) = NUMBERS.filter(|_| may_choose).find(is_free)
-        && let Ok(fd) = request.listener.inject_at(
-            request.id,
-            file.as_fd(),
-            Some(number),
-            flags.contains(OFlags::CLOEXEC),
-        )
-    {
+    let choose = || NUMBERS.filter(|_| may_choose).find(is_free);
+    let close_on_exec = flags.contains(OFlags::CLOEXEC);
+    if let Some(fd) = request.inject_at_free_number(file.as_fd(), close_on_exec, choose) {
         return Reply::Value(fd.into());
     }
     hand_over(file, flags)

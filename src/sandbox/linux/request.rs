@@ -4,6 +4,7 @@
 //! any time, so a handler copies each argument once and acts only on the copy.
 
 use std::ops::Deref;
+use std::os::fd::{BorrowedFd, RawFd};
 use std::sync::Arc;
 
 use rustix::io::{Errno, Result};
@@ -73,6 +74,21 @@ impl<'a> Request<'a> {
         }
         self.confirm_target()?;
         Ok(bytes)
+    }
+
+    /// Gives the target a copy of `file`, at the number that `find_free` picks, if it picks one.
+    pub fn inject_at_free_number(
+        &self,
+        file: BorrowedFd,
+        close_on_exec: bool,
+        find_free: impl FnOnce() -> Option<u32>,
+    ) -> Option<RawFd> {
+        // The kernel replaces what is at the number, so two threads of the target must not be given the same.
+        let _numbering = lock(&self.numbering);
+        let number = find_free()?;
+        self.listener
+            .inject_at(self.id, file, Some(number), close_on_exec)
+            .ok()
     }
 }
 

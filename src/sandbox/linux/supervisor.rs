@@ -27,6 +27,8 @@ pub struct Supervisor {
     pub files: FileState,
     pub sockets: Sockets,
     pub udp: Arc<Mutex<UdpPorts>>,
+    /// Held from finding a descriptor number free until the target has a file there.
+    pub numbering: Mutex<()>,
     /// A cache, by thread id.
     pub tasks: Mutex<HashMap<i32, Arc<Task>>>,
     /// Tasks that one of our threads has seized for an exec.
@@ -59,6 +61,7 @@ impl Supervisor {
             files: FileState::new(),
             sockets: Sockets::new(pidfd_getfd),
             udp: Arc::default(),
+            numbering: Mutex::default(),
             tasks: Mutex::default(),
             traced: Mutex::default(),
             ipc_objects: Mutex::default(),
