@@ -24,6 +24,11 @@ pub fn read_small(path: &Path, limit: u64) -> std::io::Result<Vec<u8>> {
     let careful = OFlags::NONBLOCK | OFlags::NOCTTY;
     let file =
         crate::os::read_unnoticed(|flags| rustix::fs::open(path, flags | careful, Mode::empty()))?;
+    read_opened(file, limit)
+}
+
+/// As `read_small`, for a file that is open.
+pub fn read_opened(file: std::fs::File, limit: u64) -> std::io::Result<Vec<u8>> {
     if !file.metadata()?.is_file() {
         return Err(std::io::Error::other("not a regular file"));
     }

@@ -207,6 +207,26 @@ fn a_linked_file_stays_linked_and_a_log_out_stays_one() {
 }
 
 #[test]
+fn a_file_that_grows_past_the_limit_is_not_shown_in_part() {
+    let (world, _issuer) = logged_in();
+    let session = start(
+        &world,
+        &[],
+        "load; echo loaded; await go; use; load; echo \"[$text]\"",
+    );
+    session.line("loaded");
+    let grown = format!("sealed {REAL}{}", " ".repeat(1 << 20));
+    world.write(FILE, &grown);
+    world.write("go", "");
+    session
+        .wait()
+        .prints("log in again")
+        .prints("[]")
+        .lacks(REAL);
+    assert_eq!(world.read(FILE), grown);
+}
+
+#[test]
 fn a_revoked_lease_ends_its_use() {
     let (world, _issuer) = logged_in();
     let session = start(&world, &[], "load; use; await go; use; renew");

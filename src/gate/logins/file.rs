@@ -1,7 +1,7 @@
 //! Reads and replaces the real file of a log-in, which other sessions and runs outside chiton use too.
 
 use std::fs::{File, TryLockError};
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -9,6 +9,7 @@ use rustix::fs::{AtFlags, OFlags};
 use serde_json::Value;
 
 use crate::os;
+use crate::policy::document::read_opened;
 use crate::policy::logins::{LoginFile, MAX_FILE_BYTES, parse};
 
 /// Longer than a refresh can take.
@@ -23,13 +24,18 @@ fn place_of(file: &LoginFile) -> &Path {
     }
 }
 
-pub fn read(file: &LoginFile) -> io::Result<Vec<u8>> {
-    let opened = os::open_beneath(place_of(file), OFlags::RDONLY | OFlags::NONBLOCK)?;
-    let mut content = Vec::new();
-    File::from(opened)
-        .take(MAX_FILE_BYTES)
-        .read_to_end(&mut content)?;
-    Ok(content)
+/// Empty if it is missing, unreadable or too large: the agent is then logged out.
+pub fn bytes_of(file: &LoginFile) -> Vec<u8> {
+    let read = || {
+        let opened = os::open_beneath(place_of(file), OFlags::RDONLY | OFlags::NONBLOCK)?;
+        read_opened(opened.into(), MAX_FILE_BYTES)
+    };
+    read().unwrap_or_default()
+}
+
+/// Null if the agent is logged out.
+pub fn content_of(file: &LoginFile) -> Value {
+    parse(&bytes_of(file))
 }
 
 /// While this lives, no other session changes the file.
@@ -55,11 +61,6 @@ impl<'a> Locked<'a> {
                 }
             }
         }
-    }
-
-    /// Null if the agent is logged out.
-    pub fn content(&self) -> Value {
-        parse(&read(self.file).unwrap_or_default())
     }
 
     /// The file has the old content or the new, whenever this process dies.

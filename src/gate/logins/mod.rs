@@ -105,7 +105,7 @@ impl LentLogin {
 
     pub fn value_of(&self, meaning: Meaning) -> Result<String> {
         let in_file = || {
-            let content = parse(&file::read(&self.login.file).ok()?);
+            let content = file::content_of(&self.login.file);
             self.login
                 .file
                 .token_in(&content, meaning.token)
@@ -116,7 +116,7 @@ impl LentLogin {
 
     /// Each real token, with its stand-in.
     pub fn secrets(&self) -> Vec<(String, String)> {
-        self.secrets_with(&parse(&file::read(&self.login.file).unwrap_or_default()))
+        self.secrets_with(&file::content_of(&self.login.file))
     }
 
     fn secrets_with(&self, content: &Value) -> Vec<(String, String)> {
@@ -166,7 +166,7 @@ impl LentLogin {
 
     /// The file as the agent finds it.
     pub fn copy(&self) -> Vec<u8> {
-        let bytes = file::read(&self.login.file).unwrap_or_default();
+        let bytes = file::bytes_of(&self.login.file);
         if is_cut_short(&bytes) {
             return Vec::new();
         }
@@ -200,7 +200,7 @@ impl LentLogin {
         if memchr::memmem::find(written, STAND_IN_END.as_bytes()).is_none() {
             return locked.replace(written).context(STEP);
         }
-        let old = locked.content();
+        let old = file::content_of(&self.login.file);
         let mut new = parse(written);
         let mut saved = Vec::new();
         for (token, key) in &self.login.file.keys {
@@ -263,7 +263,7 @@ impl LentLogin {
         latest
             .and_then(|stand_in| stand_in.unsaved.as_ref())
             .is_some_and(|value| {
-                let content = file::read(&self.login.file).unwrap_or_default();
+                let content = file::bytes_of(&self.login.file);
                 memchr::memmem::find(&content, value.as_bytes()).is_none()
             })
     }

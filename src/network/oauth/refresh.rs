@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::fields::TokenRequest;
 use crate::error::{Context, Result};
-use crate::gate::logins::file::Locked;
+use crate::gate::logins::file::{Locked, content_of};
 use crate::gate::logins::logged_out;
 use crate::network::outbound::Outbound;
 use crate::network::trust::Trust;
@@ -53,7 +53,7 @@ impl Job {
     fn run(mut self) -> Result<Answer> {
         let file = &self.file;
         let locked = Locked::take(file).context(STEP)?;
-        let before = locked.content();
+        let before = content_of(file);
         let token = file
             .token_in(&before, Token::Refresh)
             .ok_or_else(logged_out)?;
@@ -73,7 +73,7 @@ impl Job {
         let issued: Value = serde_json::from_slice(reply.body()).unwrap_or_default();
 
         // A run outside chiton takes no turns, and may have changed the file meanwhile.
-        let mut content = locked.content();
+        let mut content = content_of(file);
         if reply.status().is_success() && file.token_in(&content, Token::Refresh) == Some(token) {
             for (kind, field) in Token::ISSUED {
                 if let Some(value) = issued[field].as_str() {
