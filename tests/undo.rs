@@ -158,6 +158,22 @@ fn a_conflict_shows_what_changed_since() {
 }
 
 #[test]
+fn a_conflict_over_permissions_says_so_and_offers_only_what_is_left_to_try() {
+    let world = World::new();
+    world.inside("echo agent >file").ok();
+    world.bare("chmod 700 file").ok();
+    let refusal = |flags: &[&str]| {
+        world
+            .chiton(&[&["undo", "--yes"], flags].concat())
+            .exits(1)
+            .says("its permissions have changed since")
+    };
+    refusal(&[]).says("add the later calls");
+    refusal(&["--to", "0"]).lacks("later calls").says("--path");
+    assert_eq!(world.read("file"), "agent\n");
+}
+
+#[test]
 fn a_missing_blob_or_an_unwritable_target_changes_nothing() {
     for damage in ["missing", "damaged", "unwritable"] {
         let world = World::new();

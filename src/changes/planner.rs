@@ -354,6 +354,9 @@ impl<'a> Planner<'a> {
                 text_merge::merge(self.proposal.blobs, &change.after, now, &change.before)?
                     .ok_or("the same lines have changed since")
             }
+            (_, File { blob, .. }, File { blob: same, .. }) if blob == same => {
+                Err("its permissions have changed since")
+            }
             (_, _, Absent) => Err("it has been deleted since"),
             (_, _, NotKept { .. }) => Err("what is there now cannot be saved first"),
             _ => Err("it has changed since"),

@@ -93,9 +93,20 @@ impl Plan {
             return Ok(());
         };
         let name = short_path(path, workspace);
-        Err(Error::new(format!("nothing was changed, because of a conflict in {name}: {why}")).hint(
-            "add the later calls with --to, or pick other parts with --path and --hunk; `chiton diff` has the old text",
+        let ways_on = match self.step {
+            Step::Redo => "put that file back as the undo left it",
+            Step::Undo {
+                calls: Calls::After(_),
+                ..
+            } => "pick other parts with --path and --hunk",
+            Step::Undo { .. } => {
+                "add the later calls with --to, or pick other parts with --path and --hunk"
+            }
+        };
+        Err(Error::new(format!(
+            "nothing was changed, because of a conflict in {name}: {why}"
         ))
+        .hint(format!("{ways_on}; `chiton diff` has the old text")))
     }
 }
 
