@@ -4,21 +4,14 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Deserialize, JsonSchema)]
-#[serde(try_from = "String")]
+#[serde(try_from = "toml::Value")]
+#[schemars(with = "String")]
 pub struct Bytes(pub u64);
 
 impl std::str::FromStr for Bytes {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        text.to_owned().try_into()
-    }
-}
-
-impl TryFrom<String> for Bytes {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
         let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
         let power = ["b", "kb", "mb", "gb", "tb"]
             .iter()
@@ -34,5 +27,17 @@ impl TryFrom<String> for Bytes {
             .ok_or(format!(
                 "`{text}` is no size; write one such as \"500 MB\" or \"10 GiB\""
             ))
+    }
+}
+
+impl TryFrom<toml::Value> for Bytes {
+    type Error = String;
+
+    /// A bare number gets the same advice as text with no unit.
+    fn try_from(value: toml::Value) -> Result<Self, String> {
+        match value {
+            toml::Value::String(text) => text.parse(),
+            other => other.to_string().parse(),
+        }
     }
 }

@@ -1,12 +1,13 @@
 //! The settings of the `vm` back end.
 
-use std::num::NonZeroU8;
-
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::bytes::Bytes;
 use super::paths::PathPattern;
+
+/// The most that QEMU's boards take with no further device.
+pub const MAX_CPUS: usize = 255;
 
 #[derive(Debug, Default, Clone, Copy, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -29,7 +30,8 @@ pub struct Vm {
     /// The default is "4 GiB".
     pub memory: Option<Bytes>,
     /// The default is this machine's number, up to 4.
-    pub cpus: Option<NonZeroU8>,
+    #[schemars(range(min = 1, max = MAX_CPUS))]
+    pub cpus: Option<usize>,
 }
 
 impl Vm {

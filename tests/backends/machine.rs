@@ -328,6 +328,9 @@ fn what_is_missing_is_named_with_its_fix_and_nothing_runs() {
     emulated("kernel = '~/vmlinuz'\nmodules = '~'").says("no module `virtiofs`");
     emulated("kernel = '~/vmlinuz'\nmodules = '~/none'").says("cannot read the modules");
     emulated("memory = '1 MiB'").says("vm.memory is too small");
+    emulated("memory = 4096").says("`4096` is no size; write one such as");
+    emulated("cpus = 0").says("from 1 to 255");
+    emulated("cpus = 9999").says("vm.cpus cannot be 9999");
     world.write(".chiton.toml", "[vm]\naccelerator = 'tcg'");
     world
         .chiton(&["/bin/true"])

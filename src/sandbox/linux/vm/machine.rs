@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
-use crate::policy::vm::Accelerator;
+use crate::policy::vm::{Accelerator, MAX_CPUS};
 use crate::policy::{Policy, Zone, canonical};
 use crate::sandbox::SETUP_FAILED;
 use crate::sandbox::unix::kernel_release;
@@ -61,6 +61,14 @@ impl Machine {
                 "give it at least \"512 MiB\"",
             ));
         }
+        let own_cpus = std::thread::available_parallelism().map_or(1, usize::from);
+        let cpus = settings.cpus.unwrap_or(own_cpus.min(4));
+        if !(1..=MAX_CPUS).contains(&cpus) {
+            return Err(missing(
+                format!("vm.cpus cannot be {cpus}"),
+                &format!("give it a number from 1 to {MAX_CPUS}"),
+            ));
+        }
         let named = |written: Option<&str>, key: &str| {
             let Some(written) = written else {
                 return Ok(None);
@@ -86,16 +94,13 @@ impl Machine {
             "kernel",
         )?)?;
         let modules = named(settings.modules.as_ref().map(AsRef::as_ref), "modules")?;
-        let own_cpus = std::thread::available_parallelism().map_or(1, usize::from);
         Ok(Self {
             qemu: canonical(&qemu),
             modules: find_modules(&modules.unwrap_or_else(|| modules_of(&kernel)))?,
             kernel,
             is_emulated,
             memory_mib: memory >> 20,
-            cpus: settings
-                .cpus
-                .map_or(own_cpus.min(4), |cpus| cpus.get().into()),
+            cpus,
         })
     }
 }
