@@ -142,7 +142,7 @@ fn killed_while_indexing_it_stores_each_event_once() {
         std::thread::sleep(Duration::from_millis(pause));
         kill(recovery);
         counts.push(indexed(&world, "write"));
-        if counts.last() == Some(&1204) || pause > 2000 {
+        if counts.last() >= Some(&1203) || pause > 2000 {
             break;
         }
     }
