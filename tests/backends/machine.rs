@@ -29,7 +29,7 @@ tests! {
     qemu_is_confined_and_frozen_and_ends_with_chiton => qemu_is_confined();
 }
 
-/// CI leaves these out.
+/// These run only with `TOOLCHAINS=all`.
 mod rarer {
     use super::*;
 
