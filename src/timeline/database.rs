@@ -14,6 +14,7 @@ use crate::sync::lock;
 pub const IF_UNUSABLE: &str =
     "check its owner and free space, or set XDG_DATA_HOME to keep a new store elsewhere";
 pub const IF_DAMAGED: &str = "chiton leaves it as it is, and `chiton verify` may say where; restore that folder from a backup, or move it aside to start afresh";
+const IF_LOCKED: &str = "resume a chiton that is suspended (`fg`), or close the program that has timeline.db open, and try again";
 
 /// Each thread that reads at the same time has a connection of its own. This many are kept.
 const MAX_IDLE_READERS: usize = 4;
@@ -126,6 +127,8 @@ pub fn explain(error: &rusqlite::Error, step: &str) -> Error {
         )
     {
         Error::new(format!("{step}: it is damaged: {error}")).hint(IF_DAMAGED)
+    } else if error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy) {
+        Error::new(format!("{step}: another process keeps it locked")).hint(IF_LOCKED)
     } else {
         Error::new(format!("{step}: {error}")).hint(IF_UNUSABLE)
     }
@@ -154,5 +157,28 @@ pub fn path_at(row: &rusqlite::Row, column: usize) -> rusqlite::Result<FilePath>
 impl FromSql for BlobId {
     fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
         value.as_str().map(Self::from_hex)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_write_that_waits_in_vain_says_that_the_store_is_locked() {
+        let folder = tempfile::tempdir().unwrap();
+        let other = open(folder.path()).unwrap();
+        other.execute_batch("BEGIN IMMEDIATE").unwrap();
+        let writer = open(folder.path()).unwrap();
+        writer.busy_timeout(Duration::ZERO).unwrap();
+        let db = Db::new(writer, folder.path());
+        let error = db.transact(|_| Ok(())).unwrap_err();
+        assert!(
+            error
+                .to_string()
+                .contains("another process keeps it locked")
+        );
+        drop(other);
+        db.transact(|_| Ok(())).unwrap();
     }
 }
