@@ -187,7 +187,7 @@ fn a_command_sees_what_a_stopped_session_has_logged() {
     let session = world.attended(&[], "/bin/echo ready; sleep 600");
     session.line("ready");
     // Its indexer is not in a transaction while the database is locked.
-    session.signal(Signal::STOP);
+    session.stop();
     drop(database);
     let found = world.chiton(&["log", "--all", "--json"]);
     session.signal(Signal::CONT);

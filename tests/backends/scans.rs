@@ -96,7 +96,7 @@ fn a_crash_loses_no_change(backend: Backend) {
     world.write("notes", "the only copy");
     let session = backend.agent(&world, &[], r#"hook PreToolUse Bash '{"command":"work"}'; echo started; wait_for go; rm notes go; wait_for never"#);
     session.line("started");
-    session.signal(Signal::STOP);
+    session.stop();
     world.write("go", "");
     eventually("the deletion", || (!world.exists("notes")).then_some(()));
     session.signal(Signal::KILL);

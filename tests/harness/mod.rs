@@ -503,6 +503,19 @@ impl Running {
         rustix::process::kill_process(Pid::from_child(&self.child), signal).unwrap();
     }
 
+    /// Returns once no thread runs, which is some time after the signal is sent.
+    pub fn stop(&self) {
+        self.signal(Signal::STOP);
+        let runs = |thread: std::fs::DirEntry| {
+            let stat = std::fs::read_to_string(thread.path().join("stat")).unwrap_or_default();
+            stat.contains(") R ") || stat.contains(") S ")
+        };
+        eventually("chiton to stop", || {
+            let threads = std::fs::read_dir(format!("/proc/{}/task", self.child.id())).unwrap();
+            (!threads.flatten().any(runs)).then_some(())
+        });
+    }
+
     pub fn is_alive(&mut self) -> bool {
         self.child.try_wait().unwrap().is_none()
     }

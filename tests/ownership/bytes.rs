@@ -84,7 +84,7 @@ fn a_file_that_both_wrote_is_said_to_be_so_and_stays_unless_it_is_named() {
         let mut agent = Puppet::start(&world);
         agent.run(&format!("touch other; {open}; echo agent >&3"));
         // Two opens in a row, which inotify would report as one.
-        agent.session.signal(Signal::STOP);
+        agent.session.stop();
         world.bare("exec 3>>f 4<f 4<&-; echo USER >&3").ok();
         agent.session.signal(Signal::CONT);
         agent.run(&format!("/bin/true; echo more >&3; {close}"));
@@ -265,7 +265,7 @@ fn when_the_event_queue_overflows_only_files_written_meanwhile_are_in_doubt() {
     let mut agent = Puppet::start(&world);
     agent.run("exec 3>>f 4>>quiet; echo agent >&3; echo agent >&4; sleep 0.1");
     world.chiton(&["log"]).ok();
-    agent.session.signal(Signal::STOP);
+    agent.session.stop();
     let queue: usize = std::fs::read_to_string("/proc/sys/fs/inotify/max_queued_events")
         .unwrap()
         .trim()

@@ -42,7 +42,7 @@ fn an_edit_that_chiton_had_not_heard_of_when_it_died_stays() {
             let world = project();
             let mut agent = Puppet::start(&world);
             agent.run(order);
-            agent.session.signal(Signal::STOP);
+            agent.session.stop();
             world.bare(edit).ok();
             agent.crash();
             world.chiton(&["diff"]).ok().prints("+agent");
@@ -59,7 +59,7 @@ fn with_the_keeper_killed_too_a_later_edit_is_left() {
     let mut agent = Puppet::start(&world);
     agent.run("exec 3>>f 4>>'untouched since'; echo agent >&3; echo agent >&4; echo keeper $PPID; sleep 0.5");
     let keeper = Pid::from_raw(agent.session.line("keeper ").parse().unwrap()).unwrap();
-    agent.session.signal(Signal::STOP);
+    agent.session.stop();
     rustix::process::kill_process(keeper, Signal::KILL).unwrap();
     agent.crash();
     world.bare("sleep 0.05").ok();

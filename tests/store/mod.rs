@@ -274,7 +274,11 @@ fn gc_spares_the_baseline_of_a_session_that_is_starting_when_fixed_at_launch() {
     let session = world.attended(&["--backend", "static"], "rm -r ./*");
     let has_begun = || layout::count(&world) > 20;
     crate::harness::eventually("the first blobs", || has_begun().then_some(()));
-    session.signal(rustix::process::Signal::STOP);
+    // It must not be stopped in a transaction, for which gc would wait.
+    let database = world.database();
+    database.execute_batch("BEGIN IMMEDIATE").unwrap();
+    session.stop();
+    drop(database);
     let saved = layout::count(&world);
     world.chiton(&["gc"]).ok();
     assert_eq!(layout::count(&world), saved);
