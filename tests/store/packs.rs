@@ -16,7 +16,8 @@ fn content_that_was_never_indexed_is_found_up_to_a_torn_record() {
     world.write("small", "small\n");
     world.write("large", &noise(0, 600_000));
     let before = world.tree(".");
-    world.inside("echo x | tee small large").ok();
+    // Not the same: two threads may each store a copy of that, and gc drops one.
+    world.inside("echo x >small; echo y >large").ok();
     let forget = "DELETE FROM contents; DELETE FROM packs";
     world.database().execute_batch(forget).unwrap();
     let pack = layout::packs(&world).remove(0);
