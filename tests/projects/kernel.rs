@@ -141,6 +141,26 @@ server.recvfrom(1)
 }
 
 #[test]
+fn a_closed_udp_socket_frees_its_port_and_its_place() {
+    let world = World::new();
+    world.write(
+        "again.py",
+        r#"
+import socket
+port = 0
+for _ in range(3):
+    with socket.socket(type=socket.SOCK_DGRAM) as server:
+        server.bind(("127.0.0.1", port))
+        port = server.getsockname()[1]
+for _ in range(2000):
+    socket.socket(type=socket.SOCK_DGRAM).close()
+print("done")
+"#,
+    );
+    works(&world, "python3 again.py").prints("done");
+}
+
+#[test]
 fn threads_that_open_at_once_each_get_a_descriptor_of_their_own() {
     let world = World::new();
     world.write(

@@ -63,6 +63,7 @@ pub fn udp_socket(
     );
     let choose = || free_reserved_number(request);
     if let Some(fd) = request.inject_at_free_number(inside.as_fd(), close_on_exec, choose) {
+        request.sockets.note_arrived(udp);
         return Ok(Reply::Value(fd.into()));
     }
     Ok(Reply::File {

@@ -21,7 +21,8 @@ const SWEEP_ABOVE: usize = 64;
 pub struct Kept {
     socket: OwnedFd,
     made: Instant,
-    is_bound: bool,
+    /// When it was first known to be in the target's table.
+    arrived: Option<Instant>,
 }
 
 /// How the supervisor gets at a socket of the target's.
@@ -78,17 +79,18 @@ impl Sockets {
         let copy = Kept {
             socket: rustix::io::fcntl_dupfd_cloexec(socket, 0)?,
             made: Instant::now(),
-            is_bound: false,
+            arrived: None,
         };
         lock(kept).insert(inode(socket)?, copy);
         Ok(())
     }
 
-    pub fn note_bound(&self, socket: &OwnedFd) {
-        if let (Self::Kept(kept), Ok(inode)) = (self, inode(socket)) {
-            lock(kept)
-                .entry(inode)
-                .and_modify(|kept| kept.is_bound = true);
+    /// The target has this socket, so from now on a sweep that does not find it takes it for closed.
+    pub fn note_arrived(&self, inode: u64) {
+        if let Self::Kept(kept) = self
+            && let Some(kept) = lock(kept).get_mut(&inode)
+        {
+            kept.arrived.get_or_insert_with(Instant::now);
         }
     }
 
@@ -117,8 +119,7 @@ impl Sockets {
             .into_iter()
             .flat_map(inodes_of)
             .collect();
-        let is_new =
-            |kept: &Kept| kept.made > began || !kept.is_bound && kept.made.elapsed() < IN_TRANSIT;
+        let is_new = |kept: &Kept| kept.arrived.unwrap_or(kept.made + IN_TRANSIT) >= began;
         lock(kept).retain(|inode, kept| open.contains(inode) || is_new(kept));
     }
 }

@@ -170,14 +170,16 @@ fn connect_path(request: &Request, socket: &OwnedFd, path: Vec<u8>) -> Result<()
 }
 
 pub fn bind(request: &Request, fd: i32, raw: &[u8]) -> Result<Reply> {
+    request.sockets.sweep(request.keeper);
     if let Some(udp) = datagrams::udp_at(request, fd) {
+        request.sockets.note_arrived(udp);
         return datagrams::bind(request, udp, raw);
     }
     let socket = request
         .sockets
         .get(&request.task, fd)?
         .ok_or(Errno::INVAL)?;
-    request.sockets.sweep(request.keeper);
+    request.sockets.note_arrived(inode(&socket)?);
     match (parse(raw), sockopt::socket_domain(&socket)?) {
         (Address::Path(path), AddressFamily::UNIX) => {
             let at = PathAt::new(libc::AT_FDCWD, path);
@@ -204,7 +206,6 @@ pub fn bind(request: &Request, fd: i32, raw: &[u8]) -> Result<Reply> {
         }
         _ => sys::bind(&socket, raw)?,
     }
-    request.sockets.note_bound(&socket);
     Ok(Reply::DONE)
 }
 
