@@ -277,7 +277,7 @@ fn fixed_takes_limits_and_no_permissions() {
 }
 
 #[test]
-fn a_limit_that_cannot_be_held_stops_the_start() {
+fn a_read_only_mode_stops_the_start_when_fixed_at_launch() {
     let world = World::new();
     world.write("~/.codex/config.toml", "sandbox_mode = 'read-only'");
     as_agent(
@@ -287,6 +287,12 @@ fn a_limit_that_cannot_be_held_stops_the_start() {
     )
     .exits(125)
     .says("read-only");
+    assert!(!world.exists("ran"));
+}
+
+#[test]
+fn a_limit_that_chiton_does_not_know_stops_the_start() {
+    let world = World::new();
     world.write("~/.codex/config.toml", "sandbox_mode = 'newer'");
     as_agent(&world, &["--profile", "codex"], "touch ran")
         .exits(125)

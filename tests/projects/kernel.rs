@@ -15,8 +15,8 @@ use crate::harness::World;
 const TREE: &str = "rm -rf top; mkdir -p top/sub; echo a >top/file; echo a >above; cd top; ln -s file near; ln -s /file rooted
     ln -s ../above up; ln -s sub/made dangling; cd ..";
 
-#[test]
-fn openat2_gives_what_the_kernel_gives_with_each_resolve_flag() {
+/// A script that calls `openat2` with each resolve flag, and lists the files that this leaves.
+fn openat2_script() -> String {
     let mut calls = call!(SYS_openat, "-100 s:top {O_DIRECTORY}");
     let paths = [
         "file",
@@ -68,8 +68,12 @@ fn openat2_gives_what_the_kernel_gives_with_each_resolve_flag() {
     ] {
         calls += &call!(SYS_openat2, "%0 s:file longs:{how}");
     }
-    let script = format!("{TREE}; syscalls {calls}; find top -printf '%p %m %s\\n' -type f | sort");
-    let world = World::new();
+    format!("{TREE}; syscalls {calls}; find top -printf '%p %m %s\\n' -type f | sort")
+}
+
+#[test]
+fn openat2_gives_what_the_kernel_gives_with_each_resolve_flag() {
+    let (world, script) = (World::new(), openat2_script());
     let bare = world
         .bare(&script)
         .ok()
@@ -83,15 +87,14 @@ fn openat2_gives_what_the_kernel_gives_with_each_resolve_flag() {
             .iter()
             .any(|write| write["path"].as_str().unwrap().ends_with("sub/made"))
     );
-    if std::env::var_os("CHITON_LANDLOCK_ABI").is_none() {
-        assert_eq!(
-            world
-                .inside_with(&["--backend", "static"], &script)
-                .ok()
-                .out,
-            bare.out
-        );
-    }
+}
+
+#[test]
+fn openat2_gives_the_same_when_fixed_at_launch() {
+    let (world, script) = (World::new(), openat2_script());
+    let bare = world.bare(&script).ok().prints("sub/made");
+    let inside = world.inside_with(&["--backend", "static"], &script);
+    assert_eq!(inside.ok().out, bare.out);
 }
 
 #[test]
@@ -111,9 +114,11 @@ for family, here in ((socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::ffff:12
         time.sleep(0.2)
         client.sendto(b"x" * 60000, address)
         client.sendmsg([b"in ", b"parts"], [], 0, address)
+        # Older kernels can drop a datagram that arrives during connect.
+        senders = [client.recvfrom(99)[1][:2] for _ in range(2)]
         client.connect(address)
         client.send(b"connected")
-        os._exit([client.recvfrom(99)[1][:2] for _ in range(3)] != [address] * 3)
+        os._exit(senders + [client.recvfrom(99)[1][:2]] != [address] * 3)
     for _ in range(3):
         data, sender = server.recvfrom(65536)
         print(len(data), sender[0])
@@ -128,7 +133,7 @@ for family, here in ((socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::ffff:12
         shared[-1].setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
         shared[-1].bind(("", shared[0].getsockname()[1]))
 signal.signal(signal.SIGALRM, lambda *_: exit(print("interrupted")))
-signal.setitimer(signal.ITIMER_REAL, 0.1)
+signal.setitimer(signal.ITIMER_REAL, 0.1, 5)
 server.recvfrom(1)
 "#,
     );

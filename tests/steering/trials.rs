@@ -213,7 +213,7 @@ fn a_conflict_with_the_users_edit_leaves_the_ask_open() {
 }
 
 #[test]
-fn a_back_end_that_cannot_hold_effects_offers_no_trial() {
+fn no_trial_is_offered_when_fixed_at_launch() {
     let world = World::new();
     let argv = Script::default()
         .shell("touch a")
