@@ -211,13 +211,15 @@ fn effects_wait(world: &World, session: Running, server: &Server, accept: impl F
     accept();
     session.wait().ok().prints("ran");
     assert_eq!(
-        (
-            world.read("made"),
-            world.events("connect").len(),
-            world.events("write").len()
-        ),
-        ("new\n".into(), 1, 1)
+        (world.read("made"), world.events("connect").len()),
+        ("new\n".into(), 1)
     );
+    // A call that begins while the file is open splits its write in two.
+    let writes = world.events("write");
+    assert_eq!(writes.last().unwrap()["after"]["size"], 4);
+    for pair in writes.windows(2) {
+        assert_eq!(pair[0]["after"], pair[1]["before"]);
+    }
     world.chiton(&["verify"]).ok();
 }
 
